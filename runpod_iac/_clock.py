@@ -1,0 +1,37 @@
+"""Time, in one replaceable place."""
+
+from __future__ import annotations
+
+import threading
+import time
+
+from runpod_iac._errors import StoppedError
+
+
+class Clock:
+    def now(self) -> float:
+        """Seconds since the epoch."""
+        return time.time()
+
+    def sleep(self, seconds: float, stop: threading.Event | None = None) -> None:
+        """Wait, or raise StoppedError as soon as `stop` is set."""
+        if (stop or threading.Event()).wait(max(seconds, 0)):
+            raise StoppedError
+
+
+class SkippingClock(Clock):
+    """Jumps over waits, so that the sandbox plays five minutes in a moment."""
+
+    def __init__(self, ahead: float = 0.0, pause: float = 0.0) -> None:
+        self.ahead = ahead
+        self._pause = pause
+        self._lock = threading.Lock()
+
+    def now(self) -> float:
+        return time.time() + self.ahead
+
+    def sleep(self, seconds: float, stop: threading.Event | None = None) -> None:
+        wake = self.now() + seconds
+        super().sleep(min(seconds, self._pause), stop)
+        with self._lock:
+            self.ahead += max(wake - self.now(), 0)

@@ -1,0 +1,1 @@
+"""HTTP only: credentials, paging, pacing, retries, typed errors, the catalog, jobs and log streams."""

@@ -1,0 +1,1 @@
+"""Working with what is deployed: invoke, logs, ssh, restart, run and dev."""

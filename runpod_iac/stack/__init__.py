@@ -1,0 +1,1 @@
+"""From TOML to desired config, with located errors."""

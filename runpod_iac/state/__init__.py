@@ -1,0 +1,1 @@
+"""The state document, its stores and the lock."""

@@ -1,0 +1,47 @@
+"""What every place that keeps state must offer."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+
+
+class Store(ABC):
+    """The bytes of one stage's state and of its history. Every failure is a StateError with a remedy."""
+
+    location: str
+    backup_location: str
+
+    @abstractmethod
+    def read(self) -> bytes | None:
+        """The state, or None if there is none. Takes no lock and creates nothing."""
+
+    @abstractmethod
+    def lock(self, timeout: float, on_wait: Callable[[str], None]) -> AbstractContextManager[None]:
+        """Hold the lock, or raise LockedError naming the holder. `on_wait` is told once who is waited for."""
+
+    @abstractmethod
+    def ensure_held(self) -> None:
+        """Raise LockLostError unless the lock is still ours. Cheap: it runs before every write to Runpod."""
+
+    @abstractmethod
+    def write(self, data: bytes) -> None:
+        """Replace the state atomically and durably, keeping the previous one as the backup. Needs the lock."""
+
+    @abstractmethod
+    def retire(self) -> None:
+        """Make the state the backup, leaving no state. Needs the lock."""
+
+    @abstractmethod
+    def read_revision(self, name: str) -> bytes | None: ...
+
+    @abstractmethod
+    def write_revision(self, name: str, data: bytes) -> None: ...
+
+    @abstractmethod
+    def delete_revision(self, name: str) -> None: ...
+
+    @abstractmethod
+    def stages(self) -> dict[str, Store]:
+        """The store of every stage of this stack that has a state."""
