@@ -1,0 +1,233 @@
+"""What holds for every store."""
+
+import os
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from runpod_iac._errors import LockedError, LockLostError
+from runpod_iac.state.local import LocalStore
+from runpod_iac.state.s3 import S3Store
+from tests.support.s3 import new_bucket
+
+
+class Folder:
+    environ = None
+
+    def __init__(self, path):
+        self.place = path
+
+    def open(self, stage="prod", stack="chat"):
+        return LocalStore(self.place, stack, stage)
+
+    def backup(self):
+        return (self.place / "chat.prod.state.json.backup").read_bytes()
+
+    def is_untouched(self):
+        return not self.place.exists()
+
+
+class Remote:
+    def __init__(self, s3):
+        self.s3, self.place, self.environ = s3, s3.url, s3.environ
+
+    def open(self, stage="prod", stack="chat"):
+        return S3Store(self.place, stack, stage, self.environ)
+
+    def backup(self):
+        return self.s3.get("chat/prod.json.backup")
+
+    def is_untouched(self):
+        return not self.s3.keys()
+
+
+@pytest.fixture(params=["local", "moto", "minio"])
+def home(request, tmp_path, s3_server):
+    return Folder(tmp_path / ".rpctl") if request.param == "local" else Remote(new_bucket(s3_server(request.param)))
+
+
+def save(store, *versions):
+    with store.lock(0, pytest.fail):
+        for version in versions:
+            store.write(version)
+
+
+def test_looking_creates_nothing(home):
+    store = home.open()
+    assert (store.read(), store.read_revision("1"), store.stages()) == (None, None, {})
+    assert home.is_untouched()
+
+
+def test_a_write_keeps_the_previous_state_as_the_backup(home):
+    save(home.open(), b"one", b"two")
+    assert (home.open().read(), home.backup()) == (b"two", b"one")
+    save(home.open(), b"\xff\r\n")
+    assert (home.open().read(), home.backup()) == (b"\xff\r\n", b"two")
+
+
+def test_the_same_bytes_can_be_written_again(home):
+    save(home.open(), b"one", b"one", b"two", b"one")
+    assert home.open().read() == b"one"
+
+
+def test_an_empty_state_is_not_mistaken_for_none(home):
+    save(home.open(), b"")
+    assert home.open().read() == b""
+
+
+def test_locking_alone_changes_neither_state_nor_backup(home):
+    store = home.open()
+    save(store, b"one", b"two")
+    save(store)
+    assert (store.read(), home.backup()) == (b"two", b"one")
+
+
+def test_reading_needs_no_lock(home):
+    store = home.open()
+    with store.lock(0, pytest.fail):
+        store.write(b"one")
+        assert home.open().read() == b"one"
+
+
+def test_nothing_is_written_before_or_after_the_lock(home):
+    store = home.open()
+    for _ in range(2):
+        for action in (store.ensure_held, store.retire, lambda: store.write(b"late")):
+            with pytest.raises(LockLostError):
+                action()
+        save(store, b"one")
+
+
+def test_retiring_leaves_only_the_backup(home):
+    store = home.open()
+    with store.lock(0, pytest.fail):
+        store.retire()
+        store.write(b"one")
+        store.retire()
+        store.retire()
+    assert (store.read(), store.stages(), home.backup()) == (None, {}, b"one")
+    save(home.open(), b"two")
+    assert (store.read(), list(store.stages()), home.backup()) == (b"two", ["prod"], b"one")
+
+
+def test_revisions_belong_to_their_stage(home):
+    store = home.open()
+    with store.lock(0, pytest.fail):
+        store.write_revision("1", b"draft")
+        store.write_revision("1", b"first")
+        store.write_revision("2", b"second")
+        store.delete_revision("2")
+        store.delete_revision("never written")
+    assert [home.open().read_revision(name) for name in "12"] == [b"first", None]
+    assert home.open("dev").read_revision("1") is None
+
+
+def test_stages_are_those_of_this_stack_that_have_a_state(home):
+    for stack, stage in [("chat", "prod"), ("chat", "pr-7"), ("chat.v2", "dev"), ("chatty", "dev")]:
+        store = home.open(stage, stack)
+        save(store, b"old", stage.encode())
+        store.write_revision("1", b"")
+    save(home.open("only_locked"))
+    stages = home.open("default").stages()
+    assert {stage: store.read() for stage, store in stages.items()} == {"pr-7": b"pr-7", "prod": b"prod"}
+    assert list(home.open(stack="chat.v2").stages()) == ["dev"]
+    save(stages["pr-7"], b"new")
+    assert home.open("pr-7").read() == b"new"
+
+
+def test_a_second_run_is_told_who_holds_the_lock(home):
+    first, second = home.open(), home.open()
+    with first.lock(0, pytest.fail):
+        with pytest.raises(LockedError, match=rf"@.*pid {os.getpid()}, since \d{{4}}-") as refusal:
+            save(second)
+        assert "--lock-timeout" in refusal.value.remedy
+        save(home.open("dev"), b"another stage is free")
+        first.write(b"still held")
+
+
+def test_a_wait_is_announced_once_and_ends_at_the_timeout(home):
+    told = []
+    with home.open().lock(0, pytest.fail), pytest.raises(LockedError), home.open().lock(2, told.append):
+        pass
+    assert len(told) == 1
+    assert f"pid {os.getpid()}" in told[0]
+
+
+def test_a_waiter_gets_the_lock_and_the_latest_state(home):
+    first, second, waiting = home.open(), home.open(), threading.Event()
+
+    def append():
+        with second.lock(60, lambda holder: waiting.set()):
+            second.write(second.read() + b" two")
+
+    with ThreadPoolExecutor() as pool:
+        with first.lock(0, pytest.fail):
+            appended = pool.submit(append)
+            assert waiting.wait(60)
+            first.write(b"one")
+        appended.result()
+    assert first.read() == b"one two"
+
+
+@pytest.mark.parametrize("error", [OSError("not the store's"), KeyboardInterrupt()])
+def test_an_error_passes_through_and_frees_the_lock(home, error):
+    with pytest.raises(type(error)), home.open().lock(0, pytest.fail):
+        raise error
+    save(home.open(), b"one")
+
+
+def test_the_lock_covers_the_holders_threads(home):
+    store, versions = home.open(), [b"%d" % number for number in range(8)]
+    with store.lock(0, pytest.fail), ThreadPoolExecutor(8) as pool:
+        list(pool.map(store.write, versions))
+    assert store.read() in versions
+
+
+def test_of_eight_processes_that_will_not_wait_one_wins(home, spawn):
+    script = """
+        store.read()
+        input("ready\\n")
+        try:
+            with store.lock(0, print):
+                input("won\\n")
+        except LockedError:
+            print("lost")
+    """
+    racers = [spawn(script, home.place, home.environ) for _ in range(8)]
+    assert [racer.hear() for racer in racers] == ["ready"] * 8
+    for racer in racers:
+        racer.go_on()
+    assert sorted(racer.hear() for racer in racers) == ["lost"] * 7 + ["won"]
+
+
+def test_eight_processes_that_queue_lose_no_update(home, spawn):
+    script = """
+        input("ready\\n")
+        for _ in range(3):
+            with store.lock(300, lambda holder: None):
+                store.write(b"%d" % (int(store.read() or 0) + 1))
+    """
+    racers = [spawn(script, home.place, home.environ) for _ in range(8)]
+    assert [racer.hear() for racer in racers] == ["ready"] * 8
+    for racer in racers:
+        racer.go_on()
+    assert [racer.wait() for racer in racers] == [0] * 8
+    assert (home.open().read(), home.backup()) == (b"24", b"23")
+
+
+def test_a_killed_holder_is_succeeded(home, spawn):
+    script = """
+        with store.lock(0, print):
+            store.write(b"one")
+            input("holding\\n")
+    """
+    holder = spawn(script, home.place, home.environ and home.environ | {"RPCTL_LEASE_SECONDS": "3"})
+    assert holder.hear() == "holding"
+    store = home.open()
+    with pytest.raises(LockedError, match=f"pid {holder.pid},"):
+        save(store)
+    holder.kill()
+    with store.lock(60, lambda holder: None):
+        store.write(store.read() + b" two")
+    assert store.read() == b"one two"
