@@ -43,18 +43,18 @@ def _create_delegation(call: Call) -> Row:
     if arn is None:
         raise Refusal(400, "resource must be the ARN of an ECR repository")
     region, aws_account, repository, tag = arn.groups("latest")
-    address = f"{aws_account}.dkr.ecr.{region}.amazonaws.com/{repository}"
+    host = f"{aws_account}.dkr.ecr.{region}.amazonaws.com"
     doc = {
         "name": body.get("name"),
         "awsUser": aws_account,
         "awsRegion": region,
         "repository": repository,
         "tag": tag,
-        "dockerRegistryUri": f"{address}:{tag}",
+        "dockerRegistryUri": host,
         "delegatorUserId": call.settings.account_id,
         "createdAt": timestamp(call.now),
     }
-    return call.new_row(doc=doc, labels=[address])
+    return call.new_row(doc=doc, labels=[f"{host}/{repository}"])
 
 
 def _create_secret(call: Call) -> Row:

@@ -1,0 +1,162 @@
+import pytest
+
+from tests.sandbox.driver import BY_COUNT
+
+
+def submit(api, endpoint, how="runSync", **job_input):
+    return api.send("POST", endpoint["requestUrls"][how], {"input": job_input})
+
+
+def job_url(endpoint, action, job):
+    return endpoint["requestUrls"][action].format(job_id=job["id"])
+
+
+def workers(api, endpoint):
+    return api.get(f"serverless/{endpoint['id']}/workers")["workers"]
+
+
+def test_hidden_defaults_and_injected_key(api):
+    made = api.create("serverless")
+    assert (made["gpu"]["minCudaVersion"], made["timeout"], list(made["env"])) == ("12.0", 0, ["RUNPOD_API_KEY"])
+    assert api.patch("serverless", made, env={"A": "1"})["env"] == {"A": "1"}
+    api.patch("serverless", made, 400, gpu={"allowedCudaVersions": ["12.4"]})
+    gpu = api.patch("serverless", made, gpu={"allowedCudaVersions": ["12.4"], "minCudaVersion": ""})["gpu"]
+    assert gpu["minCudaVersion"] is None
+
+
+def test_names_stay_taken(api):
+    api.delete("serverless", api.create("serverless", name="deleted"))
+    api.create("serverless", 400, name="failed", workers={"max": 11})
+    renamed = api.patch("serverless", api.create("serverless", name="renamed"), name="other")
+    for name in ("deleted", "failed", "renamed", "other"):
+        assert "must be unique" in api.create("serverless", 400, name=name)["detail"]
+    api.patch("serverless", renamed, name="renamed")
+
+
+def test_pools_clear_exclusions(api):
+    made = api.create("serverless", gpu={"pools": ["AMPERE_48"], "excludedTypes": ["NVIDIA A40"]})
+    assert api.patch("serverless", made, gpu={"count": 2})["gpu"]["excludedTypes"] == ["NVIDIA A40"]
+    assert "excludedTypes" not in api.patch("serverless", made, gpu={"pools": ["AMPERE_48"]})["gpu"]
+    for excluded in ("NVIDIA A40", "NVIDIA GeForce RTX 4090"):
+        api.patch("serverless", made, 400, gpu={"pools": ["ADA_24"], "excludedTypes": [excluded]})
+
+
+def test_cpu_endpoints(api):
+    made = api.create("serverless", gpu=None, cpu=[{"id": "cpu5g", "vcpuCount": 4}])
+    assert made["cpu"][0]["memory"] == 16
+    api.patch("serverless", made, 400, gpu={"pools": ["ADA_24"]})
+    api.patch("serverless", made, 400, cpu=[{"id": "cpu5g", "vcpuCount": 3}])
+
+
+def test_a_queue_scaled_by_count_has_no_idle_timeout(api):
+    made = api.patch("serverless", api.create("serverless"), scaling=BY_COUNT)
+    assert "idleTimeout" not in made["workers"]
+    api.patch("serverless", made, 422, workers={"idleTimeout": 5})
+
+
+def test_worker_quota(api):
+    big = api.create("serverless", workers={"max": 8})
+    assert "workers quota (10)" in api.create("serverless", 400)["detail"]
+    api.patch("serverless", big, workers={"max": 7})
+    api.patch("serverless", api.create("serverless"), 400, workers={"max": 4})
+    api.delete("serverless", big)
+    api.create("serverless", workers={"max": 7})
+
+
+def test_both_spellings_of_volumes(api):
+    one, two, shared = (api.create(kind)["id"] for kind in ("network-volumes", "network-volumes", "global-volumes"))
+    made = api.create("serverless", networkVolumes=[one])
+    assert made["mounts"]["network"] == [{"volumeId": one}]
+    assert api.patch("serverless", made, mounts={"network": [{"volumeId": two}]})["networkVolumes"] == [two]
+    api.patch("serverless", made, 400, networkVolumes=[one, two])
+    api.patch("serverless", made, 400, mounts={"global": [{"volumeId": shared}]})
+    api.patch("serverless", made, mounts={"global": [{"volumeId": shared}], "network": []})
+
+
+def test_a_template_is_copied_once(api):
+    template = api.create("templates", serverless=True, image="base:1", env={"A": "1", "B": "1"})
+    made = api.create("serverless", templateId=template["id"], image=None, env={"B": "2"})
+    assert (made["image"], made["env"]["A"], made["env"]["B"]) == ("base:1", "1", "2")
+    api.create("pods", 422, templateId=template["id"])
+    api.patch("templates", template, image="base:2")
+    api.delete("templates", template)
+    assert api.get(f"serverless/{made['id']}") == made
+
+
+def test_private_ecr_needs_a_delegation(api):
+    image = "123456789012.dkr.ecr.us-east-2.amazonaws.com/team/app:1"
+    api.create("serverless", 400, image=image)
+    api.create("registries/delegations")
+    api.create("serverless", image=image)
+
+
+@pytest.mark.parametrize(("image", "cold_start"), [("app:1", 2), ("app:slow", 20)])
+def test_a_job_waits_for_a_cold_start(api, image, cold_start):
+    made = api.create("serverless", image=image)
+    job = submit(api, made, sleep=3)
+    for seconds, status in ((cold_start - 1, "IN_QUEUE"), (1, "IN_PROGRESS"), (3, "COMPLETED")):
+        api.wait(seconds)
+        shown = api.get(job_url(made, "status", job))
+        assert shown["status"] == status
+    assert shown["output"] == {"echo": {"sleep": 3}, "image": image}
+    assert shown["workerId"] == workers(api, made)[0]["id"]
+
+
+def test_jobs_fail_stream_cancel_and_time_out(api):
+    made = api.create("serverless", workers={"min": 1}, timeout=5000)
+    api.wait(2)
+    assert submit(api, made, fail="no luck")["error"] == "no luck"
+    streaming, cancelled, _ = (submit(api, made, "run", stream=["a", "b"], sleep=sleep) for sleep in (2, 4, 9))
+    assert api.get(job_url(made, "stream", streaming)) == {"status": "IN_PROGRESS", "stream": [{"output": "a"}]}
+    assert api.send("POST", job_url(made, "cancel", cancelled))["status"] == "CANCELLED"
+    api.wait(5)
+    assert api.get(job_url(made, "stream", streaming)) == {"status": "COMPLETED", "stream": [{"output": "b"}]}
+    counts = api.get(made["requestUrls"]["health"])["jobs"]
+    assert (counts["completed"], counts["failed"]) == (1, 2)
+
+
+@pytest.mark.parametrize("least", [0, 1])
+def test_warm_workers_serve_the_old_release_for_a_while(api, least):
+    made = api.create("serverless", workers={"min": least})
+    submit(api, made)
+    api.wait(2)
+    assert api.patch("serverless", made, timeout=1000)["version"] == 1
+    assert api.patch("serverless", made, image="app:broken")["version"] == 2
+    assert submit(api, made)["output"]["image"] == "app:1"
+    assert workers(api, made)[0]["isStale"]
+    assert api.get(f"serverless/{made['id']}/releases")["rollout"]["inProgress"]
+    api.wait(5)
+    job = submit(api, made)
+    api.wait(2)
+    assert api.get(job_url(made, "status", job))["status"] == "FAILED"
+    (worker,) = workers(api, made)
+    assert not worker["isStale"]
+    assert "Traceback (most recent call last):" in api.log(f"serverless/{made['id']}/workers/{worker['id']}/logs")
+
+
+def test_max_zero_removes_workers_and_holds_jobs(api):
+    made = api.create("serverless", workers={"min": 2})
+    assert len(workers(api, made)) == 2
+    api.patch("serverless", made, workers={"min": 0, "max": 0})
+    job = submit(api, made)
+    assert workers(api, made) == []
+    api.settings.cold_start = 0
+    api.patch("serverless", made, workers={"max": 1})
+    assert api.get(job_url(made, "status", job))["status"] == "COMPLETED"
+
+
+def test_a_crashing_image_leaves_jobs_queued(api):
+    made = api.create("serverless", image="app:crash")
+    job = submit(api, made)
+    api.wait(60)
+    assert api.get(job_url(made, "status", job))["status"] == "IN_QUEUE"
+    assert [worker["status"] for worker in workers(api, made)] == ["UNHEALTHY"]
+
+
+@pytest.mark.parametrize(("image", "status"), [("app:1", 200), ("app:broken", 502)])
+def test_load_balancer(api, image, status):
+    urls = api.create("serverless", type="LOAD_BALANCER", scaling=BY_COUNT, image=image)["requestUrls"]
+    api.get(urls["health"], 204)
+    api.get(f"{urls['base']}/v1/models", 503)
+    api.wait(2)
+    assert api.http.get(f"{urls['base']}/v1/models").status_code == status

@@ -1,0 +1,124 @@
+import pytest
+
+from tests.sandbox.driver import L4
+
+
+def read(api, pod):
+    return api.get(f"pods/{pod['id']}")
+
+
+def act(api, pod, action, status=200):
+    return api.send("POST", f"pods/{pod['id']}/action", {"action": action}, status)
+
+
+@pytest.mark.parametrize(
+    ("image", "end", "answer"), [("app:1", "RUNNING", 200), ("broken", "RUNNING", 502), ("crash", "ERROR", 502)]
+)
+def test_start_up(api, image, end, answer):
+    pod = api.create("pods", image=image, ports=["80/http"])
+    for status in ("PROVISIONING", "STARTING", end):
+        assert read(api, pod)["status"] == status
+        api.wait(1)
+    assert (
+        api.http.get(f"https://api.invalid/proxy/{pod['id']}-80/x", headers={"Authorization": ""}).status_code == answer
+    )
+    api.get(f"https://api.invalid/proxy/{pod['id']}-81/", 404)
+
+
+def test_injected_env_and_what_listings_leave_out(api):
+    api.send("PUT", "account/ssh-keys", {"keys": ["ssh-ed25519 AAAA me"]})
+    pod = api.create("pods", startSsh=True, startJupyter=True, ports=["22/tcp"])
+    assert pod["env"]["PUBLIC_KEY"] == "ssh-ed25519 AAAA me" and pod["env"]["JUPYTER_PASSWORD"]
+    api.wait(2)
+    (listed,) = api.get("pods")["pods"]
+    assert read(api, pod)["ssh"]["direct"] and not listed["ssh"]["direct"] and not listed["runtime"]
+    assert api.patch("pods", pod, env={})["env"] == {}
+
+
+def test_only_a_container_change_restarts(api):
+    pod = api.create("pods")
+    api.wait(2)
+    assert api.patch("pods", pod, name="other", globalNetworking=True)["startedAt"] == pod["startedAt"]
+    assert api.patch("pods", pod, image="app:2")["startedAt"] > pod["startedAt"]
+    act(api, pod, "stop")
+    assert api.patch("pods", pod, image="app:3")["status"] == "EXITED"
+
+
+def test_actions(api):
+    pod = api.create("pods")
+    act(api, pod, "restart", 409)
+    api.patch("pods", pod, locked=True)
+    act(api, pod, "stop", 409)
+    api.patch("pods", pod, locked=False)
+    act(api, pod, "stop")
+    api.settings.out_of_stock = {L4}
+    assert "not enough free GPUs" in act(api, pod, "start", 400)["detail"]
+    act(api, pod, "terminate", 204)
+    api.get(f"pods/{pod['id']}", 404)
+
+
+def test_placement_follows_stock(api):
+    api.settings.out_of_stock = {f"{L4}@EU-RO-1"}
+    assert "no longer any instances" in api.create("pods", 400, dataCenterIds=["EU-RO-1"])["detail"]
+    assert api.create("pods", dataCenterIds=["EU-RO-1", "US-CA-2"])["dataCenterId"] == "US-CA-2"
+    assert api.create("pods", gpu=None, cpu={"id": "cpu3c", "vcpuCount": 2})["cost"] == 0.06
+
+
+def test_mounts_are_patched_as_a_delta(api):
+    one, two = ({"volumeId": api.create("network-volumes")["id"], "path": path} for path in ("/a", "/b"))
+    far = {"volumeId": api.create("network-volumes", dataCenter="EU-RO-1")["id"], "path": "/c"}
+    pod = api.create("pods", mounts={"network": [one]})
+    assert pod["dataCenterId"] == "US-KS-2"
+    assert api.patch("pods", pod, mounts={"network": [two]})["mounts"]["network"] == [one, two]
+    for wrong in ({"network": [far]}, {"network": [two | {"path": "/a/b"}]}, {"persistent": {"size": 10}}):
+        api.patch("pods", pod, 400, mounts=wrong)
+    removal = {"volumeId": one["volumeId"], "remove": True}
+    assert api.patch("pods", pod, mounts={"network": [removal]})["mounts"]["network"] == [two]
+
+
+def test_a_persistent_disk_only_grows(api):
+    pod = api.create("pods", mounts={"persistent": {"size": 20, "path": "/w"}})
+    for wrong in ({"size": 10}, {"remove": True}):
+        api.patch("pods", pod, 400, mounts={"persistent": wrong})
+    assert api.patch("pods", pod, mounts={"persistent": {"size": 30}})["mounts"]["persistent"] == {
+        "size": 30,
+        "path": "/w",
+    }
+
+
+def test_logs_resume_across_a_restart(api):
+    pod = api.create("pods")
+    path = f"pods/{pod['id']}/logs"
+    api.wait(2)
+    before = api.events(path)
+    act(api, pod, "restart")
+    api.wait(2)
+    after = api.events(path, {"Last-Event-ID": before[-1][0]})
+    assert after and before + after == api.events(path)
+    assert api.events(f"{path}?tail=1") == after[-1:]
+    assert api.events(f"{path}?since=2027-01-15T08:00:04Z") == after[1:]
+
+
+@pytest.mark.parametrize(("args", "code"), [("sleep 9; exit $c", 0), ("sleep 9; x || exit 1; exit 7", 7)])
+def test_a_task_reports_through_its_log(api, args, code):
+    pod = api.create("pods", args=args, env={"RPCTL_TASK_TOKEN": "t0"})
+    api.wait(10)
+    assert "RPCTL_TASK_EXIT" not in str(api.log(f"pods/{pod['id']}/logs"))
+    api.wait(1)
+    assert api.log(f"pods/{pod['id']}/logs")[-1] == f"RPCTL_TASK_EXIT t0 {code}"
+
+
+def test_cluster_members_are_hidden_and_read_only(api):
+    template = api.create("templates")
+    api.create("clusters", 400, templateId=template["id"])
+    cluster = api.create("clusters", templateId=template["id"], image=None)
+    assert "dataCenterId" not in cluster
+    api.wait(2)
+    assert api.patch("clusters", cluster, name="other")["pods"]["byStatus"] == {"RUNNING": 2}
+    members = api.get(f"clusters/{cluster['id']}/pods")["pods"]
+    assert api.get("pods")["pods"] == []
+    assert api.get("pods?includeClusterPods=true")["pods"] == members[::-1]
+    api.delete("pods", members[0], 409)
+    api.delete("templates", template, 400)
+    api.delete("clusters", cluster)
+    api.get(f"pods/{members[0]['id']}", 404)
