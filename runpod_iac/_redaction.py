@@ -1,0 +1,68 @@
+"""Keeping secrets out of text that rpctl did not write itself: API errors, logs and job output."""
+
+from __future__ import annotations
+
+import base64
+import json
+import os.path
+import re
+from collections.abc import Iterable
+from urllib.parse import quote, quote_plus
+
+MASK = "(secret)"
+_SHORTEST = 4
+_TELLING_PREFIX = 16
+
+
+class Redactor:
+    def __init__(self, secrets: Iterable[str] = ()) -> None:
+        self._secrets = {secret for secret in secrets if secret}
+
+    def knowing(self, secrets: Iterable[str]) -> Redactor:
+        return Redactor([*self._secrets, *secrets])
+
+    def __call__(self, text: str) -> str:
+        spellings = {spelling for secret in self._secrets for spelling in _spellings(secret)}
+        for spelling in sorted(spellings, key=len, reverse=True):
+            text = _mask(text, spelling)
+        return text
+
+
+def _spellings(secret: str) -> set[str]:
+    encoded = secret.encode(errors="replace")
+    spellings = {secret, json.dumps(secret)[1:-1], repr(secret)[1:-1], quote(encoded, safe=""), quote_plus(encoded)}
+    parts = {base64.b64encode(encoded).decode(), *(line.strip() for line in secret.splitlines())}
+    return spellings | {part for part in parts if len(part) >= 2 * _SHORTEST}
+
+
+def _mask(text: str, secret: str) -> str:
+    if len(secret) < _SHORTEST:
+        # Masking every "1" inside other words would garble the message and give the value away.
+        return re.sub(rf"(?<![\w.-]){re.escape(secret)}(?![\w-]|\.\w)", MASK, text)
+    # An echo may be cut short, so a long enough start of the secret is masked as far as it goes.
+    pieces, position = [], 0
+    while (start := text.find(secret[:_TELLING_PREFIX], position)) >= 0:
+        pieces += [text[position:start], MASK]
+        position = start + len(os.path.commonprefix([text[start : start + len(secret)], secret]))
+    return "".join([*pieces, text[position:]])
+
+
+_CREDENTIAL_NAME = re.compile(
+    r"(?<!max_)(?<!num_)token(?!s|i[sz]er)|secret|passw|passphrase|credential|private|api_?key|access_?key|webhook"
+    r"|(?<![a-z])(keys?|pass|pwd|pw|auth|authorization|dsn|pat|salt|cookie|jwt|bearer|creds?|sig|signature)(?![a-z])",
+    re.IGNORECASE,
+)
+_CREDENTIAL_SHAPE = re.compile(
+    r"://[^/\s:@]*:[^\s@]+@|://[\w-]{16,}@|-----BEGIN|hooks\.slack\.com/|/api/webhooks/"
+    r"|(?i:(?<![a-z])(password|passwd|pwd|token|secret|api[-_]?key|key|sig|signature)[\"']?\s*[=:]\s*[\"']?[^\s$\"'])"
+    r"|(?i:--[\w-]*(password|token|secret|key)\s+[\"']?[^\s$\"'-]|\bbearer\s+[^\s$])"
+    r"|\b(hf_|sk[-_]|rpa_|rps_|gh[pousr]_|github_pat_|glpat-|xox[a-z]-|AKIA|ASIA|AIza|eyJ)[\w-]{12,}"
+    r"|(?<![\w:/@-])[0-9a-fA-F]{32,}(?![\w/])"
+    r"|(?<![A-Za-z0-9])(?=[A-Za-z0-9]*[a-z])(?=[A-Za-z0-9]*[A-Z])(?=[A-Za-z0-9]*\d)[A-Za-z0-9]{24,}"
+)
+
+
+def looks_like_credential(name: str, value: str) -> bool:
+    """By the name of a variable or the shape of its value. In doubt it says yes."""
+    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name)
+    return bool(_CREDENTIAL_NAME.search(spaced) or _CREDENTIAL_SHAPE.search(value))

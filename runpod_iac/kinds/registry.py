@@ -1,0 +1,35 @@
+from __future__ import annotations
+
+from collections.abc import Collection
+
+from attrs import evolve
+
+from runpod_iac.api.client import Api, Json
+from runpod_iac.api.errors import ApiError
+from runpod_iac.kinds.base import NAME, Field, Kind, Live
+from runpod_iac.kinds.values import Text, Values
+
+
+class Registry(Kind):
+    name = "registry"
+    doc = "A credential for a private container registry."
+    collection = "/v2/registries"
+    list_key = "registries"
+    unique_names = True
+    fields = (
+        evolve(NAME, replaces=True),
+        Field("username", Text(), "The user to log in as.", "username", required=True, readable=False),
+        Field("password", Text(), "Its password or token.", "password", required=True, readable=False, secret=True),
+    )
+
+    def update(self, api: Api, live: Live, values: Values, paths: Collection[str]) -> Json | None:
+        try:
+            return super().update(api, live, values, ("username", "password"))
+        except ApiError as error:
+            if error.status in (404, 405):
+                raise ApiError(
+                    "Runpod does not offer changing a credential in place",
+                    "Give it another `name`: it is then replaced, and its users are repointed.",
+                    405,
+                ) from None
+            raise

@@ -1,0 +1,22 @@
+from __future__ import annotations
+
+from attrs import evolve
+
+from runpod_iac.kinds.base import Field
+from runpod_iac.kinds.pod import Pod
+from runpod_iac.kinds.values import Duration
+
+
+class Task(Pod):
+    name = "task"
+    doc = "A one-off job in a pod. `apply` never creates it; `rpctl run` does, and removes it afterwards."
+    attributes = ()
+    is_transient = True
+    fields = (
+        *(
+            evolve(spec, required=True, doc="The command to run once.") if spec.path == "command" else spec
+            for spec in Pod.fields
+            if spec.path not in ("locked", "running", "count", "check")
+        ),
+        Field("timeout", Duration(1), "How long the command may run. Default: no limit.", local=True),
+    )
