@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import base64
 import json
-import os.path
 import re
 from collections.abc import Iterable
 from urllib.parse import quote, quote_plus
@@ -43,7 +42,11 @@ def _mask(text: str, secret: str) -> str:
     pieces, position = [], 0
     while (start := text.find(secret[:_TELLING_PREFIX], position)) >= 0:
         pieces += [text[position:start], MASK]
-        position = start + len(os.path.commonprefix([text[start : start + len(secret)], secret]))
+        position = start
+        for character in secret:
+            if not text.startswith(character, position):
+                break
+            position += 1
     return "".join([*pieces, text[position:]])
 
 

@@ -34,6 +34,7 @@ class Cpu:
     ram_per_vcpu: float
     prices: dict[str, float]
     """USD per vCPU-hour, by `secure` or `serverless`."""
+    stock: str | None
 
 
 @frozen
@@ -80,15 +81,20 @@ class Catalog:
         return [*self.pools, *(gpu.name for gpu in self.gpus), *(gpu.id for gpu in self.gpus)]
 
 
-def read_gpus(api: Api, products: Collection[str]) -> list[Gpu]:
+def _with_stock(api: Api, part: str, products: Collection[str]) -> list[Json]:
+    """Stock is only a hint, so the list is read without it if Runpod refuses the question."""
     stock = {"include": "AVAILABILITY", "product": ",".join(sorted(products))}
     try:
-        page = api.get("/v2/catalog/gpus", stock if products else None)
+        page = api.get(f"/v2/catalog/{part}", stock if products else None)
     except ApiError as error:
         if error.status not in (400, 422):
             raise
-        page = api.get("/v2/catalog/gpus")
-    return [_gpu(raw) for raw in page.get("gpus") or []]
+        page = api.get(f"/v2/catalog/{part}")
+    return page.get(part) or []
+
+
+def read_gpus(api: Api, products: Collection[str]) -> list[Gpu]:
+    return [_gpu(raw) for raw in _with_stock(api, "gpus", products)]
 
 
 def _gpu(raw: Json) -> Gpu:
@@ -109,7 +115,7 @@ def _gpu(raw: Json) -> Gpu:
     )
 
 
-def read_cpus(api: Api) -> dict[str, Cpu]:
+def read_cpus(api: Api, products: Collection[str] = ()) -> dict[str, Cpu]:
     return {
         raw["id"].lower(): Cpu(
             id=raw["id"],
@@ -118,8 +124,9 @@ def read_cpus(api: Api) -> dict[str, Cpu]:
             max_vcpus=(raw.get("vcpu") or {}).get("max") or 4096,
             ram_per_vcpu=raw.get("ramGbPerVcpu") or 0,
             prices={market.removesuffix("PerVcpu"): price for market, price in (raw.get("price") or {}).items()},
+            stock=raw.get("availability"),
         )
-        for raw in api.listing("/v2/catalog/cpus", "cpus")
+        for raw in _with_stock(api, "cpus", products)
     }
 
 

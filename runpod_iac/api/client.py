@@ -211,7 +211,7 @@ class Api:
             raise ApiError("The endpoint's URL is not https, so the API key was not sent to it", _TRY_AGAIN)
         sent = {"Authorization": f"Bearer {self._key}"} if with_key else {}
         try:
-            client = self._client(secure=url.startswith("https:"))
+            client = self._client(secure=url.startswith("https:") and not self._transport)
             request = client.build_request(
                 method,
                 url,

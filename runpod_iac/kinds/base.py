@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import secrets
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from enum import StrEnum
 from functools import cached_property
 from typing import Any, ClassVar, NamedTuple
@@ -58,6 +58,10 @@ class Field:
     """A create cannot set it, so an update follows."""
     local: bool = False
     """It steers rpctl and is never sent."""
+
+    @property
+    def only_while_declared(self) -> bool:
+        return self.chosen or self.path == "env"
 
 
 @frozen
@@ -114,6 +118,10 @@ class Name(Text):
     def live_form(self, value: Any) -> Any:
         return without_suffix(value.strip())
 
+    def loose_form(self, value: Any) -> Any:
+        # Runpod used to add " -fb" to the name of an endpoint with FlashBoot.
+        return self.live_form(value.removesuffix(" -fb")).casefold()
+
 
 NAME = Field("name", Name(), "The name on Runpod. Default `STACK-KEY`, or `STACK-STAGE-KEY` in a stage.", "name")
 
@@ -168,6 +176,11 @@ class Kind:
     def field(self, path: str) -> Field:
         return self.by_path["env" if path.startswith(ENV) else path]
 
+    def paths(self, *maps: Mapping[str, Any]) -> Sequence[str]:
+        """Every field that is sent, in the order declared, with the env keys of the given maps last."""
+        env = {path for values in maps for path in values if path.startswith(ENV)}
+        return [*(spec.path for spec in self.sent_fields), *sorted(env)]
+
     # What a stack may say
 
     def default(self, path: str, values: Values) -> Any:
@@ -180,9 +193,9 @@ class Kind:
                 filled[spec.path] = default
         return filled
 
-    def own_name(self, values: Values) -> str | None:
-        """For a kind that has no `name` field, what stands in for one."""
-        return None
+    def name_of(self, values: Values) -> str | None:
+        """A kind that has no `name` field gives what stands in for one."""
+        return values.get("name")
 
     def takes_template(self, template: Values) -> bool:
         return False
@@ -209,7 +222,7 @@ class Kind:
 
     def name_key(self, name: str) -> str:
         """Names with the same key are the same name."""
-        return without_suffix(name.strip())
+        return without_suffix(name.strip().removesuffix(" -fb"))
 
     def resolve(self, values: Values, around: Surroundings) -> Values:
         """Fill in what follows from the catalog and from linked resources."""
@@ -325,6 +338,10 @@ class Kind:
     def not_ready(self, live: Live, values: Values) -> str | None:
         """What it is still doing, or None once it is ready. Raises RpctlError if it never will be."""
         return None
+
+    def has_stalled(self, live: Live) -> bool:
+        """Whether it is doing nothing, so that a long wait is of no use."""
+        return False
 
     def is_broken(self, live: Live) -> bool:
         return False

@@ -14,7 +14,7 @@ from runpod_iac.kinds.values import BadValueError, Link, ListOf, Size, Text, Val
 
 SECRET_TOKEN = "secret:"
 SSH_TOKEN = "ssh"
-PLATFORM_ENV = re.compile(r"PUBLIC_KEY|JUPYTER_PASSWORD|RUNPOD_\w+")
+PLATFORM_ENV = re.compile(r"PUBLIC_KEY|JUPYTER_PASSWORD|PORT|PORT_HEALTH|RUNPOD_\w+")
 """Env keys that Runpod adds by itself."""
 
 _PLACEHOLDER = re.compile(r"\{\{\s*RUNPOD_SECRET_([^\s{}]+)\s*\}\}")
@@ -32,8 +32,8 @@ class Image(Text):
             raise BadValueError(f"{describe(raw)} is not an image reference", 'Write it like "ghcr.io/acme/app:v1".')
         return super().parse(raw)
 
-    def loose_form(self, value: Any) -> Any:
-        return re.sub(r"\A((index\.)?docker\.io/)?(library/)?|:latest\Z", "", value.strip().casefold())
+    def live_form(self, value: Any) -> Any:
+        return re.sub(r"\A((index\.)?docker\.io/)?(library/)?|:latest\Z", "", value.strip())
 
 
 def _exec_form(args: str) -> Json | None:
@@ -96,6 +96,15 @@ class Port(ValueType):
         return str(value or "").strip().lower() or None
 
 
+class Ports(ListOf):
+    def __init__(self) -> None:
+        super().__init__(Port())
+
+    def loose_form(self, value: Any) -> Any:
+        # Runpod has been seen to fill these in when it was sent none.
+        return None if set(value) == {"8888/http", "22/tcp"} else super().loose_form(value)
+
+
 class EnvValue(ValueType):
     label = "table"
     is_text = True
@@ -121,7 +130,7 @@ CONTAINER = (
     Field(
         "disk", Size(1), "The container disk, wiped on restart.", "disk", disturbs=True, chosen=True, clearable=False
     ),
-    Field("ports", ListOf(Port()), 'Ports to expose, such as `"8000/http"` or `"22/tcp"`.', "ports", disturbs=True),
+    Field("ports", Ports(), 'Ports to expose, such as `"8000/http"` or `"22/tcp"`.', "ports", disturbs=True),
     Field("env", EnvValue(), "Environment variables, owned key by key.", disturbs=True, identifies=True),
     Field(
         "registry", Link(), "The registry credential for a private image.", "registry", link="registry", disturbs=True

@@ -247,6 +247,9 @@ class Pod(Machine):
             raise RpctlError("the pod ended in ERROR")
         return None if status == "RUNNING" else status
 
+    def has_stalled(self, live: Live) -> bool:
+        return live.raw.get("status") == "EXITED"
+
     def is_broken(self, live: Live) -> bool:
         return live.raw.get("status") == "ERROR"
 

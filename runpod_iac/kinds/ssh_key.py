@@ -44,7 +44,7 @@ class SshKey(Kind):
     takes_suffix = False
     fields = (Field("public_key", PublicKey(), "The line of a `.pub` file.", "key", required=True, replaces=True),)
 
-    def own_name(self, values: Values) -> str | None:
+    def name_of(self, values: Values) -> str | None:
         return _fingerprint(values["public_key"]) if isinstance(values.get("public_key"), str) else None
 
     def provides(self, values: Values) -> Iterable[str]:

@@ -2,9 +2,11 @@ from __future__ import annotations
 
 from attrs import evolve
 
-from runpod_iac.kinds.base import Field
+from runpod_iac.api.catalog import Catalog
+from runpod_iac.api.client import Json
+from runpod_iac.kinds.base import Cost, Field
 from runpod_iac.kinds.pod import Pod
-from runpod_iac.kinds.values import Duration
+from runpod_iac.kinds.values import Duration, Values
 
 
 class Task(Pod):
@@ -20,3 +22,9 @@ class Task(Pod):
         ),
         Field("timeout", Duration(1), "How long the command may run. Default: no limit.", local=True),
     )
+
+    def read(self, raw: Json) -> Values:
+        return {path: value for path, value in super().read(raw).items() if path not in ("locked", "running")}
+
+    def cost(self, values: Values, catalog: Catalog) -> Cost:
+        return super().cost(values, catalog)._replace(monthly_storage=0)

@@ -109,13 +109,19 @@ class ValueType:
             return desired is live
         return bool(self.live_form(desired) == self.live_form(live))
 
+    def alike(self, desired: Any, live: Any) -> bool:
+        """The same, or only respelt."""
+        loose = [value if value is None else self.loose_form(value) for value in (desired, live)]
+        return self.same(desired, live) or bool(loose[0] == loose[1])
+
     def reordered(self, desired: Any, live: Any) -> bool:
         """Whether two values that are the same differ in an order of preference."""
         return False
 
     def loose_form(self, value: Any) -> Any:
         """What is left of a value under any respelling that Runpod might make."""
-        return value.strip().casefold() if isinstance(value, str) else self.live_form(value)
+        form = self.live_form(value)
+        return form.strip().casefold() if isinstance(form, str) else form
 
 
 class Text(ValueType):

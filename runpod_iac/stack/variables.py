@@ -1,0 +1,43 @@
+"""The value of each variable: its default, then the stage, then RPCTL_VAR_x, then --var."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from runpod_iac._errors import Problem, did_you_mean
+from runpod_iac.stack.overlay import Table
+from runpod_iac.stack.references import Absent, Literal
+from runpod_iac.stack.tables import structured
+
+
+def from_environment(declared: Table, environ: Mapping[str, str]) -> dict[str, str]:
+    # Windows has only upper-case variables, and people type them that way elsewhere too.
+    found = {name: environ.get(f"RPCTL_VAR_{name}") or environ.get(f"RPCTL_VAR_{name.upper()}") for name in declared}
+    return {name: text for name, text in found.items() if text}
+
+
+def variables(declared: Table, given: Mapping[str, str], problems: list[Problem]) -> Table:
+    values = {name: Absent.REQUIRED if _is_required(value) else value for name, value in declared.items()}
+    for name, text in given.items():
+        if name not in declared:
+            problems.append(
+                Problem(f"--var {name}: no such variable", did_you_mean(name, declared, "Declare it in [vars]."))
+            )
+        elif re.search("[\ud800-\udfff]", text):
+            problems.append(Problem(f"the value of the variable `{name}` is not valid text", "Pass UTF-8 text."))
+        else:
+            values[name] = Literal(_shaped_like(values[name], text))
+    return values
+
+
+def _is_required(value: Any) -> bool:
+    return isinstance(value, dict) and value.get("required") is True
+
+
+def _shaped_like(default: Any, text: str) -> Any:
+    value = structured(text) if isinstance(default, list | dict) else text
+    if isinstance(default, list) and isinstance(value, str):
+        return [item.strip() for item in text.split(",") if item.strip()]
+    return value
