@@ -1,0 +1,151 @@
+"""What has left the stack: what is deleted, what is protected, and what is still in use."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Collection, Iterator
+
+from attrs import evolve
+
+from runpod_iac._errors import Problem
+from runpod_iac.kinds import key_of, kind_of
+from runpod_iac.kinds.base import Effect, Kind
+from runpod_iac.kinds.values import Values
+from runpod_iac.plan.model import Action, Change, Plan, Removal, Target
+from runpod_iac.plan.selection import matches
+from runpod_iac.stack.model import UNKNOWN
+from runpod_iac.state.document import Entry, Hashes
+
+_MOST_PAIRS = 2500
+_TWIN_SHARE = 0.7
+
+
+def plan_removals(plan: Plan, selected: Collection[str], problems: list[Problem]) -> None:
+    leaving = list(_leaving(plan, selected))
+    hints = _rename_hints(plan, leaving)
+    protected = [removal for removal in leaving if _is_protected(plan, removal)]
+    for removal in protected:
+        what = f"{removal.address} ({removal.record.id})"
+        remedy = f"To delete it, pass --allow-delete {removal.address}."
+        if plan.options.destroy or plan.prepared.resources.get(removal.address) is not removal.record:
+            plan.kept.append(f"{what} is protected, so it is kept. {remedy}")
+        else:
+            loss = ", and deleting it loses its data" if removal.kind.holds_data(removal.live.values) else ""
+            keep = hints.pop(removal.address, f"To keep it unmanaged, run `rpctl state rm {removal.address}`.")
+            message = f"it is protected and no longer in the stack{loss}"
+            problems.append(plan_problem(plan, removal.address, message, f"{remedy} {keep}"))
+    for address, hint in hints.items():
+        plan.notes.add(hint, address)
+    users = _users(plan, leaving, protected)
+    for removal in leaving:
+        if removal in protected:
+            continue
+        if user := users.get(removal.record.id):
+            plan.kept.append(f"{removal.address} ({removal.record.id}) is kept, because {user} still uses it.")
+            continue
+        plan.removals.append(removal)
+        if not removal.is_replaced:
+            is_current = plan.prepared.resources.get(removal.address) is removal.record
+            effects = [Effect.LOSES_DATA] if removal.kind.holds_data(removal.live.values) else []
+            reasons = [] if is_current else ["an earlier run left it"]
+            plan.changes.append(Change(removal.address, Action.DELETE, [], effects, reasons, removal.record.id))
+
+
+def plan_problem(plan: Plan, address: str, message: str, remedy: str) -> Problem:
+    return Problem(message, remedy, address, plan.stack.path.name)
+
+
+def _leaving(plan: Plan, selected: Collection[str]) -> Iterator[Removal]:
+    state = plan.prepared
+    declared = {address for address, target in plan.targets.items() if not target.resource.existing}
+    declared |= {
+        former
+        for target in plan.targets.values()
+        if not target.is_selected
+        for former in target.resource.former_addresses
+    }
+    borrowed = {target.live.id for target in plan.targets.values() if target.resource.existing and target.live}
+    for address, record in list(state.resources.items()):
+        if address in declared or address not in selected:
+            continue
+        live = plan.account.find(kind_of(address), record.id)
+        if live and live.id not in borrowed:
+            yield Removal(address, record, live)
+        else:
+            del state.resources[address]
+            reason = "it is now `existing`, so it is no longer managed" if live else "it is already gone"
+            plan.changes.append(Change(address, Action.RECORD, reasons=[reason], id=record.id))
+    for entry in [*state.retired, *(state.tasks if plan.options.destroy else [])]:
+        live = plan.account.find(kind_of(entry.address), entry.record.id)
+        if live and live.id not in borrowed and entry.address in selected:
+            yield Removal(entry.address, entry.record, live)
+    for target in plan.targets.values():
+        if target.creates and target.live and target.record and not target.deletes_first:
+            yield Removal(target.address, evolve(target.record, protect=False), target.live, is_replaced=True)
+
+
+def _is_protected(plan: Plan, removal: Removal) -> bool:
+    declared = plan.stack.resources.get(removal.address) if plan.options.destroy else None
+    protect = removal.record.protect if not declared or declared.protect is None else declared.protect
+    return protect and not matches(removal.address, plan.options.allow_delete)
+
+
+def _users(plan: Plan, leaving: list[Removal], protected: list[Removal]) -> dict[str, str]:
+    """For each leaving object that something which stays still uses, the address of that user."""
+    by_address = defaultdict(list)
+    for removal in leaving:
+        by_address[removal.address].append(removal)
+    by_id = {removal.record.id: removal for removal in leaving}
+    leaving_ids = by_id.keys() - {removal.record.id for removal in protected}
+    rewritten = {target.record.id: target for target in plan.targets.values() if target.is_managed and target.record}
+    staying = [entry for entry in plan.prepared.entries() if entry.record.id not in leaving_ids] if leaving else []
+    users: dict[str, str] = {}
+    while staying:
+        entry = staying.pop()
+        kind, target = kind_of(entry.address), rewritten.get(entry.record.id)
+        live = plan.account.find(kind, entry.record.id)
+        if not live or (target and target.deletes_first):
+            continue
+        # A resource that this plan brings up to date uses only what it will link to then.
+        is_updated = target is not None and not target.creates
+        values = target.result if target and is_updated else live.values
+        used = [by_id[id] for id in _linked_ids(kind, values) if id in by_id]
+        used += [] if is_updated else [old for need in entry.record.dependencies for old in by_address.get(need, [])]
+        for removal in used:
+            if removal.record.id not in users:
+                users[removal.record.id] = entry.address
+                staying.append(Entry(removal.address, removal.record))
+    return users
+
+
+def _linked_ids(kind: Kind, values: Values) -> Iterator[str]:
+    for spec in kind.sent_fields:
+        if spec.link and (linked := values.get(spec.path)):
+            yield from [linked] if isinstance(linked, str) else linked
+
+
+def _rename_hints(plan: Plan, leaving: list[Removal]) -> dict[str, str]:
+    dropped = [removal for removal in leaving if removal.address not in plan.targets]
+    fresh = [target for target in plan.targets.values() if target.creates and not target.live]
+    hints = {}
+    for removal in dropped if len(dropped) * len(fresh) <= _MOST_PAIRS else ():
+        shares = [(_share(plan, removal, target), target) for target in fresh if target.kind is removal.kind]
+        share, twin = max(shares, key=lambda pair: pair[0], default=(0, None))
+        if twin and share >= _TWIN_SHARE:
+            fresh.remove(twin)
+            key = key_of(removal.address).partition("[")[0]
+            hints[removal.address] = f'If it was renamed, add renamed_from = "{key}" to {twin.address} to keep it.'
+    return hints
+
+
+def _share(plan: Plan, removal: Removal, target: Target) -> float:
+    """How much of what either declares the two have in common, the name aside."""
+    kind, fields = target.kind, removal.record.fields
+    verdicts = [
+        not plan.hasher.applied_has_moved(kind.field(path), value, fields.get(path, Hashes()))
+        for path in kind.paths(target.values, fields)
+        if path != "name"
+        and (value := target.values.get(path)) is not UNKNOWN
+        and (path in fields or value not in (None, kind.field(path).default))
+    ]
+    return sum(verdicts) / len(verdicts) if verdicts else 1
