@@ -1,0 +1,114 @@
+"""Creating an object exactly once, though Runpod has no idempotency keys."""
+
+from __future__ import annotations
+
+import threading
+from collections import defaultdict
+
+from runpod_iac._errors import RpctlError
+from runpod_iac.api.client import Api, Json
+from runpod_iac.api.errors import ApiError, UnclearError
+from runpod_iac.apply.journal import Journal
+from runpod_iac.apply.lookout import Lookout
+from runpod_iac.apply.recognising import candidates
+from runpod_iac.apply.writes import LAG, Write
+from runpod_iac.kinds.base import Live, with_fresh_suffix
+from runpod_iac.kinds.values import Values
+
+_SENDS = 2
+_NAMES = 3
+_MOST_LISTED = 12
+
+
+class Creator:
+    def __init__(self, api: Api, journal: Journal, lookout: Lookout) -> None:
+        self._api = api
+        self._patient = api.stopped_by(None)
+        self._journal = journal
+        self._lookout = lookout
+        self._lock = threading.Lock()
+        self._by_name: dict[tuple[str, str], threading.Lock] = defaultdict(threading.Lock)
+
+    def create(self, write: Write, values: Values) -> Live:
+        kind = write.kind
+        with self._lock:
+            turn = self._by_name[kind.name, kind.name_key(self._journal.intent(write.address).record.name)]
+        # Two creates of one name take turns, so that neither mistakes the other's object for its own.
+        with turn:
+            tried, refusal = [], ""
+            for label, body in kind.create_bodies(values):
+                try:
+                    return self._send(write, body)
+                except ApiError as error:
+                    if not kind.is_out_of_stock(error):
+                        raise
+                    tried.append(label)
+                    refusal = error.message.rstrip(".")
+        more = f"; and {len(tried) - _MOST_LISTED} more" if len(tried) > _MOST_LISTED else ""
+        raise RpctlError(
+            f"out of stock ({refusal}). Tried {'; '.join(tried[:_MOST_LISTED])}{more}",
+            "List more GPUs or data centres, or try again later. `rpctl catalog` shows stock.",
+        )
+
+    def _send(self, write: Write, body: Json) -> Live:
+        kind, unclear, names = write.kind, 0, 1
+        while True:
+            if write.in_doubt:
+                self._journal.announce_resend(write.address)
+            name = self._journal.intent(write.address).record.name
+            try:
+                raw = kind.create(self._api, body | {"name": name} if "name" in body else body)
+                if not (raw and raw.get("id")):
+                    raise UnclearError("Runpod's answer names no object")
+                # Whatever happens next, the rollback knows what to delete.
+                self._found(write, Live(str(raw["id"]), {}, raw))
+                return self._found(write, kind.observe(raw))
+            except UnclearError as error:
+                write.in_doubt, unclear = True, unclear + 1
+                self._api.say(f"No clear answer to creating {write.address}; looking for it on Runpod.")
+                if live := self.look(write, LAG):
+                    return live
+                if unclear == _SENDS or kind.is_out_of_stock(error):
+                    raise
+            except ApiError as error:
+                # The earlier request may be what this one has run into.
+                if write.in_doubt and (live := self.look(write, LAG)):
+                    return live
+                if not kind.is_name_taken(error) or names == _NAMES or self._is_held(write, name):
+                    raise
+                self._journal.rename(write.address, with_fresh_suffix(name))
+                names += 1
+
+    def _is_held(self, write: Write, name: str) -> bool:
+        """Whether someone else has just made an object of this name, which a suffix would duplicate."""
+        listing = self._lookout.listing(self._api, write.kind, self._api.clock.now())
+        return any(live.name == name and live.id not in self._journal.known_ids for live in listing.values())
+
+    def _found(self, write: Write, live: Live) -> Live:
+        write.after, write.in_doubt = live, False
+        self._journal.claim(write.address, live.id)
+        return live
+
+    def look(self, write: Write, seconds: float) -> Live | None:
+        """Raises if the last listing failed, since only a whole one shows that the object is not there."""
+        deadline, pause, since = self._api.clock.now() + seconds, 0.5, self._api.clock.now()
+        while True:
+            is_last = since >= deadline
+            try:
+                found = self.unclaimed(write, since)
+            except UnclearError:
+                if is_last:
+                    raise
+                found = []
+            if len(found) > 1 and not self._journal.intent(write.address).resent:
+                ids = ", ".join(live.id for live in found)
+                raise RpctlError(f"its answer was lost, and several new objects look like it: {ids}")
+            if found or is_last:
+                return self._found(write, found[0]) if found else None
+            self._patient.sleep(min(pause, deadline - self._api.clock.now()))
+            pause, since = pause * 1.5, max(self._api.clock.now() - pause / 2, since)
+            since = deadline if self._api.clock.now() >= deadline else since
+
+    def unclaimed(self, write: Write, since: float) -> list[Live]:
+        listing = self._lookout.listing(self._patient, write.kind, since)
+        return candidates(self._journal.intent(write.address), listing.values(), self._journal.known_ids)

@@ -1,0 +1,71 @@
+"""Watching Runpod. However many steps are waiting, they share one listing per round."""
+
+from __future__ import annotations
+
+import threading
+from collections import Counter, defaultdict
+
+from runpod_iac._errors import RpctlError
+from runpod_iac.api.client import Api
+from runpod_iac.api.errors import UnclearError
+from runpod_iac.apply.events import Event, Listener
+from runpod_iac.kinds.base import Kind, Live
+from runpod_iac.kinds.values import Values, show_duration
+
+_LONGEST_PAUSE = 4.0
+_STALLED_AFTER = 20
+
+
+class Lookout:
+    def __init__(self, listener: Listener) -> None:
+        self._listener = listener
+        self._lock = threading.Lock()
+        self._reading: dict[Kind, threading.Lock] = defaultdict(threading.Lock)
+        self._latest: dict[Kind, tuple[float, dict[str, Live]]] = {}
+        self._waiting: Counter[Kind] = Counter()
+
+    def listing(self, api: Api, kind: Kind, since: float) -> dict[str, Live]:
+        """A listing that was asked for after `since`."""
+        with self._lock:
+            reading = self._reading[kind]
+        with reading:
+            if kind not in self._latest or self._latest[kind][0] <= since:
+                self._latest[kind] = (api.clock.now(), {live.id: live for live in kind.list(api)})
+            return self._latest[kind][1]
+
+    def wait_until_ready(self, api: Api, address: str, kind: Kind, live: Live, values: Values) -> Live:
+        with self._lock:
+            self._waiting[kind] += 1
+        try:
+            return self._wait(api, address, kind, live, values)
+        finally:
+            with self._lock:
+                self._waiting[kind] -= 1
+
+    def _wait(self, api: Api, address: str, kind: Kind, live: Live, values: Values) -> Live:
+        started = moved_at = api.clock.now()
+        pause, said, was_seen = 0.25, None, False
+        while True:
+            since = api.clock.now()
+            api.sleep(pause)
+            pause = min(pause * 1.5, _LONGEST_PAUSE)
+            try:
+                now = self.listing(api, kind, since).get(live.id) if self._waiting[kind] > 2 else None
+                now = now or (kind.get(api, live.id) if self._waiting[kind] <= 2 or pause == _LONGEST_PAUSE else None)
+                doing = kind.not_ready(now, values) if now else "gone" if was_seen else "not readable yet"
+            except UnclearError as error:
+                now, doing = None, error.message
+            if doing is None and now:
+                return now
+            was_seen |= now is not None
+            if doing != said:
+                self._listener(Event("waiting", address, "verify", said := str(doing), live.id))
+                moved_at = api.clock.now()
+            has_stalled = kind.has_stalled(now) if now else doing == "gone" and pause == _LONGEST_PAUSE
+            if has_stalled and api.clock.now() - moved_at >= _STALLED_AFTER:
+                raise RpctlError(f"it is {doing}", "Its command may have ended, or someone may have stopped it.")
+            if api.clock.now() - started >= api.wait_timeout:
+                raise RpctlError(
+                    f"it is still {doing} after {show_duration(api.wait_timeout)}",
+                    "If it only needs longer, raise --wait-timeout.",
+                )

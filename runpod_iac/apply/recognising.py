@@ -1,0 +1,43 @@
+"""Recognising the object of a create whose answer never came."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable
+
+from runpod_iac.kinds import kind_of
+from runpod_iac.kinds.base import ENV, Live
+from runpod_iac.plan.model import Target
+from runpod_iac.state.document import Intent
+from runpod_iac.state.hashes import plain_hash
+
+
+def likeness(target: Target) -> dict[str, str]:
+    return {
+        path: plain_hash(spec.type.loose_form(value))
+        for path, value in target.known.items()
+        if (spec := target.kind.field(path)).identifies and path not in target.resource.secret_paths
+    }
+
+
+def candidates(intent: Intent, objects: Iterable[Live], known_ids: Collection[str]) -> list[Live]:
+    """The objects that are new, bear the intent's name and have its settings."""
+    kind = kind_of(intent.address)
+    name = kind.name_key(intent.record.name)
+    new = [
+        live
+        for live in objects
+        if kind.name_key(live.name) == name and live.id not in intent.prior_ids and live.id not in known_ids
+    ]
+    # A suffix is random, so a name that has one is proof enough.
+    named_by_us = [live for live in new if kind.takes_suffix and live.name == intent.record.name != name]
+    return named_by_us + [live for live in new if live not in named_by_us and _is_like(intent, live)]
+
+
+def _is_like(intent: Intent, live: Live) -> bool:
+    kind = kind_of(intent.address)
+    return all(
+        not path.startswith(ENV)
+        if (value := live.values.get(path)) is None
+        else plain_hash(kind.field(path).type.loose_form(value)) == digest
+        for path, digest in intent.likeness.items()
+    )

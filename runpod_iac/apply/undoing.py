@@ -1,0 +1,180 @@
+"""Rolling back: undoing every write that took effect, and saying exactly what could not be."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Collection, Mapping
+from contextlib import suppress
+from functools import partial
+
+from attrs import evolve
+
+from runpod_iac._errors import RpctlError
+from runpod_iac.api.client import Api
+from runpod_iac.apply.deleting import delete
+from runpod_iac.apply.doing import Doing, explain
+from runpod_iac.apply.events import Event, Leftover, Listener
+from runpod_iac.apply.journal import Journal
+from runpod_iac.apply.scheduler import reverse, run_graph
+from runpod_iac.apply.steps import Stage, Step
+from runpod_iac.apply.updating import MovedError, settle, update
+from runpod_iac.apply.writes import Write, moved
+from runpod_iac.kinds.base import Effect, Live
+from runpod_iac.plan.model import Plan
+from runpod_iac.plan.selection import closure
+from runpod_iac.stack.model import covers
+from runpod_iac.state.document import Entry, State
+
+
+def leftover(plan: Plan, write: Write, message: str) -> Leftover:
+    if write.action == "delete":
+        return Leftover(write.address, write.id, message)
+    values = write.after.values if write.after else plan.targets[write.address].known if not write.before else {}
+    cost = write.kind.cost(values, plan.account.catalog)
+    return Leftover(write.address, write.id, message, round(cost.hourly_min, 4), round(cost.monthly_storage, 2))
+
+
+def as_it_stands(write: Write) -> str:
+    done = f"{write.action}d" + (f" ({', '.join(write.wanted)})" if write.wanted else "")
+    return f"may have been {done}: Runpod gave no clear answer" if write.in_doubt else f"was {done}"
+
+
+class Undoing:
+    def __init__(self, plan: Plan, api: Api, journal: Journal, doing: Doing, listener: Listener) -> None:
+        self.leftovers: list[Leftover] = []
+        self._plan = plan
+        self._api = api.stopped_by(None)
+        self._journal = journal
+        self._doing = doing
+        self._listener = listener
+        self._needs = {address: target.resource.needs for address, target in plan.targets.items()}
+        self._left_alone: dict[str, str] = {}
+        self._still_used: dict[str, str] = {}
+        self._left: dict[str, list[tuple[Write, Collection[str]]]] = defaultdict(list)
+
+    def run(self, needs: Mapping[Step, Collection[Step]], parallelism: int) -> None:
+        work = {step: partial(self._undo_step, step) for step in self._doing.writes}
+        run_graph(reverse(needs), work, parallelism)
+
+    def _undo_step(self, step: Step) -> None:
+        writes = [write for write in reversed(self._doing.writes[step]) if write.may_have_happened]
+        # What followed a create goes with the object.
+        if not writes or step.stage == Stage.VERIFY:
+            return
+        address = writes[0].address
+        self._listener(Event("started", address, "undo"))
+        for write in writes:
+            try:
+                if user := self._left_alone.get(address):
+                    self._leave(
+                        write, f"{as_it_stands(write)}, and is left so because another deploy has changed {user}"
+                    )
+                else:
+                    {"create": self._uncreate, "update": self._restore, "delete": self._undelete}[write.action](write)
+            except MovedError as error:
+                self._leave(write, f"is left alone: {error.message}")
+                self._left_alone |= dict.fromkeys(closure([address], self._needs), address)
+            except Exception as error:
+                self._leave(write, f"{as_it_stands(write)}, and undoing that failed: {explain(error, self._api)[0]}")
+                self._still_used |= dict.fromkeys(self._needs.get(address, ()), address)
+        self._listener(Event("failed" if self._left.get(address) else "done", address, "undo", id=writes[0].id))
+
+    def _leave(self, write: Write, message: str, paths: Collection[str] | None = None) -> None:
+        self._left[write.address].append((write, write.wanted if paths is None else paths))
+        self.leftovers.append(leftover(self._plan, write, message))
+
+    def _managed(self, write: Write) -> list[str]:
+        kind, target = write.kind, self._plan.targets.get(write.address)
+        if not target or (write.before and target.live and write.before.id != target.live.id):
+            return list(write.wanted)
+        return [
+            path
+            for path in kind.paths(target.values, write.wanted)
+            if path in write.wanted
+            or (
+                not covers(target.resource.ignore, path)
+                and (path in target.values or not kind.field(path).only_while_declared)
+            )
+        ]
+
+    def _uncreate(self, write: Write) -> None:
+        kind, address = write.kind, write.address
+        if not (live := write.after or self._doing.creator.look(write, 0)):
+            return self._leave(write, as_it_stands(write))
+        if kind.survives_rollback:
+            return self._leave(write, "was created, and stays for the next apply: a rollback never deletes data")
+        if address in self._still_used and not kind.is_copied:
+            self._still_used |= dict.fromkeys(self._needs[address], address)
+            return self._leave(write, f"was created, and stays because {self._still_used[address]} may still use it")
+        now = None
+        with suppress(RpctlError):
+            # If it cannot be read it is deleted all the same, or it would go on billing.
+            now = kind.get(self._api, live.id)
+        ours = {path for later in self._doing.writes.get(Step(Stage.VERIFY, address), []) for path in later.wanted}
+        if now and live.values and (paths := moved(kind, live, now, set(self._managed(write)) - ours)):
+            raise MovedError(f"{', '.join(sorted(paths))} was changed by another deploy")
+        return delete(self._api, address, live.id, None, self._listener)
+
+    def _restore(self, write: Write) -> None:
+        kind, before = write.kind, write.before
+        assert before
+        if not write.after and not self._has_happened(write, before):
+            return
+        assert write.after
+        written = dict.fromkeys([*write.wanted, *moved(kind, before, write.after, kind.paths(before.values))])
+        lasting = [path for path in written if not kind.is_reversible(path, before.values.get(path))]
+        wanted = {path: before.values.get(path) for path in written if path not in lasting}
+        if wanted:
+            undo = Write("update", write.address, kind)
+            update(self._api, undo, wanted, write.after, [*self._managed(write), *wanted], before.values)
+        if lasting := [path for path in lasting if self._differs(write, before, path)]:
+            self._leave(write, f"keeps its new {', '.join(lasting)}, which cannot be undone", lasting)
+        elif Effect.RESTARTS_POD in kind.effects(write.wanted, write.after.values, before.values):
+            self._leave(write, "has its old settings back, but was restarted, which wiped its container disk", ())
+
+    def _differs(self, write: Write, before: Live, path: str) -> bool:
+        assert write.after
+        return not write.kind.field(path).readable or write.after.values.get(path) != before.values.get(path)
+
+    def _has_happened(self, write: Write, before: Live) -> bool:
+        now = settle(self._api, write, 0)
+        if write.after:
+            return True
+        if paths := moved(write.kind, before, now, write.wanted):
+            raise MovedError(f"{', '.join(paths)} was changed by another deploy, or by a write that got no answer")
+        if any(not write.kind.field(path).readable and path not in now.values for path in write.wanted):
+            self._leave(write, as_it_stands(write))
+        else:
+            write.in_doubt = False
+        return False
+
+    def _undelete(self, write: Write) -> None:
+        if write.in_doubt and write.id and write.kind.get(self._api, write.id):
+            write.in_doubt = False
+        else:
+            write.in_doubt = False
+            self._leave(write, "was deleted first, which cannot be undone")
+
+    def state(self) -> State:
+        """The state from before the run, but for what is left."""
+        state = (self._plan.prepared if self.leftovers else self._plan.settled).copy()
+        for address, left in self._left.items():
+            for write, paths in sorted(left, key=lambda item: item[0].action != "delete"):
+                old, new = state.resources.get(address), self._journal.state.resources.get(address)
+                if write.action == "delete":
+                    state.resources.pop(address, None)
+                elif write.action == "create" and write.after:
+                    if not new or new.id != write.after.id:
+                        new = self._journal.intent(address).record
+                    if old:
+                        state.retired.append(Entry(address, evolve(new, protect=write.kind.survives_rollback)))
+                    else:
+                        state.resources[address] = new
+                elif write.after and paths and old and new:
+                    fields = {path: pair for path, pair in old.fields.items() if path not in paths}
+                    fields |= {path: pair for path, pair in new.fields.items() if path in paths}
+                    needs = sorted({*old.dependencies, *new.dependencies})
+                    is_live = any(write.kind.field(path).disturbs for path in paths)
+                    unverified = old.unverified or (new.unverified and is_live)
+                    state.resources[address] = evolve(old, fields=fields, dependencies=needs, unverified=unverified)
+        return state
