@@ -5,6 +5,8 @@ import socket
 import pytest
 from hypothesis import HealthCheck, settings
 
+pytest.register_assert_rewrite("tests.support")
+
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )
@@ -45,3 +47,11 @@ def isolated(monkeypatch, tmp_path_factory):
     for name in ("NO_COLOR", "FORCE_COLOR"):
         monkeypatch.delenv(name, raising=False)
     monkeypatch.setenv("HOME", str(tmp_path_factory.mktemp("home")))
+
+
+@pytest.fixture
+def world(tmp_path):
+    from tests.support.world import World
+
+    with World(tmp_path) as made:
+        yield made

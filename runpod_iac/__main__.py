@@ -1,0 +1,3 @@
+from runpod_iac.cli import main
+
+main()

@@ -1,0 +1,1 @@
+"""One module per group of commands. Each imports the rest of rpctl only when it runs."""

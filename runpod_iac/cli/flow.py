@@ -1,0 +1,82 @@
+"""What apply, destroy and rollback share: show the plan, ask, run, and report."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from attrs import frozen
+
+from runpod_iac._errors import RpctlError
+from runpod_iac.api.client import Api
+from runpod_iac.apply.events import Outcome
+from runpod_iac.cli import terminal
+from runpod_iac.cli.views.outcome import outcome_json, show_failure, show_success
+from runpod_iac.cli.views.plan_text import plan_lines
+from runpod_iac.cli.views.progress import Progress
+from runpod_iac.engine import applying, planning
+from runpod_iac.engine.session import Session, Settings
+from runpod_iac.plan.as_json import plan_json
+from runpod_iac.plan.model import Plan
+from runpod_iac.state.ledger import Ledger
+
+
+def confirm(question: str) -> None:
+    if not terminal.is_terminal(sys.stdin):
+        raise RpctlError("There is no terminal to ask for confirmation, so nothing was changed.", "Pass --yes.")
+    sys.stderr.write(f"{terminal.printable(question)} [y/N] ")
+    sys.stderr.flush()
+    if sys.stdin.readline().strip().lower() not in ("y", "yes"):
+        raise RpctlError("Cancelled. Nothing was changed.", "Answer `y` to go ahead.")
+
+
+@frozen
+class Flow:
+    yes: bool
+    as_json: bool = False
+    rollback: bool = True
+    skip_checks: bool = False
+    fail_on_drift: bool = False
+
+    def session(self, settings: Settings) -> Session:
+        return Session(settings, Progress(as_json=self.as_json))
+
+    @contextmanager
+    def refusals(self) -> Iterator[None]:
+        """With --json the last line is the outcome, also when nothing began."""
+        try:
+            yield
+        except RpctlError as error:
+            if self.as_json:
+                failure = {"address": "", "message": error.message, "remedy": error.remedy, "logs": []}
+                outcome = outcome_json(Outcome("unchanged")) | {
+                    "status": "refused",
+                    "exit_code": 1,
+                    "failures": [failure],
+                }
+                terminal.out_json(outcome, indent=None)
+            raise
+
+    def carry_out(self, session: Session, api: Api, plan: Plan, ledger: Ledger, label: str = "") -> Outcome:
+        destroying = plan.options.destroy
+        if self.as_json:
+            terminal.out_json({"event": "plan", **plan_json(plan)}, indent=None)
+        else:
+            terminal.out(*plan_lines(plan))
+        if self.fail_on_drift:
+            planning.refuse_drift(plan)
+        if plan.changes and not self.yes:
+            confirm("Destroy these?" if destroying else "Apply this plan?")
+        assert isinstance(session.listener, Progress)
+        with session.listener:
+            outcome = applying.apply(
+                session, api, plan, ledger, rollback=self.rollback, skip_checks=self.skip_checks, label=label
+            )
+        if not outcome.ok:
+            show_failure(outcome, session.settings, destroying=destroying)
+        if self.as_json:
+            terminal.out_json(outcome_json(outcome), indent=None)
+        elif outcome.ok:
+            show_success(outcome, plan.kept, destroying=destroying)
+        return outcome

@@ -1,0 +1,1 @@
+"""How plans, events and outcomes read."""

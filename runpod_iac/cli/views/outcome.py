@@ -1,0 +1,66 @@
+"""How a run ended."""
+
+from __future__ import annotations
+
+import json
+import shlex
+from typing import Any
+
+from attrs import asdict
+
+from runpod_iac.apply.events import Leftover, Outcome
+from runpod_iac.cli import terminal
+from runpod_iac.cli.terminal import dollars, paint
+from runpod_iac.engine.session import Settings
+
+
+def output_text(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
+def command_line(command: str, settings: Settings) -> str:
+    """The command, with the options that choose the same stack, stage and account."""
+    words = ["rpctl", *command.split()]
+    words += ["-f", str(settings.file)] if settings.file else []
+    for flag, value in (("--stage", settings.stage), ("--state", settings.state), ("--profile", settings.profile)):
+        words += [flag, value] if value else []
+    words += [word for path in settings.env_files for word in ("--env-file", str(path))]
+    words += [word for name, value in settings.vars.items() for word in ("--var", f"{name}={value}")]
+    return shlex.join([*words, *(["--sandbox"] if settings.sandbox else [])])
+
+
+def outcome_json(outcome: Outcome) -> dict[str, Any]:
+    return {"event": "outcome", "exit_code": outcome.exit_code, **asdict(outcome)}
+
+
+def show_success(outcome: Outcome, kept: list[str], *, destroying: bool) -> None:
+    if outcome.status == "applied":
+        terminal.out(paint(f"{'Destroyed' if destroying else 'Applied'}: {outcome.summary}.", "green", bold=True))
+        terminal.out(*kept)
+        terminal.out(*(f"{name} = {output_text(value)}" for name, value in outcome.outputs.items()))
+
+
+def show_failure(outcome: Outcome, settings: Settings, *, destroying: bool) -> None:
+    for failure in outcome.failures:
+        if failure.logs:
+            terminal.err(f"Last log lines of {failure.address}:", *(f"  | {line}" for line in failure.logs))
+    for failure in outcome.failures:
+        terminal.error(failure.message, failure.remedy)
+    if outcome.status == "rolled-back":
+        terminal.err("Changes rolled back.")
+        return
+    if outcome.status == "cleanup-incomplete":
+        heading = "The destroy is not complete:" if destroying else "Deployed, but the clean-up is not complete:"
+    else:
+        heading = "Not everything is as it was:"
+    if outcome.leftovers:
+        terminal.err(paint(heading, bold=True), *map(_leftover, outcome.leftovers))
+    again = command_line("destroy" if destroying else "apply", settings)
+    terminal.err(f"The state keeps track of this. To go on, run: {again}")
+
+
+def _leftover(left: Leftover) -> str:
+    costs = [f"{dollars(left.hourly_cost)} an hour"] if left.hourly_cost else []
+    costs += [f"about {dollars(left.monthly_cost)} a month"] if left.monthly_cost else []
+    cost = f" It costs {' and '.join(costs)}." if costs else ""
+    return f"  {left.address}{f' ({left.id})' if left.id else ''} {left.message.rstrip('.')}.{cost}"

@@ -1,0 +1,33 @@
+"""Applying a plan that was made under the lock."""
+
+from __future__ import annotations
+
+from functools import partial
+
+from runpod_iac.api.client import Api
+from runpod_iac.apply.events import Outcome
+from runpod_iac.apply.run import Manner, Run
+from runpod_iac.engine import history
+from runpod_iac.engine.session import Session
+from runpod_iac.engine.signals import stopping_on_signals
+from runpod_iac.plan.model import Plan
+from runpod_iac.state.ledger import Ledger
+
+
+def apply(
+    session: Session,
+    api: Api,
+    plan: Plan,
+    ledger: Ledger,
+    *,
+    rollback: bool = True,
+    skip_checks: bool = False,
+    label: str = "",
+) -> Outcome:
+    """`label` goes before the summary in the history."""
+    run = Run(plan, api, ledger, Manner(session.settings.parallelism, rollback, skip_checks), session.listener)
+    earlier = ledger.state.history
+    with stopping_on_signals(run.halt):
+        outcome = run.run(partial(history.add_revision, plan, ledger.store, session.environ, label))
+        history.prune(ledger, earlier)
+    return outcome

@@ -1,0 +1,139 @@
+"""The Python API: the same use cases as the command line, behind a small surface."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from attrs import evolve
+
+from runpod_iac._errors import RpctlError
+from runpod_iac.apply.events import Event, Outcome
+from runpod_iac.apply.run import DEFAULT_PARALLELISM
+from runpod_iac.engine import applying, planning, saved
+from runpod_iac.engine.session import Session, Settings
+from runpod_iac.plan import model
+from runpod_iac.plan.as_json import plan_json
+
+__all__ = ["ApplyError", "Event", "Outcome", "Plan", "Stack", "apply", "load", "plan"]
+
+
+class ApplyError(RpctlError):
+    """An apply began and did not end well. `outcome` says what failed and what is left."""
+
+    def __init__(self, outcome: Outcome) -> None:
+        lines = [failure.message for failure in outcome.failures]
+        lines += [f"{left.address} ({left.id}) {left.message}" for left in outcome.leftovers]
+        super().__init__(
+            "\n".join(lines), "Changes rolled back." if outcome.status == "rolled-back" else "Apply again."
+        )
+        self.outcome = outcome
+
+
+class Stack:
+    """A stack that has been loaded and checked offline. Make one with `load`."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._desired = Session(settings).load()
+        self.name: str = self._desired.name
+        self.stage: str = self._desired.stage
+        self.addresses: list[str] = list(self._desired.resources)
+
+
+class Plan:
+    """What an apply would do. Make one with `plan`. The attributes are those of `rpctl plan --json`."""
+
+    def __init__(self, stack: Stack, review: saved.Review, shown: dict[str, Any]) -> None:
+        self._stack = stack
+        self._review = review
+        self.changes: list[dict[str, Any]] = shown["changes"]
+        self.notes: list[str] = shown["notes"]
+        self.cost: dict[str, Any] = shown["cost"]
+
+
+def load(
+    path: str | os.PathLike[str] = "stack.toml",
+    *,
+    stage: str | None = None,
+    vars: Mapping[str, object] | None = None,
+    env_files: Iterable[str | os.PathLike[str]] = (),
+    state: str | None = None,
+    profile: str | None = None,
+    sandbox: bool = False,
+) -> Stack:
+    """Read a stack file or its folder. Raises StackError with every problem."""
+    given = {name: value if isinstance(value, str) else _as_toml(value) for name, value in (vars or {}).items()}
+    files = tuple(Path(file).absolute() for file in _several(env_files))
+    return Stack(Settings(Path(path).absolute(), stage, given, files, profile, sandbox, state))
+
+
+def plan(
+    stack: Stack,
+    *,
+    target: Iterable[str] = (),
+    exclude: Iterable[str] = (),
+    allow_delete: Iterable[str] = (),
+    adopt: bool = False,
+    destroy: bool = False,
+) -> Plan:
+    """Compare the stack with the state and with Runpod. It takes no lock and writes nothing."""
+    options = model.Options(_several(target), _several(exclude), _several(allow_delete), adopt, destroy)
+    with Session(stack._settings) as session:
+        ledger = session.ledger(stack._desired)
+        made = planning.plan(session.api(stack._desired), stack._desired, ledger, options)
+        return Plan(stack, saved.Review.of(made, ledger), plan_json(made))
+
+
+def apply(
+    plan: Plan,
+    *,
+    on_event: Callable[[Event], None] | None = None,
+    rollback: bool = True,
+    skip_checks: bool = False,
+    parallelism: int = DEFAULT_PARALLELISM,
+    wait_timeout: float = 900,
+    lock_timeout: float = 0,
+) -> Outcome:
+    """Do what the plan says and no more. Raises ApplyError if that fails, and another RpctlError if it never began."""
+    if parallelism < 1:
+        raise ValueError("parallelism must be 1 or more")
+    stack = plan._stack._desired
+    settings = evolve(
+        plan._stack._settings, parallelism=parallelism, wait_timeout=wait_timeout, lock_timeout=lock_timeout
+    )
+    crashes: list[Exception] = []
+
+    def listener(event: Event) -> None:
+        # A fault in the caller's callback must not leave a step, or its undo, half done.
+        try:
+            if on_event and not crashes:
+                on_event(event)
+        except Exception as error:
+            crashes.append(error)
+
+    with Session(settings, listener) as session, session.locked(stack) as ledger:
+        api = session.api(stack)
+        again = saved.plan_again(api, stack, ledger, plan._review)
+        outcome = applying.apply(session, api, again, ledger, rollback=rollback, skip_checks=skip_checks)
+    if not outcome.ok:
+        raise ApplyError(outcome)
+    if crashes:
+        raise crashes[0]
+    return outcome
+
+
+def _several(items: Any) -> tuple[Any, ...]:
+    return (items,) if isinstance(items, str | os.PathLike) else tuple(items)
+
+
+def _as_toml(value: object) -> str:
+    import tomli_w
+
+    if isinstance(value, Mapping):
+        return "{" + ", ".join(f"{_as_toml(key)} = {_as_toml(item)}" for key, item in value.items()) + "}"
+    if isinstance(value, list | tuple):
+        return "[" + ", ".join(map(_as_toml, value)) + "]"
+    return tomli_w.dumps({"v": value}).removeprefix("v = ").strip()

@@ -1,0 +1,36 @@
+"""Turning signals into a request to stop, for as long as stopping needs care."""
+
+from __future__ import annotations
+
+import signal
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from runpod_iac.apply.run import Abandoned
+
+STOPPING = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)]
+
+
+@contextmanager
+def stopping_on_signals(stop: threading.Event) -> Iterator[None]:
+    """Only a second Ctrl-C raises Abandoned: CI sends SIGINT and then SIGTERM, and the rollback must survive both."""
+    interrupts = 0
+
+    def handle(number: int, frame: object) -> None:
+        nonlocal interrupts
+        interrupts += number == signal.SIGINT
+        if number == signal.SIGINT and interrupts == 2:
+            raise Abandoned
+        # The event's lock may be held by the very thread that this handler interrupts.
+        threading.Thread(target=stop.set, daemon=True).start()
+
+    is_main = threading.current_thread() is threading.main_thread()
+    # A hang-up that is being ignored, as under nohup, stays ignored.
+    numbers = [n for n in STOPPING if is_main and (n.name != "SIGHUP" or signal.getsignal(n) != signal.SIG_IGN)]
+    earlier = {number: signal.signal(number, handle) for number in numbers}
+    try:
+        yield
+    finally:
+        for number, handler in earlier.items():
+            signal.signal(number, handler)
