@@ -232,6 +232,17 @@ class Kind:
         """What can be known to go wrong with a write of the `changed` fields."""
         return ()
 
+    def refusals(self, paths: Collection[str], desired: Values, live: Values) -> Iterable[Finding]:
+        """Why Runpod would refuse an update of these fields."""
+        for path in paths:
+            wanted, now = desired.get(path), live.get(path)
+            if self.field(path).grows_only and isinstance(wanted, int) and now and wanted < now:
+                yield Finding(
+                    path,
+                    f"`{path}` cannot shrink: it has {now} GB and the stack asks for {wanted}",
+                    f"Set it to {now} or more, or declare a new one and copy the data.",
+                )
+
     def replaces(self, path: str, desired: Values, live: Values) -> bool:
         return self.field(path).replaces
 

@@ -159,6 +159,12 @@ class Pod(Machine):
                 "Choose another data centre; `rpctl catalog` shows which have it.",
             )
 
+    def refusals(self, paths: Collection[str], desired: Values, live: Values) -> Iterable[Finding]:
+        yield from super().refusals(paths, desired, live)
+        stays_locked = live["locked"] and "locked" not in paths
+        if stays_locked and "running" in paths and not desired["running"]:
+            yield Finding("running", "it is locked, so it cannot be stopped", "Set `locked = false` in the same edit.")
+
     def replaces(self, path: str, desired: Values, live: Values) -> bool:
         # A persistent disk cannot be removed, and cannot share a pod with volumes.
         return super().replaces(path, desired, live) or (path in _MOUNTS and "persistent_disk.size" in live)

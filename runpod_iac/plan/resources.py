@@ -205,17 +205,9 @@ class ResourcePlanner:
     def _remark(self, target: Target, live: Live, causes: dict[str, Cause]) -> None:
         kind, resource, note = target.kind, target.resource, self._plan.notes.add
         owned = target.record.fields if target.record else {}
+        self._problems += map(resource.report, kind.refusals(causes, target.values, live.values))
         for path, cause in causes.items():
-            desired, now = target.values.get(path), live.values.get(path)
-            if kind.field(path).grows_only and isinstance(desired, int) and now and desired < now:
-                self._problems.append(
-                    resource.problem(
-                        path,
-                        f"`{path}` cannot shrink: it has {now} GB and the stack asks for {desired}",
-                        f"Set it to {now} or more, or declare a new one and copy the data.",
-                    )
-                )
-            if text := kind.explain(path, desired, now, cause != Cause.EDIT):
+            if text := kind.explain(path, target.values.get(path), live.values.get(path), cause != Cause.EDIT):
                 note(text, target.address)
         for path in owned.keys() - target.values.keys():
             if not kind.field(path).clearable and not covers(resource.ignore, path):

@@ -1,0 +1,104 @@
+from tests.support.stacks import POD, VOLUME, fields
+from tests.support.world import refuse
+
+FOUR_090 = "NVIDIA GeForce RTX 4090"
+CHOOSY = POD.replace('"RTX 4090"', '["RTX 4090", "A40"]') + 'data_centers = ["US-KS-2", "EU-RO-1"]\n'
+
+
+def test_it_falls_back_through_gpus_and_data_centres_with_no_drift_afterwards(world):
+    world.settings.out_of_stock = {FOUR_090, "NVIDIA A40@US-KS-2"}
+    world.deploy(CHOOSY)
+    assert [(sent.body["gpu"], *sent.body["dataCenterIds"]) for sent in world.writes] == [
+        ({"id": id, "count": 1}, place) for id in (FOUR_090, "NVIDIA A40") for place in ("US-KS-2", "EU-RO-1")
+    ]
+    world.settings.out_of_stock = set()
+    world.edit('"RTX 4090", "A40"', '"A40", "L4"')
+    assert world.changes() == {}
+
+
+def test_with_nothing_in_stock_the_error_lists_what_was_tried_and_the_old_pod_is_untouched(world):
+    world.deploy(POD.replace("RTX 4090", "L4"))
+    old = world.one("pod")["id"]
+    world.settings.out_of_stock = {FOUR_090, "NVIDIA A40"}
+    world.write(CHOOSY + 'cuda = ">=12.4"')
+    result = world.run("apply", "--yes")
+    assert result.code == 3
+    assert "1 x NVIDIA A40 (cuda >=12.4) in EU-RO-1" in result.err
+    assert {sent.method for sent in world.writes} == {"POST"}
+    assert world.one("pod")["id"] == old
+
+
+def test_no_balance_is_not_mistaken_for_no_stock(world):
+    world.write(CHOOSY)
+    world.on("POST", "/v2/pods", refuse(402, "Your account balance is too low to rent a pod"), times=None)
+    assert "Add credit" in world.run("apply", "--yes").err
+    assert len(world.writes) == 1
+
+
+def test_any_takes_the_cheapest_in_stock(world):
+    offered = [gpu for gpu in world.sandbox.catalog.gpus if gpu["secure"]]
+    cheapest, second = sorted(offered, key=lambda gpu: gpu["price"]["secure"])[:2]
+    world.settings.out_of_stock = {cheapest["id"]}
+    world.deploy(POD.replace("RTX 4090", "any"))
+    assert world.one("pod")["cost"] == second["price"]["secure"]
+
+
+def test_running_is_managed_only_while_declared(world):
+    world.deploy(POD)
+    world.console("POST", f"/v2/pods/{world.one('pod')['id']}/action", {"action": "stop"})
+    assert world.changes() == {}
+    world.deploy(POD + "running = true")
+    assert world.one("pod")["status"] == "RUNNING"
+    world.write(POD + "running = false")
+    assert "one-way" in world.changes()["pod.box"]["effects"]
+    world.apply()
+    assert world.one("pod")["status"] == "EXITED"
+
+
+def test_a_pod_can_be_created_stopped_and_locked_and_still_be_destroyed(world):
+    world.deploy(POD + "running = false\nlocked = true")
+    assert (world.one("pod")["status"], world.one("pod")["locked"]) == ("EXITED", True)
+    world.ok("destroy", "--yes")
+    assert world.all("pod") == []
+
+
+def test_a_pod_that_stays_locked_is_not_stopped(world):
+    world.deploy(POD + "locked = true")
+    world.write(POD + "locked = true\nrunning = false")
+    assert "it is locked" in world.refused()
+
+
+def test_mounts_are_patched_as_a_delta(world):
+    volumes = VOLUME + VOLUME.replace("data]", "more]")
+    world.deploy(volumes + POD + 'volumes = { data = "/a" }')
+    world.deploy(volumes + POD + 'volumes = { more = "/a" }')
+    data, more = (world.live(f"volume.{key}")["id"] for key in ("data", "more"))
+    assert world.writes[0].body == {
+        "mounts": {"network": [{"volumeId": data, "remove": True}, {"volumeId": more, "path": "/a"}]}
+    }
+
+
+def test_a_persistent_disk_makes_way_for_a_volume_only_by_replacement(world):
+    world.deploy(VOLUME + POD + 'persistent_disk.size = 10\ndata_centers = ["EU-RO-1"]')
+    world.write(VOLUME + POD + 'volumes.data = "/workspace"')
+    assert "it is protected" in world.refused()
+    change = world.changes("--allow-delete", "pod.box")["pod.box"]
+    assert (change["action"], change["effects"]) == ("replace", ["loses-data", "new-url"])
+
+
+def test_a_field_that_cannot_be_read_is_labelled_and_compared_by_its_hash(world):
+    world.deploy(POD + "ssh = true")
+    world.write(POD)
+    assert fields(world.changes()["pod.box"]) == {"ssh": (None, False, "edit")}
+    assert "forces replacement, write-only" in world.ok("plan").out
+
+
+def test_its_attributes(world):
+    world.env(RPCTL_POD_URL=None)
+    world.deploy(POD + '[output]\nx = ["${pod.box.url.80}", "${pod.box.internal_dns}", "${pod.box.data_center}"]')
+    id, place = world.one("pod")["id"], world.one("pod")["dataCenterId"]
+    assert world.ok("output", "--json").json()["x"] == [
+        f"https://{id}-80.proxy.runpod.net",
+        f"{id}.runpod.internal",
+        place,
+    ]

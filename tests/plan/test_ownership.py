@@ -1,0 +1,119 @@
+import re
+
+from tests.support.stacks import ENDPOINT, POD, VOLUME, notes
+
+
+def hand_made_volume(world, name):
+    return world.console("POST", "/v2/network-volumes", {"name": name, "size": 10, "dataCenter": "US-KS-2"})["id"]
+
+
+def test_a_name_that_exists_is_neither_duplicated_nor_taken(world):
+    id = hand_made_volume(world, "app-data")
+    world.write(VOLUME)
+    error = world.refused()
+    assert id in error
+    assert "--adopt" in error
+
+
+def test_destroy_touches_only_its_own_stage(world):
+    world.settings.page_size = 1
+    hand_made_volume(world, "other")
+    world.deploy(ENDPOINT + 'name = "api"\n[stage.prod]')
+    world.apply("--stage", "prod")
+    world.ok("destroy", "--yes")
+    assert world.one("endpoint")["name"] == "api-prod"
+    assert world.one("volume")["name"] == "other"
+
+
+def test_a_default_endpoint_name_always_has_a_suffix_and_another_only_when_taken(world):
+    world.deploy(ENDPOINT)
+    assert re.fullmatch("app-api--[0-9a-f]{6}", world.one("endpoint")["name"])
+    world.deploy(ENDPOINT + 'name = "chat"')
+    assert world.one("endpoint")["name"] == "chat"
+    world.deploy(ENDPOINT + 'name = "chat"\ntype = "load-balancer"')
+    assert re.fullmatch("chat--[0-9a-f]{6}", world.one("endpoint")["name"])
+    world.ok("destroy", "--yes")
+    world.apply()
+    assert re.fullmatch("chat--[0-9a-f]{6}", world.one("endpoint")["name"])
+
+
+def test_a_unique_name_can_pass_from_one_address_to_another(world):
+    world.deploy('[template.a]\nimage = "a"\nname = "shared"')
+    world.deploy('[template.b]\nimage = "b"\nname = "shared"')
+    assert world.one("template")["image"] == "b"
+
+
+def test_protection_outlives_the_table(world):
+    world.deploy(VOLUME + POD + "persistent_disk.size = 10")
+    world.write("")
+    error = world.refused()
+    assert "--allow-delete volume.data" in error
+    assert "--allow-delete pod.box" in error
+    assert world.changes("--allow-delete", "*")["volume.data"]["effects"] == ["loses-data"]
+    world.apply("--allow-delete", "volume.*", "--allow-delete", "pod.box")
+    assert world.all("volume") == world.all("pod") == []
+
+
+def test_a_protected_resource_is_not_replaced(world):
+    world.deploy(VOLUME)
+    world.edit("EU-RO-1", "US-KS-2")
+    assert "Runpod cannot change data_center in place, and its data would be lost" in world.refused()
+    world.deploy(VOLUME.replace("EU-RO-1", "US-KS-2") + "protect = false")
+    assert world.one("volume")["dataCenter"] == "US-KS-2"
+
+
+def test_destroy_keeps_what_is_protected_and_what_that_uses_and_needs_no_secret(world):
+    world.env(PASSWORD="hunter2-hunter2")
+    registry = '[vars]\nuser.required = true\n[registry.r]\nusername = "${var.user}"\npassword = "${env.PASSWORD}"\n'
+    world.deploy(registry + ENDPOINT + POD + 'registry = "r"\nprotect = true', "--var", "user=me")
+    world.env(PASSWORD=None)
+    said = world.ok("destroy", "--yes").out
+    assert "--allow-delete pod.box" in said
+    assert "pod.box still uses it" in said
+    assert sorted(world.state()["resources"]) == ["pod.box", "registry.r"]
+    world.ok("destroy", "--yes", "--allow-delete", "*")
+    assert [sent.path.split("/")[2] for sent in world.writes] == ["pods", "registries"]
+
+
+def test_what_an_ignored_link_still_uses_is_not_deleted(world):
+    world.deploy(VOLUME + "protect = false" + ENDPOINT + 'volumes = ["data"]')
+    world.deploy(ENDPOINT + 'ignore = ["volumes", "data_centers"]')
+    assert "endpoint.api still uses it" in notes(world)
+    assert len(world.all("volume")) == 1
+
+
+def test_existing_is_read_and_never_changed(world):
+    id = hand_made_volume(world, "shared")
+    world.deploy(VOLUME + 'existing = "shared"' + ENDPOINT + 'volumes = ["data"]')
+    assert (world.one("endpoint")["networkVolumes"], world.one("endpoint")["dataCenterIds"]) == ([id], ["US-KS-2"])
+    world.ok("destroy", "--yes", "--allow-delete", "*")
+    assert world.one("volume")["size"] == 10
+
+
+def test_a_managed_object_that_becomes_existing_is_let_go(world):
+    world.deploy(ENDPOINT)
+    world.deploy(ENDPOINT + 'existing = "app-api"')
+    assert (world.writes, world.state()["resources"]) == ([], {})
+
+
+def test_an_existing_template_is_merged_in_and_its_env_is_not_shown(world):
+    body = {"name": "theirs", "image": "their/app:1", "serverless": True, "env": {"TOKEN": "their-own-token"}}
+    id = world.console("POST", "/v2/templates", body)["id"]
+    result = world.deploy(f'[template.t]\nexisting = "{id}"\n[endpoint.api]\ntemplate = "t"\ngpu = "L4"')
+    assert world.one("endpoint")["env"]["TOKEN"] == "their-own-token"
+    assert "their-own-token" not in result.text + world.on_disk()
+    world.console("PATCH", f"/v2/templates/{id}", {"image": "their/app:2"})
+    world.apply()
+    assert world.one("endpoint")["image"] == "their/app:2"
+
+
+def test_adding_or_removing_count_keeps_the_first_pod(world):
+    world.deploy(POD)
+    first = world.one("pod")["id"]
+    world.deploy(POD + "count = 3")
+    assert sorted(pod["name"] for pod in world.all("pod")) == ["app-box-0", "app-box-1", "app-box-2"]
+    assert world.live("pod.box[0]")["id"] == first
+    world.deploy(POD)
+    assert (world.one("pod")["id"], world.one("pod")["name"]) == (first, "app-box")
+    world.deploy(POD + "count = 0")
+    assert world.all("pod") == []
