@@ -11,6 +11,7 @@ from runpod_iac.api.client import Api
 from runpod_iac.apply.deleting import delete
 from runpod_iac.apply.doing import explain
 from runpod_iac.apply.events import Event, Failure, Leftover, Listener
+from runpod_iac.apply.leftovers import priced
 from runpod_iac.apply.scheduler import run_graph
 from runpod_iac.plan.model import Plan, Removal
 
@@ -53,10 +54,7 @@ class Cleanup:
             if id not in self.deleted:
                 users = [self._removals[user].address for user in self._users[id] if user not in self.deleted]
                 message = f"is not deleted, because {users[0]} still uses it" if users else "is not deleted"
-                cost = removal.kind.cost(removal.live.values, self._plan.account.catalog)
-                left.append(
-                    Leftover(removal.address, id, message, round(cost.hourly_min, 4), round(cost.monthly_storage, 2))
-                )
+                left.append(priced(self._plan, removal.address, id, message, removal.live.values))
         return left
 
 

@@ -9,7 +9,7 @@ from runpod_iac._errors import RpctlError
 from runpod_iac.api.client import Api, Json
 from runpod_iac.api.errors import ApiError, UnclearError
 from runpod_iac.apply.journal import Journal
-from runpod_iac.apply.lookout import Lookout
+from runpod_iac.apply.lookout import Lookout, rounds
 from runpod_iac.apply.recognising import candidates
 from runpod_iac.apply.writes import LAG, Write
 from runpod_iac.kinds.base import Live, with_fresh_suffix
@@ -54,17 +54,20 @@ class Creator:
         kind, unclear, names = write.kind, 0, 1
         while True:
             if write.in_doubt:
+                # An interrupted run sends nothing more, so it must not say that it did.
+                self._api.sleep(0)
                 self._journal.announce_resend(write.address)
             name = self._journal.intent(write.address).record.name
             try:
-                raw = kind.create(self._api, body | {"name": name} if "name" in body else body)
-                if not (raw and raw.get("id")):
-                    raise UnclearError("Runpod's answer names no object")
+                with write.sending(self._api.clock):
+                    raw = kind.create(self._api, body | {"name": name} if "name" in body else body)
+                    if not (raw and raw.get("id")):
+                        raise UnclearError("Runpod's answer names no object")
                 # Whatever happens next, the rollback knows what to delete.
                 self._found(write, Live(str(raw["id"]), {}, raw))
                 return self._found(write, kind.observe(raw))
             except UnclearError as error:
-                write.in_doubt, unclear = True, unclear + 1
+                unclear += 1
                 self._api.say(f"No clear answer to creating {write.address}; looking for it on Runpod.")
                 if live := self.look(write, LAG):
                     return live
@@ -85,29 +88,25 @@ class Creator:
         return any(live.name == name and live.id not in self._journal.known_ids for live in listing.values())
 
     def _found(self, write: Write, live: Live) -> Live:
-        write.after, write.in_doubt = live, False
+        write.took_effect(live)
         self._journal.claim(write.address, live.id)
         return live
 
     def look(self, write: Write, seconds: float) -> Live | None:
         """Raises if the last listing failed, since only a whole one shows that the object is not there."""
-        deadline, pause, since = self._api.clock.now() + seconds, 0.5, self._api.clock.now()
-        while True:
-            is_last = since >= deadline
+        for since, is_last in rounds(self._patient, seconds):
             try:
                 found = self.unclaimed(write, since)
             except UnclearError:
                 if is_last:
                     raise
-                found = []
+                continue
             if len(found) > 1 and not self._journal.intent(write.address).resent:
                 ids = ", ".join(live.id for live in found)
                 raise RpctlError(f"its answer was lost, and several new objects look like it: {ids}")
-            if found or is_last:
-                return self._found(write, found[0]) if found else None
-            self._patient.sleep(min(pause, deadline - self._api.clock.now()))
-            pause, since = pause * 1.5, max(self._api.clock.now() - pause / 2, since)
-            since = deadline if self._api.clock.now() >= deadline else since
+            if found:
+                return self._found(write, found[0])
+        return None
 
     def unclaimed(self, write: Write, since: float) -> list[Live]:
         listing = self._lookout.listing(self._patient, write.kind, since)

@@ -12,7 +12,6 @@ from attrs import evolve
 
 from runpod_iac._errors import LockLostError, RpctlError, StoppedError
 from runpod_iac.api.client import Api
-from runpod_iac.api.errors import UnclearError
 from runpod_iac.apply.creating import Creator
 from runpod_iac.apply.deleting import delete
 from runpod_iac.apply.events import Event, Failure, Listener
@@ -192,21 +191,19 @@ class Doing:
         with self._step(address, "delete", "delete"):
             write = self._begin(Stage.DELETE_FIRST, address, Write("delete", address, target.kind, target.live))
             try:
-                delete(self._api, address, target.record.id, target.record.created, self._listener)
-            except (UnclearError, StoppedError):
-                write.in_doubt = True
+                with write.sending(self._api.clock):
+                    delete(self._api, address, target.record.id, target.record.created, self._listener)
+            except RpctlError as error:
+                # It may have been cut short between two attempts.
+                write.in_doubt |= isinstance(error, StoppedError | LockLostError)
                 raise
-            write.after = target.live
+            write.took_effect(target.live)
             self._journal.record(address, None)
 
     def _verify(self, target: Target) -> None:
         address, kind = target.address, target.kind
-        with self._step(
-            address,
-            "verify",
-            "start" if "check" not in target.resource.options else "verify",
-            partial(self._logs, target),
-        ):
+        verb = "verify" if "check" in target.resource.options else "start"
+        with self._step(address, "verify", verb, partial(self._logs, target)):
             self._journal.flush()
             values = self.values[address]
             later = {path: value for path, value in values.items() if target.creates and kind.field(path).after_create}
@@ -245,7 +242,8 @@ class Doing:
         return True
 
     def _logs(self, target: Target) -> list[str]:
-        with suppress(RpctlError):
+        # They only explain a failure, so nothing that goes wrong here may stand in the way of the rollback.
+        with suppress(Exception):
             if live := self.live[target.address]:
                 return list(target.kind.last_logs(self._api.stopped_by(None), live.id))
         return []

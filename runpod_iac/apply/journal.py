@@ -13,7 +13,8 @@ from collections.abc import Collection, Iterable
 from attrs import evolve
 
 from runpod_iac._clock import Clock
-from runpod_iac.apply.recognising import likeness
+from runpod_iac.apply.recognising import likeness, twin_watch
+from runpod_iac.apply.writes import Write
 from runpod_iac.kinds.base import with_fresh_suffix
 from runpod_iac.plan import records
 from runpod_iac.plan.model import Plan, Target
@@ -64,23 +65,23 @@ class Journal:
     def intent(self, address: str) -> Intent:
         return self._intents[address]
 
-    def _edit(self, address: str, *, resent: bool = False, **changes: str) -> None:
+    def _amend(self, intent: Intent) -> None:
         with self._lock:
-            intent = self._intents[address]
-            record = evolve(intent.record, id=changes.get("id", ""), name=changes.get("name", intent.record.name))
-            self._intents[address] = evolve(intent, record=record, resent=resent or intent.resent)
+            self._intents[intent.address] = intent
             self._edits += 1
 
     def rename(self, address: str, name: str) -> None:
-        self._edit(address, name=name)
+        intent = self._intents[address]
+        self._amend(evolve(intent, record=evolve(intent.record, name=name)))
 
     def claim(self, address: str, id: str) -> None:
         self.known_ids.add(id)
-        self._edit(address, id=id)
+        intent = self._intents[address]
+        self._amend(evolve(intent, record=evolve(intent.record, id=id)))
 
     def announce_resend(self, address: str) -> None:
         if not self._intents[address].resent:
-            self._edit(address, resent=True)
+            self._amend(evolve(self._intents[address], resent=True))
             self.flush()
 
     def flush(self) -> None:
@@ -107,13 +108,13 @@ class Journal:
                     [Entry(address, evolve(old, protect=False))] if old and old.id != record.id else []
                 )
 
-    def unsettled(self, in_doubt: Collection[str], watched: Collection[str]) -> list[Intent]:
+    def unsettled(self, in_doubt: Iterable[Write], watched: Collection[str]) -> list[Intent]:
         """The intents that outlive the run."""
-        twins = (self._intents[address] for address in watched)
+        doubts = {(write.action, write.address) for write in in_doubt}
         return [
             *self._plan.prepared.pending,
-            *(self._intents[address] for address in in_doubt if address in self._intents),
-            *(evolve(twin, action="twin", record=evolve(twin.record, id="", fields={})) for twin in twins),
+            *(intent for intent in self._intents.values() if (intent.action, intent.address) in doubts),
+            *(twin_watch(self._intents[address], [self._intents[address].record.id]) for address in sorted(watched)),
         ]
 
     def save(self, state: State) -> None:

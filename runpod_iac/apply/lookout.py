@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import threading
 from collections import Counter, defaultdict
+from collections.abc import Iterator
+from typing import NamedTuple
 
 from runpod_iac._errors import RpctlError
 from runpod_iac.api.client import Api
@@ -14,6 +16,25 @@ from runpod_iac.kinds.values import Values, show_duration
 
 _LONGEST_PAUSE = 4.0
 _STALLED_AFTER = 20
+_FEWEST_TO_SHARE = 3
+
+
+class Round(NamedTuple):
+    since: float
+    """A reading is news if it was asked for after this."""
+    is_last: bool
+
+
+def rounds(api: Api, seconds: float) -> Iterator[Round]:
+    """The turns of a watch: one at once, then further and further apart, and the last when the time is up."""
+    since = api.clock.now()
+    deadline, pause = since + seconds, 0.5
+    while api.clock.now() < deadline:
+        yield Round(since, is_last=False)
+        since = api.clock.now()
+        api.sleep(min(pause, deadline - since))
+        pause = min(pause * 2, _LONGEST_PAUSE)
+    yield Round(max(since, deadline), is_last=True)
 
 
 class Lookout:
@@ -42,6 +63,12 @@ class Lookout:
             with self._lock:
                 self._waiting[kind] -= 1
 
+    def _read(self, api: Api, kind: Kind, id: str, since: float, *, is_overdue: bool) -> Live | None:
+        if self._waiting[kind] < _FEWEST_TO_SHARE:
+            return kind.get(api, id)
+        # Listings may lag, so what they have lacked for long is asked for by itself.
+        return self.listing(api, kind, since).get(id) or (kind.get(api, id) if is_overdue else None)
+
     def _wait(self, api: Api, address: str, kind: Kind, live: Live, values: Values) -> Live:
         started = moved_at = api.clock.now()
         pause, said, was_seen = 0.25, None, False
@@ -50,8 +77,7 @@ class Lookout:
             api.sleep(pause)
             pause = min(pause * 1.5, _LONGEST_PAUSE)
             try:
-                now = self.listing(api, kind, since).get(live.id) if self._waiting[kind] > 2 else None
-                now = now or (kind.get(api, live.id) if self._waiting[kind] <= 2 or pause == _LONGEST_PAUSE else None)
+                now = self._read(api, kind, live.id, since, is_overdue=pause == _LONGEST_PAUSE)
                 doing = kind.not_ready(now, values) if now else "gone" if was_seen else "not readable yet"
             except UnclearError as error:
                 now, doing = None, error.message

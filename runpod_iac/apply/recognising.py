@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterable
 
+from attrs import evolve
+
 from runpod_iac.kinds import kind_of
 from runpod_iac.kinds.base import ENV, Live
 from runpod_iac.plan.model import Target
-from runpod_iac.state.document import Intent
+from runpod_iac.state.document import Intent, Record
 from runpod_iac.state.hashes import plain_hash
 
 
@@ -31,6 +33,16 @@ def candidates(intent: Intent, objects: Iterable[Live], known_ids: Collection[st
     # A suffix is random, so a name that has one is proof enough.
     named_by_us = [live for live in new if kind.takes_suffix and live.name == intent.record.name != name]
     return named_by_us + [live for live in new if live not in named_by_us and _is_like(intent, live)]
+
+
+def twin_watch(intent: Intent, accounted_for: Iterable[str]) -> Intent:
+    """What is accounted for never becomes a twin, even once the state has forgotten it."""
+    prior_ids = sorted({*intent.prior_ids, *accounted_for})
+    return evolve(intent, action="twin", record=evolve(intent.record, id="", fields={}), prior_ids=prior_ids)
+
+
+def twin_record(intent: Intent, live: Live) -> Record:
+    return Record(live.id, live.name, {}, intent.record.dependencies, created=intent.record.created)
 
 
 def _is_like(intent: Intent, live: Live) -> bool:

@@ -11,13 +11,14 @@ from attrs import evolve, frozen
 from runpod_iac._errors import LockLostError, RpctlError, StateError
 from runpod_iac.api.client import Api
 from runpod_iac.apply.cleanup import Cleanup
-from runpod_iac.apply.doing import Doing
-from runpod_iac.apply.events import Event, Failure, Leftover, Listener, Outcome
+from runpod_iac.apply.doing import Doing, explain
+from runpod_iac.apply.events import Event, Failure, Leftover, Listener, Outcome, Status
 from runpod_iac.apply.journal import Journal
+from runpod_iac.apply.leftovers import as_it_stands, leftover
+from runpod_iac.apply.recognising import twin_record
 from runpod_iac.apply.scheduler import run_graph
-from runpod_iac.apply.settling import twin_record
-from runpod_iac.apply.steps import Stage, step_graph
-from runpod_iac.apply.undoing import Undoing, as_it_stands, leftover
+from runpod_iac.apply.steps import Stage, Step, step_graph
+from runpod_iac.apply.undoing import Undoing
 from runpod_iac.apply.writes import Write
 from runpod_iac.plan import records
 from runpod_iac.plan.model import Plan, Removal
@@ -26,6 +27,7 @@ from runpod_iac.state.document import Entry, Intent, Record, State
 from runpod_iac.state.ledger import Ledger
 
 DEFAULT_PARALLELISM = 16
+_INTERRUPTED = Failure("", "Interrupted.")
 
 
 @frozen
@@ -50,44 +52,68 @@ class Run:
         self._is_over = False
         self._api = api.stopped_by(self.halt).guarded_by(self._ensure_allowed)
         self._journal = Journal(plan, ledger, api.clock)
-        self._doing = Doing(plan, self._api, self._journal, listener, skip_checks=manner.skip_checks)
+        self._doing = Doing(plan, self._api, self._journal, self._tell, skip_checks=manner.skip_checks)
 
     def _ensure_allowed(self) -> None:
         if self._is_over:
             raise LockLostError("the run has ended")
         self._ledger.store.ensure_held()
 
+    def _tell(self, event: Event) -> None:
+        """A listener that fails must not end a run halfway, and the threads of an abandoned run say no more."""
+        if not self._is_over:
+            with suppress(Exception):
+                self._listener(event)
+
     def run(self, before_commit: Callable[[State], None]) -> Outcome:
         """Raises only while nothing has been sent."""
         if not self._plan.changes and not self._ledger.state.is_unfinished:
             return Outcome("unchanged", outputs=self._ledger.state.outputs)
         try:
-            self._journal.write_ahead(self._plan.targets.values())
-            needs = step_graph(self._plan)
-            waiters = {step for step in needs if step.stage == Stage.VERIFY}
-            run_graph(needs, self._doing.work(needs), self._manner.parallelism, waiters, self.halt)
-            if self._doing.lost_lock:
-                return self._as_it_stands(self._doing.failures)
-            twins = self._twins()
-            if not self.halt.is_set():
-                return self._commit(twins, before_commit)
-            failures = self._doing.failures or [Failure("", "Interrupted.")]
-            if not self._manner.rollback:
-                return self._end(self._journal.state, twins, failures, self._standing())
-            self._listener(Event("note", message="Rolling back."))
-            undoing = Undoing(self._plan, self._api, self._journal, self._doing, self._listener)
-            undoing.run(needs, self._manner.parallelism)
-            return self._end(undoing.state(), self._undo_twins(twins), failures, undoing.leftovers)
+            return self._run(before_commit)
         except Abandoned:
-            return self._as_it_stands([Failure("", "Stopped at once. What is listed may be partly undone or deleted.")])
+            self._is_over = True
+            return self._as_it_stands([*self._doing.failures, Failure("", "Stopped at once.")])
+        except Exception as error:
+            if not self._writes():
+                raise
+            return self._as_it_stands([*self._doing.failures, Failure("", *explain(error, self._api))])
         finally:
             self._is_over = True
+
+    def _run(self, before_commit: Callable[[State], None]) -> Outcome:
+        needs = step_graph(self._plan)
+        waiters = {step for step in needs if step.stage == Stage.VERIFY}
+        self._journal.write_ahead(self._plan.targets.values())
+        run_graph(needs, self._doing.work(needs), self._manner.parallelism, waiters, self.halt)
+        if self._doing.lost_lock:
+            return self._as_it_stands(self._doing.failures)
+        twins = self._twins()
+        return self._give_up(needs, twins) if self.halt.is_set() else self._commit(twins, before_commit)
+
+    def _give_up(self, needs: dict[Step, list[Step]], twins: list[Removal]) -> Outcome:
+        failures = self._doing.failures or [_INTERRUPTED]
+        if not self._manner.rollback:
+            return self._end(self._journal.state, twins, failures, self._standing())
+        self._tell(Event("note", message="Rolling back."))
+        # Twins go first, as they may hold something else that this run has made. More may show meanwhile.
+        twins = self._undo_twins(twins)
+        undoing = Undoing(self._plan, self._api, self._journal, self._doing, self._tell)
+        undoing.run(needs, self._manner.parallelism)
+        twins += self._undo_twins(self._twins())
+        return self._end(undoing.state(), twins, failures, undoing.leftovers)
 
     def _writes(self) -> list[Write]:
         return [write for writes in list(self._doing.writes.values()) for write in writes if write.may_have_happened]
 
     def _standing(self) -> list[Leftover]:
-        return [leftover(self._plan, write, as_it_stands(write)) for write in self._writes()]
+        writes = self._writes()
+        created = {write.address for write in writes if write.action == "create"}
+        return [
+            leftover(self._plan, write, as_it_stands(write))
+            for write in writes
+            if not write.is_undone and not (write.action == "update" and write.address in created)
+        ]
 
     def _as_it_stands(self, failures: list[Failure]) -> Outcome:
         """The store still holds this run's intents, from which the next run goes on."""
@@ -109,24 +135,25 @@ class Run:
 
     def _undo_twins(self, twins: list[Removal]) -> list[Removal]:
         disposable = [twin for twin in twins if not twin.kind.survives_rollback]
-        cleanup = Cleanup(self._plan, disposable, self._api.stopped_by(None), self._listener)
+        cleanup = Cleanup(self._plan, disposable, self._api.stopped_by(None), self._tell)
         cleanup.run(self._manner.parallelism)
         return [twin for twin in twins if twin.record.id not in cleanup.deleted]
 
     def _with_loose_ends(self, state: State, twins: list[Removal]) -> State:
-        in_doubt = {write.address for write in self._writes() if write.in_doubt}
+        in_doubt = [write for write in self._writes() if write.in_doubt]
         watched = {write.address for write in self._resent()} - {twin.address for twin in twins}
         retired = [*state.retired, *(Entry(twin.address, twin.record) for twin in twins)]
-        return evolve(state, retired=retired, pending=self._journal.unsettled(sorted(in_doubt), sorted(watched)))
+        return evolve(state, retired=retired, pending=self._journal.unsettled(in_doubt, watched))
 
     def _end(self, state: State, twins: list[Removal], failures: list[Failure], left: list[Leftover]) -> Outcome:
-        left = [*left, *Cleanup(self._plan, twins, self._api, self._listener).leftovers()]
+        left, lost_lock = [*left, *Cleanup(self._plan, twins, self._api, self._tell).leftovers()], False
         try:
             self._journal.save(self._with_loose_ends(state, twins))
         except StateError as error:
-            unsaved = Failure("", error.message, error.remedy)
-            failures = failures if any(error.message in each.message for each in failures) else [*failures, unsaved]
-        return Outcome("incomplete" if left else "rolled-back", failures=failures, leftovers=left)
+            lost_lock = isinstance(error, LockLostError)
+            if not any(error.message in failure.message for failure in failures):
+                failures = [*failures, Failure("", error.message, error.remedy)]
+        return Outcome("incomplete" if left or lost_lock else "rolled-back", failures=failures, leftovers=left)
 
     def _commit(self, twins: list[Removal], before_commit: Callable[[State], None]) -> Outcome:
         plan, removals = self._plan, [*self._plan.removals, *twins]
@@ -141,23 +168,28 @@ class Run:
             if not self._writes():
                 raise
             return self._as_it_stands([Failure("", f"Deployed, but not recorded. {error.message}", error.remedy)])
-        cleanup = Cleanup(plan, removals, self._api, self._listener)
+        cleanup = Cleanup(plan, removals, self._api, self._tell)
         if removals:
+            self._clean_up(cleanup, state)
+        if not (left := cleanup.leftovers()) and not cleanup.failures:
+            return Outcome("applied", plan.summary(done=True), outputs=state.outputs)
+        status: Status = "incomplete" if cleanup.lost_lock else "cleanup-incomplete"
+        return Outcome(status, "", cleanup.failures or [_INTERRUPTED], left, state.outputs)
+
+    def _clean_up(self, cleanup: Cleanup, state: State) -> None:
+        try:
             cleanup.run(self._manner.parallelism)
             state.resources = {at: record for at, record in state.resources.items() if record.id not in cleanup.deleted}
             state.retired, state.tasks = (
                 [entry for entry in entries if entry.record.id not in cleanup.deleted]
                 for entries in (state.retired, state.tasks)
             )
-            try:
-                self._journal.save(state)
-            except StateError as error:
-                cleanup.lost_lock |= isinstance(error, LockLostError)
-                cleanup.failures.append(Failure("", error.message, error.remedy))
-        if not (left := cleanup.leftovers()) and not cleanup.failures:
-            return Outcome("applied", plan.summary(done=True), outputs=state.outputs)
-        failures = cleanup.failures or [Failure("", "Interrupted.")]
-        return Outcome("incomplete" if cleanup.lost_lock else "cleanup-incomplete", "", failures, left, state.outputs)
+            self._journal.save(state)
+        except StateError as error:
+            cleanup.lost_lock |= isinstance(error, LockLostError)
+            cleanup.failures.append(Failure("", error.message, error.remedy))
+        except Abandoned:
+            cleanup.failures.append(Failure("", "Stopped at once. A delete that was under way may have gone through."))
 
     def _renewed(self) -> State:
         plan, doing, state = self._plan, self._doing, self._journal.state

@@ -5,7 +5,8 @@ from __future__ import annotations
 from attrs import evolve
 
 from runpod_iac.api.client import Api
-from runpod_iac.apply.recognising import candidates
+from runpod_iac.apply.lookout import rounds
+from runpod_iac.apply.recognising import candidates, twin_record, twin_watch
 from runpod_iac.apply.writes import LAG
 from runpod_iac.kinds import kind_of
 from runpod_iac.kinds.base import Kind, Live
@@ -21,21 +22,19 @@ def settle(stored: State, account: Account, api: Api, hasher: Hasher) -> State:
     state = evolve(stored.copy(), pending=[])
     known_ids = {entry.record.id for entry in state.entries()} | {intent.record.id for intent in stored.pending}
     creates = [intent for intent in stored.pending if intent.action == "create"]
-    deadline, pause = api.clock.now() + LAG, 0.5
-    while True:
-        creates = [intent for intent in creates if not _settle_create(state, intent, account, known_ids, hasher)]
-        if not creates or api.clock.now() >= deadline:
-            break
-        if pause == 0.5:
-            api.say(f"An earlier run did not finish. Looking for what it may have created ({LAG:.0f}s).")
-        api.sleep(min(pause := pause * 2, deadline - api.clock.now()))
-        for kind in {kind_of(intent.address) for intent in creates}:
+    for turn, _ in enumerate(rounds(api, LAG)):
+        for kind in {kind_of(intent.address) for intent in creates} if turn else ():
             account.add(kind, kind.list(api))
+        creates = [intent for intent in creates if not _settle_create(state, intent, account, known_ids, hasher)]
+        if not creates:
+            break
+        if not turn:
+            api.say(f"An earlier run did not finish. Looking for what it may have created ({LAG:.0f}s).")
     for intent in stored.pending:
         if intent.action == "update":
             _settle_update(state, intent, account, hasher)
-        elif intent.resent and api.clock.now() - (intent.record.created or 0) < _TWIN_WATCH:
-            _watch_for_twins(state, intent, account, known_ids)
+        elif intent.resent:
+            _watch_for_twins(state, intent, account, known_ids, api.clock.now())
     state.retired, state.tasks = (
         [entry for entry in entries if account.find(kind_of(entry.address), entry.record.id)]
         for entries in (state.retired, state.tasks)
@@ -60,7 +59,7 @@ def _settle_create(state: State, intent: Intent, account: Account, known_ids: se
         if kind.is_transient:
             state.tasks.append(Entry(intent.address, record))
             return True
-        if old := state.resources.get(intent.address):
+        if (old := state.resources.get(intent.address)) and old.id != record.id:
             state.retired.append(Entry(intent.address, evolve(old, protect=False)))
         state.resources[intent.address] = record
     return bool(found)
@@ -105,13 +104,19 @@ def _settle_update(state: State, intent: Intent, account: Account, hasher: Hashe
         )
 
 
-def _watch_for_twins(state: State, intent: Intent, account: Account, known_ids: set[str]) -> None:
-    watch = evolve(intent, action="twin", record=evolve(intent.record, id="", fields={}))
-    twins = candidates(watch, account.named(kind_of(intent.address), intent.record.name), known_ids)
-    known_ids.update(live.id for live in twins)
-    state.retired += [Entry(intent.address, twin_record(intent, live)) for live in twins]
-    state.pending += [] if twins else [watch]
-
-
-def twin_record(intent: Intent, live: Live) -> Record:
-    return Record(live.id, live.name, {}, intent.record.dependencies, created=intent.record.created)
+def _watch_for_twins(state: State, intent: Intent, account: Account, known_ids: set[str], now: float) -> None:
+    named = account.named(kind_of(intent.address), intent.record.name)
+    twins = candidates(intent, named, known_ids)
+    is_recent = now - (intent.record.created or 0) < _TWIN_WATCH
+    if twins and intent.action == "twin" and not is_recent:
+        # So long after the run ended, it may as well be somebody's own.
+        ids = ", ".join(live.id for live in twins)
+        account.notes.append(
+            f"{intent.address}: an earlier run sent its create twice, and {ids} may be a second one. "
+            "It is left alone; delete it in the console if nobody wants it."
+        )
+    elif twins:
+        known_ids.update(live.id for live in twins)
+        state.retired += [Entry(intent.address, twin_record(intent, live)) for live in twins]
+    elif is_recent:
+        state.pending.append(twin_watch(intent, [live.id for live in named]))

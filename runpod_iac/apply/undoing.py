@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 from functools import partial
 
@@ -15,28 +15,18 @@ from runpod_iac.apply.deleting import delete
 from runpod_iac.apply.doing import Doing, explain
 from runpod_iac.apply.events import Event, Leftover, Listener
 from runpod_iac.apply.journal import Journal
+from runpod_iac.apply.leftovers import as_it_stands, leftover
+from runpod_iac.apply.lookout import rounds
 from runpod_iac.apply.scheduler import reverse, run_graph
 from runpod_iac.apply.steps import Stage, Step
 from runpod_iac.apply.updating import MovedError, settle, update
-from runpod_iac.apply.writes import Write, moved
+from runpod_iac.apply.writes import LAG, Write, moved
 from runpod_iac.kinds.base import Effect, Live
 from runpod_iac.plan.model import Plan
 from runpod_iac.plan.selection import closure
-from runpod_iac.stack.model import covers
+from runpod_iac.stack.graph import refs_in
+from runpod_iac.stack.model import Late, covers
 from runpod_iac.state.document import Entry, State
-
-
-def leftover(plan: Plan, write: Write, message: str) -> Leftover:
-    if write.action == "delete":
-        return Leftover(write.address, write.id, message)
-    values = write.after.values if write.after else plan.targets[write.address].known if not write.before else {}
-    cost = write.kind.cost(values, plan.account.catalog)
-    return Leftover(write.address, write.id, message, round(cost.hourly_min, 4), round(cost.monthly_storage, 2))
-
-
-def as_it_stands(write: Write) -> str:
-    done = f"{write.action}d" + (f" ({', '.join(write.wanted)})" if write.wanted else "")
-    return f"may have been {done}: Runpod gave no clear answer" if write.in_doubt else f"was {done}"
 
 
 class Undoing:
@@ -76,44 +66,68 @@ class Undoing:
                 self._left_alone |= dict.fromkeys(closure([address], self._needs), address)
             except Exception as error:
                 self._leave(write, f"{as_it_stands(write)}, and undoing that failed: {explain(error, self._api)[0]}")
-                self._still_used |= dict.fromkeys(self._needs.get(address, ()), address)
+                self._still_used |= dict.fromkeys(self._uses(address), address)
+            write.is_undone = all(write is not left for left, _ in self._left.get(address, ()))
         self._listener(Event("failed" if self._left.get(address) else "done", address, "undo", id=writes[0].id))
 
     def _leave(self, write: Write, message: str, paths: Collection[str] | None = None) -> None:
         self._left[write.address].append((write, write.wanted if paths is None else paths))
-        self.leftovers.append(leftover(self._plan, write, message))
+        if (left := leftover(self._plan, write, message)) not in self.leftovers:
+            self.leftovers.append(left)
 
-    def _managed(self, write: Write) -> list[str]:
+    def _uses(self, address: str) -> Iterator[str]:
+        """What it cannot work without. A bare `depends_on` only gives an order."""
+        if not (target := self._plan.targets.get(address)):
+            return
+        for value in target.resource.values.values():
+            yield from (ref.address for ref in refs_in(value.raw)) if isinstance(value, Late) else ()
+        wants = set(target.kind.wants(target.known))
+        for need in (self._plan.targets[need] for need in target.resource.needs):
+            if not wants.isdisjoint(need.kind.provides(need.known)):
+                yield need.address
+
+    def _guarded(self, write: Write) -> set[str]:
+        """The fields in which a change since this write can only be somebody else's deploy."""
         kind, target = write.kind, self._plan.targets.get(write.address)
-        if not target or (write.before and target.live and write.before.id != target.live.id):
-            return list(write.wanted)
-        return [
-            path
-            for path in kind.paths(target.values, write.wanted)
-            if path in write.wanted
-            or (
-                not covers(target.resource.ignore, path)
+        guarded = set(write.wanted)
+        if target and not (write.before and target.live and write.before.id != target.live.id):
+            guarded |= {
+                path
+                for path in kind.paths(target.values)
+                if not covers(target.resource.ignore, path)
                 and (path in target.values or not kind.field(path).only_while_declared)
-            )
-        ]
+            }
+        later = [left for left, _ in self._left.get(write.address, ())]
+        later += self._doing.writes.get(Step(Stage.VERIFY, write.address), [])
+        return guarded - {path for ours in later for path in ours.wanted}
 
     def _uncreate(self, write: Write) -> None:
         kind, address = write.kind, write.address
-        if not (live := write.after or self._doing.creator.look(write, 0)):
+        if not (live := write.after or self._doing.creator.look(write, self._time_to_show(write))):
             return self._leave(write, as_it_stands(write))
         if kind.survives_rollback:
             return self._leave(write, "was created, and stays for the next apply: a rollback never deletes data")
         if address in self._still_used and not kind.is_copied:
-            self._still_used |= dict.fromkeys(self._needs[address], address)
+            self._still_used |= dict.fromkeys(self._uses(address), address)
             return self._leave(write, f"was created, and stays because {self._still_used[address]} may still use it")
-        now = None
-        with suppress(RpctlError):
-            # If it cannot be read it is deleted all the same, or it would go on billing.
-            now = kind.get(self._api, live.id)
-        ours = {path for later in self._doing.writes.get(Step(Stage.VERIFY, address), []) for path in later.wanted}
-        if now and live.values and (paths := moved(kind, live, now, set(self._managed(write)) - ours)):
-            raise MovedError(f"{', '.join(sorted(paths))} was changed by another deploy")
+        now = self._read_new(write, live)
+        if now and live.values and (paths := moved(kind, live, now, sorted(self._guarded(write)))):
+            raise MovedError(f"{', '.join(paths)} was changed by another deploy")
         return delete(self._api, address, live.id, None, self._listener)
+
+    def _read_new(self, write: Write, live: Live) -> Live | None:
+        """Until a new object shows, a 404 from its DELETE would not mean that it is gone."""
+        record = self._journal.state.resources.get(write.address)
+        age = self._api.clock.now() - record.created if record and record.created else 0
+        # If it cannot be read it is deleted all the same, or it would go on billing.
+        with suppress(RpctlError):
+            for _ in rounds(self._api, LAG - age):
+                if now := write.kind.get(self._api, live.id):
+                    return now
+        return None
+
+    def _time_to_show(self, write: Write) -> float:
+        return write.shows_by - self._api.clock.now()
 
     def _restore(self, write: Write) -> None:
         kind, before = write.kind, write.before
@@ -126,7 +140,7 @@ class Undoing:
         wanted = {path: before.values.get(path) for path in written if path not in lasting}
         if wanted:
             undo = Write("update", write.address, kind)
-            update(self._api, undo, wanted, write.after, [*self._managed(write), *wanted], before.values)
+            update(self._api, undo, wanted, write.after, sorted({*self._guarded(write), *wanted}), before.values)
         if lasting := [path for path in lasting if self._differs(write, before, path)]:
             self._leave(write, f"keeps its new {', '.join(lasting)}, which cannot be undone", lasting)
         elif Effect.RESTARTS_POD in kind.effects(write.wanted, write.after.values, before.values):
@@ -137,7 +151,7 @@ class Undoing:
         return not write.kind.field(path).readable or write.after.values.get(path) != before.values.get(path)
 
     def _has_happened(self, write: Write, before: Live) -> bool:
-        now = settle(self._api, write, 0)
+        now = settle(self._api, write, self._time_to_show(write))
         if write.after:
             return True
         if paths := moved(write.kind, before, now, write.wanted):
@@ -152,7 +166,7 @@ class Undoing:
         if write.in_doubt and write.id and write.kind.get(self._api, write.id):
             write.in_doubt = False
         else:
-            write.in_doubt = False
+            write.took_effect(write.before)
             self._leave(write, "was deleted first, which cannot be undone")
 
     def state(self) -> State:
@@ -161,16 +175,18 @@ class Undoing:
         for address, left in self._left.items():
             for write, paths in sorted(left, key=lambda item: item[0].action != "delete"):
                 old, new = state.resources.get(address), self._journal.state.resources.get(address)
+                if not write.after:
+                    continue
                 if write.action == "delete":
                     state.resources.pop(address, None)
-                elif write.action == "create" and write.after:
+                elif write.action == "create":
                     if not new or new.id != write.after.id:
                         new = self._journal.intent(address).record
                     if old:
                         state.retired.append(Entry(address, evolve(new, protect=write.kind.survives_rollback)))
                     else:
                         state.resources[address] = new
-                elif write.after and paths and old and new:
+                elif paths and old and new and old.id == new.id:
                     fields = {path: pair for path, pair in old.fields.items() if path not in paths}
                     fields |= {path: pair for path, pair in new.fields.items() if path in paths}
                     needs = sorted({*old.dependencies, *new.dependencies})

@@ -8,6 +8,7 @@ from contextlib import suppress
 from runpod_iac._errors import RpctlError
 from runpod_iac.api.client import Api, backoff
 from runpod_iac.api.errors import ApiError, UnclearError
+from runpod_iac.apply.lookout import rounds
 from runpod_iac.apply.writes import LAG, Write, damaged, has_moved, moved, not_stuck
 from runpod_iac.kinds.base import Kind, Live, with_fresh_suffix
 from runpod_iac.kinds.values import Values
@@ -31,9 +32,11 @@ def update(api: Api, write: Write, wanted: Values, seen: Live, guarded: Collecti
 
     `write` is filled in as things happen, so that it says what to undo also when this raises.
     """
-    kind, wanted, unclear = write.kind, dict(wanted), 0
+    kind, wanted, unclear, patient = write.kind, dict(wanted), 0, api.stopped_by(None)
     live = read(api, kind, seen.id)
     for attempt in range(1, ATTEMPTS + 1):
+        if write.in_doubt and _confirm(write, live, in_order=True):
+            break
         _refuse_if_moved(kind, wanted, seen, live, guarded)
         if not (sending := {path: value for path, value in wanted.items() if _is_needed(kind, path, value, live)}):
             return live
@@ -42,33 +45,32 @@ def update(api: Api, write: Write, wanted: Values, seen: Live, guarded: Collecti
         whole = {path: value for path, value in desired.items() if not kind.field(path).readable}
         whole = {path: value for path, value in (live.values | whole | sending).items() if value is not None}
         try:
-            answer = kind.update(api, live, whole, sending)
+            with write.sending(api.clock):
+                answer = kind.update(api, live, whole, sending)
         except UnclearError:
-            write.in_doubt, unclear = True, unclear + 1
+            unclear += 1
             api.say(f"No clear answer to updating {write.address}; reading it again.")
             is_last = unclear == _UNCLEAR_ATTEMPTS or attempt == ATTEMPTS or bool(api.stop and api.stop.is_set())
-            live = settle(api.stopped_by(None), write, LAG if is_last else backoff(attempt), in_order=unclear == 1)
+            live = settle(patient, write, LAG if is_last else backoff(attempt), in_order=unclear == 1)
             if write.after:
-                return _verified(api, write, desired)
+                break
             if is_last:
                 raise
         except ApiError as error:
-            earlier, live = live, _after_refusal(api, write, error)
+            earlier, live = live, live if error.status == 409 else _after_refusal(patient, write, error)
             if "name" in sending and kind.is_name_taken(error) and attempt < ATTEMPTS:
                 wanted["name"] = with_fresh_suffix(sending["name"])
-            elif error.status == 409 or (error.status == 422 and _differs(kind, earlier, live)):
-                if attempt == ATTEMPTS:
-                    raise ApiError(f"{error.message} ({ATTEMPTS} attempts)", "Try again later.", error.status) from None
+            elif error.status != 409 and not (error.status == 422 and _differs(kind, earlier, live)):
+                raise
+            elif attempt == ATTEMPTS:
+                raise ApiError(f"{error.message} ({ATTEMPTS} attempts)", "Try again later.", error.status) from None
+            else:
                 api.sleep(backoff(attempt) / 4)
                 live = read(api, kind, seen.id)
-            else:
-                raise
         else:
-            write.in_doubt = True
-            write.after = kind.observe(answer) if answer and answer.get("id") else read(api, kind, seen.id)
-            write.in_doubt = False
-            return _verified(api, write, desired)
-    raise AssertionError("the last attempt returns or raises")
+            write.took_effect(kind.observe(answer) if answer and answer.get("id") else read(patient, kind, seen.id))
+            break
+    return _verified(patient, write, desired)
 
 
 def _is_needed(kind: Kind, path: str, value: object, live: Live) -> bool:
@@ -102,11 +104,11 @@ def _after_refusal(api: Api, write: Write, error: ApiError) -> Live:
     if error.status in (401, 402, 403, 429):
         raise error
     try:
-        live = read(api.stopped_by(None), write.kind, before.id)
+        live = read(api, write.kind, before.id)
     except ApiError:
         raise error from None
-    if error.status not in (409, 422) and any(_has_landed(write, path, live) for path in write.wanted):
-        write.after = live
+    if error.status != 422 and any(_has_landed(write, path, live) for path in write.wanted):
+        write.took_effect(live)
     return live
 
 
@@ -118,23 +120,28 @@ def _has_landed(write: Write, path: str, live: Live) -> bool:
 
 def settle(api: Api, write: Write, seconds: float, *, in_order: bool = False) -> Live:
     """Watch an update that is in doubt for this long, and fill in `after` if it has happened."""
-    kind, before, deadline = write.kind, write.before, api.clock.now() + seconds
-    assert before
-    while True:
-        live = read(api, kind, before.id)
-        missing = [path for path in write.wanted if not _has_landed(write, path, live)]
-        # An update of order alone leaves little trace, as Runpod may not keep the order.
-        is_reorder = all(
-            kind.field(path).readable
-            and kind.field(path).type.same(write.wanted[path], live.values.get(path))
-            and not (in_order and _is_needed(kind, path, write.wanted[path], live))
-            for path in missing
-        )
-        if is_reorder or len(missing) < len(write.wanted):
-            write.after, write.in_doubt = live, False
-        if write.after or api.clock.now() >= deadline:
-            return live
-        api.sleep(min(2.0, deadline - api.clock.now()))
+    assert write.before
+    for _ in rounds(api, seconds):
+        live = read(api, write.kind, write.before.id)
+        if _confirm(write, live, in_order=in_order):
+            break
+    return live
+
+
+def _confirm(write: Write, live: Live, *, in_order: bool) -> bool:
+    """Lift the doubt if this reading shows the update."""
+    kind = write.kind
+    missing = [path for path in write.wanted if not _has_landed(write, path, live)]
+    # An update of order alone leaves little trace, as Runpod may not keep the order.
+    is_reorder = all(
+        kind.field(path).readable
+        and kind.field(path).type.same(write.wanted[path], live.values.get(path))
+        and not (in_order and _is_needed(kind, path, write.wanted[path], live))
+        for path in missing
+    )
+    if is_reorder or len(missing) < len(write.wanted):
+        write.took_effect(live)
+    return write.after is not None
 
 
 def _verified(api: Api, write: Write, desired: Values) -> Live:
@@ -143,7 +150,7 @@ def _verified(api: Api, write: Write, desired: Values) -> Live:
     if _faults(write, write.before, write.after, desired):
         # An answer can leave out what a read shows.
         with suppress(RpctlError):
-            write.after = read(api.stopped_by(None), write.kind, write.after.id)
+            write.after = read(api, write.kind, write.after.id)
         if faults := _faults(write, write.before, write.after, desired):
             raise RpctlError(f"Runpod accepted the change, but {' and '.join(faults)}", "Report this to Runpod.")
     return write.after

@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager
 from typing import Any, Literal
 
 from attrs import define, field
 
+from runpod_iac._clock import Clock
+from runpod_iac._errors import RpctlError
+from runpod_iac.api.errors import UnclearError
 from runpod_iac.kinds.base import ENV, Field, Kind, Live
 from runpod_iac.kinds.container import PLATFORM_ENV
 from runpod_iac.kinds.values import Values
@@ -25,6 +29,9 @@ class Write:
     wanted: Values = field(factory=dict, repr=False)
     """For an update, the fields that were sent."""
     in_doubt: bool = False
+    shows_by: float = 0
+    """When a request that got no clear answer will have shown its effect, if it had one."""
+    is_undone: bool = False
 
     @property
     def id(self) -> str | None:
@@ -34,6 +41,22 @@ class Write:
     @property
     def may_have_happened(self) -> bool:
         return self.after is not None or self.in_doubt
+
+    @contextmanager
+    def sending(self, clock: Clock) -> Iterator[None]:
+        """It is in doubt from the start, and only a clear refusal or `took_effect` lifts that."""
+        was_in_doubt, self.in_doubt = self.in_doubt, True
+        try:
+            yield
+        except UnclearError:
+            self.shows_by = clock.now() + LAG
+            raise
+        except RpctlError:
+            self.in_doubt = was_in_doubt
+            raise
+
+    def took_effect(self, after: Live | None) -> None:
+        self.after, self.in_doubt = after, False
 
 
 def has_moved(spec: Field, earlier: Any, later: Any) -> bool:

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from functools import partial
 
 from runpod_iac.api.client import Api
 from runpod_iac.apply.events import Outcome
-from runpod_iac.apply.run import Manner, Run
+from runpod_iac.apply.run import Abandoned, Manner, Run
 from runpod_iac.engine import history
 from runpod_iac.engine.session import Session
 from runpod_iac.engine.signals import stopping_on_signals
@@ -27,7 +28,8 @@ def apply(
     """`label` goes before the summary in the history."""
     run = Run(plan, api, ledger, Manner(session.settings.parallelism, rollback, skip_checks), session.listener)
     earlier = ledger.state.history
-    with stopping_on_signals(run.halt):
+    with stopping_on_signals(run.halt, session.say):
         outcome = run.run(partial(history.add_revision, plan, ledger.store, session.environ, label))
-        history.prune(ledger, earlier)
+        with suppress(Abandoned):
+            history.prune(ledger, earlier)
     return outcome

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import signal
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from runpod_iac.apply.run import Abandoned
@@ -13,9 +13,14 @@ STOPPING = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if
 
 
 @contextmanager
-def stopping_on_signals(stop: threading.Event) -> Iterator[None]:
+def stopping_on_signals(stop: threading.Event, say: Callable[[str], None] = lambda message: None) -> Iterator[None]:
     """Only a second Ctrl-C raises Abandoned: CI sends SIGINT and then SIGTERM, and the rollback must survive both."""
     interrupts = 0
+    askings: list[threading.Thread] = []
+
+    def ask_to_stop(is_ctrl_c: bool) -> None:
+        stop.set()
+        say("Stopping safely." + (" Press Ctrl-C again to stop at once." if is_ctrl_c else ""))
 
     def handle(number: int, frame: object) -> None:
         nonlocal interrupts
@@ -23,7 +28,9 @@ def stopping_on_signals(stop: threading.Event) -> Iterator[None]:
         if number == signal.SIGINT and interrupts == 2:
             raise Abandoned
         # The event's lock may be held by the very thread that this handler interrupts.
-        threading.Thread(target=stop.set, daemon=True).start()
+        asking = threading.Thread(target=ask_to_stop, args=[number == signal.SIGINT], daemon=True)
+        asking.start()
+        askings.append(asking)
 
     is_main = threading.current_thread() is threading.main_thread()
     # A hang-up that is being ignored, as under nohup, stays ignored.
@@ -32,5 +39,7 @@ def stopping_on_signals(stop: threading.Event) -> Iterator[None]:
     try:
         yield
     finally:
+        for asking in askings:
+            asking.join()
         for number, handler in earlier.items():
-            signal.signal(number, handler)
+            signal.signal(number, signal.SIG_DFL if handler is None else handler)

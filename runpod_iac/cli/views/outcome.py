@@ -12,6 +12,7 @@ from runpod_iac.apply.events import Leftover, Outcome
 from runpod_iac.cli import terminal
 from runpod_iac.cli.terminal import dollars, paint
 from runpod_iac.engine.session import Settings
+from runpod_iac.plan.model import Options
 
 
 def output_text(value: Any) -> str:
@@ -40,7 +41,7 @@ def show_success(outcome: Outcome, kept: list[str], *, destroying: bool) -> None
         terminal.out(*(f"{name} = {output_text(value)}" for name, value in outcome.outputs.items()))
 
 
-def show_failure(outcome: Outcome, settings: Settings, *, destroying: bool) -> None:
+def show_failure(outcome: Outcome, settings: Settings, *, destroying: bool, options: Options | None = None) -> None:
     for failure in outcome.failures:
         if failure.logs:
             terminal.err(f"Last log lines of {failure.address}:", *(f"  | {line}" for line in failure.logs))
@@ -55,8 +56,17 @@ def show_failure(outcome: Outcome, settings: Settings, *, destroying: bool) -> N
         heading = "Not everything is as it was:"
     if outcome.leftovers:
         terminal.err(paint(heading, bold=True), *map(_leftover, outcome.leftovers))
-    again = command_line("destroy" if destroying else "apply", settings)
-    terminal.err(f"The state keeps track of this. To go on, run: {again}")
+    again = [command_line("destroy" if destroying else "apply", settings), *map(shlex.quote, _selectors(options))]
+    terminal.err(f"The state keeps track of this. To go on, run: {' '.join(again)}")
+
+
+def _selectors(options: Options | None) -> list[str]:
+    """Without them, the advice after `destroy --target` would be to destroy everything."""
+    if not options:
+        return []
+    flags = {"--target": options.targets, "--exclude": options.excludes, "--allow-delete": options.allow_delete}
+    words = [word for flag, patterns in flags.items() for pattern in patterns for word in (flag, pattern)]
+    return [*words, *(["--adopt"] if options.adopt else [])]
 
 
 def _leftover(left: Leftover) -> str:
