@@ -74,7 +74,7 @@ class Flow:
                 session, api, plan, ledger, rollback=self.rollback, skip_checks=self.skip_checks, label=label
             )
         if not outcome.ok:
-            show_failure(outcome, session.settings, destroying=destroying)
+            show_failure(outcome, session.settings, destroying=destroying, options=plan.options)
         if self.as_json:
             terminal.out_json(outcome_json(outcome), indent=None)
         elif outcome.ok:
