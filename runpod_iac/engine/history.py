@@ -10,14 +10,16 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-from attrs import frozen
+from attrs import evolve, field, frozen
 
 from runpod_iac._errors import Problem, RpctlError, StackError, StateError
 from runpod_iac.engine.session import Session
 from runpod_iac.plan.model import Plan
+from runpod_iac.plan.selection import closure
 from runpod_iac.stack import snapshot
-from runpod_iac.stack.loader import Needs, load_snapshot
+from runpod_iac.stack.loader import NAMES_ONLY, Needs, load_snapshot
 from runpod_iac.stack.model import Snapshot, Stack
+from runpod_iac.stack.overlay import with_stage
 from runpod_iac.state.document import Revision, State, decode, encode
 from runpod_iac.state.hashes import Hasher, plain_hash
 from runpod_iac.state.ledger import Ledger
@@ -25,6 +27,7 @@ from runpod_iac.state.store import Store
 
 FORMAT_VERSION = 1
 KEPT = 50
+_IMPORT = "-import"
 _DECIDES_THE_RELEASE = ("image", "command", "entrypoint")
 
 
@@ -35,6 +38,8 @@ class Config:
     stack: dict[str, Any]
     secrets: dict[str, str]
     """The fingerprint of each secret, by its source."""
+    imported: list[str] = field(factory=list)
+    """The addresses that an import took over."""
 
     @classmethod
     def of(cls, stack: Stack, hasher: Hasher) -> Config:
@@ -68,18 +73,40 @@ def add_revision(plan: Plan, store: Store, environ: Mapping[str, str], label: st
     store.write_revision(name, encode(config, FORMAT_VERSION))
     summary = plan.summary(done=True) if plan.changes else "finished an interrupted apply"
     is_partial = plan.options.targets or plan.options.excludes
-    revision = Revision(
+    summary = (f"{label}: " if label else "") + summary + (" (part of the stack)" if is_partial else "")
+    revision = evolve(_next_revision(plan.stack, state, environ, summary, name), moves=plan.moves)
+    state.history = [*state.history, revision][-KEPT:]
+
+
+def add_import(
+    stack: Stack, addresses: list[str], store: Store, environ: Mapping[str, str], hasher: Hasher, state: State
+) -> None:
+    """So that the first apply after it can be rolled back, and no rollback deletes what it took over."""
+    config = evolve(Config.of(stack, hasher), imported=sorted(addresses))
+    name = f"{plain_hash(config.stack)}-{plain_hash([config.secrets, config.imported])[:8]}{_IMPORT}"
+    store.write_revision(name, encode(config, FORMAT_VERSION))
+    revision = _next_revision(stack, state, environ, f"{len(addresses)} imported", name)
+    for last in state.history[-1:]:
+        # It deployed nothing, so the variables in force are still those of the last apply.
+        revision = evolve(revision, vars=last.vars, given_vars=last.given_vars)
+    state.history = [*state.history, revision][-KEPT:]
+
+
+def _next_revision(stack: Stack, state: State, environ: Mapping[str, str], summary: str, config: str) -> Revision:
+    return Revision(
         number=state.history[-1].number + 1 if state.history else 1,
         time=datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ"),
         who=environ.get("GITHUB_ACTOR") or environ.get("GITLAB_USER_LOGIN") or user_name(),
-        summary=(f"{label}: " if label else "") + summary + (" (part of the stack)" if is_partial else ""),
-        config=name,
-        commit=_git_commit(plan.stack.path.parent) or environ.get("GITHUB_SHA"),
-        vars=dict(plan.stack.vars),
-        moves=plan.moves,
-        given_vars=sorted(plan.stack.snapshot.vars),
+        summary=summary,
+        config=config,
+        commit=_git_commit(stack.path.parent) or environ.get("GITHUB_SHA"),
+        vars=dict(stack.vars),
+        given_vars=sorted(stack.snapshot.vars),
     )
-    state.history = [*state.history, revision][-KEPT:]
+
+
+def _is_import(revision: Revision) -> bool:
+    return revision.config.endswith(_IMPORT)
 
 
 def prune(ledger: Ledger, earlier: list[Revision]) -> None:
@@ -106,8 +133,12 @@ def _git_commit(folder: Path) -> str | None:
 def choose(history: list[Revision], number: int | None) -> Revision:
     """By default the latest whose stack differs from the current one: mending drift is nothing to go back from."""
     if number is None:
-        current = history[-1].config.partition("-")[0] if history else ""
-        found = [revision for revision in history if not revision.config.startswith(current)]
+        found = [
+            revision
+            for current in [revision for revision in history if not _is_import(revision)][-1:]
+            for revision in history[: history.index(current)]
+            if _stack_hash(_deployed_at(history, revision)) != _stack_hash(current)
+        ]
     else:
         found = [revision for revision in history if revision.number == number]
     if not found:
@@ -116,11 +147,36 @@ def choose(history: list[Revision], number: int | None) -> Revision:
     return found[-1]
 
 
+def _stack_hash(revision: Revision) -> str:
+    return revision.config.partition("-")[0]
+
+
+def _deployed_at(history: list[Revision], revision: Revision) -> Revision:
+    """An import saw the file with whatever edits it had then, so the apply before it says what was deployed."""
+    applies = [each for each in history if each.number <= revision.number and not _is_import(each)]
+    return applies[-1] if applies else revision
+
+
 def stack_at(session: Session, ledger: Ledger, revision: Revision) -> Stack:
     """The stack of a revision, with today's secrets."""
-    what, config = _read(ledger, revision)
-    stack = load_snapshot(session.inputs(Needs()), config.as_snapshot(what), f"revision {revision.number}")
-    moved = config.moved_secrets(stack, Hasher(ledger.state.salt))
+    deployed, label = _deployed_at(ledger.state.history, revision), f"revision {revision.number}"
+    what, config = _read(ledger, deployed)
+    then, since = config.as_snapshot(what), dict[str, int]()
+    for later in filter(_is_import, ledger.state.history):
+        if later.number > deployed.number:
+            what, imported = _read(ledger, later)
+            kept = [at for at in imported.imported if _now_at(ledger, at, later.number) in ledger.state.resources]
+            source = load_snapshot(session.inputs(NAMES_ONLY), imported.as_snapshot(what), label)
+            then, added = _with_tables(then, source, kept)
+            since |= dict.fromkeys(added, later.number)
+            config = evolve(config, secrets=imported.secrets | config.secrets)
+    stack = load_snapshot(session.inputs(Needs()), then, label)
+    # An import does without secrets, so it may not know what one was.
+    moved = [
+        source
+        for source in config.moved_secrets(stack, Hasher(ledger.state.salt))
+        if not (since or config.imported) or (source in config.secrets and source in stack.secrets)
+    ]
     problems = [
         Problem(
             f"its `{path}` is built from ${{{source}}}, which has another value than in revision {revision.number}",
@@ -136,7 +192,10 @@ def stack_at(session: Session, ledger: Ledger, revision: Revision) -> Stack:
     if moved:
         sources = ", ".join(f"${{{source}}}" for source in moved)
         stack.warnings.append(Problem(f"Not as in revision {revision.number}, and used with today's value: {sources}"))
-    _undo_renames(ledger, revision, stack)
+    for address, resource in stack.resources.items():
+        # Going back across a `renamed_from` moves the object back, rather than delete it and make it again.
+        if (now_at := _now_at(ledger, address, since.get(address, deployed.number))) not in stack.resources:
+            resource.former_addresses.append(now_at)
     return stack
 
 
@@ -147,11 +206,26 @@ def _read(ledger: Ledger, revision: Revision) -> tuple[str, Config]:
     return what, decode(data, Config, FORMAT_VERSION, what, remedy)
 
 
-def _undo_renames(ledger: Ledger, revision: Revision, stack: Stack) -> None:
-    """Going back across a `renamed_from` moves the object back, rather than delete it and make it again."""
-    for address, resource in stack.resources.items():
-        now_at = address
-        for later in ledger.state.history:
-            now_at = later.moves.get(now_at, now_at) if later.number > revision.number else now_at
-        if now_at not in stack.resources:
-            resource.former_addresses.append(now_at)
+def _now_at(ledger: Ledger, address: str, number: int) -> str:
+    """Where what had this address in that revision has moved since."""
+    for later in ledger.state.history:
+        address = later.moves.get(address, address) if later.number > number else address
+    return address
+
+
+def _with_tables(then: Snapshot, source: Stack, addresses: list[str]) -> tuple[Snapshot, list[str]]:
+    """A snapshot with the tables that it lacks for these resources of another stack, and their addresses."""
+    document, theirs = (with_stage(s.document, s.document["stage"][source.stage]) for s in (then, source.snapshot))
+    needed = closure(addresses, {address: resource.needs for address, resource in source.resources.items()})
+    tables = {(kind, key) for at in needed for *_, kind, key in source.resources[at].tables}
+    lacking = {(kind, key) for kind, key in tables if key not in document.get(kind, {})}
+    # They go in as the stage's own where the stage named them, and so keep their names.
+    base, overlay = dict(then.document), dict(then.document["stage"][source.stage])
+    for into, origin in ((base, source.snapshot.document), (overlay, source.snapshot.document["stage"][source.stage])):
+        for kind, key in lacking:
+            if key in origin.get(kind, {}):
+                into[kind] = into.get(kind, {}) | {key: origin[kind][key]}
+    new_vars = {name: value for name, value in theirs.get("vars", {}).items() if name not in document.get("vars", {})}
+    base |= {"vars": base.get("vars", {}) | new_vars, "stage": {source.stage: overlay}}
+    given = {name: text for name, text in source.snapshot.vars.items() if name in new_vars} | then.vars
+    return Snapshot(base, given), [at for at in needed if tuple(at.partition("[")[0].split(".")) in lacking]

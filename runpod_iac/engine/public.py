@@ -13,6 +13,7 @@ from runpod_iac._errors import RpctlError
 from runpod_iac.apply.events import Event, Outcome
 from runpod_iac.apply.run import DEFAULT_PARALLELISM
 from runpod_iac.engine import applying, planning, saved
+from runpod_iac.engine.importing.writing import inline
 from runpod_iac.engine.session import Session, Settings
 from runpod_iac.plan import model
 from runpod_iac.plan.as_json import plan_json
@@ -65,7 +66,7 @@ def load(
     sandbox: bool = False,
 ) -> Stack:
     """Read a stack file or its folder. Raises StackError with every problem."""
-    given = {name: value if isinstance(value, str) else _as_toml(value) for name, value in (vars or {}).items()}
+    given = {name: value if isinstance(value, str) else inline(value) for name, value in (vars or {}).items()}
     files = tuple(Path(file).absolute() for file in _several(env_files))
     return Stack(Settings(Path(path).absolute(), stage, given, files, profile, sandbox, state))
 
@@ -127,13 +128,3 @@ def apply(
 
 def _several(items: Any) -> tuple[Any, ...]:
     return (items,) if isinstance(items, str | os.PathLike) else tuple(items)
-
-
-def _as_toml(value: object) -> str:
-    import tomli_w
-
-    if isinstance(value, Mapping):
-        return "{" + ", ".join(f"{_as_toml(key)} = {_as_toml(item)}" for key, item in value.items()) + "}"
-    if isinstance(value, list | tuple):
-        return "[" + ", ".join(map(_as_toml, value)) + "]"
-    return tomli_w.dumps({"v": value}).removeprefix("v = ").strip()
