@@ -17,7 +17,7 @@ from rich.terminal_theme import MONOKAI
 from rich.text import Text
 
 DOCS = Path(__file__).parent
-WIDTH = 112
+WIDTH = 118
 SHOWN = ["apply", "--sandbox", "--yes", "--var", "tag=v2-broken", "--var", "workers=4"]
 
 
@@ -55,6 +55,7 @@ def main() -> None:
     console = Console(record=True, width=WIDTH, file=io.StringIO(), force_terminal=True)
     console.print(Text(f"$ rpctl {' '.join(SHOWN)}", "bold"), Text.from_ansi(screen), sep="\n")
     without_web_fonts = re.sub(r"@font-face \{\{.*?\}\}|<!--.*?-->", "", CONSOLE_SVG_FORMAT, flags=re.DOTALL)
+    without_web_fonts = without_web_fonts.replace("<svg ", '<svg xml:space="preserve" ')
     console.save_svg(str(DOCS / "rollback.svg"), title="rpctl", theme=MONOKAI, code_format=without_web_fonts)
 
 

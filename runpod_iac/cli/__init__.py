@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import gc
 import sys
 
 
 def main() -> None:
+    # Nearly all that a command allocates lives until it ends, so frequent collections find nothing.
+    gc.set_threshold(100_000, 20, 20)
     from runpod_iac.cli.app import run
 
     # httpx loads its own command line, with rich and pygments, whenever it can.

@@ -48,6 +48,8 @@ COMMANDS = {
     "sandbox serve": "sandbox.serve",
     "sandbox reset": "sandbox.reset",
 }
+# The exit code of the others tells what became of the account, whatever became of their output.
+_ONLY_PRINT = ("plan", "schema", "output", "history", "catalog", "status", "logs")
 _GROUPS = {
     "state": ("Look at the state, or move it.", "rpctl state list"),
     "sandbox": ("The simulated Runpod.", "rpctl sandbox serve --port 8787"),
@@ -124,7 +126,10 @@ def run(arguments: Sequence[str]) -> int:
     try:
         with _terminating_like_ctrl_c():
             code = build(only)(list(arguments) or ["--help"], prog_name="rpctl", standalone_mode=False)
-            return code if isinstance(code, int) else 0
+        full = [error for error in terminal.lost if not isinstance(error, BrokenPipeError)]
+        if full and only in _ONLY_PRINT:
+            raise RpctlError(f"Couldn't write the output: {full[0].strerror}", "Send it somewhere else.")
+        return code if isinstance(code, int) else 0
     except typer.TyperException as error:
         terminal.error(
             error.format_message(), f"See `rpctl {only + ' ' if only else ''}--help`. Options follow the command."

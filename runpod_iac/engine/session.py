@@ -138,10 +138,16 @@ class Session:
 
     def ledger(self, stack: Stack) -> Ledger:
         """The state as it is now, to read."""
-        return Ledger(self.store(stack), stack.name, stack.stage)
+        return self._open(stack, self.store(stack))
+
+    def _open(self, stack: Stack, store: Store) -> Ledger:
+        ledger = Ledger(store, stack.name, stack.stage)
+        if not ledger.digest and not isinstance(store, LocalStore) and (local := self.store(stack, LOCAL)).read():
+            self.say(f"{store.location} is empty, but {local.location} is not. `rpctl state migrate` moves it.")
+        return ledger
 
     @contextmanager
     def locked(self, stack: Stack, place: str | None = None) -> Iterator[Ledger]:
         store = self.store(stack, place)
         with store.lock(self.settings.lock_timeout, lambda holder: self.say(f"Waiting for the lock of {holder}.")):
-            yield Ledger(store, stack.name, stack.stage)
+            yield Ledger(store, stack.name, stack.stage) if place else self._open(stack, store)

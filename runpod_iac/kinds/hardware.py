@@ -24,6 +24,7 @@ class Gpus:
     ids: tuple[str, ...] = ()
     """Pools on an endpoint, types elsewhere; in order of preference."""
     excluded: tuple[str, ...] = ()
+    """The types among them that are not to be used."""
     unknown: tuple[str, ...] = ()
     """The names that the catalog does not have, or that cannot be read without it."""
 
@@ -105,7 +106,7 @@ class GpuPools(GpuNames):
 class GpuTypes(GpuNames):
     """On a pod a pool becomes its types, and running on any of them is no drift."""
 
-    def resolve(self, value: Gpus, catalog: Catalog, market: str) -> Gpus:
+    def resolve(self, value: Gpus, catalog: Catalog, market: str, count: int) -> Gpus:
         ids: list[str] = []
         unknown = []
         for name in value.asked:
@@ -120,7 +121,10 @@ class GpuTypes(GpuNames):
                 ids.append(name)
             elif not cards:
                 unknown.append(name)
-        return evolve(value, ids=tuple(dict.fromkeys(ids)), unknown=tuple(unknown))
+        unfit = (
+            id for id in ids if (gpu := catalog.gpu(id)) and not (market in gpu.prices and fits(gpu, count, market))
+        )
+        return evolve(value, ids=tuple(dict.fromkeys(ids)), excluded=tuple(unfit), unknown=tuple(unknown))
 
     def from_wire(self, value: Any) -> Gpus | None:
         return Gpus(ids=(value,)) if value else None

@@ -86,7 +86,7 @@ class Machine(Workload):
     def resolve(self, values: Values, around: Surroundings) -> Values:
         resolved = dict(values)
         if "gpu" in values:
-            resolved["gpu"] = GPU_TYPES.resolve(values["gpu"], around.catalog, self.market(values))
+            resolved["gpu"] = GPU_TYPES.resolve(values["gpu"], around.catalog, self.market(values), values["gpu_count"])
         places = set(volume_places(around).values())
         if len(places) == 1 and places <= set(values.get("data_centers", places)):
             resolved["data_centers"] = Implied(places)
@@ -108,7 +108,8 @@ class Machine(Workload):
         """Runpod takes one GPU type per request and falls back to nothing, so the client goes through them."""
         hardware: list[tuple[str, Values]]
         if "gpu" in values:
-            hardware = [(f"{values['gpu_count']} x {id}", {"gpu": Gpus(ids=(id,))}) for id in values["gpu"].ids]
+            ids = (id for id in values["gpu"].ids if id not in values["gpu"].excluded)
+            hardware = [(f"{values['gpu_count']} x {id}", {"gpu": Gpus(ids=(id,))}) for id in ids]
         else:
             hardware = [(size, {"cpu": [size]}) for size in values["cpu"]]
         allowed = values.get("data_centers", [])

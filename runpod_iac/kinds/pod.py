@@ -13,7 +13,7 @@ from runpod_iac.api.errors import ApiError
 from runpod_iac.api.logs import last_lines, pod_logs
 from runpod_iac.kinds.base import NAME, Cost, Effect, Field, Finding, Live, Surroundings, dig, put
 from runpod_iac.kinds.checks import CHECK, check_url, validate_checks
-from runpod_iac.kinds.container import CONTAINER, PERSISTENT_DISK, TEMPLATE
+from runpod_iac.kinds.container import CONTAINER, PERSISTENT_DISK, TEMPLATE, env_of
 from runpod_iac.kinds.hardware import CpuChoice, Cuda
 from runpod_iac.kinds.machine import DATA_CENTERS, GPU_TYPES, JUPYTER, SSH, Machine, Mounts
 from runpod_iac.kinds.values import Choice, Flag, Integer, Size, Values
@@ -24,6 +24,7 @@ _CPU = CpuChoice()
 _MOUNTS = {"volumes": "network", "global_volume": "global"}
 _STOPPED_DISK_PRICE = 0.20
 _RESTART_GRACE = 10
+_LARGEST_CREATE = 102_400
 
 
 def url_of(pod_id: str, port: int | str, pattern: str) -> str:
@@ -141,6 +142,10 @@ class Pod(Machine):
             yield Finding("volumes", "network volumes need the secure cloud", "Remove `cloud`, or the volumes.")
         if values["global_networking"] and "cpu" in values:
             yield Finding("global_networking", "global networking needs a GPU", "Remove it, or use `gpu`.")
+        size = sum(len(key.encode()) + len(value.encode()) for key, value in env_of(values).items())
+        if size > _LARGEST_CREATE:
+            message = f"its env is {size:,} bytes, and Runpod takes {_LARGEST_CREATE:,} for a whole pod"
+            yield Finding("env", message, "Move large values to a [secret] or a volume.")
         yield from validate_checks(values.get("check", []), "a pod", "path", "port")
         for port in {check.get("port") for check in values.get("check", [])} - {None}:
             if f"{port}/http" not in values.get("ports", []):

@@ -105,7 +105,9 @@ class Workload(ContainerKind):
 
     def usable_cards(self, values: Values, catalog: Catalog) -> list[Gpu]:
         cards = self.gpu_type.cards(values["gpu"], catalog)
-        return [gpu for gpu in cards if fits(gpu, values["gpu_count"], self.market(values))]
+        market = self.market(values)
+        offered = (gpu for gpu in cards if market == "serverless" or market in gpu.prices)
+        return [gpu for gpu in offered if fits(gpu, values["gpu_count"], market)]
 
     def unit_price(self, values: Values, catalog: Catalog) -> float | None:
         """USD an hour for one worker or pod, on the dearest hardware that it may get."""

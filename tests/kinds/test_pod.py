@@ -102,3 +102,15 @@ def test_its_attributes(world):
         f"{id}.runpod.internal",
         place,
     ]
+
+
+def test_a_gpu_that_cannot_have_the_count_is_not_tried(world):
+    small = next(gpu for gpu in world.sandbox.catalog.gpus if gpu["id"] == FOUR_090)
+    small["maxCount"] = {"secure": 2, "community": 2}
+    world.deploy(CHOOSY + "gpu_count = 4")
+    assert [sent.body["gpu"] for sent in world.writes] == [{"id": "NVIDIA A40", "count": 4}]
+
+
+def test_an_env_too_large_for_a_create_is_refused(world):
+    world.write(POD + f'env.BIG = "{"x" * 110_000}"')
+    assert "Runpod takes 102,400" in world.refused()
