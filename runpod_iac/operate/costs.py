@@ -1,0 +1,21 @@
+"""What a live object costs now."""
+
+from __future__ import annotations
+
+from runpod_iac.api.catalog import Catalog
+from runpod_iac.apply.events import Leftover
+from runpod_iac.kinds import kind_of
+from runpod_iac.kinds.base import Cost, Live
+
+
+def cost_of(address: str, live: Live, catalog: Catalog) -> Cost:
+    """A pod reports its own rate, though also when it is stopped and pays none of it."""
+    cost, rate = kind_of(address).cost(live.values, catalog), live.raw.get("cost")
+    if live.values.get("running") and isinstance(rate, int | float) and rate > 0:
+        return cost._replace(hourly_min=rate, hourly_max=rate, priced=True)
+    return cost
+
+
+def left(address: str, live: Live, message: str, catalog: Catalog) -> Leftover:
+    cost = cost_of(address, live, catalog)
+    return Leftover(address, live.id, message, round(cost.hourly_min, 4), round(cost.monthly_storage, 2))
