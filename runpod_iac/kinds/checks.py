@@ -55,6 +55,7 @@ CHECK_KEYS = (
 
 class Checks(ValueType):
     label = "table or list"
+    is_text = True
 
     def parse(self, raw: Any) -> Any:
         return [self._parse_one(check) for check in (raw if isinstance(raw, list) else [raw]) if check != {}] or None
