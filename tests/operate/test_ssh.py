@@ -1,0 +1,72 @@
+import os
+
+import pytest
+
+from tests.operate.helpers import POD, edited
+
+ONE_POD = "/v2/pods/[^/]+"
+
+
+@pytest.fixture
+def ssh_calls(world):
+    """The arguments that a stand-in for ssh was run with. It is all there is on PATH."""
+    program, record = world.folder / "bin" / "ssh", world.folder / "arguments"
+    program.parent.mkdir()
+    program.write_text(f'#!/bin/sh\nprintf "%s\\n" "$@" > "{record}"\nexit 7\n')
+    program.chmod(0o755)
+    world.env(PATH=str(program.parent))
+    return lambda: record.read_text().splitlines() if record.exists() else None
+
+
+def test_it_polls_through_nulls_and_runs_ssh_without_a_shell(world, ssh_calls):
+    world.deploy(POD)
+    world.on("GET", ONE_POD, edited(lambda pod: pod.update(ssh=None, runtime=None)), times=2)
+    world.on("GET", ONE_POD, edited(lambda pod: pod["ssh"].update(direct=None)), times=2)
+    assert world.run("ssh", "pod.box", "--", "ls", "-l", "a b; $(x)").code == 7
+    direct = world.one("pod")["ssh"]["direct"]
+    assert ssh_calls() == ["-p", str(direct["port"]), "--", f"root@{direct['host']}", "ls", "-l", "a b; $(x)"]
+
+
+def test_print_shows_the_command_and_runs_nothing(world, ssh_calls):
+    world.deploy(POD)
+    assert world.ok("ssh", "pod.box", "--print", "--", "echo", "a b").out.endswith(".invalid echo 'a b'\n")
+    assert ssh_calls() is None
+
+
+def test_it_falls_back_to_the_proxy(world):
+    world.deploy(POD)
+    world.on("GET", ONE_POD, edited(lambda pod: pod["ssh"].update(direct=None)), times=None)
+    result = world.ok("ssh", "pod.box", "--print", "--", "true")
+    assert "@ssh.sandbox.invalid" in result.out
+    assert "interactive shell" in result.err
+
+
+@pytest.mark.parametrize("odd", [{"host": "-oX=y"}, {"username": "-oX=y"}, {"host": "a b"}, {"port": "-v"}])
+def test_an_address_cannot_pass_for_an_option(world, ssh_calls, odd):
+    world.deploy(POD)
+    world.on("GET", ONE_POD, edited(lambda pod: pod["ssh"]["direct"].update(odd)))
+    assert "not one" in world.refused("ssh", "pod.box")
+    assert ssh_calls() is None
+
+
+def test_the_wait_is_bounded_and_a_stopped_pod_is_not_waited_for(world, ssh_calls):
+    world.deploy(POD)
+    world.on("GET", ONE_POD, edited(lambda pod: pod.update(ssh=None)), times=None)
+    assert "no SSH address after 30s" in world.refused("ssh", "pod.box", "--wait-timeout", "30s")
+    world.console("POST", f"/v2/pods/{world.one('pod')['id']}/action", {"action": "stop"})
+    assert "EXITED" in world.refused("ssh", "pod.box")
+
+
+def test_without_ssh_it_says_what_to_install(world, ssh_calls):
+    world.deploy(POD)
+    os.remove(world.folder / "bin" / "ssh")
+    assert "OpenSSH" in world.refused("ssh", "pod.box")
+
+
+def test_the_sandbox_never_runs_ssh(world, ssh_calls):
+    world.write(POD)
+    world.ok("apply", "--yes", "--sandbox")
+    result = world.ok("ssh", "pod.box", "--sandbox")
+    assert result.out.startswith("ssh ")
+    assert "was not run" in result.err
+    assert ssh_calls() is None
