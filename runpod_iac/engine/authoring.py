@@ -4,18 +4,24 @@ from __future__ import annotations
 
 import json
 import re
+from collections import defaultdict
+from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 from attrs import evolve
 
 from runpod_iac._errors import Problem, RpctlError, StackError
 from runpod_iac.engine.session import Session
-from runpod_iac.stack.loader import DEFAULT_FILE, Needs, load
+from runpod_iac.stack import limits
+from runpod_iac.stack.loader import DEFAULT_FILE, Inputs, Needs, load_document, read
 from runpod_iac.stack.model import Stack
 from runpod_iac.stack.schema import stack_schema, unusual_spellings
-from runpod_iac.stack.sources import Sources
+from runpod_iac.stack.sections import sample_stage
 
 SCHEMA_FILE = "stack.schema.json"
+_MOST_FOR_THE_SCHEMA = 2000
+"""Beyond so many resources a stack is generated, not edited, and the schema would take longer than all else."""
 
 _STARTER = """\
 #:schema ./{schema}
@@ -68,22 +74,41 @@ def init(place: Path | None) -> Path:
 def validate(session: Session) -> tuple[Stack, list[Problem]]:
     """The stack and its warnings. With no stage named, every declared stage is checked too."""
     inputs = evolve(session.inputs(Needs(secrets=False, stage=False)), disguise=None)
-    stack = load(evolve(inputs, needs=evolve(inputs.needs, vars=False, resources=False)))
-    # A stage that was not named gets its variables when it is.
-    runs = [] if stack.requires_stage and not inputs.stage else [inputs]
-    for declared in [] if inputs.stage else stack.stages:
-        sample = re.sub(r"\[!?(.)[^]]*]", r"\1", declared).replace("*", "1").replace("?", "1")
-        runs.append(evolve(inputs, stage=sample, needs=evolve(inputs.needs, vars=False)))
-    problems: dict[Problem, str | None] = {}
-    for run in runs or [inputs]:
+    sources, document = read(inputs.path)
+    runs = [inputs] if inputs.stage else _every_stage(inputs, document)
+    stacks: list[Stack] = []
+    problems: dict[Problem, list[str | None]] = defaultdict(list)
+    warnings: dict[Problem, list[str | None]] = defaultdict(list)
+    for run in runs:
         try:
-            load(run)
+            stacks.append(load_document(run, sources, document))
         except StackError as error:
-            problems = dict.fromkeys(error.problems, run.stage) | problems
+            for problem in error.problems:
+                problems[problem].append(run.overlay)
+        else:
+            for warning in stacks[-1].warnings:
+                warnings[warning].append(run.overlay)
     if problems:
-        raise StackError(
-            problem._replace(message=f"{problem.message} (stage {stage})") if stage != inputs.stage else problem
-            for problem, stage in problems.items()
-        )
-    sources = Sources(str(stack.path))
-    return stack, [*stack.warnings, *unusual_spellings(sources, sources.read(stack.path))]
+        raise StackError(_with_stages(problems, len(runs)))
+    sources.overlay = None
+    spellings = unusual_spellings(sources, document) if len(stacks[0].resources) <= _MOST_FOR_THE_SCHEMA else ()
+    return stacks[0], [*_with_stages(warnings, len(runs)), *spellings]
+
+
+def _every_stage(inputs: Inputs, document: dict[str, Any]) -> list[Inputs]:
+    settings, stages = document.get("stack"), document.get("stage")
+    names = list(stages) if isinstance(stages, dict) and len(stages) <= limits.STAGES else []
+    # A stage that was not named gets its variables when it is.
+    needs = evolve(inputs.needs, vars=False)
+    staged = [evolve(inputs, stage=sample_stage(name), overlay=name, needs=needs) for name in names if name]
+    requires_stage = isinstance(settings, dict) and str(settings.get("require_stage")).lower() == "true"
+    return staged if requires_stage and staged else [inputs, *staged]
+
+
+def _with_stages(found: dict[Problem, list[str | None]], runs: int) -> Iterator[Problem]:
+    """Say where a problem shows, unless that is everywhere or with no stage at all."""
+    for problem, stages in found.items():
+        if None in stages or len(stages) == runs > 1:
+            yield problem
+        else:
+            yield problem._replace(message=f"{problem.message} (stage {', '.join(map(str, stages))})")

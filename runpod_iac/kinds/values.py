@@ -5,6 +5,7 @@ Desired and live values share one canonical form, in which None stands for absen
 
 from __future__ import annotations
 
+import json
 import math
 import re
 from collections.abc import Mapping
@@ -13,6 +14,7 @@ from typing import Any
 from attrs import field, frozen
 
 from runpod_iac._errors import RpctlError, did_you_mean
+from runpod_iac._redaction import looks_like_credential
 from runpod_iac.api.catalog import Catalog
 from runpod_iac.api.client import Json
 
@@ -20,6 +22,7 @@ Values = dict[str, Any]
 """Canonical values by field path, such as `workers.min` or `env.DEBUG`."""
 
 REFERENCE_SCHEMA = {"type": "string", "pattern": r"\$\{[^}]+\}"}
+_LONGEST_QUOTE = 80
 
 
 class BadValueError(RpctlError):
@@ -48,7 +51,10 @@ class Names:
 def describe(raw: Any) -> str:
     if isinstance(raw, bool | int | Decimal | str):
         text = as_text(raw)
-        return f'"{text}"' if isinstance(raw, str) else text
+        if looks_like_credential("", text[: 4 * _LONGEST_QUOTE]):
+            return "what may be a secret"
+        text = text if len(text) <= _LONGEST_QUOTE else text[:_LONGEST_QUOTE] + "..."
+        return json.dumps(text, ensure_ascii=False) if isinstance(raw, str) else text
     return "a table" if isinstance(raw, dict) else "a list" if isinstance(raw, list) else "a date or time"
 
 
@@ -156,7 +162,8 @@ class Flag(ValueType):
 
 class Integer(ValueType):
     label = "integer"
-    example = "a whole number"
+    expected = "a whole number"
+    remedy = "Write it in digits, such as {}."
 
     def __init__(self, least: int = 0, most: int = 1_000_000) -> None:
         self.least = least
@@ -165,10 +172,10 @@ class Integer(ValueType):
     def parse(self, raw: Any) -> int:
         number = as_number(raw)
         if not isinstance(number, int):
-            raise BadValueError(f"expected {self.example}, not {describe(raw)}", f"Write one such as {self.least}.")
+            raise BadValueError(f"expected {self.expected}, not {describe(raw)}", self.remedy.format(self.least + 1))
         if not self.least <= number <= self.most:
             bound = f"{self.least} or more" if number < self.least else f"{self.most} or less"
-            raise BadValueError(f"{number} is out of range", f"Use {bound}.")
+            raise BadValueError(f"{describe(raw)} is out of range", f"Use {bound}.")
         return number
 
     def schema(self) -> Json:
@@ -180,7 +187,8 @@ class Integer(ValueType):
 
 class Size(Integer):
     label = "GB"
-    example = 'a size in whole GB (100 or "100GB")'
+    expected = "a size in whole GB"
+    remedy = 'Write it like 100 or "100GB".'
 
     def parse(self, raw: Any) -> int:
         digits = re.fullmatch(r"\s*([\d.]+)\s*gb\s*", raw, re.IGNORECASE) if isinstance(raw, str) else None
@@ -263,7 +271,7 @@ class Choice(ValueType):
         return cls({word: word.upper().replace("-", "_") for word in words})
 
     def parse(self, raw: Any) -> Any:
-        if (word := _word(raw)) not in self._by_word:
+        if (word := _word(raw) if isinstance(raw, bool | str) else "") not in self._by_word:
             raise BadValueError(
                 f"expected {self.label}, not {describe(raw)}",
                 did_you_mean(word, map(as_text, self.on_wire), "Use one of those."),

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import re
+
 from attrs import evolve
 
 from runpod_iac._errors import Problem
+from runpod_iac.kinds import KINDS
 from runpod_iac.stack.model import Resource, covers, samples
 
 
@@ -31,12 +34,15 @@ def _merged(resource: Resource, template: Resource) -> Resource:
         is_own = path in resource.values or path in resource.unsure_paths
         return not is_own and not covers(resource.unset, path) and resource.kind.inherits(path, resource.values)
 
+    # What a declared template lacks is reported there.
+    lacking = {spec.path for spec in template.kind.fields if spec.required and not template.values.get(spec.path)}
+    unsure = template.unsure_paths | (set() if template.existing else lacking)
     return evolve(
         resource,
         values={path: value for path, value in template.values.items() if is_inherited(path)} | resource.values,
         secret_paths=resource.secret_paths
         | {path: of for path, of in template.secret_paths.items() if is_inherited(path)},
-        unsure_paths=resource.unsure_paths | set(filter(is_inherited, template.unsure_paths)),
+        unsure_paths=resource.unsure_paths | set(filter(is_inherited, unsure)),
         links={path: linked for path, linked in template.links.items() if is_inherited(path)} | resource.links,
         tables=resource.tables + template.tables,
     )
@@ -44,18 +50,27 @@ def _merged(resource: Resource, template: Resource) -> Resource:
 
 def _check(resource: Resource) -> list[Problem]:
     kind, values = resource.kind, samples(resource.values | resource.options)
-    unsure = {path.partition(".")[0] for path in resource.unsure_paths}
+    unsure = _unsure_tables(resource)
     problems = []
     for spec in kind.fields:
-        if spec.required and spec.path not in values and not unsure & {spec.path, "template"}:
-            remedy = f"Add it. {spec.doc}"
-            problems.append(resource.problem("", f"`{spec.path}` is missing", remedy))
+        if spec.required and spec.path not in values and spec.path not in unsure:
+            problems.append(resource.problem("", f"`{spec.path}` is missing", f"Add it. {spec.doc}"))
     if kind.is_public(values):
         remedy = "Everyone can read a public template. Use a [secret] and its `ref`, or make it private."
         problems += [resource.problem(path, f"`{path}` holds a secret", remedy) for path in resource.secret_paths]
-    if not unsure & {"name", "type"}:
-        for finding in kind.validate(values):
-            # A field without a value would make the rules about it cry wolf.
-            if not unsure & ({finding.path.partition(".")[0]} if finding.path else {"gpu", "cpu"}):
-                problems.append(resource.report(finding))
+    for finding in kind.validate({"name": "unknown"} | values) if "type" not in unsure else ():
+        # A field without a value would make the rules about it cry wolf.
+        involved = {finding.path, *re.findall(r"`([\w.]+)`", finding.message + finding.remedy)}
+        if not unsure & {path.partition(".")[0] for path in involved}:
+            problems.append(resource.report(finding))
     return problems
+
+
+def _unsure_tables(resource: Resource) -> set[str]:
+    """The fields that may turn out to have a value that is not known now, with `workers.min` as `workers`."""
+    paths = set(resource.unsure_paths)
+    if "template" in paths:
+        paths |= KINDS["template"].by_path.keys() - resource.values.keys()
+    if "extends" in paths:
+        paths |= resource.kind.by_path.keys() - {"name"}
+    return {path.partition(".")[0] for path in paths}

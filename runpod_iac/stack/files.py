@@ -6,7 +6,8 @@ import codecs
 import io
 import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,7 @@ from runpod_iac.kinds.values import Decimal
 from runpod_iac.stack import limits
 
 _BOMS = ((codecs.BOM_UTF32_LE, "utf-32"), (codecs.BOM_UTF16_LE, "utf-16"), (codecs.BOM_UTF16_BE, "utf-16"))
+_LONGEST_INTEGER_BITS = 4096
 
 
 def display(path: Path) -> str:
@@ -51,15 +53,35 @@ def read_text(path: Path, most_bytes: int) -> str:
 
 
 def parse_toml(text: str) -> dict[str, Any]:
-    return tomli.loads(text, parse_float=lambda typed: Decimal(typed.replace("_", "")))
+    document = tomli.loads(text, parse_float=lambda typed: Decimal(typed.replace("_", "")))
+    # Python reads a hexadecimal of any length, and then refuses to print it.
+    if any(
+        isinstance(item, int) and item >> _LONGEST_INTEGER_BITS > 0 for level in _levels(document) for item in level
+    ):
+        raise ValueError("a number is too long")
+    return document
+
+
+def structured(raw: Any) -> Any:
+    """Text from a variable or the environment may spell a list or a table."""
+    if isinstance(raw, str) and raw.lstrip()[:1] in ("[", "{"):
+        with suppress(ValueError, RecursionError):
+            parsed = parse_toml(f"value = {raw}")
+            return raw if is_too_deep(parsed) else parsed["value"]
+    return raw
 
 
 def parse_toml_file(path: Path, text: str) -> dict[str, Any]:
     try:
         document = parse_toml(text)
     except tomli.TOMLDecodeError as error:
-        line = text.split("\n")[error.lineno - 1]
-        raise _refuse(path, f"invalid TOML: {error.msg}", _toml_remedy(error.msg, line), error.lineno) from None
+        position = error.pos
+        if position >= len(text) and (opening := max(text.rfind('"""'), text.rfind("'''"))) >= 0:
+            # The parser only notices at the end of the file that a long string was never closed.
+            position = opening if re.search("string|'''", error.msg) else position
+        number = text.count("\n", 0, position) + 1
+        remedy = _toml_remedy(error.msg, text.split("\n")[number - 1])
+        raise _refuse(path, f"invalid TOML: {error.msg}", remedy, number) from None
     except ValueError:
         raise _refuse(path, "invalid TOML: a number is too long", "Put it in quotes.") from None
     except RecursionError:
@@ -70,11 +92,15 @@ def parse_toml_file(path: Path, text: str) -> dict[str, Any]:
 
 
 def is_too_deep(value: Any) -> bool:
+    return any(depth > limits.NESTING for depth, _ in enumerate(_levels(value)))
+
+
+def _levels(value: Any) -> Iterator[list[Any]]:
     level = [value]
-    for _ in range(limits.NESTING + 1):
+    while level:
+        yield level
         inside = (item.values() if isinstance(item, dict) else item for item in level if isinstance(item, dict | list))
         level = [child for children in inside for child in children]
-    return bool(level)
 
 
 def _toml_remedy(message: str, line: str) -> str:
@@ -85,6 +111,8 @@ def _toml_remedy(message: str, line: str) -> str:
         return "This line has a non-breaking or invisible space. Type an ordinary one."
     if "twice" in message or "overwrite" in message.lower():
         return "It is declared twice. Remove one, or give it another key."
+    if re.search(r"= *(True|False|TRUE|FALSE)\b", line):
+        return "TOML writes `true` and `false` in lower case."
     if "\\" in line:
         return "In double quotes a backslash is written \\\\. Or use 'single quotes'."
     if re.match(r"\s*[\w.-]+\s*:", line):

@@ -8,19 +8,28 @@ from collections.abc import Iterable, Iterator
 from graphlib import CycleError, TopologicalSorter
 from typing import Any
 
-from runpod_iac._errors import Problem, did_you_mean
-from runpod_iac.kinds import key_of
+from runpod_iac.kinds import KINDS
+from runpod_iac.stack import limits
 from runpod_iac.stack.model import Late, Ref, Resource, parts_in, samples
+from runpod_iac.stack.report import Report
 from runpod_iac.stack.resources import Declarations
+from runpod_iac.stack.spelling import Speller, section_remedy
 
-_MOST_SUGGESTIONS = 50
+_MOST_CYCLES = 10
+_LONGEST_LOOP_SHOWN = 20
 
 
 class Graph:
-    def __init__(self, declared: Declarations) -> None:
-        self.problems: list[Problem] = []
+    def __init__(self, declared: Declarations, report: Report, speller: Speller) -> None:
         self._declared = declared
         self._resources = declared.resources
+        self._report = report
+        self._speller = speller
+        self._keys: dict[str, list[str]] = defaultdict(list)
+        self._suggestions: dict[str, str] = {}
+        for address in self._resources:
+            kind, _, key = address.partition(".")
+            self._keys[kind].append(key)
 
     def connect(self) -> dict[str, Resource]:
         """Fill in `needs`, and return the resources with each after what it needs."""
@@ -28,38 +37,60 @@ class Graph:
         for resource in self._resources.values():
             for token in resource.kind.provides(samples(resource.values)):
                 providers[token].append(resource.address)
+        edges = 0
         for resource in self._resources.values():
             resource.needs = set(self._needs(resource))
             for token in resource.kind.wants(samples(resource.values)) if providers else ():
                 resource.needs.update(providers.get(token, ()))
-        try:
-            needs = {address: sorted(resource.needs) for address, resource in self._resources.items()}
-            return {address: self._resources[address] for address in TopologicalSorter(needs).static_order()}
-        except CycleError as error:
-            loop = error.args[1][::-1]
-            message = f"resources need each other in a cycle: {' -> '.join(loop)}"
-            self.problems.append(self._resources[loop[0]].problem("", message, "Remove one link or reference."))
-            return self._resources
+            limits.enforce(edges := edges + len(resource.needs), limits.DEPENDENCIES, "dependencies")
+        self._check_claims()
+        return self._ordered()
+
+    def _ordered(self) -> dict[str, Resource]:
+        needs = {address: sorted(resource.needs) for address, resource in self._resources.items()}
+        for _ in range(_MOST_CYCLES):
+            try:
+                return {address: self._resources[address] for address in TopologicalSorter(needs).static_order()}
+            except CycleError as error:
+                loop = error.args[1][::-1]
+            self._report_cycle(loop)
+            # With this one broken, the next try finds any other.
+            needs[loop[0]].remove(loop[1])
+        return self._resources
+
+    def _report_cycle(self, loop: list[str]) -> None:
+        resource = self._resources[loop[0]]
+        path = next((path for path, ref in _references(resource) if ref.address == loop[1]), "depends_on")
+        shown = loop if len(loop) <= _LONGEST_LOOP_SHOWN else [*loop[: _LONGEST_LOOP_SHOWN - 2], "...", loop[-1]]
+        message = f"resources need each other in a cycle: {' -> '.join(shown)}"
+        self._report.add(resource.problem(path, message, "Remove one link or reference."))
+
+    def _check_claims(self) -> None:
+        """No two resources can have one name where Runpod forbids it, or come from one former address."""
+        names: dict[tuple[str, str], str] = {}
+        heirs: dict[str, str] = {}
+        for address, resource in self._resources.items():
+            kind, name = resource.kind, resource.values.get("name")
+            if kind.unique_names and name:
+                first = names.setdefault((kind.name, kind.name_key(name)), address)
+                if first != address:
+                    self._report.add(resource.problem("name", f'{first} has the same name, "{name}"', "Rename one."))
+            for former in resource.former_addresses:
+                if former in self._resources or heirs.setdefault(former, address) != address:
+                    remedy = "Remove `renamed_from`, or the other table."
+                    fate = "is still in use" if former in self._resources else f"is also that of {heirs[former]}"
+                    self._report.add(resource.problem("renamed_from", f"its former address {former} {fate}", remedy))
+                    break
 
     def _needs(self, resource: Resource) -> Iterator[str]:
-        for address in sorted(resource.needs):
-            if address in self._declared.counted:
-                yield from self._declared.counted[address]
-            elif fault := self._fault(Ref(address, "id")):
-                self.problems.append(resource.problem("depends_on", f"`depends_on`: {fault[0]}", fault[1]))
-            else:
-                yield address
-        for path, value in (resource.values | resource.options).items():
-            for ref in refs_in(value.raw) if isinstance(value, Late) else ():
-                if fault := self._fault(ref):
-                    self.problems.append(resource.problem(path, f"`{path}`: {fault[0]}", fault[1]))
-                else:
-                    yield ref.address
-        if taken := next((address for address in resource.former_addresses if address in self._resources), None):
-            remedy = "Remove `renamed_from`, or the other table."
-            self.problems.append(
-                resource.problem("renamed_from", f"its former address {taken} is still in use", remedy)
-            )
+        declared = [("depends_on", Ref(address, "id")) for address in sorted(resource.needs)]
+        for path, ref in [*declared, *_references(resource)]:
+            if path == "depends_on" and ref.address in self._declared.counted:
+                yield from self._declared.counted[ref.address]
+            elif fault := self._fault(ref):
+                self._report.add(resource.problem(path, f"`{path}`: {fault[0]}", fault[1]))
+            elif ref.address in self._resources:
+                yield ref.address
 
     def faults(self, raw: Any) -> Iterable[tuple[str, str]]:
         return filter(None, map(self._fault, refs_in(raw)))
@@ -67,6 +98,8 @@ class Graph:
     def _fault(self, ref: Ref) -> tuple[str, str] | None:
         """The message and the remedy, if the reference dangles."""
         address = ref.address
+        if self._declared.unsure & {address.partition(".")[0], address.partition("[")[0]}:
+            return None
         if address in self._declared.disabled:
             return f"{address} is disabled", "Enable it, or remove what refers to it."
         if address in self._declared.counted:
@@ -82,14 +115,25 @@ class Graph:
 
     def _suggest(self, address: str) -> str:
         kind, dot, key = address.partition(".")
+        table = address.partition("[")[0]
         if not dot:
             return "Write an address: KIND.KEY."
-        otherwise = f'Declare [{address}]. For something made elsewhere, give it `existing = "ID or name"`.'
-        if len(self.problems) > _MOST_SUGGESTIONS:
-            return otherwise
-        return did_you_mean(
-            key, (key_of(other) for other in self._resources if other.startswith(kind + dot)), otherwise
-        )
+        if kind not in KINDS:
+            return section_remedy(kind, KINDS)
+        if table in self._declared.counted:
+            return f"{table} has a `count` of {len(self._declared.counted[table])}, and the first is [0]."
+        if table != address:
+            return f"Leave out the index, or declare [{table}] with a `count`."
+        if address not in self._suggestions:
+            otherwise = f'Declare [{address}]. For something made elsewhere, give it `existing = "ID or name"`.'
+            self._suggestions[address] = self._speller.suggest(key, self._keys[kind], otherwise)
+        return self._suggestions[address]
+
+
+def _references(resource: Resource) -> Iterator[tuple[str, Ref]]:
+    for path, value in (resource.values | resource.options).items():
+        if isinstance(value, Late):
+            yield from ((path, ref) for ref in refs_in(value.raw))
 
 
 def refs_in(raw: Any) -> Iterator[Ref]:

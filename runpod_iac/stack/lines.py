@@ -1,38 +1,53 @@
-"""The line of each key in a valid TOML text, which the parser does not keep."""
+"""The line of each key and list item in a valid TOML text, which the parser does not keep."""
 
 from __future__ import annotations
 
 import re
+from collections import Counter
 
 import tomli
 
+KeyPath = tuple[str | int, ...]
+
 _TOKEN = re.compile(
-    r'"""(?:\\.|[^\\])*?"{3,5}|\'\'\'.*?\'{3,5}|"(?:\\.|[^"\\])*"|\'[^\']*\'|#[^\n]*|[\w+:-]+|[^ \t]', re.DOTALL
+    r'"""(?:[^\\"]++|\\.|"(?!""))*+"{3,5}|\'\'\'.*?\'{3,5}|"(?:[^"\\]++|\\.)*+"|\'[^\']*\'|#[^\n]*|[\w+:-]+|[^ \t]',
+    re.DOTALL,
 )
 
 
-def key_lines(text: str) -> dict[tuple[str, ...], int]:
-    lines: dict[tuple[str, ...], int] = {}
-    table: tuple[str, ...] = ()
-    path: tuple[str, ...] = ()
-    opened: list[tuple[str, tuple[str, ...]]] = []
-    line, in_key, in_header = 1, True, False
+def key_lines(text: str) -> dict[KeyPath, int]:
+    lines: dict[KeyPath, int] = {}
+    items: Counter[KeyPath] = Counter()
+    opened: list[tuple[str, KeyPath]] = []
+    table: KeyPath = ()
+    path: KeyPath = ()
+    line, header_brackets, in_key, awaits_item = 1, 0, True, False
+
+    def next_item(of: KeyPath) -> KeyPath:
+        item = (*of, items[of])
+        items[of] += 1
+        lines[item] = line
+        return item
+
     for token in _TOKEN.findall(text):
-        if token == "\n":
+        if token[0] in "\n#":
             if not opened:
-                table = path if in_header else table
-                path, in_key, in_header = table, True, False
-        elif token.startswith("#"):
-            pass
-        elif token == "[" and in_key and not opened:
-            path, in_header = (), True
-        elif token in "{[":
-            opened.append((token, path))
-            in_key = token == "{"
-        elif token in "}]":
+                table = next_item(path) if header_brackets == 2 else path if header_brackets else table
+                path, in_key, header_brackets = table, True, 0
+            line += token == "\n"
+            continue
+        if awaits_item and token != "]":
+            path = next_item(path)
+        awaits_item = False
+        if token == "[" and in_key and not opened:
+            path, header_brackets = (), header_brackets + 1
+        elif token in ("{", "[", ","):
+            if token != ",":
+                opened.append((token, path))
+            bracket, path = opened[-1]
+            in_key, awaits_item = bracket == "{", bracket == "["
+        elif token in ("}", "]"):
             path, in_key = opened.pop()[1] if opened else path, False
-        elif token == ",":
-            path, in_key = opened[-1][1], opened[-1][0] == "{"
         elif token == "=":
             in_key = False
         elif in_key and token != ".":

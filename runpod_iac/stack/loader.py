@@ -2,31 +2,35 @@
 
 from __future__ import annotations
 
-import re
+import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from attrs import field, frozen
 
-from runpod_iac._errors import Problem, StackError, did_you_mean
+from runpod_iac._errors import Problem, StackError
+from runpod_iac._redaction import Redactor
 from runpod_iac.kinds import KINDS
 from runpod_iac.kinds.values import BadValueError
 from runpod_iac.stack.common import SETTINGS
 from runpod_iac.stack.files import display
 from runpod_iac.stack.graph import Graph
-from runpod_iac.stack.model import DEFAULT_STAGE, Hidden, Snapshot, Stack, parts_in, redacted, render
-from runpod_iac.stack.overlay import Table, matching_stage, with_stage
-from runpod_iac.stack.references import Absent, Scope, TooLargeError, UnsetError
+from runpod_iac.stack.limits import TooLargeError
+from runpod_iac.stack.model import DEFAULT_STAGE, Hidden, Snapshot, Stack, parts_in, redacted
+from runpod_iac.stack.overlay import Table, with_stage_vars
+from runpod_iac.stack.references import Absent, Missing, Scope, UnsetError, VariableError
+from runpod_iac.stack.report import Report, TooManyProblemsError
 from runpod_iac.stack.resources import Declarations
+from runpod_iac.stack.sections import Sections
 from runpod_iac.stack.snapshot import plain
-from runpod_iac.stack.sources import KeyPath, Sources
-from runpod_iac.stack.spelling import section_remedy, unknown_field
-from runpod_iac.stack.tables import Disguise, TableReader
+from runpod_iac.stack.sources import Sources
+from runpod_iac.stack.spelling import Speller, unknown_field
+from runpod_iac.stack.tables import Disguise, parse_setting
 from runpod_iac.stack.variables import from_environment, variables
 
 DEFAULT_FILE = "stack.toml"
-_STAGE = r"[A-Za-z0-9][A-Za-z0-9_-]{0,62}"
+_UNNAMED = "unnamed"
 
 
 @frozen
@@ -54,18 +58,28 @@ class Inputs:
     environ: Mapping[str, str] = field(factory=dict, repr=False)
     needs: Needs = Needs()
     disguise: Disguise | None = None
+    overlay: str | None = None
+    """The stage table to use, whichever one the stage's name would pick."""
 
 
 def stack_file(path: Path) -> Path:
-    return path / DEFAULT_FILE if path.is_dir() else path
+    return path / DEFAULT_FILE if os.path.isdir(path) else path
+
+
+def read(path: Path) -> tuple[Sources, Table]:
+    if not os.path.exists(path):
+        remedy = "Run `rpctl init` to start one, or point to yours with -f."
+        raise StackError([Problem("there is no such stack file", remedy, file=display(path))])
+    sources = Sources(display(path))
+    return sources, sources.read(path)
 
 
 def load(inputs: Inputs) -> Stack:
-    if not inputs.path.exists():
-        remedy = "Run `rpctl init` to start one, or point to yours with -f."
-        raise StackError([Problem("there is no such stack file", remedy, file=display(inputs.path))])
-    sources = Sources(display(inputs.path))
-    return _Loader(inputs, sources).load(sources.read(inputs.path), None)
+    return load_document(inputs, *read(inputs.path))
+
+
+def load_document(inputs: Inputs, sources: Sources, document: Table) -> Stack:
+    return _Loader(inputs, sources).load(document, None)
 
 
 def load_snapshot(inputs: Inputs, snapshot: Snapshot, label: str) -> Stack:
@@ -78,133 +92,145 @@ class _Loader:
         self.inputs = inputs
         self.sources = sources
         self.stage = inputs.stage or DEFAULT_STAGE
-        self.overlay_name = self.stage
-        self.problems: list[Problem] = []
+        self.speller = Speller()
+        self.secrets: dict[str, str] = {}
+        self.fatal = Report(sources, self._is_needed)
+        """What no command can go on with."""
+        self.report = Report(sources, self._is_needed)
 
     def load(self, document: Table, saved_vars: Mapping[str, str] | None) -> Stack:
-        base = self._sections(document, (), ["stack", "vars", "output", "stage", *KINDS])
-        stages = base.pop("stage", {})
-        overlays = {name: self._overlay(name, table) for name, table in stages.items()}
-        overlay = self._choose(overlays)
-        merged = with_stage(base, overlay)
-        declared = merged.get("vars", {})
+        self.sources.overlay = None
+        last: list[Problem] = []
+        try:
+            stack = self._load(document, saved_vars)
+        except (TooLargeError, TooManyProblemsError) as error:
+            stack, last = None, [self.sources.problem((), error.message, error.remedy)]
+        if not stack or self.fatal.problems or (stack.problems and self.inputs.needs.resources):
+            problems = self.fatal.problems + (stack.problems if stack else self.report.problems) + last
+            raise StackError(redacted(problems, Redactor(self.secrets.values())))
+        return stack
+
+    def _load(self, document: Table, saved_vars: Mapping[str, str] | None) -> Stack | None:
+        sections = Sections(document, self.fatal, self.speller)
+        self.sources.overlay = self.inputs.overlay or sections.choose(self.stage)
+        base, overlay = sections.base, sections.overlays.get(self.sources.overlay or "", {})
+        declared = with_stage_vars(base.get("vars", {}), overlay.get("vars", {}))
         outside = from_environment(declared, self.inputs.environ) if saved_vars is None else saved_vars
-        given = {**outside, **self.inputs.vars}
-        scope = Scope(
-            self.stage, self.inputs.path.parent, variables(declared, given, self.problems), self.inputs.environ
-        )
-        settings = self._settings(merged.get("stack", {}), scope, list(stages))
-        scope.stack_name = settings.get("name") or "stack"
+        given = {name: text for name, text in {**outside, **self._given(sections)}.items() if name in declared}
+        values = variables(declared, given, self.fatal)
+        scope = Scope(self.stage, self.inputs.path.parent, values, self.inputs.environ, self.speller)
+        self.secrets = scope.secrets
+        settings = self._settings(base.get("stack", {}) | overlay.get("stack", {}), scope, sections)
+        # In the wrong stage, or with variables that were not read, most of what follows would be false alarms.
+        if not (self._has_its_stage(settings, sections) and self.sources.overlay) or "vars" in sections.misspelt:
+            return None
         stack = Stack(
             name=scope.stack_name,
             stage=self.stage,
             path=self.inputs.path,
             snapshot=Snapshot(base | {"stage": {self.stage: overlay}}, given),
             files=self.sources.paths,
-            stages=list(stages),
+            stages=list(sections.overlays),
             requires_stage=bool(settings.get("require_stage")),
             state=settings.get("state"),
             max_hourly_cost=settings.get("max_hourly_cost"),
             vars=plain(declared) | given,
-            secrets=scope.secrets,
         )
         try:
-            self._declare(stack, merged, overlay, scope)
-        except TooLargeError as error:
-            self._report((), error.message, "Split it into several stacks.")
-        stack.files += scope.files
-        if self.problems or (stack.problems and self.inputs.needs.resources):
-            raise StackError(redacted(self.problems + stack.problems, stack.redact))
+            self._declare(stack, sections, overlay, scope)
+            stack.secrets, stack.files = dict(scope.secrets), stack.files + scope.files
+            self._check_unused(scope, base.get("vars", {}))
+        except TooManyProblemsError as error:
+            stack.problems = [self.sources.problem((), error.message, error.remedy)]
+        redact = Redactor(scope.secrets.values())
+        stack.problems = redacted(self.report.problems + stack.problems, redact)
+        stack.warnings = redacted(self.report.warnings, redact)
         return stack
 
-    def _report(self, path: KeyPath, message: str, remedy: str) -> None:
-        self.problems.append(self.sources.problem(path, message, remedy))
+    def _given(self, sections: Sections) -> Mapping[str, str]:
+        """A variable that only another stage has is no mistake: CI passes the same flags to every stage."""
+        known = {name for table in [sections.base, *sections.overlays.values()] for name in table.get("vars", {})}
+        for name in self.inputs.vars:
+            if name not in known and "vars" not in sections.misspelt:
+                remedy = self.speller.suggest(name, known, "Declare it in [vars].")
+                self.fatal.add(Problem(f"--var {name}: no such variable", remedy))
+        return self.inputs.vars
 
-    def _sections(self, document: Table, at: KeyPath, known: list[str]) -> Table:
-        for name, section in document.items():
-            if name not in known:
-                is_setting = name in SETTINGS and not isinstance(section, dict)
-                remedy = "Put it under [stack]." if is_setting else section_remedy(name, known)
-                self._report((*at, name), f"unknown {'table' if isinstance(section, dict) else 'key'} `{name}`", remedy)
-            elif not isinstance(section, dict):
-                header = f"{name}.KEY" if name in (*KINDS, "stage") else name
-                self._report((*at, name), f"`{name}` is not a table", f"Write [{header}], with single brackets.")
-        return {name: section for name, section in document.items() if name in known and isinstance(section, dict)}
-
-    def _overlay(self, name: str, table: Any) -> Table:
-        if not isinstance(table, dict):
-            self._report(("stage", name), f"the stage `{name}` is not a table", "Write [stage.NAME].")
-            return {}
-        overlay = self._sections(table, ("stage", name), ["stack", "vars", "output", *KINDS])
-        for key in overlay.get("stack", {}).keys() & {"name", "include"}:
-            self._report(("stage", name, "stack", key), f"a stage cannot set `stack.{key}`", "Move it to [stack].")
-        return overlay
-
-    def _choose(self, overlays: dict[str, Table]) -> Table:
-        if not re.fullmatch(_STAGE, self.stage):
-            self._report((), f'"{self.stage}" is not a stage name', "Use up to 63 letters, digits, `_` and `-`.")
-        elif self.stage in overlays or (self.stage != DEFAULT_STAGE and matching_stage(self.stage, overlays)):
-            self.overlay_name = matching_stage(self.stage, overlays) or self.stage
-            return overlays[self.overlay_name]
-        elif self.stage != DEFAULT_STAGE and not self.stage.startswith("dev-"):
-            known = f"The stages are {', '.join([DEFAULT_STAGE, *overlays])}; add [stage.{self.stage}] for another."
-            self._report(
-                ("stage",), f"the stage `{self.stage}` is not declared", did_you_mean(self.stage, overlays, known)
-            )
-        return {}
-
-    def _settings(self, table: Table, scope: Scope, stages: list[str]) -> Table:
-        settings = {}
-        for key, raw in table.items():
+    def _settings(self, table: Table, scope: Scope, sections: Sections) -> Table:
+        settings: dict[str, Any] = {}
+        is_name_reported = "stack" in sections.misspelt
+        # The name goes first, since the others may use it.
+        for key in sorted(table, key=lambda key: key != "name"):
+            scope.stack_name = "" if key == "name" else settings.get("name") or _UNNAMED
+            if key not in SETTINGS:
+                message, remedy, meant = unknown_field(key, tuple(SETTINGS))
+                self.fatal.add_at(("stack", key), message, remedy)
+                is_name_reported |= meant == "name"
+                continue
             try:
-                if key not in SETTINGS:
-                    self._report(("stack", key), *unknown_field(key, SETTINGS))
-                elif (expanded := scope.expand(raw)) is not Absent.OMITTED:
-                    parts = list(parts_in(expanded))
-                    if parts and (key == "name" or not all(isinstance(part, Hidden) for part in parts)):
-                        raise BadValueError("it cannot be built from that", "Use plain text or a variable.")
-                    settings[key] = SETTINGS[key].type.parse(render(expanded, str))
+                settings[key] = parse_setting(SETTINGS[key], table[key], scope)
             except BadValueError as error:
-                is_needed = (key == "state" and not self.inputs.needs.resources) or key == "name"
-                if is_needed or not self._can_do_without("", error):
-                    self._report(("stack", key), f"`stack.{key}`: {error.message}", error.remedy)
-                settings[key] = "invalid" if key == "name" else None
-            if key == "name":
-                scope.stack_name = settings.get(key) or ""
-        if not settings.get("name"):
-            self._report(("stack",), "the stack has no name", 'Add [stack] with name = "my-app".')
-        if settings.get("require_stage") and self.inputs.needs.stage and not self.inputs.stage:
-            remedy = f"Pass --stage or set RPCTL_STAGE. The stages are {', '.join(stages) or DEFAULT_STAGE}."
-            self._report(("stack", "require_stage"), "this stack requires a stage", remedy)
+                place = self.sources.problem(("stack", key), f"`stack.{key}`: ", "")
+                if isinstance(error, UnsetError) and self._locates_state(key):
+                    error = BadValueError(error.message, error.remedy)
+                self.fatal.refuse(error, place)
+                is_name_reported |= key == "name"
+        if not settings.get("name") and not is_name_reported:
+            self.fatal.add_at(("stack", "name"), "the stack has no name", 'Add [stack] with name = "my-app".')
+        scope.stack_name = settings.get("name") or _UNNAMED
         return settings
 
-    def _can_do_without(self, address: str, error: BadValueError) -> bool:
-        needs = self.inputs.needs
-        if not isinstance(error, UnsetError) or (address and address == needs.task):
-            return False
-        is_task = address.partition(".")[0] in (name for name, kind in KINDS.items() if kind.is_transient)
-        return is_task or not (needs.secrets if error.is_secret else needs.vars)
+    def _locates_state(self, key: str) -> bool:
+        """Even a command that needs no variable and no secret must find the right state."""
+        return key == "name" or (key == "state" and not self.inputs.needs.resources)
 
-    def _declare(self, stack: Stack, document: Table, overlay: Table, scope: Scope) -> None:
-        reader = TableReader(scope, self._can_do_without, self.inputs.disguise)
-        declared = Declarations(document, self.stage, (self.overlay_name, overlay), self.sources, scope, reader)
-        declared.read()
-        graph = Graph(declared)
+    def _has_its_stage(self, settings: Table, sections: Sections) -> bool:
+        if self.inputs.stage or not (settings.get("require_stage") and self.inputs.needs.stage):
+            return True
+        remedy = f"Pass --stage or set RPCTL_STAGE. The stages are {', '.join(sections.overlays) or DEFAULT_STAGE}."
+        self.fatal.add_at(("stack", "require_stage"), "this stack requires a stage", remedy)
+        return False
+
+    def _is_needed(self, address: str, missing: Missing) -> bool:
+        needs, kind = self.inputs.needs, KINDS.get(address.partition(".")[0])
+        if kind and kind.is_transient:
+            return address == needs.task
+        return needs.secrets if missing.is_secret else needs.vars
+
+    def _declare(self, stack: Stack, sections: Sections, overlay: Table, scope: Scope) -> None:
+        declared = Declarations(self.stage, self.sources, scope, self.report, self.inputs.disguise)
+        declared.unsure |= sections.misspelt
+        declared.read(sections.base, overlay)
+        graph = Graph(declared, self.report, self.speller)
         for address, resource in graph.connect().items():
             (stack.tasks if resource.kind.is_transient else stack.resources)[address] = resource
-        problems = reader.problems + graph.problems
-        for name, raw in document.get("output", {}).items():
+        for name, raw in (sections.base.get("output", {}) | overlay.get("output", {})).items():
             try:
-                value = scope.expand(raw)
-                if any(isinstance(part, Hidden) for part in parts_in(value)):
-                    raise BadValueError("an output cannot hold a secret", "Outputs are kept in the state. Remove it.")
-                for fault in graph.faults(value):
-                    raise BadValueError(*fault)
-                if value is not Absent.OMITTED:
+                if (value := _output(raw, scope, graph)) is not Absent.OMITTED:
                     stack.outputs[name] = value
             except BadValueError as error:
-                if getattr(error, "is_secret", False) or not self._can_do_without("", error):
-                    place = self.sources.locate([("stage", self.overlay_name, "output"), ("output",)], (name,))
-                    problems.append(Problem(error.message, error.remedy, f"output.{name}", *place))
-        stack.problems = redacted(problems, stack.redact)
-        stack.warnings = redacted(list(dict.fromkeys(reader.warnings)), stack.redact)
+                self.report.refuse(error, self.sources.problem(("output", name), "", "", f"output.{name}"))
+
+    def _check_unused(self, scope: Scope, defaults: Table) -> None:
+        for name in scope.unused_vars:
+            if name not in defaults and (remedy := self.speller.suggest(name, defaults)):
+                message = f"the stage sets the variable `{name}`, which nothing uses"
+                self.report.warn(self.sources.problem(("vars", name), message, remedy))
+            try:
+                scope.variable(name)
+            except BadValueError as error:
+                if isinstance(error, VariableError):
+                    self.report.refuse(error, Problem(""))
+
+
+def _output(raw: Any, scope: Scope, graph: Graph) -> Any:
+    holds_secret = BadValueError("an output cannot hold a secret", "Outputs are kept in the state. Remove it.")
+    try:
+        value = scope.expand(raw)
+    except UnsetError as error:
+        raise holds_secret if error.is_secret else error from None
+    if any(isinstance(part, Hidden) for part in parts_in(value)):
+        raise holds_secret
+    for fault in graph.faults(value):
+        raise BadValueError(*fault)
+    return value

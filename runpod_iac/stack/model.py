@@ -13,7 +13,8 @@ from runpod_iac._errors import Problem
 from runpod_iac._redaction import Redactor
 from runpod_iac.kinds.base import Finding, Kind
 from runpod_iac.kinds.values import Values, ValueType
-from runpod_iac.stack.sources import KeyPath, Sources
+from runpod_iac.stack.lines import KeyPath
+from runpod_iac.stack.sources import Sources
 
 DEFAULT_STAGE = "default"
 
@@ -135,8 +136,9 @@ class Resource:
     def template(self) -> str | None:
         return next(iter(self.links.get("template", [])), None)
 
-    def problem(self, path: str, message: str, remedy: str = "") -> Problem:
-        file, line = self.sources.locate(self.tables, tuple(path.split(".", 1)) if path else ())
+    def problem(self, path: str, message: str, remedy: str = "", inside: KeyPath = ()) -> Problem:
+        """`inside` leads on from the field, to an item of a list or a key of a table."""
+        file, line = self.sources.locate(self.tables, (*(path.split(".", 1) if path else ()), *inside))
         return Problem(message, remedy, self.address, file, line)
 
     def report(self, finding: Finding) -> Problem:

@@ -3,115 +3,156 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 
 from attrs import evolve
 
-from runpod_iac._errors import did_you_mean
 from runpod_iac.kinds import KINDS, key_of
 from runpod_iac.kinds.base import Kind
 from runpod_iac.kinds.values import describe
 from runpod_iac.stack import limits
 from runpod_iac.stack.common import COMMON, KEY
 from runpod_iac.stack.completion import complete
+from runpod_iac.stack.lines import KeyPath
 from runpod_iac.stack.model import DEFAULT_STAGE, Resource
-from runpod_iac.stack.overlay import Table, over
-from runpod_iac.stack.references import Scope, TooLargeError
+from runpod_iac.stack.overlay import Table, over, with_stage
+from runpod_iac.stack.references import Scope
+from runpod_iac.stack.report import Report
 from runpod_iac.stack.sources import Sources
-from runpod_iac.stack.tables import TableReader
+from runpod_iac.stack.tables import Disguise, TableReader
 
 _NOT_INHERITED = ("name", "enabled", "extends", "renamed_from")
 
 
 class Declarations:
-    def __init__(
-        self,
-        document: Table,
-        stage: str,
-        overlay: tuple[str, Table],
-        sources: Sources,
-        scope: Scope,
-        reader: TableReader,
-    ) -> None:
+    def __init__(self, stage: str, sources: Sources, scope: Scope, report: Report, disguise: Disguise | None) -> None:
         self.resources: dict[str, Resource] = {}
         self.disabled: set[str] = set()
         self.counted: dict[str, list[str]] = {}
         """The addresses that each table with a `count` stands for."""
-        self._document = document
+        self.unsure: set[str] = set()
+        """Kinds and tables whose resources are not known, so that a reference to one is no further mistake."""
         self._stage = stage
-        self._overlay_name, self._overlay = overlay
         self._sources = sources
         self._scope = scope
-        self._reader = reader
+        self._report = report
+        self._reader = TableReader(scope, report, disguise)
+        self._document: Table = {}
+        self._overlay: Table = {}
+        self._sizes: dict[str, int] = {}
         self._fields = 0
 
-    def read(self) -> None:
-        self._count_resources(sum(len(self._document.get(name, {})) for name in KINDS))
+    def read(self, base: Table, overlay: Table) -> None:
+        self._document, self._overlay = with_stage(base, overlay, self._scope.unfold), overlay
+        limits.enforce(sum(len(self._document.get(name, {})) for name in KINDS), limits.RESOURCES, "resources")
         for kind in KINDS.values():
-            for key in self._document.get(kind.name, {}):
+            for key in self._keys(kind, base.get(kind.name, {})):
                 self.resources.update((resource.address, resource) for resource in self._declare(kind, key))
         declared = dict(self.resources)
-        for address, resource in declared.items():
-            template = declared.get(resource.template or "")
-            if resource.template and not template:
-                resource.unsure_paths.add("template")
-            # An existing template is merged in by the plan, once it has been read.
-            if not _is_existing(resource) and not (template and _is_existing(template)):
-                self.resources[address], problems = complete(resource, template)
-                self._reader.problems += problems
-                self._count_fields(len(template.values) if template else 0)
+        # Counted before any is merged, so that a large template with many users is refused at once.
+        for resource in declared.values():
+            if template := declared.get(resource.template or ""):
+                self._count_fields(len(template.values))
+                self._scope.count(self._sizes[template.address])
+        for resource in declared.values():
+            if not _is_existing(resource):
+                self._complete(resource, declared.get(resource.template or ""))
 
-    def _count_resources(self, count: int) -> None:
-        if count > limits.RESOURCES:
-            raise TooLargeError(f"the stack is past the limit of {limits.RESOURCES:,} resources")
+    def _complete(self, resource: Resource, template: Resource | None) -> None:
+        if resource.template and (not template or _is_existing(template)):
+            # An existing template is merged in by the plan, once it has been read.
+            _, problems = complete(evolve(resource, unsure_paths=resource.unsure_paths | {"template"}), None)
+        else:
+            self.resources[resource.address], problems = complete(resource, template)
+            if template and not resource.kind.takes_template(template.values):
+                # Said once, however many use it.
+                template.unsure_paths.add("serverless")
+        for problem in problems:
+            self._report.add(problem)
 
     def _count_fields(self, count: int) -> None:
         self._fields += count
-        if self._fields > limits.FIELDS:
-            raise TooLargeError(f"the stack expands past the limit of {limits.FIELDS:,} fields")
+        limits.enforce(self._fields, limits.FIELDS, "fields")
+
+    def _keys(self, kind: Kind, base: Table) -> Iterator[str]:
+        """The keys of the tables that declare a resource. The others are reported."""
+        tables = self._document.get(kind.name, {})
+        fields = {path.partition(".")[0] for path in [*kind.by_path, *COMMON]}
+        is_keyless = any(key in fields and not isinstance(table, dict) for key, table in tables.items())
+        sufficient = {spec.path for spec in kind.fields if spec.required}
+        for key, table in tables.items():
+            address = f"{kind.name}.{key}"
+            if is_keyless and key in fields:
+                message, remedy = f"[{kind.name}] has no key", f"Write [{kind.name}.KEY], with a key of your choice."
+                self._report.add(self._sources.problem((kind.name,), message, remedy))
+                self.unsure.add(kind.name)
+                continue
+            if not isinstance(table, dict):
+                message = f"expected a table, not {describe(table) if isinstance(table, list) else 'a value'}"
+                remedy = f"Declare a resource as [{kind.name}.KEY], with single brackets and a key of your choice."
+            elif not re.fullmatch(KEY, key) or len(key) > limits.NAME_LENGTH:
+                message, remedy = "this is not a key", f"Use up to {limits.NAME_LENGTH} letters, digits, `_` and `-`."
+            elif key not in base and sufficient and not table.keys() & {*sufficient, "template", "extends", "existing"}:
+                message = "the stage changes it, but it is not declared"
+                remedy = self._scope.speller.suggest(key, base, f"Declare [{address}], or give all its fields here.")
+            else:
+                yield key
+                continue
+            self._report.add(self._sources.problem((kind.name, key), message, remedy, address))
+            self.unsure.add(address)
 
     def _declare(self, kind: Kind, key: str) -> Iterator[Resource]:
-        address, table = f"{kind.name}.{key}", self._document[kind.name][key]
+        address = f"{kind.name}.{key}"
         blank = Resource(address, kind, self._sources, self._places(kind, key))
-        if not isinstance(table, dict):
-            found = describe(table) if isinstance(table, list) else "a value"
-            remedy = f"Declare a resource as [{kind.name}.KEY], with single brackets and a key of your choice."
-            self._reader.problems.append(blank.problem("", f"expected a table, not {found}", remedy))
-        elif not re.fullmatch(KEY, key):
-            self._reader.problems.append(blank.problem("", "this is not a key", "Use letters, digits, `_` and `-`."))
-        elif not self._reader.setting(blank, COMMON["enabled"], table):
+        if not self._reader.setting(blank, COMMON["enabled"], self._document[kind.name][key]):
             self.disabled.add(address)
-        else:
-            table = self._extended(blank, [key])
-            count = self._reader.setting(blank, kind.field("count"), table) if "count" in kind.by_path else None
-            if count is None:
-                yield self._instance(blank, table, None)
-                return
-            self._count_resources(len(self.resources) + count)
+            return
+        table = self._extended(blank, [key])
+        count = self._reader.setting(blank, kind.field("count"), table) if "count" in kind.by_path else None
+        if blank.unsure_paths & {"count", "extends"} and "count" in kind.by_path:
+            self.unsure.add(address)
+            count = 1 if "count" in table else None
+        limits.enforce(len(self.resources) + (1 if count is None else count), limits.RESOURCES, "resources")
+        if count is not None:
             self.counted[address] = [f"{address}[{index}]" for index in range(count)]
-            yield from (self._instance(blank, table, index) for index in range(count))
+        for index in [None] if count is None else range(count):
+            fields, size = self._fields, self._scope.total_size
+            yield self._instance(blank, table, index)
+            self._sizes[address] = self._scope.total_size - size
+            if count and index == 0:
+                # The first one shows what the rest would come to.
+                limits.enforce(fields + count * (self._fields - fields), limits.FIELDS, "fields")
+                limits.enforce(size + count * self._sizes[address], limits.EXPANDED_SIZE, "characters, once expanded")
 
-    def _places(self, kind: Kind, key: str) -> list[tuple[str, ...]]:
-        return [("stage", self._overlay_name, kind.name, key), (kind.name, key)]
+    def _places(self, kind: Kind, key: str) -> list[KeyPath]:
+        return [("stage", self._sources.overlay or "", kind.name, key), (kind.name, key)]
 
     def _extended(self, resource: Resource, chain: list[str]) -> Table:
-        siblings = self._document[resource.kind.name]
+        kind, siblings = resource.kind.name, self._document[resource.kind.name]
         table: Table = siblings[chain[-1]]
-        if not (parent := self._reader.setting(resource, COMMON["extends"], table)):
+        # A fault in `extends` belongs to the table that says it, whichever resource led here.
+        child = evolve(resource, address=f"{kind}.{chain[-1]}", tables=self._places(resource.kind, chain[-1]))
+        if not (parent := self._reader.setting(child, COMMON["extends"], table)):
             return table
+        cause: Hashable = None
         if parent in chain:
-            message, remedy = f"`extends` goes in a cycle: {' -> '.join([*chain, parent])}", "Remove one of them."
+            loop = chain[chain.index(parent) :]
+            message, remedy = f"`extends` goes in a cycle: {' -> '.join([*loop, parent])}", "Remove one of them."
+            cause = (kind, frozenset(loop))
         elif len(chain) > limits.REFERENCE_DEPTH:
             message, remedy = f"`extends` goes deeper than the limit of {limits.REFERENCE_DEPTH}", "Flatten it."
+            cause = message
         elif not isinstance(siblings.get(parent), dict):
-            message = f"it extends {resource.kind.name}.{parent}, which is not declared"
-            remedy = did_you_mean(parent, siblings.keys() - chain, "Name the key of a resource of the same kind.")
+            message = f"it extends `{parent}`, and there is no such {kind}"
+            otherwise = "Name the key of a resource of the same kind."
+            remedy = self._scope.speller.suggest(parent.removeprefix(f"{kind}."), siblings, otherwise)
         else:
             resource.tables += self._places(resource.kind, parent)
             base = self._extended(resource, [*chain, parent])
-            return over({key: value for key, value in base.items() if key not in _NOT_INHERITED}, table)
-        self._reader.problems.append(resource.problem("extends", message, remedy))
-        resource.unsure_paths |= {"template", "gpu"}
+            inherited = {key: value for key, value in base.items() if key not in _NOT_INHERITED}
+            return over(inherited, table, self._scope.unfold)
+        self._report.add(child.problem("extends", message, remedy), cause)
+        resource.unsure_paths.add("extends")
         return table
 
     def _instance(self, blank: Resource, table: Table, index: int | None) -> Resource:
@@ -129,7 +170,7 @@ class Declarations:
         resource.needs = set()
         if not _is_existing(resource):
             declared = reader.fields(resource, table)
-            self._count_fields(len(declared) + len(resource.unsure_paths))
+            self._count_fields(max(len(declared) + len(resource.unsure_paths), len(table)))
             resource.values = {path: value for path, value in declared.items() if not kind.field(path).local}
             resource.options = {path: value for path, value in declared.items() if kind.field(path).local and value}
             resource.needs = set(reader.setting(resource, COMMON["depends_on"], table) or [])
@@ -148,6 +189,9 @@ class Declarations:
         kind, bases = resource.kind.name, [base]
         if former := self._reader.setting(resource, COMMON["renamed_from"], table):
             bases.append(f"{kind}.{former.removeprefix(kind + '.')}")
+            if not re.fullmatch(rf"{kind}\.{KEY}(\[\d+])?", bases[-1]):
+                message = f"`renamed_from`: {describe(former)} is not the key of a {kind}"
+                self._report.add(resource.problem("renamed_from", message, "Write the key that its table had before."))
         # Adding or removing `count` keeps the first one.
         marks = ["", "[0]"] if mark in ("", "[0]") else [mark]
         return [name + each for name in bases for each in marks if name + each != resource.address]

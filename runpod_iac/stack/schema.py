@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
+from itertools import islice
 
 from runpod_iac._errors import Problem
 from runpod_iac.api.catalog import Catalog
@@ -13,6 +14,7 @@ from runpod_iac.kinds.values import REFERENCE_SCHEMA, Decimal, Names
 from runpod_iac.stack.common import COMMON, SETTINGS
 from runpod_iac.stack.sources import Sources
 
+_MOST_SPELLINGS = 20
 _TABLE_DOCS = {
     "workers": "How many workers it may have.",
     "persistent_disk": "A disk on the host, which outlives restarts but not the pod.",
@@ -83,7 +85,9 @@ def unusual_spellings(sources: Sources, document: Json) -> Iterator[Problem]:
     )
     unbounded = {"minimum": lambda *_: (), "maximum": lambda *_: ()}
     validator = validators.extend(Draft7Validator, unbounded, type_checker=checker)  # type: ignore[no-untyped-call]
-    for error in validator(stack_schema()).iter_errors(document):
-        path = tuple(key for key in error.absolute_path if isinstance(key, str))
-        message = f"editors that use the schema will flag `{'.'.join(path)}`"
-        yield sources.problem(path, message, "docs/stack-reference.md has its usual spelling.")
+    for error in islice(validator(stack_schema()).iter_errors(document), _MOST_SPELLINGS):
+        path = tuple(error.absolute_path)
+        if error.validator == "additionalProperties":
+            path = (*path, next(key for key in error.instance if key not in error.schema["properties"]))
+        message = f"editors that use the schema will flag `{'.'.join(key for key in path if isinstance(key, str))}`"
+        yield sources.problem(path, message, "docs/stack-reference.md has the usual spelling.")

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import glob
-from collections.abc import Sequence
+import re
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -11,9 +12,7 @@ from typing import Any
 from runpod_iac._errors import Problem, StackError
 from runpod_iac.stack import limits
 from runpod_iac.stack.files import display, parse_toml_file, read_text
-from runpod_iac.stack.lines import key_lines
-
-KeyPath = tuple[str, ...]
+from runpod_iac.stack.lines import KeyPath, key_lines
 
 
 class _File:
@@ -33,6 +32,8 @@ class _File:
 class Sources:
     def __init__(self, label: str) -> None:
         """`label` stands for the place of whatever is in no file, such as a key of a saved revision."""
+        self.overlay: str | None = None
+        """The name of the stage table in use, whose keys win."""
         self._label = label
         self._files: list[_File] = []
 
@@ -44,25 +45,30 @@ class Sources:
         """The file and line of `path` in the first table that has it, or else of the nearest thing to it."""
         own = sorted(tables[:2], key=lambda table: table[:1] == ("stage",))
         candidates = [(*table, *path[:depth]) for depth in range(len(path), 0, -1) for table in tables]
-        for candidate in [*candidates, *own]:
+        return self._first([*candidates, *own])
+
+    def problem(self, path: KeyPath, message: str, remedy: str, address: str = "") -> Problem:
+        tables: list[KeyPath] = [("stage", self.overlay), ()] if self.overlay else [()]
+        candidates = ((*table, *path[:depth]) for depth in range(len(path), 0, -1) for table in tables)
+        return Problem(message, remedy, address, *self._first(candidates))
+
+    def _first(self, candidates: Iterable[KeyPath]) -> tuple[str, int]:
+        for candidate in candidates:
             for file in self._files:
                 if line := file.lines.get(candidate):
                     return file.name, line
         return self._label, 0
-
-    def problem(self, path: KeyPath, message: str, remedy: str, address: str = "") -> Problem:
-        return Problem(message, remedy, address, *self.locate([path, path[:-1]]))
 
     def read(self, path: Path) -> dict[str, Any]:
         """The stack file with everything that it includes."""
         self._files.append(_File(path))
         document = parse_toml_file(path, self._files[0].text)
         problems: list[Problem] = []
-        size = len(self._files[0].text)
+        size = len(self._files[0].text.encode())
         for included in self._included(path, document, problems):
             try:
                 self._files.append(file := _File(included))
-                if (size := size + len(file.text)) > limits.STACK_BYTES:
+                if (size := size + len(file.text.encode())) > limits.STACK_BYTES:
                     message = f"the stack's files are over the limit of {limits.STACK_BYTES:,} bytes"
                     problems.append(self.problem(("stack", "include"), message, "Split it into several stacks."))
                     break
@@ -78,7 +84,7 @@ class Sources:
         patterns = settings.pop("include", []) if isinstance(settings, dict) else []
         found = {path.resolve(): path}
         for pattern in patterns if isinstance(patterns, list) else [patterns]:
-            if not isinstance(pattern, str) or "\0" in pattern:
+            if not isinstance(pattern, str) or "\0" in pattern or len(re.findall(r"[/\\]", pattern)) > limits.NESTING:
                 problems.append(self.problem(("stack", "include"), "`include` takes globs", 'Write ["infra/*.toml"].'))
                 continue
             names = sorted(glob.glob(pattern.replace("\\", "/"), root_dir=path.parent, recursive=True))
@@ -91,7 +97,7 @@ class Sources:
                 found.setdefault(match.resolve(), match)
         return list(found.values())[1:]
 
-    def _join(self, into: dict[str, Any], more: dict[str, Any], at: KeyPath, problems: list[Problem]) -> None:
+    def _join(self, into: dict[str, Any], more: dict[str, Any], at: tuple[str, ...], problems: list[Problem]) -> None:
         file = self._files[-1]
         for key, value in more.items():
             path = (*at, key)
@@ -105,7 +111,7 @@ class Sources:
                 into[key] = value
             elif holds_addresses and isinstance(value, dict) and isinstance(into[key], dict):
                 self._join(into[key], value, path, problems)
-            else:
+            elif len(problems) < limits.PROBLEMS:
                 first = "{}:{}".format(*self.locate([path]))
                 message, remedy = f"it is declared twice, also at {first}", "Remove one, or give it another key."
                 problems.append(Problem(message, remedy, ".".join(path), file.name, file.lines[path]))

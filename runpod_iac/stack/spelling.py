@@ -4,8 +4,11 @@ from __future__ import annotations
 
 import re
 from collections.abc import Collection
+from difflib import get_close_matches
+from functools import lru_cache
 
 from runpod_iac._errors import did_you_mean
+from runpod_iac.kinds import KINDS
 
 _FIELDS = {
     "image": "imageName dockerImage",
@@ -57,11 +60,22 @@ _DROPPED = {
 }
 
 
+class Speller:
+    """Suggests among the stack's own names, for only so long: thousands of slips among thousands would take minutes."""
+
+    def __init__(self) -> None:
+        self._effort_left = 500_000
+
+    def suggest(self, word: str, choices: Collection[str], otherwise: str = "") -> str:
+        self._effort_left -= len(choices) * (len(word) + 1)
+        return did_you_mean(word, choices, otherwise) if self._effort_left >= 0 else otherwise
+
+
 def _fold(word: str) -> str:
     return re.sub(r"[\s_.-]", "", word.casefold()).removeprefix("runpod")
 
 
-def _meant(word: str, known: Collection[str], aliases: dict[str, str]) -> str | None:
+def _by_alias(word: str, known: Collection[str], aliases: dict[str, str]) -> str | None:
     folded = _fold(word)
     for right in known:
         if {folded, folded.removesuffix("s")} & {_fold(alias) for alias in [right, *aliases.get(right, "").split()]}:
@@ -69,25 +83,31 @@ def _meant(word: str, known: Collection[str], aliases: dict[str, str]) -> str | 
     return None
 
 
-def unknown_field(path: str, known: Collection[str]) -> tuple[str, str]:
-    """The message and the remedy."""
-    if feature := _meant(path, _DROPPED, _DROPPED):
-        remedy = (
-            "Remove it. For a pod that ends by itself, use a [task] with a `timeout`."
-            if feature == "timed stop"
-            else "Remove it."
-        )
-        return f"`{path}` cannot be set: Runpod's v2 API has no {feature}", remedy
-    tables = [name.partition(".")[0] for name in known]
-    if right := _meant(path, known, _FIELDS):
-        remedy = f"Did you mean `{right}`?"
-    else:
-        remedy = did_you_mean(
-            path, known if "." in path else tables, f"The keys here are {', '.join(dict.fromkeys(tables))}."
-        )
-    return f"unknown key `{path}`", remedy
+def _nearest(word: str, known: Collection[str]) -> str | None:
+    return next(iter(get_close_matches(word.casefold()[:200], known, n=1)), None)
+
+
+@lru_cache(maxsize=256)
+def unknown_field(path: str, known: tuple[str, ...]) -> tuple[str, str, str | None]:
+    """The message, the remedy, and the field that was probably meant."""
+    message, tables = f"unknown key `{path}`", list(dict.fromkeys(name.partition(".")[0] for name in known))
+    if path in known:
+        return message, "In quotes it is one key with a dot in it. Remove the quotes.", path
+    if feature := _by_alias(path, _DROPPED, _DROPPED):
+        instead = " For a pod that ends by itself, use a [task] with a `timeout`." if feature == "timed stop" else ""
+        return f"`{path}` cannot be set: Runpod's v2 API has no {feature}", f"Remove it.{instead}", None
+    right = _by_alias(path, known, _FIELDS)
+    owners = [name for name, kind in KINDS.items() if any(path == each.partition(".")[0] for each in kind.by_path)]
+    if owners and not right:
+        return message, f"Remove it: it is a field of {', '.join(f'[{name}]' for name in owners)} only.", None
+    right = right or _nearest(path, known if "." in path else tables)
+    return message, f"Did you mean `{right}`?" if right else f"The keys here are {', '.join(tables)}.", right
+
+
+def meant_section(name: str, known: Collection[str]) -> str | None:
+    return _by_alias(name, known, _SECTIONS) or _nearest(name, known)
 
 
 def section_remedy(name: str, known: Collection[str]) -> str:
-    right = _meant(name, known, _SECTIONS)
-    return f"Did you mean `{right}`?" if right else did_you_mean(name, known, f"The tables are {', '.join(known)}.")
+    right = meant_section(name, known)
+    return f"Did you mean `{right}`?" if right else f"The tables are {', '.join(known)}."

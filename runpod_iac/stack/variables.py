@@ -6,10 +6,13 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from runpod_iac._errors import Problem, did_you_mean
-from runpod_iac.stack.overlay import Table
+from runpod_iac._errors import Problem
+from runpod_iac.stack.files import structured
+from runpod_iac.stack.overlay import Table, is_required
 from runpod_iac.stack.references import Absent, Literal
-from runpod_iac.stack.tables import structured
+from runpod_iac.stack.report import Report
+
+_TERRAFORM_KEYS = {"default", "type", "description", "sensitive", "required"}
 
 
 def from_environment(declared: Table, environ: Mapping[str, str]) -> dict[str, str]:
@@ -18,22 +21,19 @@ def from_environment(declared: Table, environ: Mapping[str, str]) -> dict[str, s
     return {name: text for name, text in found.items() if text}
 
 
-def variables(declared: Table, given: Mapping[str, str], problems: list[Problem]) -> Table:
-    values = {name: Absent.REQUIRED if _is_required(value) else value for name, value in declared.items()}
+def variables(declared: Table, given: Mapping[str, str], report: Report) -> Table:
+    values = {name: Absent.REQUIRED if is_required(value) else value for name, value in declared.items()}
+    for name, value in declared.items():
+        if isinstance(value, dict) and "default" in value and value.keys() <= _TERRAFORM_KEYS:
+            remedy = f'Write {name} = "its default", or {name} = {{ required = true }}.'
+            report.add_at(("vars", name), f"the variable `{name}` takes no `default` key", remedy)
+            values[name] = value["default"]
     for name, text in given.items():
-        if name not in declared:
-            problems.append(
-                Problem(f"--var {name}: no such variable", did_you_mean(name, declared, "Declare it in [vars]."))
-            )
-        elif re.search("[\ud800-\udfff]", text):
-            problems.append(Problem(f"the value of the variable `{name}` is not valid text", "Pass UTF-8 text."))
+        if re.search("[\ud800-\udfff]", text):
+            report.add(Problem(f"the value of the variable `{name}` is not valid text", "Pass UTF-8 text."))
         else:
             values[name] = Literal(_shaped_like(values[name], text))
     return values
-
-
-def _is_required(value: Any) -> bool:
-    return isinstance(value, dict) and value.get("required") is True
 
 
 def _shaped_like(default: Any, text: str) -> Any:
