@@ -1,0 +1,98 @@
+"""The runs behind the measures. Each is made once, however many measures use it, on a fresh sandbox."""
+
+import statistics
+import sys
+import tempfile
+from argparse import Namespace
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import NamedTuple
+
+from runpod_iac.kinds.base import without_suffix
+from tests.bench.served import serving
+from tests.bench.tools import OpenTofu, Rpctl, Sample, Tool
+
+LATENCY_MS = 50
+
+
+class Aftermath(NamedTuple):
+    created: float
+    """Before the kill."""
+    untracked: float
+    """Of those, how many the state still lacks after the next apply."""
+    duplicated: float
+    missing: float
+    failures: float
+    """1 if the next apply failed."""
+
+
+def median(samples: Iterable[tuple]):
+    samples = list(samples)
+    return type(samples[0])(*map(statistics.median, zip(*samples, strict=True)))
+
+
+class Trials:
+    def __init__(self, options: Namespace) -> None:
+        self.options = options
+        self.medians: dict[tuple[int, str], dict[str, Sample]] = {}
+        """By size and tool, then by step."""
+
+    @contextmanager
+    def fresh(self, name: str, latency_ms: int = LATENCY_MS, parallelism: int = 0) -> Iterator[Tool]:
+        with tempfile.TemporaryDirectory(prefix="rpctl-bench-") as folder, serving(latency_ms) as server:
+            arguments = Path(folder), server, parallelism or self.options.parallelism
+            yield Rpctl(*arguments) if name == Rpctl.name else OpenTofu(*arguments, self.options.conda)
+
+    def repeats(self, what: str) -> Iterator[int]:
+        for repeat in range(self.options.repeats):
+            print(f"{what}: run {repeat + 1} of {self.options.repeats}", file=sys.stderr)
+            yield repeat
+
+    def life(self, name: str, size: int) -> dict[str, Sample]:
+        """`create`, `plan` with no changes and, for rpctl, an `update` of every resource."""
+        if (size, name) not in self.medians:
+            runs = [self._life(name, size) for _ in self.repeats(f"{name}, N = {size}")]
+            self.medians[size, name] = {step: median(run[step] for run in runs) for step in runs[0]}
+        return self.medians[size, name]
+
+    def _life(self, name: str, size: int) -> dict[str, Sample]:
+        with self.fresh(name) as tool:
+            tool.declare(size)
+            steps = {"create": tool.apply(), "plan": tool.empty_plan()}
+            if (made := len(tool.server.names_by_id())) != size:
+                raise SystemExit(f"{name} made {made} objects, not {size}.")
+            if isinstance(tool, Rpctl):
+                tool.declare(size, tag="v2")
+                steps["update"] = tool.apply()
+            return steps
+
+    def slow_create(self, size: int, latency_ms: int, parallelism: int) -> Sample:
+        samples = []
+        for _ in self.repeats(f"rpctl, N = {size} at {latency_ms} ms"):
+            with self.fresh(Rpctl.name, latency_ms, parallelism) as tool:
+                tool.declare(size)
+                samples.append(tool.apply())
+        return median(samples)
+
+    def plan_with_secrets(self, size: int, secrets: int) -> Sample:
+        with self.fresh(Rpctl.name) as tool:
+            tool.declare(size, secrets=secrets)
+            tool.apply()
+            return median(tool.empty_plan() for _ in self.repeats(f"rpctl, {secrets} secrets"))
+
+    def killed(self, name: str, size: int) -> Aftermath:
+        return median(self._killed(name, size) for _ in self.repeats(f"{name}, N = {size}, killed"))
+
+    def _killed(self, name: str, size: int) -> Aftermath:
+        with self.fresh(name) as tool:
+            tool.declare(size)
+            if tool.try_apply(kill_if=lambda: tool.server.requests("writes") >= size // 2) >= 0:
+                raise SystemExit(f"{name} ended before it could be killed. Use a larger size.")
+            tool.server.drain()
+            created = tool.server.names_by_id().keys()
+            has_failed = tool.try_apply() != 0
+            names = [without_suffix(each) for each in tool.server.names_by_id().values()]
+            distinct = len(set(names))
+            untracked = len(created - tool.tracked_ids())
+            return Aftermath(len(created), untracked, len(names) - distinct, size - distinct, has_failed)
