@@ -31,6 +31,8 @@ READ_ATTEMPTS = 4
 _RATE_LIMITED_ATTEMPTS = 10
 _LARGEST_PAGE = 1000
 _LONGEST_DETAIL = 600
+_LONGEST_PAGE_READ = 20_000
+_MARKUP = re.compile(r"<(script|style)\b.*?</\1>|<[^<>]*>", re.DOTALL | re.IGNORECASE)
 
 
 def backoff(attempt: int) -> float:
@@ -137,10 +139,10 @@ class Api:
                 # A cursor is only good for the parameters that issued it, so start again.
                 items, params, cursors = [], {"limit": str(max(limit // 4, 1))}, set()
                 continue
-            paging = page.get("pagination") or {}
-            if not isinstance(page.get(key) or [], list) or not (key in page or paging):
+            found, paging = page.get(key), page.get("pagination") or {}
+            if not (isinstance(found, list | None) and isinstance(paging, dict) and (key in page or paging)):
                 raise ApiError(f"Runpod's answer to GET {path} holds no list of {key}", _TRY_AGAIN)
-            items += page.get(key) or []
+            items += found or []
             cursor = paging.get("nextCursor")
             if not paging.get("hasNextPage", cursor):
                 return items
@@ -238,18 +240,22 @@ class Api:
     def _transmit(self, client: httpx.Client, request: httpx.Request, paced: bool) -> httpx.Response:
         if paced:
             self._pacer.acquire(self.stop)
-        response = None
+        headers: Mapping[str, str] = {}
         try:
             if request.method != "GET":
                 if self.stop and self.stop.is_set():
                     raise StoppedError
                 self._before_write()
             response = client.send(request, stream=True)
-            return response
+            headers = response.headers
+        except httpx.RequestError:
+            self._trace(f"{request.method} {request.url.path} no answer")
+            raise
         finally:
             if paced:
-                self._pacer.release(response.headers if response else {})
-            self._trace(f"{request.method} {request.url.path} {response.status_code if response else 'no answer'}")
+                self._pacer.release(headers)
+        self._trace(f"{request.method} {request.url.path} {response.status_code}")
+        return response
 
     def _client(self, secure: bool) -> httpx.Client:
         # A client per thread is faster than one pool that every thread contends for.
@@ -274,7 +280,7 @@ class Api:
             detail = response.text
         detail = self.redact.knowing(_private_parts(sent or {}))(detail)
         if not problem:
-            detail = f"HTTP {status} {re.sub(r'<[^<>]*>', ' ', detail)}"
+            detail = f"HTTP {status} {_MARKUP.sub(' ', detail[:_LONGEST_PAGE_READ])}"
         detail = " ".join(detail.split())[:_LONGEST_DETAIL] or f"HTTP {status}"
         if status >= 500 or status == 408:
             return UnclearError(f"{detail} (HTTP {status})" if problem else detail, _TRY_AGAIN, status)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+
 from runpod_iac._errors import RpctlError
 
 
@@ -22,7 +24,7 @@ class UnclearError(ApiError):
 
 
 def refusal(status: int, detail: str) -> ApiError:
-    if status == 403 and "1010" in detail:
+    if status == 403 and re.search(r"\b1010\b", detail):
         remedy = "Cloudflare blocked the request; the key is not at fault. Try another network or proxy."
     else:
         remedy = _REMEDIES.get(status, "")
@@ -33,4 +35,5 @@ _REMEDIES = {
     401: "The API key is wrong or has expired. Make a new one in the Runpod console and set RUNPOD_API_KEY.",
     402: "Add credit to the account in the Runpod console, then try again.",
     403: "The API key may not do this. Grant it the permission in the Runpod console, or use another key.",
+    429: "Something else is using up this account's requests. Try again when it has finished.",
 }

@@ -88,7 +88,8 @@ class Pacer:
     def hold(self, seconds: float) -> None:
         """After a 429: nothing goes out for this long."""
         with self._changed:
-            self._windows["retry-after"] = _Window(0, self._clock.now() + seconds)
+            held = self._windows.get("retry-after", _Window(0, 0))
+            self._windows["retry-after"] = _Window(0, max(held.resets_at, self._clock.now() + seconds))
             self._quotas["retry-after"] = math.inf
 
 
