@@ -6,12 +6,14 @@ import threading
 from collections import deque
 from collections.abc import Callable, Collection, Hashable, Mapping
 from graphlib import TopologicalSorter
-from queue import SimpleQueue
+from queue import Empty, SimpleQueue
 from typing import TypeVar
 
 Node = TypeVar("Node", bound=Hashable)
 
 _WAITERS_PER_WRITER = 16
+# Python runs a signal's handler only when the main thread is awake, and a signal does not always wake it.
+_WAKE_EVERY = 0.1
 
 
 def run_graph(
@@ -60,7 +62,10 @@ def run_graph(
                     inbox.put([nodes.popleft()])
             if not running:
                 break
-            node, error = finished.get()
+            try:
+                node, error = finished.get(timeout=_WAKE_EVERY)
+            except Empty:
+                continue
             free[parallelism > 1 and node in waiters] += 1
             running, crash = running - 1, crash or error
             graph.done(node)
