@@ -164,8 +164,10 @@ class Development:
 
     def _destroy(self) -> Outcome:
         assert self._stack
-        self._session.settings = self._settings
-        with self._session as session, session.locked(self._stack) as ledger:
+        # The env files may be broken by now, and the sandbox need no longer wait in real time.
+        session = Session(evolve(self._settings, env_files=()), self._console.listener)
+        session.settings, session.environ = evolve(self._settings, real_time=False), self._session.environ
+        with session, session.locked(self._stack) as ledger:
             session.say(f"Destroying the stage {self._stack.stage}.")
             api = session.api(self._stack)
             plan = planning.plan(api, self._stack, ledger, Options(destroy=True))

@@ -8,7 +8,7 @@ from __future__ import annotations
 import threading
 import time
 from collections import Counter, deque
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from datetime import UTC, datetime
 from functools import partial
 
@@ -27,7 +27,7 @@ _LONGEST_BACKFILL = 8.0
 
 
 class _Connection:
-    def __init__(self, api: Api, path: str, tail: int, after: str | None, since: str | None, wake: threading.Event):
+    def __init__(self, stream: Callable[..., Iterable[LogLine]], tail: int, wake: threading.Event) -> None:
         self.lines: deque[LogLine] = deque()
         self.count = 0
         self.opened_at: float | None = None
@@ -36,7 +36,7 @@ class _Connection:
         self.has_ended = self.is_dropped = False
         self._tail = tail
         self._wake = wake
-        self._stream = partial(read_stream, api, path, tail=tail, after=after, since=since, silence=api.request_timeout)
+        self._stream = stream
         threading.Thread(target=self._read, daemon=True).start()
 
     def _opened(self) -> None:
@@ -83,13 +83,14 @@ class Feed:
         self._seen: deque[int] = deque(maxlen=2 * MOST_LINES)
         self._may_repeat: Counter[int] = Counter()
 
-    def connect(self) -> None:
+    def connect(self, silence: float) -> None:
         # Lines can share an id and a resume can start before it, so repeats are told by content, and counted.
         self._may_repeat = Counter(self._seen)
         after = self._last_id if self._takes_ids else None
         # A log that showed nothing was empty, so all that it holds by now is new.
         tail = MOST_LINES if self.was_opened and self._tail and not self._seen else self._tail
-        self.connection = _Connection(self._api, self._path, tail, after, self._since, self._wake)
+        stream = partial(read_stream, self._api, self._path, tail=tail, after=after, since=self._since, silence=silence)
+        self.connection = _Connection(stream, tail, self._wake)
         if not self._tail and not self._since:
             self._since = datetime.fromtimestamp(self._api.clock.now(), UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
 
@@ -171,7 +172,7 @@ class Tail:
             # However many logs there are, together they reconnect at a pace that the rate limit can bear.
             left = feed.ended_at + feed.pause * max(len(self.feeds) / 2, 1) - now
             if not feed.connection and left <= 0:
-                feed.connect()
+                feed.connect(self._api.request_timeout)
             wait = min(wait, left)
         if lines or any(feed.connection for feed in self.feeds.values()):
             self._wake.wait(0 if lines else _TICK)
@@ -196,7 +197,7 @@ class Tail:
                 if not feed.connection and (may_retry or not attempts[path]):
                     self._api.sleep(backoff(attempts[path]) if attempts[path] else 0)
                     attempts[path] += 1
-                    feed.connect()
+                    feed.connect(min(self._api.request_timeout, _LONGEST_BACKFILL))
                 elif not feed.connection or feed.connection.has_caught_up(asked_at):
                     waiting.remove(path)
             self._wake.wait(_TICK if waiting else 0)

@@ -13,24 +13,28 @@ CUT_SHORT = 125
 """The exit code of a command whose container was restarted under it."""
 
 # The command arrives as arguments, so no quoting can break the script. The script never exits, and if it is started
-# again all the same, the file that it left makes it repeat its verdict instead of the command.
+# again all the same, the line that it left in a file makes it repeat its verdict instead of the command. A restart can
+# wipe the container's disk, so the file goes on a volume if there is one.
 _SCRIPT = f"""\
 exec 2>&1
-token=$RPCTL_TASK_TOKEN code= nap=3600
-unset RPCTL_TASK_TOKEN
-for dir in "${{TMPDIR:-/tmp}}" /var/tmp /dev/shm .; do [ -d "$dir" ] && [ -w "$dir" ] && break; done
-file=$dir/.rpctl-task-$token
-if [ -e "$file" ]; then
-  read -r code <"$file" || echo "The container was restarted while the command ran, so it is not run again."
+_token=$RPCTL_TASK_TOKEN _begun= _code= _nap=3600
+for _dir in "$RPCTL_TASK_DIR" "${{TMPDIR:-/tmp}}" /var/tmp /dev/shm .; do
+  _file=$_dir/.rpctl-tasks
+  [ -d "$_dir" ] && (true >>"$_file") 2>/dev/null && break
+done
+unset RPCTL_TASK_TOKEN RPCTL_TASK_DIR
+while read -r _run _verdict; do [ "$_run" = "$_token" ] && _begun=1 _code=$_verdict; done <"$_file"
+if [ "$_begun" ]; then
+  [ "$_code" ] || echo "The container was restarted while the command ran, so it is not run again."
 else
-  true >"$file"
-  echo "RPCTL_TASK_START $token"
+  echo "$_token" >>"$_file"
+  echo "RPCTL_TASK_START $_token"
   (export PYTHONUNBUFFERED="${{PYTHONUNBUFFERED-1}}"; "$@")
-  code=$?
-  echo "$code" >"$file"
+  _code=$?
+  echo "$_token $_code" >>"$_file"
 fi
-printf '\\nRPCTL_TASK_EXIT %s %s\\n' "$token" "${{code:-{CUT_SHORT}}}"
-while sleep "$nap"; do :; done
+printf '\\nRPCTL_TASK_EXIT %s %s\\n' "$_token" "${{_code:-{CUT_SHORT}}}"
+while sleep "$_nap"; do :; done
 """
 _BASH_IF_THERE_IS_ONE = 'command -v bash >/dev/null && exec bash -c -- "$1"; exec /bin/sh -c -- "$1"'
 
@@ -43,7 +47,9 @@ def wrapped(values: Values, token: str) -> Values:
     else:
         words = command if isinstance(command, list) else ["/bin/sh", "-c", _BASH_IF_THERE_IS_ONE, "sh", command]
     script = ["/bin/sh", "-c", _SCRIPT, "rpctl-task"]
-    return values | {"entrypoint": script, "command": words, ENV + "RPCTL_TASK_TOKEN": token}
+    lasting = min(values.get("volumes", {}).values(), default=values.get("persistent_disk.path"))
+    env = {ENV + "RPCTL_TASK_TOKEN": token} | ({ENV + "RPCTL_TASK_DIR": lasting} if lasting else {})
+    return values | env | {"entrypoint": script, "command": words}
 
 
 class Report(NamedTuple):

@@ -130,3 +130,14 @@ def test_watch_prints_a_line_per_round_until_interrupted(world):
     world.on("GET", "/v2/serverless", interrupt)
     rounds = world.ok("status", "--watch", "--json").events()
     assert [any("out of date" in note for note in each["notes"]) for each in rounds] == [False, True, False]
+
+
+def test_unknown_hardware_and_a_deleted_volume_are_no_obstacle(world):
+    volume = '[vars]\ngpu = { required = true }\n[volume.data]\nsize = 10\ndata_center = "EU-RO-1"\n'
+    workloads = ENDPOINT + 'volumes = ["data"]\n' + POD + 'volumes = { data = "/data" }\n'
+    workloads = workloads.replace('"ADA_24"', '"${var.gpu}"').replace('"RTX 4090"', '"${var.gpu}"')
+    world.deploy(volume + workloads, "--var", "gpu=ADA_24")
+    assert not any(row["drifted"] for row in rows(world).values())
+    world.on("GET", "/v2/network-volumes", edited(lambda body: body.update(networkVolumes=[])))
+    world.on("GET", "/v2/network-volumes/.+", refuse(404))
+    assert [address for address, row in rows(world).items() if row["drifted"]] == ["volume.data"]

@@ -7,6 +7,7 @@ import subprocess
 
 import pytest
 
+from runpod_iac.kinds.container import env_of
 from runpod_iac.operate.wrapper import CUT_SHORT, report_in, wrapped
 
 TOKEN = "0123456789abcdef"
@@ -18,16 +19,16 @@ def boot(request, tmp_path):
     if not (shell := shutil.which(request.param)):
         pytest.skip(f"there is no {request.param}")
 
-    def boot(command, entrypoint=None, stop_at=None):
-        values = wrapped({"command": command, "entrypoint": entrypoint}, TOKEN)
-        env = {"PATH": os.defpath, "TMPDIR": str(tmp_path), "RPCTL_TASK_TOKEN": values["env.RPCTL_TASK_TOKEN"]}
+    def boot(command, entrypoint=None, stop_at=None, token=TOKEN, **fields):
+        values = wrapped({"command": command, "entrypoint": entrypoint, **fields}, token)
+        env = {"PATH": os.defpath, "TMPDIR": str(tmp_path)} | env_of(values)
         arguments, lines = [shell, *values["entrypoint"][1:], *values["command"]], []
         with subprocess.Popen(
             arguments, cwd=tmp_path, env=env, stdout=subprocess.PIPE, text=True, start_new_session=True
         ) as container:
             try:
                 for line in container.stdout:
-                    report = report_in(line, TOKEN)
+                    report = report_in(line, token)
                     if line.strip() == stop_at or (report and report.exit_code is not None):
                         with pytest.raises(subprocess.TimeoutExpired):
                             container.wait(0.02)
@@ -83,3 +84,15 @@ def test_a_restart_during_the_command_does_not_run_it_again(boot, tmp_path):
     output, code = boot(command)
     assert (code, (tmp_path / "runs").read_text()) == (CUT_SHORT, "ran\n")
     assert "not run again" in output
+
+
+def test_a_volume_remembers_the_run_when_a_restart_wipes_the_disk(boot, tmp_path):
+    (volume := tmp_path / "a volume").mkdir()
+    for token in (TOKEN, TOKEN, "another", TOKEN):
+        assert boot("echo ran >> runs; exit 3", token=token, volumes={"id": str(volume)})[1] == 3
+        (tmp_path / ".rpctl-tasks").unlink(missing_ok=True)
+    assert (tmp_path / "runs").read_text() == "ran\nran\n"
+
+
+def test_the_scripts_variables_do_not_touch_the_tasks(boot):
+    assert boot("echo $token $file $dir", **{"env.token": "a", "env.file": "b", "env.dir": "c"}) == ("a b c\n", 0)
