@@ -38,6 +38,9 @@ class _Package(ModuleType):
 
         return getattr(public, name)
 
+    def __dir__(self) -> list[str]:
+        return sorted({*super().__dir__(), *__all__})
+
     def __setattr__(self, name: str, value: object) -> None:
         # Importing the folders `plan` and `apply` would otherwise hide the functions of those names.
         if not (name in __all__ and isinstance(value, ModuleType)):
