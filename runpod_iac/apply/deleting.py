@@ -23,7 +23,8 @@ def delete(api: Api, address: str, id: str, created: float | None, listener: Lis
                 raise
             api.sleep(backoff(unclear))
         except ApiError as error:
-            if error.status == 404:
+            # An earlier attempt may be what this one has run into.
+            if error.status == 404 or (unclear and not _exists(api, address, id)):
                 return None
             patience = kind.delete_patience(error, started - created if created else None)
             left = started + min(patience, api.wait_timeout) - api.clock.now()

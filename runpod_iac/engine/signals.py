@@ -39,6 +39,7 @@ def stopping_on_signals(stop: threading.Event, say: Callable[[str], None] = lamb
     try:
         yield
     finally:
+        # So that nothing is said after the outcome.
         for asking in askings:
             asking.join()
         for number, handler in earlier.items():
