@@ -133,7 +133,7 @@ def logs(
 def ssh(
     settings: Settings,
     address: Annotated[str, Argument(help="pod.KEY, or a running task.KEY")],
-    command: Annotated[list[str] | None, Argument(metavar="[-- COMMAND]", help="Run this instead of a shell.")] = None,
+    command: Annotated[list[str] | None, Argument(help="After --: run this instead of a shell.")] = None,
     print_only: Annotated[bool, Option("--print", help="Print the ssh command instead of running it.")] = False,
 ) -> None:
     """Open a shell on a pod, or run a command there.
