@@ -15,7 +15,7 @@ from typing import Annotated
 
 import typer
 
-from runpod_iac._errors import RpctlError, StackError
+from runpod_iac._errors import RpctlError
 from runpod_iac._version import __version__
 from runpod_iac.cli import terminal
 from runpod_iac.cli.options import with_settings
@@ -134,11 +134,8 @@ def run(arguments: Sequence[str]) -> int:
         terminal.error(
             error.format_message(), f"See `rpctl {only + ' ' if only else ''}--help`. Options follow the command."
         )
-    except StackError as error:
-        for problem in error.problems:
-            terminal.error(str(problem._replace(remedy="")), problem.remedy)
     except RpctlError as error:
-        terminal.error(error.message, error.remedy)
+        terminal.report(error)
     except (typer.Abort, KeyboardInterrupt):
         terminal.error("Interrupted.")
     except Exception as error:

@@ -9,9 +9,11 @@ import sys
 import threading
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from typing import Any, TextIO
+from typing import IO, Any, AnyStr, TextIO
 
 import typer
+
+from runpod_iac._errors import RpctlError, StackError
 
 _UNSAFE = re.compile("[\x00-\x08\x0a-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 _printing = threading.RLock()
@@ -55,7 +57,7 @@ def _write_lines(stream: TextIO, lines: Iterable[str]) -> None:
     _write(stream, text if has_colour(stream) else uncoloured(text))
 
 
-def _write(stream: TextIO, text: str) -> None:
+def _write(stream: IO[AnyStr], text: AnyStr) -> None:
     with _printing:
         try:
             stream.write(text)
@@ -84,6 +86,10 @@ def out_raw(text: str) -> None:
     _write(sys.stdout, text + "\n")
 
 
+def out_bytes(data: bytes) -> None:
+    _write(sys.stdout.buffer, data)
+
+
 def out_json(data: Any, *, indent: int | None = 2) -> None:
     out(Styled(json.dumps(data, indent=indent)))
 
@@ -91,6 +97,14 @@ def out_json(data: Any, *, indent: int | None = 2) -> None:
 def error(message: str, remedy: str = "") -> None:
     first, *rest = message.split("\n")
     err(line(paint("Error: ", "red", bold=True), first), *(f"  {each}" for each in [*rest, *remedy.splitlines()]))
+
+
+def report(raised: RpctlError) -> None:
+    if not isinstance(raised, StackError):
+        error(raised.message, raised.remedy)
+        return
+    for problem in raised.problems:
+        error(str(problem._replace(remedy="")), problem.remedy)
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> list[str]:

@@ -40,7 +40,7 @@ def _exec_form(args: str) -> Json | None:
     """Runpod stores a command as a shell string, or as JSON text like this."""
     try:
         parsed = json.loads(args) if args.lstrip().startswith("{") else None
-    except ValueError:
+    except (ValueError, RecursionError):
         return None
     if not parsed or not set(parsed) <= {"cmd", "entrypoint"}:
         return None

@@ -30,6 +30,8 @@ from runpod_iac.kinds.values import (
 from runpod_iac.kinds.workload import Workload, volume_places
 
 LOAD_BALANCER = "load-balancer"
+# As many milliseconds as a 32-bit integer holds.
+_LONGEST_JOB = 24 * 86400
 _POOLS = GpuPools()
 _CUDA = Cuda()
 
@@ -147,7 +149,9 @@ class Endpoint(Workload):
             "How long an idle worker stays. Default 10s; none on a queue that scales by request count.",
             "workers.idleTimeout",
         ),
-        Field("job_timeout", Duration(wire_unit="ms"), "How long a job may run.", "timeout", default=300),
+        Field(
+            "job_timeout", Duration(0, _LONGEST_JOB, wire_unit="ms"), "How long a job may run.", "timeout", default=300
+        ),
         Field(
             "init_timeout",
             Duration(60, 14400),

@@ -248,7 +248,12 @@ class Pod(Machine):
             if error.status not in (400, 409) or not error.says("locked"):
                 raise
             api.send("PATCH", item_path(self.collection, id), {"locked": False})
-            super().delete(api, id)
+            try:
+                super().delete(api, id)
+            except RpctlError:
+                with suppress(RpctlError):
+                    api.stopped_by(None).send("PATCH", item_path(self.collection, id), {"locked": True})
+                raise
 
     def not_ready(self, live: Live, values: Values) -> str | None:
         status = str(live.raw.get("status"))

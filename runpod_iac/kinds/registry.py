@@ -1,12 +1,12 @@
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 
 from attrs import evolve
 
 from runpod_iac.api.client import Api, Json
 from runpod_iac.api.errors import ApiError
-from runpod_iac.kinds.base import NAME, Field, Kind, Live
+from runpod_iac.kinds.base import NAME, Field, Finding, Kind, Live
 from runpod_iac.kinds.values import Text, Values
 
 
@@ -21,6 +21,11 @@ class Registry(Kind):
         Field("username", Text(), "The user to log in as.", "username", required=True, readable=False),
         Field("password", Text(), "Its password or token.", "password", required=True, readable=False, secret=True),
     )
+
+    def validate(self, values: Values) -> Iterable[Finding]:
+        for path, most in (("name", 191), ("username", 191), ("password", 16_384)):
+            if len(values.get(path, "")) > most:
+                yield Finding(path, f"`{path}` is longer than the {most:,} characters that Runpod takes", "Shorten it.")
 
     def update(self, api: Api, live: Live, values: Values, paths: Collection[str]) -> Json | None:
         try:

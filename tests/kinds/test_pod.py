@@ -114,3 +114,10 @@ def test_a_gpu_that_cannot_have_the_count_is_not_tried(world):
 def test_an_env_too_large_for_a_create_is_refused(world):
     world.write(POD + f'env.BIG = "{"x" * 110_000}"')
     assert "Runpod takes 102,400" in world.refused()
+
+
+def test_a_locked_pod_that_cannot_be_deleted_is_locked_again(world):
+    world.deploy(POD + "locked = true")
+    world.on("DELETE", ".*", refuse(409, "the pod is locked"), times=None)
+    assert world.run("destroy", "--yes").code == 5
+    assert world.one("pod")["locked"] is True

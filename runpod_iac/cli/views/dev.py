@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from runpod_iac._errors import RpctlError, StackError
+from runpod_iac._errors import RpctlError
 from runpod_iac.api.client import Api
 from runpod_iac.apply.events import Listener, Outcome
 from runpod_iac.cli import terminal
@@ -45,11 +45,7 @@ class DevConsole:
         terminal.out(*log_lines(lines, with_address=True))
 
     def show_error(self, error: RpctlError) -> None:
-        if not isinstance(error, StackError):
-            terminal.error(error.message, error.remedy)
-            return
-        for problem in error.problems:
-            terminal.error(str(problem._replace(remedy="")), problem.remedy)
+        terminal.report(error)
 
     def show_left_running(self, settings: Settings) -> None:
         terminal.err(f"{settings.stage} is left running. To destroy it, run: {command_line('destroy', settings)}")

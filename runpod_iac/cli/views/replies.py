@@ -5,7 +5,6 @@ from __future__ import annotations
 import json
 import re
 import sys
-from contextlib import suppress
 from typing import Any
 
 import httpx
@@ -35,9 +34,7 @@ def show_reply(response: httpx.Response, redact: Redactor, *, streaming: bool) -
     elif not _is_binary(response):
         show(*re.split(r"\r?\n", redact(response.text).removesuffix("\n")) if response.content else ())
     elif response.is_success and not terminal.is_terminal(sys.stdout):
-        with suppress(OSError):
-            sys.stdout.buffer.write(response.content)
-            sys.stdout.buffer.flush()
+        terminal.out_bytes(response.content)
     else:
         terminal.err(f"The reply is {len(response.content):,} bytes that are not text. Redirect it to a file.")
 
