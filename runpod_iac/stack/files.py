@@ -109,6 +109,8 @@ def _toml_remedy(message: str, line: str) -> str:
         return 'This line has curly quotes. TOML needs straight quotes: "like this".'
     if re.search("[\xa0\u2000-\u200b\u202f\u3000\ufeff]", line):
         return "This line has a non-breaking or invisible space. Type an ordinary one."
+    if line.lstrip().startswith("```"):
+        return "This is a Markdown code fence. Remove it, and the one at the other end."
     if "twice" in message or "overwrite" in message.lower():
         return "It is declared twice. Remove one, or give it another key."
     if re.search(r"= *(True|False|TRUE|FALSE)\b", line):

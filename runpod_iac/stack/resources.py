@@ -40,16 +40,21 @@ class Declarations:
         self._document: Table = {}
         self._overlay: Table = {}
         self._sizes: dict[str, int] = {}
-        self._fields = 0
+        self._fields = self._instances_declared = 0
 
     def read(self, base: Table, overlay: Table) -> None:
         self._document, self._overlay = with_stage(base, overlay, self._scope.unfold), overlay
         limits.enforce(sum(len(self._document.get(name, {})) for name in KINDS), limits.RESOURCES, "resources")
-        for kind in KINDS.values():
-            for key in self._keys(kind, base.get(kind.name, {})):
-                self.resources.update((resource.address, resource) for resource in self._declare(kind, key))
+        # Everything is counted before any field is read, so that a stack past a limit is refused at once.
+        outlines = [
+            outline
+            for kind in KINDS.values()
+            for key in self._keys(kind, base.get(kind.name, {}))
+            if (outline := self._outline(kind, key))
+        ]
+        for outline in outlines:
+            self.resources.update((resource.address, resource) for resource in self._instances(*outline))
         declared = dict(self.resources)
-        # Counted before any is merged, so that a large template with many users is refused at once.
         for resource in declared.values():
             if template := declared.get(resource.template or ""):
                 self._count_fields(len(template.values))
@@ -101,28 +106,35 @@ class Declarations:
             self._report.add(self._sources.problem((kind.name, key), message, remedy, address))
             self.unsure.add(address)
 
-    def _declare(self, kind: Kind, key: str) -> Iterator[Resource]:
+    def _outline(self, kind: Kind, key: str) -> tuple[Resource, Table, int | None] | None:
+        """A resource with no fields yet, its table with what it extends, and its `count`."""
         address = f"{kind.name}.{key}"
         blank = Resource(address, kind, self._sources, self._places(kind, key))
         if not self._reader.setting(blank, COMMON["enabled"], self._document[kind.name][key]):
             self.disabled.add(address)
-            return
+            return None
         table = self._extended(blank, [key])
         count = self._reader.setting(blank, kind.field("count"), table) if "count" in kind.by_path else None
         if blank.unsure_paths & {"count", "extends"} and "count" in kind.by_path:
             self.unsure.add(address)
             count = 1 if "count" in table else None
-        limits.enforce(len(self.resources) + (1 if count is None else count), limits.RESOURCES, "resources")
+        instances = 1 if count is None else count
+        self._instances_declared += instances
+        limits.enforce(self._instances_declared, limits.RESOURCES, "resources")
+        unfolded = map(self._scope.unfold, table.values())
+        self._count_fields(instances * sum(len(each) if isinstance(each, dict) else 1 for each in unfolded))
         if count is not None:
             self.counted[address] = [f"{address}[{index}]" for index in range(count)]
+        return blank, table, count
+
+    def _instances(self, blank: Resource, table: Table, count: int | None) -> Iterator[Resource]:
         for index in [None] if count is None else range(count):
-            fields, size = self._fields, self._scope.total_size
+            before = self._scope.total_size
             yield self._instance(blank, table, index)
-            self._sizes[address] = self._scope.total_size - size
+            size = self._sizes[blank.address] = self._scope.total_size - before
             if count and index == 0:
                 # The first one shows what the rest would come to.
-                limits.enforce(fields + count * (self._fields - fields), limits.FIELDS, "fields")
-                limits.enforce(size + count * self._sizes[address], limits.EXPANDED_SIZE, "characters, once expanded")
+                limits.enforce(before + count * size, limits.EXPANDED_SIZE, "characters, once expanded")
 
     def _places(self, kind: Kind, key: str) -> list[KeyPath]:
         return [("stage", self._sources.overlay or "", kind.name, key), (kind.name, key)]
@@ -170,7 +182,6 @@ class Declarations:
         resource.needs = set()
         if not _is_existing(resource):
             declared = reader.fields(resource, table)
-            self._count_fields(max(len(declared) + len(resource.unsure_paths), len(table)))
             resource.values = {path: value for path, value in declared.items() if not kind.field(path).local}
             resource.options = {path: value for path, value in declared.items() if kind.field(path).local and value}
             resource.needs = set(reader.setting(resource, COMMON["depends_on"], table) or [])

@@ -15,7 +15,7 @@ from runpod_iac.stack.spelling import Speller, meant_section, section_remedy
 
 _STAGE = r"[A-Za-z0-9][A-Za-z0-9_-]{0,62}"
 _STAGE_REMEDY = "Use up to 63 letters, digits, `_` and `-`."
-_OVERLAID = ["stack", "vars", "output", *KINDS]
+_OTHER_SECTIONS = ("stack", "vars", "output")
 
 
 def sample_stage(declared: str) -> str:
@@ -29,7 +29,7 @@ class Sections:
         """The sections and addresses that were meant by a table that is refused."""
         self._report = report
         self._speller = speller
-        self.base = self._known(document, (), [*_OVERLAID, "stage"])
+        self.base = self._known(document, (), [*_OTHER_SECTIONS, "stage", *KINDS])
         stages = self.base.pop("stage", {})
         limits.enforce(len(stages), limits.STAGES, "stages")
         self.overlays = {name: self._overlay(name, table) for name, table in stages.items()}
@@ -79,7 +79,7 @@ class Sections:
             return {}
         if not re.fullmatch(_STAGE, sample_stage(name)):
             self._report.add_at(at, f'"{name}" is not a stage name', f'{_STAGE_REMEDY} Or a glob, such as "pr-*".')
-        overlay = self._known(table, at, _OVERLAID)
+        overlay = self._known(table, at, [*_OTHER_SECTIONS, *KINDS])
         for key in sorted(overlay.get("stack", {}).keys() & {"name", "include"}):
             self._report.add_at((*at, "stack", key), f"a stage cannot set `stack.{key}`", "Move it to [stack].")
         return overlay

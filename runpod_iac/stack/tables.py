@@ -10,6 +10,7 @@ from typing import Any
 from runpod_iac._errors import did_you_mean
 from runpod_iac._redaction import looks_like_credential
 from runpod_iac.kinds.base import ENV, Field
+from runpod_iac.kinds.hardware import GpuNames
 from runpod_iac.kinds.values import BadValueError, Values, as_text, describe
 from runpod_iac.stack import limits
 from runpod_iac.stack.common import COMMON, KEY
@@ -129,8 +130,11 @@ class TableReader:
             raise BadValueError("it is written in the stack, which gets committed", _SECRET_REMEDY)
         if spec.link:
             raw = self._linked(resource, spec, structured(render(raw, lambda ref: f"${{{ref.address}}}")))
+        is_late = any(isinstance(part, Ref) for part in parts_in(raw))
+        if is_late and isinstance(spec.type, GpuNames):
+            raise BadValueError("it cannot refer to a resource", "The plan looks it up in the catalog: use a variable.")
         value = _parse_as(spec, raw, is_secret)
-        return Late(raw, spec.type, value) if any(isinstance(part, Ref) for part in parts_in(raw)) else value
+        return Late(raw, spec.type, value) if is_late else value
 
     def _linked(self, resource: Resource, spec: Field, raw: Any) -> Any:
         """The same value with each key turned into a reference to its resource's id."""

@@ -36,6 +36,7 @@ RUNAWAYS = {
     ),
     "large and counted": (lambda: POD + "count = 20000\n" + LARGE, "100,000,000 characters"),
     "wide and counted": (lambda: POD + "count = 20000\n" + lines("env.ATHIS = 1", 60), "1,000,000 fields"),
+    "wide parent": (lambda: POD + lines("env.ATHIS = 1", 6000) + lines('[pod.pTHIS]\nextends = "a"', 200), "fields"),
     "large template": (lambda: TEMPLATE + LARGE + USERS, "100,000,000 characters"),
     "wide template": (lambda: TEMPLATE + lines("env.ATHIS = 1", 6000) + USERS, "1,000,000 fields"),
     "dependencies": (

@@ -62,6 +62,8 @@ MISTAKES = [
     ('[stage."a b"]' + HERE, "", "not a stage name"),
     ("a = \u201cx\u201d" + HERE, "", "curly quotes"),
     ("a = True" + HERE, "", "lower case"),
+    ("```toml" + HERE, "", "Markdown code fence"),
+    (POD + '[endpoint.a]\nimage = "x"\ngpu = "${pod.a.name}"' + HERE, "endpoint.a", "cannot refer to a resource"),
     ("a: 1" + HERE, "", 'key = "value"'),
     ('a = """' + HERE + "b = 1\n", "", "Unterminated"),
     # One line that reaches many resources.
