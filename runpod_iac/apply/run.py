@@ -26,13 +26,12 @@ from runpod_iac.plan.planner import output_values
 from runpod_iac.state.document import Entry, Intent, Record, State
 from runpod_iac.state.ledger import Ledger
 
-DEFAULT_PARALLELISM = 16
 _INTERRUPTED = Failure("", "Interrupted.")
 
 
 @frozen
 class Manner:
-    parallelism: int = DEFAULT_PARALLELISM
+    parallelism: int
     rollback: bool = True
     skip_checks: bool = False
 

@@ -7,10 +7,12 @@ import sys
 
 
 def main() -> None:
-    # Nearly all that a command allocates lives until it ends, so frequent collections find nothing.
+    # Nearly all that a command allocates lives until it ends, so collections find nothing, also at exit.
     gc.set_threshold(100_000, 20, 20)
     from runpod_iac.cli.app import run
 
     # httpx loads its own command line, with rich and pygments, whenever it can.
     sys.modules.setdefault("httpx._main", None)  # type: ignore[arg-type]
-    sys.exit(run(sys.argv[1:]))
+    code = run(sys.argv[1:])
+    gc.freeze()
+    sys.exit(code)

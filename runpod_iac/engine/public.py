@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 import os
+import threading
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
 from attrs import evolve
 
-from runpod_iac._errors import RpctlError
+from runpod_iac._errors import Problem, RpctlError, StackError
 from runpod_iac.apply.events import Event, Outcome
-from runpod_iac.apply.run import DEFAULT_PARALLELISM
 from runpod_iac.engine import applying, planning, saved
 from runpod_iac.engine.importing.writing import inline
-from runpod_iac.engine.session import Session, Settings
+from runpod_iac.engine.session import DEFAULT_PARALLELISM, Session, Settings
 from runpod_iac.plan import model
 from runpod_iac.plan.as_json import plan_json
 
@@ -25,7 +25,7 @@ class ApplyError(RpctlError):
     """An apply began and did not end well. `outcome` says what failed and what is left."""
 
     def __init__(self, outcome: Outcome) -> None:
-        lines = [failure.message for failure in outcome.failures]
+        lines = [": ".join(filter(None, [failure.address, failure.message])) for failure in outcome.failures]
         lines += [f"{left.address} ({left.id}) {left.message}" for left in outcome.leftovers]
         super().__init__(
             "\n".join(lines), "Changes rolled back." if outcome.status == "rolled-back" else "Apply again."
@@ -37,8 +37,9 @@ class Stack:
     """A stack that has been loaded and checked offline. Make one with `load`."""
 
     def __init__(self, settings: Settings) -> None:
-        self._settings = settings
-        self._desired = Session(settings).load()
+        session = Session(settings)
+        self._desired = session.load()
+        self._settings = evolve(settings, state=session.state_place(self._desired))
         self.name: str = self._desired.name
         self.stage: str = self._desired.stage
         self.addresses: list[str] = list(self._desired.resources)
@@ -66,7 +67,7 @@ def load(
     sandbox: bool = False,
 ) -> Stack:
     """Read a stack file or its folder. Raises StackError with every problem."""
-    given = {name: value if isinstance(value, str) else inline(value) for name, value in (vars or {}).items()}
+    given = {name: _as_text(name, value) for name, value in (vars or {}).items()}
     files = tuple(Path(file).absolute() for file in _several(env_files))
     return Stack(Settings(Path(path).absolute(), stage, given, files, profile, sandbox, state))
 
@@ -106,14 +107,16 @@ def apply(
         plan._stack._settings, parallelism=parallelism, wait_timeout=wait_timeout, lock_timeout=lock_timeout
     )
     crashes: list[Exception] = []
+    one_at_a_time = threading.RLock()
 
     def listener(event: Event) -> None:
         # A fault in the caller's callback must not leave a step, or its undo, half done.
-        try:
-            if on_event and not crashes:
-                on_event(event)
-        except Exception as error:
-            crashes.append(error)
+        with one_at_a_time:
+            try:
+                if on_event and not crashes:
+                    on_event(event)
+            except Exception as error:
+                crashes.append(error)
 
     with Session(settings, listener) as session, session.locked(stack) as ledger:
         api = session.api(stack)
@@ -124,6 +127,14 @@ def apply(
     if crashes:
         raise crashes[0]
     return outcome
+
+
+def _as_text(name: str, value: object) -> str:
+    try:
+        return os.fspath(value) if isinstance(value, str | Path) else inline(value)
+    except TypeError:
+        remedy = "Give text, a number, a boolean, or a list or dict of those."
+        raise StackError([Problem(f"the variable `{name}` cannot take that value", remedy)]) from None
 
 
 def _several(items: Any) -> tuple[Any, ...]:

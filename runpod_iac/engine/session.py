@@ -16,7 +16,6 @@ from runpod_iac._redaction import Redactor
 from runpod_iac.api.client import POD_URL, Api
 from runpod_iac.api.credentials import find_key, find_origin
 from runpod_iac.apply.events import Event, Listener
-from runpod_iac.apply.run import DEFAULT_PARALLELISM
 from runpod_iac.stack.files import environment
 from runpod_iac.stack.loader import DEFAULT_FILE, Inputs, Needs, load, stack_file
 from runpod_iac.stack.model import Stack
@@ -30,6 +29,7 @@ if TYPE_CHECKING:
 
     from runpod_iac.sandbox import StoredSandbox
 
+DEFAULT_PARALLELISM = 16
 LOCAL = "local"
 _SANDBOX_ORIGIN = "https://sandbox.invalid"
 
