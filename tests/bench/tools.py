@@ -70,9 +70,9 @@ class Rpctl(Tool):
     def declare(self, size: int, tag: str = "v1", secrets: int = 0) -> None:
         """The first `secrets` templates take their one env value from the environment."""
         tables = ['[stack]\nname = "bench"\n']
-        for index in range(size // 2):
+        for index in _indexes(size):
             value = f"value-{index}"
-            if index < secrets:
+            if int(index) < secrets:
                 self.environ[f"SECRET_{index}"], value = value, f"${{env.SECRET_{index}}}"
             tables += [
                 f'[template.t{index}]\nserverless = true\nimage = "{_IMAGE}:{tag}"\nenv.SETTING = "{value}"\n',
@@ -105,7 +105,7 @@ class OpenTofu(Tool):
 
     def declare(self, size: int) -> None:
         objects = {}
-        for index in range(size // 2):
+        for index in _indexes(size):
             template = {
                 "name": f"bench-t{index}",
                 "serverless": True,
@@ -149,3 +149,8 @@ class OpenTofu(Tool):
 
 def _object(path: str, body: dict) -> dict:
     return {"path": path, "data": json.dumps(body), "ignore_server_additions": True}
+
+
+def _indexes(size: int) -> list[str]:
+    """Of one width, so that ten times the resources is ten times the stack and no more."""
+    return [f"{index:05}" for index in range(size // 2)]
