@@ -18,9 +18,9 @@ from runpod_iac.plan.model import Plan
 from runpod_iac.plan.selection import closure
 from runpod_iac.stack import snapshot
 from runpod_iac.stack.loader import NAMES_ONLY, Needs, load_snapshot
-from runpod_iac.stack.model import Snapshot, Stack
+from runpod_iac.stack.model import Resource, Snapshot, Stack
 from runpod_iac.stack.overlay import with_stage
-from runpod_iac.state.document import Revision, State, decode, encode
+from runpod_iac.state.document import Record, Revision, State, decode, encode
 from runpod_iac.state.hashes import Hasher, plain_hash
 from runpod_iac.state.ledger import Ledger
 from runpod_iac.state.store import Store
@@ -131,13 +131,13 @@ def _git_commit(folder: Path) -> str | None:
 
 
 def choose(history: list[Revision], number: int | None) -> Revision:
-    """By default the latest whose stack differs from the current one: mending drift is nothing to go back from."""
+    """By default the latest whose config differs from the last apply's: mending drift is nothing to go back from."""
     if number is None:
         found = [
             revision
             for current in [revision for revision in history if not _is_import(revision)][-1:]
             for revision in history[: history.index(current)]
-            if _stack_hash(_deployed_at(history, revision)) != _stack_hash(current)
+            if _deployed_at(history, revision).config != current.config
         ]
     else:
         found = [revision for revision in history if revision.number == number]
@@ -145,10 +145,6 @@ def choose(history: list[Revision], number: int | None) -> Revision:
         which = "earlier revision to go back to" if number is None else f"revision {number}"
         raise RpctlError(f"There is no {which}.", f"`rpctl history` lists the revisions; the last {KEPT} are kept.")
     return found[-1]
-
-
-def _stack_hash(revision: Revision) -> str:
-    return revision.config.partition("-")[0]
 
 
 def _deployed_at(history: list[Revision], revision: Revision) -> Revision:
@@ -159,6 +155,7 @@ def _deployed_at(history: list[Revision], revision: Revision) -> Revision:
 
 def stack_at(session: Session, ledger: Ledger, revision: Revision) -> Stack:
     """The stack of a revision, with today's secrets."""
+    inputs = evolve(session.inputs(Needs()), vars={})
     deployed, label = _deployed_at(ledger.state.history, revision), f"revision {revision.number}"
     what, config = _read(ledger, deployed)
     then, since = config.as_snapshot(what), dict[str, int]()
@@ -166,11 +163,11 @@ def stack_at(session: Session, ledger: Ledger, revision: Revision) -> Stack:
         if later.number > deployed.number:
             what, imported = _read(ledger, later)
             kept = [at for at in imported.imported if _now_at(ledger, at, later.number) in ledger.state.resources]
-            source = load_snapshot(session.inputs(NAMES_ONLY), imported.as_snapshot(what), label)
+            source = load_snapshot(evolve(inputs, needs=NAMES_ONLY), imported.as_snapshot(what), label)
             then, added = _with_tables(then, source, kept)
             since |= dict.fromkeys(added, later.number)
             config = evolve(config, secrets=imported.secrets | config.secrets)
-    stack = load_snapshot(session.inputs(Needs()), then, label)
+    stack = load_snapshot(inputs, then, label)
     # An import does without secrets, so it may not know what one was.
     moved = [
         source
@@ -196,7 +193,23 @@ def stack_at(session: Session, ledger: Ledger, revision: Revision) -> Stack:
         # Going back across a `renamed_from` moves the object back, rather than delete it and make it again.
         if (now_at := _now_at(ledger, address, since.get(address, deployed.number))) not in stack.resources:
             resource.former_addresses.append(now_at)
+        if record := ledger.state.resources.get(now_at):
+            stack.warnings += _keep_what_has_grown(resource, record, Hasher(ledger.state.salt))
+    if session.settings.vars:
+        stack.warnings.append(Problem(f"--var was passed over: the variables are those of {label}."))
     return stack
+
+
+def _keep_what_has_grown(resource: Resource, record: Record, hasher: Hasher) -> list[Problem]:
+    """A disk that cannot shrink must not stand in the way of the rest."""
+    grown = [
+        spec.path
+        for spec in resource.kind.sent_fields
+        if spec.grows_only and isinstance(size := resource.values.get(spec.path), int) and spec.path in record.fields
+        if hasher.applied_has_moved(spec, size, record.fields[spec.path])
+    ]
+    resource.ignore += tuple(grown)
+    return [Problem(f"`{path}` cannot shrink, so it stays as it is.", address=resource.address) for path in grown]
 
 
 def _read(ledger: Ledger, revision: Revision) -> tuple[str, Config]:
@@ -217,7 +230,7 @@ def _with_tables(then: Snapshot, source: Stack, addresses: list[str]) -> tuple[S
     """A snapshot with the tables that it lacks for these resources of another stack, and their addresses."""
     document, theirs = (with_stage(s.document, s.document["stage"][source.stage]) for s in (then, source.snapshot))
     needed = closure(addresses, {address: resource.needs for address, resource in source.resources.items()})
-    tables = {(kind, key) for at in needed for *_, kind, key in source.resources[at].tables}
+    tables = {(str(kind), str(key)) for at in needed for *_, kind, key in source.resources[at].tables}
     lacking = {(kind, key) for kind, key in tables if key not in document.get(kind, {})}
     # They go in as the stage's own where the stage named them, and so keep their names.
     base, overlay = dict(then.document), dict(then.document["stage"][source.stage])

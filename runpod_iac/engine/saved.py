@@ -4,17 +4,19 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 from attrs import evolve, field, frozen
 
-from runpod_iac._errors import Problem, RpctlError, StackError
+from runpod_iac._errors import Problem, RpctlError, StackError, StateError
 from runpod_iac.api.client import Api
 from runpod_iac.engine import planning
 from runpod_iac.engine.history import Config
 from runpod_iac.engine.session import Session, Settings
 from runpod_iac.plan.model import Change, Options, Plan
-from runpod_iac.stack.loader import Needs, load_snapshot
+from runpod_iac.stack.files import environment
+from runpod_iac.stack.loader import NAMES_ONLY, Needs, load, load_snapshot
 from runpod_iac.stack.model import UNKNOWN, Stack
 from runpod_iac.state.document import Hashes, decode, encode
 from runpod_iac.state.hashes import UNSURE, Hasher
@@ -84,7 +86,8 @@ def _reviewed(plan: Plan, change: Change) -> Reviewed:
 
 
 def save(path: Path, session: Session, plan: Plan, ledger: Ledger) -> None:
-    if path.resolve() in {file.resolve() for file in [*plan.stack.files, *session.settings.env_files]}:
+    precious = [*plan.stack.files, *session.settings.env_files, Path(ledger.store.location)]
+    if path.resolve() in {file.resolve() for file in precious}:
         raise RpctlError(
             f"--out {path} would overwrite a file of the stack.", "Choose another name, such as plan.json."
         )
@@ -104,8 +107,12 @@ def read(path: Path, settings: Settings) -> tuple[Review, Settings]:
         saved = decode(path.read_bytes(), SavedPlan, FORMAT_VERSION, f"The saved plan {path}", remedy)
     except OSError as error:
         raise RpctlError(f"Couldn't read the saved plan {path}: {error.strerror}", remedy) from None
-    if settings.vars or settings.stage not in (None, saved.stage) or (settings.sandbox and not saved.sandbox):
-        raise RpctlError("A saved plan fixes --var, --stage and --sandbox.", "Leave them out, or plan again with them.")
+    stage = settings.stage or environment(settings.env_files).get("RPCTL_STAGE", saved.stage)
+    if settings.vars or stage != saved.stage or (settings.sandbox and not saved.sandbox):
+        raise RpctlError(
+            f"A saved plan fixes --var, --stage and --sandbox. This one is for the stage {saved.stage}.",
+            "Leave them out, with RPCTL_STAGE, or plan again with them.",
+        )
     places = [start / file for start, file in zip((path.parent, Path()), saved.files, strict=False)]
     if not (file := settings.file or next((place for place in places if place.is_file()), None)):
         raise RpctlError(f"The stack file of {path} was not found.", "The state is found through it: name it with -f.")
@@ -114,12 +121,19 @@ def read(path: Path, settings: Settings) -> tuple[Review, Settings]:
 
 
 def stack_of(session: Session, review: Review) -> Stack:
-    return load_snapshot(session.inputs(Needs()), review.config.as_snapshot("The saved plan"), "the saved plan")
+    stack = load_snapshot(session.inputs(Needs()), review.config.as_snapshot("The saved plan"), "the saved plan")
+    # Before the first apply there is no state by which to tell that this is another stack's folder.
+    with suppress(StackError):
+        here = load(evolve(session.inputs(NAMES_ONLY), vars=stack.snapshot.vars))
+        if here.name != stack.name:
+            message = f'The plan is for the stack "{stack.name}", and {session.path} is "{here.name}".'
+            raise RpctlError(message, "Name the right stack file with -f.")
+    return stack
 
 
 def plan_again(api: Api, stack: Stack, ledger: Ledger, review: Review) -> Plan:
     if ledger.digest != review.state_digest:
-        raise RpctlError(f"The state {ledger.store.location} has changed since the plan was made.", _PLAN_AGAIN)
+        raise StateError(f"The state {ledger.store.location} has changed since the plan was made.", _PLAN_AGAIN)
     ledger.state.salt = review.salt
     if moved := review.config.moved_secrets(stack, Hasher(review.salt)):
         raise StackError(
@@ -142,5 +156,6 @@ def _differences(then: Review, now: Review) -> Iterator[Problem]:
         if was != is_now:
             before, after = (change.fields if change else {} for change in (was, is_now))
             paths = [path for path in before | after if before.get(path) != after.get(path)]
-            what = ", ".join(paths) if paths and not (is_now and is_now.action == "create") else "it"
+            is_gone_or_new = [change and change.action for change in (was, is_now)].count("create") == 1
+            what = ", ".join(paths) if paths and not is_gone_or_new else "it"
             yield Problem(f"{what} has changed on Runpod since the plan was made", _PLAN_AGAIN, key[0])

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from typing import Any
 
 from attrs import evolve
@@ -56,6 +57,10 @@ def described_at(state: State, address: str) -> list[Item]:
 def forget(session: Session, addresses: list[str]) -> list[Item]:
     with session.locked(session.load(NAMES_ONLY)) as ledger:
         state = ledger.state
+        held = dict.fromkeys(item["address"] for item in described(state))
+        # `pod.a` stands for every `pod.a[N]` too.
+        meant = ([at for at in held if given in (at, at.partition("[")[0])] or [given] for given in addresses)
+        addresses = list(dict.fromkeys(at for each in meant for at in each))
         forgotten = [item for address in addresses for item in described_at(state, address)]
         ledger.save(
             evolve(
@@ -99,10 +104,14 @@ def migrate(session: Session, source: str | None, destination: str | None) -> li
                 f"There is already a state at {new.store.location}, and nothing is overwritten.",
                 "Compare the two with `rpctl state list --state PLACE`, and remove the one that is wrong.",
             )
-        for name in {revision.config for revision in old.state.history}:
+        configs = {revision.config for revision in old.state.history}
+        for name in configs:
             if (config := old.store.read_revision(name)) is not None:
                 new.store.write_revision(name, config)
         new.store.write(data)
         old.store.retire()
+        with suppress(StateError):
+            for name in configs:
+                old.store.delete_revision(name)
         said = [f"Moved the state from {old.store.location} to {new.store.location}."]
     return said + ([] if destination == configured else [f'Now set state = "{destination}" under [stack].'])

@@ -1,5 +1,8 @@
 """Making things by hand, as someone in Runpod's console would."""
 
+import json
+import tomllib
+
 import httpx
 
 from tests.support.world import COLLECTIONS
@@ -53,13 +56,17 @@ class Console:
         def listing(request, forward):
             page = forward().json()
             key = next(key for key in page if key != "pagination")
-            return httpx.Response(200, json=page | {key: [each | fields for each in page[key]]})
+            return httpx.Response(200, text=json.dumps(page | {key: [each | fields for each in page[key]]}))
 
         self.world.on("GET", f"/v2/{COLLECTIONS[kind]}", listing, times=None)
 
 
 def text(world):
     return (world.folder / "stack.toml").read_text(encoding="utf-8")
+
+
+def tables(world):
+    return tomllib.loads(text(world))
 
 
 def imported(world, *arguments):

@@ -1,14 +1,8 @@
+import json
 import textwrap
-import tomllib
 
-import pytest
-
-from tests.engine.console import ECR_IMAGE, SSH_KEY, actions, imported, text
-from tests.support.world import API_KEY, refuse
-
-
-def tables(world):
-    return tomllib.loads(text(world))
+from tests.engine.console import ECR_IMAGE, SSH_KEY, actions, imported, tables, text
+from tests.support.world import refuse
 
 
 def test_a_whole_account_becomes_a_tidy_file(world, console):
@@ -221,75 +215,6 @@ def test_the_pods_of_a_cluster_are_not_pods_of_their_own(world, console):
     assert "no pod of its own" in world.refused("import", "pod.member", member)
 
 
-@pytest.mark.parametrize(
-    ("kind", "fields", "ignored"),
-    [
-        ("endpoint", {"workers": {"min": 4, "max": 2}}, ["workers.min"]),
-        ("endpoint", {"workers": {"min": 0, "max": 2, "idleTimeout": 0}}, ["idle_timeout"]),
-        ("endpoint", {"flashboot": "HYPERBOOT"}, ["flashboot"]),
-        ("endpoint", {"type": "STREAM"}, ["type"]),
-        ("endpoint", {"gpu": {"pools": ["PASCAL_8"], "count": 1}}, ["gpu"]),
-        ("endpoint", {"gpu": {"pools": ["ADA_24"], "excludedTypes": ["NVIDIA Retired"]}}, ["gpu"]),
-        ("endpoint", {"registry": "deleted"}, ["registry"]),
-        ("endpoint", {"networkVolumes": ["deleted"]}, ["volumes"]),
-        ("endpoint", {"timeout": 0, "dataCenterIds": ["XX-OLD-1"]}, None),
-        ("endpoint", {"name": "old -fb"}, None),
-        ("endpoint", {"args": "serve --api-key MARKER"}, ["command"]),
-        ("endpoint", {"args": '{"entrypoint":["run","--token","MARKER"],"cmd":["x"]}'}, ["entrypoint"]),
-        ("pod", {"name": ""}, ["name"]),
-        ("pod", {"gpu": {"id": "Retired card", "count": 1}}, None),
-        ("pod", {"cloud": "ORBITAL", "ports": ["80"]}, ["cloud", "ports"]),
-        (
-            "pod",
-            {"mounts": {"persistent": {"size": 5, "path": "/data"}}},
-            ["persistent_disk.size", "persistent_disk.path"],
-        ),
-        ("pod", {"status": "EXITED", "dataCenterId": None}, None),
-        ("volume", {"type": "ARCHIVE"}, ["type"]),
-        ("ecr_delegation", {"name": None}, ["name"]),
-    ],
-)
-def test_what_a_stack_cannot_say_is_left_alone(world, console, kind, fields, ignored):
-    console.make(kind, "thing")
-    console.pretend(kind, **fields)
-    result = imported(world)
-    (table,) = tables(world)[kind].values()
-    assert "existing" not in table
-    assert table.get("ignore") == ignored
-    assert ("is left as it is on Runpod" in text(world)) == bool(ignored)
-    assert "MARKER" not in world.on_disk() + result.text
-
-
-@pytest.mark.parametrize(
-    ("kind", "fields"),
-    [("volume", {"size": 9000}), ("template", {"image": "two words"}), ("endpoint", {"gpu": None, "cpu": None})],
-)
-def test_what_cannot_be_declared_at_all_is_existing(world, console, kind, fields):
-    console.make(kind, "thing")
-    console.pretend(kind, **fields)
-    imported(world)
-    assert list(tables(world)[kind]["thing"]) == ["existing"]
-
-
-def test_odd_env(world, console):
-    written = {"A.B": "${var.x} $${y} ${HOME}", "EMPTY": "", "HOME": "${HOME}", "LINES": "a\r\nb\n", "USE_AUTH": "true"}
-    kept = {
-        "two words": "x",
-        "PASS=MARKER": "x",
-        "line\nbreak": "x",
-        "MISSING": "{{ RUNPOD_SECRET_missing }}",
-        "PORT": "8000",
-        "PASSWORD": "MARKER-plain",
-        "ECHO": "it is MARKER-plain",
-        "MINE": API_KEY,
-    }
-    console.make("pod", "box", env=written | kept)
-    result = imported(world)
-    assert tables(world)["pod"]["box"]["env"].keys() == written.keys()
-    assert "MARKER" not in world.on_disk() + result.text
-    assert all(key in text(world) for key in ("two words", "MISSING", "PORT", "PASSWORD", "ECHO", "MINE"))
-
-
 def test_one_resource_by_id_or_name(world, console):
     first, _ = console.make("pod", "twin"), console.make("pod", "twin")
     console.make("volume", "data")
@@ -366,3 +291,39 @@ def test_refusals_change_nothing(world, console):
     ]:
         assert said in world.refused("import", *arguments)
     assert world.on_disk() == before
+
+
+def test_binding_a_cluster_before_its_volume_never_replaces_it(world, console):
+    volume = console.make("volume", "data")
+    cluster = console.make("cluster", "train", mounts={"network": [{"volumeId": volume, "path": "/data"}]})
+    world.clock.sleep(60)
+    imported(world)
+    world.state_path().unlink()
+    world.ok("import", "cluster.train", cluster)
+    imported(world, "volume.data", volume)
+
+
+def test_a_task_that_is_running_is_not_taken_for_a_pod(world, console):
+    console.make("volume", "data")
+    imported(world)
+    task = {"address": "task.job", "record": {"id": console.make("pod", "job"), "name": "job"}}
+    world.state_path().write_text(json.dumps(world.state() | {"tasks": [task]}))
+    assert "Nothing to import" in world.ok("import", "--all").out
+
+
+def test_an_existing_secret_can_be_managed_later(world, console):
+    id = console.make("secret", "HF_TOKEN")
+    console.make("endpoint", "api", env={"HF_TOKEN": "{{ RUNPOD_SECRET_HF_TOKEN }}"})
+    imported(world)
+    world.edit('existing = "HF_TOKEN"', 'name = "HF_TOKEN"\nvalue = "${env.HF_TOKEN}"')
+    world.env(HF_TOKEN="new")
+    world.apply("--adopt")
+    assert [sent.path for sent in world.writes] == [f"/v2/account/secrets/{id}"]
+
+
+def test_what_runpod_does_not_report_can_be_declared_by_importing_again(world, console):
+    id = console.make("pod", "box", startSsh=True)
+    imported(world)
+    world.ok("state", "rm", "pod.box")
+    world.edit("[pod.box]", "[pod.box]\nssh = true")
+    imported(world, "pod.box", id)

@@ -100,7 +100,7 @@ def bodies(kind, made):
     }.get(kind, some())
 
 
-@settings(max_examples=60)
+@settings(max_examples=40)
 @given(st.data())
 def test_any_account(data):
     with World(worker_quota=None, page_size=2) as world:

@@ -121,6 +121,8 @@ class Drafter:
             # Runpod's own keys and passwords are on nearly everything, and not worth a remark.
             if not looks_like_credential(name, ""):
                 draft.leave_out(path, "Runpod may set it itself")
+        elif re.search("[\ud800-\udfff]", name + value):
+            draft.leave_out(path, "it is not valid text")
         elif SECRET.name in self._inventory.account.objects and wanted - self._secret_tokens:
             draft.leave_out(path, "it names a secret that the account does not have")
         elif self._is_credential(name, value) or looks_like_credential("", name):

@@ -17,8 +17,9 @@ from runpod_iac.plan.model import Options, Plan
 from runpod_iac.plan.planner import imported_records
 from runpod_iac.plan.resources import ResourcePlanner
 from runpod_iac.plan.selection import closure
-from runpod_iac.stack.model import Resource, Stack, samples
-from runpod_iac.state.document import Record, State
+from runpod_iac.stack.model import Late, Resource, Stack, samples
+from runpod_iac.state.document import Hashes, Record, State
+from runpod_iac.state.hashes import UNSURE
 
 
 class Tried(NamedTuple):
@@ -72,7 +73,17 @@ def _with_records(state: State, records: dict[str, Record]) -> State:
 def _records(stack: Stack, inventory: Inventory, bindings: dict[str, str]) -> tuple[dict[str, Record], list[str]]:
     state = inventory.state.copy()
     state.resources = {address: record for address, record in state.resources.items() if address not in bindings}
-    return imported_records(_part(stack, bindings), state, inventory.account, inventory.hasher, bindings)
+    records, notes = imported_records(_part(stack, bindings), state, inventory.account, inventory.hasher, bindings)
+    for address, record in records.items():
+        # What refers to something that is not deployed yet is taken to match too, or it would force a replacement.
+        resource = stack.resources[address]
+        unseen = {
+            path: Hashes(UNSURE, UNSURE)
+            for path, value in resource.values.items()
+            if isinstance(value, Late) and (spec := resource.kind.field(path)).replaces and not spec.readable
+        }
+        records[address] = evolve(record, fields=unseen | record.fields)
+    return records, notes
 
 
 def _give_way_to_plan(drafts: list[Draft], stack: Stack, inventory: Inventory, records: dict[str, Record]) -> bool:
