@@ -80,3 +80,10 @@ def test_half_a_surrogate_pair_stays_on_runpod(world, console):
     console.pretend("pod", name="a\ud800", env={"HALF": "\ud800", "\ud800": "x"})
     imported(world)
     assert tables(world)["pod"]["a"]["ignore"] == ["name"]
+
+
+def test_names_that_differ_only_in_a_suffix_are_all_managed(world, console):
+    for name in ("api", "api--0a1b2c", "api -fb"):
+        console.make("endpoint", name)
+    imported(world)
+    assert len(world.state()["resources"]) == 3

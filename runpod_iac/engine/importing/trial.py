@@ -51,11 +51,13 @@ def settle(file: StackFile, inventory: Inventory, drafts: list[Draft], declared:
 def _give_way_to_loader(draft: Draft, resource: Resource) -> None:
     kind = resource.kind
     paths = resource.unsure_paths or {finding.path for finding in kind.validate(samples(resource.values))}
+    missing = {spec.path for spec in kind.sent_fields if spec.required and spec.path not in resource.values}
     if optional := sorted(path for path in paths if path in draft.fields and not kind.field(path).required):
         for path in optional:
             draft.leave_out(path, "a stack cannot say what Runpod has there")
+    elif not paths and not missing and "name" in draft.fields:
+        draft.leave_out("name", "another table has this name, but for a suffix")
     else:
-        missing = {spec.path for spec in kind.sent_fields if spec.required and spec.path not in resource.values}
         draft.existing = f"a stack cannot say what Runpod has as its {', '.join(sorted(paths | missing)) or 'hardware'}"
 
 
