@@ -58,8 +58,9 @@ class Flow:
                 terminal.out_json(outcome, indent=None)
             raise
 
-    def carry_out(self, session: Session, api: Api, plan: Plan, ledger: Ledger, label: str = "") -> Outcome:
-        destroying = plan.options.destroy
+    def carry_out(self, session: Session, api: Api, plan: Plan, ledger: Ledger, revision: int | None = None) -> Outcome:
+        """`revision` is the one that the plan goes back to."""
+        destroying, label = plan.options.destroy, f"back to {revision}" if revision else ""
         if self.as_json:
             terminal.out_json({"event": "plan", **plan_json(plan)}, indent=None)
         else:
@@ -74,7 +75,8 @@ class Flow:
                 session, api, plan, ledger, rollback=self.rollback, skip_checks=self.skip_checks, label=label
             )
         if not outcome.ok:
-            show_failure(outcome, session.settings, destroying=destroying, options=plan.options)
+            command = "destroy" if destroying else f"rollback {revision}" if revision else "apply"
+            show_failure(outcome, session.settings, plan.options, command)
         if self.as_json:
             terminal.out_json(outcome_json(outcome), indent=None)
         elif outcome.ok:

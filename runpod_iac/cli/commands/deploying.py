@@ -168,4 +168,4 @@ def rollback(
         api = session.api(stack)
         session.say(f"Going back to revision {chosen.number} of {chosen.time}. The stack file stays as it is.")
         made = planning.plan(api, stack, ledger, _options(None, None, allow_delete, adopt=False))
-        raise typer.Exit(flow.carry_out(session, api, made, ledger, f"back to {chosen.number}").exit_code)
+        raise typer.Exit(flow.carry_out(session, api, made, ledger, chosen.number).exit_code)

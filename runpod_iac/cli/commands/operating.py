@@ -163,8 +163,7 @@ def restart(settings: Settings, address: Annotated[str, Argument(help="endpoint.
 
     Example: rpctl restart endpoint.api --stage prod
     """
-    from runpod_iac.cli.views.leftovers import show_trouble
-    from runpod_iac.cli.views.outcome import command_line
+    from runpod_iac.cli.views.outcome import command_line, show_trouble
     from runpod_iac.operate.restart import restart as restart_workload
 
     with _opened(settings) as (session, stack, api):

@@ -19,9 +19,8 @@ def run(settings: Settings, address: Annotated[str, Argument(help="task.KEY")]) 
 
     Example: rpctl run task.train --var epochs=3
     """
-    from runpod_iac.cli.views.leftovers import show_trouble
     from runpod_iac.cli.views.logs import show_task_line
-    from runpod_iac.cli.views.outcome import command_line
+    from runpod_iac.cli.views.outcome import command_line, show_trouble
     from runpod_iac.cli.views.progress import Progress
     from runpod_iac.operate.task import run_task
 

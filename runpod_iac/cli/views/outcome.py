@@ -4,15 +4,18 @@ from __future__ import annotations
 
 import json
 import shlex
+from collections.abc import Sequence
 from typing import Any
 
 from attrs import asdict
 
-from runpod_iac.apply.events import Leftover, Outcome
+from runpod_iac.apply.events import Failure, Leftover, Outcome
 from runpod_iac.cli import terminal
 from runpod_iac.cli.terminal import dollars, paint
 from runpod_iac.engine.session import Settings
 from runpod_iac.plan.model import Options
+
+_SOMETHING_IS_LEFT = "Not everything is as it was:"
 
 
 def output_text(value: Any) -> str:
@@ -41,35 +44,45 @@ def show_success(outcome: Outcome, kept: list[str], *, destroying: bool) -> None
         terminal.out(*(f"{name} = {output_text(value)}" for name, value in outcome.outputs.items()))
 
 
-def show_failure(outcome: Outcome, settings: Settings, *, destroying: bool, options: Options | None = None) -> None:
-    for failure in outcome.failures:
+def show_failures(failures: Sequence[Failure]) -> None:
+    for failure in failures:
         if failure.logs:
             terminal.err(f"Last log lines of {failure.address}:", *(f"  | {line}" for line in failure.logs))
-    for failure in outcome.failures:
+    for failure in failures:
         terminal.error(failure.message, failure.remedy)
+
+
+def show_trouble(failures: Sequence[Failure], leftovers: Sequence[Leftover], way_on: str) -> None:
+    """For what goes wrong outside an apply."""
+    show_failures(failures)
+    if leftovers:
+        terminal.err(paint(_SOMETHING_IS_LEFT, bold=True), *map(leftover_line, leftovers), way_on)
+
+
+def show_failure(outcome: Outcome, settings: Settings, options: Options, command: str) -> None:
+    """`command` is the one to run again."""
+    show_failures(outcome.failures)
     if outcome.status == "rolled-back":
         terminal.err("Changes rolled back.")
         return
     if outcome.status == "cleanup-incomplete":
-        heading = "The destroy is not complete:" if destroying else "Deployed, but the clean-up is not complete:"
+        heading = "The destroy is not complete:" if options.destroy else "Deployed, but the clean-up is not complete:"
     else:
-        heading = "Not everything is as it was:"
+        heading = _SOMETHING_IS_LEFT
     if outcome.leftovers:
-        terminal.err(paint(heading, bold=True), *map(_leftover, outcome.leftovers))
-    again = [command_line("destroy" if destroying else "apply", settings), *map(shlex.quote, _selectors(options))]
+        terminal.err(paint(heading, bold=True), *map(leftover_line, outcome.leftovers))
+    again = [command_line(command, settings), *map(shlex.quote, _selectors(options))]
     terminal.err(f"The state keeps track of this. To go on, run: {' '.join(again)}")
 
 
-def _selectors(options: Options | None) -> list[str]:
+def _selectors(options: Options) -> list[str]:
     """Without them, the advice after `destroy --target` would be to destroy everything."""
-    if not options:
-        return []
     flags = {"--target": options.targets, "--exclude": options.excludes, "--allow-delete": options.allow_delete}
     words = [word for flag, patterns in flags.items() for pattern in patterns for word in (flag, pattern)]
     return [*words, *(["--adopt"] if options.adopt else [])]
 
 
-def _leftover(left: Leftover) -> str:
+def leftover_line(left: Leftover) -> str:
     costs = [f"{dollars(left.hourly_cost)} an hour"] if left.hourly_cost else []
     costs += [f"about {dollars(left.monthly_cost)} a month"] if left.monthly_cost else []
     cost = f" It costs {' and '.join(costs)}." if costs else ""

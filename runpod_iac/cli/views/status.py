@@ -11,8 +11,7 @@ from attrs import asdict
 
 from runpod_iac.cli import terminal
 from runpod_iac.cli.terminal import dollars, line, paint
-from runpod_iac.cli.views.leftovers import leftover_line
-from runpod_iac.cli.views.outcome import command_line
+from runpod_iac.cli.views.outcome import command_line, leftover_line
 from runpod_iac.engine.session import Settings
 from runpod_iac.kinds import kind_of
 from runpod_iac.operate.status import Row, Status
