@@ -116,7 +116,7 @@ class Scope:
             value = self._vars.get(whole[1])
             self._unfolded.add(whole[1])
         if isinstance(value, Literal) and isinstance(value.value, dict | list):
-            return _escaped(value.value)
+            return escaped(value.value)
         return value if isinstance(value, dict | list) else raw
 
     def count(self, size: int) -> None:
@@ -231,7 +231,7 @@ class Scope:
             if raw is Absent.REQUIRED:
                 remedy = f"Pass --var {name}=VALUE, or set RPCTL_VAR_{name}."
                 raw = self._lack(f"the variable `{name}` is required and not set", remedy, is_secret=False)
-            variable.value = self._walk(_escaped(raw.value) if isinstance(raw, Literal) else raw)
+            variable.value = self._walk(escaped(raw.value) if isinstance(raw, Literal) else raw)
             if variable.depth >= limits.REFERENCE_DEPTH or is_too_deep(variable.value):
                 raise _too_deep()
         except BadValueError as error:
@@ -288,11 +288,11 @@ def _too_deep() -> BadValueError:
     return BadValueError(f"variables nest deeper than the limit of {limits.REFERENCE_DEPTH}", "Flatten them.")
 
 
-def _escaped(value: Any) -> Any:
+def escaped(value: Any) -> Any:
     if isinstance(value, dict):
-        return {key: _escaped(item) for key, item in value.items()}
+        return {key: escaped(item) for key, item in value.items()}
     if isinstance(value, list):
-        return [_escaped(item) for item in value]
+        return [escaped(item) for item in value]
     return value.replace("${", "$${") if isinstance(value, str) else value
 
 

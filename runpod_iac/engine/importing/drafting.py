@@ -17,6 +17,7 @@ from runpod_iac.kinds.base import ENV, Field, Kind
 from runpod_iac.kinds.container import PLATFORM_ENV, SECRET_TOKEN
 from runpod_iac.kinds.values import Names, Values
 from runpod_iac.plan.secrets import SECRET
+from runpod_iac.stack.references import escaped
 
 CREDENTIAL = "it may hold a credential"
 _PLACEHOLDER = re.compile(r"\{\{\s*RUNPOD_SECRET_[^\s{}]+\s*\}\}")
@@ -83,7 +84,7 @@ class Drafter:
             elif spec.type.is_text and not spec.required and self._is_credential("", value):
                 draft.leave_out(path, CREDENTIAL)
             else:
-                draft.fields[path] = _escaped(spec.type.show(value, Names(self._inventory.account.catalog)))
+                draft.fields[path] = escaped(spec.type.show(value, Names(self._inventory.account.catalog)))
 
     def _inspect(self, found: Found) -> Values:
         try:
@@ -99,7 +100,7 @@ class Drafter:
         if not live.name.strip():
             draft.leave_out("name", "it has no name on Runpod")
         elif not kind.field("name").type.same(default, live.name) or self._inventory.account.named(kind, default)[1:]:
-            draft.fields["name"] = _escaped(live.name)
+            draft.fields["name"] = escaped(live.name)
 
     def _link(self, draft: Draft, spec: Field, value: Any) -> None:
         kind, account = KINDS[spec.link], self._inventory.account
@@ -110,7 +111,7 @@ class Drafter:
             draft.leave_out(spec.path, f"it names a {kind.name} that {why} ({', '.join(ids)})")
         else:
             keys = {found.live.id: self._key_of(found) for found in linked}
-            draft.fields[spec.path] = _escaped(spec.type.show(value, Names(account.catalog, keys)))
+            draft.fields[spec.path] = escaped(spec.type.show(value, Names(account.catalog, keys)))
 
     def _env(self, draft: Draft, path: str, value: str) -> None:
         name = path.removeprefix(ENV)
@@ -128,7 +129,7 @@ class Drafter:
         elif self._is_credential(name, value) or looks_like_credential("", name):
             draft.leave_out(path, CREDENTIAL)
         else:
-            draft.fields[path] = _escaped(value)
+            draft.fields[path] = escaped(value)
 
     def _is_credential(self, name: str, value: str | list[str]) -> bool:
         """Also when it repeats one from elsewhere on the account, the API key, or a secret of the stack."""
@@ -162,11 +163,3 @@ def _goes_without_saying(kind: Kind, spec: Field, live: Values) -> bool:
         return False
     is_first_choice = isinstance(spec.type, values.Choice) and value == next(iter(spec.type.on_wire))
     return is_first_choice or spec.type.same(None, value)
-
-
-def _escaped(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: _escaped(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_escaped(item) for item in value]
-    return value.replace("${", "$${") if isinstance(value, str) else value
