@@ -61,11 +61,13 @@ _LITERAL = r"""["']?[^\s$"'-]"""
 _CREDENTIAL_SHAPES = (
     # A password in a URL, a DSN or a command.
     r"://[^/\s:@]*:[^\s@]+@|://[\w-]{16,}@|:[^\s@]+@tcp\(|hooks\.slack\.com/|/api/webhooks/",
+    r"\bmysql\w*\b[^;&|\n]* -p" + _LITERAL,
     r"(-u|--user) *[\"']?[^\s:]+:[^\s$]|\bchpasswd\b|\b(login|sshpass)\b[^;&|\n]* -p *" + _LITERAL,
     r"(?i:(pass(word|wd)?|pwd|token|secret|key|auth|(?<![a-z])sig|signature)[\"']?\s*[=:]\s*" + _LITERAL + ")",
     r"(?i:--[\w-]*(password|token|secret|key|auth)\s+" + _LITERAL + r"|(\bbearer|:\s*basic)\s+" + _LITERAL + ")",
     # The prefixes that issuers give their keys.
     r"-----BEGIN|\b(hf_|sk[-_]|rpa_|rps_|gh[pousr]_|github_pat_|glpat-|xox[a-z]-|AKIA|ASIA|AIza|eyJ)[\w-]{12,}",
+    r"\b(gsk_|xai-|pplx-|r8_|nvapi-|tskey-|npm_|pypi-|dckr_pat_|local-)[\w-]{30,}|\b\d{8,10}:[\w-]{35}",
     # Random text: a long run of mixed letters and digits, or the 40 characters of an AWS secret key.
     r"(?<![A-Za-z0-9])(?=[A-Za-z0-9]*[a-z])(?=[A-Za-z0-9]*[A-Z])(?=[A-Za-z0-9]*\d)[A-Za-z0-9]{24,}",
     r"\A(?=.*[a-z])(?=.*[A-Z])(?=.*\d)[A-Za-z0-9+][A-Za-z0-9+/]{39,}={0,2}\Z",

@@ -110,7 +110,7 @@ class Doing:
             values, write = self._desired(target), self._begin(Stage.WRITE, address, Write("create", address, kind))
             sent = {path: value for path, value in values.items() if not kind.field(path).after_create}
             try:
-                live = self.creator.create(write, values)
+                live = self.creator.create(write, target.carried | values)
                 if not_stuck(kind, sent, None, live):
                     # An answer can leave out what a read shows.
                     write.after = live = kind.get(self._api.stopped_by(None), live.id) or live
@@ -125,7 +125,7 @@ class Doing:
         kind, hasher = target.kind, self._plan.hasher
         unsettled = [*not_stuck(kind, sent, None, live), *(values.keys() - sent.keys())]
         blank = evolve(self._journal.intent(target.address).record, fields={}, created=round(self._api.clock.now()))
-        record = records.renewed(blank, target, values, live, hasher, set(kind.paths(values)))
+        record = records.renewed(blank, target, values, live, hasher, set(kind.paths(values)) - target.carried.keys())
         expected = records.expected(target, values, unsettled, hasher)
         fields = record.fields | {path: hashes for path, hashes in expected.items() if any(hashes)}
         self.live[target.address] = live

@@ -118,4 +118,5 @@ class Journal:
         ]
 
     def save(self, state: State) -> None:
-        self._ledger.save(evolve(state, stack=self._plan.stack.name, account=self._plan.account.id or state.account))
+        stack, account = self._plan.stack, self._plan.account.id or state.account
+        self._ledger.save(evolve(state, stack=stack.name, file=stack.path.stem, account=account))

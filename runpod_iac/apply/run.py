@@ -20,6 +20,7 @@ from runpod_iac.apply.scheduler import run_graph
 from runpod_iac.apply.steps import Stage, Step, step_graph
 from runpod_iac.apply.undoing import Undoing
 from runpod_iac.apply.writes import Write
+from runpod_iac.kinds import kind_of
 from runpod_iac.plan import records
 from runpod_iac.plan.model import Plan, Removal
 from runpod_iac.plan.planner import output_values
@@ -40,12 +41,19 @@ class Abandoned(BaseException):
     """Raised in the main thread to end a run at once, leaving the next one to settle it."""
 
 
+def _releases(state: State) -> dict[str, tuple[str, str]]:
+    """What going back to a revision could put right, which a new or grown volume is not."""
+    records = ((at, record) for at, record in state.resources.items() if not kind_of(at).survives_rollback)
+    return {address: (record.id, record.config_hash) for address, record in records}
+
+
 class Run:
     def __init__(self, plan: Plan, api: Api, ledger: Ledger, manner: Manner, listener: Listener) -> None:
         self.halt = threading.Event()
         """Set it to interrupt the run, which then rolls back."""
         self._plan = plan
         self._ledger = ledger
+        self._stored = ledger.state
         self._manner = manner
         self._listener = listener
         self._is_over = False
@@ -147,7 +155,8 @@ class Run:
     def _end(self, state: State, twins: list[Removal], failures: list[Failure], left: list[Leftover]) -> Outcome:
         left, lost_lock = [*left, *Cleanup(self._plan, twins, self._api, self._tell).leftovers()], False
         try:
-            self._journal.save(self._with_loose_ends(state, twins))
+            is_past = state.past_history or _releases(state) != _releases(self._stored)
+            self._journal.save(evolve(self._with_loose_ends(state, twins), past_history=is_past))
         except StateError as error:
             lost_lock = isinstance(error, LockLostError)
             if not any(error.message in failure.message for failure in failures):

@@ -8,9 +8,9 @@ from contextlib import contextmanager
 
 from attrs import frozen
 
-from runpod_iac._errors import RpctlError
+from runpod_iac._errors import Problem, RpctlError, StackError
 from runpod_iac.api.client import Api
-from runpod_iac.apply.events import Outcome
+from runpod_iac.apply.events import Failure, Outcome
 from runpod_iac.cli import terminal
 from runpod_iac.cli.views.outcome import outcome_json, show_failure, show_success
 from runpod_iac.cli.views.plan_text import plan_lines
@@ -49,12 +49,9 @@ class Flow:
             yield
         except RpctlError as error:
             if self.as_json:
-                failure = {"address": "", "message": error.message, "remedy": error.remedy, "logs": []}
-                outcome = outcome_json(Outcome("unchanged")) | {
-                    "status": "refused",
-                    "exit_code": 1,
-                    "failures": [failure],
-                }
+                problems = error.problems if isinstance(error, StackError) else [Problem(error.message, error.remedy)]
+                failures = [Failure(p.address, str(p._replace(remedy="")), p.remedy) for p in problems]
+                outcome = outcome_json(Outcome("unchanged", failures=failures)) | {"status": "refused", "exit_code": 1}
                 terminal.out_json(outcome, indent=None)
             raise
 

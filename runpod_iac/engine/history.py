@@ -14,6 +14,7 @@ from attrs import evolve, field, frozen
 
 from runpod_iac._errors import Problem, RpctlError, StackError, StateError
 from runpod_iac.engine.session import Session
+from runpod_iac.kinds import kind_of
 from runpod_iac.plan.model import Plan
 from runpod_iac.plan.selection import closure
 from runpod_iac.stack import snapshot
@@ -64,6 +65,7 @@ def _fingerprints(stack: Stack, hasher: Hasher) -> dict[str, str]:
 
 
 def add_revision(plan: Plan, store: Store, environ: Mapping[str, str], label: str, state: State) -> None:
+    state.past_history = plan.options.destroy
     if plan.options.destroy:
         return
     config = Config.of(plan.stack, plan.hasher)
@@ -74,7 +76,11 @@ def add_revision(plan: Plan, store: Store, environ: Mapping[str, str], label: st
     summary = plan.summary(done=True) if plan.changes else "finished an interrupted apply"
     is_partial = plan.options.targets or plan.options.excludes
     summary = (f"{label}: " if label else "") + summary + (" (part of the stack)" if is_partial else "")
-    revision = evolve(_next_revision(plan.stack, state, environ, summary, name), moves=plan.moves)
+    held = {address for revision in state.history for address in revision.adopted}
+    adopted = [
+        at for at in plan.targets if at not in held and at in state.resources and not state.resources[at].created
+    ]
+    revision = evolve(_next_revision(plan.stack, state, environ, summary, name), moves=plan.moves, adopted=adopted)
     state.history = [*state.history, revision][-KEPT:]
 
 
@@ -130,9 +136,14 @@ def _git_commit(folder: Path) -> str | None:
     return done.stdout.strip() if done.returncode == 0 else None
 
 
-def choose(history: list[Revision], number: int | None) -> Revision:
+def choose(state: State, number: int | None) -> Revision:
     """By default the latest whose config differs from the last apply's: mending drift is nothing to go back from."""
-    if number is None:
+    history = state.history
+    was_killed = any(i.action in ("create", "update") and not kind_of(i.address).is_transient for i in state.pending)
+    if number is None and (state.past_history or was_killed):
+        # What is to be gone back from never became a revision.
+        found = history
+    elif number is None:
         found = [
             revision
             for current in [revision for revision in history if not _is_import(revision)][-1:]
@@ -159,15 +170,16 @@ def stack_at(session: Session, ledger: Ledger, revision: Revision) -> Stack:
     deployed, label = _deployed_at(ledger.state.history, revision), f"revision {revision.number}"
     what, config = _read(ledger, deployed)
     then, since = config.as_snapshot(what), dict[str, int]()
-    for later in filter(_is_import, ledger.state.history):
-        if later.number > deployed.number:
+    for later in ledger.state.history:
+        if later.number > deployed.number and (later.adopted or _is_import(later)):
             what, imported = _read(ledger, later)
-            kept = [at for at in imported.imported if _now_at(ledger, at, later.number) in ledger.state.resources]
+            taken_over = [*imported.imported, *later.adopted]
+            kept = [at for at in taken_over if _now_at(ledger, at, later.number) in ledger.state.resources]
             source = load_snapshot(evolve(inputs, needs=NAMES_ONLY), imported.as_snapshot(what), label)
             then, added = _with_tables(then, source, kept)
             since |= dict.fromkeys(added, later.number)
             config = evolve(config, secrets=imported.secrets | config.secrets)
-    stack = load_snapshot(inputs, then, label)
+    stack = evolve(load_snapshot(inputs, then, label), is_revision=True)
     # An import does without secrets, so it may not know what one was.
     moved = [
         source

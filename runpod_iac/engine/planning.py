@@ -68,6 +68,16 @@ def _refuse_anothers(stack: Stack, ledger: Ledger, account: Account) -> None:
             f"This API key sees nothing of what is in {where}, and may not read which account it belongs to.",
             "Grant it account:read. If everything really is gone, forget it with `rpctl state rm`.",
         )
+    if state.file not in (None, stack.path.stem) and state.resources:
+        addresses = {
+            at for resource in stack.resources.values() for at in [resource.address, *resource.former_addresses]
+        }
+        if addresses.isdisjoint(state.resources):
+            raise StateError(
+                f"The state {where} is that of {state.file}.toml, and holds nothing that {stack.path.name} declares.",
+                "Give each stack its own `name` under [stack]: shared state is kept by that name.",
+            )
+        account.notes.append(f"The state was last written from {state.file}.toml.")
     if state.stack != stack.name:
         account.notes.append(f'The state was written for a stack named "{state.stack}"; it is now "{stack.name}".')
 

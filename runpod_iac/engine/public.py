@@ -16,7 +16,7 @@ from runpod_iac.engine import applying, planning, saved
 from runpod_iac.engine.importing.writing import inline
 from runpod_iac.engine.session import DEFAULT_PARALLELISM, Session, Settings
 from runpod_iac.plan import model
-from runpod_iac.plan.as_json import plan_json
+from runpod_iac.plan.as_json import ChangeJson, CostJson, PlanJson, plan_json
 
 __all__ = ["ApplyError", "Event", "Outcome", "Plan", "Stack", "apply", "load", "plan"]
 
@@ -48,12 +48,12 @@ class Stack:
 class Plan:
     """What an apply would do. Make one with `plan`. The attributes are those of `rpctl plan --json`."""
 
-    def __init__(self, stack: Stack, review: saved.Review, shown: dict[str, Any]) -> None:
+    def __init__(self, stack: Stack, review: saved.Review, shown: PlanJson) -> None:
         self._stack = stack
         self._review = review
-        self.changes: list[dict[str, Any]] = shown["changes"]
+        self.changes: list[ChangeJson] = shown["changes"]
         self.notes: list[str] = shown["notes"]
-        self.cost: dict[str, Any] = shown["cost"]
+        self.cost: CostJson = shown["cost"]
 
 
 def load(

@@ -16,6 +16,7 @@ SECRET_TOKEN = "secret:"
 SSH_TOKEN = "ssh"
 PLATFORM_ENV = re.compile(r"PUBLIC_KEY|JUPYTER_PASSWORD|PORT|PORT_HEALTH|RUNPOD_\w+")
 """Env keys that Runpod adds by itself."""
+INJECTED_BY = {ENV + "PUBLIC_KEY": "ssh", ENV + "JUPYTER_PASSWORD": "jupyter"}
 
 _PLACEHOLDER = re.compile(r"\{\{\s*RUNPOD_SECRET_([^\s{}]+)\s*\}\}")
 _ECR_IMAGE = re.compile(r"(\d+)\.dkr\.ecr\.([\w-]+)\.amazonaws\.com/([^:@]+)")

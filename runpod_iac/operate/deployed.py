@@ -42,8 +42,8 @@ def known_address(typed: str, stack: Stack, state: State, kinds: Sequence[str]) 
     if meant:
         raise RpctlError(f"`{typed}` stands for several: {', '.join(meant[:8])}.", "Name one of them.")
     choices = f"Name one of: {', '.join(fitting[:8])}." if fitting else f"Declare a [{kinds[0]}.KEY] in the stack."
-    if typed in known:
-        raise RpctlError(f"This command is for {' or '.join(f'{k}.KEY' for k in kinds)}, not for {typed}.", choices)
+    if other := next((address for address in sorted(known) if typed in (address, key_of(address))), None):
+        raise RpctlError(f"This command is for {' or '.join(f'{k}.KEY' for k in kinds)}, not for {other}.", choices)
     raise RpctlError(f"There is no `{typed}` in the stack or its state.", did_you_mean(typed, fitting, choices))
 
 

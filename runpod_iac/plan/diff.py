@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from runpod_iac.kinds.base import ENV, Field, Live
-from runpod_iac.kinds.container import PLATFORM_ENV
-from runpod_iac.kinds.values import Names
+from runpod_iac.kinds.container import INJECTED_BY, PLATFORM_ENV
+from runpod_iac.kinds.values import Names, Values
 from runpod_iac.plan.model import Cause, FieldChange, Target
 from runpod_iac.plan.records import was_fixed_unseen
 from runpod_iac.stack.model import UNKNOWN, Late, covers, render
@@ -23,11 +23,30 @@ def differences(target: Target, live: Live, record: Record, hasher: Hasher) -> d
             continue
         spec, desired, hashes = kind.field(path), target.values.get(path), record.fields.get(path)
         if desired is None and spec.only_while_declared and not (hashes and spec.clearable):
-            if resource.prune_env and path.startswith(ENV) and not PLATFORM_ENV.fullmatch(path[len(ENV) :]):
-                causes |= {path: Cause.DRIFT} if path in live.values else {}
+            causes |= {path: Cause.DRIFT} if path in live.values and _is_pruned(target, path) else {}
         elif cause := _cause(spec, desired, live.values.get(path), hashes, hasher):
-            causes[path] = cause
+            # What a restart has lowered and not put back is rpctl's own doing.
+            causes[path] = Cause.EDIT if path in record.restore else cause
     return causes
+
+
+def carried_over(target: Target, live: Live, record: Record) -> Values:
+    """What only the old object holds, such as a credential that an import left out of the stack."""
+    resource, carried = target.resource, {}
+    for path, value in live.values.items():
+        spec = target.kind.field(path)
+        if path in target.values or spec.link or spec.chosen or spec.replaces or not spec.readable:
+            continue
+        flag = INJECTED_BY.get(path)
+        is_stray = path.startswith(ENV) and path not in record.fields and not _is_pruned(target, path)
+        is_injected = flag and (target.values.get(flag) or flag in record.fields)
+        if covers(resource.ignore, path) or (is_stray and not is_injected):
+            carried[path] = value
+    return carried
+
+
+def _is_pruned(target: Target, path: str) -> bool:
+    return target.resource.prune_env and path.startswith(ENV) and not PLATFORM_ENV.fullmatch(path[len(ENV) :])
 
 
 def _cause(spec: Field, desired: Any, live: Any, hashes: Hashes | None, hasher: Hasher) -> Cause | None:

@@ -88,6 +88,8 @@ class Target:
     creates: bool = False
     """For the first time, or to replace `live`."""
     updates: list[str] = field(factory=list)
+    carried: Values = field(factory=dict, repr=False)
+    """What a replacement takes over from the old object, because the stack does not own it."""
     is_one_way: bool = False
     disturbs: bool = False
     verifies: bool = False

@@ -127,7 +127,7 @@ def _plan_outputs(plan: Plan, planner: ResourcePlanner) -> None:
 
 
 def _note_variables(plan: Plan) -> None:
-    for last in plan.prepared.history[-1:]:
+    for last in [] if plan.stack.is_revision else plan.prepared.history[-1:]:
         for name in last.given_vars:
             now = plan.stack.vars.get(name)
             if name not in plan.stack.snapshot.vars and now is not None and str(now) != last.vars[name]:

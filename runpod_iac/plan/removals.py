@@ -27,6 +27,8 @@ def plan_removals(plan: Plan, selected: Collection[str], problems: list[Problem]
     for removal in protected:
         what = f"{removal.address} ({removal.record.id})"
         remedy = f"To delete it, pass --allow-delete {removal.address}."
+        if plan.options.destroy:
+            remedy = f"To delete it, run `rpctl destroy` with --allow-delete {removal.address}."
         if plan.options.destroy or plan.prepared.resources.get(removal.address) is not removal.record:
             plan.kept.append(f"{what} is protected, so it is kept. {remedy}")
         else:
@@ -133,8 +135,8 @@ def _rename_hints(plan: Plan, leaving: list[Removal]) -> dict[str, str]:
         share, twin = max(shares, key=lambda pair: pair[0], default=(0, None))
         if twin and share >= _TWIN_SHARE:
             fresh.remove(twin)
-            key = key_of(removal.address).partition("[")[0]
-            hints[removal.address] = f'If it was renamed, add renamed_from = "{key}" to {twin.address} to keep it.'
+            key, table = (address.partition("[")[0] for address in (key_of(removal.address), twin.address))
+            hints[removal.address] = f'If it was renamed, add renamed_from = "{key}" to {table} to keep it.'
     return hints
 
 

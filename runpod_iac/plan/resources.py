@@ -9,7 +9,7 @@ from runpod_iac.kinds import key_of
 from runpod_iac.kinds.base import ENV, Effect, Live, Surroundings
 from runpod_iac.kinds.values import BadValueError, Names
 from runpod_iac.plan import records
-from runpod_iac.plan.diff import differences, field_changes
+from runpod_iac.plan.diff import carried_over, differences, field_changes
 from runpod_iac.plan.model import Action, Cause, Change, Plan, Target
 from runpod_iac.plan.ownership import Ownership
 from runpod_iac.plan.selection import matches
@@ -177,8 +177,11 @@ class ResourcePlanner:
             reasons.append(why)
         target.creates = bool(why) or live is None
         target.protect = self._is_protected(target, None if target.creates else live)
-        if live and target.creates:
+        if live and record and target.creates:
             self._refuse_if_protected(target, live)
+            if carried := carried_over(target, live, record):
+                target.carried = carried
+                reasons.append(f"the new one takes over what the stack does not declare: {', '.join(sorted(carried))}")
             effects |= {Effect.NEW_URL} if kind.has_url else set()
             effects |= {Effect.LOSES_DATA} if kind.holds_data(live.values) else set()
             if target.deletes_first:
@@ -188,6 +191,8 @@ class ResourcePlanner:
             target.updates = list(causes)
             effects = kind.effects(causes, target.values, live.values) if causes else set()
             self._remark(target, live, causes)
+            if record and record.restore and causes:
+                reasons.append("a restart that was cut short left it scaled down")
         target.is_one_way = Effect.ONE_WAY in effects
         target.disturbs = kind.disturbance in effects
         starts = any(kind.field(path).volatile for path in target.updates)

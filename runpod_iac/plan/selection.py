@@ -32,7 +32,7 @@ def closure(start: Iterable[str], edges: Mapping[str, Iterable[str]]) -> set[str
 
 def select(stack: Stack, state: State, options: Options, problems: list[Problem]) -> set[str]:
     declared = {} if options.destroy else {address: item.needs for address, item in stack.resources.items()}
-    former = {address: item.former_addresses for address, item in stack.resources.items() if address in declared}
+    former = {address: item.former_addresses for address, item in stack.resources.items()}
     everything = {*stack.resources, *(entry.address for entry in state.entries())}
     for flag, patterns in (("--target", options.targets), ("--exclude", options.excludes)):
         for pattern in patterns:
@@ -53,7 +53,8 @@ def select(stack: Stack, state: State, options: Options, problems: list[Problem]
             needed_by[dependency].add(address)
 
     def named(patterns: tuple[str, ...]) -> set[str]:
-        return {a for a in everything if any(matches(name, patterns) for name in [a, *former.get(a, [])])}
+        found = {a for a in everything if any(matches(name, patterns) for name in [a, *former.get(a, [])])}
+        return found | {old for address in found for old in former.get(address, [])}
 
     targeted = closure(named(options.targets), needs) if options.targets else everything
     return targeted - closure(named(options.excludes), needed_by)

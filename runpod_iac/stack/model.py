@@ -163,6 +163,7 @@ class Stack:
     files: list[Path]
     """Every file that was read, and so could change it."""
     stages: list[str]
+    is_revision: bool = False
     requires_stage: bool = False
     state: str | None = None
     max_hourly_cost: float | None = None

@@ -82,6 +82,8 @@ class Revision:
     """The variables that were set from outside the file."""
     moves: dict[str, str] = field(factory=dict)
     """The new address of each that it moved."""
+    adopted: list[str] = field(factory=list)
+    """What it is the first to hold of the objects that rpctl did not create."""
 
 
 @frozen
@@ -107,6 +109,10 @@ class State:
     outputs: dict[str, Any] = field(factory=dict)
     history: list[Revision] = field(factory=list)
     memo: Memo | None = None
+    file: str | None = None
+    """The stem of the stack file, since on S3 two files with one stack name would share this state."""
+    past_history: bool = False
+    """A destroy, or a run that did not commit, has changed something since the last revision."""
 
     @classmethod
     def blank(cls, stack: str, stage: str) -> State:

@@ -36,6 +36,10 @@ def test_names_of_credentials(name):
         "curl -H 'Authorization: Basic YWJj'",
         "echo root:pw | chpasswd",
         "docker login -u me -p abc",
+        "mysql -h db -psecret",
+        "gsk_" + "a" * 40,
+        "local-" + "0f" * 20,
+        "123456789:" + "a-b_c" * 7,
         "HF_AUTH=abc python run.py",
     ],
 )

@@ -1,5 +1,7 @@
 import subprocess
 
+import pytest
+
 from runpod_iac.engine import history
 from tests.engine.console import actions, imported
 from tests.engine.stacks import API, ids
@@ -198,3 +200,33 @@ def test_going_back_past_an_import_into_a_stage_keeps_the_name(world, console):
     world.apply("--stage", "prod")
     world.ok("rollback", "--yes", "--stage", "prod")
     assert [sent.body for sent in world.writes] == [{"image": "acme/box:1"}]
+
+
+RELEASE = '[vars]\ntag = "v1"\n[endpoint.api]\nimage = "acme/app:${var.tag}"\ngpu = "L4"\ncheck.input = 1\n'
+
+
+@pytest.mark.parametrize("since", ["apply --no-rollback --var tag=broken", "destroy"])
+def test_a_bare_rollback_after_what_never_became_a_revision_goes_to_the_latest(world, since):
+    world.deploy(RELEASE)
+    world.apply("--var", "tag=v2")
+    world.run(*since.split(), "--yes")
+    world.ok("rollback", "--yes")
+    assert world.one("endpoint")["image"] == "acme/app:v2"
+    assert "fallen back" not in world.ok("rollback", "--yes").out
+    assert world.one("endpoint")["image"] == "acme/app:v1"
+
+
+def test_an_apply_that_was_rolled_back_does_not_change_where_rollback_goes(world):
+    world.deploy(RELEASE)
+    world.apply("--var", "tag=v2")
+    assert world.run("apply", "--yes", "--var", "tag=broken").code == 3
+    world.ok("rollback", "--yes")
+    assert world.one("endpoint")["image"] == "acme/app:v1"
+
+
+def test_a_rollback_keeps_what_was_adopted(world):
+    world.deploy(RELEASE)
+    id = world.console("POST", "/v2/templates", {"name": "legacy", "image": "old"})["id"]
+    world.deploy(RELEASE.replace("v1", "v2") + '[template.legacy]\nname = "legacy"\nimage = "new"', "--adopt")
+    world.ok("rollback", "--yes")
+    assert (world.one("endpoint")["image"], world.one("template")["id"]) == ("acme/app:v1", id)

@@ -108,3 +108,16 @@ def test_migrate_goes_where_the_stack_says_and_overwrites_nothing(world, deploye
     world.state_path().write_bytes(local)
     assert "nothing is overwritten" in world.refused("state", "migrate")
     assert world.state_path().read_bytes() == local
+
+
+def test_another_stack_of_the_same_name_cannot_empty_a_shared_state(world, s3):
+    world.env(**s3.environ)
+    world.deploy('[template.web]\nimage = "a"', "--state", s3.url)
+    world.write('[stack]\nname = "app"\n[template.jobs]\nimage = "b"', "jobs.toml")
+    assert "its own `name`" in world.refused("apply", "--yes", "-f", "jobs.toml", "--state", s3.url)
+
+
+def test_a_local_state_that_was_never_migrated_is_pointed_out(world, s3):
+    world.env(**s3.environ)
+    world.deploy('[template.web]\nimage = "a"')
+    assert "rpctl state migrate" in world.ok("destroy", "--yes", "--state", s3.url).err

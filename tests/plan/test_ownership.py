@@ -117,3 +117,29 @@ def test_adding_or_removing_count_keeps_the_first_pod(world):
     assert (world.one("pod")["id"], world.one("pod")["name"]) == (first, "app-box")
     world.deploy(POD + "count = 0")
     assert world.all("pod") == []
+
+
+def test_a_replacement_takes_over_what_only_the_old_object_holds(world):
+    world.deploy(POD + 'ignore = ["command"]\nenv.DROPPED = 1\njupyter = true')
+    theirs = {"DATABASE_URL": "postgres://u:MARKER@h/db"}
+    old = world.edit_live("pod.box", args="bot --api-key=MARKER", env=world.one("pod")["env"] | theirs)
+    result = world.deploy(POD.replace("RTX 4090", "A40") + 'ignore = ["command"]')
+    new = world.one("pod")
+    assert new["id"] != old["id"]
+    assert (new["args"], new["env"]) == (old["args"], theirs)
+    assert "takes over what the stack does not declare: command, env.DATABASE_URL" in result.out
+    assert "MARKER" not in result.text + world.on_disk()
+    assert "command" not in world.state()["resources"]["pod.box"]["fields"]
+
+
+def test_destroy_finds_a_resource_by_the_key_that_it_is_being_renamed_to(world):
+    world.deploy(ENDPOINT + POD)
+    world.write(ENDPOINT.replace("api", "chat") + 'renamed_from = "api"' + POD)
+    world.ok("destroy", "--yes", "--target", "endpoint.chat")
+    assert list(world.state()["resources"]) == ["pod.box"]
+
+
+def test_nothing_to_do_claims_no_more_than_was_looked_at(world):
+    world.write(ENDPOINT)
+    assert "--adopt" in world.ok("destroy", "--yes").out
+    assert "up to date" not in world.ok("plan", "--exclude", "endpoint.api").out

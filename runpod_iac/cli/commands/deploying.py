@@ -163,7 +163,7 @@ def rollback(
 
     flow = Flow(yes, json, skip_checks=skip_checks)
     with flow.refusals(), flow.session(settings) as session, session.locked(session.load(NAMES_ONLY)) as ledger:
-        chosen = history.choose(ledger.state.history, revision)
+        chosen = history.choose(ledger.state, revision)
         stack = history.stack_at(session, ledger, chosen)
         api = session.api(stack)
         session.say(f"Going back to revision {chosen.number} of {chosen.time}. The stack file stays as it is.")

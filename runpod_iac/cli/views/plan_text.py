@@ -44,9 +44,7 @@ def plan_lines(plan: Plan) -> Iterator[str]:
         yield from (line(paint("Note: ", "cyan"), note) for note in notes)
         yield ""
     if not plan.changes:
-        yield paint(
-            "Nothing to destroy." if plan.options.destroy else f"No changes. {title(plan)} is up to date.", "green"
-        )
+        yield paint(_nothing_to_do(plan), "green")
         return
     if rows := cost_rows(plan.costs):
         yield line("Cost. ", paint(COST_NOTE, dim=True))
@@ -55,6 +53,18 @@ def plan_lines(plan: Plan) -> Iterator[str]:
     if not plan.costs.after.priced:
         yield from ("Cost leaves out what the catalog gave no price for.", "")
     yield paint(f"Plan for {title(plan)}: {plan.summary()}.", bold=True)
+
+
+def _nothing_to_do(plan: Plan) -> str:
+    options = plan.options
+    if options.targets or options.excludes:
+        verdict = "Nothing to destroy" if options.destroy else "No changes"
+        return f"{verdict} in what was selected. The rest was not compared."
+    if not options.destroy:
+        return f"No changes. {title(plan)} is up to date."
+    if plan.settled.serial or options.adopt:
+        return "Nothing to destroy."
+    return "Nothing to destroy: this stage has no state. If the state is lost, --adopt finds the resources by name."
 
 
 def cost_rows(costs: Costs) -> list[tuple[str, str, str, str]]:
