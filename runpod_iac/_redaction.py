@@ -29,7 +29,11 @@ class Redactor:
 
 def _spellings(secret: str) -> set[str]:
     encoded = secret.encode(errors="replace")
-    spellings = {secret, json.dumps(secret)[1:-1], repr(secret)[1:-1], quote(encoded, safe=""), quote_plus(encoded)}
+    # A command is JSON text inside a JSON body, so its escapes can be escaped again.
+    escaped = {secret}
+    for _ in range(2):
+        escaped |= {text[1:-1] for s in escaped for text in (json.dumps(s), json.dumps(s, ensure_ascii=False), repr(s))}
+    spellings = {*escaped, quote(encoded, safe=""), quote_plus(encoded)}
     parts = {base64.b64encode(encoded).decode(), *(line.strip() for line in secret.splitlines())}
     return spellings | {part for part in parts if len(part) >= 2 * _SHORTEST}
 

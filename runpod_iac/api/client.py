@@ -18,7 +18,7 @@ import httpx
 
 from runpod_iac._clock import Clock
 from runpod_iac._errors import StoppedError
-from runpod_iac._redaction import Redactor, looks_like_credential
+from runpod_iac._redaction import Redactor
 from runpod_iac._version import __version__
 from runpod_iac.api.credentials import may_carry_key
 from runpod_iac.api.errors import ApiError, UnclearError, refusal
@@ -292,9 +292,9 @@ _TRY_AGAIN = "Check the network and Runpod's status page, then try again."
 
 def _private_parts(body: Json) -> list[str]:
     """An error may echo the request, whose env and command may have come from Runpod and not from the stack."""
-    env, args = body.get("env"), str(body.get("args"))
-    values = [value for value in env.values() if len(value) >= 8] if isinstance(env, dict) else []
-    return [*values, args] if looks_like_credential("", args) else values
+    env = body.get("env")
+    values = [*(env.values() if isinstance(env, dict) else ()), str(body.get("args"))]
+    return [value for value in values if len(value) >= 8]
 
 
 def _json_object(content: bytes) -> Json | None:

@@ -89,7 +89,7 @@ class Creator:
 
     def _found(self, write: Write, live: Live) -> Live:
         write.took_effect(live)
-        self._journal.claim(write.address, live.id)
+        self._journal.claim(write.address, live)
         return live
 
     def look(self, write: Write, seconds: float) -> Live | None:

@@ -27,6 +27,8 @@ from runpod_iac.plan.model import Plan, Removal, Target
 from runpod_iac.plan.resources import attribute_of
 from runpod_iac.stack.model import UNKNOWN, Ref, bind
 
+_STILL_LIVE = "An earlier run deployed this release, so it stays live. `rpctl rollback` goes back to the one before."
+
 
 def explain(error: Exception, api: Api) -> tuple[str, str]:
     """The message and the remedy. A fault of rpctl's own must still end in a rollback."""
@@ -111,7 +113,7 @@ class Doing:
             sent = {path: value for path, value in values.items() if not kind.field(path).after_create}
             try:
                 live = self.creator.create(write, target.carried | values)
-                if not_stuck(kind, sent, None, live):
+                if not_stuck(kind, sent, None, live) or kind.is_partial(live):
                     # An answer can leave out what a read shows.
                     write.after = live = kind.get(self._api.stopped_by(None), live.id) or live
             finally:
@@ -161,12 +163,14 @@ class Doing:
         # The guard is what the plan showed, or else what this run has just created.
         seen = self.live[address] if target.creates else target.live
         assert seen
+        # Runpod clears a link to something that this run has deleted first.
+        links = target.resource.links.items()
+        severed = {path for path, linked in links if any(self._plan.targets[at].deletes_first for at in linked)}
         for paths in kind.writes(wanted, values):
             write = self._begin(stage, address, Write("update", address, kind))
+            setting, guarded = {path: wanted[path] for path in paths}, set(paths) - severed
             try:
-                self.live[address] = update(
-                    self._api, write, {path: wanted[path] for path in paths}, seen, paths, values
-                )
+                self.live[address] = update(self._api, write, setting, seen, guarded, values)
             finally:
                 if write.after:
                     self._record_updated(target, write, write.after)
@@ -207,12 +211,21 @@ class Doing:
             self._journal.flush()
             values = self.values[address]
             later = {path: value for path, value in values.items() if target.creates and kind.field(path).after_create}
-            live = self._await(target, {path: value for path, value in values.items() if path not in later})
+            awaited = target.result | values
+            live = self._await(target, {path: value for path, value in awaited.items() if path not in later})
             is_checked = self._check(target, live)
             if later := {path: value for path, value in later.items() if value != live.values.get(path)}:
                 self._set(Stage.VERIFY, target, later)
                 live = self._await(target, values)
-            record = records.renewed(self._journal.state.resources[address], target, values, live, self._plan.hasher)
+            # Runpod may respell a new object only once it has been placed.
+            paths = kind.paths() if target.creates else ()
+            respelt = [
+                p
+                for p in paths
+                if kind.field(p).readable and kind.field(p).type.alike(values.get(p), live.values.get(p))
+            ]
+            record = self._journal.state.resources[address]
+            record = records.renewed(record, target, values, live, self._plan.hasher, respelt)
             self._journal.record(address, evolve(record, unverified=not is_checked))
 
     def _await(self, target: Target, values: Values) -> Live:
@@ -238,7 +251,8 @@ class Doing:
             except (StoppedError, LockLostError):
                 raise
             except RpctlError as error:
-                raise RpctlError(f"its check failed: {error.message}", error.remedy) from None
+                remedy = error.remedy if target.creates or target.updates else _STILL_LIVE
+                raise RpctlError(f"its check failed: {error.message}", remedy) from None
         return True
 
     def _logs(self, target: Target) -> list[str]:

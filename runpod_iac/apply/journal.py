@@ -13,9 +13,9 @@ from collections.abc import Collection, Iterable
 from attrs import evolve
 
 from runpod_iac._clock import Clock
-from runpod_iac.apply.recognising import likeness, twin_watch
+from runpod_iac.apply.recognising import as_answered, likeness, twin_watch
 from runpod_iac.apply.writes import Write
-from runpod_iac.kinds.base import with_fresh_suffix
+from runpod_iac.kinds.base import Live, with_fresh_suffix
 from runpod_iac.plan import records
 from runpod_iac.plan.model import Plan, Target
 from runpod_iac.state.document import Entry, Intent, Record, State
@@ -74,10 +74,10 @@ class Journal:
         intent = self._intents[address]
         self._amend(evolve(intent, record=evolve(intent.record, name=name)))
 
-    def claim(self, address: str, id: str) -> None:
-        self.known_ids.add(id)
+    def claim(self, address: str, live: Live) -> None:
+        self.known_ids.add(live.id)
         intent = self._intents[address]
-        self._amend(evolve(intent, record=evolve(intent.record, id=id)))
+        self._amend(evolve(intent, record=evolve(intent.record, id=live.id), likeness=as_answered(intent, live)))
 
     def announce_resend(self, address: str) -> None:
         if not self._intents[address].resent:
@@ -104,9 +104,7 @@ class Journal:
             old = self.state.resources.pop(address, None)
             if record:
                 self.state.resources[address] = record
-                self.state.retired += (
-                    [Entry(address, evolve(old, protect=False))] if old and old.id != record.id else []
-                )
+                self.state.retired += [Entry(address, old)] if old and old.id != record.id else []
 
     def unsettled(self, in_doubt: Iterable[Write], watched: Collection[str]) -> list[Intent]:
         """The intents that outlive the run."""

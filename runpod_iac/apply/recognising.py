@@ -21,6 +21,17 @@ def likeness(target: Target) -> dict[str, str]:
     }
 
 
+def as_answered(intent: Intent, live: Live) -> dict[str, str]:
+    """A twin is spelt as Runpod spelt this object, which need not be as it was sent."""
+    kind = kind_of(intent.address)
+    return {
+        path: digest
+        if (value := live.values.get(path)) is None
+        else plain_hash(kind.field(path).type.loose_form(value))
+        for path, digest in intent.likeness.items()
+    }
+
+
 def candidates(intent: Intent, objects: Iterable[Live], known_ids: Collection[str]) -> list[Live]:
     """The objects that are new, bear the intent's name and have its settings."""
     kind = kind_of(intent.address)
@@ -42,7 +53,7 @@ def twin_watch(intent: Intent, accounted_for: Iterable[str]) -> Intent:
 
 
 def twin_record(intent: Intent, live: Live) -> Record:
-    return Record(live.id, live.name, {}, intent.record.dependencies, created=intent.record.created)
+    return Record(live.id, live.name, {}, intent.record.dependencies, protect=False, created=intent.record.created)
 
 
 def _is_like(intent: Intent, live: Live) -> bool:

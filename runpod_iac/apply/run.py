@@ -24,6 +24,7 @@ from runpod_iac.kinds import kind_of
 from runpod_iac.plan import records
 from runpod_iac.plan.model import Plan, Removal
 from runpod_iac.plan.planner import output_values
+from runpod_iac.stack.graph import refs_in
 from runpod_iac.state.document import Entry, Intent, Record, State
 from runpod_iac.state.ledger import Ledger
 
@@ -166,6 +167,9 @@ class Run:
     def _commit(self, twins: list[Removal], before_commit: Callable[[State], None]) -> Outcome:
         plan, removals = self._plan, [*self._plan.removals, *twins]
         state = self._with_loose_ends(self._renewed(), twins)
+        # Only now is leave to delete final: a run that ends before this leaves the old object protected.
+        cleared = {removal.record.id: evolve(removal.record, protect=False) for removal in removals}
+        state.retired = [Entry(old.address, cleared.get(old.record.id, old.record)) for old in state.retired]
         deletes = [
             Intent("delete", removal.address, Record(removal.record.id, removal.record.name)) for removal in removals
         ]
@@ -209,8 +213,11 @@ class Run:
                 is_waived = not (target.kind.is_awaited or "check" in target.resource.options)
                 state.resources[address] = evolve(record, restore={}, unverified=record.unverified and not is_waived)
         if plan.options.destroy:
-            state.outputs = state.outputs if plan.options.targets or plan.options.excludes else {}
+            going = {removal.address for removal in plan.removals}
+            declared = plan.stack.outputs if plan.options.targets or plan.options.excludes else {}
+            kept = (name for name, raw in declared.items() if going.isdisjoint(ref.address for ref in refs_in(raw)))
+            state.outputs = {name: state.outputs[name] for name in kept if name in state.outputs}
         else:
-            state.outputs = output_values(plan.stack, doing.lookup)
+            state.outputs = output_values(plan.stack, doing.lookup, state.outputs)
             state.memo = plan.hasher.memo()
         return state

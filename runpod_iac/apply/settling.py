@@ -30,6 +30,13 @@ def settle(stored: State, account: Account, api: Api, hasher: Hasher) -> State:
             break
         if not turn:
             api.say(f"An earlier run did not finish. Looking for what it may have created ({LAG:.0f}s).")
+    for intent in creates:
+        named = account.named(kind_of(intent.address), intent.record.name)
+        if ids := ", ".join(live.id for live in named if live.id not in {*known_ids, *intent.prior_ids}):
+            account.notes.append(
+                f"{intent.address}: {ids} has its name but other settings, and may be from an earlier run. "
+                "It is left alone; --adopt takes it over."
+            )
     for intent in stored.pending:
         if intent.action == "update":
             _settle_update(state, intent, account, hasher)
@@ -60,7 +67,7 @@ def _settle_create(state: State, intent: Intent, account: Account, known_ids: se
             state.tasks.append(Entry(intent.address, record))
             return True
         if (old := state.resources.get(intent.address)) and old.id != record.id:
-            state.retired.append(Entry(intent.address, evolve(old, protect=False)))
+            state.retired.append(Entry(intent.address, old))
         state.resources[intent.address] = record
     return bool(found)
 

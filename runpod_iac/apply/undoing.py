@@ -138,11 +138,14 @@ class Undoing:
         written = dict.fromkeys([*write.wanted, *moved(kind, before, write.after, kind.paths(before.values))])
         lasting = [path for path in written if not kind.is_reversible(path, before.values.get(path))]
         wanted = {path: before.values.get(path) for path in written if path not in lasting}
+        now = write.after
         if wanted:
             undo = Write("update", write.address, kind)
-            update(self._api, undo, wanted, write.after, sorted({*self._guarded(write), *wanted}), before.values)
+            now = update(self._api, undo, wanted, now, sorted({*self._guarded(write), *wanted}), before.values)
         if lasting := [path for path in lasting if self._differs(write, before, path)]:
             self._leave(write, f"keeps its new {', '.join(lasting)}, which cannot be undone", lasting)
+        elif kind.is_broken(now) and not kind.is_broken(before):
+            self._leave(write, "has its old settings back, but is in ERROR; `rpctl restart` starts it again", ())
         elif Effect.RESTARTS_POD in kind.effects(write.wanted, write.after.values, before.values):
             self._leave(write, "has its old settings back, but was restarted, which wiped its container disk", ())
 

@@ -147,7 +147,7 @@ def _confirm(write: Write, live: Live, *, in_order: bool) -> bool:
 def _verified(api: Api, write: Write, desired: Values) -> Live:
     assert write.before
     assert write.after
-    if _faults(write, write.before, write.after, desired):
+    if _faults(write, write.before, write.after, desired) or write.kind.is_partial(write.after):
         # An answer can leave out what a read shows.
         with suppress(RpctlError):
             write.after = read(api, write.kind, write.after.id)

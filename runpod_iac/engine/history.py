@@ -164,7 +164,7 @@ def _deployed_at(history: list[Revision], revision: Revision) -> Revision:
     return applies[-1] if applies else revision
 
 
-def stack_at(session: Session, ledger: Ledger, revision: Revision) -> Stack:
+def stack_at(session: Session, ledger: Ledger, revision: Revision, today: Stack) -> Stack:
     """The stack of a revision, with today's secrets."""
     inputs = evolve(session.inputs(Needs()), vars={})
     deployed, label = _deployed_at(ledger.state.history, revision), f"revision {revision.number}"
@@ -205,6 +205,9 @@ def stack_at(session: Session, ledger: Ledger, revision: Revision) -> Stack:
         # Going back across a `renamed_from` moves the object back, rather than delete it and make it again.
         if (now_at := _now_at(ledger, address, since.get(address, deployed.number))) not in stack.resources:
             resource.former_addresses.append(now_at)
+        if current := today.resources.get(now_at):
+            # It says how to replace, not what to deploy, and the way back is as tight as the way there.
+            resource.delete_first |= current.delete_first
         if record := ledger.state.resources.get(now_at):
             stack.warnings += _keep_what_has_grown(resource, record, Hasher(ledger.state.salt))
     if session.settings.vars:

@@ -39,7 +39,7 @@ def _item(address: str, record: Record, status: str) -> Item:
         "id": record.id or None,
         "name": record.name,
         "status": status,
-        "protect": record.protect,
+        "protect": bool(record.protect),
         "dependencies": record.dependencies,
         "env_keys": sorted(path.removeprefix(ENV) for path in record.fields if path.startswith(ENV)),
         "config_hash": record.config_hash,

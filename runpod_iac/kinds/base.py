@@ -232,6 +232,10 @@ class Kind:
         """What can be known to go wrong with a write of the `changed` fields."""
         return ()
 
+    def follows(self, path: str, desired: Values, live: Values) -> str | None:
+        """The field that a difference in this one comes from. Ignoring that one ignores this too."""
+        return None
+
     def refusals(self, paths: Collection[str], desired: Values, live: Values) -> Iterable[Finding]:
         """Why Runpod would refuse an update of these fields."""
         for path in paths:
@@ -289,6 +293,10 @@ class Kind:
 
     def observe(self, raw: Json) -> Live:
         return Live(str(raw["id"]), self.with_defaults(self.read(raw)), raw)
+
+    def is_partial(self, live: Live) -> bool:
+        """Whether the answer to a write lacks something that a read may show."""
+        return False
 
     def is_gone(self, raw: Json) -> bool:
         return False

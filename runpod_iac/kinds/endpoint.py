@@ -237,6 +237,16 @@ class Endpoint(Workload):
                     "An endpoint takes one volume per data centre: keep one.",
                 )
 
+    def follows(self, path: str, desired: Values, live: Values) -> str | None:
+        is_coupled = path == "idle_timeout" and (path in desired) != (path in live)
+        return "scaling" if is_coupled else super().follows(path, desired, live)
+
+    def refusals(self, paths: Collection[str], desired: Values, live: Values) -> Iterable[Finding]:
+        least, most = ((desired if path in paths else live)[path] for path in self.scaled_to_zero)
+        if least > most and (changed := next((path for path in self.scaled_to_zero if path in paths), None)):
+            message = f"`workers.min` ({least}) would be above `workers.max` ({most})"
+            yield Finding(changed, message, "The other is under `ignore`, so its live value counts. Fit the two.")
+
     def replaces(self, path: str, desired: Values, live: Values) -> bool:
         return (path in desired) != (path in live) if path in ("gpu", "cpu") else super().replaces(path, desired, live)
 
@@ -262,6 +272,7 @@ class Endpoint(Workload):
 
     def read(self, raw: Json) -> Values:
         values = super().read(raw)
+        values["type"] = values["type"] or (LOAD_BALANCER if dig(raw, "requestUrls.base") else None)
         values["gpu"], values["cuda"] = _POOLS.from_wire(raw.get("gpu")), _CUDA.from_wire(raw.get("gpu"))
         values["volumes"] = _volume_ids(dig(raw, "mounts.network") or raw.get("networkVolumes")) or None
         values["global_volume"] = next(iter(_volume_ids(dig(raw, "mounts.global"))), None)
@@ -270,6 +281,9 @@ class Endpoint(Workload):
         if not _has_idle_timeout(values):
             values["idle_timeout"] = None
         return values
+
+    def is_partial(self, live: Live) -> bool:
+        return not live.raw.get("requestUrls")
 
     def body(self, values: Values, paths: Collection[str], live: Live | None) -> Json:
         moves_volumes = "volumes" in paths or "global_volume" in paths

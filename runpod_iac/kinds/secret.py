@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable
 from attrs import evolve
 
 from runpod_iac.api.client import Json
-from runpod_iac.kinds.base import NAME, Field, Finding, Kind
+from runpod_iac.kinds.base import NAME, Field, Finding, Kind, Live
 from runpod_iac.kinds.container import SECRET_TOKEN
 from runpod_iac.kinds.values import Text, Values
 
@@ -45,6 +45,9 @@ class Secret(Kind):
     def read(self, raw: Json) -> Values:
         # The value cannot be read. The time it was last set stands for it, and shows a rotation from outside.
         return super().read(raw) | {"value": raw.get("valueLastUpdatedAt") or None}
+
+    def is_partial(self, live: Live) -> bool:
+        return "value" not in live.values
 
     def writes(self, paths: Collection[str], values: Values) -> Iterable[Collection[str]]:
         """Runpod does not set the two atomically, so the one that cannot be undone goes alone, and last."""

@@ -9,7 +9,7 @@ from runpod_iac._errors import did_you_mean
 from runpod_iac.api.catalog import Catalog, Gpu
 from runpod_iac.kinds.base import Finding, Surroundings
 from runpod_iac.kinds.container import ContainerKind
-from runpod_iac.kinds.hardware import GpuNames, Gpus, fits
+from runpod_iac.kinds.hardware import GpuNames, Gpus, Implied, fits
 from runpod_iac.kinds.values import Values
 
 SEE_CATALOG = "`rpctl catalog` lists what there is."
@@ -49,6 +49,10 @@ class Workload(ContainerKind):
                     yield Finding(path, f"`{path}` needs a GPU", "Remove it, or use `gpu` instead of `cpu`.")
         elif "gpu" not in values and "cpu" in self.by_path:
             yield Finding("", "it needs `gpu` or `cpu`", 'Add one, such as gpu = "RTX 4090" or cpu = "cpu5c-4".')
+
+    def follows(self, path: str, desired: Values, live: Values) -> str | None:
+        is_implied = isinstance(desired.get(path), Implied) or (path not in desired and "volumes" in live)
+        return "volumes" if path == "data_centers" and is_implied else None
 
     def preflight(self, values: Values, changed: Collection[str], around: Surroundings) -> Iterable[Finding]:
         catalog = around.catalog

@@ -32,7 +32,7 @@ def _moved(kind: Kind, live: Live, record: Record, hasher: Hasher, ignore: tuple
     for path in kind.paths(record.fields):
         spec, hashes, now = kind.field(path), record.fields.get(path), live.values.get(path)
         is_managed = bool(hashes or not spec.only_while_declared) and not covers((*ignore, *record.restore), path)
-        is_visible = spec.readable or bool(hashes and hashes.live and now)
+        is_visible = spec.readable or bool(hashes and now)
         if is_managed and is_visible and hasher.live_has_moved(spec, now, hashes or Hashes()):
             paths.append(path)
     return paths

@@ -19,8 +19,10 @@ def differences(target: Target, live: Live, record: Record, hasher: Hasher) -> d
     resource, kind = target.resource, target.kind
     causes: dict[str, Cause] = {}
     for path in kind.paths(target.values, record.fields, live.values if resource.prune_env else {}):
-        if covers(resource.ignore, path) and path not in record.restore:
-            continue
+        if resource.ignore and path not in record.restore:
+            deciding = (path, kind.follows(path, target.values, live.values) or path)
+            if any(covers(resource.ignore, each) for each in deciding):
+                continue
         spec, desired, hashes = kind.field(path), target.values.get(path), record.fields.get(path)
         if desired is None and spec.only_while_declared and not (hashes and spec.clearable):
             causes |= {path: Cause.DRIFT} if path in live.values and _is_pruned(target, path) else {}
@@ -62,7 +64,7 @@ def _cause(spec: Field, desired: Any, live: Any, hashes: Hashes | None, hasher: 
         return Cause.EDIT
     edited = hasher.applied_has_moved(spec, desired, hashes or Hashes())
     drifted = hasher.live_has_moved(spec, live, hashes or Hashes())
-    if not spec.readable and not (hashes and hashes.live and live):
+    if not spec.readable and not (hashes and live):
         drifted = False
     return Cause.BOTH if edited and drifted else Cause.EDIT if edited else Cause.DRIFT if drifted else None
 

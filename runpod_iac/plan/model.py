@@ -94,7 +94,7 @@ class Target:
     disturbs: bool = False
     verifies: bool = False
     """It is awaited, and its checks are run."""
-    protect: bool = False
+    protect: bool | None = False
     needs_suffix: bool = False
 
     @property

@@ -16,6 +16,7 @@ from runpod_iac.plan.removals import plan_removals
 from runpod_iac.plan.resources import ResourcePlanner
 from runpod_iac.plan.secrets import check_placeholders, note_rotations
 from runpod_iac.plan.selection import closure, select
+from runpod_iac.plan.usage import refuse_deleting_mounted
 from runpod_iac.stack.model import UNKNOWN, Lookup, Stack, redacted, render, samples
 from runpod_iac.stack.snapshot import plain
 from runpod_iac.state.document import Record, State
@@ -34,6 +35,7 @@ def make_plan(stack: Stack, state: State, account: Account, hasher: Hasher, opti
     _follow_moves(plan)
     plan_removals(plan, selected, problems)
     check_placeholders(plan, (target for target in plan.targets.values() if target.is_managed), problems)
+    refuse_deleting_mounted(plan, problems)
     plan_quota(plan, problems)
     plan_cost(plan, problems)
     _refuse(stack, problems)
@@ -97,8 +99,7 @@ def _adopt_by_name(plan: Plan, problems: list[Problem]) -> None:
         if not kind.name_of(target.values):
             plan.notes.add("It was not looked for: its name needs a variable or a secret that is not set.", address)
         elif live := ownership.adopt(target):
-            protect = kind.holds_data(live.values) if resource.protect is None else resource.protect
-            plan.prepared.resources[address] = Record(live.id, live.name, {}, sorted(resource.needs), protect)
+            plan.prepared.resources[address] = Record(live.id, live.name, {}, sorted(resource.needs), resource.protect)
 
 
 def _follow_moves(plan: Plan) -> None:
@@ -110,16 +111,18 @@ def _follow_moves(plan: Plan) -> None:
             plan.prepared.resources[address] = evolve(record, dependencies=dependencies)
 
 
-def output_values(stack: Stack, lookup: Lookup) -> dict[str, Any]:
+def output_values(stack: Stack, lookup: Lookup, earlier: dict[str, Any]) -> dict[str, Any]:
+    """One that cannot be worked out now keeps its earlier value."""
     outputs = {name: render(raw, lookup) for name, raw in stack.outputs.items()}
-    return {name: plain(value) for name, value in outputs.items() if value is not UNKNOWN}
+    known = {name: plain(value) for name, value in outputs.items() if value is not UNKNOWN}
+    return {name: value for name, value in earlier.items() if name in outputs} | known
 
 
 def _plan_outputs(plan: Plan, planner: ResourcePlanner) -> None:
     """Any apply renews the outputs, so they only make a change of their own when nothing else does."""
     if plan.changes or plan.options.targets or plan.options.excludes:
         return
-    outputs = output_values(plan.stack, planner.lookup)
+    outputs = output_values(plan.stack, planner.lookup, plan.prepared.outputs)
     for name in sorted(outputs.keys() | plan.prepared.outputs.keys()):
         if outputs.get(name) != plan.prepared.outputs.get(name):
             reason = "the output changes" if name in outputs else "the output is removed"

@@ -25,6 +25,10 @@ def plan_quota(plan: Plan, problems: list[Problem]) -> None:
     quota = plan.account.worker_quota
     if quota is None:
         plan.quota = QuotaOrder(needers, lowered)
+        for removal in plan.removals:
+            if removal.kind.workers(removal.live.values):
+                advice = "If the quota proves too small for old and new together, first apply `workers.max = 0` to it."
+                plan.notes.add(f"It holds its workers until the end. {advice}", removal.address)
         return
     used = sum(
         KINDS[name].workers(live.values) for name, found in plan.account.objects.items() for live in found.values()

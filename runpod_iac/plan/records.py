@@ -75,7 +75,7 @@ def bookkeeping(target: Target, record: Record) -> list[str]:
     resource, kind = target.resource, target.kind
     reasons = []
     if record.protect != target.protect:
-        reasons.append("it becomes protected" if target.protect else "it is no longer protected")
+        reasons.append("it becomes protected" if target.protect else "it is not protected")
     if set(record.dependencies) != resource.needs:
         reasons.append(f"it now depends on {', '.join(sorted(resource.needs)) or 'nothing'}")
     for path in sorted(record.fields.keys() ^ target.values.keys()):

@@ -2,19 +2,18 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Collection, Iterator
 
 from attrs import evolve
 
 from runpod_iac._errors import Problem
 from runpod_iac.kinds import key_of, kind_of
-from runpod_iac.kinds.base import Effect, Kind
-from runpod_iac.kinds.values import Values
+from runpod_iac.kinds.base import Effect
 from runpod_iac.plan.model import Action, Change, Plan, Removal, Target
 from runpod_iac.plan.selection import matches
+from runpod_iac.plan.usage import remaining_users
 from runpod_iac.stack.model import UNKNOWN
-from runpod_iac.state.document import Entry, Hashes
+from runpod_iac.state.document import Hashes
 
 _MOST_PAIRS = 2500
 _TWIN_SHARE = 0.7
@@ -38,7 +37,7 @@ def plan_removals(plan: Plan, selected: Collection[str], problems: list[Problem]
             problems.append(plan_problem(plan, removal.address, message, f"{remedy} {keep}"))
     for address, hint in hints.items():
         plan.notes.add(hint, address)
-    users = _users(plan, leaving, protected)
+    users = remaining_users(plan, leaving, protected)
     for removal in leaving:
         if removal in protected:
             continue
@@ -87,43 +86,13 @@ def _leaving(plan: Plan, selected: Collection[str]) -> Iterator[Removal]:
 
 
 def _is_protected(plan: Plan, removal: Removal) -> bool:
-    declared = plan.stack.resources.get(removal.address) if plan.options.destroy else None
-    protect = removal.record.protect if not declared or declared.protect is None else declared.protect
+    if removal.record.protect is False and plan.prepared.resources.get(removal.address) is not removal.record:
+        return False
+    declared = plan.stack.resources.get(removal.address)
+    today = declared.protect if declared else None
+    verdicts = (today, removal.record.protect, removal.kind.holds_data(removal.live.values))
+    protect = next(verdict for verdict in verdicts if verdict is not None)
     return protect and not matches(removal.address, plan.options.allow_delete)
-
-
-def _users(plan: Plan, leaving: list[Removal], protected: list[Removal]) -> dict[str, str]:
-    """For each leaving object that something which stays still uses, the address of that user."""
-    by_address = defaultdict(list)
-    for removal in leaving:
-        by_address[removal.address].append(removal)
-    by_id = {removal.record.id: removal for removal in leaving}
-    leaving_ids = by_id.keys() - {removal.record.id for removal in protected}
-    rewritten = {target.record.id: target for target in plan.targets.values() if target.is_managed and target.record}
-    staying = [entry for entry in plan.prepared.entries() if entry.record.id not in leaving_ids] if leaving else []
-    users: dict[str, str] = {}
-    while staying:
-        entry = staying.pop()
-        kind, target = kind_of(entry.address), rewritten.get(entry.record.id)
-        live = plan.account.find(kind, entry.record.id)
-        if not live or (target and target.deletes_first):
-            continue
-        # A resource that this plan brings up to date uses only what it will link to then.
-        is_updated = target is not None and not target.creates
-        values = target.result if target and is_updated else live.values
-        used = [by_id[id] for id in _linked_ids(kind, values) if id in by_id]
-        used += [] if is_updated else [old for need in entry.record.dependencies for old in by_address.get(need, [])]
-        for removal in used:
-            if removal.record.id not in users:
-                users[removal.record.id] = entry.address
-                staying.append(Entry(removal.address, removal.record))
-    return users
-
-
-def _linked_ids(kind: Kind, values: Values) -> Iterator[str]:
-    for spec in kind.sent_fields:
-        if spec.link and (linked := values.get(spec.path)):
-            yield from [linked] if isinstance(linked, str) else linked
 
 
 def _rename_hints(plan: Plan, leaving: list[Removal]) -> dict[str, str]:

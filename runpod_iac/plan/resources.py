@@ -14,7 +14,8 @@ from runpod_iac.plan.model import Action, Cause, Change, Plan, Target
 from runpod_iac.plan.ownership import Ownership
 from runpod_iac.plan.selection import matches
 from runpod_iac.stack.completion import complete
-from runpod_iac.stack.model import UNKNOWN, Ref, Resource, bind, covers
+from runpod_iac.stack.graph import refs_in
+from runpod_iac.stack.model import UNKNOWN, Late, Ref, Resource, bind, covers
 from runpod_iac.state.document import Entry
 
 
@@ -64,6 +65,8 @@ class ResourcePlanner:
             except BadValueError as error:
                 self._problems.append(resource.problem(path, f"`{path}`: {error.message}", error.remedy))
                 target.values[path] = UNKNOWN
+        if unreported := [path for path, value in resource.values.items() if self._is_unreported(value)]:
+            target.resource = evolve(resource, ignore=(*resource.ignore, *unreported))
         linked = {
             path: {key_of(address): self._plan.targets[address].result for address in addresses}
             for path, addresses in resource.links.items()
@@ -72,6 +75,12 @@ class ResourcePlanner:
         unknown = {path: UNKNOWN for path, value in target.values.items() if value is UNKNOWN}
         target.values = target.kind.resolve(target.kind.with_defaults(target.known), around) | unknown
         return around
+
+    def _is_unreported(self, value: object) -> bool:
+        """It needs an attribute that an unchanged object does not show just now, as a stopped pod's data centre."""
+        unknown = [ref for ref in refs_in(value.raw) if self.lookup(ref) is None] if isinstance(value, Late) else []
+        targets = [self._plan.targets[ref.address] for ref in unknown]
+        return bool(targets) and all(t.live and not (t.creates or t.updates) for t in targets)
 
     def preflight(self, target: Target, around: Surroundings) -> None:
         changed = list(target.values) if target.creates else target.updates
@@ -141,8 +150,7 @@ class ResourcePlanner:
             if trial.live and not self._replacing(trial, self._compare(trial)):
                 state.retired.remove(spare)
                 if target.record and target.live:
-                    self._refuse_if_protected(target, target.live)
-                    state.retired.append(Entry(target.address, evolve(target.record, protect=False)))
+                    state.retired.append(Entry(target.address, target.record))
                 target.record, target.live = spare.record, trial.live
                 state.resources[target.address] = spare.record
                 return [f"it goes back to {spare.record.id}, which an earlier run left"]
@@ -168,7 +176,9 @@ class ResourcePlanner:
             return None
         if paths := [path for path in causes if target.kind.replaces(path, target.values, target.live.values)]:
             return f"Runpod cannot change {', '.join(paths)} in place"
-        return "it never started" if target.record.unverified and target.kind.is_broken(target.live) else None
+        # What is protected is mended in place instead, so that its status never stands in the way of an apply.
+        never_started = target.record.unverified and target.kind.is_broken(target.live)
+        return "it never started" if never_started and not self._is_protected(target, target.live) else None
 
     def _decide(self, target: Target, causes: dict[str, Cause], reasons: list[str]) -> set[Effect]:
         kind, live, record = target.kind, target.live, target.record
@@ -195,10 +205,11 @@ class ResourcePlanner:
                 reasons.append("a restart that was cut short left it scaled down")
         target.is_one_way = Effect.ONE_WAY in effects
         target.disturbs = kind.disturbance in effects
-        starts = any(kind.field(path).volatile for path in target.updates)
+        # A stopped pod is not restarted, but its new release must still be checked once it runs.
+        is_release = any(kind.field(path).volatile or kind.field(path).disturbs for path in target.updates)
         is_overdue = bool(record and record.unverified and not target.creates and kind.can_check(target.result))
         if kind.is_awaited or "check" in target.resource.options:
-            target.verifies = target.creates or target.disturbs or starts or is_overdue
+            target.verifies = target.creates or is_release or is_overdue
             if is_overdue:
                 reasons.append(
                     "it has not passed its check yet"
@@ -221,12 +232,15 @@ class ResourcePlanner:
         if keys := [path[len(ENV) :] for path in carried if path not in target.values and path not in causes]:
             note(f"Env keys that the stack does not declare are kept: {', '.join(sorted(keys))}.", target.address)
         if kind.is_broken(live):
-            note("Runpod reports ERROR for it; see `rpctl logs`.", target.address)
+            note(
+                "Runpod reports ERROR for it; `rpctl logs` may say why, and `rpctl restart` starts it again.",
+                target.address,
+            )
 
-    def _is_protected(self, target: Target, live: Live | None) -> bool:
+    def _is_protected(self, target: Target, live: Live | None) -> bool | None:
         if target.resource.protect is not None:
             return target.resource.protect
-        return target.kind.holds_data(target.values) or bool(live and target.kind.holds_data(live.values))
+        return target.kind.holds_data(target.values | (live.values if live else {})) or None
 
     def _refuse_if_protected(self, target: Target, live: Live) -> None:
         if self._is_protected(target, live) and not matches(target.address, self._plan.options.allow_delete):

@@ -34,7 +34,8 @@ class Record:
     fields: dict[str, Hashes] = field(factory=dict)
     """The `env.` paths in here are the env keys that the stack owns."""
     dependencies: list[str] = field(factory=list)
-    protect: bool = False
+    protect: bool | None = None
+    """None leaves it to whether the object holds data by then."""
     created: int | None = None
     unverified: bool = False
     """It has not been seen to start, or its check has not passed."""

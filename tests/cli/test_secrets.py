@@ -17,7 +17,7 @@ password = "${env.PASSWORD}"
 image = "acme/app:${env.TAG}"
 gpu = "ADA_24"
 registry = "r"
-command = ["serve", "--token", "${env.TOKEN}"]
+command = ["serve", "--token", "${env.TOKEN}", "${env.PASSWORD}"]
 env = { URL = "postgres://me:${env.PASSWORD}@db", TOKEN = "${env.TOKEN}" }
 check = { input = { token = "${env.TOKEN}" } }
 """

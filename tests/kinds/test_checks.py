@@ -113,3 +113,14 @@ def test_the_api_key_never_goes_to_a_job_url_in_plain_http(world):
     world.on("POST", "/v2/serverless", rewriting(lambda it: it["requestUrls"].update(run="http://example.invalid/run")))
     assert "is not https" in world.run("apply", "--yes").err
     assert jobs(world) == []
+
+
+def test_a_release_to_a_stopped_pod_is_checked_once_it_runs(world):
+    world.deploy(SERVER)
+    action = f"/v2/pods/{world.one('pod')['id']}/action"
+    world.console("POST", action, {"action": "stop"})
+    world.edit("v1", "broken")
+    world.apply()
+    world.console("POST", action, {"action": "start"})
+    result = world.run("apply", "--yes")
+    assert (result.code, "so it stays live" in result.err) == (3, True)

@@ -1,5 +1,5 @@
-from tests.support.stacks import POD, VOLUME, fields
-from tests.support.world import refuse
+from tests.support.stacks import POD, VOLUME, fields, rewriting
+from tests.support.world import problem, refuse
 
 FOUR_090 = "NVIDIA GeForce RTX 4090"
 CHOOSY = POD.replace('"RTX 4090"', '["RTX 4090", "A40"]') + 'data_centers = ["US-KS-2", "EU-RO-1"]\n'
@@ -121,3 +121,30 @@ def test_a_locked_pod_that_cannot_be_deleted_is_locked_again(world):
     world.on("DELETE", ".*", refuse(409, "the pod is locked"), times=None)
     assert world.run("destroy", "--yes").code == 5
     assert world.one("pod")["locked"] is True
+
+
+def test_a_start_that_ends_in_error_is_not_called_rolled_back(world):
+    world.deploy(POD + "running = false")
+    world.edit_live("pod.box", image="acme/crash:v1")
+    world.write(POD.replace("app", "crash") + "running = true")
+    result = world.run("apply", "--yes")
+    assert (result.code, "is in ERROR" in result.err) == (4, True)
+
+
+def test_a_protected_pod_that_never_started_can_be_mended_in_place(world):
+    world.write(POD.replace("app", "crash") + "persistent_disk.size = 10")
+    assert world.run("apply", "--yes", "--no-rollback").code == 4
+    first = world.one("pod")["id"]
+    world.deploy(POD + "persistent_disk.size = 10\nrunning = true")
+    assert (world.one("pod")["id"], world.one("pod")["status"]) == (first, "RUNNING")
+
+
+def test_the_twin_of_a_lost_create_is_found_however_runpod_spells_it(world):
+    def lost(request, forward):
+        forward()
+        return problem(500, "oops")
+
+    world.on("POST", "/v2/pods", lost)
+    world.on(".*", "/v2/pods.*", rewriting(lambda pod: pod.update(image=pod["image"] + "@sha256:1")), times=None)
+    world.deploy(POD)
+    assert len(world.all("pod")) == 1

@@ -259,3 +259,43 @@ def test_the_plan_explains_what_runpod_does_to_idle_endpoints(world, dropped):
     world.deploy(ENDPOINT)
     world.edit_live("endpoint.api", workers={"max": dropped})
     assert "Runpod does this to idle endpoints" in notes(world)
+
+
+def test_what_follows_from_an_ignored_field_is_ignored_too(world):
+    far = VOLUME.replace("data]", "far]").replace("EU-RO-1", "US-KS-2")
+    ignoring = 'ignore = ["volumes", "scaling", "workers.min"]\n'
+    world.deploy(
+        VOLUME + far + POD + 'ignore = ["volumes"]\nvolumes.data = "/a"' + ENDPOINT + ignoring + 'volumes = ["data"]'
+    )
+    world.edit_live("endpoint.api", scaling={"type": "REQUEST_COUNT", "requestCount": 2}, workers={"min": 3})
+    world.edit("volumes.data", "volumes.far")
+    world.edit('["data"]', '["far"]')
+    assert {change["action"] for change in world.changes().values()} == {"record"}
+    world.edit(ignoring, ignoring + "workers.max = 2\n")
+    assert "`workers.min` (3) would be above `workers.max` (2)" in world.refused()
+
+
+def test_ports_that_runpod_fills_in_once_a_pod_runs_are_no_drift(world):
+    world.on("GET", "/v2/pods.*", rewriting(lambda pod: pod.update(ports=["8888/http", "22/tcp"])), times=None)
+    world.deploy(POD)
+    assert len(world.writes) == 1
+
+
+def test_an_attribute_that_is_not_reported_just_now_is_no_edit(world):
+    world.deploy(POD + ENDPOINT + 'env.DC = "${pod.box.data_center}"\n[output]\ndc = "${pod.box.data_center}"')
+    world.on("GET", "/v2/pods.*", rewriting(lambda pod: pod.update(dataCenterId=None)), times=None)
+    assert world.changes() == {}
+
+
+def test_what_the_answer_to_a_create_leaves_out_is_read(world):
+    def forget(answer):
+        for key in ("requestUrls", "valueLastUpdatedAt"):
+            answer.pop(key, None)
+
+    world.env(TOKEN="some-token")
+    world.on("POST", "/v2/.*", rewriting(forget), times=None)
+    world.on("GET", "/v2/serverless.*", rewriting(lambda endpoint: endpoint.pop("type", None)), times=None)
+    world.deploy('[secret.s]\nvalue = "${env.TOKEN}"' + ENDPOINT + 'type = "load-balancer"\ncheck.path = "/ping"')
+    world.clock.sleep(5)
+    world.edit_live("secret.s", value="theirs")
+    assert list(world.changes()) == ["secret.s"]

@@ -143,3 +143,56 @@ def test_nothing_to_do_claims_no_more_than_was_looked_at(world):
     world.write(ENDPOINT)
     assert "--adopt" in world.ok("destroy", "--yes").out
     assert "up to date" not in world.ok("plan", "--exclude", "endpoint.api").out
+
+
+def test_a_replacement_that_never_committed_leaves_the_old_data_protected(world):
+    world.deploy(VOLUME)
+    old = world.one("volume")["id"]
+    failing = ENDPOINT.replace("v1", "missing") + 'depends_on = ["volume.data"]'
+    world.write(VOLUME.replace("EU-RO-1", "US-KS-2") + failing)
+    assert world.run("apply", "--yes", "--no-rollback", "--allow-delete", "*").code == 4
+    world.ok("destroy", "--yes")
+    assert len(world.all("volume")) == 2
+    world.deploy(VOLUME)
+    assert world.live("volume.data")["id"] == old
+    world.apply("--allow-delete", "volume.data")
+    assert world.one("volume")["id"] == old
+
+
+def test_a_disk_that_the_state_has_not_heard_of_protects_its_pod_unless_the_stack_says_otherwise(world):
+    world.deploy(POD + POD.replace("box", "scratch") + "protect = false")
+    for address in ("pod.box", "pod.scratch"):
+        world.edit_live(address, mounts={"persistent": {"size": 10, "path": "/workspace"}})
+    world.write("")
+    world.ok("destroy", "--yes")
+    assert world.one("pod")["name"] == "app-box"
+
+
+def test_what_an_ignored_or_undeclared_env_value_names_is_not_deleted(world):
+    world.env(TOKEN="some-token")
+    secret = '[secret.s]\nvalue = "${env.TOKEN}"\n'
+    world.deploy(secret + ENDPOINT + POD + 'env.API = "${endpoint.api.url}"')
+    world.edit_live("pod.box", env=world.one("pod")["env"] | {"THEIRS": "{{ RUNPOD_SECRET_app-s }}"})
+    world.deploy(POD + 'ignore = ["env.API"]')
+    assert len(world.all("secret")) == len(world.all("endpoint")) == 1
+
+
+def test_a_mounted_volume_cannot_be_deleted_first(world):
+    world.deploy(VOLUME + "protect = false\ndelete_first = true" + ENDPOINT + 'volumes = ["data"]')
+    world.edit("EU-RO-1", "US-KS-2")
+    assert "endpoint.api still mounts it" in world.refused()
+
+
+def test_a_credential_that_is_deleted_first_is_linked_again(world):
+    world.env(TOKEN="some-token")
+    registry = '[registry.r]\nname = "one"\nusername = "u"\npassword = "${env.TOKEN}"\ndelete_first = true\n'
+    world.deploy(registry + '[template.t]\nimage = "a"\nregistry = "r"')
+    world.edit('"one"', '"two"')
+    world.apply()
+    assert world.one("template")["registry"] == world.one("registry")["id"]
+
+
+def test_a_partial_destroy_drops_the_outputs_of_what_it_deletes(world):
+    world.deploy(ENDPOINT + POD + '[output]\napi = "${endpoint.api.id}"\nbox = "${pod.box.id}"')
+    world.ok("destroy", "--yes", "--target", "endpoint.api")
+    assert list(world.ok("output", "--json").json()) == ["box"]

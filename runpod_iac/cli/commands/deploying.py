@@ -162,10 +162,12 @@ def rollback(
     from runpod_iac.stack.loader import NAMES_ONLY
 
     flow = Flow(yes, json, skip_checks=skip_checks)
-    with flow.refusals(), flow.session(settings) as session, session.locked(session.load(NAMES_ONLY)) as ledger:
-        chosen = history.choose(ledger.state, revision)
-        stack = history.stack_at(session, ledger, chosen)
-        api = session.api(stack)
-        session.say(f"Going back to revision {chosen.number} of {chosen.time}. The stack file stays as it is.")
-        made = planning.plan(api, stack, ledger, _options(None, None, allow_delete, adopt=False))
-        raise typer.Exit(flow.carry_out(session, api, made, ledger, chosen.number).exit_code)
+    with flow.refusals(), flow.session(settings) as session:
+        today = session.load(NAMES_ONLY)
+        with session.locked(today) as ledger:
+            chosen = history.choose(ledger.state, revision)
+            stack = history.stack_at(session, ledger, chosen, today)
+            api = session.api(stack)
+            session.say(f"Going back to revision {chosen.number} of {chosen.time}. The stack file stays as it is.")
+            made = planning.plan(api, stack, ledger, _options(None, None, allow_delete, adopt=False))
+            raise typer.Exit(flow.carry_out(session, api, made, ledger, chosen.number).exit_code)
