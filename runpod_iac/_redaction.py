@@ -5,7 +5,7 @@ from __future__ import annotations
 import base64
 import json
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from urllib.parse import quote, quote_plus
 
 MASK = "(secret)"
@@ -22,9 +22,12 @@ class Redactor:
 
     def __call__(self, text: str) -> str:
         spellings = {spelling for secret in self._secrets for spelling in _spellings(secret)}
-        for spelling in sorted(spellings, key=len, reverse=True):
-            text = _mask(text, spelling)
-        return text
+        # All are found in the text as it came: masking one could otherwise hide the start of another.
+        pieces, position = [], 0
+        for start, end in sorted(span for spelling in spellings for span in _spans(text, spelling)):
+            pieces += [text[position:start], MASK] if start >= position else []
+            position = max(position, end)
+        return "".join([*pieces, text[position:]])
 
 
 def _spellings(secret: str) -> set[str]:
@@ -38,20 +41,20 @@ def _spellings(secret: str) -> set[str]:
     return spellings | {part for part in parts if len(part) >= 2 * _SHORTEST}
 
 
-def _mask(text: str, secret: str) -> str:
+def _spans(text: str, secret: str) -> Iterator[tuple[int, int]]:
     if len(secret) < _SHORTEST:
         # Masking every "1" inside other words would garble the message and give the value away.
-        return re.sub(rf"(?<![\w.-]){re.escape(secret)}(?![\w-]|\.\w)", MASK, text)
+        yield from (match.span() for match in re.finditer(rf"(?<![\w.-]){re.escape(secret)}(?![\w-]|\.\w)", text))
+        return
     # An echo may be cut short, so a long enough start of the secret is masked as far as it goes.
-    pieces, position = [], 0
-    while (start := text.find(secret[:_TELLING_PREFIX], position)) >= 0:
-        pieces += [text[position:start], MASK]
-        position = start
+    end = 0
+    while (start := text.find(secret[:_TELLING_PREFIX], end)) >= 0:
+        end = start
         for character in secret:
-            if not text.startswith(character, position):
+            if not text.startswith(character, end):
                 break
-            position += 1
-    return "".join([*pieces, text[position:]])
+            end += 1
+        yield start, end
 
 
 _CREDENTIAL_NAME = re.compile(

@@ -77,5 +77,5 @@ class Flow:
         if self.as_json:
             terminal.out_json(outcome_json(outcome), indent=None)
         elif outcome.ok:
-            show_success(outcome, plan.kept, destroying=destroying)
+            show_success(outcome, plan)
         return outcome

@@ -100,5 +100,9 @@ def _after(target: Target, path: str, names: Names) -> Any:
     if value is not UNKNOWN:
         return spec.type.show(value, names)
     if spec.link and isinstance(declared, Late):
-        return spec.type.parse(render(declared.raw, lambda ref: ref.address.partition(".")[2]))
+        keys = spec.type.parse(render(declared.raw, lambda ref: ref.address.partition(".")[2]))
+        before = target.live.values.get(path) if target.live else None
+        # The same key can stand for a new object, and "r" -> "r" would say nothing.
+        if before is None or not spec.type.same(keys, spec.type.show(before, names)):
+            return keys
     return UNKNOWN.value

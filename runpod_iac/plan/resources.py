@@ -178,7 +178,11 @@ class ResourcePlanner:
             return f"Runpod cannot change {', '.join(paths)} in place"
         # What is protected is mended in place instead, so that its status never stands in the way of an apply.
         never_started = target.record.unverified and target.kind.is_broken(target.live)
-        return "it never started" if never_started and not self._is_protected(target, target.live) else None
+        return (
+            "its latest release never started"
+            if never_started and not self._is_protected(target, target.live)
+            else None
+        )
 
     def _decide(self, target: Target, causes: dict[str, Cause], reasons: list[str]) -> set[Effect]:
         kind, live, record = target.kind, target.live, target.record

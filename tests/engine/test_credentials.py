@@ -1,6 +1,8 @@
+import json
+
 import pytest
 
-from runpod_iac._redaction import looks_like_credential
+from runpod_iac._redaction import Redactor, looks_like_credential
 
 
 @pytest.mark.parametrize(
@@ -67,3 +69,12 @@ def test_shapes_of_credentials(value):
 )
 def test_ordinary_settings(name, value):
     assert not looks_like_credential(name, value)
+
+
+@pytest.mark.parametrize("escapings", [0, 1, 2])
+def test_no_part_of_a_secret_outlives_redaction_when_secrets_overlap(escapings):
+    secret = 'MARKER"SE\\CRET2\nline2yyy'
+    args = echoed = json.dumps({"cmd": ["a", secret]})
+    for _ in range(escapings):
+        echoed = json.dumps(echoed)
+    assert "CRET" not in Redactor([secret, args])(f"bad body {echoed}")

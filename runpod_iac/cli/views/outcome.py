@@ -13,8 +13,9 @@ from runpod_iac.apply.events import Failure, Leftover, Outcome
 from runpod_iac.cli import terminal
 from runpod_iac.cli.terminal import dollars, paint
 from runpod_iac.engine.session import Settings
-from runpod_iac.plan.model import Options
+from runpod_iac.plan.model import Options, Plan
 
+_SETTLED = "What the earlier run did is now recorded."
 _SOMETHING_IS_LEFT = "Not everything is as it was:"
 
 
@@ -37,10 +38,11 @@ def outcome_json(outcome: Outcome) -> dict[str, Any]:
     return {"event": "outcome", "exit_code": outcome.exit_code, **asdict(outcome)}
 
 
-def show_success(outcome: Outcome, kept: list[str], *, destroying: bool) -> None:
+def show_success(outcome: Outcome, plan: Plan) -> None:
     if outcome.status == "applied":
-        terminal.out(paint(f"{'Destroyed' if destroying else 'Applied'}: {outcome.summary}.", "green", bold=True))
-        terminal.out(*kept)
+        said = f"{'Destroyed' if plan.options.destroy else 'Applied'}: {outcome.summary}." if plan.changes else _SETTLED
+        terminal.out(paint(said, "green", bold=True))
+        terminal.out(*plan.kept)
         terminal.out(*(f"{name} = {output_text(value)}" for name, value in outcome.outputs.items()))
 
 
