@@ -208,7 +208,8 @@ class Run:
         for address, target in plan.targets.items():
             if target.is_managed and (live := doing.live[address]):
                 record = state.resources[address]
-                if not target.creates:
+                # A write renews its own record.
+                if not (target.creates or any(w.after for w in doing.writes.get(Step(Stage.WRITE, address), ()))):
                     record = records.renewed(record, target, doing.values[address], live, plan.hasher)
                 is_waived = not (target.kind.is_awaited or "check" in target.resource.options)
                 state.resources[address] = evolve(record, restore={}, unverified=record.unverified and not is_waived)

@@ -82,7 +82,10 @@ class Hasher:
     def pair(self, spec: Field, desired: Any, live: Any, is_secret: bool) -> Hashes:
         # An env value that is not the one that was sent may be anybody's secret.
         is_foreign = spec.path == "env" and live != desired
-        return Hashes(self.applied(spec, desired, is_secret), self.live(spec, live, is_secret or is_foreign))
+        applied = self.applied(spec, desired, is_secret)
+        if live == desired and isinstance(live, str | int) and spec.readable:
+            return Hashes(applied, applied)
+        return Hashes(applied, self.live(spec, live, is_secret or is_foreign))
 
     def applied_has_moved(self, spec: Field, desired: Any, hashes: Hashes) -> bool:
         return self.applied(spec, desired, is_fingerprint(hashes.applied)) != hashes.applied

@@ -138,3 +138,15 @@ def test_a_pod_that_a_refused_restart_stopped_is_started(world):
 def test_a_locked_or_stopped_pod_is_refused(world, extra, said):
     world.deploy(POD + extra)
     assert said in world.refused("restart", "pod.box")
+
+
+def test_an_endpoint_that_a_restart_left_at_zero_is_not_blamed_on_drift(world):
+    world.deploy(ENDPOINT)
+    world.on("PATCH", "/v2/serverless/.*", lambda request, forward: forward())
+    world.on("PATCH", "/v2/serverless/.*", refuse(400), times=None)
+    assert world.run("restart", "endpoint.api").code == 4
+    world.heal()
+    said = world.ok("plan", "--fail-on-drift").out + world.ok("status").out
+    assert "a restart that was cut short" in said
+    assert "idle endpoints" not in said
+    assert "outside rpctl" not in said
