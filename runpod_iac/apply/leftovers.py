@@ -5,13 +5,17 @@ from __future__ import annotations
 from runpod_iac.apply.events import Leftover
 from runpod_iac.apply.writes import Write
 from runpod_iac.kinds import kind_of
+from runpod_iac.kinds.base import Cost
 from runpod_iac.kinds.values import Values
 from runpod_iac.plan.model import Plan
 
 
-def priced(plan: Plan, address: str, id: str | None, message: str, values: Values) -> Leftover:
-    cost = kind_of(address).cost(values, plan.account.catalog)
+def costing(address: str, id: str | None, message: str, cost: Cost) -> Leftover:
     return Leftover(address, id, message, round(cost.hourly_min, 4), round(cost.monthly_storage, 2))
+
+
+def priced(plan: Plan, address: str, id: str | None, message: str, values: Values) -> Leftover:
+    return costing(address, id, message, kind_of(address).cost(values, plan.account.catalog))
 
 
 def leftover(plan: Plan, write: Write, message: str) -> Leftover:

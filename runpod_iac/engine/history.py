@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import getpass
 import subprocess
 from collections.abc import Mapping
 from contextlib import suppress
@@ -23,6 +22,7 @@ from runpod_iac.stack.model import Resource, Snapshot, Stack
 from runpod_iac.stack.overlay import with_stage
 from runpod_iac.state.document import Record, Revision, State, decode, encode
 from runpod_iac.state.hashes import Hasher, plain_hash
+from runpod_iac.state.holder import user_name
 from runpod_iac.state.ledger import Ledger
 from runpod_iac.state.store import Store
 
@@ -119,13 +119,6 @@ def prune(ledger: Ledger, earlier: list[Revision]) -> None:
     with suppress(StateError):
         for name in {revision.config for revision in earlier} - {revision.config for revision in ledger.state.history}:
             ledger.store.delete_revision(name)
-
-
-def user_name() -> str:
-    try:
-        return getpass.getuser()
-    except (OSError, KeyError):
-        return "unknown"
 
 
 def _git_commit(folder: Path) -> str | None:

@@ -12,6 +12,13 @@ from runpod_iac.apply.run import Abandoned
 STOPPING = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)]
 
 
+def catchable() -> list[signal.Signals]:
+    """Only the main thread can catch any. A hang-up that is being ignored, as under nohup, stays ignored."""
+    if threading.current_thread() is not threading.main_thread():
+        return []
+    return [number for number in STOPPING if number.name != "SIGHUP" or signal.getsignal(number) != signal.SIG_IGN]
+
+
 @contextmanager
 def stopping_on_signals(stop: threading.Event, say: Callable[[str], None] = lambda message: None) -> Iterator[None]:
     """Only a second Ctrl-C raises Abandoned: CI sends SIGINT and then SIGTERM, and the rollback must survive both."""
@@ -32,10 +39,7 @@ def stopping_on_signals(stop: threading.Event, say: Callable[[str], None] = lamb
         asking.start()
         askings.append(asking)
 
-    is_main = threading.current_thread() is threading.main_thread()
-    # A hang-up that is being ignored, as under nohup, stays ignored.
-    numbers = [n for n in STOPPING if is_main and (n.name != "SIGHUP" or signal.getsignal(n) != signal.SIG_IGN)]
-    earlier = {number: signal.signal(number, handle) for number in numbers}
+    earlier = {number: signal.signal(number, handle) for number in catchable()}
     try:
         yield
     finally:

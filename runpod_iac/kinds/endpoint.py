@@ -286,7 +286,6 @@ class Endpoint(Workload):
         return not live.raw.get("requestUrls")
 
     def body(self, values: Values, paths: Collection[str], live: Live | None) -> Json:
-        moves_volumes = "volumes" in paths or "global_volume" in paths
         unsendable = {"idle_timeout"} if not _has_idle_timeout(values) else set()
         unsendable |= set() if "gpu" in values else {"gpu_count"}
         body = super().body(values, set(paths) - unsendable, live)
@@ -303,7 +302,7 @@ class Endpoint(Workload):
                 "network": [{"volumeId": id} for id in values.get("volumes", [])],
                 "global": [{"volumeId": values["global_volume"]}] if "global_volume" in values else [],
             }
-        elif moves_volumes:
+        elif "volumes" in paths:
             body["networkVolumes"] = values.get("volumes", [])
         return body
 

@@ -45,6 +45,13 @@ class Account:
                 self._by_name[kind.name][kind.name_key(live.name)].append(live)
         return self._by_name[kind.name].get(kind.name_key(name), [])
 
+    def look_up(self, kind: Kind, id_or_name: str) -> list[Live]:
+        """An exact name wins over one that matches only with its suffix stripped."""
+        if live := self.find(kind, id_or_name):
+            return [live]
+        named = self.named(kind, id_or_name)
+        return [live for live in named if live.name == id_or_name] or named
+
     def add(self, kind: Kind, found: Iterable[Live]) -> None:
         self.objects.setdefault(kind.name, {}).update((live.id, live) for live in found)
         self._by_name.pop(kind.name, None)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from runpod_iac.api.catalog import Catalog
 from runpod_iac.apply.events import Leftover
+from runpod_iac.apply.leftovers import costing
 from runpod_iac.kinds import kind_of
 from runpod_iac.kinds.base import Cost, Live
 
@@ -17,5 +18,4 @@ def cost_of(address: str, live: Live, catalog: Catalog) -> Cost:
 
 
 def left(address: str, live: Live, message: str, catalog: Catalog) -> Leftover:
-    cost = cost_of(address, live, catalog)
-    return Leftover(address, live.id, message, round(cost.hourly_min, 4), round(cost.monthly_storage, 2))
+    return costing(address, live.id, message, cost_of(address, live, catalog))

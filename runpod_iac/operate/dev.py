@@ -17,7 +17,6 @@ from runpod_iac.api.client import Api
 from runpod_iac.apply.events import Listener, Outcome
 from runpod_iac.apply.run import Abandoned
 from runpod_iac.engine import planning
-from runpod_iac.engine.history import user_name
 from runpod_iac.engine.session import Session, Settings
 from runpod_iac.engine.signals import stopping_on_signals
 from runpod_iac.kinds import kind_of
@@ -27,6 +26,7 @@ from runpod_iac.operate.saves import Saves
 from runpod_iac.plan.model import Options, Plan
 from runpod_iac.stack.files import display
 from runpod_iac.stack.model import Stack
+from runpod_iac.state.holder import user_name
 from runpod_iac.state.ledger import Ledger
 
 PREFIX = "dev-"

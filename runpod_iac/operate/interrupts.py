@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import signal
 import socket
-import threading
 from contextlib import ExitStack, suppress
 from typing import Self
 
-from runpod_iac.engine.signals import STOPPING
+from runpod_iac.engine.signals import STOPPING, catchable
 
 
 class Interrupts:
@@ -20,11 +19,10 @@ class Interrupts:
         self._reader, writer = map(self._undo.enter_context, socket.socketpair())
         self._reader.setblocking(False)
         writer.setblocking(False)
-        if threading.current_thread() is threading.main_thread():
+        if numbers := catchable():
             self._undo.callback(signal.set_wakeup_fd, signal.set_wakeup_fd(writer.fileno()))
-            for number in STOPPING:
-                if number.name != "SIGHUP" or signal.getsignal(number) != signal.SIG_IGN:
-                    self._undo.callback(signal.signal, number, signal.signal(number, signal.default_int_handler))
+        for number in numbers:
+            self._undo.callback(signal.signal, number, signal.signal(number, signal.default_int_handler))
         return self
 
     def __exit__(self, *exception: object) -> None:

@@ -21,10 +21,7 @@ class Ownership:
 
     def existing(self, resource: Resource) -> Live | None:
         kind, wanted = resource.kind, resource.existing or ""
-        if live := self._plan.account.find(kind, wanted):
-            return live
-        named = self._plan.account.named(kind, wanted)
-        named = [live for live in named if live.name == wanted] or named
+        named = self._plan.account.look_up(kind, wanted)
         if len(named) == 1:
             return named[0]
         if named:

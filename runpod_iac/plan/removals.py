@@ -34,12 +34,13 @@ def plan_removals(plan: Plan, selected: Collection[str], problems: list[Problem]
             loss = ", and deleting it loses its data" if removal.kind.holds_data(removal.live.values) else ""
             keep = hints.pop(removal.address, f"To keep it unmanaged, run `rpctl state rm {removal.address}`.")
             message = f"it is protected and no longer in the stack{loss}"
-            problems.append(plan_problem(plan, removal.address, message, f"{remedy} {keep}"))
+            problems.append(Problem(message, f"{remedy} {keep}", removal.address, plan.stack.path.name))
     for address, hint in hints.items():
         plan.notes.add(hint, address)
     users = remaining_users(plan, leaving, protected)
+    protected_ids = {removal.record.id for removal in protected}
     for removal in leaving:
-        if removal in protected:
+        if removal.record.id in protected_ids:
             continue
         if user := users.get(removal.record.id):
             plan.kept.append(f"{removal.address} ({removal.record.id}) is kept, because {user} still uses it.")
@@ -50,10 +51,6 @@ def plan_removals(plan: Plan, selected: Collection[str], problems: list[Problem]
             effects = [Effect.LOSES_DATA] if removal.kind.holds_data(removal.live.values) else []
             reasons = [] if is_current else ["an earlier run left it"]
             plan.changes.append(Change(removal.address, Action.DELETE, [], effects, reasons, removal.record.id))
-
-
-def plan_problem(plan: Plan, address: str, message: str, remedy: str) -> Problem:
-    return Problem(message, remedy, address, plan.stack.path.name)
 
 
 def _leaving(plan: Plan, selected: Collection[str]) -> Iterator[Removal]:

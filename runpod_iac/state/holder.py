@@ -13,13 +13,16 @@ from runpod_iac._errors import LockedError
 UNKNOWN_HOLDER = "another run"
 
 
-def this_process(now: float) -> dict[str, object]:
+def user_name() -> str:
     try:
-        user = getpass.getuser()
+        return getpass.getuser()
     except (KeyError, OSError):  # A container may run under an id that has no name.
-        user = "unknown"
+        return "unknown"
+
+
+def this_process(now: float) -> dict[str, object]:
     since = time.strftime("%Y-%m-%d %H:%M:%S UTC", time.gmtime(now))
-    return {"user": user, "host": socket.gethostname(), "pid": os.getpid(), "since": since}
+    return {"user": user_name(), "host": socket.gethostname(), "pid": os.getpid(), "since": since}
 
 
 def describe_holder(record: bytes) -> str:

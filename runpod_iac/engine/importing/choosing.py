@@ -131,7 +131,7 @@ class One:
         if kind.name not in inventory.account.objects:
             inventory.account.add(kind, kind.list(inventory.api))
         # Only a listing shows what is the account's own: a GET also serves public templates and a cluster's pods.
-        found = inventory.look_up(kind, wanted)
+        found = inventory.account.look_up(kind, wanted)
         if len(found) > 1:
             ids = ", ".join(live.id for live in found)
             raise RpctlError(f'Several are named "{wanted}": {ids}.', "Give the id of one.")

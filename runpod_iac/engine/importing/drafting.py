@@ -49,7 +49,7 @@ class Drafter:
 
     def _start(self, found: Found, key: str | None = None) -> Draft:
         kind, live = found
-        is_named_alone = kind.unique_names and self._inventory.look_up(kind, live.name) == [live]
+        is_named_alone = kind.unique_names and self._inventory.account.look_up(kind, live.name) == [live]
         handle = live.name if is_named_alone and re.fullmatch(r"\w([\w ./-]*\w)?", live.name) else live.id
         draft = self._drafts[found.identity] = Draft(found, key or self._keys.fresh(found), handle)
         return draft

@@ -46,7 +46,7 @@ class Inventory:
         self.borrowers = {
             (resource.kind.collection, live.id): resource.address
             for resource in borrowed
-            for live in self.look_up(resource.kind, resource.existing or "")
+            for live in self.account.look_up(resource.kind, resource.existing or "")
         }
         self.other_stages = _of_other_stages(ledger, stack.stage)
 
@@ -54,12 +54,6 @@ class Inventory:
         """By name, and among namesakes the oldest first."""
         oldest_first = reversed(self.account.objects.get(kind.name, {}).values())
         return [Found(kind, live) for live in sorted(oldest_first, key=lambda live: live.name.casefold())]
-
-    def look_up(self, kind: Kind, id_or_name: str) -> list[Live]:
-        if live := self.account.find(kind, id_or_name):
-            return [live]
-        named = self.account.named(kind, id_or_name)
-        return [live for live in named if live.name == id_or_name] or named
 
     def declared_at(self, found: Found) -> str | None:
         """The address by which the stack can link to it."""
