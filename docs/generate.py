@@ -7,13 +7,15 @@ from pathlib import Path
 
 import tomli_w
 
-from runpod_iac.engine.authoring import SCHEMA_FILE, schema_text
-from runpod_iac.kinds import KINDS
-from runpod_iac.kinds.base import Effect, Field, Kind
-from runpod_iac.kinds.checks import CHECK_KEYS
-from runpod_iac.kinds.values import Duration, Integer, show_duration
-from runpod_iac.stack.common import COMMON, SETTINGS
-from runpod_iac.stack.schema import shown_default
+from runpod_iac._engine.authoring import SCHEMA_FILE, schema_text
+from runpod_iac._kinds import KINDS
+from runpod_iac._kinds.base import Effect, Kind
+from runpod_iac._kinds.capabilities import Transient, attributes_of, disturbance_of
+from runpod_iac._kinds.checks import CHECK_KEYS
+from runpod_iac._kinds.fields import Field
+from runpod_iac._kinds.values import Duration, Integer, show_duration
+from runpod_iac._stack.common import COMMON, SETTINGS
+from runpod_iac._stack.schema import shown_default
 
 ROOT = Path(__file__).resolve().parent.parent
 
@@ -52,7 +54,7 @@ def _default(spec: Field) -> str:
 def _change(kind: Kind, spec: Field) -> str:
     if spec.local:
         return ""
-    costs = ["replaces it" if spec.replaces else _DISTURBANCES[kind.disturbance if spec.disturbs else None]]
+    costs = ["replaces it" if spec.replaces else _DISTURBANCES[disturbance_of(kind) if spec.disturbs else None]]
     costs += ["only grows"] if spec.grows_only else []
     return "; ".join(costs if spec.readable else [*costs, "Runpod does not report it"])
 
@@ -68,11 +70,11 @@ def _keys(fields: Iterable[Field]) -> str:
 
 
 def _kind(kind: Kind) -> str:
-    if kind.is_transient:
+    if isinstance(kind, Transient):
         return f"## `{kind.name}`\n\n{kind.doc}\n\n{_keys(kind.fields)}"
     rows = ([f"`{spec.path}`", _type(spec), _default(spec), _change(kind, spec), spec.doc] for spec in kind.fields)
     fields = _table(["Field", "Type", "Default", "A change", "Meaning"], rows)
-    attributes = ", ".join(f"`{name}`" for name in ("id", "name", *kind.attributes))
+    attributes = ", ".join(f"`{name}`" for name in ("id", "name", *attributes_of(kind)))
     return f"## `{kind.name}`\n\n{kind.doc}\n\n{fields}\nReadable as `${{{kind.name}.KEY.x}}`: {attributes}.\n"
 
 

@@ -1,3 +1,3 @@
-from runpod_iac.cli import main
+from runpod_iac._cli import main
 
 main()

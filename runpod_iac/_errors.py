@@ -61,6 +61,10 @@ class StoppedError(RpctlError):
         super().__init__("interrupted")
 
 
+class Abandoned(BaseException):
+    """Raised in the main thread by a second Ctrl-C. It ends a run at once, and the next run recovers its work."""
+
+
 def did_you_mean(word: str, choices: Iterable[str], otherwise: str = "") -> str:
     by_folded = {choice.casefold(): choice for choice in choices}
     close = difflib.get_close_matches(word.casefold()[:200], by_folded, n=1)

@@ -6,12 +6,12 @@ import httpx
 import pytest
 import respx
 
+from runpod_iac._api.client import READ_ATTEMPTS, Api, backoff, item_path
+from runpod_iac._api.errors import ApiError, UnclearError
 from runpod_iac._clock import SkippingClock
 from runpod_iac._errors import LockLostError, StoppedError
 from runpod_iac._redaction import Redactor
 from runpod_iac._version import __version__
-from runpod_iac.api.client import READ_ATTEMPTS, Api, backoff, item_path
-from runpod_iac.api.errors import ApiError, UnclearError
 
 ORIGIN = "http://127.0.0.1:9"
 KEY = "rpa_MARKERkey0123456789"

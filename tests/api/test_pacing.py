@@ -2,10 +2,10 @@ import threading
 
 import pytest
 
+from runpod_iac._api.errors import ApiError
+from runpod_iac._api.pacing import Pacer
 from runpod_iac._clock import Clock
 from runpod_iac._errors import StoppedError
-from runpod_iac.api.errors import ApiError
-from runpod_iac.api.pacing import Pacer
 
 POLICY = '"minute";q=180;w=60, "hour";q=7200;w=3600'
 

@@ -7,8 +7,8 @@ import re
 import shutil
 from collections import Counter
 
-from runpod_iac.engine import applying, history
-from runpod_iac.kinds import KINDS
+from runpod_iac._engine import applying, history
+from runpod_iac._kinds import KINDS
 from tests.apply.faults import Killed
 from tests.support.world import COLLECTIONS, Result, World
 

@@ -7,7 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from runpod_iac.kinds import KINDS
+from runpod_iac._kinds import KINDS
+from runpod_iac._kinds.capabilities import Transient
 from tests.apply.faults import FAULTS
 from tests.apply.rig import KILLED, assert_all_tracked, assert_truthful, shape, without_leftovers
 from tests.support.world import problem
@@ -203,7 +204,9 @@ def test_faults_among_parallel_steps(rig, journey, phase):
 
 
 def test_the_stack_holds_every_kind_that_apply_creates():
-    assert set(re.findall(r"^\[(\w+)\.", STACK, re.MULTILINE)) == {k.name for k in KINDS.values() if not k.is_transient}
+    assert set(re.findall(r"^\[(\w+)\.", STACK, re.MULTILINE)) == {
+        k.name for k in KINDS.values() if not isinstance(k, Transient)
+    }
 
 
 def test_the_docs_give_the_number_of_cases(rig):

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from runpod_iac.state.hashes import fingerprint
+from runpod_iac._state.hashes import fingerprint
 from tests.bench import processes
 from tests.bench.served import PAGE_SIZE, bare_environ
 from tests.bench.tools import OpenTofu, Rpctl, Sample

@@ -7,10 +7,10 @@ import threading
 import pytest
 
 from runpod_iac import __version__
-from runpod_iac.apply.events import Event
-from runpod_iac.cli import terminal
-from runpod_iac.cli.app import COMMANDS
-from runpod_iac.cli.views import progress
+from runpod_iac._cli import terminal
+from runpod_iac._cli.app import COMMANDS
+from runpod_iac._cli.views import progress
+from runpod_iac._events import Event
 from tests.support.process import RPCTL
 from tests.support.stacks import ENDPOINT
 
@@ -22,7 +22,7 @@ def test_every_help_has_an_example(world, command):
 
 
 def test_help_imports_neither_httpx_nor_jsonschema():
-    script = "import sys; from runpod_iac.cli.app import run; run(['--help']); print(*sys.modules)"
+    script = "import sys; from runpod_iac._cli.app import run; run(['--help']); print(*sys.modules)"
     modules = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout.split()
     assert "typer" in modules
     assert not {"httpx", "jsonschema"} & set(modules)

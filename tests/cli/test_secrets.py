@@ -88,7 +88,7 @@ def test_when_a_failed_check_quotes_them(world):
 
 
 def test_a_secret_has_no_quick_hash_in_the_state(world):
-    from runpod_iac.state.hashes import plain_hash
+    from runpod_iac._state.hashes import plain_hash
 
     world.env(TOKEN="guessable")
     world.deploy(ENDPOINT + 'env.T = "${env.TOKEN}"')
@@ -97,7 +97,7 @@ def test_a_secret_has_no_quick_hash_in_the_state(world):
 
 
 def test_a_plan_of_many_unchanged_secrets_takes_one_slow_hash(world):
-    from runpod_iac.state import hashes
+    from runpod_iac._state import hashes
 
     world.env(**{f"S{n}": f"secret-{n}" for n in range(20)})
     world.deploy("".join(f'[secret.s{n}]\nvalue = "${{env.S{n}}}"\n' for n in range(20)))

@@ -7,8 +7,8 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import runpod_iac as rpctl
-from runpod_iac.engine.session import Session, Settings
-from runpod_iac.kinds import KINDS, kind_of
+from runpod_iac._engine.session import Session, Settings
+from runpod_iac._kinds import KINDS, kind_of
 
 STACK = """
 [stack]

@@ -7,10 +7,10 @@ from pathlib import Path
 import httpx
 import pytest
 
-from runpod_iac.engine import history, planning, saved
-from runpod_iac.engine.session import Session, Settings
-from runpod_iac.plan.model import Options
-from runpod_iac.state import document, hashes
+from runpod_iac._engine import history, planning, saved_plan
+from runpod_iac._engine.session import Session, Settings
+from runpod_iac._plan.model import Options
+from runpod_iac._state import document, hashes
 from tests.fixtures.record import REAL_COST, STATE_FOLDER
 from tests.support.world import problem, refuse
 
@@ -40,7 +40,11 @@ def recorded(world):
 
 @pytest.mark.parametrize(
     ("path", "model"),
-    [(STATE, document.State), (V1 / "plan.json", saved.SavedPlan), *((path, history.Config) for path in REVISIONS)],
+    [
+        (STATE, document.State),
+        (V1 / "plan.json", saved_plan.SavedPlan),
+        *((path, history.Config) for path in REVISIONS),
+    ],
     ids=lambda value: getattr(value, "name", ""),
 )
 def test_a_file_opens_whole(path, model):

@@ -2,7 +2,7 @@ import subprocess
 
 import pytest
 
-from runpod_iac.engine import history
+from runpod_iac._engine import history
 from tests.engine.console import actions, imported
 from tests.engine.stacks import API, ids
 

@@ -5,7 +5,7 @@ import tomllib
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from runpod_iac.sandbox.catalog import Catalog
+from runpod_iac._sandbox.catalog import Catalog
 from tests.engine.console import BODIES, ECR_IMAGE, Console, imported, text
 from tests.support.world import World
 

@@ -23,11 +23,10 @@ def test_the_exports_are_these_and_all_documented():
     assert (Path(rp.__file__).parent / "py.typed").exists()
 
 
-def test_importing_is_lazy_and_folders_do_not_hide_functions():
+def test_importing_the_package_loads_neither_the_client_nor_the_command_line():
     script = """
 import sys, runpod_iac
-assert not {"httpx", "attrs", "typer"} & sys.modules.keys()
-import runpod_iac.plan.model, runpod_iac.apply.run
+assert not {"httpx", "typer"} & sys.modules.keys()
 from runpod_iac import apply, plan
 assert callable(plan) and callable(apply) and "typer" not in sys.modules
 """

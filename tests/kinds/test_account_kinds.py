@@ -2,8 +2,9 @@
 
 import pytest
 
-from runpod_iac.kinds import KINDS
-from runpod_iac.kinds.base import NAME, Kind
+from runpod_iac._kinds import KINDS
+from runpod_iac._kinds.base import Kind
+from runpod_iac._kinds.fields import NAME
 from tests.support.stacks import ENDPOINT, POD, fields, notes
 from tests.support.world import refuse
 

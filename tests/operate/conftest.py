@@ -1,6 +1,6 @@
 import pytest
 
-from runpod_iac.state import hashes
+from runpod_iac._state import hashes
 from tests.operate.helpers import Running
 from tests.support.process import served
 

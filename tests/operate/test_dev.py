@@ -3,8 +3,8 @@ import signal
 
 import pytest
 
-from runpod_iac.operate.dev import private_stage
-from runpod_iac.operate.saves import Saves
+from runpod_iac._operate.dev import private_stage
+from runpod_iac._operate.file_watcher import FileWatcher
 from tests.operate.helpers import ENDPOINT, LOGS, until
 from tests.support.world import refuse
 
@@ -125,7 +125,7 @@ def test_a_signal_during_an_apply_ends_the_session(world, start):
 def test_a_save_counts_once_it_has_settled(world):
     world.write("")
     world.write("text", "prompt.txt")
-    saves, prompt = Saves(world.folder / "stack.toml", []), world.folder / "prompt.txt"
+    saves, prompt = FileWatcher(world.folder / "stack.toml", []), world.folder / "prompt.txt"
     saves.mark()
     saves.add([prompt])
     assert saves.changed() == saves.changed() == []

@@ -7,8 +7,8 @@ import subprocess
 
 import pytest
 
-from runpod_iac.kinds.container import env_of
-from runpod_iac.operate.wrapper import CUT_SHORT, report_in, wrapped
+from runpod_iac._kinds.container import env_of
+from runpod_iac._operate.wrapper import CUT_SHORT, report_in, wrapped
 
 TOKEN = "0123456789abcdef"
 

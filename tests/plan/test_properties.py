@@ -7,7 +7,8 @@ import tomli_w
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from runpod_iac.kinds import KINDS
+from runpod_iac._kinds import KINDS
+from runpod_iac._kinds.capabilities import Transient
 from tests.support.stacks import rewriting
 from tests.support.world import COLLECTIONS, World
 
@@ -170,7 +171,7 @@ def respelling(seed):
 def test_every_field_of_every_kind_is_covered():
     for name, kind in KINDS.items():
         tried = {path for shape, (_, values) in SHAPES.items() if shape.startswith(name + "/") for path in values}
-        assert kind.is_transient or {spec.path for spec in kind.sent_fields} <= tried, name
+        assert isinstance(kind, Transient) or {spec.path for spec in kind.sent_fields} <= tried, name
 
 
 @pytest.mark.parametrize(

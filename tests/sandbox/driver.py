@@ -5,7 +5,7 @@ import json
 import httpx
 
 from runpod_iac._clock import Clock
-from runpod_iac.sandbox import Sandbox
+from runpod_iac._sandbox import Sandbox
 from tests.support.openapi import Checked
 
 KEY = {"Authorization": "Bearer dummy"}

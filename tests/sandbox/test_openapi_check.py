@@ -3,7 +3,7 @@
 import httpx
 import pytest
 
-from runpod_iac.sandbox import Sandbox
+from runpod_iac._sandbox import Sandbox
 from tests.sandbox.driver import KEY, MINIMAL
 from tests.support.openapi import Checked, needs_openapi
 

@@ -8,8 +8,8 @@ import httpx
 import pytest
 
 from runpod_iac._errors import RpctlError
-from runpod_iac.sandbox import Sandbox
-from runpod_iac.sandbox.server import serve
+from runpod_iac._sandbox import Sandbox
+from runpod_iac._sandbox.server import serve
 from tests.sandbox.driver import KEY, MINIMAL
 from tests.support.openapi import Checked
 

@@ -5,12 +5,12 @@ import sys
 import pytest
 
 from runpod_iac._errors import RpctlError
-from runpod_iac.sandbox import StoredSandbox, reset
+from runpod_iac._sandbox import StoredSandbox, reset
 from tests.sandbox.driver import MINIMAL
 
 WRITE_THEN_DIE = """
 import os, pathlib, signal, sys
-from runpod_iac.sandbox import StoredSandbox
+from runpod_iac._sandbox import StoredSandbox
 for number in range(40):
     if number % 10 == 0:
         sandbox = StoredSandbox(pathlib.Path(sys.argv[1]))

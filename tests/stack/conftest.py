@@ -1,7 +1,7 @@
 import pytest
 
 from runpod_iac._errors import StackError
-from runpod_iac.stack.loader import Inputs, load
+from runpod_iac._stack.loader import Inputs, load
 
 
 @pytest.fixture

@@ -10,13 +10,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from runpod_iac._errors import StackError
-from runpod_iac.kinds import KINDS
-from runpod_iac.kinds.checks import CHECK_KEYS
-from runpod_iac.stack.common import COMMON, SETTINGS
-from runpod_iac.stack.files import parse_toml
-from runpod_iac.stack.lines import key_lines
-from runpod_iac.stack.loader import Inputs, load_snapshot
-from runpod_iac.stack.model import Snapshot
+from runpod_iac._kinds import KINDS
+from runpod_iac._kinds.checks import CHECK_KEYS
+from runpod_iac._stack.common import COMMON, SETTINGS
+from runpod_iac._stack.files import parse_toml
+from runpod_iac._stack.lines import key_lines
+from runpod_iac._stack.loader import Inputs, load_snapshot
+from runpod_iac._stack.model import Snapshot
 from tests.support.world import World
 
 EXAMPLES = int(os.environ.get("FUZZ_EXAMPLES", "120"))

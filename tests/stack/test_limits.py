@@ -2,7 +2,7 @@
 
 import pytest
 
-from runpod_iac.stack import limits
+from runpod_iac._stack import limits
 from tests.stack.samples import ENDPOINT, POD, TEMPLATE
 
 

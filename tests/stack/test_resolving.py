@@ -2,7 +2,7 @@
 
 import pytest
 
-from runpod_iac.stack.model import bind
+from runpod_iac._stack.model import bind
 from tests.stack.samples import ENDPOINT, POD, SERVICE, TEMPLATE
 
 

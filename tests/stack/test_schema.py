@@ -7,8 +7,8 @@ import pytest
 import tomli
 from jsonschema import Draft7Validator
 
-from runpod_iac.kinds import KINDS
-from runpod_iac.stack import limits
+from runpod_iac._kinds import KINDS
+from runpod_iac._stack import limits
 from tests.stack.samples import ENDPOINT, POD, SERVICE
 
 ROOT = Path(__file__).parents[2]

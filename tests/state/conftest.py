@@ -12,16 +12,16 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from runpod_iac.state import bucket
-from runpod_iac.state.s3 import S3Store
+from runpod_iac._state import bucket
+from runpod_iac._state.s3 import S3Store
 from tests.support.s3 import environ_for, s3, s3_server  # noqa: F401
 
 _CHILD_PRELUDE = """\
 import json, sys
 from pathlib import Path
 from runpod_iac._errors import LockedError, LockLostError
-from runpod_iac.state.local import LocalStore
-from runpod_iac.state.s3 import S3Store
+from runpod_iac._state.local import LocalStore
+from runpod_iac._state.s3 import S3Store
 place, environ = json.loads(sys.argv[1])
 store = S3Store(place, "chat", "prod", environ) if environ else LocalStore(Path(place), "chat", "prod")
 """

@@ -8,7 +8,7 @@ import pytest
 
 from runpod_iac._clock import SkippingClock
 from runpod_iac._errors import LockedError, LockLostError, StateError
-from runpod_iac.state.s3 import S3Store
+from runpod_iac._state.s3 import S3Store
 from tests.support.s3 import environ_for, free_port
 
 SHORT = {"RPCTL_LEASE_SECONDS": "3"}

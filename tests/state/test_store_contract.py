@@ -7,8 +7,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from runpod_iac._errors import LockedError, LockLostError
-from runpod_iac.state.local import LocalStore
-from runpod_iac.state.s3 import S3Store
+from runpod_iac._state.local import LocalStore
+from runpod_iac._state.s3 import S3Store
 from tests.support.s3 import new_bucket
 
 

@@ -22,6 +22,7 @@ _PAGED = ("/v2/templates", "/v2/serverless", "/v2/pods", "/v2/network-volumes", 
 NEWER_THAN_SPEC = {
     "routes": [
         r"GET /v2/account(/limits)?",
+        r"GET /v2/(organization|billing/balance)",
         r"\w+ /v2/account/secrets(/[^/]+)?",
         r"\w+ /v2/global-volumes(/[^/]+)?",
         r"PATCH /v2/registries/[^/]+",

@@ -6,7 +6,7 @@ import sys
 import threading
 from contextlib import contextmanager
 
-from runpod_iac.sandbox.server import serve
+from runpod_iac._sandbox.server import serve
 from tests.support.world import API_KEY
 
 RPCTL = [sys.executable, "-m", "runpod_iac"]

@@ -13,11 +13,11 @@ from typing import NamedTuple
 import httpx
 import pytest
 
+from runpod_iac._cli.app import run
 from runpod_iac._clock import SkippingClock
-from runpod_iac.cli.app import run
-from runpod_iac.engine import session
-from runpod_iac.sandbox import Sandbox, Settings
-from runpod_iac.state import hashes
+from runpod_iac._engine import session
+from runpod_iac._sandbox import Sandbox, Settings
+from runpod_iac._state import hashes
 from tests.support.openapi import Checked
 
 ORIGIN = "http://127.0.0.1:9"

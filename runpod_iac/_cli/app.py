@@ -1,0 +1,146 @@
+"""The commands, and what becomes of an error."""
+
+from __future__ import annotations
+
+import importlib
+import inspect
+import io
+import signal
+import sys
+import threading
+import traceback
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Annotated
+
+import typer
+
+from runpod_iac._cli import terminal
+from runpod_iac._cli.options import with_settings
+from runpod_iac._errors import RpctlError
+from runpod_iac._version import __version__
+
+# By command, its module under commands/ and its function. Only the one that is run gets built.
+COMMANDS = {
+    "init": "authoring.init",
+    "validate": "authoring.validate",
+    "schema": "authoring.schema",
+    "plan": "deploying.plan",
+    "apply": "deploying.apply",
+    "destroy": "deploying.destroy",
+    "history": "lookups.history",
+    "rollback": "deploying.rollback",
+    "import": "importing.import_",
+    "status": "operating.status",
+    "invoke": "operating.invoke",
+    "logs": "operating.logs",
+    "ssh": "operating.ssh",
+    "restart": "operating.restart",
+    "run": "running.run",
+    "dev": "running.dev",
+    "output": "lookups.output",
+    "catalog": "lookups.catalog",
+    "state list": "state.list_",
+    "state show": "state.show",
+    "state rm": "state.rm",
+    "state stages": "state.stages",
+    "state migrate": "state.migrate",
+    "sandbox serve": "sandbox.serve",
+    "sandbox reset": "sandbox.reset",
+}
+# The exit code of the others tells what became of the account, whatever became of their output.
+_ONLY_PRINT = ("plan", "schema", "output", "history", "catalog", "status", "logs")
+_GROUPS = {
+    "state": ("Look at the state, or move it.", "rpctl state list"),
+    "sandbox": ("The simulated Runpod.", "rpctl sandbox serve --port 8787"),
+}
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        terminal.out(f"rpctl {__version__}")
+        raise typer.Exit
+
+
+def _root(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    """Infrastructure as code for Runpod. Options follow the command."""
+
+
+def _example(text: str) -> str:
+    return "\b\nExample:\n" + "\n".join(f"  {line.strip()}" for line in text.strip().splitlines())
+
+
+def build(only: str | None = None) -> typer.Typer:
+    """A command's docstring is its help, and ends in `Example:`."""
+    app = typer.Typer(
+        rich_markup_mode=None,
+        pretty_exceptions_enable=False,
+        context_settings={"help_option_names": ["--help", "-h"], "max_content_width": 110},
+        epilog=_example("rpctl init\nrpctl apply --sandbox"),
+    )
+    app.callback()(_root)
+    groups: dict[str, typer.Typer] = {}
+    for name, place in COMMANDS.items():
+        first, _, second = name.partition(" ")
+        if only not in (None, first):
+            continue
+        module, _, function = place.partition(".")
+        command = getattr(importlib.import_module(f"runpod_iac._cli.commands.{module}"), function)
+        text, _, example = inspect.cleandoc(command.__doc__).partition("Example:")
+        if second and first not in groups:
+            groups[first] = typer.Typer(
+                help=_GROUPS[first][0], epilog=_example(_GROUPS[first][1]), rich_markup_mode=None
+            )
+            app.add_typer(groups[first], name=first)
+        takes_settings = next(iter(inspect.signature(command).parameters), None) == "settings"
+        register = groups.get(first, app).command(
+            second or first, help=text, short_help=text.partition("\n")[0], epilog=_example(example)
+        )
+        register(with_settings(command) if takes_settings else command)
+    return app
+
+
+@contextmanager
+def _terminating_like_ctrl_c() -> Iterator[None]:
+    """So that a lock is released and a job is cancelled either way."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    earlier = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, earlier)
+
+
+def run(arguments: Sequence[str]) -> int:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
+    known = {name.partition(" ")[0] for name in COMMANDS}
+    only = arguments[0] if arguments and arguments[0] in known else None
+    try:
+        with _terminating_like_ctrl_c():
+            code = build(only)(list(arguments) or ["--help"], prog_name="rpctl", standalone_mode=False)
+        full = [error for error in terminal.lost if not isinstance(error, BrokenPipeError)]
+        if full and only in _ONLY_PRINT:
+            raise RpctlError(f"Couldn't write the output: {full[0].strerror}", "Send it somewhere else.")
+        return code if isinstance(code, int) else 0
+    except typer.TyperException as error:
+        terminal.error(
+            error.format_message(), f"See `rpctl {only + ' ' if only else ''}--help`. Options follow the command."
+        )
+    except RpctlError as error:
+        terminal.report(error)
+    except (typer.Abort, KeyboardInterrupt):
+        terminal.error("Interrupted.")
+    except Exception as error:
+        # Its text could hold a secret, so only its type and place are shown.
+        frame = traceback.extract_tb(error.__traceback__)[-1]
+        where = f"{frame.filename.rpartition('/')[2]}:{frame.lineno}"
+        terminal.error(f"Unexpected {type(error).__name__} at {where}.", "This is a bug in rpctl; please report it.")
+    return 1

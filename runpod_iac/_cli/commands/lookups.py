@@ -1,0 +1,97 @@
+from __future__ import annotations
+
+import sys
+from enum import StrEnum
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument
+
+from runpod_iac._cli import terminal
+from runpod_iac._cli.options import Json
+from runpod_iac._errors import RpctlError, did_you_mean
+
+if TYPE_CHECKING:
+    from runpod_iac._engine.session import Settings
+
+
+def output(
+    settings: Settings,
+    name: Annotated[str | None, Argument(help="Print this one alone, as bare text.")] = None,
+    json: Json = False,
+) -> None:
+    """Print the outputs of the last apply.
+
+    Example: curl "$(rpctl output url)/health"
+    """
+    from runpod_iac._cli.views.outcome import output_text
+    from runpod_iac._engine.states import stored
+
+    outputs = stored(settings).outputs
+    if name is not None and name not in outputs:
+        remedy = did_you_mean(name, outputs, "Declare it under [output], and apply this stage.")
+        raise RpctlError(f"There is no output `{name}`.", remedy)
+    if json:
+        terminal.out_json(outputs if name is None else {name: outputs[name]})
+    elif name is None:
+        terminal.out(*(f"{key} = {output_text(value)}" for key, value in outputs.items()))
+    elif terminal.is_terminal(sys.stdout):
+        terminal.out(*output_text(outputs[name]).split("\n"))
+    else:
+        terminal.out_raw(output_text(outputs[name]))
+
+
+def history(settings: Settings, json: Json = False) -> None:
+    """List the applies that changed something.
+
+    Example: rpctl history --stage prod
+    """
+    from runpod_iac._cli.views.outcome import output_text
+    from runpod_iac._engine.states import stored
+
+    revisions = stored(settings).history
+    if json:
+        keys = ("time", "who", "commit", "vars", "summary")
+        terminal.out_json([{"revision": r.number} | {key: getattr(r, key) for key in keys} for r in revisions])
+    elif revisions:
+        rows = (
+            (
+                r.number,
+                r.time,
+                r.who,
+                r.commit and r.commit[:8],
+                r.summary,
+                " ".join(f"{name}={output_text(value)}" for name, value in r.vars.items()),
+            )
+            for r in revisions
+        )
+        terminal.out(*terminal.table(("REVISION", "WHEN", "WHO", "COMMIT", "SUMMARY", "VARS"), rows))
+    else:
+        terminal.err("Nothing has been applied to this stage yet.")
+
+
+class Part(StrEnum):
+    GPUS = "gpus"
+    CPUS = "cpus"
+    DATA_CENTERS = "data-centers"
+
+
+def catalog(
+    settings: Settings,
+    part: Annotated[Part | None, Argument(help="Only this list.")] = None,
+    json: Json = False,
+) -> None:
+    """List GPUs, CPUs and data centres, with prices and stock.
+
+    Example: rpctl catalog gpus
+    """
+    from runpod_iac._cli.views.catalog import catalog_lines
+    from runpod_iac._cli.views.progress import Progress
+    from runpod_iac._engine.session import Session
+    from runpod_iac._live.offers import read_offers
+
+    with Session(settings, Progress()) as session:
+        offers = read_offers(session.api(), [each.value.replace("-", "_") for each in ([part] if part else Part)])
+    if json:
+        terminal.out_json(offers)
+    else:
+        terminal.out(*catalog_lines(offers))

@@ -1,0 +1,175 @@
+from __future__ import annotations
+
+import shlex
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+from typer import Argument, Option
+
+from runpod_iac._cli import terminal
+from runpod_iac._cli.options import Json
+from runpod_iac._errors import RpctlError
+
+if TYPE_CHECKING:
+    from runpod_iac._api.client import Api
+    from runpod_iac._engine.session import Session, Settings
+    from runpod_iac._stack.model import Stack
+
+INTERRUPTED = 130
+
+
+@contextmanager
+def _opened(settings: Settings, *, real_time: bool = False) -> Iterator[tuple[Session, Stack, Api]]:
+    from attrs import evolve
+
+    from runpod_iac._cli.views.progress import Progress
+    from runpod_iac._engine.session import Session
+    from runpod_iac._stack.loader import NAMES_ONLY
+
+    with Session(evolve(settings, real_time=real_time), Progress()) as session:
+        stack = session.load(NAMES_ONLY)
+        yield session, stack, session.api(stack)
+
+
+@contextmanager
+def exiting_on_interrupt() -> Iterator[None]:
+    try:
+        yield
+    except KeyboardInterrupt:
+        terminal.error("Interrupted.")
+        raise typer.Exit(INTERRUPTED) from None
+
+
+def status(
+    settings: Settings,
+    watch: Annotated[bool, Option("--watch", help="Keep it up to date, until Ctrl-C.")] = False,
+    json: Json = False,
+) -> None:
+    """Show the health, cost and drift of everything deployed.
+
+    It also lists running tasks and what unfinished runs have left. It takes no lock and writes nothing.
+
+    Example: rpctl status --stage prod
+    """
+    from runpod_iac._cli.views.status import show_status
+    from runpod_iac._operate.status import read_status, watch_status
+
+    with _opened(settings, real_time=watch) as (session, stack, api):
+        if not watch:
+            show_status(read_status(api, stack, session.ledger(stack)), settings, as_json=json)
+            return
+        with suppress(KeyboardInterrupt):
+            for report in watch_status(session, stack, api):
+                show_status(report, settings, as_json=json, watching=True)
+                if terminal.lost:
+                    break
+
+
+def invoke(
+    settings: Settings,
+    address: Annotated[str, Argument(help="endpoint.KEY")],
+    input: Annotated[
+        str | None, Option("--input", metavar="JSON", help="JSON, @FILE, or - for standard input (the default).")
+    ] = None,
+    stream: Annotated[bool, Option("--stream", help="Print partial output as it comes.")] = False,
+    path: Annotated[str | None, Option("--path", metavar="PATH", help="Load balancer: the path. Default: /.")] = None,
+    method: Annotated[
+        str | None, Option("--method", metavar="METHOD", help="Load balancer: default GET, or POST with input.")
+    ] = None,
+) -> None:
+    """Send a job or a request to an endpoint, and print the result.
+
+    A job is sent once, and Ctrl-C cancels it.
+
+    Example: rpctl invoke endpoint.api --input '{"prompt": "hello"}'
+    """
+    from runpod_iac._cli.views.replies import show_reply, show_value
+    from runpod_iac._kinds.endpoint import LOAD_BALANCER
+    from runpod_iac._operate import balancer, job, payload
+    from runpod_iac._operate.deployed import find
+
+    with exiting_on_interrupt(), _opened(settings) as (session, stack, api):
+        endpoint = find(api, stack, session.ledger(stack), address, ("endpoint",))
+        if not endpoint.live.values["workers.max"]:
+            remedy = "Raise `workers.max` in the stack if need be, and run `rpctl apply`."
+            raise RpctlError(f"{endpoint.address} is paused: its `workers.max` is 0.", remedy)
+        if endpoint.live.values["type"] == LOAD_BALANCER:
+            body = payload.request_body(input, method)
+            with balancer.request(api, endpoint, method, path or "/", body) as response:
+                show_reply(response, api.redact, streaming=stream)
+        elif path or method:
+            raise RpctlError(f"{endpoint.address} is a queue.", "--path and --method are for load balancers.")
+        else:
+            job.run_job(api, endpoint, payload.job_input(input), show_value, streaming=stream)
+
+
+def logs(
+    settings: Settings,
+    address: Annotated[str, Argument(help="An endpoint, a pod, a cluster or a running task.")],
+    follow: Annotated[bool, Option("--follow", help="Keep printing new lines, until Ctrl-C.")] = False,
+    tail: Annotated[int, Option(min=0, max=5000, metavar="N", help="Earlier lines to show, per worker.")] = 100,
+) -> None:
+    """Print the logs of a pod, or of all of an endpoint's workers.
+
+    Example: rpctl logs endpoint.api --follow
+    """
+    from runpod_iac._cli.views.logs import log_lines
+    from runpod_iac._operate.deployed import find
+    from runpod_iac._operate.logs import Follower, Workload, recent
+
+    with _opened(settings, real_time=follow) as (session, stack, api):
+        found = find(api, stack, session.ledger(stack), address, ("endpoint", "pod", "cluster", "task"))
+        workload = Workload(found.address, found.live.id)
+        if not follow:
+            terminal.out(*log_lines(recent(api, workload, tail)))
+            return
+        with suppress(KeyboardInterrupt), Follower(api, [workload], tail) as follower:
+            while follower.workloads and not terminal.lost:
+                terminal.out(*log_lines(follower.poll()))
+
+
+def ssh(
+    settings: Settings,
+    address: Annotated[str, Argument(help="pod.KEY, or a running task.KEY")],
+    command: Annotated[list[str] | None, Argument(help="After --: run this instead of a shell.")] = None,
+    print_only: Annotated[bool, Option("--print", help="Print the ssh command instead of running it.")] = False,
+) -> None:
+    """Open a shell on a pod, or run a command there.
+
+    It waits until the pod has an address, and exits with ssh's exit code.
+
+    Example: rpctl ssh pod.notebook -- nvidia-smi
+    """
+    from runpod_iac._operate.deployed import find
+    from runpod_iac._operate.ssh import run_ssh, ssh_arguments
+
+    with exiting_on_interrupt():
+        with _opened(settings) as (session, stack, api):
+            pod = find(api, stack, session.ledger(stack), address, ("pod", "task"))
+            arguments = ssh_arguments(api, pod, command or [])
+        if not (print_only or settings.sandbox):
+            raise typer.Exit(run_ssh(arguments))
+        terminal.out(shlex.join(arguments))
+        if not print_only:
+            terminal.err("The sandbox's pods are simulated, so ssh was not run.")
+
+
+def restart(settings: Settings, address: Annotated[str, Argument(help="endpoint.KEY or pod.KEY")]) -> None:
+    """Make workers pick up a rotated secret or a moved image tag.
+
+    An endpoint is scaled to zero and back, so it serves nothing for a moment. A pod loses its container disk.
+
+    Example: rpctl restart endpoint.api --stage prod
+    """
+    from runpod_iac._cli.views.outcome import command_line, show_trouble
+    from runpod_iac._operate.restart import restart as restart_workload
+
+    with _opened(settings) as (session, stack, api):
+        outcome = restart_workload(session, stack, api, address)
+    if outcome.ok:
+        terminal.out(terminal.paint(outcome.summary, "green"))
+    else:
+        show_trouble(outcome.failures, outcome.leftovers, f"To go on, run: {command_line('apply', settings)}")
+    raise typer.Exit(outcome.exit_code)

@@ -1,0 +1,96 @@
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Option
+
+from runpod_iac._cli import terminal
+from runpod_iac._cli.options import Json
+
+if TYPE_CHECKING:
+    from runpod_iac._engine.session import Settings
+
+
+def list_(settings: Settings, json: Json = False) -> None:
+    """List what the state holds.
+
+    Example: rpctl state list --stage prod
+    """
+    from runpod_iac._engine import states
+
+    items = states.described(states.stored(settings))
+    keys = ("address", "id", "name", "status")
+    if json:
+        terminal.out_json([{key: item[key] for key in keys} for item in items])
+    elif items:
+        terminal.out(*terminal.table([key.upper() for key in keys], ([item[key] for key in keys] for item in items)))
+    else:
+        terminal.err("The state of this stage is empty.")
+
+
+def show(settings: Settings, address: Annotated[str, Argument(help="KIND.KEY")], json: Json = False) -> None:
+    """Show what the state remembers of one resource.
+
+    Example: rpctl state show endpoint.api
+    """
+    from runpod_iac._cli.views.outcome import output_text
+    from runpod_iac._engine import states
+
+    item = states.described_at(states.stored(settings), address)[0]
+    if json:
+        terminal.out_json(item)
+    else:
+        terminal.out(*(f"{key:<12} = {output_text(value)}" for key, value in item.items()))
+
+
+def rm(settings: Settings, addresses: Annotated[list[str], Argument(help="KIND.KEY")], json: Json = False) -> None:
+    """Forget resources, without deleting them on Runpod.
+
+    Example: rpctl state rm volume.models
+    """
+    from runpod_iac._cli.views.progress import Progress
+    from runpod_iac._engine import states
+    from runpod_iac._engine.session import Session
+
+    forgotten = states.forget(Session(settings, Progress()), addresses)
+    if json:
+        terminal.out_json([{"address": item["address"], "id": item["id"]} for item in forgotten])
+    else:
+        terminal.out(*(f"Forgot {item['address']} ({item['id']}). It is still on Runpod." for item in forgotten))
+
+
+def stages(settings: Settings, json: Json = False) -> None:
+    """List the stages that have resources, to find forgotten previews.
+
+    Example: rpctl state stages
+    """
+    from runpod_iac._engine import states
+    from runpod_iac._engine.session import Session
+
+    items = states.stages(Session(settings))
+    if json:
+        terminal.out_json(items)
+    elif items:
+        terminal.out(
+            *terminal.table(("STAGE", "RESOURCES", "LAST APPLY", "BY"), (list(item.values()) for item in items))
+        )
+    else:
+        terminal.err("No stage has resources.")
+
+
+def migrate(
+    settings: Settings,
+    source: Annotated[str | None, Option("--from", metavar="PLACE", help="s3://bucket/prefix, or local.")] = None,
+    destination: Annotated[str | None, Option("--to", metavar="PLACE", help="s3://bucket/prefix, or local.")] = None,
+) -> None:
+    """Move a stage's state and history between local and S3.
+
+    By default it moves the local state to where the stack says. Nothing is overwritten.
+
+    Example: rpctl state migrate --to s3://acme-state/stacks
+    """
+    from runpod_iac._cli.views.progress import Progress
+    from runpod_iac._engine import states
+    from runpod_iac._engine.session import Session
+
+    terminal.out(*states.migrate(Session(settings, Progress()), source, destination))

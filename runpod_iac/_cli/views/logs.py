@@ -1,0 +1,29 @@
+"""Log lines."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Iterator
+
+from runpod_iac._api.logs import LogLine
+from runpod_iac._cli import terminal
+from runpod_iac._cli.terminal import line, paint
+from runpod_iac._operate.logs import Logged
+
+
+def _rows(entry: LogLine) -> list[str]:
+    """Colour is dropped and a progress bar's redraws become lines. The terminal spells out any other control."""
+    rows = re.split(r"\r*\n|\r+", terminal.uncoloured(entry.text).rstrip("\r\n").lstrip("\r"))
+    return [paint(f"[system] {row}", dim=True) for row in rows] if entry.source == "system" else rows
+
+
+def log_lines(logged: Iterable[Logged], *, with_address: bool = False) -> Iterator[str]:
+    for origin, entry in logged:
+        label = " ".join(filter(None, [origin.workload.address if with_address else "", origin.container]))
+        for row in _rows(entry):
+            yield line(paint(f"{label} | ", "cyan"), row) if label else row
+
+
+def show_task_line(entry: LogLine) -> None:
+    """Only what the command printed goes to stdout."""
+    (terminal.err if entry.source == "system" else terminal.out)(*_rows(entry))

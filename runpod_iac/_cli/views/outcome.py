@@ -1,0 +1,91 @@
+"""How a run ended."""
+
+from __future__ import annotations
+
+import json
+import shlex
+from collections.abc import Sequence
+from typing import Any
+
+from attrs import asdict
+
+from runpod_iac._cli import terminal
+from runpod_iac._cli.terminal import dollars, paint
+from runpod_iac._engine.session import Settings
+from runpod_iac._events import Failure, Leftover, Outcome
+from runpod_iac._plan.model import Options, Plan
+
+_SETTLED = "What the earlier run did is now recorded."
+_SOMETHING_IS_LEFT = "Not everything is as it was:"
+
+
+def output_text(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
+def command_line(command: str, settings: Settings) -> str:
+    """The command, with the options that choose the same stack, stage and account."""
+    words = ["rpctl", *command.split()]
+    words += ["-f", str(settings.file)] if settings.file else []
+    for flag, value in (("--stage", settings.stage), ("--state", settings.state), ("--profile", settings.profile)):
+        words += [flag, value] if value else []
+    words += [word for path in settings.env_files for word in ("--env-file", str(path))]
+    words += [word for name, value in settings.vars.items() for word in ("--var", f"{name}={value}")]
+    return shlex.join([*words, *(["--sandbox"] if settings.sandbox else [])])
+
+
+def outcome_json(outcome: Outcome) -> dict[str, Any]:
+    return {"event": "outcome", "exit_code": outcome.exit_code, **asdict(outcome)}
+
+
+def show_success(outcome: Outcome, plan: Plan) -> None:
+    if outcome.status == "applied":
+        said = f"{'Destroyed' if plan.options.destroy else 'Applied'}: {outcome.summary}." if plan.changes else _SETTLED
+        terminal.out(paint(said, "green", bold=True))
+        terminal.out(*plan.kept)
+        terminal.out(*(f"{name} = {output_text(value)}" for name, value in outcome.outputs.items()))
+
+
+def show_failures(failures: Sequence[Failure]) -> None:
+    for failure in failures:
+        if failure.logs:
+            terminal.err(f"Last log lines of {failure.address}:", *(f"  | {line}" for line in failure.logs))
+    for failure in failures:
+        terminal.error(failure.message, failure.remedy)
+
+
+def show_trouble(failures: Sequence[Failure], leftovers: Sequence[Leftover], way_on: str) -> None:
+    """For what goes wrong outside an apply."""
+    show_failures(failures)
+    if leftovers:
+        terminal.err(paint(_SOMETHING_IS_LEFT, bold=True), *map(leftover_line, leftovers), way_on)
+
+
+def show_failure(outcome: Outcome, settings: Settings, options: Options, command: str) -> None:
+    """`command` is the one to run again."""
+    show_failures(outcome.failures)
+    if outcome.status == "rolled-back":
+        terminal.err("Changes rolled back.")
+        return
+    if outcome.status == "cleanup-incomplete":
+        heading = "The destroy is not complete:" if options.destroy else "Deployed, but the clean-up is not complete:"
+    else:
+        heading = _SOMETHING_IS_LEFT
+    if outcome.leftovers:
+        terminal.err(paint(heading, bold=True), *map(leftover_line, outcome.leftovers))
+    again = [command_line(command, settings), *map(shlex.quote, _selectors(options))]
+    terminal.err(f"The state keeps track of this. To go on, run: {' '.join(again)}")
+
+
+def _selectors(options: Options) -> list[str]:
+    """Without them, the advice after `destroy --target` would be to destroy everything."""
+    flags = {"--target": options.targets, "--exclude": options.excludes, "--allow-delete": options.allow_delete}
+    words = [word for flag, patterns in flags.items() for pattern in patterns for word in (flag, pattern)]
+    return [*words, *(["--adopt"] if options.adopt else [])]
+
+
+def leftover_line(left: Leftover) -> str:
+    costs = [f"{dollars(left.hourly_cost)} an hour"] if left.hourly_cost else []
+    costs += [f"about {dollars(left.monthly_cost)} a month"] if left.monthly_cost else []
+    cost = f" It costs {' and '.join(costs)}." if costs else ""
+    return f"  {left.address}{f' ({left.id})' if left.id else ''} {left.message.rstrip('.')}.{cost}"

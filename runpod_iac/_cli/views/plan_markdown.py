@@ -1,0 +1,72 @@
+"""A plan, for a pull request comment or a job summary.
+
+Nothing that a user or Runpod wrote appears outside code, where it can neither format the page nor mention anyone.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+
+from runpod_iac._cli.terminal import Styled, printable, uncoloured
+from runpod_iac._cli.views.plan_text import COST_NOTE, change_lines, cost_rows, title
+from runpod_iac._kinds.base import Effect
+from runpod_iac._plan.model import Action, Plan
+
+# GitHub takes 65,536 characters. Counting bytes keeps under that however it counts, with room for a marker.
+_CHANGES_BYTES = 52_000
+_NOTES_BYTES = 8_000
+_LONGEST_LINE = 400
+_MOST_LINES = 60
+
+
+def plan_markdown(plan: Plan) -> list[Styled]:
+    lines = [f"### rpctl plan for `{printable(title(plan))}`", "", f"**{plan.summary().capitalize()}.**"]
+    if losing := sum(Effect.LOSES_DATA in change.effects for change in plan.changes):
+        lines += ["", f"**Data is lost in {losing} of these.**"]
+    if drifted := sum(change.drifted for change in plan.changes):
+        lines += ["", f"Changed outside rpctl: {drifted}."]
+    if plan.changes:
+        lines += ["", "| Cost | Before | After | Difference |", "|---|--:|--:|--:|"]
+        lines += ["| " + " | ".join(row).replace("$", "\\$") + " |" for row in cost_rows(plan.costs)]
+        lines += ["", COST_NOTE + ("" if plan.costs.after.priced else " Some prices are unknown and left out.")]
+        # If some must be left out, the destructive ones are not among them.
+        changes = sorted(plan.changes, key=lambda change: change.action not in (Action.DELETE, Action.REPLACE))
+        lines += _folded("Changes", "diff", [change_lines(change) for change in changes], _CHANGES_BYTES)
+    if notes := [*plan.kept, *plan.notes.lines()]:
+        lines += _folded("Notes", "text", [[note] for note in notes], _NOTES_BYTES)
+    return [Styled(line) for line in lines]
+
+
+def _folded(heading: str, language: str, blocks: list[Iterable[str]], budget: int) -> list[str]:
+    body: list[str] = []
+    shown = 0
+    for block in blocks:
+        lines = [_inert(line) for line in block]
+        if len(lines) > _MOST_LINES:
+            lines[_MOST_LINES:] = [f"    ... and {len(lines) - _MOST_LINES} more fields"]
+        if (budget := budget - sum(len(line.encode()) + 1 for line in lines)) < 0:
+            break
+        body += lines
+        shown += 1
+    rest = (
+        [f"{len(blocks) - shown} more do not fit here; `rpctl plan` shows them all.", ""] if shown < len(blocks) else []
+    )
+    return [
+        "",
+        f"<details><summary>{heading} ({len(blocks)})</summary>",
+        "",
+        f"```{language}",
+        *body,
+        "```",
+        "",
+        *rest,
+        "</details>",
+    ]
+
+
+def _inert(text: str) -> str:
+    text = uncoloured(printable(text))
+    text = text if len(text) <= _LONGEST_LINE else text[:_LONGEST_LINE] + "..."
+    # Zero-width spaces keep a fence, a tag or a mention harmless even for a tool that cuts the comment short.
+    return re.sub(r"`(?=`)|<(?=[/!A-Za-z])|(?<!\w)@(?=\w)", lambda match: match[0] + "\u200b", text)

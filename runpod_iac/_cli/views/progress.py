@@ -1,0 +1,130 @@
+"""Events as they happen: a live list on a terminal, and otherwise one line each, with a heartbeat."""
+
+from __future__ import annotations
+
+import sys
+import threading
+import time
+from typing import TYPE_CHECKING, Any, Self
+
+from runpod_iac._cli import terminal
+from runpod_iac._cli.terminal import line, paint, printable
+from runpod_iac._events import Event
+
+if TYPE_CHECKING:
+    from rich.console import RenderableType
+    from rich.live import Live
+
+HEARTBEAT_SECONDS = 15.0
+_MOST_SHOWN = 12
+_WORDS = {
+    "create": ("creating", "created"),
+    "update": ("updating", "updated"),
+    "delete": ("deleting", "deleted"),
+    "verify": ("verifying", "ready"),
+    "undo": ("undoing", "undone"),
+}
+
+
+def _elapsed(since: float) -> str:
+    minutes, seconds = divmod(time.monotonic() - since, 60)
+    return f"{minutes:.0f}m{seconds:02.0f}s" if minutes else f"{seconds:.1f}s"
+
+
+class Progress:
+    """A listener. Inside `with`, it also shows what is still going on."""
+
+    def __init__(self, *, as_json: bool = False) -> None:
+        self._as_json = as_json
+        self._lock = threading.RLock()
+        self._active: dict[tuple[str, str], tuple[float, str]] = {}
+        self._live: Live | None = None
+        self._ended = threading.Event()
+        self._last_said = time.monotonic()
+
+    def __enter__(self) -> Self:
+        self._ended = threading.Event()
+        if not self._as_json and terminal.has_colour(sys.stderr):
+            from rich.console import Console
+            from rich.live import Live
+
+            self._live = Live(
+                console=Console(stderr=True),
+                get_renderable=self._render,
+                transient=True,
+                redirect_stdout=False,
+                redirect_stderr=False,
+                refresh_per_second=8,
+            )
+            self._live.start()
+        else:
+            threading.Thread(target=self._beat, args=[self._ended], daemon=True).start()
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        with self._lock:
+            self._ended.set()
+            self._active.clear()
+            live, self._live = self._live, None
+        if live:
+            live.stop()
+
+    def __call__(self, event: Event) -> None:
+        key, doing = (event.address, event.action), _WORDS.get(event.action, ("", ""))[0]
+        with self._lock:
+            since = self._active.get(key, (time.monotonic(), ""))[0]
+            if event.type in ("started", "waiting"):
+                self._active[key] = (since, f"{doing} ({event.message})" if event.message else doing)
+            else:
+                self._active.pop(key, None)
+            if self._as_json:
+                fields = {"address": event.address, "action": event.action, "id": event.id, "message": event.message}
+                self._emit({"event": event.type} | {name: value for name, value in fields.items() if value})
+            elif not self._live or event.type not in ("started", "waiting"):
+                self._say(self._describe(event, since))
+
+    def _describe(self, event: Event, since: float) -> str:
+        doing, done = _WORDS.get(event.action, ("", ""))
+        where = f"{event.address}: " if event.address else ""
+        if event.type == "done":
+            return line(where, paint(done, "green"), paint(f" {event.id or ''} in {_elapsed(since)}", dim=True))
+        if event.type == "failed":
+            return line(
+                where, paint("not wholly undone" if event.action == "undo" else f"failed: {event.message}", "red")
+            )
+        return where + {"started": doing, "waiting": f"waiting: {event.message}"}.get(event.type, event.message)
+
+    def _emit(self, data: dict[str, Any]) -> None:
+        self._last_said = time.monotonic()
+        terminal.out_json(data, indent=None)
+
+    def _say(self, text: str) -> None:
+        self._last_said = time.monotonic()
+        if self._live:
+            from rich.text import Text
+
+            self._live.console.print(Text.from_ansi(printable(text)), soft_wrap=True)
+        else:
+            terminal.err(text)
+
+    def _rows(self) -> list[str]:
+        active = list(self._active.copy().items())
+        rows = [f"{address}: {doing} {_elapsed(since)}" for (address, _), (since, doing) in active[:_MOST_SHOWN]]
+        return rows + ([f"and {len(active) - _MOST_SHOWN} more"] if len(active) > _MOST_SHOWN else [])
+
+    def _render(self) -> RenderableType:
+        from rich.text import Text
+
+        mark = "|/-\\"[int(time.monotonic() * 8) % 4]
+        return Text("\n".join(f"{mark} {printable(row)}" for row in self._rows()), style="cyan", no_wrap=True)
+
+    def _beat(self, ended: threading.Event) -> None:
+        while not ended.wait(HEARTBEAT_SECONDS / 5):
+            with self._lock:
+                if ended.is_set() or not self._active or time.monotonic() - self._last_said < HEARTBEAT_SECONDS:
+                    continue
+                message = "Still going: " + "; ".join(self._rows())
+                if self._as_json:
+                    self._emit({"event": "heartbeat", "message": message})
+                else:
+                    self._say(message)

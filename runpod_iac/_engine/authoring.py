@@ -1,0 +1,114 @@
+"""Starting a stack, and checking one offline."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from attrs import evolve
+
+from runpod_iac._engine.session import Session
+from runpod_iac._errors import Problem, RpctlError, StackError
+from runpod_iac._stack import limits
+from runpod_iac._stack.loader import DEFAULT_FILE, Inputs, Needs, load_document, read
+from runpod_iac._stack.model import Stack
+from runpod_iac._stack.schema import stack_schema, unusual_spellings
+from runpod_iac._stack.sections import sample_stage
+
+SCHEMA_FILE = "stack.schema.json"
+_MOST_FOR_THE_SCHEMA = 2000
+"""Beyond so many resources a stack is generated, not edited, and the schema would take longer than all else."""
+
+_STARTER = """\
+#:schema ./{schema}
+
+[stack]
+name = "{name}"
+
+[vars]
+tag = "latest"
+
+[endpoint.api]
+image = "ghcr.io/your-org/your-worker:${{var.tag}}"
+gpu = ["RTX 4090", "L40S"]
+workers = {{ min = 0, max = 2 }}
+
+[endpoint.api.env]
+LOG_LEVEL = "info"
+
+[output]
+url = "${{endpoint.api.url}}"
+"""
+
+
+def schema_text() -> str:
+    return json.dumps(stack_schema(), indent=1, ensure_ascii=False) + "\n"
+
+
+def stack_name_for(path: Path) -> str:
+    name = re.sub(r"[^a-z0-9]+", "-", path.resolve().parent.name.lower()).strip("-")[:40]
+    return name if re.match("(?!runpod)[a-z]", name) else "app"
+
+
+def init(place: Path | None) -> Path:
+    path = place if place and place.suffix == ".toml" else (place or Path()) / DEFAULT_FILE
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with path.open("x", encoding="utf-8") as file:
+            file.write(_STARTER.format(schema=SCHEMA_FILE, name=stack_name_for(path)))
+        if not (schema := path.with_name(SCHEMA_FILE)).exists():
+            schema.write_text(schema_text(), encoding="utf-8")
+    except FileExistsError as error:
+        raise RpctlError(f"{error.filename} already exists.", "Edit it, or name another file with -f.") from None
+    except OSError as error:
+        raise RpctlError(
+            f"Couldn't write {error.filename}: {error.strerror}", "Choose another place with -f."
+        ) from None
+    return path
+
+
+def validate(session: Session) -> tuple[Stack, list[Problem]]:
+    """The stack and its warnings. With no stage named, every declared stage is checked too."""
+    inputs = evolve(session.inputs(Needs(secrets=False, stage=False)), disguise=None)
+    sources, document = read(inputs.path)
+    runs = [inputs] if inputs.stage else _every_stage(inputs, document)
+    stacks: list[Stack] = []
+    problems: dict[Problem, list[str | None]] = defaultdict(list)
+    warnings: dict[Problem, list[str | None]] = defaultdict(list)
+    for run in runs:
+        try:
+            stacks.append(load_document(run, sources, document))
+        except StackError as error:
+            for problem in error.problems:
+                problems[problem].append(run.overlay)
+        else:
+            for warning in stacks[-1].warnings:
+                warnings[warning].append(run.overlay)
+    if problems:
+        raise StackError(_with_stages(problems, len(runs)))
+    sources.overlay = None
+    spellings = unusual_spellings(sources, document) if len(stacks[0].resources) <= _MOST_FOR_THE_SCHEMA else ()
+    return stacks[0], [*_with_stages(warnings, len(runs)), *spellings]
+
+
+def _every_stage(inputs: Inputs, document: dict[str, Any]) -> list[Inputs]:
+    settings, stages = document.get("stack"), document.get("stage")
+    names = list(stages) if isinstance(stages, dict) and len(stages) <= limits.STAGES else []
+    # A stage that was not named gets its variables when it is.
+    needs = evolve(inputs.needs, vars=False)
+    staged = [evolve(inputs, stage=sample_stage(name), overlay=name, needs=needs) for name in names if name]
+    requires_stage = isinstance(settings, dict) and str(settings.get("require_stage")).lower() == "true"
+    return staged if requires_stage and staged else [inputs, *staged]
+
+
+def _with_stages(found: dict[Problem, list[str | None]], runs: int) -> Iterator[Problem]:
+    """Say where a problem shows, unless that is everywhere or with no stage at all."""
+    for problem, stages in found.items():
+        if None in stages or len(stages) == runs > 1:
+            yield problem
+        else:
+            yield problem._replace(message=f"{problem.message} (stage {', '.join(map(str, stages))})")

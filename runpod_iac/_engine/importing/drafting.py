@@ -1,0 +1,167 @@
+"""From live objects to tables: links for ids, no defaults, and no credentials."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+from typing import Any
+
+from runpod_iac._api.errors import ApiError
+from runpod_iac._engine.importing.choosing import Choice
+from runpod_iac._engine.importing.draft import Draft
+from runpod_iac._engine.importing.inventory import Found, Identity, Inventory
+from runpod_iac._engine.importing.keys import Keys, default_name_prefix
+from runpod_iac._kinds import KINDS, key_of, values
+from runpod_iac._kinds.base import Kind
+from runpod_iac._kinds.capabilities import Inspectable, UniqueNames, wanted_by
+from runpod_iac._kinds.container import ENV, SECRET_TOKEN
+from runpod_iac._kinds.fields import Field
+from runpod_iac._kinds.values import Names, Values
+from runpod_iac._plan.secrets import SECRET
+from runpod_iac._redaction import looks_like_credential
+from runpod_iac._stack.references import escaped
+
+CREDENTIAL = "it may hold a credential"
+_PLACEHOLDER = re.compile(r"\{\{\s*RUNPOD_SECRET_[^\s{}]+\s*\}\}")
+_SHORTEST_TELLING = 8
+
+
+class Drafter:
+    def __init__(self, inventory: Inventory, choice: Choice, keys: Keys) -> None:
+        self._inventory = inventory
+        self._keys = keys
+        self._bound = {found.identity: address for address, found in choice.declared.items()}
+        self._drafts: dict[Identity, Draft] = {}
+        secrets = inventory.objects(SECRET)
+        self._secrets = {SECRET.foresee("ref", found.live.values): found for found in secrets}
+        self._secret_tokens = {token for found in secrets for token in SECRET.provides(found.live.values)}
+        everything = (live for objects in inventory.account.objects.values() for live in objects.values())
+        self._credentials = set(_credentials_in(live.values for live in everything))
+        for found in choice.new:
+            self._start(found, choice.keys.get(found.identity))
+
+    def drafts(self) -> list[Draft]:
+        for draft in list(self._drafts.values()):
+            if secret := next((spec.path for spec in draft.found.kind.fields if spec.secret and spec.required), None):
+                draft.existing = f"Runpod does not give out its {secret}"
+            else:
+                self._fill(draft)
+        order = list(KINDS)
+        return sorted(self._drafts.values(), key=lambda draft: order.index(draft.found.kind.name))
+
+    def _start(self, found: Found, key: str | None = None) -> Draft:
+        kind, live = found
+        is_named_alone = isinstance(kind, UniqueNames) and self._inventory.account.look_up(kind, live.name) == [live]
+        handle = live.name if is_named_alone and re.fullmatch(r"\w([\w ./-]*\w)?", live.name) else live.id
+        draft = self._drafts[found.identity] = Draft(found, key or self._keys.fresh(found), handle)
+        return draft
+
+    def _key_of(self, found: Found) -> str:
+        """The key by which to link to an object, which gets a table of its own if it has none."""
+        if address := self._bound.get(found.identity) or self._inventory.declared_at(found):
+            return key_of(address)
+        if found.identity not in self._drafts:
+            self._start(found).existing = "it is in use here, and was not chosen for import"
+        return self._drafts[found.identity].key
+
+    def _fill(self, draft: Draft) -> None:
+        kind = draft.found.kind
+        inspected = self._inspect(draft.found)
+        live = draft.found.live.values | inspected
+        self._credentials.update(_credentials_in([inspected]))
+        for path in kind.paths(live):
+            spec, value = kind.field(path), live.get(path)
+            if path == "name":
+                self._name(draft)
+            elif value is None:
+                draft.unreported += [] if spec.readable or inspected else [path]
+            elif path.startswith(ENV):
+                self._env(draft, path, value)
+            elif not spec.readable and path not in inspected:
+                draft.unreported.append(path)
+            elif _goes_without_saying(kind, spec, live):
+                continue
+            elif spec.link:
+                self._link(draft, spec, value)
+            elif spec.type.is_text and not spec.required and self._is_credential("", value):
+                draft.leave_out(path, CREDENTIAL)
+            else:
+                draft.fields[path] = escaped(spec.type.show(value, Names(self._inventory.account.catalog)))
+
+    def _inspect(self, found: Found) -> Values:
+        try:
+            return found.kind.inspect(self._inventory.api, found.live) if isinstance(found.kind, Inspectable) else {}
+        except ApiError as error:
+            if error.status not in (403, 404, 405):
+                raise
+            return {}
+
+    def _name(self, draft: Draft) -> None:
+        kind, live = draft.found
+        default = default_name_prefix(self._inventory.stack) + draft.key
+        if not live.name.strip():
+            draft.leave_out("name", "it has no name on Runpod")
+        elif not kind.field("name").type.same(default, live.name) or self._inventory.account.named(kind, default)[1:]:
+            draft.fields["name"] = escaped(live.name)
+
+    def _link(self, draft: Draft, spec: Field, value: Any) -> None:
+        kind, account = KINDS[spec.link], self._inventory.account
+        ids = [value] if isinstance(value, str) else list(value)
+        linked = [Found(kind, live) for id in ids if (live := account.find(kind, id))]
+        if len(linked) < len(ids):
+            why = "is gone" if kind.name in account.objects else "this API key may not list"
+            draft.leave_out(spec.path, f"it names a {kind.name} that {why} ({', '.join(ids)})")
+        else:
+            keys = {found.live.id: self._key_of(found) for found in linked}
+            draft.fields[spec.path] = escaped(spec.type.show(value, Names(account.catalog, keys)))
+
+    def _env(self, draft: Draft, path: str, value: str) -> None:
+        name = path.removeprefix(ENV)
+        wanted = {token for token in wanted_by(draft.found.kind, {path: value}) if token.startswith(SECRET_TOKEN)}
+        if secret := self._secrets.get(value):
+            draft.fields[path] = f"${{{SECRET.name}.{self._key_of(secret)}.ref}}"
+        elif draft.found.kind.field(path).is_platform_key(path):
+            # Runpod's own keys and passwords are on nearly everything, and not worth a remark.
+            if not looks_like_credential(name, ""):
+                draft.leave_out(path, "Runpod may set it itself")
+        elif re.search("[\ud800-\udfff]", name + value):
+            draft.leave_out(path, "it is not valid text")
+        elif SECRET.name in self._inventory.account.objects and wanted - self._secret_tokens:
+            draft.leave_out(path, "it names a secret that the account does not have")
+        elif self._is_credential(name, value) or looks_like_credential("", name):
+            draft.leave_out(path, CREDENTIAL)
+        else:
+            draft.fields[path] = escaped(value)
+
+    def _is_credential(self, name: str, value: str | list[str]) -> bool:
+        """Also when it repeats one from elsewhere on the account, the API key, or a secret of the stack."""
+        text = value if isinstance(value, str) else " ".join(map(str, value))
+        return (
+            _seems_secret(name, text)
+            or any(credential in text for credential in self._credentials)
+            or self._inventory.api.redact(text) != text
+        )
+
+
+def _seems_secret(name: str, text: str) -> bool:
+    # `$` is how a shell variable starts, which is taken to be no secret where one would otherwise stand.
+    text = _PLACEHOLDER.sub("$", text)
+    return text.strip().lower() not in ("", "$", "true", "false") and looks_like_credential(name, text)
+
+
+def _credentials_in(objects: Iterable[Values]) -> Iterable[str]:
+    for live in objects:
+        for path, value in live.items():
+            if path.startswith(ENV) and len(value) >= _SHORTEST_TELLING and _seems_secret(path[len(ENV) :], value):
+                yield value
+
+
+def _goes_without_saying(kind: Kind, spec: Field, live: Values) -> bool:
+    value = live[spec.path]
+    if spec.volatile or value == kind.default(spec.path, live):
+        return True
+    # What Runpod chose is kept if a new object could come out otherwise and could not be mended.
+    if not spec.chosen or spec.replaces:
+        return False
+    is_first_choice = isinstance(spec.type, values.Choice) and value == next(iter(spec.type.on_wire))
+    return is_first_choice or spec.type.same(None, value)

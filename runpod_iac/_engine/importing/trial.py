@@ -1,0 +1,107 @@
+"""Trying the tables with the real loader and the real planner, and giving way wherever they object."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from attrs import evolve
+
+from runpod_iac._engine.importing import writing
+from runpod_iac._engine.importing.draft import Draft
+from runpod_iac._engine.importing.inventory import Found, Inventory
+from runpod_iac._engine.importing.stack_file import StackFile
+from runpod_iac._errors import StackError
+from runpod_iac._kinds.container import ENV
+from runpod_iac._plan.model import Options, Plan
+from runpod_iac._plan.planner import imported_records
+from runpod_iac._plan.resources import ResourcePlanner
+from runpod_iac._plan.selection import closure
+from runpod_iac._stack.model import Deferred, Resource, Stack, samples
+from runpod_iac._state.document import Hashes, Record, State
+from runpod_iac._state.hashes import UNSURE
+
+
+class Tried(NamedTuple):
+    tables: str
+    stack: Stack
+    records: dict[str, Record]
+    notes: list[str]
+
+
+def settle(file: StackFile, inventory: Inventory, drafts: list[Draft], declared: dict[str, Found]) -> Tried:
+    """Each round takes something out of management, so it ends."""
+    while True:
+        tables = writing.tables(drafts, inventory.stack.stage)
+        stack = file.loaded_with(tables)
+        managed = [draft for draft in drafts if not draft.existing]
+        refused = {problem.address for problem in stack.problems}
+        if troubled := [draft for draft in managed if draft.address in refused]:
+            for draft in troubled:
+                _give_way_to_loader(draft, stack.resources[draft.address])
+            continue
+        if stack.problems:
+            raise StackError(file.stack.problems or stack.problems)
+        bound = declared | {draft.address: draft.found for draft in managed}
+        records, notes = _records(stack, inventory, {address: found.live.id for address, found in bound.items()})
+        if not _give_way_to_plan(managed, stack, inventory, records):
+            return Tried(tables, stack, records, notes)
+
+
+def _give_way_to_loader(draft: Draft, resource: Resource) -> None:
+    kind = resource.kind
+    paths = resource.unsure_paths or {finding.path for finding in kind.validate(samples(resource.values))}
+    missing = {spec.path for spec in kind.sent_fields if spec.required and spec.path not in resource.values}
+    if optional := sorted(path for path in paths if path in draft.fields and not kind.field(path).required):
+        for path in optional:
+            draft.leave_out(path, "a stack cannot say what Runpod has there")
+    elif not paths and not missing and "name" in draft.fields:
+        draft.leave_out("name", "another table has this name, but for a suffix")
+    else:
+        draft.existing = f"a stack cannot say what Runpod has as its {', '.join(sorted(paths | missing)) or 'hardware'}"
+
+
+def _part(stack: Stack, addresses: Iterable[str]) -> Stack:
+    """These and what they need. The rest may lack its secrets."""
+    needed = closure(addresses, {address: resource.needs for address, resource in stack.resources.items()})
+    resources = {address: resource for address, resource in stack.resources.items() if address in needed}
+    return evolve(stack, resources=resources, warnings=[])
+
+
+def _with_records(state: State, records: dict[str, Record]) -> State:
+    return evolve(state.copy(), resources=state.resources | records)
+
+
+def _records(stack: Stack, inventory: Inventory, bindings: dict[str, str]) -> tuple[dict[str, Record], list[str]]:
+    state = inventory.state.copy()
+    state.resources = {address: record for address, record in state.resources.items() if address not in bindings}
+    records, notes = imported_records(_part(stack, bindings), state, inventory.account, inventory.hasher, bindings)
+    for address, record in records.items():
+        # What refers to something that is not deployed yet is taken to match too, or it would force a replacement.
+        resource = stack.resources[address]
+        unseen = {
+            path: Hashes(UNSURE, UNSURE)
+            for path, value in resource.values.items()
+            if isinstance(value, Deferred) and (spec := resource.kind.field(path)).replaces and not spec.readable
+        }
+        records[address] = evolve(record, fields=unseen | record.fields)
+    return records, notes
+
+
+def _give_way_to_plan(drafts: list[Draft], stack: Stack, inventory: Inventory, records: dict[str, Record]) -> bool:
+    state, by_address = _with_records(inventory.state, records), {draft.address: draft for draft in drafts}
+    plan = Plan(_part(stack, by_address), Options(), inventory.account, inventory.hasher, state, state.copy())
+    planner = ResourcePlanner(plan, [])
+    for address, resource in plan.stack.resources.items():
+        planner.plan(resource, is_selected=address in by_address)
+    for change in plan.changes:
+        draft = by_address[change.address]
+        paths = [field.path for field in change.fields if field.path not in draft.ignored]
+        for path in paths:
+            if path.startswith(ENV) and path in draft.fields:
+                draft.leave_out(path, "a stack cannot say what Runpod has there")
+            else:
+                draft.ignored[path] = "rpctl cannot spell exactly what Runpod has there"
+        if not paths:
+            draft.existing = "no table would match it"
+    return bool(plan.changes)

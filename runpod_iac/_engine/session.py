@@ -1,0 +1,166 @@
+"""What every use case starts from: the settings, and with them the stack, its store and the API."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from functools import cache, cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Self
+
+from attrs import field, frozen
+
+from runpod_iac import _advice as advice
+from runpod_iac._api.client import POD_URL, Api
+from runpod_iac._api.credentials import find_key, find_origin
+from runpod_iac._clock import Clock
+from runpod_iac._errors import RpctlError
+from runpod_iac._events import Event, Listener
+from runpod_iac._redaction import Redactor
+from runpod_iac._stack.files import environment
+from runpod_iac._stack.loader import DEFAULT_FILE, Inputs, Needs, load, stack_file
+from runpod_iac._stack.model import Stack
+from runpod_iac._state.hashes import fingerprint
+from runpod_iac._state.ledger import Ledger
+from runpod_iac._state.local import LocalStore
+from runpod_iac._state.store import Store
+
+if TYPE_CHECKING:
+    import httpx
+
+    from runpod_iac._sandbox import StoredSandbox
+
+DEFAULT_PARALLELISM = 16
+LOCAL = "local"
+_SANDBOX_ORIGIN = "https://sandbox.invalid"
+
+
+@frozen
+class Settings:
+    file: Path | None = None
+    stage: str | None = None
+    vars: Mapping[str, str] = field(factory=dict)
+    env_files: tuple[Path, ...] = ()
+    profile: str | None = None
+    sandbox: bool = False
+    state: str | None = None
+    parallelism: int = DEFAULT_PARALLELISM
+    request_timeout: float = 60
+    wait_timeout: float = 900
+    lock_timeout: float = 0
+    verbose: bool = False
+    real_time: bool = False
+    """The sandbox does not skip waits, for a command that follows it for as long as the user likes."""
+
+    def as_options(self, stage_from_environment: str | None) -> list[advice.Option]:
+        """The options with which another command reaches the same stack, stage and account."""
+        stage = self.stage or stage_from_environment
+        single = {"-f": self.file, "--stage": stage, "--state": self.state, "--profile": self.profile}
+        return [
+            *((flag, str(value)) for flag, value in single.items() if value),
+            *(("--env-file", str(path)) for path in self.env_files),
+            *(("--var", f"{name}={value}") for name, value in self.vars.items()),
+            *([("--sandbox",)] if self.sandbox else []),
+        ]
+
+
+def network() -> tuple[httpx.BaseTransport | None, Clock]:
+    """The real network and the real time. Tests replace this function."""
+    return None, Clock()
+
+
+def sandbox_folder(stack_path: Path) -> Path:
+    return stack_path.parent / ".rpctl" / "sandbox"
+
+
+class Session:
+    def __init__(self, settings: Settings, listener: Listener = lambda event: None) -> None:
+        self.settings = settings
+        self.listener = listener
+        self.path = stack_file(settings.file or Path(DEFAULT_FILE))
+        self.environ = environment(settings.env_files)
+        self._apis: list[Api] = []
+        advice.set_options(settings.as_options(self.environ.get("RPCTL_STAGE")))
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        while self._apis:
+            self._apis.pop().close()
+
+    def say(self, message: str) -> None:
+        self.listener(Event("note", message=message))
+
+    def inputs(self, needs: Needs) -> Inputs:
+        stage = self.settings.stage or self.environ.get("RPCTL_STAGE")
+        disguise = cache(self._stand_in) if self.settings.sandbox else None
+        return Inputs(self.path, stage, self.settings.vars, self.environ, needs, disguise)
+
+    def load(self, needs: Needs | None = None) -> Stack:
+        return load(self.inputs(needs or Needs()))
+
+    @cached_property
+    def _sandbox(self) -> StoredSandbox:
+        from runpod_iac._sandbox import StoredSandbox
+
+        return StoredSandbox(sandbox_folder(self.path), skip_waits=not self.settings.real_time)
+
+    def _stand_in(self, secret: str) -> str:
+        """The sandbox keeps its account on disk, so it is never given a real secret."""
+        salt = self._sandbox.call("GET", "/v2/account").json()["id"]
+        return "stand-in-" + fingerprint(secret, salt).partition(":")[2]
+
+    def api(self, stack: Stack | None = None) -> Api:
+        settings, (transport, clock) = self.settings, network()
+        if settings.sandbox:
+            origin, key = _SANDBOX_ORIGIN, self._sandbox.settings.api_key or "sandbox-key"
+            transport, clock, pod_url = self._sandbox, self._sandbox.clock, origin + "/proxy/{id}-{port}"
+        else:
+            origin, key = find_origin(self.environ), find_key(self.environ, settings.profile)
+            pod_url = self.environ.get("RPCTL_POD_URL", POD_URL)
+        api = Api(
+            origin,
+            key,
+            clock=clock,
+            redact=stack.redact if stack else Redactor(),
+            transport=transport,
+            request_timeout=settings.request_timeout,
+            wait_timeout=settings.wait_timeout,
+            pod_url=pod_url,
+            say=self.say,
+            trace=self.say if settings.verbose else lambda message: None,
+        )
+        self._apis.append(api)
+        return api
+
+    def state_place(self, stack: Stack) -> str:
+        return self.settings.state or self.environ.get("RPCTL_STATE") or stack.state or LOCAL
+
+    def store(self, stack: Stack, place: str | None = None) -> Store:
+        if self.settings.sandbox:
+            return LocalStore(sandbox_folder(self.path), self.path.stem, stack.stage)
+        place = place or self.state_place(stack)
+        if place == LOCAL:
+            return LocalStore(self.path.parent / ".rpctl", self.path.stem, stack.stage)
+        if not place.startswith("s3://"):
+            raise RpctlError(f'State cannot be kept at "{place}".', "Use s3://bucket/prefix, or `local`.")
+        from runpod_iac._state.s3 import S3Store
+
+        return S3Store(place, stack.name, stack.stage, self.environ)
+
+    def ledger(self, stack: Stack) -> Ledger:
+        """The state as it is now, to read."""
+        return self._open(stack, self.store(stack))
+
+    def _open(self, stack: Stack, store: Store) -> Ledger:
+        ledger = Ledger(store, stack.name, stack.stage)
+        if not ledger.digest and not isinstance(store, LocalStore) and (local := self.store(stack, LOCAL)).read():
+            self.say(f"{store.location} is empty, but {local.location} is not. `rpctl state migrate` moves it.")
+        return ledger
+
+    @contextmanager
+    def locked(self, stack: Stack, place: str | None = None) -> Iterator[Ledger]:
+        store = self.store(stack, place)
+        with store.lock(self.settings.lock_timeout, lambda holder: self.say(f"Waiting for the lock of {holder}.")):
+            yield Ledger(store, stack.name, stack.stage) if place else self._open(stack, store)

@@ -1,0 +1,53 @@
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+
+from attrs import evolve
+
+from runpod_iac._api.client import Api
+from runpod_iac._kinds.base import Live
+from runpod_iac._kinds.capabilities import Inspectable, Provider
+from runpod_iac._kinds.container import ecr_token
+from runpod_iac._kinds.fields import NAME, Field
+from runpod_iac._kinds.values import Text, Values
+
+_ARN = r"arn:aws[\w-]*:ecr:([\w-]+):(\d+):repository/([^\s:]+)(:\S+)?"
+
+
+class EcrDelegation(Provider, Inspectable):
+    name = "ecr_delegation"
+    doc = "Lets Runpod pull from a private Amazon ECR repository. Workloads with an image there wait for it."
+    collection = "/v2/registries/delegations"
+    list_key = "delegations"
+    has_get = False
+    fields = (
+        evolve(NAME, replaces=True),
+        Field(
+            "arn",
+            Text(_ARN, "arn:aws:ecr:us-east-2:123456789012:repository/app"),
+            "The repository's ARN.",
+            "resource",
+            required=True,
+            replaces=True,
+            readable=False,
+        ),
+    )
+
+    def provides(self, values: Values) -> Iterable[str]:
+        if arn := re.fullmatch(_ARN, str(values.get("arn"))):
+            yield ecr_token(account=arn[2], region=arn[1], repository=arn[3])
+
+    def provides_now(self, live: Live) -> Iterable[str]:
+        return self.provides(self._worked_out(live))
+
+    def inspect(self, api: Api, live: Live) -> Values:
+        return self._worked_out(live)
+
+    def _worked_out(self, live: Live) -> Values:
+        """Runpod does not return the ARN, but it returns the parts of one."""
+        raw = live.raw
+        account = re.match(r"\d+", str(raw.get("dockerRegistryUri") or raw.get("awsUser")))
+        if not account:
+            return {}
+        return {"arn": f"arn:aws:ecr:{raw.get('awsRegion')}:{account[0]}:repository/{raw.get('repository')}"}

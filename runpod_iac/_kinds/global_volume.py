@@ -1,0 +1,16 @@
+from __future__ import annotations
+
+from runpod_iac._api.errors import ApiError
+from runpod_iac._kinds.capabilities import Storage
+from runpod_iac._kinds.fields import NAME
+
+
+class GlobalVolume(Storage):
+    name = "global_volume"
+    doc = "Storage that any data centre can mount. It is billed by use, so cost estimates leave it out."
+    collection = "/v2/global-volumes"
+    list_key = "globalVolumes"
+    fields = (NAME,)
+
+    def delete_patience(self, error: ApiError, age: float | None) -> float:
+        return self.release_seconds if error.status == 409 else 0

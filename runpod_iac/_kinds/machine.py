@@ -1,0 +1,152 @@
+"""What pods, tasks and clusters share: they are placed once, on one GPU type in one data centre."""
+
+from __future__ import annotations
+
+import itertools
+import posixpath
+from collections.abc import Collection, Iterable, Iterator
+from typing import Any
+
+from runpod_iac._api.client import Json
+from runpod_iac._api.errors import ApiError
+from runpod_iac._errors import RpctlError
+from runpod_iac._kinds.base import Finding, Surroundings
+from runpod_iac._kinds.capabilities import NeedsStock
+from runpod_iac._kinds.fields import Field
+from runpod_iac._kinds.hardware import DataCenterChoice, Gpus, GpuTypes, Implied
+from runpod_iac._kinds.starting import Starts
+from runpod_iac._kinds.values import BadValueError, Flag, Names, Text, Values, ValueType, describe
+from runpod_iac._kinds.workload import Workload, volume_places
+
+GPU_TYPES = GpuTypes()
+_MOST_SEPARATE_TRIES = 24
+_MOST_LISTED = 12
+
+
+class Mounts(ValueType):
+    """Mount paths by volume."""
+
+    label = "table"
+
+    def __init__(self, most: int) -> None:
+        self.most = most
+
+    def parse(self, raw: Any) -> Any:
+        if raw in ([], ""):
+            return None
+        if not isinstance(raw, dict):
+            raise BadValueError(
+                f"expected a table of mount paths, not {describe(raw)}", 'Write { KEY = "/workspace" }.'
+            )
+        if len(raw) > self.most:
+            raise BadValueError(f"{len(raw)} volumes", f"Runpod mounts at most {self.most} here; remove some.")
+        paths = {volume: Text(r"/.*", "/workspace").parse(path) for volume, path in raw.items()}
+        if not all(paths.values()):
+            raise BadValueError("a mount path is empty", 'Write one such as "/workspace".')
+        return paths or None
+
+    def schema(self) -> Json:
+        return {"type": "object", "additionalProperties": {"type": "string"}, "maxProperties": self.most}
+
+    def from_wire(self, value: Any) -> Any:
+        return {mount["volumeId"]: mount.get("path") or "/" for mount in value or []} or None
+
+    def to_wire(self, value: Any) -> Any:
+        return [{"volumeId": id, "path": path} for id, path in (value or {}).items()]
+
+    def live_form(self, value: Any) -> Any:
+        return {id: posixpath.normpath(path) for id, path in value.items()}
+
+    def show(self, value: Any, names: Names) -> Any:
+        return {names.keys.get(id, id): path for id, path in value.items()}
+
+
+DATA_CENTERS = Field(
+    "data_centers",
+    DataCenterChoice(),
+    "Where it may run, tried in turn. Default: where its volumes are, or anywhere.",
+    chosen=True,
+    replaces=True,
+)
+SSH = Field("ssh", Flag(), "Give it the account's SSH keys.", default=False, replaces=True, readable=False)
+JUPYTER = Field("jupyter", Flag(), "Start Jupyter.", default=False, replaces=True, readable=False)
+
+
+class Machine(Workload, Starts, NeedsStock):
+    gpu_type = GPU_TYPES
+
+    def validate(self, values: Values) -> Iterable[Finding]:
+        yield from super().validate(values)
+        paths = [path for field in ("volumes", "global_volume") for path in values.get(field, {}).values()]
+        for one, other in itertools.combinations(paths, 2):
+            if posixpath.commonpath([one, other]) in (posixpath.normpath(one), posixpath.normpath(other)):
+                yield Finding(
+                    "volumes", f"the mount paths {one} and {other} overlap", "Give each volume its own folder."
+                )
+
+    def resolve(self, values: Values, around: Surroundings) -> Values:
+        resolved = dict(values)
+        if "gpu" in values:
+            resolved["gpu"] = GPU_TYPES.resolve(values["gpu"], around.catalog, self.market(values), values["gpu_count"])
+        places = set(volume_places(around).values())
+        if len(places) == 1 and places <= set(values.get("data_centers", places)):
+            resolved["data_centers"] = Implied(places)
+        return resolved
+
+    def preflight(self, values: Values, changed: Collection[str], around: Surroundings) -> Iterable[Finding]:
+        yield from super().preflight(values, changed, around)
+        places = volume_places(around)
+        if len(set(places.values())) > 1:
+            listed = ", ".join(f"volume.{key} in {place}" for key, place in places.items())
+            yield Finding(
+                "volumes", f"its volumes are in different data centres: {listed}", "Use volumes of one data centre."
+            )
+
+    def read(self, raw: Json) -> Values:
+        return super().read(raw) | {"data_centers": DATA_CENTERS.type.from_wire(raw.get("dataCenterId"))}
+
+    def create_bodies(self, values: Values) -> Iterator[tuple[str, Json]]:
+        """Runpod takes one GPU type per request and falls back to nothing, so the client goes through them."""
+        hardware: list[tuple[str, Values]]
+        if "gpu" in values:
+            ids = (id for id in values["gpu"].ids if id not in values["gpu"].excluded)
+            hardware = [(f"{values['gpu_count']} x {id}", {"gpu": Gpus(ids=(id,))}) for id in ids]
+        else:
+            hardware = [(size, {"cpu": [size]}) for size in values["cpu"]]
+        allowed = values.get("data_centers", [])
+        one_by_one = allowed and len(hardware) * len(allowed) <= _MOST_SEPARATE_TRIES
+        paths = {path for path in values if not self.field(path).after_create}
+        for (label, choice), places in itertools.product(
+            hardware, [[id] for id in allowed] if one_by_one else [allowed]
+        ):
+            body = self.body(values | choice, paths, None)
+            body |= {"startSsh": values["ssh"], "startJupyter": values["jupyter"]}
+            body |= {"dataCenterIds": list(places)} if places else {}
+            yield " ".join([label, *_constraints(values), "in", ", ".join(places) or "any data centre"]), body
+
+    def is_out_of_stock(self, error: ApiError) -> bool:
+        if error.status == 403:
+            return error.says("gpu", "pool")
+        return error.says(
+            "instances available",
+            "insufficient resources",
+            "does not have the resources",
+            "not enough free",
+            "out of stock",
+            "no capacity",
+        )
+
+    def all_refused(self, refusals: list[tuple[str, ApiError]]) -> Exception:
+        tried = "; ".join(label for label, _ in refusals[:_MOST_LISTED])
+        more = f"; and {len(refusals) - _MOST_LISTED} more" if len(refusals) > _MOST_LISTED else ""
+        reason = refusals[-1][1].message.rstrip(".") if refusals else "nothing fits"
+        return RpctlError(
+            f"out of stock ({reason}). Tried {tried}{more}",
+            "List more GPUs or data centres, or try again later. `rpctl catalog` shows stock.",
+        )
+
+
+def _constraints(values: Values) -> list[str]:
+    paths = ("cloud", "cuda", "min_ram_per_gpu", "min_vcpus_per_gpu")
+    set_here = [f"{path} {values[path]}" for path in paths if values.get(path, "secure") != "secure"]
+    return [f"({', '.join(set_here)})"] if set_here else []

@@ -1,0 +1,41 @@
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable
+
+from attrs import evolve
+
+from runpod_iac._api.client import Api, Json
+from runpod_iac._api.errors import ApiError
+from runpod_iac._kinds.base import Finding, Live
+from runpod_iac._kinds.capabilities import UniqueNames
+from runpod_iac._kinds.fields import NAME, Field
+from runpod_iac._kinds.values import Text, Values
+
+
+class Registry(UniqueNames):
+    name = "registry"
+    doc = "A credential for a private container registry."
+    collection = "/v2/registries"
+    list_key = "registries"
+    fields = (
+        evolve(NAME, replaces=True),
+        Field("username", Text(), "The user to log in as.", "username", required=True, readable=False),
+        Field("password", Text(), "Its password or token.", "password", required=True, readable=False, secret=True),
+    )
+
+    def validate(self, values: Values) -> Iterable[Finding]:
+        for path, most in (("name", 191), ("username", 191), ("password", 16_384)):
+            if len(values.get(path, "")) > most:
+                yield Finding(path, f"`{path}` is longer than the {most:,} characters that Runpod takes", "Shorten it.")
+
+    def update(self, api: Api, live: Live, values: Values, paths: Collection[str]) -> Json | None:
+        try:
+            return super().update(api, live, values, ("username", "password"))
+        except ApiError as error:
+            if error.status in (404, 405):
+                raise ApiError(
+                    "Runpod does not offer changing a credential in place",
+                    "Give it another `name`: it is then replaced, and its users are repointed.",
+                    405,
+                ) from None
+            raise

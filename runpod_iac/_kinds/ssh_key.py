@@ -1,0 +1,75 @@
+from __future__ import annotations
+
+import hashlib
+import threading
+from collections.abc import Iterable
+from typing import Any
+
+from runpod_iac._api.client import Api, Json
+from runpod_iac._api.errors import ApiError
+from runpod_iac._kinds.base import Live
+from runpod_iac._kinds.capabilities import Provider, UniqueNames
+from runpod_iac._kinds.container import SSH_TOKEN
+from runpod_iac._kinds.fields import Field
+from runpod_iac._kinds.values import BadValueError, Text, Values
+
+# The account's keys are one list that a PUT replaces, so two steps must not edit it at once.
+_editing = threading.Lock()
+
+
+def _fingerprint(key: str) -> str:
+    return "key-" + hashlib.sha256(" ".join(key.split()[:2]).encode()).hexdigest()[:16]
+
+
+class PublicKey(Text):
+    def __init__(self) -> None:
+        super().__init__(r"(ssh|ecdsa|sk)-\S+ \S+([ \t][^\r\n]*)?")
+
+    def parse(self, raw: Any) -> Any:
+        try:
+            return super().parse(raw)
+        except BadValueError:
+            # The value stays out of the message: it may be the private key.
+            raise BadValueError("this is not an SSH public key", "Use the one line of a .pub file.") from None
+
+    def live_form(self, value: Any) -> Any:
+        return _fingerprint(value)
+
+
+class SshKey(UniqueNames, Provider):
+    name = "ssh_key"
+    doc = "One public key on the account, for pods that are created later. The account's other keys are kept."
+    collection = "/v2/account/ssh-keys"
+    list_key = "keys"
+    has_get = False
+    takes_suffix = False
+    fields = (Field("public_key", PublicKey(), "The line of a `.pub` file.", "key", required=True, replaces=True),)
+
+    def name_of(self, values: Values) -> str | None:
+        return _fingerprint(values["public_key"]) if isinstance(values.get("public_key"), str) else None
+
+    def provides(self, values: Values) -> Iterable[str]:
+        return [SSH_TOKEN]
+
+    def list(self, api: Api) -> list[Live]:
+        return [self.observe(_as_object(key)) for key in api.listing(self.collection, self.list_key)]
+
+    def create(self, api: Api, body: Json) -> Json | None:
+        added = _as_object(body["key"])
+        kept = self._replace(api, added["id"], [body["key"]])
+        if kept is not None and added["id"] not in map(_fingerprint, kept.get("keys") or []):
+            raise ApiError("Runpod accepted the key and did not keep it")
+        return added
+
+    def delete(self, api: Api, id: str) -> None:
+        self._replace(api, id, [])
+
+    def _replace(self, api: Api, id: str, new: Iterable[str]) -> Json | None:
+        with _editing:
+            keys = api.listing(self.collection, self.list_key)
+            edited = [*(key for key in keys if _fingerprint(key) != id), *new]
+            return None if edited == keys else api.send("PUT", self.collection, {"keys": edited})
+
+
+def _as_object(key: str) -> Json:
+    return {"id": _fingerprint(key), "name": _fingerprint(key), "key": key}

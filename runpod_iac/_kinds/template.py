@@ -1,0 +1,35 @@
+from __future__ import annotations
+
+from runpod_iac._kinds.capabilities import Copied, UniqueNames
+from runpod_iac._kinds.container import CONTAINER, PERSISTENT_DISK, ContainerKind
+from runpod_iac._kinds.fields import NAME, Field
+from runpod_iac._kinds.hardware import CUDA_VERSIONS
+from runpod_iac._kinds.values import Choice, Flag, Values
+
+
+class Template(ContainerKind, Copied, UniqueNames):
+    name = "template"
+    doc = "Container settings to share. rpctl merges them into each user, so an edit reaches them all."
+    collection = "/v2/templates"
+    list_key = "templates"
+    fields = (
+        NAME,
+        *CONTAINER,
+        Field("serverless", Flag(), "For endpoints rather than pods and clusters.", "serverless", default=False),
+        Field("public", Flag(), "Visible to every Runpod user, so it may hold no secret.", "public", default=False),
+        Field(
+            "category",
+            Choice.of("nvidia", "amd", "cpu"),
+            "Where the console lists it.",
+            "category",
+            chosen=True,
+            clearable=False,
+        ),
+        Field("cuda", CUDA_VERSIONS, "The CUDA versions that a host may have.", "allowedCudaVersions", chosen=True),
+        *PERSISTENT_DISK,
+        Field("ssh", Flag(), "Give its pods the account's SSH keys.", "startSsh", default=False),
+        Field("jupyter", Flag(), "Start Jupyter in its pods.", "startJupyter", default=False),
+    )
+
+    def is_public(self, values: Values) -> bool:
+        return values.get("public") is True

@@ -1,0 +1,22 @@
+"""What a live object costs now."""
+
+from __future__ import annotations
+
+from runpod_iac._api.catalog import Catalog
+from runpod_iac._apply.leftovers import costing
+from runpod_iac._events import Leftover
+from runpod_iac._kinds import kind_of
+from runpod_iac._kinds.base import Live
+from runpod_iac._kinds.capabilities import Cost, estimated_cost
+
+
+def cost_of(address: str, live: Live, catalog: Catalog) -> Cost:
+    """A pod reports its own rate, though also when it is stopped and pays none of it."""
+    cost, rate = estimated_cost(kind_of(address), live.values, catalog), live.raw.get("cost")
+    if live.values.get("running") and isinstance(rate, int | float) and rate > 0:
+        return cost._replace(hourly_min=rate, hourly_max=rate, priced=True)
+    return cost
+
+
+def left(address: str, live: Live, message: str, catalog: Catalog) -> Leftover:
+    return costing(address, live.id, message, cost_of(address, live, catalog))

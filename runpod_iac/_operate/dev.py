@@ -1,0 +1,174 @@
+"""Live development: a private stage that follows the files for as long as the command runs."""
+
+from __future__ import annotations
+
+import hashlib
+import re
+import threading
+import time
+from collections.abc import Iterable
+from contextlib import ExitStack, suppress
+from typing import Protocol
+
+from attrs import evolve
+
+from runpod_iac._api.client import Api
+from runpod_iac._engine import planning
+from runpod_iac._engine.session import Session, Settings
+from runpod_iac._engine.signals import stopping_on_signals
+from runpod_iac._errors import Abandoned, RpctlError
+from runpod_iac._events import Listener, Outcome
+from runpod_iac._kinds import kind_of
+from runpod_iac._kinds.capabilities import product_of
+from runpod_iac._operate.file_watcher import FileWatcher
+from runpod_iac._operate.interrupts import Interrupts
+from runpod_iac._operate.logs import Follower, Logged, Workload
+from runpod_iac._plan.model import Options, Plan
+from runpod_iac._stack.files import display
+from runpod_iac._stack.model import Stack
+from runpod_iac._state.holder import user_name
+from runpod_iac._state.ledger import Ledger
+
+PREFIX = "dev-"
+_LONGEST_USER = 32
+_BACKFILL = 20
+_SECONDS_BETWEEN_LOOKS = 0.2
+_LEAST_LOCK_WAIT = 30.0
+_NOT_DESTROYED = 5
+
+
+class Console(Protocol):
+    """What `dev` shows and asks."""
+
+    listener: Listener
+    is_confirmed: bool
+
+    @property
+    def is_closed(self) -> bool: ...
+
+    def carry_out(self, session: Session, api: Api, plan: Plan, ledger: Ledger) -> Outcome: ...
+
+    def show_logs(self, lines: Iterable[Logged]) -> None: ...
+
+    def show_error(self, error: RpctlError) -> None: ...
+
+    def show_left_running(self, settings: Settings) -> None: ...
+
+
+def private_stage(user: str) -> str:
+    plain = re.sub(r"[^a-z0-9_]+", "-", user.lower()).strip("-")
+    if not user.isascii() or not plain or len(plain) > _LONGEST_USER:
+        # What was dropped may be all that tells two people apart.
+        digest = hashlib.sha256(user.encode(errors="replace")).hexdigest()[:6]
+        plain = f"{plain[:_LONGEST_USER]}-{digest}".strip("-")
+    return PREFIX + plain
+
+
+class Development:
+    def __init__(self, settings: Settings, console: Console) -> None:
+        if settings.stage and not settings.stage.startswith(PREFIX):
+            raise RpctlError(
+                f"`dev` applies without asking and destroys on exit, so it will not use the stage {settings.stage}.",
+                f"Leave out --stage, or name one that starts with {PREFIX}",
+            )
+        self._settings = evolve(settings, stage=settings.stage or private_stage(user_name()), real_time=True)
+        self._console = console
+        self._session = Session(self._settings, console.listener)
+        """That of the last stack that could be planned. With it the stage is destroyed, whatever the files hold."""
+        self._stack: Stack | None = None
+        self._saves = FileWatcher(self._session.path, settings.env_files)
+        self._workloads: list[Workload] = []
+        self._secrets: set[str] = set()
+
+    def run(self, *, keep: bool) -> int:
+        with Interrupts() as interrupts:
+            try:
+                self._apply()
+                self._settings = evolve(self._settings, lock_timeout=max(self._settings.lock_timeout, _LEAST_LOCK_WAIT))
+                self._follow(interrupts)
+            except BaseException as error:
+                if not self._console.is_confirmed:
+                    raise
+                if not isinstance(error, KeyboardInterrupt):
+                    self._leave(keep)
+                    raise
+            if interrupts.insist and not keep:
+                self._console.show_left_running(self._settings)
+                return _NOT_DESTROYED
+            return self._leave(keep)
+
+    def _apply(self) -> None:
+        self._saves.mark()
+        # A new session reads the env files again.
+        with Session(self._settings, self._console.listener) as session:
+            stack = session.load()
+            self._saves.add(stack.files)
+            self._secrets.update(stack.secrets.values())
+            if self._stack and session.store(stack).location != self._session.store(self._stack).location:
+                remedy = "Undo the edit, or end `dev` and start it again."
+                raise RpctlError("This edit moves the state, which would strand what is running.", remedy)
+            api = session.api(stack)
+            with session.locked(stack) as ledger:
+                plan = planning.plan(api, stack, ledger, Options())
+                self._session, self._stack = session, stack
+                self._console.carry_out(session, api, plan, ledger)
+        records = ledger.state.resources.items()
+        self._workloads = [Workload(address, record.id) for address, record in records if product_of(kind_of(address))]
+
+    def _follow(self, interrupts: Interrupts) -> None:
+        with ExitStack() as opened:
+            session = opened.enter_context(Session(self._settings, self._console.listener))
+            api = session.api(self._stack)
+            follower = opened.enter_context(Follower(api, self._workloads, _BACKFILL))
+            while not interrupts.came:
+                session.say(f"Watching {display(session.path)} and what it reads. Ctrl-C ends the session.")
+                if not (saved := self._stream_until_saved(api, follower)):
+                    return
+                session.say(f"{', '.join(saved)} changed.")
+                try:
+                    self._apply()
+                except RpctlError as error:
+                    self._console.show_error(error)
+                    session.say("What is running was left as it is.")
+                api.redact = api.redact.knowing(self._secrets)
+                follower.follow(self._workloads)
+
+    def _stream_until_saved(self, api: Api, follower: Follower) -> list[str]:
+        has_logs, looked_at = True, time.monotonic()
+        while not self._console.is_closed:
+            try:
+                if has_logs:
+                    self._console.show_logs(follower.poll(_SECONDS_BETWEEN_LOOKS))
+                else:
+                    api.sleep(_SECONDS_BETWEEN_LOOKS)
+            except RpctlError as error:
+                self._console.show_error(error)
+                api.say("Logs are off until the next save.")
+                has_logs = False
+            if time.monotonic() - looked_at >= _SECONDS_BETWEEN_LOOKS:
+                looked_at = time.monotonic()
+                if changed := self._saves.changed():
+                    return list(map(display, changed))
+        return []
+
+    def _leave(self, keep: bool) -> int:
+        exit_code = 0 if keep else _NOT_DESTROYED
+        if not keep:
+            with suppress(Abandoned), stopping_on_signals(threading.Event()):
+                try:
+                    return self._destroy().exit_code
+                except RpctlError as error:
+                    self._console.show_error(error)
+        self._console.show_left_running(self._settings)
+        return exit_code
+
+    def _destroy(self) -> Outcome:
+        assert self._stack
+        # The env files may be broken by now, and the sandbox need no longer wait in real time.
+        session = Session(evolve(self._settings, env_files=()), self._console.listener)
+        session.settings, session.environ = evolve(self._settings, real_time=False), self._session.environ
+        with session, session.locked(self._stack) as ledger:
+            session.say(f"Destroying the stage {self._stack.stage}.")
+            api = session.api(self._stack)
+            plan = planning.plan(api, self._stack, ledger, Options(destroy=True))
+            return self._console.carry_out(session, api, plan, ledger)

@@ -1,0 +1,86 @@
+"""A plan as JSON, which scripts rely on: keys may be added, and none is ever changed or removed."""
+
+from __future__ import annotations
+
+from typing import Any, NotRequired, TypedDict
+
+from runpod_iac._plan.model import Change, FieldChange, Plan
+
+FORMAT_VERSION = 1
+
+
+class FieldJson(TypedDict):
+    path: str
+    before: Any
+    after: Any
+    cause: str
+    secret: bool
+    before_hidden: NotRequired[bool]
+
+
+class ChangeJson(TypedDict):
+    address: str
+    action: str
+    fields: list[FieldJson]
+    effects: list[str]
+    reasons: list[str]
+
+
+class AmountJson(TypedDict):
+    before: float
+    after: float
+    difference: float
+
+
+class CostJson(TypedDict):
+    currency: str
+    hourly_min: AmountJson
+    hourly_max: AmountJson
+    monthly_storage: AmountJson
+    complete: bool
+
+
+class PlanJson(TypedDict):
+    format_version: int
+    changes: list[ChangeJson]
+    notes: list[str]
+    cost: CostJson
+
+
+def plan_json(plan: Plan) -> PlanJson:
+    before, after = plan.costs
+    return PlanJson(
+        format_version=FORMAT_VERSION,
+        changes=[_change(change) for change in plan.changes],
+        notes=[*plan.kept, *plan.notes.lines()],
+        cost=CostJson(
+            currency="USD",
+            hourly_min=_amount(before.hourly_min, after.hourly_min),
+            hourly_max=_amount(before.hourly_max, after.hourly_max),
+            monthly_storage=_amount(before.monthly_storage, after.monthly_storage),
+            complete=before.priced and after.priced,
+        ),
+    )
+
+
+def _amount(before: float, after: float) -> AmountJson:
+    return AmountJson(before=before, after=after, difference=round(after - before, 4))
+
+
+def _change(change: Change) -> ChangeJson:
+    return ChangeJson(
+        address=change.address,
+        action=change.action.value,
+        fields=[_field(field) for field in change.fields],
+        effects=[effect.value for effect in change.effects],
+        reasons=change.reasons,
+    )
+
+
+def _field(field: FieldChange) -> FieldJson:
+    shown = FieldJson(
+        path=field.path, before=field.before, after=field.after, cause=field.cause.value, secret=field.secret
+    )
+    if field.before_hidden and not field.secret:
+        shown["before_hidden"] = True
+    return shown

@@ -1,0 +1,154 @@
+"""The Python API: the same use cases as the command line, behind a small surface."""
+
+from __future__ import annotations
+
+import os
+import threading
+from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from attrs import evolve
+
+from runpod_iac._errors import Problem, RpctlError, StackError
+from runpod_iac._events import Event, Outcome
+
+# The functions import the engine when they are called. Every command imports this module, and most need far less.
+if TYPE_CHECKING:
+    from runpod_iac._engine import saved_plan
+    from runpod_iac._engine.session import Settings
+    from runpod_iac._plan.as_json import ChangeJson, CostJson, PlanJson
+
+
+class ApplyError(RpctlError):
+    """An apply began and did not end well. `outcome` says what failed and what is left."""
+
+    def __init__(self, outcome: Outcome) -> None:
+        lines = [": ".join(filter(None, [failure.address, failure.message])) for failure in outcome.failures]
+        lines += [f"{left.address} ({left.id}) {left.message}" for left in outcome.leftovers]
+        super().__init__(
+            "\n".join(lines), "Changes rolled back." if outcome.status == "rolled-back" else "Apply again."
+        )
+        self.outcome = outcome
+
+
+class Stack:
+    """A stack that has been loaded and checked offline. Make one with `load`."""
+
+    def __init__(self, settings: Settings) -> None:
+        from runpod_iac._engine.session import Session
+
+        session = Session(settings)
+        self._desired = session.load()
+        self._settings = evolve(settings, state=session.state_place(self._desired))
+        self.name: str = self._desired.name
+        self.stage: str = self._desired.stage
+        self.addresses: list[str] = list(self._desired.resources)
+
+
+class Plan:
+    """What an apply would do. Make one with `plan`. The attributes are those of `rpctl plan --json`."""
+
+    def __init__(self, stack: Stack, review: saved_plan.Review, shown: PlanJson) -> None:
+        self._stack = stack
+        self._review = review
+        self.changes: list[ChangeJson] = shown["changes"]
+        self.notes: list[str] = shown["notes"]
+        self.cost: CostJson = shown["cost"]
+
+
+def load(
+    path: str | os.PathLike[str] = "stack.toml",
+    *,
+    stage: str | None = None,
+    vars: Mapping[str, object] | None = None,
+    env_files: Iterable[str | os.PathLike[str]] = (),
+    state: str | None = None,
+    profile: str | None = None,
+    sandbox: bool = False,
+) -> Stack:
+    """Read a stack file or its folder. Raises StackError with every problem."""
+    from runpod_iac._engine.session import Settings
+
+    given = {name: _as_text(name, value) for name, value in (vars or {}).items()}
+    files = tuple(Path(file).absolute() for file in _several(env_files))
+    return Stack(Settings(Path(path).absolute(), stage, given, files, profile, sandbox, state))
+
+
+def plan(
+    stack: Stack,
+    *,
+    target: Iterable[str] = (),
+    exclude: Iterable[str] = (),
+    allow_delete: Iterable[str] = (),
+    adopt: bool = False,
+    destroy: bool = False,
+) -> Plan:
+    """Compare the stack with the state and with Runpod. It takes no lock and writes nothing."""
+    from runpod_iac._engine import planning, saved_plan
+    from runpod_iac._engine.session import Session
+    from runpod_iac._plan import model
+    from runpod_iac._plan.as_json import plan_json
+
+    options = model.Options(_several(target), _several(exclude), _several(allow_delete), adopt, destroy)
+    with Session(stack._settings) as session:
+        ledger = session.ledger(stack._desired)
+        made = planning.plan(session.api(stack._desired), stack._desired, ledger, options)
+        return Plan(stack, saved_plan.Review.of(made, ledger), plan_json(made))
+
+
+def apply(
+    plan: Plan,
+    *,
+    on_event: Callable[[Event], None] | None = None,
+    rollback: bool = True,
+    skip_checks: bool = False,
+    parallelism: int = 16,
+    wait_timeout: float = 900,
+    lock_timeout: float = 0,
+) -> Outcome:
+    """Do what the plan says and no more. Raises ApplyError if that fails, and another RpctlError if it never began."""
+    from runpod_iac._engine import applying, saved_plan
+    from runpod_iac._engine.session import Session
+
+    if parallelism < 1:
+        raise ValueError("parallelism must be 1 or more")
+    stack = plan._stack._desired
+    settings = evolve(
+        plan._stack._settings, parallelism=parallelism, wait_timeout=wait_timeout, lock_timeout=lock_timeout
+    )
+    crashes: list[Exception] = []
+    one_at_a_time = threading.RLock()
+
+    def listener(event: Event) -> None:
+        # A fault in the caller's callback must not leave a step, or its undo, half done.
+        with one_at_a_time:
+            try:
+                if on_event and not crashes:
+                    on_event(event)
+            except Exception as error:
+                crashes.append(error)
+
+    with Session(settings, listener) as session, session.locked(stack) as ledger:
+        api = session.api(stack)
+        again = saved_plan.plan_again(api, stack, ledger, plan._review)
+        outcome = applying.apply(session, api, again, ledger, rollback=rollback, skip_checks=skip_checks)
+    if not outcome.ok:
+        raise ApplyError(outcome)
+    if crashes:
+        raise crashes[0]
+    return outcome
+
+
+def _as_text(name: str, value: object) -> str:
+    from runpod_iac._engine.importing.writing import inline
+
+    try:
+        return os.fspath(value) if isinstance(value, str | Path) else inline(value)
+    except TypeError:
+        remedy = "Give text, a number, a boolean, or a list or dict of those."
+        raise StackError([Problem(f"the variable `{name}` cannot take that value", remedy)]) from None
+
+
+def _several(items: Any) -> tuple[Any, ...]:
+    return (items,) if isinstance(items, str | os.PathLike) else tuple(items)

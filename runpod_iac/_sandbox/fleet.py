@@ -1,0 +1,82 @@
+"""An endpoint's workers over time. Each carries the moments at which it is ready and retires, so nothing ticks."""
+
+from __future__ import annotations
+
+from runpod_iac._sandbox import images
+from runpod_iac._sandbox.account import Json, Row
+from runpod_iac._sandbox.call import Call, new_id
+
+_WARM_FOR = 600.0
+"""Far longer than an idle timeout, so that a worker is still warm when the user types the next command."""
+_MOST_PLAYED = 100
+_RETIRED_KEPT = 10
+"""So that the logs of a worker that has just gone can still be read."""
+
+
+def _is_alive(call: Call, worker: Json) -> bool:
+    return worker["retires"] is None or call.now < worker["retires"]
+
+
+def alive(call: Call, endpoint: Row) -> list[Json]:
+    return [worker for worker in endpoint["fleet"] if _is_alive(call, worker)]
+
+
+def is_stale(endpoint: Row, worker: Json) -> bool:
+    return bool(worker["version"] != endpoint["doc"]["version"])
+
+
+def status(call: Call, worker: Json) -> str:
+    if call.now < worker["ready"]:
+        return "INITIALIZING"
+    if images.crashes(worker["image"]):
+        return "UNHEALTHY"
+    return "RUNNING" if call.now < worker["busy_until"] else "IDLE"
+
+
+def _new_worker(call: Call, doc: Json) -> Json:
+    ready = call.now + images.start_time(doc["image"], call.settings.cold_start)
+    return {
+        "id": new_id(),
+        "version": doc["version"],
+        "image": doc["image"],
+        "started": call.now,
+        "ready": ready,
+        "busy_until": 0.0,
+        "retires": None,
+    }
+
+
+def _with_workers(call: Call, endpoint: Row, workers: list[Json]) -> Row:
+    retired = [worker for worker in endpoint["fleet"] if not _is_alive(call, worker)]
+    return endpoint | {"fleet": retired[-_RETIRED_KEPT:] + workers}
+
+
+def after_edit(call: Call, endpoint: Row, rolled: bool) -> Row:
+    """Bring the workers in line with the endpoint's release and its bounds."""
+    bounds, workers, on_latest = endpoint["doc"]["workers"], [], 0
+    for worker in map(dict, alive(call, endpoint)):
+        if bounds["max"] == 0 or (rolled and images.crashes(worker["image"])):
+            worker["retires"] = call.now
+        elif not is_stale(endpoint, worker):
+            if on_latest < bounds["min"]:
+                worker["retires"] = None
+            elif on_latest >= bounds["max"] or worker["retires"] is None:
+                worker["retires"] = call.now
+            on_latest += 1
+        elif rolled and worker["version"] == endpoint["doc"]["version"] - 1:
+            worker |= {"ready": min(worker["ready"], call.now), "retires": call.now + call.settings.stale_for}
+        workers.append(worker)
+    workers += [_new_worker(call, endpoint["doc"]) for _ in range(on_latest, min(bounds["min"], _MOST_PLAYED))]
+    return _with_workers(call, endpoint, workers)
+
+
+def engage(call: Call, endpoint: Row, seconds: float = 0.0) -> Json | None:
+    """Give work to a worker, starting one if need be. The oldest goes first, so a stale one wins while it lasts."""
+    if endpoint["doc"]["workers"]["max"] == 0:
+        return None
+    first, *others = alive(call, endpoint) or [_new_worker(call, endpoint["doc"]) | {"retires": call.now}]
+    worker = first | {"busy_until": max(first["busy_until"], max(call.now, first["ready"]) + seconds)}
+    if worker["retires"] is not None and not is_stale(endpoint, worker):
+        worker["retires"] = worker["busy_until"] + _WARM_FOR
+    call.account.put("serverless", _with_workers(call, endpoint, [worker, *others]))
+    return worker

@@ -1,0 +1,86 @@
+"""A queued job over time. Its whole course is settled when a worker takes it."""
+
+from __future__ import annotations
+
+import json
+
+from runpod_iac._sandbox import fleet, images
+from runpod_iac._sandbox.account import Json, Row
+from runpod_iac._sandbox.call import Call
+from runpod_iac._sandbox.logs import Line, printed
+
+_SECONDS_PER_CHUNK = 0.5
+_LONGEST_SLEEP = 7 * 86400
+
+
+def _steering(job: Row) -> Json:
+    return job["input"] if isinstance(job["input"], dict) else {}
+
+
+def _chunks(job: Row) -> list[object]:
+    chunks = _steering(job).get("stream")
+    return chunks if isinstance(chunks, list) else []
+
+
+def _duration(job: Row) -> float:
+    sleep = _steering(job).get("sleep")
+    asked = min(max(sleep, 0), _LONGEST_SLEEP) if isinstance(sleep, int | float) else 0
+    return float(asked or len(_chunks(job)) * _SECONDS_PER_CHUNK)
+
+
+def dispatched(call: Call, endpoint: Row, job: Row) -> Row:
+    """The job with a worker, if it needs one and one can take it."""
+    if "run" in job or job["cancelled"]:
+        return job
+    duration = _duration(job)
+    allowed = min(duration, endpoint["doc"]["timeout"] / 1000 or duration)
+    worker = fleet.engage(call, endpoint, allowed)
+    if worker is None or images.crashes(worker["image"]):
+        return job
+    starts = max(call.now, worker["ready"])
+    run = {"worker": worker["id"], "image": worker["image"], "starts": starts, "ends": starts + allowed}
+    if images.is_broken(worker["image"]):
+        run |= {"outcome": "FAILED", "error": images.BROKEN_ERROR, "ends": starts}
+    elif allowed < duration:
+        run |= {"outcome": "TIMED_OUT", "error": "execution timeout exceeded"}
+    elif failure := _steering(job).get("fail"):
+        run |= {"outcome": "FAILED", "error": failure if isinstance(failure, str) else json.dumps(failure)}
+    else:
+        run |= {"outcome": "COMPLETED"}
+    return call.account.put("jobs", job | {"run": run, "labels": [endpoint["id"], worker["id"]]})
+
+
+def status(call: Call, job: Row) -> str:
+    if job["cancelled"]:
+        return "CANCELLED"
+    if "run" not in job or call.now < job["run"]["starts"]:
+        return "IN_QUEUE"
+    return "IN_PROGRESS" if call.now < job["run"]["ends"] else str(job["run"]["outcome"])
+
+
+def view(call: Call, job: Row) -> Json:
+    shown = {"id": job["id"], "status": status(call, job)}
+    if shown["status"] in ("IN_QUEUE", "CANCELLED"):
+        return shown
+    run = job["run"]
+    shown |= {"workerId": run["worker"], "delayTime": round((run["starts"] - job["created"]) * 1000)}
+    if shown["status"] == "IN_PROGRESS":
+        return shown
+    result = {"error": run["error"]} if "error" in run else {"output": {"echo": job["input"], "image": run["image"]}}
+    return shown | result | {"executionTime": round((run["ends"] - run["starts"]) * 1000)}
+
+
+def chunks_so_far(call: Call, job: Row) -> list[object]:
+    run, chunks = job.get("run"), _chunks(job)
+    if not run or not chunks or images.is_broken(run["image"]):
+        return []
+    until, step = min(job["cancelled"] or call.now, run["ends"]), _duration(job) / len(chunks)
+    return [chunk for index, chunk in enumerate(chunks) if run["starts"] + index * step <= until]
+
+
+def log_lines(job: Row) -> list[Line]:
+    run = job["run"]
+    trouble = images.TRACEBACK if images.is_broken(run["image"]) else [run["error"]] if "error" in run else []
+    lines = printed(run["starts"], f"job {job['id']} started")
+    lines += printed(run["ends"], *trouble, f"job {job['id']} ended: {run['outcome']}")
+    return [line for line in lines if not job["cancelled"] or line[0] <= job["cancelled"]]

@@ -1,0 +1,82 @@
+"""/v2/catalog"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import httpx
+
+from runpod_iac._sandbox import hardware
+from runpod_iac._sandbox.account import Json
+from runpod_iac._sandbox.call import Call, Refusal, Route, invalid, reply
+from runpod_iac._sandbox.catalog import CUDA_VERSIONS
+
+
+def _wants_availability(call: Call, *products: str) -> bool:
+    include, asked = call.query_list("include"), call.query_list("product")
+    if include not in ([], ["AVAILABILITY"]) or not set(asked) <= set(products):
+        raise invalid(f"want include=AVAILABILITY, and product among {', '.join(products)}")
+    if bool(include) != bool(asked):
+        raise Refusal(400, "include=AVAILABILITY and product go together")
+    return bool(include)
+
+
+def _level(entry: Json, available: bool) -> Json:
+    return {"id": entry["id"], "name": entry["name"], "availability": "HIGH" if available else "NONE"}
+
+
+def _stock(call: Call, entry: Json, offered: bool = True) -> Json:
+    places = [
+        _level(place, offered and hardware.in_stock(call, entry["id"], place["id"]))
+        for place in call.catalog.data_centers
+    ]
+    anywhere = any(place["availability"] != "NONE" for place in places)
+    return entry | _level(entry, anywhere) | {"dataCenters": places}
+
+
+def _gpus(call: Call) -> list[Json]:
+    if not _wants_availability(call, "POD", "SERVERLESS", "CLUSTER"):
+        return call.catalog.gpus
+    count, cloud = call.query_integer("count", 1, 1, 1024), (call.query("cloud") or "SECURE").lower()
+    needs_pool = call.query_list("product") == ["SERVERLESS"]
+    shown = []
+    for card in call.catalog.gpus:
+        offered = count <= card["maxCount"].get(cloud, 0) and bool(card["pool"] or not needs_pool)
+        stock = _stock(call, card, offered)
+        cuda = [{"version": version, "available": stock["availability"] != "NONE"} for version in CUDA_VERSIONS]
+        shown.append(stock | {"cudaVersions": cuda if card["manufacturer"] == "NVIDIA" else []})
+    return shown
+
+
+def _cpus(call: Call) -> list[Json]:
+    if not _wants_availability(call, "POD", "SERVERLESS"):
+        return call.catalog.cpus
+    return [_stock(call, flavour) for flavour in call.catalog.cpus]
+
+
+def _data_centers(call: Call) -> list[Json]:
+    shown = [dict(place) for place in call.catalog.data_centers]
+    for family, entries in (("gpu", call.catalog.gpus), ("cpu", call.catalog.cpus)):
+        if f"{family.upper()}_AVAILABILITY" in call.query_list("include"):
+            for place in shown:
+                levels = [_level(entry, hardware.in_stock(call, entry["id"], place["id"])) for entry in entries]
+                place[f"{family}Availability"] = levels
+    return shown
+
+
+def _routes(list_key: str, noun: str, entries: Callable[[Call], list[Json]]) -> list[Route]:
+    def one(call: Call) -> httpx.Response:
+        return reply(hardware.look_up(entries(call), call.path["id"], noun, status=404))
+
+    path = f"/v2/catalog/{list_key.lower()}"
+    return [
+        Route("GET", path, "catalog", lambda call: reply({list_key: entries(call)})),
+        Route("GET", f"{path}/{{id}}", "catalog", one),
+    ]
+
+
+ROUTES = [
+    *_routes("gpus", "GPU type", _gpus),
+    *_routes("cpus", "CPU flavor", _cpus),
+    *_routes("dataCenters", "data center", _data_centers),
+]

@@ -1,0 +1,114 @@
+"""A queue endpoint's job API."""
+
+from __future__ import annotations
+
+import uuid
+from collections import Counter
+
+import httpx
+
+from runpod_iac._sandbox import job_life
+from runpod_iac._sandbox.account import Row
+from runpod_iac._sandbox.call import Call, Refusal, Route, reply
+from runpod_iac._sandbox.routes import workers
+from runpod_iac._sandbox.routes.endpoints import ENDPOINTS
+from runpod_iac._sandbox.shapes import anything, record
+
+_JOB = record(dict.fromkeys(("input", "webhook", "policy", "s3Config"), anything), "input")
+_MAX_JOB_BYTES = 10 << 20
+
+
+def _queue(call: Call) -> Row:
+    endpoint = ENDPOINTS.addressed(call)
+    if endpoint["doc"]["type"] != "QUEUE":
+        raise Refusal(404, "a load balancer has no queue")
+    return endpoint
+
+
+def _job(call: Call) -> Row:
+    endpoint, job = _queue(call), call.find("jobs", call.path["job"], "job")
+    if endpoint["id"] not in job["labels"]:
+        raise Refusal(404, "job not found")
+    return job_life.dispatched(call, endpoint, job)
+
+
+def _enqueue(call: Call, job_id: str, job_input: object) -> Row:
+    endpoint = _queue(call)
+    job = call.new_row(id=job_id, input=job_input, cancelled=None, streamed=0, labels=[endpoint["id"]])
+    return job_life.dispatched(call, endpoint, call.account.put("jobs", job))
+
+
+def _submit(call: Call) -> Row:
+    return _enqueue(call, str(uuid.uuid4()), call.body(_JOB, _MAX_JOB_BYTES)["input"])
+
+
+def _run(call: Call) -> httpx.Response:
+    return reply({"id": _submit(call)["id"], "status": "IN_QUEUE"})
+
+
+def _run_sync(call: Call) -> httpx.Response:
+    # The sandbox never sleeps, so any wait runs out at once and an unfinished job is handed back to be polled.
+    call.query_integer("wait", 90_000, 1000, 300_000)
+    return reply(job_life.view(call, _submit(call)))
+
+
+def _status(call: Call) -> httpx.Response:
+    return reply(job_life.view(call, _job(call)))
+
+
+def _stream(call: Call) -> httpx.Response:
+    job = _job(call)
+    fresh = job_life.chunks_so_far(call, job)[job["streamed"] :]
+    if fresh:
+        call.account.put("jobs", job | {"streamed": job["streamed"] + len(fresh)})
+    return reply({"status": job_life.status(call, job), "stream": [{"output": chunk} for chunk in fresh]})
+
+
+def _cancel(call: Call) -> httpx.Response:
+    job = _job(call)
+    if job_life.status(call, job) in ("IN_QUEUE", "IN_PROGRESS"):
+        job = call.account.put("jobs", job | {"cancelled": call.now})
+    return reply({"id": job["id"], "status": job_life.status(call, job)})
+
+
+def _retry(call: Call) -> httpx.Response:
+    job = _job(call)
+    if job_life.status(call, job) not in ("FAILED", "TIMED_OUT"):
+        raise Refusal(400, "only a failed or timed-out job can be retried")
+    return reply({"id": _enqueue(call, job["id"], job["input"])["id"], "status": "IN_QUEUE"})
+
+
+def _purge(call: Call) -> httpx.Response:
+    jobs = call.account.labelled("jobs", _queue(call)["id"])
+    waiting = [job for job in jobs if job_life.status(call, job) == "IN_QUEUE"]
+    for job in waiting:
+        call.account.put("jobs", job | {"cancelled": call.now})
+    return reply({"removed": len(waiting), "status": "completed"})
+
+
+def _health(call: Call) -> httpx.Response:
+    endpoint = _queue(call)
+    counts = Counter(job_life.status(call, job) for job in call.account.labelled("jobs", endpoint["id"]))
+    jobs = {
+        "completed": counts["COMPLETED"],
+        "failed": counts["FAILED"] + counts["TIMED_OUT"],
+        "inProgress": counts["IN_PROGRESS"],
+        "inQueue": counts["IN_QUEUE"],
+        "retried": 0,
+    }
+    return reply({"jobs": jobs, "workers": workers.summary(call, endpoint)})
+
+
+ROUTES = [
+    Route(method, f"/jobs/{{id}}/{path}", "", handle)
+    for method, path, handle in (
+        ("POST", "run", _run),
+        ("POST", "runsync", _run_sync),
+        ("*", "status/{job}", _status),
+        ("*", "stream/{job}", _stream),
+        ("POST", "cancel/{job}", _cancel),
+        ("POST", "retry/{job}", _retry),
+        ("POST", "purge-queue", _purge),
+        ("GET", "health", _health),
+    )
+]

@@ -1,0 +1,49 @@
+"""The HTTP servers inside containers: behind a load balancer, and behind a pod's proxy."""
+
+from __future__ import annotations
+
+import json
+
+import httpx
+
+from runpod_iac._sandbox import fleet, images, pod_life
+from runpod_iac._sandbox.call import Call, Refusal, Route, reply
+from runpod_iac._sandbox.routes.endpoints import ENDPOINTS, health_path
+from runpod_iac._sandbox.routes.pods import any_pod
+
+
+def _bad_gateway() -> httpx.Response:
+    return httpx.Response(502, html="<html><body><h1>502 Bad Gateway</h1></body></html>")
+
+
+def _served_by(call: Call, image: str) -> httpx.Response:
+    if images.is_broken(image) or images.crashes(image):
+        return _bad_gateway()
+    try:
+        echo = json.loads(call.request.content)
+    except (ValueError, RecursionError):
+        echo = call.request.content.decode(errors="replace") or None
+    path = call.path["rest"] or "/"
+    return reply({"status": "ok", "method": call.request.method, "path": path, "echo": echo, "image": image})
+
+
+def _load_balancer(call: Call) -> httpx.Response:
+    endpoint = ENDPOINTS.addressed(call)
+    if endpoint["doc"]["type"] != "LOAD_BALANCER":
+        raise Refusal(404, "this endpoint is not a load balancer")
+    worker = fleet.engage(call, endpoint)
+    if worker and worker["ready"] <= call.now:
+        return _served_by(call, worker["image"])
+    if worker and call.path["rest"] == health_path(endpoint):
+        return httpx.Response(204)
+    raise Refusal(503, "no workers available")
+
+
+def _pod_port(call: Call) -> httpx.Response:
+    pod = any_pod(call)
+    if f"{call.path['port']}/http" not in pod["doc"]["ports"]:
+        raise Refusal(404, "the pod does not expose this HTTP port")
+    return _served_by(call, pod["doc"]["image"]) if pod_life.status(call, pod) == "RUNNING" else _bad_gateway()
+
+
+ROUTES = [Route("*", "/lb/{id}...", "", _load_balancer), Route("*", "/proxy/{id}-{port}...", "", _pod_port)]

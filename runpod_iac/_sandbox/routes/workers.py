@@ -1,0 +1,76 @@
+"""An endpoint's workers, their logs, and its releases."""
+
+from __future__ import annotations
+
+from collections import Counter
+
+import httpx
+
+from runpod_iac._sandbox import fleet, job_life, logs
+from runpod_iac._sandbox.account import Json, Row
+from runpod_iac._sandbox.call import Call, Refusal, Route, reply, timestamp
+from runpod_iac._sandbox.routes.endpoints import ENDPOINTS
+
+
+def summary(call: Call, endpoint: Row) -> Json:
+    counts = Counter(fleet.status(call, worker).lower() for worker in fleet.alive(call, endpoint))
+    return {status: counts[status] for status in ("running", "idle", "initializing", "throttled", "unhealthy")}
+
+
+def _view(call: Call, endpoint: Row, worker: Json) -> Json:
+    doc = endpoint["doc"]
+    gpu = doc["gpu"] or {"pools": [], "count": 0}
+    cards = (card["id"] for card in call.catalog.gpus if card["pool"] in gpu["pools"])
+    return {
+        "id": worker["id"],
+        "status": fleet.status(call, worker),
+        "isStale": fleet.is_stale(endpoint, worker),
+        "version": worker["version"],
+        "image": worker["image"],
+        "gpuCount": gpu["count"],
+        "gpuTypeId": next((card for card in cards if card not in gpu.get("excludedTypes", [])), None),
+        "dataCenterId": next(iter(doc["dataCenterIds"]), None),
+        "startedAt": timestamp(worker["started"]),
+        "uptimeSeconds": max(int(call.now - worker["started"]), 0),
+    }
+
+
+def _workers(call: Call) -> httpx.Response:
+    endpoint = ENDPOINTS.addressed(call)
+    workers = [_view(call, endpoint, worker) for worker in fleet.alive(call, endpoint)]
+    counts = summary(call, endpoint) | {"total": len(workers)}
+    return reply({"workers": workers, "summary": counts, "endpointVersion": endpoint["doc"]["version"]})
+
+
+def _releases(call: Call) -> httpx.Response:
+    endpoint = ENDPOINTS.addressed(call)
+    version = endpoint["doc"]["version"]
+    by_version = Counter(worker["version"] for worker in fleet.alive(call, endpoint))
+    on_latest, total = by_version[version], by_version.total()
+    rollout = {
+        "inProgress": on_latest < total,
+        "workersOnLatest": on_latest,
+        "workersTotal": total,
+        "percentOnLatest": 100 * on_latest // max(total, 1),
+    }
+    releases = [
+        release | {"source": "MANUAL", "workerCount": by_version[release["version"]]}
+        for release in endpoint["releases"]
+    ]
+    return reply({"endpointVersion": version, "rollout": rollout, "releases": releases})
+
+
+def _logs(call: Call) -> httpx.Response:
+    for worker in ENDPOINTS.addressed(call)["fleet"]:
+        if worker["id"] == call.path["worker"]:
+            lines = logs.boot_lines(worker["image"], worker["started"], worker["ready"])
+            jobs = call.account.labelled("jobs", worker["id"])
+            return logs.event_stream(call, lines + [line for job in jobs for line in job_life.log_lines(job)])
+    raise Refusal(404, "worker not found")
+
+
+ROUTES = [
+    Route("GET", "/v2/serverless/{id}/workers", "serverless", _workers),
+    Route("GET", "/v2/serverless/{id}/releases", "serverless", _releases),
+    Route("GET", "/v2/serverless/{id}/workers/{worker}/logs", "serverless", _logs),
+]

@@ -1,0 +1,70 @@
+"""The settings of the simulated account, and the file that sets them."""
+
+from __future__ import annotations
+
+import secrets
+from pathlib import Path
+from typing import Any
+
+import attrs
+import tomli
+
+from runpod_iac._errors import RpctlError, did_you_mean
+from runpod_iac._sandbox.settings.declaring import SECONDS, Expected, setting
+from runpod_iac._sandbox.settings.endpoints import EndpointSettings
+from runpod_iac._sandbox.settings.pods import PodSettings
+from runpod_iac._sandbox.shapes import array, integer, matching, text
+
+
+def new_account_id() -> str:
+    return f"user_{secrets.token_hex(12)}"
+
+
+_TEXT = Expected(text(1), "a string")
+_QUOTA = Expected(integer(0), "a whole number, or false for no quota", takes_false=True)
+_RATE_LIMIT = Expected(integer(1), "a whole number from 1, or false for no limit", takes_false=True)
+_GPUS = Expected(array(text(1)), 'a list such as ["NVIDIA L40S", "NVIDIA A40@EU-RO-1"]')
+_SCOPES = Expected(array(matching(r"[a-z]+:(read|write)")), 'a list such as ["catalog:read", "pods:write"]')
+
+
+@attrs.define(kw_only=True, slots=False)
+class Settings(PodSettings, EndpointSettings):
+    """Read on every request, so a change takes effect at once. Times are in seconds."""
+
+    worker_quota: int | None = setting(10, _QUOTA)
+    rate_limit: int | None = setting(None, _RATE_LIMIT)
+    page_size: int = setting(1000, Expected(integer(1, 1000), "a whole number from 1 to 1000"))
+    list_lag: float = setting(0.0, SECONDS)
+    volume_min_age: float = setting(300.0, SECONDS)
+    out_of_stock: set[str] = setting(attrs.Factory(set), _GPUS)
+    denied_scopes: set[str] = setting(attrs.Factory(set), _SCOPES)
+    api_key: str | None = setting(None, _TEXT, repr=False)
+    account_id: str = setting(attrs.Factory(new_account_id), _TEXT)
+    organization_id: str | None = setting(None, _TEXT)
+    """If set, the account is this organisation's, and each API key is that of another member."""
+
+
+_EXPECTED: dict[str, Expected] = {field.name: field.metadata[Expected] for field in attrs.fields(Settings)}
+
+
+def load_settings(path: Path, account_id: str | None = None) -> Settings:
+    """Read a TOML file of settings. `account_id` applies unless the file names one."""
+    try:
+        table = tomli.loads(path.read_text(encoding="utf-8-sig"))
+    except (OSError, ValueError) as error:
+        raise RpctlError(
+            f"Couldn't read the sandbox settings {path}: {error}", "It must be a UTF-8 TOML file."
+        ) from None
+    values: dict[str, Any] = {"account_id": account_id} if account_id else {}
+    for key, value in table.items():
+        if key not in _EXPECTED:
+            remedy = did_you_mean(key, _EXPECTED, f"The settings are {', '.join(_EXPECTED)}.")
+            raise RpctlError(f"{path}: unknown sandbox setting `{key}`.", remedy)
+        shape, expected, takes_false = _EXPECTED[key]
+        if value is False and takes_false:
+            values[key] = None
+        elif any(shape(value, key)):
+            raise RpctlError(f"{path}: bad value for the sandbox setting `{key}`.", f"Give {expected}.")
+        else:
+            values[key] = set(value) if isinstance(value, list) else value
+    return Settings(**values)

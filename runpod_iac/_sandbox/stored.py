@@ -1,0 +1,117 @@
+"""The sandbox that keeps its account in a folder between commands."""
+
+from __future__ import annotations
+
+import math
+import shutil
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from filelock import FileLock
+
+from runpod_iac._clock import SkippingClock
+from runpod_iac._errors import RpctlError
+from runpod_iac._sandbox.journal import Journal
+from runpod_iac._sandbox.settings import Settings, load_settings, new_account_id
+from runpod_iac._sandbox.transport import Sandbox
+
+_SETTINGS = "settings.toml"
+_LOCK = "account.lock"
+
+
+class _KeptClock(SkippingClock):
+    def __init__(self, pause: float, after_jump: Callable[[], None]) -> None:
+        super().__init__(pause=pause)
+        self._after_jump = after_jump
+
+    def sleep(self, seconds: float, stop: threading.Event | None = None) -> None:
+        before = self.ahead
+        super().sleep(seconds, stop)
+        if self.ahead > before:
+            self._after_jump()
+
+    def catch_up(self, ahead: float) -> None:
+        with self._lock:
+            self.ahead = max(self.ahead, ahead)
+
+
+class StoredSandbox(Sandbox):
+    """Several processes may share one folder. A write is on disk before it is answered."""
+
+    clock: _KeptClock
+
+    def __init__(self, folder: Path, skip_waits: bool = True) -> None:
+        super().__init__(clock=_KeptClock(0.02 if skip_waits else math.inf, self._keep_lead))
+        self._folder = folder
+        self._journal = Journal(folder)
+        self._folder_lock = FileLock(folder / _LOCK, thread_local=False)
+        with self._transaction():
+            self._journal.compact(self._account)
+            if not (folder / ".gitignore").exists():
+                (folder / ".gitignore").write_text("*\n")
+            identity = self._account.get("account", "identity")
+            identity = identity or self._account.put("account", {"id": "identity", "account": new_account_id()})
+        path, account_id = folder / _SETTINGS, identity["account"]
+        self.settings = load_settings(path, account_id) if path.exists() else Settings(account_id=account_id)
+
+    def _keep_lead(self) -> None:
+        with self._transaction():
+            pass
+
+    @contextmanager
+    def _transaction(self) -> Iterator[None]:
+        with self._lock, _explaining_disk_errors(self._folder):
+            self._folder.mkdir(parents=True, exist_ok=True)
+            with self._folder_lock:
+                try:
+                    kept_lead = self._load()
+                    yield
+                    if self.clock.ahead > kept_lead:
+                        self._account.put("account", {"id": "clock", "ahead": self.clock.ahead})
+                    if self._account.changes:
+                        self._journal.append(self._account.changes)
+                except BaseException:
+                    self._journal.forget()
+                    raise
+                finally:
+                    self._account.changes.clear()
+
+    def _load(self) -> float:
+        """Take in what is on disk, and give the clock's lead as kept there."""
+        try:
+            self._account = self._journal.catch_up(self._account)
+            lead = float((self._account.get("account", "clock") or {"ahead": 0})["ahead"])
+        except (ValueError, LookupError, TypeError, AttributeError) as error:
+            raise RpctlError(
+                f"The sandbox account in {self._folder} is damaged ({error}).",
+                "Run `rpctl sandbox reset` to start again with an empty one.",
+            ) from None
+        self.clock.catch_up(lead)
+        return lead
+
+
+def reset(folder: Path) -> None:
+    """Remove everything in the folder but its settings."""
+    if not folder.exists():
+        return
+    with _explaining_disk_errors(folder):
+        with FileLock(folder / _LOCK):
+            for entry in folder.iterdir():
+                if entry.is_dir() and not entry.is_symlink():
+                    shutil.rmtree(entry)
+                elif entry.name not in (_SETTINGS, _LOCK):
+                    entry.unlink()
+        (folder / _LOCK).unlink(missing_ok=True)
+
+
+@contextmanager
+def _explaining_disk_errors(folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise RpctlError(
+            f"Couldn't use the sandbox folder {folder}: {error.strerror or error}.",
+            "Check that it is a writable folder on a disk with free space.",
+        ) from None

@@ -1,0 +1,202 @@
+"""Desired config: a stack with its stage, variables and secrets resolved."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping
+from enum import Enum
+from pathlib import Path
+from typing import Any
+
+from attrs import define, field, frozen
+
+from runpod_iac._address import Address
+from runpod_iac._errors import Problem
+from runpod_iac._kinds.base import Finding, Kind
+from runpod_iac._kinds.values import DeclaredValues, Values, ValueType
+from runpod_iac._redaction import Redactor
+from runpod_iac._stack.lines import KeyPath
+from runpod_iac._stack.sources import Sources
+
+DEFAULT_STAGE = "default"
+
+
+class Unknown(Enum):
+    UNKNOWN = "(known after apply)"
+
+
+UNKNOWN = Unknown.UNKNOWN
+
+
+@frozen
+class Ref:
+    address: str
+    attribute: str
+
+
+@frozen
+class SecretText:
+    """Text from the environment or a file."""
+
+    text: str = field(repr=False)
+    source: str
+    """`env.X` or `file:PATH`."""
+
+
+@frozen
+class Pieces:
+    """A string with secrets or references to resources in it."""
+
+    parts: tuple[str | SecretText | Ref, ...]
+
+
+Lookup = Callable[[Ref], str | None]
+
+
+def parts_in(raw: Any) -> Iterator[SecretText | Ref]:
+    if isinstance(raw, Pieces):
+        yield from (part for part in raw.parts if not isinstance(part, str))
+    elif isinstance(raw, dict | list):
+        for item in [*raw, *raw.values()] if isinstance(raw, dict) else raw:
+            yield from parts_in(item)
+
+
+def map_pieces(raw: Any, convert: Callable[[Pieces], Any]) -> Any:
+    if isinstance(raw, Pieces):
+        return convert(raw)
+    if isinstance(raw, dict):
+        return {map_pieces(key, convert): map_pieces(value, convert) for key, value in raw.items()}
+    return [map_pieces(item, convert) for item in raw] if isinstance(raw, list) else raw
+
+
+def render(raw: Any, lookup: Lookup) -> Any:
+    """Plain TOML data, or UNKNOWN if a reference has no value yet."""
+    found = {part: lookup(part) for part in parts_in(raw) if isinstance(part, Ref)}
+    if None in found.values():
+        return UNKNOWN
+
+    def text_of(part: str | SecretText | Ref) -> str:
+        return part if isinstance(part, str) else part.text if isinstance(part, SecretText) else found[part] or ""
+
+    return map_pieces(raw, lambda pieces: "".join(map(text_of, pieces.parts)))
+
+
+@frozen
+class Deferred:
+    """A value that refers to other resources, and is parsed once they are known."""
+
+    raw: Any
+    type: ValueType
+    sample: Any = field(repr=False)
+    """The value with stand-ins for the references, which is enough for the offline rules."""
+
+    def bind(self, lookup: Lookup) -> Any:
+        raw = render(self.raw, lookup)
+        return UNKNOWN if raw is UNKNOWN else self.type.parse(raw)
+
+
+def bind(values: Values, lookup: Lookup) -> Values:
+    bound = {path: value.bind(lookup) if isinstance(value, Deferred) else value for path, value in values.items()}
+    return {path: value for path, value in bound.items() if value is not None}
+
+
+def samples(values: Values) -> Values:
+    return {path: value.sample if isinstance(value, Deferred) else value for path, value in values.items()}
+
+
+def covers(patterns: tuple[str, ...], path: str) -> bool:
+    """Whether a list such as `ignore` names this field, or the table that it is in."""
+    return bool(patterns) and (path in patterns or path.partition(".")[0] in patterns)
+
+
+@define
+class Resource:
+    """One resource as the stack declares it, with its stage, `extends`, template and variables resolved."""
+
+    address: Address
+    kind: Kind
+    sources: Sources = field(repr=False)
+    tables: list[KeyPath]
+    """Where its fields may have been written, the winning place first."""
+    values: DeclaredValues = field(factory=lambda: DeclaredValues({}), repr=False)
+    options: Values = field(factory=dict, repr=False)
+    """The local fields, such as `check`."""
+    secret_paths: dict[str, set[str]] = field(factory=dict)
+    """The fields that are built from secrets, each with its sources."""
+    unsure_paths: set[str] = field(factory=set)
+    """Fields whose value was refused, or needs a secret or variable that this command does without."""
+    defaulted: set[str] = field(factory=set)
+    """Fields that no table declares, and that have the kind's default."""
+    fallback_paths: set[str] = field(factory=set)
+    """Secret fields that hold the literal of `${env.X:-literal}`, because X is not set."""
+    first_release_values: Values = field(factory=dict, repr=False)
+    """For each field whose text the first release read differently, the value that it read. None means left out."""
+    write_findings: list[Finding] = field(factory=list)
+    """Errors and warnings that count only when a plan writes their field."""
+    links: dict[str, list[str]] = field(factory=dict)
+    needs: set[str] = field(factory=set)
+    former_addresses: list[str] = field(factory=list)
+    has_default_name: bool = True
+    existing: str | None = None
+    protect: bool | None = None
+    ignore: tuple[str, ...] = ()
+    unset: tuple[str, ...] = ()
+    prune_env: bool = False
+    delete_first: bool = False
+
+    @property
+    def template(self) -> str | None:
+        return next(iter(self.links.get("template", [])), None)
+
+    def problem(self, path: str, message: str, remedy: str = "", inside: KeyPath = ()) -> Problem:
+        """`inside` leads on from the field, to an item of a list or a key of a table."""
+        file, line = self.sources.locate(self.tables, (*(path.split(".", 1) if path else ()), *inside))
+        return Problem(message, remedy, self.address, file, line)
+
+    def report(self, finding: Finding) -> Problem:
+        return self.problem(finding.path, finding.message, finding.remedy)
+
+
+@frozen
+class Snapshot:
+    """Enough to load the same stack again. Secrets are in it as references only."""
+
+    document: dict[str, Any]
+    vars: dict[str, str]
+    """The variables that were set from outside the file."""
+
+
+@define
+class Stack:
+    name: str
+    stage: str
+    path: Path
+    snapshot: Snapshot
+    files: list[Path]
+    """Every file that was read, and so could change it."""
+    stages: list[str]
+    is_revision: bool = False
+    requires_stage: bool = False
+    state: str | None = None
+    max_hourly_cost: float | None = None
+    resources: dict[str, Resource] = field(factory=dict)
+    """In an order in which each comes after what it needs."""
+    tasks: dict[str, Resource] = field(factory=dict)
+    outputs: dict[str, Any] = field(factory=dict)
+    vars: Mapping[str, Any] = field(factory=dict)
+    secrets: dict[str, str] = field(factory=dict, repr=False)
+    """The value of each `env.X` or `file:PATH` that was used."""
+    first_release_secrets: dict[str, str] = field(factory=dict, repr=False)
+    """For each of those that the first release read differently, the value that it read."""
+    state_places: list[str] = field(factory=list)
+    """Every place that the file names for the state of any stage, where it is written without references."""
+    warnings: list[Problem] = field(factory=list)
+    problems: list[Problem] = field(factory=list)
+    """What is wrong with resources, for a command that can go on without them."""
+
+    @property
+    def redact(self) -> Redactor:
+        return Redactor([*self.secrets.values(), *self.first_release_secrets.values()])
+
+
+def redacted(problems: list[Problem], redact: Redactor) -> list[Problem]:
+    return [problem._replace(message=redact(problem.message), remedy=redact(problem.remedy)) for problem in problems]

@@ -1,0 +1,93 @@
+"""The JSON Schema of a stack file, for editors. It describes the usual spelling; the loader takes a few more."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from itertools import islice
+
+from runpod_iac._api.catalog import Catalog
+from runpod_iac._api.client import Json
+from runpod_iac._errors import Problem
+from runpod_iac._kinds import KINDS
+from runpod_iac._kinds.fields import Field
+from runpod_iac._kinds.values import REFERENCE_SCHEMA, Decimal, Names
+from runpod_iac._stack.common import COMMON, SETTINGS
+from runpod_iac._stack.sources import Sources
+
+_MOST_SPELLINGS = 20
+_TABLE_DOCS = {
+    "workers": "How many workers it may have.",
+    "persistent_disk": "A disk on the host, which outlives restarts but not the pod.",
+}
+
+
+def shown_default(spec: Field) -> object:
+    return None if spec.default is None else spec.type.show(spec.default, Names(Catalog()))
+
+
+def _table(fields: Iterable[Field], doc: str) -> Json:
+    properties: Json = {}
+    for spec in fields:
+        schema = {"description": spec.doc, **spec.type.schema()}
+        if spec.default is not None:
+            schema["default"] = shown_default(spec)
+        group, _, member = spec.path.partition(".")
+        if member:
+            properties.setdefault(group, _table([], _TABLE_DOCS.get(group, group)))["properties"][member] = schema
+        else:
+            properties[group] = schema
+    for schema in properties.values():
+        if schema.get("type") == "object":
+            schema |= {"type": ["object", "string"], "pattern": REFERENCE_SCHEMA["pattern"]}
+    # Nothing is required here, since a template, `extends` or a stage may supply it.
+    return {"description": doc, "type": "object", "properties": properties, "additionalProperties": False}
+
+
+def stack_schema() -> Json:
+    sections: Json = {
+        "stack": _table(SETTINGS.values(), "Settings of the whole stack."),
+        "vars": {
+            "description": "Defaults for `${var.x}`. `x = { required = true }` has none.",
+            "type": "object",
+        },
+        "output": {"description": "Values that `rpctl output` prints after an apply.", "type": "object"},
+    }
+    for kind in KINDS.values():
+        resource = _table([*kind.fields, *COMMON.values()], kind.doc)
+        sections[kind.name] = {"description": kind.doc, "type": "object", "additionalProperties": resource}
+    references = {
+        name: {"description": section["description"], "$ref": f"#/definitions/{name}"}
+        for name, section in sections.items()
+    }
+    stage = {"type": "object", "properties": references, "additionalProperties": False}
+    return {
+        "$schema": "http://json-schema.org/draft-07/schema#",
+        "title": "rpctl stack",
+        **stage,
+        "properties": references
+        | {
+            "stage": {
+                "description": 'Overlays for `--stage`, by name or by a glob such as "pr-*".',
+                "type": "object",
+                "additionalProperties": stage,
+            }
+        },
+        "definitions": sections,
+    }
+
+
+def unusual_spellings(sources: Sources, document: Json) -> Iterator[Problem]:
+    """What an editor would underline in a document that the loader has accepted."""
+    from jsonschema import Draft7Validator, validators
+
+    checker = Draft7Validator.TYPE_CHECKER.redefine(
+        "number", lambda _, value: isinstance(value, Decimal | int) and not isinstance(value, bool)
+    )
+    unbounded = {"minimum": lambda *_: (), "maximum": lambda *_: ()}
+    validator = validators.extend(Draft7Validator, unbounded, type_checker=checker)  # type: ignore[no-untyped-call]
+    for error in islice(validator(stack_schema()).iter_errors(document), _MOST_SPELLINGS):
+        path = tuple(error.absolute_path)
+        if error.validator == "additionalProperties":
+            path = (*path, next(key for key in error.instance if key not in error.schema["properties"]))
+        message = f"editors that use the schema will flag `{'.'.join(key for key in path if isinstance(key, str))}`"
+        yield sources.problem(path, message, "docs/stack-reference.md has the usual spelling.")

@@ -1,0 +1,44 @@
+"""A snapshot as JSON, for history and saved plans."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from runpod_iac._kinds.values import Decimal
+from runpod_iac._stack.model import Snapshot
+
+
+def to_json(snapshot: Snapshot) -> dict[str, Any]:
+    return {"document": _encode(snapshot.document), "vars": snapshot.vars}
+
+
+def from_json(data: dict[str, Any]) -> Snapshot:
+    return Snapshot(dict(_decode(data["document"])), {name: str(text) for name, text in data["vars"].items()})
+
+
+def _encode(value: Any) -> Any:
+    """TOML has no null, so `[null, text]` can only be a decimal as it was typed."""
+    if isinstance(value, dict):
+        return {key: _encode(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_encode(item) for item in value]
+    if isinstance(value, Decimal):
+        return [None, value.text]
+    return value if isinstance(value, str | int) else str(value)
+
+
+def _decode(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _decode(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return Decimal(value[1]) if value[:1] == [None] else [_decode(item) for item in value]
+    return value
+
+
+def plain(value: Any) -> Any:
+    """TOML data as ordinary JSON, for showing."""
+    if isinstance(value, dict):
+        return {key: plain(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [plain(item) for item in value]
+    return value.text if isinstance(value, Decimal) else _encode(value)

@@ -1,0 +1,117 @@
+"""The files of a stack: joining them into one document, and finding where a key was written."""
+
+from __future__ import annotations
+
+import glob
+import re
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from runpod_iac._errors import Problem, StackError
+from runpod_iac._stack import limits
+from runpod_iac._stack.files import display, parse_toml_file, read_text
+from runpod_iac._stack.lines import KeyPath, key_lines
+
+
+class _File:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.text = read_text(path, limits.STACK_BYTES)
+
+    @cached_property
+    def name(self) -> str:
+        return display(self.path)
+
+    @cached_property
+    def lines(self) -> dict[KeyPath, int]:
+        return key_lines(self.text)
+
+
+class Sources:
+    def __init__(self, label: str) -> None:
+        """`label` stands for the place of whatever is in no file, such as a key of a saved revision."""
+        self.overlay: str | None = None
+        """The name of the stage table in use, whose keys win."""
+        self._label = label
+        self._files: list[_File] = []
+
+    @property
+    def paths(self) -> list[Path]:
+        return [file.path for file in self._files]
+
+    def locate(self, tables: Sequence[KeyPath], path: KeyPath = ()) -> tuple[str, int]:
+        """The file and line of `path` in the first table that has it, or else of the nearest thing to it."""
+        own = sorted(tables[:2], key=lambda table: table[:1] == ("stage",))
+        candidates = [(*table, *path[:depth]) for depth in range(len(path), 0, -1) for table in tables]
+        return self._first([*candidates, *own])
+
+    def problem(self, path: KeyPath, message: str, remedy: str, address: str = "") -> Problem:
+        tables: list[KeyPath] = [("stage", self.overlay), ()] if self.overlay else [()]
+        candidates = ((*table, *path[:depth]) for depth in range(len(path), 0, -1) for table in tables)
+        return Problem(message, remedy, address, *self._first(candidates))
+
+    def _first(self, candidates: Iterable[KeyPath]) -> tuple[str, int]:
+        for candidate in candidates:
+            for file in self._files:
+                if line := file.lines.get(candidate):
+                    return file.name, line
+        return self._label, 0
+
+    def read(self, path: Path) -> dict[str, Any]:
+        """The stack file with everything that it includes."""
+        self._files.append(_File(path))
+        document = parse_toml_file(path, self._files[0].text)
+        problems: list[Problem] = []
+        size = len(self._files[0].text.encode())
+        for included in self._included(path, document, problems):
+            try:
+                self._files.append(file := _File(included))
+                if (size := size + len(file.text.encode())) > limits.STACK_BYTES:
+                    message = f"the stack's files are over the limit of {limits.STACK_BYTES:,} bytes"
+                    problems.append(self.problem(("stack", "include"), message, "Split it into several stacks."))
+                    break
+                self._join(document, parse_toml_file(included, file.text), (), problems)
+            except StackError as error:
+                problems += error.problems
+        if problems:
+            raise StackError(problems)
+        return document
+
+    def _included(self, path: Path, document: dict[str, Any], problems: list[Problem]) -> list[Path]:
+        settings = document.get("stack")
+        patterns = settings.pop("include", []) if isinstance(settings, dict) else []
+        found = {path.resolve(): path}
+        for pattern in patterns if isinstance(patterns, list) else [patterns]:
+            if not isinstance(pattern, str) or "\0" in pattern or len(re.findall(r"[/\\]", pattern)) > limits.NESTING:
+                problems.append(self.problem(("stack", "include"), "`include` takes globs", 'Write ["infra/*.toml"].'))
+                continue
+            names = sorted(glob.glob(pattern.replace("\\", "/"), root_dir=path.parent, recursive=True))
+            matches = [match for name in names if (match := path.parent / name).is_file()]
+            if not matches:
+                # Passing over it would plan to delete whatever the missing files declare.
+                remedy = "Globs are relative to the stack file. Mend it, or remove it."
+                problems.append(self.problem(("stack", "include"), f'"{pattern}" matches no file', remedy))
+            for match in matches:
+                found.setdefault(match.resolve(), match)
+        return list(found.values())[1:]
+
+    def _join(self, into: dict[str, Any], more: dict[str, Any], at: tuple[str, ...], problems: list[Problem]) -> None:
+        file = self._files[-1]
+        for key, value in more.items():
+            path = (*at, key)
+            holds_addresses = len(path) < (4 if path[0] == "stage" else 2)
+            if path == ("stack",):
+                remedy = "Keep [stack] in the main file alone."
+                problems.append(
+                    Problem("an included file has a [stack] table", remedy, "", file.name, file.lines[path])
+                )
+            elif key not in into:
+                into[key] = value
+            elif holds_addresses and isinstance(value, dict) and isinstance(into[key], dict):
+                self._join(into[key], value, path, problems)
+            elif len(problems) < limits.PROBLEMS:
+                first = "{}:{}".format(*self.locate([path]))
+                message, remedy = f"it is declared twice, also at {first}", "Remove one, or give it another key."
+                problems.append(Problem(message, remedy, ".".join(path), file.name, file.lines[path]))

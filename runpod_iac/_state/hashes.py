@@ -1,0 +1,94 @@
+"""Hashing field values. Anything that may be secret gets a salted, slow fingerprint instead of a plain hash."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+from collections.abc import Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+from runpod_iac._kinds.fields import Field
+from runpod_iac._state.document import Hashes, Memo
+
+UNSURE = "?"
+"""In place of a hash: the value is not known, and matches nothing."""
+
+SCRYPT_COST = 2**14
+"""Part of the state's format: with another cost every secret would look changed."""
+
+_SLOW = "scrypt:"
+_canonical = json.JSONEncoder(sort_keys=True).encode
+
+
+def fingerprint(text: str, salt: str) -> str:
+    secret = text.encode(errors="surrogatepass")
+    return _SLOW + hashlib.scrypt(secret, salt=salt.encode(), n=SCRYPT_COST, r=8, p=1, dklen=12).hex()
+
+
+def plain_hash(form: Any) -> str:
+    return hashlib.sha256(_canonical(form).encode()).hexdigest()[:16]
+
+
+def is_fingerprint(digest: str) -> bool:
+    return digest.startswith(_SLOW)
+
+
+class Hasher:
+    def __init__(self, salt: str, secrets: Sequence[str] = (), memo: Memo | None = None) -> None:
+        """`secrets` is in a stable order. While none has changed, one slow hash stands for them all."""
+        self._salt = salt
+        self._secrets = list(dict.fromkeys(secrets))
+        self._memo = memo
+        self._known: dict[str, str] = {}
+
+    def fingerprint(self, text: str) -> str:
+        if text not in self._known and text in self._secrets:
+            self._recall()
+        if text not in self._known:
+            self._known[text] = fingerprint(text, self._salt)
+        return self._known[text]
+
+    def _recall(self) -> None:
+        if self._memo and self._memo.together == self._together():
+            self._known.update(zip(self._secrets, self._memo.fingerprints, strict=False))
+        self.prepare(self._secrets)
+
+    def _together(self) -> str:
+        return self.fingerprint(_canonical(self._secrets))
+
+    def prepare(self, texts: Iterable[str]) -> None:
+        """Fingerprint many at once, since scrypt runs outside the interpreter's lock."""
+        if missing := [text for text in dict.fromkeys(texts) if text not in self._known]:
+            with ThreadPoolExecutor(2) as pool:
+                self._known.update(
+                    zip(missing, pool.map(fingerprint, missing, [self._salt] * len(missing)), strict=True)
+                )
+
+    def memo(self) -> Memo | None:
+        return Memo(self._together(), list(map(self.fingerprint, self._secrets))) if len(self._secrets) > 1 else None
+
+    def digest(self, form: Any, slow: bool) -> str:
+        return self.fingerprint(form if isinstance(form, str) else _canonical(form)) if slow else plain_hash(form)
+
+    def applied(self, spec: Field, value: Any, slow: bool) -> str:
+        return "" if value is None or value == spec.default else self.digest(spec.type.applied_form(value), slow)
+
+    def live(self, spec: Field, value: Any, slow: bool) -> str:
+        if value is None or value == spec.default:
+            return ""
+        return self.digest(spec.type.live_form(value), slow and spec.readable)
+
+    def pair(self, spec: Field, desired: Any, live: Any, is_secret: bool) -> Hashes:
+        # An env value that is not the one that was sent may be anybody's secret.
+        is_foreign = spec.path == "env" and live != desired
+        applied = self.applied(spec, desired, is_secret)
+        if live == desired and isinstance(live, str | int) and spec.readable:
+            return Hashes(applied, applied)
+        return Hashes(applied, self.live(spec, live, is_secret or is_foreign))
+
+    def applied_has_moved(self, spec: Field, desired: Any, hashes: Hashes) -> bool:
+        return self.applied(spec, desired, is_fingerprint(hashes.applied)) != hashes.applied
+
+    def live_has_moved(self, spec: Field, live: Any, hashes: Hashes) -> bool:
+        return self.live(spec, live, is_fingerprint(hashes.live)) != hashes.live

@@ -1,0 +1,252 @@
+"""State in a folder beside the stack file, under the operating system's lock."""
+
+from __future__ import annotations
+
+import errno
+import glob
+import json
+import os
+import re
+import stat
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from runpod_iac._errors import LockLostError, StateError
+from runpod_iac._state.holder import UNKNOWN_HOLDER, describe_holder, locked_error, this_process
+from runpod_iac._state.store import Store
+
+if TYPE_CHECKING:
+    from filelock import BaseFileLock
+
+GITIGNORE = """\
+# State and history hold no secrets and are safe to commit. These belong to one machine.
+*.lock
+*.holder
+*.tmp
+*.backup
+sandbox/
+"""
+_HOLDER_GRACE_SECONDS = 0.2
+
+
+class LocalStore(Store):
+    def __init__(self, folder: Path, stem: str, stage: str) -> None:
+        self._folder = folder
+        self._stem = stem
+        self._state = folder / f"{stem}.{stage}.state.json"
+        self._backup = folder / f"{stem}.{stage}.state.json.backup"
+        self._history = folder / f"{stem}.{stage}.history"
+        self._lock_file = folder / f"{stem}.{stage}.lock"
+        self._holder_file = folder / f"{stem}.{stage}.holder"
+        self._locked_file: os.stat_result | None = None
+        self.location = str(self._state)
+        self.backup_location = str(self._backup)
+
+    def read(self) -> bytes | None:
+        return _read(self._state)
+
+    @contextmanager
+    def lock(self, timeout: float, on_wait: Callable[[str], None]) -> Iterator[None]:
+        file_lock = self._acquire(timeout, on_wait)
+        try:
+            with _explained("lock", self._state):
+                self._locked_file = self._lock_file.stat()
+            # Courtesies: on a full disk, a run that has nothing to write still works without them.
+            for courtesy in (self._remove_leftovers, self._name_holder, self._write_gitignore):
+                with suppress(OSError):
+                    courtesy()
+            yield
+        finally:
+            with suppress(OSError):
+                if self._is_held():
+                    self._holder_file.unlink()
+            self._locked_file = None
+            with suppress(OSError):
+                file_lock.release()
+
+    def ensure_held(self) -> None:
+        if self._locked_file is None:
+            raise LockLostError(f"This run does not hold the lock on {self.location}.", "Run the command again.")
+        if not self._is_held():
+            raise LockLostError(
+                f"The lock file {self._lock_file} was removed during this run, so another run may have started.",
+                "Run the command again.",
+            )
+
+    def write(self, data: bytes) -> None:
+        self.ensure_held()
+        # The new state is on the disk before the backup moves, so that a full disk changes neither.
+        with _explained("write", self._state), _replacing(self._state, data):
+            self._back_up()
+
+    def retire(self) -> None:
+        self.ensure_held()
+        with _explained("remove", self._state):
+            self._back_up()
+            target = _followed(self._state)
+            target.unlink(missing_ok=True)
+            _sync_folder(target.parent)
+
+    def read_revision(self, name: str) -> bytes | None:
+        return _read(self._revision(name))
+
+    def write_revision(self, name: str, data: bytes) -> None:
+        with _explained("write", self._revision(name)):
+            _make_folder(self._history)
+            write_atomically(self._revision(name), data)
+
+    def delete_revision(self, name: str) -> None:
+        with _explained("remove", self._revision(name)):
+            self._revision(name).unlink(missing_ok=True)
+        with suppress(OSError):
+            self._history.rmdir()  # Succeeds only after the last one.
+
+    def stages(self) -> dict[str, Store]:
+        state_name = re.compile(rf"{re.escape(self._stem)}\.([\w-]+)\.state\.json")
+        found: dict[str, Store] = {}
+        with _explained("list", self._folder), suppress(FileNotFoundError):
+            for path in sorted(self._folder.iterdir()):
+                if (match := state_name.fullmatch(path.name)) and path.is_file():
+                    found[match[1]] = LocalStore(self._folder, self._stem, match[1])
+        return found
+
+    def _revision(self, name: str) -> Path:
+        return self._history / f"{name}.json"
+
+    def _back_up(self) -> None:
+        previous = self.read()
+        if previous is not None:
+            with _replacing(self._backup, previous, mode_of=self._state):
+                pass
+
+    def _acquire(self, timeout: float, on_wait: Callable[[str], None]) -> BaseFileLock:
+        from filelock import FileLock, Timeout
+
+        def acquired(within: float) -> bool:
+            with _explained("lock", self._state):
+                try:
+                    file_lock.acquire(timeout=within)
+                except Timeout:
+                    return False
+            return True
+
+        with _explained("lock", self._state):
+            _make_folder(self._folder)
+            file_lock = FileLock(self._lock_file, thread_local=False)
+        if acquired(0):
+            return file_lock
+        if timeout > 0:
+            on_wait(self._holder())
+            if acquired(timeout):
+                return file_lock
+        raise locked_error(self.location, self._holder(), "The lock ends with its process, so it is never stale.")
+
+    def _is_held(self) -> bool:
+        # The lock is on the file, not on its name: after a `git clean`, anyone can lock a new one.
+        try:
+            return self._locked_file is not None and os.path.samestat(self._locked_file, self._lock_file.stat())
+        except OSError:
+            return False
+
+    def _holder(self) -> str:
+        # A holder names itself just after it has taken the lock.
+        for pause in (0, _HOLDER_GRACE_SECONDS):
+            time.sleep(pause)
+            with suppress(OSError):
+                return describe_holder(self._holder_file.read_bytes())
+        return UNKNOWN_HOLDER
+
+    def _name_holder(self) -> None:
+        self._holder_file.unlink(missing_ok=True)
+        write_atomically(self._holder_file, json.dumps(this_process(time.time())).encode())
+
+    def _write_gitignore(self) -> None:
+        path = self._folder / ".gitignore"
+        if not path.exists():
+            write_atomically(path, GITIGNORE.encode())
+
+    def _remove_leftovers(self) -> None:
+        """Remove the temporary files of a holder that was killed while writing."""
+        leftovers = list(self._history.glob(".*.tmp"))
+        for path in (self._state, self._backup, self._holder_file):
+            leftovers += self._folder.glob(f".{glob.escape(path.name)}.????????.tmp")
+        for path in leftovers:
+            path.unlink(missing_ok=True)
+
+
+def write_atomically(path: Path, data: bytes) -> None:
+    """Leave the old content or the new, whatever happens. Keeps the file's mode and follows a symlink."""
+    if path.exists() and not path.is_file():
+        path.write_bytes(data)  # A pipe or a device such as /dev/stdout must not be replaced by a file.
+        return
+    with _replacing(path, data):
+        pass
+
+
+@contextmanager
+def _replacing(path: Path, data: bytes, mode_of: Path | None = None) -> Iterator[None]:
+    """Put `data` durably beside `path`, run the block, and only then move it into place."""
+    target = _followed(path)
+    temporary = target.with_name(f".{target.name}.{os.urandom(4).hex()}.tmp")
+    try:
+        with temporary.open("xb") as file:
+            with suppress(FileNotFoundError):
+                temporary.chmod(stat.S_IMODE((mode_of or target).stat().st_mode))
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
+        yield
+        os.replace(temporary, target)
+    except BaseException:
+        with suppress(OSError):
+            temporary.unlink()
+        raise
+    _sync_folder(target.parent)
+
+
+def _followed(path: Path) -> Path:
+    return Path(os.path.realpath(path))
+
+
+def _make_folder(folder: Path) -> None:
+    if not folder.is_dir():
+        folder.mkdir(parents=True, exist_ok=True)
+        _sync_folder(folder.parent)
+
+
+def _sync_folder(folder: Path) -> None:
+    """A rename survives a power loss only once its folder is synced. Windows and some file systems cannot."""
+    try:
+        descriptor = os.open(folder, os.O_RDONLY)
+    except PermissionError:
+        return
+    try:
+        os.fsync(descriptor)
+    except OSError as error:
+        if error.errno not in (errno.EINVAL, errno.ENOTSUP):
+            raise
+    finally:
+        os.close(descriptor)
+
+
+def _read(path: Path) -> bytes | None:
+    with _explained("read", path), suppress(FileNotFoundError):
+        return path.read_bytes()
+    return None
+
+
+@contextmanager
+def _explained(verb: str, path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT):
+            remedy = "Free some space on that disk, then run the command again."
+        elif error.errno in (errno.EROFS, errno.EACCES, errno.EPERM):
+            remedy = f"Make {path.parent} and its files readable and writable, or keep the state elsewhere (`--state`)."
+        else:
+            remedy = f"Check that {path.parent} is a folder on a working disk, then run the command again."
+        raise StateError(f"Cannot {verb} {path}: {error.strerror or error}.", remedy) from error

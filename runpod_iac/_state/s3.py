@@ -1,0 +1,165 @@
+"""State in an S3-compatible bucket, shared by a team and its CI.
+
+A condition on the state object alone cannot stop a holder that stalls just before its PUT: until its successor writes,
+the ETag still matches. So each write is first announced in the lease, by a conditional renewal, and that is the moment
+at which it counts. Whoever holds the lease next completes an announced write before reading, which leaves a late PUT
+nothing to match. A holder that has been replaced can announce nothing.
+"""
+
+from __future__ import annotations
+
+import copy
+import os
+import re
+import threading
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+
+from runpod_iac._clock import Clock
+from runpod_iac._errors import LockLostError, StateError
+from runpod_iac._state.bucket import Bucket
+from runpod_iac._state.lease import DEFAULT_SECONDS, Lease, PendingWrite
+from runpod_iac._state.s3_settings import split_url
+from runpod_iac._state.store import Store
+
+# A retired state is overwritten with this, since a DELETE cannot be made conditional everywhere.
+_TOMBSTONE = b'{"retired": "%b"}\n'
+_TOMBSTONE_PATTERN = re.compile(rb'\{"retired": "[0-9a-f]{16}"\}\n')
+_STATE_NAME = re.compile(r"([\w-]+)\.json")
+
+
+class S3Store(Store):
+    _lease: Lease | None
+    # The state object as it was last read or written under the lock.
+    _data: bytes | None
+    _etag: str | None
+
+    def __init__(
+        self, url: str, stack: str, stage: str, environ: Mapping[str, str], clock: Clock | None = None
+    ) -> None:
+        bucket, prefix = split_url(url)
+        self._bucket = Bucket(bucket, environ)
+        self._folder = f"{prefix}{stack}/"
+        self._lease_seconds = _lease_seconds(environ)
+        self._clock = clock or Clock()
+        self._point_at(stage)
+
+    def read(self) -> bytes | None:
+        stored = self._bucket.get(self._key)
+        return stored.data if stored and not _is_tombstone(stored.data) else None
+
+    @contextmanager
+    def lock(self, timeout: float, on_wait: Callable[[str], None]) -> Iterator[None]:
+        lease = Lease(self._bucket, f"{self._stem}.lock", self.location, self._lease_seconds, self._clock)
+        try:
+            lease.acquire(timeout, on_wait)
+            stored = self._bucket.get(self._key)
+            self._data, self._etag = (stored.data, stored.etag) if stored else (None, None)
+            self._complete_pending(lease)
+            self._lease = lease
+            yield
+        finally:
+            lease.release()
+
+    def ensure_held(self) -> None:
+        self._held_lease()
+
+    def write(self, data: bytes) -> None:
+        with self._writing:
+            lease = self._held_lease()
+            self._complete_pending(lease)
+            write = lease.pending = PendingWrite(data, self._etag)
+            try:
+                lease.renew()
+                self._back_up(lease)
+            except BaseException:
+                lease.pending = None  # No PUT of the state has gone out, so there is nothing to complete.
+                raise
+            self._land(lease, write)
+
+    def retire(self) -> None:
+        if self._held_lease().pending or self._data is not None:
+            self.write(_new_tombstone())
+
+    def read_revision(self, name: str) -> bytes | None:
+        stored = self._bucket.get(self._revision(name))
+        return stored.data if stored else None
+
+    def write_revision(self, name: str, data: bytes) -> None:
+        self._refuse_if_lost()
+        self._bucket.put(self._revision(name), data)
+
+    def delete_revision(self, name: str) -> None:
+        self._refuse_if_lost()
+        self._bucket.delete(self._revision(name))
+
+    def stages(self) -> dict[str, Store]:
+        found: dict[str, Store] = {}
+        for name, size in self._bucket.sizes(self._folder).items():
+            if match := _STATE_NAME.fullmatch(name):
+                store = copy.copy(self)
+                store._point_at(match[1])
+                if size != len(_new_tombstone()) or store.read() is not None:
+                    found[match[1]] = store
+        return dict(sorted(found.items()))
+
+    def _point_at(self, stage: str) -> None:
+        self._stem = self._folder + stage
+        self._key = f"{self._stem}.json"
+        self._backup_key = f"{self._key}.backup"
+        self.location = self._bucket.url(self._key)
+        self.backup_location = self._bucket.url(self._backup_key)
+        self._lease = self._data = self._etag = None
+        self._writing = threading.Lock()
+
+    def _revision(self, name: str) -> str:
+        return f"{self._stem}.history/{name}.json"
+
+    def _held_lease(self) -> Lease:
+        if self._lease is None:
+            raise LockLostError(f"This run does not hold the lock on {self.location}.", "Run the command again.")
+        self._lease.ensure_held()
+        return self._lease
+
+    def _refuse_if_lost(self) -> None:
+        if self._lease is not None and not self._lease.released:
+            self._lease.ensure_held()
+
+    def _complete_pending(self, lease: Lease) -> None:
+        """Settle a write that is in doubt: the former holder's, or one of ours that seemed to fail."""
+        write = lease.pending
+        if write is not None and write.replaces == self._etag:
+            self._back_up(lease)
+            self._land(lease, write)
+        lease.pending = None
+
+    def _back_up(self, lease: Lease) -> None:
+        lease.ensure_held()
+        if self._data is not None and not _is_tombstone(self._data):
+            self._bucket.put(self._backup_key, self._data)
+
+    def _land(self, lease: Lease, write: PendingWrite) -> None:
+        lease.ensure_held()
+        etag = self._bucket.swap(self._key, write.data, write.replaces)
+        if etag is None:
+            lease.pending = None
+            lease.forfeit("someone else has written the state since this run read it")
+            lease.ensure_held()
+        self._data, self._etag, lease.pending = write.data, etag, None
+
+
+def _new_tombstone() -> bytes:
+    return _TOMBSTONE % os.urandom(8).hex().encode()
+
+
+def _is_tombstone(data: bytes) -> bool:
+    return _TOMBSTONE_PATTERN.fullmatch(data) is not None
+
+
+def _lease_seconds(environ: Mapping[str, str]) -> int:
+    text = environ.get("RPCTL_LEASE_SECONDS") or str(DEFAULT_SECONDS)
+    if not re.fullmatch(r"[0-9]{1,3}", text) or not 2 <= int(text) <= 600:
+        raise StateError(
+            f"RPCTL_LEASE_SECONDS is {text!r}.", f"Give whole seconds from 2 to 600, or unset it for {DEFAULT_SECONDS}."
+        )
+    return int(text)
