@@ -4,15 +4,31 @@ from __future__ import annotations
 
 import re
 from collections.abc import Collection, Iterable
+from typing import Any
 
-from attrs import define, field, frozen
+from attrs import define, evolve, field, frozen
 
 from runpod_iac._api.client import Api, Json
 from runpod_iac._api.errors import ApiError
 
+COMMUNITY = "community"
+_LEVELS = ("NONE", "LOW", "MEDIUM", "HIGH")
+_LARGEST_NUMBER = 10**9
+
+
+@frozen
+class Stock:
+    """How much of a GPU type is free in one cloud. It is a hint, and never a reservation."""
+
+    level: str | None = None
+    """`NONE`, `LOW`, `MEDIUM` or `HIGH`, or None if Runpod did not say."""
+    by_data_center: dict[str, str] = field(factory=dict)
+
 
 @frozen
 class Gpu:
+    """A GPU type."""
+
     id: str
     name: str
     pool: str | None
@@ -22,11 +38,18 @@ class Gpu:
     """USD per GPU-hour, by `secure`, `community` or `serverless`, wherever it is on offer."""
     max_count: dict[str, int]
     stock: str | None
+    """In the secure cloud, which serverless workers use too."""
     stock_by_data_center: dict[str, str]
+    community_stock: Stock = field(factory=Stock)
+
+    def stock_in(self, market: str) -> Stock:
+        return self.community_stock if market == COMMUNITY else Stock(self.stock, self.stock_by_data_center)
 
 
 @frozen
 class Cpu:
+    """A CPU flavour."""
+
     id: str
     name: str
     min_vcpus: int
@@ -39,6 +62,8 @@ class Cpu:
 
 @frozen
 class DataCenter:
+    """A data centre, and what it offers besides compute."""
+
     id: str
     name: str
     region: str
@@ -52,7 +77,7 @@ def _fold(name: str) -> str:
 
 @define
 class Catalog:
-    """A part is empty when the key may not read it."""
+    """The hardware and the data centres that a plan checks against. A part is empty if the key may not read it."""
 
     gpus: list[Gpu] = field(factory=list)
     cpus: dict[str, Cpu] = field(factory=dict)
@@ -81,63 +106,115 @@ class Catalog:
         return [*self.pools, *(gpu.name for gpu in self.gpus), *(gpu.id for gpu in self.gpus)]
 
 
+def read_gpus(api: Api, products: Collection[str], markets: Collection[str] = ()) -> list[Gpu]:
+    """Runpod reports the secure cloud's stock unless it is asked for another, so `community` costs a second read."""
+    gpus = [_gpu(raw) for raw in _with_stock(api, "gpus", products)]
+    if COMMUNITY not in markets:
+        return gpus
+    try:
+        page = api.get("/v2/catalog/gpus", _stock_query(["POD"]) | {"cloud": "COMMUNITY"})
+    except ApiError:
+        return gpus
+    stocks = {raw["id"]: _stock(raw) for raw in _entries(page.get("gpus"))}
+    return [evolve(gpu, community_stock=stocks.get(gpu.id, Stock())) for gpu in gpus]
+
+
+def read_cpus(api: Api, products: Collection[str] = ()) -> dict[str, Cpu]:
+    return {raw["id"].lower(): _cpu(raw) for raw in _with_stock(api, "cpus", products)}
+
+
+def read_data_centers(api: Api) -> dict[str, DataCenter]:
+    listed = _entries(api.listing("/v2/catalog/datacenters", "dataCenters"))
+    return {raw["id"].upper(): _data_center(raw) for raw in listed}
+
+
+def _stock_query(products: Collection[str]) -> dict[str, str]:
+    return {"include": "AVAILABILITY", "product": ",".join(sorted(products))}
+
+
 def _with_stock(api: Api, part: str, products: Collection[str]) -> list[Json]:
     """Stock is only a hint, so the list is read without it if Runpod refuses the question."""
-    stock = {"include": "AVAILABILITY", "product": ",".join(sorted(products))}
     try:
-        page = api.get(f"/v2/catalog/{part}", stock if products else None)
+        page = api.get(f"/v2/catalog/{part}", _stock_query(products) if products else None)
     except ApiError as error:
         if error.status not in (400, 422):
             raise
         page = api.get(f"/v2/catalog/{part}")
-    return page.get(part) or []
-
-
-def read_gpus(api: Api, products: Collection[str]) -> list[Gpu]:
-    return [_gpu(raw) for raw in _with_stock(api, "gpus", products)]
+    return _entries(page.get(part))
 
 
 def _gpu(raw: Json) -> Gpu:
+    stock = _stock(raw)
     return Gpu(
         id=raw["id"],
-        name=raw.get("name") or raw["id"],
-        pool=raw.get("pool") or None,
-        manufacturer=raw.get("manufacturer") or "",
-        memory=raw.get("memory") or 0,
+        name=_text(raw.get("name")) or raw["id"],
+        pool=_text(raw.get("pool")) or None,
+        manufacturer=_text(raw.get("manufacturer")),
+        memory=int(_number(raw.get("memory")) or 0),
         prices={
-            market: price
-            for market, price in (raw.get("price") or {}).items()
-            if isinstance(price, int | float) and raw.get(market, True)
+            market: _number(price) or 0
+            for market, price in _table(raw.get("price")).items()
+            if price is not None and raw.get(market) is not False
         },
-        max_count=raw.get("maxCount") or {},
-        stock=raw.get("availability"),
-        stock_by_data_center={place["id"]: place.get("availability") for place in raw.get("dataCenters") or []},
+        max_count={market: int(count) for market, count in _numbers(raw.get("maxCount")).items()},
+        stock=stock.level,
+        stock_by_data_center=stock.by_data_center,
     )
 
 
-def read_cpus(api: Api, products: Collection[str] = ()) -> dict[str, Cpu]:
-    return {
-        raw["id"].lower(): Cpu(
-            id=raw["id"],
-            name=raw.get("name") or raw["id"],
-            min_vcpus=(raw.get("vcpu") or {}).get("min") or 2,
-            max_vcpus=(raw.get("vcpu") or {}).get("max") or 4096,
-            ram_per_vcpu=raw.get("ramGbPerVcpu") or 0,
-            prices={market.removesuffix("PerVcpu"): price for market, price in (raw.get("price") or {}).items()},
-            stock=raw.get("availability"),
-        )
-        for raw in _with_stock(api, "cpus", products)
-    }
+def _stock(raw: Json) -> Stock:
+    places = {place["id"]: _text(place.get("availability")) for place in _entries(raw.get("dataCenters"))}
+    # The overall level can read NONE while one of the data centres has stock, so the best level counts.
+    levels = [level for level in (raw.get("availability"), *places.values()) if level in _LEVELS]
+    return Stock(max(levels, key=_LEVELS.index, default=None), places)
 
 
-def read_data_centers(api: Api) -> dict[str, DataCenter]:
-    return {
-        raw["id"].upper(): DataCenter(
-            id=raw["id"],
-            name=raw.get("name") or raw["id"],
-            region=raw.get("region") or "",
-            volume_types=raw.get("networkVolumeTypes") or [],
-            global_network=bool(raw.get("globalNetwork")),
-        )
-        for raw in api.listing("/v2/catalog/datacenters", "dataCenters")
-    }
+def _cpu(raw: Json) -> Cpu:
+    vcpus = _numbers(raw.get("vcpu"))
+    return Cpu(
+        id=raw["id"],
+        name=_text(raw.get("name")) or raw["id"],
+        min_vcpus=int(vcpus.get("min") or 2),
+        max_vcpus=int(vcpus.get("max") or 4096),
+        ram_per_vcpu=_number(raw.get("ramGbPerVcpu")) or 0,
+        prices={market.removesuffix("PerVcpu"): price for market, price in _numbers(raw.get("price")).items()},
+        stock=_stock(raw).level,
+    )
+
+
+def _data_center(raw: Json) -> DataCenter:
+    types = raw.get("networkVolumeTypes") or []
+    are_types_readable = isinstance(types, list) and all(isinstance(each, str) for each in types)
+    # What cannot be read counts as offered, so that Runpod decides and the plan goes on.
+    return DataCenter(
+        id=raw["id"],
+        name=_text(raw.get("name")) or raw["id"],
+        region=_text(raw.get("region")),
+        volume_types=types if are_types_readable else ["STANDARD", "HIGH_PERFORMANCE"],
+        global_network=raw.get("globalNetwork") is not False,
+    )
+
+
+# The catalog only advises a plan, so a field of the wrong type reads as missing and is never an error.
+
+
+def _entries(value: Any) -> list[Json]:
+    listed = value if isinstance(value, list) else []
+    return [raw for raw in listed if isinstance(raw, dict) and _text(raw.get("id"))]
+
+
+def _table(value: Any) -> Json:
+    return value if isinstance(value, dict) else {}
+
+
+def _text(value: Any) -> str:
+    return value if isinstance(value, str) else ""
+
+
+def _number(value: Any) -> float | None:
+    is_number = isinstance(value, int | float) and not isinstance(value, bool)
+    return value if is_number and 0 <= value < _LARGEST_NUMBER else None
+
+
+def _numbers(value: Any) -> dict[str, float]:
+    return {key: number for key, each in _table(value).items() if (number := _number(each)) is not None}

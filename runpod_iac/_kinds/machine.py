@@ -7,6 +7,7 @@ import posixpath
 from collections.abc import Collection, Iterable, Iterator
 from typing import Any
 
+from runpod_iac._api.catalog import COMMUNITY
 from runpod_iac._api.client import Json
 from runpod_iac._api.errors import ApiError
 from runpod_iac._errors import RpctlError
@@ -19,6 +20,11 @@ from runpod_iac._kinds.values import BadValueError, Flag, Names, Text, Values, V
 from runpod_iac._kinds.workload import Workload, volume_places
 
 GPU_TYPES = GpuTypes()
+DEFAULT_DISK = 20
+"""GB. Runpod refuses a create with no disk, and the smallest CPU pod takes no more than this.
+
+Only a create sends it. It is not the field's default, so a pod that has another size shows no drift.
+"""
 _MOST_SEPARATE_TRIES = 24
 _MOST_LISTED = 12
 
@@ -73,7 +79,14 @@ JUPYTER = Field("jupyter", Flag(), "Start Jupyter.", default=False, replaces=Tru
 
 
 class Machine(Workload, Starts, NeedsStock):
+    """A workload that Runpod places on a machine when it is created."""
+
     gpu_type = GPU_TYPES
+    # Runpod has answered 500 to three creates at once.
+    creates_at_once = 2
+
+    def markets(self, values: Values) -> Iterable[str]:
+        return [COMMUNITY] if values.get("cloud") == COMMUNITY else []
 
     def validate(self, values: Values) -> Iterable[Finding]:
         yield from super().validate(values)
@@ -120,6 +133,7 @@ class Machine(Workload, Starts, NeedsStock):
             hardware, [[id] for id in allowed] if one_by_one else [allowed]
         ):
             body = self.body(values | choice, paths, None)
+            body.setdefault("disk", DEFAULT_DISK)
             body |= {"startSsh": values["ssh"], "startJupyter": values["jupyter"]}
             body |= {"dataCenterIds": list(places)} if places else {}
             yield " ".join([label, *_constraints(values), "in", ", ".join(places) or "any data centre"]), body
