@@ -58,6 +58,8 @@ class Provider(Kind):
 
     token_prefix: ClassVar[str] = ""
     """If set, a token that starts with this must be provided by some object on the account."""
+    only_at_create: ClassVar[bool] = False
+    """Its users need it while they are created, and go on working if it is deleted later."""
 
     def provides(self, values: Values) -> Iterable[str]:
         raise NotImplementedError
@@ -218,6 +220,10 @@ class HasLogs(Kind):
     def last_logs(self, api: Api, id: str) -> Iterable[str]:
         """The lines that best explain a failure."""
         raise NotImplementedError
+
+
+class PerMember(Kind):
+    """In an organisation each member has objects of their own, which the other members cannot see."""
 
 
 class Transient(Kind):
