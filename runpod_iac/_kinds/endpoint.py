@@ -15,6 +15,7 @@ from runpod_iac._kinds.checks import CHECK, Release, check_queue, check_url, val
 from runpod_iac._kinds.container import CONTAINER, TEMPLATE
 from runpod_iac._kinds.fields import NAME, Field
 from runpod_iac._kinds.hardware import CpuSizes, Cuda, DataCenters, GpuPools, Implied
+from runpod_iac._kinds.registry_link import ClearsRegistry
 from runpod_iac._kinds.values import (
     REFERENCE_SCHEMA,
     BadValueError,
@@ -98,7 +99,7 @@ def endpoint_url(live: Live) -> str:
     return str(urls.get("run") or f"https://api.runpod.ai/v2/{live.id}").removesuffix("/run")
 
 
-class Endpoint(Workload, UniqueNames, UsesQuota, Checked):
+class Endpoint(Workload, UniqueNames, UsesQuota, Checked, ClearsRegistry):
     name = "endpoint"
     doc = "A serverless endpoint: a job queue or a load balancer, on GPUs or CPUs."
     collection = "/v2/serverless"

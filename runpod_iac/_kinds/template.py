@@ -4,10 +4,13 @@ from runpod_iac._kinds.capabilities import Copied, UniqueNames
 from runpod_iac._kinds.container import CONTAINER, PERSISTENT_DISK, ContainerKind
 from runpod_iac._kinds.fields import NAME, Field
 from runpod_iac._kinds.hardware import CUDA_VERSIONS
+from runpod_iac._kinds.registry_link import ClearsRegistry
 from runpod_iac._kinds.values import Choice, Flag, Values
 
 
-class Template(ContainerKind, Copied, UniqueNames):
+class Template(ContainerKind, Copied, UniqueNames, ClearsRegistry):
+    """A template on Runpod. rpctl merges its fields into each user, because Runpod only ever copies them once."""
+
     name = "template"
     doc = "Container settings to share. rpctl merges them into each user, so an edit reaches them all."
     collection = "/v2/templates"
