@@ -2,17 +2,29 @@
 
 from __future__ import annotations
 
-import json
 import re
-import shlex
 from collections.abc import Collection, Iterable
 from typing import Any
 
 from runpod_iac._api.client import Json
+from runpod_iac._kinds import command_rules, commands
 from runpod_iac._kinds.base import Finding, Live
-from runpod_iac._kinds.capabilities import Consumer, Copied
+from runpod_iac._kinds.capabilities import Consumer, Copied, Transient, UpdateRules
+from runpod_iac._kinds.commands import Command, Entrypoint, Script
 from runpod_iac._kinds.fields import Field, Keys
-from runpod_iac._kinds.values import BadValueError, Link, ListOf, Size, Text, Values, ValueType, as_text, describe
+from runpod_iac._kinds.values import (
+    BadValueError,
+    DesiredValues,
+    Link,
+    ListOf,
+    LiveValues,
+    Size,
+    Text,
+    Values,
+    ValueType,
+    as_text,
+    describe,
+)
 
 ENV = "env."
 SECRET_TOKEN = "secret:"
@@ -39,53 +51,6 @@ class Image(Text):
 
     def live_form(self, value: Any) -> Any:
         return re.sub(r"\A((index\.)?docker\.io/)?(library/)?|:latest\Z", "", value.strip())
-
-
-def _exec_form(args: str) -> Json | None:
-    """Runpod stores a command as a shell string, or as JSON text like this."""
-    try:
-        parsed = json.loads(args) if args.lstrip().startswith("{") else None
-    except (ValueError, RecursionError):
-        return None
-    if not parsed or not set(parsed) <= {"cmd", "entrypoint"}:
-        return None
-    return parsed if all(isinstance(words or [], list) for words in parsed.values()) else None
-
-
-def _words(command: str | list[str]) -> list[str]:
-    try:
-        return shlex.split(command) if isinstance(command, str) else command
-    except ValueError:
-        return [str(command)]
-
-
-class Command(ValueType):
-    """A string is sent as typed, and compared by the arguments that it splits into."""
-
-    label = "text or list"
-    is_text = True
-
-    def parse(self, raw: Any) -> Any:
-        if isinstance(raw, list):
-            return [as_text(word) for word in raw] or None
-        if not isinstance(raw, str):
-            raise BadValueError(f"expected a command, not {describe(raw)}", "Write a string or a list of strings.")
-        if _exec_form(raw):
-            raise BadValueError("this is Runpod's JSON form of a command", "Use `command` and `entrypoint` lists.")
-        return raw if raw.strip() else None
-
-    def schema(self) -> Json:
-        return {"type": ["string", "array"], "items": {"type": ["string", "number", "boolean"]}}
-
-    def live_form(self, value: Any) -> Any:
-        return _words(value)
-
-
-class Entrypoint(Command):
-    label = "list"
-
-    def parse(self, raw: Any) -> Any:
-        return _words(super().parse(raw) or []) or None
 
 
 class Port(ValueType):
@@ -142,7 +107,7 @@ CONTAINER = (
     Field(
         "command",
         Command(),
-        "Replaces the image's CMD.",
+        "Replaces the image's CMD. A string is split into words, and no shell runs it.",
         disturbs=True,
         identifies=True,
         decides_release=True,
@@ -150,9 +115,17 @@ CONTAINER = (
     ),
     Field("entrypoint", Entrypoint(), "Replaces the image's ENTRYPOINT.", disturbs=True, decides_release=True),
     Field(
+        "script",
+        Script(),
+        "Shell code to run with `bash`, or `sh` without it, instead of `command` and `entrypoint`.",
+        disturbs=True,
+        identifies=True,
+        decides_release=True,
+    ),
+    Field(
         "disk",
         Size(1),
-        "The container disk, wiped on restart.",
+        "The container disk, wiped on restart. A new pod, task or cluster gets 20 GB unless it is set.",
         "disk",
         disturbs=True,
         chosen=True,
@@ -184,18 +157,40 @@ def env_of(values: Values) -> dict[str, str]:
     return {path[len(ENV) :]: value for path, value in values.items() if path.startswith(ENV) and value is not None}
 
 
-class ContainerKind(Consumer):
+class ContainerKind(Consumer, UpdateRules):
+    """A kind that describes a container: its image, what it runs, its env and its ports."""
+
     def default(self, path: str, values: Values) -> Any:
         if path == "persistent_disk.path" and values.get("persistent_disk.size"):
             return "/workspace"
         return super().default(path, values)
 
     def validate(self, values: Values) -> Iterable[Finding]:
+        yield from command_rules.conflicts(values)
         http_ports = [port for port in values.get("ports") or [] if port.endswith("/http")]
         if len(http_ports) > _MOST_HTTP_PORTS:
             yield Finding("ports", f"{len(http_ports)} HTTP ports", f"Runpod allows {_MOST_HTTP_PORTS}; remove some.")
         if "persistent_disk.path" in values and "persistent_disk.size" not in values:
             yield Finding("persistent_disk.path", "the persistent disk has no size", "Add `size`, 10 or more.")
+
+    def refuse_writing(self, values: Values) -> Iterable[Finding]:
+        yield from super().refuse_writing(values)
+        yield from command_rules.mistakes(values, is_task=isinstance(self, Transient))
+
+    def interpret(self, values: Values) -> Values:
+        return commands.interpret(super().interpret(values))
+
+    def interpret_as_first_release(self, values: Values) -> Values:
+        values = super().interpret_as_first_release(values)
+        return commands.interpret_as_first_release(values)
+
+    def follows(self, path: str, desired: DesiredValues, live: LiveValues) -> str | None:
+        # Runpod keeps the three in one field, so setting a script takes the place of a command, and the reverse.
+        if path == "script" and "script" not in desired:
+            return "command"
+        if path in ("command", "entrypoint") and "script" in desired:
+            return "script"
+        return super().follows(path, desired, live)
 
     def wants(self, values: Values) -> Iterable[str]:
         for value in env_of(values).values():
@@ -209,10 +204,7 @@ class ContainerKind(Consumer):
             yield SSH_TOKEN
 
     def read(self, raw: Json) -> Values:
-        values = super().read(raw)
-        args = raw.get("args") or ""
-        form = (_exec_form(args) or {"cmd": args}) if args.strip() else raw
-        values["command"], values["entrypoint"] = form.get("cmd") or None, form.get("entrypoint") or None
+        values = super().read(raw) | commands.read_args(raw)
         for key, value in (raw.get("env") or {}).items():
             values[ENV + key] = value if value is None else str(value)
         if "persistent_disk.size" in self.by_path:
@@ -223,8 +215,9 @@ class ContainerKind(Consumer):
 
     def body(self, values: Values, paths: Collection[str], live: Live | None) -> Json:
         body = super().body(values, paths, live)
-        if "command" in paths or "entrypoint" in paths:
-            body["args"] = _args(values.get("command"), values.get("entrypoint"))
+        if any(path in paths for path in commands.PATHS):
+            commands.refuse_unclosed_quote(values)
+            body["args"] = commands.args_for(values, paths)
         # A PATCH replaces the whole map, so the keys that are not ours go back with it.
         if any(path.startswith(ENV) for path in paths):
             body["env"] = env_of(values)
@@ -232,11 +225,3 @@ class ContainerKind(Consumer):
             disk = {"size": values["persistent_disk.size"], "path": values["persistent_disk.path"]}
             body["mounts"] = {"persistent": disk}
         return body
-
-
-def _args(command: str | list[str] | None, entrypoint: list[str] | None) -> str:
-    """Every version of the API takes `args`, and one field cannot half change."""
-    if not entrypoint and not isinstance(command, list):
-        return command or ""
-    form = {"entrypoint": entrypoint, "cmd": command and _words(command)}
-    return json.dumps({key: words for key, words in form.items() if words}, separators=(",", ":"), ensure_ascii=False)

@@ -117,7 +117,10 @@ class GpuTypes(GpuNames):
                 cards = catalog.pools[pool]
             else:
                 cards = [gpu] if (gpu := catalog.gpu(name)) else []
-            ids += [gpu.id for gpu in sorted(cards, key=lambda gpu: (gpu.stock == "NONE", _price(gpu, market)))]
+            ids += [
+                gpu.id
+                for gpu in sorted(cards, key=lambda gpu: (gpu.stock_in(market).level == "NONE", _price(gpu, market)))
+            ]
             if not catalog.gpus and _TYPE_ID.fullmatch(name):
                 ids.append(name)
             elif not cards:

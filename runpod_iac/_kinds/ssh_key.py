@@ -8,7 +8,7 @@ from typing import Any
 from runpod_iac._api.client import Api, Json
 from runpod_iac._api.errors import ApiError
 from runpod_iac._kinds.base import Live
-from runpod_iac._kinds.capabilities import Provider, UniqueNames
+from runpod_iac._kinds.capabilities import PerMember, Provider, UniqueNames
 from runpod_iac._kinds.container import SSH_TOKEN
 from runpod_iac._kinds.fields import Field
 from runpod_iac._kinds.values import BadValueError, Text, Values
@@ -36,13 +36,14 @@ class PublicKey(Text):
         return _fingerprint(value)
 
 
-class SshKey(UniqueNames, Provider):
+class SshKey(UniqueNames, Provider, PerMember):
     name = "ssh_key"
     doc = "One public key on the account, for pods that are created later. The account's other keys are kept."
     collection = "/v2/account/ssh-keys"
     list_key = "keys"
     has_get = False
     takes_suffix = False
+    only_at_create = True
     fields = (Field("public_key", PublicKey(), "The line of a `.pub` file.", "key", required=True, replaces=True),)
 
     def name_of(self, values: Values) -> str | None:

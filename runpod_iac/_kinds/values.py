@@ -8,8 +8,8 @@ from __future__ import annotations
 import json
 import math
 import re
-from collections.abc import Mapping
-from typing import Any, NewType
+from collections.abc import Callable, Mapping
+from typing import Any, NewType, TypeVar
 
 from attrs import field, frozen
 
@@ -32,6 +32,7 @@ LiveValues = NewType("LiveValues", Values)
 
 REFERENCE_SCHEMA = {"type": "string", "pattern": r"\$\{[^}]+\}"}
 _LONGEST_QUOTE = 80
+_T = TypeVar("_T")
 
 
 class BadValueError(RpctlError):
@@ -85,6 +86,15 @@ def as_number(raw: Any) -> float | None:
     return tidy(number) if math.isfinite(number) else None
 
 
+def typed(value: Any, expected: type[_T]) -> _T | None:
+    """A part of an answer from Runpod, or None if it is empty. A part of another type raises TypeError."""
+    if isinstance(value, expected) and isinstance(value, bool) == (expected is bool):
+        return None if value in ("", [], {}) else value
+    if value in (None, "", [], {}):
+        return None
+    raise TypeError(f"expected {expected.__name__}, not {type(value).__name__}")
+
+
 def tidy(number: float) -> float:
     return int(number) if number == int(number) else number
 
@@ -104,6 +114,10 @@ class ValueType:
 
     def schema(self) -> Json:
         return {"type": "string"}
+
+    def stand_in(self, secret: str, disguise: Callable[[str], str]) -> str:
+        """What the sandbox is given in place of a secret in a value of this type."""
+        return disguise(secret)
 
     def from_wire(self, value: Any) -> Any:
         return None if value in (None, "", [], {}) else value

@@ -53,8 +53,13 @@ GPU_POD = POD | {
     "cloud": ["secure", "community"],
     "persistent_disk.size": [10, 20],
 }
+SCRIPTS = {"image": CONTAINER["image"], "script": ["cd /srv && ./run 'a b'", 'set -e\n./other > "$LOG"\n']}
 # By kind and variant: the fields that it must have, and two values for each field that it may have.
 SHAPES = {
+    "endpoint/script": (["image", "gpu"], SCRIPTS | {"gpu": ["L4"]}),
+    "pod/script": (["image", "gpu"], SCRIPTS | {"gpu": ["L4"]}),
+    "template/script": (["image"], SCRIPTS),
+    "cluster/script": (["image", "type", "gpu", "pods"], SCRIPTS | {"type": ["ray"], "gpu": ["H200"], "pods": [2]}),
     "endpoint/gpu": (
         ["image", "gpu"],
         ENDPOINT

@@ -1,0 +1,116 @@
+"""Splitting the text of a command into words. Nothing is expanded, and the time taken is linear in the text."""
+
+from __future__ import annotations
+
+import posixpath
+import re
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+_QUOTED = r"""'(?P<single>[^']*+)'|"(?P<double>(?:[^"\\]++|\\.)*+)"|(?P<unclosed>['"].*)"""
+_PIECE = re.compile(
+    rf"""(?P<space>[ \t\r\n]++)|(?P<joint>\\\r?\n)|\\(?P<escaped>.)|{_QUOTED}|(?P<bare>[^ \t\r\n'"\\]++|\\)""",
+    re.DOTALL,
+)
+_SIMPLE_PIECE = re.compile(
+    rf"""(?P<space>[ \t\r\n]++)|\\(?P<escaped>.)|{_QUOTED}|(?P<bare>[^ \t\r\n'"\\]++)|(?P<stray>\\)""", re.DOTALL
+)
+_SCRIPT_PIECE = re.compile(rf"""(?<![^\s;&|()])\#[^\n]*+|\\\n|\\.\#?|{_QUOTED}""", re.DOTALL)
+_NESTS_QUOTES = re.compile(r"<<|`|\$[(']|\$\{(?!\w++\})")
+_SHELLS = frozenset({"sh", "bash", "dash", "ash", "zsh", "ksh", "mksh"})
+_TAKES_SCRIPT = re.compile(r"-(?=[A-Za-z]*c)[A-Za-z]++")
+_TAKES_VALUE = re.compile(r"[-+][A-Za-z]*[oO]|--rcfile|--init-file")
+
+
+class Piece(NamedTuple):
+    """A part of a command that is quoted in one way."""
+
+    kind: str
+    """`space`, `comment`, `bare`, `escaped`, `single`, `double` or `unclosed`."""
+    text: str
+    """As it was typed, without the quotes or the backslash around it."""
+
+
+def pieces(text: str) -> Iterator[Piece]:
+    position, is_in_word = 0, False
+    while match := _PIECE.match(text, position):
+        kind = str(match.lastgroup)
+        if text[position] == "#" and not is_in_word:
+            end = text.find("\n", position)
+            end = len(text) if end < 0 else end
+            yield Piece("comment", text[position:end])
+            position = end
+            continue
+        position = match.end()
+        if kind != "joint":
+            is_in_word = kind != "space"
+            yield Piece(kind, match[kind])
+
+
+def pieces_by_word(text: str) -> Iterator[list[Piece]]:
+    word: list[Piece] = []
+    for piece in pieces(text):
+        if piece.kind not in ("space", "comment"):
+            word.append(piece)
+        elif word:
+            yield word
+            word = []
+    if word:
+        yield word
+
+
+def has_unclosed_quote(text: str) -> bool:
+    return any(piece.kind == "unclosed" for piece in pieces(text))
+
+
+def split(text: str) -> list[str]:
+    """The words that a POSIX shell would make. Text with an unclosed quote is one word."""
+    if has_unclosed_quote(text):
+        return [text]
+    return ["".join(map(_unescaped, word)) for word in pieces_by_word(text)]
+
+
+def _unescaped(piece: Piece) -> str:
+    return re.sub(r'\\(?:\n|([$`"\\]))', r"\1", piece.text) if piece.kind == "double" else piece.text
+
+
+def split_simply(text: str) -> list[str]:
+    """The words by quotes and backslashes alone, with no comments and no joined lines, as `shlex.split` gives them.
+
+    A string that Runpod holds is taken to split like this. The first release split every string like this, so the
+    hashes in states depend on it.
+    """
+    words: list[list[str]] = [[]]
+    for match in _SIMPLE_PIECE.finditer(text):
+        kind = str(match.lastgroup)
+        if kind in ("unclosed", "stray"):
+            return [text]
+        if kind == "space":
+            words.append([])
+        else:
+            words[-1].append(re.sub(r'\\(["\\])', r"\1", match[kind]) if kind == "double" else match[kind])
+    return ["".join(word) for word in words if word]
+
+
+def script_has_unclosed_quote(script: str) -> bool:
+    """Only when that is certain: a here-document or a substitution has quoting rules of its own."""
+    for match in _SCRIPT_PIECE.finditer(script):
+        if match.lastgroup == "unclosed":
+            return not _NESTS_QUOTES.search(script, 0, match.start() + 1)
+    return False
+
+
+def script_position(words: Sequence[str]) -> int | None:
+    """Where the script goes in a call of a shell with `-c`, such as `bash -o pipefail -c`. It may be past the end."""
+    is_in_options = has_flag = is_value = False
+    for position, word in enumerate(words):
+        if is_value:
+            is_value = False
+        elif is_in_options and word.startswith(("-", "+")):
+            has_flag |= bool(_TAKES_SCRIPT.fullmatch(word))
+            is_value = bool(_TAKES_VALUE.fullmatch(word))
+        elif has_flag:
+            return position
+        else:
+            is_in_options = posixpath.basename(word) in _SHELLS
+    return len(words) if has_flag and not is_value else None
