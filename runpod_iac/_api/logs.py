@@ -1,30 +1,28 @@
-"""Log streams, which Runpod sends as server-sent events."""
+"""Where logs are, and a quick look at the end of one."""
 
 from __future__ import annotations
 
-import json
+import time
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from typing import NamedTuple
-
-import httpx
 
 from runpod_iac._api.client import Api, item_path
-from runpod_iac._api.errors import ApiError
+from runpod_iac._api.log_connection import Arrivals, Connection
+from runpod_iac._api.log_events import LogLine
+from runpod_iac._api.log_text import plain_lines
+from runpod_iac._errors import StoppedError
 
 MOST_LINES = 5000
-"""The largest `tail` that Runpod takes."""
+"""The largest `tail` that Runpod takes. It applies to each of the two sources."""
+SYSTEM, CONTAINER = "system", "container"
 
-_BACKFILL_SECONDS = 2.0
-_LINE_EVENTS = ("message", "log")
-
-
-class LogLine(NamedTuple):
-    id: str
-    time: str
-    source: str
-    text: str
+_LONGEST_LOOK = 2.0
+# Nothing marks the end of the earlier lines, so a look ends when the stream goes quiet.
+_QUIET = 0.5
+_QUIET_BEFORE_WANTED_LINES = 1.0
+_REPORTED_LINES = 15
+_LONGEST_REPORTED_LINE = 2000
 
 
 def pod_logs(pod_id: str) -> str:
@@ -35,66 +33,76 @@ def worker_logs(endpoint_id: str, worker_id: str) -> str:
     return item_path(item_path("/v2/serverless", endpoint_id) + "/workers", worker_id) + "/logs"
 
 
-class _Interruptible(httpx.SyncByteStream):
-    """Asks after every chunk, since comments can keep a stream alive without a line ever coming."""
+def container_starts(lines: Iterable[LogLine]) -> list[LogLine]:
+    """The host logs one of these each time that it starts the container. Runpod keeps no other count of restarts."""
+    return [line for line in lines if line.source == SYSTEM and line.text.lstrip().startswith("start container for")]
 
-    def __init__(self, stream: httpx.SyncByteStream, is_over: Callable[[], bool]) -> None:
-        self._stream = stream
-        self._is_over = is_over
 
-    def __iter__(self) -> Iterator[bytes]:
-        for chunk in self._stream:
-            yield chunk
-            if self._is_over():
+class _Look:
+    """The last lines of one log, by source."""
+
+    def __init__(self, api: Api, path: str, source: str | None, count: int, arrivals: Arrivals) -> None:
+        params = {"tail": str(count)} | ({"source": source} if source else {})
+        self.connection = Connection(api, path, params, arrivals, _LONGEST_LOOK)
+        self.lines = {each: deque[LogLine](maxlen=count) for each in (SYSTEM, CONTAINER)}
+        self.wanted = self.lines[source or CONTAINER]
+        self.is_complete = False
+        self._unlabelled = source or CONTAINER
+
+    def take(self) -> None:
+        has_ended = self.connection.has_ended
+        for line in self.connection.take():
+            source = line.source if line.source in self.lines else self._unlabelled
+            self.lines[source].append(line._replace(source=source))
+        self.is_complete = has_ended or len(self.wanted) == self.wanted.maxlen
+
+
+def _finish(api: Api, looks: Sequence[_Look], arrivals: Arrivals) -> None:
+    deadline = time.monotonic() + _LONGEST_LOOK
+    try:
+        while True:
+            arrivals.clear()
+            for look in looks:
+                look.take()
+            unfinished = [look for look in looks if not look.is_complete]
+            if not unfinished or (left := deadline - time.monotonic()) <= 0:
                 return
-
-    def close(self) -> None:
-        self._stream.close()
-
-
-def read_stream(
-    api: Api,
-    path: str,
-    *,
-    tail: int,
-    after: str | None,
-    silence: float,
-    since: str | None = None,
-    on_open: Callable[[], None] = lambda: None,
-    is_over: Callable[[], bool] = lambda: False,
-) -> Iterator[LogLine]:
-    """The lines of one connection. It raises UnclearError when it breaks or is silent for `silence` seconds."""
-    from httpx_sse import EventSource
-
-    headers = {"Accept": "text/event-stream"} | ({"Last-Event-ID": after} if after else {})
-    params = {"tail": str(tail)} | ({"since": since} if since and not after else {})
-    with api.stream("GET", path, params=params, headers=headers, timeout=silence) as response:
-        assert isinstance(response.stream, httpx.SyncByteStream)
-        response.stream = _Interruptible(response.stream, is_over)
-        on_open()
-        for event in EventSource(response).iter_sse():
-            if event.data and event.event in _LINE_EVENTS:
-                yield _line(event.id, event.data)
+            has_wanted = any(look.wanted for look in looks)
+            if not (has_wanted or all(look.connection.count for look in unfinished)):
+                arrivals.wait_for(api, left, may_skip=False)
+                continue
+            arrivals.wait_for(api, min(_QUIET if has_wanted else _QUIET_BEFORE_WANTED_LINES, left))
+            if not arrivals.is_set():
+                return
+    finally:
+        for look in looks:
+            look.connection.drop()
 
 
-def _line(id: str, data: str) -> LogLine:
-    with suppress(ValueError, KeyError, TypeError):
-        payload = json.loads(data, strict=False)
-        text = str(payload["line"])
-        return LogLine(id, str(payload.get("ts") or ""), str(payload.get("source") or ""), text)
-    return LogLine(id, "", "", data)
+def recent_lines(api: Api, path: str, source: str, count: int) -> list[LogLine] | None:
+    """The last lines of one source, within two seconds. None if the log could not be read."""
+    arrivals = Arrivals()
+    look = _Look(api, path, source, count, arrivals)
+    _finish(api, [look], arrivals)
+    return None if look.connection.error and not look.wanted else list(look.wanted)
 
 
-def last_lines(api: Api, path: str, count: int = 15) -> list[str]:
-    """The end of a log, to explain a failure; nothing if it cannot be read."""
-    lines: deque[str] = deque(maxlen=count)
-    deadline = api.clock.now() + _BACKFILL_SECONDS
-    stream = read_stream(
-        api, path, tail=count, after=None, silence=_BACKFILL_SECONDS, is_over=lambda: api.clock.now() > deadline
-    )
-    with suppress(ApiError):
-        for number, line in enumerate(stream, 1):
-            lines.append(api.redact(line.text))
-            if number >= count:
-                break
-    return list(lines)
+def last_lines(api: Api, *paths: str) -> list[str]:
+    """The lines that best explain a failure, within two seconds and at once after an interrupt.
+
+    They come from the first log in which the container printed something, or else from the host.
+    """
+    if api.stop and api.stop.is_set():
+        return []
+    arrivals = Arrivals()
+    looks = [_Look(api, path, None, _REPORTED_LINES, arrivals) for path in paths]
+    with suppress(StoppedError):
+        _finish(api, looks, arrivals)
+    found = (look.lines[source] for source in (CONTAINER, SYSTEM) for look in looks)
+    rows = [row for line in next(filter(None, found), ()) for row in plain_lines(line.text)]
+    return [_shortened(api.redact(row)) for row in rows[-_REPORTED_LINES:]]
+
+
+def _shortened(row: str) -> str:
+    """Only for text that is already masked, because half a secret would no longer be recognised."""
+    return row if len(row) <= _LONGEST_REPORTED_LINE else row[:_LONGEST_REPORTED_LINE] + "..."

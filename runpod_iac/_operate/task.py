@@ -11,7 +11,8 @@ from attrs import define, evolve, field
 
 from runpod_iac._api.client import Api
 from runpod_iac._api.errors import UnclearError
-from runpod_iac._api.logs import MOST_LINES, LogLine, pod_logs
+from runpod_iac._api.log_events import LogLine
+from runpod_iac._api.logs import MOST_LINES, pod_logs
 from runpod_iac._apply.failures import explain
 from runpod_iac._apply.writes import LAG
 from runpod_iac._engine.session import Session, Settings
@@ -174,7 +175,8 @@ class _Watch:
                 return code
             if trouble := self._trouble():
                 # The verdict may be in the log and not have arrived yet.
-                if (code := self._read(self._tail.drain([self._path])[self._path])) is not None:
+                lines = [line for _, batch in self._tail.drain([self._path]) for line in batch]
+                if (code := self._read(lines)) is not None:
                     return code
                 raise trouble
 
@@ -200,6 +202,8 @@ class _Watch:
 
     def _trouble(self) -> RpctlError | None:
         now, patience = self._api.clock.now(), self._api.wait_timeout
+        if refusal := self._tail.feeds[self._path].refusal:
+            return refusal
         if now - self._read_at >= _SECONDS_BETWEEN_READS[self._started_at is not None]:
             self._read_status()
         if self._status == "ERROR" or (self._status in ("EXITED", "gone") and self._read_at - self._alive_at >= LAG):

@@ -66,6 +66,8 @@ class Call:
     now: float
     from_console: bool
     path: dict[str, str] = attrs.Factory(dict)
+    from_pod: bool = False
+    """The request carries a pod's own key."""
 
     @property
     def origin(self) -> str:

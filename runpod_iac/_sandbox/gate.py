@@ -2,22 +2,55 @@
 
 from __future__ import annotations
 
+import hashlib
+import json
 import math
+from contextlib import suppress
 
+from runpod_iac._sandbox.account import Json, Row
 from runpod_iac._sandbox.call import Call, Refusal
+
+_POD_KEY = "rpa_pod_"
 
 
 def authenticate(call: Call) -> None:
     scheme, _, token = call.request.headers.get("Authorization", "").partition(" ")
     if scheme.lower() != "bearer" or not token.strip():
         raise Refusal(401, "missing bearer token")
-    if call.settings.api_key not in (None, token.strip()):
+    if token.strip().startswith(_POD_KEY):
+        _admit_pod(call, token.strip())
+    elif call.settings.api_key not in (None, token.strip()):
         raise Refusal(401, "invalid or expired API key")
+
+
+def container_env(call: Call, pod: Row) -> Json:
+    """What the pod's container would see. A pod that sets one of Runpod's variables loses Runpod's value."""
+    return {"RUNPOD_POD_ID": pod["id"], "RUNPOD_API_KEY": _key_of(call, pod), **pod["doc"]["env"]}
+
+
+def _key_of(call: Call, pod: Row) -> str:
+    proof = hashlib.sha256(f"{call.settings.api_key} {call.settings.account_id} {pod['id']}".encode()).hexdigest()
+    return f"{_POD_KEY}{pod['id']}_{proof[:24]}"
+
+
+def _admit_pod(call: Call, key: str) -> None:
+    """A pod's own key can read, stop and delete that pod, and it expires with the pod."""
+    pod = call.account.get("pods", key.removeprefix(_POD_KEY).rpartition("_")[0])
+    if not pod or key != _key_of(call, pod):
+        raise Refusal(401, "invalid or expired API key")
+    call.from_pod, own = True, f"/v2/pods/{pod['id']}"
+    asked = call.request.method, call.request.url.path
+    if asked in (("GET", own), ("DELETE", own)):
+        return
+    with suppress(ValueError, LookupError, TypeError, RecursionError):
+        if asked == ("POST", f"{own}/action") and json.loads(call.request.content)["action"] in ("stop", "terminate"):
+            return
+    raise Refusal(403, "a pod's key can only read, stop and delete that pod")
 
 
 def authorize(call: Call, group: str) -> None:
     scope = f"{group}:{'read' if call.request.method == 'GET' else 'write'}"
-    if scope in call.settings.denied_scopes:
+    if scope in call.settings.denied_scopes and not call.from_pod:
         raise Refusal(403, f"this API key does not grant {scope}")
 
 

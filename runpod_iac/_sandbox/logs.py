@@ -1,4 +1,4 @@
-"""Log lines as server-sent events. The stream ends after the lines so far."""
+"""Log lines as server-sent events. A route answers with the lines so far, and `log_streams` keeps that open."""
 
 from __future__ import annotations
 
@@ -20,7 +20,10 @@ def printed(moment: float, *texts: str) -> list[Line]:
 
 
 def boot_lines(image: str, started: float, ready: float) -> list[Line]:
-    lines: list[Line] = [(started, "system", f"pulling {image}"), (ready, "system", "starting container")]
+    lines: list[Line] = [
+        (started, "system", f"pulling {image}"),
+        (ready, "system", f"start container for {image}: begin"),
+    ]
     if images.crashes(image):
         return lines + printed(ready, *images.CRASH_LINES)
     if images.is_broken(image):
@@ -28,16 +31,32 @@ def boot_lines(image: str, started: float, ready: float) -> list[Line]:
     return lines + printed(ready, f"{image} is ready (simulated)")
 
 
+class Events(httpx.Response):
+    """The requested lines of a log at one instant."""
+
+    def __init__(self, content: str, cursor: int, later: list[tuple[int, Line]]) -> None:
+        headers = {"Content-Type": "text/event-stream", "Cache-Control": "no-cache"}
+        super().__init__(200, content=content.encode(), headers=headers)
+        self.cursor = cursor
+        """How many lines the log had."""
+        self._later = later
+
+    def foreseen(self, until: float) -> bytes:
+        """The lines that were still to come at that instant, up to the given time."""
+        return "".join(_event(number, line) for number, line in self._later if line[0] <= until).encode()
+
+
 def event_stream(call: Call, lines: Iterable[Line]) -> httpx.Response:
-    # New lines never lie in the past, so a line's place in time order is a stable sequence number.
-    so_far = sorted((line for line in lines if line[0] <= call.now), key=lambda line: line[0])
     source = call.query("source")
     if source not in ("", "container", "system"):
         raise invalid("source: want one of container, system")
-    numbered = [(number, line) for number, line in enumerate(so_far, 1) if source in ("", line[1])]
-    content = "".join(_event(number, line) for number, line in _requested(call, numbered))
-    headers = {"Content-Type": "text/event-stream", "Cache-Control": "no-cache"}
-    return httpx.Response(200, content=f": connected\n\n{content}".encode(), headers=headers)
+    # New lines never lie in the past, so a line's place in time order is a stable sequence number.
+    ordered = sorted(lines, key=lambda line: line[0])
+    cursor = sum(line[0] <= call.now for line in ordered)
+    numbered = [(number, line) for number, line in enumerate(ordered, 1) if source in ("", line[1])]
+    so_far = [(number, line) for number, line in numbered if number <= cursor]
+    content = "".join(_event(number, line) for number, line in _requested(call, so_far))
+    return Events(content, cursor, numbered[len(so_far) :])
 
 
 def _requested(call: Call, numbered: list[tuple[int, Line]]) -> list[tuple[int, Line]]:
@@ -51,7 +70,8 @@ def _requested(call: Call, numbered: list[tuple[int, Line]]) -> list[tuple[int, 
             return [(number, line) for number, line in numbered if line[0] >= since]
     except ValueError:
         raise invalid("want `since` as an RFC 3339 time, and Last-Event-ID as it was sent") from None
-    return numbered[-tail:] if tail else []
+    by_source = [[each for each in numbered if each[1][1] == source] for source in ("system", "container")]
+    return sorted(each for lines in by_source for each in lines[-tail:]) if tail else []
 
 
 def _event(number: int, line: Line) -> str:

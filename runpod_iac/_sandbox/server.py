@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import selectors
+import socket
 import socketserver
 import sys
 import threading
@@ -14,12 +16,15 @@ import httpx
 
 from runpod_iac._errors import RpctlError
 from runpod_iac._sandbox.call import Refusal, reply
+from runpod_iac._sandbox.log_streams import HAS_HUNG_UP
 
 _LARGEST_BODY = 32 << 20
 _FRAMING_HEADERS = (b"content-length", b"transfer-encoding", b"connection")
 
 
 class SandboxServer(ThreadingHTTPServer):
+    """Passes each request to the transport, and counts them."""
+
     request_queue_size = 1024
 
     def __init__(self, transport: httpx.BaseTransport, port: int, latency: float) -> None:
@@ -51,6 +56,8 @@ class SandboxServer(ThreadingHTTPServer):
 
 
 class _Handler(BaseHTTPRequestHandler):
+    """One client's connection."""
+
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True
     server: SandboxServer
@@ -81,9 +88,20 @@ class _Handler(BaseHTTPRequestHandler):
                 raise httpx.ReadError("the client hung up")
             headers = [(name.encode("latin-1"), value.encode("latin-1")) for name, value in self.headers.items()]
             origin = f"http://{self.headers['Host']}" if "Host" in self.headers else self.server.url
-            return httpx.Request(self.command, origin + self.path, headers=headers, content=content)
+            extensions = {HAS_HUNG_UP: self._has_hung_up}
+            return httpx.Request(
+                self.command, origin + self.path, headers=headers, content=content, extensions=extensions
+            )
         except (ValueError, httpx.InvalidURL):
             raise Refusal(400, "malformed request") from None
+
+    def _has_hung_up(self) -> bool:
+        try:
+            with selectors.DefaultSelector() as selector:
+                selector.register(self.connection, selectors.EVENT_READ)
+                return bool(selector.select(0)) and not self.connection.recv(1, socket.MSG_PEEK)
+        except (OSError, ValueError):
+            return True
 
     def _send(self, response: httpx.Response) -> None:
         head = f"HTTP/1.1 {response.status_code} {response.reason_phrase}\r\n".encode()

@@ -22,6 +22,8 @@ _LOCK = "account.lock"
 
 
 class _KeptClock(SkippingClock):
+    """Saves how far it has skipped ahead, so that time never goes back for the next command."""
+
     def __init__(self, pause: float, after_jump: Callable[[], None]) -> None:
         super().__init__(pause=pause)
         self._after_jump = after_jump

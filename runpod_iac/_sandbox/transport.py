@@ -3,25 +3,34 @@
 from __future__ import annotations
 
 import copy
+import re
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import httpx
 
 from runpod_iac._clock import Clock
-from runpod_iac._sandbox import gate, routes
+from runpod_iac._sandbox import gate, routes, tasks
 from runpod_iac._sandbox.account import Account, Json
-from runpod_iac._sandbox.call import Call, Refusal, invalid
+from runpod_iac._sandbox.call import Call, Refusal, invalid, reply
 from runpod_iac._sandbox.catalog import Catalog
+from runpod_iac._sandbox.holding import delivered
+from runpod_iac._sandbox.log_streams import LogStream
+from runpod_iac._sandbox.logs import Events
 from runpod_iac._sandbox.settings import Settings
 
 _CONSOLE = httpx.URL("https://sandbox.invalid")
+_CONTAINER_ENV = re.compile(r"/_sandbox/pods/([^/]+)/env")
 
 
 class Sandbox(httpx.BaseTransport):
-    """A Runpod account that answers for any host. Safe to share between threads and clients; it never sleeps."""
+    """A Runpod account that answers for any host. Safe to share between threads and clients.
+
+    It waits only where Runpod would hold an answer back.
+    """
 
     def __init__(self, settings: Settings | None = None, clock: Clock | None = None) -> None:
         self.settings = settings or Settings()
@@ -29,12 +38,21 @@ class Sandbox(httpx.BaseTransport):
         self.catalog = Catalog()
         self._account = Account()
         self._lock = threading.Lock()
+        self._closed = threading.Event()
 
     def handle_request(self, request: httpx.Request) -> httpx.Response:
-        return self._answer(request, from_console=False)
+        closed, response = self._closed, self._answer(request, from_console=False)
+        if isinstance(response, Events):
+            return LogStream(response, partial(self._answer, from_console=True), self.clock, closed).open()
+        return delivered(response, self.clock)
+
+    def close(self) -> None:
+        """End the log streams that are open now. The account stays, for other clients."""
+        closed, self._closed = self._closed, threading.Event()
+        closed.set()
 
     def call(self, method: str, path: str, json: Any = None) -> httpx.Response:
-        """Act as someone in Runpod's console would: with no key, scopes or rate limit."""
+        """Act as someone in Runpod's console would: with no key, scopes or rate limit. A log ends at once."""
         return self._answer(httpx.Request(method, _CONSOLE.join(path), json=json), from_console=True)
 
     def objects(self, collection: str) -> list[Json]:
@@ -52,7 +70,9 @@ class Sandbox(httpx.BaseTransport):
             self._account.changes.clear()
 
     def _begin(self, request: httpx.Request, from_console: bool) -> Call:
-        return Call(request, self._account, self.settings, self.catalog, self.clock.now(), from_console)
+        call = Call(request, self._account, self.settings, self.catalog, self.clock.now(), from_console)
+        tasks.remove_finished(call)
+        return call
 
     def _answer(self, request: httpx.Request, from_console: bool) -> httpx.Response:
         request.read()
@@ -74,6 +94,8 @@ def _dispatch(call: Call, headers: dict[str, str]) -> httpx.Response:
         gate.authenticate(call)
         if is_management:
             gate.count_request(call, headers)
+    if found := _CONTAINER_ENV.fullmatch(path):
+        return reply(gate.container_env(call, call.find("pods", found[1], "pod")))
     route, call.path = routes.match(method, path)
     if is_management and not call.from_console:
         gate.authorize(call, route.scope)

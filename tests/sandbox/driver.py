@@ -1,6 +1,7 @@
 """A terse client for the sandbox's own tests. Everything it sends passes through the OpenAPI check."""
 
 import json
+from contextlib import suppress
 
 import httpx
 
@@ -19,8 +20,13 @@ MINIMAL = {
         "gpu": {"pools": ["ADA_24"]},
         "scaling": {"type": "QUEUE_DELAY", "queueDelay": 4},
     },
-    "pods": {"image": "app:1", "gpu": {"id": L4, "count": 1}},
-    "clusters": {"image": "app:1", "type": "RAY", "compute": {"gpuTypeId": L4, "gpuCountPerPod": 1, "podCount": 2}},
+    "pods": {"image": "app:1", "disk": 10, "gpu": {"id": L4, "count": 1}},
+    "clusters": {
+        "image": "app:1",
+        "disk": 10,
+        "type": "RAY",
+        "compute": {"gpuTypeId": L4, "gpuCountPerPod": 1, "podCount": 2},
+    },
     "network-volumes": {"size": 20, "dataCenter": "US-KS-2"},
     "global-volumes": {},
     "registries": {"username": "me", "password": "marker-password"},
@@ -67,8 +73,11 @@ class Driver:
         return self.send("DELETE", f"{collection}/{thing['id']}", None, status)
 
     def events(self, path, headers=None):
-        """The (id, line) pairs of a log stream."""
-        rows = self.http.get(path, headers=headers).raise_for_status().text.splitlines()
+        """The (id, line) pairs that a log stream sends before it goes quiet."""
+        rows = []
+        with suppress(httpx.ReadTimeout), self.http.stream("GET", path, headers=headers, timeout=0.001) as response:
+            for row in response.raise_for_status().iter_lines():
+                rows.append(row)
         ids = [row[4:] for row in rows if row.startswith("id: ")]
         return list(zip(ids, [json.loads(row[6:])["line"] for row in rows if row.startswith("data: ")], strict=True))
 

@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterable, Iterator
 
-from runpod_iac._api.logs import LogLine
+from runpod_iac._api.log_events import LogLine
+from runpod_iac._api.log_text import plain_lines
 from runpod_iac._cli import terminal
 from runpod_iac._cli.terminal import line, paint
 from runpod_iac._operate.logs import Logged
 
 
 def _rows(entry: LogLine) -> list[str]:
-    """Colour is dropped and a progress bar's redraws become lines. The terminal spells out any other control."""
-    rows = re.split(r"\r*\n|\r+", terminal.uncoloured(entry.text).rstrip("\r\n").lstrip("\r"))
+    rows = plain_lines(entry.text)
     return [paint(f"[system] {row}", dim=True) for row in rows] if entry.source == "system" else rows
 
 

@@ -1,0 +1,120 @@
+"""One connection to a log. A thread reads it, because Runpod may send nothing for hours and never closes it."""
+
+from __future__ import annotations
+
+import threading
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+
+import httpx
+
+from runpod_iac._api.client import Api
+from runpod_iac._api.errors import UnclearError
+from runpod_iac._api.log_events import EventReader, LogLine
+from runpod_iac._errors import StoppedError
+
+MOST_BUFFERED = 4 << 20
+"""About how many bytes of lines a connection holds. It then stops reading until they are taken."""
+
+_BYTES_PER_LINE = 300
+_TICK = 0.05
+_LEAST_REAL_WAIT = 0.03
+
+
+class Arrivals(threading.Event):
+    """Set when a connection has news."""
+
+    def wait_for(self, api: Api, seconds: float, *, may_skip: bool = True) -> None:
+        """Wait until there is news, for at most this long. An interrupt raises StoppedError.
+
+        The sandbox's clock skips waits, but a thread needs real time to deliver. So the wait starts with a moment
+        of real time, and without `may_skip` all of it is real.
+        """
+        signal = _NewsOrStop(self, api.stop, min(seconds, _LEAST_REAL_WAIT) if may_skip else seconds)
+        with suppress(StoppedError):
+            api.clock.sleep(seconds, signal)
+        if api.stop and api.stop.is_set():
+            raise StoppedError
+
+
+class _NewsOrStop(threading.Event):
+    """Lets a clock's sleep, which watches one event, end on either of two."""
+
+    def __init__(self, news: threading.Event, stop: threading.Event | None, least: float) -> None:
+        super().__init__()
+        self._news = news
+        self._stop = stop or threading.Event()
+        self._least = least
+
+    def is_set(self) -> bool:
+        return self._news.is_set() or self._stop.is_set()
+
+    def wait(self, timeout: float | None = None) -> bool:
+        deadline = time.monotonic() + max(timeout or 0, self._least)
+        while not self.is_set() and (left := deadline - time.monotonic()) > 0:
+            self._news.wait(min(left, _TICK))
+        return self.is_set()
+
+
+class Connection:
+    """It ends by itself after `silence` seconds without a byte. Its times are those of `time.monotonic`."""
+
+    def __init__(
+        self, api: Api, path: str, params: Mapping[str, str], arrivals: Arrivals, silence: float, after: str = ""
+    ) -> None:
+        self.made_at = self.heard_at = time.monotonic()
+        self.opened_at: float | None = None
+        """When the headers came. Runpod holds them back until it has a line to send."""
+        self.count = 0
+        self.has_ended = False
+        self.error: Exception | None = None
+        """Silence is not an error, because that is how Runpod answers for an empty log."""
+        self._arrivals = arrivals
+        self._dropped = threading.Event()
+        self._room = threading.Condition()
+        self._lines: list[LogLine] = []
+        self._size = 0
+        headers = {"Accept": "text/event-stream"} | ({"Last-Event-ID": after} if after else {})
+        arguments = (api.stopped_by(self._dropped), path, params, headers, silence)
+        threading.Thread(target=self._run, args=arguments, daemon=True).start()
+
+    def take(self) -> list[LogLine]:
+        with self._room:
+            lines, self._lines, self._size = self._lines, [], 0
+            self._room.notify()
+        return lines
+
+    def drop(self) -> None:
+        self._dropped.set()
+        self.take()
+
+    def _run(self, api: Api, path: str, params: Mapping[str, str], headers: Mapping[str, str], silence: float) -> None:
+        try:
+            with api.stream("GET", path, params=params, headers=headers, timeout=silence) as response:
+                self._read(response)
+        except StoppedError:
+            pass
+        except Exception as error:
+            self.error = None if isinstance(error.__context__, httpx.ReadTimeout) else error
+        self.has_ended = True
+        self._arrivals.set()
+
+    def _read(self, response: httpx.Response) -> None:
+        if "text/event-stream" not in response.headers.get("content-type", "").lower():
+            raise UnclearError("the answer is not a log stream", "Check the proxy settings, then try again.")
+        self.opened_at = self.heard_at = time.monotonic()
+        reader = EventReader()
+        for chunk in response.iter_bytes():
+            if lines := reader.feed(chunk):
+                self._keep(lines)
+            if self._dropped.is_set():
+                return
+
+    def _keep(self, lines: list[LogLine]) -> None:
+        with self._room:
+            self._room.wait_for(lambda: self._size < MOST_BUFFERED or self._dropped.is_set())
+            self._lines += lines
+            self._size += sum(len(line.text) + _BYTES_PER_LINE for line in lines)
+            self.count, self.heard_at = self.count + len(lines), time.monotonic()
+        self._arrivals.set()

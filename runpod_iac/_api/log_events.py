@@ -1,0 +1,117 @@
+"""Reading log lines from server-sent events, in bounded memory whatever the stream holds.
+
+The libraries for this format keep an event whole, however large it grows.
+"""
+
+from __future__ import annotations
+
+import json
+import re
+from contextlib import suppress
+from datetime import UTC, datetime
+from typing import NamedTuple
+
+LARGEST_EVENT = 1 << 20
+"""In bytes. The rest of a larger event is dropped, and its line ends in CUT."""
+CUT = " [cut: the line is over 1 MiB]"
+
+_LONGEST_LABEL = 200
+_LONGEST_ESCAPE = len(r"\u0000")
+_LINE_END = re.compile(rb"\r\n|\n|\r")
+_LINE_EVENTS = (b"", b"message", b"log")
+_START_OF_TEXT = re.compile(r'"line"\s*+:\s*+(?=")')
+_JSON = json.JSONDecoder(strict=False)
+
+
+class LogLine(NamedTuple):
+    """A line as Runpod sent it. It may hold secrets and control characters."""
+
+    id: str
+    time: str
+    source: str
+    text: str
+
+    @property
+    def moment(self) -> float | None:
+        """Its time in seconds since the epoch, if it has a valid one."""
+        with suppress(ValueError, OverflowError):
+            parsed = datetime.fromisoformat(self.time)
+            return parsed.replace(tzinfo=parsed.tzinfo or UTC).timestamp()
+        return None
+
+
+class EventReader:
+    """Takes the bytes of one stream, in chunks of any size."""
+
+    def __init__(self) -> None:
+        self._row = bytearray()
+        self._data = bytearray()
+        self._type = b""
+        self._id = ""
+        self._follows_return = False
+
+    def feed(self, chunk: bytes) -> list[LogLine]:
+        """The lines that this chunk completes."""
+        if not chunk:
+            return []
+        *complete, rest = _LINE_END.split(chunk.removeprefix(b"\n") if self._follows_return else chunk)
+        self._follows_return = chunk.endswith(b"\r")
+        lines = []
+        for piece in complete:
+            _extend(self._row, piece)
+            if self._row:
+                self._read_field()
+            elif line := self._end_event():
+                lines.append(line)
+        _extend(self._row, rest)
+        return lines
+
+    def _read_field(self) -> None:
+        name, _, value = bytes(self._row).removeprefix(b"\xef\xbb\xbf").partition(b":")
+        value = value.removeprefix(b" ")
+        self._row.clear()
+        if name == b"data":
+            _extend(self._data, value + b"\n")
+        elif name == b"event":
+            self._type = value
+        elif name == b"id":
+            self._id = _label(value.decode(errors="replace"))
+
+    def _end_event(self) -> LogLine | None:
+        data, is_line = self._data[:-1], self._type in _LINE_EVENTS
+        self._data, self._type = bytearray(), b""
+        if not (data and is_line):
+            return None
+        if len(data) > LARGEST_EVENT:
+            return LogLine(self._id, "", "", _start_of(data[:LARGEST_EVENT].decode(errors="replace")) + CUT)
+        return _line(self._id, data.decode(errors="replace"))
+
+
+def _extend(buffer: bytearray, more: bytes) -> None:
+    # The room past the limit holds a field's name, and shows that the limit was passed.
+    buffer += more[: LARGEST_EVENT + _LONGEST_LABEL - len(buffer)]
+
+
+def _label(value: object) -> str:
+    """An id, a time or a source. The first two go back to Runpod in a request, so only plain text is kept."""
+    is_plain = isinstance(value, str) and len(value) <= _LONGEST_LABEL and value.isascii() and value.isprintable()
+    return str(value).strip() if is_plain else ""
+
+
+def _line(id: str, data: str) -> LogLine:
+    with suppress(ValueError, RecursionError):
+        payload = _JSON.decode(data)
+        if isinstance(payload, dict) and "line" in payload:
+            text = "" if payload["line"] is None else payload["line"]
+            text = text if isinstance(text, str) else json.dumps(text, ensure_ascii=False)
+            return LogLine(id, _label(payload.get("ts")), _label(payload.get("source")), text)
+    return LogLine(id, "", "", data)
+
+
+def _start_of(data: str) -> str:
+    """The text in JSON that was cut short, perhaps in the middle of an escape."""
+    if found := _START_OF_TEXT.search(data):
+        for spare in range(_LONGEST_ESCAPE + 1):
+            with suppress(ValueError):
+                return str(_JSON.raw_decode(data[found.end() : len(data) - spare] + '"')[0])
+    return data

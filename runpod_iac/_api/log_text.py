@@ -1,0 +1,27 @@
+"""Turning what a program drew on its terminal into plain lines."""
+
+from __future__ import annotations
+
+import re
+
+# No pattern can match across a second escape character, so each takes linear time.
+_BACK_TO_THE_MARGIN = re.compile(r"\x1b\[(?:[01]?G|[0-9]*+[DEF])|\x08")
+_DRAWING = re.compile(
+    r"\x1b\[[0-?]*+[ -/]*+[@-~]"  # Colours, erasing, and moving or hiding the cursor.
+    r"|\x1b[78]|\x1b\([0B]"  # Saving the cursor, and choosing a character set.
+    r"|\x1b\]8;[^\x07\x1b]*+(?:\x07|\x1b\\)"  # The two ends of a link.
+)
+
+
+def plain_lines(text: str) -> list[str]:
+    """At least one line. Each redraw of a progress bar is a line of its own, and one that only erases is left out.
+
+    Other control characters stay, for the terminal module to spell out. Mask secrets after this step, because
+    a colour code can stand in the middle of one.
+    """
+    text = _DRAWING.sub("", _BACK_TO_THE_MARGIN.sub("\r", text))
+    lines = []
+    for row in text.rstrip("\r\n").split("\n"):
+        draws = row.split("\r")
+        lines += draws if len(draws) == 1 else [draw for draw in draws if draw.strip()] or [""]
+    return lines
