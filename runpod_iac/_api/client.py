@@ -1,38 +1,61 @@
-"""The HTTP client for Runpod's REST v2 API."""
+"""The HTTP client for Runpod's REST v2 API. Every request of rpctl goes through it."""
 
 from __future__ import annotations
 
 import copy
 import json
+import math
 import random
-import re
-import ssl
 import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import quote
 
 import httpx
 
+from runpod_iac._api.answers import Json as Json
+from runpod_iac._api.answers import error_of, json_object, weight
+from runpod_iac._api.bodies import MIB, SizeError, limit_body
 from runpod_iac._api.credentials import may_carry_key
-from runpod_iac._api.errors import ApiError, UnclearError, refusal
-from runpod_iac._api.pacing import Pacer
+from runpod_iac._api.deadline import Deadline, DeadlineError, IdleError
+from runpod_iac._api.errors import TRY_AGAIN, ApiError, NotSentError, SilenceError, TooLargeError, UnclearError
+from runpod_iac._api.network.pool import Pool
+from runpod_iac._api.pacing import Pacer, retry_after, used_up
+from runpod_iac._api.paging import Pages
 from runpod_iac._clock import Clock
 from runpod_iac._errors import StoppedError
+from runpod_iac._polling import Poller
 from runpod_iac._redaction import Redactor
 from runpod_iac._version import __version__
 
-Json = dict[str, Any]
-
 POD_URL = "https://{id}-{port}.proxy.runpod.net"
 READ_ATTEMPTS = 4
+WRITE_GRACE = 1.0
+"""Seconds that a management write in flight still gets for its answer after a stop."""
+
+MANAGEMENT_BYTES = 32 * MIB
+REPLY_BYTES = 64 * MIB
+_CONNECT_ATTEMPTS = 4
 _RATE_LIMITED_ATTEMPTS = 10
 _LARGEST_PAGE = 1000
-_LONGEST_DETAIL = 600
-_LONGEST_PAGE_READ = 20_000
-_MARKUP = re.compile(r"<(script|style)\b.*?</\1>|<[^<>]*>", re.DOTALL | re.IGNORECASE)
+_HEADERS = {"Accept": "*/*", "Accept-Encoding": "gzip, deflate", "User-Agent": f"rpctl/{__version__}"}
+
+
+class Limits(NamedTuple):
+    """What one request may cost. Pass it for a stream or a large reply; the defaults suit everything else."""
+
+    seconds: float | None = None
+    """From looking up the host to the last byte. It may be infinite. By default it is the request timeout."""
+    idle: float = math.inf
+    """For the headers to be complete, and after that for each piece of the body."""
+    size: float | None = None
+    """Of the body, after decompression. It may be infinite if the reader keeps only a bounded part."""
+    grace: float | None = None
+    """After a stop, for a request that is on its way. By default only a management write has any."""
+
+
+_DEFAULT_LIMITS = Limits()
 
 
 def backoff(attempt: int) -> float:
@@ -44,14 +67,12 @@ def item_path(collection: str, id: str) -> str:
     return f"{collection}/{quote(id, safe='')}"
 
 
-@cache
-def _ssl_context(secure: bool) -> ssl.SSLContext:
-    # Loading the trust store is slow, so it is done once, and not at all for loopback.
-    return httpx.create_ssl_context() if secure else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-
-
 class Api:
-    """Safe to share between threads. Reads are retried here; a write is sent once, and its caller settles doubt."""
+    """Sends requests to Runpod, each with a deadline and a size limit. Safe to share between threads.
+
+    Reads are retried here. A write is sent once, and its caller finds out what happened after an UnclearError. After
+    any other error, StoppedError included, a management write has had no effect.
+    """
 
     def __init__(
         self,
@@ -80,11 +101,10 @@ class Api:
         self._transport = transport
         self._trace = trace
         self._pacer = Pacer(clock, wait_timeout, say)
-        self._clients: dict[tuple[int, bool], httpx.Client] = {}
-        self._opening = threading.Lock()
+        self._pool = Pool()
 
     def stopped_by(self, stop: threading.Event | None) -> Api:
-        """The same client, whose waits end and whose writes are withheld once `stop` is set."""
+        """The same client, whose waits and requests end once `stop` is set."""
         view = copy.copy(self)
         view.stop = stop
         return view
@@ -99,21 +119,24 @@ class Api:
         self.clock.sleep(seconds, self.stop)
 
     def close(self) -> None:
-        while self._clients:
-            self._clients.popitem()[1].close()
+        self._pool.close()
 
-    def get(self, path: str, params: Mapping[str, str] | None = None) -> Json:
-        attempt = 0
+    def get(self, path: str, params: Mapping[str, str] | None = None, *, timeout: float | None = None) -> Json:
+        """With `timeout`, all the attempts together get that long."""
+        return self._read(path, params, timeout)[0]
+
+    def _read(self, path: str, params: Mapping[str, str] | None, timeout: float | None = None) -> tuple[Json, int]:
+        poller = Poller(self, timeout or math.inf, first=0.35, jitter=True)
         while True:
-            attempt += 1
             try:
-                if (answer := self.send("GET", path, params=params)) is None:
-                    raise UnclearError(f"Runpod's answer to GET {path} is not a JSON object", _TRY_AGAIN)
-                return answer
+                limits = Limits(seconds=min(self.request_timeout, poller.left))
+                answer, size = self._fetch("GET", path, None, params, limits)
+                if answer is None:
+                    raise UnclearError(f"Runpod's answer to GET {path} is not a JSON object", TRY_AGAIN)
+                return answer, size
             except UnclearError:
-                if attempt == READ_ATTEMPTS:
+                if poller.turns + 1 == READ_ATTEMPTS or not poller.wait() or poller.is_over:
                     raise
-                self.sleep(backoff(attempt))
 
     def find(self, path: str) -> Json | None:
         """Like `get`, but None for a 404, and for nothing else."""
@@ -126,30 +149,21 @@ class Api:
 
     def listing(self, path: str, key: str) -> list[Any]:
         """Every page, or an error: part of a listing would make the rest look deleted."""
-        items: list[Any] = []
-        params: dict[str, str] = {}
-        cursors: set[str] = set()
-        while True:
+        pages, page_size = Pages(path, key), _LARGEST_PAGE
+        give_up_at = self.clock.now() + max(self.wait_timeout, READ_ATTEMPTS * self.request_timeout)
+        while self.clock.now() < give_up_at:
+            params = {} if page_size == _LARGEST_PAGE else {"limit": str(page_size)}
             try:
-                page = self.get(path, params)
+                pages.add(*self._read(path, params | ({"cursor": pages.cursor} if pages.cursor else {})))
             except ApiError as error:
-                limit = int(params.get("limit", _LARGEST_PAGE))
-                if error.status != 413 or limit == 1:
+                if not (error.status == 413 or isinstance(error, TooLargeError)) or page_size == 1:
                     raise
                 # A cursor is only good for the parameters that issued it, so start again.
-                items, params, cursors = [], {"limit": str(max(limit // 4, 1))}, set()
+                pages, page_size = Pages(path, key), max(page_size // 4, 1)
                 continue
-            found, paging = page.get(key), page.get("pagination") or {}
-            if not (isinstance(found, list | None) and isinstance(paging, dict) and (key in page or paging)):
-                raise ApiError(f"Runpod's answer to GET {path} holds no list of {key}", _TRY_AGAIN)
-            items += found or []
-            cursor = paging.get("nextCursor")
-            if not paging.get("hasNextPage", cursor):
-                return items
-            if not cursor or cursor in cursors:
-                raise ApiError(f"Runpod's listing of {path} broke off before its last page", _TRY_AGAIN)
-            cursors.add(cursor)
-            params = {**params, "cursor": cursor}
+            if pages.cursor is None:
+                return pages.items
+        raise pages.endless("the time that --wait-timeout allows")
 
     def send(
         self,
@@ -159,10 +173,20 @@ class Api:
         *,
         params: Mapping[str, str] | None = None,
         timeout: float | None = None,
+        limits: Limits = _DEFAULT_LIMITS,
     ) -> Json | None:
         """One request to a path of the API or to a job URL. None if it succeeded without a JSON object."""
-        with self.stream(method, path, body, params=params, timeout=timeout) as response:
-            return _json_object(response.read())
+        return self._fetch(method, path, body, params, limits._replace(seconds=timeout) if timeout else limits)[0]
+
+    def _fetch(
+        self, method: str, path: str, body: Json | None, params: Mapping[str, str] | None, limits: Limits
+    ) -> tuple[Json | None, int]:
+        is_management = path.startswith("/")
+        with self.stream(method, path, body, params=params, limits=limits) as response:
+            content = response.read()
+            if (size := weight(content)) > (max_bytes := _max_bytes(limits, is_management)):
+                raise SizeError(max_bytes)
+        return json_object(content, is_data=not is_management), size
 
     @contextmanager
     def stream(
@@ -174,26 +198,31 @@ class Api:
         params: Mapping[str, str] | None = None,
         headers: Mapping[str, str] | None = None,
         timeout: float | None = None,
+        limits: Limits = _DEFAULT_LIMITS,
     ) -> Iterator[httpx.Response]:
         """A successful response whose body is still to be read. A 429 had no effect, so any method is resent."""
         paced = path.startswith("/")
-        for attempt in range(1, _RATE_LIMITED_ATTEMPTS + 1):
-            url = self.origin + path if paced else path
+        url = self.origin + path if paced else path
+        poller = Poller(self, self.wait_timeout, first=1, longest=8, jitter=True)
+        while True:
             with self.exchange(
-                method, url, body, params=params, headers=headers, timeout=timeout, paced=paced
+                method, url, body, params=params, headers=headers, timeout=timeout, limits=limits, paced=paced
             ) as response:
                 if response.is_success:
                     yield response
                     return
-                response.read()
-            if response.status_code != 429 or attempt == _RATE_LIMITED_ATTEMPTS:
-                raise self._error(response, body)
-            retry_after = response.headers.get("retry-after", "").strip()
-            seconds = max(int(retry_after), 0.25) if retry_after.isdecimal() else 2 * backoff(attempt + 1)
-            if paced:
-                self._pacer.hold(seconds)
+                # A stream may have no deadline of its own, but its error page must end.
+                response.extensions["deadline"].shorten(self.request_timeout)
+                error = error_of(response, body, self.redact)
+            pause, asked = poller.next_pause(), retry_after(response.headers)
+            if error.status != 429 or poller.turns == _RATE_LIMITED_ATTEMPTS or poller.is_over:
+                raise error
+            if not paced:
+                self.sleep(min(asked or pause, self.wait_timeout / _RATE_LIMITED_ATTEMPTS))
+            elif asked and asked > poller.left:
+                raise used_up(asked)
             else:
-                self.sleep(min(seconds, self.wait_timeout / _RATE_LIMITED_ATTEMPTS))
+                self._pacer.hold(asked or pause)
 
     @contextmanager
     def exchange(
@@ -205,101 +234,108 @@ class Api:
         params: Mapping[str, str] | None = None,
         headers: Mapping[str, str] | None = None,
         timeout: float | None = None,
+        limits: Limits = _DEFAULT_LIMITS,
         paced: bool = False,
         with_key: bool = True,
     ) -> Iterator[httpx.Response]:
-        """The response to one request, whatever its status."""
-        if with_key and not may_carry_key(url):
-            raise ApiError("The endpoint's URL is not https, so the API key was not sent to it", _TRY_AGAIN)
-        sent = {"Authorization": f"Bearer {self._key}"} if with_key else {}
+        """The response to one request, whatever its status. Read it inside the `with`.
+
+        A body of bytes is sent as it is, and any other as JSON. `timeout` is short for `Limits(seconds=...)`.
+        """
+        request = self._build(method, url, body, params, headers, with_key)
+        is_read = method == "GET"
         try:
-            client = self._client(secure=url.startswith("https:") and not self._transport)
-            request = client.build_request(
-                method,
-                url,
-                json=body,
-                params=params or None,
-                headers={**sent, **(headers or {})},
-                timeout=timeout or self.request_timeout,
-            )
-        except (httpx.InvalidURL, ValueError, OSError, ImportError) as error:
-            raise ApiError(
-                f"Couldn't prepare a request: {self.redact(str(error))}",
-                "Check the URL, and the proxy and certificate variables of this shell.",
-            ) from None
-        try:
-            response = self._transmit(client, request, paced)
+            response = self._transmit(request, limits._replace(seconds=timeout) if timeout else limits, paced)
             try:
+                limit_body(response, response.extensions["deadline"], _max_bytes(limits, paced))
                 yield response
             finally:
                 response.close()
-        except httpx.RequestError as error:
-            cause = self.redact(f"{type(error).__name__}: {error}".rstrip(": "))
-            raise UnclearError(f"no answer from {request.url.host} ({cause})", _TRY_AGAIN) from None
+        except SizeError as error:
+            message = f"the answer from {request.url.host} is {error}"
+            raise (TooLargeError if is_read else UnclearError)(message) from None
+        except NotSentError as error:
+            if is_read and error.may_pass:
+                # For a read this error only means that asking again may help.
+                raise UnclearError(error.message, error.remedy) from None
+            raise
+        except (DeadlineError, httpx.RequestError) as error:
+            cause = self.redact(str(error))[:200] or type(error).__name__
+            kind = SilenceError if isinstance(error, IdleError | httpx.ReadTimeout) else UnclearError
+            raise kind(f"no answer from {request.url.host} ({cause})", TRY_AGAIN) from None
 
-    def _transmit(self, client: httpx.Client, request: httpx.Request, paced: bool) -> httpx.Response:
+    def _build(
+        self,
+        method: str,
+        url: str,
+        body: Any,
+        params: Mapping[str, str] | None,
+        headers: Mapping[str, str] | None,
+        with_key: bool,
+    ) -> httpx.Request:
+        if with_key and not url.startswith(self.origin + "/") and not may_carry_key(url):
+            raise ApiError("The endpoint's URL is not https, so the API key was not sent to it", TRY_AGAIN)
+        ours = _HEADERS | ({"Authorization": f"Bearer {self._key}"} if with_key else {})
+        try:
+            if not isinstance(body, bytes | None):
+                text = json.dumps(body, ensure_ascii=False, separators=(",", ":"), allow_nan=False)
+                # Half of a surrogate pair has no UTF-8, and its backslash form is its JSON escape.
+                body, ours["Content-Type"] = text.encode(errors="backslashreplace"), "application/json"
+            merged = httpx.Headers(ours, encoding="utf-8")
+            if headers:
+                merged.update(httpx.Headers(headers, encoding="utf-8"))
+            return httpx.Request(method, url, params=params or None, headers=merged, content=body)
+        except (httpx.InvalidURL, ValueError, RecursionError) as error:
+            raise NotSentError(f"Couldn't prepare a request: {self.redact(str(error))}", "Check the URL.") from None
+
+    def _transmit(self, request: httpx.Request, limits: Limits, paced: bool) -> httpx.Response:
+        # A log sends no headers until it has a line, and must not hold up other requests meanwhile.
+        is_counted = paced and limits.idle == math.inf
         if paced:
             self._pacer.acquire(self.stop)
+            if not is_counted:
+                self._pacer.release({})
+        is_write = request.method != "GET"
+        grace = (WRITE_GRACE if paced and is_write else 0) if limits.grace is None else limits.grace
+        seconds = limits.seconds or self.request_timeout
+        deadline = Deadline(seconds, connect=self.request_timeout, idle=limits.idle, stop=self.stop, grace=grace)
+        # A transport in this process cannot be interrupted, so it is told how long it may block.
+        request.extensions["timeout"] = {"read": min(seconds, limits.idle)}
         headers: Mapping[str, str] = {}
         try:
-            if request.method != "GET":
-                if self.stop and self.stop.is_set():
-                    raise StoppedError
-                self._before_write()
-            response = client.send(request, stream=True)
+            response = self._send_write(request, deadline) if is_write else self._send_once(request, deadline)
             headers = response.headers
-        except httpx.RequestError:
+        except (DeadlineError, NotSentError, httpx.RequestError):
             self._trace(f"{request.method} {request.url.path} no answer")
             raise
         finally:
-            if paced:
+            if is_counted:
                 self._pacer.release(headers)
+            elif paced:
+                self._pacer.learn(headers)
         self._trace(f"{request.method} {request.url.path} {response.status_code}")
+        response.request, response.extensions["deadline"] = request, deadline
         return response
 
-    def _client(self, secure: bool) -> httpx.Client:
-        # A client per thread is faster than one pool that every thread contends for.
-        slot = (threading.get_ident(), secure)
-        if slot not in self._clients:
-            with self._opening:
-                self._clients[slot] = httpx.Client(
-                    transport=self._transport,
-                    verify=_ssl_context(secure),
-                    trust_env=secure,
-                    headers={"User-Agent": f"rpctl/{__version__}"},
-                )
-        return self._clients[slot]
+    def _send_write(self, request: httpx.Request, deadline: Deadline) -> httpx.Response:
+        """Callers do not repeat a write that failed plainly, so a short outage is waited out here."""
+        poller = Poller(self, deadline.left, first=0.5, jitter=True)
+        while True:
+            if self.stop and self.stop.is_set():
+                raise StoppedError
+            self._before_write()
+            try:
+                return self._send_once(request, deadline)
+            except NotSentError as error:
+                if not error.may_pass or poller.turns + 1 == _CONNECT_ATTEMPTS or not poller.wait() or poller.is_over:
+                    raise
 
-    def _error(self, response: httpx.Response, sent: Json | None) -> ApiError:
-        status = response.status_code
-        if problem := _json_object(response.content):
-            detail = str(problem.get("detail") or problem.get("error") or problem.get("title") or "")
-            if isinstance(problem.get("errors"), list):
-                detail += " " + "; ".join(map(str, problem["errors"]))
-        else:
-            detail = response.text
-        detail = self.redact.knowing(_private_parts(sent or {}))(detail)
-        if not problem:
-            detail = f"HTTP {status} {_MARKUP.sub(' ', detail[:_LONGEST_PAGE_READ])}"
-        detail = " ".join(detail.split())[:_LONGEST_DETAIL] or f"HTTP {status}"
-        if status >= 500 or status == 408:
-            return UnclearError(f"{detail} (HTTP {status})" if problem else detail, _TRY_AGAIN, status)
-        return refusal(status, detail)
+    def _send_once(self, request: httpx.Request, deadline: Deadline) -> httpx.Response:
+        if self._transport is None:
+            return self._pool.send(request, deadline)
+        deadline.start_sending()
+        return self._transport.handle_request(request)
 
 
-_TRY_AGAIN = "Check the network and Runpod's status page, then try again."
-
-
-def _private_parts(body: Json) -> list[str]:
-    """An error may echo the request, whose env and command may have come from Runpod and not from the stack."""
-    env = body.get("env")
-    values = [*(env.values() if isinstance(env, dict) else ()), str(body.get("args"))]
-    return [value for value in values if len(value) >= 8]
-
-
-def _json_object(content: bytes) -> Json | None:
-    try:
-        parsed = json.loads(content)
-    except ValueError:
-        return None
-    return parsed if isinstance(parsed, dict) else None
+def _max_bytes(limits: Limits, is_management: bool) -> float:
+    return limits.size or (MANAGEMENT_BYTES if is_management else REPLY_BYTES)

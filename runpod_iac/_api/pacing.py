@@ -6,16 +6,27 @@ import math
 import re
 import threading
 from collections.abc import Callable, Mapping
+from email.utils import mktime_tz, parsedate_tz
 from typing import NamedTuple
 
+from runpod_iac._api.deadline import CHECK_INTERVAL
 from runpod_iac._api.errors import ApiError
 from runpod_iac._clock import Clock
+from runpod_iac._errors import StoppedError
 
 # Reset times are whole seconds, so two reports of one window can differ by this much.
 _ROUNDING = 1.5
+# Runpod's longest window is a day. A report far beyond that is nonsense, and must not hold up a rollback.
+_LONGEST_WINDOW = 2 * 86_400
+_MOST_WINDOWS = 16
+_SHORTEST_RETRY = 0.25
+_PARAMETER = re.compile(r";\s*(\w+)=([0-9]{1,15})(?![0-9])")
+_SECONDS = re.compile(r"[0-9]{1,15}(\.[0-9]{1,15})?")
 
 
 class _Window(NamedTuple):
+    """How many requests one limit still allows, and when it starts afresh."""
+
     left: float
     resets_at: float
 
@@ -34,6 +45,8 @@ class Pacer:
         self._announced = 0.0
 
     def acquire(self, stop: threading.Event | None) -> None:
+        """Wait for a turn to send. Each call that returns must be followed by one of `release`."""
+        give_up_at = self._clock.now() + self._longest_wait
         while True:
             with self._changed:
                 now = self._clock.now()
@@ -41,18 +54,17 @@ class Pacer:
                 until = max(spent, default=now)
                 if until <= now:
                     if self._in_flight and self._in_flight >= self._left(now):
-                        self._changed.wait()
+                        # This wait is bounded, because each request in flight has a deadline.
+                        if stop and stop.is_set():
+                            raise StoppedError
+                        self._changed.wait(CHECK_INTERVAL)
                         continue
                     self._in_flight += 1
                     return
                 announce, self._announced = until > self._announced + _ROUNDING, until
             seconds = math.ceil(until - now)
-            if seconds > self._longest_wait:
-                raise ApiError(
-                    f"Runpod's rate limit is used up for another {seconds}s",
-                    "Try again then, or raise --wait-timeout.",
-                    429,
-                )
+            if until > give_up_at:
+                raise used_up(seconds)
             if announce:
                 self._say(f"Waiting {seconds}s for Runpod's rate limit.")
             self._clock.sleep(until - now, stop)
@@ -69,11 +81,18 @@ class Pacer:
     def release(self, headers: Mapping[str, str]) -> None:
         with self._changed:
             self._in_flight -= 1
+            self.learn(headers)
+
+    def learn(self, headers: Mapping[str, str]) -> None:
+        """Take note of what an answer says about the limit."""
+        with self._changed:
             now = self._clock.now()
             for name, policy in _parse(headers.get("ratelimit-policy", "")).items():
-                self._quotas[name] = policy.get("q", 1)
+                if name in self._quotas or len(self._quotas) < _MOST_WINDOWS:
+                    self._quotas[name] = policy.get("q", 1)
             for name, report in _parse(headers.get("ratelimit", "")).items():
-                if "r" in report and "t" in report:
+                has_room = name in self._windows or len(self._windows) < _MOST_WINDOWS
+                if has_room and "r" in report and report.get("t", math.inf) <= _LONGEST_WINDOW:
                     self._note(name, _Window(report["r"], now + report["t"]), now)
             self._changed.notify_all()
 
@@ -93,8 +112,40 @@ class Pacer:
             self._quotas["retry-after"] = math.inf
 
 
+def used_up(seconds: float) -> ApiError:
+    return ApiError(
+        f"Runpod's rate limit is used up for another {math.ceil(seconds)}s",
+        "Try again then, or raise --wait-timeout.",
+        429,
+    )
+
+
+def retry_after(headers: Mapping[str, str]) -> float | None:
+    """The seconds that a 429 asks us to wait, or None if it gives no time that makes sense."""
+    text = headers.get("retry-after", "").strip()
+    if _SECONDS.fullmatch(text):
+        seconds = float(text)
+    else:
+        # A date is measured against the server's own clock, since ours may be wrong.
+        then, now = _timestamp(text), _timestamp(headers.get("date", ""))
+        if then is None or now is None or then < now:
+            return None
+        seconds = then - now
+    return max(seconds, _SHORTEST_RETRY) if seconds <= _LONGEST_WINDOW else None
+
+
+def _timestamp(date: str) -> int | None:
+    try:
+        parts = parsedate_tz(date[:64])
+        return mktime_tz(parts) if parts else None
+    except (ValueError, OverflowError, IndexError):
+        return None
+
+
 def _parse(header: str) -> dict[str, dict[str, float]]:
+    if not header:
+        return {}
     return {
-        item.partition(";")[0].strip(): {key: float(value) for key, value in re.findall(r";\s*(\w+)=(\d+)", item)}
-        for item in header.split(",")
+        item.partition(";")[0].strip(): {key: float(value) for key, value in _PARAMETER.findall(item)}
+        for item in header.split(",")[:_MOST_WINDOWS]
     }

@@ -89,6 +89,12 @@ class Bucket:
             listing = self._client.list_with_delimiter(folder.rstrip("/"))
         return {meta["path"].rpartition("/")[2]: meta["size"] for meta in listing["objects"]}
 
+    def folders(self, folder: str) -> list[str]:
+        """The names of the folders directly under `folder`, which is empty for the top of the bucket."""
+        with self._explained("list", folder):
+            listing = self._client.list_with_delimiter(folder.rstrip("/") or None)
+        return [prefix.rstrip("/").rpartition("/")[2] for prefix in listing["common_prefixes"]]
+
     def probe(self, key_prefix: str) -> float:
         """Refuse a store that ignores conditions. Returns the time by the store's clock."""
         key = key_prefix + os.urandom(8).hex()

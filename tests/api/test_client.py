@@ -6,7 +6,7 @@ import httpx
 import pytest
 import respx
 
-from runpod_iac._api.client import READ_ATTEMPTS, Api, backoff, item_path
+from runpod_iac._api.client import READ_ATTEMPTS, Api, item_path
 from runpod_iac._api.errors import ApiError, UnclearError
 from runpod_iac._clock import SkippingClock
 from runpod_iac._errors import LockLostError, StoppedError
@@ -21,8 +21,7 @@ WRITES = ["POST", "PATCH", "PUT", "DELETE"]
 
 @pytest.fixture
 def runpod():
-    with respx.mock(base_url=ORIGIN, assert_all_called=False) as router:
-        yield router
+    return respx.Router(base_url=ORIGIN, assert_all_called=False)
 
 
 @pytest.fixture
@@ -32,9 +31,10 @@ def said():
 
 @pytest.fixture
 def api(runpod, said):
-    made = Api(ORIGIN, KEY, clock=SkippingClock(), redact=Redactor(), say=said.append, trace=said.append)
-    yield made
-    made.close()
+    transport = httpx.MockTransport(runpod.handler)
+    return Api(
+        ORIGIN, KEY, clock=SkippingClock(), redact=Redactor(), transport=transport, say=said.append, trace=said.append
+    )
 
 
 def page(ids, cursor=None):
@@ -181,11 +181,6 @@ def test_a_read_is_not_retried_for_ever(api, runpod):
     assert route.call_count == READ_ATTEMPTS
 
 
-def test_backoff_grows_to_a_bound_with_jitter():
-    assert backoff(1) <= 0.25 < backoff(3) <= 1 < backoff(50) <= 4
-    assert len({backoff(2) for _ in range(10)}) > 1
-
-
 @pytest.mark.parametrize("method", WRITES)
 @pytest.mark.parametrize("answer", [problem(500), httpx.ReadTimeout, httpx.RemoteProtocolError])
 def test_a_write_without_a_clear_answer_is_sent_once(api, runpod, method, answer):
@@ -223,14 +218,14 @@ def test_endless_429s_end_whatever_retry_after_says(api, runpod, retry_after):
     assert raised.value.remedy
 
 
-def test_a_stopped_client_reads_but_does_not_write(api, runpod):
+def test_a_stopped_client_sends_nothing(api, runpod):
     runpod.route().mock(page(""))
     stop = threading.Event()
     stop.set()
-    assert api.stopped_by(stop).get(PODS)
-    with pytest.raises(StoppedError):
-        api.stopped_by(stop).send("POST", PODS, {})
-    assert len(runpod.calls) == 1
+    for method in ("GET", "POST"):
+        with pytest.raises(StoppedError):
+            api.stopped_by(stop).send(method, PODS)
+    assert not runpod.calls
 
 
 def test_the_guard_is_asked_again_after_a_wait_for_the_rate_limit(api, runpod, said):

@@ -1,0 +1,133 @@
+"""Turning the bytes of an answer into JSON that is safe to work with, or into an error."""
+
+from __future__ import annotations
+
+import json
+import math
+import re
+from typing import Any
+
+import httpx
+
+from runpod_iac._api.errors import TRY_AGAIN, ApiError, UnclearError, refusal
+from runpod_iac._redaction import Redactor
+
+Json = dict[str, Any]
+
+DEEPEST = 100
+TOO_DEEP = "(nested too deeply)"
+_CONTAINER_WEIGHT = 32
+_LARGEST_QUANTITY = 2.0**64
+_LONGEST_QUANTITY = 20
+_LONGEST_INTEGER = 4000  # Python refuses to read or print one of over 4,300 digits.
+_STRING_OR_BRACKET = re.compile(r'"(?:[^"\\]++|\\.)*+"?|(?P<opens>[\[{])|(?P<closes>[\]}])', re.DOTALL)
+
+_LONGEST_ERROR_READ = 256 * 1024
+_LONGEST_DETAIL = 600
+# A script that is never closed runs to the end, so that the rest of the page is not searched again for each one.
+_MARKUP = re.compile(r"<(script|style)\b.*?(?:</\1>|\Z)|<[^<>]*>", re.DOTALL | re.IGNORECASE)
+
+
+def weight(content: bytes) -> int:
+    """The size that counts against a limit. A list or an object takes far more memory than its two brackets."""
+    return len(content) + _CONTAINER_WEIGHT * _containers(content)
+
+
+def _containers(content: bytes) -> int:
+    return content.count(b"{") + content.count(b"[")
+
+
+def _finite(text: str) -> float | None:
+    return number if math.isfinite(number := float(text)) else None
+
+
+_DATA = json.JSONDecoder(
+    parse_constant=_finite,
+    parse_float=_finite,
+    parse_int=lambda text: int(text) if len(text) <= _LONGEST_INTEGER else None,
+)
+_QUANTITIES = json.JSONDecoder(
+    parse_constant=_finite,
+    parse_float=lambda text: number if abs(number := float(text)) <= _LARGEST_QUANTITY else None,
+    parse_int=lambda text: int(text) if len(text) <= _LONGEST_QUANTITY else None,
+)
+
+
+def json_object(content: bytes, *, is_data: bool = False) -> Json | None:
+    """The JSON object in `content`, or None if it holds none.
+
+    One odd value must not cost us the rest of an answer, nor crash whatever works with it later. So NaN, infinity and
+    a number too large to be a count or a price become null, and whatever is nested too deeply becomes a short text.
+    In a job's result (`is_data`), which is only passed on, large numbers are kept.
+    """
+    decoder = _DATA if is_data else _QUANTITIES
+    text = content.decode("utf-8-sig", errors="replace")
+    try:
+        try:
+            parsed = decoder.decode(text)
+            is_too_deep = _containers(content) > DEEPEST and _is_too_deep(parsed)
+        except RecursionError:
+            is_too_deep = True
+        if is_too_deep:
+            parsed = decoder.decode(_without_deep_values(text))
+    except ValueError:
+        return None
+    return parsed if isinstance(parsed, dict) else None
+
+
+def _is_too_deep(value: Any) -> bool:
+    level = [[value]]
+    for _ in range(DEEPEST + 1):
+        level = [
+            child
+            for parent in level
+            for child in (parent.values() if isinstance(parent, dict) else parent)
+            if type(child) is dict or type(child) is list
+        ]
+    return bool(level)
+
+
+def _without_deep_values(text: str) -> str:
+    kept, depth, keep_from = [], 0, 0
+    for token in _STRING_OR_BRACKET.finditer(text):
+        if token.lastgroup == "opens":
+            depth += 1
+            if depth == DEEPEST + 1:
+                kept += [text[keep_from : token.start()], f'"{TOO_DEEP}"']
+                keep_from = len(text)
+        elif token.lastgroup == "closes":
+            depth -= 1
+            if depth == DEEPEST:
+                keep_from = token.end()
+    return "".join([*kept, text[keep_from:]])
+
+
+def error_of(response: httpx.Response, sent: Any, redact: Redactor) -> ApiError:
+    """The error that a failed response stands for. `sent` is the request's body. Only the answer's start is read."""
+    status, content = response.status_code, bytearray()
+    for piece in response.iter_bytes():
+        content += piece
+        if len(content) >= _LONGEST_ERROR_READ:
+            break
+    if problem := json_object(bytes(content)):
+        detail = str(problem.get("detail") or problem.get("error") or problem.get("title") or "")
+        if isinstance(problem.get("errors"), list):
+            detail += " " + "; ".join(map(str, problem["errors"]))
+    else:
+        detail = content[:_LONGEST_ERROR_READ].decode(errors="replace")
+    detail = redact.knowing(_private_parts(sent))(detail)
+    if not problem:
+        detail = f"HTTP {status} {_MARKUP.sub(' ', detail)}"
+    detail = " ".join(detail.split())[:_LONGEST_DETAIL] or f"HTTP {status}"
+    if status >= 500 or status == 408:
+        return UnclearError(f"{detail} (HTTP {status})" if problem else detail, TRY_AGAIN, status)
+    return refusal(status, detail, is_json=bool(problem))
+
+
+def _private_parts(body: Any) -> list[str]:
+    """An error may echo the request, whose env and command may have come from Runpod and not from the stack."""
+    if not isinstance(body, dict):
+        return []
+    env = body.get("env")
+    values = [*(env.values() if isinstance(env, dict) else ()), body.get("args")]
+    return [text for text in map(str, values) if len(text) >= 8]

@@ -1,0 +1,115 @@
+"""Which certificate authorities are trusted: the system's, those that a variable names, and certifi's.
+
+Each source adds to the others. So a company's authority never hides the public ones, and a machine with no store of its
+own still works.
+"""
+
+from __future__ import annotations
+
+import os
+import ssl
+import sys
+import threading
+from collections.abc import Mapping
+from functools import lru_cache
+from pathlib import Path
+from typing import NamedTuple
+
+VARIABLES = ("SSL_CERT_FILE", "SSL_CERT_DIR", "CURL_CA_BUNDLE", "REQUESTS_CA_BUNDLE")
+# A Python that brings its own OpenSSL does not know where the distribution keeps its certificates.
+_SYSTEM_BUNDLES = (
+    "/etc/ssl/certs/ca-certificates.crt",
+    "/etc/pki/ca-trust/extracted/pem/tls-ca-bundle.pem",
+    "/etc/pki/tls/cert.pem",
+    "/etc/ssl/ca-bundle.pem",
+    "/etc/ssl/cert.pem",
+)
+_SYSTEM = "the system"
+_loading = threading.Lock()
+
+
+class Trust(NamedTuple):
+    """A TLS context, and where its certificates came from."""
+
+    context: ssl.SSLContext
+    sources: list[str]
+    problems: list[str]
+    """One sentence for each variable that names something unusable."""
+
+
+def trust(environ: Mapping[str, str]) -> Trust:
+    named = tuple((name, value) for name in VARIABLES if (value := environ.get(name, "").strip()))
+    # Loading takes tens of milliseconds, so threads that connect at the same moment share one result.
+    with _loading:
+        return _load(named)
+
+
+@lru_cache(maxsize=1)
+def _load(named: tuple[tuple[str, str], ...]) -> Trust:
+    import certifi
+
+    found = Trust(_new_context(), [], [])
+    asked = [
+        (name, path)
+        for name, value in named
+        for path in (value.split(os.pathsep) if name == "SSL_CERT_DIR" else [value])
+        if path
+    ]
+    if _has_native_store():
+        found.sources.append(_SYSTEM)
+    outcomes: dict[str, str | None] = {}
+    for source, path in [*asked, *((_SYSTEM, path) for path in _system_paths()), ("certifi", certifi.where())]:
+        real = os.path.realpath(os.path.expanduser(path))
+        if real not in outcomes:
+            outcomes[real] = _add(found.context, Path(real))
+        if outcomes[real] is None:
+            found.sources.append(source if source == "certifi" else f"{source} ({path})")
+        elif source in VARIABLES:
+            found.problems.append(f"{source} names {path}, which {outcomes[real]}.")
+    return found
+
+
+def _has_native_store() -> bool:
+    return sys.platform in ("darwin", "win32")
+
+
+def _new_context() -> ssl.SSLContext:
+    context: ssl.SSLContext
+    if _has_native_store():
+        import truststore
+
+        context = truststore.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    else:
+        # Here the system's store is a file, which truststore would read again for every connection.
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    # As in curl, a trusted certificate need not be a root: companies often hand out only their intermediate.
+    context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
+    context.set_alpn_protocols(["http/1.1"])
+    return context
+
+
+def _system_paths() -> list[str]:
+    built_in = ssl.get_default_verify_paths()
+    bundles = [path for path in (*_SYSTEM_BUNDLES, built_in.openssl_cafile) if os.path.isfile(path)]
+    return [*bundles[:1], built_in.openssl_capath]
+
+
+def _add(context: ssl.SSLContext, path: Path) -> str | None:
+    """Trust a file or a folder. Returns what is wrong with it, if anything is."""
+    try:
+        if path.is_file():
+            context.load_verify_locations(cafile=path)
+        elif not path.is_dir():
+            return "is not a file or a folder" if path.exists() else "does not exist"
+        elif any(path.glob("????????.[0-9]")):
+            context.load_verify_locations(capath=path)
+        else:
+            # OpenSSL finds a folder's certificates only by their hashed names, which few people know to make.
+            files = [file for file in path.iterdir() if file.suffix in (".pem", ".crt", ".cer") and file.is_file()]
+            if all([_add(context, file) for file in files]):  # noqa: C419  (every file is loaded)
+                return "holds no certificate in PEM form"
+    except ssl.SSLError:
+        return "holds no certificate in PEM form"
+    except OSError as error:
+        return f"cannot be read ({error.strerror})"
+    return None
