@@ -6,8 +6,14 @@ import shlex
 from collections.abc import Sequence
 from contextvars import ContextVar
 
+from runpod_iac._redaction import MASK, looks_like_credential, masker
+from runpod_iac._redaction.matching import TELLING_LENGTH
+
 Option = tuple[str, ...]
 """A flag, and its value if it takes one."""
+
+# The commands that do not take all the shared options, with those that they do take.
+_TAKES_ONLY = {"schema": (), "sandbox serve": (), "sandbox reset": ("-f",)}
 
 _in_force: ContextVar[Sequence[Option]] = ContextVar("options_in_force", default=())
 
@@ -19,10 +25,36 @@ def set_options(options: Sequence[Option]) -> None:
 
 def command(name: str, *arguments: str) -> str:
     """The command line for `name`, such as "state rm". A flag among the arguments wins over the one in force."""
-    options = [word for option in _in_force.get() if option[0] not in arguments for word in option]
-    return shlex.join(["rpctl", *name.split(), *arguments, *options])
+    words = [*name.split(), *arguments]
+    # What follows `--` belongs to another program.
+    end = words.index("--") if "--" in words else len(words)
+    words[end:end] = [word for option in _in_force.get() if _is_carried(option, words[:end]) for word in option]
+    pairs = zip(["", *words], words, strict=False)
+    return " ".join(["rpctl", *(_variable(word) if flag == "--var" else shlex.quote(word) for flag, word in pairs)])
 
 
 def quoted(name: str, *arguments: str) -> str:
     """The same in backticks, for the middle of a sentence."""
     return f"`{command(name, *arguments)}`"
+
+
+def _is_carried(option: Option, words: list[str]) -> bool:
+    flag = option[0]
+    if flag not in _TAKES_ONLY.get(" ".join(words[:2]), _TAKES_ONLY.get(words[0], (flag,))):
+        return False
+    given = [value for each, value in zip(words, [*words[1:], ""], strict=True) if each == flag]
+    if flag == "--var":
+        is_saved_plan = words[0] == "apply" and len(words) > 1 and not words[1].startswith("-")
+        return not is_saved_plan and option[1].partition("=")[0] not in (pair.partition("=")[0] for pair in given)
+    if flag == "--env-file":
+        return option[1] not in given
+    return not given and not (flag == "-f" and "--file" in words)
+
+
+def _variable(pair: str) -> str:
+    """The mask is not quoted, so that a shell refuses the pasted command instead of deploying the mask."""
+    name, _, value = pair.partition("=")
+    seems_secret = len(value) >= TELLING_LENGTH and looks_like_credential(name, value, may_be_digest=True)
+    if seems_secret or masker.current().text(value) != value:
+        return f"{shlex.quote(name)}={MASK}"
+    return shlex.quote(pair)

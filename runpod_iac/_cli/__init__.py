@@ -9,10 +9,8 @@ import sys
 def main() -> None:
     # Nearly all that a command allocates lives until it ends, so collections find nothing, also at exit.
     gc.set_threshold(100_000, 20, 20)
-    from runpod_iac._cli.app import run
+    from runpod_iac._cli.process import run_as_process
 
     # httpx loads its own command line, with rich and pygments, whenever it can.
     sys.modules.setdefault("httpx._main", None)  # type: ignore[arg-type]
-    code = run(sys.argv[1:])
-    gc.freeze()
-    sys.exit(code)
+    run_as_process(sys.argv[1:])

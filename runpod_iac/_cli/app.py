@@ -5,19 +5,22 @@ from __future__ import annotations
 import importlib
 import inspect
 import io
-import signal
+import os
 import sys
-import threading
 import traceback
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from typing import Annotated
 
 import typer
 
+from runpod_iac import _advice as advice
 from runpod_iac._cli import terminal
 from runpod_iac._cli.options import with_settings
+from runpod_iac._cli.suggestions import refuse_unknown_command
+from runpod_iac._engine.signals import interrupting
 from runpod_iac._errors import RpctlError
+from runpod_iac._redaction import looks_like_credential
+from runpod_iac._redaction.masker import Masker, masking
 from runpod_iac._version import __version__
 
 # By command, its module under commands/ and its function. Only the one that is run gets built.
@@ -48,8 +51,6 @@ COMMANDS = {
     "sandbox serve": "sandbox.serve",
     "sandbox reset": "sandbox.reset",
 }
-# The exit code of the others tells what became of the account, whatever became of their output.
-_ONLY_PRINT = ("plan", "schema", "output", "history", "catalog", "status", "logs")
 _GROUPS = {
     "state": ("Look at the state, or move it.", "rpctl state list"),
     "sandbox": ("The simulated Runpod.", "rpctl sandbox serve --port 8787"),
@@ -104,33 +105,26 @@ def build(only: str | None = None) -> typer.Typer:
     return app
 
 
-@contextmanager
-def _terminating_like_ctrl_c() -> Iterator[None]:
-    """So that a lock is released and a job is cancelled either way."""
-    if threading.current_thread() is not threading.main_thread():
-        yield
-        return
-    earlier = signal.signal(signal.SIGTERM, signal.default_int_handler)
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGTERM, earlier)
-
-
 def run(arguments: Sequence[str]) -> int:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
-    known = {name.partition(" ")[0] for name in COMMANDS}
-    only = arguments[0] if arguments and arguments[0] in known else None
+    advice.set_options(())
+    with masking() as masker:
+        terminal.use_masker(masker)
+        return _run(list(arguments) or ["--help"], masker)
+
+
+def _run(arguments: list[str], masker: Masker) -> int:
+    only = arguments[0] if arguments[0] in {name.partition(" ")[0] for name in COMMANDS} else None
     try:
-        with _terminating_like_ctrl_c():
-            code = build(only)(list(arguments) or ["--help"], prog_name="rpctl", standalone_mode=False)
-        full = [error for error in terminal.lost if not isinstance(error, BrokenPipeError)]
-        if full and only in _ONLY_PRINT:
-            raise RpctlError(f"Couldn't write the output: {full[0].strerror}", "Send it somewhere else.")
+        with interrupting():
+            refuse_unknown_command(arguments, COMMANDS)
+            code = build(only)(arguments, prog_name="rpctl", standalone_mode=False)
         return code if isinstance(code, int) else 0
     except typer.TyperException as error:
+        # No stack has said yet which variables are secrets, and the message may quote an argument.
+        masker.learn(value for name, value in os.environ.items() if _may_be_secret(name, value))
         terminal.error(
             error.format_message(), f"See `rpctl {only + ' ' if only else ''}--help`. Options follow the command."
         )
@@ -139,8 +133,12 @@ def run(arguments: Sequence[str]) -> int:
     except (typer.Abort, KeyboardInterrupt):
         terminal.error("Interrupted.")
     except Exception as error:
-        # Its text could hold a secret, so only its type and place are shown.
+        # Its text could hold a secret that is not known yet, so only its type and place are shown.
         frame = traceback.extract_tb(error.__traceback__)[-1]
         where = f"{frame.filename.rpartition('/')[2]}:{frame.lineno}"
         terminal.error(f"Unexpected {type(error).__name__} at {where}.", "This is a bug in rpctl; please report it.")
     return 1
+
+
+def _may_be_secret(name: str, value: str) -> bool:
+    return not value.startswith("/") and looks_like_credential(name, value)

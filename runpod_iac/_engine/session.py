@@ -16,7 +16,7 @@ from runpod_iac._api.credentials import find_key, find_origin
 from runpod_iac._clock import Clock
 from runpod_iac._errors import RpctlError
 from runpod_iac._events import Event, Listener
-from runpod_iac._redaction import Redactor
+from runpod_iac._redaction import Redactor, credentials, masker
 from runpod_iac._stack.files import environment
 from runpod_iac._stack.loader import DEFAULT_FILE, Inputs, Needs, load, stack_file
 from runpod_iac._stack.model import Stack
@@ -37,6 +37,8 @@ _SANDBOX_ORIGIN = "https://sandbox.invalid"
 
 @frozen
 class Settings:
+    """The options that commands share."""
+
     file: Path | None = None
     stage: str | None = None
     vars: Mapping[str, str] = field(factory=dict)
@@ -74,12 +76,19 @@ def sandbox_folder(stack_path: Path) -> Path:
 
 
 class Session:
+    """Opens the stack, the state and the API for one use case, and tells the masker each secret that it meets."""
+
     def __init__(self, settings: Settings, listener: Listener = lambda event: None) -> None:
         self.settings = settings
         self.listener = listener
         self.path = stack_file(settings.file or Path(DEFAULT_FILE))
         self.environ = environment(settings.env_files)
         self._apis: list[Api] = []
+        self._masker = masker.current()
+        self._masker.learn(
+            [*credentials.in_environment(self.environ), *credentials.in_url(settings.state or "")],
+            names=[str(path) for path in (self.path, *settings.env_files)] + [settings.profile or ""],
+        )
         advice.set_options(settings.as_options(self.environ.get("RPCTL_STAGE")))
 
     def __enter__(self) -> Self:
@@ -98,7 +107,14 @@ class Session:
         return Inputs(self.path, stage, self.settings.vars, self.environ, needs, disguise)
 
     def load(self, needs: Needs | None = None) -> Stack:
-        return load(self.inputs(needs or Needs()))
+        stack = load(self.inputs(needs or Needs()))
+        self._learn(stack)
+        return stack
+
+    def _learn(self, stack: Stack) -> None:
+        """A stack from the history or a saved plan does not come through `load`, so each use of one calls this."""
+        names = [stack.name, stack.stage, *stack.resources, *stack.tasks]
+        self._masker.learn([*stack.redact.secrets, *credentials.in_url(stack.state or "")], names)
 
     @cached_property
     def _sandbox(self) -> StoredSandbox:
@@ -111,14 +127,18 @@ class Session:
         salt = self._sandbox.call("GET", "/v2/account").json()["id"]
         return "stand-in-" + fingerprint(secret, salt).partition(":")[2]
 
-    def api(self, stack: Stack | None = None) -> Api:
+    def api(self, stack: Stack | None = None, *, key: str | None = None) -> Api:
+        """`key` is used in place of the one that the environment or the key file gives."""
+        if stack:
+            self._learn(stack)
         settings, (transport, clock) = self.settings, network()
         if settings.sandbox:
             origin, key = _SANDBOX_ORIGIN, self._sandbox.settings.api_key or "sandbox-key"
             transport, clock, pod_url = self._sandbox, self._sandbox.clock, origin + "/proxy/{id}-{port}"
         else:
-            origin, key = find_origin(self.environ), find_key(self.environ, settings.profile)
+            origin, key = find_origin(self.environ), key or find_key(self.environ, settings.profile)
             pod_url = self.environ.get("RPCTL_POD_URL", POD_URL)
+        self._masker.learn([key])
         api = Api(
             origin,
             key,
@@ -138,6 +158,7 @@ class Session:
         return self.settings.state or self.environ.get("RPCTL_STATE") or stack.state or LOCAL
 
     def store(self, stack: Stack, place: str | None = None) -> Store:
+        self._learn(stack)
         if self.settings.sandbox:
             return LocalStore(sandbox_folder(self.path), self.path.stem, stack.stage)
         place = place or self.state_place(stack)
@@ -155,8 +176,10 @@ class Session:
 
     def _open(self, stack: Stack, store: Store) -> Ledger:
         ledger = Ledger(store, stack.name, stack.stage)
+        self._masker.learn(names=[name for at, record in ledger.state.resources.items() for name in (at, record.id)])
         if not ledger.digest and not isinstance(store, LocalStore) and (local := self.store(stack, LOCAL)).read():
-            self.say(f"{store.location} is empty, but {local.location} is not. `rpctl state migrate` moves it.")
+            migrate = advice.quoted("state migrate")
+            self.say(f"{store.location} is empty, but {local.location} is not. {migrate} moves it.")
         return ledger
 
     @contextmanager

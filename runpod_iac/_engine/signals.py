@@ -12,6 +12,24 @@ from runpod_iac._errors import Abandoned
 STOPPING = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)]
 
 
+_received: list[int] = []
+
+
+def came() -> bool:
+    """Whether this process has been asked to stop."""
+    return bool(_received)
+
+
+def note(number: int, frame: object = None) -> None:
+    _received.append(number)
+
+
+def interrupt(number: int, frame: object) -> None:
+    """A handler that treats any signal like Ctrl-C."""
+    note(number)
+    raise KeyboardInterrupt
+
+
 def catchable() -> list[signal.Signals]:
     """Only the main thread can catch any. A hang-up that is being ignored, as under nohup, stays ignored."""
     if threading.current_thread() is not threading.main_thread():
@@ -19,11 +37,33 @@ def catchable() -> list[signal.Signals]:
     return [number for number in STOPPING if number.name != "SIGHUP" or signal.getsignal(number) != signal.SIG_IGN]
 
 
+def only_note() -> None:
+    """From now on a signal does nothing but make `came` true."""
+    for number in _not_ignored():
+        signal.signal(number, note)
+
+
+@contextmanager
+def interrupting() -> Iterator[None]:
+    """Every stopping signal raises KeyboardInterrupt, so that a lock is released and a job is cancelled either way."""
+    earlier = {number: signal.signal(number, interrupt) for number in _not_ignored()}
+    try:
+        yield
+    finally:
+        for number, handler in earlier.items():
+            signal.signal(number, signal.SIG_DFL if handler is None else handler)
+
+
+def _not_ignored() -> list[signal.Signals]:
+    """A shell starts a background job with Ctrl-C ignored."""
+    return [number for number in catchable() if number != signal.SIGINT or signal.getsignal(number) != signal.SIG_IGN]
+
+
 @contextmanager
 def stopping_on_signals(stop: threading.Event, say: Callable[[str], None] = lambda message: None) -> Iterator[None]:
     """Only a second Ctrl-C raises Abandoned: CI sends SIGINT and then SIGTERM, and the rollback must survive both."""
     interrupts = 0
-    askings: list[threading.Thread] = []
+    threads: list[threading.Thread] = []
 
     def ask_to_stop(is_ctrl_c: bool) -> None:
         stop.set()
@@ -31,20 +71,21 @@ def stopping_on_signals(stop: threading.Event, say: Callable[[str], None] = lamb
 
     def handle(number: int, frame: object) -> None:
         nonlocal interrupts
+        note(number)
         interrupts += number == signal.SIGINT
         if number == signal.SIGINT and interrupts == 2:
             raise Abandoned
         # The event's lock may be held by the very thread that this handler interrupts.
-        asking = threading.Thread(target=ask_to_stop, args=[number == signal.SIGINT], daemon=True)
-        asking.start()
-        askings.append(asking)
+        thread = threading.Thread(target=ask_to_stop, args=[number == signal.SIGINT], daemon=True)
+        thread.start()
+        threads.append(thread)
 
     earlier = {number: signal.signal(number, handle) for number in catchable()}
     try:
         yield
     finally:
         # So that nothing is said after the outcome.
-        for asking in askings:
-            asking.join()
+        for thread in threads:
+            thread.join()
         for number, handler in earlier.items():
             signal.signal(number, signal.SIG_DFL if handler is None else handler)

@@ -7,11 +7,11 @@ import socket
 from contextlib import ExitStack, suppress
 from typing import Self
 
-from runpod_iac._engine.signals import STOPPING, catchable
+from runpod_iac._engine.signals import STOPPING, catchable, interrupt
 
 
 class Interrupts:
-    """Inside `with`, a closed terminal also counts as Ctrl-C."""
+    """Counts the signals that come inside `with`, whichever handler deals with them."""
 
     def __enter__(self) -> Self:
         self._undo = ExitStack()
@@ -22,7 +22,7 @@ class Interrupts:
         if numbers := catchable():
             self._undo.callback(signal.set_wakeup_fd, signal.set_wakeup_fd(writer.fileno()))
         for number in numbers:
-            self._undo.callback(signal.signal, number, signal.signal(number, signal.default_int_handler))
+            self._undo.callback(signal.signal, number, signal.signal(number, interrupt))
         return self
 
     def __exit__(self, *exception: object) -> None:

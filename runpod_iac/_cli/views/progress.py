@@ -103,7 +103,7 @@ class Progress:
         if self._live:
             from rich.text import Text
 
-            self._live.console.print(Text.from_ansi(printable(text)), soft_wrap=True)
+            self._live.console.print(Text.from_ansi(terminal.masked(printable(text))), soft_wrap=True)
         else:
             terminal.err(text)
 
@@ -116,7 +116,9 @@ class Progress:
         from rich.text import Text
 
         mark = "|/-\\"[int(time.monotonic() * 8) % 4]
-        return Text("\n".join(f"{mark} {printable(row)}" for row in self._rows()), style="cyan", no_wrap=True)
+        # Masked here, because rich cuts each row to the width of the terminal.
+        rows = (f"{mark} {terminal.masked(printable(row))}" for row in self._rows())
+        return Text("\n".join(rows), style="cyan", no_wrap=True)
 
     def _beat(self, ended: threading.Event) -> None:
         while not ended.wait(HEARTBEAT_SECONDS / 5):

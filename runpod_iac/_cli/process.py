@@ -1,0 +1,47 @@
+"""The start and the end of the real process: its streams, its signals and its exit."""
+
+from __future__ import annotations
+
+import gc
+import os
+import sys
+from collections.abc import Sequence
+from typing import NoReturn
+
+from runpod_iac._cli import app, streams, terminal
+from runpod_iac._engine import signals
+
+# The exit code of any other command tells what became of the account, whatever became of its output.
+_ONLY_PRINT = ("plan", "schema", "output", "history", "catalog", "status", "logs", "doctor")
+
+
+def run_as_process(arguments: Sequence[str]) -> NoReturn:
+    streams.take_over(terminal.masked)
+    # Once the command has its exit code, a signal only ends the wait for a reader.
+    signals.only_note()
+    try:
+        code = app.run(arguments)
+    except SystemExit as ending:
+        # Shell completion ends this way.
+        code = ending.code if isinstance(ending.code, int) else 1
+    only_prints = bool(arguments) and arguments[0] in _ONLY_PRINT
+    streams.drain(patient=only_prints, was_signalled=signals.came)
+    if reason := _why_output_was_lost():
+        terminal.error(f"Couldn't write the output: {reason}", "Send it somewhere else.")
+        streams.drain(patient=False, was_signalled=signals.came)
+        code = 1 if only_prints else code
+    if not (only_prints and signals.came()):
+        streams.hand_over(was_signalled=signals.came())
+    if signals.came():
+        # An ordinary exit would wait for every worker thread to finish its request.
+        os._exit(code)
+    gc.freeze()
+    sys.exit(code)
+
+
+def _why_output_was_lost() -> str | None:
+    """A reader that has left, as `head` does, has lost nothing."""
+    if dropped := streams.dropped():
+        return f"its reader was too far behind, so {dropped:,} bytes were dropped"
+    error = terminal.lost.error
+    return None if error is None or isinstance(error, ConnectionError) else error.strerror

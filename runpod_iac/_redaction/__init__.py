@@ -1,0 +1,14 @@
+"""Keeping secrets out of text.
+
+There are three kinds of text, and they differ in which secrets are looked for:
+
+- Quoted text, such as a log line or an error from Runpod. Every secret is masked. Call a `Redactor`.
+- rpctl's own text. Secrets that could be one of its words or numbers are left. The `Masker` does this, last.
+- A result, which is data. Secrets under eight characters are left, as they would match by chance.
+"""
+
+from runpod_iac._redaction.matching import MASK
+from runpod_iac._redaction.redactor import Redactor
+from runpod_iac._redaction.shapes import looks_like_credential
+
+__all__ = ["MASK", "Redactor", "looks_like_credential"]

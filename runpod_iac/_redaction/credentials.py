@@ -1,0 +1,51 @@
+"""The credentials that rpctl itself is given. They are masked whether or not a command uses them."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from urllib.parse import unquote
+
+_VARIABLES = (
+    "RUNPOD_API_KEY",
+    "RUNPOD_S3_ACCESS_KEY_ID",
+    "RUNPOD_S3_SECRET_ACCESS_KEY",
+    "AWS_ACCESS_KEY_ID",
+    "AWS_SECRET_ACCESS_KEY",
+    "AWS_SESSION_TOKEN",
+    "AWS_CONTAINER_AUTHORIZATION_TOKEN",
+)
+_HOLDS_A_URL = re.compile(r"(?i:(https?|all)_proxy)|(RUNPOD|RPCTL|AWS)_\w*(URL|URL_S3|STATE)")
+_KEY_IN_FILE = re.compile(r"""api[_-]?key["']?[ \t]*[=:][ \t]*["']*([^\s"',}]+)""", re.IGNORECASE)
+_LARGEST_KEY_FILE = 1 << 20
+
+
+def in_environment(environ: Mapping[str, str]) -> Iterator[str]:
+    for name, value in environ.items():
+        if name in _VARIABLES:
+            yield value.strip().strip("\"'").removeprefix("Bearer ")
+        elif _HOLDS_A_URL.fullmatch(name):
+            yield from in_url(value)
+
+
+def in_url(url: str) -> Iterator[str]:
+    """The URL may be malformed, since that is when an error quotes it."""
+    user_info = url.strip().split("://", 1)[-1].rpartition("@")[0]
+    user, has_password, password = user_info.partition(":")
+    for text in (user_info, password if has_password else user):
+        yield from (text, unquote(text))
+
+
+def in_key_file() -> list[str]:
+    """The key of every profile. The file is not parsed, because an error about a damaged one may quote it."""
+    try:
+        path = Path.home() / ".runpod" / "config.toml"
+        if not path.is_file():
+            return []
+        with path.open("rb") as file:
+            data = file.read(_LARGEST_KEY_FILE)
+    except (OSError, RuntimeError):
+        return []
+    # Without its zero bytes, a key in UTF-16 reads like one in UTF-8.
+    return _KEY_IN_FILE.findall(data.replace(b"\0", b"").decode(errors="replace"))

@@ -1,0 +1,125 @@
+"""The last step for all text that leaves rpctl, through the terminal or through the Python API."""
+
+from __future__ import annotations
+
+import logging
+import os
+import re
+import threading
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any, TypeVar, cast
+
+import attrs
+
+from runpod_iac._errors import RpctlError
+from runpod_iac._redaction import credentials
+from runpod_iac._redaction.redactor import Redactor
+
+T = TypeVar("T")
+
+_OWN_KEY = re.compile(r"[a-z_]{1,24}")
+_OWN_WORD = re.compile(r"[a-z0-9-]{1,24}")
+_STRUCTURAL_KEYS = frozenset({"event", "type", "action", "status", "cause", "effects", "health", "id"})
+_USERS_KEYS = frozenset({"before", "after", "vars", "outputs"})
+_LIBRARY_LOGGERS = ("httpx", "httpcore.connection", "httpcore.http11", "httpcore.proxy", "httpcore.socks")
+
+_current: ContextVar[Masker | None] = ContextVar("masker", default=None)
+
+
+class Masker:
+    """Collects the secrets of one command, or one call of the Python API, as they become known."""
+
+    def __init__(self) -> None:
+        self._secrets = {*credentials.in_environment(os.environ), *credentials.in_key_file()}
+        self._names: set[str] = set()
+        self._lock = threading.RLock()
+        self.redactor = Redactor(self._secrets)
+
+    def learn(self, secrets: Iterable[str] = (), names: Iterable[str] = ()) -> None:
+        """`names` are what rpctl must be able to print, such as addresses and ids."""
+        with self._lock:
+            known = len(self._secrets) + len(self._names)
+            self._secrets.update(secrets)
+            self._names.update(names)
+            if len(self._secrets) + len(self._names) > known:
+                self.redactor = Redactor(self._secrets, self._names)
+
+    def text(self, text: str) -> str:
+        return self.redactor.in_own_text(text)
+
+    def value(self, value: T) -> T:
+        """A masked copy of JSON data, an event or an outcome. Its keys, ids and structure stay as they are."""
+        return cast("T", self._value(value, "", is_users=False))
+
+    def _value(self, value: Any, key: object, *, is_users: bool) -> Any:
+        if isinstance(value, str):
+            is_structure = not is_users and key in _STRUCTURAL_KEYS and _OWN_WORD.fullmatch(value)
+            return value if is_structure else self.text(value)
+        is_users = is_users or key in _USERS_KEYS
+        if isinstance(value, dict):
+            return {self._key(k, is_users): self._value(item, k, is_users=is_users) for k, item in value.items()}
+        if isinstance(value, list | tuple):
+            items = [self._value(item, key, is_users=is_users) for item in value]
+            return getattr(value, "_make", type(value))(items)
+        if attrs.has(type(value)):
+            fields = {each.alias: getattr(value, each.name) for each in attrs.fields(type(value)) if each.init}
+            return attrs.evolve(value, **self.value(fields))
+        return value
+
+    def _key(self, key: object, is_users: bool) -> object:
+        return self.text(key) if isinstance(key, str) and (is_users or not _OWN_KEY.fullmatch(key)) else key
+
+    def mask_error(self, error: BaseException) -> None:
+        """In place, so that it keeps its type and its traceback. A traceback also prints the errors behind it."""
+        waiting, seen = [error], set()
+        while waiting:
+            if id(each := waiting.pop()) in seen:
+                continue
+            seen.add(id(each))
+            each.args = tuple(self.text(arg) if isinstance(arg, str) else arg for arg in each.args)
+            if isinstance(each, RpctlError):
+                vars(each).update(self.value(vars(each)))
+            for link in ("__cause__", "__context__"):
+                behind = getattr(each, link)
+                if isinstance(behind, RpctlError):
+                    waiting.append(behind)
+                elif behind is not None and self._shows_a_secret(behind):
+                    # Another library's error may build its text from anything.
+                    setattr(each, link, None)
+
+    def _shows_a_secret(self, error: BaseException) -> bool:
+        import traceback
+
+        text = "".join(traceback.format_exception(error))
+        return self.text(text) != text
+
+    def filter(self, record: logging.LogRecord) -> bool:
+        """Makes this a filter for a logger."""
+        if (masked := self.text(message := record.getMessage())) != message:
+            record.msg, record.args = masked, ()
+        return True
+
+
+def current() -> Masker:
+    """That of the command or call that is running. Outside of one, nothing will use what it learns."""
+    return _current.get() or Masker()
+
+
+@contextmanager
+def masking() -> Iterator[Masker]:
+    """Each Session inside tells this masker its secrets. It masks what is raised, and what httpx logs."""
+    masker = Masker()
+    token = _current.set(masker)
+    for name in _LIBRARY_LOGGERS:
+        logging.getLogger(name).addFilter(masker)
+    try:
+        yield masker
+    except Exception as error:
+        masker.mask_error(error)
+        raise
+    finally:
+        for name in _LIBRARY_LOGGERS:
+            logging.getLogger(name).removeFilter(masker)
+        _current.reset(token)

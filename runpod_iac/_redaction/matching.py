@@ -1,0 +1,194 @@
+"""Finding many strings in a text, in time that is linear in the text.
+
+Each string is cut into overlapping pieces of a fixed size, and the pieces are sorted. The first characters of the
+pieces tell where one might start, and a binary search there finds the one that agrees with the text for longest. So
+the work at one place in the text is bounded, however many strings there are and however long they are.
+
+A regular expression would try each string in turn. Neither it nor an Aho-Corasick library finds a string cut short.
+"""
+
+from __future__ import annotations
+
+import re
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterable, Iterator
+from itertools import accumulate
+
+MASK = "(secret)"
+TELLING_LENGTH = 8
+"""Text that is this long does not match by chance."""
+PIECE_LENGTH = 64
+INVISIBLE = re.compile(r"(?:\x1b|\\x1b|\\u001[bB]|\\033)(?:\[[0-9;:?]{0,32}[A-Za-z]|\(B)|\u200b")
+"""Colour and erase codes, also when they are spelt out, and the zero-width space that Markdown output inserts."""
+
+Span = tuple[int, int]
+
+_TELLING_START = 16
+_STEP = PIECE_LENGTH - _TELLING_START
+_FEW_HEADS = 48
+_JOINED_BEFORE = re.compile(r"[\w.-]")
+_JOINED_AFTER = re.compile(r"[\w-]|\.\w")
+_UNFINISHED_CODE = re.compile(r"(?:\x1b|\\x1b)(?:\[[0-9;:?]{0,32}|\()?\Z")
+
+
+class Matcher:
+    """Finds strings in text, also when they are cut short or split by a colour code."""
+
+    def __init__(self, strings: Iterable[str], *, words_below: int = 0, is_data: bool = False) -> None:
+        """A string shorter than `words_below` counts only as a whole word. In data, a near miss is no match."""
+        self._words_below = words_below
+        self._is_data = is_data
+        strings = set(strings) - {""}
+        self._first = _Pieces(string[:PIECE_LENGTH] for string in strings)
+        self._later = _Pieces(
+            string[start : start + PIECE_LENGTH]
+            for string in strings
+            for start in range(_STEP, len(string) - _TELLING_START, _STEP)
+        )
+        self._heads = {piece[:TELLING_LENGTH] for piece in self._first.sorted + self._later.sorted}
+        self._head_lengths = {len(head) for head in self._heads}
+
+    def __call__(self, text: str) -> str:
+        return masked(text, self.spans(text))
+
+    def spans(self, text: str, reach: int = 0) -> list[Span]:
+        """In order, and merged where they overlap. `reach` is the end of a match that began before this text."""
+        if not self._heads:
+            return []
+        found = [*([(0, reach)] if reach else []), *self._find(text, reach)]
+        if INVISIBLE.search(text):
+            visible = _Visible(text)
+            # A short string would be found in the digits of a colour code.
+            found = [(start, end) for start, end in found if end - start >= TELLING_LENGTH]
+            found += [(visible.place(start), visible.place(end - 1) + 1) for start, end in self._find(visible.text)]
+        merged: list[Span] = []
+        for start, end in sorted(found):
+            if merged and start < merged[-1][1]:
+                merged[-1] = (merged[-1][0], max(merged[-1][1], end))
+            else:
+                merged.append((start, end))
+        return merged
+
+    def undecided(self, text: str) -> int:
+        """The place from which the end of the text could be the start of a match that more text would complete."""
+        if not self._heads:
+            return len(text)
+        code = _UNFINISHED_CODE.search(text, max(len(text) - PIECE_LENGTH, 0))
+        end = code.start() if code else len(text)
+        visible = _Visible(text[:end])
+        for start in range(max(len(visible.text) - PIECE_LENGTH, 0), len(visible.text)):
+            if self._first.go_on_from(visible.text[start:]):
+                return visible.place(start)
+        return end
+
+    def _find(self, text: str, reach: int = 0) -> Iterator[Span]:
+        for start in self._starts(text):
+            window = text[start : start + PIECE_LENGTH]
+            length = self._length_at(text, start, window)
+            if self._later.sorted:
+                # A later piece goes on with a match. Alone it counts only when it is whole, and never in data.
+                shared = self._later.shared_with(window)
+                if start + _TELLING_START <= reach or (shared == PIECE_LENGTH and not self._is_data):
+                    length = max(length, shared)
+            if length and start + length > reach:
+                reach = start + length
+                yield start, reach
+
+    def _starts(self, text: str) -> list[int]:
+        heads = self._heads
+        if len(heads) > _FEW_HEADS:
+            places = range(len(text))
+            return sorted({at for size in self._head_lengths for at in places if text[at : at + size] in heads})
+        found = set()
+        for head in heads:
+            at = -1
+            while (at := text.find(head, at + 1)) >= 0:
+                found.add(at)
+        return sorted(found)
+
+    def _length_at(self, text: str, start: int, window: str) -> int:
+        piece, shared = self._first.nearest(window)
+        if shared == PIECE_LENGTH and self._is_data:
+            # Two images in base64 start alike, so here the next piece must agree too, unless the text stops.
+            return shared if self._goes_on_or_stops(text, start) else 0
+        if shared < len(piece) and self._is_cut_short(piece, shared, text[start + shared : start + shared + 3]):
+            return shared
+        for whole in self._first.starts_of(window):
+            is_word = not (start and _JOINED_BEFORE.match(text, start - 1))
+            if len(whole) >= self._words_below or (is_word and not _JOINED_AFTER.match(text, start + len(whole))):
+                return len(whole)
+        return 0
+
+    def _goes_on_or_stops(self, text: str, start: int) -> bool:
+        following = text[start + _STEP : start + _STEP + PIECE_LENGTH]
+        piece, shared = self._later.nearest(following)
+        return shared < _TELLING_START or shared == len(piece) or not following[shared : shared + 1].isalnum()
+
+    def _is_cut_short(self, piece: str, shared: int, following: str) -> bool:
+        """Whether text that agrees with the start of a piece is that secret, and not a value that starts alike."""
+        if following.startswith(("...", "\u2026")):
+            return shared >= TELLING_LENGTH
+        if shared < _TELLING_START:
+            return False
+        start = piece[:shared]
+        if following[:1].isalnum():
+            return not (self._is_data or "/" in start or " " in start)
+        # The parent of a URL or a path is another address.
+        return "@" in start or not ("/" in start and (start.endswith("/") or piece[shared] in "/?"))
+
+
+class _Pieces:
+    """Strings of a bounded length, sorted so that those which start alike are neighbours."""
+
+    def __init__(self, pieces: Iterable[str]) -> None:
+        self._all = set(pieces)
+        self.sorted = sorted(self._all)
+        self._lengths = sorted({len(piece) for piece in self._all}, reverse=True)
+
+    def nearest(self, window: str) -> tuple[str, int]:
+        """The piece that agrees with the window for longest, and for how many characters."""
+        if window in self._all:
+            return window, len(window)
+        at = bisect_right(self.sorted, window)
+        neighbours = [(piece, _agreeing(piece, window)) for piece in self.sorted[max(at - 1, 0) : at + 1]]
+        return max(neighbours, key=lambda neighbour: neighbour[1], default=("", 0))
+
+    def shared_with(self, window: str) -> int:
+        return self.nearest(window)[1]
+
+    def starts_of(self, window: str) -> Iterator[str]:
+        """The pieces that the window starts with, longest first."""
+        return (window[:length] for length in self._lengths if window[:length] in self._all)
+
+    def go_on_from(self, text: str) -> bool:
+        """Whether a piece starts with this text and is longer."""
+        at = bisect_right(self.sorted, text)
+        return at < len(self.sorted) and self.sorted[at].startswith(text)
+
+
+class _Visible:
+    """A text without what is invisible in it, and the way back to places in the original."""
+
+    def __init__(self, text: str) -> None:
+        runs = INVISIBLE.split(text)
+        self.text = "".join(runs)
+        self._ends = list(accumulate(map(len, runs)))
+        self._skipped = [0, *accumulate(map(len, INVISIBLE.findall(text)))]
+
+    def place(self, index: int) -> int:
+        return index + self._skipped[bisect_left(self._ends, index + 1)]
+
+
+def _agreeing(one: str, other: str) -> int:
+    """The length of the start that two strings share."""
+    return bisect_left(range(1, len(one) + 1), True, key=lambda length: not other.startswith(one[:length]))
+
+
+def masked(text: str, spans: Iterable[Span]) -> str:
+    pieces, position = [], 0
+    for start, end in spans:
+        # A code inside the secret may be the one that ends a colour.
+        codes = [code for code in INVISIBLE.findall(text, start, end) if code.startswith("\x1b")]
+        pieces += [text[position:start], MASK, *codes[-1:]]
+        position = end
+    return "".join([*pieces, text[position:]]) if pieces else text

@@ -1,0 +1,45 @@
+"""Guessing that a value is a credential when nothing says so."""
+
+from __future__ import annotations
+
+import re
+
+_CREDENTIAL_NAME = re.compile(
+    r"(?<!max_)(?<!num_)token(?!s|i[sz]er)|(api|access|auth)_?tokens|secret|passw|passphrase|credential|private|webhook"
+    r"|api_?key|access_?key|mnemonic|conn(ection)?_?str|(key|(?<!by)pass)(?![a-z])"
+    r"|(?<![a-z])(keys|pwd|pw|auth|authorization|dsn|pat|salt|cookie|jwt|bearer|creds?|sig|signature)(?![a-z])",
+    re.IGNORECASE,
+)
+_LITERAL = r"""["']?[^\s$"'-]"""
+"""The start of a value that is neither a shell variable nor the next flag."""
+# Each open-ended repeat stops where its own pattern could start again. That keeps a search linear in the value.
+_CREDENTIAL_SHAPES = (
+    # A password in a URL, a DSN or a command.
+    r"://[^/\s:@]*:(?:(?!://)[^\s@])++@|://[\w-]{16,}@|:[^\s@:]+@tcp\(|hooks\.slack\.com/|/api/webhooks/",
+    r"\bmysql\w*\b(?:(?!\bmysql)[^;&|\n])* -p" + _LITERAL,
+    r"(-u|--user) *+[^\s:](?:(?!-u[^\s:])[^\s:])*+:[^\s$]|\bchpasswd\b",
+    r"\b(login|sshpass)\b(?:(?!\b(login|sshpass)\b)[^;&|\n])* -p *" + _LITERAL,
+    r"(?i:(pass(word|wd)?|pwd|token|secret|key|auth|(?<![a-z])sig|signature)[\"']?\s*[=:]\s*" + _LITERAL + ")",
+    r"(?i:--(?:(?!--)[\w-])*(password|token|secret|key|auth)\s+" + _LITERAL + ")",
+    r"(?i:(\bbearer|:\s*basic)\s+" + _LITERAL + ")",
+    # The prefixes that issuers give their keys.
+    r"-----BEGIN|\b(hf_|sk[-_]|rpa_|rps_|gh[pousr]_|github_pat_|glpat-|xox[a-z]-|AKIA|ASIA|AIza|eyJ)[\w-]{12,}",
+    r"\b(gsk_|xai-|pplx-|r8_|nvapi-|tskey-|npm_|pypi-|dckr_pat_|local-)[\w-]{30,}|\b\d{8,10}:[\w-]{35}",
+    # Random text: a long run of mixed letters and digits, or the 40 characters of an AWS secret key.
+    r"(?<![A-Za-z0-9])(?=[A-Za-z0-9]*[a-z])(?=[A-Za-z0-9]*[A-Z])(?=[A-Za-z0-9]*\d)[A-Za-z0-9]{24,}",
+    r"\A(?=.*[a-z])(?=.*[A-Z])(?=.*\d)[A-Za-z0-9+][A-Za-z0-9+/]{39,}={0,2}\Z",
+)
+_CREDENTIAL_SHAPE = re.compile("|".join(_CREDENTIAL_SHAPES))
+_HEX = re.compile(r"(?<![\w:/@-])([0-9a-f]{32,}|[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12})(?![\w/])", re.IGNORECASE)
+_NAMES_A_DIGEST = re.compile(r"(?<![a-z])(revision|commit|sha\d*|digest|checksum)\Z", re.IGNORECASE)
+
+
+def looks_like_credential(name: str, value: str, *, may_be_digest: bool = False) -> bool:
+    """By the name of a variable or the shape of its value. In doubt it says yes.
+
+    Long hexadecimal text counts as a credential, unless the name or `may_be_digest` says that it could be a commit.
+    """
+    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name)
+    if _CREDENTIAL_NAME.search(spaced) or _CREDENTIAL_SHAPE.search(value):
+        return True
+    return not may_be_digest and bool(_HEX.search(value)) and not _NAMES_A_DIGEST.search(spaced)

@@ -1,0 +1,63 @@
+"""The forms that a secret takes on its way through JSON, a URL, a shell or a web page."""
+
+from __future__ import annotations
+
+import base64
+import html
+import json
+import re
+from collections.abc import Iterator
+from urllib.parse import quote, quote_plus, unquote
+
+from runpod_iac._redaction.matching import INVISIBLE, TELLING_LENGTH
+
+_NEVER_ESCAPED = re.compile(r"[A-Za-z0-9_.-]*")
+_USER_INFO = re.compile(r"://([^/\s:@]*):([^\s/]+)@")
+_GO_ESCAPES = {ord(character): f"\\u{ord(character):04x}" for character in "<>&"}
+
+
+def spellings(secret: str, *, inside_base64: bool) -> set[str]:
+    """`inside_base64` also finds it in the middle of longer base64, as in a Basic header."""
+    found = _escaped(secret)
+    data = secret.encode(errors="replace")
+    parts = {INVISIBLE.sub("", secret), " ".join(secret.split()), base64.b64encode(data).decode()}
+    for part in {secret.strip(), *map(str.strip, secret.splitlines()), *_passwords(secret)} - {secret}:
+        if len(part) >= TELLING_LENGTH:
+            parts |= _escaped(part)
+    if inside_base64 and len(secret) >= TELLING_LENGTH:
+        parts.update(_inside_base64(data))
+    return found | {part for part in parts if len(part) >= TELLING_LENGTH}
+
+
+def _escaped(text: str) -> set[str]:
+    found = {text}
+    if _NEVER_ESCAPED.fullmatch(text):
+        return found
+    # A command is JSON text inside a JSON body, so its escapes can be escaped again.
+    for _ in range(2):
+        found |= {form[1:-1] for s in found for form in (json.dumps(s), json.dumps(s, ensure_ascii=False), repr(s))}
+    data, as_json = text.encode(errors="replace"), json.dumps(text, ensure_ascii=False)[1:-1]
+    return found | {
+        as_json.translate(_GO_ESCAPES),
+        json.dumps(text)[1:-1].replace("/", "\\/"),
+        repr(data)[2:-1],
+        text.replace("'", "'\"'\"'"),
+        html.escape(text),
+        quote(data),
+        quote(data, safe=""),
+        quote(data, safe="!$%&'()*+,/:;=?@[]"),
+        quote_plus(data),
+    }
+
+
+def _passwords(text: str) -> Iterator[str]:
+    """A program that is given a URL often reports the password in it alone."""
+    for match in _USER_INFO.finditer(text):
+        yield from (match[2], unquote(match[2]))
+
+
+def _inside_base64(data: bytes) -> Iterator[str]:
+    """For each of the three alignments, the characters that do not depend on the bytes around it."""
+    for shift in range(3):
+        encoded = base64.b64encode(bytes(shift) + data).decode()
+        yield encoded[(shift * 8 + 5) // 6 : (shift + len(data)) * 8 // 6]
