@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from runpod_iac._engine.session import Settings
 
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
+Raw = Annotated[bool, Option("--raw", help="Print the result as it is, with no secret masked.")]
 Yes = Annotated[bool, Option("--yes", "-y", "--auto-approve", help="Do not ask for confirmation.")]
 File = Annotated[
     Path | None,
