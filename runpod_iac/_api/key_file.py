@@ -1,0 +1,140 @@
+"""~/.runpod/config.toml, which rpctl shares with Runpod's Python SDK, Flash and runpodctl.
+
+The SDK and Flash keep one table for each profile, with an `api_key`. runpodctl keeps `apikey` at the top of the file.
+"""
+
+from __future__ import annotations
+
+import codecs
+import os
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import tomli
+
+from runpod_iac import _advice as advice
+from runpod_iac._errors import RpctlError, did_you_mean
+
+NAME = "~/.runpod/config.toml"
+DEFAULT_PROFILE = "default"
+_FIELD = "api_key"
+_RUNPODCTL_FIELD = "apikey"
+
+
+def decode(data: bytes) -> str:
+    """Text as an editor or a shell saved it. Windows PowerShell writes UTF-16. Raises ValueError if it is not text."""
+    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return data.decode("utf-16")
+    if b"\0" in data[:2]:
+        return data.decode("utf-16-be" if data[0] == 0 else "utf-16-le")
+    return data.decode("utf-8-sig")
+
+
+class KeyFile:
+    """The file as it was when this object was made. A missing file reads as an empty one."""
+
+    def __init__(self) -> None:
+        self.path = Path(os.path.expanduser(NAME))
+        remedy = "Correct the file or remove it. RUNPOD_API_KEY works without it."
+        try:
+            self._text = decode(self.path.read_bytes())
+            self._config = tomli.loads(self._text)
+        except (FileNotFoundError, NotADirectoryError):
+            self._text, self._config = "", {}
+        except OSError as error:
+            raise RpctlError(f"Couldn't read {NAME}: {error.strerror}.", remedy) from None
+        except tomli.TOMLDecodeError as error:
+            # The parser's own message can quote a part of the file, which may be a key.
+            message = f'Line {error.lineno} of {NAME} is not valid TOML. A key is written api_key = "KEY", in quotes.'
+            raise RpctlError(message, remedy) from None
+        except (ValueError, RecursionError):
+            raise RpctlError(f"{NAME} is not a TOML file in UTF-8 or UTF-16.", remedy) from None
+        self._profiles = {name: table for name, table in self._config.items() if isinstance(table, dict)}
+
+    @property
+    def runpodctl_key(self) -> Any:
+        """runpodctl ignores letter case, so its documentation's `apiKey` works as well as the `apikey` it writes."""
+        spellings = sorted((name for name in self._config if name.lower() == _RUNPODCTL_FIELD), reverse=True)
+        return next((self._config[name] for name in spellings if self._config[name]), None)
+
+    def key(self, profile: str | None) -> tuple[str, str] | None:
+        """The key as it is written, and words for its place. None if the file holds no key that could be meant."""
+        name = profile or DEFAULT_PROFILE
+        if name in self._profiles:
+            written, place = self._profiles[name].get(_FIELD), f"[{name}] of {NAME}"
+        elif name == DEFAULT_PROFILE:
+            written, place = self.runpodctl_key, f"`{_RUNPODCTL_FIELD}` of {NAME}"
+        else:
+            remedy = did_you_mean(name, self._profiles, f"Run {advice.quoted('login')} to add it.")
+            raise RpctlError(f"{NAME} has no profile `{name}`.", remedy)
+        if written is not None and not isinstance(written, str):
+            raise RpctlError(f"The API key in {place} is not text.", f'Write it as {_FIELD} = "KEY", in quotes.')
+        if written and written.strip():
+            return written, place
+        if cause := self._why_no_key(name):
+            raise RpctlError(f"No Runpod API key was found: {cause}.", f"Run {advice.quoted('login')} to save one.")
+        return None
+
+    def _why_no_key(self, profile: str) -> str:
+        table = self._profiles.get(profile)
+        for name, value in (self._config if table is None else table).items():
+            if value and name.lower().replace("_", "").replace("-", "") in ("apikey", "runpodapikey", "key", "token"):
+                where = "at the top" if table is None else f"under [{profile}]"
+                return f"{NAME} has `{name}` {where}, and the key belongs in `{_FIELD}` under [{profile}]"
+        if table is not None:
+            # Flash does the same. The two keys may belong to different accounts.
+            is_hidden = profile == DEFAULT_PROFILE and self.runpodctl_key
+            hidden = f", and runpodctl's `{_RUNPODCTL_FIELD}` counts only without that table" if is_hidden else ""
+            return f"[{profile}] of {NAME} has no `{_FIELD}`{hidden}"
+        if others := [name for name, table in self._profiles.items() if table.get(_FIELD)]:
+            return f"{NAME} has no [{profile}], and no --profile chose one of the others ({', '.join(others)})"
+        return ""
+
+    def refuse_unusable(self, profile: str) -> None:
+        """Raise if a key could not be saved under this name without overwriting something else."""
+        if not profile.strip() or not profile.isprintable():
+            raise RpctlError("--profile needs a name.", "Write it like --profile work.")
+        if profile in self._config and profile not in self._profiles:
+            raise RpctlError(f"`{profile}` in {NAME} is a setting, not a profile.", "Choose another --profile.")
+
+    def save(self, profile: str, key: str) -> None:
+        """Set one profile's key, and keep every other line. The result is UTF-8, as Runpod's tools read no other."""
+        import tomlkit
+
+        self.refuse_unusable(profile)
+        expected = self._config | {profile: self._profiles.get(profile, {}) | {_FIELD: key}}
+        try:
+            document = tomlkit.parse(self._text)
+            document.setdefault(profile, tomlkit.table())[_FIELD] = key
+            text = document.as_string()
+            if "\r\n" in self._text:
+                text = text.replace("\r\n", "\n").replace("\n", "\r\n")
+            is_faithful = tomli.loads(text) == expected
+        except (ValueError, tomlkit.exceptions.TOMLKitError):
+            is_faithful = False
+        if not is_faithful:
+            remedy = f'Nothing was changed. Add {_FIELD} = "KEY" under [{profile}] yourself.'
+            raise RpctlError(f"The key cannot be added to {NAME} without changing something else in it.", remedy)
+        try:
+            _replace_privately(Path(os.path.realpath(self.path)), text.encode())
+        except OSError as error:
+            remedy = "Nothing was changed. Make its folder writable, or set RUNPOD_API_KEY."
+            raise RpctlError(f"Couldn't write {NAME}: {error.strerror}.", remedy) from None
+
+
+def _replace_privately(path: Path, data: bytes) -> None:
+    """Leave the old content or the new. The new file has mode 0600 from the start, so no one else can open it."""
+    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    descriptor, temporary = tempfile.mkstemp(dir=path.parent, prefix=f".{path.name}.", suffix=".tmp")
+    try:
+        with open(descriptor, "wb") as file:
+            file.write(data)
+            file.flush()
+            os.fsync(descriptor)
+        os.replace(temporary, path)
+    except BaseException:
+        with suppress(OSError):
+            os.unlink(temporary)
+        raise

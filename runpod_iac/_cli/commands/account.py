@@ -1,0 +1,102 @@
+from __future__ import annotations
+
+import os
+import sys
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from runpod_iac._cli import terminal
+from runpod_iac._cli.options import Json
+from runpod_iac._cli.terminal import line, paint
+from runpod_iac._errors import RpctlError
+
+if TYPE_CHECKING:
+    from runpod_iac._engine.session import Settings
+
+_LONGEST_INPUT = 8192
+
+
+def login(settings: Settings) -> None:
+    """Check an API key, and save it in ~/.runpod/config.toml.
+
+    On a terminal it opens the console's key page and asks for the key, which is not shown as you paste it. Otherwise
+    it reads the key from standard input. Runpod's Python SDK and Flash use the saved key too.
+
+    Example:
+    rpctl login
+    rpctl login --profile work < key.txt
+    """
+    from runpod_iac._cli.views.progress import Progress
+    from runpod_iac._engine.session import Session
+    from runpod_iac._operate.login import KEY_PAGE, log_in, refuse_early
+
+    with Session(settings, Progress()) as session:
+        refuse_early(session)
+        saved = log_in(session, _ask_for_key(KEY_PAGE) if terminal.is_terminal(sys.stdin) else _read_key())
+    terminal.out(paint(saved.summary, "green"))
+    terminal.err(*(line(paint("Warning: ", "yellow"), warning) for warning in saved.warnings))
+
+
+def _ask_for_key(page: str) -> str:
+    import getpass
+    import webbrowser
+
+    terminal.err(f"Make an API key with read and write access at {page}")
+    # With no display, Python would start a text browser, which takes over the terminal.
+    has_display = sys.platform in ("darwin", "win32") or any(
+        map(os.environ.get, ("DISPLAY", "WAYLAND_DISPLAY", "BROWSER"))
+    )
+    if has_display and terminal.is_terminal(sys.stderr):
+        webbrowser.open(page)
+    try:
+        return getpass.getpass("Paste the key (it is not shown): ")
+    except (EOFError, UnicodeError):
+        terminal.err("")
+        raise RpctlError("No key was given.", "Paste the key and press Enter.") from None
+
+
+def _read_key() -> str:
+    from runpod_iac._api.key_file import decode
+
+    remedy = "Send it the key alone, as in `rpctl login < key.txt`, or run it on a terminal."
+    try:
+        data = sys.stdin.buffer.read(_LONGEST_INPUT + 1) if sys.stdin else b""
+        text = decode(data)
+    except (OSError, ValueError):
+        raise RpctlError("Standard input could not be read as text.", remedy) from None
+    if not text.strip() or len(data) > _LONGEST_INPUT:
+        raise RpctlError(f"Standard input is {'too long for a key' if text.strip() else 'empty'}.", remedy)
+    return text
+
+
+def doctor(
+    settings: Settings,
+    probe: Annotated[
+        bool, typer.Option("--probe", help="Also test how Runpod behaves, with writes that cost nothing.")
+    ] = False,
+    json: Json = False,
+) -> None:
+    """Check the key, the account, the network and the state.
+
+    It needs no stack file, and only reads. --probe also makes secrets, registry credentials, templates and endpoints
+    with no workers, and deletes them again. The exit code is 1 if a check fails. The report holds no secret, so the
+    output of --json can be attached to a bug.
+
+    Example:
+    rpctl doctor
+    rpctl doctor --probe --json > report.json
+    """
+    from runpod_iac._cli.views import doctor as view
+    from runpod_iac._cli.views.progress import Progress
+    from runpod_iac._engine.session import Session
+    from runpod_iac._operate.doctor import examine
+
+    with Session(settings, Progress()) as session:
+        report = examine(session, with_probe=probe, show=(lambda check: None) if json else view.show)
+    if json:
+        terminal.out_json(view.as_json(report))
+    else:
+        terminal.out("", view.summary(report))
+    if not report.ok:
+        raise typer.Exit(1)
