@@ -4,6 +4,7 @@ from pathlib import Path
 import httpx
 import pytest
 
+from runpod_iac._cli.app import run
 from runpod_iac._engine.importing import trial
 from tests.doctor.helpers import answering, examine, named, rewriting, said
 from tests.support.world import API_KEY, refuse
@@ -170,14 +171,14 @@ def test_what_an_import_would_leave_out_is_a_warning(world):
     assert (named(checks, "warn"), "without category" in said(checks, "import")) == (["import"], True)
 
 
-def test_a_check_that_breaks_is_reported_without_its_text(deployed):
+def test_a_check_that_breaks_is_reported_without_its_text(deployed, capsys):
     def broken(*arguments):
         raise KeyError("MARKER")
 
     deployed.patch.setattr(trial, "settle", broken)
-    checks = examine(deployed)
-    assert (named(checks, "fail"), "Unexpected KeyError at" in said(checks, "import")) == (["import"], True)
-    assert "MARKER" not in str(checks)
+    assert run(["doctor"]) == 1
+    out = capsys.readouterr().out
+    assert ("Unexpected KeyError at" in out, "1 check failed" in out, "MARKER" in out) == (True, True, False)
 
 
 def test_the_state(deployed):

@@ -164,7 +164,7 @@ def test_a_delete_that_is_refused_at_first_is_tried_again(world, probe):
 def test_what_cannot_be_deleted_is_named_now_and_by_later_runs(world):
     world.on("DELETE", "/v2/account/secrets/.*", refuse(500), times=None)
     checks = examine(world, "--probe")
-    left, _ = world.all("secret")
+    _, left = world.all("secret")
     assert ("probe.cleanup" in named(checks, "fail"), left["id"] in said(checks, "probe.cleanup")) == (True, True)
     world.heal()
     checks = examine(world, "--probe")
@@ -188,7 +188,7 @@ def test_a_signal_during_a_create(world, bystanders, number):
         started.set()
         out, _ = process.communicate(timeout=120)
     if number == signal.SIGKILL:
-        assert world.all("template")[0]["name"] in said(examine(world), "leftovers")
+        assert world.all("template")[-1]["name"] in said(examine(world), "leftovers")
         return
     assert (process.returncode, account(world)) == (1, bystanders)
     assert [(check["name"], check["status"]) for check in json.loads(out)["checks"][-2:]] == [

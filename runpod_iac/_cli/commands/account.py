@@ -49,6 +49,8 @@ def _ask_for_key(page: str) -> str:
     )
     if has_display and terminal.is_terminal(sys.stderr):
         webbrowser.open(page)
+    # This only waits for the line above to be shown. getpass asks, because it first turns the echo off.
+    terminal.prompt("")
     try:
         return getpass.getpass("Paste the key (it is not shown): ")
     except (EOFError, UnicodeError):

@@ -110,8 +110,11 @@ class Setup:
         route = describe_network(origin)
         if route.proxy_problem:
             yield fail(route.proxy_problem)
+        elif origin.lower().startswith("https:"):
+            yield ok(f"Requests go to {origin}. Proxy: {route.proxy}.")
+            yield ok(f"Certificates come from {route.certificates}.")
         else:
-            yield ok(f"Requests go to {origin}. Proxy: {route.proxy}. Certificates: {route.certificates}.")
+            yield ok(f"Requests go to {origin} in plain HTTP, with no proxy and no certificates.")
         if route.certificate_problem:
             yield warn(route.certificate_problem)
         if not environ.get(ORIGIN_VARIABLE) and (others := [name for name in _OTHER_TOOLS_ORIGINS if name in environ]):

@@ -61,7 +61,7 @@ class Endpoints(ContainerSuite):
 
     def questions(self) -> Iterable[Question]:
         yield from super().questions()
-        yield Question("name-reuse", self.name_reuse)
+        yield Question("name-reuse", self.name_reuse, is_relied_on=False)
 
     def own_questions(self) -> Iterable[Question]:
         yield Question("order", self.order, is_relied_on=False)

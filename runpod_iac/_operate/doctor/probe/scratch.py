@@ -99,9 +99,10 @@ class Scratch:
         raise ApiError(f"Runpod does not find the {kind.name} that it has just made")
 
     def patch(self, kind: Kind, live: Live, body: Json) -> Live:
-        """Send a request that rpctl itself would not, and read the result."""
-        self.repeating(lambda: self.api.send("PATCH", item_path(kind.collection, live.id), body))
-        return self.read(kind, live)
+        """Send a request that rpctl itself would not, and return the result."""
+        raw = self.repeating(lambda: self.api.send("PATCH", item_path(kind.collection, live.id), body))
+        after = kind.observe(raw) if raw and raw.get("id") else None
+        return after if after and not kind.is_partial(after) else self.read(kind, live)
 
     def repeating(self, send: Callable[[], T]) -> T:
         """Send an update again after an unclear answer, as an apply does."""

@@ -21,7 +21,7 @@ class Question(NamedTuple):
     name: str
     ask: Callable[[], Verdict]
     is_relied_on: bool = True
-    """False if rpctl never sends this request. An error then says how Runpod behaves, and is no failure."""
+    """False if rpctl works without this request. An error then says how Runpod behaves, and is no failure."""
 
 
 def answer(error: ApiError) -> str:
