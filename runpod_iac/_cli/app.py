@@ -43,6 +43,8 @@ COMMANDS = {
     "dev": "running.dev",
     "output": "lookups.output",
     "catalog": "lookups.catalog",
+    "login": "account.login",
+    "doctor": "account.doctor",
     "state list": "state.list_",
     "state show": "state.show",
     "state rm": "state.rm",

@@ -85,11 +85,10 @@ class Matcher:
         for start in self._starts(text):
             window = text[start : start + PIECE_LENGTH]
             length = self._length_at(text, start, window)
-            if self._later.sorted:
-                # A later piece goes on with a match. Alone it counts only when it is whole, and never in data.
-                shared = self._later.shared_with(window)
-                if start + _TELLING_START <= reach or (shared == PIECE_LENGTH and not self._is_data):
-                    length = max(length, shared)
+            # A later piece goes on with a match. Alone it counts only when it is whole, and never in data.
+            goes_on = start + _TELLING_START <= reach and window[:_TELLING_START] in self._later.starts
+            if goes_on or (not self._is_data and len(window) == PIECE_LENGTH and window in self._later.all):
+                length = max(length, self._later.nearest(window)[1])
             if length and start + length > reach:
                 reach = start + length
                 yield start, reach
@@ -107,13 +106,14 @@ class Matcher:
         return sorted(found)
 
     def _length_at(self, text: str, start: int, window: str) -> int:
-        piece, shared = self._first.nearest(window)
+        is_likely = window[:_TELLING_START] in self._first.starts or "..." in window or "\u2026" in window
+        piece, shared = self._first.nearest(window) if is_likely else ("", 0)
         if shared == PIECE_LENGTH and self._is_data:
             # Two images in base64 start alike, so here the next piece must agree too, unless the text stops.
             return shared if self._goes_on_or_stops(text, start) else 0
         if shared < len(piece) and self._is_cut_short(piece, shared, text[start + shared : start + shared + 3]):
             return shared
-        for whole in self._first.starts_of(window):
+        for whole in self._first.starts_of(window if is_likely else window[:_TELLING_START]):
             is_word = not (start and _JOINED_BEFORE.match(text, start - 1))
             if len(whole) >= self._words_below or (is_word and not _JOINED_AFTER.match(text, start + len(whole))):
                 return len(whole)
@@ -126,11 +126,13 @@ class Matcher:
 
     def _is_cut_short(self, piece: str, shared: int, following: str) -> bool:
         """Whether text that agrees with the start of a piece is that secret, and not a value that starts alike."""
+        start = piece[:shared]
+        if len(start.strip()) < TELLING_LENGTH:
+            return False
         if following.startswith(("...", "\u2026")):
-            return shared >= TELLING_LENGTH
+            return True
         if shared < _TELLING_START:
             return False
-        start = piece[:shared]
         if following[:1].isalnum():
             return not (self._is_data or "/" in start or " " in start)
         # The parent of a URL or a path is another address.
@@ -141,24 +143,23 @@ class _Pieces:
     """Strings of a bounded length, sorted so that those which start alike are neighbours."""
 
     def __init__(self, pieces: Iterable[str]) -> None:
-        self._all = set(pieces)
-        self.sorted = sorted(self._all)
-        self._lengths = sorted({len(piece) for piece in self._all}, reverse=True)
+        self.all = set(pieces)
+        self.sorted = sorted(self.all)
+        self.starts = {piece[:_TELLING_START] for piece in self.all}
+        self._lengths = sorted({len(piece) for piece in self.all}, reverse=True)
 
     def nearest(self, window: str) -> tuple[str, int]:
         """The piece that agrees with the window for longest, and for how many characters."""
-        if window in self._all:
+        if window in self.all:
             return window, len(window)
         at = bisect_right(self.sorted, window)
         neighbours = [(piece, _agreeing(piece, window)) for piece in self.sorted[max(at - 1, 0) : at + 1]]
         return max(neighbours, key=lambda neighbour: neighbour[1], default=("", 0))
 
-    def shared_with(self, window: str) -> int:
-        return self.nearest(window)[1]
-
     def starts_of(self, window: str) -> Iterator[str]:
         """The pieces that the window starts with, longest first."""
-        return (window[:length] for length in self._lengths if window[:length] in self._all)
+        size = len(window)
+        return (window[:length] for length in self._lengths if length <= size and window[:length] in self.all)
 
     def go_on_from(self, text: str) -> bool:
         """Whether a piece starts with this text and is longer."""

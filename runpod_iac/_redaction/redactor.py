@@ -40,37 +40,31 @@ class Redactor:
 
     @cached_property
     def _in_quoted_text(self) -> Matcher:
-        return _matcher(self.secrets, _SHORTEST_INSIDE_A_WORD, is_data=False)
+        return _matcher(_spellings(self.secrets, is_data=False), words_below=_SHORTEST_INSIDE_A_WORD)
 
     @cached_property
     def in_own_text(self) -> Matcher:
         """For text that holds rpctl's own words, numbers, addresses or commands."""
-        telling = (each for each in self._private if len(each) >= TELLING_LENGTH or _SHORT_PASSWORD.fullmatch(each))
-        return _matcher(frozenset(telling), TELLING_LENGTH, is_data=False, public=self._public)
+        telling = (each for each in self.secrets if len(each) >= TELLING_LENGTH or _SHORT_PASSWORD.fullmatch(each))
+        return self._sparing_names(telling, is_data=False)
 
     @cached_property
     def in_data(self) -> Matcher:
         """For a result."""
-        telling = (each for each in self._private if len(each) >= TELLING_LENGTH)
-        return _matcher(frozenset(telling), TELLING_LENGTH, is_data=True, public=self._public)
+        return self._sparing_names((each for each in self.secrets if len(each) >= TELLING_LENGTH), is_data=True)
 
-    @cached_property
-    def _public(self) -> str:
-        return "\n".join([*_OWN_WORDS.split(), *sorted(self._names)])
-
-    @cached_property
-    def _private(self) -> list[str]:
-        return [secret for secret in self.secrets if not _is_public(secret, self._public)]
+    def _sparing_names(self, secrets: Iterable[str], *, is_data: bool) -> Matcher:
+        names = self._names.union(_OWN_WORDS.split())
+        public = "\n".join(names)
+        private = frozenset(secret for secret in secrets if len(secret) > _LONGEST_NAME or secret not in public)
+        # A line of a file, or the password in a URL, can be a name too.
+        return _matcher(_spellings(private, is_data=is_data) - names, words_below=TELLING_LENGTH, is_data=is_data)
 
 
-def _is_public(text: str, public: str) -> bool:
-    return len(text) <= _LONGEST_NAME and text in public
-
-
+# Each client and each error has a Redactor of its own, so what is costly to build is kept by its inputs.
 @lru_cache(maxsize=8)
-def _matcher(secrets: frozenset[str], words_below: int, *, is_data: bool, public: str = "") -> Matcher:
-    """Cached, because each client and each error has a Redactor of its own for the same secrets."""
-    found = {each for secret in secrets for each in spellings(secret, inside_base64=not is_data)}
-    # A line of a file, or the password in a URL, can be an ordinary word too.
-    words = set(public.split())
-    return Matcher(found - words, words_below=words_below, is_data=is_data)
+def _spellings(secrets: frozenset[str], *, is_data: bool) -> frozenset[str]:
+    return frozenset(each for secret in secrets for each in spellings(secret, inside_base64=not is_data))
+
+
+_matcher = lru_cache(maxsize=8)(Matcher)

@@ -21,9 +21,12 @@ def spellings(secret: str, *, inside_base64: bool) -> set[str]:
     found = _escaped(secret)
     data = secret.encode(errors="replace")
     parts = {INVISIBLE.sub("", secret), " ".join(secret.split()), base64.b64encode(data).decode()}
-    for part in {secret.strip(), *map(str.strip, secret.splitlines()), *_passwords(secret)} - {secret}:
-        if len(part) >= TELLING_LENGTH:
-            parts |= _escaped(part)
+    for part in {secret.strip(), *_passwords(secret)} - {secret}:
+        parts |= _escaped(part) if len(part) >= TELLING_LENGTH else set()
+    # A program may log one line of a file. A row of dashes says nothing about the file.
+    for line in set(map(str.strip, secret.splitlines())):
+        if len(line) >= TELLING_LENGTH and any(map(str.isalnum, line)):
+            parts |= {line, json.dumps(line)[1:-1], repr(line)[1:-1]}
     if inside_base64 and len(secret) >= TELLING_LENGTH:
         parts.update(_inside_base64(data))
     return found | {part for part in parts if len(part) >= TELLING_LENGTH}

@@ -159,6 +159,6 @@ def test_the_work_does_not_grow_with_the_number_of_secrets(monkeypatch):
     for lines in (10, 1000):
         redact = Redactor(["\n".join(f"setting_number_{number} = {number}" for number in range(lines))])
         comparisons.clear()
-        redact("setting_ is a word\n" * 50)
+        redact("setting_number_1x is a word\n" * 50)
         counts.append(len(comparisons))
     assert 0 < counts[1] <= 2 * counts[0]
