@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -13,9 +13,10 @@ from attrs import evolve
 
 from runpod_iac._engine.session import Session
 from runpod_iac._errors import Problem, RpctlError, StackError
+from runpod_iac._kinds.base import Finding
 from runpod_iac._stack import limits
 from runpod_iac._stack.loader import DEFAULT_FILE, Inputs, Needs, load_document, read
-from runpod_iac._stack.model import Stack
+from runpod_iac._stack.model import Resource, Stack, samples
 from runpod_iac._stack.schema import stack_schema, unusual_spellings
 from runpod_iac._stack.sections import sample_stage
 
@@ -86,13 +87,39 @@ def validate(session: Session) -> tuple[Stack, list[Problem]]:
             for problem in error.problems:
                 problems[problem].append(run.overlay)
         else:
-            for warning in stacks[-1].warnings:
+            for warning in dict.fromkeys([*stacks[-1].warnings, *_write_warnings(stacks[-1])]):
                 warnings[warning].append(run.overlay)
     if problems:
         raise StackError(_with_stages(problems, len(runs)))
     sources.overlay = None
     spellings = unusual_spellings(sources, document) if len(stacks[0].resources) <= _MOST_FOR_THE_SCHEMA else ()
-    return stacks[0], [*_with_stages(warnings, len(runs)), *spellings]
+    found = [*_with_stages(warnings, len(runs)), *spellings]
+    return stacks[0], sorted(found, key=lambda warning: (warning.file, warning.line))
+
+
+def _write_warnings(stack: Stack) -> Iterable[Problem]:
+    """What a plan would say when it writes a field. Only a plan knows whether it does, so here all are warnings."""
+    found: dict[Problem, Problem] = {}
+    for resource in [*stack.resources.values(), *stack.tasks.values()]:
+        for finding in _write_findings(resource):
+            problem = resource.report(finding)
+            if not finding.is_warning:
+                problem = problem._replace(remedy=f"{problem.remedy} A plan that needs this value will stop.".lstrip())
+            # A line that reaches many resources, through a template, `extends` or `count`, is still one mistake.
+            found.setdefault(problem._replace(address="") if problem.line else problem, problem)
+            if len(found) >= limits.PROBLEMS:
+                return found.values()
+    return found.values()
+
+
+def _write_findings(resource: Resource) -> Iterator[Finding]:
+    yield from resource.write_findings
+    kind, unsure = resource.kind, resource.unsure_paths
+    if resource.existing or "existing" in unsure or any(s.selects_rules and s.path in unsure for s in kind.fields):
+        return
+    for finding in kind.refuse_writing(kind.interpret(samples(resource.values)) | samples(resource.options)):
+        if unsure.isdisjoint({finding.path, *finding.involves}):
+            yield finding
 
 
 def _every_stage(inputs: Inputs, document: dict[str, Any]) -> list[Inputs]:

@@ -6,24 +6,23 @@ import re
 from collections.abc import Collection, Iterable
 from typing import Any
 
+from attrs import evolve
+
 from runpod_iac._api.client import Json
-from runpod_iac._kinds import command_rules, commands
+from runpod_iac._kinds import command_rules, commands, env, gpus, ports
 from runpod_iac._kinds.base import Finding, Live
 from runpod_iac._kinds.capabilities import Consumer, Copied, Transient, UpdateRules
 from runpod_iac._kinds.commands import Command, Entrypoint, Script
 from runpod_iac._kinds.fields import Field, Keys
+from runpod_iac._kinds.images import Image
 from runpod_iac._kinds.values import (
-    BadValueError,
     DesiredValues,
     Link,
-    ListOf,
     LiveValues,
     Size,
     Text,
     Values,
-    ValueType,
-    as_text,
-    describe,
+    typed,
 )
 
 ENV = "env."
@@ -34,59 +33,12 @@ _ENV_KEYS = Keys(
     injected_by={"PUBLIC_KEY": "ssh", "JUPYTER_PASSWORD": "jupyter"},
 )
 
-_PLACEHOLDER = re.compile(r"\{\{\s*RUNPOD_SECRET_([^\s{}]+)\s*\}\}")
-_ECR_IMAGE = re.compile(r"(\d+)\.dkr\.ecr\.([\w-]+)\.amazonaws\.com/([^:@]+)")
+ECR_IMAGE = re.compile(r"(\d+)\.dkr\.ecr\.([\w-]+)\.amazonaws\.com/([^:@]+)")
 _MOST_HTTP_PORTS = 10
 
 
 def ecr_token(account: str, region: str, repository: str) -> str:
     return f"ecr:{region}:{account}:{repository}"
-
-
-class Image(Text):
-    def parse(self, raw: Any) -> Any:
-        if not isinstance(raw, str) or re.search(r"\s|:\Z|\A\w+://", raw.strip()):
-            raise BadValueError(f"{describe(raw)} is not an image reference", 'Write it like "ghcr.io/acme/app:v1".')
-        return super().parse(raw)
-
-    def live_form(self, value: Any) -> Any:
-        return re.sub(r"\A((index\.)?docker\.io/)?(library/)?|:latest\Z", "", value.strip())
-
-
-class Port(ValueType):
-    label = "ports"
-
-    def parse(self, raw: Any) -> str:
-        port = re.fullmatch(r"0*([1-9]\d{0,5})/(http|tcp|udp)", as_text(raw).strip().lower())
-        if not port:
-            raise BadValueError(f"{describe(raw)} is not a port with a protocol", 'Write "8000/http" or "22/tcp".')
-        return f"{port[1]}/{port[2]}"
-
-    def from_wire(self, value: Any) -> Any:
-        return str(value or "").strip().lower() or None
-
-
-class Ports(ListOf):
-    def __init__(self) -> None:
-        super().__init__(Port())
-
-    def loose_form(self, value: Any) -> Any:
-        # Runpod has been seen to fill these in when it was sent none.
-        return None if set(value) == {"8888/http", "22/tcp"} else super().loose_form(value)
-
-
-class EnvValue(ValueType):
-    label = "table"
-    is_text = True
-
-    def parse(self, raw: Any) -> str:
-        return as_text(raw)
-
-    def schema(self) -> Json:
-        return {"type": "object", "additionalProperties": {"type": ["string", "number", "boolean"]}}
-
-    def loose_form(self, value: Any) -> Any:
-        return value.strip()
 
 
 TEMPLATE = Field(
@@ -132,9 +84,14 @@ CONTAINER = (
         clearable=False,
         rounded=True,
     ),
-    Field("ports", Ports(), 'Ports to expose, such as `"8000/http"` or `"22/tcp"`.', "ports", disturbs=True),
+    Field("ports", ports.Ports(), 'Ports to expose, such as `"8000/http"` or `"22/tcp"`.', "ports", disturbs=True),
     Field(
-        "env", EnvValue(), "Environment variables, owned key by key.", disturbs=True, identifies=True, keys=_ENV_KEYS
+        "env",
+        env.EnvValue(),
+        "Environment variables, owned key by key.",
+        disturbs=True,
+        identifies=True,
+        keys=_ENV_KEYS,
     ),
     Field(
         "registry", Link(), "The registry credential for a private image.", "registry", link="registry", disturbs=True
@@ -157,6 +114,18 @@ def env_of(values: Values) -> dict[str, str]:
     return {path[len(ENV) :]: value for path, value in values.items() if path.startswith(ENV) and value is not None}
 
 
+def _mount_mistakes(values: Values) -> Iterable[Finding]:
+    for path in ("volumes", "global_volume", "persistent_disk.path"):
+        value = values.get(path)
+        for folder in value.values() if isinstance(value, dict) else [value] if isinstance(value, str) else ():
+            if re.search(r":(/|(ro|rw|z|Z)(,|\Z))", folder):
+                yield Finding(
+                    path,
+                    f"`{path}` has a mount path in Docker's form, and Runpod would take the `:` as part of the name",
+                    'Write the folder alone, such as "/workspace". Runpod has no read-only mounts.',
+                )
+
+
 class ContainerKind(Consumer, UpdateRules):
     """A kind that describes a container: its image, what it runs, its env and its ports."""
 
@@ -176,12 +145,19 @@ class ContainerKind(Consumer, UpdateRules):
     def refuse_writing(self, values: Values) -> Iterable[Finding]:
         yield from super().refuse_writing(values)
         yield from command_rules.mistakes(values, is_task=isinstance(self, Transient))
+        yield from ports.mistakes(values.get("ports") or [])
+        yield from gpus.mistakes(values.get("gpu"))
+        yield from _mount_mistakes(values)
+        for key, value in env_of(values).items():
+            yield from env.mistakes(ENV + key, value)
 
     def interpret(self, values: Values) -> Values:
         return commands.interpret(super().interpret(values))
 
     def interpret_as_first_release(self, values: Values) -> Values:
         values = super().interpret_as_first_release(values)
+        if asked := values.get("gpu"):
+            values = values | {"gpu": evolve(asked, minus_excludes=False)}
         return commands.interpret_as_first_release(values)
 
     def follows(self, path: str, desired: DesiredValues, live: LiveValues) -> str | None:
@@ -195,22 +171,22 @@ class ContainerKind(Consumer, UpdateRules):
     def wants(self, values: Values) -> Iterable[str]:
         for value in env_of(values).values():
             if isinstance(value, str) and "{{" in value:
-                yield from (SECRET_TOKEN + name for name in _PLACEHOLDER.findall(value))
+                yield from (SECRET_TOKEN + name for name in env.PLACEHOLDER.findall(value))
         if isinstance(self, Copied):
             return
-        if isinstance(image := values.get("image"), str) and (ecr := _ECR_IMAGE.match(image)):
+        if isinstance(image := values.get("image"), str) and (ecr := ECR_IMAGE.match(image)):
             yield ecr_token(*ecr.groups())
         if values.get("ssh"):
             yield SSH_TOKEN
 
     def read(self, raw: Json) -> Values:
         values = super().read(raw) | commands.read_args(raw)
-        for key, value in (raw.get("env") or {}).items():
+        for key, value in (typed(raw.get("env"), dict) or {}).items():
             values[ENV + key] = value if value is None else str(value)
         if "persistent_disk.size" in self.by_path:
-            disk = (raw.get("mounts") or {}).get("persistent") or {}
-            if disk.get("size"):
-                values["persistent_disk.size"], values["persistent_disk.path"] = disk["size"], disk.get("path") or None
+            disk = typed((typed(raw.get("mounts"), dict) or {}).get("persistent"), dict) or {}
+            if size := Size().from_wire(disk.get("size")):
+                values["persistent_disk.size"], values["persistent_disk.path"] = size, typed(disk.get("path"), str)
         return values
 
     def body(self, values: Values, paths: Collection[str], live: Live | None) -> Json:

@@ -2,20 +2,37 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable
+from typing import Any
 
 from attrs import evolve
 
 from runpod_iac._api.client import Api
 from runpod_iac._kinds.base import Live
 from runpod_iac._kinds.capabilities import Inspectable, Provider
-from runpod_iac._kinds.container import ecr_token
+from runpod_iac._kinds.container import ECR_IMAGE, ecr_token
 from runpod_iac._kinds.fields import NAME, Field
-from runpod_iac._kinds.values import Text, Values
+from runpod_iac._kinds.values import BadValueError, Text, Values
 
 _ARN = r"arn:aws[\w-]*:ecr:([\w-]+):(\d+):repository/([^\s:]+)(:\S+)?"
 
 
+class RepositoryArn(Text):
+    """The ARN of an ECR repository."""
+
+    def __init__(self) -> None:
+        super().__init__(_ARN, "arn:aws:ecr:us-east-2:123456789012:repository/app")
+
+    def parse(self, raw: Any) -> Any:
+        # The AWS console offers the URI to copy, and hides the ARN.
+        if isinstance(raw, str) and (uri := ECR_IMAGE.match(raw.strip()[:400].removeprefix("https://"))):
+            arn = f"arn:aws:ecr:{uri[2]}:{uri[1]}:repository/{uri[3]}"
+            raise BadValueError(f'this is the URI of a repository, whose ARN is "{arn}"', "Write the ARN.")
+        return super().parse(raw)
+
+
 class EcrDelegation(Provider, Inspectable):
+    """Runpod's permission to pull from one ECR repository."""
+
     name = "ecr_delegation"
     doc = "Lets Runpod pull from a private Amazon ECR repository. Workloads with an image there wait for it."
     collection = "/v2/registries/delegations"
@@ -25,7 +42,7 @@ class EcrDelegation(Provider, Inspectable):
         evolve(NAME, replaces=True),
         Field(
             "arn",
-            Text(_ARN, "arn:aws:ecr:us-east-2:123456789012:repository/app"),
+            RepositoryArn(),
             "The repository's ARN.",
             "resource",
             required=True,

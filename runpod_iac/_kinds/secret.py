@@ -2,6 +2,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Collection, Iterable
+from typing import Any
 
 from attrs import evolve
 
@@ -9,11 +10,24 @@ from runpod_iac._api.client import Json
 from runpod_iac._kinds.base import Finding, Live
 from runpod_iac._kinds.capabilities import HasAttributes, Provider, UniqueNames, UpdateRules
 from runpod_iac._kinds.container import SECRET_TOKEN
+from runpod_iac._kinds.env import pasting_slips
 from runpod_iac._kinds.fields import NAME, Field
-from runpod_iac._kinds.values import Text, Values
+from runpod_iac._kinds.values import Text, Values, typed
+
+
+class SecretValue(Text):
+    """Text that is kept exactly as it is given, and never shown."""
+
+    def __init__(self) -> None:
+        super().__init__(trim=False)
+
+    def remarks(self, path: str, value: Any, is_secret: bool) -> Iterable[Finding]:
+        return pasting_slips(path, value)
 
 
 class Secret(UniqueNames, Provider, HasAttributes, UpdateRules):
+    """A secret of the account. Its value can be written and never read."""
+
     name = "secret"
     doc = "A value that Runpod keeps, and puts in place of its `ref` in `env` when a container starts."
     collection = "/v2/account/secrets"
@@ -23,7 +37,7 @@ class Secret(UniqueNames, Provider, HasAttributes, UpdateRules):
     takes_suffix = False
     fields = (
         evolve(NAME, replaces=True, type=Text()),
-        Field("value", Text(trim=False), "The secret itself.", "value", required=True, readable=False, secret=True),
+        Field("value", SecretValue(), "The secret itself.", "value", required=True, readable=False, secret=True),
         Field("description", Text(trim=False), "A note for the console.", "description"),
     )
 
@@ -46,7 +60,8 @@ class Secret(UniqueNames, Provider, HasAttributes, UpdateRules):
 
     def read(self, raw: Json) -> Values:
         # The value cannot be read. The time it was last set stands for it, and shows a rotation from outside.
-        return super().read(raw) | {"value": raw.get("valueLastUpdatedAt") or None}
+        updated = raw.get("valueLastUpdatedAt")
+        return super().read(raw) | {"value": updated if isinstance(updated, int) and updated else typed(updated, str)}
 
     def is_partial(self, live: Live) -> bool:
         return "value" not in live.values

@@ -1,6 +1,7 @@
 from __future__ import annotations
 
 import hashlib
+import re
 import threading
 from collections.abc import Iterable
 from typing import Any
@@ -17,11 +18,23 @@ from runpod_iac._kinds.values import BadValueError, Text, Values
 _editing = threading.Lock()
 
 
-def _fingerprint(key: str) -> str:
-    return "key-" + hashlib.sha256(" ".join(key.split()[:2]).encode()).hexdigest()[:16]
+_NOT_A_KEY = (
+    (r"PRIVATE KEY|PuTTY-User-Key", "It is a private key, which must never leave your machine."),
+    (r"BEGIN (SSH2 |RSA )?PUBLIC KEY", "It is in another format, which `ssh-keygen -i` converts."),
+    (r"\A(SHA256|MD5):|\A\d++ SHA256:", "It is only the fingerprint of one."),
+    (r"\A\S++(?<=\.pub)\Z|\A[~/]", 'It is a path, and "${file:PATH}" reads a file.'),
+    (r"\n(ssh|ecdsa|sk)-", "It holds several keys, and each needs its own [ssh_key.KEY]."),
+    (r"\n", "It is broken over several lines."),
+)
+
+
+def _fingerprint(key: object) -> str:
+    return "key-" + hashlib.sha256(" ".join(str(key).split()[:2]).encode(errors="replace")).hexdigest()[:16]
 
 
 class PublicKey(Text):
+    """One line in OpenSSH's format. Its comment does not count."""
+
     def __init__(self) -> None:
         super().__init__(r"(ssh|ecdsa|sk)-\S+ \S+([ \t][^\r\n]*)?")
 
@@ -30,13 +43,17 @@ class PublicKey(Text):
             return super().parse(raw)
         except BadValueError:
             # The value stays out of the message: it may be the private key.
-            raise BadValueError("this is not an SSH public key", "Use the one line of a .pub file.") from None
+            cause = next((cause for sign, cause in _NOT_A_KEY if re.search(sign, str(raw).strip())), None)
+            remedy = (f"{cause} " if cause else "") + "Use the one line of a .pub file."
+            raise BadValueError("this is not an SSH public key", remedy) from None
 
     def live_form(self, value: Any) -> Any:
         return _fingerprint(value)
 
 
 class SshKey(UniqueNames, Provider, PerMember):
+    """One entry in the account's list of SSH keys. Runpod gives it no id, so its fingerprint is one."""
+
     name = "ssh_key"
     doc = "One public key on the account, for pods that are created later. The account's other keys are kept."
     collection = "/v2/account/ssh-keys"
@@ -72,5 +89,5 @@ class SshKey(UniqueNames, Provider, PerMember):
             return None if edited == keys else api.send("PUT", self.collection, {"keys": edited})
 
 
-def _as_object(key: str) -> Json:
+def _as_object(key: object) -> Json:
     return {"id": _fingerprint(key), "name": _fingerprint(key), "key": key}

@@ -1,22 +1,31 @@
-"""The types of fields: how each is typed in a stack, compared, and spelt on the wire.
+"""The types of fields: how each is typed in a stack, compared, and sent to Runpod.
 
 Desired and live values share one canonical form, in which None stands for absent and for everything empty.
 """
 
 from __future__ import annotations
 
-import json
 import math
 import re
-from collections.abc import Callable, Mapping
-from typing import Any, NewType, TypeVar
+from collections.abc import Callable, Iterable, Mapping
+from typing import TYPE_CHECKING, Any, NewType
 
 from attrs import field, frozen
 
 from runpod_iac._api.catalog import Catalog
 from runpod_iac._api.client import Json
-from runpod_iac._errors import RpctlError, did_you_mean
-from runpod_iac._redaction import looks_like_credential
+from runpod_iac._errors import did_you_mean
+from runpod_iac._kinds.scalars import LARGEST_NUMBER, wire_number
+from runpod_iac._kinds.scalars import BadValueError as BadValueError
+from runpod_iac._kinds.scalars import Decimal as Decimal
+from runpod_iac._kinds.scalars import as_number as as_number
+from runpod_iac._kinds.scalars import as_text as as_text
+from runpod_iac._kinds.scalars import describe as describe
+from runpod_iac._kinds.scalars import tidy as tidy
+from runpod_iac._kinds.scalars import typed as typed
+
+if TYPE_CHECKING:
+    from runpod_iac._kinds.base import Finding
 
 Values = dict[str, Any]
 """Canonical values by field path, such as `workers.min` or `env.DEBUG`."""
@@ -31,22 +40,6 @@ LiveValues = NewType("LiveValues", Values)
 """What Runpod reported."""
 
 REFERENCE_SCHEMA = {"type": "string", "pattern": r"\$\{[^}]+\}"}
-_LONGEST_QUOTE = 80
-_T = TypeVar("_T")
-
-
-class BadValueError(RpctlError):
-    """A value that its field cannot take."""
-
-
-@frozen
-class Decimal:
-    """A TOML float, kept as it was typed so that `0.90` stays `0.90`."""
-
-    text: str
-
-    def __float__(self) -> float:
-        return float(self.text)
 
 
 @frozen
@@ -58,48 +51,9 @@ class Names:
     """The key in the stack of each known id."""
 
 
-def describe(raw: Any) -> str:
-    if isinstance(raw, bool | int | Decimal | str):
-        text = as_text(raw)
-        if looks_like_credential("", text[: 4 * _LONGEST_QUOTE]):
-            return "what may be a secret"
-        text = text if len(text) <= _LONGEST_QUOTE else text[:_LONGEST_QUOTE] + "..."
-        return json.dumps(text, ensure_ascii=False) if isinstance(raw, str) else text
-    return "a table" if isinstance(raw, dict) else "a list" if isinstance(raw, list) else "a date or time"
-
-
-def as_text(raw: Any) -> str:
-    if isinstance(raw, bool):
-        return "true" if raw else "false"
-    if isinstance(raw, Decimal):
-        return raw.text
-    if isinstance(raw, str | int):
-        return str(raw)
-    raise BadValueError(f"expected text, not {describe(raw)}", "Write it as a string, in quotes.")
-
-
-def as_number(raw: Any) -> float | None:
-    try:
-        number = float(raw) if isinstance(raw, int | Decimal | str) and not isinstance(raw, bool) else math.nan
-    except (ValueError, OverflowError):
-        return None
-    return tidy(number) if math.isfinite(number) else None
-
-
-def typed(value: Any, expected: type[_T]) -> _T | None:
-    """A part of an answer from Runpod, or None if it is empty. A part of another type raises TypeError."""
-    if isinstance(value, expected) and isinstance(value, bool) == (expected is bool):
-        return None if value in ("", [], {}) else value
-    if value in (None, "", [], {}):
-        return None
-    raise TypeError(f"expected {expected.__name__}, not {type(value).__name__}")
-
-
-def tidy(number: float) -> float:
-    return int(number) if number == int(number) else number
-
-
 class ValueType:
+    """How the values of a field are parsed, read, sent, shown and compared."""
+
     label = "text"
     is_text = False
     """Whether any text is valid, so that the sandbox can be given a stand-in for a secret."""
@@ -115,12 +69,20 @@ class ValueType:
     def schema(self) -> Json:
         return {"type": "string"}
 
+    def remarks(self, path: str, value: Any, is_secret: bool) -> Iterable[Finding]:
+        """Findings about a parsed value that count only when a plan writes it.
+
+        They belong here, and not in `Kind.refuse_writing`, if they depend on whether the value is a secret.
+        """
+        return ()
+
     def stand_in(self, secret: str, disguise: Callable[[str], str]) -> str:
         """What the sandbox is given in place of a secret in a value of this type."""
         return disguise(secret)
 
     def from_wire(self, value: Any) -> Any:
-        return None if value in (None, "", [], {}) else value
+        """The canonical form of what Runpod reported. A wrong type raises TypeError or ValueError."""
+        return typed(value, str)
 
     def to_wire(self, value: Any) -> Any:
         return value
@@ -143,7 +105,7 @@ class ValueType:
         return bool(self.live_form(desired) == self.live_form(live))
 
     def alike(self, desired: Any, live: Any) -> bool:
-        """The same, or only respelt."""
+        """The same, or different only in a way that Runpod may have normalised."""
         loose = [value if value is None else self.loose_form(value) for value in (desired, live)]
         return self.same(desired, live) or bool(loose[0] == loose[1])
 
@@ -152,12 +114,14 @@ class ValueType:
         return False
 
     def loose_form(self, value: Any) -> Any:
-        """What is left of a value under any respelling that Runpod might make."""
+        """What is left of a value after any normalising that Runpod might do."""
         form = self.live_form(value)
         return form.strip().casefold() if isinstance(form, str) else form
 
 
 class Text(ValueType):
+    """A string, which must match `pattern` if there is one."""
+
     def __init__(self, pattern: str = "", example: str = "", *, trim: bool = True) -> None:
         self.pattern = pattern
         self.example = example
@@ -175,6 +139,8 @@ class Text(ValueType):
 
 
 class Flag(ValueType):
+    """True or false."""
+
     label = "boolean"
 
     def parse(self, raw: Any) -> bool:
@@ -186,8 +152,13 @@ class Flag(ValueType):
     def schema(self) -> Json:
         return {"anyOf": [{"type": "boolean"}, REFERENCE_SCHEMA]}
 
+    def from_wire(self, value: Any) -> Any:
+        return bool(value) if value in (0, 1) else typed(value, bool)
+
 
 class Integer(ValueType):
+    """A whole number within bounds."""
+
     label = "integer"
     expected = "a whole number"
     remedy = "Write it in digits, such as {}."
@@ -209,17 +180,25 @@ class Integer(ValueType):
         return {"anyOf": [{"type": "integer", "minimum": self.least, "maximum": self.most}, REFERENCE_SCHEMA]}
 
     def from_wire(self, value: Any) -> Any:
-        return tidy(value) if isinstance(value, float) else super().from_wire(value)
+        return wire_number(value)
 
 
 class Size(Integer):
+    """Whole gigabytes."""
+
     label = "GB"
     expected = "a size in whole GB"
     remedy = 'Write it like 100 or "100GB".'
 
     def parse(self, raw: Any) -> int:
-        digits = re.fullmatch(r"\s*([\d.]+)\s*gb\s*", raw, re.IGNORECASE) if isinstance(raw, str) else None
-        return super().parse(digits[1] if digits else raw)
+        size = re.fullmatch(r"([\d.]++)\s*+([kmgt])(i?)b?", raw.strip().lower()) if isinstance(raw, str) else None
+        if size and (size[2], size[3]) != ("g", "") and (amount := as_number(size[1])):
+            # Tools disagree on whether these units count in 1,000s or 1,024s, and a volume can never shrink.
+            gigabytes = amount * (1024 if size[3] else 1000) ** ("kmgt".index(size[2]) - 2)
+            message = f"{describe(raw)} is not in GB, the only unit that Runpod takes"
+            guess = f"; that is about {math.ceil(gigabytes)}" if gigabytes < LARGEST_NUMBER else ""
+            raise BadValueError(message + guess, self.remedy)
+        return super().parse(size[1] if size else raw)
 
     def schema(self) -> Json:
         return {"anyOf": [*super().schema()["anyOf"], {"type": "string", "pattern": r"^\d+ ?[Gg][Bb]$"}]}
@@ -277,7 +256,7 @@ class Duration(ValueType):
         return {"anyOf": [{"type": "string", "pattern": f"^({_AMOUNT})+$"}, REFERENCE_SCHEMA]}
 
     def from_wire(self, value: Any) -> Any:
-        return tidy(value / self.per_second) if isinstance(value, int | float) else None
+        return None if (number := wire_number(value)) is None else tidy(number / self.per_second)
 
     def to_wire(self, value: Any) -> Any:
         return None if value is None else round(value * self.per_second)
@@ -287,6 +266,8 @@ class Duration(ValueType):
 
 
 class Choice(ValueType):
+    """One of a few words. `on_wire` gives Runpod's word for each."""
+
     def __init__(self, on_wire: Mapping[Any, str]) -> None:
         self.on_wire = on_wire
         self.label = " or ".join(describe(choice) for choice in on_wire)
@@ -309,7 +290,8 @@ class Choice(ValueType):
         return {"anyOf": [{"enum": list(self.on_wire)}, REFERENCE_SCHEMA]}
 
     def from_wire(self, value: Any) -> Any:
-        return self._by_word.get(_word(value), _word(value)) if value else None
+        word = _word(value if value is True else typed(value, str) or "")
+        return self._by_word.get(word, word or None)
 
     def to_wire(self, value: Any) -> Any:
         return self.on_wire.get(value) or (value and value.upper().replace("-", "_"))
@@ -320,22 +302,32 @@ def _word(raw: Any) -> str:
 
 
 class ListOf(ValueType):
-    """A set, unless `ordered`. One item alone may stand for the list."""
+    """A set, unless `ordered`. One item alone may stand for the list.
 
-    def __init__(self, item: ValueType, *, ordered: bool = False) -> None:
+    With `commas`, so may a string of items with commas between them, as Runpod's older APIs and its CLI take them.
+    """
+
+    def __init__(self, item: ValueType, *, ordered: bool = False, commas: bool = False) -> None:
+        self.commas = commas
         self.item = item
         self.ordered = ordered
         self.label = f"list of {item.label}"
 
     def parse(self, raw: Any) -> Any:
-        items = (self.item.parse(item) for item in (raw if isinstance(raw, list) else [raw]))
+        listed = raw if isinstance(raw, list) else [raw]
+        items = (self.item.parse(item) for each in listed for item in self._split(each))
         return list(dict.fromkeys(item for item in items if item is not None)) or None
+
+    def _split(self, raw: Any) -> list[Any]:
+        if self.commas and isinstance(raw, str) and "," in raw:
+            return [item.strip() for item in raw.split(",") if item.strip()]
+        return [raw]
 
     def schema(self) -> Json:
         return {"anyOf": [{"type": "array", "items": self.item.schema()}, self.item.schema()]}
 
     def from_wire(self, value: Any) -> Any:
-        items = (self.item.from_wire(item) for item in value or [])
+        items = (self.item.from_wire(item) for item in typed(value, list) or [])
         return list(dict.fromkeys(item for item in items if item is not None)) or None
 
     def to_wire(self, value: Any) -> Any:

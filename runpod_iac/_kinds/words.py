@@ -15,7 +15,10 @@ _PIECE = re.compile(
 _SIMPLE_PIECE = re.compile(
     rf"""(?P<space>[ \t\r\n]++)|\\(?P<escaped>.)|{_QUOTED}|(?P<bare>[^ \t\r\n'"\\]++)|(?P<stray>\\)""", re.DOTALL
 )
-_SCRIPT_PIECE = re.compile(rf"""(?<![^\s;&|()])\#[^\n]*+|\\\n|\\.\#?|{_QUOTED}""", re.DOTALL)
+_COMMENT = r"(?<![^\s;&|()])#[^\n]*+"
+_WITHIN_WORD = r"(?:\\[^\n]|(?<![\s;&|()])\\\n)(?:\\\n)*+#?"
+"""An escape or a joined line in the middle of a word, after which `#` starts no comment."""
+_SCRIPT_PIECE = re.compile(rf"{_COMMENT}|{_WITHIN_WORD}|{_QUOTED}", re.DOTALL)
 _NESTS_QUOTES = re.compile(r"<<|`|\$[(']|\$\{(?!\w++\})")
 _SHELLS = frozenset({"sh", "bash", "dash", "ash", "zsh", "ksh", "mksh"})
 _TAKES_SCRIPT = re.compile(r"-(?=[A-Za-z]*c)[A-Za-z]++")

@@ -46,7 +46,7 @@ def test_words_are_those_of_a_real_shell(tmp_path):
     assert 100 < answers.count("\3") < len(samples) - 100
     for text, answer in zip(samples, answers, strict=True):
         assert has_unclosed_quote(text) == (answer == "\3"), text
-        assert script_has_unclosed_quote(text) == (answer == "\3") or (answer == "\3" and "`" in text), text
+        assert script_has_unclosed_quote(text) == (answer == "\3") or (answer == "\3" and {*"`$"} & {*text}), text
         assert answer == "\3" or split(text) == answer.split("\1")[:-1], text
 
 

@@ -2,6 +2,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
+from runpod_iac import _advice as advice
 from runpod_iac._cli import terminal
 from runpod_iac._cli.terminal import line, paint
 
@@ -14,12 +15,11 @@ def init(settings: Settings) -> None:
 
     Example: rpctl init -f infra/
     """
-    from runpod_iac._cli.views.outcome import command_line
     from runpod_iac._engine import authoring
 
     path = authoring.init(settings.file)
-    sandbox = "" if settings.sandbox else " --sandbox"
-    terminal.out(f"Wrote {path}. Try it with no account: {command_line('apply', settings)}{sandbox}")
+    advice.set_options(settings.as_options(None))
+    terminal.out(f"Wrote {path}. Try it with no account: {advice.command('apply', '--sandbox')}")
 
 
 def validate(settings: Settings) -> None:

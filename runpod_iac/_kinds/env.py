@@ -1,0 +1,112 @@
+"""The values of `env`, and the placeholders by which they name Runpod's secrets.
+
+No message here quotes a value, because any of them may be a secret.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from runpod_iac._api.client import Json
+from runpod_iac._kinds.base import Finding
+from runpod_iac._kinds.values import ValueType, as_text
+
+PLACEHOLDER = re.compile(r"\{\{\s*+RUNPOD_SECRET_([^\s{}]++)\s*+\}\}")
+
+_NEAR_PLACEHOLDER = re.compile(
+    r"\{\s*+runpod[_ .-]?secre?ts?(?![a-z])|runpod_secrets?[\w.-]{0,200}+\s?\}", re.IGNORECASE
+)
+_OTHER_PLACEHOLDER = re.compile(r"\{\{\s*+secrets?[._]|\A\$?RUNPOD_SECRET_", re.IGNORECASE)
+_SHELL_VARIABLE = re.compile(r"\$[A-Z_][A-Z0-9_]*+(?:\Z|[/:])|\$\{[A-Z_][A-Z0-9_]*+(?:\}[/:]|:?[-?])|\$\([a-z]++[ )]")
+_USE_REF = 'Write "${secret.KEY.ref}", or exactly "{{ RUNPOD_SECRET_name }}".'
+
+_ISSUED = re.compile(
+    r"(?<![\w-])(?:hf_|rp[as]_|gh[pousr]_|gsk_|r8_|npm_|[sr]k_(?:live|test)_)[A-Za-z0-9]{12}"
+    r"|(?<![\w-])(?:sk-|github_pat_|glpat-|xox[a-z]-|AIza|xai-|pplx-|nvapi-|tskey-|pypi-|dckr_pat_)(?=[\w-]{0,80}\d)"
+    r"[\w-]{20}"
+    r"|\b(?:AKIA|ASIA)[A-Z0-9]{16}|(?<![\w-])eyJ[\w-]{10,}+\.eyJ|PRIVATE KEY-----"
+    r"|://[^/\s:@]*+:[^\s/@$]++@|hooks\.slack\.com/services/|discord\.com/api/webhooks/"
+)
+"""The shapes that issuers give their keys, and a password in a URL."""
+_CREDENTIAL_KEY = re.compile(
+    r"(?:\A|_)(?:(?<!EOS_)(?<!BOS_)(?<!PAD_)(?<!UNK_)(?<!STOP_)(?<!MAX_)TOKEN|SECRET|PASS(?:WD|PHRASE)?|[A-Z]{0,9}PASSWORD"
+    r"|(?:API|ACCESS|SECRET|PRIVATE|AUTH|LICENSE|ENCRYPTION|SIGNING|MASTER|SERVICE|ACCOUNT|APP)_?KEY)\Z"
+)
+_NO_CREDENTIAL = re.compile(r"true|false|none|null|empty|yes|no|on|off|\d{0,5}|[/$<].*", re.IGNORECASE | re.DOTALL)
+
+
+def is_typed_credential(key: str, value: str) -> bool:
+    """Unlike `looks_like_credential`, this says no when in doubt, because a warning that is often wrong is ignored."""
+    text = PLACEHOLDER.sub("$", value).strip()
+    is_named_so = _CREDENTIAL_KEY.search(key.upper().replace("-", "_")) and "RUNPOD_SECRET" not in value.upper()
+    return bool(_ISSUED.search(text) or (is_named_so and not _NO_CREDENTIAL.fullmatch(text)))
+
+
+class EnvValue(ValueType):
+    """Text, sent exactly as it is written."""
+
+    label = "table"
+    is_text = True
+
+    def parse(self, raw: Any) -> str:
+        return as_text(raw)
+
+    def schema(self) -> Json:
+        return {"type": "object", "additionalProperties": {"type": ["string", "number", "boolean"]}}
+
+    def remarks(self, path: str, value: Any, is_secret: bool) -> Iterator[Finding]:
+        key = path.partition(".")[2]
+        if is_secret:
+            yield from pasting_slips(path, value)
+        elif is_typed_credential(key, value):
+            name = re.sub(r"\W", "_", key)
+            yield Finding(
+                path,
+                f"`{path}` looks like a credential, and what is typed into a stack shows in plans and in the history",
+                f'Write "${{env.{name}}}", or keep it in a [secret]. If it has been committed, revoke it.',
+                is_warning=True,
+            )
+
+    def loose_form(self, value: Any) -> Any:
+        return value.strip()
+
+
+def pasting_slips(path: str, secret: str) -> Iterator[Finding]:
+    """What nobody can notice in a value that is never shown."""
+    inner = secret.strip()
+    if not inner or "\n" in inner:
+        return
+    if inner != secret:
+        slip = "starts or ends with a space or a line end"
+    elif len(inner) > 2 and inner[0] == inner[-1] and inner[0] in "'\"" and inner[0] not in inner[1:-1]:
+        slip = "has quotes around it"
+    else:
+        return
+    message = f"`{path}` {slip}, which will be sent too"
+    yield Finding(path, message, "If that is not meant, correct it where the secret is set.", is_warning=True)
+
+
+def mistakes(path: str, value: str) -> Iterator[Finding]:
+    key, rest = path.partition(".")[2], PLACEHOLDER.sub("", value)
+    if "\0" in value:
+        yield Finding(path, f"`{path}` holds a NUL character, which no environment variable can", "Encode the value.")
+    if _NEAR_PLACEHOLDER.search(rest):
+        yield Finding(path, f"`{path}` misspells the placeholder of a secret, so Runpod would not fill it in", _USE_REF)
+    elif _OTHER_PLACEHOLDER.search(rest):
+        yield Finding(path, f"`{path}` names a secret in a form that Runpod ignores", _USE_REF, is_warning=True)
+    elif rest == "$" != value:
+        yield Finding(path, f"`{path}` has a `$` before its placeholder, which stays", _USE_REF, is_warning=True)
+    elif value != f"${{{key}}}" and (_SHELL_VARIABLE.match(value) or _extends_itself(key, value)):
+        yield Finding(
+            path,
+            f"`{path}` holds a shell variable, and Runpod expands nothing in `env`",
+            "For a variable of this machine write ${env.NAME}. For one of the container, export it in a `script`.",
+            is_warning=True,
+        )
+
+
+def _extends_itself(key: str, value: str) -> bool:
+    """As in a Dockerfile's `ENV PATH=/opt/bin:$PATH`."""
+    return any(name == key for name in re.findall(r"\$\{?(\w++)", value))
