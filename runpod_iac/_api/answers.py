@@ -76,7 +76,7 @@ def json_object(content: bytes, *, is_data: bool = False) -> Json | None:
 
 
 def _is_too_deep(value: Any) -> bool:
-    level = [[value]]
+    level: list[Any] = [[value]]
     for _ in range(DEEPEST + 1):
         level = [
             child

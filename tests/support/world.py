@@ -105,7 +105,10 @@ class World(httpx.BaseTransport):
         self._hooks.clear()
 
     def handle_request(self, request):
-        body = json.loads(request.read()) if request.content else None
+        try:
+            body = json.loads(request.read())
+        except ValueError:
+            body = None
         with self._lock:
             self.requests.append(Sent(request.method, request.url.path, body))
             for hook in self._hooks:
