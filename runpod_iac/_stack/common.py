@@ -10,6 +10,8 @@ from runpod_iac._kinds.values import REFERENCE_SCHEMA, BadValueError, Flag, List
 
 
 class Dollars(ValueType):
+    """An amount of money in USD."""
+
     label = "number"
 
     def parse(self, raw: Any) -> float:
@@ -26,7 +28,7 @@ def _by_path(*fields: Field) -> dict[str, Field]:
 
 
 COMMON = _by_path(
-    Field("existing", Text(), "The id or name of something to use and never change. The other fields are passed over."),
+    Field("existing", Text(), "The id or name of something to use and never change. The other fields are ignored."),
     Field("enabled", Flag(), "`false` is the same as not declared.", default=True),
     Field("extends", Text(), "The key of a resource of this kind, enabled or not, whose fields are the defaults."),
     Field("unset", ListOf(Text()), "Field paths to drop from what a template, `extends` or the base stage supplied."),
@@ -37,6 +39,7 @@ COMMON = _by_path(
     Field("renamed_from", Text(), "Its former key: the same object moves to the new address."),
     Field("delete_first", Flag(), "Replace it by deleting first, which cannot be undone.", default=False),
 )
+EXISTING, IGNORE, UNSET = COMMON["existing"], COMMON["ignore"], COMMON["unset"]
 
 SETTINGS = _by_path(
     Field("name", Text(r"\w[\w .-]{0,99}", "my-app"), "Starts the default name of every resource.", required=True),

@@ -23,3 +23,15 @@ class TooLargeError(RpctlError):
 def enforce(amount: int, limit: int, unit: str) -> None:
     if amount > limit:
         raise TooLargeError(f"the stack is past the limit of {limit:,} {unit}", "Split it into several stacks.")
+
+
+class SizeBudget:
+    """Counts the characters that a whole stack expands to, and stops the load at the limit."""
+
+    def __init__(self) -> None:
+        self.spent = 0
+
+    def spend(self, size: int) -> None:
+        self.spent += size
+        if self.spent > EXPANDED_SIZE:
+            enforce(self.spent, EXPANDED_SIZE, "characters, once expanded")

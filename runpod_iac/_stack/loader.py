@@ -4,30 +4,37 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from attrs import field, frozen
 
+from runpod_iac import _advice as advice
+from runpod_iac._address import Address
 from runpod_iac._errors import Problem, StackError
 from runpod_iac._kinds import KINDS
 from runpod_iac._kinds.capabilities import Transient
 from runpod_iac._kinds.values import BadValueError
 from runpod_iac._redaction import Redactor
 from runpod_iac._stack.common import SETTINGS
+from runpod_iac._stack.environment import Environment
+from runpod_iac._stack.field_values import Disguise, FieldReader
 from runpod_iac._stack.files import display
+from runpod_iac._stack.first_release import reconciled
 from runpod_iac._stack.graph import Graph
-from runpod_iac._stack.limits import TooLargeError
+from runpod_iac._stack.limits import SizeBudget, TooLargeError
 from runpod_iac._stack.model import DEFAULT_STAGE, SecretText, Snapshot, Stack, parts_in, redacted
 from runpod_iac._stack.overlay import Table, with_stage_vars
 from runpod_iac._stack.references import Absent, Missing, Scope, UnsetError, VariableError
 from runpod_iac._stack.report import Report, TooManyProblemsError
 from runpod_iac._stack.resources import Declarations
+from runpod_iac._stack.secret_values import Secrets
 from runpod_iac._stack.sections import Sections
 from runpod_iac._stack.snapshot import plain
 from runpod_iac._stack.sources import Sources
 from runpod_iac._stack.suggestions import Suggester, unknown_field
-from runpod_iac._stack.tables import Disguise, parse_setting
+from runpod_iac._stack.tables import parse_setting
 from runpod_iac._stack.variables import from_environment, variables
 
 DEFAULT_FILE = "stack.toml"
@@ -47,12 +54,20 @@ class Needs:
     task: str = ""
     """The one task whose secrets and variables are needed."""
 
+    def requires(self, place: str, missing: Missing) -> bool:
+        """Whether the command needs this secret or variable for what is at this address."""
+        if (address := Address.parse(place)) and isinstance(KINDS.get(address.kind), Transient):
+            return address == self.task
+        return self.secrets if missing.is_secret else self.vars
+
 
 NAMES_ONLY = Needs(secrets=False, vars=False, resources=False)
 
 
 @frozen
 class Inputs:
+    """Everything from outside the files that decides what a stack means."""
+
     path: Path
     stage: str | None = None
     vars: Mapping[str, str] = field(factory=dict)
@@ -69,7 +84,7 @@ def stack_file(path: Path) -> Path:
 
 def read(path: Path) -> tuple[Sources, Table]:
     if not os.path.exists(path):
-        remedy = "Run `rpctl init` to start one, or point to yours with -f."
+        remedy = f"Run {advice.quoted('init')} to start one, or point to yours with -f."
         raise StackError([Problem("there is no such stack file", remedy, file=display(path))])
     sources = Sources(display(path))
     return sources, sources.read(path)
@@ -89,15 +104,19 @@ def load_snapshot(inputs: Inputs, snapshot: Snapshot, label: str) -> Stack:
 
 
 class _Loader:
-    def __init__(self, inputs: Inputs, sources: Sources) -> None:
+    """One reading of one document."""
+
+    def __init__(self, inputs: Inputs, sources: Sources, *, is_first_release: bool = False) -> None:
         self.inputs = inputs
         self.sources = sources
+        self.is_first_release = is_first_release
         self.stage = inputs.stage or DEFAULT_STAGE
         self.suggester = Suggester()
-        self.secrets: dict[str, str] = {}
-        self.fatal = Report(sources, self._is_needed)
+        self.budget = SizeBudget()
+        self.secrets = Secrets(inputs.path.parent, inputs.environ, self.budget)
+        self.fatal = Report(sources, inputs.needs.requires)
         """What no command can go on with."""
-        self.report = Report(sources, self._is_needed)
+        self.report = Report(sources, inputs.needs.requires)
 
     def load(self, document: Table, saved_vars: Mapping[str, str] | None) -> Stack:
         self.sources.overlay = None
@@ -108,7 +127,7 @@ class _Loader:
             stack, last = None, [self.sources.problem((), error.message, error.remedy)]
         if not stack or self.fatal.problems or (stack.problems and self.inputs.needs.resources):
             problems = self.fatal.problems + (stack.problems if stack else self.report.problems) + last
-            raise StackError(redacted(problems, Redactor(self.secrets.values())))
+            raise StackError(redacted(problems, Redactor(self.secrets.values.values())))
         return stack
 
     def _load(self, document: Table, saved_vars: Mapping[str, str] | None) -> Stack | None:
@@ -116,11 +135,13 @@ class _Loader:
         self.sources.overlay = self.inputs.overlay or sections.choose(self.stage)
         base, overlay = sections.base, sections.overlays.get(self.sources.overlay or "", {})
         declared = with_stage_vars(base.get("vars", {}), overlay.get("vars", {}))
-        outside = from_environment(declared, self.inputs.environ) if saved_vars is None else saved_vars
+        environ = Environment.of(self.inputs.environ)
+        now, then = from_environment(declared, environ), from_environment(declared, environ | environ.first_release)
+        outside = saved_vars if saved_vars is not None else then if self.is_first_release else now
         given = {name: text for name, text in {**outside, **self._given(sections)}.items() if name in declared}
         values = variables(declared, given, self.fatal)
-        scope = Scope(self.stage, self.inputs.path.parent, values, self.inputs.environ, self.suggester)
-        self.secrets = scope.secrets
+        scope = Scope(self.stage, values, self.suggester, self.budget, is_first_release=self.is_first_release)
+        scope.differs_from_first_release = saved_vars is None and now != then
         settings = self._settings(base.get("stack", {}) | overlay.get("stack", {}), scope, sections)
         # In the wrong stage, or with variables that were not read, most of what follows would be false alarms.
         if not (self._has_its_stage(settings, sections) and self.sources.overlay) or "vars" in sections.misspelt:
@@ -140,13 +161,15 @@ class _Loader:
         )
         try:
             self._declare(stack, sections, overlay, scope)
-            stack.secrets, stack.files = dict(scope.secrets), stack.files + scope.files
             self._check_unused(scope, base.get("vars", {}))
         except TooManyProblemsError as error:
             stack.problems = [self.sources.problem((), error.message, error.remedy)]
-        redact = Redactor(scope.secrets.values())
-        stack.problems = redacted(self.report.problems + stack.problems, redact)
-        stack.warnings = redacted(self.report.warnings, redact)
+        finish(stack, self.secrets, self.report)
+        if scope.differs_from_first_release and not self.is_first_release:
+            second = _Loader(self.inputs, self.sources, is_first_release=True)
+            with suppress(TooLargeError, TooManyProblemsError):
+                if (earlier := second._load(document, saved_vars)) and not second.fatal.problems:
+                    return reconciled(stack, earlier)
         return stack
 
     def _given(self, sections: Sections) -> Mapping[str, str]:
@@ -170,7 +193,7 @@ class _Loader:
                 is_name_reported |= meant == "name"
                 continue
             try:
-                settings[key] = parse_setting(SETTINGS[key], table[key], scope)
+                settings[key] = parse_setting(SETTINGS[key], scope.expand(table[key]), self.secrets)
             except BadValueError as error:
                 place = self.sources.problem(("stack", key), f"`stack.{key}`: ", "")
                 if isinstance(error, UnsetError) and self._locates_state(key):
@@ -193,22 +216,17 @@ class _Loader:
         self.fatal.add_at(("stack", "require_stage"), "this stack requires a stage", remedy)
         return False
 
-    def _is_needed(self, address: str, missing: Missing) -> bool:
-        needs, kind = self.inputs.needs, KINDS.get(address.partition(".")[0])
-        if kind and isinstance(kind, Transient):
-            return address == needs.task
-        return needs.secrets if missing.is_secret else needs.vars
-
     def _declare(self, stack: Stack, sections: Sections, overlay: Table, scope: Scope) -> None:
-        declared = Declarations(self.stage, self.sources, scope, self.report, self.inputs.disguise)
-        declared.unsure |= sections.misspelt
-        declared.read(sections.base, overlay)
-        graph = Graph(declared, self.report, self.suggester)
+        fields = FieldReader(self.secrets, self.report, self.inputs.disguise)
+        declarations = Declarations(self.stage, self.sources, scope, fields, self.report)
+        declarations.declared.unsure |= sections.misspelt
+        declarations.read(sections.base, overlay)
+        graph = Graph(declarations.declared, self.report, self.suggester)
         for address, resource in graph.connect().items():
             (stack.tasks if isinstance(resource.kind, Transient) else stack.resources)[address] = resource
         for name, raw in (sections.base.get("output", {}) | overlay.get("output", {})).items():
             try:
-                if (value := _output(raw, scope, graph)) is not Absent.OMITTED:
+                if (value := graph.checked(_output(raw, scope, self.secrets))) is not Absent.OMITTED:
                     stack.outputs[name] = value
             except BadValueError as error:
                 self.report.refuse(error, self.sources.problem(("output", name), "", "", f"output.{name}"))
@@ -225,19 +243,29 @@ class _Loader:
                     self.report.refuse(error, Problem(""))
 
 
+def finish(stack: Stack, secrets: Secrets, report: Report) -> None:
+    """Give a stack the secrets that were read for it, and its problems and warnings with those secrets masked."""
+    stack.secrets = stack.secrets | secrets.values
+    stack.first_release_secrets = stack.first_release_secrets | secrets.read_differently
+    stack.files = stack.files + secrets.files
+    for address, resource in (stack.resources | stack.tasks).items() if report.addresses else ():
+        resource.has_problems |= address in report.addresses
+    redact = stack.redact
+    stack.problems = redacted(report.problems + stack.problems, redact)
+    stack.warnings = redacted(report.warnings, redact)
+
+
 def _state_places(sections: Sections) -> list[str]:
     places = (table.get("stack", {}).get("state") for table in [sections.base, *sections.overlays.values()])
     return sorted({place for place in places if isinstance(place, str) and "${" not in place})
 
 
-def _output(raw: Any, scope: Scope, graph: Graph) -> Any:
+def _output(raw: Any, scope: Scope, secrets: Secrets) -> Any:
     holds_secret = BadValueError("an output cannot hold a secret", "Outputs are kept in the state. Remove it.")
     try:
-        value = scope.expand(raw)
+        value = secrets.fill(scope.expand(raw)).value
     except UnsetError as error:
         raise holds_secret if error.is_secret else error from None
     if any(isinstance(part, SecretText) for part in parts_in(value)):
         raise holds_secret
-    for fault in graph.faults(value):
-        raise BadValueError(*fault)
     return value

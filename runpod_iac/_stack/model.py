@@ -12,6 +12,7 @@ from attrs import define, field, frozen
 from runpod_iac._address import Address
 from runpod_iac._errors import Problem
 from runpod_iac._kinds.base import Finding, Kind
+from runpod_iac._kinds.capabilities import TakesTemplate
 from runpod_iac._kinds.values import DeclaredValues, Values, ValueType
 from runpod_iac._redaction import Redactor
 from runpod_iac._stack.lines import KeyPath
@@ -21,6 +22,8 @@ DEFAULT_STAGE = "default"
 
 
 class Unknown(Enum):
+    """Stands for a value that only the apply can supply."""
+
     UNKNOWN = "(known after apply)"
 
 
@@ -29,7 +32,9 @@ UNKNOWN = Unknown.UNKNOWN
 
 @frozen
 class Ref:
-    address: str
+    """`${KIND.KEY.ATTRIBUTE}`. A link is a reference to an `id`."""
+
+    address: Address
     attribute: str
 
 
@@ -38,7 +43,7 @@ class SecretText:
     """Text from the environment or a file."""
 
     text: str = field(repr=False)
-    source: str
+    source: str = field(eq=False)
     """`env.X` or `file:PATH`."""
 
 
@@ -120,6 +125,8 @@ class Resource:
     values: DeclaredValues = field(factory=lambda: DeclaredValues({}), repr=False)
     options: Values = field(factory=dict, repr=False)
     """The local fields, such as `check`."""
+    expanded: dict[str, Any] = field(factory=dict, repr=False)
+    """Each declared field with its variables resolved and its secrets still references, for `flatten`."""
     secret_paths: dict[str, set[str]] = field(factory=dict)
     """The fields that are built from secrets, each with its sources."""
     unsure_paths: set[str] = field(factory=set)
@@ -130,11 +137,15 @@ class Resource:
     """Secret fields that hold the literal of `${env.X:-literal}`, because X is not set."""
     first_release_values: Values = field(factory=dict, repr=False)
     """For each field whose text the first release read differently, the value that it read. None means left out."""
+    first_release_sources: dict[str, set[str]] = field(factory=dict, repr=False)
+    """The entries of `secret_paths` that the first release had differently. Empty means not secret."""
+    first_release_expanded: dict[str, Any] = field(factory=dict, repr=False)
+    """The entries of `expanded` that the first release had differently. None means left out."""
     write_findings: list[Finding] = field(factory=list)
     """Errors and warnings that count only when a plan writes their field."""
-    links: dict[str, list[str]] = field(factory=dict)
-    needs: set[str] = field(factory=set)
-    former_addresses: list[str] = field(factory=list)
+    links: dict[str, list[Address]] = field(factory=dict)
+    needs: set[Address] = field(factory=set)
+    former_addresses: list[Address] = field(factory=list)
     has_default_name: bool = True
     existing: str | None = None
     protect: bool | None = None
@@ -142,10 +153,18 @@ class Resource:
     unset: tuple[str, ...] = ()
     prune_env: bool = False
     delete_first: bool = False
+    has_problems: bool = False
+    """Whether something is wrong with it, even if the problem was reported for another resource."""
 
     @property
-    def template(self) -> str | None:
-        return next(iter(self.links.get("template", [])), None)
+    def template(self) -> Address | None:
+        linked = self.links.get(self.kind.template_field.path) if isinstance(self.kind, TakesTemplate) else None
+        return linked[0] if linked else None
+
+    @property
+    def is_existing(self) -> bool:
+        """Whether it is declared `existing`, even if this command does not know as what."""
+        return bool(self.existing) or "existing" in self.unsure_paths
 
     def problem(self, path: str, message: str, remedy: str = "", inside: KeyPath = ()) -> Problem:
         """`inside` leads on from the field, to an item of a list or a key of a table."""
@@ -167,6 +186,8 @@ class Snapshot:
 
 @define
 class Stack:
+    """One stage of a stack, ready to be planned."""
+
     name: str
     stage: str
     path: Path
@@ -178,9 +199,9 @@ class Stack:
     requires_stage: bool = False
     state: str | None = None
     max_hourly_cost: float | None = None
-    resources: dict[str, Resource] = field(factory=dict)
+    resources: dict[Address, Resource] = field(factory=dict)
     """In an order in which each comes after what it needs."""
-    tasks: dict[str, Resource] = field(factory=dict)
+    tasks: dict[Address, Resource] = field(factory=dict)
     outputs: dict[str, Any] = field(factory=dict)
     vars: Mapping[str, Any] = field(factory=dict)
     secrets: dict[str, str] = field(factory=dict, repr=False)

@@ -7,6 +7,7 @@ from fnmatch import fnmatchcase
 from typing import Any
 
 from runpod_iac._kinds import KINDS
+from runpod_iac._kinds.base import Kind
 
 Table = dict[str, Any]
 Unfold = Callable[[Any], Any]
@@ -24,7 +25,7 @@ def with_stage(document: Table, overlay: Table, unfold: Unfold = lambda value: v
         merged[section] = with_stage_vars(base, tables) if section == "vars" else base | tables
         for key, table in tables.items() if section in KINDS else ():
             if isinstance(base.get(key), dict) and isinstance(table, dict):
-                merged[section][key] = over(base[key], table, unfold)
+                merged[section][key] = over(KINDS[section], base[key], table, unfold)
     return merged
 
 
@@ -37,12 +38,11 @@ def is_required(variable: Any) -> bool:
     return isinstance(variable, dict) and str(variable.get("required")).lower() == "true"
 
 
-def over(base: Table, top: Table, unfold: Unfold) -> Table:
+def over(kind: Kind, base: Table, top: Table, unfold: Unfold) -> Table:
     """One resource over another. `unset` drops from the base, and stays to drop from a template too."""
     base, top = ({key: unfold(value) for key, value in table.items()} for table in (base, top))
     merged = _merge(_without(base, {path for path in _unset_of(top) if isinstance(path, str)}), top)
-    if "scaling" in top:
-        merged["scaling"] = top["scaling"]
+    merged |= {key: value for key, value in top.items() if key in kind.by_path and not kind.by_path[key].merges}
     if "unset" in top:
         merged["unset"] = _unset_of(base) + _unset_of(top)
     return merged

@@ -1,31 +1,39 @@
-"""Expanding `${...}`. Variables and secrets get their values here; references to resources wait for the plan."""
+"""The first step in reading a value: resolving its variables.
+
+Secrets stay references until `secret_values` reads them, and references to resources wait for the plan.
+"""
 
 from __future__ import annotations
 
-import os
-import re
 from collections.abc import Callable, Mapping
 from enum import Enum, auto
-from pathlib import Path
 from typing import Any, NamedTuple
 
 from attrs import define, field
 
-from runpod_iac._errors import StackError, did_you_mean
-from runpod_iac._kinds import KINDS
 from runpod_iac._kinds.values import BadValueError, as_text
 from runpod_iac._stack import limits
-from runpod_iac._stack.files import is_too_deep, read_text
-from runpod_iac._stack.model import Pieces, Ref, SecretText
-from runpod_iac._stack.suggestions import Suggester, section_remedy
+from runpod_iac._stack.files import is_too_deep
+from runpod_iac._stack.suggestions import Suggester
+from runpod_iac._stack.syntax import (
+    Builtin,
+    EnvRef,
+    Expression,
+    FileRef,
+    Invalid,
+    Node,
+    ShellVariable,
+    Variable,
+    as_nodes,
+    escape,
+    joined,
+    parse,
+    sole_node,
+    unknown_reference,
+)
 
-# An escape, or a reference: a name with a dot straight after it. Anything else is the shell's.
-_REFERENCE = re.compile(r"\$\$\{|\$\{ *((?:[A-Za-z_]\w*\.|file:(?![-=?+]))(?:[^${}]|\$\{[^{}]*\}|\$)*+)(\})?")
-_RESOURCE = re.compile(r"(\w+\.[\w-]+(?:\[\d+\])?)\.([\w.]+)")
-_WHOLE_VARIABLE = re.compile(r"\$\{var\.([^${}]+)\}")
 _ITEM_SIZE = 32
 """What a value or a reference counts for beside its text, since it costs more to go through than a character."""
-_LITERAL = "For a literal `${`, write `$${`."
 
 
 class Absent(Enum):
@@ -44,6 +52,8 @@ class Missing(NamedTuple):
 
 
 class UnsetError(BadValueError):
+    """The value needs secrets or variables that are not set."""
+
     def __init__(self, missing: list[Missing]) -> None:
         super().__init__(missing[0].message, missing[0].remedy)
         self.missing = missing
@@ -59,34 +69,45 @@ class VariableError(BadValueError):
 
 
 class Literal(NamedTuple):
-    """A variable's value from the command line or the environment, which is never expanded."""
+    """A value that is not expanded: it came from the command line or the environment, or it is expanded already."""
 
     value: Any
 
 
 @define
 class _Expansion:
+    """What expanding one value or one variable has found so far."""
+
     value: Any = None
     size: int = 0
     depth: int = 0
     holds_stage: bool = False
+    holds_index: bool = False
     missing: dict[Missing, None] = field(factory=dict)
 
 
 class Scope:
+    """What the names in `${...}` stand for. Each variable is expanded once, however often it is used."""
+
     def __init__(
-        self, stage: str, folder: Path, vars: Mapping[str, Any], environ: Mapping[str, str], suggester: Suggester
+        self,
+        stage: str,
+        vars: Mapping[str, Any],
+        suggester: Suggester,
+        budget: limits.SizeBudget,
+        *,
+        is_first_release: bool = False,
     ) -> None:
         self.stack_name = ""
         self.index: int | None = None
-        self.secrets: dict[str, str] = {}
-        self.files: list[Path] = []
-        self.total_size = 0
         self.suggester = suggester
+        self.budget = budget
+        self.is_first_release = is_first_release
+        """Whether to read the stack as the first release did."""
+        self.differs_from_first_release = False
+        """Set on meeting something that the first release may have read differently."""
         self._stage = stage
-        self._folder = folder
         self._vars = vars
-        self._environ = environ
         self._expanded: dict[str, _Expansion | VariableError] = {}
         self._expanding: list[str] = []
         self._unfolded: set[str] = set()
@@ -98,10 +119,16 @@ class Scope:
         return self._current.holds_stage
 
     @property
+    def holds_index(self) -> bool:
+        """Whether the last expansion used `${count.index}`."""
+        return self._current.holds_index
+
+    @property
     def unused_vars(self) -> list[str]:
         return [name for name in self._vars if name not in self._expanded and name not in self._unfolded]
 
     def expand(self, raw: Any) -> Any:
+        """TOML data in which each string that still holds references is an `Expression`."""
         return self._afresh(self._walk, raw)
 
     def variable(self, name: str) -> Any:
@@ -109,19 +136,28 @@ class Scope:
 
     def unfold(self, raw: Any) -> Any:
         """The table or list, not yet expanded, that a whole `${var.x}` stands for. Anything else as it is."""
-        value = raw
-        for _ in range(limits.REFERENCE_DEPTH):
-            if not (whole := isinstance(value, str) and _WHOLE_VARIABLE.fullmatch(value)):
-                break
-            value = self._vars.get(whole[1])
-            self._unfolded.add(whole[1])
-        if isinstance(value, Literal) and isinstance(value.value, dict | list):
-            return escaped(value.value)
-        return value if isinstance(value, dict | list) else raw
+        value, has_spaces = self._follow(raw)
+        if not isinstance(value, dict | list):
+            return raw
+        # The first release did not unfold `${ var.x }`, so that it replaced a table instead of merging with it.
+        self.differs_from_first_release |= has_spaces
+        return raw if has_spaces and self.is_first_release else value
 
-    def count(self, size: int) -> None:
-        self.total_size += size
-        limits.enforce(self.total_size, limits.EXPANDED_SIZE, "characters, once expanded")
+    def width(self, raw: Any) -> int:
+        """How many fields the value of one key may set."""
+        value = self._follow(raw)[0] if isinstance(raw, str) else raw
+        return len(value) if isinstance(value, dict) else 1
+
+    def _follow(self, value: Any) -> tuple[Any, bool]:
+        """Where a chain of whole variables ends, and whether any of them was written with spaces."""
+        has_spaces = False
+        for _ in range(limits.REFERENCE_DEPTH):
+            if not isinstance(node := sole_node(value), Variable):
+                break
+            has_spaces |= value != f"${{var.{node.name}}}"
+            value = self._vars.get(node.name)
+            self._unfolded.add(node.name)
+        return escaped(value.value) if isinstance(value, Literal) else value, has_spaces
 
     def _afresh(self, expand: Callable[[Any], Any], raw: Any) -> Any:
         self._current = _Expansion()
@@ -130,77 +166,96 @@ class Scope:
         except RecursionError:
             raise _too_deep() from None
         finally:
-            self.count(min(self._current.size, limits.VALUE_SIZE))
-        # Raised last, so that a command which does without a secret still sees the rest of the value checked.
+            self.budget.spend(min(self._current.size, limits.VALUE_SIZE))
+        # Raised last, so that a command which does without a variable still sees the rest of the value checked.
         if self._current.missing:
             raise UnsetError(list(self._current.missing))
         return value
 
-    def _lack(self, message: str, remedy: str, *, is_secret: bool) -> str:
-        self._current.missing[Missing(message, remedy, is_secret)] = None
-        return ""
-
     def _grow(self, size: int) -> None:
         self._current.size += size
         if self._current.size > limits.VALUE_SIZE:
-            raise BadValueError(
-                f"it expands past the limit of {limits.VALUE_SIZE:,} characters",
-                "Runpod takes no larger request. Put large data in the image or on a volume.",
-            )
+            raise too_large()
 
     def _walk(self, raw: Any) -> Any:
-        self._grow(_ITEM_SIZE + (len(raw) if isinstance(raw, str) else 0))
+        if isinstance(raw, str):
+            self._grow(_ITEM_SIZE + len(raw))
+            return self._resolve(parse(raw)) if "${" in raw else raw
         if isinstance(raw, dict):
-            self._grow(sum(map(len, raw)))
-            return {key: value for key, item in raw.items() if (value := self._walk(item)) is not Absent.OMITTED}
-        if isinstance(raw, list):
-            return [value for item in raw if (value := self._walk(item)) is not Absent.OMITTED]
-        return self._string(raw) if isinstance(raw, str) and "${" in raw else raw
+            self._grow(_ITEM_SIZE + sum(map(len, raw)))
+            return {key: self._walk(item) for key, item in raw.items()}
+        self._grow(_ITEM_SIZE)
+        return [self._walk(item) for item in raw] if isinstance(raw, list) else raw
 
-    def _string(self, text: str) -> Any:
-        parts: list[str | SecretText | Ref] = []
-        position = 0
-        for match in _REFERENCE.finditer(text):
-            if match[1] and not match[2]:
-                raise BadValueError("a `${` is never closed", f"Add the `}}`. {_LITERAL}")
-            self._grow(_ITEM_SIZE)
-            value = self._value(match[1].strip()) if match[1] else "${"
-            if match[0] == text:
-                return value
-            parts += [text[position : match.start()], *_parts_of(value, match[0])]
-            position = match.end()
-        parts.append(text[position:])
-        plain = [part for part in parts if isinstance(part, str)]
-        return "".join(plain) if len(plain) == len(parts) else Pieces(tuple(parts))
+    def _resolve(self, nodes: tuple[Node, ...]) -> Any:
+        """One reference alone keeps the type of its value. Anything else is text."""
+        return self._value(nodes[0]) if len(nodes) == 1 else joined(self._flattened(nodes))
 
-    def _value(self, reference: str) -> Any:
-        if reference.startswith("file:"):
-            return self._file(reference)
-        root, _, rest = reference.partition(".")
-        if root == "var":
-            return self._variable(rest)
-        if root == "env":
-            return self._env(rest)
-        if reference == "stack.name" and self.stack_name:
-            return self.stack_name
-        if reference == "stack.stage":
+    def _flattened(self, nodes: tuple[Node, ...]) -> list[Node]:
+        flattened: list[Node] = []
+        for node in nodes:
+            value = self._value(node)
+            if isinstance(value, dict | list) and isinstance(node, Variable):
+                message = f"${{var.{node.name}}} is a list or a table, so it cannot be part of a string"
+                raise BadValueError(message, "Use it alone.")
+            flattened += value.nodes if isinstance(value, Expression) else [as_text(value)]
+        return flattened
+
+    def _value(self, node: Node) -> Any:
+        if isinstance(node, str):
+            return node
+        if isinstance(node, ShellVariable):
+            return node.text
+        self._grow(_ITEM_SIZE)
+        match node:
+            case Variable(name):
+                return self._variable(name)
+            case Builtin():
+                return self._builtin(node)
+            case Invalid(error):
+                raise error.with_traceback(None)
+            case EnvRef(name, fallback) if fallback:
+                return Expression((EnvRef(name, self._fallback(fallback)),))
+            case FileRef(path, typed):
+                return Expression((FileRef(self._nested(path), typed),))
+        return Expression((node,))
+
+    def _nested(self, nodes: tuple[Node, ...]) -> tuple[Node, ...]:
+        """The text inside a reference. It counts as a level of depth, as a variable does."""
+        outside, self._current.depth = self._current.depth, 0
+        value = joined(self._flattened(nodes))
+        self._current.depth = max(outside, self._current.depth + 1)
+        if self._current.depth > limits.REFERENCE_DEPTH:
+            raise _too_deep()
+        return as_nodes(value)
+
+    def _fallback(self, nodes: tuple[Node, ...]) -> tuple[Node, ...]:
+        """What is wrong with a fallback, or missing for it, matters only if it is used."""
+        outer = self._current
+        inner = self._current = _Expansion(size=outer.size)
+        try:
+            resolved = self._nested(nodes)
+        except BadValueError as error:
+            self.budget.spend(min(inner.size - outer.size, limits.VALUE_SIZE))
+            return (Invalid(error),)
+        finally:
+            self._current = outer
+        outer.size, outer.depth = inner.size, max(outer.depth, inner.depth)
+        return (Invalid(UnsetError(list(inner.missing))),) if inner.missing else resolved
+
+    def _builtin(self, builtin: Builtin) -> str | int:
+        if builtin is Builtin.STAGE:
             self._current.holds_stage = True
             return self._stage
-        if reference == "count.index":
+        if builtin is Builtin.INDEX:
             if self.index is None or self._expanding:
-                raise BadValueError(
-                    "`${count.index}` is only known in a pod with `count`", "Add `count`, or remove it."
-                )
+                message = "`${count.index}` is only known in a resource with `count`"
+                raise BadValueError(message, "Add `count`, or remove it.")
+            self._current.holds_index = True
             return self.index
-        if root in KINDS and (resource := _RESOURCE.fullmatch(reference)):
-            return Pieces((Ref(resource[1], resource[2]),))
-        if root in KINDS:
-            remedy = f"Write ${{{root}.KEY.id}}, or another attribute in place of `id`."
-        elif root in ("stack", "count"):
-            remedy = "There are ${stack.name}, ${stack.stage} and ${count.index}."
-        else:
-            remedy = did_you_mean(root, ["var", "env"], section_remedy(root, list(KINDS)))
-        raise BadValueError(f"`${{{reference.partition(':')[0][:200]}}}` refers to nothing", f"{remedy} {_LITERAL}")
+        if not self.stack_name:
+            raise unknown_reference(builtin.value)
+        return self.stack_name
 
     def _variable(self, name: str) -> Any:
         if name not in self._vars:
@@ -230,7 +285,8 @@ class Scope:
         try:
             if raw is Absent.REQUIRED:
                 remedy = f"Pass --var {name}=VALUE, or set RPCTL_VAR_{name}."
-                raw = self._lack(f"the variable `{name}` is required and not set", remedy, is_secret=False)
+                variable.missing[Missing(f"the variable `{name}` is required and not set", remedy, False)] = None
+                raw = ""
             variable.value = self._walk(escaped(raw.value) if isinstance(raw, Literal) else raw)
             if variable.depth >= limits.REFERENCE_DEPTH or is_too_deep(variable.value):
                 raise _too_deep()
@@ -241,47 +297,12 @@ class Scope:
             self._current = outer
         return variable
 
-    def _env(self, reference: str) -> Any:
-        name, has_fallback, fallback = reference.partition(":-")
-        if not re.fullmatch(r"\w+", name):
-            # It stays out of the message, as it may end in a fallback that is a password.
-            raise BadValueError(
-                "`${env.` is not followed by a variable's name", "Write ${env.NAME} or ${env.NAME:-fallback}."
-            )
-        if value := self._environ.get(name):
-            if re.search("[\ud800-\udfff]", value):
-                raise BadValueError(f"the environment variable {name} is not valid text", "Set it to UTF-8 text.")
-            return self._secret(f"env.{name}", value)
-        if not has_fallback:
-            remedy = f"Export it, pass --env-file, or give a fallback: ${{env.{name}:-value}}."
-            return self._lack(f"the environment variable {name} is not set", remedy, is_secret=True)
-        if not fallback:
-            return Absent.OMITTED
-        return Pieces((SecretText("", f"env.{name}"), *_parts_of(self._walk(fallback), fallback)))
 
-    def _file(self, reference: str) -> Pieces | str:
-        if reference in self.secrets:
-            return self._secret(reference, self.secrets[reference])
-        name = self._walk(reference.removeprefix("file:").strip())
-        if any(not missing.is_secret for missing in self._current.missing):
-            return ""
-        if not isinstance(name, str):
-            raise BadValueError("a file's path can only be built from variables", "Use ${var.x} in it.")
-        path = self._folder / (os.path.expanduser(name) if name.startswith("~/") else name)
-        self.files.append(path)
-        try:
-            text = read_text(path, limits.VALUE_SIZE)
-        except StackError as error:
-            message, remedy = f"{error.problems[0].file}: {error.problems[0].message}", error.problems[0].remedy
-            if os.path.exists(path) and os.access(path, os.R_OK):
-                raise BadValueError(message, remedy) from None
-            return self._lack(message, remedy, is_secret=True)
-        return self._secret(reference, text)
-
-    def _secret(self, reference: str, text: str) -> Pieces:
-        self.secrets[reference] = text
-        self._grow(len(text))
-        return Pieces((SecretText(text, reference),))
+def too_large() -> BadValueError:
+    return BadValueError(
+        f"it expands past the limit of {limits.VALUE_SIZE:,} characters",
+        "Runpod takes no larger request. Put large data in the image or on a volume.",
+    )
 
 
 def _too_deep() -> BadValueError:
@@ -289,14 +310,9 @@ def _too_deep() -> BadValueError:
 
 
 def escaped(value: Any) -> Any:
+    """The same data, written so that a stack file takes every string in it as plain text."""
     if isinstance(value, dict):
         return {key: escaped(item) for key, item in value.items()}
     if isinstance(value, list):
         return [escaped(item) for item in value]
-    return value.replace("${", "$${") if isinstance(value, str) else value
-
-
-def _parts_of(value: Any, reference: str) -> tuple[str | SecretText | Ref, ...]:
-    if isinstance(value, dict | list):
-        raise BadValueError(f"{reference} is a list or a table, so it cannot be part of a string", "Use it alone.")
-    return value.parts if isinstance(value, Pieces) else () if value is Absent.OMITTED else (as_text(value),)
+    return escape(value) if isinstance(value, str) else value

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable
 
+from runpod_iac._address import Address
 from runpod_iac._errors import Problem, RpctlError
 from runpod_iac._kinds.values import BadValueError
 from runpod_iac._stack import limits
@@ -16,11 +17,15 @@ IsNeeded = Callable[[str, Missing], bool]
 
 
 class TooManyProblemsError(RpctlError):
-    """Looking for more would only take long."""
+    """So many problems were found that loading stops."""
 
 
 class Report:
+    """The problems and warnings of one load."""
+
     def __init__(self, sources: Sources, is_needed: IsNeeded) -> None:
+        self.addresses: set[str] = set()
+        """Every address with a problem, including those for which another address stands."""
         self._sources = sources
         self._is_needed = is_needed
         self._problems: dict[Hashable, Problem] = {}
@@ -36,9 +41,10 @@ class Report:
 
     def add(self, problem: Problem, cause: Hashable = None) -> None:
         """Of the problems with one `cause`, the first stands for all."""
+        self.addresses.add(problem.address)
         _keep(self._problems, problem, cause)
         if len(self._problems) >= limits.PROBLEMS:
-            raise TooManyProblemsError(f"stopped looking after {limits.PROBLEMS} problems", "Mend these first.")
+            raise TooManyProblemsError(f"stopped looking after {limits.PROBLEMS} problems", "Fix these first.")
 
     def add_at(self, path: KeyPath, message: str, remedy: str) -> None:
         self.add(self._sources.problem(path, message, remedy))
@@ -63,6 +69,6 @@ def _keep(kept: dict[Hashable, Problem], problem: Problem, cause: Hashable) -> N
     # A line that reaches many resources, through a template, `extends` or `count`, is still one mistake.
     cause = cause or (problem._replace(address="") if problem.line else problem)
     first = kept.setdefault(cause, problem)
-    table, _, index = first.address.partition("[")
-    if index and problem.address != first.address and problem.address.startswith(f"{table}["):
-        kept[cause] = first._replace(address=table)
+    one, other = Address.parse(first.address), Address.parse(problem.address)
+    if one and other and one != other and one.table == other.table:
+        kept[cause] = first._replace(address=one.table)

@@ -4,43 +4,56 @@ from __future__ import annotations
 
 import re
 from collections.abc import Hashable, Iterator
+from contextlib import suppress
+from functools import cache
 
-from attrs import evolve
+from attrs import frozen
 
 from runpod_iac._address import KEY, Address
-from runpod_iac._kinds import KINDS, key_of
+from runpod_iac._kinds import KINDS
 from runpod_iac._kinds.base import Kind
-from runpod_iac._kinds.values import DeclaredValues, describe
+from runpod_iac._kinds.fields import NAME, Field
+from runpod_iac._kinds.values import BadValueError, describe
 from runpod_iac._stack import limits
-from runpod_iac._stack.common import COMMON
+from runpod_iac._stack.common import COMMON, EXISTING, IGNORE, UNSET
+from runpod_iac._stack.field_values import FieldReader
+from runpod_iac._stack.graph import Declared
 from runpod_iac._stack.lines import KeyPath
 from runpod_iac._stack.model import DEFAULT_STAGE, Resource
 from runpod_iac._stack.overlay import Table, over, with_stage
 from runpod_iac._stack.references import Scope
 from runpod_iac._stack.report import Report
 from runpod_iac._stack.sources import Sources
-from runpod_iac._stack.tables import Disguise, TableReader
-from runpod_iac._stack.templates import complete, template_mismatch
+from runpod_iac._stack.tables import TableReader
+from runpod_iac._stack.templates import complete_all, template_path
 
-_NOT_INHERITED = ("name", "enabled", "extends", "renamed_from")
+_EXTENDS = COMMON["extends"]
+_NOT_INHERITED = (NAME.path, "enabled", "extends", "renamed_from")
+
+
+@frozen
+class _Outline:
+    """A table that declares resources, before its fields are read."""
+
+    blank: Resource
+    table: Table
+    """With its stage and what it extends."""
+    count: int | None
 
 
 class Declarations:
-    def __init__(self, stage: str, sources: Sources, scope: Scope, report: Report, disguise: Disguise | None) -> None:
-        self.resources: dict[str, Resource] = {}
-        self.disabled: set[str] = set()
-        self.counted: dict[str, list[str]] = {}
-        """The addresses that each table with a `count` stands for."""
-        self.unsure: set[str] = set()
-        """Kinds and tables whose resources are not known, so that a reference to one is no further mistake."""
+    """Turns the tables of one document, in one stage, into resources."""
+
+    def __init__(self, stage: str, sources: Sources, scope: Scope, fields: FieldReader, report: Report) -> None:
+        self.declared = Declared()
         self._stage = stage
         self._sources = sources
         self._scope = scope
         self._report = report
-        self._reader = TableReader(scope, report, disguise)
+        self._reader = TableReader(scope, fields, report)
         self._document: Table = {}
         self._overlay: Table = {}
-        self._sizes: dict[str, int] = {}
+        self._sizes: dict[Address, int] = {}
         self._fields = self._instances_declared = 0
 
     def read(self, base: Table, overlay: Table) -> None:
@@ -53,28 +66,14 @@ class Declarations:
             for key in self._keys(kind, base.get(kind.name, {}))
             if (outline := self._outline(kind, key))
         ]
+        resources = self.declared.resources
         for outline in outlines:
-            self.resources.update((resource.address, resource) for resource in self._instances(*outline))
-        declared = dict(self.resources)
-        for resource in declared.values():
-            if template := declared.get(resource.template or ""):
+            resources.update((resource.address, resource) for resource in self._instances(outline))
+        for resource in resources.values():
+            if (link := resource.template) and (template := resources.get(link)):
                 self._count_fields(len(template.values))
-                self._scope.count(self._sizes[template.address])
-        for resource in declared.values():
-            if not _is_existing(resource):
-                self._complete(resource, declared.get(resource.template or ""))
-
-    def _complete(self, resource: Resource, template: Resource | None) -> None:
-        if resource.template and (not template or _is_existing(template)):
-            # An existing template is merged in by the plan, once it has been read.
-            _, problems = complete(evolve(resource, unsure_paths=resource.unsure_paths | {"template"}), None)
-        else:
-            self.resources[resource.address], problems = complete(resource, template)
-            if template and (mismatch := template_mismatch(resource, template)):
-                # Said once, however many use it.
-                template.unsure_paths.update(mismatch.involves)
-        for problem in problems:
-            self._report.add(problem)
+                self._scope.budget.spend(self._sizes[link.table])
+        complete_all(resources, self._report)
 
     def _count_fields(self, count: int) -> None:
         self._fields += count
@@ -86,56 +85,64 @@ class Declarations:
         fields = {path.partition(".")[0] for path in [*kind.by_path, *COMMON]}
         is_keyless = any(key in fields and not isinstance(table, dict) for key, table in tables.items())
         sufficient = {spec.path for spec in kind.fields if spec.required}
+        suppliers = (template_path(kind), _EXTENDS.path, EXISTING.path)
         for key, table in tables.items():
             address = f"{kind.name}.{key}"
             if is_keyless and key in fields:
                 message, remedy = f"[{kind.name}] has no key", f"Write [{kind.name}.KEY], with a key of your choice."
                 self._report.add(self._sources.problem((kind.name,), message, remedy))
-                self.unsure.add(kind.name)
+                self.declared.unsure.add(kind.name)
                 continue
             if not isinstance(table, dict):
                 message = f"expected a table, not {describe(table) if isinstance(table, list) else 'a value'}"
                 remedy = f"Declare a resource as [{kind.name}.KEY], with single brackets and a key of your choice."
             elif not re.fullmatch(KEY, key) or len(key) > limits.NAME_LENGTH:
                 message, remedy = "this is not a key", f"Use up to {limits.NAME_LENGTH} letters, digits, `_` and `-`."
-            elif key not in base and sufficient and not table.keys() & {*sufficient, "template", "extends", "existing"}:
+            elif key not in base and sufficient and not table.keys() & {*sufficient, *suppliers}:
                 message = "the stage changes it, but it is not declared"
                 remedy = self._scope.suggester.suggest(key, base, f"Declare [{address}], or give all its fields here.")
             else:
                 yield key
                 continue
             self._report.add(self._sources.problem((kind.name, key), message, remedy, address))
-            self.unsure.add(address)
+            self.declared.unsure.add(address)
 
-    def _outline(self, kind: Kind, key: str) -> tuple[Resource, Table, int | None] | None:
-        """A resource with no fields yet, its table with what it extends, and its `count`."""
-        address = Address.of(kind.name, key)
-        blank = Resource(address, kind, self._sources, self._places(kind, key))
+    def _blank(self, kind: Kind, key: str) -> Resource:
+        return Resource(Address.of(kind.name, key), kind, self._sources, self._places(kind, key))
+
+    def _outline(self, kind: Kind, key: str) -> _Outline | None:
+        blank, counter = self._blank(kind, key), _count_field(kind)
+        address = blank.address
         if not self._reader.setting(blank, COMMON["enabled"], self._document[kind.name][key]):
-            self.disabled.add(address)
+            self.declared.disabled.add(address)
             return None
         table = self._extended(blank, [key])
-        count = self._reader.setting(blank, kind.field("count"), table) if "count" in kind.by_path else None
-        if blank.unsure_paths & {"count", "extends"} and "count" in kind.by_path:
-            self.unsure.add(address)
-            count = 1 if "count" in table else None
+        count = self._reader.setting(blank, counter, table) if counter else None
+        if counter and blank.unsure_paths & {counter.path, _EXTENDS.path}:
+            self.declared.unsure.add(address)
+            count = 1 if counter.path in table else None
         instances = 1 if count is None else count
         self._instances_declared += instances
         limits.enforce(self._instances_declared, limits.RESOURCES, "resources")
-        unfolded = map(self._scope.unfold, table.values())
-        self._count_fields(instances * sum(len(each) if isinstance(each, dict) else 1 for each in unfolded))
+        self._count_fields(instances * sum(map(self._scope.width, table.values())))
         if count is not None:
-            self.counted[address] = [f"{address}[{index}]" for index in range(count)]
-        return blank, table, count
+            self.declared.instances[address] = [address.with_instance(index) for index in range(count)]
+        return _Outline(blank, table, count)
 
-    def _instances(self, blank: Resource, table: Table, count: int | None) -> Iterator[Resource]:
-        for index in [None] if count is None else range(count):
-            before = self._scope.total_size
-            yield self._instance(blank, table, index)
-            size = self._sizes[blank.address] = self._scope.total_size - before
-            if count and index == 0:
+    def _instances(self, outline: _Outline) -> Iterator[Resource]:
+        blank, budget = outline.blank, self._scope.budget
+        for address in self.declared.instances.get(blank.address, [blank.address]):
+            before, resource = budget.spent, blank
+            if outline.count is not None:
+                resource = Resource(address, blank.kind, self._sources, blank.tables)
+                resource.unsure_paths |= blank.unsure_paths
+                resource.has_problems = blank.address in self._report.addresses
+            self._read_instance(resource, outline.table)
+            size = self._sizes[blank.address] = budget.spent - before
+            if outline.count and address.instance == 0:
                 # The first one shows what the rest would come to.
-                limits.enforce(before + count * size, limits.EXPANDED_SIZE, "characters, once expanded")
+                limits.enforce(before + outline.count * size, limits.EXPANDED_SIZE, "characters, once expanded")
+            yield resource
 
     def _places(self, kind: Kind, key: str) -> list[KeyPath]:
         return [("stage", self._sources.overlay or "", kind.name, key), (kind.name, key)]
@@ -143,9 +150,12 @@ class Declarations:
     def _extended(self, resource: Resource, chain: list[str]) -> Table:
         kind, siblings = resource.kind.name, self._document[resource.kind.name]
         table: Table = siblings[chain[-1]]
+        if _EXTENDS.path not in table:
+            return table
         # A fault in `extends` belongs to the table that says it, whichever resource led here.
-        child = evolve(resource, address=Address.of(kind, chain[-1]), tables=self._places(resource.kind, chain[-1]))
-        if not (parent := self._reader.setting(child, COMMON["extends"], table)):
+        child = self._blank(resource.kind, chain[-1])
+        child.unsure_paths = resource.unsure_paths
+        if not (parent := self._reader.setting(child, _EXTENDS, table)):
             return table
         cause: Hashable = None
         if parent in chain:
@@ -155,7 +165,7 @@ class Declarations:
         elif len(chain) > limits.REFERENCE_DEPTH:
             message, remedy = f"`extends` goes deeper than the limit of {limits.REFERENCE_DEPTH}", "Flatten it."
             cause = message
-        elif not isinstance(siblings.get(parent), dict):
+        elif not isinstance(siblings.get(parent), dict) or not re.fullmatch(KEY, parent):
             message = f"it extends `{parent}`, and there is no such {kind}"
             otherwise = "Name the key of a resource of the same kind."
             remedy = self._scope.suggester.suggest(parent.removeprefix(f"{kind}."), siblings, otherwise)
@@ -163,67 +173,73 @@ class Declarations:
             resource.tables += self._places(resource.kind, parent)
             base = self._extended(resource, [*chain, parent])
             inherited = {key: value for key, value in base.items() if key not in _NOT_INHERITED}
-            return over(inherited, table, self._scope.unfold)
+            return over(resource.kind, inherited, table, self._scope.unfold)
         self._report.add(child.problem("extends", message, remedy), cause)
         resource.unsure_paths.add("extends")
         return table
 
-    def _instance(self, blank: Resource, table: Table, index: int | None) -> Resource:
-        reader, kind = self._reader, blank.kind
-        mark = "" if index is None else f"[{index}]"
-        resource = evolve(
-            blank,
-            address=blank.address.with_instance(index),
-            unsure_paths=set(blank.unsure_paths),
-            secret_paths={},
-            links={},
-        )
-        self._scope.index = index
-        resource.existing = reader.setting(resource, COMMON["existing"], table)
-        resource.needs = set()
-        if not _is_existing(resource):
-            declared = reader.fields(resource, table)
-            resource.values = DeclaredValues(
-                {path: value for path, value in declared.items() if not kind.field(path).local}
-            )
-            resource.options = {path: value for path, value in declared.items() if kind.field(path).local and value}
-            resource.needs = set(reader.setting(resource, COMMON["depends_on"], table) or [])
+    def _read_instance(self, resource: Resource, table: Table) -> None:
+        reader, instance = self._reader, resource.address.instance
+        self._scope.index = instance if isinstance(instance, int) else None
+        resource.existing = reader.setting(resource, EXISTING, table)
+        if resource.is_existing:
+            with suppress(BadValueError):
+                resource.expanded[EXISTING.path] = self._scope.expand(table[EXISTING.path])
+        else:
+            reader.read_fields(resource, table)
+            if orderings := reader.setting(resource, COMMON["depends_on"], table):
+                self.declared.orderings[resource.address] = orderings
             resource.protect = reader.setting(resource, COMMON["protect"], table)
             resource.prune_env = reader.setting(resource, COMMON["prune_env"], table)
             resource.delete_first = reader.setting(resource, COMMON["delete_first"], table)
-            resource.ignore = reader.paths(resource, "ignore", table)
-            resource.unset = reader.paths(resource, "unset", table)
-            resource.former_addresses = self._former_addresses(resource, blank.address, table, mark)
-            if "name" in kind.by_path:
-                self._name(resource, key_of(blank.address), table, index)
+            resource.ignore = reader.paths(resource, IGNORE, table)
+            resource.unset = reader.paths(resource, UNSET, table)
+            resource.former_addresses = self._former_addresses(resource, table)
+            if NAME.path in resource.kind.by_path:
+                self._name(resource, table)
         self._scope.index = None
-        return resource
 
-    def _former_addresses(self, resource: Resource, base: str, table: Table, mark: str) -> list[str]:
-        kind, bases = resource.kind.name, [base]
-        if former := self._reader.setting(resource, COMMON["renamed_from"], table):
-            bases.append(f"{kind}.{former.removeprefix(kind + '.')}")
-            if not re.fullmatch(rf"{kind}\.{KEY}(\[\d+])?", bases[-1]):
-                message = f"`renamed_from`: {describe(former)} is not the key of a {kind}"
+    def _former_addresses(self, resource: Resource, table: Table) -> list[Address]:
+        address = resource.address
+        formers = _same_instance(address.table, address.instance)
+        if typed := self._reader.setting(resource, COMMON["renamed_from"], table):
+            former = Address.parse(f"{address.kind}.{typed.removeprefix(address.kind + '.')}")
+            if former and not isinstance(former.instance, str):
+                formers += _same_instance(former, address.instance)
+            else:
+                message = f"`renamed_from`: {describe(typed)} is not the key of a {address.kind}"
                 self._report.add(resource.problem("renamed_from", message, "Write the key that its table had before."))
-        # Adding or removing `count` keeps the first one.
-        marks = ["", "[0]"] if mark in ("", "[0]") else [mark]
-        return [name + each for name in bases for each in marks if name + each != resource.address]
+        return [former for former in formers if former != address]
 
-    def _name(self, resource: Resource, key: str, table: Table, index: int | None) -> None:
+    def _name(self, resource: Resource, table: Table) -> None:
+        address, scope = resource.address, self._scope
         stage = [] if self._stage == DEFAULT_STAGE else [self._stage]
-        if explicit := self._reader.setting(resource, resource.kind.field("name"), table):
+        holds_index = False
+        if explicit := self._reader.setting(resource, resource.kind.field(NAME.path), table):
             # A preview must never find production by name.
-            is_the_stages = self._scope.holds_stage or "name" in self._overlay.get(resource.kind.name, {}).get(key, {})
+            is_the_stages = scope.holds_stage or NAME.path in self._overlay.get(address.kind, {}).get(address.key, {})
             words = [explicit] if is_the_stages else [explicit, *stage]
             resource.has_default_name = False
+            # The first release looked for this exact text, and so missed `${ count.index }`.
+            as_first_release = "${count.index}" in str(table[NAME.path])
+            scope.differs_from_first_release |= address.instance is not None and as_first_release != scope.holds_index
+            holds_index = as_first_release if scope.is_first_release else scope.holds_index
         else:
-            words = [self._scope.stack_name, *stage, key]
-        if index is not None and "${count.index}" not in str(table.get("name")):
-            words.append(str(index))
-        if "name" not in resource.unsure_paths:
-            resource.values["name"] = "-".join(words)
+            words = [scope.stack_name, *stage, address.key]
+        if address.instance is not None and not holds_index:
+            words.append(str(address.instance))
+        if NAME.path not in resource.unsure_paths:
+            resource.values[NAME.path] = resource.expanded[NAME.path] = "-".join(words)
 
 
-def _is_existing(resource: Resource) -> bool:
-    return bool(resource.existing) or "existing" in resource.unsure_paths
+def _same_instance(former: Address, instance: int | str | None) -> list[Address]:
+    """The addresses that this instance may have had. Adding or removing `count` keeps the first resource."""
+    is_first = instance in (None, 0)
+    if former.instance is not None:
+        return [former] if is_first else []
+    return [former, former.with_instance(0)] if is_first else [former.with_instance(instance)]
+
+
+@cache
+def _count_field(kind: Kind) -> Field | None:
+    return next((spec for spec in kind.fields if spec.counts), None)

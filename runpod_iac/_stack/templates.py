@@ -2,14 +2,50 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+from typing import TypeVar
+
 from attrs import evolve
 
+from runpod_iac._address import Address
 from runpod_iac._errors import Problem
 from runpod_iac._kinds import KINDS
-from runpod_iac._kinds.base import Finding
+from runpod_iac._kinds.base import Finding, Kind
 from runpod_iac._kinds.capabilities import Copied, TakesTemplate
+from runpod_iac._kinds.fields import NAME
 from runpod_iac._kinds.values import DeclaredValues
 from runpod_iac._stack.model import Resource, covers, samples
+from runpod_iac._stack.report import Report
+
+_T = TypeVar("_T")
+
+
+def template_path(kind: Kind) -> str | None:
+    """The field that links to a template, if the kind has one."""
+    return kind.template_field.path if isinstance(kind, TakesTemplate) else None
+
+
+def complete_all(resources: dict[Address, Resource], report: Report) -> None:
+    """Replace each resource with its completed form."""
+    # Users take what a template declares, and not its defaults.
+    templates = {address: each for address, each in resources.items() if isinstance(each.kind, Copied)}
+    for address, resource in resources.items():
+        if resource.is_existing:
+            continue
+        link = resource.template
+        template = templates.get(link) if link else None
+        if link and (not template or template.is_existing):
+            # An existing template is merged in by the plan, once it has been read.
+            unsure = resource.unsure_paths | {template_path(resource.kind) or ""}
+            _, problems = complete(evolve(resource, unsure_paths=unsure), None)
+        else:
+            resources[address], problems = complete(resource, template)
+            if template and (mismatch := template_mismatch(resource, template)):
+                # This reports the mismatch once, however many resources use the template.
+                template.unsure_paths.update(mismatch.involves)
+                report.addresses.add(address)
+        for problem in problems:
+            report.add(problem)
 
 
 def complete(resource: Resource, template: Resource | None) -> tuple[Resource, list[Problem]]:
@@ -37,18 +73,26 @@ def _merged(resource: Resource, template: Resource) -> Resource:
         is_own = path in resource.values or path in resource.unsure_paths
         return not is_own and not covers(resource.unset, path) and kind.inherits(path, resource.values)
 
+    def inherited(by_path: Mapping[str, _T]) -> dict[str, _T]:
+        return {path: value for path, value in by_path.items() if is_inherited(path)}
+
     # What a declared template lacks is reported there.
     lacking = {spec.path for spec in template.kind.fields if spec.required and not template.values.get(spec.path)}
-    unsure = template.unsure_paths | (set() if template.existing else lacking)
+    unsure = set(filter(is_inherited, template.unsure_paths | (set() if template.existing else lacking)))
+    values, expanded = inherited(template.values), inherited(template.expanded)
     return evolve(
         resource,
-        values=DeclaredValues(
-            {path: value for path, value in template.values.items() if is_inherited(path)} | resource.values
-        ),
-        secret_paths=resource.secret_paths
-        | {path: of for path, of in template.secret_paths.items() if is_inherited(path)},
-        unsure_paths=resource.unsure_paths | set(filter(is_inherited, unsure)),
-        links={path: linked for path, linked in template.links.items() if is_inherited(path)} | resource.links,
+        values=DeclaredValues(values | resource.values),
+        # A field of its own that `${env.X:-}` leaves out gives way to a value from the template.
+        expanded=expanded | {path: own for path, own in resource.expanded.items() if path not in values},
+        secret_paths=resource.secret_paths | inherited(template.secret_paths),
+        unsure_paths=resource.unsure_paths | unsure,
+        fallback_paths=resource.fallback_paths | set(filter(is_inherited, template.fallback_paths)),
+        first_release_values=inherited(template.first_release_values) | resource.first_release_values,
+        first_release_sources=inherited(template.first_release_sources) | resource.first_release_sources,
+        first_release_expanded=inherited(template.first_release_expanded) | resource.first_release_expanded,
+        write_findings=resource.write_findings + [each for each in template.write_findings if is_inherited(each.path)],
+        links=inherited(template.links) | resource.links,
         tables=resource.tables + template.tables,
     )
 
@@ -63,8 +107,10 @@ def _check(resource: Resource) -> list[Problem]:
     if isinstance(kind, Copied) and kind.is_public(values):
         remedy = "Everyone can read a public template. Use a [secret] and its `ref`, or make it private."
         problems += [resource.problem(path, f"`{path}` holds a secret", remedy) for path in resource.secret_paths]
-    for finding in kind.validate({"name": "unknown"} | values) if "type" not in unsure else ():
-        # A field without a value would make the rules about it cry wolf.
+    if unsure and any(spec.selects_rules and spec.path in unsure for spec in kind.fields):
+        return problems
+    for finding in kind.validate({NAME.path: "unknown"} | values):
+        # A rule about a field whose value is not known could be a false alarm.
         involved = {finding.path, *finding.involves}
         if not unsure & {path.partition(".")[0] for path in involved}:
             problems.append(resource.report(finding))
@@ -74,8 +120,8 @@ def _check(resource: Resource) -> list[Problem]:
 def _unsure_tables(resource: Resource) -> set[str]:
     """The fields that may turn out to have a value that is not known now, with `workers.min` as `workers`."""
     paths = set(resource.unsure_paths)
-    if "template" in paths:
-        paths |= KINDS["template"].by_path.keys() - resource.values.keys()
+    if isinstance(kind := resource.kind, TakesTemplate) and kind.template_field.path in paths:
+        paths |= KINDS[kind.template_field.link].by_path.keys() - resource.values.keys()
     if "extends" in paths:
-        paths |= resource.kind.by_path.keys() - {"name"}
+        paths |= resource.kind.by_path.keys() - {NAME.path}
     return {path.partition(".")[0] for path in paths}

@@ -1,0 +1,234 @@
+"""The last step in reading a value: giving it the canonical form of its field."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from itertools import islice
+from typing import Any, NamedTuple
+
+from runpod_iac._address import KEY, Address
+from runpod_iac._errors import did_you_mean
+from runpod_iac._kinds.base import Finding
+from runpod_iac._kinds.fields import NAME, Field
+from runpod_iac._kinds.values import BadValueError, ListOf, as_text, describe
+from runpod_iac._stack import limits
+from runpod_iac._stack.common import COMMON
+from runpod_iac._stack.files import structured
+from runpod_iac._stack.lines import KeyPath
+from runpod_iac._stack.model import Deferred, Pieces, Ref, Resource, SecretText, map_pieces, parts_in, render
+from runpod_iac._stack.notices import is_credential
+from runpod_iac._stack.references import Absent, UnsetError, VariableError
+from runpod_iac._stack.report import Report
+from runpod_iac._stack.secret_values import Secrets, UnreadableSecretError
+from runpod_iac._stack.syntax import Expression, holds_secrets
+
+Disguise = Callable[[str], str]
+"""Gives the stand-in that the sandbox gets for a secret."""
+
+_SECRET_REMEDY = 'Use "${env.NAME}" or "${file:PATH}" instead.'
+_KEY_OF_A_TABLE = re.compile(r"[^=\s\0]++")
+
+
+class _NotASecretError(BadValueError):
+    """A field that must be secret has its value in the stack file."""
+
+
+class Parsed(NamedTuple):
+    """The canonical value of a field, and what went into it."""
+
+    value: Any
+    sources: set[str]
+    links: list[Address]
+
+
+class FieldReader:
+    """Sets the fields of resources from expanded values, whether those come from a stack file or from a revision."""
+
+    def __init__(self, secrets: Secrets, report: Report, disguise: Disguise | None) -> None:
+        self.secrets = secrets
+        self._report = report
+        self._disguise = disguise
+
+    def read(self, resource: Resource, path: str, expanded: Any) -> None:
+        """Set one field, or report why it cannot be set. A field that is declared empty gets None."""
+        spec, filled, is_secret = resource.kind.field(path), None, holds_secrets(expanded)
+        resource.expanded[path] = expanded
+        try:
+            filled = self.secrets.fill(expanded)
+            parsed = self._parse(spec, path, filled.value)
+        except BadValueError as error:
+            if not (is_secret and self._keep_first_release(resource, path, error)):
+                faults = self._faults(spec, path, filled.value) if filled else []
+                for inside, fault in faults or [((), error)]:
+                    self.refuse(resource, path, fault, inside)
+            return
+        _set(resource, spec, path, parsed)
+        if filled.uses_literal_fallback and is_credential(spec, path):
+            resource.fallback_paths.add(path)
+        if is_secret:
+            with suppress(BadValueError):
+                if (before := self.secrets.fill(expanded, as_first_release=True)) != filled:
+                    _set_first_release(resource, path, parsed, self._parse(spec, path, before.value))
+
+    def read_first_release(self, resource: Resource, path: str, expanded: Any) -> None:
+        """Record that the first release expanded this field to something else. None means that it left it out."""
+        resource.first_release_expanded[path] = expanded
+        with suppress(BadValueError):
+            before = None if expanded is None else self._parse_as_first_release(resource, path, expanded)
+            resource.first_release_values[path] = before and before.value
+
+    def _parse_as_first_release(self, resource: Resource, path: str, expanded: Any) -> Parsed | None:
+        return self._parse(resource.kind.field(path), path, self.secrets.fill(expanded, as_first_release=True).value)
+
+    def _keep_first_release(self, resource: Resource, path: str, error: BadValueError) -> bool:
+        """A secret that only the first release could read may be deployed already, so only a write is refused."""
+        try:
+            before = self._parse_as_first_release(resource, path, resource.expanded[path])
+        except BadValueError:
+            return False
+        _set(resource, resource.kind.field(path), path, before)
+        resource.write_findings.append(Finding(path, f"`{path}`: {error.message}", error.remedy))
+        return True
+
+    def refuse(self, resource: Resource, path: str, error: BadValueError, inside: KeyPath = ()) -> None:
+        resource.unsure_paths.add(path)
+        spec = resource.kind.by_path.get(path)
+        if isinstance(error, UnsetError):
+            if error.is_secret and path not in COMMON:
+                resource.secret_paths[path] = set()
+            if not all(missing.is_secret for missing in error.missing):
+                resource.expanded.pop(path, None)
+        elif spec and spec.secret and not isinstance(error, _NotASecretError | VariableError | UnreadableSecretError):
+            # A password that happens to hold `${` would be quoted as a reference.
+            error = BadValueError("this is not a reference to a secret that can be read", _SECRET_REMEDY)
+        self._report.refuse(error, resource.problem(path, f"`{path}`: ", "", inside))
+
+    def _faults(self, spec: Field, path: str, raw: Any) -> list[tuple[KeyPath, BadValueError]]:
+        """A type stops at its first fault, so the parts of a value that it refuses are tried one by one."""
+        faults = []
+        for inside, part in islice(_parts(raw, spec.type.has_named_parts), limits.PROBLEMS):
+            try:
+                self._parse(spec, path, part)
+            except BadValueError as error:
+                faults.append((inside, error))
+        return faults
+
+    def _parse(self, spec: Field, path: str, raw: Any) -> Parsed | None:
+        """None if the field is left out."""
+        if raw is Absent.OMITTED:
+            return None
+        if spec.keys and not _KEY_OF_A_TABLE.fullmatch(spec.key_in(path)):
+            raise BadValueError("this is not the name of a variable", "Leave out spaces and `=`.")
+        parts = list(parts_in(raw)) if isinstance(raw, Pieces | dict | list) else []
+        sources = {part.source for part in parts if isinstance(part, SecretText)}
+        if spec.secret and not sources:
+            raise _NotASecretError("it is written in the stack, which gets committed", _SECRET_REMEDY)
+        if not parts and not spec.link:
+            return Parsed(parse_plain(spec, raw), sources, [])
+        if spec.link:
+            raw = _with_links(spec, structured(render(raw, lambda ref: f"${{{ref.address}}}")))
+        elif sources and spec.type.is_text and (disguise := self._disguise):
+            raw = map_pieces(raw, lambda pieces: _disguised(pieces, spec, disguise))
+        needed = [part.address for part in parts_in(raw) if isinstance(part, Ref)]
+        if needed and not spec.type.takes_references:
+            raise BadValueError("it cannot refer to a resource", "The plan must know its value: use a variable.")
+        value = parse_filled(spec, raw, is_secret=bool(sources))
+        return Parsed(Deferred(raw, spec.type, value) if needed else value, sources, needed if spec.link else [])
+
+
+def _set(resource: Resource, spec: Field, path: str, parsed: Parsed | None) -> None:
+    if parsed is None:
+        return
+    if not spec.local:
+        resource.values[path] = parsed.value
+    elif parsed.value:
+        resource.options[path] = parsed.value
+    if parsed.sources:
+        resource.secret_paths[path] = parsed.sources
+    if spec.link:
+        resource.links[path] = parsed.links
+
+
+def _set_first_release(resource: Resource, path: str, now: Parsed | None, before: Parsed | None) -> None:
+    if (now and now.value) != (before and before.value):
+        resource.first_release_values[path] = before and before.value
+    if (now and now.sources) != (before and before.sources):
+        resource.first_release_sources[path] = before.sources if before else set()
+
+
+def parse_plain(spec: Field, plain: Any) -> Any:
+    """The canonical form of TOML data that holds no references."""
+    return spec.type.parse(plain if spec.type.is_text or spec.path == NAME.path else structured(plain))
+
+
+def parse_filled(spec: Field, raw: Any, *, is_secret: bool) -> Any:
+    """The canonical form of a value, with a stand-in for each attribute of a resource."""
+    try:
+        return parse_plain(spec, render(raw, _stand_in))
+    except BadValueError as error:
+        if is_secret:
+            # The message would quote the value, perhaps in a spelling that masking does not know.
+            raise BadValueError("the value from the environment or the file is not valid", error.remedy) from None
+        if not spec.link and _is_all_references(raw):
+            raise BadValueError("it cannot be built from a resource's attribute", error.remedy) from None
+        raise
+
+
+def _is_all_references(raw: Any) -> bool:
+    if isinstance(raw, dict | list):
+        return bool(raw) and all(map(_is_all_references, raw.values() if isinstance(raw, dict) else raw))
+    return isinstance(raw, Pieces)
+
+
+def map_links(raw: Any, convert: Callable[[Any], Any]) -> Any:
+    """A link field holds one link, a list of them, or a table whose keys are links."""
+    if isinstance(raw, dict):
+        return {convert(key): item for key, item in raw.items()}
+    return [convert(key) for key in raw] if isinstance(raw, list) else raw if raw == "" else convert(raw)
+
+
+def link_target(spec: Field, key: Any) -> Address:
+    if isinstance(key, Address) and key.kind == spec.link:
+        return key
+    if type(key) in (str, int) and re.fullmatch(KEY, text := as_text(key).strip()):
+        return Address.of(spec.link, text)
+    meant = re.search(rf"{spec.link}\.({KEY})", str(key))
+    remedy = did_you_mean(meant[1], [meant[1]]) if meant else f"Write the key of a [{spec.link}.KEY] table."
+    raise BadValueError(f"{describe(key)} is not a key", remedy)
+
+
+def _with_links(spec: Field, raw: Any) -> Any:
+    """The same value with each key turned into a reference to its resource's id."""
+    linked = map_links(raw, lambda key: Pieces((Ref(link_target(spec, key), "id"),)))
+    return [linked] if isinstance(linked, Pieces) and isinstance(spec.type, ListOf) else linked
+
+
+def as_link(value: Any) -> Any:
+    """The address for a reference to a resource's id, which is how a revision writes a link."""
+    match value:
+        case Expression((Ref(address, "id"),)):
+            return address
+    return value
+
+
+def _parts(raw: Any, by_key: bool) -> Iterator[tuple[KeyPath, Any]]:
+    """Each item of a list as a list of one and, if `by_key`, each key of a table as a table of one."""
+    if isinstance(raw, dict) and by_key:
+        yield from (((key,), {key: value}) for key, value in raw.items())
+    elif isinstance(raw, list):
+        for index, item in enumerate(raw):
+            for inside, part in _parts(item, by_key) if isinstance(item, dict) and by_key else [((), item)]:
+                yield (index, *inside), [part]
+
+
+def _stand_in(ref: Ref) -> str:
+    return re.sub(r"\W", "-", ref.address)
+
+
+def _disguised(pieces: Pieces, spec: Field, disguise: Disguise) -> Pieces:
+    def stand_in(secret: SecretText) -> SecretText:
+        return SecretText(spec.type.stand_in(secret.text, disguise), secret.source) if secret.text else secret
+
+    return Pieces(tuple(stand_in(part) if isinstance(part, SecretText) else part for part in pieces.parts))
