@@ -64,7 +64,7 @@ class Redactor:
 # Each client and each error has a Redactor of its own, so what is costly to build is kept by its inputs.
 @lru_cache(maxsize=8)
 def _spellings(secrets: frozenset[str], *, is_data: bool) -> frozenset[str]:
-    return frozenset(each for secret in secrets for each in spellings(secret, inside_base64=not is_data))
+    return frozenset(each for secret in secrets for each in spellings(secret, is_data=is_data))
 
 
 _matcher = lru_cache(maxsize=8)(Matcher)

@@ -13,11 +13,12 @@ from runpod_iac._redaction.matching import INVISIBLE, TELLING_LENGTH
 
 _NEVER_ESCAPED = re.compile(r"[A-Za-z0-9_.-]*")
 _USER_INFO = re.compile(r"://([^/\s:@]*):([^\s/]+)@")
+_LONGEST_FIELD = 256
 _GO_ESCAPES = {ord(character): f"\\u{ord(character):04x}" for character in "<>&"}
 
 
-def spellings(secret: str, *, inside_base64: bool) -> set[str]:
-    """`inside_base64` also finds it in the middle of longer base64, as in a Basic header."""
+def spellings(secret: str, *, is_data: bool) -> set[str]:
+    """In data, a secret is not looked for in another case or in the middle of longer base64."""
     found = _escaped(secret)
     data = secret.encode(errors="replace")
     parts = {INVISIBLE.sub("", secret), " ".join(secret.split()), base64.b64encode(data).decode()}
@@ -27,8 +28,11 @@ def spellings(secret: str, *, inside_base64: bool) -> set[str]:
     for line in set(map(str.strip, secret.splitlines())):
         if len(line) >= TELLING_LENGTH and any(map(str.isalnum, line)):
             parts |= {line, json.dumps(line)[1:-1], repr(line)[1:-1]}
-    if inside_base64 and len(secret) >= TELLING_LENGTH:
+    if not is_data and len(secret) >= TELLING_LENGTH:
         parts.update(_inside_base64(data))
+        # Some fields change the case of their value, as that of a data centre does.
+        if len(secret) <= _LONGEST_FIELD:
+            parts |= _escaped(secret.upper()) | _escaped(secret.lower())
     return found | {part for part in parts if len(part) >= TELLING_LENGTH}
 
 

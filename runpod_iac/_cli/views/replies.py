@@ -13,6 +13,7 @@ import re
 import sys
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from itertools import chain, takewhile
 from typing import TYPE_CHECKING, Any, Self
 
@@ -84,7 +85,7 @@ class Results:
         elif _is_binary(body, encoding) or self._is_exact(response):
             self._bytes([body])
         else:
-            self.lines(*_split(self._masked_body(response.text)))
+            self._body(response.text)
 
     @property
     def _matcher(self) -> Matcher:
@@ -103,14 +104,13 @@ class Results:
     def _masked_json(self, value: Any) -> Any:
         return _map_strings(value, lambda path, text: self._masked(text), self._masked)
 
-    def _masked_body(self, text: str) -> str:
-        """JSON is masked value by value, so that it stays JSON."""
-        if not self._matcher.spans(text):
-            return text
-        try:
-            return json.dumps(self._masked_json(json.loads(text)), ensure_ascii=False)
-        except (ValueError, RecursionError):
-            return self._masked(text)
+    def _body(self, text: str) -> None:
+        """JSON that holds a secret is masked value by value, so that it stays JSON."""
+        if self._matcher.spans(text):
+            with suppress(ValueError, RecursionError):
+                _show_json(self._masked_json(json.loads(text)), indent=None)
+                return
+        self.lines(*_split(text))
 
     def _warn(self) -> None:
         if not self._has_warned:

@@ -1,0 +1,234 @@
+"""Secrets are planted in every field, live value, URL, log and error. None shows in any output or file."""
+
+import io
+import json
+import logging
+import random
+import re
+import string
+import traceback
+from urllib.parse import quote
+
+import httpx
+import pytest
+from attrs import asdict
+
+import runpod_iac
+from runpod_iac._cli.app import COMMANDS
+from runpod_iac._kinds import KINDS
+from tests.operate.helpers import event, stream
+from tests.support.stacks import rewriting
+from tests.support.world import problem
+
+MARK = "QZJX"
+"""Each secret holds it every few characters, so that even a part of one is noticed."""
+
+STACK = """
+[secret.s]
+value = "${file:key.pem}"
+[registry.r]
+username = "me"
+password = "${env.PASSWORD}"
+[volume.data]
+size = 20
+data_center = "EU-RO-1"
+[template.base]
+image = "acme/base:v1"
+script = "login ${env.TOKEN}"
+[endpoint.api]
+image = "acme/app:v1"
+gpu = "ADA_24"
+registry = "r"
+workers = { min = 1, max = 2 }
+command = ["serve", "--token", "${env.TOKEN}", "${env.PASSWORD}"]
+env = { URL = "postgres://me:${env.PASSWORD}@db", BATCH = "${env.BATCH}", PLAIN = "one" }
+check = { input = { token = "${env.TOKEN}" } }
+[endpoint.web]
+type = "load-balancer"
+image = "acme/web:v1"
+gpu = "ADA_24"
+command = ["serve"]
+check = { path = "/ping?token=${env.TOKEN}" }
+[pod.box]
+image = "acme/box:v1"
+gpu = "RTX 4090"
+ssh = true
+ports = ["22/tcp"]
+command = ["sleep", "infinity"]
+[task.train]
+image = "acme/train:v1"
+gpu = "RTX 4090"
+command = "train ${env.TOKEN}"
+[output]
+url = "${endpoint.api.url}"
+"""
+READING = [
+    *("validate", "schema", "catalog", "catalog --json", "doctor", "doctor --json"),
+    *("plan", "plan --json", "plan --markdown", "plan --fail-on-drift", "plan --out plan.json"),
+    *("status", "status --json", "output", "output url", "output --json"),
+    *("history", "history --json", "state list", "state list --json", "state stages"),
+    *("state show endpoint.api", "state show endpoint.api --json", "ssh pod.box --print"),
+    *("logs pod.box", "logs endpoint.api", "invoke endpoint.api --input @job.json"),
+    *("invoke endpoint.api --input @job.json --stream", "invoke endpoint.web --method GET"),
+]
+WRITING = [
+    *("apply plan.json", "apply --yes", "apply --yes --json", "restart endpoint.api", "restart pod.box"),
+    *("run task.train", "rollback --yes", "rollback --yes --json", "history", "state migrate", "login", "init"),
+    *("state rm volume.data", "import --all", "sandbox reset", "destroy --yes --json", "destroy --yes"),
+]
+ENDLESS = {"dev", "sandbox serve"}
+GIVEN_FILES = ["key.pem", "secrets.env", "job.json", "config.toml"]
+
+
+class Planted:
+    """A deployed stack, with random secrets in each place that rpctl takes one from."""
+
+    def __init__(self, world, seed):
+        self.world, self.random = world, random.Random(seed)
+        self.token, key, saved_key, s3_key, proxy_password, line = (self._secret() for _ in range(6))
+        password = self._secret("\"'\\ &<é/%")
+        self.credentials = [key, saved_key, s3_key, proxy_password]
+        self.secrets = self.echoed = [*self.credentials, self.token, line, password]
+        world.env(RUNPOD_API_KEY=None, HOME=str(world.folder), PASSWORD=password, BATCH="1")
+        world.env(AWS_SECRET_ACCESS_KEY=s3_key, HTTPS_PROXY=f"http://me:{proxy_password}@127.0.0.1:9")
+        world.write(f"RUNPOD_API_KEY={key}\nTOKEN={self.token}\n", "secrets.env")
+        world.write(f'[other]\napi_key = "{saved_key}"\n', ".runpod/config.toml")
+        world.write(f"-----BEGIN-----\n{line}\n-----END-----\n", "key.pem")
+        world.write(json.dumps({"prompt": self.echo()}), "job.json")
+        world.write(STACK)
+        self.key = key
+
+    def _secret(self, odd=""):
+        parts = (self.random.choices(string.ascii_letters + string.digits + odd * 8, k=3) for _ in range(6))
+        return "".join(MARK + "".join(part) for part in parts) + "0"
+
+    def echo(self):
+        """Every secret, each in a spelling of its own."""
+        spellings = [
+            str,
+            json.dumps,
+            lambda text: json.dumps(json.dumps(text)),
+            repr,
+            quote,
+            lambda text: text[:9] + "\x1b[31m" + text[9:],
+            lambda text: text[:30] + "...",
+        ]
+        return " ".join(self.random.choice(spellings)(secret) for secret in self.echoed)
+
+    def deploy(self):
+        for image in ("acme/app:v1", "acme/app:v2"):
+            self.world.edit("acme/app:v1", image)
+            self.check("apply --yes", code=0)
+
+    def plant_live(self):
+        """Someone pastes the secrets into the console, and Runpod's logs and replies hold them too."""
+        world = self.world
+        for address in ("endpoint.web", "pod.box"):
+            env = world.live(address).get("env", {}) | {"THEIRS": self.echo()}
+            world.edit_live(address, args=json.dumps({"cmd": ["serve", *self.secrets]}), env=env)
+        world.edit_live("endpoint.api", image=f"acme/app:{self.token}", name=f"app-{self.key}")
+        world.console("POST", "/v2/templates", {"name": "theirs", "image": "a/b:1", "args": f"run {self.token}"})
+        world.on("GET", "/v2/.*/logs", self._log, times=None)
+        world.on("GET", ".*/", lambda request, forward: httpx.Response(200, text=self.echo()), times=None)
+        world.on("GET", "/v2/pods.*", rewriting(lambda each: each.update(statusMessage=self.echo())), times=None)
+
+    def _log(self, request, forward):
+        lines = [(self.echo(), "container"), (self.echo(), "system")]
+        for pod in self.world.all("pod"):
+            if token := pod["id"] in request.url.path and pod["env"].get("RPCTL_TASK_TOKEN"):
+                lines += [(f"RPCTL_TASK_EXIT {token} 0", "container")]
+        return stream(*(event(f"2026-01-01T00:00:0{n}Z/{n}", *line) for n, line in enumerate(lines)))
+
+    def fail(self, method, path=".*"):
+        status = self.random.choice([400, 403, 422, 500])
+        self.world.on(method, path, lambda request, forward: problem(status, self.echo()), times=None)
+
+    def check(self, command, code=None):
+        words = command.split()
+        # These two never read the stack, so Runpod has nothing of it to echo.
+        self.echoed = self.credentials if words[0] in ("catalog", "login") else self.secrets
+        shared = [] if words[0] in ("schema", "sandbox") else ["--env-file", "secrets.env", "--verbose"]
+        self.world.patch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(self.key.encode())))
+        result = self.world.run(*words, *shared)
+        assert MARK not in result.text.upper(), f"{command}: {result.text}"
+        assert "Options follow the command" not in result.err
+        assert code in (None, result.code), result.text
+        if "--json" in words and result.out:
+            assert result.events() if words[0] in ("apply", "destroy", "rollback") else result.json() is not None
+        return result
+
+    def check_files(self):
+        for path in self.world.folder.rglob("*"):
+            if path.is_file() and path.name not in GIVEN_FILES:
+                assert MARK not in path.read_text(errors="replace"), path
+
+
+def test_every_command_is_covered():
+    covered = {name for name in COMMANDS for line in READING + WRITING if f"{line} ".startswith(f"{name} ")}
+    assert set(COMMANDS) - covered == ENDLESS
+
+
+def test_in_live_values_logs_and_replies(world):
+    planted = Planted(world, 1)
+    planted.deploy()
+    planted.plant_live()
+    said = {command: planted.check(command).out for command in READING}
+    planted.check_files()
+    for command in ("plan", "plan --json", "plan --markdown", "logs pod.box", "invoke endpoint.api --input @job.json"):
+        assert "(secret)" in said[command], command
+    for command in WRITING:
+        planted.check(command)
+        planted.check_files()
+
+
+@pytest.mark.parametrize(("seed", "method"), [(3, "GET"), (4, "POST|PATCH|PUT|DELETE")])
+def test_in_errors(world, seed, method):
+    planted = Planted(world, seed)
+    planted.deploy()
+    world.edit('"one"', '"two"')
+    planted.fail(method)
+    said = {command: planted.check(command).err for command in READING + WRITING}
+    assert "(secret)" in said["apply --yes"]
+    planted.check_files()
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_in_every_field(world, kind):
+    planted = Planted(world, kind)
+    table = re.search(rf"\[{kind}\.\w+\]\n([^[].*\n)*", STACK)
+    for path in KINDS[kind].by_path:
+        reference = planted.random.choice(["${env.TOKEN}", "${env.PASSWORD}", "x-${env.TOKEN}"])
+        value = planted.random.choice([f'"{reference}"', f'"{reference}"', f'["{reference}"]'])
+        kept = [line for line in (table[0].splitlines()[1:] if table else []) if line.startswith(("image", "gpu"))]
+        kept = [line for line in kept if not line.startswith(path.partition(".")[0])]
+        world.write("\n".join([f"[{kind}.x]", *kept, f"{path} = {value}", ""]))
+        planted.check(planted.random.choice(["plan", "plan --json", "plan --markdown"]))
+
+
+def test_in_arguments(world):
+    planted = Planted(world, 5)
+    world.env(RUNPOD_API_KEY=planted.key, TOKEN=planted.token)
+    for secret in (planted.key, planted.token):
+        for line in (f"plan {secret}", f"plan --parallelism {secret}", f"plan --target {secret}", f"logs {secret}"):
+            assert MARK not in world.refused(*line.split())
+    assert MARK not in world.refused(planted.key)
+
+
+@pytest.mark.parametrize("failing", [None, "GET", "PATCH"])
+def test_in_the_python_api(world, caplog, failing):
+    planted, said = Planted(world, 6), []
+    planted.deploy()
+    planted.plant_live()
+    if failing:
+        planted.fail(failing)
+    caplog.set_level(logging.DEBUG)
+    try:
+        plan = runpod_iac.plan(runpod_iac.load(env_files="secrets.env"))
+        said += [plan.changes, plan.notes]
+        said.append(asdict(runpod_iac.apply(plan, on_event=said.append)))
+    except runpod_iac.RpctlError as error:
+        said += [repr(error), vars(error), traceback.format_exception(error)]
+        assert failing
+    assert "(secret)" in str(said)
+    assert MARK not in str(said) + caplog.text
+    planted.check_files()
