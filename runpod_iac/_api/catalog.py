@@ -9,7 +9,7 @@ from typing import Any
 from attrs import define, evolve, field, frozen
 
 from runpod_iac._api.client import Api, Json
-from runpod_iac._api.errors import ApiError
+from runpod_iac._api.errors import ApiError, UnclearError
 
 COMMUNITY = "community"
 _LEVELS = ("NONE", "LOW", "MEDIUM", "HIGH")
@@ -124,8 +124,14 @@ def read_cpus(api: Api, products: Collection[str] = ()) -> dict[str, Cpu]:
 
 
 def read_data_centers(api: Api) -> dict[str, DataCenter]:
-    listed = _entries(api.listing("/v2/catalog/datacenters", "dataCenters"))
-    return {raw["id"].upper(): _data_center(raw) for raw in listed}
+    try:
+        listed = api.listing("/v2/catalog/datacenters", "dataCenters")
+    except ApiError as error:
+        if error.status or isinstance(error, UnclearError):
+            raise
+        # Runpod answered, but not with a list.
+        return {}
+    return {raw["id"].upper(): _data_center(raw) for raw in _entries(listed)}
 
 
 def _stock_query(products: Collection[str]) -> dict[str, str]:
@@ -144,22 +150,25 @@ def _with_stock(api: Api, part: str, products: Collection[str]) -> list[Json]:
 
 
 def _gpu(raw: Json) -> Gpu:
-    stock = _stock(raw)
+    stock, prices = _stock(raw), _numbers(raw.get("price"))
     return Gpu(
         id=raw["id"],
         name=_text(raw.get("name")) or raw["id"],
         pool=_text(raw.get("pool")) or None,
         manufacturer=_text(raw.get("manufacturer")),
         memory=int(_number(raw.get("memory")) or 0),
-        prices={
-            market: _number(price) or 0
-            for market, price in _table(raw.get("price")).items()
-            if price is not None and raw.get(market) is not False
-        },
+        prices={market: prices.get(market, 0) for market in _markets(raw)},
         max_count={market: int(count) for market, count in _numbers(raw.get("maxCount")).items()},
         stock=stock.level,
         stock_by_data_center=stock.by_data_center,
     )
+
+
+def _markets(raw: Json) -> list[str]:
+    """Runpod gives a price also for a cloud that does not have the card, so the cloud's flag decides."""
+    priced = [market for market, price in _table(raw.get("price")).items() if price is not None]
+    flagged = [cloud for cloud in ("secure", COMMUNITY) if raw.get(cloud) is True]
+    return [market for market in dict.fromkeys([*priced, *flagged]) if raw.get(market) is not False]
 
 
 def _stock(raw: Json) -> Stock:
@@ -212,6 +221,8 @@ def _text(value: Any) -> str:
 
 
 def _number(value: Any) -> float | None:
+    if isinstance(value, str) and re.fullmatch(r"[0-9]{1,9}(\.[0-9]{1,9})?", value):
+        return float(value)
     is_number = isinstance(value, int | float) and not isinstance(value, bool)
     return value if is_number and 0 <= value < _LARGEST_NUMBER else None
 

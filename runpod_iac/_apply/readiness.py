@@ -3,74 +3,116 @@
 from __future__ import annotations
 
 import threading
-from collections import Counter
 
 from runpod_iac._api.client import Api
 from runpod_iac._api.errors import UnclearError
 from runpod_iac._errors import RpctlError
 from runpod_iac._events import Event, Listener
-from runpod_iac._kinds.base import Kind, Live
+from runpod_iac._kinds.base import Live
 from runpod_iac._kinds.starting import Starts
 from runpod_iac._kinds.values import Values, show_duration
-from runpod_iac._live.listings import SharedListings
 from runpod_iac._polling import Poller
 
-_OVERDUE_AFTER = 8
 _STALLED_AFTER = 20
-_FEWEST_TO_SHARE = 3
+"""A pod can read as stopped for a moment while it restarts, and as missing just after it is created."""
+_SECONDS_PER_REQUEST = 0.6
+"""100 requests a minute. Runpod allows 180, and the run's writes need the rest."""
+_BURST = 10
 
 
 class Readiness:
-    """The waits of one run. Each waits on a thread of its own, and together they stay inside the rate limit."""
+    """The waits of one run. Each waits on a thread of its own, and together they stay inside the rate limit.
+
+    They cannot share a listing, because listings do not say whether a pod's container has started.
+    """
 
     def __init__(self, listener: Listener) -> None:
         self._listener = listener
-        self._lock = threading.Lock()
-        self._listings = SharedListings()
-        self._waiting: Counter[Kind] = Counter()
+        self._queue = _RequestQueue()
+        self._seen_ready: set[tuple[str, str]] = set()
 
     def wait(self, api: Api, address: str, kind: Starts, live: Live, values: Values, restarted: Live | None) -> Live:
         """The object once it runs, or once it has stopped if `values` asks for that. Raises RpctlError otherwise.
 
         `live` is the latest reading. `restarted` is a reading from before this run restarted the container, if it did.
         """
-        with self._lock:
-            self._waiting[kind] += 1
-        try:
-            return self._wait(api, address, kind, live, values)
-        finally:
-            with self._lock:
-                self._waiting[kind] -= 1
-
-    def _read(self, api: Api, kind: Kind, id: str, since: float, *, is_overdue: bool) -> Live | None:
-        if self._waiting[kind] < _FEWEST_TO_SHARE:
-            return kind.get(api, id)
-        # Listings may lag, so an object that they have lacked for long is asked for by itself.
-        return self._listings.since(api, kind, since).get(id) or (kind.get(api, id) if is_overdue else None)
-
-    def _wait(self, api: Api, address: str, kind: Starts, live: Live, values: Values) -> Live:
-        poller = Poller(api, api.wait_timeout, first=0.25)
-        moved_at, said, was_seen = poller.started, None, False
+        poller = Poller(api, api.wait_timeout, first=0.25, longest=3.0, jitter=True)
+        turns = _Turns(api, self._queue, poller)
+        is_known = not restarted and _start_of(live) in self._seen_ready
+        watch = None if is_known or not values.get("running", True) else kind.watch(api, turns, address, restarted)
+        changed_at, said, was_seen = poller.started, None, False
         while True:
-            since = api.clock.now()
             poller.wait()
-            is_overdue = api.clock.now() - poller.started >= _OVERDUE_AFTER
+            turns.take()
+            is_last, is_gone = poller.is_over, False
             try:
-                now = self._read(api, kind, live.id, since, is_overdue=is_overdue)
-                doing = kind.not_ready(now, values) if now else "gone" if was_seen else "not readable yet"
+                now = kind.get(api, live.id)
+                is_gone = was_seen and not now
+                doing = kind.not_ready(now, values) if now else "gone" if is_gone else "not readable yet"
+                if now and watch and doing is None:
+                    doing = watch.doing(now, is_last=is_last)
             except UnclearError as error:
-                now, doing = None, error.message
-            if doing is None and now:
+                now, doing = None, f"not readable ({error.message})"
+            if now and doing is None:
+                self._seen_ready.update([_start_of(now)] if watch else [])
                 return now
             was_seen |= now is not None
             if doing != said:
                 self._listener(Event("waiting", address, "verify", said := str(doing), live.id))
-                moved_at = api.clock.now()
-            has_stalled = kind.has_stalled(now) if now else doing == "gone" and is_overdue
-            if has_stalled and api.clock.now() - moved_at >= _STALLED_AFTER:
-                raise RpctlError(f"it is {doing}", "Its command may have ended, or someone may have stopped it.")
-            if poller.is_over:
+                changed_at = api.clock.now()
+            if is_last or api.clock.now() - changed_at >= _STALLED_AFTER:
+                _fail_if_stalled(kind, now, is_gone=is_gone)
+            if is_last:
                 raise RpctlError(
                     f"it is still {doing} after {show_duration(api.wait_timeout)}",
                     "If it only needs longer, raise --wait-timeout.",
                 )
+
+
+def _start_of(live: Live) -> tuple[str, str]:
+    return live.id, str(live.raw.get("startedAt"))
+
+
+def _fail_if_stalled(kind: Starts, live: Live | None, *, is_gone: bool) -> None:
+    if is_gone:
+        raise RpctlError("it is gone", "Someone may have deleted it. Plan again.")
+    if live and kind.has_stalled(live):
+        raise RpctlError(
+            "it has stopped (EXITED)",
+            "Runpod stops a pod whose image it cannot pull, so check `image` and `registry`. "
+            "Someone may also have stopped it.",
+        )
+
+
+class _RequestQueue:
+    """Gives out the moments at which requests may be sent: a few at once, and then evenly spaced."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._next = 0.0
+
+    def join(self, now: float, *, only_if_free: bool = False) -> float | None:
+        with self._lock:
+            moment = max(self._next, now - _BURST * _SECONDS_PER_REQUEST)
+            if only_if_free and moment > now:
+                return None
+            self._next = moment + _SECONDS_PER_REQUEST
+            return moment
+
+
+class _Turns:
+    """One wait's place in the queue. It never sleeps past that wait's deadline."""
+
+    def __init__(self, api: Api, queue: _RequestQueue, poller: Poller) -> None:
+        self._api = api
+        self._queue = queue
+        self._poller = poller
+
+    def take(self) -> None:
+        now = self._api.clock.now()
+        moment = self._queue.join(now) or now
+        # Even a sleep of no length ends the wait if the run has been interrupted.
+        self._api.sleep(max(min(moment, self._poller.deadline) - now, 0))
+
+    def take_if_free(self) -> bool:
+        return self._queue.join(self._api.clock.now(), only_if_free=True) is not None

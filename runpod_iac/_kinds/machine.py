@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import itertools
+import math
 import posixpath
 from collections.abc import Collection, Iterable, Iterator
 from typing import Any
 
+from runpod_iac import _advice as advice
 from runpod_iac._api.catalog import COMMUNITY
 from runpod_iac._api.client import Json
 from runpod_iac._api.errors import ApiError
@@ -25,8 +27,22 @@ DEFAULT_DISK = 20
 
 Only a create sends it. It is not the field's default, so a pod that has another size shows no drift.
 """
+_DISK_PER_VCPU = {"cpu3": 10, "cpu5": 15}
+"""GB, by generation. The catalog does not give it, so a newer generation is left for Runpod to judge."""
 _MOST_SEPARATE_TRIES = 24
 _MOST_LISTED = 12
+_MOST_REASONS = 3
+_NO_STOCK = (
+    "instances available",
+    "instances currently available",
+    "could not find any pods",
+    "insufficient resources",
+    "insufficient capacity",
+    "does not have the resources",
+    "not enough free",
+    "out of stock",
+    "no capacity",
+)
 
 
 class Mounts(ValueType):
@@ -108,6 +124,8 @@ class Machine(Workload, Starts, NeedsStock):
 
     def preflight(self, values: Values, changed: Collection[str], around: Surroundings) -> Iterable[Finding]:
         yield from super().preflight(values, changed, around)
+        if "disk" in changed or "cpu" in changed:
+            yield from _check_cpu_disk(values)
         places = volume_places(around)
         if len(set(places.values())) > 1:
             listed = ", ".join(f"volume.{key} in {place}" for key, place in places.items())
@@ -139,25 +157,39 @@ class Machine(Workload, Starts, NeedsStock):
             yield " ".join([label, *_constraints(values), "in", ", ".join(places) or "any data centre"]), body
 
     def is_out_of_stock(self, error: ApiError) -> bool:
-        if error.status == 403:
-            return error.says("gpu", "pool")
-        return error.says(
-            "instances available",
-            "insufficient resources",
-            "does not have the resources",
-            "not enough free",
-            "out of stock",
-            "no capacity",
-        )
+        """No stock has no status of its own and many wordings, so any 400 or 403 may mean it."""
+        return error.status in (400, 403) or (error.status not in (401, 402, 429) and error.says(*_NO_STOCK))
 
     def all_refused(self, refusals: list[tuple[str, ApiError]]) -> Exception:
+        """The wording chooses only the message: a refusal that is not known to mean no stock is shown as it is."""
         tried = "; ".join(label for label, _ in refusals[:_MOST_LISTED])
-        more = f"; and {len(refusals) - _MOST_LISTED} more" if len(refusals) > _MOST_LISTED else ""
-        reason = refusals[-1][1].message.rstrip(".") if refusals else "nothing fits"
-        return RpctlError(
-            f"out of stock ({reason}). Tried {tried}{more}",
-            "List more GPUs or data centres, or try again later. `rpctl catalog` shows stock.",
+        tried += f"; and {len(refusals) - _MOST_LISTED} more" if len(refusals) > _MOST_LISTED else ""
+        more_choice = f"more GPUs or data centres, or try again later. {advice.quoted('catalog')} shows stock."
+        others = [error for _, error in refusals if not error.says(*_NO_STOCK)]
+        if not others:
+            reason = refusals[-1][1].message.rstrip(".") if refusals else "nothing fits"
+            return RpctlError(f"out of stock ({reason}). Tried {tried}", f"List {more_choice}")
+        reasons = list(dict.fromkeys(error.message.rstrip(".") for error in others))[-_MOST_REASONS:]
+        rest = ". The other choices are out of stock" if len(others) < len(refusals) else ""
+        remedy = others[-1].remedy or f"Fix what Runpod names. If it means that there is no stock, list {more_choice}"
+        return ApiError(f"{'; '.join(reasons)}{rest}. Tried {tried}", remedy, others[-1].status)
+
+
+def _check_cpu_disk(values: Values) -> Iterable[Finding]:
+    """A size that cannot have the disk is refused by Runpod and the next is tried, so one that fits is enough."""
+    disk, caps = values.get("disk"), {size: _largest_disk(size) for size in values.get("cpu", [])}
+    if caps and isinstance(disk, int) and disk > (most := max(caps.values())):
+        yield Finding(
+            "disk",
+            f"a {max(caps, key=caps.__getitem__)} pod has at most {most:g} GB of disk, not {disk}",
+            f"Set `disk` to {most:g} or less, take more vCPUs, or keep the data on a volume.",
+            involves=("cpu",),
         )
+
+
+def _largest_disk(size: str) -> float:
+    flavor, vcpus, *_ = size.split("-")
+    return _DISK_PER_VCPU.get(flavor[:-1], math.inf) * int(vcpus)
 
 
 def _constraints(values: Values) -> list[str]:

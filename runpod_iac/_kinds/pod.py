@@ -1,3 +1,5 @@
+"""Pods: their fields, and the order in which Runpod takes changes to them."""
+
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable
@@ -6,6 +8,7 @@ from typing import Any, ClassVar
 
 from attrs import evolve
 
+from runpod_iac import _advice as advice
 from runpod_iac._api.catalog import Catalog
 from runpod_iac._api.client import Api, Json, item_path
 from runpod_iac._api.errors import ApiError
@@ -15,9 +18,13 @@ from runpod_iac._kinds.base import Effect, Finding, Live, Surroundings, dig, put
 from runpod_iac._kinds.capabilities import Checked, Cost, HoldsData
 from runpod_iac._kinds.checks import CHECK, check_url, validate_checks
 from runpod_iac._kinds.container import CONTAINER, PERSISTENT_DISK, TEMPLATE, env_of
+from runpod_iac._kinds.container_starts import uptime_of
+from runpod_iac._kinds.container_watch import ContainerWatch, container_health
 from runpod_iac._kinds.fields import NAME, Field
 from runpod_iac._kinds.hardware import CpuChoice, Cuda
-from runpod_iac._kinds.machine import DATA_CENTERS, GPU_TYPES, JUPYTER, SSH, Machine, Mounts
+from runpod_iac._kinds.machine import DATA_CENTERS, DEFAULT_DISK, GPU_TYPES, JUPYTER, SSH, Machine, Mounts
+from runpod_iac._kinds.registry_link import ClearsRegistry
+from runpod_iac._kinds.starting import Health, Turns, Watch
 from runpod_iac._kinds.values import Choice, DesiredValues, Flag, Integer, LiveValues, Size, Values
 from runpod_iac._kinds.workload import DISK_PRICE
 
@@ -27,6 +34,8 @@ _MOUNTS = {"volumes": "network", "global_volume": "global"}
 _STOPPED_DISK_PRICE = 0.20
 _RESTART_GRACE = 10
 _LARGEST_CREATE = 102_400
+_NO_GPU_REMEDY = "Stop it and start it later, or replace it to get another machine."
+_HEALTH = {"PROVISIONING": "starting", "STARTING": "starting", "EXITED": "stopped", "ERROR": "error"}
 
 
 def url_of(pod_id: str, port: int | str, pattern: str) -> str:
@@ -40,7 +49,9 @@ def act(api: Api, pod_id: str, action: str) -> Json | None:
     return api.send("POST", item_path(Pod.collection, pod_id) + "/action", {"action": action})
 
 
-class Pod(Machine, HoldsData, Checked):
+class Pod(Machine, HoldsData, Checked, ClearsRegistry):
+    """A container that runs until it is stopped. Runpod starts its command again whenever that ends."""
+
     name = "pod"
     doc = "A container on a GPU or CPU machine, billed for as long as it runs."
     collection = "/v2/pods"
@@ -50,6 +61,7 @@ class Pod(Machine, HoldsData, Checked):
     disturbance = Effect.RESTARTS_POD
     has_url = True
     check_field = CHECK
+    no_registry = (None, "")
     fields: ClassVar[tuple[Field, ...]] = (
         NAME,
         TEMPLATE,
@@ -184,7 +196,7 @@ class Pod(Machine, HoldsData, Checked):
             yield Finding(
                 "global_networking",
                 f"there is no global networking in {', '.join(values['data_centers'])}",
-                "Choose another data centre; `rpctl catalog` shows which have it.",
+                f"Choose another data centre; {advice.quoted('catalog')} shows which have it.",
             )
 
     def refusals(self, paths: Collection[str], desired: DesiredValues, live: LiveValues) -> Iterable[Finding]:
@@ -212,7 +224,7 @@ class Pod(Machine, HoldsData, Checked):
         if not values.get("running", True):
             return Cost(monthly_storage=kept * _STOPPED_DISK_PRICE)
         price = self.unit_price(values, catalog)
-        return Cost(price or 0, price or 0, (kept + values.get("disk", 0)) * DISK_PRICE, price is not None)
+        return Cost(price or 0, price or 0, (kept + values.get("disk", DEFAULT_DISK)) * DISK_PRICE, price is not None)
 
     def attribute(self, attribute: str, live: Live, pod_url: str) -> str | None:
         if attribute == "internal_dns":
@@ -226,7 +238,7 @@ class Pod(Machine, HoldsData, Checked):
         gpu = GPU_TYPES.from_wire(dig(raw, "gpu.id"))
         return super().read(raw) | {
             "gpu": gpu,
-            "gpu_count": (gpu and dig(raw, "gpu.count")) or None,
+            "gpu_count": 0 if _has_lost_gpus(raw) else (gpu and dig(raw, "gpu.count")) or None,
             "cpu": None if gpu else _CPU.from_wire(raw.get("cpu")),
             "global_networking": networking.get("enabled") if isinstance(networking, dict) else networking or None,
             "running": raw.get("status") not in ("EXITED", "ERROR"),
@@ -268,7 +280,7 @@ class Pod(Machine, HoldsData, Checked):
         try:
             super().delete(api, id)
         except ApiError as error:
-            if error.status not in (400, 409) or not error.says("locked"):
+            if error.status not in (400, 409, 423) or not self._is_locked(api, id):
                 raise
             api.send("PATCH", item_path(self.collection, id), {"locked": False})
             try:
@@ -278,13 +290,44 @@ class Pod(Machine, HoldsData, Checked):
                     api.stopped_by(None).send("PATCH", item_path(self.collection, id), {"locked": True})
                 raise
 
+    def _is_locked(self, api: Api, id: str) -> bool:
+        with suppress(ApiError):
+            return bool((live := self.get(api, id)) and live.raw.get("locked"))
+        return False
+
     def not_ready(self, live: Live, values: Values) -> str | None:
         status = str(live.raw.get("status"))
         if not values.get("running", True):
             return status if live.values["running"] else None
         if self.is_broken(live):
             raise RpctlError("the pod ended in ERROR")
+        if _has_lost_gpus(live.raw):
+            raise RpctlError("it started with no GPU, because its machine has none free", _NO_GPU_REMEDY)
         return None if status == "RUNNING" else status
+
+    def watch(self, api: Api, turns: Turns, address: str, restarted: Live | None) -> Watch:
+        return ContainerWatch(api, turns, address, restarted)
+
+    def health(self, api: Api, live: Live) -> Health:
+        if live.raw.get("status") == "RUNNING" and uptime_of(live) is None:
+            # A listing never has the runtime.
+            try:
+                live = self.get(api, live.id) or live
+            except ApiError:
+                return Health("running")
+        if (status := str(live.raw.get("status"))) != "RUNNING":
+            return Health(_HEALTH.get(status, "unknown"))
+        return Health("error", "no-gpu") if _has_lost_gpus(live.raw) else container_health(api, live)
+
+    def remark(self, live: Live, desired: Values) -> str | None:
+        if _has_lost_gpus(live.raw):
+            return f"It runs with no GPU, because its machine had none free when it started. {_NO_GPU_REMEDY}"
+        if "running" in desired or not self.is_down(live):
+            return None
+        remedy = "An apply starts it only if the stack sets `running = true`."
+        if self.is_broken(live):
+            return f"Runpod reports ERROR for it; its log may say why. {remedy}"
+        return f"It is stopped. {remedy}"
 
     def has_stalled(self, live: Live) -> bool:
         return live.raw.get("status") == "EXITED"
@@ -315,6 +358,11 @@ class Pod(Machine, HoldsData, Checked):
 
 def _is_gone(live: Live) -> bool:
     return live.raw.get("status") == "TERMINATED"
+
+
+def _has_lost_gpus(raw: Json) -> bool:
+    """A stopped pod gives up its GPUs, and Runpod may start it again without them."""
+    return raw.get("status") == "RUNNING" and bool(dig(raw, "gpu.id")) and dig(raw, "gpu.count") == 0
 
 
 def _mount_delta(live: dict[str, str], desired: dict[str, str]) -> list[dict[str, Any]]:

@@ -2,25 +2,33 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Collection, Iterable
 from typing import ClassVar
 
+from runpod_iac import _advice as advice
 from runpod_iac._api.catalog import Catalog, Gpu
 from runpod_iac._errors import did_you_mean
 from runpod_iac._kinds.base import Finding, Surroundings
 from runpod_iac._kinds.capabilities import Billed, HasAttributes, HasLogs, TakesTemplate, UpdateRules, UsesCatalog
+from runpod_iac._kinds.commands import is_overridden
 from runpod_iac._kinds.container import TEMPLATE, ContainerKind
 from runpod_iac._kinds.hardware import GpuNames, Gpus, Implied, fits
 from runpod_iac._kinds.values import DesiredValues, LiveValues, Values
 
-SEE_CATALOG = "`rpctl catalog` lists what there is."
+_MOST_SUGGESTED = 4
+_WITH_COUNT = re.compile(r"\A\d{1,2} ?[x*]|(:|\bx|\*) ?\d{1,2}\Z", re.IGNORECASE)
 DISK_PRICE = 0.10
 """USD per GB-month for a container or persistent disk in use. The API does not give it."""
 
 
+def see_catalog() -> str:
+    return f"{advice.quoted('catalog')} lists what there is."
+
+
 def unknown_data_center(path: str, id: str, catalog: Catalog) -> Iterable[Finding]:
     if catalog.data_centers and id not in catalog.data_centers:
-        yield Finding(path, f'Runpod has no data centre "{id}"', did_you_mean(id, catalog.data_centers, SEE_CATALOG))
+        yield Finding(path, f'Runpod has no data centre "{id}"', did_you_mean(id, catalog.data_centers, see_catalog()))
 
 
 def volume_places(around: Surroundings) -> dict[str, str]:
@@ -30,6 +38,8 @@ def volume_places(around: Surroundings) -> dict[str, str]:
 
 
 class Workload(ContainerKind, TakesTemplate, UsesCatalog, HasAttributes, Billed, UpdateRules, HasLogs):
+    """A kind whose containers run on rented hardware."""
+
     template_field = TEMPLATE
     is_serverless: ClassVar[bool] = False
     gpu_type: ClassVar[GpuNames]
@@ -46,7 +56,8 @@ class Workload(ContainerKind, TakesTemplate, UsesCatalog, HasAttributes, Billed,
         return Finding(TEMPLATE.path, message, remedy, involves=("serverless",))
 
     def inherits(self, path: str, own: Values) -> bool:
-        return super().inherits(path, own) and not (path == "cuda" and own.get("cpu"))
+        is_displaced = is_overridden(path, own) or (path == "cuda" and own.get("cpu"))
+        return super().inherits(path, own) and not is_displaced
 
     def validate(self, values: Values) -> Iterable[Finding]:
         yield from super().validate(values)
@@ -76,7 +87,7 @@ class Workload(ContainerKind, TakesTemplate, UsesCatalog, HasAttributes, Billed,
 
     def follows(self, path: str, desired: DesiredValues, live: LiveValues) -> str | None:
         is_implied = isinstance(desired.get(path), Implied) or (path not in desired and "volumes" in live)
-        return "volumes" if path == "data_centers" and is_implied else None
+        return "volumes" if path == "data_centers" and is_implied else super().follows(path, desired, live)
 
     def preflight(self, values: Values, changed: Collection[str], around: Surroundings) -> Iterable[Finding]:
         catalog = around.catalog
@@ -109,16 +120,14 @@ class Workload(ContainerKind, TakesTemplate, UsesCatalog, HasAttributes, Billed,
                     "Grant the key catalog:read, or use a pool id on an endpoint and a full GPU id on a pod.",
                 )
             elif catalog.gpu(name):
-                yield Finding("gpu", f'"{name}" is not offered for serverless', SEE_CATALOG)
+                yield Finding("gpu", f'"{name}" is not offered for serverless', see_catalog())
             else:
-                yield Finding(
-                    "gpu", f'Runpod has no GPU "{name}"', did_you_mean(name, catalog.gpu_names(), SEE_CATALOG)
-                )
-        if gpus.unknown or not catalog.gpus:
+                yield Finding("gpu", f'Runpod has no GPU "{name}"', self._suggest_gpus(name, catalog))
+        if gpus.unknown or not gpus.ids or not catalog.gpus:
             return
         market, count, cards = self.market(values), values["gpu_count"], self.gpu_type.cards(gpus, catalog)
         if cards and market != "serverless" and not any(market in gpu.prices for gpu in cards):
-            yield Finding("gpu", f"{_either(cards)} is not offered in the {market} cloud", SEE_CATALOG)
+            yield Finding("gpu", f"{_either(cards)} is not offered in the {market} cloud", see_catalog())
         elif not (usable := self.usable_cards(values, catalog)):
             most = max((gpu.max_count.get(market.replace("serverless", "secure"), 0) for gpu in cards), default=0)
             yield Finding(
@@ -126,10 +135,19 @@ class Workload(ContainerKind, TakesTemplate, UsesCatalog, HasAttributes, Billed,
                 f"{count} GPUs were asked for, and one machine has at most {most} of {_either(cards) or 'any type'}",
                 "Lower `gpu_count`, or choose another GPU.",
             )
-        elif (stock := _best_stock(usable, values.get("data_centers"))) in ("NONE", "LOW"):
+        elif (stock := _best_stock(usable, market, values.get("data_centers"))) in ("NONE", "LOW"):
             where = " in " + ", ".join(values["data_centers"]) if "data_centers" in values else ""
             state = "out of stock" if stock == "NONE" else "low in stock"
             yield Finding("gpu", f"{_either(usable)} is {state}{where}", "Listing more GPUs helps.", is_warning=True)
+
+    def _suggest_gpus(self, name: str, catalog: Catalog) -> str:
+        """By model first, because the names that look alike are often those of another card: A100 and H100."""
+        offered = [gpu for gpu in catalog.gpus if gpu.pool or not self.is_serverless]
+        names = [f"`{catalog.short_name(gpu.id)}`" for gpu in _same_model(name, offered)[:_MOST_SUGGESTED]]
+        remedy = (
+            f"Did you mean {' or '.join(names)}?" if names else did_you_mean(name, catalog.gpu_names(), see_catalog())
+        )
+        return remedy + (" The number of GPUs goes in `gpu_count`." if _WITH_COUNT.search(name) else "")
 
     def usable_cards(self, values: Values, catalog: Catalog) -> list[Gpu]:
         cards = self.gpu_type.cards(values["gpu"], catalog)
@@ -153,13 +171,27 @@ def _either(cards: list[Gpu]) -> str:
     return " or ".join(gpu.name for gpu in cards[:4]) + (" or the others" if len(cards) > 4 else "")
 
 
-def _best_stock(cards: list[Gpu], data_centers: list[str] | None) -> str | None:
+def _words(name: str) -> set[str]:
+    return set(re.findall(r"[a-z0-9]+", re.sub(r"(?<=\d) ?gi?b?\b", "gb", name.casefold())))
+
+
+def _same_model(name: str, gpus: list[Gpu]) -> list[Gpu]:
+    """The cards that have the name's model number, and of those the ones that share the most words with it."""
+    words = _words(_WITH_COUNT.sub(" ", name))
+    models = {word for word in words if not word.isalpha() and len(word) > 1 and not word.endswith("gb")}
+    shared = [(gpu, words & _words(f"{gpu.id} {gpu.name} {gpu.memory}gb")) for gpu in gpus]
+    counts = [(gpu, len(common)) for gpu, common in shared if common & models]
+    most = max((count for _, count in counts), default=0)
+    return [gpu for gpu, count in counts if count == most]
+
+
+def _best_stock(cards: list[Gpu], market: str, data_centers: list[str] | None) -> str | None:
     levels: set[str | None] = set()
-    for gpu in cards:
-        if data_centers and gpu.stock_by_data_center:
-            levels.update(gpu.stock_by_data_center.get(id, "NONE") for id in data_centers)
+    for stock in (gpu.stock_in(market) for gpu in cards):
+        if data_centers and stock.by_data_center:
+            levels.update(stock.by_data_center.get(id, "NONE") for id in data_centers)
         else:
-            levels.add(gpu.stock)
+            levels.add(stock.level)
     return None if levels - {"NONE", "LOW"} else "LOW" if "LOW" in levels else "NONE"
 
 
@@ -167,7 +199,7 @@ def _check_cpu(size: str, catalog: Catalog) -> Iterable[Finding]:
     flavor, count, *memory = size.split("-")
     vcpus = int(count)
     if not (cpu := catalog.cpus.get(flavor)):
-        yield Finding("cpu", f'Runpod has no CPU flavour "{flavor}"', did_you_mean(flavor, catalog.cpus, SEE_CATALOG))
+        yield Finding("cpu", f'Runpod has no CPU flavour "{flavor}"', did_you_mean(flavor, catalog.cpus, see_catalog()))
     elif not cpu.min_vcpus <= vcpus <= cpu.max_vcpus:
         yield Finding("cpu", f"{flavor} does not come with {vcpus} vCPUs", f"Use {cpu.min_vcpus} to {cpu.max_vcpus}.")
     elif memory and cpu.ram_per_vcpu and int(memory[0]) != round(vcpus * cpu.ram_per_vcpu):

@@ -1,4 +1,4 @@
-"""Listings that the threads of one run share, so that many waiting steps cost one request."""
+"""Listings that the threads of one run share, so that many steps that look for an object cost one request."""
 
 from __future__ import annotations
 
@@ -10,6 +10,8 @@ from runpod_iac._kinds.base import Kind, Live
 
 
 class SharedListings:
+    """The latest listing of each kind. A thread that needs a newer one fetches it for all."""
+
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._reading: dict[Kind, threading.Lock] = defaultdict(threading.Lock)

@@ -1,10 +1,10 @@
-"""The catalog as `rpctl catalog` shows it. Stock differs between pods and serverless, so each is read."""
+"""The catalog as `rpctl catalog` shows it. Stock differs by product and by cloud, so each is read."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable
 
-from runpod_iac._api.catalog import read_cpus, read_data_centers, read_gpus
+from runpod_iac._api.catalog import COMMUNITY, read_cpus, read_data_centers, read_gpus
 from runpod_iac._api.client import Api, Json
 
 
@@ -22,9 +22,10 @@ def _gpus(api: Api) -> list[Json]:
             "memory": gpu.memory,
             "prices": gpu.prices,
             "stock": {"pod": gpu.stock, "serverless": serverless.get(gpu.id) if gpu.pool else None},
+            "community_stock": gpu.community_stock.level if COMMUNITY in gpu.prices else None,
             "data_centers": gpu.stock_by_data_center,
         }
-        for gpu in sorted(read_gpus(api, ["POD"]), key=lambda gpu: (gpu.memory, gpu.pool or "", gpu.name))
+        for gpu in sorted(read_gpus(api, ["POD"], [COMMUNITY]), key=lambda gpu: (gpu.memory, gpu.pool or "", gpu.name))
     ]
 
 

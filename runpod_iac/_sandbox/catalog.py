@@ -86,7 +86,12 @@ def _gpus() -> list[Json]:
         for (pool, per_worker), cards in _POOLS.items()
         for card, name, memory, price in cards
     ]
-    return [*pooled, _gpu("AMD Instinct MI300X OAM", "MI300X", 192, 2.49)]
+    community_only = _gpu("NVIDIA GeForce RTX 3070", "RTX 3070", 8, 0) | {
+        "secure": False,
+        "maxCount": {"secure": 0, "community": 6},
+        "price": {"secure": 0, "community": 0.13},
+    }
+    return [*pooled, _gpu("AMD Instinct MI300X OAM", "MI300X", 192, 2.49), community_only]
 
 
 def _cpus() -> list[Json]:
@@ -120,6 +125,8 @@ def _data_centers() -> list[Json]:
 
 @attrs.define
 class Catalog:
+    """What the account can rent. A test may change it."""
+
     gpus: list[Json] = attrs.Factory(_gpus)
     cpus: list[Json] = attrs.Factory(_cpus)
     data_centers: list[Json] = attrs.Factory(_data_centers)

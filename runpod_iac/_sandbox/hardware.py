@@ -24,8 +24,8 @@ def data_centers(call: Call, ids: Iterable[str]) -> list[Json]:
     return [look_up(call.catalog.data_centers, place, "data center") for place in ids]
 
 
-def in_stock(call: Call, hardware_id: str, place: str) -> bool:
-    return {hardware_id, f"{hardware_id}@{place}"}.isdisjoint(call.settings.out_of_stock)
+def in_stock(call: Call, hardware_id: str, place: str, cloud: str = "SECURE") -> bool:
+    return {hardware_id, f"{hardware_id}@{place}", f"{hardware_id}@{cloud}"}.isdisjoint(call.settings.out_of_stock)
 
 
 def require_one_family(body: Json) -> None:
@@ -46,7 +46,15 @@ def sized_cpu(call: Call, cpu: Json) -> Json:
     return {**cpu, "memory": int(count * flavour["ramGbPerVcpu"])}
 
 
-def place(call: Call, hardware_id: str, wanted: list[str], home: str | None, global_network: bool) -> str | None:
+def check_cpu_disk(cpu: Json, disk: int) -> None:
+    most = cpu["vcpuCount"] * (15 if cpu["id"].startswith("cpu5") else 10)
+    if disk > most:
+        raise Refusal(400, f"Container Disk must be less than or equal to {most}")
+
+
+def place(
+    call: Call, hardware_id: str, wanted: list[str], home: str | None, global_network: bool, cloud: str = "SECURE"
+) -> str | None:
     """The first acceptable data centre that has stock. `home` is where the workload's volumes are."""
     candidates = data_centers(call, wanted) or call.catalog.data_centers
     if home:
@@ -57,4 +65,4 @@ def place(call: Call, hardware_id: str, wanted: list[str], home: str | None, glo
         candidates = [candidate for candidate in candidates if candidate["globalNetwork"]]
         if not candidates:
             raise Refusal(400, "global networking is not offered in the requested data centers")
-    return next((candidate["id"] for candidate in candidates if in_stock(call, hardware_id, candidate["id"])), None)
+    return next((each["id"] for each in candidates if in_stock(call, hardware_id, each["id"], cloud)), None)

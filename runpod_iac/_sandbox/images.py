@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from enum import StrEnum
 
 from runpod_iac._sandbox.account import Json
 from runpod_iac._sandbox.call import Call, Refusal
@@ -12,6 +13,21 @@ TRACEBACK = ("Traceback (most recent call last):", '  File "/app/main.py", line 
 CRASH_LINES = ("exec /app/start.sh: exec format error", "container exited with code 1")
 
 _PRIVATE_ECR = re.compile(r"\d{12}\.dkr\.ecr\.[a-z0-9-]+\.amazonaws\.com/[^:@]+")
+
+
+class Fate(StrEnum):
+    """What becomes of a pod. Each value except the first is a word in the image's name."""
+
+    RUNS = "runs"
+    CRASHES = "crash"
+    EXITS = "exits"
+    STUCK = "stuck"
+    UNPULLABLE = "unpullable"
+    FATAL = "fatal"
+
+
+def fate(image: str) -> Fate:
+    return next((each for each in Fate if each != Fate.RUNS and each in image), Fate.RUNS)
 
 
 def is_broken(image: str) -> bool:

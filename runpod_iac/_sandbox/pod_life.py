@@ -1,24 +1,33 @@
-"""A pod over time. Its status and logs follow from when it was started, so nothing has to tick."""
+"""A pod over time. Its status, runtime and log follow from when it was started, so nothing has to tick.
+
+A pod's row holds `started` (when the start was asked for), `ready` (when the pull ends and the container starts),
+`fate` (what happens then), and `old` (the runtime of the container before, which Runpod goes on reporting).
+"""
 
 from __future__ import annotations
 
-import re
 import secrets
 
-from runpod_iac._sandbox import images
+from runpod_iac._sandbox import images, tasks
 from runpod_iac._sandbox.account import Json, Row
 from runpod_iac._sandbox.call import Call, timestamp
-from runpod_iac._sandbox.logs import Line, boot_lines, printed
+from runpod_iac._sandbox.images import Fate
+from runpod_iac._sandbox.logs import Line, printed
 
 _ACTIONS = {
     "PROVISIONING": ["stop", "terminate"],
-    "STARTING": ["stop", "terminate"],
     "RUNNING": ["stop", "restart", "terminate"],
     "EXITED": ["start", "terminate"],
     "ERROR": ["start", "terminate"],
 }
 # A reserved domain, so that nobody is ever sent to a real machine.
 _HOST = "sandbox.invalid"
+_RESTART_EVERY = 17
+_COMMAND_SECONDS = 5
+"""How long the command of an image that `exits` runs."""
+_MOST_LOGGED_RESTARTS = 2000
+_HEAD_START = 60
+"""The uptime that a new pod is born with when `pod_start` is 0, so that nobody has to wait for it."""
 
 
 def injected_env(call: Call, flags: Json) -> Json:
@@ -31,47 +40,102 @@ def injected_env(call: Call, flags: Json) -> Json:
     return env
 
 
-def _log_so_far(call: Call, pod: Row) -> list[Line]:
-    return [line for line in pod.get("log", []) if line[0] <= call.now]
-
-
 def started(call: Call, pod: Row) -> Row:
-    doc = pod["doc"]
+    doc, is_new = pod["doc"], "started" not in pod
+    fate = Fate.UNPULLABLE if images.lacks_delegation(call, doc) else images.fate(doc["image"])
     ready = call.now + images.start_time(doc["image"], call.settings.pod_start)
-    denied = images.lacks_delegation(call, doc)
-    fails = denied or images.crashes(doc["image"])
-    lines = [(ready, "system", "image pull denied")] if denied else boot_lines(doc["image"], call.now, ready)
-    if not fails and "RPCTL_TASK_TOKEN" in doc["env"]:
-        lines += _task_lines(doc, ready)
-    log = _log_so_far(call, pod) + lines
-    return pod | {"started": call.now, "ready": ready, "fails": fails, "stopped": False, "log": log}
+    return pod | {
+        "started": call.now,
+        "ready": ready,
+        "fate": fate.value,
+        "stopped": False,
+        "starts": pod.get("starts", 0) + 1,
+        "head_start": _HEAD_START if is_new and ready == call.now else 0,
+        "networked": doc["globalNetworking"],
+        "old": None if is_new else _left_behind(call, pod),
+        "image": doc["image"],
+        "log": ([] if is_new else _log_so_far(call, pod)) + _first_lines(call, pod, fate, ready),
+    }
 
 
 def stopped(call: Call, pod: Row) -> Row:
-    return pod | {"stopped": True, "log": [*_log_so_far(call, pod), (call.now, "system", "container stopped")]}
+    lines = [(call.now, "system", f"{verb} container") for verb in ("stop", "remove")]
+    return pod | {"stopped": True, "old": _left_behind(call, pod), "log": _log_so_far(call, pod) + lines}
 
 
-def _task_lines(doc: Json, ready: float) -> list[Line]:
-    def last_number_after(word: str) -> int:
-        return int(["0", *re.findall(rf"{word} ([0-9]{{1,9}})", doc["args"])][-1])
+def _left_behind(call: Call, pod: Row) -> Json | None:
+    if (uptime := _uptime(call, pod)) is None:
+        return pod.get("old") if pod["stopped"] else None
+    return {"uptime": uptime, "at": call.now, "starts": pod.get("starts", 1)}
 
-    verdict = f"RPCTL_TASK_EXIT {doc['env']['RPCTL_TASK_TOKEN']} {last_number_after('exit')}"
-    opening = printed(ready, "task started; the sandbox does not execute its command")
-    return opening + printed(ready + last_number_after("sleep"), "task finished", verdict)
+
+def _fate(pod: Row) -> Fate:
+    # An account that an earlier release stored has `fails` and no `fate`.
+    return Fate(pod.get("fate") or (Fate.FATAL if pod.get("fails") else Fate.RUNS))
+
+
+def _first_lines(call: Call, pod: Row, fate: Fate, ready: float) -> list[Line]:
+    image = pod["doc"]["image"]
+    lines: list[Line] = [(call.now, "system", f"create container {image}")]
+    if fate == Fate.STUCK:
+        return [*lines, (ready, "system", f"create container: still fetching image {image}")]
+    if fate == Fate.UNPULLABLE:
+        return [*lines, (ready, "system", f"error pulling image: pull access denied for {image}")]
+    lines += _start_lines(image, fate, ready)
+    if fate == Fate.RUNS and tasks.is_task(pod["doc"]):
+        lines += tasks.begin(call, pod["id"], pod["doc"], ready)
+    return lines
+
+
+def _start_lines(image: str, fate: Fate, moment: float) -> list[Line]:
+    output: tuple[str, ...] = images.TRACEBACK if images.is_broken(image) else (f"{image} is ready (simulated)",)
+    if fate != Fate.RUNS:
+        output = ("nothing left to do",) if fate == Fate.EXITS else images.CRASH_LINES[:1]
+    return [(moment, "system", f"start container for {image}: begin"), *printed(moment, *output)]
+
+
+def _log_so_far(call: Call, pod: Row) -> list[Line]:
+    return [line for line in log(call, pod) if line[0] <= call.now]
+
+
+def log(call: Call, pod: Row) -> list[Line]:
+    """The lines of this container and of earlier ones. Some may lie in the future."""
+    lines = list(pod["log"])
+    if not pod["stopped"] and _fate(pod) in (Fate.CRASHES, Fate.EXITS):
+        restarts = min(int((call.now - pod["ready"]) // _RESTART_EVERY), _MOST_LOGGED_RESTARTS)
+        for number in range(1, restarts + 1):
+            lines += _start_lines(pod["image"], _fate(pod), pod["ready"] + number * _RESTART_EVERY)
+    return lines
 
 
 def status(call: Call, pod: Row) -> str:
+    """Runpod says RUNNING as soon as a pod has a machine, and goes on saying so through a pull or a restart loop."""
     if pod["stopped"]:
         return "EXITED"
     if call.now >= pod["ready"]:
-        return "ERROR" if pod["fails"] else "RUNNING"
-    is_first_half = call.now < (pod["started"] + pod["ready"]) / 2
-    return "PROVISIONING" if is_first_half and pod["started"] == pod["created"] else "STARTING"
+        return {Fate.UNPULLABLE: "EXITED", Fate.FATAL: "ERROR"}.get(_fate(pod), "RUNNING")
+    is_being_placed = pod["started"] == pod["created"] and call.now < pod["created"] + 0.5
+    return "PROVISIONING" if is_being_placed else "RUNNING"
+
+
+def is_up(call: Call, pod: Row) -> bool:
+    """Whether its container runs, and will go on running."""
+    return _fate(pod) == Fate.RUNS and _uptime(call, pod) is not None
+
+
+def _uptime(call: Call, pod: Row) -> int | None:
+    """What Runpod reports for the current container, or None if there is none."""
+    seconds, fate = int(call.now - pod["ready"]), _fate(pod)
+    if call.now < pod["ready"] or fate == Fate.STUCK or status(call, pod) != "RUNNING":
+        return None
+    if fate == Fate.EXITS:
+        return seconds % _RESTART_EVERY if seconds % _RESTART_EVERY <= _COMMAND_SECONDS else 0
+    return 0 if fate == Fate.CRASHES or call.settings.zero_uptime else seconds + int(pod.get("head_start", 0))
 
 
 def actions(call: Call, pod: Row) -> list[str]:
-    barred = ("stop", "restart") if pod["doc"]["locked"] else ()
-    return [action for action in _ACTIONS[status(call, pod)] if action not in barred]
+    """A locked pod lists them all, although it refuses most."""
+    return list(_ACTIONS[status(call, pod)])
 
 
 def _ssh(user: str, host: str, port: int) -> Json:
@@ -79,14 +143,16 @@ def _ssh(user: str, host: str, port: int) -> Json:
 
 
 def list_view(call: Call, pod: Row) -> Json:
-    current = status(call, pod)
-    networking = {"enabled": pod["doc"]["globalNetworking"]}
+    current, doc = status(call, pod), pod["doc"]
+    networking = {"enabled": pod.get("networked", doc["globalNetworking"])}
     if networking["enabled"]:
         address = f"10.0.{pod['seq'] // 250 % 250}.{pod['seq'] % 250 + 2}"
         networking |= {"ip": address, "internalDns": f"{pod['id']}.runpod.internal"}
     return {
         "id": pod["id"],
-        **pod["doc"],
+        **doc,
+        **({"gpu": doc["gpu"] | {"count": 0}} if pod.get("lost_gpus") and not pod["stopped"] else {}),
+        "dataCenterId": None if doc["cloud"] == "COMMUNITY" else doc["dataCenterId"],
         "status": current,
         "actions": actions(call, pod),
         "globalNetworking": networking,
@@ -98,13 +164,18 @@ def list_view(call: Call, pod: Row) -> Json:
 
 
 def view(call: Call, pod: Row) -> Json:
-    shown = list_view(call, pod)
-    if shown["status"] != "RUNNING":
+    shown, old = list_view(call, pod), pod.get("old")
+    uptime, starts = _uptime(call, pod), pod.get("starts", 1)
+    if old and call.now < (old["at"] if pod["stopped"] else pod["started"]) + call.settings.old_runtime_for:
+        uptime, starts = old["uptime"] and old["uptime"] + int(call.now - old["at"]), old["starts"]
+    if uptime is None:
         return shown
     host, ports = f"{pod['id']}.{_HOST}", []
-    for index, port in enumerate(shown["ports"]):
+    # A community machine may have no public address, and each container gets other public ports.
+    published = [] if shown["cloud"] == "COMMUNITY" else shown["ports"]
+    for public, port in enumerate(published, 40000 + (starts - 1) % 200 * 100):
         private, protocol = port.split("/")
-        ports.append({"private": int(private), "public": 40000 + index, "type": protocol, "ip": host})
-        if port == "22/tcp":
-            shown["ssh"]["direct"] = _ssh("root", host, 40000 + index)
-    return shown | {"runtime": {"uptime": int(call.now - pod["ready"]), "gpus": [], "ports": ports}}
+        ports.append({"private": int(private), "public": public, "type": protocol, "ip": host})
+        if port == "22/tcp" and shown["status"] == "RUNNING":
+            shown["ssh"]["direct"] = _ssh("root", host, public)
+    return shown | {"runtime": {"uptime": uptime, "gpus": [], "ports": ports}}

@@ -1,7 +1,6 @@
 """Waiting for pods and for the rate limit, and what a large stack costs in requests and saves."""
 
 import signal
-import time
 
 import pytest
 
@@ -27,7 +26,7 @@ def test_the_wait_is_bounded_and_ends_in_a_rollback(rig):
 
 
 def test_a_pod_that_ends_in_error_is_removed_and_its_logs_are_shown(rig):
-    rig.write(pod(image="acme/crash:1"))
+    rig.write(pod(image="acme/fatal:1"))
     result = rig.run(*APPLY)
     assert (result.code, rig.objects()) == (3, {})
     assert "Last log lines of pod.box" in result.err
@@ -59,29 +58,6 @@ def test_a_signal_during_a_wait_rolls_back(rig, number):
     result = rig.run(*APPLY)
     assert (result.code, rig.objects()) == (3, {})
     assert result.err.endswith("Error: Interrupted.\nChanges rolled back.\n")
-
-
-def test_fifty_waiting_pods_share_their_polls(rig):
-    """Time stands still until all fifty are waiting, as the skipping clock would let each run on by itself."""
-    sleep, waits = rig.clock.sleep, []
-
-    def sleep_together(seconds, stop=None):
-        wake = rig.clock.now() + seconds
-        if stop:
-            waits.append(seconds)
-            while len(waits) < 50:
-                time.sleep(0.01)
-        time.sleep(0.02)
-        sleep(wake - rig.clock.now(), stop)
-
-    rig.patch.setattr(rig.clock, "sleep", sleep_together)
-    rig.settings.pod_start = 60
-    rig.skip_wire_checks()
-    rig.deploy(pod(count=50))
-    polls = [each for each in rig.requests if each.method == "GET" and each.path.startswith(PODS)]
-    print(f"{len(polls)} polls for {len(waits)} waits")
-    assert len(rig.writes) == 50
-    assert len(polls) < len(waits) / 4
 
 
 @pytest.mark.parametrize("size", [3, 300])

@@ -125,21 +125,21 @@ def test_a_locked_pod_that_cannot_be_deleted_is_locked_again(world):
 
 def test_a_start_that_ends_in_error_is_not_called_rolled_back(world):
     world.deploy(POD + "running = false")
-    world.edit_live("pod.box", image="acme/crash:v1")
-    world.write(POD.replace("app", "crash") + "running = true")
+    world.edit_live("pod.box", image="acme/fatal:v1")
+    world.write(POD.replace("app", "fatal") + "running = true")
     result = world.run("apply", "--yes")
     assert (result.code, "is in ERROR" in result.err) == (4, True)
 
 
-def test_a_protected_pod_that_never_started_can_be_mended_in_place(world):
-    world.write(POD.replace("app", "crash") + "persistent_disk.size = 10")
+def test_a_protected_pod_that_never_started_can_be_fixed_in_place(world):
+    world.write(POD.replace("app", "fatal") + "persistent_disk.size = 10")
     assert world.run("apply", "--yes", "--no-rollback").code == 4
     first = world.one("pod")["id"]
     world.deploy(POD + "persistent_disk.size = 10\nrunning = true")
     assert (world.one("pod")["id"], world.one("pod")["status"]) == (first, "RUNNING")
 
 
-def test_the_twin_of_a_lost_create_is_found_however_runpod_spells_it(world):
+def test_the_pod_of_a_lost_create_is_found_however_runpod_spells_it(world):
     def lost(request, forward):
         forward()
         return problem(500, "oops")

@@ -12,17 +12,76 @@ def act(api, pod, action, status=200):
 
 
 @pytest.mark.parametrize(
-    ("image", "end", "answer"), [("app:1", "RUNNING", 200), ("broken", "RUNNING", 502), ("crash", "ERROR", 502)]
+    ("image", "status", "uptime", "starts", "answer"),
+    [
+        ("app:1", "RUNNING", 37, 1, 200),
+        ("broken", "RUNNING", 37, 1, 502),
+        ("crash", "RUNNING", 0, 3, 502),
+        ("exits", "RUNNING", 3, 3, 502),
+        ("stuck", "RUNNING", None, 0, 502),
+        ("unpullable", "EXITED", None, 0, 502),
+        ("fatal", "ERROR", None, 1, 502),
+    ],
 )
-def test_start_up(api, image, end, answer):
+def test_start_up(api, image, status, uptime, starts, answer):
+    def proxy(port):
+        return api.http.get(f"https://api.invalid/proxy/{pod['id']}-{port}/x", headers={"Authorization": ""})
+
     pod = api.create("pods", image=image, ports=["80/http"])
-    for status in ("PROVISIONING", "STARTING", end):
-        assert read(api, pod)["status"] == status
-        api.wait(1)
-    assert (
-        api.http.get(f"https://api.invalid/proxy/{pod['id']}-80/x", headers={"Authorization": ""}).status_code == answer
-    )
-    api.get(f"https://api.invalid/proxy/{pod['id']}-81/", 404)
+    assert pod["status"] == "PROVISIONING"
+    api.wait(1)
+    assert (read(api, pod)["status"], read(api, pod)["runtime"], proxy(80).status_code) == ("RUNNING", None, 502)
+    api.wait(38)
+    now = read(api, pod)
+    assert (now["status"], now["runtime"] and now["runtime"]["uptime"]) == (status, uptime)
+    assert now["startedAt"] == now["createdAt"]
+    assert sum("start container for" in line for line in api.log(f"pods/{pod['id']}/logs")) == starts
+    assert (proxy(80).status_code, proxy(81).status_code) == (answer, 404)
+
+
+def test_a_create_needs_a_disk_or_a_template_and_a_cpu_pod_has_a_cap(api):
+    assert "template id or pod configuration" in api.create("pods", 400, disk=None)["detail"]
+    api.create("pods", disk=None, templateId=api.create("templates")["id"])
+    small = {"gpu": None, "cpu": {"id": "cpu3c", "vcpuCount": 2}}
+    assert "less than or equal to 20" in api.create("pods", 400, disk=21, **small)["detail"]
+    api.patch("pods", api.create("pods", disk=20, **small), 400, disk=21)
+
+
+def test_the_old_runtime_and_address_outlast_a_stop_and_a_start(api):
+    pod = api.create("pods", ports=["22/tcp"])
+    api.wait(102)
+    address = read(api, pod)["ssh"]["direct"]
+    assert act(api, pod, "stop")["runtime"]["uptime"] == 100
+    act(api, pod, "start")
+    api.wait(29)
+    assert (read(api, pod)["runtime"]["uptime"], read(api, pod)["ssh"]["direct"]) == (129, address)
+    api.wait(1)
+    assert read(api, pod)["runtime"]["uptime"] == 28
+    assert read(api, pod)["ssh"]["direct"] != address
+
+
+def test_global_networking_reads_back_after_the_next_start(api):
+    pod = api.create("pods")
+    api.wait(2)
+    assert api.patch("pods", pod, globalNetworking=True)["globalNetworking"] == {"enabled": False}
+    assert act(api, pod, "restart")["globalNetworking"]["enabled"] is True
+
+
+def test_a_refused_restart_leaves_the_pod_stopped(api):
+    pod = api.create("pods")
+    api.wait(2)
+    api.settings.out_of_stock = {L4}
+    act(api, pod, "restart", 400)
+    assert read(api, pod)["status"] == "EXITED"
+
+
+def test_a_locked_pod_lists_the_actions_that_it_refuses(api):
+    pod = api.create("pods")
+    api.wait(2)
+    for action in api.patch("pods", pod, locked=True)["actions"]:
+        assert act(api, pod, action, 400)["detail"] == "Pod is locked"
+    api.delete("pods", pod, 400)
+    assert read(api, pod)["actions"] == ["stop", "restart", "terminate"]
 
 
 def test_injected_env_and_what_listings_leave_out(api):
@@ -47,9 +106,6 @@ def test_only_a_container_change_restarts(api):
 def test_actions(api):
     pod = api.create("pods")
     act(api, pod, "restart", 409)
-    api.patch("pods", pod, locked=True)
-    act(api, pod, "stop", 409)
-    api.patch("pods", pod, locked=False)
     act(api, pod, "stop")
     api.settings.out_of_stock = {L4}
     assert "not enough free GPUs" in act(api, pod, "start", 400)["detail"]
@@ -95,7 +151,7 @@ def test_logs_resume_across_a_restart(api):
     api.wait(2)
     after = api.events(path, {"Last-Event-ID": before[-1][0]})
     assert after and before + after == api.events(path)
-    assert api.events(f"{path}?tail=1") == after[-1:]
+    assert api.events(f"{path}?tail=1&source=container") == after[-1:]
     assert api.events(f"{path}?since=2027-01-15T08:00:04Z") == after[1:]
 
 
@@ -111,7 +167,7 @@ def test_a_task_reports_through_its_log(api, args, code):
 def test_cluster_members_are_hidden_and_read_only(api):
     template = api.create("templates")
     api.create("clusters", 400, templateId=template["id"])
-    cluster = api.create("clusters", templateId=template["id"], image=None)
+    cluster = api.create("clusters", templateId=template["id"], image=None, disk=None)
     assert "dataCenterId" not in cluster
     api.wait(2)
     assert api.patch("clusters", cluster, name="other")["pods"]["byStatus"] == {"RUNNING": 2}

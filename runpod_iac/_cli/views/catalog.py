@@ -20,7 +20,8 @@ def _prices(item: Json, *markets: str, places: int = 2) -> list[str | None]:
 
 
 def _gpu(gpu: Json) -> list[object]:
-    stock = [level and level.lower() for level in gpu["stock"].values()]
+    secure = gpu["stock"]["pod"] if "secure" in gpu["prices"] else None
+    stock = [level and level.lower() for level in (secure, gpu["community_stock"], gpu["stock"]["serverless"])]
     return [gpu["name"], gpu["pool"], gpu["memory"], *_prices(gpu, "secure", "community", "serverless"), *stock]
 
 
@@ -39,8 +40,9 @@ def _data_center(place: Json) -> list[object]:
     ]
 
 
+_MARKETS = ("SECURE", "COMMUNITY", "WORKER")
 _TABLES = {
-    "gpus": (("GPU", "POOL", "GB", "SECURE $/H", "COMMUNITY $/H", "WORKER $/H", "POD STOCK", "WORKER STOCK"), _gpu),
+    "gpus": (("GPU", "POOL", "GB", *(f"{market} {fact}" for fact in ("$/H", "STOCK") for market in _MARKETS)), _gpu),
     "cpus": (("CPU", "VCPUS", "GB PER VCPU", "POD $/VCPU-H", "WORKER $/VCPU-H", "POD STOCK"), _cpu),
     "data_centers": (("DATA CENTRE", "REGION", "VOLUMES", "GLOBAL NETWORKING"), _data_center),
 }

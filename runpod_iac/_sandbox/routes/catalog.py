@@ -25,13 +25,14 @@ def _level(entry: Json, available: bool) -> Json:
     return {"id": entry["id"], "name": entry["name"], "availability": "HIGH" if available else "NONE"}
 
 
-def _stock(call: Call, entry: Json, offered: bool = True) -> Json:
+def _stock(call: Call, entry: Json, offered: bool = True, cloud: str = "SECURE") -> Json:
     places = [
-        _level(place, offered and hardware.in_stock(call, entry["id"], place["id"]))
+        _level(place, offered and hardware.in_stock(call, entry["id"], place["id"], cloud))
         for place in call.catalog.data_centers
     ]
     anywhere = any(place["availability"] != "NONE" for place in places)
-    return entry | _level(entry, anywhere) | {"dataCenters": places}
+    # Community machines are in no data centre.
+    return entry | _level(entry, anywhere) | ({"dataCenters": places} if anywhere and cloud == "SECURE" else {})
 
 
 def _gpus(call: Call) -> list[Json]:
@@ -42,7 +43,7 @@ def _gpus(call: Call) -> list[Json]:
     shown = []
     for card in call.catalog.gpus:
         offered = count <= card["maxCount"].get(cloud, 0) and bool(card["pool"] or not needs_pool)
-        stock = _stock(call, card, offered)
+        stock = _stock(call, card, offered, cloud.upper())
         cuda = [{"version": version, "available": stock["availability"] != "NONE"} for version in CUDA_VERSIONS]
         shown.append(stock | {"cudaVersions": cuda if card["manufacturer"] == "NVIDIA" else []})
     return shown

@@ -66,7 +66,9 @@ def _hardware_id(doc: Json) -> str:
     return str((doc.get("gpu") or doc["cpu"])["id"])
 
 
-def _check_global_networking(doc: Json) -> None:
+def _check_hardware(doc: Json) -> None:
+    if "cpu" in doc:
+        hardware.check_cpu_disk(doc["cpu"], doc["disk"])
     if doc["globalNetworking"] and not _hardware_id(doc).startswith("NVIDIA"):
         raise Refusal(400, "global networking needs an NVIDIA GPU")
 
@@ -86,12 +88,14 @@ def new_pod(call: Call, body: Json, no_stock: str = _NO_STOCK) -> Row:
         "locked": False,
         "template": None,
     }
-    _check_global_networking(doc)
+    _check_hardware(doc)
     home = mounts.home_of_pod(call, doc["mounts"], has_gpu, cloud)
     wanted = body.get("dataCenterIds", [])
-    doc["dataCenterId"] = hardware.place(call, _hardware_id(doc), wanted, home, doc["globalNetworking"])
+    doc["dataCenterId"] = hardware.place(call, _hardware_id(doc), wanted, home, doc["globalNetworking"], cloud)
     if doc["dataCenterId"] is None:
         raise Refusal(400, no_stock)
+    if "disk" not in body and not template:
+        raise Refusal(400, "You must either provide a template id or pod configuration parameters")
     return _labelled(pod_life.started(call, call.new_row(doc=doc)))
 
 
@@ -108,12 +112,14 @@ def _update(call: Call, pod: Row) -> Row:
     doc = containers.replaced(old, containers.edited(call, old, body, template))
     doc |= {key: body[key] for key in ("name", "locked", "globalNetworking") if key in body}
     doc["mounts"] = mounts.with_delta(old["mounts"], body.get("mounts", {}))
-    _check_global_networking(doc)
+    _check_hardware(doc)
     home = mounts.home_of_pod(call, doc["mounts"], "gpu" in doc, doc["cloud"])
     # Only its refusals matter: the pod stays where it is, whatever the stock.
     hardware.place(call, _hardware_id(doc), [doc["dataCenterId"]], home, doc["globalNetworking"])
     pod = _labelled(pod | {"doc": doc})
-    restarts = not pod["stopped"] and any(doc[key] != old[key] for key in (*containers.BLANK, "mounts"))
+    restarts = pod_life.status(call, pod) != "EXITED" and any(
+        doc[key] != old[key] for key in (*containers.BLANK, "mounts")
+    )
     return pod_life.started(call, pod) if restarts else pod
 
 
@@ -135,15 +141,30 @@ def _listed(call: Call, before: int | None) -> Iterable[Row]:
 def _act(call: Call) -> httpx.Response:
     pod, action = _find(call), call.body(_ACTION)["action"]
     if action not in pod_life.actions(call, pod):
-        state = pod_life.status(call, pod) + (" and locked" if pod["doc"]["locked"] else "")
-        raise Refusal(409, f"cannot {action} a pod that is {state}")
+        raise Refusal(409, f"cannot {action} a pod that is {pod_life.status(call, pod)}")
+    if action != "start":
+        _refuse_if_locked(call, pod)
     if action == "terminate":
         call.account.delete("pods", pod["id"])
         return httpx.Response(204)
-    if action == "start" and not hardware.in_stock(call, _hardware_id(pod["doc"]), pod["doc"]["dataCenterId"]):
-        raise Refusal(400, "There are not enough free GPUs on the host machine to start this pod.")
-    pod = pod_life.stopped(call, pod) if action == "stop" else pod_life.started(call, pod)
+    pod = pod_life.stopped(call, pod) if action == "stop" else _started_again(call, pod)
     return reply(pod_life.view(call, call.account.put("pods", pod)))
+
+
+def _started_again(call: Call, pod: Row) -> Row:
+    """A pod gives up its GPU when it stops, also in the middle of a restart, and may not get it back."""
+    doc = pod["doc"]
+    is_free = hardware.in_stock(call, _hardware_id(doc), doc["dataCenterId"], doc["cloud"])
+    if is_free or ("gpu" in doc and call.settings.resumes_without_gpu):
+        return pod_life.started(call, pod) | {"lost_gpus": not is_free}
+    if pod_life.status(call, pod) == "RUNNING":
+        call.account.put("pods", pod_life.stopped(call, pod))
+    raise Refusal(400, "There are not enough free GPUs on the host machine to start this pod.")
+
+
+def _refuse_if_locked(call: Call, pod: Row) -> None:
+    if pod["doc"]["locked"]:
+        raise Refusal(400, "Pod is locked")
 
 
 PODS = Collection(
@@ -153,6 +174,7 @@ PODS = Collection(
     scope="pods",
     create=_create,
     update=_update,
+    before_delete=_refuse_if_locked,
     view=pod_life.view,
     list_view=pod_life.list_view,
     listed=_listed,
@@ -160,5 +182,5 @@ PODS = Collection(
 )
 ROUTES = [
     Route("POST", "/v2/pods/{id}/action", "pods", _act),
-    Route("GET", "/v2/pods/{id}/logs", "pods", lambda call: logs.event_stream(call, any_pod(call)["log"])),
+    Route("GET", "/v2/pods/{id}/logs", "pods", lambda call: logs.event_stream(call, pod_life.log(call, any_pod(call)))),
 ]

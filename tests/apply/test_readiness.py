@@ -1,0 +1,260 @@
+"""A pod is ready when its container has started and stays up, whatever its status says."""
+
+import itertools
+import json
+import time
+
+import httpx
+import pytest
+
+from tests.apply.stacks import APPLY, POD, pod, table
+from tests.support.stacks import rewriting
+from tests.support.world import refuse
+
+LOGS = POD + "/logs"
+
+
+def cluster(**fields):
+    return table("cluster.train", **{"image": "acme/box:1", "gpu": "A40", "type": "training", "pods": 3} | fields)
+
+
+def timed(world, *arguments):
+    """The result, and the seconds that the waits took on the sandbox's clock."""
+    before = world.clock.ahead
+    return world.run(*arguments), world.clock.ahead - before
+
+
+def hide_logs(world, how):
+    def silent(request, forward):
+        raise httpx.ReadTimeout("no headers")
+
+    if how != "readable":
+        world.on("GET", LOGS, {"denied": refuse(403), "silent": silent}[how], times=None)
+
+
+def report_uptimes(world, uptimes):
+    """Each reading of a pod takes the next uptime. None stands for no runtime."""
+    uptimes = iter(uptimes)
+
+    def edit(pod):
+        uptime = next(uptimes)
+        pod.update(status="RUNNING", runtime=None if uptime is None else {"uptime": uptime})
+
+    world.on("GET", POD, rewriting(edit), times=None)
+
+
+def test_a_pod_is_not_ready_while_its_image_is_pulled(world):
+    world.settings.pod_start = 200
+    world.write(pod())
+    result, seconds = timed(world, *APPLY)
+    assert (result.code, "pulling its image" in result.err) == (0, True)
+    assert world.one("pod")["runtime"]["uptime"] >= 12
+    assert seconds < 200 + 20
+
+
+def test_a_pull_that_never_ends_fails_at_the_wait_timeout(world):
+    world.write(pod(image="acme/stuck:1"))
+    result, seconds = timed(world, *APPLY, "--wait-timeout", "3m")
+    assert (result.code, world.all("pod")) == (3, [])
+    assert "still pulling its image after 3m" in result.err
+    assert "still fetching image" in result.err
+    assert seconds < 180 + 10
+
+
+@pytest.mark.parametrize("timeout", ["10s", "15m"])
+def test_a_fatal_pull_ends_as_exited_and_fails_early(world, timeout):
+    world.write(pod(image="acme/unpullable:1"))
+    result, seconds = timed(world, *APPLY, "--wait-timeout", timeout)
+    assert (result.code, world.all("pod")) == (3, [])
+    assert "image it cannot pull" in result.err
+    assert "pull access denied" in result.err
+    assert seconds < 40
+
+
+@pytest.mark.parametrize("timeout", ["30s", "15m"])
+@pytest.mark.parametrize(("word", "last_line"), [("crash", "exec format error"), ("exits", "nothing left to do")])
+def test_a_restart_loop_fails_the_apply_with_the_last_lines(world, word, last_line, timeout):
+    world.write(pod(image=f"acme/{word}:1"))
+    result, seconds = timed(world, *APPLY, "--wait-timeout", timeout)
+    assert (result.code, world.all("pod")) == (3, [])
+    assert "keeps restarting" in result.err
+    assert last_line in result.err
+    assert seconds < 90
+
+
+@pytest.mark.parametrize("uptimes", [[1, 3, 5], [2, 4, 0, 0], [0, None], [3, None, None]])
+def test_a_restart_loop_shows_in_the_runtime_when_the_log_cannot_be_read(world, uptimes):
+    hide_logs(world, "denied")
+    report_uptimes(world, itertools.cycle(uptimes))
+    world.write(pod())
+    result = world.run(*APPLY)
+    assert (result.code, "keeps restarting" in result.err) == (3, True)
+
+
+def test_a_negative_uptime_is_no_start(world):
+    hide_logs(world, "denied")
+    report_uptimes(world, itertools.repeat(-5))
+    world.write(pod())
+    assert "still trying to start its container" in world.run(*APPLY, "--wait-timeout", "2m").err
+
+
+def test_a_loop_that_falls_between_readings_is_caught_by_the_log(world):
+    report_uptimes(world, itertools.chain([None] * 30, itertools.repeat(14)))
+    world.write(pod(image="acme/exits:1"))
+    assert "keeps restarting" in world.run(*APPLY).err
+
+
+def test_a_container_that_its_machine_cannot_start_is_not_ready(world):
+    lines = ["start container for acme/box:1: begin", "error starting container: unsatisfied condition: cuda>=12.8"]
+    events = "".join(
+        f"data: {json.dumps({'ts': '2999-01-01T00:00:00Z', 'source': 'system', 'line': line})}\n\n" for line in lines
+    )
+    answer = {"text": events, "headers": {"Content-Type": "text/event-stream"}}
+    world.on("GET", LOGS, lambda request, forward: httpx.Response(200, **answer), times=None)
+    world.settings.zero_uptime = True
+    world.write(pod())
+    result = world.run(*APPLY, "--wait-timeout", "1m")
+    assert (result.code, "cuda>=12.8" in result.err) == (3, True)
+
+
+@pytest.mark.parametrize("timeout", ["5s", "15m"])
+@pytest.mark.parametrize("logs", ["readable", "denied", "silent"])
+@pytest.mark.parametrize("zero_uptime", [False, True])
+def test_a_healthy_pod_is_never_failed(world, zero_uptime, logs, timeout):
+    world.settings.zero_uptime = zero_uptime
+    hide_logs(world, logs)
+    for tag, most_seconds in (("1", 40 if zero_uptime else 20), ("2", 50)):
+        world.write(pod(image=f"acme/box:{tag}"))
+        result, seconds = timed(world, *APPLY, "--wait-timeout", timeout)
+        assert result.code == 0, result.text
+        assert seconds < most_seconds
+
+
+def test_a_pod_that_passes_with_no_sign_of_life_gets_a_note(world):
+    world.settings.zero_uptime = True
+    hide_logs(world, "denied")
+    assert "neither its uptime nor its log" in world.deploy(pod()).err
+
+
+@pytest.mark.parametrize(
+    "uptimes",
+    [
+        pytest.param([1, 0, 3, 0, 5, 0, 7, 0, 9, 0, 13], id="zeros in between"),
+        pytest.param([1, None, 3, None, 5, None, 7, None, 9, None, 13], id="no runtime in between"),
+        pytest.param([4, 8, 2, 20, 36], id="one restart"),
+        pytest.param([4, 8, 2, 6, 1, 40, 61], id="two restarts"),
+    ],
+)
+def test_odd_readings_of_a_pod_that_stays_up_do_not_fail_it(world, uptimes):
+    hide_logs(world, "denied")
+    report_uptimes(world, uptimes)
+    world.write(pod())
+    world.ok(*APPLY)
+    assert sum(sent.method == "GET" and sent.path.startswith("/v2/pods/") for sent in world.requests) >= len(uptimes)
+
+
+def test_the_log_shows_a_start_when_the_runtime_is_never_reported(world):
+    report_uptimes(world, itertools.repeat(None))
+    world.write(pod())
+    result, seconds = timed(world, *APPLY)
+    assert (result.code, seconds < 60) == (0, True)
+
+
+@pytest.mark.parametrize(
+    ("word", "logs", "said"),
+    [
+        ("crash", "readable", "keeps restarting"),
+        ("exits", "readable", "keeps restarting"),
+        ("exits", "denied", "keeps restarting"),
+        ("stuck", "readable", "still pulling"),
+        ("stuck", "denied", "still pulling"),
+    ],
+)
+def test_the_old_runtime_does_not_pass_for_the_container_of_an_update(world, word, logs, said):
+    world.deploy(pod())
+    world.clock.sleep(3600)
+    hide_logs(world, logs)
+    world.write(pod(image=f"acme/{word}:2"))
+    result = world.run(*APPLY, "--wait-timeout", "5m")
+    assert (result.code != 0, said in result.err) == (True, True)
+    assert world.one("pod")["image"] == "acme/box:1"
+
+
+def test_the_old_runtime_does_not_pass_for_the_container_of_a_start(world):
+    world.deploy(pod(running=False))
+    world.write(pod(image="acme/stuck:2", running=True))
+    assert "still pulling" in world.run(*APPLY, "--wait-timeout", "2m").err
+
+
+def test_the_restarts_of_the_old_container_do_not_fail_its_fix(world):
+    world.deploy(pod())
+    world.edit_live("pod.box", image="acme/crash:2")
+    world.clock.sleep(600)
+    world.apply()
+    assert world.one("pod")["image"] == "acme/box:1"
+
+
+@pytest.mark.parametrize("skew", [-3600, 3600])
+def test_a_wrong_local_clock_changes_no_verdict(world, skew):
+    world.sandbox.clock = type("Skewed", (), {"now": staticmethod(lambda: world.clock.now() + skew)})
+    world.deploy(pod())
+    world.deploy(pod(image="acme/box:2"))
+    world.write(pod(image="acme/crash:3"))
+    assert "keeps restarting" in world.run(*APPLY).err
+
+
+def test_a_pod_is_watched_once_although_it_is_locked_afterwards(world):
+    world.settings.zero_uptime = True
+    world.write(pod(locked=True))
+    result, seconds = timed(world, *APPLY)
+    assert (result.code, seconds < 40) == (0, True)
+
+
+@pytest.mark.parametrize(
+    ("word", "said"), [("crash", "keeps restarting"), ("stuck", "still pulling"), ("unpullable", "has stopped")]
+)
+def test_a_cluster_is_ready_only_when_its_containers_are(world, word, said):
+    world.write(cluster(image=f"acme/{word}:1"))
+    result = world.run(*APPLY, "--wait-timeout", "3m")
+    assert (result.code, world.all("cluster")) == (3, [])
+    assert said in result.err
+    assert "Last log lines of cluster.train" in result.err
+
+
+def test_one_slow_pod_holds_up_its_cluster(world):
+    def hide_last(pod):
+        if pod["cluster"]["rank"] == 2:
+            pod["runtime"] = None
+
+    hide_logs(world, "denied")
+    world.on("GET", POD, rewriting(hide_last), times=None)
+    world.write(cluster())
+    assert "still pulling its image (on 1 of its pods)" in world.run(*APPLY, "--wait-timeout", "2m").err
+
+
+def test_a_cluster_needs_no_permission_to_read_pods(world):
+    world.settings.denied_scopes = {"pods:read"}
+    assert "only its status counts" in world.deploy(cluster()).err
+
+
+def test_waiting_for_fifty_pods_stays_inside_the_rate_limit(world):
+    """The clock moves in small steps and only while the run is idle, so that all the waits share one time line."""
+    moments, skip = [], world.clock.sleep
+
+    def sleep(seconds, stop=None):
+        wake = world.clock.now() + seconds
+        while (now := world.clock.now()) < wake:
+            sent = len(moments)
+            time.sleep(0.01)
+            if sent == len(moments):
+                skip(min(wake, now + 1) - world.clock.now(), stop)
+
+    world.patch.setattr(world.clock, "sleep", sleep)
+    world.on(".*", ".*", lambda request, forward: moments.append(world.clock.now()) or forward(), times=None)
+    world.settings.pod_start = 90
+    world.write(pod(count=50))
+    world.ok(*APPLY)
+    assert all(each["runtime"]["uptime"] >= 12 for each in world.all("pod"))
+    busiest = max(sum(start <= moment < start + 60 for moment in moments) for start in moments)
+    print(f"{len(moments)} requests, {busiest} in the busiest minute")
+    assert busiest <= 180
