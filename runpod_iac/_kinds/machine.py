@@ -16,7 +16,8 @@ from runpod_iac._errors import RpctlError
 from runpod_iac._kinds.base import Finding, Surroundings
 from runpod_iac._kinds.capabilities import NeedsStock
 from runpod_iac._kinds.fields import Field
-from runpod_iac._kinds.hardware import DataCenterChoice, Gpus, GpuTypes, Implied
+from runpod_iac._kinds.gpus import Gpus, GpuTypes
+from runpod_iac._kinds.hardware import DataCenterChoice, Implied
 from runpod_iac._kinds.starting import Starts
 from runpod_iac._kinds.values import BadValueError, Flag, Names, Text, Values, ValueType, describe
 from runpod_iac._kinds.workload import Workload, volume_places

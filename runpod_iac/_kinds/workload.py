@@ -13,7 +13,8 @@ from runpod_iac._kinds.base import Finding, Surroundings
 from runpod_iac._kinds.capabilities import Billed, HasAttributes, HasLogs, TakesTemplate, UpdateRules, UsesCatalog
 from runpod_iac._kinds.commands import is_overridden
 from runpod_iac._kinds.container import TEMPLATE, ContainerKind
-from runpod_iac._kinds.hardware import GpuNames, Gpus, Implied, fits
+from runpod_iac._kinds.gpus import GpuNames, Gpus, fits
+from runpod_iac._kinds.hardware import Implied
 from runpod_iac._kinds.values import DesiredValues, LiveValues, Values
 
 _MOST_SUGGESTED = 4
