@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import threading
 import time
 from collections.abc import Mapping
@@ -9,8 +10,8 @@ from contextlib import suppress
 
 import httpx
 
-from runpod_iac._api.client import Api
-from runpod_iac._api.errors import UnclearError
+from runpod_iac._api.client import Api, Limits
+from runpod_iac._api.errors import SilenceError, UnclearError
 from runpod_iac._api.log_events import EventReader, LogLine
 from runpod_iac._errors import StoppedError
 
@@ -90,13 +91,14 @@ class Connection:
         self.take()
 
     def _run(self, api: Api, path: str, params: Mapping[str, str], headers: Mapping[str, str], silence: float) -> None:
+        endless = Limits(seconds=math.inf, idle=silence, size=math.inf)
         try:
-            with api.stream("GET", path, params=params, headers=headers, timeout=silence) as response:
+            with api.stream("GET", path, params=params, headers=headers, limits=endless) as response:
                 self._read(response)
-        except StoppedError:
+        except (SilenceError, StoppedError):
             pass
         except Exception as error:
-            self.error = None if isinstance(error.__context__, httpx.ReadTimeout) else error
+            self.error = error
         self.has_ended = True
         self._arrivals.set()
 

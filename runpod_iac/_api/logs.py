@@ -33,6 +33,11 @@ def worker_logs(endpoint_id: str, worker_id: str) -> str:
     return item_path(item_path("/v2/serverless", endpoint_id) + "/workers", worker_id) + "/logs"
 
 
+def masked(api: Api, line: LogLine) -> LogLine:
+    """The line, cleaned and then masked. The terminal masks too, but leaves secrets of under eight characters."""
+    return line._replace(text=api.redact("\n".join(plain_lines(line.text))))
+
+
 def container_starts(lines: Iterable[LogLine]) -> list[LogLine]:
     """The host logs one of these each time that it starts the container. Runpod keeps no other count of restarts."""
     return [line for line in lines if line.source == SYSTEM and line.text.lstrip().startswith("start container for")]
@@ -99,8 +104,8 @@ def last_lines(api: Api, *paths: str) -> list[str]:
     with suppress(StoppedError):
         _finish(api, looks, arrivals)
     found = (look.lines[source] for source in (CONTAINER, SYSTEM) for look in looks)
-    rows = [row for line in next(filter(None, found), ()) for row in plain_lines(line.text)]
-    return [_shortened(api.redact(row)) for row in rows[-_REPORTED_LINES:]]
+    rows = [row for line in next(filter(None, found), ()) for row in masked(api, line).text.split("\n")]
+    return [_shortened(row) for row in rows[-_REPORTED_LINES:]]
 
 
 def _shortened(row: str) -> str:

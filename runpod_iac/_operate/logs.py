@@ -11,8 +11,7 @@ from runpod_iac._address import Address
 from runpod_iac._api.client import Api, item_path
 from runpod_iac._api.errors import ApiError, UnclearError
 from runpod_iac._api.log_events import LogLine
-from runpod_iac._api.log_text import plain_lines
-from runpod_iac._api.logs import MOST_LINES, pod_logs, worker_logs
+from runpod_iac._api.logs import MOST_LINES, masked, pod_logs, worker_logs
 from runpod_iac._api.workers import list_workers
 from runpod_iac._errors import RpctlError
 from runpod_iac._kinds import kind_of
@@ -40,7 +39,7 @@ class Origin(NamedTuple):
 
 
 class Logged(NamedTuple):
-    """A line and where it came from. Its text has been neither cleaned nor masked."""
+    """A line, cleaned and masked, and where it came from."""
 
     origin: Origin
     line: LogLine
@@ -67,14 +66,12 @@ def _by_time(lines: Iterable[LogLine]) -> list[tuple[float, LogLine]]:
     return sorted(timed, key=lambda pair: pair[0])
 
 
-def _in_order(origins: Mapping[str, Origin], lines: Mapping[str, Iterable[LogLine]], most: int = 0) -> list[Logged]:
+def _in_order(
+    api: Api, origins: Mapping[str, Origin], lines: Mapping[str, Iterable[LogLine]], most: int = 0
+) -> list[Logged]:
     """The last `most` lines of each log, or all of them, merged."""
-    timed = [(at, Logged(origins[path], line)) for path in lines for at, line in _by_time(lines[path])[-most:]]
-    return [logged for _, logged in sorted(timed, key=lambda pair: pair[0])]
-
-
-def _masked(api: Api, logged: list[Logged]) -> list[Logged]:
-    return [Logged(at, line._replace(text=api.redact("\n".join(plain_lines(line.text))))) for at, line in logged]
+    timed = [(at, path, line) for path in lines for at, line in _by_time(lines[path])[-most:]]
+    return [Logged(origins[path], masked(api, line)) for _, path, line in sorted(timed, key=lambda each: each[0])]
 
 
 def _collect(api: Api, batches: Iterable[tuple[str, list[LogLine]]]) -> dict[str, deque[LogLine]]:
@@ -112,7 +109,7 @@ def recent(api: Api, workload: Workload, count: int) -> list[Logged]:
         api.say(message)
     if not (lines or errors):
         api.say(f"Runpod sent no lines for {workload.address}, so its log is empty so far. --follow waits for one.")
-    return _masked(api, _in_order(origins, lines, count))
+    return _in_order(api, origins, lines, count)
 
 
 def _raise_any_refusal(tail: Tail) -> None:
@@ -144,9 +141,9 @@ class Follower:
 
     def poll(self, longest: float = 1.0) -> list[Logged]:
         if self._api.clock.now() >= self._next_look and (last_lines := self._look()):
-            return _masked(self._api, _in_order(self._origins, last_lines))
+            return _in_order(self._api, self._origins, last_lines)
         _raise_any_refusal(self._tail)
-        return _masked(self._api, _in_order(self._origins, self._tail.poll(longest)))
+        return _in_order(self._api, self._origins, self._tail.poll(longest))
 
     def _look(self) -> Mapping[str, Iterable[LogLine]]:
         """Find out which containers there are now. Gives the last lines of those that have gone."""

@@ -1,65 +1,84 @@
-"""The shell around a task's command. A pod reports no exit code, and Runpod starts an exited container again."""
+"""Putting `wrapper.sh` around a task's command, and reading what it reports.
+
+A pod reports no exit code, has no time limit, and is started again when its command exits. So the script prints the
+exit code to the log, enforces the timeout, and removes the pod with the key that Runpod gives to that pod alone.
+"""
 
 from __future__ import annotations
 
+import math
 import re
+import shlex
+from enum import StrEnum
+from importlib.resources import files
 from typing import NamedTuple
 
-from runpod_iac._kinds.container import ENV, Command
+from runpod_iac._kinds.commands import PATHS, task_words
+from runpod_iac._kinds.container import ENV
 from runpod_iac._kinds.values import Values
+from runpod_iac._version import __version__
 
+TIMED_OUT = 124
 CUT_SHORT = 125
 """The exit code of a command whose container was restarted under it."""
+GRACE = 10
+"""Seconds between TERM and KILL for a command that has timed out."""
+LINGER = 35
+"""Seconds that the pod waits before it removes itself. The rest of a minute is for retries."""
 
-# The command arrives as arguments, so no quoting can break the script. The script never exits, and if it is started
-# again all the same, the line that it left in a file makes it repeat its verdict instead of the command. A restart can
-# wipe the container's disk, so the file goes on a volume if there is one.
-_SCRIPT = f"""\
-exec 2>&1
-_token=$RPCTL_TASK_TOKEN _begun= _code= _nap=3600
-for _dir in "$RPCTL_TASK_DIR" "${{TMPDIR:-/tmp}}" /var/tmp /dev/shm .; do
-  _file=$_dir/.rpctl-tasks
-  [ -d "$_dir" ] && (true >>"$_file") 2>/dev/null && break
-done
-unset RPCTL_TASK_TOKEN RPCTL_TASK_DIR
-while read -r _run _verdict; do [ "$_run" = "$_token" ] && _begun=1 _code=$_verdict; done <"$_file"
-if [ "$_begun" ]; then
-  [ "$_code" ] || echo "The container was restarted while the command ran, so it is not run again."
-else
-  echo "$_token" >>"$_file"
-  echo "RPCTL_TASK_START $_token"
-  (export PYTHONUNBUFFERED="${{PYTHONUNBUFFERED-1}}"; "$@")
-  _code=$?
-  echo "$_token $_code" >>"$_file"
-fi
-printf '\\nRPCTL_TASK_EXIT %s %s\\n' "$_token" "${{_code:-{CUT_SHORT}}}"
-while sleep "$_nap"; do :; done
-"""
-_BASH_IF_THERE_IS_ONE = 'command -v bash >/dev/null && exec bash -c -- "$1"; exec /bin/sh -c -- "$1"'
+# The script travels in env, because Runpod limits a start command to about 4,000 characters.
+_ENTRYPOINT = ("/bin/sh", "-c", 'eval "$RPCTL_TASK_SCRIPT"', "rpctl-task")
+_OURS = ENV + "RPCTL_TASK_"
+_SET_BY_RUNPOD = ("RUNPOD_API_KEY", "RUNPOD_POD_ID")
 
 
-def wrapped(values: Values, token: str) -> Values:
+def wrapped(values: Values, token: str, origin: str, timeout: float | None) -> Values:
     """The task's values, with the script in place of the image's ENTRYPOINT."""
-    command, entrypoint = values["command"], values.get("entrypoint")
-    if entrypoint:
-        words = [*entrypoint, *Command().live_form(command)]
-    else:
-        words = command if isinstance(command, list) else ["/bin/sh", "-c", _BASH_IF_THERE_IS_ONE, "sh", command]
-    script = ["/bin/sh", "-c", _SCRIPT, "rpctl-task"]
-    lasting = min(values.get("volumes", {}).values(), default=values.get("persistent_disk.path"))
-    env = {ENV + "RPCTL_TASK_TOKEN": token} | ({ENV + "RPCTL_TASK_DIR": lasting} if lasting else {})
-    return values | env | {"entrypoint": script, "command": words}
+    sent = {path: value for path, value in values.items() if path not in PATHS}
+    # The script needs Runpod's values of these. It hands the task's own to the command.
+    for name in _SET_BY_RUNPOD:
+        if ENV + name in sent:
+            sent[_OURS + name] = sent.pop(ENV + name)
+    if lasting := min(values.get("volumes", {}).values(), default=values.get("persistent_disk.path")):
+        sent[_OURS + "DIR"] = lasting
+    sent |= {_OURS + "TOKEN": token, _OURS + "SCRIPT": _script(origin, timeout)}
+    return sent | {"entrypoint": list(_ENTRYPOINT), "command": task_words(values)}
+
+
+def _script(origin: str, timeout: float | None) -> str:
+    settings = {
+        "origin": origin,
+        "agent": f"rpctl/{__version__}",
+        "limit": math.ceil(timeout or 0),
+        "grace": GRACE,
+        "linger": LINGER,
+    }
+    source = files(__package__).joinpath("wrapper.sh").read_text(encoding="utf-8")
+    code = [line for line in map(str.strip, source.splitlines()) if line and not line.startswith("#")]
+    return "\n".join([*(f"_{name}={shlex.quote(str(value))}" for name, value in settings.items()), *code])
+
+
+class News(StrEnum):
+    """What the script can report."""
+
+    STAYS = "STAYS"
+    """The pod will not be able to remove itself. The text before the report says why."""
+    START = "START"
+    TIMEOUT = "TIMEOUT"
+    EXIT = "EXIT"
 
 
 class Report(NamedTuple):
     """A line that the script printed."""
 
+    news: News
     before: str
-    """Output of the command that shares the line."""
+    """The text that shares the line."""
     exit_code: int | None
-    """None for the line that says the command is starting."""
 
 
 def report_in(text: str, token: str) -> Report | None:
-    match = re.search(rf"RPCTL_TASK_(?:START {token}|EXIT {token} (\d{{1,9}}))\s*\Z", text)
-    return Report(text[: match.start()], int(match[1]) if match[1] else None) if match else None
+    match = re.search(rf"RPCTL_TASK_(?:(STAYS|START|TIMEOUT) {token}|EXIT {token} ([0-9]{{1,9}}))\s*+\Z", text)
+    if not match:
+        return None
+    return Report(News(match[1] or News.EXIT), text[: match.start()], int(match[2]) if match[2] else None)

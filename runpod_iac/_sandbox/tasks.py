@@ -22,10 +22,7 @@ def _last_number(pattern: str, text: str) -> int:
 
 def begin(call: Call, pod_id: str, doc: Json, ready: float) -> list[Line]:
     """The lines that rpctl's wrapper would print from `ready` on. It also notes when the pod will remove itself."""
-    token, script = doc["env"][_TOKEN], doc["env"].get("RPCTL_TASK_SCRIPT", "")
-    # A long command is in the script, before its settings.
-    words, _, settings = script.rpartition("_origin=")
-    command = doc["args"] + words
+    token, settings, command = doc["env"][_TOKEN], doc["env"].get("RPCTL_TASK_SCRIPT", ""), doc["args"]
     seconds, limit = _last_number("sleep ", command), _last_number(r"\n_limit=", settings)
     linger, is_bare = _last_number(r"\n_linger=", settings), "bare" in doc["image"]
     lines = printed(ready, f"The image has no curl, wget or python3. RPCTL_TASK_STAYS {token}") if is_bare else []

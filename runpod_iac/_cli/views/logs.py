@@ -6,14 +6,16 @@ from collections.abc import Iterable, Iterator
 
 from runpod_iac._api.log_events import LogLine
 from runpod_iac._api.log_text import plain_lines
+from runpod_iac._api.logs import SYSTEM
 from runpod_iac._cli import terminal
 from runpod_iac._cli.terminal import line, paint
+from runpod_iac._cli.views.replies import Results
 from runpod_iac._operate.logs import Logged
 
 
 def _rows(entry: LogLine) -> list[str]:
     rows = plain_lines(entry.text)
-    return [paint(f"[system] {row}", dim=True) for row in rows] if entry.source == "system" else rows
+    return [paint(f"[system] {row}", dim=True) for row in rows] if entry.source == SYSTEM else rows
 
 
 def log_lines(logged: Iterable[Logged], *, with_address: bool = False) -> Iterator[str]:
@@ -23,6 +25,6 @@ def log_lines(logged: Iterable[Logged], *, with_address: bool = False) -> Iterat
             yield line(paint(f"{label} | ", "cyan"), row) if label else row
 
 
-def show_task_line(entry: LogLine) -> None:
+def show_task_line(results: Results, entry: LogLine) -> None:
     """Only what the command printed goes to stdout."""
-    (terminal.err if entry.source == "system" else terminal.out)(*_rows(entry))
+    (terminal.err if entry.source == SYSTEM else results.lines)(*_rows(entry))
