@@ -2,13 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from itertools import islice
 
-from runpod_iac._errors import Problem
+from runpod_iac._errors import Problem, StackError
+from runpod_iac._redaction import looks_like_credential
+from runpod_iac._stack import limits
+from runpod_iac._stack.env_syntax import Entry, Expanded, entries, expand
+
+_OWN_PREFIXES = ("RPCTL_", "RUNPOD_API_")
+_KEEP_THE_DOLLAR = "To keep a `$` as it is, put the value in single quotes."
 
 
 class Environment(dict[str, str]):
-    """The variables, with what is known about how the env files were read."""
+    """The variables, with what is known about how the env files were read. No message here holds a value."""
 
     def __init__(self, variables: Mapping[str, str]) -> None:
         super().__init__(variables)
@@ -17,7 +24,7 @@ class Environment(dict[str, str]):
         self.warnings: dict[str, Problem] = {}
         """What to say about a variable, if it is used."""
         self.why_unset: dict[str, Problem] = {}
-        """For a variable that an env file names and gives no value, the reason."""
+        """For a variable whose line in an env file gives no value, the reason."""
 
     def __repr__(self) -> str:
         return f"<Environment of {len(self)} variables>"
@@ -25,3 +32,78 @@ class Environment(dict[str, str]):
     @classmethod
     def of(cls, variables: Mapping[str, str]) -> Environment:
         return variables if isinstance(variables, Environment) else cls(variables)
+
+    def warnings_for(self, names: Iterable[str], *, uses_s3: bool) -> list[Problem]:
+        """The warnings about these variables, and about those that rpctl itself reads."""
+        prefixes, used = (*_OWN_PREFIXES, *(["AWS_"] if uses_s3 else [])), set(names)
+        found = self.warnings | {name: why for name, why in self.why_unset.items() if name not in used}
+        return [warning for name, warning in found.items() if name in used or name.startswith(prefixes)]
+
+
+def combined(files: Iterable[tuple[str, str]], process: Mapping[str, str]) -> Environment:
+    """`files` has the name and the text of each env file. The process wins, then the last file."""
+    reader = _Reader(process)
+    for file, text in files:
+        found = list(entries(text))
+        if bad_lines := list(islice((line for line in found if isinstance(line, int)), limits.PROBLEMS)):
+            remedy = 'Write NAME=value or NAME="value", with straight quotes.'
+            raise StackError(Problem("this is not a NAME=value line", remedy, "", file, line) for line in bad_lines)
+        for entry in found:
+            if isinstance(entry, Entry) and not process.get(entry.name):
+                reader.add(entry, file)
+    environ = reader.environ
+    # Going on without one of these could reach another stage or another account.
+    if refused := [why for name, why in environ.why_unset.items() if name.startswith(_OWN_PREFIXES)]:
+        raise StackError(refused)
+    return environ
+
+
+class _Reader:
+    """Adds entries in order, so that each can use those above it."""
+
+    def __init__(self, process: Mapping[str, str]) -> None:
+        self.environ = Environment({name: value for name, value in process.items() if value})
+        self._process = process
+        self._room = limits.STACK_BYTES
+        """How much the files may still grow by expansion."""
+
+    def add(self, entry: Entry, file: str) -> None:
+        environ, name = self.environ, entry.name
+        expanded = expand(entry, lambda other: environ.get(other, self._process.get(other)))
+        growth = sum(map(len, expanded.pieces)) - len(entry.typed)
+        refusal, warning = self._refusal(entry, expanded, growth), self._warning(entry, expanded)
+        for known in (environ, environ.first_release, environ.warnings, environ.why_unset):
+            known.pop(name, None)
+        if refusal:
+            environ.why_unset[name] = refusal._replace(file=file, line=entry.line)
+        else:
+            environ[name] = "".join(expanded.pieces)
+            self._room -= max(growth, 0)
+            if warning:
+                environ.warnings[name] = warning if warning.file else warning._replace(file=file, line=entry.line)
+        if (before := entry.as_first_release) != environ.get(name):
+            environ.first_release[name] = before
+
+    def _refusal(self, entry: Entry, expanded: Expanded, growth: int) -> Problem | None:
+        if expanded.required:
+            message = f"{entry.name} requires {_described(entry, expanded.required[0])}, which is not set"
+            return Problem(message, f"Export it, or set it on an earlier line. {_KEEP_THE_DOLLAR}")
+        if growth > min(self._room, limits.VALUE_SIZE):
+            return Problem(f"{entry.name} expands past the limit on size", f"Make it smaller. {_KEEP_THE_DOLLAR}")
+        return None
+
+    def _warning(self, entry: Entry, expanded: Expanded) -> Problem | None:
+        name = entry.name
+        if expanded.unknown:
+            other = _described(entry, expanded.unknown[0])
+            message = f"{name} refers to {other}, which is not set, so that part of it stays as typed"
+            return Problem(message, f"Export it, or set it on an earlier line. {_KEEP_THE_DOLLAR}")
+        if expanded.may_be_accidental and looks_like_credential(name, entry.typed):
+            message = f"{name} looks like a credential, and a `$` in it was expanded, as Compose would"
+            return Problem(message, f"{_KEEP_THE_DOLLAR} For a variable, write ${{NAME}} with braces.")
+        return next(filter(None, map(self.environ.warnings.get, expanded.used)), None)
+
+
+def _described(entry: Entry, name: str) -> str:
+    """What follows a `$` may be part of a password, so it is named only if it is clearly a variable."""
+    return name if name and (name.isupper() or not looks_like_credential(entry.name, "")) else "a variable"

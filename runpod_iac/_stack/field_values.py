@@ -12,7 +12,7 @@ from runpod_iac._address import KEY, Address
 from runpod_iac._errors import did_you_mean
 from runpod_iac._kinds.base import Finding
 from runpod_iac._kinds.fields import NAME, Field
-from runpod_iac._kinds.values import BadValueError, ListOf, as_text, describe
+from runpod_iac._kinds.values import BadValueError, Link, ListOf, as_text, describe
 from runpod_iac._stack import limits
 from runpod_iac._stack.common import COMMON
 from runpod_iac._stack.files import structured
@@ -28,6 +28,7 @@ Disguise = Callable[[str], str]
 """Gives the stand-in that the sandbox gets for a secret."""
 
 _SECRET_REMEDY = 'Use "${env.NAME}" or "${file:PATH}" instead.'
+_DOCKER_MOUNT = re.compile(rf"({KEY}+):(/[\w./-]*+)(?::rw)?")
 _KEY_OF_A_TABLE = re.compile(r"[^=\s\0]++")
 
 
@@ -65,6 +66,8 @@ class FieldReader:
                     self.refuse(resource, path, fault, inside)
             return
         _set(resource, spec, path, parsed)
+        if parsed and parsed.value is not None and not isinstance(parsed.value, Deferred):
+            resource.write_findings += spec.type.remarks(path, parsed.value, bool(parsed.sources))
         if filled.uses_literal_fallback and is_credential(spec, path):
             resource.fallback_paths.add(path)
         if is_secret:
@@ -194,6 +197,11 @@ def link_target(spec: Field, key: Any) -> Address:
         return key
     if type(key) in (str, int) and re.fullmatch(KEY, text := as_text(key).strip()):
         return Address.of(spec.link, text)
+    if isinstance(key, str) and (mount := _DOCKER_MOUNT.fullmatch(key.strip())):
+        remedy = f'Write {spec.path} = {{ {mount[1]} = "{mount[2]}" }}.'
+        if isinstance(spec.type, ListOf | Link):
+            remedy = f'Write only the key, "{mount[1]}". Runpod chooses the path.'
+        raise BadValueError(f"{describe(key)} is Docker's form of a mount", remedy)
     meant = re.search(rf"{spec.link}\.({KEY})", str(key))
     remedy = did_you_mean(meant[1], [meant[1]]) if meant else f"Write the key of a [{spec.link}.KEY] table."
     raise BadValueError(f"{describe(key)} is not a key", remedy)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import codecs
-import io
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
@@ -16,6 +15,8 @@ import tomli
 from runpod_iac._errors import Problem, StackError
 from runpod_iac._kinds.values import Decimal
 from runpod_iac._stack import limits
+from runpod_iac._stack.environment import Environment, combined
+from runpod_iac._stack.pipes import read_bytes
 
 _BOMS = ((codecs.BOM_UTF32_LE, "utf-32"), (codecs.BOM_UTF16_LE, "utf-16"), (codecs.BOM_UTF16_BE, "utf-16"))
 _LONGEST_INTEGER_BITS = 4096
@@ -35,8 +36,9 @@ def _refuse(path: Path, message: str, remedy: str, line: int = 0) -> StackError:
 def read_text(path: Path, most_bytes: int) -> str:
     """The text with `\\n` line ends."""
     try:
-        with path.open("rb") as file:
-            data = file.read(most_bytes + 1)
+        data = read_bytes(path, most_bytes + 1)
+    except TimeoutError as error:
+        raise _refuse(path, f"couldn't read it: {error}", "Save its content in a regular file.") from None
     except (OSError, ValueError) as error:
         reason = getattr(error, "strerror", None) or error
         raise _refuse(path, f"couldn't read it: {reason}", "Check the path and its permissions.") from None
@@ -46,10 +48,15 @@ def read_text(path: Path, most_bytes: int) -> str:
     if encoding == "utf-8-sig" and b"\0" in data[:2]:
         encoding = "utf-16-be" if data[0] == 0 else "utf-16-le"
     try:
-        return re.sub(r"\r+\n|\r", "\n", data.decode(encoding))
+        return re.sub(r"\r++\n?", _line_ends, data.decode(encoding))
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise _refuse(path, "this is not UTF-8 or UTF-16 text", "Save the file as UTF-8.", line) from None
+
+
+def _line_ends(run: re.Match[str]) -> str:
+    """Converting a file twice leaves `\\r\\r\\n`, which is one line end. Each `\\r` by itself is one too."""
+    return "\n" if run[0].endswith("\n") else "\n" * len(run[0])
 
 
 def parse_toml(text: str) -> dict[str, Any]:
@@ -122,27 +129,7 @@ def _toml_remedy(message: str, line: str) -> str:
     return 'Check the quotes, commas and brackets on this line. Text needs quotes: key = "value".'
 
 
-def environment(env_files: Iterable[Path], process: Mapping[str, str] | None = None) -> dict[str, str]:
+def environment(env_files: Iterable[Path], process: Mapping[str, str] | None = None) -> Environment:
     """The process's variables over those of the files, of which the last wins. Empty counts as unset."""
-    merged: dict[str, str] = {}
-    for path in env_files:
-        merged |= _read_env_file(path)
-    return merged | {name: value for name, value in (os.environ if process is None else process).items() if value}
-
-
-def _read_env_file(path: Path) -> dict[str, str]:
-    from dotenv.parser import parse_stream
-
-    variables, problems = {}, []
-    for entry in parse_stream(io.StringIO(read_text(path, limits.STACK_BYTES))):
-        is_curly = re.fullmatch("[\u201c\u2018].*[\u201d\u2019]", entry.value or "")
-        if entry.error or is_curly:
-            text = entry.original.string
-            line = entry.original.line + text[: len(text) - len(text.lstrip())].count("\n")
-            remedy = 'Write NAME=value or NAME="value", with straight quotes.'
-            problems.append(Problem("this is not a NAME=value line", remedy, file=display(path), line=line))
-        elif entry.key and entry.value is not None:
-            variables[entry.key] = entry.value
-    if problems:
-        raise StackError(problems)
-    return variables
+    files = ((display(path), read_text(path, limits.STACK_BYTES)) for path in env_files)
+    return combined(files, os.environ if process is None else process)

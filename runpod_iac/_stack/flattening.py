@@ -109,6 +109,27 @@ def _as_reference(spec: Field, key: Any) -> Any:
     return key
 
 
+def same_meaning(address: Address, one: FlatResource, other: FlatResource) -> bool:
+    """Like `==`, and also true for spellings that only hash the same, such as a GPU's name in another case."""
+    if one == other:
+        return True
+    if evolve(one, fields=other.fields) != other or one.fields.keys() != other.fields.keys():
+        return False
+    kind = KINDS[address.kind]
+    differing = (path for path, stored in one.fields.items() if stored != other.fields[path])
+    return all(_hash_the_same(kind.field(path), one.fields[path], other.fields[path]) for path in differing)
+
+
+def _hash_the_same(spec: Field, *stored: Any) -> bool:
+    expanded = [from_stored(each) for each in stored]
+    if None in expanded or any(nodes_in(expanded)):
+        return False
+    with suppress(BadValueError):
+        one, other = (parse_plain(spec, each) for each in expanded)
+        return None not in (one, other) and bool(spec.type.applied_form(one) == spec.type.applied_form(other))
+    return False
+
+
 def flatten_outputs(stack: Stack) -> dict[str, Any]:
     return {name: to_stored(stack.outputs[name]) for name in sorted(stack.outputs)}
 

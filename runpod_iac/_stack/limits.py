@@ -14,6 +14,11 @@ EXPANDED_SIZE = 100_000_000
 FIELDS = 1_000_000
 DEPENDENCIES = 1_000_000
 PROBLEMS = 200
+FOLDERS = 100_000
+"""How many folders one glob may search."""
+PIPE_SECONDS = 30
+"""Long enough to unlock a password manager that writes to a pipe."""
+PIPE_WRITER_SECONDS = 2
 
 
 class TooLargeError(RpctlError):

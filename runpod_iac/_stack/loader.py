@@ -250,6 +250,9 @@ def finish(stack: Stack, secrets: Secrets, report: Report) -> None:
     stack.files = stack.files + secrets.files
     for address, resource in (stack.resources | stack.tasks).items() if report.addresses else ():
         resource.has_problems |= address in report.addresses
+    uses_s3 = (secrets.environ.get("RPCTL_STATE") or stack.state or "").startswith("s3:")
+    for warning in secrets.environ.warnings_for(secrets.names, uses_s3=uses_s3):
+        report.warn(warning)
     redact = stack.redact
     stack.problems = redacted(report.problems + stack.problems, redact)
     stack.warnings = redacted(report.warnings, redact)

@@ -220,4 +220,7 @@ class Stack:
 
 
 def redacted(problems: list[Problem], redact: Redactor) -> list[Problem]:
-    return [problem._replace(message=redact(problem.message), remedy=redact(problem.remedy)) for problem in problems]
+    if not problems:
+        return []
+    mask = redact.in_own_text
+    return [problem._replace(message=mask(problem.message), remedy=mask(problem.remedy)) for problem in problems]

@@ -157,7 +157,9 @@ class Scope:
             has_spaces |= value != f"${{var.{node.name}}}"
             value = self._vars.get(node.name)
             self._unfolded.add(node.name)
-        return escaped(value.value) if isinstance(value, Literal) else value, has_spaces
+        if isinstance(value, Literal) and isinstance(value.value, dict | list):
+            value = escaped(value.value)
+        return value, has_spaces
 
     def _afresh(self, expand: Callable[[Any], Any], raw: Any) -> Any:
         self._current = _Expansion()
@@ -192,6 +194,7 @@ class Scope:
         return self._value(nodes[0]) if len(nodes) == 1 else joined(self._flattened(nodes))
 
     def _flattened(self, nodes: tuple[Node, ...]) -> list[Node]:
+        self._grow(_ITEM_SIZE * len(nodes))
         flattened: list[Node] = []
         for node in nodes:
             value = self._value(node)
@@ -206,7 +209,6 @@ class Scope:
             return node
         if isinstance(node, ShellVariable):
             return node.text
-        self._grow(_ITEM_SIZE)
         match node:
             case Variable(name):
                 return self._variable(name)

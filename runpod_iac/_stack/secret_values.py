@@ -136,7 +136,7 @@ class _Filler:
                 message = f"the environment variable {name} is not valid text"
                 raise UnreadableSecretError(message, "Set it to UTF-8 text.")
             return [self._secret(f"env.{name}", text)]
-        if node.fallback is None:
+        if node.fallback is None or (name in environ.why_unset and not self._as_first_release):
             self.missing[_not_set(name, environ)] = None
         if not node.fallback:
             return []
@@ -176,8 +176,7 @@ def has_literal(fallback: tuple[Node, ...]) -> bool:
 
 def _not_set(name: str, environ: Environment) -> Missing:
     if reason := environ.why_unset.get(name):
-        message = f"the environment variable {name} is not set: {reason.file}:{reason.line} {reason.message}"
-        return Missing(message, reason.remedy, is_secret=True)
+        return Missing(f"{reason.message} ({reason.file}:{reason.line})", reason.remedy, is_secret=True)
     remedy = "Export it, or put it in a file and pass that with --env-file."
     return Missing(f"the environment variable {name} is not set", remedy, is_secret=True)
 

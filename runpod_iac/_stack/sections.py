@@ -24,6 +24,8 @@ def sample_stage(declared: str) -> str:
 
 
 class Sections:
+    """A document split into its base and its stages, without the tables that are refused."""
+
     def __init__(self, document: Table, report: Report, suggester: Suggester) -> None:
         self.misspelt: set[str] = set()
         """The sections and addresses that were meant by a table that is refused."""

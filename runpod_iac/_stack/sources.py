@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import glob
 import re
 from collections.abc import Iterable, Sequence
 from functools import cached_property
@@ -12,10 +11,13 @@ from typing import Any
 from runpod_iac._errors import Problem, StackError
 from runpod_iac._stack import limits
 from runpod_iac._stack.files import display, parse_toml_file, read_text
+from runpod_iac._stack.globbing import TooManyFoldersError, matching_files
 from runpod_iac._stack.lines import KeyPath, key_lines
 
 
 class _File:
+    """One TOML file. The lines of its keys are found only when a problem needs them."""
+
     def __init__(self, path: Path) -> None:
         self.path = path
         self.text = read_text(path, limits.STACK_BYTES)
@@ -30,6 +32,8 @@ class _File:
 
 
 class Sources:
+    """The files that a stack was read from, so that a problem can name its file and line."""
+
     def __init__(self, label: str) -> None:
         """`label` stands for the place of whatever is in no file, such as a key of a saved revision."""
         self.overlay: str | None = None
@@ -87,11 +91,15 @@ class Sources:
             if not isinstance(pattern, str) or "\0" in pattern or len(re.findall(r"[/\\]", pattern)) > limits.NESTING:
                 problems.append(self.problem(("stack", "include"), "`include` takes globs", 'Write ["infra/*.toml"].'))
                 continue
-            names = sorted(glob.glob(pattern.replace("\\", "/"), root_dir=path.parent, recursive=True))
-            matches = [match for name in names if (match := path.parent / name).is_file()]
+            try:
+                matches = matching_files(path.parent, pattern)
+            except TooManyFoldersError:
+                message = f'"{pattern}" searches more than the limit of {limits.FOLDERS:,} folders'
+                problems.append(self.problem(("stack", "include"), message, "Start it with the name of a folder."))
+                continue
             if not matches:
-                # Passing over it would plan to delete whatever the missing files declare.
-                remedy = "Globs are relative to the stack file. Mend it, or remove it."
+                # Ignoring it would plan to delete whatever the missing files declare.
+                remedy = "Globs are relative to the stack file. Fix it, or remove it."
                 problems.append(self.problem(("stack", "include"), f'"{pattern}" matches no file', remedy))
             for match in matches:
                 found.setdefault(match.resolve(), match)

@@ -185,7 +185,7 @@ def _invalid(message: str, remedy: str) -> Invalid:
 
 def sole_node(raw: Any) -> Node | None:
     """The reference that a value consists of, if it is one reference and nothing else."""
-    if not (isinstance(raw, str) and raw.startswith("${") and raw.endswith("}")):
+    if not (isinstance(raw, str) and raw.startswith("${") and len(raw) <= _LONGEST_CACHED):
         return None
     nodes = parse(raw)
     return nodes[0] if len(nodes) == 1 else None

@@ -94,7 +94,10 @@ class TableReader:
                 return {name: Literal(value) for name, value in expanded.items()}
             if expanded is not Absent.OMITTED:
                 example = ", ".join(f"{name} = ..." for name in _groups(resource.kind)[key] or ["NAME"])
-                raise BadValueError("expected a table", f"Write {key} = {{ {example} }}.")
+                items = expanded if isinstance(expanded, list) else []
+                is_compose = any(isinstance(item, str) and "=" in item for item in items)
+                message = "expected a table, not Compose's list of NAME=value" if is_compose else "expected a table"
+                raise BadValueError(message, f"Write {key} = {{ {example} }}.")
         except BadValueError as error:
             self._fields.refuse(resource, key, error)
         return {}

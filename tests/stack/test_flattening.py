@@ -19,6 +19,7 @@ from runpod_iac._stack.flattening import (
     needs_of,
     renamed,
     renamed_outputs,
+    same_meaning,
 )
 from runpod_iac._stack.loader import NAMES_ONLY, Inputs, load
 from runpod_iac._stack.snapshot import plain
@@ -158,9 +159,19 @@ def test_any_text_comes_back(tmp_path_factory, one, other, a, b, is_sandbox):
 def test_another_spelling_is_equal(tmp_path, spelling):
     text = SERVICE
     for old, new in SPELLINGS[spelling].items():
-        # Only the catalog knows how a GPU is spelt.
-        text = text if old in ("L40S", "ADA_24") else text.replace(old, new)
-    assert flat_of(load(inputs_for(tmp_path, text))) == flat_of(load(inputs_for(tmp_path, SERVICE)))
+        text = text.replace(old, new)
+    usual, other = (flat_of(load(inputs_for(tmp_path, each))) for each in (SERVICE, text))
+    assert all(same_meaning(address, usual[address], other[address]) for address in usual)
+    # Only the catalog knows how a GPU is spelt, so its name is stored as it was typed.
+    assert usual == other or "l40s" in text
+
+
+@pytest.mark.parametrize(
+    "edit", [("L40S", "A40"), ("GHCR_TOKEN", "SET"), ("disk = 40", ""), ("cpu =", "protect = true\ncpu =")]
+)
+def test_an_edit_is_another_meaning(tmp_path, edit):
+    usual, other = (flat_of(load(inputs_for(tmp_path, each))) for each in (SERVICE, SERVICE.replace(*edit)))
+    assert not all(same_meaning(address, usual[address], other[address]) for address in usual)
 
 
 def test_it_needs_no_secrets(tmp_path):
