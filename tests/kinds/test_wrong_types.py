@@ -6,7 +6,13 @@ import random
 
 import httpx
 import pytest
+import tomli_w
 
+from runpod_iac._api.catalog import Catalog
+from runpod_iac._kinds import KINDS
+from runpod_iac._kinds.capabilities import attributes_of, estimated_cost, wanted_by
+from runpod_iac._kinds.values import Names
+from runpod_iac._state.hashes import Hasher
 from tests.engine.console import Console
 from tests.support.stacks import ENDPOINT, POD, VOLUME
 from tests.support.world import COLLECTIONS, World
@@ -41,7 +47,7 @@ def garble(world, seed, is_garbled):
         for each in [answer] if "id" in answer else listed:
             if is_garbled(each):
                 chance = random.Random(f"{seed} {each['name'].partition('--')[0]}")
-                for holder, key in chance.sample([at for at in places(each) if at != (each, "id")], 2):
+                for holder, key in chance.choices([at for at in places(each) if at != (each, "id")], k=2):
                     holder[key] = chance.choice(ODD)
         return httpx.Response(200, text=json.dumps(answer))
 
@@ -53,22 +59,62 @@ def deployed(world):
     world.deploy(STACK)
 
 
+def make_others(world):
+    console = Console(world)
+    container = {"args": '{"cmd":["a"]}', "env": {"A": "b"}, "ports": ["80/http"], "disk": 10}
+    for kind in ("secret", "registry", "global_volume", "ecr_delegation"):
+        console.make(kind, "theirs")
+    volume, cpu = console.make("volume", "theirs"), {"id": "cpu5c", "vcpuCount": 4}
+    disk, network = {"persistent": {"size": 10, "path": "/a"}}, {"network": [{"volumeId": volume, "path": "/a"}]}
+    gpu = {"pools": ["AMPERE_48"], "excludedTypes": ["NVIDIA A40"], "allowedCudaVersions": ["12.4"]}
+    container_kinds = [
+        ("template", {"mounts": disk}),
+        ("pod", {"mounts": disk}),
+        ("pod", {"gpu": None, "cpu": cpu, "mounts": network}),
+        ("endpoint", {"gpu": gpu, "networkVolumes": [volume], "dataCenterIds": ["EU-RO-1"]}),
+        ("endpoint", {"gpu": None, "cpu": [cpu]}),
+        ("cluster", {}),
+    ]
+    for number, (kind, body) in enumerate(container_kinds):
+        console.make(kind, f"theirs-{number}", **container, **body)
+
+
+def use(kind, live, catalog):
+    """What the layers above do with an object that was understood."""
+    hasher, names = Hasher("salt"), Names(catalog)
+    for path, value in live.values.items():
+        spec = kind.field(path)
+        hasher.live(spec, value, slow=False)
+        assert spec.type.alike(value, value)
+        tomli_w.dumps({"shown": spec.type.show(value, names)})
+    estimated_cost(kind, live.values, catalog)
+    list(wanted_by(kind, live.values))
+    for attribute in attributes_of(kind):
+        assert isinstance(kind.attribute(attribute, live, "https://{id}-{port}"), str | None)
+
+
+def test_whatever_is_understood_can_be_compared_shown_and_priced(world):
+    make_others(world)
+    catalog, failures = Catalog(), {}
+    for name in COLLECTIONS:
+        for raw in world.all(name):
+            for holder, key in [at for at in places(raw) if at != (raw, "id")]:
+                original = holder[key]
+                for holder[key] in ODD:
+                    if (live := KINDS[name].observe(raw)).is_understood:
+                        try:
+                            use(KINDS[name], live, catalog)
+                        except Exception as error:
+                            failures[name, key] = holder[key], repr(error)
+                holder[key] = original
+    assert failures == {}
+
+
 @pytest.mark.parametrize("seed", SEEDS)
 def test_objects_of_others_never_stop_a_command(seed):
     with World() as world:
         deployed(world)
-        console = Console(world)
-        container = {"args": '{"cmd":["a"]}', "env": {"A": "b"}, "ports": ["80/http"], "disk": 10}
-        for number in range(3):
-            name = f"theirs-{number}"
-            for kind in ("secret", "registry", "volume", "global_volume"):
-                console.make(kind, name)
-            for kind in ("template", "pod"):
-                console.make(kind, name, **container)
-            hardware = {"gpu": None, "cpu": [{"id": "cpu5c", "vcpuCount": 4}]} if number else {}
-            console.make("endpoint", name, workers={"min": 0, "max": 1}, **container, **hardware)
-        console.make("cluster", "theirs", **container)
-        console.make("ecr_delegation", "theirs")
+        make_others(world)
         garble(world, seed, lambda each: each["name"].startswith("theirs"))
         assert world.changes() == {}
         world.ok("status")
