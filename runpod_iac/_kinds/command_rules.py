@@ -93,6 +93,9 @@ def _unclosed(path: str) -> Finding:
 def _in_script(path: str, script: str) -> Iterator[Finding]:
     if script_has_unclosed_quote(script):
         yield _unclosed(path)._replace(remedy="Close it, or put a backslash before it.")
+    if re.search(r"\$\$[A-Z][A-Z_]", script):
+        message = f"`{path}` has `$$` before a name, as in a Compose file, and a shell reads that as its process id"
+        yield Finding(path, message, "Write one `$`.", is_warning=True)
     if _OTHER_INTERPRETER.match(script):
         message = f"`{path}` is run by bash or sh, whatever its `#!` line says"
         yield Finding(path, message, 'For another language, write command = ["python", "-c", "..."].', is_warning=True)

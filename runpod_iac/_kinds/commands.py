@@ -7,10 +7,12 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from typing import Any
 
 from runpod_iac._api.client import Json
+from runpod_iac._kinds.base import Finding
+from runpod_iac._kinds.env import is_typed_credential, typed_credential
 from runpod_iac._kinds.values import BadValueError, Names, Values, ValueType, as_text, describe, typed
 from runpod_iac._kinds.words import has_unclosed_quote, script_position, split, split_simply
 
@@ -71,11 +73,20 @@ def _exec_form(args: str) -> Json | None:
     return parsed if all(_is_words(words or []) for words in parsed.values()) else None
 
 
-class Command(ValueType):
+class _Code(ValueType):
+    """What the types of the three fields share."""
+
+    is_text = True
+
+    def remarks(self, path: str, value: Any, is_secret: bool) -> Iterator[Finding]:
+        if not is_secret and is_typed_credential("", value if isinstance(value, str) else " ".join(value)):
+            yield typed_credential(path, "NAME")
+
+
+class Command(_Code):
     """A list of words, or a string that is compared by the words that it splits into."""
 
     label = "text or list"
-    is_text = True
 
     def parse(self, raw: Any) -> Any:
         if isinstance(raw, list):
@@ -107,10 +118,8 @@ class Entrypoint(Command):
         return WordsFromText.of(value, words_of(value)) if isinstance(value, str) else value
 
 
-class Script(ValueType):
+class Script(_Code):
     """Shell code, kept exactly as it is written."""
-
-    is_text = True
 
     def parse(self, raw: Any) -> str | None:
         if not isinstance(raw, str):

@@ -44,6 +44,15 @@ def is_typed_credential(key: str, value: str) -> bool:
     return bool(_ISSUED.search(text) or (is_named_so and not _NO_CREDENTIAL.fullmatch(text)))
 
 
+def typed_credential(path: str, variable: str) -> Finding:
+    return Finding(
+        path,
+        f"`{path}` seems to hold a credential, and what is typed into a stack shows in plans and in the history",
+        f'Use "${{env.{variable}}}", or keep it in a [secret]. If it has been committed, revoke it.',
+        is_warning=True,
+    )
+
+
 class EnvValue(ValueType):
     """Text, sent exactly as it is written."""
 
@@ -61,13 +70,7 @@ class EnvValue(ValueType):
         if is_secret:
             yield from pasting_slips(path, value)
         elif is_typed_credential(key, value):
-            name = re.sub(r"\W", "_", key)
-            yield Finding(
-                path,
-                f"`{path}` looks like a credential, and what is typed into a stack shows in plans and in the history",
-                f'Write "${{env.{name}}}", or keep it in a [secret]. If it has been committed, revoke it.',
-                is_warning=True,
-            )
+            yield typed_credential(path, re.sub(r"\W", "_", key))
 
     def loose_form(self, value: Any) -> Any:
         return value.strip()

@@ -56,7 +56,7 @@ class Secret(UniqueNames, Provider, HasAttributes, UpdateRules):
         return name.casefold()
 
     def foresee(self, attribute: str, values: Values) -> str:
-        return f"{{{{ RUNPOD_SECRET_{values['name']} }}}}"
+        return f"{{{{ RUNPOD_SECRET_{values.get('name', '')} }}}}"
 
     def read(self, raw: Json) -> Values:
         # The value cannot be read. The time it was last set stands for it, and shows a rotation from outside.

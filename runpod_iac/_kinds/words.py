@@ -5,6 +5,7 @@ from __future__ import annotations
 import posixpath
 import re
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 _QUOTED = r"""'(?P<single>[^']*+)'|"(?P<double>(?:[^"\\]++|\\.)*+)"|(?P<unclosed>['"].*)"""
@@ -34,7 +35,13 @@ class Piece(NamedTuple):
     """As it was typed, without the quotes or the backslash around it."""
 
 
-def pieces(text: str) -> Iterator[Piece]:
+@lru_cache(maxsize=16)
+def pieces(text: str) -> tuple[Piece, ...]:
+    """Remembered, because one command is split for every comparison, hash and rule, and for every pod of a `count`."""
+    return tuple(_scan(text))
+
+
+def _scan(text: str) -> Iterator[Piece]:
     position, is_in_word = 0, False
     while match := _PIECE.match(text, position):
         kind = str(match.lastgroup)

@@ -6,7 +6,7 @@ import re
 import pytest
 import tomli_w
 
-from runpod_iac._kinds import env, images
+from runpod_iac._kinds import KINDS, env, images
 from runpod_iac._kinds.values import BadValueError
 from tests.support.stacks import ENDPOINT, POD, notes
 from tests.support.world import refuse
@@ -193,10 +193,10 @@ def test_a_symmetric_port_and_docker_s_size_are_taken(world):
 @pytest.mark.parametrize(
     ("key", "value", "said"),
     [
-        ("HF_TOKEN", "hf_abc123", "looks like a credential"),
-        ("ANYTHING", "hf_abcdefghijklmnopqrstuvwx", "looks like a credential"),
-        ("PGPASSWORD", "hunter2", "looks like a credential"),
-        ("DATABASE_URL", "postgres://me:hunter2@db/shop", "looks like a credential"),
+        ("HF_TOKEN", "hf_abc123", "seems to hold a credential"),
+        ("ANYTHING", "hf_abcdefghijklmnopqrstuvwx", "seems to hold a credential"),
+        ("PGPASSWORD", "hunter2", "seems to hold a credential"),
+        ("DATABASE_URL", "postgres://me:hunter2@db/shop", "seems to hold a credential"),
         ("PATH", "/opt/bin:$PATH", "expands nothing"),
         ("CACHE", "$HOME/cache", "expands nothing"),
         ("PORT", "${PORT:-80}", "expands nothing"),
@@ -280,3 +280,13 @@ def test_no_text_crashes_the_rules_for_env_or_the_image_parser():
             assert images.Image().parse(text) == (text.strip() or None)
         except BadValueError as error:
             assert "is not an image reference" in error.message
+
+
+@pytest.mark.parametrize("unit", ["a", "a-", "1.", " ", "'", "\\\n", "{{ ", "${", "://a:", "{{RUNPOD_SECRET_"])
+def test_a_very_long_value_is_read_to_its_end(unit):
+    """A pattern that took quadratic time would keep this test running for many minutes."""
+    text = "a" + unit * (100_000 // len(unit)) + "\0"
+    findings = list(KINDS["pod"].refuse_writing({"command": text, "env.A": text}))
+    assert {finding.path for finding in findings if "NUL" in finding.message} == {"command", "env.A"}
+    assert not env.is_typed_credential("A", text)
+    assert images.fault(text)
