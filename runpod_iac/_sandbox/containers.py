@@ -38,6 +38,11 @@ def named_template(call: Call, body: Json, serverless: bool) -> Json:
     return template
 
 
+def without_null_registry(body: Json) -> Json:
+    """A template ignores `registry: null`, and only "" clears it. An endpoint keeps its container in a template."""
+    return {key: value for key, value in body.items() if key != "registry" or value is not None}
+
+
 def edited(call: Call, old: Json, body: Json, template: Json | None = None) -> Json:
     """The container fields of `old`, under those of a template, under those of the body."""
     container = container_of(template or old)

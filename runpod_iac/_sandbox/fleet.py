@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from datetime import datetime
+
 from runpod_iac._sandbox import images
 from runpod_iac._sandbox.account import Json, Row
-from runpod_iac._sandbox.call import Call, new_id
+from runpod_iac._sandbox.call import Call, Refusal, new_id
 
 _WARM_FOR = 600.0
 """Far longer than an idle timeout, so that a worker is still warm when the user types the next command."""
@@ -25,12 +27,46 @@ def is_stale(endpoint: Row, worker: Json) -> bool:
     return bool(worker["version"] != endpoint["doc"]["version"])
 
 
-def status(call: Call, worker: Json) -> str:
+def never_answers_ping(endpoint: Row, worker: Json) -> bool:
+    """A load balancer asks `/ping` whatever HEALTH_CHECK_PATH says, and sends nothing until that answers."""
+    return endpoint["doc"]["type"] == "LOAD_BALANCER" and "noping" in worker["image"]
+
+
+def status(call: Call, endpoint: Row, worker: Json) -> str:
     if call.now < worker["ready"]:
         return "INITIALIZING"
     if images.crashes(worker["image"]):
         return "UNHEALTHY"
-    return "RUNNING" if call.now < worker["busy_until"] else "IDLE"
+    return "RUNNING" if call.now < worker["busy_until"] or never_answers_ping(endpoint, worker) else "IDLE"
+
+
+def uptime(call: Call, worker: Json) -> int | None:
+    """None during the first half of a cold start, which is spent on pulling the image."""
+    seconds = call.now - (worker["started"] + worker["ready"]) / 2
+    return None if seconds < 0 else int(seconds)
+
+
+def standby(call: Call, endpoint: Row) -> list[Json]:
+    """Workers beyond `workers.max` that run no container. They stay on an old release long after the others."""
+    doc, releases = endpoint["doc"], endpoint["releases"]
+    if doc["workers"]["max"] < 2:
+        return []
+    adopted_by = call.now - call.settings.standby_stale_for
+    adopted = (each for each in releases if datetime.fromisoformat(each["createdAt"]).timestamp() <= adopted_by)
+    version = next(adopted, releases[-1])["version"]
+    statuses = ("IDLE", "THROTTLED", "IDLE" if version == doc["version"] else "INITIALIZING")
+    return [
+        {"id": f"{endpoint['id'][:8]}v{version}s{index}", "version": version, "status": statuses[index % 3]}
+        for index in range(call.settings.standby_workers)
+    ]
+
+
+def refuse_if_paused(call: Call, endpoint: Row) -> None:
+    """The host that takes requests learns late that `workers.max` has risen from 0."""
+    if endpoint["doc"]["workers"]["max"] == 0 or call.now < endpoint.get("resumed", 0) + call.settings.paused_for:
+        refusal = Refusal(409, "Endpoint is paused (max_workers=0). Set max_workers > 0 to accept work.")
+        refusal.problem["code"] = "ENDPOINT_PAUSED"
+        raise refusal
 
 
 def _new_worker(call: Call, doc: Json) -> Json:
@@ -70,13 +106,14 @@ def after_edit(call: Call, endpoint: Row, rolled: bool) -> Row:
     return _with_workers(call, endpoint, workers)
 
 
-def engage(call: Call, endpoint: Row, seconds: float = 0.0) -> Json | None:
+def engage(call: Call, endpoint: Row, seconds: float = 0.0, preferred: str = "") -> Json | None:
     """Give work to a worker, starting one if need be. The oldest goes first, so a stale one wins while it lasts."""
     if endpoint["doc"]["workers"]["max"] == 0:
         return None
-    first, *others = alive(call, endpoint) or [_new_worker(call, endpoint["doc"]) | {"retires": call.now}]
+    workers = alive(call, endpoint) or [_new_worker(call, endpoint["doc"]) | {"retires": call.now}]
+    first = next((worker for worker in workers if worker["id"] == preferred), workers[0])
     worker = first | {"busy_until": max(first["busy_until"], max(call.now, first["ready"]) + seconds)}
     if worker["retires"] is not None and not is_stale(endpoint, worker):
         worker["retires"] = worker["busy_until"] + _WARM_FOR
-    call.account.put("serverless", _with_workers(call, endpoint, [worker, *others]))
+    call.account.put("serverless", _with_workers(call, endpoint, [worker if w is first else w for w in workers]))
     return worker

@@ -11,6 +11,10 @@ from runpod_iac._sandbox.logs import Line, printed
 
 _SECONDS_PER_CHUNK = 0.5
 _LONGEST_SLEEP = 7 * 86400
+_EMPTY_INPUT_SECONDS = 60.0
+"""An empty input is dropped on its way to the worker, which ignores the job. Runpod tries twice and gives up."""
+_QUEUED_AT_MOST = 86400
+_RESULT_KEPT, _SYNC_RESULT_KEPT = 1800, 60
 
 
 def _steering(job: Row) -> Json:
@@ -39,10 +43,12 @@ def dispatched(call: Call, endpoint: Row, job: Row) -> Row:
         return job
     starts = max(call.now, worker["ready"])
     run = {"worker": worker["id"], "image": worker["image"], "starts": starts, "ends": starts + allowed}
-    if images.is_broken(worker["image"]):
+    if not job["input"]:
+        run |= {"outcome": "FAILED", "error": "job timed out after 1 retries", "ends": starts + _EMPTY_INPUT_SECONDS}
+    elif images.is_broken(worker["image"]):
         run |= {"outcome": "FAILED", "error": images.BROKEN_ERROR, "ends": starts}
     elif allowed < duration:
-        run |= {"outcome": "TIMED_OUT", "error": "execution timeout exceeded"}
+        run |= {"outcome": "FAILED", "error": "executionTimeout exceeded"}
     elif failure := _steering(job).get("fail"):
         run |= {"outcome": "FAILED", "error": failure if isinstance(failure, str) else json.dumps(failure)}
     else:
@@ -58,6 +64,13 @@ def status(call: Call, job: Row) -> str:
     return "IN_PROGRESS" if call.now < job["run"]["ends"] else str(job["run"]["outcome"])
 
 
+def has_expired(call: Call, job: Row) -> bool:
+    ended = job["cancelled"] or job.get("run", {}).get("ends")
+    if ended is None:
+        return bool(call.now >= job["created"] + _QUEUED_AT_MOST)
+    return bool(call.now >= ended + (_SYNC_RESULT_KEPT if job["id"].startswith("sync-") else _RESULT_KEPT))
+
+
 def view(call: Call, job: Row) -> Json:
     shown = {"id": job["id"], "status": status(call, job)}
     if shown["status"] in ("IN_QUEUE", "CANCELLED"):
@@ -66,7 +79,8 @@ def view(call: Call, job: Row) -> Json:
     shown |= {"workerId": run["worker"], "delayTime": round((run["starts"] - job["created"]) * 1000)}
     if shown["status"] == "IN_PROGRESS":
         return shown
-    result = {"error": run["error"]} if "error" in run else {"output": {"echo": job["input"], "image": run["image"]}}
+    output = _steering(job).get("return", {"echo": job["input"], "image": run["image"]})
+    result = {"error": run["error"]} if "error" in run else {} if output in (None, {}) else {"output": output}
     return shown | result | {"executionTime": round((run["ends"] - run["starts"]) * 1000)}
 
 

@@ -1,10 +1,16 @@
+import httpx
 import pytest
 
 from tests.sandbox.driver import BY_COUNT
 
 
+@pytest.fixture(autouse=True)
+def held_answers_move_the_clock(api):
+    api.sandbox.clock.sleep = api.wait
+
+
 def submit(api, endpoint, how="runSync", **job_input):
-    return api.send("POST", endpoint["requestUrls"][how], {"input": job_input})
+    return api.send("POST", endpoint["requestUrls"][how], {"input": job_input or {"n": 1}})
 
 
 def job_url(endpoint, action, job):
@@ -12,7 +18,8 @@ def job_url(endpoint, action, job):
 
 
 def workers(api, endpoint):
-    return api.get(f"serverless/{endpoint['id']}/workers")["workers"]
+    """Without the standby workers."""
+    return [each for each in api.get(f"serverless/{endpoint['id']}/workers")["workers"] if each["startedAt"]]
 
 
 def test_hidden_defaults_and_injected_key(api):
@@ -108,6 +115,7 @@ def test_jobs_fail_stream_cancel_and_time_out(api):
     assert submit(api, made, fail="no luck")["error"] == "no luck"
     streaming, cancelled, _ = (submit(api, made, "run", stream=["a", "b"], sleep=sleep) for sleep in (2, 4, 9))
     assert api.get(job_url(made, "stream", streaming)) == {"status": "IN_PROGRESS", "stream": [{"output": "a"}]}
+    api.settings.cancel_time = 0
     assert api.send("POST", job_url(made, "cancel", cancelled))["status"] == "CANCELLED"
     api.wait(5)
     assert api.get(job_url(made, "stream", streaming)) == {"status": "COMPLETED", "stream": [{"output": "b"}]}
@@ -134,15 +142,63 @@ def test_warm_workers_serve_the_old_release_for_a_while(api, least):
     assert "Traceback (most recent call last):" in api.log(f"serverless/{made['id']}/workers/{worker['id']}/logs")
 
 
-def test_max_zero_removes_workers_and_holds_jobs(api):
+def test_a_paused_endpoint_refuses_jobs_until_well_after_it_is_resumed(api):
+    api.create("serverless", 500, workers={"max": 0})
     made = api.create("serverless", workers={"min": 2})
     assert len(workers(api, made)) == 2
     api.patch("serverless", made, workers={"min": 0, "max": 0})
-    job = submit(api, made)
     assert workers(api, made) == []
-    api.settings.cold_start = 0
+    assert api.send("POST", made["requestUrls"]["run"], {"input": {"n": 1}}, 409)["code"] == "ENDPOINT_PAUSED"
     api.patch("serverless", made, workers={"max": 1})
-    assert api.get(job_url(made, "status", job))["status"] == "COMPLETED"
+    api.wait(19)
+    api.send("POST", made["requestUrls"]["run"], {"input": {"n": 1}}, 409)
+    api.wait(1)
+    assert submit(api, made)["status"] == "IN_QUEUE"
+
+
+def test_input_must_be_an_object_and_an_empty_one_times_out(api):
+    made = api.create("serverless")
+    for scalar in (1, "text", [{}]):
+        api.send("POST", made["requestUrls"]["run"], {"input": scalar}, 400)
+    job = api.send("POST", made["requestUrls"]["run"], {"input": {}})
+    api.wait(62)
+    assert api.get(job_url(made, "status", job))["error"] == "job timed out after 1 retries"
+
+
+@pytest.mark.parametrize(("how", "kept"), [("run", 1800), ("runSync", 60)])
+def test_a_result_expires(api, how, kept):
+    made = api.create("serverless")
+    job = submit(api, made, how)
+    api.wait(2 + kept - 1)
+    api.get(job_url(made, "status", job))
+    api.wait(1)
+    api.get(job_url(made, "status", job), 404)
+
+
+def test_cancelling_a_running_job_is_slow(api):
+    made = api.create("serverless")
+    job = submit(api, made, "run", sleep=100)
+    api.wait(2)
+    with pytest.raises(httpx.ReadTimeout):
+        api.http.post(job_url(made, "cancel", job), timeout=20)
+    assert api.get(job_url(made, "status", job))["status"] == "CANCELLED"
+
+
+def test_standby_workers_run_nothing_and_stay_on_the_old_release(api):
+    made = api.create("serverless", workers={"max": 2})
+    api.patch("serverless", made, image="app:2")
+    for is_stale in (True, False):
+        listed = api.get(f"serverless/{made['id']}/workers")["workers"]
+        assert [(worker["isStale"], worker["uptimeSeconds"]) for worker in listed] == [(is_stale, None)] * 3
+        api.wait(3600)
+
+
+@pytest.mark.parametrize("collection", ["templates", "serverless"])
+def test_only_an_empty_string_clears_a_registry(api, collection):
+    registry = api.create("registries")["id"]
+    made = api.create(collection, registry=registry)
+    assert api.patch(collection, made, registry=None)["registry"] == registry
+    assert api.patch(collection, made, registry="")["registry"] is None
 
 
 def test_a_crashing_image_leaves_jobs_queued(api):
@@ -153,10 +209,12 @@ def test_a_crashing_image_leaves_jobs_queued(api):
     assert [worker["status"] for worker in workers(api, made)] == ["UNHEALTHY"]
 
 
-@pytest.mark.parametrize(("image", "status"), [("app:1", 200), ("app:broken", 502)])
-def test_load_balancer(api, image, status):
-    urls = api.create("serverless", type="LOAD_BALANCER", scaling=BY_COUNT, image=image)["requestUrls"]
-    api.get(urls["health"], 204)
-    api.get(f"{urls['base']}/v1/models", 503)
-    api.wait(2)
-    assert api.http.get(f"{urls['base']}/v1/models").status_code == status
+@pytest.mark.parametrize(
+    ("image", "status", "seconds"), [("app:1", 200, 2), ("app:broken", 502, 2), ("app:noping", 400, 300)]
+)
+def test_a_cold_load_balancer_holds_a_request(api, image, status, seconds):
+    made = api.create("serverless", type="LOAD_BALANCER", scaling=BY_COUNT, image=image)
+    started = api.sandbox.clock.now()
+    response = api.http.get(f"{made['requestUrls']['base']}/v1/models", timeout=400)
+    assert (response.status_code, api.sandbox.clock.now() - started) == (status, seconds)
+    assert response.headers.get("X-Runpod-Worker-Id") == (workers(api, made)[0]["id"] if status != 400 else None)

@@ -128,7 +128,7 @@ def _check_scaling(call: Call, row: Row, doc: Json, body: Json) -> None:
 
 def _edited(call: Call, row: Row, body: Json, template: Json) -> Row:
     old = row["doc"]
-    doc = containers.replaced(old, containers.edited(call, old, body, template))
+    doc = containers.replaced(old, containers.edited(call, old, containers.without_null_registry(body), template))
     doc |= {key: body[key] for key in _REPLACED_WHOLE if key in body}
     doc["workers"] = old["workers"] | body.get("workers", {})
     doc["mounts"] = mounts.for_endpoint(call, old["mounts"], body)
@@ -151,6 +151,8 @@ def _released(call: Call, row: Row, diff: list[Json]) -> Row:
 
 def _create(call: Call) -> Row:
     body = call.body(_CREATE)
+    if body.get("workers", {}).get("max") == 0 and not (call.settings.creates_paused or call.from_console):
+        raise Refusal(500, "internal server error")
     doc = _DEFAULTS | {"type": body["type"]}
     row = call.new_row(doc=doc, quota=0, fleet=[], releases=[], origin=call.origin)
     _claim_name(call, body["name"], row["id"])  # First, because a failed create uses the name up too.
@@ -162,8 +164,17 @@ def _create(call: Call) -> Row:
         floor = None if names_cuda or inherited else "12.0"
         doc["gpu"] = {"count": 1, "allowedCudaVersions": inherited, "minCudaVersion": floor}
     row = _edited(call, row, body, template)
+    if call.from_console and template:
+        row["linked_template"] = body["templateId"]  # The API copies a template, and the console links to it.
     env = {"RUNPOD_API_KEY": f"rpa_sandbox{secrets.token_hex(12)}"} | row["doc"]["env"]
     return _released(call, row | {"doc": row["doc"] | {"env": env}}, [])
+
+
+def _rename_linked_template(call: Call, endpoint: Row) -> None:
+    if template := call.account.get("templates", endpoint.get("linked_template", "")):
+        name = f"{endpoint['doc']['name']}-template"
+        labels = [f"name:{name}", *template["labels"][1:]]
+        call.account.put("templates", template | {"doc": template["doc"] | {"name": name}, "labels": labels})
 
 
 def _update(call: Call, row: Row) -> Row:
@@ -173,6 +184,10 @@ def _update(call: Call, row: Row) -> Row:
     row = _edited(call, row, body, containers.named_template(call, body, serverless=True))
     new = row["doc"]
     _claim_name(call, new["name"], row["id"])
+    if new["name"] != old["name"]:
+        _rename_linked_template(call, row)
+    if new["workers"]["max"] and not old["workers"]["max"]:
+        row["resumed"] = call.now
     diff = [{"field": key, "old": old[key], "new": new[key]} for key in _ROLLING if old.get(key) != new.get(key)]
     if not diff:
         return fleet.after_edit(call, row, rolled=False)
@@ -189,11 +204,7 @@ def _request_urls(call: Call, row: Row) -> Json:
     if row["doc"]["type"] == "QUEUE":
         return {key: f"{origin}/jobs/{row['id']}/{path}" for key, path in _JOB_PATHS.items()}
     base = f"{origin}/lb/{row['id']}"
-    return {"base": base, "health": base + health_path(row)}
-
-
-def health_path(endpoint: Row) -> str:
-    return "/" + str(endpoint["doc"]["env"].get("HEALTH_CHECK_PATH", "ping")).lstrip("/")
+    return {"base": base, "health": f"{base}/{row['doc']['env'].get('HEALTH_CHECK_PATH', 'ping').lstrip('/')}"}
 
 
 def _view(call: Call, row: Row) -> Json:

@@ -7,15 +7,16 @@ from collections import Counter
 
 import httpx
 
-from runpod_iac._sandbox import job_life
+from runpod_iac._sandbox import fleet, job_life
 from runpod_iac._sandbox.account import Row
 from runpod_iac._sandbox.call import Call, Refusal, Route, reply
+from runpod_iac._sandbox.holding import held
 from runpod_iac._sandbox.routes import workers
 from runpod_iac._sandbox.routes.endpoints import ENDPOINTS
 from runpod_iac._sandbox.shapes import anything, record
 
 _JOB = record(dict.fromkeys(("input", "webhook", "policy", "s3Config"), anything), "input")
-_MAX_JOB_BYTES = 10 << 20
+_MOST_RUN_BYTES, _MOST_RUN_SYNC_BYTES = 10 << 20, 20 << 20
 
 
 def _queue(call: Call) -> Row:
@@ -27,7 +28,7 @@ def _queue(call: Call) -> Row:
 
 def _job(call: Call) -> Row:
     endpoint, job = _queue(call), call.find("jobs", call.path["job"], "job")
-    if endpoint["id"] not in job["labels"]:
+    if endpoint["id"] not in job["labels"] or job_life.has_expired(call, job):
         raise Refusal(404, "job not found")
     return job_life.dispatched(call, endpoint, job)
 
@@ -38,18 +39,22 @@ def _enqueue(call: Call, job_id: str, job_input: object) -> Row:
     return job_life.dispatched(call, endpoint, call.account.put("jobs", job))
 
 
-def _submit(call: Call) -> Row:
-    return _enqueue(call, str(uuid.uuid4()), call.body(_JOB, _MAX_JOB_BYTES)["input"])
+def _submit(call: Call, id_prefix: str, most_bytes: int) -> Row:
+    fleet.refuse_if_paused(call, _queue(call))
+    job_input = call.body(_JOB, most_bytes)["input"]
+    if not isinstance(job_input, dict | None):
+        raise Refusal(400, "invalid request body: input must be an object")
+    return _enqueue(call, f"{id_prefix}{uuid.uuid4()}", job_input)
 
 
 def _run(call: Call) -> httpx.Response:
-    return reply({"id": _submit(call)["id"], "status": "IN_QUEUE"})
+    return reply({"id": _submit(call, "", _MOST_RUN_BYTES)["id"], "status": "IN_QUEUE"})
 
 
 def _run_sync(call: Call) -> httpx.Response:
-    # The sandbox never sleeps, so any wait runs out at once and an unfinished job is handed back to be polled.
+    # Any wait runs out at once here, and an unfinished job is handed back to be polled.
     call.query_integer("wait", 90_000, 1000, 300_000)
-    return reply(job_life.view(call, _submit(call)))
+    return reply(job_life.view(call, _submit(call, "sync-", _MOST_RUN_SYNC_BYTES)))
 
 
 def _status(call: Call) -> httpx.Response:
@@ -66,9 +71,11 @@ def _stream(call: Call) -> httpx.Response:
 
 def _cancel(call: Call) -> httpx.Response:
     job = _job(call)
-    if job_life.status(call, job) in ("IN_QUEUE", "IN_PROGRESS"):
+    was = job_life.status(call, job)
+    if was in ("IN_QUEUE", "IN_PROGRESS"):
         job = call.account.put("jobs", job | {"cancelled": call.now})
-    return reply({"id": job["id"], "status": job_life.status(call, job)})
+    answer = reply({"id": job["id"], "status": job_life.status(call, job)})
+    return held(answer, call.settings.cancel_time if was == "IN_PROGRESS" else 0)
 
 
 def _retry(call: Call) -> httpx.Response:
@@ -82,7 +89,7 @@ def _purge(call: Call) -> httpx.Response:
     jobs = call.account.labelled("jobs", _queue(call)["id"])
     waiting = [job for job in jobs if job_life.status(call, job) == "IN_QUEUE"]
     for job in waiting:
-        call.account.put("jobs", job | {"cancelled": call.now})
+        call.account.delete("jobs", job["id"])
     return reply({"removed": len(waiting), "status": "completed"})
 
 

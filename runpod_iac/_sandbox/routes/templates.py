@@ -31,7 +31,7 @@ _DEFAULTS: Json = {
 
 
 def _edited(call: Call, row: Row, body: Json) -> Row:
-    doc = containers.replaced(row["doc"], containers.edited(call, row["doc"], body))
+    doc = containers.replaced(row["doc"], containers.edited(call, row["doc"], containers.without_null_registry(body)))
     doc |= {key: body[key] for key in _OWN_FIELDS if key in body}
     doc["mounts"] = body.get("mounts") or doc["mounts"]
     label = f"name:{doc['name']}"

@@ -12,32 +12,38 @@ from runpod_iac._sandbox.call import Call, Refusal, Route, reply, timestamp
 from runpod_iac._sandbox.routes.endpoints import ENDPOINTS
 
 
-def summary(call: Call, endpoint: Row) -> Json:
-    counts = Counter(fleet.status(call, worker).lower() for worker in fleet.alive(call, endpoint))
-    return {status: counts[status] for status in ("running", "idle", "initializing", "throttled", "unhealthy")}
-
-
-def _view(call: Call, endpoint: Row, worker: Json) -> Json:
+def _listed(call: Call, endpoint: Row) -> list[Json]:
     doc = endpoint["doc"]
     gpu = doc["gpu"] or {"pools": [], "count": 0}
     cards = (card["id"] for card in call.catalog.gpus if card["pool"] in gpu["pools"])
-    return {
-        "id": worker["id"],
-        "status": fleet.status(call, worker),
-        "isStale": fleet.is_stale(endpoint, worker),
-        "version": worker["version"],
-        "image": worker["image"],
+    hardware = {
         "gpuCount": gpu["count"],
         "gpuTypeId": next((card for card in cards if card not in gpu.get("excludedTypes", [])), None),
         "dataCenterId": next(iter(doc["dataCenterIds"]), None),
-        "startedAt": timestamp(worker["started"]),
-        "uptimeSeconds": max(int(call.now - worker["started"]), 0),
     }
+    active = [
+        {
+            "id": worker["id"],
+            "status": fleet.status(call, endpoint, worker),
+            "version": worker["version"],
+            "image": worker["image"],
+            "startedAt": timestamp(worker["started"]),
+            "uptimeSeconds": fleet.uptime(call, worker),
+        }
+        for worker in fleet.alive(call, endpoint)
+    ]
+    standby = [w | {"image": None, "startedAt": None, "uptimeSeconds": None} for w in fleet.standby(call, endpoint)]
+    return [worker | hardware | {"isStale": fleet.is_stale(endpoint, worker)} for worker in active + standby]
+
+
+def summary(call: Call, endpoint: Row) -> Json:
+    counts = Counter(worker["status"].lower() for worker in _listed(call, endpoint))
+    return {status: counts[status] for status in ("running", "idle", "initializing", "throttled", "unhealthy")}
 
 
 def _workers(call: Call) -> httpx.Response:
     endpoint = ENDPOINTS.addressed(call)
-    workers = [_view(call, endpoint, worker) for worker in fleet.alive(call, endpoint)]
+    workers = _listed(call, endpoint)
     counts = summary(call, endpoint) | {"total": len(workers)}
     return reply({"workers": workers, "summary": counts, "endpointVersion": endpoint["doc"]["version"]})
 
@@ -45,7 +51,7 @@ def _workers(call: Call) -> httpx.Response:
 def _releases(call: Call) -> httpx.Response:
     endpoint = ENDPOINTS.addressed(call)
     version = endpoint["doc"]["version"]
-    by_version = Counter(worker["version"] for worker in fleet.alive(call, endpoint))
+    by_version = Counter(worker["version"] for worker in _listed(call, endpoint))
     on_latest, total = by_version[version], by_version.total()
     rollout = {
         "inProgress": on_latest < total,
@@ -61,7 +67,10 @@ def _releases(call: Call) -> httpx.Response:
 
 
 def _logs(call: Call) -> httpx.Response:
-    for worker in ENDPOINTS.addressed(call)["fleet"]:
+    endpoint = ENDPOINTS.addressed(call)
+    if any(worker["id"] == call.path["worker"] for worker in fleet.standby(call, endpoint)):
+        return logs.event_stream(call, [])
+    for worker in endpoint["fleet"]:
         if worker["id"] == call.path["worker"]:
             lines = logs.boot_lines(worker["image"], worker["started"], worker["ready"])
             jobs = call.account.labelled("jobs", worker["id"])
