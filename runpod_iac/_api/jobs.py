@@ -1,30 +1,88 @@
-"""Jobs and workers of a serverless endpoint."""
+"""The jobs of a queue endpoint."""
 
 from __future__ import annotations
 
 import json
-from contextlib import suppress
-from typing import Any
+import threading
+from concurrent.futures import Future
+from typing import Any, NamedTuple
 from urllib.parse import quote
 
-from runpod_iac._api.client import Api, Json, item_path
+from runpod_iac._api.client import Api, Json, Limits, item_path
 from runpod_iac._api.errors import ApiError, UnclearError
-from runpod_iac._errors import RpctlError
+from runpod_iac._polling import Poller
+
+PAUSED = 409
+"""The status with which a paused endpoint refuses work, also for a while after `workers.max` has risen from 0."""
 
 _ENDED = ("COMPLETED", "FAILED", "CANCELLED", "TIMED_OUT")
+_LARGEST_RUN = 10_000_000
+_SYNC_SECONDS = 1
+_MOST_LAST_READS = 1000
+_DEEPEST_ERROR = 4
 
 
-def has_ended(job: Json) -> bool:
-    return job.get("status") in _ENDED
+class JobGoneError(ApiError):
+    """Runpod no longer knows the job: the queue was purged, or the job or its result has expired."""
 
 
-def job_error(job: Json) -> str | None:
-    """Why an ended job did not succeed. A handler can report an error and still complete."""
-    output = job.get("output")
-    error = job.get("error") or (output.get("error") if isinstance(output, dict) else None)
-    if error:
-        return error if isinstance(error, str) else json.dumps(error, ensure_ascii=False)
-    return None if job.get("status") == "COMPLETED" else f"the job ended as {job.get('status')}"
+class Job(NamedTuple):
+    """What one answer says of a job. A field that is missing or has the wrong type is empty."""
+
+    id: str
+    status: str
+    worker_id: str
+    output: Any
+    error: Any
+    chunks: list[Any]
+    """The partial outputs that came with this answer."""
+
+    @classmethod
+    def of(cls, answer: Json, id: str = "") -> Job:
+        texts = {key: value for key, value in answer.items() if isinstance(value, str)}
+        stream = answer["stream"] if isinstance(answer.get("stream"), list) else []
+        chunks = [each.get("output", each) if isinstance(each, dict) else each for each in stream]
+        status, worker_id = texts.get("status", ""), texts.get("workerId", "")
+        return cls(id or texts.get("id", ""), status, worker_id, answer.get("output"), answer.get("error"), chunks)
+
+    @property
+    def has_ended(self) -> bool:
+        return self.status in _ENDED
+
+    @property
+    def failure(self) -> str | None:
+        """Why an ended job did not succeed. A handler can report an error and still complete."""
+        if error := self.error or (isinstance(self.output, dict) and self.output.get("error")):
+            return _readable(error)
+        return None if self.status == "COMPLETED" else f"the job ended as {self.status}"
+
+
+def error_in(output: Any, depth: int = _DEEPEST_ERROR) -> str | None:
+    """An error that a handler returned or a generator yielded, which Runpod does not always count as a failure.
+
+    It may be in a list of chunks, under `output`, or in JSON text. An `error` under any other key is the user's data.
+    """
+    if isinstance(output, str) and output.lstrip().startswith("{"):
+        output = _json_or_none(output)
+    if isinstance(output, dict) and output.get("error"):
+        return _readable(output["error"])
+    inner = output if isinstance(output, list) else [output.get("output")] if isinstance(output, dict) else []
+    return next(filter(None, (error_in(each, depth - 1) for each in inner if depth)), None)
+
+
+def _readable(error: Any) -> str:
+    # Runpod's Python SDK reports a handler's exception as JSON inside a string.
+    report = _json_or_none(error) if isinstance(error, str) else error
+    if isinstance(report, dict) and "error_message" in report:
+        return f"{report['error_message']}\n{report.get('error_traceback') or ''}".strip() or "an exception"
+    return (error.strip() if isinstance(error, str) else "") or json.dumps(error, ensure_ascii=False)
+
+
+def _json_or_none(text: str) -> Any:
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError):
+        return None
 
 
 def workers(api: Api, endpoint_id: str) -> list[Json]:
@@ -32,43 +90,88 @@ def workers(api: Api, endpoint_id: str) -> list[Json]:
 
 
 class Queue:
+    """The job routes of one endpoint. They are on another host than the rest of the API."""
+
     def __init__(self, api: Api, endpoint: Json) -> None:
         self._api = api
-        self._urls = endpoint.get("requestUrls") or {}
+        self._urls = endpoint["requestUrls"] if isinstance(endpoint.get("requestUrls"), dict) else {}
 
     def _url(self, verb: str, job_id: str = "") -> str:
-        if not self._urls.get(verb):
+        url = self._urls.get(verb)
+        if not (url and isinstance(url, str)):
             raise ApiError(f"Runpod gave the endpoint no `{verb}` URL", "Check that it is a queue endpoint.")
-        url: str = self._urls[verb]
         if job_id and "{job_id}" not in url:
             url = url.rstrip("/") + "/{job_id}"
-        return url.replace("{job_id}", quote(job_id, safe=""))
+        return url.replace("{job_id}", quote(job_id, safe="", errors="replace"))
 
-    def submit(self, input: Any, wait: float | None = None) -> Json:
-        """Send a job once. With `wait`, Runpod holds the answer for up to that many seconds."""
-        if wait is None:
-            job = self._api.send("POST", self._url("run"), {"input": input})
+    def submit(self, input: Json, *, grace: float, timeout: float | None = None) -> Job:
+        """Send a job once. After a stop, wait `grace` seconds for its id, without which it cannot be cancelled.
+
+        `run` keeps a result for 30 minutes and `runsync` for only one, so `runsync` gets only what is too large for
+        `run`.
+        """
+        body, limits = {"input": input}, Limits(seconds=timeout, grace=grace)
+        if len(json.dumps(body)) <= _LARGEST_RUN:
+            answer = self._api.send("POST", self._url("run"), body, limits=limits)
         else:
-            job = self._api.send(
-                "POST",
-                self._url("runSync"),
-                {"input": input},
-                params={"wait": str(round(wait * 1000))},
-                timeout=wait + self._api.request_timeout,
-            )
-        if not job or not (job.get("id") or has_ended(job)):
-            raise UnclearError("Runpod's answer names no job", "See the endpoint's requests in the Runpod console.")
-        return job
+            params = {"wait": str(_SYNC_SECONDS * 1000)}
+            answer = self._api.send("POST", self._url("runSync"), body, params=params, limits=limits)
+        job = Job.of(answer or {})
+        if job.id or job.has_ended:
+            return job
+        if answer and not job.status and (error := answer.get("error") or answer.get("detail")):
+            raise ApiError(_readable(error), "See the endpoint's requests in the Runpod console.")
+        raise UnclearError("Runpod's answer names no job", "See the endpoint's requests in the Runpod console.")
 
-    def status(self, job_id: str) -> Json:
-        return self._api.get(self._url("status", job_id))
+    def status(self, job_id: str, timeout: float | None = None) -> Job:
+        return self._read("status", job_id, timeout)
 
-    def partial_output(self, job_id: str) -> Json:
-        return self._api.get(self._url("stream", job_id))
+    def new_chunks(self, job_id: str, timeout: float | None = None) -> Job:
+        """Runpod hands out each chunk once. This answer has a status, but neither output nor error."""
+        return self._read("stream", job_id, timeout)
 
-    def cancel(self, job_id: str) -> bool:
-        """Sent even when the run is stopping, which is when it is needed."""
-        with suppress(RpctlError):
-            self._api.stopped_by(None).send("POST", self._url("cancel", job_id))
-            return True
-        return False
+    def last_chunks(self, job_id: str, previous: list[Any], seconds: float) -> list[Any]:
+        """The chunks that still wait after a job has ended. `previous` are those of the answer before."""
+        chunks: list[Any] = []
+        poller = Poller(self._api, seconds, first=0.01, longest=0.01)
+        while poller.turns < _MOST_LAST_READS:
+            batch = self.new_chunks(job_id, max(poller.left, 1)).chunks
+            if not batch or batch == previous:
+                return chunks
+            chunks += (previous := batch)
+            if not poller.wait():
+                break
+        raise ApiError(f"the output of job {job_id} does not end, although the job has", "Report this to Runpod.")
+
+    def _read(self, verb: str, job_id: str, timeout: float | None) -> Job:
+        # A job that has only just been accepted might not be known everywhere, so one 404 proves nothing.
+        for _ in Poller(self._api, 1, first=1):
+            try:
+                return Job.of(self._api.get(self._url(verb, job_id), timeout=timeout), job_id)
+            except ApiError as error:
+                if error.status in (PAUSED, 429):
+                    raise UnclearError(error.message, error.remedy, error.status) from None
+                if error.status != 404:
+                    raise
+        raise JobGoneError(f"Runpod no longer knows job {job_id}", status=404)
+
+    def cancel(self, job_id: str, seconds: float) -> bool | None:
+        """Whether the job was cancelled, or None if Runpod has not answered within `seconds`.
+
+        Runpod takes some 20 seconds to confirm that a running job has stopped, and CI kills a cancelled run after 10.
+        So the request goes on in the background. It is sent even when the run is stopping, which is when it is needed.
+        """
+        outcome: Future[bool] = Future()
+
+        def send() -> None:
+            try:
+                self._api.stopped_by(None).send("POST", self._url("cancel", job_id))
+                outcome.set_result(True)
+            except Exception:  # The command may even have ended and closed the client by now.
+                outcome.set_result(False)
+
+        threading.Thread(target=send, daemon=True).start()
+        try:
+            return outcome.result(seconds)
+        except TimeoutError:
+            return None

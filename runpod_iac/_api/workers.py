@@ -6,7 +6,11 @@ from typing import NamedTuple
 
 from runpod_iac._api.client import Api, Json, item_path
 
-_STATES = {"RUNNING": "running", "THROTTLED": "throttled", "UNHEALTHY": "restarting"}
+WORKER_HEADER = "X-Runpod-Worker-Id"
+"""A load balancer names the worker that answered in this header. In a request it asks for a certain worker."""
+STATES = ("running", "idle", "starting", "pulling", "restarting", "throttled", "stopped", "unknown")
+
+_BY_STATUS = {"RUNNING": "running", "THROTTLED": "throttled", "UNHEALTHY": "restarting"}
 
 
 class Worker(NamedTuple):
@@ -16,10 +20,11 @@ class Worker(NamedTuple):
     status: str
     """Runpod's own word, such as `IDLE`."""
     state: str
-    """One of running, idle, stopped, pulling, starting, restarting, throttled and unknown."""
+    """What its container is doing: one of `STATES`."""
     is_stale: bool
     """It belongs to an earlier release."""
     started_at: str
+    """When its container last started. Empty if it never has."""
 
     @property
     def is_working(self) -> bool:
@@ -31,9 +36,14 @@ class Worker(NamedTuple):
         return self.state not in ("stopped", "pulling", "throttled")
 
 
-def list_workers(api: Api, endpoint_id: str) -> list[Worker]:
+def list_workers(api: Api, endpoint_id: str, timeout: float | None = None) -> list[Worker]:
     """An entry with no id is left out, and a field of the wrong type counts as unknown."""
-    listed = api.listing(item_path("/v2/serverless", endpoint_id) + "/workers", "workers")
+    path = item_path("/v2/serverless", endpoint_id) + "/workers"
+    # Runpod sends them all on one page, and only a single read can be given a deadline.
+    page = api.get(path, timeout=timeout) if timeout else {}
+    paging = page.get("pagination") or {}
+    is_whole = isinstance(page.get("workers"), list) and isinstance(paging, dict) and not paging.get("nextCursor")
+    listed = page["workers"] if is_whole else api.listing(path, "workers")
     return [_worker(raw) for raw in listed if isinstance(raw, dict) and isinstance(raw.get("id"), str) and raw["id"]]
 
 
@@ -41,5 +51,7 @@ def _worker(raw: Json) -> Worker:
     status = raw["status"] if isinstance(raw.get("status"), str) else ""
     # Runpod goes on calling a worker IDLE after its container has stopped. Only the null uptime shows that.
     is_up = raw.get("uptimeSeconds", 0) is not None
-    states = {**_STATES, "IDLE": "idle" if is_up else "stopped", "INITIALIZING": "starting" if is_up else "pulling"}
-    return Worker(raw["id"], status, states.get(status, "unknown"), bool(raw.get("isStale")), str(raw.get("startedAt")))
+    states = {**_BY_STATUS, "IDLE": "idle" if is_up else "stopped", "INITIALIZING": "starting" if is_up else "pulling"}
+    return Worker(
+        raw["id"], status, states.get(status, "unknown"), bool(raw.get("isStale")), str(raw.get("startedAt") or "")
+    )

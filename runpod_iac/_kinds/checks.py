@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-import json
 import math
-from collections.abc import Callable, Iterable
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
-from runpod_iac._api.client import Api, Json
-from runpod_iac._api.errors import ApiError, UnclearError
-from runpod_iac._api.jobs import Queue, has_ended, job_error, workers
+import httpx
+
+from runpod_iac._api.client import Api, Json, Limits
+from runpod_iac._api.errors import UnclearError
 from runpod_iac._errors import RpctlError, did_you_mean
-from runpod_iac._kinds.base import Finding, Live
+from runpod_iac._kinds.base import Finding
 from runpod_iac._kinds.fields import Field
+from runpod_iac._kinds.job_input import disguised_json
 from runpod_iac._kinds.values import (
     BadValueError,
     Decimal,
@@ -25,13 +25,17 @@ from runpod_iac._kinds.values import (
     describe,
     show_duration,
 )
+from runpod_iac._polling import Poller
 
 _DEFAULT_TIMEOUT = 600
 _LONGEST_PAUSE = 10.0
 _LONGEST_QUOTE = 300
+_MOST_EXCUSED = 90.0
 
 
 class JobInput(ValueType):
+    """Any TOML value, as JSON. Whether a worker would get it is judged only when the check is to run."""
+
     def parse(self, raw: Any) -> Any:
         if isinstance(raw, dict):
             return {key: self.parse(value) for key, value in raw.items()}
@@ -46,7 +50,7 @@ class JobInput(ValueType):
 
 
 CHECK_KEYS = (
-    Field("input", JobInput(), "Queue endpoint: the job to send. It must complete with no error."),
+    Field("input", JobInput(), "Queue endpoint: the job to send, as a table or JSON text. It must not fail."),
     Field("path", Text(r"\S+", "/ping"), "Load balancer or pod: the path that must answer 200."),
     Field("port", Integer(1, 65535), "Pod: the HTTP port to ask."),
     Field("contains", Text(trim=False), "Text that the reply must hold."),
@@ -55,6 +59,8 @@ CHECK_KEYS = (
 
 
 class Checks(ValueType):
+    """One check, or a list of them."""
+
     label = "table or list"
     has_named_parts = True
     is_text = True
@@ -72,6 +78,9 @@ class Checks(ValueType):
             raise BadValueError(f"unknown key `{key}`", did_you_mean(key, types, f"A check takes {', '.join(types)}."))
         return {"timeout": _DEFAULT_TIMEOUT} | {key: types[key].parse(value) for key, value in raw.items()}
 
+    def stand_in(self, secret: str, disguise: Callable[[str], str]) -> str:
+        return disguised_json(secret, disguise) or disguise(secret)
+
     def schema(self) -> Json:
         properties = {key.path: {"description": key.doc, **key.type.schema()} for key in CHECK_KEYS}
         one = {"type": "object", "properties": properties, "additionalProperties": False}
@@ -82,110 +91,91 @@ CHECK = Field("check", Checks(), "What a release must pass, or be rolled back.",
 
 
 def validate_checks(checks: list[Json], what: str, *needed: str) -> Iterable[Finding]:
+    takes = " and ".join(f"`{key}`" for key in needed)
     for check in checks:
-        if {key for key in ("input", "path", "port") if check.get(key) is not None} != set(needed):
-            keys = " and ".join(f"`{key}`" for key in needed)
-            yield Finding("check", f"the check of {what} takes {keys}", "Beside that, only `contains` and `timeout`.")
+        given = [key for key in ("input", "path", "port") if check.get(key) is not None]
+        if unfit := [key for key in given if key not in needed]:
+            has, paths = " and ".join(f"`{key}`" for key in unfit), ", ".join(f'"check.{key}"' for key in unfit)
+            remedy = f"Remove {has}. If that is inherited, through `extends` or by a stage, write unset = [{paths}]."
+            yield Finding("check", f"the check of {what} takes {takes}, and this one has {has}", remedy)
+        elif len(given) < len(needed):
+            remedy = "Add what is missing. It may also have `contains` and `timeout`."
+            yield Finding("check", f"the check of {what} takes {takes}", remedy)
 
 
-class _Patience:
+class CheckTimeoutError(RpctlError):
+    """A check ran out of time before it had an answer that settles it."""
+
+
+class Patience:
+    """The time that one check has, and the pauses between its attempts."""
+
     def __init__(self, api: Api, check: Json) -> None:
         self._api = api
         self._timeout = check["timeout"]
-        self._deadline = api.clock.now() + self._timeout
-        self._pause = 0.5
+        self._poller = Poller(api, self._timeout, longest=_LONGEST_PAUSE)
+        self._latest = self._poller.deadline + min(_MOST_EXCUSED, api.wait_timeout)
 
     @property
     def left(self) -> float:
-        return float(self._deadline - self._api.clock.now())
+        """The seconds that are left. The last attempt gets one, however late it is."""
+        return max(self._poller.left, 1)
+
+    @property
+    def for_request(self) -> float:
+        return min(self.left, self._api.request_timeout)
 
     def wait(self, because: str) -> None:
-        if self.left <= 0:
-            raise RpctlError(f"it did not pass within {show_duration(self._timeout)}: {because}")
-        self._api.sleep(min(self._pause, self.left))
-        self._pause = min(self._pause * 1.5, _LONGEST_PAUSE)
+        if not self._poller.wait():
+            raise CheckTimeoutError(f"it did not pass within {show_duration(self._timeout)}: {because}")
+
+    def wait_while_paused(self, because: str) -> None:
+        """The time starts again, because it is no fault of a release that Runpod is slow to unpause an endpoint."""
+        self._poller.deadline = min(self._api.clock.now() + _LONGEST_PAUSE + self._timeout, self._latest)
+        self.wait(because)
 
 
-class Release:
-    """Tells an answer of the new release from one of a warm worker that still runs the old."""
-
-    def __init__(self, api: Api, live: Live, before: Live | None) -> None:
-        self._api = api
-        self._id = live.id if before else None
-
-    def staleness(self) -> dict[str, bool]:
-        return {w["id"]: bool(w.get("isStale")) for w in workers(self._api, self._id)} if self._id else {}
-
-    def answered(self, worker_id: str | None, earlier: dict[str, bool]) -> bool:
-        # A stale worker may answer and then leave the list, so the list from before the request counts too.
-        stale = self.staleness() | {id: True for id, was_stale in earlier.items() if was_stale}
-        return not stale[worker_id] if worker_id and worker_id in stale else not any(stale.values())
-
-
-_ONLY_STALE = "only workers of the old release answered"
-
-
-def check_queue(api: Api, live: Live, release: Release, check: Json) -> None:
-    queue, patience = Queue(api, live.raw), _Patience(api, check)
-    while True:
-        earlier = release.staleness()
-        try:
-            job = queue.submit(check["input"])
-        except ApiError as error:
-            # The job host can learn of a new endpoint later than the API does.
-            if not isinstance(error, UnclearError) and error.status != 404:
-                raise
-            patience.wait(error.message)
-            continue
-        job = _outcome(queue, job, patience)
-        if release.answered(job.get("workerId"), earlier):
-            if failure := job_error(job):
-                raise RpctlError(f"the job failed: {_quote(api, failure)}")
-            output = job.get("output")
-            _require_text(api, check, output if isinstance(output, str) else json.dumps(output, ensure_ascii=False))
-            return
-        patience.wait(_ONLY_STALE)
-
-
-def _outcome(queue: Queue, job: Json, patience: _Patience) -> Json:
-    job_id = job.get("id", "")
+def ask(
+    api: Api, url: str, patience: Patience, *, with_key: bool, headers: Mapping[str, str] | None = None
+) -> httpx.Response | None:
+    """The whole reply to one GET. If none came, this waits for the next attempt and returns None."""
+    limits = Limits(seconds=patience.left, idle=api.request_timeout)
     try:
-        while not has_ended(job):
-            patience.wait(f"the job is still {job.get('status')}")
-            with suppress(UnclearError):
-                job = queue.status(job_id)
-    except RpctlError:
-        queue.cancel(job_id)
-        raise
-    return job
+        with api.exchange("GET", url, headers=headers, with_key=with_key, limits=limits) as response:
+            response.read()
+    except UnclearError as error:
+        patience.wait(error.message)
+        return None
+    return response
 
 
 def check_url(api: Api, base: str, check: Json, *, with_key: bool, is_new: Callable[[], bool] = lambda: True) -> None:
-    url, patience = f"{base}/{check['path'].lstrip('/')}", _Patience(api, check)
+    """Ask until the path answers 200. Nothing is asked until `is_new` says that the old container has gone."""
+    patience = Patience(api, check)
     while True:
         if not is_new():
-            patience.wait("workers of the old release are still serving")
-            continue
-        try:
-            timeout = max(min(api.request_timeout, patience.left), 1)
-            with api.exchange("GET", url, with_key=with_key, timeout=timeout) as response:
-                response.read()
-        except UnclearError as error:
-            patience.wait(error.message)
-            continue
-        if response.status_code == 200:
-            return _require_text(api, check, response.text)
-        answer = f"{check['path']} answered {response.status_code} {_quote(api, response.text)}".strip()
-        if with_key and response.status_code in (401, 403):
-            raise RpctlError(answer, "Calling an endpoint is a permission of its own: grant it to the API key.")
-        patience.wait(answer)
+            patience.wait("the old container is still serving")
+        elif response := ask(api, url_of_check(base, check), patience, with_key=with_key):
+            if response.status_code == 200:
+                return require_text(api, check, response.text)
+            patience.wait(describe_reply(api, check, response))
 
 
-def _require_text(api: Api, check: Json, reply: str) -> None:
+def url_of_check(base: str, check: Json) -> str:
+    return f"{base}/{check['path'].lstrip('/')}"
+
+
+def describe_reply(api: Api, check: Json, response: httpx.Response) -> str:
+    return f"{check['path']} answered {response.status_code} {excerpt(api, response.text)}".strip()
+
+
+def require_text(api: Api, check: Json, reply: str) -> None:
     if check.get("contains") and check["contains"] not in reply:
-        raise RpctlError(f'the reply does not contain "{api.redact(check["contains"])}": {_quote(api, reply)}')
+        shown = excerpt(api, reply) or "there was no output"
+        raise RpctlError(f'the reply does not contain "{check["contains"]}": {shown}')
 
 
-def _quote(api: Api, text: str) -> str:
-    line = " ".join(api.redact(text).split())
+def excerpt(api: Api, text: str) -> str:
+    """The start of a reply, on one line. It is masked first, because a secret that is cut short is hard to find."""
+    line = " ".join(api.redact(text[: 100 * _LONGEST_QUOTE]).split())
     return line if len(line) <= _LONGEST_QUOTE else line[:_LONGEST_QUOTE] + "..."

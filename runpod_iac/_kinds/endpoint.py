@@ -1,90 +1,41 @@
+"""Serverless endpoints: job queues and load balancers."""
+
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Mapping
+from contextlib import suppress
 from typing import Any, ClassVar
 
 from runpod_iac._api.catalog import Catalog
-from runpod_iac._api.client import Api, Json
-from runpod_iac._api.errors import ApiError
-from runpod_iac._api.jobs import workers
+from runpod_iac._api.client import Api, Json, item_path
+from runpod_iac._api.errors import ApiError, UnclearError
 from runpod_iac._api.logs import last_lines, worker_logs
-from runpod_iac._errors import did_you_mean
+from runpod_iac._api.workers import list_workers
+from runpod_iac._errors import RpctlError
 from runpod_iac._kinds.base import Effect, Finding, Live, Surroundings, dig
-from runpod_iac._kinds.capabilities import Checked, Cost, UniqueNames, UsesQuota, quota_taken
-from runpod_iac._kinds.checks import CHECK, Release, check_queue, check_url, validate_checks
-from runpod_iac._kinds.container import CONTAINER, TEMPLATE
-from runpod_iac._kinds.fields import NAME, Field
-from runpod_iac._kinds.hardware import CpuSizes, Cuda, DataCenters, GpuPools, Implied
+from runpod_iac._kinds.capabilities import Checked, Cost, UniqueNames, quota_taken
+from runpod_iac._kinds.checks import CHECK, validate_checks
+from runpod_iac._kinds.container import CONTAINER
+from runpod_iac._kinds.endpoint_fields import CUDA, ENDPOINT_FIELDS, LOAD_BALANCER, POOLS
+from runpod_iac._kinds.fleet import HasWorkers
+from runpod_iac._kinds.hardware import Implied
+from runpod_iac._kinds.job_input import job_input
 from runpod_iac._kinds.registry_link import ClearsRegistry
-from runpod_iac._kinds.values import (
-    REFERENCE_SCHEMA,
-    BadValueError,
-    Choice,
-    DesiredValues,
-    Duration,
-    Integer,
-    Link,
-    ListOf,
-    LiveValues,
-    Values,
-    ValueType,
-    as_number,
-    parse_duration,
-    tidy,
-)
+from runpod_iac._kinds.release_check import check_balancer, check_queue
+from runpod_iac._kinds.scalars import typed
+from runpod_iac._kinds.values import BadValueError, DesiredValues, LiveValues, Values
 from runpod_iac._kinds.workload import Workload, volume_places
+from runpod_iac._polling import Poller
 
-LOAD_BALANCER = "load-balancer"
-# As many milliseconds as a 32-bit integer holds.
-_LONGEST_JOB = 24 * 86400
-_POOLS = GpuPools()
-_CUDA = Cuda()
+_LISTING_SECONDS = 5
+"""A rollback waits for the logs of a failed release, so looking for its workers must be quick."""
+_PAUSING_SECONDS = 10
+_HEALTH_PATH = "env.HEALTH_CHECK_PATH"
+_CLASH_WORDS = ("unique", "taken", "exist", "in use", "already", "duplicate", "reserved")
 
 
-class Scaling(ValueType):
-    label = "table"
-    _REMEDY = "Write { queue_delay = 4 } (seconds, 0.5 or more) or { request_count = 1 }."
-
-    def parse(self, raw: Any) -> Any:
-        if raw == {}:
-            return None
-        if not isinstance(raw, dict) or len(raw) != 1:
-            raise BadValueError("expected one of `queue_delay` and `request_count`", self._REMEDY)
-        ((signal, amount),) = raw.items()
-        if signal == "request_count":
-            return {signal: Integer(1).parse(amount)}
-        if signal != "queue_delay":
-            raise BadValueError(
-                f"unknown key `{signal}`", did_you_mean(signal, ["queue_delay", "request_count"], self._REMEDY)
-            )
-        seconds = as_number(amount)
-        if (seconds := parse_duration(amount) if seconds is None else seconds) < 0.5:
-            raise BadValueError(f"a queue delay of {seconds} is too short", self._REMEDY)
-        return {signal: seconds}
-
-    def schema(self) -> Json:
-        properties = {
-            "queue_delay": {
-                "description": "Add a worker when a job has waited this many seconds.",
-                "anyOf": [{"type": "number", "minimum": 0.5}, Duration().schema(), REFERENCE_SCHEMA],
-            },
-            "request_count": {"description": "Add a worker for every this many requests.", **Integer(1).schema()},
-        }
-        return {"type": "object", "properties": properties, "additionalProperties": False, "maxProperties": 1}
-
-    def from_wire(self, value: Any) -> Any:
-        if dig(value, "type") == "REQUEST_COUNT":
-            return {"request_count": tidy(value.get("requestCount") or 1)}
-        return {"queue_delay": tidy(value.get("queueDelay") or 4)} if value else None
-
-    def to_wire(self, value: Any) -> Json:
-        if "request_count" in value:
-            return {"type": "REQUEST_COUNT", "requestCount": value["request_count"]}
-        return {"type": "QUEUE_DELAY", "queueDelay": value["queue_delay"]}
-
-    def live_form(self, value: Any) -> Any:
-        # Runpod keeps the delay as a 32-bit float.
-        return {signal: tidy(round(amount, 3)) for signal, amount in value.items()}
+class _NameTakenError(ApiError):
+    """A create was refused for a conflict. The name is all that a new endpoint can share with another."""
 
 
 def _has_idle_timeout(values: Values) -> bool:
@@ -92,14 +43,20 @@ def _has_idle_timeout(values: Values) -> bool:
     return values.get("type") == LOAD_BALANCER or not (isinstance(scaling, dict) and "request_count" in scaling)
 
 
+def request_url(live: Live, key: str) -> str | None:
+    url = dig(live.raw, f"requestUrls.{key}")
+    return url if isinstance(url, str) else None
+
+
 def endpoint_url(live: Live) -> str:
-    urls = live.raw.get("requestUrls") or {}
     if live.values["type"] == LOAD_BALANCER:
-        return str(urls.get("base") or f"https://{live.id}.api.runpod.ai").rstrip("/")
-    return str(urls.get("run") or f"https://api.runpod.ai/v2/{live.id}").removesuffix("/run")
+        return (request_url(live, "base") or f"https://{live.id}.api.runpod.ai").rstrip("/")
+    return (request_url(live, "run") or f"https://api.runpod.ai/v2/{live.id}").removesuffix("/run")
 
 
-class Endpoint(Workload, UniqueNames, UsesQuota, Checked, ClearsRegistry):
+class Endpoint(Workload, UniqueNames, HasWorkers, Checked, ClearsRegistry):
+    """A serverless endpoint. A change to its container or hardware is a new release, which its workers roll over to."""
+
     name = "endpoint"
     doc = "A serverless endpoint: a job queue or a load balancer, on GPUs or CPUs."
     collection = "/v2/serverless"
@@ -112,86 +69,13 @@ class Endpoint(Workload, UniqueNames, UsesQuota, Checked, ClearsRegistry):
     check_field = CHECK
     quota_path = "workers.max"
     name_outlives_it = True
-    gpu_type = _POOLS
+    gpu_type = POOLS
     scaled_to_zero: ClassVar[Mapping[str, int]] = {"workers.min": 0, "workers.max": 0}
-    fields = (
-        NAME,
-        TEMPLATE,
-        *CONTAINER,
-        Field(
-            "type",
-            Choice.of("queue", LOAD_BALANCER),
-            "How requests reach workers.",
-            "type",
-            default="queue",
-            selects_rules=True,
-            replaces=True,
-            identifies=True,
-        ),
-        Field(
-            "gpu",
-            _POOLS,
-            'Pools or GPU types in order of preference, or `"any"`. Switching to `cpu` replaces it.',
-            disturbs=True,
-        ),
-        Field("cpu", CpuSizes(), 'CPU sizes such as `"cpu5c-4"`, instead of `gpu`.', "cpu", disturbs=True),
-        Field("gpu_count", Integer(1, 1024), "GPUs per worker.", "gpu.count", default=1, disturbs=True),
-        Field("cuda", _CUDA, "The CUDA versions that a host may have.", chosen=True, disturbs=True),
-        Field("workers.min", Integer(), "Workers that are always on, and always billed.", "workers.min", default=0),
-        Field(
-            "workers.max",
-            Integer(),
-            "The most workers; 0 pauses it. Counts against the account's quota.",
-            "workers.max",
-            default=3,
-        ),
-        Field(
-            "scaling",
-            Scaling(),
-            "When to add workers. Default `{ queue_delay = 4 }`; on a load balancer `{ request_count = 1 }`.",
-            "scaling",
-            merges=False,
-        ),
-        Field(
-            "idle_timeout",
-            Duration(1, 3600),
-            "How long an idle worker stays. Default 10s; none on a queue that scales by request count.",
-            "workers.idleTimeout",
-        ),
-        Field(
-            "job_timeout", Duration(0, _LONGEST_JOB, wire_unit="ms"), "How long a job may run.", "timeout", default=300
-        ),
-        Field(
-            "init_timeout",
-            Duration(60, 14400),
-            "How long a worker may take to become ready.",
-            "workers.initTimeout",
-            chosen=True,
-        ),
-        Field(
-            "flashboot",
-            Choice({False: "OFF", True: "FLASHBOOT", "priority": "PRIORITY_FLASHBOOT"}),
-            "Faster cold starts.",
-            "flashboot",
-            default=False,
-        ),
-        Field(
-            "data_centers",
-            DataCenters(),
-            "Where workers may run. Default: where its volumes are, or anywhere.",
-            "dataCenterIds",
-            disturbs=True,
-        ),
-        Field(
-            "volumes",
-            ListOf(Link()),
-            "Network volumes, one per data centre, at `/runpod-volume`.",
-            link="volume",
-            disturbs=True,
-        ),
-        Field("global_volume", Link(), "A global volume, instead of `volumes`.", link="global_volume", disturbs=True),
-        CHECK,
-    )
+    fields = ENDPOINT_FIELDS
+
+    def __init__(self) -> None:
+        self._not_created_paused: set[str] = set()
+        """The names for which Runpod has just failed on a create with no workers."""
 
     def default(self, path: str, values: Values) -> Any:
         if path == "scaling":
@@ -229,13 +113,29 @@ class Endpoint(Workload, UniqueNames, UsesQuota, Checked, ClearsRegistry):
         what, needed = ("a load balancer", "path") if balances else ("a queue endpoint", "input")
         yield from validate_checks(values.get("check", []), what, needed)
 
+    def refuse_writing(self, values: Values) -> Iterable[Finding]:
+        yield from super().refuse_writing(values)
+        for check in values.get("check") or [] if values.get("workers.max") != 0 else []:
+            try:
+                if "input" in check:
+                    job_input(check["input"], "the check's `input`")
+            except BadValueError as error:
+                yield Finding("check", error.message, f"{error.remedy} --skip-checks deploys without the check.")
+        if values.get("type") == LOAD_BALANCER and str(values.get(_HEALTH_PATH) or "ping").strip("/") != "ping":
+            yield Finding(
+                _HEALTH_PATH,
+                "Runpod has been seen to ignore HEALTH_CHECK_PATH, and asks /ping instead",
+                "Make sure that the image answers 200 there too, or its workers are billed and never serve.",
+                is_warning=True,
+            )
+
     def market(self, values: Values) -> str:
         return "serverless"
 
     def resolve(self, values: Values, around: Surroundings) -> Values:
         resolved = dict(values)
         if "gpu" in values:
-            resolved["gpu"] = _POOLS.resolve(values["gpu"], around.catalog, values["gpu_count"])
+            resolved["gpu"] = POOLS.resolve(values["gpu"], around.catalog, values["gpu_count"])
         if "data_centers" not in values and (places := volume_places(around)):
             resolved["data_centers"] = Implied(sorted(set(places.values())))
         return resolved
@@ -273,6 +173,21 @@ class Endpoint(Workload, UniqueNames, UsesQuota, Checked, ClearsRegistry):
             )
         return None
 
+    def foreign_warning(self, paths: Collection[str] | None, live: Live) -> str | None:
+        # Runpod does not report whether there is such a link. The endpoints that rpctl creates never have one.
+        if paths is None:
+            effect = "deleting it may delete that template"
+        elif "name" in paths:
+            effect = "Runpod renames that template too"
+        elif any(self.field(path) in CONTAINER for path in paths):
+            effect = "this may change that template too"
+        else:
+            return None
+        return (
+            f"rpctl did not create it. If it was made from a template, in the console or by an older API, {effect}, "
+            "even if other endpoints share it."
+        )
+
     def cost(self, values: Values, catalog: Catalog) -> Cost:
         price = self.unit_price(values, catalog)
         least, most = values.get("workers.min", 0), quota_taken(self, values)
@@ -284,7 +199,7 @@ class Endpoint(Workload, UniqueNames, UsesQuota, Checked, ClearsRegistry):
     def read(self, raw: Json) -> Values:
         values = super().read(raw)
         values["type"] = values["type"] or (LOAD_BALANCER if dig(raw, "requestUrls.base") else None)
-        values["gpu"], values["cuda"] = _POOLS.from_wire(raw.get("gpu")), _CUDA.from_wire(raw.get("gpu"))
+        values["gpu"], values["cuda"] = POOLS.from_wire(raw.get("gpu")), CUDA.from_wire(raw.get("gpu"))
         values["volumes"] = _volume_ids(dig(raw, "mounts.network") or raw.get("networkVolumes")) or None
         values["global_volume"] = next(iter(_volume_ids(dig(raw, "mounts.global"))), None)
         if not values["gpu"]:
@@ -306,7 +221,7 @@ class Endpoint(Workload, UniqueNames, UsesQuota, Checked, ClearsRegistry):
             exclusions = {"excludedTypes": list(gpus.excluded)} if gpus.excluded else {}
             body.setdefault("gpu", {}).update(pools=list(gpus.ids), **exclusions)
         if "cuda" in paths:
-            cuda = _CUDA.to_wire(values.get("cuda"))
+            cuda = CUDA.to_wire(values.get("cuda"))
             body.setdefault("gpu", {}).update({key: value for key, value in cuda.items() if value or live})
         if "global_volume" in paths:
             body["mounts"] = {
@@ -317,28 +232,62 @@ class Endpoint(Workload, UniqueNames, UsesQuota, Checked, ClearsRegistry):
             body["networkVolumes"] = values.get("volumes", [])
         return body
 
+    def create(self, api: Api, body: Json) -> Json | None:
+        try:
+            return self._create_paused(api, body) if dig(body, "workers.max") == 0 else super().create(api, body)
+        except ApiError as error:
+            if error.status == 409:
+                raise _NameTakenError(error.message, error.remedy, error.status) from None
+            raise
+
+    def _create_paused(self, api: Api, body: Json) -> Json | None:
+        """Runpod has been seen to fail on a create with `workers.max` 0. The next attempt then asks for one worker.
+
+        That is not tried first, because it needs a worker of the quota for a moment.
+        """
+        name = self.name_key(body["name"])
+        if name not in self._not_created_paused:
+            try:
+                return super().create(api, body)
+            except UnclearError as error:
+                if error.status == 500:
+                    self._not_created_paused.add(name)
+                raise
+        made = super().create(api, body | {"workers": body["workers"] | {"max": 1}})
+        self._not_created_paused.discard(name)
+        if made and made.get("id"):
+            made |= self._pause(api.stopped_by(None), str(made["id"])) or {}
+        return made
+
+    def _pause(self, api: Api, id: str) -> Json | None:
+        """Never raises, because the caller must learn of the new endpoint. It sees for itself if this did not work."""
+        with suppress(RpctlError):
+            for _ in Poller(api, _PAUSING_SECONDS):
+                with suppress(UnclearError):
+                    return api.send("PATCH", item_path(self.collection, id), {"workers": {"max": 0}})
+        return None
+
     def is_name_taken(self, error: ApiError) -> bool:
-        return error.says("names must be unique")
+        # A clash is usually a 400, as is a full quota. Each refused create uses up a name, so the words must decide.
+        return isinstance(error, _NameTakenError) or (error.says("name") and error.says(*_CLASH_WORDS))
 
     def can_check(self, values: Values) -> bool:
         return quota_taken(self, values) > 0
 
     def check(self, api: Api, live: Live, before: Live | None, check: Json) -> None:
-        release = Release(api, live, before)
         if live.values["type"] == LOAD_BALANCER:
-            check_url(
-                api, endpoint_url(live), check, with_key=True, is_new=lambda: not any(release.staleness().values())
-            )
+            check_balancer(api, live, endpoint_url(live), check, is_first=before is None)
         else:
-            check_queue(api, live, release, check)
+            check_queue(api, live, check, is_first=before is None)
 
     def last_logs(self, api: Api, id: str) -> Iterable[str]:
-        current = [worker for worker in workers(api, id) if not worker.get("isStale")]
-        for worker in sorted(current, key=lambda worker: worker.get("status") != "UNHEALTHY")[:3]:
-            if lines := last_lines(api, worker_logs(id, worker["id"])):
-                return lines
-        return ()
+        current = [worker for worker in list_workers(api, id, _LISTING_SECONDS) if not worker.is_stale]
+        # A standby worker that never started has no log, and finding that out would delay the rollback.
+        current = [worker for worker in current if worker.started_at or worker.state not in ("stopped", "throttled")]
+        current.sort(key=lambda worker: (worker.state != "restarting", not worker.has_container))
+        return last_lines(api, *(worker_logs(id, worker.id) for worker in current[:3]))
 
 
 def _volume_ids(mounts: Any) -> list[str]:
-    return [mount if isinstance(mount, str) else mount.get("volumeId") or mount["id"] for mount in mounts or []]
+    ids = (each if isinstance(each, str) else each.get("volumeId") or each["id"] for each in typed(mounts, list) or [])
+    return [id for each in ids if (id := typed(each, str))]

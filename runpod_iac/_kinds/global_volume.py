@@ -6,6 +6,8 @@ from runpod_iac._kinds.fields import NAME
 
 
 class GlobalVolume(Storage):
+    """A global volume. Runpod refuses to delete one while anything mounts it."""
+
     name = "global_volume"
     doc = "Storage that any data centre can mount. It is billed by use, so cost estimates leave it out."
     collection = "/v2/global-volumes"
@@ -13,4 +15,4 @@ class GlobalVolume(Storage):
     fields = (NAME,)
 
     def delete_patience(self, error: ApiError, age: float | None) -> float:
-        return self.release_seconds if error.status == 409 else 0
+        return self.release_seconds if error.status in (400, 409) else 0

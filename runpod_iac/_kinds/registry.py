@@ -13,6 +13,8 @@ from runpod_iac._kinds.values import Text, Values
 
 
 class Registry(UniqueNames):
+    """A registry credential. Runpod never shows its user or password again, and changes them only together."""
+
     name = "registry"
     doc = "A credential for a private container registry."
     collection = "/v2/registries"

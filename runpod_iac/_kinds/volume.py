@@ -19,6 +19,8 @@ _FIRST_TB_PRICE, _FURTHER_PRICE, _HIGH_PERFORMANCE_PRICE = 0.07, 0.05, 0.14
 
 
 class Volume(Storage, UsesCatalog, HasAttributes, Billed):
+    """A network volume. Runpod refuses to delete one that is new or in use, so a delete may have to wait."""
+
     name = "volume"
     doc = "A network volume in one data centre. It can grow and never shrink."
     collection = "/v2/network-volumes"
@@ -62,8 +64,7 @@ class Volume(Storage, UsesCatalog, HasAttributes, Billed):
         return values.get("data_center")
 
     def delete_patience(self, error: ApiError, age: float | None) -> float:
-        if error.status == 409 and error.says("minute", "retry", "again", "creat", "after", "wait"):
-            return _YOUNG_FOR
-        if error.status == 409 and age is not None:
-            return _YOUNG_FOR - age
-        return self.release_seconds if error.says("remove this network volume") else 0
+        if error.status == 409:
+            return max(_YOUNG_FOR - (age or 0), self.release_seconds)
+        # A volume that is in use is a 400, and a workload that was just deleted may still hold it.
+        return self.release_seconds if error.status == 400 else 0

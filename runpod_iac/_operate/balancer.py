@@ -1,90 +1,102 @@
-"""One request to a load balancer, which has no queue to hold it while a worker starts."""
+"""One request to a load balancer, which has no queue to keep it in while a worker starts."""
 
 from __future__ import annotations
 
-import re
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
 
 import httpx
 
-from runpod_iac._api.client import Api
+from runpod_iac import _advice as advice
+from runpod_iac._api.client import Api, Limits
 from runpod_iac._api.errors import UnclearError
+from runpod_iac._api.jobs import PAUSED
+from runpod_iac._api.workers import WORKER_HEADER
 from runpod_iac._errors import RpctlError
-from runpod_iac._kinds.base import dig
-from runpod_iac._kinds.endpoint import endpoint_url
+from runpod_iac._kinds.endpoint import endpoint_url, request_url
+from runpod_iac._kinds.release_check import NO_PERMISSION_ADVICE, PING_ADVICE
 from runpod_iac._kinds.values import show_duration
 from runpod_iac._operate.deployed import Deployed
+from runpod_iac._operate.http_options import Request
+from runpod_iac._polling import Poller
 
 _STARTING = (204, 502, 503, 504)
-_SAFE = ("GET", "HEAD", "OPTIONS")
+_SAFE_METHODS = ("GET", "HEAD", "OPTIONS")
 _ATTEMPTS_WHEN_HEALTHY = 5
-_LONGEST_PAUSE = 4.0
+_SILENT_WAIT = 5.0
+_NO_WORKER = (b"no workers available", b"timed out waiting for worker", b"endpoint_paused")
 
 
 @contextmanager
-def request(api: Api, endpoint: Deployed, method: str | None, path: str, body: Any) -> Iterator[httpx.Response]:
+def send(api: Api, endpoint: Deployed, request: Request, *, streaming: bool) -> Iterator[httpx.Response]:
     """The response, still to be read. After that, an error status raises."""
-    method = (method or ("GET" if body is None else "POST")).upper()
-    if not re.fullmatch("[A-Z]+", method):
-        raise RpctlError(f'"{method}" is not an HTTP method.', "Write it like --method POST.")
-    path, cold_start = "/" + path.lstrip("/"), _ColdStart(api, endpoint)
+    method, path, headers, body = request
+    url, cold_start = endpoint_url(endpoint.live) + path, _ColdStart(api, endpoint)
     cold_start.wait_until_healthy()
+    limits = (
+        Limits(max(api.wait_timeout, api.request_timeout), api.request_timeout, math.inf) if streaming else Limits()
+    )
     attempt = 0
     try:
         while True:
             attempt += 1
-            with api.exchange(method, endpoint_url(endpoint.live) + path, body) as response:
+            with api.exchange(method, url, body, headers=headers, limits=limits) as response:
                 # A 502 or 504 may have come after the work was done, so only a safe request is repeated.
-                is_untouched = response.status_code == 503 or (response.status_code in (502, 504) and method in _SAFE)
-                if not (_has_no_worker(response) or (is_untouched and attempt < _ATTEMPTS_WHEN_HEALTHY)):
+                status = response.status_code
+                may_repeat = status == 503 or (status in (502, 504) and method in _SAFE_METHODS)
+                if not (_reached_no_worker(response) or (may_repeat and attempt < _ATTEMPTS_WHEN_HEALTHY)):
                     yield response
                     break
-            cold_start.wait(f"{path} answered {response.status_code}")
+            cold_start.wait(f"{path} answered {status}")
     except UnclearError as error:
-        remedy = "It was not sent again. If it only needs longer, raise --request-timeout."
+        flags = "--request-timeout or --wait-timeout" if streaming else "--request-timeout"
+        remedy = f"It was not sent again. If it only needs longer, raise {flags}."
         raise RpctlError(f"{method} {path} may or may not have been handled: {error.message}", remedy) from None
     if not response.is_success:
-        remedy = f"See `rpctl logs {endpoint.address}`."
-        if response.status_code in (401, 403):
-            remedy = "Calling an endpoint is a permission of its own: grant it to the API key."
-        raise RpctlError(f"{method} {path} answered {response.status_code} {response.reason_phrase}.", remedy)
+        is_denied = status in (401, 403) and not response.headers.get(WORKER_HEADER)
+        remedy = NO_PERMISSION_ADVICE if is_denied else f"See {advice.quoted('logs', endpoint.address)}."
+        raise RpctlError(f"{method} {path} answered {status} {response.reason_phrase}.", remedy)
 
 
-def _has_no_worker(response: httpx.Response) -> bool:
-    return response.is_error and b"no workers available" in response.read().lower()
+def _reached_no_worker(response: httpx.Response) -> bool:
+    """The status cannot tell: an application answers 400 and 409 too, and its work must not be done twice."""
+    body = response.read().lower() if response.is_error else b""
+    return any(words in body for words in _NO_WORKER)
 
 
 class _ColdStart:
+    """The wait for a worker, which lasts at most as long as --wait-timeout."""
+
     def __init__(self, api: Api, endpoint: Deployed) -> None:
         self._api = api
         self._endpoint = endpoint
-        self._deadline = api.clock.now() + api.wait_timeout
-        self._pause = 0.0
+        self._poller = Poller(api, api.wait_timeout)
 
     def wait_until_healthy(self) -> None:
         """The health path wakes a worker and is safe to ask again, which the request itself may not be."""
         live = self._endpoint.live
-        url = dig(live.raw, "requestUrls.health") or endpoint_url(live) + "/ping"
+        url = request_url(live, "health") or endpoint_url(live) + "/ping"
         while True:
+            # Runpod holds a request while a worker starts. The first is cut short, to tell the user about the wait.
+            seconds = max(self._poller.left, _SILENT_WAIT) if self._poller.turns else _SILENT_WAIT
             try:
-                with self._api.exchange("GET", url) as response:
-                    if response.status_code not in _STARTING and not _has_no_worker(response):
+                with self._api.exchange("GET", url, timeout=min(seconds, self._api.request_timeout)) as response:
+                    status = response.status_code
+                    is_turned_away = status in (400, PAUSED) and not response.headers.get(WORKER_HEADER)
+                    if not (status in _STARTING or is_turned_away or _reached_no_worker(response)):
                         return
-                because = f"its health path answered {response.status_code}"
+                because = f"its health path answered {status}"
             except UnclearError as error:
                 because = error.message
             self.wait(because)
 
     def wait(self, because: str) -> None:
-        address, left = self._endpoint.address, self._deadline - self._api.clock.now()
-        if left <= 0:
+        address = self._endpoint.address
+        if not (self._poller.turns or self._poller.is_over):
+            self._api.say(f"Waiting for a worker of {address} to start.")
+        if not self._poller.wait():
             raise RpctlError(
                 f"No worker of {address} was ready within {show_duration(self._api.wait_timeout)}: {because}.",
-                f"See `rpctl logs {address}`, or raise --wait-timeout.",
+                f"{PING_ADVICE} See {advice.quoted('logs', address)}, or raise --wait-timeout.",
             )
-        if not self._pause:
-            self._api.say(f"Waiting for a worker of {address} to start ({because}).")
-        self._pause = min(max(self._pause * 1.5, 0.5), _LONGEST_PAUSE)
-        self._api.sleep(min(self._pause, left))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from runpod_iac._address import Address
 from runpod_iac._api.catalog import Catalog
 from runpod_iac._apply.leftovers import costing
 from runpod_iac._events import Leftover
@@ -11,8 +12,8 @@ from runpod_iac._kinds.capabilities import Cost, estimated_cost
 
 
 def cost_of(address: str, live: Live, catalog: Catalog) -> Cost:
-    """A pod reports its own rate, though also when it is stopped and pays none of it."""
-    cost, rate = estimated_cost(kind_of(address), live.values, catalog), live.raw.get("cost")
+    """A running pod's own rate wins over the catalog's. A stopped pod reports a rate too, but does not pay it."""
+    cost, rate = estimated_cost(kind_of(Address(address)), live.values, catalog), live.raw.get("cost")
     if live.values.get("running") and isinstance(rate, int | float) and rate > 0:
         return cost._replace(hourly_min=rate, hourly_max=rate, priced=True)
     return cost

@@ -2,131 +2,154 @@
 
 from __future__ import annotations
 
-import json
 import threading
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
+from runpod_iac import _advice as advice
 from runpod_iac._api.client import Api, Json
 from runpod_iac._api.errors import ApiError, UnclearError
-from runpod_iac._api.jobs import Queue, has_ended, job_error
+from runpod_iac._api.jobs import PAUSED, Job, JobGoneError, Queue, error_in
 from runpod_iac._engine.signals import stopping_on_signals
 from runpod_iac._errors import Abandoned, RpctlError, StoppedError
+from runpod_iac._kinds.checks import excerpt
 from runpod_iac._kinds.values import show_duration
 from runpod_iac._operate.deployed import Deployed
-from runpod_iac._redaction import Redactor
+from runpod_iac._polling import Poller
 
-# A job cannot be cancelled until `runsync` has returned its id, so this is how long Ctrl-C may take.
-_SYNC_WAIT = 3.0
-_SHORTEST_PAUSE = 0.25
-_LONGEST_PAUSE = 2.0
+_SUBMIT_GRACE, _CANCEL_WAIT = 4.0, 2.0
+"""After Ctrl-C, how long to wait for the job's id, and then for Runpod to confirm the cancel."""
+_NEW_ENDPOINT_SECONDS = 15.0
+_USUAL_LIFETIME = 86400
+"""Runpod forgets a job a day after it was sent."""
 _DOING = {"IN_QUEUE": "is waiting for a worker", "IN_PROGRESS": "is running"}
 
 Show = Callable[[Any, bool], None]
-"""Takes a value, and whether it is one of several."""
+"""Takes a value, and whether it is one chunk of several."""
 
 
-def run_job(api: Api, endpoint: Deployed, input: Any, show: Show, *, streaming: bool) -> None:
+def run_job(api: Api, endpoint: Deployed, input: Json, show: Show, *, streaming: bool) -> None:
     """Raises KeyboardInterrupt after a signal, once the job has been cancelled."""
     stop = threading.Event()
-    job = _Job(api.stopped_by(stop), endpoint, show, streaming)
+    invocation = _Invocation(api.stopped_by(stop), endpoint, show, streaming)
     try:
         with stopping_on_signals(stop, api.say):
-            job.run(input)
+            invocation.run(input)
     except (StoppedError, Abandoned):
         raise KeyboardInterrupt from None
 
 
-class _Job:
+class _Invocation:
+    """Sends one job, follows it to its end, and shows its output."""
+
     def __init__(self, api: Api, endpoint: Deployed, show: Show, streaming: bool) -> None:
         self._api = api
         self._address = endpoint.address
+        self._job_timeout = endpoint.live.values.get("job_timeout") or _USUAL_LIFETIME
         self._queue = Queue(api, endpoint.live.raw)
         self._show = show
         self._streaming = streaming
-        self._id = ""
         self._last_chunks: list[Any] = []
 
-    def run(self, input: Any) -> None:
+    @property
+    def _logs(self) -> str:
+        return advice.quoted("logs", self._address)
+
+    def run(self, input: Json) -> None:
         job = self._submit(input)
-        self._id = str(job.get("id") or "")
         try:
             job = self._wait(job)
-        except RpctlError:
-            was_cancelled = self._queue.cancel(self._id)
-            self._api.say(
-                f"Job {self._id} was cancelled."
-                if was_cancelled
-                else f"Job {self._id} could not be cancelled and may still run. Cancel it in the Runpod console."
-            )
-            raise
-        if failure := job_error(job):
+            if self._streaming and job.id:
+                # Chunks can still be waiting when the job has ended, and only `status` tells why it failed.
+                self._show_chunks(self._queue.last_chunks(job.id, self._last_chunks, self._api.request_timeout))
+                job = self._queue.status(job.id)
+        except JobGoneError as error:
             raise RpctlError(
-                f"Job {self._id} failed: {self._api.redact(_readable(failure))}",
-                f"See `rpctl logs {self._address}`.",
-            )
-        if not self._last_chunks:
-            self._show(redacted(job.get("output"), self._api.redact), self._streaming)
-
-    def _submit(self, input: Any) -> Json:
-        try:
-            return self._queue.submit(input, None if self._streaming else _SYNC_WAIT)
-        except UnclearError as error:
-            raise RpctlError(
-                f"The job may or may not have been accepted: {error.message}",
-                "It was not sent again. See the endpoint's requests in the Runpod console before you repeat it.",
+                f"{error.message}. The queue was purged, or the job or its result has expired.",
+                "It will not run any more. Send it again if you still need it.",
             ) from None
-        except ApiError as error:
-            remedy = error.remedy or "Check the input. A new endpoint can take a moment to accept jobs."
-            raise RpctlError(f"{self._address} refused the job: {error.message}", remedy) from None
+        except RpctlError:
+            if not job.has_ended:
+                self._cancel(job)
+            raise
+        self._report(job)
 
-    def _wait(self, job: Json) -> Json:
-        pause, said, worked_at = _SHORTEST_PAUSE, None, self._api.clock.now()
-        while not has_ended(job):
-            if (status := str(job.get("status"))) != said:
-                self._api.say(f"Job {self._id} {_DOING.get(said := status, f'is {status}')}.")
-            # A job that is running is bounded by the endpoint's own timeout.
-            if self._api.clock.now() - worked_at >= self._api.wait_timeout:
-                raise RpctlError(
-                    f"Job {self._id} was not seen to run for {show_duration(self._api.wait_timeout)}.",
-                    f"See `rpctl status` and `rpctl logs {self._address}`, or raise --wait-timeout.",
+    def _submit(self, input: Json) -> Job:
+        poller = Poller(self._api, self._api.wait_timeout)
+        while True:
+            try:
+                return self._queue.submit(input, grace=_SUBMIT_GRACE)
+            except UnclearError as error:
+                message = f"The job may or may not have been accepted: {error.message}"
+                remedy = (
+                    "It was not sent again. See the endpoint's requests in the Runpod console before you repeat it."
                 )
-            self._api.sleep(pause)
-            pause = min(pause * 1.5, _LONGEST_PAUSE)
+                if self._api.stop and self._api.stop.is_set():
+                    self._api.say(f"{message}. {remedy}")
+                    raise StoppedError from None
+                raise RpctlError(message, remedy) from None
+            except ApiError as error:
+                # The job host learns late of a new endpoint, and of one that is no longer paused. It queued nothing.
+                is_new = error.status == 404 and self._api.clock.now() - poller.started < _NEW_ENDPOINT_SECONDS
+                if poller.is_over or not (is_new or error.status == PAUSED):
+                    remedy = error.remedy or f"Check the input, and see {advice.quoted('status')}."
+                    raise RpctlError(f"{self._address} refused the job: {error.message}", remedy) from None
+            if not poller.turns:
+                self._api.say(f"Waiting for {self._address} to accept jobs.")
+            poller.wait()
+
+    def _wait(self, job: Job) -> Job:
+        # Runpod may run a job twice, if its first worker is lost.
+        longest = self._api.wait_timeout + 2 * self._job_timeout
+        poller = Poller(self._api, longest, first=0.25, longest=2)
+        said, seen_running = "", poller.started
+        while not job.has_ended:
+            if job.status not in ("", said):
+                self._api.say(f"Job {job.id} {_DOING.get(said := job.status, f'is {job.status}')}.")
+            if self._api.clock.now() - seen_running >= self._api.wait_timeout:
+                raise RpctlError(
+                    f"Job {job.id} was not seen to run for {show_duration(self._api.wait_timeout)}.",
+                    f"See {advice.quoted('status')} and {self._logs}, or raise --wait-timeout.",
+                )
+            if not poller.wait():
+                raise RpctlError(
+                    f"Job {job.id} has not ended after {show_duration(longest)}, well past its `job_timeout`.",
+                    f"See {self._logs}.",
+                )
             with suppress(UnclearError):
-                job = self._queue.partial_output(self._id) if self._streaming else self._queue.status(self._id)
-                pause = _SHORTEST_PAUSE if self._show_chunks(job) else pause
-                worked_at = self._api.clock.now() if job.get("status") == "IN_PROGRESS" else worked_at
-        if not (self._streaming and self._id):
-            return job
-        # Chunks can still be waiting when the job has ended, and only `status` tells why it failed.
-        while (rest := self._queue.partial_output(self._id)).get("stream") != self._last_chunks:
-            if not self._show_chunks(rest):
-                break
-        return self._queue.status(self._id)
+                job = self._queue.new_chunks(job.id) if self._streaming else self._queue.status(job.id)
+                if self._streaming and job.chunks:
+                    self._show_chunks(job.chunks)
+                    poller.hurry()
+                if job.status == "IN_PROGRESS":
+                    seen_running = self._api.clock.now()
+        return job
 
-    def _show_chunks(self, answer: Json) -> bool:
-        chunks = (self._streaming and answer.get("stream")) or []
+    def _show_chunks(self, chunks: list[Any]) -> None:
         for chunk in chunks:
-            value = chunk.get("output", chunk) if isinstance(chunk, dict) else chunk
-            self._show(redacted(value, self._api.redact), True)
+            self._show(chunk, True)
         self._last_chunks = chunks or self._last_chunks
-        return bool(chunks)
 
+    def _cancel(self, job: Job) -> None:
+        outcomes = {
+            True: "was cancelled.",
+            None: "is being cancelled. Runpod can take 20 seconds to stop it, and has not confirmed yet.",
+            False: "could not be cancelled and may still run. Cancel it in the Runpod console.",
+        }
+        self._api.say(f"Job {job.id} {outcomes[self._queue.cancel(job.id, _CANCEL_WAIT)]}")
 
-def redacted(value: Any, redact: Redactor) -> Any:
-    """Value by value, so that the result is still JSON."""
-    if isinstance(value, dict):
-        return {redact(key): redacted(item, redact) for key, item in value.items()}
-    if isinstance(value, list):
-        return [redacted(item, redact) for item in value]
-    return redact(value) if isinstance(value, str) else value
-
-
-def _readable(failure: str) -> str:
-    """Runpod's Python SDK reports a handler's exception as JSON inside a string."""
-    with suppress(ValueError, TypeError, KeyError, AttributeError):
-        report = json.loads(failure)
-        return f"{report['error_message']}\n{report.get('error_traceback') or ''}".rstrip()
-    return failure.rstrip()
+    def _report(self, job: Job) -> None:
+        if job.failure:
+            raise RpctlError(f"Job {job.id} failed: {self._api.redact(job.failure)}", f"See {self._logs}.")
+        if not self._last_chunks:
+            self._show(job.output, self._streaming)
+            if job.output is None or job.output == []:
+                hint = "" if self._streaming else " A generator's output needs --stream."
+                self._api.say(
+                    f"Job {job.id} completed with no output. The handler returned nothing, or Runpod refused its "
+                    f"result as too large.{hint} See {self._logs}."
+                )
+        # One failed item of a batch does not make the rest worthless, so this is no failure here, unlike in a check.
+        if error := error_in(self._last_chunks or job.output):
+            self._api.say(f"Job {job.id} completed, but its output reports an error: {excerpt(self._api, error)}")

@@ -2,46 +2,50 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from threading import Event
+from typing import NamedTuple
 
 from attrs import evolve, field, frozen
 
-from runpod_iac._api.client import Api, Json
+from runpod_iac import _advice as advice
+from runpod_iac._address import Address
+from runpod_iac._api.client import Api
 from runpod_iac._api.errors import ApiError
-from runpod_iac._api.jobs import workers
 from runpod_iac._engine.session import Session
 from runpod_iac._errors import RpctlError
 from runpod_iac._events import Leftover
 from runpod_iac._kinds import kind_of
-from runpod_iac._kinds.base import Kind, Live, dig
-from runpod_iac._kinds.capabilities import HasAttributes, Transient, UsesQuota, attributes_of, quota_taken
-from runpod_iac._kinds.starting import Starts, is_broken
+from runpod_iac._kinds.base import Kind, Live
+from runpod_iac._kinds.capabilities import HasAttributes, Transient, attributes_of, quota_taken
+from runpod_iac._kinds.fleet import Fleet, HasWorkers
+from runpod_iac._kinds.starting import Health, Starts
 from runpod_iac._operate.costs import cost_of, left
 from runpod_iac._operate.drift import Compared, Overview, overview
 from runpod_iac._plan.notes import Notes
 from runpod_iac._stack.model import Stack
 from runpod_iac._state.document import State
 from runpod_iac._state.ledger import Ledger
+from runpod_iac._workers import Workers
 
 _AT_ONCE = 16
 _SHORTEST_ROUND = 5.0
-_REQUESTS_BESIDE_WORKERS = 6
-_WORKER_STATES = ("running", "idle", "initializing", "throttled", "unhealthy")
-_POD_HEALTH = {"RUNNING": "running", "EXITED": "stopped", "ERROR": "error"}
+_FIXED_REQUESTS = 6
+"""About how many requests a round takes, beside one listing for each kind and the reads of single objects."""
+_NOT_UNDERSTOOD = "Runpod describes it in a form that this rpctl cannot read. Try again, or upgrade rpctl."
 
 
 @frozen
 class Row:
-    address: str
+    """One resource. The names of these fields are the keys of `status --json`."""
+
+    address: Address
     health: str
     id: str | None = None
     name: str | None = None
     existing: bool = False
     workers: dict[str, int] | None = None
-    """An endpoint's bounds, and its workers by state if they could be listed."""
+    """An endpoint's bounds, and its workers by Runpod's word for them if they could be listed."""
     rollout: dict[str, int] | None = None
     url: str | None = None
     hourly_cost: float | None = 0
@@ -49,10 +53,16 @@ class Row:
     monthly_cost: float = 0
     drifted: bool = False
     drift: list[str] = field(factory=list)
+    detail: str | None = None
+    """What its containers are doing, where `health` does not say it all."""
+    worker_states: dict[str, int] | None = None
+    """An endpoint's workers by what their containers are doing."""
 
 
 @frozen
 class Status:
+    """Everything that `rpctl status` shows of a stage."""
+
     stack: str
     stage: str
     resources: list[Row]
@@ -73,13 +83,13 @@ class Status:
 
 
 def watch_status(session: Session, stack: Stack, api: Api) -> Iterator[Status]:
-    """For ever, at about one request a second at most: the rate limit is shared with whatever else is running."""
+    """Until it is interrupted, at about one request a second: the rate limit is shared with whatever else runs."""
     status = read_status(api, stack, session.ledger(stack))
     yield status
     while True:
-        kinds = {kind_of(row.address) for row in status.resources}
-        endpoints = sum(row.workers is not None for row in status.resources)
-        api.sleep(max(_SHORTEST_ROUND, (_REQUESTS_BESIDE_WORKERS + len(kinds)) / 2 + endpoints))
+        kinds = [kind_of(row.address) for row in status.resources]
+        read_alone = sum(isinstance(kind, HasWorkers | Starts) for kind in kinds) + len(status.leftovers)
+        api.sleep(max(_SHORTEST_ROUND, (_FIXED_REQUESTS + len(set(kinds))) / 2 + read_alone))
         try:
             status = read_status(api, stack, session.ledger(stack))
         except RpctlError as error:
@@ -93,52 +103,71 @@ def watch_status(session: Session, stack: Stack, api: Api) -> Iterator[Status]:
 def read_status(api: Api, stack: Stack, ledger: Ledger) -> Status:
     seen, notes = overview(api, stack, ledger), Notes()
     if stack.problems:
-        notes.add("The stack has errors, so drift is judged by the state alone. See `rpctl validate`.")
-    rows = _Rows(api, seen, notes)
-    resources = [rows.row(each) for each in seen.resources]
+        notes.add(f"The stack has errors, so drift is judged by the state alone. See {advice.quoted('validate')}.")
+    report = _Report(api, seen, notes)
+    resources = [report.row(each) for each in seen.resources]
     for each in seen.resources:
         if not (each.is_declared or stack.problems):
-            notes.add("no longer in the stack; see `rpctl plan`.", each.address)
-    leftovers = list(_leftovers(seen, ledger.state))
+            notes.add(f"no longer in the stack; see {advice.quoted('plan')}.", each.address)
+    leftovers = [*report.leftovers(), *_creates_in_doubt(seen.state, ledger.state)]
     return Status(stack.name, stack.stage, resources, leftovers, [*seen.notes, *notes.lines()])
 
 
-def _leftovers(seen: Overview, stored: State) -> Iterator[Leftover]:
-    state, account = seen.state, seen.account
-    for entry in [*state.retired, *state.tasks]:
-        kind = kind_of(entry.address)
-        if live := account.find(kind, entry.record.id):
-            message = "was replaced or made twice; the next apply deletes it"
-            if isinstance(kind, Transient):
-                message = f"is a task's pod ({_health(kind, live, None)}); it stays until its run ends or `destroy`"
-            yield left(entry.address, live, message, account.catalog)
+def _creates_in_doubt(settled: State, stored: State) -> Iterator[Leftover]:
     earlier = {entry.record.id for entry in stored.entries()}
-    found = {entry.address for entry in state.entries() if entry.record.id not in earlier}
+    found = {entry.address for entry in settled.entries() if entry.record.id not in earlier}
     for intent in stored.pending:
         if intent.action == "create" and intent.address not in found and not intent.record.id:
             yield Leftover(intent.address, None, f'may have been created as "{intent.record.name}"; none is listed yet')
 
 
-class _Rows:
+class _Reading(NamedTuple):
+    """What the kind of one object has found out about it."""
+
+    health: Health
+    fleet: Fleet | None = None
+    note: str = ""
+
+
+def _read(api: Api, kind: Kind, live: Live) -> _Reading:
+    if not live.is_understood:
+        return _Reading(Health("unknown"), note=_NOT_UNDERSTOOD)
+    if isinstance(kind, HasWorkers):
+        fleet = kind.fleet(api, live)
+        return _Reading(fleet.health, fleet, fleet.problem)
+    return _Reading(kind.health(api, live) if isinstance(kind, Starts) else Health("ok"))
+
+
+class _Report:
+    """Asks each object's kind how it is doing, all at once, and turns the answers into rows."""
+
     def __init__(self, api: Api, seen: Overview, notes: Notes) -> None:
         self._account = seen.account
         self._notes = notes
-        ids = [each.live.id for each in seen.resources if each.live and isinstance(kind_of(each.address), UsesQuota)]
-        stop = Event()
-        self._api = api.stopped_by(stop)
-        with ThreadPoolExecutor(_AT_ONCE) as pool:
+        self._left = [
+            (address, live)
+            for entry in [*seen.state.retired, *seen.state.tasks]
+            if (live := seen.account.find(kind_of(address := Address(entry.address)), entry.record.id))
+        ]
+        objects = [(each.address, each.live) for each in seen.resources if each.live]
+        objects += [(address, live) for address, live in self._left if isinstance(kind_of(address), Transient)]
+        stoppable = api.stopped_by(stop := Event())
+        with Workers(_AT_ONCE) as pool:
             try:
-                self._fleets = dict(zip(ids, pool.map(self._fleet, ids), strict=True))
+                asked = {(at, live.id): pool.submit(_read, stoppable, kind_of(at), live) for at, live in objects}
+                self._readings = {key: future.result() for key, future in asked.items()}
             finally:
                 stop.set()
-                pool.shutdown(cancel_futures=True)
 
-    def _fleet(self, id: str) -> list[Json] | None:
-        try:
-            return workers(self._api, id)
-        except ApiError as error:
-            self._notes.add(f"Couldn't list workers: {error.message}")
-            return None
+    def leftovers(self) -> Iterator[Leftover]:
+        for address, live in self._left:
+            message = "was replaced or made twice; the next apply deletes it"
+            if isinstance(kind_of(address), Transient):
+                health = self._readings[address, live.id].health
+                message = (
+                    f"is a task's pod ({health.detail or health.health}); it stays until its run ends or `destroy`"
+                )
+            yield left(address, live, message, self._account.catalog)
 
     def row(self, each: Compared) -> Row:
         address, record, live = each.address, each.record, each.live
@@ -146,29 +175,30 @@ class _Rows:
             if record:
                 return Row(address, "missing", record.id, record.name, drifted=True)
             return Row(address, "missing" if each.is_existing else "not-deployed", existing=each.is_existing)
+        reading = self._readings[address, live.id]
+        if reading.note:
+            self._notes.add(reading.note, address)
+        row = Row(address, reading.health.health, live.id, live.name, each.is_existing, detail=reading.health.detail)
+        if not live.is_understood:
+            return evolve(row, hourly_cost=None)
         if record and record.restore and not quota_taken(kind_of(address), live.values):
             note = "a restart has scaled it to zero. If that has ended, apply or restart puts it back."
             self._notes.add(note, address)
         if record and record.unverified:
             self._notes.add("not yet seen to start or to pass its check; the next apply tries.", address)
-        row = self._observed(address, live)
-        return evolve(row, existing=each.is_existing, drifted=bool(each.drift), drift=list(each.drift))
-
-    def _observed(self, address: str, live: Live) -> Row:
-        kind, account, fleet = kind_of(address), self._account, self._fleets.get(live.id)
-        cost = cost_of(address, live, account.catalog)
-        row = Row(address, _health(kind, live, fleet), live.id, live.name, url=_url(kind, live, account.pod_url))
+        cost = cost_of(address, live, self._account.catalog)
         hourly = cost.hourly_min
-        if isinstance(kind, UsesQuota):
-            counts = Counter(str(worker.get("status")).lower() for worker in fleet or [])
-            bounds = {"min": live.values["workers.min"], "max": live.values["workers.max"]}
-            row = evolve(row, workers=bounds)
-            if fleet is not None:
-                rollout = {"on_latest": sum(not worker.get("isStale") for worker in fleet), "total": len(fleet)}
-                row = evolve(row, workers=bounds | {state: counts[state] for state in _WORKER_STATES}, rollout=rollout)
-            hourly = max(hourly, cost.hourly_max / (bounds["max"] or 1) * counts["running"])
-        hourly_cost = round(hourly, 4) if cost.priced else None
-        return evolve(row, hourly_cost=hourly_cost, monthly_cost=round(cost.monthly_storage, 2))
+        if fleet := reading.fleet:
+            row = evolve(row, workers=fleet.counts, rollout=fleet.rollout, worker_states=fleet.states)
+            hourly = max(hourly, cost.hourly_max * fleet.busy_share)
+        return evolve(
+            row,
+            url=_url(kind_of(address), live, self._account.pod_url),
+            hourly_cost=round(hourly, 4) if cost.priced else None,
+            monthly_cost=round(cost.monthly_storage, 2),
+            drifted=bool(each.drift),
+            drift=list(each.drift),
+        )
 
 
 def _url(kind: Kind, live: Live, pod_url: str) -> str | None:
@@ -178,25 +208,3 @@ def _url(kind: Kind, live: Live, pod_url: str) -> str | None:
     if "url.PORT" in attributes_of(kind):
         return kind.attribute(f"url.{ports[0]}", live, pod_url) if ports else None
     return kind.attribute("url", live, pod_url) if "url" in attributes_of(kind) else None
-
-
-def _health(kind: Kind, live: Live, fleet: list[Json] | None) -> str:
-    if isinstance(kind, UsesQuota):
-        return "paused" if not quota_taken(kind, live.values) else "unknown" if fleet is None else _fleet_health(fleet)
-    if kind.name == "cluster":
-        is_whole = (dig(live.raw, "pods.byStatus.RUNNING") or 0) >= live.values.get("pods", 1)
-        return "error" if is_broken(kind, live) else "running" if is_whole else "starting"
-    if isinstance(kind, Starts):
-        status = str(live.raw.get("status"))
-        return _POD_HEALTH.get(status, "starting" if status in ("PROVISIONING", "STARTING") else "unknown")
-    return "ok"
-
-
-def _fleet_health(fleet: list[Json]) -> str:
-    states = {worker.get("status") for worker in fleet}
-    if states & {"RUNNING", "IDLE"}:
-        return "degraded" if "UNHEALTHY" in states else "ready"
-    for state, health in (("UNHEALTHY", "unhealthy"), ("INITIALIZING", "starting"), ("THROTTLED", "throttled")):
-        if state in states:
-            return health
-    return "unknown" if states else "idle"

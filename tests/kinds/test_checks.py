@@ -70,7 +70,7 @@ def test_a_job_that_completes_with_an_error_fails(world, ending):
 
 
 def test_every_check_of_a_list_must_pass(world):
-    world.write(ENDPOINT + 'check = [{ input = 1 }, { input = "ping", contains = "pong" }]')
+    world.write(ENDPOINT + 'check = [{ input.n = 1 }, { input.say = "ping", contains = "pong" }]')
     result = world.run("apply", "--yes")
     assert (result.code, 'does not contain "pong"' in result.err) == (3, True)
 
@@ -93,11 +93,11 @@ def test_a_check_that_has_not_passed_runs_at_the_next_apply_unless_it_is_waived(
 
 
 def test_the_check_of_a_paused_endpoint_waits_until_it_has_workers(world):
-    world.deploy(ENDPOINT + "workers.max = 0\ncheck.input = {}")
+    world.deploy(ENDPOINT + "workers.max = 0\ncheck.input.n = 1")
     assert jobs(world) == []
     world.edit("max = 0", "max = 1")
     world.apply()
-    assert jobs(world) == [{"input": {}}]
+    assert jobs(world)[-1] == {"input": {"n": 1}}
 
 
 def test_the_api_key_never_goes_to_a_pod(world):

@@ -8,6 +8,7 @@ import pytest
 from tests.operate.helpers import ENDPOINT, lost
 from tests.support.world import API_KEY, refuse
 
+JOB = '{"a": 1}'
 BALANCER = '[endpoint.web]\ntype = "load-balancer"\nimage = "acme/web:v1"\ngpu = "ADA_24"\n'
 
 
@@ -23,11 +24,11 @@ def pipe(world, data):
     world.patch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(data)))
 
 
-def test_a_long_job_goes_to_runsync_once_and_is_then_polled(world):
+def test_a_long_job_is_sent_once_and_is_then_polled(world):
     world.deploy(ENDPOINT)
     result = world.ok("invoke", "api", "--input", '{"sleep": 200}')
     assert result.json()["echo"] == {"sleep": 200}
-    assert posts(world) == ["runsync"]
+    assert posts(world) == ["run"]
     assert "is running" in result.err
 
 
@@ -49,7 +50,6 @@ def test_input_from_a_file_or_standard_input(world, encoding):
         ({"input": "text"}, {"input": "text"}),
         ({"input": {"a": 1}, "model": "m"}, {"input": {"a": 1}, "model": "m"}),
         ({"input": {"input": {"a": 1}}}, {"input": {"a": 1}}),
-        ({}, {}),
     ],
 )
 def test_the_wrapper_is_dropped_only_when_it_is_plainly_one(world, given, sent):
@@ -65,6 +65,13 @@ def test_the_wrapper_is_dropped_only_when_it_is_plainly_one(world, given, sent):
         (["endpoint.api", "--input", "@absent.json"], "Couldn't read absent.json"),
         (["endpoint.api", "--input", '{"input": {}, "webhook": "x"}'], "webhook"),
         (["endpoint.api"], "needs input"),
+        (["endpoint.api", "--input", "{}"], "would only time out"),
+        (["endpoint.api", "--input", '{"input": {}}'], "would only time out"),
+        (["endpoint.api", "--input", '"hello"'], "not a JSON object"),
+        (["endpoint.api", "--input", "[1]"], "not a JSON object"),
+        (["endpoint.api", "--input", "null"], "not a JSON object"),
+        (["endpoint.api", "--input", '{"a": 1e999}'], "is not JSON"),
+        (["endpoint.api", "--data", JOB], "for load balancers"),
         (["endpoint.api", "--path", "/x"], "for load balancers"),
         (["endpoint.apu"], "Did you mean `endpoint.api`"),
         (["endpoint.api", "--stage", "dev-x"], "not deployed"),
@@ -79,9 +86,9 @@ def test_mistakes_send_nothing(world, arguments, said):
 @pytest.mark.parametrize("fault", [lost, refuse(502)])
 def test_a_job_is_not_sent_again_after_an_unclear_answer(world, fault):
     world.deploy(ENDPOINT)
-    world.on("POST", ".*/runsync", fault)
-    assert "not sent again" in world.refused("invoke", "endpoint.api", "--input", "{}")
-    assert posts(world) == ["runsync"]
+    world.on("POST", ".*/run", fault)
+    assert "not sent again" in world.refused("invoke", "endpoint.api", "--input", JOB)
+    assert posts(world) == ["run"]
 
 
 def test_failing_polls_do_not_lose_the_job(world):
@@ -100,14 +107,14 @@ def test_a_failed_job_shows_its_error(world, flags):
 
 def test_a_job_that_no_worker_takes_is_cancelled(world):
     world.deploy(ENDPOINT.replace("api:v1", "crash:v1"))
-    assert "was cancelled" in world.refused("invoke", "endpoint.api", "--input", "{}", "--wait-timeout", "30s")
+    assert "was cancelled" in world.refused("invoke", "endpoint.api", "--input", JOB, "--wait-timeout", "30s")
 
 
 def test_stream_prints_every_chunk_once(world):
     world.deploy(ENDPOINT)
     chunks = ["a", "a", {"b": 1}, "c"]
     assert world.ok("invoke", "api", "--stream", "--input", json.dumps({"stream": chunks})).events() == chunks
-    assert world.ok("invoke", "api", "--stream", "--input", "{}").json()["echo"] == {}
+    assert world.ok("invoke", "api", "--stream", "--input", JOB).json()["echo"] == {"a": 1}
 
 
 def test_output_is_json_without_secrets_or_control_characters(world):
@@ -119,13 +126,13 @@ def test_output_is_json_without_secrets_or_control_characters(world):
 
 def test_an_existing_endpoint_can_be_invoked_and_a_paused_one_says_so(world):
     world.deploy(ENDPOINT + '[stage.guest]\nendpoint.api.existing = "app-api"')
-    assert echo(world, "--input", "{}", "--stage", "guest") == {}
+    assert echo(world, "--input", JOB, "--stage", "guest") == {"a": 1}
     world.edit_live("endpoint.api", workers={"min": 0, "max": 0})
-    assert "paused" in world.refused("invoke", "api", "--input", "{}")
+    assert "paused" in world.refused("invoke", "api", "--input", JOB)
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
-def test_a_signal_during_runsync_cancels_the_job(world, start, number):
+def test_a_signal_while_it_is_sent_cancels_the_job(world, start, number):
     world.deploy(ENDPOINT)
 
     def interrupt(request, forward):
@@ -133,10 +140,10 @@ def test_a_signal_during_runsync_cancels_the_job(world, start, number):
         running.sees("Stopping")
         return forward()
 
-    world.on("POST", ".*/runsync", interrupt)
+    world.on("POST", ".*/run", interrupt)
     running = start("invoke", "endpoint.api", "--input", '{"sleep": 200}')
     assert running.end() == 130
-    assert posts(world) == ["runsync", "cancel"]
+    assert posts(world) == ["run", "cancel"]
 
 
 def test_a_load_balancer_waits_out_a_cold_start_and_sends_once(world):
@@ -153,10 +160,10 @@ def test_a_load_balancer_waits_out_a_cold_start_and_sends_once(world):
 def test_only_a_request_that_reached_no_worker_is_repeated(world):
     world.deploy(BALANCER)
     world.on("POST", ".*/go", refuse(400, "no workers available"), times=7)
-    world.ok("invoke", "web", "--path", "/go", "--input", "{}")
+    world.ok("invoke", "web", "--path", "/go", "--input", JOB)
     for fault, said in ((refuse(502, "upstream died"), "upstream died"), (lost, "not sent again")):
         world.on("POST", ".*/go", fault)
-        assert said in world.refused("invoke", "web", "--path", "/go", "--input", "{}")
+        assert said in world.refused("invoke", "web", "--path", "/go", "--input", JOB)
         assert posts(world) == ["go"]
 
 

@@ -13,14 +13,15 @@ def test_one_table_shows_health_workers_rollout_url_and_cost(world):
     world.clock.sleep(5)
     found, endpoint, pod = rows(world), world.one("endpoint"), world.one("pod")
     api = found["endpoint.api"]
-    assert (api["health"], api["workers"]["idle"], api["rollout"]) == ("ready", 1, {"on_latest": 1, "total": 1})
+    assert (api["health"], api["workers"]["idle"], api["rollout"]) == ("ready", 3, {"on_latest": 4, "total": 4})
+    assert api["worker_states"] == {"idle": 1, "throttled": 1, "stopped": 2}
     assert api["hourly_cost"] > 0
     assert (found["pod.box"]["health"], found["pod.box"]["hourly_cost"]) == ("running", pod["cost"])
     assert found["volume.data"]["monthly_cost"] > 0
     text = world.ok("status").out
     assert endpoint["requestUrls"]["run"].removesuffix("/run") in text
     assert f"{pod['id']}-8000" in text
-    assert "1 idle (1-2)" in text
+    assert "1 idle, 1 throttled, 2 stopped (1-2)" in text
 
 
 def test_it_needs_no_secret_takes_no_lock_and_writes_nothing(world):
@@ -97,6 +98,52 @@ def test_a_rollout_and_unhealthy_workers_show(world):
     assert (row["health"], row["rollout"]) == ("degraded", {"on_latest": 1, "total": 2})
     world.on("GET", ".*/workers", refuse(403))
     assert rows(world)["endpoint.api"]["health"] == "unknown"
+
+
+def test_an_endpoint_whose_workers_have_all_stopped_is_idle(world):
+    world.deploy(ENDPOINT.replace("min = 1", "min = 0"))
+    row = rows(world)["endpoint.api"]
+    assert (row["health"], row["detail"], row["hourly_cost"]) == ("idle", "stopped", 0)
+
+
+@pytest.mark.parametrize(
+    ("fleet", "health", "detail", "shown"),
+    [
+        ([("INITIALIZING", None)], "starting", "pulling", "1 pulling"),
+        ([("INITIALIZING", 3), ("IDLE", None)], "starting", None, "1 starting, 1 stopped"),
+        ([("UNHEALTHY", 0), ("IDLE", None)], "unhealthy", "restarting", "1 restarting, 1 stopped"),
+        ([("THROTTLED", None), ("IDLE", None)], "throttled", None, "1 throttled, 1 stopped"),
+        ([("RUNNING", 9), ("IDLE", 0)], "ready", None, "1 running, 1 idle"),
+        ([("NAPPING", 9)], "unknown", None, "1 unknown"),
+        ([], "idle", None, "0"),
+    ],
+)
+def test_pulling_restarting_and_stopped_workers_are_told_from_working_ones(world, fleet, health, detail, shown):
+    world.deploy(ENDPOINT)
+    workers = [{"id": f"w{n}", "status": status, "uptimeSeconds": up} for n, (status, up) in enumerate(fleet)]
+    world.on("GET", ".*/workers", edited(lambda body: body.update(workers=workers)), times=None)
+    row = rows(world)["endpoint.api"]
+    assert (row["health"], row["detail"]) == (health, detail)
+    assert f" {shown} (1-2)" in world.ok("status").out
+
+
+def test_a_pod_that_pulls_or_restarts_is_not_called_running(world):
+    world.deploy(POD)
+    world.settings.pod_start = 100
+    world.edit_live("pod.box", image="acme/box:v2")
+    row = rows(world)["pod.box"]
+    assert (row["health"], row["detail"]) == ("starting", "pulling")
+    world.edit_live("pod.box", image="acme/box:crash")
+    world.clock.sleep(300)
+    assert "error (restarting)" in world.ok("status").out
+
+
+def test_an_object_that_cannot_be_read_is_unknown_and_the_rest_is_shown(world):
+    world.deploy(ENDPOINT + POD)
+    world.on("GET", "/v2/serverless", edited(lambda body: body["endpoints"][0].update(env=5)), times=None)
+    found = rows(world)
+    assert (found["endpoint.api"]["health"], found["pod.box"]["health"]) == ("unknown", "running")
+    assert "cannot read" in world.ok("status").out
 
 
 def test_a_replaced_object_that_was_not_deleted_is_listed_with_id_and_cost(world):

@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from typer import Argument, Option
 
-from runpod_iac._cli import terminal
-from runpod_iac._cli.options import Json
+from runpod_iac import _advice as advice
+from runpod_iac._cli import streams, terminal
+from runpod_iac._cli.options import Json, Raw
 from runpod_iac._errors import RpctlError
 
 if TYPE_CHECKING:
@@ -58,11 +59,11 @@ def status(
 
     with _opened(settings, real_time=watch) as (session, stack, api):
         if not watch:
-            show_status(read_status(api, stack, session.ledger(stack)), settings, as_json=json)
+            show_status(read_status(api, stack, session.ledger(stack)), as_json=json)
             return
         with suppress(KeyboardInterrupt):
             for report in watch_status(session, stack, api):
-                show_status(report, settings, as_json=json, watching=True)
+                show_status(report, as_json=json, watching=True)
                 if terminal.lost:
                     break
 
@@ -76,8 +77,19 @@ def invoke(
     stream: Annotated[bool, Option("--stream", help="Print partial output as it comes.")] = False,
     path: Annotated[str | None, Option("--path", metavar="PATH", help="Load balancer: the path. Default: /.")] = None,
     method: Annotated[
-        str | None, Option("--method", metavar="METHOD", help="Load balancer: default GET, or POST with input.")
+        str | None, Option("--method", "-X", metavar="METHOD", help="Load balancer: default GET, or POST with a body.")
     ] = None,
+    data: Annotated[
+        list[str] | None, Option("--data", "-d", metavar="TEXT", help="Load balancer: the body as it is, or @FILE.")
+    ] = None,
+    form: Annotated[
+        list[str] | None,
+        Option("--form", "-F", metavar="NAME=VALUE", help="Load balancer: a form field, or NAME=@FILE to upload."),
+    ] = None,
+    header: Annotated[
+        list[str] | None, Option("--header", "-H", metavar="HEADER", help='Load balancer: "Name: value".')
+    ] = None,
+    raw: Raw = False,
 ) -> None:
     """Send a job or a request to an endpoint, and print the result.
 
@@ -85,24 +97,26 @@ def invoke(
 
     Example: rpctl invoke endpoint.api --input '{"prompt": "hello"}'
     """
-    from runpod_iac._cli.views.replies import show_reply, show_value
-    from runpod_iac._kinds.endpoint import LOAD_BALANCER
+    from runpod_iac._cli.views.replies import Results
+    from runpod_iac._kinds.endpoint_fields import LOAD_BALANCER
     from runpod_iac._operate import balancer, job, payload
     from runpod_iac._operate.deployed import find
+    from runpod_iac._operate.http_options import HttpOptions
 
-    with exiting_on_interrupt(), _opened(settings) as (session, stack, api):
+    http = HttpOptions(path, method, data or (), form or (), header or ())
+    with exiting_on_interrupt(), _opened(settings) as (session, stack, api), Results(raw=raw) as results:
         endpoint = find(api, stack, session.ledger(stack), address, ("endpoint",))
         if not endpoint.live.values["workers.max"]:
-            remedy = "Raise `workers.max` in the stack if need be, and run `rpctl apply`."
+            remedy = f"Raise `workers.max` in the stack if need be, and run {advice.quoted('apply')}."
             raise RpctlError(f"{endpoint.address} is paused: its `workers.max` is 0.", remedy)
         if endpoint.live.values["type"] == LOAD_BALANCER:
-            body = payload.request_body(input, method)
-            with balancer.request(api, endpoint, method, path or "/", body) as response:
-                show_reply(response, api.redact, streaming=stream)
-        elif path or method:
-            raise RpctlError(f"{endpoint.address} is a queue.", "--path and --method are for load balancers.")
+            with balancer.send(api, endpoint, http.request(input), streaming=stream) as response:
+                results.reply(response, streaming=stream)
+        elif http.given:
+            remedy = f"Leave out {' and '.join(http.given)}, meant for load balancers. A job takes JSON in --input."
+            raise RpctlError(f"{endpoint.address} is a queue.", remedy)
         else:
-            job.run_job(api, endpoint, payload.job_input(input), show_value, streaming=stream)
+            job.run_job(api, endpoint, payload.job_input(input), results.value, streaming=stream)
 
 
 def logs(
@@ -138,19 +152,21 @@ def ssh(
 ) -> None:
     """Open a shell on a pod, or run a command there.
 
-    It waits until the pod has an address, and exits with ssh's exit code.
+    It waits until the pod has an address and its SSH server answers, and exits with ssh's exit code.
 
     Example: rpctl ssh pod.notebook -- nvidia-smi
     """
     from runpod_iac._operate.deployed import find
     from runpod_iac._operate.ssh import run_ssh, ssh_arguments
 
+    will_connect = not (print_only or settings.sandbox)
     with exiting_on_interrupt():
         with _opened(settings) as (session, stack, api):
             pod = find(api, stack, session.ledger(stack), address, ("pod", "task"))
-            arguments = ssh_arguments(api, pod, command or [])
-        if not (print_only or settings.sandbox):
-            raise typer.Exit(run_ssh(arguments))
+            arguments = ssh_arguments(api, pod, command or [], will_connect=will_connect)
+        if will_connect:
+            streams.catch_up()
+            raise typer.Exit(run_ssh(arguments, say=terminal.err))
         terminal.out(shlex.join(arguments))
         if not print_only:
             terminal.err("The sandbox's pods are simulated, so ssh was not run.")
@@ -163,7 +179,7 @@ def restart(settings: Settings, address: Annotated[str, Argument(help="endpoint.
 
     Example: rpctl restart endpoint.api --stage prod
     """
-    from runpod_iac._cli.views.outcome import command_line, show_trouble
+    from runpod_iac._cli.views.outcome import show_trouble
     from runpod_iac._operate.restart import restart as restart_workload
 
     with _opened(settings) as (session, stack, api):
@@ -171,5 +187,5 @@ def restart(settings: Settings, address: Annotated[str, Argument(help="endpoint.
     if outcome.ok:
         terminal.out(terminal.paint(outcome.summary, "green"))
     else:
-        show_trouble(outcome.failures, outcome.leftovers, f"To go on, run: {command_line('apply', settings)}")
+        show_trouble(outcome.failures, outcome.leftovers, f"To go on, run: {advice.command('apply')}")
     raise typer.Exit(outcome.exit_code)

@@ -9,10 +9,11 @@ from typing import Any
 
 from attrs import asdict
 
+from runpod_iac import _advice as advice
+from runpod_iac._address import Address
 from runpod_iac._cli import terminal
 from runpod_iac._cli.terminal import dollars, line, paint
-from runpod_iac._cli.views.outcome import command_line, leftover_line
-from runpod_iac._engine.session import Settings
+from runpod_iac._cli.views.outcome import leftover_line
 from runpod_iac._kinds import kind_of
 from runpod_iac._kinds.capabilities import Transient, product_of
 from runpod_iac._operate.status import Row, Status
@@ -22,7 +23,7 @@ _CLEAR_SCREEN = "\x1b[H\x1b[2J"
 _MOST_PATHS = 3
 
 
-def show_status(status: Status, settings: Settings, *, as_json: bool, watching: bool = False) -> None:
+def show_status(status: Status, *, as_json: bool, watching: bool = False) -> None:
     if as_json:
         terminal.out_json(status_json(status), indent=None if watching else 2)
         return
@@ -30,7 +31,7 @@ def show_status(status: Status, settings: Settings, *, as_json: bool, watching: 
     if watching:
         clear = _CLEAR_SCREEN if terminal.has_colour(sys.stdout) else "\n"
         heading = [line(terminal.Styled(clear), paint(f"{time.strftime('%H:%M:%S')}, until Ctrl-C", dim=True))]
-    terminal.out(*heading, *_lines(status, settings))
+    terminal.out(*heading, *_lines(status))
 
 
 def status_json(status: Status) -> dict[str, Any]:
@@ -38,7 +39,7 @@ def status_json(status: Status) -> dict[str, Any]:
     return {"format_version": 1, **asdict(status), **totals}
 
 
-def _lines(status: Status, settings: Settings) -> Iterator[str]:
+def _lines(status: Status) -> Iterator[str]:
     if status.resources:
         yield from (*terminal.table(_HEADER, map(_cells, status.resources)), "")
     if status.leftovers:
@@ -47,16 +48,16 @@ def _lines(status: Status, settings: Settings) -> Iterator[str]:
             *map(leftover_line, status.leftovers),
         )
         for address in sorted(
-            {each.address for each in status.leftovers if isinstance(kind_of(each.address), Transient)}
+            {each.address for each in status.leftovers if isinstance(kind_of(Address(each.address)), Transient)}
         ):
-            yield f"  To remove a task's pods, run: {command_line(f'destroy --target {address}', settings)}"
+            yield f"  To remove a task's pods, run: {advice.command('destroy', '--target', address)}"
         yield ""
     yield from (line(paint("Note: ", "cyan"), note) for note in status.notes)
     if any(row.drifted for row in status.resources):
-        yield f"Something was changed outside rpctl. To see what, run: {command_line('plan', settings)}"
+        yield f"Something was changed outside rpctl. To see what, run: {advice.command('plan')}"
     title = f"{status.stack}, stage {status.stage}"
     if not status.leftovers and all(row.existing or not row.id for row in status.resources):
-        yield f"Nothing is deployed in {title}. To deploy, run: {command_line('apply', settings)}"
+        yield f"Nothing is deployed in {title}. To deploy, run: {advice.command('apply')}"
         return
     storage = f", and about {dollars(status.monthly_cost)} a month for storage" if status.monthly_cost else ""
     least = "at least " if any(row.hourly_cost is None for row in status.resources) else ""
@@ -67,13 +68,18 @@ def _cells(row: Row) -> list[str | None]:
     is_priced = row.id and row.health != "missing" and product_of(kind_of(row.address))
     cost = "?" if row.hourly_cost is None else f"{row.hourly_cost:.2f}" if is_priced else None
     rollout = "{on_latest}/{total}".format(**row.rollout) if row.rollout and row.rollout["total"] else None
-    return [row.address, row.id, row.health.replace("-", " "), _workers(row), rollout, cost, _drift(row), row.url]
+    return [row.address, row.id, _health(row), _workers(row), rollout, cost, _drift(row), row.url]
+
+
+def _health(row: Row) -> str:
+    # The next column already tells what an endpoint's workers are doing.
+    return (f"{row.health} ({row.detail})" if row.detail and not row.workers else row.health).replace("-", " ")
 
 
 def _workers(row: Row) -> str | None:
     if not row.workers:
         return None
-    counts = [f"{count} {state}" for state, count in row.workers.items() if count and state not in ("min", "max")]
+    counts = [f"{count} {state}" for state, count in (row.worker_states or {}).items()]
     return f"{', '.join(counts) or ('0' if row.rollout else '?')} ({row.workers['min']}-{row.workers['max']})"
 
 

@@ -1,0 +1,160 @@
+"""The fields of an endpoint."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from runpod_iac._api.client import Json
+from runpod_iac._errors import did_you_mean
+from runpod_iac._kinds.base import dig
+from runpod_iac._kinds.checks import CHECK
+from runpod_iac._kinds.container import CONTAINER, TEMPLATE
+from runpod_iac._kinds.fields import NAME, Field
+from runpod_iac._kinds.gpus import GpuPools
+from runpod_iac._kinds.hardware import CpuSizes, Cuda, DataCenters
+from runpod_iac._kinds.scalars import wire_number
+from runpod_iac._kinds.values import (
+    REFERENCE_SCHEMA,
+    BadValueError,
+    Choice,
+    Duration,
+    Integer,
+    Link,
+    ListOf,
+    ValueType,
+    as_number,
+    parse_duration,
+    tidy,
+)
+
+LOAD_BALANCER = "load-balancer"
+POOLS = GpuPools()
+CUDA = Cuda()
+# As many milliseconds as a 32-bit integer holds.
+_LONGEST_JOB = 24 * 86400
+
+
+class Scaling(ValueType):
+    """When an endpoint adds workers: a table with exactly one of two keys."""
+
+    label = "table"
+    _REMEDY = "Write { queue_delay = 4 } (seconds, 0.5 or more) or { request_count = 1 }."
+
+    def parse(self, raw: Any) -> Any:
+        if raw == {}:
+            return None
+        if not isinstance(raw, dict) or len(raw) != 1:
+            raise BadValueError("expected one of `queue_delay` and `request_count`", self._REMEDY)
+        ((signal, amount),) = raw.items()
+        if signal == "request_count":
+            return {signal: Integer(1).parse(amount)}
+        if signal != "queue_delay":
+            raise BadValueError(
+                f"unknown key `{signal}`", did_you_mean(signal, ["queue_delay", "request_count"], self._REMEDY)
+            )
+        seconds = as_number(amount)
+        if (seconds := parse_duration(amount) if seconds is None else seconds) < 0.5:
+            raise BadValueError(f"a queue delay of {seconds} is too short", self._REMEDY)
+        return {signal: seconds}
+
+    def schema(self) -> Json:
+        properties = {
+            "queue_delay": {
+                "description": "Add a worker when a job has waited this many seconds.",
+                "anyOf": [{"type": "number", "minimum": 0.5}, Duration().schema(), REFERENCE_SCHEMA],
+            },
+            "request_count": {"description": "Add a worker for every this many requests.", **Integer(1).schema()},
+        }
+        return {"type": "object", "properties": properties, "additionalProperties": False, "maxProperties": 1}
+
+    def from_wire(self, value: Any) -> Any:
+        if dig(value, "type") == "REQUEST_COUNT":
+            return {"request_count": wire_number(value.get("requestCount")) or 1}
+        return {"queue_delay": wire_number(value.get("queueDelay")) or 4} if value else None
+
+    def to_wire(self, value: Any) -> Json:
+        if "request_count" in value:
+            return {"type": "REQUEST_COUNT", "requestCount": value["request_count"]}
+        return {"type": "QUEUE_DELAY", "queueDelay": value["queue_delay"]}
+
+    def live_form(self, value: Any) -> Any:
+        # Runpod keeps the delay as a 32-bit float.
+        return {signal: tidy(round(amount, 3)) for signal, amount in value.items()}
+
+
+ENDPOINT_FIELDS = (
+    NAME,
+    TEMPLATE,
+    *CONTAINER,
+    Field(
+        "type",
+        Choice.of("queue", LOAD_BALANCER),
+        "How requests reach workers.",
+        "type",
+        default="queue",
+        selects_rules=True,
+        replaces=True,
+        identifies=True,
+    ),
+    Field(
+        "gpu",
+        POOLS,
+        'Pools or GPU types in order of preference, or `"any"`. Switching to `cpu` replaces it.',
+        disturbs=True,
+    ),
+    Field("cpu", CpuSizes(), 'CPU sizes such as `"cpu5c-4"`, instead of `gpu`.', "cpu", disturbs=True),
+    Field("gpu_count", Integer(1, 1024), "GPUs per worker.", "gpu.count", default=1, disturbs=True),
+    Field("cuda", CUDA, "The CUDA versions that a host may have.", chosen=True, disturbs=True),
+    Field("workers.min", Integer(), "Workers that are always on, and always billed.", "workers.min", default=0),
+    Field(
+        "workers.max",
+        Integer(),
+        "The most workers; 0 pauses it. Counts against the account's quota.",
+        "workers.max",
+        default=3,
+    ),
+    Field(
+        "scaling",
+        Scaling(),
+        "When to add workers. Default `{ queue_delay = 4 }`; on a load balancer `{ request_count = 1 }`.",
+        "scaling",
+        merges=False,
+    ),
+    Field(
+        "idle_timeout",
+        Duration(1, 3600),
+        "How long an idle worker stays. Default 10s; none on a queue that scales by request count.",
+        "workers.idleTimeout",
+    ),
+    Field("job_timeout", Duration(0, _LONGEST_JOB, wire_unit="ms"), "How long a job may run.", "timeout", default=300),
+    Field(
+        "init_timeout",
+        Duration(60, 14400),
+        "How long a worker may take to become ready.",
+        "workers.initTimeout",
+        chosen=True,
+    ),
+    Field(
+        "flashboot",
+        Choice({False: "OFF", True: "FLASHBOOT", "priority": "PRIORITY_FLASHBOOT"}),
+        "Faster cold starts.",
+        "flashboot",
+        default=False,
+    ),
+    Field(
+        "data_centers",
+        DataCenters(),
+        "Where workers may run. Default: where its volumes are, or anywhere.",
+        "dataCenterIds",
+        disturbs=True,
+    ),
+    Field(
+        "volumes",
+        ListOf(Link()),
+        "Network volumes, one per data centre, at `/runpod-volume`.",
+        link="volume",
+        disturbs=True,
+    ),
+    Field("global_volume", Link(), "A global volume, instead of `volumes`.", link="global_volume", disturbs=True),
+    CHECK,
+)
