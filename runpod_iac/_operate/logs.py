@@ -36,6 +36,8 @@ class Origin(NamedTuple):
     workload: Workload
     container: str
     """The id of a worker or of a cluster's member; empty for a pod."""
+    is_standby: bool = False
+    """A worker that runs no container. Its log is usually empty."""
 
 
 class Logged(NamedTuple):
@@ -49,7 +51,7 @@ def _origins(api: Api, workload: Workload) -> dict[str, Origin]:
     """By the path of its log, each container that the workload has now."""
     kind, id = kind_of(workload.address), workload.id
     if kind.name == "endpoint":
-        return {worker_logs(id, each.id): Origin(workload, each.id) for each in list_workers(api, id)}
+        return {worker_logs(id, w.id): Origin(workload, w.id, not w.has_container) for w in list_workers(api, id)}
     if kind.name == "cluster":
         members = api.listing(item_path(kind.collection, id) + "/pods", "pods")
         ids = [str(each["id"]) for each in members if isinstance(each, dict) and each.get("id")]
@@ -97,11 +99,13 @@ def recent(api: Api, workload: Workload, count: int) -> list[Logged]:
         return []
     if not count:
         return []
+    standby = {path for path, origin in origins.items() if origin.is_standby}
     with closing(Tail(api)) as tail:
         tail.add(origins, count)
-        lines = _collect(api, tail.drain(origins))
+        lines = _collect(api, tail.drain(origins, likely_empty=standby))
     _raise_any_refusal(tail)
     errors = {path: feed.error for path, feed in tail.feeds.items() if feed.error}
+    errors = {path: error for path, error in errors.items() if not (path in standby and error.status == 404)}
     for path, error in errors.items():
         message = f"Couldn't read all of the log of {origins[path].container or workload.address}: {error.message}"
         if len(errors) == len(origins) and not lines:
@@ -172,9 +176,9 @@ class Follower:
             # A pod's log stays open after the pod has gone, so only the pod itself can tell.
             is_pod = pod_logs(workload.id) in known
             return None if is_pod and not kind_of(workload.address).get(self._api, workload.id) else found
-        except UnclearError:
-            return known
         except ApiError as error:
+            if isinstance(error, UnclearError) or error.status == 429:
+                return known
             if error.status == 404:
                 return None
             raise

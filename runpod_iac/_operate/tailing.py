@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import time
 from collections import Counter, deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from datetime import UTC, datetime
 
 from runpod_iac._api.client import READ_ATTEMPTS, Api
@@ -201,8 +201,11 @@ class Tail:
         self._arrivals.wait_for(self._api, wait, may_skip=may_skip)
         return lines
 
-    def drain(self, paths: Iterable[str]) -> Iterator[tuple[str, list[LogLine]]]:
-        """Everything that has been logged so far, in batches. A feed that could not be read has its `error`."""
+    def drain(self, paths: Iterable[str], likely_empty: Container[str] = ()) -> Iterator[tuple[str, list[LogLine]]]:
+        """Everything that has been logged so far, in batches. A feed that could not be read has its `error`.
+
+        A log that is likely to be empty is waited for only as long as it takes the others to arrive.
+        """
         asked_at, attempts, waiting = time.monotonic(), Counter[str](), list(paths)
         while waiting:
             self._arrivals.clear()
@@ -217,4 +220,7 @@ class Tail:
                     feed.connect(_QUIET_BEFORE_ANY_LINE)
                 elif feed.has_caught_up(asked_at):
                     waiting.remove(path)
+            silent = (path in likely_empty and not self.feeds[path].was_opened for path in waiting)
+            if any(self.feeds[path].was_opened for path in attempts.keys() - waiting) and all(silent):
+                return
             self._arrivals.wait_for(self._api, _TICK if waiting else 0, may_skip=False)

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from filelock import FileLock
 
+from runpod_iac import _advice as advice
 from runpod_iac._clock import SkippingClock
 from runpod_iac._errors import RpctlError
 from runpod_iac._sandbox.journal import Journal
@@ -88,7 +89,7 @@ class StoredSandbox(Sandbox):
         except (ValueError, LookupError, TypeError, AttributeError) as error:
             raise RpctlError(
                 f"The sandbox account in {self._folder} is damaged ({error}).",
-                "Run `rpctl sandbox reset` to start again with an empty one.",
+                f"Run {advice.quoted('sandbox reset')} to start again with an empty one.",
             ) from None
         self.clock.catch_up(lead)
         return lead

@@ -25,7 +25,7 @@ def script(world, *answers):
 
 def test_a_pods_log_and_its_tail(world):
     world.deploy(POD)
-    assert "[system] pulling acme/box:v1" in world.ok("logs", "pod.box").out
+    assert "[system] start container for acme/box:v1" in world.ok("logs", "pod.box").out
     assert world.ok("logs", "pod.box", "--tail", "1").out == "acme/box:v1 is ready (simulated)\n"
 
 
@@ -134,3 +134,42 @@ def test_ctrl_c_ends_a_follow_on_an_open_connection(world, start):
     running = start("logs", "pod.box", "--follow")
     running.sees("one")
     assert running.end(signal.SIGINT) == 0
+
+
+def test_an_empty_log_is_said_to_be_empty_and_the_network_is_not_blamed(world):
+    world.deploy(POD)
+
+    def nothing_matches(request, forward):
+        request.url = request.url.copy_add_param("since", "2999-01-01T00:00:00Z")
+        return forward()
+
+    world.on("GET", LOGS, nothing_matches, times=None)
+    result = world.ok("logs", "pod.box")
+    assert (result.out, "empty" in result.err, "network" in result.err) == ("", True, False)
+    assert sum(sent.path.endswith("/logs") for sent in world.requests) == 1
+
+
+def test_tail_counts_both_sources_together_and_puts_them_in_order(world):
+    world.deploy(POD)
+    later = T2.replace("Z", ".5Z")
+    script(world, stream(event(T1, "a"), event(later, "c"), event(T2, "b", "system"), event(T3, "d", "system")))
+    assert world.ok("logs", "pod.box", "--tail", "3").out == "[system] b\nc\n[system] d\n"
+
+
+def test_a_stopped_pod_still_has_its_log(world):
+    world.deploy(POD)
+    world.console("POST", f"/v2/pods/{world.one('pod')['id']}/action", {"action": "stop"})
+    assert "is ready" in world.ok("logs", "pod.box").out
+
+
+def test_follow_ends_with_the_pod_though_its_stream_stays_open(world):
+    world.deploy(POD)
+
+    def delete_after_opening(request, forward):
+        response = forward()
+        world.console("DELETE", request.url.path.removesuffix("/logs"))
+        return response
+
+    world.on("GET", LOGS, delete_after_opening)
+    result = world.ok("logs", "pod.box", "--follow")
+    assert ("is ready" in result.out, "has been deleted" in result.err) == (True, True)

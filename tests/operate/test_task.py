@@ -34,7 +34,7 @@ def test_it_streams_the_log_exits_with_the_code_and_removes_the_pod(world, code)
     result = run(world)
     assert result.code == code
     assert result.out.endswith("task finished\n")
-    assert "[system] pulling" in result.err
+    assert "[system] start container" in result.err
     assert "RPCTL_TASK" not in result.text
     assert not world.state().get("pending")
 
@@ -109,6 +109,7 @@ def test_it_mounts_deployed_volumes_and_uses_deployed_secrets(world):
         (task(extra='template = "t"') + '[template.t]\nimage = "a"\nenv.A = "${env.UNSET}"', "UNSET"),
         (task(extra='env.A = "{{ RUNPOD_SECRET_absent }}"'), "absent"),
         (task(gpu='"RTX 9999"'), "RTX 9999"),
+        (task().replace("command", "# command"), "`command` or `script`"),
         (POD, "[task.KEY]"),
     ],
 )
@@ -118,17 +119,20 @@ def test_what_can_be_known_is_refused_before_a_pod_is_made(world, stack, said):
 
 
 def test_timeout_counts_from_the_start_of_the_command(world):
-    world.settings.pod_start = 100
+    world.settings.pod_start = 70
     world.write(task("sleep 50", 'timeout = "1m"'))
     assert run(world).code == 0
     world.edit("sleep 50", "sleep 500")
     assert run(world).code == 124
 
 
-@pytest.mark.parametrize(("image", "said"), [("acme/crash:v1", "ended as ERROR"), ("acme/slow:v1", "is still")])
+@pytest.mark.parametrize(
+    ("image", "said"),
+    [("fatal", "ended as ERROR"), ("unpullable", "ended as EXITED"), ("crash", "never began"), ("stuck", "is still")],
+)
 def test_a_pod_that_does_not_start_is_removed(world, image, said):
-    world.write(task(image=image))
-    result = run(world, "--wait-timeout", "8s")
+    world.write(task(image=f"acme/{image}:v1"))
+    result = run(world, "--wait-timeout", "1m")
     assert result.code == 3
     assert said in result.err
 
