@@ -17,6 +17,7 @@ from runpod_iac._clock import Clock
 from runpod_iac._errors import RpctlError
 from runpod_iac._events import Event, Listener
 from runpod_iac._redaction import Redactor, credentials, masker
+from runpod_iac._redaction.matching import TELLING_LENGTH
 from runpod_iac._stack.files import environment
 from runpod_iac._stack.loader import DEFAULT_FILE, Inputs, Needs, load, stack_file
 from runpod_iac._stack.model import Stack
@@ -113,7 +114,8 @@ class Session:
 
     def _learn(self, stack: Stack) -> None:
         """A stack from the history or a saved plan does not come through `load`, so each use of one calls this."""
-        names = [stack.name, stack.stage, *stack.resources, *stack.tasks]
+        fields = {path for resource in stack.resources.values() for path in resource.values}
+        names = [stack.name, stack.stage, *stack.resources, *stack.tasks, *fields]
         self._masker.learn([*stack.redact.secrets, *credentials.in_url(stack.state or "")], names)
 
     @cached_property
@@ -139,11 +141,13 @@ class Session:
             origin, key = find_origin(self.environ), key or find_key(self.environ, settings.profile)
             pod_url = self.environ.get("RPCTL_POD_URL", POD_URL)
         self._masker.learn([key])
+        # The client shortens what it quotes, so it must know the other credentials as well.
+        others = [secret for secret in self._masker.redactor.secrets if len(secret) >= TELLING_LENGTH]
         api = Api(
             origin,
             key,
             clock=clock,
-            redact=stack.redact if stack else Redactor(),
+            redact=(stack.redact if stack else Redactor()).knowing(others),
             transport=transport,
             request_timeout=settings.request_timeout,
             wait_timeout=settings.wait_timeout,

@@ -15,6 +15,7 @@ from attrs import asdict
 
 import runpod_iac
 from runpod_iac._cli.app import COMMANDS
+from runpod_iac._cli.views.dev import DevConsole
 from runpod_iac._kinds import KINDS
 from tests.operate.helpers import event, stream
 from tests.support.stacks import rewriting
@@ -75,8 +76,8 @@ WRITING = [
     *("apply plan.json", "apply --yes", "apply --yes --json", "restart endpoint.api", "restart pod.box"),
     *("run task.train", "rollback --yes", "rollback --yes --json", "history", "state migrate", "login", "init"),
     *("state rm volume.data", "import --all", "sandbox reset", "destroy --yes --json", "destroy --yes"),
+    "dev --yes",
 ]
-ENDLESS = {"dev", "sandbox serve"}
 GIVEN_FILES = ["key.pem", "secrets.env", "job.json", "config.toml"]
 
 
@@ -96,6 +97,7 @@ class Planted:
         world.write(f"-----BEGIN-----\n{line}\n-----END-----\n", "key.pem")
         world.write(json.dumps({"prompt": self.echo()}), "job.json")
         world.write(STACK)
+        world.patch.setattr(DevConsole, "is_closed", True)
         self.key = key
 
     def _secret(self, odd=""):
@@ -165,7 +167,8 @@ class Planted:
 
 def test_every_command_is_covered():
     covered = {name for name in COMMANDS for line in READING + WRITING if f"{line} ".startswith(f"{name} ")}
-    assert set(COMMANDS) - covered == ENDLESS
+    # The served sandbox reads no stack and needs no credential.
+    assert set(COMMANDS) - covered == {"sandbox serve"}
 
 
 def test_in_live_values_logs_and_replies(world):
@@ -177,7 +180,7 @@ def test_in_live_values_logs_and_replies(world):
     for command in ("plan", "plan --json", "plan --markdown", "logs pod.box", "invoke endpoint.api --input @job.json"):
         assert "(secret)" in said[command], command
     for command in WRITING:
-        planted.check(command)
+        planted.check(command, code=0 if command.startswith("dev") else None)
         planted.check_files()
 
 
