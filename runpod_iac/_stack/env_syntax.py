@@ -9,11 +9,11 @@ from typing import NamedTuple
 
 from attrs import define, field
 
-_BLANK = re.compile(r"(?:\s++|#[^\n]*+)*+")
 _SPACE = r"[^\S\n]"
+_BLANK = re.compile(rf"(?:\s++|(?:export{_SPACE}++)?#[^\n]*+)*+")
 _NAME = re.compile(
     rf"(?:export{_SPACE}++)?+"
-    rf"(?:(?P<yaml>[\w.-]++):{_SPACE}++(?!=)|(?:'(?P<quoted>[^']++)'|(?P<plain>[^=#\s'][^=#\s]*+)){_SPACE}*+(?P<equals>=)?+)"
+    rf"(?:(?P<yaml>[\w.-]++):(?={_SPACE}++[^=#\s])|(?:'(?P<quoted>[^']++)'|(?P<plain>[^=#\s'][^=#\s]*+)){_SPACE}*+(?P<equals>=)?+)"
 )
 _VALUE = re.compile(
     rf"""{_SPACE}*+(?:'(?P<single>(?:\\.|[^'\\]++)*+)'|"(?P<double>(?:\\.|[^"\\]++)*+)"|(?!['"])(?P<bare>[^\n]*+))""",

@@ -3,20 +3,20 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import suppress
 from itertools import islice
 from typing import Any, NamedTuple
 
-from runpod_iac._address import KEY, Address
-from runpod_iac._errors import did_you_mean
-from runpod_iac._kinds.base import Finding
+from runpod_iac._address import Address
+from runpod_iac._kinds.base import Finding, Kind
 from runpod_iac._kinds.fields import NAME, Field
-from runpod_iac._kinds.values import BadValueError, Link, ListOf, as_text, describe
+from runpod_iac._kinds.values import BadValueError
 from runpod_iac._stack import limits
 from runpod_iac._stack.common import COMMON
 from runpod_iac._stack.files import structured
 from runpod_iac._stack.lines import KeyPath
+from runpod_iac._stack.links import with_ids
 from runpod_iac._stack.model import Deferred, Pieces, Ref, Resource, SecretText, map_pieces, parts_in, render
 from runpod_iac._stack.notices import is_credential
 from runpod_iac._stack.references import Absent, UnsetError, VariableError
@@ -28,7 +28,7 @@ Disguise = Callable[[str], str]
 """Gives the stand-in that the sandbox gets for a secret."""
 
 _SECRET_REMEDY = 'Use "${env.NAME}" or "${file:PATH}" instead.'
-_DOCKER_MOUNT = re.compile(rf"({KEY}+):(/[\w./-]*+)(?::rw)?")
+_MOST_REMEMBERED = 2000
 _KEY_OF_A_TABLE = re.compile(r"[^=\s\0]++")
 
 
@@ -44,36 +44,67 @@ class Parsed(NamedTuple):
     links: list[Address]
 
 
+class _Reading(NamedTuple):
+    """Everything that follows from one expanded value of one field, whichever resource has it."""
+
+    parsed: Parsed | None
+    as_first_release: Parsed | None
+    findings: tuple[Finding, ...]
+    falls_back: bool
+    secret_size: int
+
+
 class FieldReader:
-    """Sets the fields of resources from expanded values, whether those come from a stack file or from a revision."""
+    """Sets the fields of resources from expanded values, whether those come from a stack file or from a revision.
+
+    Resources with the same value in a field share its canonical form, so nothing may change one in place.
+    """
 
     def __init__(self, secrets: Secrets, report: Report, disguise: Disguise | None) -> None:
         self.secrets = secrets
         self._report = report
         self._disguise = disguise
+        self._readings: dict[Hashable, _Reading] = {}
 
-    def read(self, resource: Resource, path: str, expanded: Any) -> None:
+    def read(self, resource: Resource, spec: Field, path: str, expanded: Any) -> None:
         """Set one field, or report why it cannot be set. A field that is declared empty gets None."""
-        spec, filled, is_secret = resource.kind.field(path), None, holds_secrets(expanded)
         resource.expanded[path] = expanded
+        key = _key_of(resource.kind, path, expanded)
+        if reading := self._readings.get(key):
+            self.secrets.budget.spend(reading.secret_size)
+        elif not (reading := self._reading(resource, spec, path, expanded)):
+            return
+        elif key:
+            if len(self._readings) >= _MOST_REMEMBERED:
+                self._readings.clear()
+            self._readings[key] = reading
+        _set(resource, spec, path, reading.parsed)
+        resource.write_findings += reading.findings
+        if reading.falls_back:
+            resource.fallback_paths.add(path)
+        if reading.as_first_release is not reading.parsed:
+            _set_first_release(resource, path, reading.parsed, reading.as_first_release)
+
+    def _reading(self, resource: Resource, spec: Field, path: str, expanded: Any) -> _Reading | None:
+        filled, spent = None, self.secrets.budget.spent
         try:
             filled = self.secrets.fill(expanded)
-            parsed = self._parse(spec, path, filled.value)
+            parsed = before = self._parse(spec, path, filled.value)
         except BadValueError as error:
-            if not (is_secret and self._keep_first_release(resource, path, error)):
+            if not (holds_secrets(expanded) and self._keep_first_release(resource, path, error)):
                 faults = self._faults(spec, path, filled.value) if filled else []
                 for inside, fault in faults or [((), error)]:
                     self.refuse(resource, path, fault, inside)
-            return
-        _set(resource, spec, path, parsed)
-        if parsed and parsed.value is not None and not isinstance(parsed.value, Deferred):
-            resource.write_findings += spec.type.remarks(path, parsed.value, bool(parsed.sources))
-        if filled.uses_literal_fallback and is_credential(spec, path):
-            resource.fallback_paths.add(path)
-        if is_secret:
+            return None
+        if holds_secrets(expanded):
             with suppress(BadValueError):
-                if (before := self.secrets.fill(expanded, as_first_release=True)) != filled:
-                    _set_first_release(resource, path, parsed, self._parse(spec, path, before.value))
+                if (filled_before := self.secrets.fill(expanded, as_first_release=True)) != filled:
+                    before = self._parse(spec, path, filled_before.value)
+        findings: tuple[Finding, ...] = ()
+        if parsed and parsed.value is not None and not isinstance(parsed.value, Deferred):
+            findings = tuple(spec.type.remarks(path, parsed.value, bool(parsed.sources)))
+        falls_back = filled.uses_literal_fallback and is_credential(spec, path)
+        return _Reading(parsed, before, findings, falls_back, self.secrets.budget.spent - spent)
 
     def read_first_release(self, resource: Resource, path: str, expanded: Any) -> None:
         """Record that the first release expanded this field to something else. None means that it left it out."""
@@ -131,7 +162,7 @@ class FieldReader:
         if not parts and not spec.link:
             return Parsed(parse_plain(spec, raw), sources, [])
         if spec.link:
-            raw = _with_links(spec, structured(render(raw, lambda ref: f"${{{ref.address}}}")))
+            raw = with_ids(spec, structured(render(raw, lambda ref: f"${{{ref.address}}}")))
         elif sources and spec.type.is_text and (disguise := self._disguise):
             raw = map_pieces(raw, lambda pieces: _disguised(pieces, spec, disguise))
         needed = [part.address for part in parts_in(raw) if isinstance(part, Ref)]
@@ -139,6 +170,14 @@ class FieldReader:
             raise BadValueError("it cannot refer to a resource", "The plan must know its value: use a variable.")
         value = parse_filled(spec, raw, is_secret=bool(sources))
         return Parsed(Deferred(raw, spec.type, value) if needed else value, sources, needed if spec.link else [])
+
+
+def _key_of(kind: Kind, path: str, expanded: Any) -> Hashable:
+    """What to remember a reading by. None for a table or a mixed list, which are rare."""
+    if isinstance(expanded, str | int | Expression):
+        return kind, path, type(expanded), expanded
+    is_texts = isinstance(expanded, list) and all(type(item) is str for item in expanded)
+    return (kind, path, tuple(expanded)) if is_texts else None
 
 
 def _set(resource: Resource, spec: Field, path: str, parsed: Parsed | None) -> None:
@@ -183,42 +222,6 @@ def _is_all_references(raw: Any) -> bool:
     if isinstance(raw, dict | list):
         return bool(raw) and all(map(_is_all_references, raw.values() if isinstance(raw, dict) else raw))
     return isinstance(raw, Pieces)
-
-
-def map_links(raw: Any, convert: Callable[[Any], Any]) -> Any:
-    """A link field holds one link, a list of them, or a table whose keys are links."""
-    if isinstance(raw, dict):
-        return {convert(key): item for key, item in raw.items()}
-    return [convert(key) for key in raw] if isinstance(raw, list) else raw if raw == "" else convert(raw)
-
-
-def link_target(spec: Field, key: Any) -> Address:
-    if isinstance(key, Address) and key.kind == spec.link:
-        return key
-    if type(key) in (str, int) and re.fullmatch(KEY, text := as_text(key).strip()):
-        return Address.of(spec.link, text)
-    if isinstance(key, str) and (mount := _DOCKER_MOUNT.fullmatch(key.strip())):
-        remedy = f'Write {spec.path} = {{ {mount[1]} = "{mount[2]}" }}.'
-        if isinstance(spec.type, ListOf | Link):
-            remedy = f'Write only the key, "{mount[1]}". Runpod chooses the path.'
-        raise BadValueError(f"{describe(key)} is Docker's form of a mount", remedy)
-    meant = re.search(rf"{spec.link}\.({KEY})", str(key))
-    remedy = did_you_mean(meant[1], [meant[1]]) if meant else f"Write the key of a [{spec.link}.KEY] table."
-    raise BadValueError(f"{describe(key)} is not a key", remedy)
-
-
-def _with_links(spec: Field, raw: Any) -> Any:
-    """The same value with each key turned into a reference to its resource's id."""
-    linked = map_links(raw, lambda key: Pieces((Ref(link_target(spec, key), "id"),)))
-    return [linked] if isinstance(linked, Pieces) and isinstance(spec.type, ListOf) else linked
-
-
-def as_link(value: Any) -> Any:
-    """The address for a reference to a resource's id, which is how a revision writes a link."""
-    match value:
-        case Expression((Ref(address, "id"),)):
-            return address
-    return value
 
 
 def _parts(raw: Any, by_key: bool) -> Iterator[tuple[KeyPath, Any]]:

@@ -20,8 +20,9 @@ from runpod_iac._kinds.fields import Field
 from runpod_iac._kinds.values import BadValueError, Names
 from runpod_iac._stack import limits
 from runpod_iac._stack.common import EXISTING
-from runpod_iac._stack.field_values import FieldReader, as_link, link_target, map_links, parse_plain
+from runpod_iac._stack.field_values import FieldReader, parse_plain
 from runpod_iac._stack.graph import Declared, Graph
+from runpod_iac._stack.links import from_references, to_references
 from runpod_iac._stack.loader import Inputs, finish
 from runpod_iac._stack.model import Deferred, Ref, Resource, Stack, redacted
 from runpod_iac._stack.report import Report, TooManyProblemsError
@@ -29,7 +30,7 @@ from runpod_iac._stack.secret_values import Secrets
 from runpod_iac._stack.sources import Sources
 from runpod_iac._stack.stored_values import from_stored, map_references, to_stored
 from runpod_iac._stack.suggestions import Suggester
-from runpod_iac._stack.syntax import Expression, holds_secrets, nodes_in
+from runpod_iac._stack.syntax import holds_secrets, nodes_in
 from runpod_iac._stack.tables import parse_setting
 from runpod_iac._stack.templates import complete_all, template_path
 
@@ -87,7 +88,7 @@ def flatten(stack: Stack, resource: Resource) -> FlatResource | None:
 def _flat_value(resource: Resource, path: str) -> Any:
     spec, expanded = resource.kind.field(path), resource.expanded[path]
     if holds_secrets(expanded):
-        return to_stored(map_links(expanded, lambda key: _as_reference(spec, key)) if spec.link else expanded)
+        return to_stored(to_references(spec, expanded) if spec.link else expanded)
     value = (resource.options if spec.local else resource.values).get(path)
     if value is None:
         return None
@@ -101,12 +102,6 @@ def _flat_value(resource: Resource, path: str) -> Any:
         if parse_plain(spec, from_stored(usual)) == value:
             return usual
     return typed
-
-
-def _as_reference(spec: Field, key: Any) -> Any:
-    with suppress(BadValueError):
-        return Expression((Ref(link_target(spec, key), "id"),))
-    return key
 
 
 def same_meaning(address: Address, one: FlatResource, other: FlatResource) -> bool:
@@ -141,7 +136,7 @@ def needs_of(flat: FlatResource) -> set[Address]:
 
 
 def _referred_to(fields: dict[str, Any]) -> set[Address]:
-    expanded = [from_stored(stored) for stored in fields.values()]
+    expanded = [from_stored(stored) for stored in fields.values() if "${" in str(stored)]
     return {node.address for node in nodes_in(expanded) if isinstance(node, Ref)}
 
 
@@ -227,7 +222,7 @@ def _read(resource: Resource, flat: FlatResource, reader: FieldReader) -> None:
         if path not in kind.by_path and not kind.is_key(path):
             reader.refuse(resource, path, BadValueError("there is no such field", _FROM_A_LATER_RELEASE))
         elif stored is not None:
-            reader.read(resource, path, _expanded(kind.field(path), stored))
+            reader.read(resource, kind.field(path), path, _expanded(kind.field(path), stored))
         elif not kind.field(path).local:
             resource.values[path] = resource.expanded[path] = None
     for path, stored in flat.first_release_fields.items():
@@ -236,4 +231,4 @@ def _read(resource: Resource, flat: FlatResource, reader: FieldReader) -> None:
 
 
 def _expanded(spec: Field, stored: Any) -> Any:
-    return map_links(from_stored(stored), as_link) if spec.link else from_stored(stored)
+    return from_references(from_stored(stored)) if spec.link else from_stored(stored)

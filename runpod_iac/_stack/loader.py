@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import gc
 import os
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -91,7 +92,20 @@ def read(path: Path) -> tuple[Sources, Table]:
 
 
 def load(inputs: Inputs) -> Stack:
-    return load_document(inputs, *read(inputs.path))
+    with _collector_paused():
+        return load_document(inputs, *read(inputs.path))
+
+
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """A load makes many objects and keeps them, so looking for cycles among them is a large and useless cost."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def load_document(inputs: Inputs, sources: Sources, document: Table) -> Stack:

@@ -25,9 +25,9 @@ def _names_a_credential(name: str) -> bool:
     return looks_like_credential(name, "")
 
 
-def notice(resource: Resource, path: str, raw: Any, report: Report) -> None:
+def notice(resource: Resource, spec: Field, path: str, raw: Any, report: Report) -> None:
     """Look at a field that has just been read. `raw` is its value as it was typed."""
-    spec, expanded = resource.kind.field(path), resource.expanded.get(path)
+    expanded = resource.expanded.get(path)
     if spec.keys and isinstance(node := sole_node(raw), ShellVariable):
         _notice_shell_variable(resource, path, node, report)
     if not isinstance(expanded, Expression):

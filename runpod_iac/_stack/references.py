@@ -32,6 +32,7 @@ from runpod_iac._stack.syntax import (
     unknown_reference,
 )
 
+_SHORT = 1000
 _ITEM_SIZE = 32
 """What a value or a reference counts for beside its text, since it costs more to go through than a character."""
 
@@ -86,6 +87,10 @@ class _Expansion:
     missing: dict[Missing, None] = field(factory=dict)
 
 
+_PLAIN = _Expansion()
+"""The expansion of a value with no references."""
+
+
 class Scope:
     """What the names in `${...}` stand for. Each variable is expanded once, however often it is used."""
 
@@ -110,6 +115,8 @@ class Scope:
         self._vars = vars
         self._expanded: dict[str, _Expansion | VariableError] = {}
         self._expanding: list[str] = []
+        self._texts: dict[str, _Expansion] = {}
+        """Many resources have the same text in a field, and it is expanded once."""
         self._unfolded: set[str] = set()
         self._current = _Expansion()
 
@@ -129,7 +136,18 @@ class Scope:
 
     def expand(self, raw: Any) -> Any:
         """TOML data in which each string that still holds references is an `Expression`."""
-        return self._afresh(self._walk, raw)
+        if isinstance(raw, int) or (isinstance(raw, str) and len(raw) <= _SHORT and "${" not in raw):
+            self._current = _PLAIN
+            self.budget.spend(_ITEM_SIZE + (len(raw) if isinstance(raw, str) else 0))
+            return raw
+        if isinstance(raw, str) and (known := self._texts.get(raw)):
+            self._current = known
+            self.budget.spend(known.size)
+            return known.value
+        value = self._afresh(self._walk, raw)
+        if isinstance(raw, str) and self.stack_name and not self.holds_index:
+            self._current.value, self._texts[raw] = value, self._current
+        return value
 
     def variable(self, name: str) -> Any:
         return self._afresh(self._variable, name)
@@ -242,6 +260,7 @@ class Scope:
             return (Invalid(error),)
         finally:
             self._current = outer
+            outer.holds_index |= inner.holds_index
         outer.size, outer.depth = inner.size, max(outer.depth, inner.depth)
         return (Invalid(UnsetError(list(inner.missing))),) if inner.missing else resolved
 
@@ -250,10 +269,10 @@ class Scope:
             self._current.holds_stage = True
             return self._stage
         if builtin is Builtin.INDEX:
+            self._current.holds_index = True
             if self.index is None or self._expanding:
                 message = "`${count.index}` is only known in a resource with `count`"
                 raise BadValueError(message, "Add `count`, or remove it.")
-            self._current.holds_index = True
             return self.index
         if not self.stack_name:
             raise unknown_reference(builtin.value)

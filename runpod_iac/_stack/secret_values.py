@@ -47,7 +47,7 @@ class Secrets:
         """The environment variables that were asked for."""
         self.files: list[Path] = []
         self._folder = folder
-        self._budget = budget
+        self.budget = budget
         self._texts: dict[str, str | Missing | BadValueError] = {}
 
     @property
@@ -61,7 +61,7 @@ class Secrets:
         filler = _Filler(self, as_first_release)
         value = filler.walk(expanded)
         if not as_first_release:
-            self._budget.spend(filler.size)
+            self.budget.spend(filler.size)
         if filler.missing:
             raise UnsetError(list(filler.missing))
         return Filled(value, frozenset(filler.sources), filler.uses_literal_fallback)

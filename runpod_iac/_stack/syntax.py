@@ -60,7 +60,7 @@ class FileRef:
     """`${file:PATH}`."""
 
     path: tuple[Node, ...]
-    typed: str = field(eq=False)
+    typed: str
     """The reference as it was typed, which is how the first release named this secret."""
 
 
@@ -101,7 +101,14 @@ def parse(text: str) -> tuple[Node, ...]:
 
 def parse_stored(text: str) -> str | Expression:
     """The opposite of `stored_text`."""
-    return joined(_parse(text, True, 0)) if "${" in text else text
+    if "${" not in text:
+        return text
+    return _parse_stored_cached(text) if len(text) <= _LONGEST_CACHED else joined(_parse(text, True, 0))
+
+
+@lru_cache(maxsize=1024)
+def _parse_stored_cached(text: str) -> str | Expression:
+    return joined(_parse(text, True, 0))
 
 
 @lru_cache(maxsize=1024)

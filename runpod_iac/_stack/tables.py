@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Iterator
 from functools import cache
 from typing import Any
@@ -58,16 +59,17 @@ class TableReader:
 
     def read_fields(self, resource: Resource, table: Table) -> None:
         """Set the kind's own fields, except the name and the count."""
-        for path, raw in self._leaves(resource, table):
+        for spec, path, raw in self._leaves(resource, table):
             try:
                 expanded = raw.value if isinstance(raw, Literal) else self._scope.expand(raw)
             except BadValueError as error:
                 self._fields.refuse(resource, path, error)
                 continue
-            self._fields.read(resource, path, expanded)
-            notice(resource, path, raw, self._report)
+            self._fields.read(resource, spec, path, expanded)
+            if isinstance(raw, Literal) or (isinstance(raw, str) and "${" in raw):
+                notice(resource, spec, path, raw, self._report)
 
-    def _leaves(self, resource: Resource, table: Table) -> Iterator[tuple[str, Any]]:
+    def _leaves(self, resource: Resource, table: Table) -> Iterator[tuple[Field, str, Any]]:
         known, groups = resource.kind.by_path, _groups(resource.kind)
         for key, raw in table.items():
             spec = known.get(key)
@@ -76,11 +78,12 @@ class TableReader:
             if key in groups:
                 for name, leaf in self._members(resource, key, raw).items():
                     if spec or name in groups[key]:
-                        yield f"{key}.{name}", leaf
+                        path = sys.intern(f"{key}.{name}")
+                        yield spec or known[path], path, leaf
                     else:
                         self._unknown(resource, key, name)
             elif spec and "." not in key:
-                yield key, raw
+                yield spec, spec.path, raw
             else:
                 self._unknown(resource, key)
 

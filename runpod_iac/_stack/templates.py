@@ -39,7 +39,8 @@ def complete_all(resources: dict[Address, Resource], report: Report) -> None:
             unsure = resource.unsure_paths | {template_path(resource.kind) or ""}
             _, problems = complete(evolve(resource, unsure_paths=unsure), None)
         else:
-            resources[address], problems = complete(resource, template)
+            resource = resources[address] = evolve(resource) if address in templates else resource
+            problems = _complete_in_place(resource, template)
             if template and (mismatch := template_mismatch(resource, template)):
                 # This reports the mismatch once, however many resources use the template.
                 template.unsure_paths.update(mismatch.involves)
@@ -50,14 +51,21 @@ def complete_all(resources: dict[Address, Resource], report: Report) -> None:
 
 def complete(resource: Resource, template: Resource | None) -> tuple[Resource, list[Problem]]:
     """`template` has the values that its table declares or, if it is `existing`, those that Runpod reports."""
+    completed = evolve(resource)
+    return completed, _complete_in_place(completed, template)
+
+
+def _complete_in_place(resource: Resource, template: Resource | None) -> list[Problem]:
+    """It gives the resource new dictionaries and sets, and leaves the old ones as they are for any copy."""
     problems = []
     if template:
         if (mismatch := template_mismatch(resource, template)) and template.unsure_paths.isdisjoint(mismatch.involves):
             problems.append(resource.report(mismatch))
-        resource = _merged(resource, template)
-    values = DeclaredValues(resource.kind.with_defaults(resource.values))
-    resource = evolve(resource, values=values, defaulted=resource.defaulted | (values.keys() - resource.values.keys()))
-    return resource, problems + _check(resource)
+        _merge(resource, template)
+    declared = resource.values
+    resource.values = DeclaredValues(resource.kind.with_defaults(declared))
+    resource.defaulted = {path for path in resource.values if path not in declared or path in resource.defaulted}
+    return problems + _check(resource)
 
 
 def template_mismatch(resource: Resource, template: Resource) -> Finding | None:
@@ -65,36 +73,36 @@ def template_mismatch(resource: Resource, template: Resource) -> Finding | None:
     return kind.template_mismatch(template.address, template.values) if isinstance(kind, TakesTemplate) else None
 
 
-def _merged(resource: Resource, template: Resource) -> Resource:
+def _merge(resource: Resource, template: Resource) -> None:
     kind = resource.kind
     assert isinstance(kind, TakesTemplate)
-
-    def is_inherited(path: str) -> bool:
-        is_own = path in resource.values or path in resource.unsure_paths
-        return not is_own and not covers(resource.unset, path) and kind.inherits(path, resource.values)
-
-    def inherited(by_path: Mapping[str, _T]) -> dict[str, _T]:
-        return {path: value for path, value in by_path.items() if is_inherited(path)}
-
     # What a declared template lacks is reported there.
     lacking = {spec.path for spec in template.kind.fields if spec.required and not template.values.get(spec.path)}
-    unsure = set(filter(is_inherited, template.unsure_paths | (set() if template.existing else lacking)))
-    values, expanded = inherited(template.values), inherited(template.expanded)
-    return evolve(
-        resource,
-        values=DeclaredValues(values | resource.values),
-        # A field of its own that `${env.X:-}` leaves out gives way to a value from the template.
-        expanded=expanded | {path: own for path, own in resource.expanded.items() if path not in values},
-        secret_paths=resource.secret_paths | inherited(template.secret_paths),
-        unsure_paths=resource.unsure_paths | unsure,
-        fallback_paths=resource.fallback_paths | set(filter(is_inherited, template.fallback_paths)),
-        first_release_values=inherited(template.first_release_values) | resource.first_release_values,
-        first_release_sources=inherited(template.first_release_sources) | resource.first_release_sources,
-        first_release_expanded=inherited(template.first_release_expanded) | resource.first_release_expanded,
-        write_findings=resource.write_findings + [each for each in template.write_findings if is_inherited(each.path)],
-        links=inherited(template.links) | resource.links,
-        tables=resource.tables + template.tables,
-    )
+    unsure = template.unsure_paths | (set() if template.existing else lacking)
+    paths = {
+        path
+        for path in {*template.values, *template.expanded, *template.first_release_values, *unsure}
+        if path not in resource.values and path not in resource.unsure_paths
+        if not covers(resource.unset, path) and kind.inherits(path, resource.values)
+    }
+
+    def under(own: dict[str, _T], theirs: Mapping[str, _T]) -> dict[str, _T]:
+        return {path: value for path, value in theirs.items() if path in paths} | own
+
+    # A field of its own that `${env.X:-}` leaves out gives way to a value from the template.
+    own = {path: value for path, value in resource.expanded.items() if path not in paths or path not in template.values}
+    resource.expanded = under(own, template.expanded)
+    resource.values = DeclaredValues(under(resource.values, template.values))
+    resource.secret_paths = under(resource.secret_paths, template.secret_paths)
+    resource.links = under(resource.links, template.links)
+    resource.unsure_paths = resource.unsure_paths | (unsure & paths)
+    resource.fallback_paths = resource.fallback_paths | (template.fallback_paths & paths)
+    resource.write_findings = resource.write_findings + [each for each in template.write_findings if each.path in paths]
+    resource.tables = resource.tables + template.tables
+    if template.first_release_values or template.first_release_sources:
+        resource.first_release_values = under(resource.first_release_values, template.first_release_values)
+        resource.first_release_sources = under(resource.first_release_sources, template.first_release_sources)
+        resource.first_release_expanded = under(resource.first_release_expanded, template.first_release_expanded)
 
 
 def _check(resource: Resource) -> list[Problem]:

@@ -1,0 +1,68 @@
+"""Link fields. A stack names the other resource by its key, and Runpod by its id."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+from runpod_iac._address import KEY, Address
+from runpod_iac._errors import did_you_mean
+from runpod_iac._kinds.fields import Field
+from runpod_iac._kinds.values import BadValueError, Link, ListOf, as_text, describe
+from runpod_iac._stack.model import Pieces, Ref
+from runpod_iac._stack.syntax import Expression
+
+_DOCKER_MOUNT = re.compile(rf"({KEY}+):(/[\w./-]*+)(?::rw)?")
+
+
+def _map_links(raw: Any, convert: Callable[[Any], Any]) -> Any:
+    """A link field holds one link, a list of them, or a table whose keys are links."""
+    if isinstance(raw, dict):
+        return {convert(key): item for key, item in raw.items()}
+    return [convert(key) for key in raw] if isinstance(raw, list) else raw if raw == "" else convert(raw)
+
+
+def _target(spec: Field, key: Any) -> Address:
+    if isinstance(key, Address) and key.kind == spec.link:
+        return key
+    if type(key) in (str, int) and re.fullmatch(KEY, text := as_text(key).strip()):
+        return Address.of(spec.link, text)
+    if isinstance(key, str) and (mount := _DOCKER_MOUNT.fullmatch(key.strip())):
+        remedy = f'Write {spec.path} = {{ {mount[1]} = "{mount[2]}" }}.'
+        if isinstance(spec.type, ListOf | Link):
+            remedy = f'Write only the key, "{mount[1]}". Runpod chooses the path.'
+        raise BadValueError(f"{describe(key)} is Docker's form of a mount", remedy)
+    meant = re.search(rf"{spec.link}\.({KEY})", str(key))
+    remedy = did_you_mean(meant[1], [meant[1]]) if meant else f"Write the key of a [{spec.link}.KEY] table."
+    raise BadValueError(f"{describe(key)} is not a key", remedy)
+
+
+def with_ids(spec: Field, raw: Any) -> Any:
+    """The same value with each key turned into a reference to its resource's id."""
+    linked = _map_links(raw, lambda key: Pieces((Ref(_target(spec, key), "id"),)))
+    return [linked] if isinstance(linked, Pieces) and isinstance(spec.type, ListOf) else linked
+
+
+def to_references(spec: Field, expanded: Any) -> Any:
+    """As a revision writes links: each key is a reference to an id, unless it comes from a secret."""
+
+    def reference(key: Any) -> Any:
+        with suppress(BadValueError):
+            return Expression((Ref(_target(spec, key), "id"),))
+        return key
+
+    return _map_links(expanded, reference)
+
+
+def from_references(expanded: Any) -> Any:
+    """The links of a revision as addresses, which a link field takes in place of keys."""
+
+    def address_in(value: Any) -> Any:
+        match value:
+            case Expression((Ref(address, "id"),)):
+                return address
+        return value
+
+    return _map_links(expanded, address_in)
