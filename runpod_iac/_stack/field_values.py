@@ -14,12 +14,12 @@ from runpod_iac._kinds.fields import NAME, Field
 from runpod_iac._kinds.values import BadValueError
 from runpod_iac._stack import limits
 from runpod_iac._stack.common import COMMON
+from runpod_iac._stack.faults import Absent, UnsetError, VariableError
 from runpod_iac._stack.files import structured
 from runpod_iac._stack.lines import KeyPath
 from runpod_iac._stack.links import with_ids
 from runpod_iac._stack.model import Deferred, Pieces, Ref, Resource, SecretText, map_pieces, parts_in, render
 from runpod_iac._stack.notices import is_credential
-from runpod_iac._stack.references import Absent, UnsetError, VariableError
 from runpod_iac._stack.report import Report
 from runpod_iac._stack.secret_values import Secrets, UnreadableSecretError
 from runpod_iac._stack.syntax import Expression, holds_secrets
@@ -100,6 +100,9 @@ class FieldReader:
             with suppress(BadValueError):
                 if (filled_before := self.secrets.fill(expanded, as_first_release=True)) != filled:
                     before = self._parse(spec, path, filled_before.value)
+        if spec.required and not (parsed and parsed.value) and before and before.value:
+            self._keep_first_release(resource, path, BadValueError("its secret is empty", "Give it a value."))
+            return None
         findings: tuple[Finding, ...] = ()
         if parsed and parsed.value is not None and not isinstance(parsed.value, Deferred):
             findings = tuple(spec.type.remarks(path, parsed.value, bool(parsed.sources)))
@@ -130,6 +133,9 @@ class FieldReader:
         resource.unsure_paths.add(path)
         spec = resource.kind.by_path.get(path)
         if isinstance(error, UnsetError):
+            with suppress(BadValueError):
+                # Its secrets are read all the same, so that a command such as `logs` can mask them.
+                self.secrets.fill(error.partial)
             if error.is_secret and path not in COMMON:
                 resource.secret_paths[path] = set()
             if not all(missing.is_secret for missing in error.missing):
@@ -175,7 +181,7 @@ class FieldReader:
 def _key_of(kind: Kind, path: str, expanded: Any) -> Hashable:
     """What to remember a reading by. None for a table or a mixed list, which are rare."""
     if isinstance(expanded, str | int | Expression):
-        return kind, path, type(expanded), expanded
+        return kind, path, isinstance(expanded, bool), expanded
     is_texts = isinstance(expanded, list) and all(type(item) is str for item in expanded)
     return (kind, path, tuple(expanded)) if is_texts else None
 

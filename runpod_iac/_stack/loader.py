@@ -20,6 +20,7 @@ from runpod_iac._kinds.values import BadValueError
 from runpod_iac._redaction import Redactor
 from runpod_iac._stack.common import SETTINGS
 from runpod_iac._stack.environment import Environment
+from runpod_iac._stack.faults import Absent, Missing, UnsetError, VariableError
 from runpod_iac._stack.field_values import Disguise, FieldReader
 from runpod_iac._stack.files import display
 from runpod_iac._stack.first_release import reconciled
@@ -27,7 +28,7 @@ from runpod_iac._stack.graph import Graph
 from runpod_iac._stack.limits import SizeBudget, TooLargeError
 from runpod_iac._stack.model import DEFAULT_STAGE, SecretText, Snapshot, Stack, parts_in, redacted
 from runpod_iac._stack.overlay import Table, with_stage_vars
-from runpod_iac._stack.references import Absent, Missing, Scope, UnsetError, VariableError
+from runpod_iac._stack.references import Scope
 from runpod_iac._stack.report import Report, TooManyProblemsError
 from runpod_iac._stack.resources import Declarations
 from runpod_iac._stack.secret_values import Secrets

@@ -6,13 +6,13 @@ Secrets stay references until `secret_values` reads them, and references to reso
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from enum import Enum, auto
 from typing import Any, NamedTuple
 
 from attrs import define, field
 
 from runpod_iac._kinds.values import BadValueError, as_text
 from runpod_iac._stack import limits
+from runpod_iac._stack.faults import Absent, Missing, UnsetError, VariableError, too_large
 from runpod_iac._stack.files import is_too_deep
 from runpod_iac._stack.suggestions import Suggester
 from runpod_iac._stack.syntax import (
@@ -35,38 +35,6 @@ from runpod_iac._stack.syntax import (
 _SHORT = 1000
 _ITEM_SIZE = 32
 """What a value or a reference counts for beside its text, since it costs more to go through than a character."""
-
-
-class Absent(Enum):
-    OMITTED = auto()
-    """`${env.X:-}` with X unset: the key is left out."""
-    REQUIRED = auto()
-    """A variable with no default that was not set."""
-
-
-class Missing(NamedTuple):
-    """A secret or a variable that has no value. Some commands can do without."""
-
-    message: str
-    remedy: str
-    is_secret: bool
-
-
-class UnsetError(BadValueError):
-    """The value needs secrets or variables that are not set."""
-
-    def __init__(self, missing: list[Missing]) -> None:
-        super().__init__(missing[0].message, missing[0].remedy)
-        self.missing = missing
-        self.is_secret = any(each.is_secret for each in missing)
-
-
-class VariableError(BadValueError):
-    """The fault is in a variable's own value, not where it is used."""
-
-    def __init__(self, name: str, error: BadValueError) -> None:
-        super().__init__(error.message, error.remedy)
-        self.name = name
 
 
 class Literal(NamedTuple):
@@ -189,7 +157,7 @@ class Scope:
             self.budget.spend(min(self._current.size, limits.VALUE_SIZE))
         # Raised last, so that a command which does without a variable still sees the rest of the value checked.
         if self._current.missing:
-            raise UnsetError(list(self._current.missing))
+            raise UnsetError(list(self._current.missing), value)
         return value
 
     def _grow(self, size: int) -> None:
@@ -317,13 +285,6 @@ class Scope:
             self._expanding.pop()
             self._current = outer
         return variable
-
-
-def too_large() -> BadValueError:
-    return BadValueError(
-        f"it expands past the limit of {limits.VALUE_SIZE:,} characters",
-        "Runpod takes no larger request. Put large data in the image or on a volume.",
-    )
 
 
 def _too_deep() -> BadValueError:

@@ -8,8 +8,8 @@ from runpod_iac._address import Address
 from runpod_iac._errors import Problem, RpctlError
 from runpod_iac._kinds.values import BadValueError
 from runpod_iac._stack import limits
+from runpod_iac._stack.faults import Missing, UnsetError, VariableError
 from runpod_iac._stack.lines import KeyPath
-from runpod_iac._stack.references import Missing, UnsetError, VariableError
 from runpod_iac._stack.sources import Sources
 
 IsNeeded = Callable[[str, Missing], bool]

@@ -15,10 +15,6 @@ from runpod_iac._stack.common import COMMON, SETTINGS
 from runpod_iac._stack.sources import Sources
 
 _MOST_SPELLINGS = 20
-_TABLE_DOCS = {
-    "workers": "How many workers it may have.",
-    "persistent_disk": "A disk on the host, which outlives restarts but not the pod.",
-}
 
 
 def shown_default(spec: Field) -> object:
@@ -33,7 +29,9 @@ def _table(fields: Iterable[Field], doc: str) -> Json:
             schema["default"] = shown_default(spec)
         group, _, member = spec.path.partition(".")
         if member:
-            properties.setdefault(group, _table([], _TABLE_DOCS.get(group, group)))["properties"][member] = schema
+            table = properties.setdefault(group, _table([], ""))
+            table["properties"][member] = schema
+            table["description"] = f"{table['description']} `{member}`: {spec.doc}".strip()
         else:
             properties[group] = schema
     for schema in properties.values():

@@ -13,9 +13,9 @@ from runpod_iac._errors import StackError
 from runpod_iac._kinds.values import BadValueError
 from runpod_iac._stack import limits
 from runpod_iac._stack.environment import Environment
+from runpod_iac._stack.faults import Absent, Missing, UnsetError, too_large
 from runpod_iac._stack.files import read_text
 from runpod_iac._stack.model import Pieces, Ref, SecretText
-from runpod_iac._stack.references import Absent, Missing, UnsetError, too_large
 from runpod_iac._stack.syntax import EnvRef, Expression, FileRef, Invalid, Node, ShellVariable
 
 _Part = str | SecretText | Ref

@@ -1,4 +1,4 @@
-"""The right spelling for what people type instead: API and Terraform names, plurals and slips."""
+"""The right spelling for what people type instead: API and Terraform names, plurals and typos."""
 
 from __future__ import annotations
 
@@ -58,10 +58,11 @@ _DROPPED = {
     "way to write a template's readme": "readme",
     "machine pinning": "machineId",
 }
+_INSTEAD = {"timed stop": "Remove it. For a pod that ends by itself, use a [task] with a `timeout`."}
 
 
 class Suggester:
-    """Suggests among the stack's own names, for only so long: thousands of slips among thousands would take minutes."""
+    """Suggests among the stack's own names. Its effort is limited, since thousands of typos would take minutes."""
 
     def __init__(self) -> None:
         self._effort_left = 500_000
@@ -94,8 +95,7 @@ def unknown_field(path: str, known: tuple[str, ...]) -> tuple[str, str, str | No
     if path in known:
         return message, "In quotes it is one key with a dot in it. Remove the quotes.", path
     if feature := _by_alias(path, _DROPPED, _DROPPED):
-        instead = " For a pod that ends by itself, use a [task] with a `timeout`." if feature == "timed stop" else ""
-        return f"`{path}` cannot be set: Runpod's v2 API has no {feature}", f"Remove it.{instead}", None
+        return f"`{path}` cannot be set: Runpod's v2 API has no {feature}", _INSTEAD.get(feature, "Remove it."), None
     right = _by_alias(path, known, _FIELDS)
     owners = [name for name, kind in KINDS.items() if any(path == each.partition(".")[0] for each in kind.by_path)]
     if owners and not right:

@@ -12,12 +12,13 @@ from runpod_iac._kinds.fields import NAME, Field
 from runpod_iac._kinds.values import BadValueError, Link
 from runpod_iac._stack import limits
 from runpod_iac._stack.common import COMMON, EXISTING, IGNORE, UNSET
+from runpod_iac._stack.faults import Absent, UnsetError
 from runpod_iac._stack.field_values import FieldReader, parse_filled
 from runpod_iac._stack.files import structured
 from runpod_iac._stack.model import Ref, Resource, parts_in
 from runpod_iac._stack.notices import notice
 from runpod_iac._stack.overlay import Table
-from runpod_iac._stack.references import Absent, Literal, Scope, UnsetError
+from runpod_iac._stack.references import Literal, Scope
 from runpod_iac._stack.report import Report
 from runpod_iac._stack.secret_values import Secrets
 from runpod_iac._stack.suggestions import unknown_field

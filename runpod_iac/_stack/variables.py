@@ -7,9 +7,10 @@ from collections.abc import Mapping
 from typing import Any
 
 from runpod_iac._errors import Problem
+from runpod_iac._stack.faults import Absent
 from runpod_iac._stack.files import structured
 from runpod_iac._stack.overlay import Table, is_required
-from runpod_iac._stack.references import Absent, Literal
+from runpod_iac._stack.references import Literal
 from runpod_iac._stack.report import Report
 
 _TERRAFORM_KEYS = {"default", "type", "description", "sensitive", "required"}

@@ -114,3 +114,9 @@ def test_a_shell_variable_with_spaces_refuses_only_a_write(tmp_path):
 def test_a_fallback_that_is_not_used_needs_no_value(tmp_path, fallback):
     text = "[vars]\nneeded.required = true\n" + POD + f'env.A = "${{env.SET:-{fallback}}}"'
     assert round_trip(inputs_for(tmp_path, text))[1].resources["pod.a"].values["env.A"] == "MARKER-three"
+
+
+def test_a_file_that_is_only_a_line_end_refuses_only_a_write(tmp_path):
+    (tmp_path / "token.txt").write_text("\n")
+    resource = load(inputs_for(tmp_path, SECRET)).resources["secret.a"]
+    assert (resource.values["value"], resource.write_findings[0].message) == ("\n", "`value`: its secret is empty")

@@ -5,9 +5,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from runpod_iac._address import Address
+from runpod_iac._stack.loader import NAMES_ONLY, load
 from runpod_iac._stack.model import Ref
 from runpod_iac._stack.syntax import Builtin, EnvRef, FileRef, Invalid, ShellVariable, Variable, escape, joined, parse
 from tests.stack.samples import ENDPOINT, POD, TEMPLATE
+from tests.stack.test_flattening import inputs_for
 
 
 @pytest.mark.parametrize(
@@ -83,3 +85,13 @@ def test_a_literal_fallback_on_a_secret_draws_a_warning_and_is_never_advised(loa
 def test_the_form_of_another_tool_is_named(problems, text, words):
     (problem,) = problems(text)
     assert words in str(problem)
+
+
+def test_a_secret_beside_a_missing_variable_is_still_known_for_masking(tmp_path):
+    text = "[vars]\nneeded.required = true\n" + POD + 'env.A = "${var.needed}:${env.SET}"'
+    assert load(inputs_for(tmp_path, text, needs=NAMES_ONLY)).secrets == {"env.SET": "MARKER-three"}
+
+
+def test_only_the_image_draws_a_warning_for_being_secret(loaded):
+    (warning,) = loaded('[pod.a]\ngpu = "L40S"\nimage = "app:${env.A}"\ncommand = "run ${env.A}"', A="v1").warnings
+    assert warning.message == "the image is built from a secret"
