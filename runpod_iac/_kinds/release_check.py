@@ -107,6 +107,8 @@ class _Release:
                 new = [w for w in list_workers(self._api, self._endpoint_id, self._patience.left) if not w.is_stale]
             states = ", ".join(f"{count} {state}" for state, count in count_states(new).items())
             remedy = "If it only needs longer, as a large image or a wait for a GPU can, raise the check's `timeout`."
+            if any(worker.state == "restarting" for worker in new):
+                advice, remedy = "", "Its container keeps failing. Fix the image or its settings, and apply again."
             message = f"{error.message} (new workers: {states})" if states else error.message
             raise CheckTimeoutError(message, f"{advice} {remedy}".strip()) from None
 
