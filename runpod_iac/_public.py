@@ -12,6 +12,7 @@ from attrs import evolve
 
 from runpod_iac._errors import Problem, RpctlError, StackError
 from runpod_iac._events import Event, Outcome
+from runpod_iac._redaction.masker import masking
 
 # The functions import the engine when they are called. Every command imports this module, and most need far less.
 if TYPE_CHECKING:
@@ -43,7 +44,7 @@ class Stack:
         self._settings = evolve(settings, state=session.state_place(self._desired))
         self.name: str = self._desired.name
         self.stage: str = self._desired.stage
-        self.addresses: list[str] = list(self._desired.resources)
+        self.addresses: list[str] = [str(address) for address in self._desired.resources]
 
 
 class Plan:
@@ -70,9 +71,10 @@ def load(
     """Read a stack file or its folder. Raises StackError with every problem."""
     from runpod_iac._engine.session import Settings
 
-    given = {name: _as_text(name, value) for name, value in (vars or {}).items()}
-    files = tuple(Path(file).absolute() for file in _several(env_files))
-    return Stack(Settings(Path(path).absolute(), stage, given, files, profile, sandbox, state))
+    with masking():
+        given = {name: _as_text(name, value) for name, value in (vars or {}).items()}
+        files = tuple(Path(file).absolute() for file in _several(env_files))
+        return Stack(Settings(Path(path).absolute(), stage, given, files, profile, sandbox, state))
 
 
 def plan(
@@ -85,16 +87,19 @@ def plan(
     destroy: bool = False,
 ) -> Plan:
     """Compare the stack with the state and with Runpod. It takes no lock and writes nothing."""
-    from runpod_iac._engine import planning, saved_plan
+    from runpod_iac._engine import saved_plan
+    from runpod_iac._engine.deploying import StackGoal
     from runpod_iac._engine.session import Session
-    from runpod_iac._plan import model
     from runpod_iac._plan.as_json import plan_json
+    from runpod_iac._plan.context import Options
 
-    options = model.Options(_several(target), _several(exclude), _several(allow_delete), adopt, destroy)
-    with Session(stack._settings) as session:
-        ledger = session.ledger(stack._desired)
-        made = planning.plan(session.api(stack._desired), stack._desired, ledger, options)
-        return Plan(stack, saved_plan.Review.of(made, ledger), plan_json(made))
+    goal = StackGoal(
+        stack._desired, Options(_several(target), _several(exclude), _several(allow_delete), adopt, destroy)
+    )
+    with masking() as masker, Session(stack._settings) as session:
+        ledger = session.ledger(goal.stack)
+        proposal = goal.propose(session, session.api(goal.stack), ledger)
+        return Plan(stack, saved_plan.Review.of(proposal, ledger), masker.value(plan_json(proposal.plan)))
 
 
 def apply(
@@ -108,12 +113,13 @@ def apply(
     lock_timeout: float = 0,
 ) -> Outcome:
     """Do what the plan says and no more. Raises ApplyError if that fails, and another RpctlError if it never began."""
-    from runpod_iac._engine import applying, saved_plan
+    from runpod_iac._engine import saved_plan
+    from runpod_iac._engine.deploying import deploy
     from runpod_iac._engine.session import Session
 
     if parallelism < 1:
         raise ValueError("parallelism must be 1 or more")
-    stack = plan._stack._desired
+    goal = saved_plan.ReviewedGoal(plan._stack._desired, plan._review)
     settings = evolve(
         plan._stack._settings, parallelism=parallelism, wait_timeout=wait_timeout, lock_timeout=lock_timeout
     )
@@ -125,14 +131,12 @@ def apply(
         with one_at_a_time:
             try:
                 if on_event and not crashes:
-                    on_event(event)
+                    on_event(masker.value(event))
             except Exception as error:
                 crashes.append(error)
 
-    with Session(settings, listener) as session, session.locked(stack) as ledger:
-        api = session.api(stack)
-        again = saved_plan.plan_again(api, stack, ledger, plan._review)
-        outcome = applying.apply(session, api, again, ledger, rollback=rollback, skip_checks=skip_checks)
+    with masking() as masker, Session(settings, listener) as session:
+        outcome = masker.value(deploy(session, goal, rollback=rollback, skip_checks=skip_checks).outcome)
     if not outcome.ok:
         raise ApplyError(outcome)
     if crashes:

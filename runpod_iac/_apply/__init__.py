@@ -1,1 +1,1 @@
-"""The step graph: doing, undoing and settling doubt. It knows no kind by name."""
+"""Carrying out a plan as a transaction: write ahead, do, and then commit or undo. It knows no kind by name."""

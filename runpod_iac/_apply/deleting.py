@@ -1,43 +1,66 @@
-"""Deleting an object, which is safe to repeat."""
+"""Deleting an object, which is safe to repeat. This is the only code that deletes, and it needs a permit."""
 
 from __future__ import annotations
 
-from runpod_iac._api.client import READ_ATTEMPTS, Api, backoff
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+
+from runpod_iac._address import Address
+from runpod_iac._api.client import Api
 from runpod_iac._api.errors import ApiError, UnclearError
 from runpod_iac._events import Event, Listener
-from runpod_iac._kinds import kind_of
+from runpod_iac._kinds.base import Live
 from runpod_iac._kinds.capabilities import Storage
+from runpod_iac._plan import gate
+from runpod_iac._polling import Poller
 
-_LONGEST_PAUSE = 15.0
+_MOST_UNCLEAR = 4
 
 
-def delete(api: Api, address: str, id: str, created: float | None, listener: Listener) -> None:
-    kind, started, unclear, pause = kind_of(address), api.clock.now(), 0, 1.0
+def delete(
+    api: Api,
+    permit: gate.Permit,
+    listener: Listener,
+    around_each: Callable[[], AbstractContextManager[None]] = nullcontext,
+) -> None:
+    """`around_each` is entered for every request, so that a write log can follow them."""
+    candidate, unclear = permit.candidate, 0
+    kind, created = candidate.kind, candidate.record.created
+    retries, patience = Poller(api, first=0.35, jitter=True), Poller(api, first=1, longest=15)
+
+    def is_gone() -> bool:
+        return kind.get(api.stopped_by(None), candidate.id) is None
+
     while True:
         try:
-            return kind.delete(api, id)
+            with around_each():
+                return kind.delete(api, candidate.id)
         except UnclearError:
             unclear += 1
-            if (unclear == READ_ATTEMPTS or (api.stop and api.stop.is_set())) and not _exists(api, address, id):
+            if (unclear == _MOST_UNCLEAR or (api.stop and api.stop.is_set())) and is_gone():
                 return None
-            if unclear == READ_ATTEMPTS:
+            if unclear == _MOST_UNCLEAR:
                 raise
-            api.sleep(backoff(unclear))
+            retries.wait()
         except ApiError as error:
             # An earlier attempt may be what this one has run into.
-            if error.status == 404 or (unclear and not _exists(api, address, id)):
+            if error.status == 404 or (unclear and is_gone()):
                 return None
-            patience = (
-                kind.delete_patience(error, started - created if created else None) if isinstance(kind, Storage) else 0
-            )
-            left = started + min(patience, api.wait_timeout) - api.clock.now()
-            if left <= 0:
+            age = patience.started - created if created else None
+            seconds = kind.delete_patience(error, age) if isinstance(kind, Storage) else 0
+            patience.deadline = patience.started + min(seconds, api.wait_timeout)
+            if not patience.turns and not patience.is_over:
+                listener(Event("waiting", str(candidate.address), "delete", error.message, candidate.id))
+            if not patience.wait():
                 raise
-            if pause == 1.0:
-                listener(Event("waiting", address, "delete", error.message, id))
-            api.sleep(min(pause, left))
-            pause = min(pause * 1.5, _LONGEST_PAUSE)
 
 
-def _exists(api: Api, address: str, id: str) -> bool:
-    return kind_of(address).get(api.stopped_by(None), id) is not None
+def own_permit(candidate: gate.Candidate) -> gate.Permit:
+    """For an object that this very run created and that nothing has come to use."""
+    verdict = gate.decide(candidate, gate.Claims())
+    assert isinstance(verdict, gate.Permit)
+    return verdict
+
+
+def delete_own(api: Api, address: Address, live: Live, listener: Listener = lambda event: None) -> None:
+    delete(api, own_permit(gate.made_by_this_run(address, live)), listener)

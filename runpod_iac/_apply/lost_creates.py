@@ -7,62 +7,83 @@ from collections.abc import Collection, Iterable
 from attrs import evolve
 
 from runpod_iac._kinds import kind_of
-from runpod_iac._kinds.base import Live
+from runpod_iac._kinds.base import Kind, Live
 from runpod_iac._kinds.capabilities import takes_suffix
-from runpod_iac._kinds.container import ENV
-from runpod_iac._plan.model import Target
+from runpod_iac._kinds.names import as_sent, with_fresh_suffix
+from runpod_iac._plan import records
+from runpod_iac._plan.context import Context
+from runpod_iac._plan.model import Planned
+from runpod_iac._plan.operations import Create
 from runpod_iac._state.document import Intent, Record
 from runpod_iac._state.hashes import plain_hash
 
 
-def likeness(target: Target) -> dict[str, str]:
-    return {
+def create_intent(planned: Planned, context: Context, now: float) -> Intent:
+    """Everything that a later run needs in order to find the object and record it."""
+    kind, resource = planned.kind, planned.resource
+    assert isinstance(planned.write, Create)
+    name = kind.name_of(planned.known) or ""
+    name = with_fresh_suffix(name) if planned.write.needs_suffix else name
+    carried = planned.write.carried
+    fields = records.expected(planned, planned.values, planned.values.keys() - carried.keys(), context.hasher)
+    record = Record(
+        "",
+        name,
+        {path: pair for path, pair in fields.items() if any(pair) or kind.field(path).only_while_declared},
+        sorted(resource.needs),
+        planned.protect,
+        created=round(now),
+        unverified=planned.verifies,
+        unmanaged=[path for path in planned.record.unmanaged if path in carried] if planned.record else [],
+        first_release=planned.first_release,
+        fallbacks=sorted(resource.fallback_paths),
+        member=context.member_of(kind),
+    )
+    likeness = {
         path: plain_hash(spec.type.loose_form(value))
-        for path, value in target.known.items()
-        if (spec := target.kind.field(path)).identifies and path not in target.resource.secret_paths
+        for path, value in planned.known.items()
+        if (spec := kind.field(path)).identifies and path not in resource.secret_paths
     }
+    return Intent("create", planned.address, record, [live.id for live in context.account.named(kind, name)], likeness)
 
 
 def as_answered(intent: Intent, live: Live) -> dict[str, str]:
-    """A twin is spelt as Runpod spelt this object, which need not be as it was sent."""
+    """A duplicate has the values that Runpod gave this object, which need not be those that were sent."""
+    if not intent.resent:
+        return intent.likeness
     kind = kind_of(intent.address)
-    return {
-        path: digest
-        if (value := live.values.get(path)) is None
-        else plain_hash(kind.field(path).type.loose_form(value))
-        for path, digest in intent.likeness.items()
-    }
+    return {path: _loose_hash(kind, path, live) or digest for path, digest in intent.likeness.items()}
 
 
 def candidates(intent: Intent, objects: Iterable[Live], known_ids: Collection[str]) -> list[Live]:
-    """The objects that are new, bear the intent's name and have its settings."""
+    """The objects that are new, have the very name that was sent, and have the settings that were sent."""
     kind = kind_of(intent.address)
-    name = kind.name_key(intent.record.name)
-    new = [
-        live
-        for live in objects
-        if kind.name_key(live.name) == name and live.id not in intent.prior_ids and live.id not in known_ids
-    ]
+    spelt = as_sent if takes_suffix(kind) else kind.name_key
+    names = {spelt(name) for name in [intent.record.name, *intent.earlier_names]}
+    new = [o for o in objects if spelt(o.name) in names and o.id not in intent.prior_ids and o.id not in known_ids]
     # A suffix is random, so a name that has one is proof enough.
-    named_by_us = [live for live in new if takes_suffix(kind) and live.name == intent.record.name != name]
-    return named_by_us + [live for live in new if live not in named_by_us and _is_like(intent, live)]
+    return [live for live in new if spelt(live.name) != kind.name_key(live.name) or _is_like(intent, live)]
 
 
-def twin_watch(intent: Intent, accounted_for: Iterable[str]) -> Intent:
-    """What is accounted for never becomes a twin, even once the state has forgotten it."""
+def duplicate_watch(intent: Intent, accounted_for: Iterable[str]) -> Intent:
+    """What is accounted for never counts as a duplicate, even once the state has forgotten it."""
     prior_ids = sorted({*intent.prior_ids, *accounted_for})
-    return evolve(intent, action="twin", record=evolve(intent.record, id="", fields={}), prior_ids=prior_ids)
+    return evolve(intent, action="watch", record=evolve(intent.record, id="", fields={}), prior_ids=prior_ids)
 
 
-def twin_record(intent: Intent, live: Live) -> Record:
+def duplicate_record(intent: Intent, live: Live) -> Record:
     return Record(live.id, live.name, {}, intent.record.dependencies, protect=False, created=intent.record.created)
 
 
 def _is_like(intent: Intent, live: Live) -> bool:
+    """A listing may leave out a field, but it shows every key of a table such as `env`."""
     kind = kind_of(intent.address)
-    return all(
-        not path.startswith(ENV)
-        if (value := live.values.get(path)) is None
-        else plain_hash(kind.field(path).type.loose_form(value)) == digest
+    return live.is_understood and all(
+        found == digest if (found := _loose_hash(kind, path, live)) else not kind.is_key(path)
         for path, digest in intent.likeness.items()
     )
+
+
+def _loose_hash(kind: Kind, path: str, live: Live) -> str | None:
+    value = live.values.get(path)
+    return None if value is None else plain_hash(kind.field(path).type.loose_form(value))

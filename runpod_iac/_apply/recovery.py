@@ -1,48 +1,49 @@
-"""Settling the unfinished work of a run that was killed, or that ended in doubt, against what is live."""
+"""Recovering the work of a run that was killed, or that ended in doubt, by comparing its intents with what is live."""
 
 from __future__ import annotations
 
 from attrs import evolve
 
 from runpod_iac._api.client import Api
-from runpod_iac._apply.lost_creates import candidates, twin_record, twin_watch
-from runpod_iac._apply.polling import rounds
+from runpod_iac._apply.lost_creates import candidates, duplicate_record, duplicate_watch
 from runpod_iac._apply.writes import LAG
 from runpod_iac._kinds import kind_of
 from runpod_iac._kinds.base import Kind, Live
 from runpod_iac._kinds.capabilities import Transient
 from runpod_iac._live.account import Account
+from runpod_iac._polling import Poller
 from runpod_iac._state.document import Entry, Hashes, Intent, Record, State
 from runpod_iac._state.hashes import UNSURE, Hasher, is_fingerprint
 
-_TWIN_WATCH = 3600
+_WATCH_SECONDS = 3600
 
 
-def settle(stored: State, account: Account, api: Api, hasher: Hasher) -> State:
+def recover(stored: State, account: Account, api: Api, hasher: Hasher, patience: float = LAG) -> State:
     """The state with what did happen recorded. Nothing is written, to Runpod or to the store."""
     state = evolve(stored.copy(), pending=[])
-    known_ids = {entry.record.id for entry in state.entries()} | {intent.record.id for intent in stored.pending}
+    known_ids = {entry.record.id for entry in stored.mentioned()}
     creates = [intent for intent in stored.pending if intent.action == "create"]
-    for turn, _ in enumerate(rounds(api, LAG)):
-        for kind in {kind_of(intent.address) for intent in creates} if turn else ():
+    poller = Poller(api, patience)
+    for is_last in poller:
+        for kind in {kind_of(intent.address) for intent in creates} if poller.turns else ():
             account.add(kind, kind.list(api))
-        creates = [intent for intent in creates if not _settle_create(state, intent, account, known_ids, hasher)]
+        creates = [intent for intent in creates if not _recover_create(state, intent, account, known_ids, hasher)]
         if not creates:
             break
-        if not turn:
-            api.say(f"An earlier run did not finish. Looking for what it may have created ({LAG:.0f}s).")
+        if not (poller.turns or is_last):
+            api.say(f"An earlier run did not finish. Looking for what it may have created ({patience:.0f}s).")
     for intent in creates:
         named = account.named(kind_of(intent.address), intent.record.name)
         if ids := ", ".join(live.id for live in named if live.id not in {*known_ids, *intent.prior_ids}):
             account.notes.append(
-                f"{intent.address}: {ids} has its name but other settings, and may be from an earlier run. "
-                "It is left alone; --adopt takes it over."
+                f"{intent.address}: {ids} has its name but other settings or another suffix, so it may be someone "
+                "else's. It is left alone; --adopt takes it over."
             )
     for intent in stored.pending:
         if intent.action == "update":
-            _settle_update(state, intent, account, hasher)
+            _recover_update(state, intent, account, hasher)
         elif intent.resent:
-            _watch_for_twins(state, intent, account, known_ids, api.clock.now())
+            _watch_for_duplicates(state, intent, account, known_ids, api.clock.now())
     state.retired, state.tasks = (
         [entry for entry in entries if account.find(kind_of(entry.address), entry.record.id)]
         for entries in (state.retired, state.tasks)
@@ -52,13 +53,13 @@ def settle(stored: State, account: Account, api: Api, hasher: Hasher) -> State:
     return state
 
 
-def _settle_create(state: State, intent: Intent, account: Account, known_ids: set[str], hasher: Hasher) -> bool:
+def _recover_create(state: State, intent: Intent, account: Account, known_ids: set[str], hasher: Hasher) -> bool:
     kind = kind_of(intent.address)
     if intent.record.id:
         found = [live] if (live := account.find(kind, intent.record.id)) else []
     else:
         found = candidates(intent, account.named(kind, intent.record.name), known_ids)
-    if len(found) > 1 and not intent.resent and found[0].name == found[1].name:
+    if len(found) > 1 and not intent.resent:
         ids = ", ".join(live.id for live in found)
         account.notes.append(f"{intent.address}: an earlier run may have created one of {ids}. None was taken.")
     elif found:
@@ -74,26 +75,34 @@ def _settle_create(state: State, intent: Intent, account: Account, known_ids: se
 
 
 def _as_created(kind: Kind, expected: Record, live: Live, hasher: Hasher) -> Record:
-    """Nobody checked the answer, so a field that can be mended is held to exactly what was sent."""
+    """Nobody checked the answer, so a field that can be updated is held to exactly what was sent."""
     fields = dict(expected.fields)
     for path in kind.paths(fields):
         spec, now, hashes = kind.field(path), live.values.get(path), fields.get(path)
         if hashes is None:
             is_filled_in = spec.readable and not spec.only_while_declared and spec.type.alike(None, now)
             fields |= {path: Hashes("", hasher.live(spec, now, slow=False))} if now and is_filled_in else {}
-        elif spec.replaces or not spec.readable:
+        elif spec.replaces or not spec.readable or (spec.shows_after_restart and live.is_understood):
             fields[path] = Hashes(hashes.applied, hasher.live(spec, now, slow=is_fingerprint(hashes.live)))
     return evolve(expected, id=live.id, name=live.name, fields=fields)
 
 
-def _settle_update(state: State, intent: Intent, account: Account, hasher: Hasher) -> None:
+def _recover_update(state: State, intent: Intent, account: Account, hasher: Hasher) -> None:
     kind, record = kind_of(intent.address), state.resources.get(intent.address)
-    if not record or record.id != intent.record.id or not (live := account.find(kind, record.id)):
+    if (
+        not record
+        or record.id != intent.record.id
+        or not (live := account.find(kind, record.id))
+        or not live.is_understood
+    ):
         return
     fields, may_have_landed = dict(record.fields), False
     for path, hashes in intent.record.fields.items():
         spec, now, old = kind.field(path), live.values.get(path), fields.get(path, Hashes())
-        if not spec.readable or hashes.live == UNSURE:
+        if spec.shows_after_restart and hasher.live_has_moved(spec, now, hashes):
+            # It may have been written without showing, so the next apply sends the desired value in any case.
+            fields[path], may_have_landed = Hashes(UNSURE, hasher.live(spec, now, slow=False)), True
+        elif not spec.readable or hashes.live == UNSURE:
             # Whether it was written cannot be told, so the next apply makes sure.
             if (not spec.readable and not now) or hasher.live_has_moved(spec, now, old):
                 fields[path] = Hashes(UNSURE, hasher.live(spec, now, slow=True))
@@ -112,19 +121,19 @@ def _settle_update(state: State, intent: Intent, account: Account, hasher: Hashe
         )
 
 
-def _watch_for_twins(state: State, intent: Intent, account: Account, known_ids: set[str], now: float) -> None:
+def _watch_for_duplicates(state: State, intent: Intent, account: Account, known_ids: set[str], now: float) -> None:
     named = account.named(kind_of(intent.address), intent.record.name)
-    twins = candidates(intent, named, known_ids)
-    is_recent = now - (intent.record.created or 0) < _TWIN_WATCH
-    if twins and intent.action == "twin" and not is_recent:
+    duplicates = candidates(intent, named, known_ids)
+    is_recent = now - (intent.record.created or 0) < _WATCH_SECONDS
+    if duplicates and intent.action == "watch" and not is_recent:
         # So long after the run ended, it may as well be somebody's own.
-        ids = ", ".join(live.id for live in twins)
+        ids = ", ".join(live.id for live in duplicates)
         account.notes.append(
             f"{intent.address}: an earlier run sent its create twice, and {ids} may be a second one. "
             "It is left alone; delete it in the console if nobody wants it."
         )
-    elif twins:
-        known_ids.update(live.id for live in twins)
-        state.retired += [Entry(intent.address, twin_record(intent, live)) for live in twins]
+    elif duplicates:
+        known_ids.update(live.id for live in duplicates)
+        state.retired += [Entry(intent.address, duplicate_record(intent, live)) for live in duplicates]
     elif is_recent:
-        state.pending.append(twin_watch(intent, [live.id for live in named]))
+        state.pending.append(duplicate_watch(intent, [live.id for live in named]))

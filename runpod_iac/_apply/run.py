@@ -3,198 +3,193 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable
-from contextlib import suppress
+from typing import Protocol
 
 from attrs import evolve, frozen
 
 from runpod_iac._api.client import Api
 from runpod_iac._apply.cleanup import Cleanup
-from runpod_iac._apply.executor import Doing
-from runpod_iac._apply.failures import explain
+from runpod_iac._apply.commit import state_after_success
+from runpod_iac._apply.deleting import own_permit
+from runpod_iac._apply.deployment import Deployment
+from runpod_iac._apply.failures import INTERRUPTED, explain
 from runpod_iac._apply.journal import Journal
 from runpod_iac._apply.leftovers import as_it_stands, leftover
-from runpod_iac._apply.lost_creates import twin_record
-from runpod_iac._apply.rollback import Undoing
-from runpod_iac._apply.scheduler import run_graph
-from runpod_iac._apply.steps import Stage, Step, step_graph
-from runpod_iac._apply.writes import Write
-from runpod_iac._errors import Abandoned, LockLostError, RpctlError, StateError
+from runpod_iac._apply.ordering import order_of, steps_of
+from runpod_iac._apply.rollback import state_after_undo
+from runpod_iac._apply.transaction import Transaction
+from runpod_iac._apply.writes import WriteStatus
+from runpod_iac._errors import Abandoned, LockLostError, StateError
 from runpod_iac._events import Event, Failure, Leftover, Listener, Outcome, Status
 from runpod_iac._kinds import kind_of
 from runpod_iac._kinds.capabilities import Storage
-from runpod_iac._kinds.starting import Starts
-from runpod_iac._plan import records
-from runpod_iac._plan.model import Plan, Removal
-from runpod_iac._plan.planner import output_values
-from runpod_iac._stack.graph import refs_in
+from runpod_iac._plan.context import Context
+from runpod_iac._plan.gate import Permit
+from runpod_iac._plan.model import Plan
+from runpod_iac._plan.operations import Why, follow_moves, prepared
 from runpod_iac._state.document import Entry, Intent, Record, State
 from runpod_iac._state.ledger import Ledger
-
-_INTERRUPTED = Failure("", "Interrupted.")
 
 
 @frozen
 class RunOptions:
     parallelism: int
     rollback: bool = True
-    skip_checks: bool = False
 
 
-def _releases(state: State) -> dict[str, tuple[str, str]]:
-    """What going back to a revision could put right, which a new or grown volume is not."""
-    records = ((at, record) for at, record in state.resources.items() if not isinstance(kind_of(at), Storage))
-    return {address: (record.id, record.config_hash) for address, record in records}
+class Historian(Protocol):
+    """Adds to the history of a state that is about to be saved."""
+
+    def succeeded(self, state: State) -> None: ...
+
+    def failed(self, state: State, outcome: Outcome) -> None: ...
 
 
 class Run:
-    def __init__(self, plan: Plan, api: Api, ledger: Ledger, manner: RunOptions, listener: Listener) -> None:
+    """Carries out a plan under the lock.
+
+    When it ends, the account is as the plan asks, or as it was, or the outcome lists every difference. In each case
+    the state knows every object that the run has created or may have created.
+    """
+
+    def __init__(
+        self, plan: Plan, context: Context, api: Api, ledger: Ledger, options: RunOptions, listener: Listener
+    ) -> None:
         self.halt = threading.Event()
         """Set it to interrupt the run, which then rolls back."""
+        start = prepared(context.state, plan.operations)
+        follow_moves(start, plan.moves)
         self._plan = plan
-        self._ledger = ledger
+        self._catalog = context.account.catalog
         self._stored = ledger.state
-        self._manner = manner
-        self._listener = listener
-        self._is_over = False
-        self._api = api.stopped_by(self.halt).guarded_by(self._ensure_allowed)
-        self._journal = Journal(plan, ledger, api.clock)
-        self._doing = Doing(plan, self._api, self._journal, self._tell, skip_checks=manner.skip_checks)
+        self._options = options
+        self._journal = Journal(context, start, ledger, api.clock)
+        self._transaction = Transaction(api.stopped_by(self.halt), self._journal, listener, options.parallelism)
+        self._deployment = Deployment(plan, context, self._transaction, self._journal)
 
-    def _ensure_allowed(self) -> None:
-        if self._is_over:
-            raise LockLostError("the run has ended")
-        self._ledger.store.ensure_held()
-
-    def _tell(self, event: Event) -> None:
-        """A listener that fails must not end a run halfway, and the threads of an abandoned run say no more."""
-        if not self._is_over:
-            with suppress(Exception):
-                self._listener(event)
-
-    def run(self, before_commit: Callable[[State], None]) -> Outcome:
+    def run(self, historian: Historian) -> Outcome:
         """Raises only while nothing has been sent."""
-        if not self._plan.changes and not self._ledger.state.is_unfinished:
-            return Outcome("unchanged", outputs=self._ledger.state.outputs)
+        transaction = self._transaction
+        if not (self._plan.changes or self._plan.has_caught_up or self._stored.is_unfinished):
+            return Outcome("unchanged", outputs=self._stored.outputs)
         try:
-            return self._run(before_commit)
+            order = order_of(self._plan)
+            transaction.run(steps_of(self._deployment, order), order)
+            if transaction.lost_lock:
+                return self._as_it_stands()
+            duplicates = self._duplicates()
+            return self._give_up(duplicates, historian) if self.halt.is_set() else self._commit(duplicates, historian)
         except Abandoned:
-            self._is_over = True
-            return self._as_it_stands([*self._doing.failures, Failure("", "Stopped at once.")])
+            transaction.end()
+            return self._as_it_stands(Failure("", "Stopped at once."))
         except Exception as error:
-            if not self._writes():
+            if not self._has_sent():
                 raise
-            return self._as_it_stands([*self._doing.failures, Failure("", *explain(error, self._api))])
+            return self._as_it_stands(Failure("", *explain(error, transaction.api)))
         finally:
-            self._is_over = True
+            transaction.end()
 
-    def _run(self, before_commit: Callable[[State], None]) -> Outcome:
-        needs = step_graph(self._plan)
-        waiters = {step for step in needs if step.stage == Stage.VERIFY}
-        self._journal.write_ahead(self._plan.targets.values())
-        run_graph(needs, self._doing.work(needs), self._manner.parallelism, waiters, self.halt)
-        if self._doing.lost_lock:
-            return self._as_it_stands(self._doing.failures)
-        twins = self._twins()
-        return self._give_up(needs, twins) if self.halt.is_set() else self._commit(twins, before_commit)
-
-    def _give_up(self, needs: dict[Step, list[Step]], twins: list[Removal]) -> Outcome:
-        failures = self._doing.failures or [_INTERRUPTED]
-        if not self._manner.rollback:
-            return self._end(self._journal.state, twins, failures, self._standing())
-        self._tell(Event("note", message="Rolling back."))
-        # Twins go first, as they may hold something else that this run has made. More may show meanwhile.
-        twins = self._undo_twins(twins)
-        undoing = Undoing(self._plan, self._api, self._journal, self._doing, self._tell)
-        undoing.run(needs, self._manner.parallelism)
-        twins += self._undo_twins(self._twins())
-        return self._end(undoing.state(), twins, failures, undoing.leftovers)
-
-    def _writes(self) -> list[Write]:
-        return [write for writes in list(self._doing.writes.values()) for write in writes if write.may_have_happened]
+    def _has_sent(self) -> bool:
+        return any(write.status != WriteStatus.PLANNED for write in self._transaction.log.all())
 
     def _standing(self) -> list[Leftover]:
-        writes = self._writes()
-        created = {write.address for write in writes if write.action == "create"}
+        writes = self._transaction.log.all()
+        created = {write.id for write in writes if write.action == "create"}
         return [
-            leftover(self._plan, write, as_it_stands(write))
+            leftover(self._plan, self._catalog, write, as_it_stands(write))
             for write in writes
-            if not write.is_undone and not (write.action == "update" and write.address in created)
+            if write.may_stand and not (write.action == "update" and write.id in created)
         ]
 
-    def _as_it_stands(self, failures: list[Failure]) -> Outcome:
+    def _as_it_stands(self, *failures: Failure) -> Outcome:
         """The store still holds this run's intents, from which the next run goes on."""
-        return Outcome("incomplete", failures=failures, leftovers=self._standing())
+        return Outcome("incomplete", failures=[*self._transaction.failures, *failures], leftovers=self._standing())
 
-    def _resent(self) -> list[Write]:
-        creates = (write for write in self._writes() if write.action == "create" and write.after)
-        return [write for write in creates if self._journal.intent(write.address).resent]
+    def _duplicates(self) -> list[Permit]:
+        creator, writes = self._deployment.creator, self._transaction.log.all()
+        return [own_permit(duplicate) for write in writes for duplicate in creator.duplicates(write)]
 
-    def _twins(self) -> list[Removal]:
-        """Second objects, from creates that this run sent twice. One that shows only later is found by a later run."""
-        twins = []
-        for write in self._resent():
-            with suppress(RpctlError):
-                for live in self._doing.creator.unclaimed(write, self._api.clock.now()):
-                    self._journal.known_ids.add(live.id)
-                    twins.append(Removal(write.address, twin_record(self._journal.intent(write.address), live), live))
-        return twins
+    def _with_loose_ends(self, state: State, duplicates: list[Permit]) -> State:
+        writes, found = self._transaction.log.all(), [permit.candidate for permit in duplicates]
+        # A duplicate may yet show up for a create that was sent twice, unless it already has.
+        accounted_for = {duplicate.address for duplicate in found}
+        watched = [w for w in writes if self._deployment.creator.was_sent_twice(w) and w.address not in accounted_for]
+        return evolve(
+            state,
+            retired=[*state.retired, *(Entry(duplicate.address, duplicate.record) for duplicate in found)],
+            pending=self._journal.unfinished([write for write in writes if write.in_doubt], watched),
+        )
 
-    def _undo_twins(self, twins: list[Removal]) -> list[Removal]:
-        disposable = [twin for twin in twins if not isinstance(twin.kind, Storage)]
-        cleanup = Cleanup(self._plan, disposable, self._api.stopped_by(None), self._tell)
-        cleanup.run(self._manner.parallelism)
-        return [twin for twin in twins if twin.record.id not in cleanup.deleted]
+    # After a failure
 
-    def _with_loose_ends(self, state: State, twins: list[Removal]) -> State:
-        in_doubt = [write for write in self._writes() if write.in_doubt]
-        watched = {write.address for write in self._resent()} - {twin.address for twin in twins}
-        retired = [*state.retired, *(Entry(twin.address, twin.record) for twin in twins)]
-        return evolve(state, retired=retired, pending=self._journal.unsettled(in_doubt, watched))
+    def _give_up(self, duplicates: list[Permit], historian: Historian) -> Outcome:
+        if not self._options.rollback:
+            return self._end(self._journal.state, duplicates, self._standing(), historian)
+        self._transaction.tell(Event("note", message="Rolling back."))
+        # Duplicates go first, as they may hold something else that this run has made. More may show meanwhile.
+        duplicates = self._delete_duplicates(duplicates)
+        self._transaction.undo()
+        duplicates += self._delete_duplicates(self._duplicates())
+        writes = self._transaction.log.all()
+        left = [leftover(self._plan, self._catalog, write, write.left.message) for write in writes if write.left]
+        return self._end(state_after_undo(self._deployment), duplicates, list(dict.fromkeys(left)), historian)
 
-    def _end(self, state: State, twins: list[Removal], failures: list[Failure], left: list[Leftover]) -> Outcome:
-        left, lost_lock = [*left, *Cleanup(self._plan, twins, self._api, self._tell).leftovers()], False
+    def _delete_duplicates(self, duplicates: list[Permit]) -> list[Permit]:
+        """Returns those that are left."""
+        disposable = [permit for permit in duplicates if not isinstance(permit.candidate.kind, Storage)]
+        cleanup = Cleanup(disposable, self._transaction.api.stopped_by(None), self._transaction.tell)
+        cleanup.run(self._options.parallelism)
+        return [permit for permit in duplicates if permit.candidate.id not in cleanup.deleted]
+
+    def _end(self, state: State, duplicates: list[Permit], left: list[Leftover], historian: Historian) -> Outcome:
+        left = [*left, *Cleanup(duplicates, self._transaction.api, self._transaction.tell).leftovers(self._catalog)]
+        failures = self._transaction.failures or [INTERRUPTED]
+        outcome = Outcome("incomplete" if left else "rolled-back", failures=failures, leftovers=left)
+        state = self._with_loose_ends(state, duplicates)
+        state.past_history |= _releases(state) != _releases(self._stored)
+        historian.failed(state, outcome)
         try:
-            is_past = state.past_history or _releases(state) != _releases(self._stored)
-            self._journal.save(evolve(self._with_loose_ends(state, twins), past_history=is_past))
+            self._journal.save(state)
         except StateError as error:
-            lost_lock = isinstance(error, LockLostError)
-            if not any(error.message in failure.message for failure in failures):
-                failures = [*failures, Failure("", error.message, error.remedy)]
-        return Outcome("incomplete" if left or lost_lock else "rolled-back", failures=failures, leftovers=left)
+            if not any(isinstance(earlier, StateError) for earlier in self._transaction.errors):
+                outcome = evolve(outcome, failures=[*failures, Failure("", error.message, error.remedy)])
+            return evolve(outcome, status="incomplete") if isinstance(error, LockLostError) else outcome
+        return outcome
 
-    def _commit(self, twins: list[Removal], before_commit: Callable[[State], None]) -> Outcome:
-        plan, removals = self._plan, [*self._plan.removals, *twins]
-        state = self._with_loose_ends(self._renewed(), twins)
-        # Only now is leave to delete final: a run that ends before this leaves the old object protected.
-        cleared = {removal.record.id: evolve(removal.record, protect=False) for removal in removals}
-        state.retired = [Entry(old.address, cleared.get(old.record.id, old.record)) for old in state.retired]
-        deletes = [
-            Intent("delete", removal.address, Record(removal.record.id, removal.record.name)) for removal in removals
+    # After success
+
+    def _commit(self, duplicates: list[Permit], historian: Historian) -> Outcome:
+        plan = self._plan
+        permits = [*(delete.permit for delete in plan.deletes if delete.why != Why.REPLACED_FIRST), *duplicates]
+        going = {permit.candidate.id: permit.candidate for permit in permits}
+        state = self._with_loose_ends(state_after_success(self._deployment), duplicates)
+        # Protection is dropped only now, so that a run that fails earlier leaves the old object protected.
+        state.retired = [
+            Entry(old.address, evolve(old.record, protect=False)) if old.record.id in going else old
+            for old in state.retired
         ]
+        deletes = [Intent("delete", each.address, Record(each.id, each.record.name)) for each in going.values()]
         try:
-            before_commit(state)
+            historian.succeeded(state)
             self._journal.save(evolve(state, pending=[*state.pending, *deletes]))
         except StateError as error:
-            if not self._writes():
+            if not self._has_sent():
                 raise
-            return self._as_it_stands([Failure("", f"Deployed, but not recorded. {error.message}", error.remedy)])
-        cleanup = Cleanup(plan, removals, self._api, self._tell)
-        if removals:
+            return self._as_it_stands(Failure("", f"Deployed, but not recorded. {error.message}", error.remedy))
+        cleanup = Cleanup(permits, self._transaction.api, self._transaction.tell)
+        if permits:
             self._clean_up(cleanup, state)
-        if not (left := cleanup.leftovers()) and not cleanup.failures:
+        if (left := cleanup.leftovers(self._catalog)) or cleanup.failures:
+            status: Status = "incomplete" if cleanup.lost_lock else "cleanup-incomplete"
+            return Outcome(status, "", cleanup.failures or [INTERRUPTED], left, state.outputs)
+        if plan.changes or self._stored.is_unfinished:
             return Outcome("applied", plan.summary(done=True), outputs=state.outputs)
-        status: Status = "incomplete" if cleanup.lost_lock else "cleanup-incomplete"
-        return Outcome(status, "", cleanup.failures or [_INTERRUPTED], left, state.outputs)
+        return Outcome("unchanged", outputs=state.outputs)
 
     def _clean_up(self, cleanup: Cleanup, state: State) -> None:
         try:
-            cleanup.run(self._manner.parallelism)
-            state.resources = {at: record for at, record in state.resources.items() if record.id not in cleanup.deleted}
-            state.retired, state.tasks = (
-                [entry for entry in entries if entry.record.id not in cleanup.deleted]
-                for entries in (state.retired, state.tasks)
-            )
+            cleanup.run(self._options.parallelism)
+            state.drop(cleanup.deleted)
             self._journal.save(state)
         except StateError as error:
             cleanup.lost_lock |= isinstance(error, LockLostError)
@@ -202,22 +197,8 @@ class Run:
         except Abandoned:
             cleanup.failures.append(Failure("", "Stopped at once. A delete that was under way may have gone through."))
 
-    def _renewed(self) -> State:
-        plan, doing, state = self._plan, self._doing, self._journal.state
-        for address, target in plan.targets.items():
-            if target.is_managed and (live := doing.live[address]):
-                record = state.resources[address]
-                # A write renews its own record.
-                if not (target.creates or any(w.after for w in doing.writes.get(Step(Stage.WRITE, address), ()))):
-                    record = records.renewed(record, target, doing.values[address], live, plan.hasher)
-                is_waived = not (isinstance(target.kind, Starts) or "check" in target.resource.options)
-                state.resources[address] = evolve(record, restore={}, unverified=record.unverified and not is_waived)
-        if plan.options.destroy:
-            going = {removal.address for removal in plan.removals}
-            declared = plan.stack.outputs if plan.options.targets or plan.options.excludes else {}
-            kept = (name for name, raw in declared.items() if going.isdisjoint(ref.address for ref in refs_in(raw)))
-            state.outputs = {name: state.outputs[name] for name in kept if name in state.outputs}
-        else:
-            state.outputs = output_values(plan.stack, doing.lookup, state.outputs)
-            state.memo = plan.hasher.memo()
-        return state
+
+def _releases(state: State) -> dict[str, tuple[str, str]]:
+    """What going back to a revision could put right. A new or grown volume is not among that."""
+    records = ((at, record) for at, record in state.resources.items() if not isinstance(kind_of(at), Storage))
+    return {address: (record.id, record.config_hash) for address, record in records}

@@ -1,38 +1,105 @@
-"""A write that took effect or may have, and comparing what Runpod showed before and after it."""
+"""The life of one write to Runpod, and the log of all writes of a run.
+
+    PLANNED --send--> SENT --seen--> DONE --undone--> UNDONE
+       ^   <-refused--  |              ^
+       |            no answer          |
+       |                v              |
+       +--ruled out-- IN_DOUBT --seen--+
+
+A write is in doubt from the moment at which it is sent. Only an answer or a reading of the object ends the doubt.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Iterator
+import threading
+from collections import defaultdict
+from collections.abc import Collection, Hashable, Iterator
 from contextlib import contextmanager
-from typing import Any, Literal
+from enum import Enum, auto
+from typing import Literal, NamedTuple
 
 from attrs import define, field
 
+from runpod_iac._address import Address
 from runpod_iac._api.errors import UnclearError
 from runpod_iac._clock import Clock
 from runpod_iac._errors import RpctlError
+from runpod_iac._kinds import kind_of
 from runpod_iac._kinds.base import Kind, Live
-from runpod_iac._kinds.fields import Field
-from runpod_iac._kinds.starting import Starts
 from runpod_iac._kinds.values import Values
 
 LAG = 10.0
 """For how many seconds a write that has happened may not show."""
 
 
-@define
+class WriteStatus(Enum):
+    PLANNED = auto()
+    SENT = auto()
+    IN_DOUBT = auto()
+    DONE = auto()
+    UNDONE = auto()
+
+
+class News(Enum):
+    SEND = auto()
+    REFUSED = auto()
+    NO_ANSWER = auto()
+    SEEN = auto()
+    RULED_OUT = auto()
+    UNDONE = auto()
+
+
+def next_status(status: WriteStatus, news: News) -> WriteStatus:
+    """Every legal move. Any other is a bug."""
+    match status, news:
+        case WriteStatus.PLANNED, News.SEND:
+            return WriteStatus.SENT
+        case WriteStatus.SENT, News.REFUSED:
+            return WriteStatus.PLANNED
+        case WriteStatus.SENT, News.NO_ANSWER:
+            return WriteStatus.IN_DOUBT
+        case WriteStatus.IN_DOUBT, News.SEND | News.REFUSED | News.NO_ANSWER:
+            # What becomes of a second request says nothing about the first.
+            return WriteStatus.IN_DOUBT
+        case WriteStatus.SENT | WriteStatus.IN_DOUBT, News.RULED_OUT:
+            return WriteStatus.PLANNED
+        case WriteStatus.PLANNED | WriteStatus.SENT | WriteStatus.IN_DOUBT | WriteStatus.DONE, News.SEEN:
+            # Even a refused request can have had an effect, and a later reading can replace an earlier one.
+            return WriteStatus.DONE
+        case WriteStatus.DONE, News.UNDONE:
+            return WriteStatus.UNDONE
+    raise AssertionError(f"a write that is {status.name} cannot take {news.name}")
+
+
+Action = Literal["create", "update", "delete", "restart"]
+
+
+class Left(NamedTuple):
+    """What a rollback could not put back."""
+
+    message: str
+    paths: Collection[str]
+
+
+@define(eq=False)
 class Write:
-    action: Literal["create", "update", "delete"]
-    address: str
-    kind: Kind
+    """One create, update, delete or restart, however often it is sent. Only its `WriteLog` changes it."""
+
+    action: Action
+    address: Address
+    step: Hashable
+    status: WriteStatus = WriteStatus.PLANNED
     before: Live | None = None
     after: Live | None = None
-    wanted: Values = field(factory=dict, repr=False)
+    sent: Values = field(factory=dict, repr=False)
     """For an update, the fields that were sent."""
-    in_doubt: bool = False
     shows_by: float = 0
     """When a request that got no clear answer will have shown its effect, if it had one."""
-    is_undone: bool = False
+    left: Left | None = None
+
+    @property
+    def kind(self) -> Kind:
+        return kind_of(self.address)
 
     @property
     def id(self) -> str | None:
@@ -40,69 +107,63 @@ class Write:
         return live.id if live else None
 
     @property
-    def may_have_happened(self) -> bool:
-        return self.after is not None or self.in_doubt
+    def in_doubt(self) -> bool:
+        return self.status in (WriteStatus.SENT, WriteStatus.IN_DOUBT)
+
+    @property
+    def may_stand(self) -> bool:
+        """It has happened or may have, and has not been undone."""
+        return self.in_doubt or self.status == WriteStatus.DONE
+
+
+class WriteLog:
+    """All writes of a run. One lock guards every change, so any thread can ask what may have happened."""
+
+    def __init__(self, clock: Clock) -> None:
+        self._clock = clock
+        self._lock = threading.Lock()
+        self._by_step: dict[Hashable, list[Write]] = defaultdict(list)
+
+    def begin(self, step: Hashable, action: Action, address: Address, before: Live | None = None) -> Write:
+        """A write with no step is an undo. It follows the same rules, and is itself never undone or reported."""
+        write = Write(action, address, step, before=before)
+        if step is not None:
+            with self._lock:
+                self._by_step[step].append(write)
+        return write
+
+    def advance(self, write: Write, news: News, live: Live | None = None) -> None:
+        with self._lock:
+            write.status = next_status(write.status, news)
+            if news == News.SEEN:
+                write.after = live
+            elif news == News.NO_ANSWER:
+                write.shows_by = self._clock.now() + LAG
 
     @contextmanager
-    def sending(self, clock: Clock) -> Iterator[None]:
-        """It is in doubt from the start, and only a clear refusal or `took_effect` lifts that."""
-        was_in_doubt, self.in_doubt = self.in_doubt, True
+    def sending(self, write: Write, before: Live | None = None, values: Values | None = None) -> Iterator[None]:
+        """Around one request. An error that is not rpctl's own leaves the write in doubt."""
+        with self._lock:
+            write.before, write.sent = before or write.before, values or {}
+        self.advance(write, News.SEND)
         try:
             yield
         except UnclearError:
-            self.shows_by = clock.now() + LAG
+            self.advance(write, News.NO_ANSWER)
             raise
         except RpctlError:
-            self.in_doubt = was_in_doubt
+            self.advance(write, News.REFUSED)
             raise
 
-    def took_effect(self, after: Live | None) -> None:
-        self.after, self.in_doubt = after, False
+    def leave(self, write: Write, message: str, paths: Collection[str] | None = None) -> None:
+        """Note that a rollback leaves the write standing, wholly or in these fields."""
+        with self._lock:
+            write.left = Left(message, list(write.sent) if paths is None else paths)
 
+    def of_step(self, step: Hashable) -> list[Write]:
+        with self._lock:
+            return list(self._by_step.get(step, ()))
 
-def has_moved(spec: Field, earlier: Any, later: Any) -> bool:
-    """Between two readings of a field."""
-    if not spec.readable:
-        return bool(earlier and later and earlier != later)
-    if spec.path == "env":
-        return bool(earlier != later)
-    return not (spec.type.alike(earlier, later) or spec.type.alike(later, earlier))
-
-
-def moved(kind: Kind, earlier: Live, later: Live, paths: Iterable[str]) -> list[str]:
-    """Of the fields that someone could write, those that differ."""
-    return [
-        path
-        for path in paths
-        if not (spec := kind.field(path)).volatile
-        and not spec.replaces
-        and has_moved(spec, earlier.values.get(path), later.values.get(path))
-    ]
-
-
-def not_stuck(kind: Kind, wanted: Values, before: Live | None, after: Live) -> list[str]:
-    """The fields that still hold their old value, or none. Any other difference is a respelling."""
-    paths = []
-    for path, value in wanted.items():
-        spec, now = kind.field(path), after.values.get(path)
-        if not spec.readable or spec.volatile or spec.type.alike(value, now):
-            continue
-        is_old = before is not None and not has_moved(spec, before.values.get(path), now)
-        # Where an object runs may only show once it has been placed.
-        is_empty = now == kind.default(path, after.values) and not (spec.replaces and isinstance(kind, Starts))
-        if is_old or is_empty:
-            paths.append(path)
-    return paths
-
-
-def damaged(kind: Kind, sent: Collection[str], desired: Values, before: Live, after: Live) -> list[str]:
-    """The fields that moved though they were not sent, leaving out what Runpod fills in by itself."""
-    paths = []
-    for path in moved(kind, before, after, kind.paths(before.values)):
-        spec, now = kind.field(path), after.values.get(path)
-        is_filled_in = spec.only_while_declared and path not in before.values
-        is_renewed = now is not None and spec.is_platform_key(path)
-        is_as_desired = path in desired and spec.type.same(desired[path], now)
-        if path not in sent and not (is_filled_in or is_as_desired or (is_renewed and path not in desired)):
-            paths.append(path)
-    return paths
+    def all(self) -> list[Write]:
+        with self._lock:
+            return [write for writes in self._by_step.values() for write in writes]

@@ -1,91 +1,118 @@
-"""Reading the three inputs, settling unfinished work, and planning."""
+"""Reading what a plan needs: the state, the account, and whatever an unfinished run has done."""
 
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable
-from typing import NamedTuple
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+
+from attrs import evolve
 
 from runpod_iac._api.client import Api
-from runpod_iac._apply.recovery import settle
-from runpod_iac._errors import Problem, StackError, StateError
+from runpod_iac._apply.recovery import recover
+from runpod_iac._engine import identity
+from runpod_iac._engine.others import LazyOthers, OtherStages
+from runpod_iac._engine.session import LOCAL, Session
+from runpod_iac._errors import Problem, RpctlError, StackError
 from runpod_iac._kinds import kind_of
 from runpod_iac._kinds.base import Kind
-from runpod_iac._kinds.capabilities import Copied
+from runpod_iac._kinds.capabilities import Copied, UsesCatalog
 from runpod_iac._live.account import Account, read_account
-from runpod_iac._plan.model import Options, Plan
-from runpod_iac._plan.planner import make_plan
-from runpod_iac._plan.secrets import SECRET, has_placeholders, secret_texts
-from runpod_iac._stack.model import Resource, Stack
-from runpod_iac._state.document import State
+from runpod_iac._plan.context import Context, Options
+from runpod_iac._plan.model import Plan
+from runpod_iac._plan.operations import Cause
+from runpod_iac._plan.tokens import providers_named_by
+from runpod_iac._stack.model import Resource, Stack, samples
+from runpod_iac._state.document import Entry, Record, State
 from runpod_iac._state.hashes import Hasher
 from runpod_iac._state.ledger import Ledger
+from runpod_iac._state.store import Store
 
 
-class Survey(NamedTuple):
-    state: State
-    """With unfinished work settled, in memory."""
-    account: Account
-    hasher: Hasher
-
-
-def survey(api: Api, stack: Stack, ledger: Ledger, resources: Iterable[Resource], kinds: Iterable[Kind] = ()) -> Survey:
+def read_context(
+    api: Api,
+    stack: Stack,
+    ledger: Ledger,
+    resources: Iterable[Resource],
+    kinds: Iterable[Kind] = (),
+    stages: OtherStages | None = None,
+) -> Context:
     """Read the kinds of everything in the state, of these resources, and these further kinds."""
-    stored, resources = ledger.state, list(resources)
+    stored, resources, backup = ledger.state, list(resources), ledger.newer_backup()
     ids: dict[Kind, set[str]] = defaultdict(set, {kind: set() for kind in [*kinds, *(r.kind for r in resources)]})
-    for address, record in [
-        *((e.address, e.record) for e in stored.entries()),
-        *((i.address, i.record) for i in stored.pending),
-    ]:
-        ids[kind_of(address)] |= {record.id} - {""}
+    for entry in stored.mentioned():
+        ids[kind_of(entry.address)] |= {entry.record.id} - {""}
     for resource in resources:
         # Somebody else's public template is in no listing.
         if resource.existing and isinstance(resource.kind, Copied):
             ids[resource.kind].add(resource.existing)
-    account = read_account(api, ids, if_allowed=[SECRET] if has_placeholders(resources) else [])
-    _refuse_anothers(stack, ledger, account)
-    hasher = Hasher(stored.salt, secret_texts(stack), stored.memo)
-    return Survey(settle(stored, account, api, hasher), account, hasher)
+    of_strays = [kind_of(entry.address) for entry in [*stored.strays, *(backup.mentioned() if backup else [])]]
+    if_allowed = [*providers_named_by(resources), *of_strays]
+    account = read_account(
+        api, ids, if_allowed=if_allowed, markets=_markets(resources), with_organization=stored.organization != ""
+    )
+
+    identity.refuse_other_account(api, ledger, account)
+    identity.refuse_other_file(stack, ledger, account)
+    identity.note_former_name(stack, ledger, account)
+    hasher = Hasher(stored.salt, _secret_texts(stack), stored.memo)
+    state = recover(stored, account, api, hasher)
+    others = LazyOthers(api, account, stages or OtherStages(stack.stage, lambda: [ledger.store]))
+    state.strays = [
+        stray for stray in _strays(state, backup, account, api) if not others.stage_holding(stray.record.id)
+    ]
+    return Context(stack, state, account, hasher, others)
 
 
-def _refuse_anothers(stack: Stack, ledger: Ledger, account: Account) -> None:
-    """With the wrong key everything looks deleted, and would be made again or forgotten."""
-    state, where = ledger.state, ledger.store.location
-    if state.is_empty:
-        return
-    if state.account and account.id and state.account != account.id:
-        raise StateError(
-            f"The state {where} belongs to the Runpod account {state.account}, and this API key to {account.id}.",
-            "Use that account's key (RUNPOD_API_KEY or --profile), or another --stage for this account.",
-        )
-    entries = state.entries()
-    if (
-        state.account
-        and not account.id
-        and entries
-        and not any(account.find(kind_of(e.address), e.record.id) for e in entries)
-    ):
-        raise StateError(
-            f"This API key sees nothing of what is in {where}, and may not read which account it belongs to.",
-            "Grant it account:read. If everything really is gone, forget it with `rpctl state rm`.",
-        )
-    if state.file not in (None, stack.path.stem) and state.resources:
-        addresses = {
-            at for resource in stack.resources.values() for at in [resource.address, *resource.former_addresses]
-        }
-        if addresses.isdisjoint(state.resources):
-            raise StateError(
-                f"The state {where} is that of {state.file}.toml, and holds nothing that {stack.path.name} declares.",
-                "Give each stack its own `name` under [stack]: shared state is kept by that name.",
-            )
-        account.notes.append(f"The state was last written from {state.file}.toml.")
-    if state.stack != stack.name:
-        account.notes.append(f'The state was written for a stack named "{state.stack}"; it is now "{stack.name}".')
-
-
-def plan(api: Api, stack: Stack, ledger: Ledger, options: Options) -> Plan:
+def context_for(session: Session, api: Api, stack: Stack, ledger: Ledger, options: Options) -> Context:
+    """The context in which to plan a stack as it was loaded."""
     declared = () if options.destroy and not options.adopt else stack.resources.values()
-    return make_plan(stack, *survey(api, stack, ledger, declared), options)
+    context = read_context(api, stack, ledger, declared, stages=other_stages(session, stack, ledger))
+    return evolve(context, options=options)
+
+
+def other_stages(session: Session, stack: Stack, ledger: Ledger) -> OtherStages:
+    def stores() -> Iterator[Store]:
+        """A stage can keep its state in a place of its own."""
+        yield ledger.store
+        for place in [] if session.settings.sandbox else dict.fromkeys([LOCAL, *stack.state_places]):
+            with suppress(RpctlError):
+                if (store := session.store(stack, place)).location != ledger.store.location:
+                    yield store
+
+    return OtherStages(stack.stage, stores)
+
+
+def _markets(resources: list[Resource]) -> set[str]:
+    using = ((each.kind, each.values) for each in resources if isinstance(each.kind, UsesCatalog))
+    return {market for kind, values in using for market in kind.markets(samples(values))}
+
+
+def _secret_texts(stack: Stack) -> list[str]:
+    """What a plan with no changes would have to fingerprint, in a stable order."""
+    write_only = (
+        value
+        for _, resource in sorted(stack.resources.items())
+        for path in sorted(resource.secret_paths)
+        if isinstance(value := resource.values.get(path), str) and not resource.kind.field(path).readable
+    )
+    return [*(stack.secrets[reference] for reference in sorted(stack.secrets)), *write_only]
+
+
+def _strays(state: State, backup: State | None, account: Account, api: Api) -> list[Entry]:
+    """What the state knew before it went back in time and does not know now, as far as it may still exist."""
+    lost = list(state.strays)
+    if backup:
+        # The backup is from just before the last save, so it may know an object only as a planned create.
+        scratch = Account(objects=account.objects)
+        found = recover(backup, scratch, api, Hasher(backup.salt), patience=0).entries()
+        lost += [Entry(entry.address, Record(entry.record.id, entry.record.name)) for entry in found]
+    known = {entry.record.id for entry in state.entries()} if lost else set()
+    return [
+        entry
+        for id, entry in {entry.record.id: entry for entry in lost}.items()
+        if id not in known and (entry.address.kind not in account.objects or account.find(kind_of(entry.address), id))
+    ]
 
 
 def refuse_drift(plan: Plan) -> None:
@@ -93,8 +120,8 @@ def refuse_drift(plan: Plan) -> None:
     problems = []
     for change in plan.changes:
         if change.drifted:
-            paths = ", ".join(field.path for field in change.fields if field.cause != "edit")
+            paths = ", ".join(field.path for field in change.fields if field.cause != Cause.EDIT)
             what = "it was deleted" if change.vanished else f"{paths} was changed"
-            problems.append(Problem(f"drift: {what} outside rpctl", remedy, change.address))
+            problems.append(Problem(f"drift: {what} outside rpctl", remedy, str(change.address)))
     if problems:
         raise StackError(problems)

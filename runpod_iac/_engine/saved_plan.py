@@ -9,21 +9,28 @@ from pathlib import Path
 
 from attrs import evolve, field, frozen
 
+from runpod_iac import _advice as advice
+from runpod_iac._address import Address
 from runpod_iac._api.client import Api
 from runpod_iac._engine import planning
-from runpod_iac._engine.history import Config
+from runpod_iac._engine.deploying import Proposal
 from runpod_iac._engine.session import Session, Settings
+from runpod_iac._engine.stack_copies import StackCopy, changed_secrets
 from runpod_iac._errors import Problem, RpctlError, StackError, StateError
-from runpod_iac._plan.model import Change, Options, Plan
+from runpod_iac._plan.changes import Change
+from runpod_iac._plan.context import Options
+from runpod_iac._plan.model import Plan
+from runpod_iac._plan.planner import make_plan
 from runpod_iac._stack.files import environment
+from runpod_iac._stack.first_release import as_first_release
 from runpod_iac._stack.loader import NAMES_ONLY, Needs, load, load_snapshot
 from runpod_iac._stack.model import UNKNOWN, Stack
-from runpod_iac._state.document import Hashes, decode, encode
+from runpod_iac._state.document import Hashes, State
+from runpod_iac._state.formats import Document, Format
 from runpod_iac._state.hashes import UNSURE, Hasher
 from runpod_iac._state.ledger import Ledger
 from runpod_iac._state.local import write_atomically
 
-FORMAT_VERSION = 1
 _PLAN_AGAIN = "Nothing was changed. Plan again, and review that."
 
 
@@ -41,24 +48,29 @@ class Reviewed:
 class Review:
     """What a plan rests on and what it does, in hashes."""
 
-    config: Config
+    config: StackCopy
     options: Options
     state_digest: str
     salt: str
     account: str | None
     changes: list[Reviewed]
     drained: list[str] = field(factory=list)
+    organization: str | None = None
+    first_release: bool = False
+    """The first release made it, so its values mean what they meant then."""
 
     @classmethod
-    def of(cls, plan: Plan, ledger: Ledger) -> Review:
+    def of(cls, proposal: Proposal, ledger: Ledger) -> Review:
+        plan, context = proposal.plan, proposal.context
         return cls(
-            Config.of(plan.stack, plan.hasher),
+            StackCopy.of(context.stack, context.hasher),
             plan.options,
             ledger.digest,
             ledger.state.salt,
-            plan.account.id,
-            [_reviewed(plan, change) for change in plan.changes],
-            sorted(removal.address for removal in plan.quota.drained),
+            context.account.id,
+            [_reviewed(plan, change, context.hasher) for change in plan.changes],
+            sorted(str(delete.address) for delete in plan.deletes if delete.is_drained),
+            context.account.organization,
         )
 
 
@@ -72,39 +84,48 @@ class SavedPlan:
     sandbox: bool
 
 
-def _reviewed(plan: Plan, change: Change) -> Reviewed:
+def _from_version_1(saved: Document) -> Document:
+    return saved | {"review": saved["review"] | {"first_release": True}}
+
+
+SAVED_PLAN = Format(SavedPlan, 2, {1: _from_version_1})
+
+
+def _reviewed(plan: Plan, change: Change, hasher: Hasher) -> Reviewed:
     fields = {}
     for each in change.fields:
-        target = plan.targets[change.address]
-        spec, desired = target.kind.field(each.path), target.values.get(each.path)
-        live = target.live.values.get(each.path) if target.live else None
+        planned = plan.resources[Address(change.address)]
+        spec, desired = planned.kind.field(each.path), planned.values.get(each.path)
+        live = planned.live.values.get(each.path) if planned.live else None
         fields[each.path] = Hashes(
-            UNSURE if desired is UNKNOWN else plan.hasher.applied(spec, desired, each.secret),
-            plan.hasher.live(spec, live, each.secret or each.before_hidden),
+            UNSURE if desired is UNKNOWN else hasher.applied(spec, desired, each.secret),
+            hasher.live(spec, live, each.secret or each.before_hidden),
         )
-    return Reviewed(change.address, change.action.value, change.id, [effect.value for effect in change.effects], fields)
+    return Reviewed(
+        str(change.address), change.action.value, change.id, [effect.value for effect in change.effects], fields
+    )
 
 
-def save(path: Path, session: Session, plan: Plan, ledger: Ledger) -> None:
-    precious = [*plan.stack.files, *session.settings.env_files, Path(ledger.store.location)]
+def save(path: Path, session: Session, proposal: Proposal, ledger: Ledger) -> None:
+    precious = [*proposal.context.stack.files, *session.settings.env_files, Path(ledger.store.location)]
     if path.resolve() in {file.resolve() for file in precious}:
         raise RpctlError(
             f"--out {path} would overwrite a file of the stack.", "Choose another name, such as plan.json."
         )
     files = [Path(os.path.relpath(session.path, start)).as_posix() for start in (path.parent, Path.cwd())]
     place = session.settings.state or session.environ.get("RPCTL_STATE")
-    saved = SavedPlan(Review.of(plan, ledger), files, plan.stack.stage, place, session.settings.sandbox)
+    saved = SavedPlan(Review.of(proposal, ledger), files, proposal.plan.stage, place, session.settings.sandbox)
     try:
-        write_atomically(path, encode(saved, FORMAT_VERSION))
+        write_atomically(path, SAVED_PLAN.encode(saved))
     except OSError as error:
         raise RpctlError(f"Couldn't write {path}: {error.strerror}", "Choose another place for --out.") from None
 
 
 def read(path: Path, settings: Settings) -> tuple[Review, Settings]:
     """The review, and the settings under which it was made."""
-    remedy = "Make one with `rpctl plan --out FILE`. To name a stack file, use -f."
+    remedy = f"Make one with {advice.quoted('plan', '--out', 'FILE')}. To name a stack file, use -f."
     try:
-        saved = decode(path.read_bytes(), SavedPlan, FORMAT_VERSION, f"The saved plan {path}", remedy)
+        saved = SAVED_PLAN.decode(path.read_bytes(), f"The saved plan {path}", remedy)
     except OSError as error:
         raise RpctlError(f"Couldn't read the saved plan {path}: {error.strerror}", remedy) from None
     stage = settings.stage or environment(settings.env_files).get("RPCTL_STAGE", saved.stage)
@@ -120,33 +141,50 @@ def read(path: Path, settings: Settings) -> tuple[Review, Settings]:
     return saved.review, evolve(settings, file=file, stage=saved.stage, state=state, sandbox=saved.sandbox)
 
 
-def stack_of(session: Session, review: Review) -> Stack:
-    stack = load_snapshot(session.inputs(Needs()), review.config.as_snapshot("The saved plan"), "the saved plan")
-    # Before the first apply there is no state by which to tell that this is another stack's folder.
-    with suppress(StackError):
-        here = load(evolve(session.inputs(NAMES_ONLY), vars=stack.snapshot.vars))
-        if here.name != stack.name:
-            message = f'The plan is for the stack "{stack.name}", and {session.path} is "{here.name}".'
+@frozen
+class ReviewedGoal:
+    """A plan that someone has seen. It is made again under the lock, and must come out the same."""
+
+    stack: Stack
+    review: Review
+    file_today: Stack | None = None
+
+    @classmethod
+    def load(cls, session: Session, review: Review) -> ReviewedGoal:
+        stack = load_snapshot(session.inputs(Needs()), review.config.as_snapshot("The saved plan"), "the saved plan")
+        today = None
+        with suppress(StackError):
+            today = load(evolve(session.inputs(NAMES_ONLY), vars=stack.snapshot.vars))
+        # Before the first apply there is no state by which to tell that this is another stack's folder.
+        if today and today.name != stack.name:
+            message = f'The plan is for the stack "{stack.name}", and {session.path} is "{today.name}".'
             raise RpctlError(message, "Name the right stack file with -f.")
-    return stack
+        return cls(as_first_release(stack) if review.first_release else stack, review, today)
 
-
-def plan_again(api: Api, stack: Stack, ledger: Ledger, review: Review) -> Plan:
-    if ledger.digest != review.state_digest:
-        raise StateError(f"The state {ledger.store.location} has changed since the plan was made.", _PLAN_AGAIN)
-    ledger.state.salt = review.salt
-    if moved := review.config.moved_secrets(stack, Hasher(review.salt)):
-        raise StackError(
-            Problem(f"the secret ${{{s}}} has changed since the plan was made", _PLAN_AGAIN) for s in moved
+    def propose(self, session: Session, api: Api, ledger: Ledger, *, skip_checks: bool = False) -> Proposal:
+        review = self.review
+        if ledger.digest != review.state_digest:
+            raise StateError(f"The state {ledger.store.location} has changed since the plan was made.", _PLAN_AGAIN)
+        ledger.state.salt = review.salt
+        if changed := changed_secrets(self.stack, review.config.secrets, Hasher(review.salt)):
+            message = "the secret ${{{}}} has changed since the plan was made"
+            raise StackError(Problem(message.format(source), _PLAN_AGAIN) for source in changed)
+        context = evolve(
+            planning.context_for(session, api, self.stack, ledger, review.options),
+            file_today=self.file_today,
+            skip_checks=skip_checks,
+            as_first_release=review.first_release,
         )
-    plan = planning.plan(api, stack, ledger, review.options)
-    if problems := list(_differences(review, Review.of(plan, ledger))):
-        raise StackError(problems)
-    return plan
+        proposal = Proposal(make_plan(context), context, api)
+        if problems := list(_differences(review, Review.of(proposal, ledger), ledger.state)):
+            raise StackError(problems)
+        return proposal
 
 
-def _differences(then: Review, now: Review) -> Iterator[Problem]:
-    if then.account and now.account and then.account != now.account:
+def _differences(then: Review, now: Review, state: State) -> Iterator[Problem]:
+    # A state that holds something has been matched with the key already, and that allows for a colleague's.
+    is_one_organization = then.organization == now.organization if then.organization else not state.is_empty
+    if then.account and now.account and then.account != now.account and not is_one_organization:
         yield Problem(f"the plan was made for the account {then.account}, not {now.account}", _PLAN_AGAIN)
     for address in set(now.drained) - set(then.drained):
         yield Problem("it would now be scaled to zero first, as the quota is tighter", _PLAN_AGAIN, address)

@@ -2,18 +2,26 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
 from typing import Any
 
 from attrs import evolve
 
+from runpod_iac import _advice as advice
+from runpod_iac._address import Address
 from runpod_iac._engine.session import LOCAL, Session, Settings
 from runpod_iac._errors import RpctlError, StateError, did_you_mean
-from runpod_iac._kinds.container import ENV
+from runpod_iac._kinds import kind_of
 from runpod_iac._stack.loader import NAMES_ONLY
-from runpod_iac._state.document import Record, State, parse_state
+from runpod_iac._stack.model import Stack
+from runpod_iac._state.document import Record, State
+from runpod_iac._state.ledger import Ledger
+from runpod_iac._state.state_file import parse_state
+from runpod_iac._state.store import Store
 
 Item = dict[str, Any]
+_BRIEF_LOCK_WAIT = 2.0
 
 
 def stored(settings: Settings) -> State:
@@ -33,7 +41,8 @@ def described(state: State) -> list[Item]:
     ]
 
 
-def _item(address: str, record: Record, status: str) -> Item:
+def _item(address: Address, record: Record, status: str) -> Item:
+    kind = kind_of(address)
     return {
         "address": address,
         "id": record.id or None,
@@ -41,7 +50,7 @@ def _item(address: str, record: Record, status: str) -> Item:
         "status": status,
         "protect": bool(record.protect),
         "dependencies": record.dependencies,
-        "env_keys": sorted(path.removeprefix(ENV) for path in record.fields if path.startswith(ENV)),
+        "env_keys": sorted(kind.field(path).key_in(path) for path in record.fields if kind.is_key(path)),
         "config_hash": record.config_hash,
     }
 
@@ -50,18 +59,28 @@ def described_at(state: State, address: str) -> list[Item]:
     items = described(state)
     if found := [item for item in items if item["address"] == address]:
         return found
-    remedy = did_you_mean(address, (item["address"] for item in items), "`rpctl state list` shows what is.")
-    raise RpctlError(f"{address} is not in the state of the stage {state.stage}.", remedy)
+    raise _not_in(state, address, (item["address"] for item in items))
 
 
-def forget(session: Session, addresses: list[str]) -> list[Item]:
+def matching(state: State, patterns: Iterable[str], held: Collection[Address]) -> list[Address]:
+    """The addresses that the patterns stand for. Each pattern must match something."""
+    found: dict[Address, None] = {}
+    for pattern in patterns:
+        if not (matches := [address for address in held if address.matches([pattern])]):
+            raise _not_in(state, pattern, held)
+        found |= dict.fromkeys(matches)
+    return list(found)
+
+
+def _not_in(state: State, typed: str, held: Iterable[str]) -> RpctlError:
+    remedy = did_you_mean(typed, held, f"{advice.quoted('state list')} shows what is.")
+    return RpctlError(f"{typed} is not in the state of the stage {state.stage}.", remedy)
+
+
+def forget(session: Session, patterns: list[str]) -> list[Item]:
     with session.locked(session.load(NAMES_ONLY)) as ledger:
-        state = ledger.state
-        held = dict.fromkeys(item["address"] for item in described(state))
-        # `pod.a` stands for every `pod.a[N]` too.
-        meant = ([at for at in held if given in (at, at.partition("[")[0])] or [given] for given in addresses)
-        addresses = list(dict.fromkeys(at for each in meant for at in each))
-        forgotten = [item for address in addresses for item in described_at(state, address)]
+        state, items = ledger.state, described(ledger.state)
+        addresses = set(matching(state, patterns, [item["address"] for item in items]))
         ledger.save(
             evolve(
                 state,
@@ -71,7 +90,16 @@ def forget(session: Session, addresses: list[str]) -> list[Item]:
                 pending=[intent for intent in state.pending if intent.address not in addresses],
             )
         )
-    return forgotten
+    return [item for item in items if item["address"] in addresses]
+
+
+def edit_if_free(store: Store, stack: Stack, edit: Callable[[State], None]) -> None:
+    """For an edit that may be lost, because a later run makes up for it or it is only a line of history."""
+    with suppress(StateError), store.lock(_BRIEF_LOCK_WAIT, lambda holder: None):
+        ledger = Ledger(store, stack.name, stack.stage)
+        edit(state := ledger.state.copy())
+        if state != ledger.state:
+            ledger.save(state)
 
 
 def stages(session: Session) -> list[Item]:
@@ -102,7 +130,7 @@ def migrate(session: Session, source: str | None, destination: str | None) -> li
         if new.digest not in ("", old.digest):
             raise StateError(
                 f"There is already a state at {new.store.location}, and nothing is overwritten.",
-                "Compare the two with `rpctl state list --state PLACE`, and remove the one that is wrong.",
+                f"Compare the two with {advice.quoted('state list', '--state', 'PLACE')}, and remove the wrong one.",
             )
         configs = {revision.config for revision in old.state.history}
         for name in configs:

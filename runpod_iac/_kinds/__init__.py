@@ -36,9 +36,5 @@ KINDS: dict[str, Kind] = {
 }
 
 
-def kind_of(address: str) -> Kind:
-    return KINDS[Address(address).kind]
-
-
-def key_of(address: str) -> str:
-    return Address(address).link
+def kind_of(address: Address) -> Kind:
+    return KINDS[address.kind]

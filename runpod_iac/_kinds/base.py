@@ -9,6 +9,7 @@ from typing import Any, ClassVar, NamedTuple
 
 from attrs import field, frozen
 
+from runpod_iac import _advice as advice
 from runpod_iac._api.catalog import Catalog
 from runpod_iac._api.client import Api, Json, item_path
 from runpod_iac._api.errors import ApiError
@@ -221,5 +222,5 @@ class Kind:
 def not_understood(kind: Kind, live: Live) -> ApiError:
     return ApiError(
         f"Runpod describes the {kind.name} {live.id} in a form that this rpctl cannot read",
-        "Try again, or upgrade rpctl. `rpctl doctor --json` gives a report to attach to a bug.",
+        f"Try again, or upgrade rpctl. {advice.quoted('doctor', '--json')} gives a report to attach to a bug.",
     )

@@ -84,6 +84,11 @@ class Field:
     def only_while_declared(self) -> bool:
         return self.chosen or self.keys is not None
 
+    def is_rounding(self, desired: Any, live: Any) -> bool:
+        """Whether the live value is near enough to be what Runpod made of the desired one."""
+        is_number = self.rounded and isinstance(desired, int) and isinstance(live, int)
+        return is_number and 0 < abs(live - desired) < max(10, desired / 8)
+
     def key_in(self, path: str) -> str:
         """`DEBUG` for the path `env.DEBUG`."""
         return path[len(self.path) + 1 :]

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import math
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 from functools import partial
 from threading import Event
 from typing import Any, TypeVar
@@ -12,11 +13,12 @@ from typing import Any, TypeVar
 from attrs import define, field
 
 from runpod_iac._api.catalog import Catalog, read_cpus, read_data_centers, read_gpus
-from runpod_iac._api.client import POD_URL, Api
+from runpod_iac._api.client import POD_URL, Api, Json
 from runpod_iac._api.errors import ApiError
 from runpod_iac._errors import RpctlError
 from runpod_iac._kinds.base import Kind, Live, dig
 from runpod_iac._kinds.capabilities import UsesCatalog, UsesQuota, product_of
+from runpod_iac._workers import Workers
 
 T = TypeVar("T")
 
@@ -26,14 +28,23 @@ _AT_ONCE = 16
 
 @define
 class Account:
+    """What was read of the account. A kind that was not read has no entry in `objects`."""
+
     id: str | None = None
+    """For a member of an organisation, the member's own."""
+    organization: str | None = None
+    """Empty if the account is in none, and None if that is not known."""
     objects: dict[str, dict[str, Live]] = field(factory=dict)
     """By kind and id."""
+    unlisted: set[str] = field(factory=set)
+    """The ids that no listing showed, and that were asked for one by one."""
     catalog: Catalog = field(factory=Catalog)
     worker_quota: float | None = None
     """Infinite if there is none, and None if it could not be read."""
     pod_url: str = POD_URL
     notes: list[str] = field(factory=list)
+    unreadable: set[str] = field(factory=set)
+    """What the notes already say that the key may not read."""
     _by_name: dict[str, dict[str, list[Live]]] = field(factory=dict, init=False)
 
     def find(self, kind: Kind, id: str) -> Live | None:
@@ -59,29 +70,62 @@ class Account:
 
 
 def read_account(
-    api: Api, ids: Mapping[Kind, Collection[str]], *, if_allowed: Collection[Kind] = (), with_catalog: bool = True
+    api: Api,
+    ids: Mapping[Kind, Collection[str]],
+    *,
+    if_allowed: Collection[Kind] = (),
+    markets: Collection[str] = (),
+    with_catalog: bool = True,
+    with_organization: bool = False,
 ) -> Account:
     """Read the kinds in `ids`. An id that a listing lacks is asked for by itself before it counts as gone."""
     account = Account(pod_url=api.pod_url)
     stop = Event()
     api = api.stopped_by(stop)
-    with ThreadPoolExecutor(_AT_ONCE) as pool:
+    with Workers(_AT_ONCE) as pool:
         try:
             identity = pool.submit(api.get, "/v2/account")
+            organization = pool.submit(read_organization, api) if with_organization else None
             listings = {kind: pool.submit(kind.list, api) for kind in dict.fromkeys([*ids, *if_allowed])}
-            extras = _Extras(api, pool.submit, ids if with_catalog else ())
+            extras = _Extras(api, pool.submit, ids if with_catalog else (), markets)
             _collect(account, listings, ids)
             unlisted = [(kind, id) for kind in ids for id in ids[kind] if kind.has_get and not account.find(kind, id)]
             for (kind, _), live in zip(
                 unlisted, pool.map(lambda item: item[0].get(api, item[1]), unlisted), strict=True
             ):
                 account.add(kind, [live] if live else [])
-            account.id = _if_offered(account, identity, "the account's id", "the state is not tied to it", {}).get("id")
+            account.unlisted = {id for _, id in unlisted}
+            account.id = _id_in(_if_offered(account, identity, "the account's id", "the state is not tied to it", {}))
+            account.organization = organization.result() if organization else None
             extras.collect(account)
         finally:
             stop.set()
             pool.shutdown(cancel_futures=True)
     return account
+
+
+def read_more(api: Api, account: Account, kinds: Collection[Kind], consequence: str) -> Account:
+    """Those of these kinds that `account` lacks. One that the key may not list gives a note there."""
+    more = Account()
+    with Workers(_AT_ONCE) as pool:
+        listings = {kind: pool.submit(kind.list, api) for kind in kinds if kind.name not in account.objects}
+        for kind, listing in listings.items():
+            more.add(kind, _if_offered(account, listing, f"the account's {kind.name} resources", consequence, []))
+    return more
+
+
+def _id_in(answer: Json | None) -> str | None:
+    id = answer.get("id") if answer else None
+    return id if isinstance(id, str) else None
+
+
+def read_organization(api: Api) -> str | None:
+    """No command needs it in order to go on, so no failure of this request stops one."""
+    try:
+        answer = api.find("/v2/organization")
+    except ApiError:
+        return None
+    return "" if answer is None else _id_in(answer)
 
 
 def _collect(account: Account, listings: Mapping[Kind, Future[list[Live]]], needed: Collection[Kind]) -> None:
@@ -93,7 +137,7 @@ def _collect(account: Account, listings: Mapping[Kind, Future[list[Live]]], need
             if error.status == 401:
                 raise
             if kind not in needed and error.status in _NOT_OFFERED:
-                account.notes.append(f"Couldn't list each {kind.name} ({error.message}), so those were passed over.")
+                account.notes.append(f"Couldn't list each {kind.name} ({error.message}), so those were left out.")
             else:
                 failures[kind.name] = error
     if failures:
@@ -108,7 +152,8 @@ def _if_offered(account: Account, future: Future[T], what: str, consequence: str
     except ApiError as error:
         if error.status not in _NOT_OFFERED:
             raise ApiError(f"Couldn't read {what}: {error.message}", error.remedy, error.status) from None
-        if not any(what in note for note in account.notes):
+        if what not in account.unreadable:
+            account.unreadable.add(what)
             account.notes.append(f"Couldn't read {what} ({error.message}), so {consequence}.")
         return otherwise
 
@@ -116,13 +161,15 @@ def _if_offered(account: Account, future: Future[T], what: str, consequence: str
 class _Extras:
     """The catalog and the limits, which a key may be denied without stopping the plan."""
 
-    def __init__(self, api: Api, submit: Callable[..., Future[Any]], kinds: Collection[Kind]) -> None:
+    def __init__(
+        self, api: Api, submit: Callable[..., Future[Any]], kinds: Collection[Kind], markets: Collection[str]
+    ) -> None:
         products = {product_of(kind) for kind in kinds if product_of(kind)}
         self._catalog = (
             {"data_centers": submit(read_data_centers, api)} if any(isinstance(k, UsesCatalog) for k in kinds) else {}
         )
         if products:
-            self._catalog |= {"gpus": submit(read_gpus, api, products), "cpus": submit(read_cpus, api)}
+            self._catalog |= {"gpus": submit(read_gpus, api, products, markets), "cpus": submit(read_cpus, api)}
         self._limits = submit(api.get, "/v2/account/limits") if any(isinstance(k, UsesQuota) for k in kinds) else None
 
     def collect(self, account: Account) -> None:
@@ -132,4 +179,4 @@ class _Extras:
         consequence = "the worker quota was not checked"
         if self._limits and (limits := _if_offered(account, self._limits, "the account's limits", consequence, None)):
             quota = dig(limits, "serverlessWorkers.limit")
-            account.worker_quota = float("inf") if quota is None else quota
+            account.worker_quota = math.inf if quota is None else quota if isinstance(quota, int | float) else None

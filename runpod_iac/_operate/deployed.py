@@ -2,24 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
+from runpod_iac import _advice as advice
+from runpod_iac._address import Address
 from runpod_iac._api.client import Api
-from runpod_iac._engine.planning import survey
-from runpod_iac._errors import Problem, RpctlError, StackError, did_you_mean
-from runpod_iac._kinds import key_of, kind_of
+from runpod_iac._engine.planning import read_context
+from runpod_iac._errors import RpctlError, did_you_mean
+from runpod_iac._kinds import kind_of
 from runpod_iac._kinds.base import Kind, Live
 from runpod_iac._kinds.capabilities import Transient
-from runpod_iac._plan.model import Options, Plan
-from runpod_iac._plan.ownership import Ownership
-from runpod_iac._stack.model import Resource, Stack
+from runpod_iac._plan.notes import Remarks
+from runpod_iac._plan.resolving import find_existing
+from runpod_iac._stack.model import Stack
 from runpod_iac._state.document import State
 from runpod_iac._state.ledger import Ledger
 
 
 class Deployed(NamedTuple):
-    address: str
+    address: Address
     live: Live
 
     @property
@@ -27,23 +29,17 @@ class Deployed(NamedTuple):
         return kind_of(self.address)
 
 
-def surveyed(api: Api, stack: Stack, ledger: Ledger, resources: Iterable[Resource] = ()) -> Plan:
-    """A plan with nothing in it yet: the settled state, and the account."""
-    state, account, hasher = survey(api, stack, ledger, resources)
-    return Plan(stack, Options(), account, hasher, settled=state, prepared=state.copy())
-
-
-def known_address(typed: str, stack: Stack, state: State, kinds: Sequence[str]) -> str:
+def known_address(typed: str, stack: Stack, state: State, kinds: Sequence[str]) -> Address:
     """The address that was meant. A bare key will do when only one of these kinds has it."""
-    known = {*stack.resources, *stack.tasks, *(e.address for e in state.entries()), *(i.address for i in state.pending)}
-    fitting = sorted(address for address in known if kind_of(address).name in kinds)
-    meant = [a for a in fitting if {typed} & {a, key_of(a), a.partition("[")[0], key_of(a).partition("[")[0]}]
+    known = {*stack.resources, *stack.tasks, *(entry.address for entry in state.mentioned())}
+    fitting = sorted(address for address in known if address.kind in kinds)
+    meant = [a for a in fitting if typed in (a, a.link, a.table, a.key)]
     if typed in fitting or len(meant) == 1:
-        return typed if typed in fitting else meant[0]
+        return Address(typed) if typed in fitting else meant[0]
     if meant:
         raise RpctlError(f"`{typed}` stands for several: {', '.join(meant[:8])}.", "Name one of them.")
     choices = f"Name one of: {', '.join(fitting[:8])}." if fitting else f"Declare a [{kinds[0]}.KEY] in the stack."
-    if other := next((address for address in sorted(known) if typed in (address, key_of(address))), None):
+    if other := next((address for address in sorted(known) if typed in (address, address.link)), None):
         raise RpctlError(f"This command is for {' or '.join(f'{k}.KEY' for k in kinds)}, not for {other}.", choices)
     raise RpctlError(f"There is no `{typed}` in the stack or its state.", did_you_mean(typed, fitting, choices))
 
@@ -52,36 +48,38 @@ def find(api: Api, stack: Stack, ledger: Ledger, typed: str, kinds: Sequence[str
     address = known_address(typed, stack, ledger.state, kinds)
     resource = stack.resources.get(address)
     if resource and resource.existing:
-        problems: list[Problem] = []
-        if live := Ownership(surveyed(api, stack, ledger, [resource]), problems).existing(resource):
-            return Deployed(address, live)
-        raise StackError(problems)
+        remarks = Remarks()
+        live = find_existing(read_context(api, stack, ledger, [resource]), resource, remarks)
+        remarks.raise_problems()
+        assert live
+        return Deployed(address, live)
     # One read is enough, unless an unfinished run may have made a newer object.
-    is_settled = not any(intent.action == "create" and intent.address == address for intent in ledger.state.pending)
-    state = ledger.state if is_settled else surveyed(api, stack, ledger).settled
+    is_finished = not any(intent.action == "create" and intent.address == address for intent in ledger.state.pending)
+    state = ledger.state if is_finished else read_context(api, stack, ledger, ()).state
     return find_in(api, stack, state, address)
 
 
-def recorded_address(stack: Stack, state: State, address: str) -> str:
+def recorded_address(stack: Stack, state: State, address: Address) -> Address:
     """Until the next apply, a renamed resource is in the state under its former address."""
     former = stack.resources[address].former_addresses if address in stack.resources else []
+    former = [*former, *(at for at, record in state.resources.items() if record.moved_back_from == address)]
     return next((each for each in [address, *former] if each in state.resources), address)
 
 
-def find_in(api: Api, stack: Stack, state: State, address: str) -> Deployed:
+def find_in(api: Api, stack: Stack, state: State, address: Address) -> Deployed:
     kind = kind_of(address)
     if isinstance(kind, Transient):
         for entry in reversed(state.tasks):
             if entry.address == address and (live := kind.get(api, entry.record.id)):
                 return Deployed(address, live)
-        raise RpctlError(f"{address} is not running.", f"Start it with `rpctl run {address}`.")
+        raise RpctlError(f"{address} is not running.", f"Start it with {advice.quoted('run', address)}.")
     if not (record := state.resources.get(recorded_address(stack, state, address))):
         raise RpctlError(
-            f"{address} is not deployed in the stage {stack.stage}.", "Run `rpctl apply`, or pass --stage."
+            f"{address} is not deployed in the stage {stack.stage}.", f"Run {advice.quoted('apply')}, or pass --stage."
         )
     if not (live := kind.get(api, record.id)):
         raise RpctlError(
             f"{address} ({record.id}) is gone from Runpod, or this API key cannot see it.",
-            "Check the key; `rpctl apply` creates it again.",
+            f"Check the key; {advice.quoted('apply')} creates it again.",
         )
     return Deployed(address, live)

@@ -6,28 +6,27 @@ import hashlib
 import re
 import threading
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import ExitStack, suppress
 from typing import Protocol
 
 from attrs import evolve
 
 from runpod_iac._api.client import Api
-from runpod_iac._engine import planning
+from runpod_iac._engine.deploying import Applied, Goal, StackGoal
 from runpod_iac._engine.session import Session, Settings
 from runpod_iac._engine.signals import stopping_on_signals
 from runpod_iac._errors import Abandoned, RpctlError
 from runpod_iac._events import Listener, Outcome
 from runpod_iac._kinds import kind_of
-from runpod_iac._kinds.capabilities import product_of
+from runpod_iac._kinds.capabilities import HasLogs
 from runpod_iac._operate.file_watcher import FileWatcher
 from runpod_iac._operate.interrupts import Interrupts
 from runpod_iac._operate.logs import Follower, Logged, Workload
-from runpod_iac._plan.model import Options, Plan
+from runpod_iac._plan.context import Options
 from runpod_iac._stack.files import display
 from runpod_iac._stack.model import Stack
 from runpod_iac._state.holder import user_name
-from runpod_iac._state.ledger import Ledger
 
 PREFIX = "dev-"
 _LONGEST_USER = 32
@@ -46,13 +45,13 @@ class Console(Protocol):
     @property
     def is_closed(self) -> bool: ...
 
-    def carry_out(self, session: Session, api: Api, plan: Plan, ledger: Ledger) -> Outcome: ...
+    def deploy(self, session: Session, goal: Goal, on_planned: Callable[[], None]) -> Applied: ...
 
     def show_logs(self, lines: Iterable[Logged]) -> None: ...
 
     def show_error(self, error: RpctlError) -> None: ...
 
-    def show_left_running(self, settings: Settings) -> None: ...
+    def show_left_running(self, stage: str) -> None: ...
 
 
 def private_stage(user: str) -> str:
@@ -65,6 +64,8 @@ def private_stage(user: str) -> str:
 
 
 class Development:
+    """One run of `dev`. However it ends, the stage is destroyed, or the user is told that it is still running."""
+
     def __init__(self, settings: Settings, console: Console) -> None:
         if settings.stage and not settings.stage.startswith(PREFIX):
             raise RpctlError(
@@ -76,7 +77,7 @@ class Development:
         self._session = Session(self._settings, console.listener)
         """That of the last stack that could be planned. With it the stage is destroyed, whatever the files hold."""
         self._stack: Stack | None = None
-        self._saves = FileWatcher(self._session.path, settings.env_files)
+        self._watcher = FileWatcher(self._session.path, settings.env_files)
         self._workloads: list[Workload] = []
         self._secrets: set[str] = set()
 
@@ -93,27 +94,28 @@ class Development:
                     self._leave(keep)
                     raise
             if interrupts.insist and not keep:
-                self._console.show_left_running(self._settings)
+                self._console.show_left_running(str(self._settings.stage))
                 return _NOT_DESTROYED
             return self._leave(keep)
 
     def _apply(self) -> None:
-        self._saves.mark()
+        self._watcher.mark()
         # A new session reads the env files again.
         with Session(self._settings, self._console.listener) as session:
             stack = session.load()
-            self._saves.add(stack.files)
+            self._watcher.add(stack.files)
             self._secrets.update(stack.secrets.values())
             if self._stack and session.store(stack).location != self._session.store(self._stack).location:
                 remedy = "Undo the edit, or end `dev` and start it again."
                 raise RpctlError("This edit moves the state, which would strand what is running.", remedy)
-            api = session.api(stack)
-            with session.locked(stack) as ledger:
-                plan = planning.plan(api, stack, ledger, Options())
+
+            def remember() -> None:
                 self._session, self._stack = session, stack
-                self._console.carry_out(session, api, plan, ledger)
-        records = ledger.state.resources.items()
-        self._workloads = [Workload(address, record.id) for address, record in records if product_of(kind_of(address))]
+
+            records = self._console.deploy(session, StackGoal(stack), remember).state.resources.items()
+        self._workloads = [
+            Workload(address, record.id) for address, record in records if isinstance(kind_of(address), HasLogs)
+        ]
 
     def _follow(self, interrupts: Interrupts) -> None:
         with ExitStack() as opened:
@@ -147,7 +149,7 @@ class Development:
                 has_logs = False
             if time.monotonic() - looked_at >= _SECONDS_BETWEEN_LOOKS:
                 looked_at = time.monotonic()
-                if changed := self._saves.changed():
+                if changed := self._watcher.changed():
                     return list(map(display, changed))
         return []
 
@@ -159,7 +161,7 @@ class Development:
                     return self._destroy().exit_code
                 except RpctlError as error:
                     self._console.show_error(error)
-        self._console.show_left_running(self._settings)
+        self._console.show_left_running(str(self._settings.stage))
         return exit_code
 
     def _destroy(self) -> Outcome:
@@ -167,8 +169,6 @@ class Development:
         # The env files may be broken by now, and the sandbox need no longer wait in real time.
         session = Session(evolve(self._settings, env_files=()), self._console.listener)
         session.settings, session.environ = evolve(self._settings, real_time=False), self._session.environ
-        with session, session.locked(self._stack) as ledger:
+        with session:
             session.say(f"Destroying the stage {self._stack.stage}.")
-            api = session.api(self._stack)
-            plan = planning.plan(api, self._stack, ledger, Options(destroy=True))
-            return self._console.carry_out(session, api, plan, ledger)
+            return self._console.deploy(session, StackGoal(self._stack, Options(destroy=True)), lambda: None).outcome

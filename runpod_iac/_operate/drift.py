@@ -11,15 +11,17 @@ from attrs import frozen
 
 from runpod_iac._address import Address
 from runpod_iac._api.client import Api
+from runpod_iac._engine.planning import read_context
 from runpod_iac._kinds import kind_of
 from runpod_iac._kinds.base import Kind, Live
 from runpod_iac._live.account import Account
-from runpod_iac._operate.deployed import surveyed
-from runpod_iac._plan.diff import differences
-from runpod_iac._plan.model import Cause, Target
-from runpod_iac._plan.resources import ResourcePlanner
+from runpod_iac._plan.diff import differences, has_drifted
+from runpod_iac._plan.notes import Remarks
+from runpod_iac._plan.operations import Cause
+from runpod_iac._plan.planner import stray_note
+from runpod_iac._plan.resolving import Resolution, Resolver
 from runpod_iac._stack.model import UNKNOWN, Stack, covers
-from runpod_iac._state.document import Hashes, Record, State
+from runpod_iac._state.document import Record, State
 from runpod_iac._state.hashes import Hasher
 from runpod_iac._state.ledger import Ledger
 
@@ -46,48 +48,50 @@ class Overview:
 
 
 def overview(api: Api, stack: Stack, ledger: Ledger) -> Overview:
-    plan = surveyed(api, stack, ledger, [resource for resource in stack.resources.values() if resource.existing])
-    planner, resources = ResourcePlanner(plan, []), []
-    for resource in stack.resources.values():
-        planner.plan(resource, is_selected=False)
-        target = plan.targets[resource.address]
-        if target.record and not stack.problems:
-            planner.resolve(target)
-        record, live = target.record, target.live
-        drift = drifted_paths(target.kind, live, record, plan.hasher, target) if live and record else []
-        resources.append(Compared(resource.address, record, live, bool(resource.existing), drift=drift))
+    context = read_context(api, stack, ledger, [each for each in stack.resources.values() if each.existing])
+    resolver, resources, notes = Resolver(context, Remarks()), [], context.account.notes
+    for address, resource in stack.resources.items():
+        planned = resolver.planned[address] = resolver.as_deployed(resource)
+        record, live, drift = planned.record, planned.live, []
+        if record and live and live.is_understood:
+            if stack.problems:
+                drift = _by_hashes(resource.kind, live, record, context.hasher, resource.ignore)
+            else:
+                drift = _as_a_plan_would(resolver.resolve(resource), live, record, context.hasher)
+        resources.append(Compared(address, record, live, bool(resource.existing), drift=drift))
     declared = {each.record.id for each in resources if each.record}
-    for address, record in plan.settled.resources.items():
+    for address, record in context.state.resources.items():
         if record.id not in declared:
-            live = plan.account.find(kind_of(address), record.id)
-            drift = drifted_paths(kind_of(address), live, record, plan.hasher, None) if live else []
-            resources.append(Compared(Address(address), record, live, is_declared=False, drift=drift))
-    return Overview(plan.settled, plan.account, resources, plan.account.notes)
+            live = context.live(address, record)
+            drift = (
+                _by_hashes(kind_of(address), live, record, context.hasher, ()) if live and live.is_understood else []
+            )
+            resources.append(Compared(address, record, live, is_declared=False, drift=drift))
+    unseen = [each for each in resources if each.record and not each.live and context.is_of_another_member(each.record)]
+    notes += [f"{each.address}: it belongs to another member of the organisation." for each in unseen]
+    notes += [f"{stray.address}: {stray_note(stray)}" for stray in context.state.strays]
+    return Overview(context.state, context.account, [each for each in resources if each not in unseen], notes)
 
 
-def drifted_paths(kind: Kind, live: Live, record: Record, hasher: Hasher, target: Target | None) -> list[str]:
-    """As a plan would say. Where the desired value is not known, the state's hashes decide alone."""
-    if not target:
-        return _moved(kind, live, record, hasher, ())
-    resource = target.resource
-    moved = _moved(kind, live, record, hasher, resource.ignore)
-    if not target.values:
-        return moved
-    causes = differences(target, live, record, hasher)
+def _as_a_plan_would(resolution: Resolution, live: Live, record: Record, hasher: Hasher) -> list[str]:
+    """Where the desired value is not known, the state's hashes decide alone."""
+    resource, desired, _ = resolution
+    moved = _by_hashes(resource.kind, live, record, hasher, resource.ignore)
+    causes = differences(resource, desired, live.values, record, hasher)
 
-    def has_drifted(path: str) -> bool:
-        is_unknown = covers(tuple(resource.unsure_paths), path) or target.values.get(path) is UNKNOWN
+    def is_drift(path: str) -> bool:
+        is_unknown = covers(tuple(resource.unsure_paths), path) or desired.get(path) is UNKNOWN
         return path in moved if is_unknown else causes.get(path, Cause.EDIT) != Cause.EDIT
 
-    return list(filter(has_drifted, kind.paths(record.fields, causes)))
+    return list(filter(is_drift, resource.kind.paths(record.fields, causes)))
 
 
-def _moved(kind: Kind, live: Live, record: Record, hasher: Hasher, ignore: tuple[str, ...]) -> list[str]:
-    paths = []
-    for path in kind.paths(record.fields):
-        spec, hashes, now = kind.field(path), record.fields.get(path), live.values.get(path)
-        is_managed = bool(hashes or not spec.only_while_declared) and not covers((*ignore, *record.restore), path)
-        is_visible = spec.readable or bool(hashes and now)
-        if is_managed and is_visible and hasher.live_has_moved(spec, now, hashes or Hashes()):
-            paths.append(path)
-    return paths
+def _by_hashes(kind: Kind, live: Live, record: Record, hasher: Hasher, ignore: tuple[str, ...]) -> list[str]:
+    left_alone = (*ignore, *record.restore, *record.unmanaged)
+    return [
+        path
+        for path in kind.paths(record.fields)
+        if (path in record.fields or not kind.field(path).only_while_declared)
+        and not covers(left_alone, path)
+        and has_drifted(kind.field(path), live.values.get(path), record.fields.get(path), hasher)
+    ]

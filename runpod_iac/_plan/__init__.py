@@ -1,1 +1,1 @@
-"""From desired, applied and live to a plan as plain data. No I/O."""
+"""From the desired, applied and live values to a plan, which is frozen data. Nothing here writes anything."""

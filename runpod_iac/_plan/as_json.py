@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from typing import Any, NotRequired, TypedDict
 
-from runpod_iac._plan.model import Change, FieldChange, Plan
+from runpod_iac._plan.changes import Change
+from runpod_iac._plan.model import Plan
+from runpod_iac._plan.operations import FieldChange
 
 FORMAT_VERSION = 1
 
@@ -52,7 +54,7 @@ def plan_json(plan: Plan) -> PlanJson:
     return PlanJson(
         format_version=FORMAT_VERSION,
         changes=[_change(change) for change in plan.changes],
-        notes=[*plan.kept, *plan.notes.lines()],
+        notes=[*plan.kept, *plan.notes],
         cost=CostJson(
             currency="USD",
             hourly_min=_amount(before.hourly_min, after.hourly_min),
@@ -69,11 +71,11 @@ def _amount(before: float, after: float) -> AmountJson:
 
 def _change(change: Change) -> ChangeJson:
     return ChangeJson(
-        address=change.address,
+        address=str(change.address),
         action=change.action.value,
         fields=[_field(field) for field in change.fields],
         effects=[effect.value for effect in change.effects],
-        reasons=change.reasons,
+        reasons=list(change.reasons),
     )
 
 

@@ -2,12 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 
+from runpod_iac._address import Address
 from runpod_iac._errors import Problem
 from runpod_iac._kinds import kind_of
 from runpod_iac._kinds.capabilities import Cost, estimated_cost
-from runpod_iac._plan.model import Costs, Plan
+from runpod_iac._plan.context import Context
+from runpod_iac._plan.model import Costs, Planned
+from runpod_iac._plan.notes import Remarks
+from runpod_iac._plan.operations import Delete
+from runpod_iac._state.document import State
 
 
 def total(costs: Iterable[Cost]) -> Cost:
@@ -15,28 +20,29 @@ def total(costs: Iterable[Cost]) -> Cost:
     return Cost(round(sum(least), 4), round(sum(most), 4), round(sum(storage), 2), all(priced))
 
 
-def plan_cost(plan: Plan, problems: list[Problem]) -> None:
-    catalog = plan.account.catalog
+def plan_costs(context: Context, state: State, planned: Mapping[Address, Planned], deletes: Sequence[Delete]) -> Costs:
+    catalog = context.account.catalog
     before = {
-        live.id: estimated_cost(kind, live.values, catalog)
-        for entry in plan.prepared.entries()
-        if (live := plan.account.find(kind := kind_of(entry.address), entry.record.id))
+        live.id: estimated_cost(kind_of(entry.address), live.values, catalog)
+        for entry in state.entries()
+        if (live := context.live(entry.address, entry.record))
     }
-    changing = [target for target in plan.targets.values() if target.creates or target.updates]
-    ending = {removal.record.id for removal in plan.removals}
-    ending |= {target.live.id for target in changing if target.live and (target.updates or target.deletes_first)}
+    changing = [each for each in planned.values() if each.write]
+    ending = {delete.id for delete in deletes} | {each.live.id for each in changing if each.live and not each.creates}
     after = [cost for id, cost in before.items() if id not in ending]
-    after += [estimated_cost(target.kind, target.result, catalog) for target in changing]
-    plan.costs = Costs(total(before.values()), total(after))
-    cap, most = plan.stack.max_hourly_cost, plan.costs.after.hourly_max
-    if cap is None or plan.options.destroy:
+    after += [estimated_cost(each.kind, each.result, catalog) for each in changing]
+    return Costs(total(before.values()), total(after))
+
+
+def enforce_cap(context: Context, after: Cost, remarks: Remarks) -> None:
+    stack = context.stack
+    if (cap := stack.max_hourly_cost) is None or context.options.destroy:
         return
-    if most > cap:
-        resource = next(iter(plan.targets.values()), None)
-        message = f"the stack could cost ${most:.2f} an hour at `workers.max`, and `max_hourly_cost` is ${cap:.2f}"
+    if after.hourly_max > cap:
+        message = f"the stack could cost ${after.hourly_max:.2f} an hour at `workers.max`, and `max_hourly_cost` is "
         remedy = "Lower `workers.max`, choose cheaper GPUs, or raise the cap."
-        tables = [("stage", plan.stack.stage, "stack"), ("stack",)]
-        place = resource.resource.sources.locate(tables, ("max_hourly_cost",)) if resource else ()
-        problems.append(Problem(message, remedy, "", *place))
-    elif not plan.costs.after.priced:
-        plan.notes.add("Some prices are unknown, so `max_hourly_cost` could not be held to.")
+        resource, tables = next(iter(stack.resources.values()), None), [("stage", stack.stage, "stack"), ("stack",)]
+        place = resource.sources.locate(tables, ("max_hourly_cost",)) if resource else ()
+        remarks.problems.append(Problem(f"{message}${cap:.2f}", remedy, "", *place))
+    elif not after.priced:
+        remarks.notes.add("Some prices are unknown, so `max_hourly_cost` could not be enforced.")

@@ -1,59 +1,62 @@
-"""What counts as a change, field by field."""
+"""What counts as a change, field by field.
+
+A field changes only if its desired and live values differ, and one of them has moved since the last apply. So a
+value that Runpod stores in another spelling is never a change: both still match the hashes in the record.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from runpod_iac._kinds.base import Live
 from runpod_iac._kinds.capabilities import UpdateRules
-from runpod_iac._kinds.container import ENV
 from runpod_iac._kinds.fields import Field
-from runpod_iac._kinds.values import Names, Values
-from runpod_iac._plan.model import Cause, FieldChange, Target
-from runpod_iac._plan.records import was_fixed_unseen
-from runpod_iac._stack.model import UNKNOWN, Deferred, covers, render
+from runpod_iac._kinds.values import DesiredValues, LiveValues, Names, Values
+from runpod_iac._plan.model import Planned
+from runpod_iac._plan.operations import Cause, FieldChange
+from runpod_iac._plan.records import is_unmanaged, was_fixed_unseen
+from runpod_iac._stack.model import UNKNOWN, Deferred, Resource, covers, render
 from runpod_iac._state.document import Hashes, Record
 from runpod_iac._state.hashes import Hasher, is_fingerprint
 
 
-def differences(target: Target, live: Live, record: Record, hasher: Hasher) -> dict[str, Cause]:
-    resource, kind = target.resource, target.kind
+def differences(
+    resource: Resource, desired: DesiredValues, live: LiveValues, record: Record, hasher: Hasher
+) -> dict[str, Cause]:
+    kind = resource.kind
     causes: dict[str, Cause] = {}
-    for path in kind.paths(target.values, record.fields, live.values if resource.prune_env else {}):
-        if resource.ignore and path not in record.restore:
-            deciding = (
-                path,
-                (isinstance(kind, UpdateRules) and kind.follows(path, target.values, live.values)) or path,
-            )
-            if any(covers(resource.ignore, each) for each in deciding):
+    for path in kind.paths(desired, record.fields, live if resource.prune_env else {}):
+        if path not in record.restore and _is_ignored(resource, path, desired, live):
+            continue
+        if record.unmanaged and is_unmanaged(resource, record, path):
+            continue
+        spec, wanted, now, hashes = kind.field(path), desired.get(path), live.get(path), record.fields.get(path)
+        if wanted is None and spec.only_while_declared and not (hashes and spec.clearable):
+            if now is not None and _is_pruned(resource, spec, path):
+                causes[path] = Cause.DRIFT
+        elif cause := _cause(spec, wanted, now, hashes, hasher):
+            if cause == Cause.DRIFT and is_rounded_again(spec, wanted, now, record, hasher):
                 continue
-        spec, desired, hashes = kind.field(path), target.values.get(path), record.fields.get(path)
-        if desired is None and spec.only_while_declared and not (hashes and spec.clearable):
-            causes |= {path: Cause.DRIFT} if path in live.values and _is_pruned(target, path) else {}
-        elif cause := _cause(spec, desired, live.values.get(path), hashes, hasher):
-            # What a restart has lowered and not put back is rpctl's own doing.
-            causes[path] = Cause.EDIT if path in record.restore else cause
+            # Neither what a restart has lowered nor a field that was never managed is someone else's doing.
+            causes[path] = Cause.EDIT if path in record.restore or path in record.unmanaged else cause
     return causes
 
 
-def carried_over(target: Target, live: Live, record: Record) -> Values:
-    """What only the old object holds, such as a credential that an import left out of the stack."""
-    resource, carried = target.resource, {}
-    for path, value in live.values.items():
-        spec = target.kind.field(path)
-        if path in target.values or spec.link or spec.chosen or spec.replaces or not spec.readable:
-            continue
-        flag = spec.keys and spec.keys.injected_by.get(spec.key_in(path))
-        is_stray = path.startswith(ENV) and path not in record.fields and not _is_pruned(target, path)
-        is_injected = flag and (target.values.get(flag) or flag in record.fields)
-        if covers(resource.ignore, path) or (is_stray and not is_injected):
-            carried[path] = value
-    return carried
+def is_rounded_again(spec: Field, desired: Any, live: Any, record: Record, hasher: Hasher) -> bool:
+    """The last apply overwrote this very value as drift, and it is back. So it is Runpod that rounds the field."""
+    return spec.is_rounding(desired, live) and record.repaired.get(spec.path) == hasher.live(spec, live, slow=False)
 
 
-def _is_pruned(target: Target, path: str) -> bool:
-    return target.resource.prune_env and path.startswith(ENV) and not target.kind.field(path).is_platform_key(path)
+def _is_ignored(resource: Resource, path: str, desired: DesiredValues, live: LiveValues) -> bool:
+    if not resource.ignore:
+        return False
+    source = resource.kind.follows(path, desired, live) if isinstance(resource.kind, UpdateRules) else None
+    return covers(resource.ignore, path) or (source is not None and covers(resource.ignore, source))
+
+
+def _is_pruned(resource: Resource, spec: Field, path: str) -> bool:
+    return resource.prune_env and spec.keys is not None and not spec.is_platform_key(path)
 
 
 def _cause(spec: Field, desired: Any, live: Any, hashes: Hashes | None, hasher: Hasher) -> Cause | None:
@@ -62,51 +65,95 @@ def _cause(spec: Field, desired: Any, live: Any, hashes: Hashes | None, hasher: 
     if spec.readable and spec.type.same(desired, live):
         # A new order of preference is an edit when the stack makes it, and noise when Runpod does.
         reordered = desired is not None and live is not None and spec.type.reordered(desired, live)
-        return Cause.EDIT if reordered and hashes and hasher.applied_has_moved(spec, desired, hashes) else None
+        # Runpod may hold another value that it does not show yet, and only a write takes that back.
+        is_pending = spec.shows_after_restart and hashes is not None and hashes.applied != hashes.live
+        is_edited = (reordered or is_pending) and hashes and hasher.applied_has_moved(spec, desired, hashes)
+        return Cause.EDIT if is_edited else None
     if was_fixed_unseen(spec, hashes):
         return None
     if hashes is None and spec.only_while_declared:
         return Cause.EDIT
     edited = hasher.applied_has_moved(spec, desired, hashes or Hashes())
-    drifted = hasher.live_has_moved(spec, live, hashes or Hashes())
-    if not spec.readable and not (hashes and live):
-        drifted = False
+    drifted = has_drifted(spec, live, hashes, hasher)
     return Cause.BOTH if edited and drifted else Cause.EDIT if edited else Cause.DRIFT if drifted else None
 
 
-def field_changes(target: Target, causes: dict[str, Cause], names: Names, hasher: Hasher) -> Iterator[FieldChange]:
-    kind, live = target.kind, target.live.values if target.live else {}
+def has_drifted(spec: Field, live: Any, hashes: Hashes | None, hasher: Hasher) -> bool:
+    """Whether someone else has changed the field since the last apply."""
+    if not spec.readable and not (hashes and live):
+        return False
+    if spec.shows_after_restart and hashes and not hasher.applied_has_moved(spec, live, hashes):
+        return False
+    return hasher.live_has_moved(spec, live, hashes or Hashes())
+
+
+def has_caught_up(planned: Planned, hasher: Hasher) -> bool:
+    """Whether a resource with no change was edited to say what is already live."""
+    if not (planned.record and planned.live):
+        return False
+    kind, fields = planned.kind, planned.record.fields
+    return any(
+        (spec := kind.field(path)).readable
+        and not covers(planned.resource.ignore, path)
+        and (value := planned.values.get(path)) is not UNKNOWN
+        and (value is not None or not spec.only_while_declared)
+        and spec.type.same(value, planned.live.values.get(path))
+        and hasher.applied_has_moved(spec, value, fields.get(path, Hashes()))
+        for path in kind.paths(planned.values)
+    )
+
+
+def carried_over(resource: Resource, desired: DesiredValues, live: LiveValues, record: Record) -> Values:
+    """What only the old object holds, such as a credential that an import left out of the stack."""
+    carried = {}
+    for path, value in live.items():
+        spec = resource.kind.field(path)
+        if spec.link or spec.replaces or not spec.readable:
+            continue
+        if is_unmanaged(resource, record, path) and value != spec.default:
+            carried[path] = value
+        elif path not in desired and not spec.chosen:
+            flag = spec.keys.injected_by.get(spec.key_in(path)) if spec.keys else None
+            is_injected = flag and (desired.get(flag) or flag in record.fields)
+            is_undeclared = spec.keys and path not in record.fields and not _is_pruned(resource, spec, path)
+            if covers(resource.ignore, path) or (is_undeclared and not is_injected):
+                carried[path] = value
+    return carried
+
+
+def field_changes(planned: Planned, causes: Mapping[str, Cause], names: Names, hasher: Hasher) -> Iterator[FieldChange]:
+    kind, live = planned.kind, planned.live
     for path, cause in causes.items():
-        spec, desired = kind.field(path), target.values.get(path)
-        before = live.get(path) if spec.readable else None
-        hashes = (target.record.fields.get(path) if target.record else None) or Hashes()
+        spec, desired = kind.field(path), planned.values.get(path)
+        before = live.values.get(path) if live and spec.readable else None
+        hashes = (planned.record.fields.get(path) if planned.record else None) or Hashes()
         was_secret = is_fingerprint(hashes.applied)
-        secret = path in target.resource.secret_paths or (was_secret and desired is None)
+        secret = path in planned.resource.secret_paths or (was_secret and desired is None)
         hidden = secret or was_secret
-        if path.startswith(ENV) and before is not None and not hidden:
+        if spec.keys and before is not None and not hidden:
             # Anyone may have put a credential there, so only a value that the stack gave is shown.
             hidden = not hashes.applied or hasher.applied_has_moved(spec, before, hashes)
         had_value = before is not None or (not spec.readable and bool(hashes.applied))
         yield FieldChange(
             path,
             before=None if hidden or before is None else spec.type.show(before, names),
-            after=None if secret or desired is None else _after(target, path, names),
+            after=None if secret or desired is None else _after(planned, path, live, names),
             cause=cause,
             secret=secret,
             before_hidden=had_value and (hidden or not spec.readable),
             after_hidden=secret and desired is not None,
-            replaces=target.live is not None and kind.replaces(path, target.values, live),
+            replaces=live is not None and kind.replaces(path, planned.values, live.values),
             write_only=not spec.readable,
         )
 
 
-def _after(target: Target, path: str, names: Names) -> Any:
-    spec, value, declared = target.kind.field(path), target.values[path], target.resource.values.get(path)
+def _after(planned: Planned, path: str, live: Live | None, names: Names) -> Any:
+    spec, value, declared = planned.kind.field(path), planned.values[path], planned.resource.values.get(path)
     if value is not UNKNOWN:
         return spec.type.show(value, names)
     if spec.link and isinstance(declared, Deferred):
-        keys = spec.type.parse(render(declared.raw, lambda ref: ref.address.partition(".")[2]))
-        before = target.live.values.get(path) if target.live else None
+        keys = spec.type.parse(render(declared.raw, lambda ref: ref.address.link))
+        before = live.values.get(path) if live else None
         # The same key can stand for a new object, and "r" -> "r" would say nothing.
         if before is None or not spec.type.same(keys, spec.type.show(before, names)):
             return keys

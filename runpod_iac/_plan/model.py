@@ -1,105 +1,44 @@
-"""The plan, as plain data. Text, JSON and Markdown are views of it."""
+"""The plan, as frozen data. Text, JSON and Markdown are views of it, and an apply carries out its operations."""
 
 from __future__ import annotations
 
-from enum import StrEnum
-from typing import Any, NamedTuple
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from typing import NamedTuple
 
-from attrs import define, field, frozen
+from attrs import field, frozen
 
-from runpod_iac._kinds import kind_of
-from runpod_iac._kinds.base import Effect, Kind, Live
+from runpod_iac._address import Address
+from runpod_iac._kinds.base import Kind, Live
 from runpod_iac._kinds.capabilities import Cost
-from runpod_iac._kinds.values import Values
-from runpod_iac._live.account import Account
-from runpod_iac._plan.notes import Notes
-from runpod_iac._stack.model import UNKNOWN, Resource, Stack
-from runpod_iac._state.document import Record, State
-from runpod_iac._state.hashes import Hasher
+from runpod_iac._kinds.values import DesiredValues, Values
+from runpod_iac._plan.changes import Action, Change, changes_of
+from runpod_iac._plan.context import Options
+from runpod_iac._plan.operations import Create, Delete, Move, Operation, Update
+from runpod_iac._stack.model import UNKNOWN, Resource
+from runpod_iac._state.document import Record
 
 
-class Action(StrEnum):
-    CREATE = "create"
-    UPDATE = "update"
-    REPLACE = "replace"
-    DELETE = "delete"
-    ADOPT = "adopt"
-    MOVE = "move"
-    RECORD = "record"
-
-
-class Cause(StrEnum):
-    EDIT = "edit"
-    DRIFT = "drift"
-    BOTH = "both"
-
-
-@frozen
-class FieldChange:
-    """Spelt as in the stack file, and safe to show."""
-
-    path: str
-    before: Any
-    after: Any
-    cause: Cause
-    secret: bool = False
-    before_hidden: bool = False
-    """There was a value, which is or may be a secret."""
-    after_hidden: bool = False
-    replaces: bool = False
-    write_only: bool = False
-
-
-@frozen
-class Change:
-    address: str
-    action: Action
-    fields: list[FieldChange] = field(factory=list)
-    effects: list[Effect] = field(factory=list)
-    reasons: list[str] = field(factory=list)
-    id: str | None = None
-    vanished: bool = False
-    """It was deleted outside rpctl."""
-
-    @property
-    def drifted(self) -> bool:
-        return self.vanished or any(change.cause != Cause.EDIT for change in self.fields)
-
-
-@frozen
-class Options:
-    targets: tuple[str, ...] = ()
-    excludes: tuple[str, ...] = ()
-    allow_delete: tuple[str, ...] = ()
-    adopt: bool = False
-    destroy: bool = False
-    bindings: dict[str, str] = field(factory=dict)
-    """For an import: the id to take for each address."""
-
-
-@define
-class Target:
-    """A declared resource, and what is to be done to it."""
+@frozen(slots=False)
+class Planned:
+    """A declared resource as a plan sees it: what it should be, what it is, and the write that closes the gap."""
 
     resource: Resource
-    values: Values = field(factory=dict, repr=False)
-    live: Live | None = field(default=None, repr=False)
+    values: DesiredValues = field(factory=lambda: DesiredValues({}), repr=False)
     record: Record | None = None
-    is_selected: bool = True
-    creates: bool = False
-    """For the first time, or to replace `live`."""
-    updates: list[str] = field(factory=list)
-    carried: Values = field(factory=dict, repr=False)
-    """What a replacement takes over from the old object, because the stack does not own it."""
-    is_one_way: bool = False
-    disturbs: bool = False
-    verifies: bool = False
-    """It is awaited, and its checks are run."""
+    live: Live | None = field(default=None, repr=False)
+    is_managed: bool = False
+    """False if it is `existing`, or was not selected."""
     protect: bool | None = False
-    needs_suffix: bool = False
+    """What the state will remember of its protection."""
+    write: Create | Update | None = None
+    verifies: bool = False
+    first_release: bool = False
+    """Some of its values keep the meaning that the first release gave them."""
 
     @property
-    def address(self) -> str:
+    def address(self) -> Address:
         return self.resource.address
 
     @property
@@ -107,20 +46,24 @@ class Target:
         return self.resource.kind
 
     @property
-    def known(self) -> Values:
-        return {path: value for path, value in self.values.items() if value is not UNKNOWN}
-
-    @property
-    def is_managed(self) -> bool:
-        return self.is_selected and not self.resource.existing
+    def creates(self) -> bool:
+        return isinstance(self.write, Create)
 
     @property
     def deletes_first(self) -> bool:
-        return self.creates and self.live is not None and self.resource.delete_first
+        return isinstance(self.write, Create) and self.write.deletes_first
 
     @property
+    def updates(self) -> list[str]:
+        return self.write.paths if isinstance(self.write, Update) else []
+
+    @cached_property
+    def known(self) -> Values:
+        return {path: value for path, value in self.values.items() if value is not UNKNOWN}
+
+    @cached_property
     def result(self) -> Values:
-        """Its values once the plan is applied."""
+        """Its values once the plan is applied, as far as they are known."""
         if self.creates:
             return self.known
         after = (self.live.values if self.live else {}) | {path: self.values.get(path) for path in self.updates}
@@ -128,26 +71,11 @@ class Target:
 
 
 @frozen
-class Removal:
-    """An object to delete once everything else has succeeded."""
-
-    address: str
-    record: Record
-    live: Live = field(repr=False)
-    is_replaced: bool = False
-
-    @property
-    def kind(self) -> Kind:
-        return kind_of(self.address)
-
-
-@frozen
 class QuotaOrder:
-    """What must free worker quota before the steps that need it."""
+    """The writes that free worker quota, and those that must wait for them."""
 
-    needers: list[str] = field(factory=list)
-    freers: list[str] = field(factory=list)
-    drained: list[Removal] = field(factory=list)
+    needers: Sequence[Address] = ()
+    freers: Sequence[Address] = ()
 
 
 class Costs(NamedTuple):
@@ -155,32 +83,39 @@ class Costs(NamedTuple):
     after: Cost
 
 
-@define
+@frozen(slots=False)
 class Plan:
-    stack: Stack
+    """What an apply would do. It does not change once it is made, and it holds no state, account or hasher."""
+
+    stack_name: str
+    stage: str
     options: Options
-    account: Account = field(repr=False)
-    hasher: Hasher = field(repr=False)
-    settled: State = field(repr=False)
-    """The state as it stands, which a rollback returns to."""
-    prepared: State = field(repr=False)
-    """The same after moves and adoptions, and without what is gone."""
-    targets: dict[str, Target] = field(factory=dict, repr=False)
-    removals: list[Removal] = field(factory=list)
-    kept: list[str] = field(factory=list)
-    """What has left the stack and stays all the same, in words."""
-    quota: QuotaOrder = field(factory=QuotaOrder)
-    changes: list[Change] = field(factory=list)
-    notes: Notes = field(factory=Notes)
-    costs: Costs = field(factory=lambda: Costs(Cost(), Cost()))
+    operations: Sequence[Operation]
+    resources: Mapping[Address, Planned] = field(repr=False)
+    """Each after what it needs."""
+    quota: QuotaOrder
+    costs: Costs
+    kept: Sequence[str]
+    """What the delete gate refused without stopping the plan, in words."""
+    notes: Sequence[str]
+    has_state: bool
+    has_caught_up: bool = False
+    """The stack was edited to say what is already live. That is no change, but an apply records it."""
+
+    @cached_property
+    def changes(self) -> Sequence[Change]:
+        return tuple(changes_of(self.operations))
 
     @property
-    def moves(self) -> dict[str, str]:
-        """The new address of each that moves."""
-        now_at = {record.id: address for address, record in self.prepared.resources.items()}
-        return {old: new for old, was in self.settled.resources.items() if (new := now_at.get(was.id, old)) != old}
+    def deletes(self) -> list[Delete]:
+        return [operation for operation in self.operations if isinstance(operation, Delete)]
+
+    @property
+    def moves(self) -> dict[Address, Address]:
+        """The new address of each resource that moves."""
+        return {move.former: move.address for move in self.operations if isinstance(move, Move)}
 
     def summary(self, *, done: bool = False) -> str:
-        counts = {action: sum(change.action == action for change in self.changes) for action in Action}
+        counts = Counter(change.action for change in self.changes)
         words = {action: action.removesuffix("e") + "ed" if done else f"to {action}" for action in Action}
-        return ", ".join(f"{count} {words[action]}" for action, count in counts.items() if count) or "no changes"
+        return ", ".join(f"{counts[action]} {words[action]}" for action in Action if counts[action]) or "no changes"

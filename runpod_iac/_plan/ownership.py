@@ -1,118 +1,129 @@
-"""Which live object, if any, belongs to each declared resource."""
+"""Which live object, if any, belongs to each declared resource, and which names can be had."""
 
 from __future__ import annotations
 
-from runpod_iac._errors import Problem, did_you_mean
-from runpod_iac._kinds.base import Live
-from runpod_iac._kinds.capabilities import UniqueNames, takes_suffix
-from runpod_iac._plan.model import Plan, Target
+from collections.abc import Collection, Iterable
+
+from runpod_iac import _advice as advice
+from runpod_iac._address import Address
+from runpod_iac._kinds.base import Kind, Live
+from runpod_iac._kinds.capabilities import UniqueNames
+from runpod_iac._kinds.fields import NAME
+from runpod_iac._kinds.values import Values
+from runpod_iac._plan.context import Context
+from runpod_iac._plan.model import Planned
+from runpod_iac._plan.notes import Remarks
+from runpod_iac._plan.operations import Move
 from runpod_iac._stack.model import Resource
-from runpod_iac._state.document import Entry
+from runpod_iac._state.document import State
+
+
+def find_moves(context: Context, selected: Collection[Address], remarks: Remarks) -> dict[Address, Move]:
+    """By new address, the moves that `renamed_from`, a change of `count` or a rollback ask for."""
+    records = context.state.resources
+    address_of = {record.id: address for address, record in records.items()}
+    bound = {address: address_of.get(binding.id) for address, binding in context.bindings.items()}
+    spoken_for, moves = set(bound.values()), {}
+    for address, resource in context.stack.resources.items():
+        if resource.existing or address not in selected:
+            continue
+        formers = (each for each in context.former_addresses(resource) if each in records and each not in spoken_for)
+        former = bound[address] if address in bound else next(formers, None)
+        if former is None or former == address:
+            continue
+        if address in records and address not in bound:
+            message = f"the state holds both it and its former address {former}"
+            remarks.refuse(resource, "renamed_from", message, f"Remove `renamed_from` to delete {former}.")
+        else:
+            moves[address] = Move(address, former, records[former].id, context.is_rollback)
+    return moves
 
 
 class Ownership:
-    def __init__(self, plan: Plan, problems: list[Problem]) -> None:
-        self._plan = plan
-        self._problems = problems
-        self._owners = {
-            (entry.address.partition(".")[0], entry.record.id): entry.address for entry in plan.prepared.entries()
-        }
-        self._owners |= {(address.partition(".")[0], id): address for address, id in plan.options.bindings.items()}
-        self._claims: dict[tuple[str, str], str] = {}
+    """Guarantees that no object gets two addresses, and that a plan takes no object or name that is someone else's."""
 
-    def existing(self, resource: Resource) -> Live | None:
-        kind, wanted = resource.kind, resource.existing or ""
-        named = self._plan.account.look_up(kind, wanted)
-        if len(named) == 1:
-            return named[0]
-        if named:
-            message, remedy = f'several are named "{wanted}": {_ids(named)}', "Give the id of one."
+    def __init__(self, context: Context, state: State, remarks: Remarks) -> None:
+        """`state` is the context's, after the moves."""
+        self._context = context
+        self._remarks = remarks
+        self._in_state = {(entry.address.kind, entry.record.id): entry.address for entry in state.entries()}
+        self._owners = {(at.kind, binding.id): at for at, binding in context.bindings.items()} | self._in_state
+        self._claimed_names: dict[tuple[str, str], Address] = {}
+
+    def bound_to(self, resource: Resource) -> Live | None:
+        """The object that an import or a rollback names for a resource that has none."""
+        binding = self._context.bindings.get(resource.address)
+        if not binding or (resource.kind.name, binding.id) in self._in_state:
+            return None
+        return self._context.account.find(resource.kind, binding.id)
+
+    def namesakes(self, kind: Kind, values: Values) -> list[Live]:
+        """The objects that have the name in these values and are not in the state."""
+        name = kind.name_of(values)
+        named = self._context.account.named(kind, name) if name else []
+        named = [live for live in named if (kind.name, live.id) not in self._owners]
+        # An import writes out a name with its suffix, which tells objects of one name apart.
+        return [live for live in named if live.name == name != kind.name_key(live.name)] or named
+
+    def adopt(self, resource: Resource, namesakes: list[Live]) -> Live | None:
+        """The one of them to take over. None, with a problem, unless that was asked for and is safe."""
+        address, first = resource.address, namesakes[0]
+        if len(namesakes) > 1:
+            message = f'several are named "{resource.kind.name_key(first.name)}" and none is in the state: '
+            remedy = f"Choose one with {advice.quoted('import', address, 'ID')}, or choose another `name`."
+            message += _ids(namesakes)
+        elif stage := self._context.others.stage_holding(first.id):
+            message = f'"{first.name}" ({first.id}) belongs to the stage {stage}'
+            remedy = f"{hand_over(address, stage, self._context.stack.stage)} Or use `existing`, or another `name`."
+        elif self._context.options.adopt:
+            self._owners[resource.kind.name, first.id] = address
+            return first
         else:
-            names = (live.name for live in self._plan.account.objects[kind.name].values())
-            message = f'the account has no {kind.name} with the id or name "{wanted}"'
-            remedy = did_you_mean(wanted, names, "Check the spelling, and that the API key is of the right account.")
-        self._problems.append(resource.problem("existing", message, remedy))
-        return None
-
-    def move(self, resource: Resource) -> str | None:
-        """Give the resource the record of its former address, and return that address."""
-        records = self._plan.prepared.resources
-        former = next((address for address in resource.former_addresses if address in records), None)
-        if not former:
-            return None
-        if resource.address in records:
-            message = f"the state holds both it and its former address {former}"
-            self._problems.append(
-                resource.problem("renamed_from", message, f"Remove `renamed_from` to delete {former}.")
-            )
-            return None
-        records[resource.address] = records.pop(former)
-        return former
-
-    def strangers(self, target: Target) -> list[Live]:
-        """The objects that bear its name and are not in the state."""
-        name = target.kind.name_of(target.known)
-        named = self._plan.account.named(target.kind, name) if name else []
-        return [live for live in named if (target.kind.name, live.id) not in self._owners]
-
-    def adopt(self, target: Target) -> Live | None:
-        """For a resource with no object: the one to take over, if that was asked for."""
-        kind, resource = target.kind, target.resource
-        if bound := self._plan.options.bindings.get(target.address):
-            return self._plan.account.find(kind, bound)
-        if not (named := self.strangers(target)):
-            return None
-        # An import writes out a name with its suffix, which tells twins apart.
-        named = [live for live in named if live.name == target.values.get("name") != kind.name_key(live.name)] or named
-        if len(named) == 1 and self._plan.options.adopt:
-            self._owners[kind.name, named[0].id] = target.address
-            return named[0]
-        if len(named) == 1:
-            message = f'"{named[0].name}" ({named[0].id}) exists on Runpod and is not in the state'
+            message = f'"{first.name}" ({first.id}) exists on Runpod and is not in the state'
             remedy = "Take it over with --adopt, use it as it is with `existing`, or choose another `name`."
-        else:
-            message = f'several are named "{kind.name_key(named[0].name)}" and none is in the state: {_ids(named)}'
-            remedy = f"Choose one with `rpctl import {target.address} ID`, or choose another `name`."
-        self._problems.append(resource.problem("name", message, remedy))
-        target.is_selected = False
+        self._remarks.refuse(resource, NAME.path, message, remedy)
         return None
 
-    def claim_name(self, target: Target) -> None:
-        """Before a create or a rename: make sure that the name can be had."""
-        kind, resource = target.kind, target.resource
-        if not (name := kind.name_of(target.known)):
-            return
-        is_new_name = not target.live or kind.name_key(target.live.name) != kind.name_key(name)
-        if target.live and is_new_name and (strangers := self.strangers(target)):
-            message = f'"{name}" is the name of {_ids(strangers)}, which is not in the state'
-            self._problems.append(resource.problem("name", message, "Choose another `name`."))
+    def claim_name(self, planned: Planned, *, keeps_old_object: bool) -> bool:
+        """Before a create or a rename, make sure that the name can be had. True if it needs a suffix for that."""
+        kind, resource, live = planned.kind, planned.resource, planned.live
+        if not (name := kind.name_of(planned.known)):
+            return False
+        is_new_name = not live or kind.name_key(live.name) != kind.name_key(name)
+        if live and is_new_name and (namesakes := self.namesakes(kind, planned.known)):
+            message = f'"{name}" is the name of {_ids(namesakes)}, which is not in the state'
+            self._remarks.refuse(resource, NAME.path, message, "Choose another `name`.")
         if not isinstance(kind, UniqueNames):
-            return
-        rival = self._claims.setdefault(
-            (kind.name, name if takes_suffix(kind) else kind.name_key(name)), target.address
-        )
+            return False
         holders = [
-            self._owners[kind.name, live.id]
-            for live in self._plan.account.named(kind, name)
-            if (kind.name, live.id) in self._owners
-            and (live.name == name or not takes_suffix(kind))
-            and (live is not target.live or (target.creates and not target.deletes_first))
+            self._owners[kind.name, other.id]
+            for other in self._context.account.named(kind, name)
+            if (kind.name, other.id) in self._owners
+            and (other.name == name or not kind.takes_suffix)
+            and (other is not live or keeps_old_object)
         ]
+        if rival := self._rival(resource, kind, name, holders):
+            self._remarks.refuse(resource, NAME.path, f'{rival} has the same name, "{name}"', "Rename one.")
+        elif holders and not kind.takes_suffix:
+            remedy = f'If it is the same one, add renamed_from = "{holders[0].link}".'
+            self._remarks.refuse(resource, NAME.path, f"its name is still held by {holders[0]}", remedy)
+        may_be_taken = kind.name_outlives_it and (resource.has_default_name or not is_new_name)
+        return kind.takes_suffix and (bool(holders) or may_be_taken)
+
+    def _rival(self, resource: Resource, kind: UniqueNames, name: str, holders: list[Address]) -> Address | None:
+        """Another declared resource that wants the same name."""
         for holder in holders:
-            other = self._plan.stack.resources.get(holder)
-            if other and other is not resource and other.values.get("name") == name:
-                rival = holder
-        if rival != target.address:
-            self._problems.append(resource.problem("name", f'{rival} has the same name, "{name}"', "Rename one."))
-        elif holders and not takes_suffix(kind):
-            remedy = f'If it is the same one, add renamed_from = "{holders[0].partition(".")[2]}".'
-            self._problems.append(resource.problem("name", f"its name is still held by {holders[0]}", remedy))
-        is_lingering = kind.name_outlives_it and (resource.has_default_name or not is_new_name)
-        target.needs_suffix = takes_suffix(kind) and (bool(holders) or is_lingering)
-
-    def retired(self, address: str) -> list[Entry]:
-        return [entry for entry in self._plan.prepared.retired if entry.address == address]
+            other = self._context.stack.resources.get(holder)
+            if other and holder != resource.address and other.values.get(NAME.path) == name:
+                return holder
+        key = (kind.name, name if kind.takes_suffix else kind.name_key(name))
+        first = self._claimed_names.setdefault(key, resource.address)
+        return None if first == resource.address else first
 
 
-def _ids(objects: list[Live]) -> str:
+def hand_over(address: str, holder: str, stage: str) -> str:
+    return f"To hand it over, run {advice.quoted('state mv', address, '--to-stage', stage, '--stage', holder)}."
+
+
+def _ids(objects: Iterable[Live]) -> str:
     return ", ".join(live.id for live in objects)

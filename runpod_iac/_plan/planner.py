@@ -1,141 +1,179 @@
-"""Making a plan. Every problem that can be known before the first write is found here, and reported together."""
+"""Making a plan. Every problem that can be known before the first write is found here, all in one pass."""
 
 from __future__ import annotations
 
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 from attrs import evolve
 
-from runpod_iac._errors import Problem, StackError
+from runpod_iac import _advice as advice
+from runpod_iac._address import Address
+from runpod_iac._errors import StateError
 from runpod_iac._kinds.capabilities import Copied
-from runpod_iac._live.account import Account
-from runpod_iac._plan.cost import plan_cost
-from runpod_iac._plan.model import Action, Change, Options, Plan, Target
+from runpod_iac._plan import preflight, tokens
+from runpod_iac._plan.context import Context
+from runpod_iac._plan.cost import enforce_cap, plan_costs
+from runpod_iac._plan.diff import has_caught_up
+from runpod_iac._plan.model import Plan, Planned
+from runpod_iac._plan.notes import Remarks
+from runpod_iac._plan.operations import Adopt, Create, Delete, Forget, Operation, SetOutput, prepared
 from runpod_iac._plan.ownership import Ownership
 from runpod_iac._plan.quota import plan_quota
-from runpod_iac._plan.removals import plan_removals
+from runpod_iac._plan.removals import COPIED_FOLDER_REMEDY, Removals
+from runpod_iac._plan.resolving import Resolver
 from runpod_iac._plan.resources import ResourcePlanner
-from runpod_iac._plan.secrets import check_placeholders, note_rotations
 from runpod_iac._plan.selection import closure, select
-from runpod_iac._plan.usage import refuse_deleting_mounted
-from runpod_iac._stack.model import UNKNOWN, Lookup, Stack, redacted, render, samples
+from runpod_iac._stack.model import UNKNOWN, Lookup, Stack, render, samples
 from runpod_iac._stack.snapshot import plain
-from runpod_iac._state.document import Record, State
-from runpod_iac._state.hashes import Hasher
+from runpod_iac._state.document import Entry, Record, State
 
 
-def make_plan(stack: Stack, state: State, account: Account, hasher: Hasher, options: Options) -> Plan:
-    plan, problems = _blank(stack, state, account, hasher, options), list[Problem]()
-    selected = select(stack, state, options, problems)
-    planner = ResourcePlanner(plan, problems)
+def make_plan(context: Context) -> Plan:
+    options, remarks = context.options, Remarks()
     if not options.destroy:
-        for resource in stack.resources.values():
-            planner.plan(resource, resource.address in selected)
-    elif options.adopt:
-        _adopt_by_name(plan, problems)
-    _follow_moves(plan)
-    plan_removals(plan, selected, problems)
-    check_placeholders(plan, (target for target in plan.targets.values() if target.is_managed), problems)
-    refuse_deleting_mounted(plan, problems)
-    plan_quota(plan, problems)
-    plan_cost(plan, problems)
-    _refuse(stack, problems)
-    note_rotations(plan)
-    if not options.destroy:
-        _plan_outputs(plan, planner)
-        _note_variables(plan)
-    return plan
+        refuse_other_stack(context)
+    selected = select(context, remarks)
+    planner = ResourcePlanner(context, () if options.destroy else selected, remarks)
+    planned = {} if options.destroy else planner.plan_all()
+    operations = planner.operations + list(
+        _adopt_by_name(context, remarks) if options.destroy and options.adopt else ()
+    )
+
+    state = prepared(context.state, operations)
+    removals = Removals(context, state, planned, planner.why_replaced, remarks)
+    removals.plan(selected, lambda: planner.claims)
+    deletes = [operation for operation in removals.operations if isinstance(operation, Delete)]
+
+    managed = [each for each in planned.values() if each.is_managed]
+    tokens.refuse_dangling(context.account, planned.values(), managed, {delete.id for delete in deletes}, remarks)
+    quota, drained = plan_quota(context.account, planned, deletes, remarks)
+    costs = plan_costs(context, state, planned, deletes)
+    enforce_cap(context, costs.after, remarks)
+    remarks.raise_problems()
+
+    operations += [
+        evolve(operation, is_drained=True) if isinstance(operation, Delete) and operation.id in drained else operation
+        for operation in removals.operations
+    ]
+    # Any apply renews the outputs, so they are a change of their own only when nothing else is.
+    if not (operations or options.destroy or options.is_partial):
+        operations += _output_changes(context, planner.resolver.lookup)
+    tokens.note_rotations(planned.values(), remarks)
+    _note_strays(state, remarks)
+    if not (options.destroy or context.is_rollback):
+        _note_variables(context, remarks)
+    return Plan(
+        context.stack.name,
+        context.stack.stage,
+        options,
+        tuple(operations),
+        planned,
+        quota,
+        costs,
+        tuple(removals.kept),
+        _all_notes(context, remarks),
+        has_state=bool(context.state.serial),
+        has_caught_up=not operations and any(has_caught_up(each, context.hasher) for each in managed),
+    )
 
 
-def imported_records(
-    stack: Stack, state: State, account: Account, hasher: Hasher, bindings: dict[str, str]
-) -> tuple[dict[str, Record], list[str]]:
-    """The record for each address that is bound to an id, and the notes. The rest of the plan is of no concern."""
-    plan = _blank(stack, state, account, hasher, Options(bindings=bindings))
-    planner = ResourcePlanner(plan, [])
-    for resource in stack.resources.values():
-        planner.plan(resource, is_selected=True)
-    return {address: plan.prepared.resources[address] for address in bindings}, plan.notes.lines()
+def plan_resources(context: Context, selected: Collection[Address]) -> list[Operation]:
+    """For an import: the operations on these declared resources alone. Problems and notes are not its concern."""
+    planner = ResourcePlanner(context, selected, Remarks())
+    planner.plan_all()
+    return planner.operations
 
 
-def plan_task(stack: Stack, state: State, account: Account, hasher: Hasher, address: str) -> tuple[Plan, Target]:
-    """A task, resolved against what is deployed now."""
-    plan, problems = _blank(stack, state, account, hasher, Options()), list[Problem]()
-    planner, target = ResourcePlanner(plan, problems), Target(stack.tasks[address], creates=True, needs_suffix=True)
-    needed = closure(target.resource.needs, {address: item.needs for address, item in stack.resources.items()})
-    for resource in stack.resources.values():
-        if resource.address in needed:
-            planner.plan(resource, is_selected=False)
-            is_missing = not plan.targets[resource.address].live and not resource.existing
-            if is_missing and resource.address in target.resource.needs and not isinstance(resource.kind, Copied):
-                message = f"it needs {resource.address}, which is not deployed"
-                problems.append(target.resource.problem("", message, "Run `rpctl apply` first."))
-    planner.preflight(target, planner.resolve(target))
-    check_placeholders(plan, [target], problems)
-    _refuse(stack, problems)
-    return plan, target
+def plan_task(context: Context, address: Address) -> tuple[Planned, tuple[str, ...]]:
+    """A task, resolved against what is deployed now, and the notes on it."""
+    refuse_other_stack(context)
+    stack, remarks = context.stack, Remarks()
+    resolver, task = Resolver(context, remarks), stack.tasks[address]
+    needed = closure(task.needs, {at: resource.needs for at, resource in stack.resources.items()})
+    for at, resource in stack.resources.items():
+        if at in needed:
+            deployed = resolver.planned[at] = resolver.as_deployed(resource)
+            if at in task.needs and not (deployed.live or resource.existing or isinstance(resource.kind, Copied)):
+                remarks.refuse(
+                    task, "", f"it needs {at}, which is not deployed", f"Run {advice.quoted('apply')} first."
+                )
+    resolution = resolver.resolve(task)
+    planned = Planned(resolution.resource, resolution.values, write=Create(address, needs_suffix=True))
+    for finding in [*preflight.catalog_findings(planned, resolution.around), *preflight.writing_findings(planned)]:
+        remarks.report(planned.resource, finding)
+    tokens.refuse_dangling(context.account, (), [planned], set(), remarks)
+    remarks.raise_problems()
+    return planned, _all_notes(context, remarks)
 
 
-def _blank(stack: Stack, state: State, account: Account, hasher: Hasher, options: Options) -> Plan:
-    plan = Plan(stack, options, account, hasher, settled=state, prepared=state.copy())
-    for note in [*account.notes, *(" ".join(str(warning).replace("\n", ".").split()) for warning in stack.warnings)]:
-        plan.notes.add(note)
-    return plan
+def refuse_other_stack(context: Context) -> None:
+    """Even a plan that deletes nothing would put this stack's name on the state, and the next one could delete."""
+    if context.other_stack is not None:
+        raise StateError(
+            f'The state belongs to the stack "{context.other_stack}", and holds nothing that "{context.today.name}" '
+            "declares. Nothing was changed.",
+            COPIED_FOLDER_REMEDY,
+        )
 
 
-def _refuse(stack: Stack, problems: list[Problem]) -> None:
-    if problems:
-        raise StackError(redacted(problems, stack.redact))
-
-
-def _adopt_by_name(plan: Plan, problems: list[Problem]) -> None:
-    """For a destroy, which needs nothing of a resource but its name and its place in the graph."""
-    problems += plan.stack.problems
-    ownership = Ownership(plan, problems)
-    for address, resource in plan.stack.resources.items():
-        record, kind = plan.prepared.resources.get(address), resource.kind
-        if resource.existing or (record and plan.account.find(kind, record.id)):
-            continue
-        target = Target(resource, samples(resource.values))
-        if not kind.name_of(target.values):
-            plan.notes.add("It was not looked for: its name needs a variable or a secret that is not set.", address)
-        elif live := ownership.adopt(target):
-            plan.prepared.resources[address] = Record(live.id, live.name, {}, sorted(resource.needs), resource.protect)
-
-
-def _follow_moves(plan: Plan) -> None:
-    """What depended on a former address depends on the new one."""
-    moves = plan.moves
-    for address, record in plan.prepared.resources.items():
-        if moves.keys() & record.dependencies and not ((target := plan.targets.get(address)) and target.is_managed):
-            dependencies = sorted(moves.get(need, need) for need in record.dependencies)
-            plan.prepared.resources[address] = evolve(record, dependencies=dependencies)
-
-
-def output_values(stack: Stack, lookup: Lookup, earlier: dict[str, Any]) -> dict[str, Any]:
-    """One that cannot be worked out now keeps its earlier value."""
+def output_values(stack: Stack, lookup: Lookup, earlier: Mapping[str, Any]) -> dict[str, Any]:
+    """An output that cannot be worked out now keeps its earlier value."""
     outputs = {name: render(raw, lookup) for name, raw in stack.outputs.items()}
     known = {name: plain(value) for name, value in outputs.items() if value is not UNKNOWN}
     return {name: value for name, value in earlier.items() if name in outputs} | known
 
 
-def _plan_outputs(plan: Plan, planner: ResourcePlanner) -> None:
-    """Any apply renews the outputs, so they only make a change of their own when nothing else does."""
-    if plan.changes or plan.options.targets or plan.options.excludes:
-        return
-    outputs = output_values(plan.stack, planner.lookup, plan.prepared.outputs)
-    for name in sorted(outputs.keys() | plan.prepared.outputs.keys()):
-        if outputs.get(name) != plan.prepared.outputs.get(name):
-            reason = "the output changes" if name in outputs else "the output is removed"
-            plan.changes.append(Change(f"output.{name}", Action.RECORD, reasons=[reason]))
+def _output_changes(context: Context, lookup: Lookup) -> Iterator[Operation]:
+    earlier = context.state.outputs
+    outputs = output_values(context.stack, lookup, earlier)
+    for name in sorted(outputs.keys() | earlier.keys()):
+        if outputs.get(name) != earlier.get(name):
+            yield SetOutput(name, is_removed=name not in outputs)
 
 
-def _note_variables(plan: Plan) -> None:
-    for last in [] if plan.stack.is_revision else plan.prepared.history[-1:]:
+def _adopt_by_name(context: Context, remarks: Remarks) -> Iterator[Operation]:
+    """For a destroy, which needs nothing of a resource except its name and its place in the graph."""
+    remarks.problems += context.stack.problems
+    ownership = Ownership(context, context.state, remarks)
+    for address, resource in context.stack.resources.items():
+        kind, values, record = resource.kind, samples(resource.values), context.state.resources.get(address)
+        if resource.existing or context.live(address, record):
+            continue
+        if not kind.name_of(values):
+            remarks.notes.add("It was not looked for: its name needs a variable or a secret that is not set.", address)
+            continue
+        namesakes = ownership.namesakes(kind, values)
+        if namesakes and (live := ownership.adopt(resource, namesakes)):
+            yield from [Forget(address, record.id)] if record else []
+            yield Adopt(address, Record(live.id, live.name, {}, sorted(resource.needs), resource.protect))
+
+
+def _note_strays(state: State, remarks: Remarks) -> None:
+    for stray in state.strays:
+        remarks.notes.add(stray_note(stray), stray.address)
+
+
+def stray_note(stray: Entry) -> str:
+    return (
+        f'"{stray.record.name}" ({stray.record.id}) is still on Runpod, and may be billed, but the state has gone back '
+        f"to a time before it was created, as after a git revert. To manage it again, run "
+        f"{advice.quoted('import', stray.address, stray.record.id)}. Otherwise delete it in the console."
+    )
+
+
+def _note_variables(context: Context, remarks: Remarks) -> None:
+    stack = context.stack
+    for last in context.state.history[-1:]:
         for name in last.given_vars:
-            now = plan.stack.vars.get(name)
-            if name not in plan.stack.snapshot.vars and now is not None and str(now) != last.vars[name]:
-                plan.notes.add(
+            now = stack.vars.get(name)
+            if name not in stack.snapshot.vars and now is not None and str(now) != last.vars[name]:
+                remarks.notes.add(
                     f"The last apply set the variable {name} to {last.vars[name]}; it has fallen back to its "
                     f"default, {now}. To keep it, pass --var {name}={last.vars[name]}"
                 )
+
+
+def _all_notes(context: Context, remarks: Remarks) -> tuple[str, ...]:
+    warnings = (" ".join(str(warning).replace("\n", ".").split()) for warning in context.stack.warnings)
+    return tuple(dict.fromkeys([*context.account.notes, *warnings, *remarks.notes.lines()]))

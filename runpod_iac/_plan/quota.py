@@ -1,75 +1,88 @@
-"""The account's worker quota: whether a plan fits, and what must be freed first for it to."""
+"""The account's worker quota: whether a plan fits, and what must be freed first so that it does."""
 
 from __future__ import annotations
 
-from attrs import evolve
+from collections.abc import Mapping, Sequence
 
-from runpod_iac._errors import Problem
+from runpod_iac._address import Address
 from runpod_iac._kinds import KINDS
-from runpod_iac._kinds.capabilities import quota_taken
-from runpod_iac._plan.model import Plan, QuotaOrder, Target
+from runpod_iac._kinds.base import Kind
+from runpod_iac._kinds.capabilities import UsesQuota, quota_taken
+from runpod_iac._live.account import Account
+from runpod_iac._plan.model import Planned, QuotaOrder
+from runpod_iac._plan.notes import Remarks
+from runpod_iac._plan.operations import Delete, Why
 
 
-def _held(target: Target) -> int:
-    """The workers that it gives up before it takes any."""
-    gives_up = target.live and (not target.creates or target.deletes_first)
-    return quota_taken(target.kind, target.live.values) if target.live and gives_up else 0
+def plan_quota(
+    account: Account, planned: Mapping[Address, Planned], deletes: Sequence[Delete], remarks: Remarks
+) -> tuple[QuotaOrder, set[str]]:
+    """The order of the writes, and the ids of the leaving objects that must first be scaled to zero."""
+    growth = {address: _growth(each) for address, each in planned.items() if each.write}
+    if not (needers := [address for address, more in growth.items() if more > 0]):
+        return QuotaOrder(), set()
+    freers = [address for address, more in growth.items() if more < 0 and not planned[address].creates]
+    late = [delete for delete in deletes if delete.why != Why.REPLACED_FIRST and _size(delete)]
+    if (quota := account.worker_quota) is None:
+        for delete in late:
+            advice = f"first apply `{_quota_path(delete.candidate.kind)} = 0` to it"
+            note = (
+                f"It holds its workers until the end. If the quota proves too small for old and new together, {advice}."
+            )
+            remarks.notes.add(note, delete.address)
+        return QuotaOrder(needers, freers), set()
 
-
-def plan_quota(plan: Plan, problems: list[Problem]) -> None:
-    changing = [target for target in plan.targets.values() if target.creates or target.updates]
-    growth = {target.address: quota_taken(target.kind, target.result) - _held(target) for target in changing}
-    needers = [address for address, more in growth.items() if more > 0]
-    if not needers:
-        return
-    lowered = [address for address, more in growth.items() if more < 0 and not plan.targets[address].creates]
-    quota = plan.account.worker_quota
-    if quota is None:
-        plan.quota = QuotaOrder(needers, lowered)
-        for removal in plan.removals:
-            if quota_taken(removal.kind, removal.live.values):
-                advice = "If the quota proves too small for old and new together, first apply `workers.max = 0` to it."
-                plan.notes.add(f"It holds its workers until the end. {advice}", removal.address)
-        return
     used = sum(
-        quota_taken(KINDS[name], live.values) for name, found in plan.account.objects.items() for live in found.values()
+        quota_taken(KINDS[name], live.values) for name, kept in account.objects.items() for live in kept.values()
     )
     added = sum(growth[address] for address in needers)
-    peak = used + added
-    if peak <= quota:
-        return
-    plan.quota = QuotaOrder(needers, lowered)
-    peak += sum(growth[address] for address in lowered)
-    sizes = [(quota_taken(removal.kind, removal.live.values), removal) for removal in plan.removals]
-    for size, removal in sorted(sizes, key=lambda pair: -pair[0]):
-        if peak > quota and size and not removal.is_replaced:
-            plan.quota.drained.append(removal)
-            peak -= size
+    if used + added <= quota:
+        return QuotaOrder(), set()
+    # Each way of making room hurts more than the one before, so each is used only if it is still needed.
+    peak, drained = used + added + sum(growth[address] for address in freers), []
+    for delete in sorted(late, key=_size, reverse=True):
+        if peak > quota and delete.why != Why.REPLACED:
+            drained.append(delete)
+            peak -= _size(delete)
     for address, more in growth.items():
-        if peak > quota and more < 0 and plan.targets[address].deletes_first:
-            plan.quota.freers.append(address)
+        if peak > quota and more < 0 and planned[address].deletes_first:
+            freers.append(address)
             peak += more
-    if peak <= quota:
-        _announce_draining(plan)
-        return
-    replaced = {removal.address: size for size, removal in sizes if removal.is_replaced and size}
-    freed = used + added - peak
+
+    if peak > quota:
+        replaced = {delete.address: _size(delete) for delete in late if delete.why == Why.REPLACED}
+        _refuse(planned[max(needers, key=growth.__getitem__)], quota, used, added, peak, replaced, remarks)
+    for delete in drained:
+        note = "It stops serving before the rest is deployed: it is scaled to zero to free quota."
+        remarks.notes.add(note, delete.address)
+    return QuotaOrder(needers, freers), {delete.id for delete in drained}
+
+
+def _growth(planned: Planned) -> int:
+    """How many more workers the write needs than it gives up beforehand."""
+    gives_up = planned.live.values if planned.live and (not planned.creates or planned.deletes_first) else {}
+    return quota_taken(planned.kind, planned.result) - quota_taken(planned.kind, gives_up)
+
+
+def _size(delete: Delete) -> int:
+    return quota_taken(delete.candidate.kind, delete.candidate.live.values)
+
+
+def _quota_path(kind: Kind) -> str:
+    assert isinstance(kind, UsesQuota)
+    return kind.quota_path
+
+
+def _refuse(
+    largest: Planned, quota: float, used: int, added: int, peak: int, replaced: dict[Address, int], remarks: Remarks
+) -> None:
+    path, freed = _quota_path(largest.kind), used + added - peak
     message = (
         f"the worker quota is too small: {peak} needed and {quota} allowed "
-        f"({used} in use + {added} added{f' - {freed} freed' if freed else ''}, summing `workers.max` over the account)"
+        f"({used} in use + {added} added{f' - {freed} freed' if freed else ''}, summing `{path}` over the account)"
     )
     if peak - sum(replaced.values()) <= quota:
         remedy = f"Old and new run side by side in a replacement. Set `delete_first = true` on {', '.join(replaced)}."
     else:
-        remedy = f"Lower `workers.max` by {peak - quota} in all, or have Runpod raise the quota."
-    problems.append(plan.targets[max(needers, key=growth.__getitem__)].resource.problem("workers.max", message, remedy))
-
-
-def _announce_draining(plan: Plan) -> None:
-    drained = {removal.record.id for removal in plan.quota.drained}
-    reason = "it is first scaled to zero, to free worker quota"
-    plan.changes = [evolve(c, reasons=[*c.reasons, reason]) if c.id in drained else c for c in plan.changes]
-    for removal in plan.quota.drained:
-        plan.notes.add(
-            "It stops serving before the rest is deployed: it is scaled to zero to free quota.", removal.address
-        )
+        remedy = f"Lower `{path}` by {peak - quota} in all, or have Runpod raise the quota."
+    remarks.refuse(largest.resource, path, message, remedy)

@@ -3,29 +3,30 @@
 from __future__ import annotations
 
 from collections.abc import Collection
+from typing import Any
 
 from attrs import evolve
 
 from runpod_iac._kinds.base import Live
-from runpod_iac._kinds.container import ENV
-from runpod_iac._kinds.fields import Field
+from runpod_iac._kinds.fields import NAME, Field
+from runpod_iac._kinds.names import as_sent
 from runpod_iac._kinds.values import Values
-from runpod_iac._plan.model import Target
-from runpod_iac._stack.model import UNKNOWN, covers
+from runpod_iac._plan.model import Planned
+from runpod_iac._stack.model import UNKNOWN, Resource, covers
 from runpod_iac._state.document import Hashes, Record
 from runpod_iac._state.hashes import UNSURE, Hasher
 
 
-def expected(target: Target, values: Values, paths: Collection[str], hasher: Hasher) -> dict[str, Hashes]:
+def expected(planned: Planned, values: Values, paths: Collection[str], hasher: Hasher) -> dict[str, Hashes]:
     """The hashes that these fields will have if Runpod takes them exactly as they are sent."""
     fields = {}
     for path in paths:
-        spec, value = target.kind.field(path), values.get(path)
+        spec, value = planned.kind.field(path), values.get(path)
         if value is UNKNOWN:
             fields[path] = Hashes(UNSURE, UNSURE)
         else:
             live = value if spec.readable else None
-            fields[path] = hasher.pair(spec, value, live, path in target.resource.secret_paths)
+            fields[path] = hasher.pair(spec, value, live, path in planned.resource.secret_paths)
     return fields
 
 
@@ -34,54 +35,78 @@ def was_fixed_unseen(spec: Field, hashes: Hashes | None) -> bool:
     return hashes is not None and hashes.applied == UNSURE and spec.replaces and not spec.readable
 
 
+def is_unmanaged(resource: Resource, record: Record, path: str) -> bool:
+    """The field is newer than the record, and the stack does not declare it."""
+    return path in record.unmanaged and (path not in resource.values or path in resource.defaulted)
+
+
 def renewed(
-    record: Record, target: Target, values: Values, live: Live, hasher: Hasher, sent: Collection[str] = ()
+    record: Record, planned: Planned, values: Values, live: Live, hasher: Hasher, sent: Collection[str] = ()
 ) -> Record:
-    """Only fields that were sent or that equal desired are renewed, so a write never absorbs drift."""
-    resource, kind = target.resource, target.kind
-    fields = dict(record.fields)
+    """Only fields that were sent, or that equal the desired value, get new hashes. So a write never absorbs drift."""
+    resource, kind = planned.resource, planned.kind
+    fields, settled = dict(record.fields), set()
     for path in kind.paths(values, record.fields):
         spec, desired, now = kind.field(path), values.get(path), live.values.get(path)
         if desired is UNKNOWN or (path not in sent and covers(resource.ignore, path)):
             continue
-        is_settled = path in sent or (spec.readable and spec.type.same(desired, now))
-        is_settled |= was_fixed_unseen(spec, fields.get(path))
+        if path in sent or (spec.readable and spec.type.same(desired, now)) or was_fixed_unseen(spec, fields.get(path)):
+            settled.add(path)
         if desired is None and spec.only_while_declared:
             # What cannot be read back is remembered, since nothing else could tell it again.
-            if is_settled or (spec.readable and not spec.clearable):
+            if path in settled or (spec.readable and not spec.clearable):
                 fields.pop(path, None)
-        elif is_settled:
+        elif path in settled:
             fields[path] = hasher.pair(spec, desired, desired if spec.volatile else now, path in resource.secret_paths)
             if fields[path] == Hashes() and not spec.only_while_declared:
                 del fields[path]
-    return evolve(record, name=live.name, fields=fields, dependencies=sorted(resource.needs), protect=target.protect)
+    return evolve(
+        record,
+        name=live.name,
+        fields=fields,
+        dependencies=sorted(resource.needs),
+        protect=planned.protect,
+        unmanaged=[path for path in record.unmanaged if path not in settled],
+        fallbacks=sorted((set(record.fallbacks) - settled) | (resource.fallback_paths & settled)),
+    )
 
 
-def adopted(target: Target, live: Live, hasher: Hasher) -> tuple[Record, list[str]]:
-    """The record of an object that is taken over, and the fields that had to be taken to match."""
+def adopted(planned: Planned, live: Live, created: int | None, hasher: Hasher) -> tuple[Record, list[str]]:
+    """The record of an object that is taken over, and the fields that had to be assumed to match.
+
+    Nothing was sent, so no difference can be put down to Runpod's spelling. Whatever differs is an update.
+    """
     matching, assumed = [], []
-    for path in target.kind.paths(target.values):
-        spec, desired = target.kind.field(path), target.values.get(path)
+    for path in planned.kind.paths(planned.values):
+        spec, desired, now = planned.kind.field(path), planned.values.get(path), live.values.get(path)
         if desired is UNKNOWN:
             continue
         if not spec.readable and spec.replaces:
             matching.append(path)
             assumed += [path] if desired not in (None, spec.default) else []
-        elif spec.readable and not path.startswith(ENV) and spec.type.alike(desired, live.values.get(path)):
+        elif spec.readable and _is_runpods_addition(spec, desired, now):
             matching.append(path)
-    return renewed(Record(live.id, live.name), target, target.values, live, hasher, matching), assumed
+    record = renewed(Record(live.id, live.name, created=created), planned, planned.values, live, hasher, matching)
+    return record, assumed
 
 
-def bookkeeping(target: Target, record: Record) -> list[str]:
+def _is_runpods_addition(spec: Field, desired: Any, live: Any) -> bool:
+    """What Runpod fills in when it is sent nothing, or adds to a name."""
+    if spec.path == NAME.path and desired and live:
+        return spec.type.same(desired, as_sent(live))
+    return desired is None and spec.type.alike(None, live)
+
+
+def bookkeeping(planned: Planned, record: Record) -> list[str]:
     """In words, how what the state remembers would change with nothing sent."""
-    resource, kind = target.resource, target.kind
+    resource, kind = planned.resource, planned.kind
     reasons = []
-    if record.protect != target.protect:
-        reasons.append("it becomes protected" if target.protect else "it is not protected")
+    if record.protect != planned.protect:
+        reasons.append("it becomes protected" if planned.protect else "it is not protected")
     if set(record.dependencies) != resource.needs:
         reasons.append(f"it now depends on {', '.join(sorted(resource.needs)) or 'nothing'}")
-    for path in sorted(record.fields.keys() ^ target.values.keys()):
+    for path in sorted(record.fields.keys() ^ planned.values.keys()):
         spec = kind.field(path)
         if spec.only_while_declared and spec.readable and not covers(resource.ignore, path):
-            reasons.append(f"{path} is {'now' if path in target.values else 'no longer'} managed")
+            reasons.append(f"{path} is {'now' if path in planned.values else 'no longer'} managed")
     return reasons

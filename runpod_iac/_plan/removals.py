@@ -1,120 +1,188 @@
-"""What has left the stack: what is deleted, what is protected, and what is still in use."""
+"""What a plan would like to delete or replace, what the gate says to that, and what becomes of each refusal."""
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator
+import shlex
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 
-from attrs import evolve
-
+from runpod_iac import _advice as advice
+from runpod_iac._address import Address
 from runpod_iac._errors import Problem
-from runpod_iac._kinds import key_of, kind_of
-from runpod_iac._kinds.base import Effect
-from runpod_iac._kinds.capabilities import holds_data
-from runpod_iac._plan.model import Action, Change, Plan, Removal, Target
-from runpod_iac._plan.selection import matches
-from runpod_iac._plan.usage import remaining_users
-from runpod_iac._stack.model import UNKNOWN
-from runpod_iac._state.document import Hashes
+from runpod_iac._kinds.capabilities import Storage, UpdateRules
+from runpod_iac._plan import gate
+from runpod_iac._plan.context import Context
+from runpod_iac._plan.gate import Candidate, Claims, Permit, Reason, Refusal
+from runpod_iac._plan.model import Planned
+from runpod_iac._plan.notes import Remarks
+from runpod_iac._plan.operations import Delete, Forget, Operation, Why
+from runpod_iac._plan.rename_hints import rename_hints
+from runpod_iac._plan.usage import Usage, Use, linked_ids
+from runpod_iac._state.document import Entry, State
 
-_MOST_PAIRS = 2500
-_TWIN_SHARE = 0.7
 
+class Removals:
+    """Plans every delete. A refusal stops an apply, unless the object can wait or is someone else's to keep."""
 
-def plan_removals(plan: Plan, selected: Collection[str], problems: list[Problem]) -> None:
-    leaving = list(_leaving(plan, selected))
-    hints = _rename_hints(plan, leaving)
-    protected = [removal for removal in leaving if _is_protected(plan, removal)]
-    for removal in protected:
-        what = f"{removal.address} ({removal.record.id})"
-        remedy = f"To delete it, pass --allow-delete {removal.address}."
-        if plan.options.destroy:
-            remedy = f"To delete it, run `rpctl destroy` with --allow-delete {removal.address}."
-        if plan.options.destroy or plan.prepared.resources.get(removal.address) is not removal.record:
-            plan.kept.append(f"{what} is protected, so it is kept. {remedy}")
+    def __init__(
+        self,
+        context: Context,
+        state: State,
+        planned: Mapping[Address, Planned],
+        why_replaced: Mapping[Address, str],
+        remarks: Remarks,
+    ) -> None:
+        """`state` is the context's, after the operations of the declared resources."""
+        self.operations: list[Operation] = []
+        self.kept: list[str] = []
+        self._context = context
+        self._state = state
+        self._planned = planned
+        self._why_replaced = why_replaced
+        self._remarks = remarks
+        self._lasting_uses: set[str] = set()
+
+    def plan(self, selected: Collection[Address], claims: Callable[[], Claims]) -> None:
+        if not (leaving := list(self._leaving(selected))):
+            return
+        verdicts = self._verdicts(leaving, claims())
+        hints = rename_hints(self._planned, leaving, self._context.hasher)
+        for candidate in leaving:
+            verdict, hint = verdicts[candidate.id], hints.get(candidate.address)
+            if isinstance(verdict, Refusal):
+                self._refused(verdict, hint)
+            else:
+                self._permitted(verdict, hint)
+        self._refuse_deleting_mounted()
+
+    def _leaving(self, selected: Collection[Address]) -> Iterator[Candidate]:
+        context, state = self._context, self._state
+        declared = {address for address, each in self._planned.items() if not each.resource.existing}
+        for each in self._planned.values():
+            declared.update(() if each.is_managed else context.former_addresses(each.resource))
+        for address, record in state.resources.items():
+            if address in self._why_replaced or (address in selected and address not in declared):
+                if live := context.live(address, record):
+                    yield Candidate(address, record, live)
+                elif context.is_of_another_member(record):
+                    self.kept.append(f"{address} is kept, because only the member who added it can delete it.")
+                else:
+                    self.operations.append(Forget(address, record.id, "it is already gone"))
+        for entry in [*state.retired, *(state.tasks if context.options.destroy else [])]:
+            if entry.address in selected and (live := context.live(entry.address, entry.record)):
+                yield Candidate(entry.address, entry.record, live, is_current=False)
+
+    def _verdicts(self, leaving: list[Candidate], claims: Claims) -> dict[str, Permit | Refusal]:
+        """By id. Whatever is refused stays, and may in turn use something else that was to be deleted."""
+        verdicts = {candidate.id: gate.decide(candidate, claims) for candidate in leaving}
+        going = {id: verdict.candidate for id, verdict in verdicts.items() if isinstance(verdict, Permit)}
+        at_risk = [candidate for candidate in going.values() if not gate.is_allowed(candidate, claims)]
+        if not at_risk:
+            return verdicts
+        usage = Usage(self._context, self._planned, at_risk)
+        staying = [entry for entry in self._state.entries() if entry.record.id not in going]
+
+        def count(uses: Iterable[Use]) -> None:
+            for candidate, user, is_lasting in uses:
+                is_news = candidate.id in going or (is_lasting and candidate.id not in self._lasting_uses)
+                if is_news:
+                    verdicts[candidate.id] = gate.decide(candidate, claims, used_by=user)
+                    self._lasting_uses.update([candidate.id] if is_lasting else [])
+                if going.pop(candidate.id, None):
+                    staying.append(Entry(candidate.address, candidate.record))
+
+        count(usage.by_new_objects())
+        count(usage.by_others(self._state, at_risk))
+        while staying:
+            count(usage.by_entry(staying.pop()))
+        return verdicts
+
+    def _permitted(self, permit: Permit, hint: str | None) -> None:
+        candidate, note = permit.candidate, self._remarks.notes.add
+        address, kind = candidate.address, candidate.kind
+        if not candidate.is_current:
+            why = Why.LEFT_OVER
+        elif address in self._why_replaced:
+            why = Why.REPLACED_FIRST if self._planned[address].deletes_first else Why.REPLACED
         else:
-            loss = ", and deleting it loses its data" if holds_data(removal.kind, removal.live.values) else ""
-            keep = hints.pop(removal.address, f"To keep it unmanaged, run `rpctl state rm {removal.address}`.")
-            message = f"it is protected and no longer in the stack{loss}"
-            problems.append(Problem(message, f"{remedy} {keep}", removal.address, plan.stack.path.name))
-    for address, hint in hints.items():
-        plan.notes.add(hint, address)
-    users = remaining_users(plan, leaving, protected)
-    protected_ids = {removal.record.id for removal in protected}
-    for removal in leaving:
-        if removal.record.id in protected_ids:
-            continue
-        if user := users.get(removal.record.id):
-            plan.kept.append(f"{removal.address} ({removal.record.id}) is kept, because {user} still uses it.")
-            continue
-        plan.removals.append(removal)
-        if not removal.is_replaced:
-            is_current = plan.prepared.resources.get(removal.address) is removal.record
-            effects = [Effect.LOSES_DATA] if holds_data(removal.kind, removal.live.values) else []
-            reasons = [] if is_current else ["an earlier run left it"]
-            plan.changes.append(Change(removal.address, Action.DELETE, [], effects, reasons, removal.record.id))
+            why = Why.REMOVED
+        self.operations.append(Delete(permit, why))
+        is_foreign = candidate.record.created is None and candidate.live.is_understood
+        if is_foreign and isinstance(kind, UpdateRules) and (warning := kind.foreign_warning(None, candidate.live)):
+            note(warning, address)
+        if hint:
+            note(hint, address)
 
-
-def _leaving(plan: Plan, selected: Collection[str]) -> Iterator[Removal]:
-    state = plan.prepared
-    declared = {address for address, target in plan.targets.items() if not target.resource.existing}
-    declared |= {
-        former
-        for target in plan.targets.values()
-        if not target.is_selected
-        for former in target.resource.former_addresses
-    }
-    borrowed = {target.live.id for target in plan.targets.values() if target.resource.existing and target.live}
-    for address, record in list(state.resources.items()):
-        if address in declared or address not in selected:
-            continue
-        live = plan.account.find(kind_of(address), record.id)
-        if live and live.id not in borrowed:
-            yield Removal(address, record, live)
+    def _refused(self, refusal: Refusal, hint: str | None) -> None:
+        candidate = refusal.candidate
+        if refusal.leaves_state:
+            reason = f"the stage {refusal.holder} holds it too, so it is not deleted and only leaves this state"
+            if refusal.reason == Reason.BORROWED:
+                reason = "it is now `existing`, so it is no longer managed"
+            self.operations.append(Forget(candidate.address, candidate.id, reason))
+        elif self._stops_the_plan(refusal):
+            self._remarks.problems.append(self._problem(refusal, hint))
         else:
-            del state.resources[address]
-            reason = "it is now `existing`, so it is no longer managed" if live else "it is already gone"
-            plan.changes.append(Change(address, Action.RECORD, reasons=[reason], id=record.id))
-    for entry in [*state.retired, *(state.tasks if plan.options.destroy else [])]:
-        live = plan.account.find(kind_of(entry.address), entry.record.id)
-        if live and live.id not in borrowed and entry.address in selected:
-            yield Removal(entry.address, entry.record, live)
-    for target in plan.targets.values():
-        if target.creates and target.live and target.record and not target.deletes_first:
-            yield Removal(target.address, evolve(target.record, protect=False), target.live, is_replaced=True)
+            self.kept.append(self._why_kept(refusal))
+
+    def _stops_the_plan(self, refusal: Refusal) -> bool:
+        candidate = refusal.candidate
+        if self._context.options.destroy or not candidate.is_current:
+            return False
+        planned = self._planned.get(candidate.address)
+        if refusal.reason == Reason.NOT_CREATED:
+            return candidate.address in self._why_replaced
+        if refusal.reason == Reason.IN_USE:
+            return candidate.id in self._lasting_uses or bool(planned and planned.deletes_first)
+        return True
+
+    def _problem(self, refusal: Refusal, hint: str | None) -> Problem:
+        address, allow = refusal.candidate.address, _allow(refusal.candidate.address)
+        obstacle = {
+            Reason.PROTECTED: "it is protected",
+            Reason.IN_USE: f"{refusal.holder} still uses it",
+            Reason.NOT_CREATED: "rpctl did not create it",
+        }[refusal.reason]
+        loses_data = refusal.candidate.holds_data
+        if why := self._why_replaced.get(address):
+            loss = ", and its data would be lost" if loses_data else ""
+            remedy = f"{'Choose another revision' if self._context.is_rollback else 'Undo the edit'}, or pass {allow}."
+            if refusal.reason == Reason.NOT_CREATED:
+                remedy = "A rollback never deletes such an object. Choose another revision, or edit the file and apply."
+            message = f"{obstacle}, and it would be replaced because {why}{loss}"
+            return self._planned[address].resource.problem("", message, remedy)
+        where = "is not in that revision" if self._context.is_rollback else "is no longer in the stack"
+        message = f"it {where}, but {obstacle}{', and deleting it loses its data' if loses_data else ''}"
+        keep = hint or f"To keep it unmanaged, run {advice.quoted('state rm', address)}."
+        return Problem(message, f"To delete it, pass {allow}. {keep}", address, self._context.stack.path.name)
+
+    def _why_kept(self, refusal: Refusal) -> str:
+        candidate = refusal.candidate
+        what, remedy = f"{candidate.address} ({candidate.id})", f"To delete it, pass {_allow(candidate.address)}."
+        match refusal.reason:
+            case Reason.PROTECTED:
+                return f"{what} is protected, so it is kept. {remedy}"
+            case Reason.IN_USE:
+                return f"{what} is kept, because {refusal.holder} still uses it. {remedy}"
+            case Reason.NOT_CREATED:
+                return f"{what} is kept and stays managed, because a rollback deletes only what rpctl created."
+        return f'{what} is kept, because the state is that of the stack "{refusal.holder}". {COPIED_FOLDER_REMEDY}'
+
+    def _refuse_deleting_mounted(self) -> None:
+        """Runpod does not delete storage that is mounted, and its users can only move once there is new storage."""
+        planned = self._planned.values()
+        first = {p.live.id: p for p in planned if p.live and p.deletes_first and isinstance(p.kind, Storage)}
+        for user in planned if first else ():
+            for id in linked_ids(user.kind, user.live.values) if user.live and not user.deletes_first else ():
+                if id in first:
+                    message = f"it cannot be deleted first, as {user.address} still mounts it"
+                    self._remarks.refuse(first[id].resource, "delete_first", message, "Remove `delete_first`.")
 
 
-def _is_protected(plan: Plan, removal: Removal) -> bool:
-    if removal.record.protect is False and plan.prepared.resources.get(removal.address) is not removal.record:
-        return False
-    declared = plan.stack.resources.get(removal.address)
-    today = declared.protect if declared else None
-    verdicts = (today, removal.record.protect, holds_data(removal.kind, removal.live.values))
-    protect = next(verdict for verdict in verdicts if verdict is not None)
-    return protect and not matches(removal.address, plan.options.allow_delete)
+COPIED_FOLDER_REMEDY = (
+    "If this folder is a copy, delete its .rpctl folder. If the stack was renamed, put the old name back, apply, "
+    "and then change the name alone."
+)
 
 
-def _rename_hints(plan: Plan, leaving: list[Removal]) -> dict[str, str]:
-    dropped = [removal for removal in leaving if removal.address not in plan.targets]
-    fresh = [target for target in plan.targets.values() if target.creates and not target.live]
-    hints = {}
-    for removal in dropped if len(dropped) * len(fresh) <= _MOST_PAIRS else ():
-        shares = [(_share(plan, removal, target), target) for target in fresh if target.kind is removal.kind]
-        share, twin = max(shares, key=lambda pair: pair[0], default=(0, None))
-        if twin and share >= _TWIN_SHARE:
-            fresh.remove(twin)
-            key, table = (address.partition("[")[0] for address in (key_of(removal.address), twin.address))
-            hints[removal.address] = f'If it was renamed, add renamed_from = "{key}" to {table} to keep it.'
-    return hints
-
-
-def _share(plan: Plan, removal: Removal, target: Target) -> float:
-    """How much of what either declares the two have in common, the name aside."""
-    kind, fields = target.kind, removal.record.fields
-    verdicts = [
-        not plan.hasher.applied_has_moved(kind.field(path), value, fields.get(path, Hashes()))
-        for path in kind.paths(target.values, fields)
-        if path != "name"
-        and (value := target.values.get(path)) is not UNKNOWN
-        and (path in fields or value not in (None, kind.field(path).default))
-    ]
-    return sum(verdicts) / len(verdicts) if verdicts else 1
+def _allow(address: Address) -> str:
+    return shlex.join(["--allow-delete", address])

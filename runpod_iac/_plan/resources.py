@@ -1,302 +1,326 @@
-"""Planning one declared resource after another, each after what it needs."""
+"""Planning one declared resource: find its object, compare, and choose the write."""
 
 from __future__ import annotations
 
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping
+from functools import cached_property
+
 from attrs import evolve
 
-from runpod_iac._errors import Problem
-from runpod_iac._kinds import key_of
-from runpod_iac._kinds.base import Effect, Live, Surroundings
-from runpod_iac._kinds.capabilities import (
-    Checked,
-    HasAttributes,
-    UniqueNames,
-    UpdateRules,
-    UsesCatalog,
-    disturbance_of,
-    effects_of,
-    holds_data,
-    takes_suffix,
-)
-from runpod_iac._kinds.container import ENV
-from runpod_iac._kinds.starting import Starts, is_broken
-from runpod_iac._kinds.values import BadValueError, Names
-from runpod_iac._plan import records
+from runpod_iac._address import Address
+from runpod_iac._kinds.base import Effect, Live, not_understood
+from runpod_iac._kinds.capabilities import Checked, HasAttributes, checks_of, effects_of, holds_data
+from runpod_iac._kinds.fields import NAME
+from runpod_iac._kinds.starting import Starts
+from runpod_iac._kinds.values import DesiredValues, Names
+from runpod_iac._plan import gate, preflight, readings, records
+from runpod_iac._plan.claims import gather_claims
+from runpod_iac._plan.context import Context
 from runpod_iac._plan.diff import carried_over, differences, field_changes
-from runpod_iac._plan.model import Action, Cause, Change, Plan, Target
-from runpod_iac._plan.ownership import Ownership
-from runpod_iac._plan.selection import matches
-from runpod_iac._stack.graph import refs_in
-from runpod_iac._stack.model import UNKNOWN, Deferred, Ref, Resource, bind, covers, samples
-from runpod_iac._stack.templates import complete
-from runpod_iac._state.document import Entry
+from runpod_iac._plan.model import Planned
+from runpod_iac._plan.notes import Remarks
+from runpod_iac._plan.operations import (
+    Adopt,
+    Cause,
+    Create,
+    FieldChange,
+    Forget,
+    Operation,
+    Reinstate,
+    Remember,
+    Update,
+    Verify,
+    with_moves,
+)
+from runpod_iac._plan.ownership import Ownership, find_moves
+from runpod_iac._plan.resolving import Resolution, Resolver
+from runpod_iac._stack.model import Resource, covers
+from runpod_iac._state.document import Record
+
+Causes = dict[str, Cause]
 
 
 class ResourcePlanner:
-    def __init__(self, plan: Plan, problems: list[Problem]) -> None:
-        self._plan = plan
-        self._problems = problems
-        self._ownership = Ownership(plan, problems)
-        self._keys = {entry.record.id: key_of(entry.address) for entry in plan.prepared.entries()}
-        self._names = Names(plan.account.catalog, self._keys)
+    """Plans the declared resources, each after what it needs. What is deleted is planned afterwards, in `removals`."""
 
-    def plan(self, resource: Resource, is_selected: bool) -> None:
-        target = self._plan.targets[resource.address] = Target(resource, is_selected=is_selected)
-        if resource.existing:
-            target.live = self._ownership.existing(resource)
-            target.values = target.live.values if target.live else {}
-        elif is_selected:
-            self._plan_managed(target)
-        else:
-            for address in [resource.address, *resource.former_addresses]:
-                if not target.record and (record := self._plan.prepared.resources.get(address)):
-                    target.record, target.live = record, self._plan.account.find(target.kind, record.id)
-        if target.live:
-            self._keys[target.live.id] = key_of(target.address)
+    def __init__(self, context: Context, selected: Collection[Address], remarks: Remarks) -> None:
+        self.operations: list[Operation] = []
+        self.resolver = Resolver(context, remarks)
+        self.why_replaced: dict[Address, str] = {}
+        self._context = context
+        self._selected = selected
+        self._remarks = remarks
+        self._moves = find_moves(context, selected, remarks)
+        self._state = with_moves(context.state, self._moves.values())
+        self._ownership = Ownership(context, self._state, remarks)
+        self._links = {entry.record.id: entry.address.link for entry in self._state.entries()}
+        self._names = Names(context.account.catalog, self._links)
+        self._spares: dict[Address, list[Record]] = defaultdict(list)
+        for entry in self._state.retired:
+            self._spares[entry.address].append(entry.record)
 
-    def lookup(self, ref: Ref) -> str | None:
-        target = self._plan.targets[ref.address]
-        if ref.attribute == "name" and (target.creates or "name" in target.updates):
-            may_get_suffix = isinstance(target.kind, UniqueNames) and takes_suffix(target.kind)
-            return None if may_get_suffix else target.kind.name_of(target.known)
-        if target.creates:
-            return None if ref.attribute == "id" else target.kind.foresee(ref.attribute, target.known)
-        return attribute_of(target, target.live, ref.attribute, self._plan.account.pod_url)
+    @cached_property
+    def claims(self) -> gate.Claims:
+        return gather_claims(self._context)
 
-    def resolve(self, target: Target) -> Surroundings:
-        """Give the target its desired values, as far as they are known."""
-        template = self._plan.targets.get(target.resource.template or "")
-        if template and template.resource.existing and template.live:
-            live_env = {path: set[str]() for path in template.values if path.startswith(ENV)}
-            as_read = evolve(template.resource, values=template.values, secret_paths=live_env)
-            target.resource, problems = complete(target.resource, as_read)
-            self._problems += problems
-        resource = target.resource
-        for path, value in resource.values.items():
-            try:
-                target.values |= bind({path: value}, self.lookup)
-            except BadValueError as error:
-                self._problems.append(resource.problem(path, f"`{path}`: {error.message}", error.remedy))
-                target.values[path] = UNKNOWN
-        if unreported := [path for path, value in resource.values.items() if self._is_unreported(value)]:
-            target.resource = evolve(resource, ignore=(*resource.ignore, *unreported))
-        linked = {
-            path: {key_of(address): self._plan.targets[address].result for address in addresses}
-            for path, addresses in resource.links.items()
-        }
-        around = Surroundings(self._plan.account.catalog, linked)
-        unknown = {path: UNKNOWN for path, value in target.values.items() if value is UNKNOWN}
-        target.values = target.kind.interpret(target.kind.with_defaults(target.known))
-        if isinstance(target.kind, UsesCatalog):
-            target.values = target.kind.resolve(target.values, around)
-        target.values |= unknown
-        return around
+    def plan_all(self) -> dict[Address, Planned]:
+        for address, resource in self._context.stack.resources.items():
+            is_managed = address in self._selected and not resource.existing
+            planned = self._plan(resource) if is_managed else self.resolver.as_deployed(resource)
+            self.resolver.planned[address] = planned
+            if planned.live:
+                self._links[planned.live.id] = address.link
+        return self.resolver.planned
 
-    def _is_unreported(self, value: object) -> bool:
-        """It needs an attribute that an unchanged object does not show just now, as a stopped pod's data centre."""
-        unknown = [ref for ref in refs_in(value.raw) if self.lookup(ref) is None] if isinstance(value, Deferred) else []
-        targets = [self._plan.targets[ref.address] for ref in unknown]
-        return bool(targets) and all(t.live and not (t.creates or t.updates) for t in targets)
+    def _plan(self, resource: Resource) -> Planned:
+        address, earlier = resource.address, len(self.operations)
+        resolution = self.resolver.resolve(resource)
+        record = self._state.resources.get(address)
+        live = self._context.live(address, record)
+        if record and not live and self._context.is_of_another_member(record):
+            self._remarks.notes.add(
+                "It belongs to another member of the organisation, so it is left as it is.", address
+            )
+            return Planned(resource, record=record)
+        self.operations += [self._moves[address]] if address in self._moves else []
+        vanished = record is not None and live is None
+        if record and vanished:
+            self.operations.append(Forget(address, record.id))
+        planned = Planned(resolution.resource, resolution.values, record if live else None, live, is_managed=True)
+        found = self._with_object(planned)
+        if found is None:
+            return evolve(planned, is_managed=False, record=None, live=None)
+        planned = self._with_write(found, resolution, vanished=vanished and not found.live)
+        self._check(planned, resolution)
+        is_untouched = len(self.operations) == earlier
+        if is_untouched and planned.record and (reasons := records.bookkeeping(planned, planned.record)):
+            self.operations.append(Remember(address, planned.record.id, tuple(reasons)))
+        return planned
 
-    def preflight(self, target: Target, around: Surroundings) -> None:
-        changed = list(target.values) if target.creates else target.updates
-        kind, written = target.kind, {*changed, *(target.resource.options if target.verifies or target.creates else ())}
-        findings = list(
-            kind.preflight(target.known, changed, around) if changed and isinstance(kind, UsesCatalog) else ()
-        )
-        for finding in kind.refuse_writing(target.known | samples(target.resource.options)) if written else ():
-            findings += [finding] if written & {finding.path, *finding.involves} else []
-        for finding in [*findings, *(each for each in target.resource.write_findings if each.path in written)]:
-            if finding.is_warning:
-                self._plan.notes.add(f"{finding.message}. {finding.remedy}", target.address)
-            else:
-                self._problems.append(target.resource.report(finding))
+    # Finding the object
 
-    def _plan_managed(self, target: Target) -> None:
-        plan, kind, address = self._plan, target.kind, target.address
-        around = self.resolve(target)
-        former = self._ownership.move(target.resource)
-        target.record = plan.prepared.resources.get(address)
-        target.live = plan.account.find(kind, target.record.id) if target.record else None
-        vanished = target.record is not None and target.live is None
-        if vanished:
-            del plan.prepared.resources[address]
-            target.record = None
-        reasons = [f"moved from {former}"] if former else []
-        reasons += self._reinstate(target)
-        is_adopted = target.live is None and self._adopt(target)
-        if not target.is_selected:
-            return
-        causes = self._compare(target)
-        if is_adopted:
-            causes = dict.fromkeys(causes, Cause.EDIT)
-        effects = self._decide(target, causes, reasons)
-        if target.creates or "name" in target.updates:
-            self._ownership.claim_name(target)
-        self.preflight(target, around)
-        if target.creates:
-            action = Action.REPLACE if target.live else Action.CREATE
-            reasons += ["it was deleted outside rpctl"] if vanished else []
-            causes = dict.fromkeys(causes, Cause.DRIFT) if vanished else causes
-        elif is_adopted or former:
-            action = Action.ADOPT if is_adopted else Action.MOVE
-        elif target.updates:
-            action = Action.UPDATE
-        else:
-            action = Action.RECORD
-            reasons += records.bookkeeping(target, target.record) if target.record else []
-        if action != Action.RECORD or reasons:
-            fields = list(field_changes(target, causes, self._names, plan.hasher))
-            ordered = [effect for effect in Effect if effect in effects]
-            id = target.live.id if target.live else None
-            plan.changes.append(Change(address, action, fields, ordered, reasons, id, vanished and target.creates))
-
-    def _adopt(self, target: Target) -> bool:
-        if not (live := self._ownership.adopt(target)):
-            return False
-        target.live, target.protect = live, self._is_protected(target, live)
-        target.record, assumed = records.adopted(target, live, self._plan.hasher)
-        self._plan.prepared.resources[target.address] = target.record
-        if assumed:
-            self._plan.notes.add(f"Runpod does not report {', '.join(assumed)}; taken to match.", target.address)
-        return True
-
-    def _reinstate(self, target: Target) -> list[str]:
-        """Use an object that an earlier run left, rather than make another like it."""
-        state = self._plan.prepared
-        spares = self._ownership.retired(target.address)
-        if not spares or (target.live and not self._replacing(target, self._compare(target))):
-            return []
-        for spare in spares:
-            trial = evolve(target, record=spare.record, live=self._plan.account.find(target.kind, spare.record.id))
-            if trial.live and not self._replacing(trial, self._compare(trial)):
-                state.retired.remove(spare)
-                if target.record and target.live:
-                    state.retired.append(Entry(target.address, target.record))
-                target.record, target.live = spare.record, trial.live
-                state.resources[target.address] = spare.record
-                return [f"it goes back to {spare.record.id}, which an earlier run left"]
-        return []
-
-    def _compare(self, target: Target) -> dict[str, Cause]:
-        kind, live, record = target.kind, target.live, target.record
-        if not (live and record):
-            shown = (path for path in kind.paths(target.values) if path in target.values)
-            return {path: Cause.EDIT for path in shown if target.values[path] != kind.default(path, target.known)}
-        ignored = {path: value for path, value in record.restore.items() if covers(target.resource.ignore, path)}
-        target.values |= ignored
-        causes = differences(target, live, record, self._plan.hasher)
-        if "name" in causes and kind.field("name").replaces and target.resource.has_default_name:
-            self._plan.notes.add(f'It keeps the name "{live.name}", as Runpod cannot rename it.', target.address)
-            target.values["name"] = live.name
-            del causes["name"]
-        return causes
-
-    def _replacing(self, target: Target, causes: dict[str, Cause]) -> str | None:
-        """Why the object must be replaced, if it must."""
-        if not (target.live and target.record):
+    def _with_object(self, planned: Planned) -> Planned | None:
+        """The resource with the object that it should stand for, if it has one. None if it cannot be planned."""
+        if not self._is_understood(planned.resource, planned.live):
             return None
-        if paths := [path for path in causes if target.kind.replaces(path, target.values, target.live.values)]:
+        planned = self._reinstated(planned)
+        if planned.live:
+            return planned
+        live = self._ownership.bound_to(planned.resource)
+        if not live:
+            if not (namesakes := self._ownership.namesakes(planned.kind, planned.known)):
+                return planned
+            live = self._ownership.adopt(planned.resource, namesakes)
+        return self._adopted(planned, live) if live and self._is_understood(planned.resource, live) else None
+
+    def _is_understood(self, resource: Resource, live: Live | None) -> bool:
+        if live and not live.is_understood:
+            error = not_understood(resource.kind, live)
+            self._remarks.refuse(resource, "", error.message, error.remedy)
+        return live is None or live.is_understood
+
+    def _adopted(self, planned: Planned, live: Live) -> Planned:
+        binding = self._context.bindings.get(planned.address)
+        created = binding.created if binding and binding.id == live.id else None
+        planned = evolve(planned, live=live, protect=_protect(planned, live))
+        record, assumed = records.adopted(planned, live, created, self._context.hasher)
+        record = evolve(record, member=self._context.member_of(planned.kind))
+        self.operations.append(Adopt(planned.address, record, tuple(assumed)))
+        if assumed and not self._context.is_rollback:
+            self._remarks.notes.add(assumption_note(assumed), planned.address)
+        return evolve(planned, record=record)
+
+    def _reinstated(self, planned: Planned) -> Planned:
+        """Rather than create an object, go back to a suitable one that an earlier run left."""
+        spares = self._spares.get(planned.address)
+        if not spares or (planned.live and not self._why_replace(planned, self._differences(planned))):
+            return planned
+        for spare in spares:
+            trial = evolve(planned, record=spare, live=self._context.live(planned.address, spare))
+            if trial.live and trial.live.is_understood and not self._why_replace(trial, self._differences(trial)):
+                self.operations.append(Reinstate(planned.address, spare))
+                return trial
+        return planned
+
+    # Comparing
+
+    def _differences(self, planned: Planned) -> Causes:
+        assert planned.live and planned.record
+        return differences(planned.resource, planned.values, planned.live.values, planned.record, self._context.hasher)
+
+    def _compared(self, planned: Planned, resolution: Resolution) -> tuple[Planned, Causes]:
+        """The differences, and the resource with the values that it keeps although its table says otherwise."""
+        resource, record, live = planned.resource, planned.record, planned.live
+        assert record and live
+        kept = {path: value for path, value in record.restore.items() if covers(resource.ignore, path)}
+        causes = self._differences(planned := _with_values(planned, kept))
+        if record.first_release and (edited := [path for path, cause in causes.items() if cause != Cause.DRIFT]):
+            then = self.resolver.as_first_release(resolution)
+            paths = readings.only_read_differently(resource, edited, planned.values, then, record, self._context.hasher)
+            if paths:
+                planned = evolve(_with_values(planned, {path: then.get(path) for path in paths}), first_release=True)
+                causes = self._differences(planned)
+            for path in paths:
+                note = f"`{path}` is now read differently, and stays as it was deployed until it is edited."
+                self._remarks.notes.add(note, planned.address)
+        if NAME.path in causes and planned.kind.field(NAME.path).replaces and resource.has_default_name:
+            self._remarks.notes.add(f'It keeps the name "{live.name}", as Runpod cannot rename it.', planned.address)
+            planned = _with_values(planned, {NAME.path: live.name})
+            del causes[NAME.path]
+        return self._without_fallbacks(planned, record, causes)
+
+    def _without_fallbacks(self, planned: Planned, record: Record, causes: Causes) -> tuple[Planned, Causes]:
+        resource = planned.resource
+        if not (resource.fallback_paths and (paths := readings.fallen_back(resource, causes, record))):
+            return planned, causes
+        rest = {path: cause for path, cause in causes.items() if path not in paths}
+        # A replacement sends every field, and fields that cannot be read back may have to be sent together.
+        must_send = self._why_replace(planned, rest) or any(not planned.kind.field(path).readable for path in rest)
+        remedy = "Set the variable. To write the literal after all, set the variable to it."
+        for path in paths:
+            message = f"`{path}` came from the environment, and its variable is not set now"
+            if must_send:
+                self._remarks.refuse(resource, path, f"{message}, so the fallback would overwrite it", remedy)
+            else:
+                self._remarks.notes.add(f"{message}. The fallback does not overwrite it. {remedy}", planned.address)
+        return evolve(planned, resource=evolve(resource, ignore=(*resource.ignore, *paths))), rest
+
+    def _why_replace(self, planned: Planned, causes: Causes) -> str | None:
+        kind, live, record = planned.kind, planned.live, planned.record
+        assert live and record
+        if paths := [path for path in causes if kind.replaces(path, planned.values, live.values)]:
             return f"Runpod cannot change {', '.join(paths)} in place"
-        # What is protected is mended in place instead, so that its status never stands in the way of an apply.
-        never_started = target.record.unverified and is_broken(target.kind, target.live)
-        return (
-            "its latest release never started"
-            if never_started and not self._is_protected(target, target.live)
-            else None
-        )
-
-    def _decide(self, target: Target, causes: dict[str, Cause], reasons: list[str]) -> set[Effect]:
-        kind, live, record = target.kind, target.live, target.record
-        effects: set[Effect] = set()
-        if why := self._replacing(target, causes):
-            reasons.append(why)
-        target.creates = bool(why) or live is None
-        target.protect = self._is_protected(target, None if target.creates else live)
-        if live and record and target.creates:
-            self._refuse_if_protected(target, live)
-            if carried := carried_over(target, live, record):
-                target.carried = carried
-                reasons.append(f"the new one takes over what the stack does not declare: {', '.join(sorted(carried))}")
-            effects |= {Effect.NEW_URL} if isinstance(kind, HasAttributes) and kind.has_url else set()
-            effects |= {Effect.LOSES_DATA} if holds_data(kind, live.values) else set()
-            if target.deletes_first:
-                effects.add(Effect.ONE_WAY)
-                reasons.append("the old one is deleted first, which cannot be undone")
-        elif live:
-            target.updates = list(causes)
-            effects = effects_of(kind, causes, target.values, live.values) if causes else set()
-            self._remark(target, live, causes)
-            if record and record.restore and causes:
-                reasons.append("a restart that was cut short left it scaled down")
-        target.is_one_way = Effect.ONE_WAY in effects
-        target.disturbs = disturbance_of(kind) in effects
-        # A stopped pod is not restarted, but its new release must still be checked once it runs.
-        is_release = any(kind.field(path).volatile or kind.field(path).disturbs for path in target.updates)
-        is_overdue = bool(
-            record
-            and record.unverified
-            and not target.creates
-            and (not isinstance(kind, Checked) or kind.can_check(target.result))
-        )
-        if isinstance(kind, Starts) or "check" in target.resource.options:
-            target.verifies = target.creates or is_release or is_overdue
-            if is_overdue:
-                reasons.append(
-                    "it has not passed its check yet"
-                    if "check" in target.resource.options
-                    else "it has not been seen to start yet"
-                )
-        return effects
-
-    def _remark(self, target: Target, live: Live, causes: dict[str, Cause]) -> None:
-        kind, resource, note = target.kind, target.resource, self._plan.notes.add
-        owned = target.record.fields if target.record else {}
-        for path in causes:
-            wanted, now = target.values.get(path), live.values.get(path)
-            if kind.field(path).grows_only and isinstance(wanted, int) and now and wanted < now:
-                message = f"`{path}` cannot shrink: it has {now} GB and the stack asks for {wanted}"
-                self._problems.append(
-                    resource.problem(path, message, f"Set it to {now} or more, or declare a new one and copy the data.")
-                )
-        if isinstance(kind, UpdateRules):
-            self._problems += map(resource.report, kind.refusals(causes, target.values, live.values))
-        for path, cause in causes.items() if isinstance(kind, UpdateRules) else ():
-            if text := kind.explain(path, target.values.get(path), live.values.get(path), cause != Cause.EDIT):
-                note(text, target.address)
-        for path in owned.keys() - target.values.keys():
-            if not kind.field(path).clearable and not covers(resource.ignore, path):
-                note(f"{path} cannot be cleared, so it is left as it is.", target.address)
-        carried = (path for path in live.values if path.startswith(ENV))
-        if keys := [path[len(ENV) :] for path in carried if path not in target.values and path not in causes]:
-            note(f"Env keys that the stack does not declare are kept: {', '.join(sorted(keys))}.", target.address)
-        if is_broken(kind, live):
-            note(
-                "Runpod reports ERROR for it; `rpctl logs` may say why, and `rpctl restart` starts it again.",
-                target.address,
-            )
-
-    def _is_protected(self, target: Target, live: Live | None) -> bool | None:
-        if target.resource.protect is not None:
-            return target.resource.protect
-        return holds_data(target.kind, target.values | (live.values if live else {})) or None
-
-    def _refuse_if_protected(self, target: Target, live: Live) -> None:
-        if self._is_protected(target, live) and not matches(target.address, self._plan.options.allow_delete):
-            why = self._replacing(target, self._compare(target))
-            loss = ", and its data would be lost" if holds_data(target.kind, live.values) else ""
-            self._problems.append(
-                target.resource.problem(
-                    "",
-                    f"it is protected, and would be replaced because {why}{loss}",
-                    f"Undo the edit, or pass --allow-delete {target.address}.",
-                )
-            )
-
-
-def attribute_of(target: Target, live: Live | None, attribute: str, pod_url: str) -> str | None:
-    if live is None:
+        if record.unverified and isinstance(kind, Starts) and _has_failed_to_start(planned, kind, live):
+            # What may not be deleted is repaired in place instead, so that its status never blocks an apply.
+            candidate = gate.Candidate(planned.address, record, live)
+            if isinstance(gate.decide(candidate, evolve(self.claims, allow_delete=())), gate.Permit):
+                return "its latest release never started"
         return None
-    if attribute in ("id", "name"):
-        return live.id if attribute == "id" else live.name
-    return target.kind.attribute(attribute, live, pod_url)
+
+    # Choosing the write
+
+    def _with_write(self, planned: Planned, resolution: Resolution, *, vanished: bool) -> Planned:
+        write: Create | Update | None
+        if planned.live and planned.record:
+            is_adopted = any(isinstance(each, Adopt) and each.record is planned.record for each in self.operations[-1:])
+            planned, causes = self._compared(planned, resolution)
+            causes = dict.fromkeys(causes, Cause.EDIT) if is_adopted else causes
+            why = self._why_replace(planned, causes)
+            write = self._replacement(planned, causes, why) if why else self._update(planned, causes)
+        else:
+            write = self._create(planned, vanished=vanished)
+        verify = _verification(planned, write)
+        self.operations += [operation for operation in (write, verify) if operation]
+        return evolve(
+            planned,
+            write=write,
+            verifies=verify is not None,
+            protect=_protect(planned, None if isinstance(write, Create) else planned.live),
+            first_release=planned.first_release or self._context.as_first_release,
+        )
+
+    def _fields(self, planned: Planned, causes: Causes) -> tuple[FieldChange, ...]:
+        return tuple(field_changes(planned, causes, self._names, self._context.hasher))
+
+    def _create(self, planned: Planned, *, vanished: bool) -> Create:
+        kind, values = planned.kind, planned.values
+        shown = (p for p in kind.paths(values) if p in values and values[p] != kind.default(p, planned.known))
+        return Create(
+            planned.address,
+            self._fields(planned, dict.fromkeys(shown, Cause.DRIFT if vanished else Cause.EDIT)),
+            reasons=("it was deleted outside rpctl",) if vanished else (),
+            needs_suffix=self._ownership.claim_name(planned, keeps_old_object=False),
+            vanished=vanished,
+        )
+
+    def _replacement(self, planned: Planned, causes: Causes, why: str) -> Create:
+        kind, live, record = planned.kind, planned.live, planned.record
+        assert live and record
+        self.why_replaced[planned.address] = why
+        # The gate has the last word in `removals`. Here it only tells whether the old object is someone else's.
+        is_deleted = isinstance(gate.decide(gate.Candidate(planned.address, record, live), self.claims), gate.Permit)
+        deletes_first = planned.resource.delete_first and is_deleted
+        reasons, effects = [why], set()
+        if carried := carried_over(planned.resource, planned.values, live.values, record):
+            reasons.append(f"the new one takes over what the stack does not declare: {', '.join(sorted(carried))}")
+        effects |= {Effect.NEW_URL} if isinstance(kind, HasAttributes) and kind.has_url else set()
+        effects |= {Effect.LOSES_DATA} if is_deleted and holds_data(kind, live.values) else set()
+        if deletes_first:
+            effects.add(Effect.ONE_WAY)
+            reasons.append("the old one is deleted first, which cannot be undone")
+        return Create(
+            planned.address,
+            self._fields(planned, causes),
+            frozenset(effects),
+            tuple(reasons),
+            replaces=live.id,
+            deletes_first=deletes_first,
+            carried=carried,
+            needs_suffix=self._ownership.claim_name(planned, keeps_old_object=not deletes_first),
+        )
+
+    def _update(self, planned: Planned, causes: Causes) -> Update | None:
+        assert planned.live and planned.record
+        if not causes:
+            return None
+        return Update(
+            planned.address,
+            planned.live.id,
+            self._fields(planned, causes),
+            frozenset(effects_of(planned.kind, causes, planned.values, planned.live.values)),
+            ("a restart that was cut short left it scaled down",) if planned.record.restore else (),
+            needs_suffix=NAME.path in causes and self._ownership.claim_name(planned, keeps_old_object=False),
+        )
+
+    def _check(self, planned: Planned, resolution: Resolution) -> None:
+        findings = list(preflight.catalog_findings(planned, resolution.around))
+        if not self._context.as_first_release:
+            findings += preflight.writing_findings(planned, skip_checks=self._context.skip_checks)
+        if planned.live and not planned.creates:
+            findings += preflight.update_refusals(planned, planned.live)
+            for note in filter(None, preflight.notes_on(planned, planned.live)):
+                self._remarks.notes.add(note, planned.address)
+        for finding in findings:
+            self._remarks.report(planned.resource, finding)
+
+
+def assumption_note(paths: Iterable[str]) -> str:
+    return f"Runpod does not report {', '.join(paths)}; taken to match."
+
+
+def _with_values(planned: Planned, values: Mapping[str, object]) -> Planned:
+    if not values:
+        return planned
+    merged = {path: value for path, value in ({**planned.values, **values}).items() if value is not None}
+    return evolve(planned, values=DesiredValues(merged))
+
+
+def _protect(planned: Planned, live: Live | None) -> bool | None:
+    if planned.resource.protect is not None:
+        return planned.resource.protect
+    return holds_data(planned.kind, planned.values | (live.values if live else {})) or None
+
+
+def _has_failed_to_start(planned: Planned, kind: Starts, live: Live) -> bool:
+    if kind.is_broken(live):
+        return True
+    # One with a check may only be waiting for that, after someone stopped it on purpose.
+    is_meant_to_run = not isinstance(kind, Checked) or kind.can_check(planned.values)
+    return kind.is_down(live) and is_meant_to_run and not checks_of(kind, planned.resource.options)
+
+
+def _verification(planned: Planned, write: Create | Update | None) -> Verify | None:
+    kind, record = planned.kind, planned.record
+    has_checks = bool(checks_of(kind, planned.resource.options))
+    if not (has_checks or isinstance(kind, Starts)):
+        return None
+    if isinstance(write, Create):
+        return Verify(planned.address, None)
+    assert record
+    if record.unverified and (not isinstance(kind, Checked) or kind.can_check(evolve(planned, write=write).result)):
+        reason = "it has not passed its check yet" if has_checks else "it has not been seen to start yet"
+        return Verify(planned.address, record.id, (reason,))
+    # A stopped pod is not restarted, but its new release must still be checked once it runs.
+    is_release = write and any(kind.field(path).volatile or kind.field(path).disturbs for path in write.paths)
+    return Verify(planned.address, record.id) if is_release else None

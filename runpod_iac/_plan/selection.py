@@ -1,26 +1,17 @@
-"""Which addresses `--target`, `--exclude` and `--allow-delete` mean."""
+"""Which addresses `--target` and `--exclude` mean."""
 
 from __future__ import annotations
 
-import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 
+from runpod_iac._address import Address
 from runpod_iac._errors import Problem, did_you_mean
-from runpod_iac._plan.model import Options
-from runpod_iac._stack.model import Stack
-from runpod_iac._state.document import State
+from runpod_iac._plan.context import Context
+from runpod_iac._plan.notes import Remarks
 
 
-def matches(address: str, patterns: Iterable[str]) -> bool:
-    """`*` and `?` are wild and brackets are not. `pod.a` also means `pod.a[0]` and up."""
-    return any(
-        re.fullmatch(re.escape(pattern).replace(r"\*", ".*").replace(r"\?", ".") + r"(\[\d+\])?", address)
-        for pattern in patterns
-    )
-
-
-def closure(start: Iterable[str], edges: Mapping[str, Iterable[str]]) -> set[str]:
+def closure(start: Iterable[Address], edges: Mapping[Address, Iterable[Address]]) -> set[Address]:
     reached = set(start)
     frontier = list(reached)
     while frontier:
@@ -30,19 +21,20 @@ def closure(start: Iterable[str], edges: Mapping[str, Iterable[str]]) -> set[str
     return reached
 
 
-def select(stack: Stack, state: State, options: Options, problems: list[Problem]) -> set[str]:
-    declared = {} if options.destroy else {address: item.needs for address, item in stack.resources.items()}
-    former = {address: item.former_addresses for address, item in stack.resources.items()}
+def select(context: Context, remarks: Remarks) -> set[Address]:
+    stack, state, options = context.stack, context.state, context.options
     everything = {*stack.resources, *(entry.address for entry in state.entries())}
+    if not options.is_partial:
+        return everything
     for flag, patterns in (("--target", options.targets), ("--exclude", options.excludes)):
         for pattern in patterns:
-            if not any(matches(address, [pattern]) for address in everything):
+            if not any(address.matches([pattern]) for address in everything):
                 remedy = did_you_mean(pattern, everything, "Write an address, such as endpoint.api.")
-                problems.append(Problem(f"{flag} {pattern} matches nothing in the stack or the state", remedy))
-    if not (options.targets or options.excludes):
-        return everything
+                remarks.problems.append(Problem(f"{flag} {pattern} matches nothing in the stack or the state", remedy))
+
     # A change needs what it links to, and a delete needs its users to be deleted first.
-    needs: dict[str, set[str]] = defaultdict(set, {address: set(needed) for address, needed in declared.items()})
+    declared = {} if options.destroy else {address: set(each.needs) for address, each in stack.resources.items()}
+    needs: dict[Address, set[Address]] = defaultdict(set, declared)
     for entry in state.entries():
         for dependency in entry.record.dependencies:
             if entry.address not in declared and dependency not in declared:
@@ -51,9 +43,10 @@ def select(stack: Stack, state: State, options: Options, problems: list[Problem]
     for address, needed in needs.items():
         for dependency in needed:
             needed_by[dependency].add(address)
+    former = {address: context.former_addresses(each) for address, each in stack.resources.items()}
 
-    def named(patterns: tuple[str, ...]) -> set[str]:
-        found = {a for a in everything if any(matches(name, patterns) for name in [a, *former.get(a, [])])}
+    def named(patterns: tuple[str, ...]) -> set[Address]:
+        found = {at for at in everything if any(name.matches(patterns) for name in [at, *former.get(at, [])])}
         return found | {old for address in found for old in former.get(address, [])}
 
     targeted = closure(named(options.targets), needs) if options.targets else everything

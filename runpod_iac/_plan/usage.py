@@ -1,73 +1,106 @@
-"""What will still be in use once a plan is applied, and so must not be deleted."""
+"""What will still be in use once a plan is applied, by this stack or by anything else on the account."""
 
 from __future__ import annotations
 
+import json
 import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
+from typing import NamedTuple
 
-from runpod_iac._errors import Problem
-from runpod_iac._kinds import kind_of
-from runpod_iac._kinds.base import Kind
-from runpod_iac._kinds.capabilities import Storage, provided_by, wanted_by
+from runpod_iac._address import Address
+from runpod_iac._kinds import KINDS, kind_of
+from runpod_iac._kinds.base import Kind, Live
+from runpod_iac._kinds.capabilities import Consumer, Copied, Provider, Transient, provided_by, wanted_by
 from runpod_iac._kinds.values import Values
-from runpod_iac._plan.model import Plan, Removal
+from runpod_iac._plan.context import Context
+from runpod_iac._plan.gate import Candidate
+from runpod_iac._plan.model import Planned
+from runpod_iac._plan.operations import Create
 from runpod_iac._stack.model import covers
-from runpod_iac._state.document import Entry
+from runpod_iac._state.document import Entry, State
 
 
-def remaining_users(plan: Plan, leaving: list[Removal], protected: list[Removal]) -> dict[str, str]:
-    """For each leaving object that something which stays still uses, the address of that user."""
-    if not leaving:
-        return {}
-    # By each of the ways in which something can name it: its address, its id, and the tokens that it provides.
-    named = defaultdict(list)
-    for removal in leaving:
-        for name in (removal.address, removal.record.id, *provided_by(removal.kind, removal.live.values)):
-            named[name].append(removal)
-    for target in plan.targets.values():
-        for token in provided_by(target.kind, target.result) if target.creates or target.live else ():
-            named.pop(token, None)
-    going = {removal.record.id for removal in leaving} - {removal.record.id for removal in protected}
-    rewritten = {target.record.id: target for target in plan.targets.values() if target.is_managed and target.record}
-    staying = [entry for entry in plan.prepared.entries() if entry.record.id not in going]
-    users: dict[str, str] = {}
+class Use(NamedTuple):
+    candidate: Candidate
+    user: str
+    is_lasting: bool
+    """The user would break, and no later apply is going to end the use. Otherwise the delete can simply wait."""
 
-    def use(user: str, names: list[str]) -> None:
-        for removal in (removal for name in names for removal in named.get(name, ())):
-            if removal.record.id not in users:
-                users[removal.record.id] = user
-                staying.append(Entry(removal.address, removal.record))
 
-    for target in plan.targets.values():
-        use(target.address, [*wanted_by(target.kind, target.carried)])
-    while staying:
-        entry = staying.pop()
-        kind, current = kind_of(entry.address), rewritten.get(entry.record.id)
-        if not (live := plan.account.find(kind, entry.record.id)) or (current and current.deletes_first):
-            continue
+class Usage:
+    """Finds the users of the objects that a plan would like to delete."""
+
+    def __init__(self, context: Context, planned: Mapping[Address, Planned], leaving: Iterable[Candidate]) -> None:
+        self._context = context
+        self._planned = planned
+        self._rewritten = {each.record.id: each for each in planned.values() if each.is_managed and each.record}
+        # By each of the ways in which something can name them: the address, the id, and the tokens they provide.
+        self._named: dict[str, list[Candidate]] = defaultdict(list)
+        for candidate in leaving:
+            tokens = candidate.kind.provides_now(candidate.live) if isinstance(candidate.kind, Provider) else ()
+            for name in (candidate.address, candidate.id, *tokens):
+                self._named[name].append(candidate)
+        for each in planned.values():
+            for token in provided_by(each.kind, each.result) if each.creates or each.live else ():
+                self._named.pop(token, None)
+
+    def by_new_objects(self) -> Iterator[Use]:
+        for each in self._planned.values():
+            if isinstance(each.write, Create):
+                yield from self._uses(each.address, _needed(each.kind, {**each.write.carried, **each.known}), True)
+
+    def by_entry(self, entry: Entry) -> Iterator[Use]:
+        """The uses by an object of this state that stays."""
+        kind, current = kind_of(entry.address), self._rewritten.get(entry.record.id)
+        if not (live := self._context.live(entry.address, entry.record)):
+            return
         if current and not current.creates:
             # It is brought up to date, so it uses only what it will hold then. An ignored URL still holds an id.
-            values = current.result
-            ignored = " ".join(str(value) for path, value in values.items() if covers(current.resource.ignore, path))
-            more = [*re.findall(r"\w+", ignored), *re.findall(r"[\w-]+", ignored)]
+            yield from self._uses(entry.address, _needed(kind, current.result), True)
+            ignored = " ".join(str(v) for path, v in current.result.items() if covers(current.resource.ignore, path))
+            yield from self._uses(entry.address, [*re.findall(r"\w+", ignored), *re.findall(r"[\w-]+", ignored)], False)
         else:
-            values, more = live.values, entry.record.dependencies
-        use(entry.address, [*_linked_ids(kind, values), *wanted_by(kind, values), *more])
-    return users
+            yield from self._uses(entry.address, [*_needed(kind, live.values), *entry.record.dependencies], False)
+
+    def by_others(self, state: State, candidates: list[Candidate]) -> Iterator[Use]:
+        """The uses by objects that are not in this state. The account is read only if a candidate can be used."""
+        used_kinds = {candidate.kind for candidate in candidates}
+        kinds = [kind for kind in KINDS.values() if any(_can_use(kind, used) for used in used_kinds)]
+        own_ids = {entry.record.id for entry in state.entries()}
+        own_names = {entry.record.name for entry in state.entries()}
+        for kind, live in self._context.others.objects(kinds):
+            # Runpod keeps a hidden template for each endpoint, under the endpoint's name, and may list it.
+            if live.id not in own_ids and not (isinstance(kind, Copied) and live.name in own_names):
+                names = _needed(kind, live.values) if live.is_understood else _mentioned(live, candidates)
+                yield from self._uses(f'the {kind.name} "{live.name}" ({live.id})', names, True)
+
+    def _uses(self, user: str, names: Iterable[str], is_lasting: bool) -> Iterator[Use]:
+        for name in names:
+            for candidate in self._named.get(name, ()):
+                yield Use(candidate, user, is_lasting and not _only_at_create(candidate.kind))
 
 
-def refuse_deleting_mounted(plan: Plan, problems: list[Problem]) -> None:
-    """Runpod does not delete storage that is mounted, and its users can only move once there is new storage."""
-    first = {t.live.id: t for t in plan.targets.values() if t.live and t.deletes_first and isinstance(t.kind, Storage)}
-    for user in plan.targets.values() if first else ():
-        for id in _linked_ids(user.kind, user.live.values) if user.live and not user.deletes_first else ():
-            if id in first:
-                message = f"it cannot be deleted first, as {user.address} still mounts it"
-                problems.append(first[id].resource.problem("delete_first", message, "Remove `delete_first`."))
+def _only_at_create(kind: Kind) -> bool:
+    return isinstance(kind, Provider) and kind.only_at_create
 
 
-def _linked_ids(kind: Kind, values: Values) -> Iterator[str]:
+def _can_use(kind: Kind, used: Kind) -> bool:
+    by_token = isinstance(kind, Consumer) and isinstance(used, Provider) and not used.only_at_create
+    return not isinstance(kind, Transient) and (by_token or any(spec.link == used.name for spec in kind.sent_fields))
+
+
+def _needed(kind: Kind, values: Values) -> list[str]:
+    return [*linked_ids(kind, values), *wanted_by(kind, values)]
+
+
+def _mentioned(live: Live, candidates: list[Candidate]) -> list[str]:
+    """For an object that cannot be read field by field, any mention counts as a use."""
+    text = json.dumps(live.raw)
+    return [each.id for each in candidates if each.id in text or (each.live.name and each.live.name in text)]
+
+
+def linked_ids(kind: Kind, values: Values) -> Iterator[str]:
     for spec in kind.sent_fields:
         if spec.link and (linked := values.get(spec.path)):
             yield from [linked] if isinstance(linked, str) else linked

@@ -5,19 +5,11 @@ from __future__ import annotations
 import hashlib
 import json
 import secrets
-from functools import cache
-from typing import Any, Literal, NamedTuple, TypeVar
+from typing import Any, Literal, NamedTuple
 
 from attrs import define, evolve, field, frozen
-from cattrs import BaseValidationError, Converter, transform_error
 
-from runpod_iac._errors import StateError
-from runpod_iac._kinds import KINDS
-from runpod_iac._state.store import Store
-
-FORMAT_VERSION = 1
-
-T = TypeVar("T")
+from runpod_iac._address import Address
 
 
 class Hashes(NamedTuple):
@@ -29,18 +21,33 @@ class Hashes(NamedTuple):
 
 @frozen
 class Record:
+    """What the state remembers of one object on Runpod."""
+
     id: str
     name: str
     fields: dict[str, Hashes] = field(factory=dict)
-    """The `env.` paths in here are the env keys that the stack owns."""
-    dependencies: list[str] = field(factory=list)
+    """By path. For a table such as `env`, these are the keys that the stack owns."""
+    dependencies: list[Address] = field(factory=list)
     protect: bool | None = None
-    """None leaves it to whether the object holds data by then."""
+    """None means that it is protected if it holds data by then."""
     created: int | None = None
+    """When rpctl created it. None for an object that was imported or adopted."""
     unverified: bool = False
     """It has not been seen to start, or its check has not passed."""
     restore: dict[str, int] = field(factory=dict)
     """Values that a restart has lowered and not yet put back."""
+    unmanaged: list[str] = field(factory=list)
+    """Fields that the kind gained after this was written. They are left alone until the stack declares them."""
+    first_release: bool = False
+    """Some of its hashes may be of values as the first release read them."""
+    fallbacks: list[str] = field(factory=list)
+    """Secret fields that hold the literal of `${env.X:-literal}`, and not a value from the environment."""
+    repaired: dict[str, str] = field(factory=dict)
+    """For a field that Runpod may round, the hash of the live value that the last apply overwrote as drift."""
+    moved_back_from: Address | None = None
+    """Where it was before a rollback moved it. A stack file that still declares that address finds it here."""
+    member: str | None = None
+    """Whose it is, for a kind of which each member of an organisation sees only their own."""
 
     @property
     def config_hash(self) -> str:
@@ -50,46 +57,66 @@ class Record:
 
 @frozen
 class Entry:
-    address: str
+    address: Address
     record: Record
 
 
 @frozen
 class Intent:
-    """A write that may have gone out, or may have been put back since. `record` is what it would lead to."""
+    """A write that may have gone out, or may have been undone since. `record` is what it would lead to."""
 
-    action: Literal["create", "update", "delete", "twin"]
-    """`twin` watches for a second object, after a create that was sent twice."""
-    address: str
+    action: Literal["create", "update", "delete", "watch"]
+    """`watch` looks out for a duplicate, after a create that was sent twice."""
+    address: Address
     record: Record
     prior_ids: list[str] = field(factory=list)
-    """The objects that already bore the name."""
+    """The objects that already had the name."""
     likeness: dict[str, str] = field(factory=dict)
-    """Hashes by which the new object is told from a stranger's of the same name."""
+    """Hashes that tell the new object from someone else's of the same name."""
     resent: bool = False
+    earlier_names: list[str] = field(factory=list)
+    """Other names under which the create was sent without a clear answer."""
 
 
 @frozen
 class Revision:
+    """One line of the history. What it deployed is kept beside the state, under the name `config`."""
+
     number: int
     time: str
     who: str
     summary: str
     config: str
-    """The name under which the store keeps its desired config."""
     commit: str | None = None
     vars: dict[str, Any] = field(factory=dict)
     given_vars: list[str] = field(factory=list)
     """The variables that were set from outside the file."""
-    moves: dict[str, str] = field(factory=dict)
-    """The new address of each that it moved."""
-    adopted: list[str] = field(factory=list)
-    """What it is the first to hold of the objects that rpctl did not create."""
+    is_import: bool = False
+    moves: dict[Address, Address] = field(factory=dict)
+    """The new address of each resource that it moved."""
+    later_moves: dict[Address, Address] = field(factory=dict)
+    """The same for what `state mv` moved between this revision and the next."""
+    adopted: list[Address] = field(factory=list)
+    """The addresses at which it took over an object that rpctl did not create."""
+
+
+@frozen
+class Attempt:
+    """A failed apply or a restart. The history lists it, but it has no number and nothing can go back to it."""
+
+    after: int
+    """The number of the latest revision at the time, or 0."""
+    time: str
+    who: str
+    status: str
+    summary: str
+    commit: str | None = None
+    vars: dict[str, Any] = field(factory=dict)
 
 
 @frozen
 class Memo:
-    """The fingerprints of all the stack's secrets, which hold for as long as the one of them together does."""
+    """The fingerprints of all the stack's secrets. They are valid while the fingerprint of all together is."""
 
     together: str
     fingerprints: list[str]
@@ -97,18 +124,26 @@ class Memo:
 
 @define
 class State:
+    """Everything that rpctl knows about one stage of one stack."""
+
     stack: str
     stage: str
     serial: int
     salt: str
-    resources: dict[str, Record]
+    resources: dict[Address, Record]
     account: str | None = None
+    """The id of the account, or of the organisation's member, that last wrote it."""
+    organization: str | None = None
+    """Empty if the account is in none, and None if that is not known."""
     retired: list[Entry] = field(factory=list)
-    """Replaced or surplus objects that await deletion."""
+    """Replaced or duplicate objects that await deletion."""
     tasks: list[Entry] = field(factory=list)
     pending: list[Intent] = field(factory=list)
+    strays: list[Entry] = field(factory=list)
+    """Objects that dropped out of the state when its file went back in time. They are named, and never deleted."""
     outputs: dict[str, Any] = field(factory=dict)
     history: list[Revision] = field(factory=list)
+    attempts: list[Attempt] = field(factory=list)
     memo: Memo | None = None
     file: str | None = None
     """The stem of the stack file, since on S3 two files with one stack name would share this state."""
@@ -133,68 +168,19 @@ class State:
         """Every object that is known to belong to the stack."""
         return [*(Entry(*item) for item in self.resources.items()), *self.retired, *self.tasks]
 
+    def mentioned(self) -> list[Entry]:
+        """Those, and the records of unfinished writes. The id of a create that got no answer is empty."""
+        return [*self.entries(), *(Entry(intent.address, intent.record) for intent in self.pending)]
+
+    def drop(self, ids: set[str]) -> None:
+        self.resources = {address: record for address, record in self.resources.items() if record.id not in ids}
+        self.retired = [entry for entry in self.retired if entry.record.id not in ids]
+        self.tasks = [entry for entry in self.tasks if entry.record.id not in ids]
+
     @property
     def is_unfinished(self) -> bool:
-        return any(intent.action != "twin" for intent in self.pending)
+        return any(intent.action != "watch" for intent in self.pending)
 
     @property
     def is_empty(self) -> bool:
         return not (self.resources or self.retired or self.tasks or self.is_unfinished)
-
-
-def _exactly(value: Any, expected: type) -> Any:
-    if type(value) is not expected:
-        raise TypeError(f"expected {expected.__name__}")
-    return value
-
-
-@cache
-def converter() -> Converter:
-    """Strict: left to itself, cattrs turns "false" into true and drops keys that it does not know."""
-    strict = Converter(forbid_extra_keys=True, omit_if_default=True)
-    for scalar in (str, int, bool):
-        strict.register_structure_hook(scalar, _exactly)
-    strict.register_structure_hook(Hashes, lambda text, _: Hashes(*(_exactly(text, str).split("/") * 2)[:2]))
-    strict.register_unstructure_hook(Hashes, lambda pair: pair.applied if pair.applied == pair.live else "/".join(pair))
-    return strict
-
-
-def encode(model: object, version: int) -> bytes:
-    document = converter().unstructure(model) | {"format_version": version}
-    if isinstance(model, State):
-        for address, record in model.resources.items():
-            document["resources"][address]["config_hash"] = record.config_hash
-    return (json.dumps(document, indent=1, sort_keys=True) + "\n").encode()
-
-
-def decode(data: bytes, model: type[T], version: int, what: str, if_damaged: str) -> T:
-    try:
-        document = json.loads(data)
-        found = _exactly(document.pop("format_version"), int)
-        if found > version:
-            raise StateError(
-                f"{what} has format {found}, and this rpctl knows formats up to {version}.",
-                "A newer rpctl wrote it. Upgrade rpctl; the file was left as it is.",
-            )
-        for record in document["resources"].values() if model is State else ():
-            record.pop("config_hash", None)
-        return converter().structure(document, model)
-    except BaseValidationError as error:
-        reason = transform_error(error)[0]
-    except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
-        reason = str(error) if isinstance(error, ValueError) else "it is not in rpctl's format"
-    raise StateError(f"{what} is damaged: {reason}.", if_damaged)
-
-
-def parse_state(data: bytes, store: Store) -> State:
-    what = f"The state {store.location}"
-    remedy = (
-        f"It was left as it is. Copy {store.backup_location} over it, "
-        "or move it away and rebuild it with `rpctl apply --adopt`."
-    )
-    state = decode(data, State, FORMAT_VERSION, what, remedy)
-    for entry in [*state.entries(), *(Entry(intent.address, intent.record) for intent in state.pending)]:
-        kind = KINDS.get(entry.address.partition(".")[0])
-        if not kind or not entry.record.fields.keys() <= {*kind.paths(entry.record.fields)}:
-            raise StateError(f"{what} holds {entry.address} in a form that this rpctl does not know.", "Upgrade rpctl.")
-    return state

@@ -5,11 +5,11 @@ from __future__ import annotations
 import hashlib
 import json
 from collections.abc import Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from runpod_iac._kinds.fields import Field
 from runpod_iac._state.document import Hashes, Memo
+from runpod_iac._workers import Workers
 
 UNSURE = "?"
 """In place of a hash: the value is not known, and matches nothing."""
@@ -18,6 +18,7 @@ SCRYPT_COST = 2**14
 """Part of the state's format: with another cost every secret would look changed."""
 
 _SLOW = "scrypt:"
+_SALT_MARK = "@"
 _canonical = json.JSONEncoder(sort_keys=True).encode
 
 
@@ -34,13 +35,21 @@ def is_fingerprint(digest: str) -> bool:
     return digest.startswith(_SLOW)
 
 
+def with_salt(digest: str, salt: str) -> str:
+    """A hash that stays valid in another state, which has a salt of its own."""
+    return f"{digest}{_SALT_MARK}{salt}" if is_fingerprint(digest) and _SALT_MARK not in digest else digest
+
+
 class Hasher:
+    """Hashes values for one state. A secret is never given a fast or unsalted hash."""
+
     def __init__(self, salt: str, secrets: Sequence[str] = (), memo: Memo | None = None) -> None:
         """`secrets` is in a stable order. While none has changed, one slow hash stands for them all."""
         self._salt = salt
         self._secrets = list(dict.fromkeys(secrets))
         self._memo = memo
         self._known: dict[str, str] = {}
+        self._of_other_states: dict[str, Hasher] = {}
 
     def fingerprint(self, text: str) -> str:
         if text not in self._known and text in self._secrets:
@@ -60,7 +69,7 @@ class Hasher:
     def prepare(self, texts: Iterable[str]) -> None:
         """Fingerprint many at once, since scrypt runs outside the interpreter's lock."""
         if missing := [text for text in dict.fromkeys(texts) if text not in self._known]:
-            with ThreadPoolExecutor(2) as pool:
+            with Workers(2) as pool:
                 self._known.update(
                     zip(missing, pool.map(fingerprint, missing, [self._salt] * len(missing)), strict=True)
                 )
@@ -80,15 +89,24 @@ class Hasher:
         return self.digest(spec.type.live_form(value), slow and spec.readable)
 
     def pair(self, spec: Field, desired: Any, live: Any, is_secret: bool) -> Hashes:
-        # An env value that is not the one that was sent may be anybody's secret.
-        is_foreign = spec.path == "env" and live != desired
+        # In a table such as `env`, a value that is not the one that was sent may be anybody's secret.
+        is_foreign = spec.keys is not None and live != desired
         applied = self.applied(spec, desired, is_secret)
         if live == desired and isinstance(live, str | int) and spec.readable:
             return Hashes(applied, applied)
         return Hashes(applied, self.live(spec, live, is_secret or is_foreign))
 
     def applied_has_moved(self, spec: Field, desired: Any, hashes: Hashes) -> bool:
-        return self.applied(spec, desired, is_fingerprint(hashes.applied)) != hashes.applied
+        hasher, digest = self._maker_of(hashes.applied)
+        return hasher.applied(spec, desired, is_fingerprint(digest)) != digest
 
     def live_has_moved(self, spec: Field, live: Any, hashes: Hashes) -> bool:
-        return self.live(spec, live, is_fingerprint(hashes.live)) != hashes.live
+        hasher, digest = self._maker_of(hashes.live)
+        return hasher.live(spec, live, is_fingerprint(digest)) != digest
+
+    def _maker_of(self, stored: str) -> tuple[Hasher, str]:
+        """The hasher with the salt that a stored hash was made with, and the hash without that salt."""
+        if _SALT_MARK not in stored:
+            return self, stored
+        digest, _, salt = stored.partition(_SALT_MARK)
+        return self._of_other_states.setdefault(salt, Hasher(salt)), digest

@@ -3,25 +3,42 @@
 from __future__ import annotations
 
 import hashlib
+import re
+from contextlib import suppress
 
-from runpod_iac._state.document import FORMAT_VERSION, State, encode, parse_state
+from runpod_iac._errors import StateError
+from runpod_iac._state.document import State
+from runpod_iac._state.state_file import encode_state, parse_state
 from runpod_iac._state.store import Store
+
+_SERIAL = re.compile(rb'^ "serial": (\d{1,18})', re.MULTILINE)
 
 
 class Ledger:
+    """Holds the state as it was last read or saved. Each save raises the serial by one."""
+
     def __init__(self, store: Store, stack: str, stage: str) -> None:
         self.store = store
         data = store.read()
         self.state = State.blank(stack, stage) if data is None else parse_state(data, store)
         self.digest = _digest(data)
-        """Tells whether the stored state has moved since a plan."""
+        """Tells whether the stored state has changed since a plan. Empty if there is none."""
 
     def save(self, state: State) -> None:
         saved = state.copy()
         saved.serial = self.state.serial + 1
-        data = encode(saved, FORMAT_VERSION)
+        data = encode_state(saved)
         self.store.write(data)
         self.state, self.digest = saved, _digest(data)
+
+    def newer_backup(self) -> State | None:
+        """The backup, if the state is older than it. That happens when version control takes the state back."""
+        with suppress(StateError):
+            data = self.store.read_backup()
+            serial = _SERIAL.search(data or b"")
+            if data and serial and int(serial[1]) >= self.state.serial and _digest(data) != self.digest:
+                return parse_state(data, self.store)
+        return None
 
 
 def _digest(data: bytes | None) -> str:

@@ -48,6 +48,9 @@ class LocalStore(Store):
     def read(self) -> bytes | None:
         return _read(self._state)
 
+    def read_backup(self) -> bytes | None:
+        return _read(self._backup)
+
     @contextmanager
     def lock(self, timeout: float, on_wait: Callable[[str], None]) -> Iterator[None]:
         file_lock = self._acquire(timeout, on_wait)

@@ -39,6 +39,7 @@ class S3Store(Store):
     ) -> None:
         bucket, prefix = split_url(url)
         self._bucket = Bucket(bucket, environ)
+        self._prefix = prefix
         self._folder = f"{prefix}{stack}/"
         self._lease_seconds = _lease_seconds(environ)
         self._clock = clock or Clock()
@@ -103,7 +104,16 @@ class S3Store(Store):
                     found[match[1]] = store
         return dict(sorted(found.items()))
 
+    def other_stacks(self) -> Iterator[Store]:
+        for name in self._bucket.folders(self._prefix):
+            store = copy.copy(self)
+            store._folder = f"{self._prefix}{name}/"
+            store._point_at(self._stage)
+            if store._folder != self._folder:
+                yield store
+
     def _point_at(self, stage: str) -> None:
+        self._stage = stage
         self._stem = self._folder + stage
         self._key = f"{self._stem}.json"
         self._backup_key = f"{self._key}.backup"

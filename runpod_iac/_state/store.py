@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 
 
@@ -45,3 +45,11 @@ class Store(ABC):
     @abstractmethod
     def stages(self) -> dict[str, Store]:
         """The store of every stage of this stack that has a state."""
+
+    def read_backup(self) -> bytes | None:
+        """The previous state, from a store whose state can be taken back behind rpctl's back, as a file in git can."""
+        return None
+
+    def other_stacks(self) -> Iterator[Store]:
+        """The store of this stage for each other stack in the same place, where a stack's name finds its state."""
+        return iter(())

@@ -7,7 +7,7 @@ import re
 import shutil
 from collections import Counter
 
-from runpod_iac._engine import applying, history
+from runpod_iac._engine import deploying, history
 from runpod_iac._kinds import KINDS
 from tests.apply.faults import Killed
 from tests.support.world import COLLECTIONS, Result, World
@@ -32,13 +32,13 @@ class Rig(World):
         self._at_death = None
 
     def __enter__(self):
-        real = applying.Run
+        real = deploying.Run
 
         def remembered(*arguments):
             self.running = real(*arguments)
             return self.running
 
-        self.patch.setattr(applying, "Run", remembered)
+        self.patch.setattr(deploying, "Run", remembered)
         # Neither bears on what is tested here, and together they take most of a run's time.
         self.patch.setattr(os, "fsync", lambda descriptor: None)
         self.patch.setattr(history, "_git_commit", lambda folder: None)

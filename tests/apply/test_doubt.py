@@ -43,7 +43,7 @@ TRANSPORT_ERRORS = [
     httpx.ProxyError,
     httpx.DecodingError,
 ]
-STRANGER = {"name": "app-box", "image": "acme/box:1", "gpu": {"id": "NVIDIA A40", "count": 1}}
+STRANGER = {"name": "app-box", "image": "acme/box:1", "disk": 20, "gpu": {"id": "NVIDIA A40", "count": 1}}
 
 
 @pytest.mark.parametrize("error", TRANSPORT_ERRORS)

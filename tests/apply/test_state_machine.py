@@ -37,7 +37,9 @@ class Deployments(RuleBasedStateMachine):
         self.exit = ExitStack()
         self.rig = self.exit.enter_context(Rig(worker_quota=None, volume_min_age=0))
         self.rig.skip_wire_checks()
-        self.rig.console("POST", PODS, {"name": "theirs", "image": "theirs:1", "gpu": {"id": "NVIDIA L4", "count": 1}})
+        self.rig.console(
+            "POST", PODS, {"name": "theirs", "image": "theirs:1", "disk": 20, "gpu": {"id": "NVIDIA L4", "count": 1}}
+        )
         self.rig.clock.sleep(60)
         self.strangers = self.rig.objects()
         self.knobs = {}

@@ -24,9 +24,10 @@ BODIES = {
         "scaling": {"type": "QUEUE_DELAY", "queueDelay": 4},
         "timeout": 300_000,
     },
-    "pod": {"image": "acme/box:1", "gpu": {"id": "NVIDIA L40S", "count": 1}},
+    "pod": {"image": "acme/box:1", "disk": 20, "gpu": {"id": "NVIDIA L40S", "count": 1}},
     "cluster": {
         "image": "acme/train:1",
+        "disk": 20,
         "type": "TRAINING",
         "compute": {"gpuTypeId": "NVIDIA H200", "gpuCountPerPod": 8, "podCount": 2},
     },

@@ -152,7 +152,7 @@ def test_a_volume_that_has_grown_stays_so(world):
 def test_the_flags_of_the_bad_deploy_do_not_defeat_the_rollback(world):
     world.deploy(API)
     world.apply("--var", "tag=v2")
-    assert "--var was passed over" in world.ok("rollback", "--yes", "--var", "tag=v2").out
+    assert "--var was ignored" in world.ok("rollback", "--yes", "--var", "tag=v2").out
     assert image(world) == "acme/api:v1"
 
 
@@ -202,7 +202,7 @@ def test_going_back_past_an_import_into_a_stage_keeps_the_name(world, console):
     assert [sent.body for sent in world.writes] == [{"image": "acme/box:1"}]
 
 
-RELEASE = '[vars]\ntag = "v1"\n[endpoint.api]\nimage = "acme/app:${var.tag}"\ngpu = "L4"\ncheck.input = 1\n'
+RELEASE = '[vars]\ntag = "v1"\n[endpoint.api]\nimage = "acme/app:${var.tag}"\ngpu = "L4"\ncheck.input.n = 1\n'
 
 
 @pytest.mark.parametrize("since", ["apply --no-rollback --var tag=broken", "destroy"])

@@ -181,7 +181,7 @@ def test_an_implied_dependency_on_a_later_import_is_recorded(world, console):
     assert world.state()["resources"]["endpoint.api"]["dependencies"] == ["ecr_delegation.app"]
 
 
-def test_a_kind_that_may_not_be_listed_is_passed_over(world, console):
+def test_a_kind_that_may_not_be_listed_is_left_out(world, console):
     registry = console.make("registry", "hub")
     pod = console.make("pod", "box")
     console.make("endpoint", "api", registry=registry)

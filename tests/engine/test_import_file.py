@@ -111,7 +111,7 @@ def test_a_stage_written_with_dotted_keys_can_be_added_to(world, console):
 
 def test_what_another_stage_owns_is_not_taken(world, console):
     world.deploy("[global_volume.a]\n[stage.prod]\n", "--stage", "prod")
-    assert "stage prod was passed over" in world.ok("import", "--all").out
+    assert "stage prod was left out" in world.ok("import", "--all").out
     assert "belongs to the stage prod" in world.refused("import", "global_volume.b", world.one("global_volume")["id"])
 
 

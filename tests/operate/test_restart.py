@@ -12,11 +12,19 @@ def bounds(world):
 
 
 def worker_ids(world):
-    return {w["id"] for w in world.console("GET", f"/v2/serverless/{world.one('endpoint')['id']}/workers")["workers"]}
+    """Those that have a container. Standby workers stay listed whatever happens."""
+    world.clock.sleep(30)
+    workers = world.console("GET", f"/v2/serverless/{world.one('endpoint')['id']}/workers")["workers"]
+    return {worker["id"] for worker in workers if worker.get("uptimeSeconds") is not None}
 
 
 def keep_a_worker(world, times=None):
-    world.on("GET", ".*/workers", edited(lambda body: body.update(workers=[{"id": "busy"}])), times=times)
+    world.on(
+        "GET",
+        ".*/workers",
+        edited(lambda body: body.update(workers=[{"id": "busy", "status": "RUNNING"}])),
+        times=times,
+    )
 
 
 def test_an_endpoint_gets_new_workers_and_no_drift(world):
@@ -77,7 +85,7 @@ def test_a_failed_way_back_is_named_and_the_next_restart_takes_it(world):
 
 def test_someone_elses_scaling_meanwhile_is_left_alone(world):
     world.deploy(ENDPOINT)
-    world.on("GET", ".*/workers", lambda request, forward: forward())
+    keep_a_worker(world, times=1)
     world.on(
         "GET", ".*/workers", lambda request, forward: world.edit_live("endpoint.api", workers={"max": 5}) and forward()
     )

@@ -204,8 +204,10 @@ def test_a_failed_page_stops_the_plan(world):
 def test_a_plan_reads_one_listing_per_kind_and_five_more(world):
     templates = "".join(f'[template.t{n}]\nimage = "a"\nserverless = true\n' for n in range(20))
     endpoints = "".join(f'[endpoint.e{n}]\ntemplate = "t{n}"\ngpu = "L40S"\nworkers.max = 0\n' for n in range(20))
+    world.settings.creates_paused = True
     world.deploy(templates + endpoints)
-    assert len(world.requests) == 40 + 2 + 5
+    asks_for_the_organisation = 1
+    assert len(world.requests) == 40 + 2 + 5 + asks_for_the_organisation
     world.ok("plan")
     assert len(world.requests) == 2 + 5
     world.edit('"a"', '"b"')

@@ -77,9 +77,8 @@ def test_destroy_keeps_what_is_protected_and_what_that_uses_and_needs_no_secret(
 
 def test_what_an_ignored_link_still_uses_is_not_deleted(world):
     world.deploy(VOLUME + "protect = false" + ENDPOINT + 'volumes = ["data"]')
-    world.deploy(ENDPOINT + 'ignore = ["volumes", "data_centers"]')
-    assert "endpoint.api still uses it" in notes(world)
-    assert len(world.all("volume")) == 1
+    world.write(ENDPOINT + 'ignore = ["volumes", "data_centers"]')
+    assert "volume.data: it is no longer in the stack, but endpoint.api still uses it" in world.refused()
 
 
 def test_existing_is_read_and_never_changed(world):
@@ -173,7 +172,10 @@ def test_what_an_ignored_or_undeclared_env_value_names_is_not_deleted(world):
     secret = '[secret.s]\nvalue = "${env.TOKEN}"\n'
     world.deploy(secret + ENDPOINT + POD + 'env.API = "${endpoint.api.url}"')
     world.edit_live("pod.box", env=world.one("pod")["env"] | {"THEIRS": "{{ RUNPOD_SECRET_app-s }}"})
-    world.deploy(POD + 'ignore = ["env.API"]')
+    world.write(POD + 'ignore = ["env.API"]')
+    assert "secret.s: it is no longer in the stack, but pod.box still uses it" in world.refused()
+    world.deploy(secret + POD + 'ignore = ["env.API"]')
+    assert "is kept, because pod.box still uses it" in notes(world)
     assert len(world.all("secret")) == len(world.all("endpoint")) == 1
 
 

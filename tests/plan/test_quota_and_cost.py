@@ -77,7 +77,7 @@ def test_cost_is_before_after_and_difference_at_catalog_prices(world):
         "complete": True,
         "hourly_min": pytest.approx({"before": 0, "after": 2 * worker + pod, "difference": 2 * worker + pod}),
         "hourly_max": pytest.approx({"before": 4 * worker, "after": 8 * worker + pod, "difference": 4 * worker + pod}),
-        "monthly_storage": pytest.approx({"before": 1.4, "after": 120, "difference": 118.6}),
+        "monthly_storage": pytest.approx({"before": 1.4, "after": 122, "difference": 120.6}),
     }
     assert "storage per month (an estimate)" in world.ok("plan").out
 

@@ -6,18 +6,19 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from typer import Argument, Option
 
+from runpod_iac import _advice as advice
 from runpod_iac._cli import terminal
 from runpod_iac._cli.options import Json, Yes, many
 from runpod_iac._errors import RpctlError
 
 if TYPE_CHECKING:
     from runpod_iac._engine.session import Settings
-    from runpod_iac._plan.model import Options
+    from runpod_iac._plan.context import Options
 
 Target = Annotated[list[str] | None, many("--target", "ADDR", "Only this, and what it needs.")]
 Exclude = Annotated[list[str] | None, many("--exclude", "ADDR", "Not this, nor what needs it.")]
 AllowDelete = Annotated[
-    list[str] | None, many("--allow-delete", "ADDR", "Delete or replace it though it is protected.")
+    list[str] | None, many("--allow-delete", "ADDR", "Delete or replace it although it is protected or in use.")
 ]
 Adopt = Annotated[bool, Option("--adopt", help="Take over what has the right name and is not in the state.")]
 NoRollback = Annotated[bool, Option("--no-rollback", help="On failure, keep what was done.")]
@@ -28,7 +29,7 @@ FailOnDrift = Annotated[bool, Option("--fail-on-drift", help="Exit 1 if somethin
 def _options(
     target: Target, exclude: Exclude, allow_delete: AllowDelete, adopt: bool, destroy: bool = False
 ) -> Options:
-    from runpod_iac._plan.model import Options
+    from runpod_iac._plan.context import Options
 
     return Options(tuple(target or ()), tuple(exclude or ()), tuple(allow_delete or ()), adopt, destroy)
 
@@ -55,6 +56,7 @@ def plan(
     from runpod_iac._cli.views.plan_text import plan_lines
     from runpod_iac._cli.views.progress import Progress
     from runpod_iac._engine import planning
+    from runpod_iac._engine.deploying import StackGoal
     from runpod_iac._engine.session import Session
     from runpod_iac._plan.as_json import plan_json
 
@@ -63,7 +65,9 @@ def plan(
     with Session(settings, Progress()) as session:
         stack = session.load()
         ledger = session.ledger(stack)
-        made = planning.plan(session.api(stack), stack, ledger, _options(target, exclude, allow_delete, adopt))
+        goal = StackGoal(stack, _options(target, exclude, allow_delete, adopt))
+        proposal = goal.propose(session, session.api(stack), ledger)
+        made = proposal.plan
         if json:
             terminal.out_json(plan_json(made))
         else:
@@ -73,8 +77,8 @@ def plan(
         if out:
             from runpod_iac._engine import saved_plan
 
-            saved_plan.save(out, session, made, ledger)
-            terminal.err(f"Saved. To carry it out, run: rpctl apply {out}")
+            saved_plan.save(out, session, proposal, ledger)
+            terminal.err(f"Saved. To carry it out, run: {advice.command('apply', str(out))}")
     raise typer.Exit(2 if detailed_exitcode and made.changes else 0)
 
 
@@ -96,23 +100,24 @@ def apply(
     Example: rpctl apply --stage prod --var tag=v2 --yes
     """
     from runpod_iac._cli.flow import Flow
-    from runpod_iac._engine import planning, saved_plan
+    from runpod_iac._engine import saved_plan
+    from runpod_iac._engine.deploying import Goal, StackGoal
 
     flow, review = Flow(yes or bool(planfile), json, not no_rollback, skip_checks, fail_on_drift), None
     with flow.refusals():
         if planfile:
             if target or exclude or adopt or allow_delete:
-                raise RpctlError("A saved plan fixes what is selected.", "Give the selectors to `rpctl plan --out`.")
+                raise RpctlError(
+                    "A saved plan fixes what is selected.", "Give the selectors to the plan that saves it."
+                )
             review, settings = saved_plan.read(planfile, settings)
         with flow.session(settings) as session:
-            stack = saved_plan.stack_of(session, review) if review else session.load()
-            api = session.api(stack)
-            with session.locked(stack) as ledger:
-                if review:
-                    made = saved_plan.plan_again(api, stack, ledger, review)
-                else:
-                    made = planning.plan(api, stack, ledger, _options(target, exclude, allow_delete, adopt))
-                raise typer.Exit(flow.carry_out(session, api, made, ledger).exit_code)
+            goal: Goal
+            if review:
+                goal = saved_plan.ReviewedGoal.load(session, review)
+            else:
+                goal = StackGoal(session.load(), _options(target, exclude, allow_delete, adopt))
+            raise typer.Exit(flow.deploy(session, goal).outcome.exit_code)
 
 
 def destroy(
@@ -124,23 +129,20 @@ def destroy(
     adopt: Adopt = False,
     allow_delete: AllowDelete = None,
 ) -> None:
-    """Delete everything of a stage but what is protected.
+    """Delete everything of a stage except what is protected or in use.
 
     It needs no secrets and no required variables.
 
     Example: rpctl destroy --stage pr-42 --allow-delete 'volume.*' --yes
     """
     from runpod_iac._cli.flow import Flow
-    from runpod_iac._engine import planning
+    from runpod_iac._engine.deploying import StackGoal
     from runpod_iac._stack.loader import NAMES_ONLY
 
     flow = Flow(yes, json)
     with flow.refusals(), flow.session(settings) as session:
-        stack = session.load(NAMES_ONLY)
-        api = session.api(stack)
-        with session.locked(stack) as ledger:
-            made = planning.plan(api, stack, ledger, _options(target, exclude, allow_delete, adopt, destroy=True))
-            raise typer.Exit(flow.carry_out(session, api, made, ledger).exit_code)
+        goal = StackGoal(session.load(NAMES_ONLY), _options(target, exclude, allow_delete, adopt, destroy=True))
+        raise typer.Exit(flow.deploy(session, goal).outcome.exit_code)
 
 
 def rollback(
@@ -148,6 +150,7 @@ def rollback(
     revision: Annotated[int | None, Argument(help="From `rpctl history`. Default: the previous one.")] = None,
     yes: Yes = False,
     json: Json = False,
+    adopt: Adopt = False,
     allow_delete: AllowDelete = None,
     skip_checks: SkipChecks = False,
 ) -> None:
@@ -158,16 +161,10 @@ def rollback(
     Example: rpctl rollback --stage prod
     """
     from runpod_iac._cli.flow import Flow
-    from runpod_iac._engine import history, planning
+    from runpod_iac._engine.going_back import RevisionGoal
     from runpod_iac._stack.loader import NAMES_ONLY
 
     flow = Flow(yes, json, skip_checks=skip_checks)
     with flow.refusals(), flow.session(settings) as session:
-        today = session.load(NAMES_ONLY)
-        with session.locked(today) as ledger:
-            chosen = history.choose(ledger.state, revision)
-            stack = history.stack_at(session, ledger, chosen, today)
-            api = session.api(stack)
-            session.say(f"Going back to revision {chosen.number} of {chosen.time}. The stack file stays as it is.")
-            made = planning.plan(api, stack, ledger, _options(None, None, allow_delete, adopt=False))
-            raise typer.Exit(flow.carry_out(session, api, made, ledger, chosen.number).exit_code)
+        goal = RevisionGoal(session.load(NAMES_ONLY), revision, _options(None, None, allow_delete, adopt))
+        raise typer.Exit(flow.deploy(session, goal).outcome.exit_code)

@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
+from runpod_iac import _advice as advice
 from runpod_iac._cli import terminal
 from runpod_iac._cli.options import many
 from runpod_iac._errors import RpctlError
@@ -35,7 +36,9 @@ def import_(
     from runpod_iac._engine.session import Session
 
     if all == bool(address) or bool(address) != bool(id):
-        raise RpctlError("Give an address and an id, or --all.", "Write it like `rpctl import endpoint.api ID`.")
+        raise RpctlError(
+            "Give an address and an id, or --all.", f"Write it like {advice.quoted('import', 'endpoint.api', 'ID')}."
+        )
     if (kind or match) and not all:
         raise RpctlError("--kind and --match narrow --all.", "Leave them out, or use --all instead of an address.")
     request = One.of(address, id) if address and id else Everything.of(kind or [], match or [])

@@ -1,13 +1,12 @@
 from __future__ import annotations
 
-import sys
 from enum import StrEnum
 from typing import TYPE_CHECKING, Annotated
 
-from typer import Argument
+from typer import Argument, Option
 
 from runpod_iac._cli import terminal
-from runpod_iac._cli.options import Json
+from runpod_iac._cli.options import Json, Raw
 from runpod_iac._errors import RpctlError, did_you_mean
 
 if TYPE_CHECKING:
@@ -18,53 +17,47 @@ def output(
     settings: Settings,
     name: Annotated[str | None, Argument(help="Print this one alone, as bare text.")] = None,
     json: Json = False,
+    raw: Raw = False,
 ) -> None:
     """Print the outputs of the last apply.
 
     Example: curl "$(rpctl output url)/health"
     """
     from runpod_iac._cli.views.outcome import output_text
+    from runpod_iac._cli.views.replies import Results
     from runpod_iac._engine.states import stored
 
     outputs = stored(settings).outputs
     if name is not None and name not in outputs:
         remedy = did_you_mean(name, outputs, "Declare it under [output], and apply this stage.")
         raise RpctlError(f"There is no output `{name}`.", remedy)
-    if json:
-        terminal.out_json(outputs if name is None else {name: outputs[name]})
-    elif name is None:
-        terminal.out(*(f"{key} = {output_text(value)}" for key, value in outputs.items()))
-    elif terminal.is_terminal(sys.stdout):
-        terminal.out(*output_text(outputs[name]).split("\n"))
+    if name is not None and not json:
+        Results(raw=raw).text(output_text(outputs[name]))
+    elif json and (raw or name is not None):
+        Results(raw=raw).value(outputs if name is None else {name: outputs[name]})
+    elif json:
+        terminal.out_json(outputs)
     else:
-        terminal.out_raw(output_text(outputs[name]))
+        terminal.out(*(f"{key} = {output_text(value)}" for key, value in outputs.items()))
 
 
-def history(settings: Settings, json: Json = False) -> None:
+def history(
+    settings: Settings,
+    all: Annotated[bool, Option("--all", help="Also list failed applies and restarts.")] = False,
+    json: Json = False,
+) -> None:
     """List the applies that changed something.
 
     Example: rpctl history --stage prod
     """
-    from runpod_iac._cli.views.outcome import output_text
+    from runpod_iac._cli.views.history import history_json, history_lines
     from runpod_iac._engine.states import stored
 
-    revisions = stored(settings).history
+    entries = history_json(stored(settings), with_attempts=all)
     if json:
-        keys = ("time", "who", "commit", "vars", "summary")
-        terminal.out_json([{"revision": r.number} | {key: getattr(r, key) for key in keys} for r in revisions])
-    elif revisions:
-        rows = (
-            (
-                r.number,
-                r.time,
-                r.who,
-                r.commit and r.commit[:8],
-                r.summary,
-                " ".join(f"{name}={output_text(value)}" for name, value in r.vars.items()),
-            )
-            for r in revisions
-        )
-        terminal.out(*terminal.table(("REVISION", "WHEN", "WHO", "COMMIT", "SUMMARY", "VARS"), rows))
+        terminal.out_json(entries)
+    elif entries:
+        terminal.out(*history_lines(entries))
     else:
         terminal.err("Nothing has been applied to this stage yet.")
 

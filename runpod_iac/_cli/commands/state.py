@@ -6,6 +6,7 @@ from typer import Argument, Option
 
 from runpod_iac._cli import terminal
 from runpod_iac._cli.options import Json
+from runpod_iac._errors import RpctlError
 
 if TYPE_CHECKING:
     from runpod_iac._engine.session import Settings
@@ -43,7 +44,9 @@ def show(settings: Settings, address: Annotated[str, Argument(help="KIND.KEY")],
         terminal.out(*(f"{key:<12} = {output_text(value)}" for key, value in item.items()))
 
 
-def rm(settings: Settings, addresses: Annotated[list[str], Argument(help="KIND.KEY")], json: Json = False) -> None:
+def rm(
+    settings: Settings, addresses: Annotated[list[str], Argument(help="KIND.KEY, or a glob")], json: Json = False
+) -> None:
     """Forget resources, without deleting them on Runpod.
 
     Example: rpctl state rm volume.models
@@ -57,6 +60,40 @@ def rm(settings: Settings, addresses: Annotated[list[str], Argument(help="KIND.K
         terminal.out_json([{"address": item["address"], "id": item["id"]} for item in forgotten])
     else:
         terminal.out(*(f"Forgot {item['address']} ({item['id']}). It is still on Runpod." for item in forgotten))
+
+
+def mv(
+    settings: Settings,
+    addresses: Annotated[list[str], Argument(help="OLD NEW; with --to-stage, the addresses or globs to hand over.")],
+    to_stage: Annotated[str | None, Option("--to-stage", metavar="NAME", help="The stage to hand them to.")] = None,
+    json: Json = False,
+) -> None:
+    """Give a resource another address, or hand it to another stage.
+
+    Nothing changes on Runpod. Edit the stack file to match, or the next apply undoes the move by deleting and creating.
+
+    Example:
+    rpctl state mv endpoint.api endpoint.chat
+    rpctl state mv 'endpoint.*' --to-stage prod
+    """
+    from runpod_iac._cli.views.progress import Progress
+    from runpod_iac._engine import moving
+    from runpod_iac._engine.session import Session
+
+    session = Session(settings, Progress())
+    if to_stage:
+        moved = moving.hand_over(session, addresses, to_stage)
+    elif len(addresses) == 2:
+        moved = moving.rename(session, *addresses)
+    else:
+        raise RpctlError("Give the old and the new address, or --to-stage.", "Write KIND.KEY for each address.")
+    if json:
+        stage = {"stage": to_stage} if to_stage else {}
+        terminal.out_json([{"from": old, "address": new, "id": id, **stage} for old, new, id in moved])
+    else:
+        terminal.out(
+            *(f"Moved {old} ({id}) to {f'the stage {to_stage}' if to_stage else new}." for old, new, id in moved)
+        )
 
 
 def stages(settings: Settings, json: Json = False) -> None:

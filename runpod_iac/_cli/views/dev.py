@@ -2,20 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
-from runpod_iac._api.client import Api
+from runpod_iac import _advice as advice
 from runpod_iac._cli import terminal
 from runpod_iac._cli.flow import Flow, confirm
 from runpod_iac._cli.views.logs import log_lines
-from runpod_iac._cli.views.outcome import command_line
 from runpod_iac._cli.views.progress import Progress
-from runpod_iac._engine.session import Session, Settings
+from runpod_iac._engine.deploying import Applied, Goal
+from runpod_iac._engine.session import Session
 from runpod_iac._errors import RpctlError
-from runpod_iac._events import Listener, Outcome
+from runpod_iac._events import Listener
 from runpod_iac._operate.logs import Logged
 from runpod_iac._plan.model import Plan
-from runpod_iac._state.ledger import Ledger
 
 
 class DevConsole:
@@ -29,17 +28,21 @@ class DevConsole:
     def is_closed(self) -> bool:
         return bool(terminal.lost)
 
-    def carry_out(self, session: Session, api: Api, plan: Plan, ledger: Ledger) -> Outcome:
+    def deploy(self, session: Session, goal: Goal, on_planned: Callable[[], None]) -> Applied:
         """The one question covers every later apply and the destroy, so it is asked even with nothing to change."""
-        self.is_confirmed |= self._yes
-        if not self.is_confirmed:
-            ending = "" if self._keep else " On exit the stage is destroyed, but for what is protected."
-            terminal.err(f"Once you agree, every save is applied to {plan.stack.stage} without asking.{ending}", "")
-        outcome = Flow(yes=self.is_confirmed).carry_out(session, api, plan, ledger)
-        if not (self.is_confirmed or plan.changes):
-            confirm("Go on?")
-        self.is_confirmed = True
-        return outcome
+        flow = Flow(yes=self._yes or self.is_confirmed)
+
+        def approve(plan: Plan) -> None:
+            on_planned()
+            if not flow.yes:
+                ending = "" if self._keep else " On exit the stage is destroyed, except what is protected."
+                terminal.err(f"Once you agree, every save is applied to {plan.stage} without asking.{ending}", "")
+            flow.approve(plan)
+            if not (flow.yes or plan.changes):
+                confirm("Go on?")
+            self.is_confirmed = True
+
+        return flow.deploy(session, goal, approve)
 
     def show_logs(self, lines: Iterable[Logged]) -> None:
         terminal.out(*log_lines(lines, with_address=True))
@@ -47,5 +50,5 @@ class DevConsole:
     def show_error(self, error: RpctlError) -> None:
         terminal.report(error)
 
-    def show_left_running(self, settings: Settings) -> None:
-        terminal.err(f"{settings.stage} is left running. To destroy it, run: {command_line('destroy', settings)}")
+    def show_left_running(self, stage: str) -> None:
+        terminal.err(f"{stage} is left running. To destroy it, run: {advice.command('destroy')}")

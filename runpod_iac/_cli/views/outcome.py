@@ -7,15 +7,17 @@ import shlex
 from collections.abc import Sequence
 from typing import Any
 
-from attrs import asdict
+from attrs import asdict, evolve
 
+from runpod_iac import _advice as advice
 from runpod_iac._cli import terminal
 from runpod_iac._cli.terminal import dollars, paint
 from runpod_iac._engine.session import Settings
 from runpod_iac._events import Failure, Leftover, Outcome
-from runpod_iac._plan.model import Options, Plan
+from runpod_iac._plan.context import Options
+from runpod_iac._plan.model import Plan
 
-_SETTLED = "What the earlier run did is now recorded."
+_RECOVERED = "What the earlier run did is now recorded."
 _SOMETHING_IS_LEFT = "Not everything is as it was:"
 
 
@@ -40,10 +42,14 @@ def outcome_json(outcome: Outcome) -> dict[str, Any]:
 
 def show_success(outcome: Outcome, plan: Plan) -> None:
     if outcome.status == "applied":
-        said = f"{'Destroyed' if plan.options.destroy else 'Applied'}: {outcome.summary}." if plan.changes else _SETTLED
+        said = (
+            f"{'Destroyed' if plan.options.destroy else 'Applied'}: {outcome.summary}." if plan.changes else _RECOVERED
+        )
         terminal.out(paint(said, "green", bold=True))
         terminal.out(*plan.kept)
         terminal.out(*(f"{name} = {output_text(value)}" for name, value in outcome.outputs.items()))
+    elif plan.has_caught_up:
+        terminal.out("The stack now says what was already live. That is recorded as a revision.")
 
 
 def show_failures(failures: Sequence[Failure]) -> None:
@@ -61,8 +67,8 @@ def show_trouble(failures: Sequence[Failure], leftovers: Sequence[Leftover], way
         terminal.err(paint(_SOMETHING_IS_LEFT, bold=True), *map(leftover_line, leftovers), way_on)
 
 
-def show_failure(outcome: Outcome, settings: Settings, options: Options, command: str) -> None:
-    """`command` is the one to run again."""
+def show_failure(outcome: Outcome, options: Options, revision: int | None) -> None:
+    """`revision` is the one that a rollback was going back to."""
     show_failures(outcome.failures)
     if outcome.status == "rolled-back":
         terminal.err("Changes rolled back.")
@@ -73,8 +79,11 @@ def show_failure(outcome: Outcome, settings: Settings, options: Options, command
         heading = _SOMETHING_IS_LEFT
     if outcome.leftovers:
         terminal.err(paint(heading, bold=True), *map(leftover_line, outcome.leftovers))
-    again = [command_line(command, settings), *map(shlex.quote, _selectors(options))]
-    terminal.err(f"The state keeps track of this. To go on, run: {' '.join(again)}")
+    if revision:
+        again = advice.command("rollback", str(revision), *_selectors(evolve(options, excludes=())))
+    else:
+        again = advice.command("destroy" if options.destroy else "apply", *_selectors(options))
+    terminal.err(f"The state keeps track of this. To go on, run: {again}")
 
 
 def _selectors(options: Options) -> list[str]:

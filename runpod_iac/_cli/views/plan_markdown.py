@@ -8,10 +8,11 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable
 
-from runpod_iac._cli.terminal import Styled, printable, uncoloured
+from runpod_iac._cli.terminal import Styled, masked, printable, uncoloured
 from runpod_iac._cli.views.plan_text import COST_NOTE, change_lines, cost_rows, title
 from runpod_iac._kinds.base import Effect
-from runpod_iac._plan.model import Action, Plan
+from runpod_iac._plan.changes import Action
+from runpod_iac._plan.model import Plan
 
 # GitHub takes 65,536 characters. Counting bytes keeps under that however it counts, with room for a marker.
 _CHANGES_BYTES = 52_000
@@ -33,7 +34,7 @@ def plan_markdown(plan: Plan) -> list[Styled]:
         # If some must be left out, the destructive ones are not among them.
         changes = sorted(plan.changes, key=lambda change: change.action not in (Action.DELETE, Action.REPLACE))
         lines += _folded("Changes", "diff", [change_lines(change) for change in changes], _CHANGES_BYTES)
-    if notes := [*plan.kept, *plan.notes.lines()]:
+    if notes := [*plan.kept, *plan.notes]:
         lines += _folded("Notes", "text", [[note] for note in notes], _NOTES_BYTES)
     return [Styled(line) for line in lines]
 
@@ -50,7 +51,9 @@ def _folded(heading: str, language: str, blocks: list[Iterable[str]], budget: in
         body += lines
         shown += 1
     rest = (
-        [f"{len(blocks) - shown} more do not fit here; `rpctl plan` shows them all.", ""] if shown < len(blocks) else []
+        [f"{len(blocks) - shown} more do not fit here; the plan in a terminal shows them all.", ""]
+        if shown < len(blocks)
+        else []
     )
     return [
         "",
@@ -66,7 +69,7 @@ def _folded(heading: str, language: str, blocks: list[Iterable[str]], budget: in
 
 
 def _inert(text: str) -> str:
-    text = uncoloured(printable(text))
+    text = masked(uncoloured(printable(text)))
     text = text if len(text) <= _LONGEST_LINE else text[:_LONGEST_LINE] + "..."
     # Zero-width spaces keep a fence, a tag or a mention harmless even for a tool that cuts the comment short.
     return re.sub(r"`(?=`)|<(?=[/!A-Za-z])|(?<!\w)@(?=\w)", lambda match: match[0] + "\u200b", text)

@@ -8,7 +8,9 @@ from typing import Any
 
 from runpod_iac._cli.terminal import dollars, line, paint
 from runpod_iac._kinds.base import Effect
-from runpod_iac._plan.model import Action, Cause, Change, Costs, FieldChange, Plan
+from runpod_iac._plan.changes import Action, Change
+from runpod_iac._plan.model import Costs, Plan
+from runpod_iac._plan.operations import Cause, FieldChange
 from runpod_iac._stack.model import DEFAULT_STAGE, UNKNOWN
 
 MARKS = {
@@ -32,15 +34,14 @@ COST_NOTE = "At catalog prices, on the dearest hardware allowed."
 
 
 def title(plan: Plan) -> str:
-    stack = plan.stack
-    return stack.name + ("" if stack.stage == DEFAULT_STAGE else f", stage {stack.stage}")
+    return plan.stack_name + ("" if plan.stage == DEFAULT_STAGE else f", stage {plan.stage}")
 
 
 def plan_lines(plan: Plan) -> Iterator[str]:
     for change in plan.changes:
         yield from change_lines(change)
         yield ""
-    if notes := [*plan.kept, *plan.notes.lines()]:
+    if notes := [*plan.kept, *plan.notes]:
         yield from (line(paint("Note: ", "cyan"), note) for note in notes)
         yield ""
     if not plan.changes:
@@ -57,12 +58,12 @@ def plan_lines(plan: Plan) -> Iterator[str]:
 
 def _nothing_to_do(plan: Plan) -> str:
     options = plan.options
-    if options.targets or options.excludes:
+    if options.is_partial:
         verdict = "Nothing to destroy" if options.destroy else "No changes"
         return f"{verdict} in what was selected. The rest was not compared."
     if not options.destroy:
         return f"No changes. {title(plan)} is up to date."
-    if plan.settled.serial or options.adopt:
+    if plan.has_state or options.adopt:
         return "Nothing to destroy."
     return "Nothing to destroy: this stage has no state. If the state is lost, --adopt finds the resources by name."
 

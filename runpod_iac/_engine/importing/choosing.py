@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
 
 from attrs import define, field, frozen
 
-from runpod_iac._address import KEY
+from runpod_iac import _advice as advice
+from runpod_iac._address import Address
 from runpod_iac._engine.importing.inventory import Found, Identity, Inventory
 from runpod_iac._errors import RpctlError, did_you_mean
-from runpod_iac._kinds import KINDS, key_of
-from runpod_iac._kinds.base import Kind, Live
+from runpod_iac._kinds import KINDS
+from runpod_iac._kinds.base import Kind, Live, not_understood
 from runpod_iac._kinds.capabilities import Transient
+from runpod_iac._plan.ownership import hand_over
 from runpod_iac._stack.model import Resource, samples
 
 IMPORTABLE = {name: kind for name, kind in KINDS.items() if not isinstance(kind, Transient)}
@@ -24,7 +25,7 @@ class Choice:
     new: list[Found] = field(factory=list)
     keys: dict[Identity, str] = field(factory=dict)
     """Those that the user gave."""
-    declared: dict[str, Found] = field(factory=dict)
+    declared: dict[Address, Found] = field(factory=dict)
     """By address, those that only need to be bound."""
     notes: list[str] = field(factory=list)
 
@@ -58,9 +59,13 @@ class Everything:
         free = {found.identity: found for found in matching if found.identity not in inventory.owners}
         for identity in inventory.borrowers:
             free.pop(identity, None)
-        for stage in sorted({inventory.other_stages[identity] for identity in free.keys() & inventory.other_stages}):
-            choice.notes.append(f"What belongs to the stage {stage} was passed over.")
-        free = {identity: found for identity, found in free.items() if identity not in inventory.other_stages}
+        stages = {identity: stage for identity, found in free.items() if (stage := inventory.stage_holding(found))}
+        choice.notes += [f"What belongs to the stage {stage} was left out." for stage in sorted(set(stages.values()))]
+        unreadable = [found for found in free.values() if not found.live.is_understood]
+        choice.notes += [f"{not_understood(*found).message}, so it was left out." for found in unreadable]
+        free = {
+            identity: found for identity, found in free.items() if identity not in stages and found.live.is_understood
+        }
         spoken_for: set[Identity] = set()
         for resource in inventory.stack.resources.values():
             if not resource.existing and not inventory.held_by(resource):
@@ -88,9 +93,10 @@ def _bind_by_name(resource: Resource, namesakes: list[Found], choice: Choice) ->
     address = resource.address
     if len(namesakes) > 1 or any(found in choice.declared.values() for found in namesakes):
         ids = ", ".join(found.live.id for found in namesakes)
-        choice.notes.append(f"{address}: its name does not tell which it is ({ids}). Run `rpctl import {address} ID`.")
+        command = advice.quoted("import", address, "ID")
+        choice.notes.append(f"{address}: its name does not tell which it is ({ids}). Run {command}.")
     elif namesakes and (paths := _unresolved(resource)):
-        choice.notes.append(f"{address} was passed over: set the variables and secrets of {paths}, and import again.")
+        choice.notes.append(f"{address} was left out: set the variables and secrets of {paths}, and import again.")
     elif namesakes:
         choice.declared[address] = namesakes[0]
 
@@ -98,14 +104,14 @@ def _bind_by_name(resource: Resource, namesakes: list[Found], choice: Choice) ->
 @frozen
 class One:
     kind: Kind
-    address: str
+    address: Address
     id_or_name: str
 
     @classmethod
-    def of(cls, address: str, id_or_name: str) -> One:
-        if not re.fullmatch(rf"\w+\.{KEY}(\[\d+\])?", address):
-            raise RpctlError(f"`{address}` is not an address.", "Write KIND.KEY, such as endpoint.api.")
-        return cls(_kind(address.partition(".")[0]), address, id_or_name.strip())
+    def of(cls, typed: str, id_or_name: str) -> One:
+        if not (address := Address.parse(typed)):
+            raise RpctlError(f"`{typed}` is not an address.", "Write KIND.KEY, such as endpoint.api.")
+        return cls(_kind(address.kind), address, id_or_name.strip())
 
     @property
     def kinds(self) -> list[Kind]:
@@ -121,9 +127,11 @@ class One:
             )
         self._refuse_if_taken(found, resource, inventory)
         if not resource:
-            return Choice([found], {found.identity: key_of(address)})
+            return Choice([found], {found.identity: address.link})
         if paths := _unresolved(resource):
-            remedy = "Set its variables and secrets; `rpctl plan` names them. Those of other resources are not needed."
+            remedy = (
+                f"Set its variables and secrets; {advice.quoted('plan')} names them. Those of others are not needed."
+            )
             raise RpctlError(f"{address} has no value for {paths}.", remedy)
         return Choice(declared={address: found})
 
@@ -141,21 +149,23 @@ class One:
             otherwise = "Check the id, the kind, and that the API key is of the right account."
             message = f'The account has no {kind.name} of its own with the id or name "{wanted}".'
             raise RpctlError(message, did_you_mean(wanted, known, otherwise))
+        if not found[0].is_understood:
+            raise not_understood(kind, found[0])
         return found[0]
 
     def _refuse_if_taken(self, found: Found, resource: Resource | None, inventory: Inventory) -> None:
         address, id = self.address, found.live.id
         if (owner := inventory.owners.get(found.identity, address)) != address:
-            remedy = f'To move it, rename its table and add renamed_from = "{key_of(owner)}".'
+            remedy = f'To move it, rename its table and add renamed_from = "{owner.link}".'
             raise RpctlError(f"{id} is in the state already, as {owner}.", remedy)
-        if stage := inventory.other_stages.get(found.identity):
-            remedy = f'Use it with existing = "{id}", or first forget it there with `rpctl state rm --stage {stage}`.'
+        if stage := inventory.stage_holding(found):
+            remedy = f'{hand_over("ADDR", stage, inventory.stack.stage)} Or use it with existing = "{id}".'
             raise RpctlError(f"{id} belongs to the stage {stage}.", remedy)
         if borrower := inventory.borrowers.get(found.identity) or (resource and resource.existing and address):
-            remedy = f"To manage {id}, remove that table and run `rpctl import {borrower} {id}`."
+            remedy = f"To manage {id}, remove that table and run {advice.quoted('import', borrower, id)}."
             raise RpctlError(f"{borrower} is declared as `existing`.", remedy)
         for at in [address, *(resource.former_addresses if resource else [])]:
             record = inventory.state.resources.get(at)
             if record and record.id != id and inventory.account.find(self.kind, record.id):
-                remedy = f"Choose another key, or first forget that one with `rpctl state rm {at}`."
+                remedy = f"Choose another key, or first forget that one with {advice.quoted('state rm', at)}."
                 raise RpctlError(f"{at} is in the state already, as {record.id}.", remedy)

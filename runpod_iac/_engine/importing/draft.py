@@ -6,8 +6,8 @@ from typing import Any
 
 from attrs import define, field
 
+from runpod_iac._address import Address
 from runpod_iac._engine.importing.inventory import Found
-from runpod_iac._kinds.container import ENV
 
 
 @define
@@ -17,7 +17,7 @@ class Draft:
     handle: str
     """What `existing` would say."""
     fields: dict[str, Any] = field(factory=dict, repr=False)
-    """By path, spelt as in a stack."""
+    """By path, written as in a stack."""
     ignored: dict[str, str] = field(factory=dict)
     """By path, the reason."""
     kept_env: dict[str, list[str]] = field(factory=dict)
@@ -27,13 +27,13 @@ class Draft:
     """Why it is only used and not managed, if it is."""
 
     @property
-    def address(self) -> str:
-        return f"{self.found.kind.name}.{self.key}"
+    def address(self) -> Address:
+        return Address.of(self.found.kind.name, self.key)
 
     def leave_out(self, path: str, reason: str) -> None:
         self.fields.pop(path, None)
-        if path.startswith(ENV):
+        if self.found.kind.is_key(path):
             # A key that is not declared is left alone without being ignored.
-            self.kept_env.setdefault(reason, []).append(path.removeprefix(ENV))
+            self.kept_env.setdefault(reason, []).append(self.found.kind.field(path).key_in(path))
         else:
             self.ignored[path] = reason

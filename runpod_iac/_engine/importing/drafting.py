@@ -11,14 +11,14 @@ from runpod_iac._engine.importing.choosing import Choice
 from runpod_iac._engine.importing.draft import Draft
 from runpod_iac._engine.importing.inventory import Found, Identity, Inventory
 from runpod_iac._engine.importing.keys import Keys, default_name_prefix
-from runpod_iac._kinds import KINDS, key_of, values
+from runpod_iac._kinds import KINDS, values
 from runpod_iac._kinds.base import Kind
-from runpod_iac._kinds.capabilities import Inspectable, UniqueNames, wanted_by
-from runpod_iac._kinds.container import ENV, SECRET_TOKEN
-from runpod_iac._kinds.fields import Field
+from runpod_iac._kinds.capabilities import Inspectable, UniqueNames, attributes_of, provided_by, wanted_by
+from runpod_iac._kinds.fields import NAME, Field
 from runpod_iac._kinds.values import Names, Values
-from runpod_iac._plan.secrets import SECRET
-from runpod_iac._redaction import looks_like_credential
+from runpod_iac._plan.resolving import attribute_of
+from runpod_iac._plan.tokens import required_providers
+from runpod_iac._redaction.shapes import looks_like_credential
 from runpod_iac._stack.references import escaped
 
 CREDENTIAL = "it may hold a credential"
@@ -32,11 +32,17 @@ class Drafter:
         self._keys = keys
         self._bound = {found.identity: address for address, found in choice.declared.items()}
         self._drafts: dict[Identity, Draft] = {}
-        secrets = inventory.objects(SECRET)
-        self._secrets = {SECRET.foresee("ref", found.live.values): found for found in secrets}
-        self._secret_tokens = {token for found in secrets for token in SECRET.provides(found.live.values)}
-        everything = (live for objects in inventory.account.objects.values() for live in objects.values())
-        self._credentials = set(_credentials_in(live.values for live in everything))
+        self._providers = [kind for kind in required_providers() if kind.name in inventory.account.objects]
+        provided = [found for kind in self._providers for found in inventory.objects(kind) if found.live.is_understood]
+        self._tokens = {token for kind, live in provided for token in provided_by(kind, live.values)}
+        self._by_attribute = {
+            attribute_of(found.kind, found.live, attribute, ""): (found, attribute)
+            for found in provided
+            for attribute in attributes_of(found.kind)
+        }
+        """By its text, each attribute that stands for a secret in an env value."""
+        everything = (found for name in inventory.account.objects for found in inventory.objects(KINDS[name]))
+        self._credentials = {value for kind, live in everything for value in _credentials_in(kind, live.values)}
         for found in choice.new:
             self._start(found, choice.keys.get(found.identity))
 
@@ -59,7 +65,7 @@ class Drafter:
     def _key_of(self, found: Found) -> str:
         """The key by which to link to an object, which gets a table of its own if it has none."""
         if address := self._bound.get(found.identity) or self._inventory.declared_at(found):
-            return key_of(address)
+            return address.link
         if found.identity not in self._drafts:
             self._start(found).existing = "it is in use here, and was not chosen for import"
         return self._drafts[found.identity].key
@@ -68,14 +74,14 @@ class Drafter:
         kind = draft.found.kind
         inspected = self._inspect(draft.found)
         live = draft.found.live.values | inspected
-        self._credentials.update(_credentials_in([inspected]))
+        self._credentials.update(_credentials_in(kind, inspected))
         for path in kind.paths(live):
             spec, value = kind.field(path), live.get(path)
-            if path == "name":
+            if path == NAME.path:
                 self._name(draft)
             elif value is None:
                 draft.unreported += [] if spec.readable or inspected else [path]
-            elif path.startswith(ENV):
+            elif spec.keys:
                 self._env(draft, path, value)
             elif not spec.readable and path not in inspected:
                 draft.unreported.append(path)
@@ -116,17 +122,18 @@ class Drafter:
             draft.fields[spec.path] = escaped(spec.type.show(value, Names(account.catalog, keys)))
 
     def _env(self, draft: Draft, path: str, value: str) -> None:
-        name = path.removeprefix(ENV)
-        wanted = {token for token in wanted_by(draft.found.kind, {path: value}) if token.startswith(SECRET_TOKEN)}
-        if secret := self._secrets.get(value):
-            draft.fields[path] = f"${{{SECRET.name}.{self._key_of(secret)}.ref}}"
+        name, prefixes = draft.found.kind.field(path).key_in(path), tuple(k.token_prefix for k in self._providers)
+        wanted = {token for token in wanted_by(draft.found.kind, {path: value}) if token.startswith(prefixes)}
+        if value in self._by_attribute:
+            secret, attribute = self._by_attribute[value]
+            draft.fields[path] = f"${{{secret.kind.name}.{self._key_of(secret)}.{attribute}}}"
         elif draft.found.kind.field(path).is_platform_key(path):
             # Runpod's own keys and passwords are on nearly everything, and not worth a remark.
             if not looks_like_credential(name, ""):
                 draft.leave_out(path, "Runpod may set it itself")
         elif re.search("[\ud800-\udfff]", name + value):
             draft.leave_out(path, "it is not valid text")
-        elif SECRET.name in self._inventory.account.objects and wanted - self._secret_tokens:
+        elif wanted - self._tokens:
             draft.leave_out(path, "it names a secret that the account does not have")
         elif self._is_credential(name, value) or looks_like_credential("", name):
             draft.leave_out(path, CREDENTIAL)
@@ -149,18 +156,21 @@ def _seems_secret(name: str, text: str) -> bool:
     return text.strip().lower() not in ("", "$", "true", "false") and looks_like_credential(name, text)
 
 
-def _credentials_in(objects: Iterable[Values]) -> Iterable[str]:
-    for live in objects:
-        for path, value in live.items():
-            if path.startswith(ENV) and len(value) >= _SHORTEST_TELLING and _seems_secret(path[len(ENV) :], value):
-                yield value
+def _credentials_in(kind: Kind, live: Values) -> Iterable[str]:
+    for path, value in live.items():
+        if (
+            kind.is_key(path)
+            and len(value) >= _SHORTEST_TELLING
+            and _seems_secret(kind.field(path).key_in(path), value)
+        ):
+            yield value
 
 
 def _goes_without_saying(kind: Kind, spec: Field, live: Values) -> bool:
     value = live[spec.path]
     if spec.volatile or value == kind.default(spec.path, live):
         return True
-    # What Runpod chose is kept if a new object could come out otherwise and could not be mended.
+    # What Runpod chose is kept if a new object could come out otherwise and could not be updated.
     if not spec.chosen or spec.replaces:
         return False
     is_first_choice = isinstance(spec.type, values.Choice) and value == next(iter(spec.type.on_wire))

@@ -7,7 +7,10 @@ from typing import NamedTuple
 
 from attrs import evolve
 
-from runpod_iac._engine import history
+from runpod_iac import _advice as advice
+from runpod_iac._address import Address
+from runpod_iac._apply.journal import stamped
+from runpod_iac._engine import history, planning
 from runpod_iac._engine.importing import trial
 from runpod_iac._engine.importing.choosing import Choice, Everything, One
 from runpod_iac._engine.importing.draft import Draft
@@ -18,6 +21,8 @@ from runpod_iac._engine.importing.stack_file import StackFile
 from runpod_iac._engine.session import Session
 from runpod_iac._errors import RpctlError, StateError
 from runpod_iac._plan.notes import Notes
+from runpod_iac._plan.planner import refuse_other_stack
+from runpod_iac._plan.resources import assumption_note
 from runpod_iac._stack.loader import DEFAULT_FILE, NAMES_ONLY
 from runpod_iac._stack.model import DEFAULT_STAGE, Stack
 from runpod_iac._state.ledger import Ledger
@@ -36,7 +41,10 @@ def import_resources(session: Session, request: Everything | One) -> Report:
     file = StackFile(session.inputs(NAMES_ONLY))
     api = session.api(file.stack)
     with session.locked(file.stack) as ledger:
-        inventory = Inventory(api, file.stack, ledger, request.kinds)
+        inventory = Inventory(
+            api, file.stack, ledger, request.kinds, planning.other_stages(session, file.stack, ledger)
+        )
+        refuse_other_stack(inventory.context)
         choice = request.choose(inventory)
         notes = [*inventory.notes, *choice.notes]
         if not (choice.new or choice.declared):
@@ -44,12 +52,12 @@ def import_resources(session: Session, request: Everything | One) -> Report:
         drafts = Drafter(inventory, choice, _keys(request, file, inventory, choice)).drafts()
         tried = trial.settle(file, inventory, drafts, choice.declared)
         _write(session, file, ledger, inventory, tried)
-    rows = [(address, live.id, live.name, "bound") for address, (_, live) in choice.declared.items()]
+    rows = [(str(address), live.id, live.name, "bound") for address, (_, live) in choice.declared.items()]
     rows += [(d.address, d.found.live.id, d.found.live.name, "existing" if d.existing else "managed") for d in drafts]
-    notes += [note for note in tried.notes if "taken to match" in note and choice.declared]
+    notes += [f"{at}: {assumption_note(paths)}" for at, paths in tried.assumed.items() if at in choice.declared]
     summary = f"Imported {len(rows)}" + (f" into {file.name}" if drafts else "") + ". Nothing was changed on Runpod."
     if choice.declared:
-        summary += " `rpctl plan` shows whether what was bound differs from its table."
+        summary += f" {advice.quoted('plan')} shows whether what was bound differs from its table."
     return Report(rows, [*notes, *_remarks(drafts, file.stack)], summary)
 
 
@@ -57,7 +65,7 @@ def _keys(request: Everything | One, file: StackFile, inventory: Inventory, choi
     in_file = file.addresses() | {former for r in file.stack.resources.values() for former in r.former_addresses}
     keys = Keys(file.stack, [*in_file, *(entry.address for entry in inventory.state.entries())])
     if isinstance(request, One) and choice.new:
-        if request.address in in_file or "[" in request.address:
+        if request.address in in_file or request.address != Address.of(request.kind.name, request.address.key):
             raise RpctlError(
                 f"{request.address} cannot be added to {file.name}, and is not a resource of this stage.",
                 "It is disabled, of another stage, a former key, or goes with a `count`. Choose another key.",
@@ -69,18 +77,20 @@ def _keys(request: Everything | One, file: StackFile, inventory: Inventory, choi
 def _write(session: Session, file: StackFile, ledger: Ledger, inventory: Inventory, tried: trial.Tried) -> None:
     """The file goes first. Tables without records can be bound again; records without tables would be deleted."""
     earlier = ledger.state.history
-    state = evolve(inventory.state.copy(), account=inventory.account.id or inventory.state.account)
+    state = stamped(inventory.state.copy(), inventory.context)
     for address, record in state.resources.items():
         # An image in ECR, say, comes to depend on its delegation with no link.
         if (resource := tried.stack.resources.get(address)) and (gained := resource.needs & tried.records.keys()):
             state.resources[address] = evolve(record, dependencies=sorted({*record.dependencies, *gained}))
     state.resources |= tried.records
+    imported = {record.id for record in tried.records.values()}
+    state.strays = [stray for stray in state.strays if stray.record.id not in imported]
     if tried.tables:
         file.refuse_if_closed(tried.tables)
         file.append(tried.tables)
     try:
         if tried.records:
-            history.add_import(tried.stack, list(tried.records), ledger.store, session.environ, inventory.hasher, state)
+            history.add_import(session, ledger, tried.stack, list(tried.records), inventory.context.hasher, state)
             ledger.save(state)
     except StateError:
         # A write to a bucket can fail and land all the same.

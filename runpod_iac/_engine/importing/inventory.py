@@ -5,15 +5,16 @@ from __future__ import annotations
 from collections.abc import Collection
 from typing import NamedTuple
 
+from runpod_iac._address import Address
 from runpod_iac._api.client import Api
 from runpod_iac._engine import planning
+from runpod_iac._engine.others import OtherStages
 from runpod_iac._kinds import KINDS, kind_of
 from runpod_iac._kinds.base import Kind, Live
-from runpod_iac._kinds.capabilities import UsesCatalog
+from runpod_iac._kinds.capabilities import Consumer, UsesCatalog
 from runpod_iac._live.account import read_account
-from runpod_iac._plan.secrets import SECRET
+from runpod_iac._plan.tokens import required_providers
 from runpod_iac._stack.model import Resource, Stack
-from runpod_iac._state.document import parse_state
 from runpod_iac._state.ledger import Ledger
 
 Identity = tuple[str, str]
@@ -30,16 +31,19 @@ class Found(NamedTuple):
 
 
 class Inventory:
-    def __init__(self, api: Api, stack: Stack, ledger: Ledger, kinds: Collection[Kind]) -> None:
+    def __init__(
+        self, api: Api, stack: Stack, ledger: Ledger, kinds: Collection[Kind], stages: OtherStages | None = None
+    ) -> None:
         self.api = api
         self.stack = stack
         linked = [KINDS[spec.link] for kind in kinds for spec in kind.sent_fields if spec.link]
-        linked += [SECRET] if any("env" in kind.by_path for kind in kinds) else []
+        linked += required_providers() if any(isinstance(kind, Consumer) for kind in kinds) else []
         listed = read_account(api, {}, if_allowed=[*kinds, *linked], with_catalog=False)
-        # The survey fails on a kind that the key may not list, and reads the catalog for those that it is given.
+        # Reading the context fails on a kind that the key may not list. It reads the catalog for the given kinds.
         with_hardware = [kind for kind in kinds if isinstance(kind, UsesCatalog) and listed.objects.get(kind.name)]
         borrowed = [resource for resource in stack.resources.values() if resource.existing]
-        self.state, self.account, self.hasher = planning.survey(api, stack, ledger, borrowed, with_hardware)
+        self.context = planning.read_context(api, stack, ledger, borrowed, with_hardware, stages)
+        self.state, self.account = self.context.state, self.context.account
         for name in listed.objects.keys() - self.account.objects.keys():
             self.account.add(KINDS[name], listed.objects[name].values())
         self.notes = list(dict.fromkeys([*listed.notes, *self.account.notes]))
@@ -49,31 +53,22 @@ class Inventory:
             for resource in borrowed
             for live in self.account.look_up(resource.kind, resource.existing or "")
         }
-        self.other_stages = _of_other_stages(ledger, stack.stage)
+
+    def stage_holding(self, found: Found) -> str | None:
+        return self.context.others.stage_holding(found.live.id)
 
     def objects(self, kind: Kind) -> list[Found]:
         """By name, and among namesakes the oldest first."""
         oldest_first = reversed(self.account.objects.get(kind.name, {}).values())
         return [Found(kind, live) for live in sorted(oldest_first, key=lambda live: live.name.casefold())]
 
-    def declared_at(self, found: Found) -> str | None:
+    def declared_at(self, found: Found) -> Address | None:
         """The address by which the stack can link to it."""
-        owner = self.owners.get(found.identity, "")
-        is_current = owner in self.stack.resources and self.held_by(self.stack.resources[owner]) is found.live
+        owner = self.owners.get(found.identity)
+        is_current = owner in self.stack.resources and owner and self.held_by(self.stack.resources[owner]) is found.live
         return self.borrowers.get(found.identity) or (owner if is_current else None)
 
     def held_by(self, resource: Resource) -> Live | None:
         """The object that the state has for a declared resource."""
-        for address in [resource.address, *resource.former_addresses]:
-            if record := self.state.resources.get(address):
-                return self.account.find(resource.kind, record.id)
-        return None
-
-
-def _of_other_stages(ledger: Ledger, stage: str) -> dict[Identity, str]:
-    return {
-        (kind_of(entry.address).collection, entry.record.id): other
-        for other, store in ledger.store.stages().items()
-        if other != stage and (data := store.read()) is not None
-        for entry in parse_state(data, store).entries()
-    }
+        address = self.context.recorded_at(resource)
+        return self.context.live(address, self.state.resources[address]) if address else None

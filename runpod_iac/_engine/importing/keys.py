@@ -7,6 +7,7 @@ import re
 import unicodedata
 from collections.abc import Iterable
 
+from runpod_iac._address import Address
 from runpod_iac._engine.importing.inventory import Found
 from runpod_iac._stack.model import DEFAULT_STAGE, Stack
 
@@ -18,11 +19,11 @@ def default_name_prefix(stack: Stack) -> str:
 
 
 class Keys:
-    def __init__(self, stack: Stack, addresses_in_use: Iterable[str]) -> None:
+    def __init__(self, stack: Stack, addresses_in_use: Iterable[Address]) -> None:
         self._prefix = default_name_prefix(stack)
-        self._in_use = {address.partition("[")[0] for address in addresses_in_use}
+        self._in_use = {address.table for address in addresses_in_use}
 
-    def reserve(self, address: str) -> None:
+    def reserve(self, address: Address) -> None:
         self._in_use.add(address)
 
     def fresh(self, found: Found) -> str:
@@ -30,7 +31,7 @@ class Keys:
         stem = _slug(_label(found).removeprefix(self._prefix)) or "unnamed"
         candidates = itertools.chain([stem], (f"{stem}-{number}" for number in itertools.count(2)))
         key = next(key for key in candidates if f"{kind}.{key}" not in self._in_use)
-        self.reserve(f"{kind}.{key}")
+        self.reserve(Address.of(kind, key))
         return key
 
 

@@ -5,6 +5,8 @@ from __future__ import annotations
 import codecs
 from typing import Any
 
+from runpod_iac import _advice as advice
+from runpod_iac._address import Address
 from runpod_iac._engine.authoring import stack_name_for
 from runpod_iac._engine.importing import writing
 from runpod_iac._errors import RpctlError
@@ -40,13 +42,13 @@ class StackFile:
         except OSError as error:
             raise RpctlError(f"Couldn't read {self.name}: {error.strerror}", "Check the path given with -f.") from None
 
-    def addresses(self) -> set[str]:
+    def addresses(self) -> set[Address]:
         """Those that a new table would clash with, or be overlaid by."""
         stages = self._document.get("stage", {})
         overlays = stages.values() if self._stage == DEFAULT_STAGE else [stages.get(self._stage, {})]
-        return {
-            f"{kind}.{key}" for table in [self._document, *overlays] for kind in KINDS for key in table.get(kind, {})
-        }
+        tables = [self._document, *overlays]
+        texts = (f"{kind}.{key}" for table in tables for kind in KINDS for key in table.get(kind, {}))
+        return {address for text in texts if (address := Address.parse(text))}
 
     def loaded_with(self, tables: str) -> Stack:
         document = _joined(self._document, parse_toml(self._heading + tables))
@@ -58,7 +60,7 @@ class StackFile:
         if self._stage not in [DEFAULT_STAGE, *stages] and (glob := matching_stage(self._stage, stages)):
             raise RpctlError(
                 f'A table for the stage {self._stage} alone would take the place of [stage."{glob}"].',
-                "Declare the resource yourself, then run `rpctl import ADDR ID`, which only binds it.",
+                f"Declare it yourself, then run {advice.quoted('import', 'ADDR', 'ID')}, which only binds it.",
             )
         try:
             parse_toml(self._text + self._addition(tables))
@@ -75,7 +77,7 @@ class StackFile:
     def append(self, tables: str) -> None:
         if self._read() != self._bytes:
             raise RpctlError(f"{self.name} changed during the import, so nothing was written.", "Import again.")
-        self._write((self._bytes or b"") + _in_the_manner_of(self._bytes or b"", self._addition(tables)))
+        self._write((self._bytes or b"") + _encoded_like(self._bytes or b"", self._addition(tables)))
 
     def put_back(self) -> None:
         if self._bytes is None:
@@ -99,7 +101,7 @@ def _joined(base: Table, more: Table) -> Table:
     return joined
 
 
-def _in_the_manner_of(data: bytes, text: str) -> bytes:
+def _encoded_like(data: bytes, text: str) -> bytes:
     encoding = next((name for mark, name in _MARKS if data.startswith(mark)), "utf-8")
     if encoding == "utf-8" and b"\0" in data[:2]:
         encoding = "utf-16-be" if data[0] == 0 else "utf-16-le"

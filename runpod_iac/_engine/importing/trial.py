@@ -2,20 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from attrs import evolve
 
+from runpod_iac._address import Address
 from runpod_iac._engine.importing import writing
 from runpod_iac._engine.importing.draft import Draft
 from runpod_iac._engine.importing.inventory import Found, Inventory
 from runpod_iac._engine.importing.stack_file import StackFile
 from runpod_iac._errors import StackError
-from runpod_iac._kinds.container import ENV
-from runpod_iac._plan.model import Options, Plan
-from runpod_iac._plan.planner import imported_records
-from runpod_iac._plan.resources import ResourcePlanner
+from runpod_iac._plan.changes import changes_of
+from runpod_iac._plan.context import Binding
+from runpod_iac._plan.operations import Adopt
+from runpod_iac._plan.planner import plan_resources
 from runpod_iac._plan.selection import closure
 from runpod_iac._stack.model import Deferred, Resource, Stack, samples
 from runpod_iac._state.document import Hashes, Record, State
@@ -25,11 +26,12 @@ from runpod_iac._state.hashes import UNSURE
 class Tried(NamedTuple):
     tables: str
     stack: Stack
-    records: dict[str, Record]
-    notes: list[str]
+    records: dict[Address, Record]
+    assumed: dict[Address, Sequence[str]]
+    """The fields that Runpod does not report, and that were taken to match."""
 
 
-def settle(file: StackFile, inventory: Inventory, drafts: list[Draft], declared: dict[str, Found]) -> Tried:
+def settle(file: StackFile, inventory: Inventory, drafts: list[Draft], declared: dict[Address, Found]) -> Tried:
     """Each round takes something out of management, so it ends."""
     while True:
         tables = writing.tables(drafts, inventory.stack.stage)
@@ -43,9 +45,11 @@ def settle(file: StackFile, inventory: Inventory, drafts: list[Draft], declared:
         if stack.problems:
             raise StackError(file.stack.problems or stack.problems)
         bound = declared | {draft.address: draft.found for draft in managed}
-        records, notes = _records(stack, inventory, {address: found.live.id for address, found in bound.items()})
+        records, assumed = _records(
+            stack, inventory, {address: Binding(found.live.id) for address, found in bound.items()}
+        )
         if not _give_way_to_plan(managed, stack, inventory, records):
-            return Tried(tables, stack, records, notes)
+            return Tried(tables, stack, records, assumed)
 
 
 def _give_way_to_loader(draft: Draft, resource: Resource) -> None:
@@ -56,26 +60,30 @@ def _give_way_to_loader(draft: Draft, resource: Resource) -> None:
         for path in optional:
             draft.leave_out(path, "a stack cannot say what Runpod has there")
     elif not paths and not missing and "name" in draft.fields:
-        draft.leave_out("name", "another table has this name, but for a suffix")
+        draft.leave_out("name", "another table has this name, apart from a suffix")
     else:
         draft.existing = f"a stack cannot say what Runpod has as its {', '.join(sorted(paths | missing)) or 'hardware'}"
 
 
-def _part(stack: Stack, addresses: Iterable[str]) -> Stack:
+def _part(stack: Stack, addresses: Iterable[Address]) -> Stack:
     """These and what they need. The rest may lack its secrets."""
     needed = closure(addresses, {address: resource.needs for address, resource in stack.resources.items()})
     resources = {address: resource for address, resource in stack.resources.items() if address in needed}
     return evolve(stack, resources=resources, warnings=[])
 
 
-def _with_records(state: State, records: dict[str, Record]) -> State:
+def _with_records(state: State, records: dict[Address, Record]) -> State:
     return evolve(state.copy(), resources=state.resources | records)
 
 
-def _records(stack: Stack, inventory: Inventory, bindings: dict[str, str]) -> tuple[dict[str, Record], list[str]]:
+def _records(
+    stack: Stack, inventory: Inventory, bindings: dict[Address, Binding]
+) -> tuple[dict[Address, Record], dict[Address, Sequence[str]]]:
     state = inventory.state.copy()
     state.resources = {address: record for address, record in state.resources.items() if address not in bindings}
-    records, notes = imported_records(_part(stack, bindings), state, inventory.account, inventory.hasher, bindings)
+    context = evolve(inventory.context, stack=_part(stack, bindings), state=state, bindings=bindings)
+    adoptions = [each for each in plan_resources(context, context.stack.resources) if isinstance(each, Adopt)]
+    records = {each.address: each.record for each in adoptions}
     for address, record in records.items():
         # What refers to something that is not deployed yet is taken to match too, or it would force a replacement.
         resource = stack.resources[address]
@@ -85,23 +93,21 @@ def _records(stack: Stack, inventory: Inventory, bindings: dict[str, str]) -> tu
             if isinstance(value, Deferred) and (spec := resource.kind.field(path)).replaces and not spec.readable
         }
         records[address] = evolve(record, fields=unseen | record.fields)
-    return records, notes
+    return records, {each.address: each.assumed for each in adoptions if each.assumed}
 
 
-def _give_way_to_plan(drafts: list[Draft], stack: Stack, inventory: Inventory, records: dict[str, Record]) -> bool:
+def _give_way_to_plan(drafts: list[Draft], stack: Stack, inventory: Inventory, records: dict[Address, Record]) -> bool:
     state, by_address = _with_records(inventory.state, records), {draft.address: draft for draft in drafts}
-    plan = Plan(_part(stack, by_address), Options(), inventory.account, inventory.hasher, state, state.copy())
-    planner = ResourcePlanner(plan, [])
-    for address, resource in plan.stack.resources.items():
-        planner.plan(resource, is_selected=address in by_address)
-    for change in plan.changes:
-        draft = by_address[change.address]
+    context = evolve(inventory.context, stack=_part(stack, by_address), state=state)
+    changes = list(changes_of(plan_resources(context, by_address)))
+    for change in changes:
+        draft = by_address[Address(change.address)]
         paths = [field.path for field in change.fields if field.path not in draft.ignored]
         for path in paths:
-            if path.startswith(ENV) and path in draft.fields:
+            if draft.found.kind.is_key(path) and path in draft.fields:
                 draft.leave_out(path, "a stack cannot say what Runpod has there")
             else:
-                draft.ignored[path] = "rpctl cannot spell exactly what Runpod has there"
+                draft.ignored[path] = "rpctl cannot write exactly what Runpod has there"
         if not paths:
             draft.existing = "no table would match it"
-    return bool(plan.changes)
+    return bool(changes)

@@ -9,7 +9,8 @@ from typing import Any
 import tomli_w
 
 from runpod_iac._engine.importing.draft import Draft
-from runpod_iac._redaction import MASK, looks_like_credential
+from runpod_iac._redaction.matching import MASK
+from runpod_iac._redaction.shapes import looks_like_credential
 from runpod_iac._stack.model import DEFAULT_STAGE
 
 _WIDTH = 100
@@ -53,17 +54,17 @@ def _lines(draft: Draft, under: list[str]) -> Iterator[str]:
     for path, value in draft.fields.items():
         key, dot, member = path.partition(".")
         table[key] = table.get(key, {}) | {member: value} if dot else value
-    env = table.pop("env", {})
+    keyed = {spec.path: table.pop(spec.path) for spec in draft.found.kind.fields if spec.keys and spec.path in table}
     for key, value in table.items():
         yield from _assignment(key, value)
     for path, reason in draft.ignored.items():
         yield from _comment(f"`{path}` is left as it is on Runpod: {reason}.")
     if draft.ignored:
         yield from _assignment("ignore", list(draft.ignored))
-    if env:
-        yield from ("", f"[{header}.env]")
-    for key, value in env.items():
-        yield from _assignment(key, value)
+    for name, keys in keyed.items():
+        yield from ("", f"[{header}.{name}]")
+        for key, value in keys.items():
+            yield from _assignment(key, value)
     for reason, keys in draft.kept_env.items():
         yield from _comment(f"Env kept on Runpod only ({reason}): {', '.join(map(_named, keys))}")
 

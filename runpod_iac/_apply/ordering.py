@@ -1,0 +1,123 @@
+"""The steps of a plan, and the order that they must keep."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from enum import Enum, auto
+from graphlib import TopologicalSorter
+from typing import NamedTuple
+
+from runpod_iac._address import Address
+from runpod_iac._apply.deployment import Deployment
+from runpod_iac._apply.steps.create import CreateStep
+from runpod_iac._apply.steps.delete import DeleteFirstStep
+from runpod_iac._apply.steps.update import DrainStep, LowerStep, UpdateStep
+from runpod_iac._apply.steps.verify import VerifyStep
+from runpod_iac._apply.transaction import Order, Step
+from runpod_iac._kinds.base import Effect
+from runpod_iac._plan.model import Plan
+from runpod_iac._plan.operations import Create, Delete, Update, Verify, Why
+
+
+class Phase(Enum):
+    DRAIN = auto()
+    """Its node is named by id, since an address can have several objects that are leaving."""
+    LOWER = auto()
+    DELETE_FIRST = auto()
+    WRITE = auto()
+    VERIFY = auto()
+    BARRIER = auto()
+
+
+class Node(NamedTuple):
+    phase: Phase
+    name: str
+
+
+_Needs = dict[Hashable, list[Hashable]]
+_QUOTA_IS_FREE = Node(Phase.BARRIER, "quota")
+_REVERSIBLE_IS_DONE = Node(Phase.BARRIER, "reversible")
+
+
+def steps_of(deployment: Deployment, order: Order) -> dict[Hashable, Step]:
+    resources = deployment.plan.resources
+    steps: dict[Hashable, Step] = {}
+    for operation in deployment.plan.operations:
+        match operation:
+            case Create(address):
+                steps[Node(Phase.WRITE, address)] = CreateStep(deployment, resources[address], operation)
+            case Update(address):
+                steps[Node(Phase.WRITE, address)] = UpdateStep(deployment, resources[address], operation)
+                if Node(Phase.LOWER, address) in order:
+                    steps[Node(Phase.LOWER, address)] = LowerStep(deployment, resources[address])
+            case Verify(address):
+                steps[Node(Phase.VERIFY, address)] = VerifyStep(deployment, resources[address])
+            case Delete(why=Why.REPLACED_FIRST):
+                steps[Node(Phase.DELETE_FIRST, operation.address)] = DeleteFirstStep(deployment, operation)
+            case Delete(is_drained=True):
+                steps[Node(Phase.DRAIN, operation.id)] = DrainStep(deployment, operation)
+    return steps
+
+
+def order_of(plan: Plan) -> Order:
+    """Every resource has its nodes, also with nothing to do, so that order carries through it."""
+    needs: _Needs = {}
+    one_way = []
+    for address, planned in plan.resources.items():
+        write = Node(Phase.WRITE, address)
+        needs[write] = [Node(Phase.VERIFY, need) for need in sorted(planned.resource.needs)]
+        needs[Node(Phase.VERIFY, address)] = [write]
+        if planned.deletes_first:
+            delete = Node(Phase.DELETE_FIRST, address)
+            needs[delete] = []
+            needs[write].append(delete)
+            one_way.append(delete)
+            # An object goes before whatever it uses.
+            for need in planned.resource.needs:
+                if plan.resources[need].deletes_first:
+                    needs[Node(Phase.DELETE_FIRST, need)].append(delete)
+        elif planned.write and Effect.ONE_WAY in planned.write.effects:
+            one_way.append(write)
+    _free_quota_first(plan, needs)
+    _put_off(one_way, needs)
+    return needs
+
+
+def _free_quota_first(plan: Plan, needs: _Needs) -> None:
+    freeing = [Node(Phase.DRAIN, delete.id) for delete in plan.deletes if delete.is_drained]
+    follows_a_write = _following_a_write(plan) if plan.quota.freers else set()
+    for address in plan.quota.freers:
+        if plan.resources[address].deletes_first:
+            freeing.append(Node(Phase.DELETE_FIRST, address))
+        elif address in follows_a_write:
+            # The whole update may have to wait for the very step that needs the quota.
+            freeing.append(Node(Phase.LOWER, address))
+            needs[Node(Phase.WRITE, address)].append(freeing[-1])
+        else:
+            freeing.append(Node(Phase.WRITE, address))
+    needs[_QUOTA_IS_FREE] = list(freeing)
+    for node in freeing:
+        needs.setdefault(node, [])
+    for address in plan.quota.needers:
+        needs[Node(Phase.WRITE, address)].append(_QUOTA_IS_FREE)
+
+
+def _following_a_write(plan: Plan) -> set[Address]:
+    following: set[Address] = set()
+    for address, planned in plan.resources.items():
+        if any(need in following or plan.resources[need].write for need in planned.resource.needs):
+            following.add(address)
+    return following
+
+
+def _put_off(one_way: list[Node], needs: _Needs) -> None:
+    """A step that cannot be undone waits for every step that does not depend on such a step."""
+    if not one_way:
+        return
+    late: set[Hashable] = set(one_way)
+    for node in TopologicalSorter(needs).static_order():
+        if not late.isdisjoint(needs[node]):
+            late.add(node)
+    needs[_REVERSIBLE_IS_DONE] = [node for node in needs if node not in late]
+    for node in one_way:
+        needs[node].append(_REVERSIBLE_IS_DONE)

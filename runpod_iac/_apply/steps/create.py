@@ -1,0 +1,95 @@
+"""Creating an object, and deleting it again."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+
+from attrs import evolve
+
+from runpod_iac._apply.comparing import moved, not_stuck
+from runpod_iac._apply.deleting import delete
+from runpod_iac._apply.deployment import Deployment
+from runpod_iac._apply.leftovers import as_it_stands
+from runpod_iac._apply.lost_creates import create_intent
+from runpod_iac._apply.steps.base import ApplyStep
+from runpod_iac._apply.updating import MovedError
+from runpod_iac._apply.writes import LAG, News, Write
+from runpod_iac._errors import RpctlError
+from runpod_iac._kinds.base import Live
+from runpod_iac._kinds.capabilities import Copied, Storage
+from runpod_iac._kinds.values import Values
+from runpod_iac._plan import gate, records
+from runpod_iac._plan.model import Planned
+from runpod_iac._plan.operations import Create
+from runpod_iac._polling import Poller
+from runpod_iac._state.document import Intent
+
+
+class CreateStep(ApplyStep):
+    action = verb = "create"
+
+    def __init__(self, deployment: Deployment, planned: Planned, operation: Create) -> None:
+        super().__init__(deployment, planned.address)
+        self._planned = planned
+        self._carried = dict(operation.carried)
+
+    def intent(self) -> Intent:
+        return create_intent(self._planned, self.deployment.context, self.api.clock.now())
+
+    def do(self) -> str:
+        kind, values, write = self._planned.kind, self.deployment.desired(self._planned), self.begin("create")
+        sent = {path: v for path, v in values.items() if not (kind.field(path).after_create or path in self._carried)}
+        try:
+            live = self.deployment.creator.create(write, values | self._carried)
+            if not live.is_understood or not_stuck(kind, sent, None, live) or kind.is_partial(live):
+                # An answer can leave out what a read shows.
+                live = kind.get(self.patient_api, live.id) or live
+                self.log.advance(write, News.SEEN, live)
+        finally:
+            if write.after:
+                self._record(write, write.after, values, sent)
+        if lost := not_stuck(kind, sent, None, live):
+            raise RpctlError(f"Runpod accepted it, but {', '.join(lost)} did not stick", "Report this to Runpod.")
+        self.deployment.note_normalised(self._planned, sent, live)
+        return live.id
+
+    def _record(self, write: Write, live: Live, values: Values, sent: Values) -> None:
+        planned, kind = self._planned, self._planned.kind
+        blank = evolve(self.journal.intent(write).record, fields={}, created=round(self.api.clock.now()))
+        record = records.renewed(
+            blank, planned, values, live, self.hasher, set(kind.paths(values)) - set(self._carried)
+        )
+        # What did not stick, or is yet to be set, is held to the desired value, so that the next plan shows it.
+        outstanding = [*not_stuck(kind, sent, None, live), *(values.keys() - sent.keys() - self._carried.keys())]
+        expected = records.expected(planned, values, outstanding, self.hasher)
+        fields = record.fields | {path: hashes for path, hashes in expected.items() if any(hashes)}
+        self.deployment.live[self.address] = live
+        self.journal.record(self.address, evolve(record, fields=fields))
+
+    def undo_write(self, write: Write) -> None:
+        kind, deployment = write.kind, self.deployment
+        if not (live := write.after or deployment.creator.look(self.patient_api, write, until=write.shows_by)):
+            return self.log.leave(write, as_it_stands(write))
+        candidate = gate.made_by_this_run(self.address, live, protect=isinstance(kind, Storage))
+        user = None if isinstance(kind, Copied) else deployment.still_used.get(self.address)
+        verdict = gate.decide(candidate, gate.Claims(), used_by=user)
+        if isinstance(verdict, gate.Refusal):
+            if verdict.reason == gate.Reason.PROTECTED:
+                return self.log.leave(write, "was created, and stays for the next apply: a rollback never deletes data")
+            deployment.keep_what_it_uses(self.address)
+            return self.log.leave(write, f"was created, and stays because {user} may still use it")
+        now = self._read_new(live)
+        if now and live.values and (paths := moved(kind, live, now, sorted(self.guarded_paths(write)))):
+            raise MovedError(f"{', '.join(paths)} was changed by another deploy")
+        return delete(self.patient_api, verdict, self.transaction.tell)
+
+    def _read_new(self, live: Live) -> Live | None:
+        """Until a new object shows, a 404 from its DELETE would not mean that it is gone."""
+        record = self.journal.state.resources.get(self.address)
+        age = self.api.clock.now() - record.created if record and record.created else 0
+        # If it cannot be read it is deleted all the same, or it would go on billing.
+        with suppress(RpctlError):
+            for _ in Poller(self.patient_api, LAG - age):
+                if now := self._planned.kind.get(self.patient_api, live.id):
+                    return now
+        return None

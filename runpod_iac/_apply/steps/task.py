@@ -1,0 +1,52 @@
+"""Creating the pod of a task. It has no undo here, because the task's run removes the pod whatever happens."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+
+from attrs import evolve
+
+from runpod_iac._apply.creating import Creator
+from runpod_iac._apply.journal import Journal
+from runpod_iac._apply.lost_creates import create_intent
+from runpod_iac._apply.transaction import Step, Transaction
+from runpod_iac._errors import RpctlError
+from runpod_iac._kinds.base import Live
+from runpod_iac._plan.context import Context
+from runpod_iac._plan.model import Planned
+from runpod_iac._state.document import Entry, Intent
+
+
+class TaskStep(Step):
+    verb = "create"
+
+    def __init__(self, transaction: Transaction, journal: Journal, planned: Planned, context: Context) -> None:
+        super().__init__(transaction, planned.address)
+        self.write = transaction.log.begin(self, "create", planned.address)
+        self._journal = journal
+        self._planned = planned
+        self._context = context
+        self._creator = Creator(transaction, journal)
+
+    def intent(self) -> Intent:
+        return create_intent(self._planned, self._context, self.transaction.api.clock.now())
+
+    def do(self) -> str:
+        return self._creator.create(self.write, self._planned.values).id
+
+    def commit(self) -> None:
+        """Replace the intent in the state with what became of it."""
+        journal, write = self._journal, self.write
+        if write.in_doubt:
+            # An interrupt may have cut the search short, and a pod that is not found cannot be removed.
+            with suppress(RpctlError):
+                self._creator.look(self.transaction.api.stopped_by(None), write, until=write.shows_by)
+        if write.after:
+            record = journal.intent(write).record
+            journal.state.tasks.append(Entry(self.address, evolve(record, name=write.after.name or record.name)))
+        watched = [write] if self._creator.was_sent_twice(write) else []
+        journal.save(evolve(journal.state, pending=journal.unfinished([write] if write.in_doubt else [], watched)))
+
+    def duplicates(self) -> list[Live]:
+        """Those that have shown up since the last call."""
+        return [candidate.live for candidate in self._creator.duplicates(self.write)]

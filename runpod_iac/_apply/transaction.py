@@ -1,0 +1,137 @@
+"""The transaction that an apply, a restart and a task all run in."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Collection, Hashable, Mapping
+from contextlib import suppress
+from functools import partial
+
+from runpod_iac._address import Address
+from runpod_iac._api.client import Api
+from runpod_iac._apply.failures import explain
+from runpod_iac._apply.journal import Journal
+from runpod_iac._apply.scheduler import reverse, run_graph
+from runpod_iac._apply.writes import WriteLog
+from runpod_iac._errors import LockLostError, StoppedError
+from runpod_iac._events import Event, Failure, Listener
+from runpod_iac._state.document import Intent
+
+Order = Mapping[Hashable, Collection[Hashable]]
+"""For each node, the nodes that must finish first. A node without a step only carries order."""
+
+
+class Step:
+    """One unit of work, with its undo. A subclass keeps the two side by side."""
+
+    action = ""
+    """What its events call it. A step without one reports its progress in its own way."""
+    verb = ""
+    """For the message "Couldn't VERB ADDRESS"."""
+    mostly_waits = False
+    """It takes no place from the steps that write."""
+
+    def __init__(self, transaction: Transaction, address: Address) -> None:
+        self.transaction = transaction
+        self.address = address
+
+    def intent(self) -> Intent | None:
+        """What the state must say before the step runs, so that the next run can recover from a crash."""
+        return None
+
+    def do(self) -> str | None:
+        """Returns the id of the object."""
+        raise NotImplementedError
+
+    def undo(self) -> None:
+        """Called for every step that started, even if it failed. It must not raise."""
+
+    def logs(self) -> list[str]:
+        """Lines that explain a failure of `do`."""
+        return []
+
+
+class Transaction:
+    """Runs steps in order and in parallel, and can undo them in reverse.
+
+    It guarantees that nothing is sent before its intent is saved, nor after the lock is lost. After the first failure
+    or an interrupt no step starts, and the log says what each write came to.
+    """
+
+    def __init__(self, api: Api, journal: Journal | None, listener: Listener, parallelism: int = 1) -> None:
+        """Setting the stop event of `api` interrupts it. Without a journal it needs no lock and saves nothing."""
+        self.halt = api.stop or threading.Event()
+        self.api = api.stopped_by(self.halt).guarded_by(self._ensure_allowed)
+        self.log = WriteLog(api.clock)
+        self.parallelism = parallelism
+        self.failures: list[Failure] = []
+        self.errors: list[Exception] = []
+        """What each failure was made from."""
+        self._journal = journal
+        self._listener = listener
+        self._order: Order = {}
+        self._started: dict[Hashable, Step] = {}
+        self._is_over = False
+
+    @property
+    def lost_lock(self) -> bool:
+        return any(isinstance(error, LockLostError) for error in self.errors)
+
+    def run(self, steps: Mapping[Hashable, Step], order: Order) -> None:
+        """Raises only if the intents cannot be saved, and then nothing has been sent."""
+        if self._journal:
+            self._journal.write_ahead({step: intent for step in steps.values() if (intent := step.intent())})
+        self._order = order
+        work = {node: partial(self._do, node, step) for node, step in steps.items()}
+        waiters = {node for node, step in steps.items() if step.mostly_waits}
+        run_graph(order, work, self.parallelism, waiters, self.halt)
+
+    def run_in_turn(self, *steps: Step) -> None:
+        self.run({step: step for step in steps}, {step: steps[:index] for index, step in enumerate(steps)})
+
+    def undo(self) -> None:
+        run_graph(reverse(self._order), {node: step.undo for node, step in self._started.items()}, self.parallelism)
+
+    def end(self) -> None:
+        """Threads that are still running, after a second Ctrl-C, send and say nothing more."""
+        self._is_over = True
+
+    def tell(self, event: Event) -> None:
+        """A listener that fails must not end a run halfway."""
+        if not self._is_over:
+            with suppress(Exception):
+                self._listener(event)
+
+    def _ensure_allowed(self) -> None:
+        if self._is_over:
+            raise LockLostError("the run has ended")
+        if self._journal:
+            self._journal.ledger.store.ensure_held()
+
+    def _do(self, node: Hashable, step: Step) -> None:
+        address = str(step.address)
+        tell = self.tell if step.action else lambda event: None
+        self._started[node] = step
+        tell(Event("started", address, step.action))
+        try:
+            id = step.do()
+        except StoppedError:
+            tell(Event("failed", address, step.action, "stopped"))
+        except Exception as error:
+            is_first = not self.halt.is_set()
+            self.halt.set()
+            message, remedy = explain(error, self.api)
+            tell(Event("failed", address, step.action, message))
+            self.errors.append(error)
+            # After an interrupt there may be little time left, and the rollback needs all of it.
+            logs = _logs_of(step) if is_first or len(self.errors) > 1 else []
+            self.failures.append(Failure(address, f"Couldn't {step.verb} {address}: {message}", remedy, logs))
+        else:
+            tell(Event("done", address, step.action, id=id))
+
+
+def _logs_of(step: Step) -> list[str]:
+    # They only explain a failure, so nothing that goes wrong here may stand in the way of the rollback.
+    with suppress(Exception):
+        return step.logs()
+    return []

@@ -1,0 +1,86 @@
+"""Lock, plan, apply. Every command and the Python API deploy through the one function here."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext, suppress
+from typing import NamedTuple, Protocol
+
+from attrs import evolve, field, frozen
+
+from runpod_iac._api.client import Api
+from runpod_iac._apply.run import Run, RunOptions
+from runpod_iac._engine import history, planning
+from runpod_iac._engine.session import Session
+from runpod_iac._engine.signals import stopping_on_signals
+from runpod_iac._errors import Abandoned
+from runpod_iac._events import Outcome
+from runpod_iac._plan.context import Context, Options
+from runpod_iac._plan.model import Plan
+from runpod_iac._plan.planner import make_plan
+from runpod_iac._stack.model import Stack
+from runpod_iac._state.document import State
+from runpod_iac._state.ledger import Ledger
+
+
+class Proposal(NamedTuple):
+    """A plan, with what it was made from."""
+
+    plan: Plan
+    context: Context
+    api: Api
+    revision: int | None = None
+    """The one that it goes back to."""
+
+
+class Goal(Protocol):
+    """What to deploy: the stack file, a plan that was reviewed, or an earlier revision."""
+
+    @property
+    def stack(self) -> Stack:
+        """The stack whose state to lock."""
+
+    def propose(self, session: Session, api: Api, ledger: Ledger, *, skip_checks: bool = False) -> Proposal: ...
+
+
+@frozen
+class StackGoal:
+    """The stack as it was loaded, or with `options.destroy` nothing of it."""
+
+    stack: Stack
+    options: Options = field(factory=Options)
+
+    def propose(self, session: Session, api: Api, ledger: Ledger, *, skip_checks: bool = False) -> Proposal:
+        context = evolve(planning.context_for(session, api, self.stack, ledger, self.options), skip_checks=skip_checks)
+        return Proposal(make_plan(context), context, api)
+
+
+class Applied(NamedTuple):
+    plan: Plan
+    outcome: Outcome
+    state: State
+    revision: int | None
+    """The one that it went back to."""
+
+
+def deploy(
+    session: Session,
+    goal: Goal,
+    *,
+    approve: Callable[[Plan], None] = lambda plan: None,
+    progress: AbstractContextManager[object] | None = None,
+    rollback: bool = True,
+    skip_checks: bool = False,
+) -> Applied:
+    """`approve` sees the plan under the lock, and raises to refuse it. `progress` is entered while the plan runs."""
+    api = session.api(goal.stack)
+    with session.locked(goal.stack) as ledger:
+        plan, context, api, revision = goal.propose(session, api, ledger, skip_checks=skip_checks)
+        approve(plan)
+        run = Run(plan, context, api, ledger, RunOptions(session.settings.parallelism, rollback), session.listener)
+        earlier = ledger.state.history
+        with progress or nullcontext(), stopping_on_signals(run.halt, session.say):
+            outcome = run.run(history.Recorder(session, ledger, plan, context, revision))
+            with suppress(Abandoned):
+                history.prune(ledger, earlier)
+        return Applied(plan, outcome, ledger.state, revision)

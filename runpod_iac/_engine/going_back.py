@@ -1,0 +1,144 @@
+"""Planning the way back to a revision. Its resources are matched with today's objects by id."""
+
+from __future__ import annotations
+
+from attrs import evolve, frozen
+
+from runpod_iac import _advice as advice
+from runpod_iac._address import Address
+from runpod_iac._api.client import Api
+from runpod_iac._engine import planning
+from runpod_iac._engine.deploying import Proposal
+from runpod_iac._engine.history import KEPT
+from runpod_iac._engine.matching import Match, match
+from runpod_iac._engine.revisions import Revisions
+from runpod_iac._engine.session import Session
+from runpod_iac._engine.stack_copies import changed_secrets
+from runpod_iac._errors import Problem, RpctlError, StackError
+from runpod_iac._kinds import kind_of
+from runpod_iac._kinds.capabilities import Transient
+from runpod_iac._plan.context import Binding, Context, Options
+from runpod_iac._plan.planner import make_plan
+from runpod_iac._stack.flattening import load_flat
+from runpod_iac._stack.loader import Needs
+from runpod_iac._stack.model import Stack
+from runpod_iac._state.document import Revision, State
+from runpod_iac._state.hashes import Hasher
+from runpod_iac._state.ledger import Ledger
+
+
+@frozen
+class RevisionGoal:
+    """An earlier revision, with today's secrets."""
+
+    stack: Stack
+    """Today's file. It finds the state, and has its say at the delete gate."""
+    number: int | None
+    options: Options
+
+    def propose(self, session: Session, api: Api, ledger: Ledger, *, skip_checks: bool = False) -> Proposal:
+        revisions, stages = Revisions(session, ledger), planning.other_stages(session, self.stack, ledger)
+        revision = choose(revisions, ledger.state, self.number)
+        matched = match(revisions, revision, ledger.state, stages.holding)
+        stack = _load(session, self.stack, revision, matched)
+        _compare_secrets(stack, revision, matched, Hasher(ledger.state.salt))
+        session.say(f"Going back to revision {revision.number} of {revision.time}. The stack file stays as it is.")
+
+        api = session.api(stack)
+        context = evolve(
+            planning.read_context(api, stack, ledger, stack.resources.values(), stages=stages),
+            options=evolve(self.options, excludes=tuple(matched.untouched)),
+            file_today=self.stack,
+            is_rollback=True,
+            skip_checks=skip_checks,
+        )
+        now_at = {address: revisions.address_now(address, revision) for address in stack.resources}
+        context = evolve(context, bindings=_now_borrowed(context, now_at) | matched.bindings)
+        _adjust_to_today(context, now_at)
+        return Proposal(make_plan(context), context, api, revision.number)
+
+
+def choose(revisions: Revisions, state: State, number: int | None) -> Revision:
+    """By default the latest that asked for something else than the last apply. Repairing drift is no release."""
+    history = state.history
+    writes = (intent for intent in state.pending if intent.action in ("create", "update"))
+    if number is not None:
+        found = next((revision for revision in history if revision.number == number), None)
+    elif state.past_history or any(not isinstance(kind_of(intent.address), Transient) for intent in writes):
+        # What is to be gone back from never became a revision.
+        found = history[-1] if history else None
+    else:
+        applies = [index for index, revision in enumerate(history) if not revision.is_import]
+        earlier = reversed(history[: applies[-1]]) if applies else ()
+        found = next(
+            (r for r in earlier if not revisions.read(r).asks_the_same_as(revisions.read(history[applies[-1]]))), None
+        )
+    if not found:
+        which = "earlier revision to go back to" if number is None else f"revision {number}"
+        raise RpctlError(f"There is no {which}.", f"{advice.quoted('history')} lists the last {KEPT} revisions.")
+    return found
+
+
+def _load(session: Session, today: Stack, revision: Revision, matched: Match) -> Stack:
+    label, inputs = f"revision {revision.number}", evolve(session.inputs(Needs()), vars={})
+    stack = load_flat(inputs, today, matched.tables, matched.outputs, label)
+    warnings = [*stack.warnings, *matched.warnings]
+    if session.settings.vars:
+        warnings.append(Problem(f"--var was ignored: the variables are those of {label}."))
+    given = {name: revision.vars[name] for name in revision.given_vars}
+    # The revision was within its own cost cap, and today's must not block the way back.
+    return evolve(
+        stack, vars=revision.vars, snapshot=evolve(stack.snapshot, vars=given), warnings=warnings, max_hourly_cost=None
+    )
+
+
+def _compare_secrets(stack: Stack, revision: Revision, matched: Match, hasher: Hasher) -> None:
+    changed = [
+        source
+        for source in changed_secrets(stack, matched.secrets, hasher)
+        if source in matched.secrets or not matched.may_lack_secrets
+    ]
+    problems = [
+        Problem(
+            f"its `{path}` is built from ${{{source}}}, which has another value than in revision {revision.number}",
+            "Set it to the value that it had. Use --var for an image tag: variables are remembered.",
+            str(resource.address),
+        )
+        for resource in stack.resources.values()
+        for path, sources in resource.secret_paths.items()
+        if resource.kind.field(path).decides_release
+        for source in sorted(sources.intersection(changed))
+    ]
+    if problems:
+        raise StackError(problems)
+    if changed:
+        sources = ", ".join(f"${{{source}}}" for source in changed)
+        stack.warnings.append(Problem(f"Not as in revision {revision.number}, and used with today's value: {sources}"))
+
+
+def _now_borrowed(context: Context, now_at: dict[Address, Address]) -> dict[Address, Binding]:
+    """A revision of the first release has no ids. Where a table has become `existing` since, that names the object."""
+    bindings = {}
+    for address, resource in context.stack.resources.items():
+        table = context.today.resources.get(now_at[address])
+        if table and table.existing and not resource.existing:
+            found = context.account.look_up(resource.kind, table.existing)
+            name = resource.kind.name_of(resource.values)
+            if len(found) == 1 and name and found[0] in context.account.named(resource.kind, name):
+                bindings[address] = Binding(found[0].id)
+    return bindings
+
+
+def _adjust_to_today(context: Context, now_at: dict[Address, Address]) -> None:
+    for address, resource in context.stack.resources.items():
+        if table := context.today.resources.get(now_at[address]):
+            # A rollback needs the same quota as the deploy did, so it keeps `delete_first`.
+            resource.delete_first |= table.delete_first
+        live = context.account.find(resource.kind, binding.id) if (binding := context.bindings.get(address)) else None
+        for spec in resource.kind.sent_fields if live else ():
+            size, now = resource.values.get(spec.path), live and live.values.get(spec.path)
+            # A disk that cannot shrink must not stand in the way of the rest.
+            if spec.grows_only and isinstance(size, int) and isinstance(now, int) and size < now:
+                resource.ignore += (spec.path,)
+                message = f"`{spec.path}` cannot shrink, so it stays as it is."
+                context.stack.warnings.append(Problem(message, address=str(address)))

@@ -1,0 +1,130 @@
+"""`state mv`: giving resources other addresses, or handing them to another stage. Runpod is not asked."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from contextlib import ExitStack
+
+from attrs import evolve
+
+from runpod_iac import _advice as advice
+from runpod_iac._address import Address
+from runpod_iac._engine.session import Session
+from runpod_iac._engine.states import matching
+from runpod_iac._errors import RpctlError
+from runpod_iac._plan.operations import follow_moves
+from runpod_iac._stack.loader import NAMES_ONLY, load
+from runpod_iac._state.document import Entry, Hashes, Record, State
+from runpod_iac._state.hashes import with_salt
+
+
+def rename(session: Session, old: str, new: str) -> list[tuple[Address, Address, str]]:
+    """Returns the old address, the new one and the id of each resource."""
+    with session.locked(session.load(NAMES_ONLY)) as ledger:
+        state = ledger.state.copy()
+        _refuse_unfinished(state)
+        moves = {address: _renamed(address, old, new) for address in matching(state, [old], state.resources)}
+        _refuse_clashes(state, moves, new)
+        moved = [(former, address, state.resources[former].id) for former, address in moves.items()]
+        state.resources = {
+            moves.get(at, at): evolve(record, moved_back_from=None) if at in moves else record
+            for at, record in state.resources.items()
+        }
+        state.retired = [Entry(moves.get(entry.address, entry.address), entry.record) for entry in state.retired]
+        state.pending = [evolve(intent, address=moves.get(intent.address, intent.address)) for intent in state.pending]
+        follow_moves(state, moves)
+        for last in state.history[-1:]:
+            earlier = {former: moves.get(address, address) for former, address in last.later_moves.items()}
+            first_time = {
+                former: address for former, address in moves.items() if former not in last.later_moves.values()
+            }
+            state.history[-1] = evolve(last, later_moves=first_time | earlier)
+        ledger.save(state)
+    return moved
+
+
+def _renamed(address: Address, old: str, new: str) -> Address:
+    text = new
+    if "*" in new:
+        before, star, after = old.partition("*")
+        if not star or re.search(r"[*?]", before + after) or new.count("*") > 1:
+            raise RpctlError(f"`{old}` and `{new}` do not fit together.", "Use one `*` in each, and no `?`.")
+        matched = address if address.startswith(before) and address.endswith(after) else address.table
+        text = new.replace("*", matched[len(before) : len(matched) - len(after)])
+    if not (renamed := Address.parse(text)):
+        raise RpctlError(f"`{text}` is not an address.", "Write KIND.KEY, such as endpoint.api.")
+    if renamed.kind != address.kind:
+        raise RpctlError(f"{address} cannot become {renamed}: an object keeps its kind.", f"Write {address.kind}.KEY.")
+    # Renaming a table with a `count` keeps each instance's index.
+    is_whole_table = address.instance is not None and renamed.instance is None and not old.endswith("]")
+    return renamed.with_instance(address.instance) if is_whole_table else renamed
+
+
+def _refuse_clashes(state: State, moves: Mapping[Address, Address], new: str) -> None:
+    if len(set(moves.values())) < len(moves):
+        raise RpctlError(f"Several resources would become `{new}`.", "Name one, or put a `*` in both addresses.")
+    for former, address in moves.items():
+        if address == former or (address in state.resources and address not in moves):
+            remedy = f"Choose another address, or first forget that one with {advice.quoted('state rm', address)}."
+            raise RpctlError(f"{address} is in the state already, as {state.resources[address].id}.", remedy)
+
+
+def hand_over(session: Session, patterns: list[str], stage: str) -> list[tuple[Address, Address, str]]:
+    """The other stage is saved first. After a crash in between both hold the object, so neither deletes it."""
+    here = session.load(NAMES_ONLY)
+    there = load(evolve(session.inputs(NAMES_ONLY), stage=stage))
+    if there.stage == here.stage:
+        raise RpctlError(f"The stage {stage} is the one in force.", "Name the stage that holds it now with --stage.")
+    with ExitStack() as locks:
+        # Two hand-overs in opposite directions take the locks in the same order.
+        ledgers = {
+            s.stage: locks.enter_context(session.locked(s)) for s in sorted([here, there], key=lambda s: s.stage)
+        }
+        source, target = ledgers[here.stage].state.copy(), ledgers[there.stage].state.copy()
+        _refuse_unfinished(source)
+        _refuse_unfinished(target)
+        moving = {address: source.resources[address] for address in matching(source, patterns, source.resources)}
+        _refuse_to_take(source, target, moving)
+        if target.is_empty:
+            target.account, target.organization, target.file = source.account, source.organization, source.file
+        for address, record in moving.items():
+            target.resources[address] = _for_another_state(record, source.salt)
+            del source.resources[address]
+        ledgers[there.stage].save(target)
+        ledgers[here.stage].save(source)
+    return [(address, address, record.id) for address, record in moving.items()]
+
+
+def _for_another_state(record: Record, salt: str) -> Record:
+    fields = {path: Hashes(*(with_salt(digest, salt) for digest in pair)) for path, pair in record.fields.items()}
+    # The other stage did not create it, so no rollback there may delete it.
+    return evolve(record, fields=fields, created=None, moved_back_from=None)
+
+
+def _refuse_to_take(source: State, target: State, moving: Mapping[Address, Record]) -> None:
+    is_one_account = source.account == target.account or (
+        source.organization and source.organization == target.organization
+    )
+    if not (target.is_empty or is_one_account or None in (source.account, target.account)):
+        owners = f"{source.organization or source.account} and {target.organization or target.account}"
+        raise RpctlError(
+            f"The two stages belong to different accounts: {owners}.", "Runpod cannot move an object between them."
+        )
+    held = {entry.record.id: entry.address for entry in target.entries()}
+    for address, record in moving.items():
+        other = target.resources.get(address)
+        if other and other.id != record.id:
+            forget = advice.quoted("state mv", address, f"{address.kind}.KEY", "--stage", target.stage)
+            raise RpctlError(
+                f"The stage {target.stage} has its own {address} ({other.id}).", f"First move that aside with {forget}."
+            )
+        if held.get(record.id, address) != address:
+            remedy = f"Forget it here with {advice.quoted('state rm', address)}."
+            raise RpctlError(f"The stage {target.stage} holds {record.id} already, as {held[record.id]}.", remedy)
+
+
+def _refuse_unfinished(state: State) -> None:
+    if state.is_unfinished:
+        remedy = f"Finish it first with {advice.quoted('apply', '--stage', state.stage)}."
+        raise RpctlError(f"A run in the stage {state.stage} did not finish, so its state may be out of date.", remedy)

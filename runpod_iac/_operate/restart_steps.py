@@ -1,0 +1,196 @@
+"""The steps of a restart, each with its do and its undo."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+
+from attrs import evolve
+
+from runpod_iac._address import Address
+from runpod_iac._api.client import Api
+from runpod_iac._api.errors import ApiError, UnclearError
+from runpod_iac._api.workers import list_workers
+from runpod_iac._apply.journal import Journal
+from runpod_iac._apply.readiness import Readiness
+from runpod_iac._apply.transaction import Step, Transaction
+from runpod_iac._apply.updating import MovedError, Updater, read
+from runpod_iac._apply.writes import LAG, News
+from runpod_iac._errors import RpctlError
+from runpod_iac._events import Failure
+from runpod_iac._kinds.capabilities import HasLogs, UsesQuota
+from runpod_iac._kinds.pod import act
+from runpod_iac._kinds.starting import Starts
+from runpod_iac._kinds.values import show_duration
+from runpod_iac._operate.deployed import Deployed
+from runpod_iac._polling import Poller
+
+_LONGEST_OUTAGE = 120.0
+_BLIND_PAUSE = 20.0
+"""How long to stay at zero when the workers cannot be listed."""
+_HOW_TO_START = "To start it, set `running = true` and apply."
+
+
+class ScaleToZero(Step):
+    """Takes an endpoint to zero workers. Its undo brings it back, and the state knows the way before either."""
+
+    verb = "restart"
+
+    def __init__(self, transaction: Transaction, journal: Journal, endpoint: Deployed, recorded_at: Address) -> None:
+        super().__init__(transaction, endpoint.address)
+        assert isinstance(endpoint.kind, UsesQuota)
+        self.failures: list[Failure] = []
+        self.old_workers: set[str] | None = None
+        self._journal = journal
+        self._endpoint = endpoint
+        self._recorded_at = recorded_at
+        self._zero = dict(endpoint.kind.scaled_to_zero)
+        self._write = transaction.log.begin(self, "update", self.address)
+        now = {path: endpoint.live.values[path] for path in self._zero}
+        self._was_at_zero = now == self._zero
+        self._is_back = False
+        self.bounds = journal.state.resources[recorded_at].restore if self._was_at_zero else now
+        """What to scale back to. An earlier restart that was cut short has left it in the state."""
+
+    @property
+    def may_be_at_zero(self) -> bool:
+        return (self._write.may_stand or self._was_at_zero) and not self._is_back
+
+    def save_the_way_back(self) -> None:
+        self._remember(self.bounds)
+        self._journal.save(self._journal.state)
+        self._remember({})
+
+    def do(self) -> str:
+        api, live = self.transaction.api, self._endpoint.live
+        self._remember(self.bounds)
+        self.old_workers = running_workers(api, live.id)
+        api.say(f"{self.address}: scaling to zero workers")
+        return Updater(api, self.transaction.log, self._write, {}).set(self._zero, live, self._zero).id
+
+    def undo(self) -> None:
+        if self.may_be_at_zero:
+            self._scale_back()
+        # A write that is still in doubt may yet land, so the way back stays in the state.
+        if not (self.may_be_at_zero or self._write.in_doubt):
+            self._remember({})
+
+    def _scale_back(self) -> None:
+        # Neither a signal nor a lost lock holds this up, because an endpoint at zero serves nobody.
+        api, log = self.transaction.api.stopped_by(None).guarded_by(lambda: None), self.transaction.log
+        api.say(f"{self.address}: scaling back to {'-'.join(str(self.bounds[path]) for path in self._zero)}")
+        seen, guarded = (self._write.after, self._zero) if self._write.after else (self._endpoint.live, {})
+        try:
+            Updater(api, log, log.begin(None, "update", self.address), {}).set(self.bounds, seen, guarded)
+        except MovedError as error:
+            api.say(f"{self.address}: {error.message}, so it is left as it is.")
+        except RpctlError as error:
+            message = f"Couldn't scale {self.address} back: {error.message}"
+            self.failures.append(Failure(str(self.address), message, error.remedy))
+            return
+        self._is_back = True
+
+    def _remember(self, restore: dict[str, int]) -> None:
+        record = self._journal.state.resources[self._recorded_at]
+        self._journal.record(self._recorded_at, evolve(record, restore=restore))
+
+
+class WaitForWorkers(Step):
+    """Waits until the workers from before the restart have stopped. There is nothing to undo."""
+
+    verb = "restart"
+
+    def __init__(self, transaction: Transaction, scaling: ScaleToZero, endpoint: Deployed) -> None:
+        super().__init__(transaction, endpoint.address)
+        self._scaling = scaling
+        self._id = endpoint.live.id
+
+    def do(self) -> None:
+        api, old = self.transaction.api, self._scaling.old_workers
+        patience = min(_LONGEST_OUTAGE, api.wait_timeout)
+        if old is None:
+            return api.sleep(min(_BLIND_PAUSE, patience))
+        poller = Poller(api, patience)
+        while old:
+            if not poller.wait():
+                raise RpctlError(
+                    f"{', '.join(sorted(old))} did not stop within {show_duration(patience)}",
+                    "A worker finishes its job first. Try again once the endpoint is quiet.",
+                )
+            old = old if (listed := running_workers(api, self._id)) is None else old & listed
+        return None
+
+
+def running_workers(api: Api, endpoint_id: str) -> set[str] | None:
+    """Runpod goes on listing standby workers that have no container, so those do not count."""
+    try:
+        return {worker.id for worker in list_workers(api, endpoint_id) if worker.has_container}
+    except ApiError:
+        return None
+
+
+class RestartPod(Step):
+    """Restarts a pod and waits for it. That cannot be undone, so its undo only says how the pod was left."""
+
+    verb = "restart"
+
+    def __init__(self, transaction: Transaction, pod: Deployed) -> None:
+        super().__init__(transaction, pod.address)
+        self.is_ready = False
+        self.write = transaction.log.begin(self, "restart", pod.address, pod.live)
+        self._pod = pod
+        self._status = pod.live.raw.get("status")
+        if pod.live.values["locked"]:
+            remedy = "Set `locked = false`, and apply."
+            raise RpctlError(f"{pod.address} is locked, so Runpod will not restart it.", remedy)
+        if self._status not in ("RUNNING", "ERROR"):
+            remedy = _HOW_TO_START if self._status == "EXITED" else "Wait until it runs."
+            raise RpctlError(f"{pod.address} is {self._status}, and reads its secrets when it starts.", remedy)
+
+    def do(self) -> str:
+        api, kind, live = self.transaction.api, self._pod.kind, self._pod.live
+        assert isinstance(kind, Starts)
+        api.say(f"{self.address}: restarting")
+        try:
+            self._send("restart" if self._status == "RUNNING" else "start")
+        except ApiError as error:
+            self._after_refusal(error)
+        self.transaction.log.advance(self.write, News.SEEN, live)
+        Readiness(self.transaction.tell).wait(api, str(self.address), kind, live, {}, live)
+        self.is_ready = True
+        return live.id
+
+    def undo(self) -> None:
+        status = None
+        with suppress(RpctlError):
+            status = read(self._patient_api, self._pod.kind, self._pod.live.id).raw.get("status")
+        if status == "EXITED":
+            self.transaction.log.leave(self.write, f"is EXITED. {_HOW_TO_START}")
+        elif status != self._status:
+            self.transaction.log.leave(self.write, f"is {status}" if status else "may not be running")
+        elif self.write.after:
+            self.transaction.log.leave(self.write, "was restarted, and is not ready")
+
+    def logs(self) -> list[str]:
+        kind = self._pod.kind
+        return list(kind.last_logs(self._patient_api, self._pod.live.id)) if isinstance(kind, HasLogs) else []
+
+    @property
+    def _patient_api(self) -> Api:
+        return self.transaction.api.stopped_by(None)
+
+    def _send(self, action: str) -> None:
+        with self.transaction.log.sending(self.write):
+            act(self._patient_api, self._pod.live.id, action)
+
+    def _after_refusal(self, error: ApiError) -> None:
+        """Returns if the pod is restarting all the same."""
+        api, before = self._patient_api, self._pod.live
+        for _ in Poller(api, LAG if isinstance(error, UnclearError) else 0, first=2):
+            now = read(api, self._pod.kind, before.id).raw
+            if now.get("status") == "EXITED":
+                # A refused restart has been seen to leave the pod stopped.
+                api.say(f"{self.address}: Runpod stopped it instead ({error.message}); starting it")
+                return self._send("start")
+            if any(now.get(key) != before.raw.get(key) for key in ("status", "startedAt")):
+                return None
+        raise error

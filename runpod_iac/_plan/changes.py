@@ -1,0 +1,113 @@
+"""The changes that a plan shows. They are worked out from its operations, so the two cannot disagree."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from enum import StrEnum
+
+from attrs import frozen
+
+from runpod_iac._kinds.base import Effect
+from runpod_iac._plan.operations import (
+    Adopt,
+    Cause,
+    Create,
+    Delete,
+    FieldChange,
+    Forget,
+    Move,
+    Operation,
+    Reinstate,
+    Remember,
+    SetOutput,
+    Update,
+    Verify,
+    Why,
+)
+
+_OfOneResource = Create | Update | Verify | Move | Adopt | Reinstate | Remember
+
+
+class Action(StrEnum):
+    CREATE = "create"
+    UPDATE = "update"
+    REPLACE = "replace"
+    DELETE = "delete"
+    ADOPT = "adopt"
+    MOVE = "move"
+    RECORD = "record"
+
+
+@frozen
+class Change:
+    """What a user sees for one address."""
+
+    address: str
+    action: Action
+    id: str | None = None
+    reasons: Sequence[str] = ()
+    effects: Sequence[Effect] = ()
+    fields: Sequence[FieldChange] = ()
+    vanished: bool = False
+    """It was deleted outside rpctl."""
+
+    @property
+    def drifted(self) -> bool:
+        return self.vanished or any(change.cause != Cause.EDIT for change in self.fields)
+
+
+def changes_of(operations: Sequence[Operation]) -> Iterator[Change]:
+    deleted = {operation.id for operation in operations if isinstance(operation, Delete)}
+    by_address: dict[str, list[_OfOneResource]] = defaultdict(list)
+    for operation in operations:
+        if isinstance(operation, _OfOneResource):
+            by_address[operation.address].append(operation)
+    for address, its_own in by_address.items():
+        change = _of_resource(address, its_own)
+        # `destroy --adopt` takes an object over only to delete it.
+        if not (change.action == Action.ADOPT and change.id in deleted):
+            yield change
+    for operation in operations:
+        match operation:
+            case Forget(address, id, reason) if reason:
+                yield Change(address, Action.RECORD, id, [reason])
+            case Delete(why=Why.REMOVED | Why.LEFT_OVER):
+                yield _of_delete(operation)
+            case SetOutput(name, is_removed):
+                reason = "the output is removed" if is_removed else "the output changes"
+                yield Change(f"output.{name}", Action.RECORD, None, [reason])
+
+
+def _of_resource(address: str, operations: list[_OfOneResource]) -> Change:
+    reasons = [reason for operation in operations for reason in _reasons(operation)]
+    write = next((operation for operation in operations if isinstance(operation, Create | Update)), None)
+    effects = [effect for effect in Effect if write and effect in write.effects]
+    if isinstance(write, Create):
+        action = Action.REPLACE if write.replaces else Action.CREATE
+        return Change(address, action, write.replaces, reasons, effects, write.fields, write.vanished)
+    types = {type(operation) for operation in operations}
+    ranked = ((Adopt, Action.ADOPT), (Move, Action.MOVE), (Update, Action.UPDATE))
+    action = next((action for of_type, action in ranked if of_type in types), Action.RECORD)
+    last = operations[-1]
+    assert not isinstance(last, Create)
+    id = last.record.id if isinstance(last, Adopt | Reinstate) else last.id
+    return Change(address, action, id, reasons, effects, write.fields if write else ())
+
+
+def _reasons(operation: _OfOneResource) -> Iterable[str]:
+    match operation:
+        case Move():
+            return [f"moved from {operation.former}"]
+        case Reinstate():
+            return [f"it goes back to {operation.record.id}, which an earlier run left"]
+        case Adopt():
+            return []
+    return operation.reasons
+
+
+def _of_delete(delete: Delete) -> Change:
+    reasons = ["an earlier run left it"] if delete.why == Why.LEFT_OVER else []
+    reasons += ["it is first scaled to zero, to free worker quota"] if delete.is_drained else []
+    effects = [Effect.LOSES_DATA] if delete.candidate.holds_data else []
+    return Change(delete.address, Action.DELETE, delete.id, reasons, effects)

@@ -1,0 +1,58 @@
+"""Gathering what the delete gate must know."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+
+from runpod_iac._address import Address
+from runpod_iac._plan.context import Context
+from runpod_iac._plan.gate import Claims, Declared
+from runpod_iac._stack.model import Stack
+
+
+def gather_claims(context: Context) -> Claims:
+    applied, today = _tables(context, context.stack), _tables(context, context.today)
+    if context.is_rollback:
+        in_file, in_revision = today, applied
+    else:
+        # A saved plan is the file that was reviewed. A later edit can add protection to it, and cannot lift any.
+        in_file, in_revision = applied | {id: table for id, table in today.items() if table.protect}, {}
+    return Claims(
+        other_stack=context.other_stack,
+        borrowed=_borrowed(context, context.stack) | _borrowed(context, context.today),
+        stage_holding=context.others.stage_holding,
+        is_rollback=context.is_rollback,
+        in_file=in_file,
+        in_revision=in_revision,
+        allow_delete=context.options.allow_delete,
+    )
+
+
+def _tables(context: Context, stack: Stack) -> dict[str, Declared]:
+    """By id, the table of this stack that stands for each object of the state."""
+    retired = defaultdict(list)
+    for entry in context.state.retired:
+        retired[entry.address].append(entry.record.id)
+    tables = {}
+    for resource in stack.resources.values():
+        # A destroy does without variables. If `protect` needs one, the state's memory of it decides.
+        if resource.existing or "protect" in resource.unsure_paths:
+            continue
+        ids = list(retired.get(resource.address, ()))
+        if stack is context.stack and resource.address in context.bindings:
+            ids.append(context.bindings[resource.address].id)
+        elif address := context.recorded_at(resource):
+            ids.append(context.state.resources[address].id)
+        tables.update(dict.fromkeys(ids, Declared(resource.address, resource.protect)))
+    return tables
+
+
+def _borrowed(context: Context, stack: Stack) -> dict[str, Address]:
+    borrowed: dict[str, Address] = {}
+    for address, resource in stack.resources.items():
+        if resource.existing:
+            borrowed |= {live.id: address for live in context.account.look_up(resource.kind, resource.existing)}
+        elif "existing" in resource.unsure_paths and (record := context.state.resources.get(address)):
+            # The value needs a variable that is not set. It most likely names what the table used to manage.
+            borrowed[record.id] = address
+    return borrowed

@@ -1,0 +1,115 @@
+"""Everything that planning may read."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from functools import cached_property
+from typing import NamedTuple, Protocol
+
+from attrs import field, frozen
+
+from runpod_iac._address import Address
+from runpod_iac._kinds import kind_of
+from runpod_iac._kinds.base import Kind, Live
+from runpod_iac._kinds.capabilities import PerMember
+from runpod_iac._live.account import Account
+from runpod_iac._stack.model import Resource, Stack
+from runpod_iac._state.document import Record, State
+from runpod_iac._state.hashes import Hasher
+
+
+@frozen
+class Options:
+    """What the user asked of the plan."""
+
+    targets: tuple[str, ...] = ()
+    excludes: tuple[str, ...] = ()
+    allow_delete: tuple[str, ...] = ()
+    adopt: bool = False
+    destroy: bool = False
+
+    @property
+    def is_partial(self) -> bool:
+        return bool(self.targets or self.excludes)
+
+
+class Binding(NamedTuple):
+    """The object that an address must stand for, as an import or a rollback knows it."""
+
+    id: str
+    created: int | None = None
+
+
+class Others(Protocol):
+    """What lies outside this stage. It is read when a plan first asks, which most plans never do."""
+
+    def stage_holding(self, id: str) -> str | None:
+        """The other stage whose state holds this object."""
+
+    def objects(self, kinds: Iterable[Kind]) -> Iterable[tuple[Kind, Live]]:
+        """Every object of these kinds on the account that the API key may list."""
+
+
+@frozen
+class Context:
+    """The inputs of a plan. Planning changes none of them."""
+
+    stack: Stack
+    state: State
+    """With whatever an unfinished run did taken into account."""
+    account: Account
+    hasher: Hasher = field(repr=False)
+    others: Others
+    options: Options = field(factory=Options)
+    bindings: Mapping[Address, Binding] = field(factory=dict)
+    file_today: Stack | None = None
+    """The stack file as it is now, when `stack` comes from a revision or a saved plan."""
+    is_rollback: bool = False
+    skip_checks: bool = False
+    as_first_release: bool = False
+    """Values mean what they meant in the first release, which saved the plan that is being applied."""
+
+    @property
+    def today(self) -> Stack:
+        return self.file_today or self.stack
+
+    def live(self, address: Address, record: Record | None) -> Live | None:
+        return self.account.find(kind_of(address), record.id) if record else None
+
+    def former_addresses(self, resource: Resource) -> list[Address]:
+        """Where the state may hold a resource until an apply has moved it."""
+        moved_back = self._moved_back.get(resource.address)
+        return [*resource.former_addresses, *([moved_back] if moved_back else [])]
+
+    def recorded_at(self, resource: Resource) -> Address | None:
+        """The address under which the state holds a resource now."""
+        addresses = [resource.address, *self.former_addresses(resource)]
+        return next((address for address in addresses if address in self.state.resources), None)
+
+    def member_of(self, kind: Kind) -> str | None:
+        """Whose a new object of this kind is, if the other members of an organisation cannot see it."""
+        return self.account.id if isinstance(kind, PerMember) else None
+
+    def is_of_another_member(self, record: Record) -> bool:
+        """Such an object is invisible to this API key, which does not mean that it is gone."""
+        return bool(record.member and self.account.id and record.member != self.account.id)
+
+    @cached_property
+    def _moved_back(self) -> dict[Address, Address]:
+        return {
+            record.moved_back_from: address
+            for address, record in self.state.resources.items()
+            if record.moved_back_from
+            and record.moved_back_from not in self.state.resources
+            and address not in self.today.resources
+        }
+
+    @cached_property
+    def other_stack(self) -> str | None:
+        """The stack that the state belongs to, if that has another name and nothing in common with this one."""
+        state, today = self.state, self.today
+        if state.stack == today.name or not state.entries():
+            return None
+        declared = [*today.resources.values(), *today.tasks.values()]
+        addresses = {at for resource in declared for at in [resource.address, *self.former_addresses(resource)]}
+        return state.stack if addresses.isdisjoint(entry.address for entry in state.entries()) else None

@@ -1,0 +1,201 @@
+"""The operations of which a plan consists. Some write to Runpod, and the others only change the state."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from enum import Enum, StrEnum, auto
+from typing import Any
+
+from attrs import evolve, field, frozen
+
+from runpod_iac._address import Address
+from runpod_iac._kinds.base import Effect
+from runpod_iac._plan.gate import Candidate, Permit
+from runpod_iac._state.document import Entry, Record, State
+
+
+class Cause(StrEnum):
+    EDIT = "edit"
+    DRIFT = "drift"
+    BOTH = "both"
+
+
+@frozen
+class FieldChange:
+    """Spelt as in the stack file, and safe to show."""
+
+    path: str
+    before: Any
+    after: Any
+    cause: Cause
+    secret: bool = False
+    before_hidden: bool = False
+    """There was a value, which is or may be a secret."""
+    after_hidden: bool = False
+    replaces: bool = False
+    write_only: bool = False
+
+
+@frozen
+class Create:
+    """Create an object, for the first time or to replace one."""
+
+    address: Address
+    fields: tuple[FieldChange, ...] = ()
+    effects: frozenset[Effect] = frozenset()
+    reasons: tuple[str, ...] = ()
+    replaces: str | None = None
+    """The id of the old object."""
+    deletes_first: bool = False
+    carried: Mapping[str, Any] = field(factory=dict, repr=False)
+    """What the new object takes over from the old one, because the stack does not own it."""
+    needs_suffix: bool = False
+    vanished: bool = False
+    """The old object was deleted outside rpctl."""
+
+
+@frozen
+class Update:
+    address: Address
+    id: str
+    fields: tuple[FieldChange, ...]
+    effects: frozenset[Effect] = frozenset()
+    reasons: tuple[str, ...] = ()
+    needs_suffix: bool = False
+
+    @property
+    def paths(self) -> list[str]:
+        return [change.path for change in self.fields]
+
+
+@frozen
+class Verify:
+    """Wait until the object runs, and run its checks."""
+
+    address: Address
+    id: str | None
+    reasons: tuple[str, ...] = ()
+    """Empty when it simply follows a write."""
+
+
+class Why(Enum):
+    REMOVED = auto()
+    REPLACED = auto()
+    REPLACED_FIRST = auto()
+    """Deleted before its replacement is created. Every other delete waits for the commit."""
+    LEFT_OVER = auto()
+
+
+@frozen
+class Delete:
+    permit: Permit
+    why: Why
+    is_drained: bool = False
+    """It is scaled to zero at the start of the run, to free worker quota."""
+
+    @property
+    def candidate(self) -> Candidate:
+        return self.permit.candidate
+
+    @property
+    def address(self) -> Address:
+        return self.candidate.address
+
+    @property
+    def id(self) -> str:
+        return self.candidate.id
+
+
+@frozen
+class Move:
+    """Give an object another address."""
+
+    address: Address
+    former: Address
+    id: str
+    is_going_back: bool = False
+
+
+@frozen
+class Adopt:
+    """Take an object that exists into the state."""
+
+    address: Address
+    record: Record
+    assumed: tuple[str, ...] = ()
+    """The fields that Runpod does not report, and that are taken to match the stack."""
+
+
+@frozen
+class Reinstate:
+    """Go back to an object that an earlier run left, rather than create another like it."""
+
+    address: Address
+    record: Record
+
+
+@frozen
+class Forget:
+    """Drop an object from the state, and leave Runpod as it is."""
+
+    address: Address
+    id: str
+    reason: str | None = None
+    """None when another operation on the address tells the story."""
+
+
+@frozen
+class Remember:
+    """Change what the state remembers of an object, such as its protection."""
+
+    address: Address
+    id: str
+    reasons: tuple[str, ...]
+
+
+@frozen
+class SetOutput:
+    name: str
+    is_removed: bool
+
+
+Operation = Create | Update | Verify | Delete | Move | Adopt | Reinstate | Forget | Remember | SetOutput
+
+
+def prepared(state: State, operations: Iterable[Operation]) -> State:
+    """The state after the operations that need nothing from Runpod. An apply starts from it."""
+    operations = list(operations)
+    result = with_moves(state, [operation for operation in operations if isinstance(operation, Move)])
+    result.drop({operation.id for operation in operations if isinstance(operation, Forget)})
+    for operation in operations:
+        if isinstance(operation, Reinstate):
+            result.retired = [entry for entry in result.retired if entry.record.id != operation.record.id]
+        if isinstance(operation, Adopt | Reinstate):
+            _place(result, operation.address, operation.record)
+    owned = {entry.record.id for entry in result.entries()} if result.strays else set()
+    result.strays = [stray for stray in result.strays if stray.record.id not in owned]
+    return result
+
+
+def with_moves(state: State, moves: Iterable[Move]) -> State:
+    """All moves happen at once, so that two resources can swap addresses."""
+    result, by_former = state.copy(), {move.former: move for move in moves}
+    moving = [(move, result.resources.pop(former)) for former, move in by_former.items()]
+    for move, record in moving:
+        _place(result, move.address, evolve(record, moved_back_from=move.former if move.is_going_back else None))
+    return result
+
+
+def follow_moves(state: State, moves: Mapping[Address, Address]) -> None:
+    """What depended on a former address now depends on the new one."""
+    for address, record in state.resources.items():
+        if not moves.keys().isdisjoint(record.dependencies):
+            dependencies = sorted(moves.get(need, need) for need in record.dependencies)
+            state.resources[address] = evolve(record, dependencies=dependencies)
+
+
+def _place(state: State, address: Address, record: Record) -> None:
+    if displaced := state.resources.get(address):
+        # `protect = false` on a retired object would say that its deletion had been allowed.
+        state.retired.append(Entry(address, evolve(displaced, protect=displaced.protect or None)))
+    state.resources[address] = record

@@ -1,0 +1,142 @@
+"""From what a resource declares to what its object should have, with references and the catalog resolved."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from attrs import evolve
+
+from runpod_iac._address import Address
+from runpod_iac._errors import did_you_mean
+from runpod_iac._kinds.base import Kind, Live, Surroundings, not_understood
+from runpod_iac._kinds.capabilities import HasAttributes, UniqueNames, UsesCatalog
+from runpod_iac._kinds.fields import NAME
+from runpod_iac._kinds.scalars import BadValueError
+from runpod_iac._kinds.values import DeclaredValues, DesiredValues, Values
+from runpod_iac._plan.context import Context
+from runpod_iac._plan.model import Planned
+from runpod_iac._plan.notes import Remarks
+from runpod_iac._stack.graph import refs_in
+from runpod_iac._stack.model import UNKNOWN, Deferred, Ref, Resource, bind
+from runpod_iac._stack.templates import complete
+
+
+class Resolver:
+    """Resolves resources one by one. Each must be added to `planned` before anything that refers to it is resolved."""
+
+    def __init__(self, context: Context, remarks: Remarks) -> None:
+        self.planned: dict[Address, Planned] = {}
+        self._context = context
+        self._remarks = remarks
+
+    def as_deployed(self, resource: Resource) -> Planned:
+        """A resource that the plan leaves as it is, with the object that it stands for."""
+        if resource.existing:
+            live = find_existing(self._context, resource, self._remarks)
+            return Planned(resource, DesiredValues(live.values if live else {}), live=live)
+        address = self._context.recorded_at(resource)
+        record = self._context.state.resources[address] if address else None
+        return Planned(resource, record=record, live=self._context.live(resource.address, record))
+
+    def lookup(self, ref: Ref) -> str | None:
+        """The value of a reference after the plan, or None if only the apply can tell."""
+        planned = self.planned[ref.address]
+        kind = planned.kind
+        if ref.attribute == "name" and (planned.creates or NAME.path in planned.updates):
+            return None if isinstance(kind, UniqueNames) and kind.takes_suffix else kind.name_of(planned.known)
+        if not planned.creates:
+            return attribute_of(kind, planned.live, ref.attribute, self._context.account.pod_url)
+        if ref.attribute == "id" or not isinstance(kind, HasAttributes):
+            return None
+        return kind.foresee(ref.attribute, planned.known)
+
+    def resolve(self, resource: Resource) -> Resolution:
+        resource = self._with_existing_template(resource)
+        if unreported := [path for path, value in resource.values.items() if self._is_unreported(value)]:
+            resource = evolve(resource, ignore=(*resource.ignore, *unreported))
+        linked = {
+            path: {address.link: self.planned[address].result for address in addresses}
+            for path, addresses in resource.links.items()
+        }
+        around = Surroundings(self._context.account.catalog, linked)
+        values = self._desired(resource, resource.values, around, as_first_release=self._context.as_first_release)
+        return Resolution(resource, values, around)
+
+    def as_first_release(self, resolution: Resolution) -> DesiredValues:
+        """The values that the first release took the same table to ask for."""
+        resource = resolution.resource
+        declared = resource.values | resource.first_release_values
+        sent = {path: value for path, value in declared.items() if not resource.kind.field(path).local}
+        return self._desired(resource, sent, resolution.around, as_first_release=True)
+
+    def _desired(
+        self, resource: Resource, declared: Mapping[str, object], around: Surroundings, *, as_first_release: bool
+    ) -> DesiredValues:
+        kind, known, unknown = resource.kind, Values(), Values()
+        for path, value in declared.items():
+            if isinstance(value, Deferred):
+                value = self._bound(resource, path, value)
+            (unknown if value is UNKNOWN else known)[path] = value
+        known = kind.with_defaults(known)
+        known = kind.interpret_as_first_release(known) if as_first_release else kind.interpret(known)
+        return DesiredValues((kind.resolve(known, around) if isinstance(kind, UsesCatalog) else known) | unknown)
+
+    def _bound(self, resource: Resource, path: str, value: Deferred) -> object:
+        try:
+            return bind({path: value}, self.lookup).get(path)
+        except BadValueError as error:
+            self._remarks.refuse(resource, path, f"`{path}`: {error.message}", error.remedy)
+            return UNKNOWN
+
+    def _with_existing_template(self, resource: Resource) -> Resource:
+        """The loader merges a declared template. An `existing` one must first be read from Runpod."""
+        template = self.planned.get(resource.template) if resource.template else None
+        if not (template and template.resource.existing and template.live):
+            return resource
+        # Someone else wrote its env, so any value there may be a secret.
+        secret_paths = {path: set[str]() for path in template.values if template.kind.is_key(path)}
+        as_read = evolve(template.resource, values=DeclaredValues(template.values), secret_paths=secret_paths)
+        merged, problems = complete(resource, as_read)
+        self._remarks.problems += problems
+        return merged
+
+    def _is_unreported(self, value: object) -> bool:
+        """It needs an attribute that an unchanged object does not show just now, like a stopped pod's data centre."""
+        if not isinstance(value, Deferred):
+            return False
+        sources = [self.planned[ref.address] for ref in refs_in(value.raw) if self.lookup(ref) is None]
+        return bool(sources) and all(source.live and not source.write for source in sources)
+
+
+class Resolution(NamedTuple):
+    resource: Resource
+    """With an `existing` template merged in."""
+    values: DesiredValues
+    around: Surroundings
+
+
+def attribute_of(kind: Kind, live: Live | None, attribute: str, pod_url: str) -> str | None:
+    if live is None:
+        return None
+    if attribute in ("id", "name"):
+        return live.id if attribute == "id" else live.name
+    return kind.attribute(attribute, live, pod_url) if isinstance(kind, HasAttributes) and live.is_understood else None
+
+
+def find_existing(context: Context, resource: Resource, remarks: Remarks) -> Live | None:
+    kind, wanted = resource.kind, resource.existing or ""
+    named = context.account.look_up(kind, wanted)
+    if len(named) == 1 and named[0].is_understood:
+        return named[0]
+    if len(named) == 1:
+        error = not_understood(kind, named[0])
+        message, remedy = error.message, error.remedy
+    elif named:
+        message, remedy = f'several are named "{wanted}": {", ".join(live.id for live in named)}', "Give the id of one."
+    else:
+        names = (live.name for live in context.account.objects[kind.name].values())
+        message = f'the account has no {kind.name} with the id or name "{wanted}"'
+        remedy = did_you_mean(wanted, names, "Check the spelling, and that the API key is of the right account.")
+    remarks.refuse(resource, "existing", message, remedy)
+    return None

@@ -1,0 +1,91 @@
+"""Stored files: JSON with a version, read strictly, and migrated step by step from every older version."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from functools import cache
+from typing import Any, Generic, TypeVar
+
+from attrs import field, frozen
+from cattrs import BaseValidationError, Converter, transform_error
+
+from runpod_iac._address import Address
+from runpod_iac._errors import StateError
+from runpod_iac._state.document import Hashes
+
+T = TypeVar("T")
+Document = dict[str, Any]
+Migration = Callable[[Document], Document]
+
+
+class DamagedError(StateError):
+    """A stored file is not in any format that rpctl has written."""
+
+
+@frozen
+class Format(Generic[T]):
+    """One kind of stored file. Whatever any release wrote opens, and what a later release wrote is refused."""
+
+    model: type[T]
+    version: int
+    migrations: Mapping[int, Migration] = field(factory=dict)
+    """By version, the step that turns a document of that version into one of the next."""
+
+    def encode(self, model: T, finish: Migration = lambda document: document) -> bytes:
+        document = finish(_converter().unstructure(model)) | {"format_version": self.version}
+        return (json.dumps(document, indent=1, sort_keys=True) + "\n").encode()
+
+    def decode(self, data: bytes, what: str, if_damaged: str, prepare: Migration = lambda document: document) -> T:
+        """`what` names the file for the user. `prepare` sees the document after its migrations."""
+        with _reported(what, if_damaged):
+            document = json.loads(data)
+            found = _exactly(document.pop("format_version"), int)
+            if found > self.version:
+                raise StateError(
+                    f"{what} has format {found}, and this rpctl knows formats up to {self.version}.",
+                    "A newer rpctl wrote it. Upgrade rpctl; the file was left as it is.",
+                )
+            for version in range(found, self.version):
+                document = self.migrations[version](document)
+            return structure(prepare(document), self.model)
+
+
+def structure(document: Document, model: type[T]) -> T:
+    return _converter().structure(document, model)
+
+
+def unstructure(model: object) -> Any:
+    return _converter().unstructure(model)
+
+
+@contextmanager
+def _reported(what: str, remedy: str) -> Iterator[None]:
+    try:
+        yield
+    except BaseValidationError as error:
+        raise DamagedError(f"{what} is damaged: {transform_error(error)[0]}.", remedy) from None
+    except ValueError as error:
+        raise DamagedError(f"{what} is damaged: {error}.", remedy) from None
+    except (LookupError, TypeError, AttributeError, RecursionError):
+        raise DamagedError(f"{what} is damaged: it is not in rpctl's format.", remedy) from None
+
+
+def _exactly(value: Any, expected: type) -> Any:
+    if type(value) is not expected:
+        raise TypeError(f"expected {expected.__name__}")
+    return value
+
+
+@cache
+def _converter() -> Converter:
+    """Strict, because by default cattrs turns "false" into true and drops keys that it does not know."""
+    strict = Converter(forbid_extra_keys=True, omit_if_default=True)
+    for scalar in (str, int, bool):
+        strict.register_structure_hook(scalar, _exactly)
+    strict.register_structure_hook(Address, lambda text, _: Address(text))
+    strict.register_unstructure_hook(Address, str)
+    strict.register_structure_hook(Hashes, lambda text, _: Hashes(*(_exactly(text, str).split("/") * 2)[:2]))
+    strict.register_unstructure_hook(Hashes, lambda pair: pair.applied if pair.applied == pair.live else "/".join(pair))
+    return strict
