@@ -100,8 +100,10 @@ class FieldReader:
             with suppress(BadValueError):
                 if (filled_before := self.secrets.fill(expanded, as_first_release=True)) != filled:
                     before = self._parse(spec, path, filled_before.value)
-        if spec.required and not (parsed and parsed.value) and before and before.value:
-            self._keep_first_release(resource, path, BadValueError("its secret is empty", "Give it a value."))
+        if spec.required and parsed and parsed.sources and parsed.value is None:
+            empty = UnreadableSecretError("its secret is empty", "Check the file or the variable that it comes from.")
+            if not (before and before.value and self._keep_first_release(resource, path, empty)):
+                self.refuse(resource, path, empty)
             return None
         findings: tuple[Finding, ...] = ()
         if parsed and parsed.value is not None and not isinstance(parsed.value, Deferred):

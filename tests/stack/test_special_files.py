@@ -74,3 +74,16 @@ def test_devices(problems, loaded):
 def test_any_line_ends_are_read(tmp_path):
     (tmp_path / "text").write_bytes(b"a\r\r\nb" + b"\r" * 200_000 + b"c")
     assert read_text(tmp_path / "text", limits.VALUE_SIZE) == "a\nb" + "\n" * 200_000 + "c"
+
+
+def test_an_empty_file_is_named_as_the_cause(world, problems):
+    world.write("", "token.txt")
+    (problem,) = problems('[secret.a]\nvalue = "${file:token.txt}"')
+    assert (problem.line, problem.message) == (2, "`value`: its secret is empty")
+
+
+@pytest.mark.parametrize("text", ["MARKER-token\n\n", "MARKER-token \n"])
+def test_blank_space_after_a_token_draws_a_warning(world, text):
+    world.write(text, "token.txt")
+    world.write('[secret.a]\nvalue = "${file:token.txt}"')
+    assert "ends with a space or a line end" in world.ok("plan").text
