@@ -4,21 +4,26 @@ from __future__ import annotations
 
 import os
 import re
+import threading
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import Future, wait
 from contextlib import contextmanager, suppress
 from datetime import timedelta
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from runpod_iac._errors import StateError
+from runpod_iac._state.s3_network import network_options
 from runpod_iac._state.s3_settings import Settings, read_settings
 
 if TYPE_CHECKING:
-    from obstore import PutMode
+    from obstore import ObjectMeta, PutMode
     from obstore.store import RetryConfig, S3Store
 
-# obstore's own patience is three minutes, which is longer than a lease.
+T = TypeVar("T")
+
+# By default obstore retries for three minutes, which is longer than a lease.
 RETRIES: RetryConfig = {
     "max_retries": 5,
     "retry_timeout": timedelta(seconds=6),
@@ -26,15 +31,23 @@ RETRIES: RetryConfig = {
 }
 CONNECT_TIMEOUT = timedelta(seconds=4)
 REQUEST_TIMEOUT = timedelta(seconds=10)
+READ_SECONDS = 30.0
+"""For a whole read or listing, with its retries and its pages."""
+
+MAX_OBJECT_BYTES = 256 * 1024 * 1024
+MAX_LISTED = 50_000
 _RESENDS = 3
 _RESEND_WITHIN_SECONDS = 2
 
 _BAD_CREDENTIALS = {"InvalidAccessKeyId", "SignatureDoesNotMatch", "InvalidToken", "InvalidTokenId", "ExpiredToken"}
 _WRONG_REGION = {"AuthorizationHeaderMalformed", "PermanentRedirect", "InvalidRegion", "InvalidRegionName"}
+_CHECK_NETWORK = "Check the network, the proxy, AWS_ENDPOINT_URL and AWS_REGION."
 _USE_ANOTHER_STORE = "Keep the state in a store with conditional writes, such as AWS S3, Cloudflare R2 or recent MinIO."
 
 
 class Stored(NamedTuple):
+    """One version of an object."""
+
     data: bytes
     etag: str
     modified: float
@@ -42,6 +55,8 @@ class Stored(NamedTuple):
 
 
 class Bucket:
+    """Reads and writes objects by key. Every call is bounded in time, and every failure is a StateError."""
+
     def __init__(self, name: str, environ: Mapping[str, str]) -> None:
         self.name = name
         self._environ = environ
@@ -50,18 +65,54 @@ class Bucket:
         return f"s3://{self.name}/{key}"
 
     def get(self, key: str) -> Stored | None:
-        with self._explained("read", key):
+        return self._read("read", key, lambda: self._fetch(key))
+
+    def _fetch(self, key: str) -> Stored | None:
+        try:
+            result = self._client.get(key)
+        except FileNotFoundError as error:
+            # A missing bucket or a wrong endpoint is a 404 too, and must never pass for "no state".
+            if _error_code(str(error)) != "NoSuchKey":
+                self._list(key)
+            return None
+        meta, data = result.meta, bytearray()
+        self._refuse_if_too_large("read", key, meta["size"])
+        for piece in result.stream(min_chunk_size=1024 * 1024):
+            data += piece
+            self._refuse_if_too_large("read", key, len(data))
+        return Stored(bytes(data), meta["e_tag"] or "", meta["last_modified"].timestamp())
+
+    def _refuse_if_too_large(self, verb: str, key: str, size: int) -> None:
+        if size > MAX_OBJECT_BYTES:
+            raise StateError(
+                f"Cannot {verb} {self.url(key)}: it is larger than the limit of {MAX_OBJECT_BYTES // 2**20} MiB.",
+                "Check that the location is this stack's. A stack that large must be split.",
+            )
+
+    def _read(self, verb: str, key: str, read: Callable[[], T]) -> T:
+        """A call into obstore ignores signals, and follows pages for ever, so it is made in a thread of its own.
+
+        Writes are not: one that was left behind could land after the lock has been given up.
+        """
+        outcome: Future[T] = Future()
+
+        def work() -> None:
             try:
-                result = self._client.get(key)
-            except FileNotFoundError as error:
-                # A missing bucket or a wrong endpoint is a 404 too, and must never pass for "no state".
-                if _error_code(str(error)) != "NoSuchKey":
-                    self._client.list_with_delimiter(key)
-                return None
-            meta = result.meta
-            return Stored(bytes(result.bytes()), meta["e_tag"] or "", meta["last_modified"].timestamp())
+                with self._explained(verb, key):
+                    outcome.set_result(read())
+            except BaseException as error:
+                outcome.set_exception(error)
+
+        threading.Thread(target=work, daemon=True).start()
+        if not wait([outcome], READ_SECONDS).done:
+            raise StateError(
+                f"Cannot {verb} {self.url(key)}: the store's answer had not ended after {READ_SECONDS:g}s.",
+                _CHECK_NETWORK,
+            )
+        return outcome.result()
 
     def put(self, key: str, data: bytes) -> None:
+        self._refuse_if_too_large("write", key, len(data))
         with self._explained("write", key):
             self._client.put(key, data, use_multipart=False)
 
@@ -71,6 +122,7 @@ class Bucket:
         Returns the new ETag, or None if the object is another. A write whose answer is lost shows as a failure, or
         as a refusal of obstore's resend, so reading back decides.
         """
+        self._refuse_if_too_large("write", key, len(data))
         try:
             return self._put_if(key, data, replaces) or self._etag_if_it_holds(key, data)
         except StateError:
@@ -85,14 +137,26 @@ class Bucket:
 
     def sizes(self, folder: str) -> dict[str, int]:
         """The size of each object directly under `folder`, by its last name."""
-        with self._explained("list", folder):
-            listing = self._client.list_with_delimiter(folder.rstrip("/"))
-        return {meta["path"].rpartition("/")[2]: meta["size"] for meta in listing["objects"]}
+        folder = folder.rstrip("/")
+        listing = self._read("list", folder, lambda: self._list(folder))
+        found = ((meta["path"].rpartition("/"), meta["size"]) for meta in listing)
+        return {name: size for (parent, _, name), size in found if parent == folder}
+
+    def _list(self, folder: str) -> list[ObjectMeta]:
+        """Everything under `folder`, at any depth. Only this form of listing can be broken off between pages."""
+        found: list[ObjectMeta] = []
+        for page in self._client.list(folder, chunk_size=1000):
+            found += page
+            if len(found) > MAX_LISTED:
+                raise StateError(
+                    f"Cannot list {self.url(folder)}: it holds more than {MAX_LISTED:,} objects.",
+                    "Give the state a prefix of its own.",
+                )
+        return found
 
     def folders(self, folder: str) -> list[str]:
         """The names of the folders directly under `folder`, which is empty for the top of the bucket."""
-        with self._explained("list", folder):
-            listing = self._client.list_with_delimiter(folder.rstrip("/") or None)
+        listing = self._read("list", folder, lambda: self._client.list_with_delimiter(folder.rstrip("/") or None))
         return [prefix.rstrip("/").rpartition("/")[2] for prefix in listing["common_prefixes"]]
 
     def probe(self, key_prefix: str) -> float:
@@ -166,16 +230,18 @@ class Bucket:
             "token": keys.session_token,
             "expires_at": None,
         }
+        client_options: Any = {
+            "allow_http": settings.endpoint.startswith("http://"),
+            "connect_timeout": CONNECT_TIMEOUT,
+            "timeout": REQUEST_TIMEOUT,
+            **network_options(settings),
+        }
         return S3Store(
             self.name,
             config=config,
             credential_provider=(lambda: credential) if keys else None,
             retry_config=RETRIES,
-            client_options={
-                "allow_http": settings.endpoint.startswith("http://"),
-                "connect_timeout": CONNECT_TIMEOUT,
-                "timeout": REQUEST_TIMEOUT,
-            },
+            client_options=client_options,
         )
 
     @contextmanager
@@ -225,10 +291,10 @@ class Bucket:
         if status == "501":
             return "the store does not implement conditional writes", _USE_ANOTHER_STORE
         if status:
-            return f"the store answered {answer}", "Run the command again once the store is well."
+            return f"the store answered {answer}", "Run the command again once the store has recovered."
         if "certificate" in report.lower():
             return f"the certificate of {endpoint} is not trusted", "Point SSL_CERT_FILE at its authority's bundle."
-        return f"no usable answer came from {endpoint}", "Check the network, AWS_ENDPOINT_URL and AWS_REGION."
+        return f"no usable answer came from {endpoint}", _CHECK_NETWORK
 
     def _unsafe(self, flaw: str) -> StateError:
         return StateError(

@@ -22,6 +22,8 @@ _ROLE_SOURCES = (
 
 @dataclass(frozen=True)
 class Keys:
+    """Credentials that were given directly."""
+
     access_key_id: str = field(repr=False)
     secret_access_key: str = field(repr=False)
     session_token: str | None = field(repr=False)
@@ -29,6 +31,8 @@ class Keys:
 
 @dataclass(frozen=True)
 class Settings:
+    """Where the store is and how to sign in to it. Without `keys`, a role supplies the credentials."""
+
     endpoint: str
     region: str
     keys: Keys | None

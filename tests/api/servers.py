@@ -117,8 +117,8 @@ class _Proxy(Server):
         self.targets.append((host, port))
         with socket.create_connection(("127.0.0.1", port)) as far:
             # In two parts, since nothing promises that a reply arrives whole.
-            peer.sendall(granted[:3])
-            peer.sendall(granted[3:])
+            peer.sendall(granted[:-3])
+            peer.sendall(granted[-3:])
             while True:
                 for source in select.select([peer, far], [], [])[0]:
                     data = source.recv(65536) or hang_up()

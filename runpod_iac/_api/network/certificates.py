@@ -11,7 +11,6 @@ import ssl
 import sys
 import threading
 from collections.abc import Mapping
-from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -25,7 +24,13 @@ _SYSTEM_BUNDLES = (
     "/etc/ssl/cert.pem",
 )
 _SYSTEM = "the system"
+
+Sources = tuple[tuple[str, str], ...]
+"""Pairs of a variable and a path that it names."""
+
+# Threads that connect at the same moment share one load.
 _loading = threading.Lock()
+_loaded: dict[tuple[Sources, bool], Trust] = {}
 
 
 class Trust(NamedTuple):
@@ -38,35 +43,58 @@ class Trust(NamedTuple):
 
 
 def trust(environ: Mapping[str, str]) -> Trust:
-    named = tuple((name, value) for name in VARIABLES if (value := environ.get(name, "").strip()))
-    # Loading takes tens of milliseconds, so threads that connect at the same moment share one result.
+    """All the sources."""
     with _loading:
-        return _load(named)
+        return _load(_named(environ), is_complete=True)
 
 
-@lru_cache(maxsize=1)
-def _load(named: tuple[tuple[str, str], ...]) -> Trust:
-    import certifi
+def likely_trust(environ: Mapping[str, str]) -> Trust:
+    """Only the first usable source, until `trust` has been needed.
 
-    found = Trust(_new_context(), [], [])
-    asked = [
+    Each bundle takes tens of milliseconds to load and they mostly overlap, so one is nearly always enough.
+    """
+    with _loading:
+        named = _named(environ)
+        return _load(named, is_complete=(named, True) in _loaded)
+
+
+def _named(environ: Mapping[str, str]) -> Sources:
+    return tuple(
         (name, path)
-        for name, value in named
+        for name in VARIABLES
+        for value in [environ.get(name, "").strip()]
         for path in (value.split(os.pathsep) if name == "SSL_CERT_DIR" else [value])
         if path
-    ]
-    if _has_native_store():
-        found.sources.append(_SYSTEM)
+    )
+
+
+def _load(named: Sources, *, is_complete: bool) -> Trust:
+    if (named, is_complete) in _loaded:
+        return _loaded[named, is_complete]
+    import certifi
+
+    found = Trust(_new_context(), [_SYSTEM] if _has_native_store() else [], [])
     outcomes: dict[str, str | None] = {}
-    for source, path in [*asked, *((_SYSTEM, path) for path in _system_paths()), ("certifi", certifi.where())]:
+    for source, path in [*named, *((_SYSTEM, path) for path in _system_paths()), ("certifi", certifi.where())]:
         real = os.path.realpath(os.path.expanduser(path))
         if real not in outcomes:
             outcomes[real] = _add(found.context, Path(real))
         if outcomes[real] is None:
             found.sources.append(source if source == "certifi" else f"{source} ({path})")
+            if not is_complete:
+                break
         elif source in VARIABLES:
             found.problems.append(f"{source} names {path}, which {outcomes[real]}.")
+    _loaded[named, is_complete] = found
     return found
+
+
+def named_authorities(environ: Mapping[str, str]) -> bytes:
+    """The certificates that the variables name, as PEM, for a library that makes its own connections."""
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    for _, path in _named(environ):
+        _add(context, Path(os.path.expanduser(path)))
+    return "".join(map(ssl.DER_cert_to_PEM_cert, context.get_ca_certs(binary_form=True))).encode()
 
 
 def _has_native_store() -> bool:
@@ -106,7 +134,7 @@ def _add(context: ssl.SSLContext, path: Path) -> str | None:
         else:
             # OpenSSL finds a folder's certificates only by their hashed names, which few people know to make.
             files = [file for file in path.iterdir() if file.suffix in (".pem", ".crt", ".cer") and file.is_file()]
-            if all([_add(context, file) for file in files]):  # noqa: C419  (every file is loaded)
+            if None not in [_add(context, file) for file in files]:
                 return "holds no certificate in PEM form"
     except ssl.SSLError:
         return "holds no certificate in PEM form"

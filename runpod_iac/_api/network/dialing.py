@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import socket
 import ssl
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import NamedTuple
 
@@ -13,7 +13,7 @@ import httpx
 
 from runpod_iac._api.deadline import Deadline, DeadlineError
 from runpod_iac._api.errors import TRY_AGAIN, NotSentError
-from runpod_iac._api.network.certificates import trust
+from runpod_iac._api.network.certificates import likely_trust, trust
 from runpod_iac._api.network.proxies import Proxy, proxy_for
 from runpod_iac._api.network.streams import Stream, TlsStream, connect, resolve
 
@@ -41,21 +41,32 @@ def dial(origin: Origin, deadline: Deadline) -> Stream:
     """Plain HTTP never goes through a proxy: it is meant for loopback, and the proxy could read the API key."""
     proxy = proxy_for(origin.host, origin.port, os.environ) if origin.is_secure else None
     name = f"{origin.host} through {_name_of(proxy)}" if proxy else origin.host
-    with _explained(name):
+
+    def reach() -> Stream:
         if proxy:
-            stream = _through(proxy, origin, deadline)
-        else:
-            stream = connect(resolve(origin.host, origin.port, deadline), deadline)
-        return _secured(stream, origin.host, deadline) if origin.is_secure else stream
+            return _through(proxy, origin, deadline)
+        return connect(resolve(origin.host, origin.port, deadline), deadline)
+
+    with _explained(name):
+        return _secured(reach, origin.host, deadline) if origin.is_secure else reach()
 
 
 def _name_of(proxy: Proxy) -> str:
     return f"the proxy {proxy} (from {proxy.source})"
 
 
-def _secured(stream: Stream, host: str, deadline: Deadline) -> Stream:
-    with _closed_on_error(stream):
-        return TlsStream(stream, trust(os.environ).context, host, deadline)
+def _secured(reach: Callable[[], Stream], host: str, deadline: Deadline) -> Stream:
+    def shake_hands(context: ssl.SSLContext) -> Stream:
+        with _closed_on_error(stream := reach()):
+            return TlsStream(stream, context, host, deadline)
+
+    likely = likely_trust(os.environ)
+    try:
+        return shake_hands(likely.context)
+    except ssl.SSLCertVerificationError:
+        if (complete := trust(os.environ)) is likely:
+            raise
+    return shake_hands(complete.context)
 
 
 def _through(proxy: Proxy, origin: Origin, deadline: Deadline) -> Stream:
@@ -81,17 +92,14 @@ def _ipv4_address(origin: Origin, deadline: Deadline) -> str:
 def _tunnel(proxy: Proxy, host: str, port: int, deadline: Deadline) -> Stream:
     from runpod_iac._api.network.tunnels import TunnelError, open_tunnel
 
+    def reach() -> Stream:
+        if proxy.socket_path:
+            return connect([(socket.AF_UNIX, proxy.socket_path)], deadline)
+        return connect([each for number in proxy.ports for each in resolve(proxy.host, number, deadline)], deadline)
+
     check_setting = f"Check that the proxy is running, and that {proxy.source} is right."
     with _explained(_name_of(proxy), check_setting):
-        stream: Stream
-        if proxy.socket_path:
-            stream = connect([(socket.AF_UNIX, proxy.socket_path)], deadline)
-        else:
-            stream = connect(
-                [each for number in proxy.ports for each in resolve(proxy.host, number, deadline)], deadline
-            )
-        if proxy.scheme == "https":
-            stream = _secured(stream, proxy.host, deadline)
+        stream = _secured(reach, proxy.host, deadline) if proxy.scheme == "https" else reach()
         try:
             with _closed_on_error(stream):
                 open_tunnel(stream, proxy, host, port, deadline)
