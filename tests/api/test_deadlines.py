@@ -10,6 +10,7 @@ import pytest
 from runpod_iac._api import client as client_module
 from runpod_iac._api.client import READ_ATTEMPTS, Limits
 from runpod_iac._api.errors import NotSentError, SilenceError, UnclearError
+from runpod_iac._api.network import pool
 from runpod_iac._errors import StoppedError
 from tests.api.servers import KEY, PODS, Server, Web, client, hang_up, head, reply
 from tests.support.process import start
@@ -261,3 +262,12 @@ def test_a_signal_ends_a_plan_whose_answers_trickle(keep, tmp_path, stop, number
             assert process.wait(60) in (130, 128 + number, -number)
         finally:
             process.kill()
+
+
+def test_only_so_many_idle_connections_are_kept(keep, connect, monkeypatch):
+    monkeypatch.setattr(pool, "MOST_IDLE", 1)
+    first, second = keep(Web()), keep(Web())
+    api = connect(first)
+    for web in (first, second, first):
+        assert api.get(web.url)
+    assert first.connections == 2

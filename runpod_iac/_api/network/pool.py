@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import threading
 import time
-from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
@@ -19,13 +18,15 @@ from runpod_iac._api.network.streams import Stream
 
 # A write on a connection that the server is just closing would be in doubt, so none is kept for long.
 _KEEP_SECONDS = 4.0
+MOST_IDLE = 64
 _LONGEST_HEADERS = 100 * 1024
 
 
 class _Connection:
     """One stream, and how far HTTP has got on it."""
 
-    def __init__(self, stream: Stream) -> None:
+    def __init__(self, origin: Origin, stream: Stream) -> None:
+        self.origin = origin
         self.stream = stream
         self.idle_since = 0.0
         self._http = h11.Connection(h11.CLIENT, max_incomplete_event_size=_LONGEST_HEADERS)
@@ -87,7 +88,7 @@ class Pool:
     """Sends requests over the network. Safe to share between threads."""
 
     def __init__(self) -> None:
-        self._idle: dict[Origin, list[_Connection]] = defaultdict(list)
+        self._idle: list[_Connection] = []
         self._lock = threading.Lock()
 
     def send(self, request: httpx.Request, deadline: Deadline) -> httpx.Response:
@@ -97,7 +98,7 @@ class Pool:
             head = h11.Request(method=request.method, target=request.url.raw_path, headers=request.headers.raw)
         except h11.LocalProtocolError:
             raise _bad_headers() from None
-        connection = self._take(origin) or _Connection(dial(origin, deadline))
+        connection = self._take(origin) or _Connection(origin, dial(origin, deadline))
         try:
             answer = connection.ask(head, request.content, deadline)
         except BaseException as error:
@@ -108,32 +109,35 @@ class Pool:
         return httpx.Response(
             answer.status_code,
             headers=answer.headers.raw_items(),
-            stream=_Body(connection, deadline, partial(self._give_back, origin, connection)),
+            stream=_Body(connection, deadline, partial(self._give_back, connection)),
             extensions={"reason_phrase": answer.reason},
         )
 
     def _take(self, origin: Origin) -> _Connection | None:
         while True:
             with self._lock:
-                if not self._idle[origin]:
+                connection = next((each for each in reversed(self._idle) if each.origin == origin), None)
+                if connection is None:
                     return None
-                connection = self._idle[origin].pop()
+                self._idle.remove(connection)
             if time.monotonic() - connection.idle_since < _KEEP_SECONDS and connection.stream.is_silent():
                 return connection
             connection.stream.close()
 
-    def _give_back(self, origin: Origin, connection: _Connection) -> None:
-        if connection.reset():
-            with self._lock:
-                self._idle[origin].append(connection)
-        else:
+    def _give_back(self, connection: _Connection) -> None:
+        if not connection.reset():
             connection.stream.close()
+            return
+        with self._lock:
+            self._idle.append(connection)
+            # Each pod and load balancer is a host of its own, and a process may hold only so many sockets.
+            if len(self._idle) > MOST_IDLE:
+                self._idle.pop(0).stream.close()
 
     def close(self) -> None:
         with self._lock:
             while self._idle:
-                for connection in self._idle.popitem()[1]:
-                    connection.stream.close()
+                self._idle.pop().stream.close()
 
 
 def _bad_headers() -> NotSentError:

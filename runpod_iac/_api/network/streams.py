@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import errno
+import ipaddress
 import os
 import selectors
 import socket
@@ -130,6 +131,9 @@ class TlsStream:
 
 def resolve(host: str, port: int, deadline: Deadline) -> list[Destination]:
     """The host's addresses, with the families taking turns, so that a broken IPv6 route costs only a moment."""
+    with suppress(ValueError):
+        if ipaddress.ip_address(host).version == 4:
+            return [(socket.AF_INET, (host, port))]
     found: Future[Sequence[Any]] = Future()
 
     def look_up() -> None:
