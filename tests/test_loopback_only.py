@@ -7,7 +7,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from tests.support.startup.loopback_only import OPT_OUT, guard_look_up, guard_method
+from tests.support.startup.loopback_only import guard_look_up, guard_method
 
 IS_GUARDED = (
     "import socket as s;"
@@ -46,7 +46,3 @@ def test_so_is_a_child_of_that_child():
         output_of(f"import subprocess, sys; subprocess.run([sys.executable, '-c', {IS_GUARDED!r}], env={{}})")
         == "True\n"
     )
-
-
-def test_a_child_can_be_let_out_for_a_real_account():
-    assert output_of(IS_GUARDED, env={OPT_OUT: "1"}) == "False\n"

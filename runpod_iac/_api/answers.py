@@ -115,10 +115,10 @@ def error_of(response: httpx.Response, sent: Any, redact: Redactor) -> ApiError:
             detail += " " + "; ".join(map(str, problem["errors"]))
     else:
         detail = content[:_LONGEST_ERROR_READ].decode(errors="replace")
-    detail = redact.knowing(_private_parts(sent))(detail)
-    if not problem:
-        detail = f"HTTP {status} {_MARKUP.sub(' ', detail)}"
-    detail = " ".join(detail.split())[:_LONGEST_DETAIL] or f"HTTP {status}"
+    # Tidying can both break a secret up and put one together, so the text is masked before it and after it.
+    redact = redact.knowing(_private_parts(sent))
+    detail = redact(detail) if problem else f"HTTP {status} {_MARKUP.sub(' ', redact(detail))}"
+    detail = redact(" ".join(detail.split()))[:_LONGEST_DETAIL] or f"HTTP {status}"
     if status >= 500 or status == 408:
         return UnclearError(f"{detail} (HTTP {status})" if problem else detail, TRY_AGAIN, status)
     return refusal(status, detail, is_json=bool(problem))

@@ -12,8 +12,6 @@ import subprocess
 from functools import wraps
 
 FOLDER = os.path.dirname(os.path.abspath(__file__))
-OPT_OUT = "RPCTL_TEST_ANY_HOST"
-"""Set in a child's environment, it lets that child out. Only the conformance test on a real account sets it."""
 
 
 def refuse_unless_loopback(host):
