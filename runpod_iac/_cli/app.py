@@ -48,6 +48,7 @@ COMMANDS = {
     "state list": "state.list_",
     "state show": "state.show",
     "state rm": "state.rm",
+    "state mv": "state.mv",
     "state stages": "state.stages",
     "state migrate": "state.migrate",
     "sandbox serve": "sandbox.serve",

@@ -24,6 +24,7 @@ class _Bytes(io.RawIOBase):
     """The binary side of a stream."""
 
     def __init__(self, descriptor: int, outlet: Outlet) -> None:
+        self.name = "<stdout>" if descriptor == 1 else "<stderr>"
         self._descriptor = descriptor
         self._outlet = outlet
 

@@ -140,10 +140,6 @@ def out_result(data: str | bytes) -> None:
     _write(sys.stdout, data)
 
 
-def out_raw(text: str) -> None:
-    out_result(redactor().in_data(text) + "\n")
-
-
 def prompt(question: str) -> None:
     """Show a question on stderr, and leave the cursor after it."""
     _write(sys.stderr, masked(printable(question)))

@@ -74,7 +74,13 @@ READING = [
 ]
 WRITING = [
     *("apply plan.json", "apply --yes", "apply --yes --json", "restart endpoint.api", "restart pod.box"),
-    *("run task.train", "rollback --yes", "rollback --yes --json", "history", "state migrate", "login", "init"),
+    *("run task.train", "rollback --yes", "rollback --yes --json", "state migrate", "login", "init"),
+    *(
+        "history --all",
+        "history --all --json",
+        "state mv template.base template.b",
+        "state mv template.b template.base",
+    ),
     *("state rm volume.data", "import --all", "sandbox reset", "destroy --yes --json", "destroy --yes"),
     "dev --yes",
 ]

@@ -18,7 +18,6 @@ from itertools import chain, takewhile
 from typing import TYPE_CHECKING, Any, Self
 
 from runpod_iac._cli import terminal
-from runpod_iac._redaction import Redactor
 from runpod_iac._redaction.matching import Matcher
 from runpod_iac._redaction.streamed import StreamedText
 
@@ -211,12 +210,3 @@ def _is_binary(data: bytes, encoding: str, is_whole: bool = True) -> bool:
         return "\0" in codecs.getincrementaldecoder(encoding)().decode(data, is_whole)
     except UnicodeError:
         return True
-
-
-def show_value(value: Any, on_one_line: bool) -> None:
-    with Results() as results:
-        results.value(value, on_one_line)
-
-
-def show_reply(response: httpx.Response, redact: Redactor, *, streaming: bool) -> None:
-    Results().reply(response, streaming=streaming)
