@@ -63,7 +63,8 @@ def notes_on(planned: Planned, live: Live) -> Iterator[str | None]:
         if not kind.field(path).clearable and not covers(planned.resource.ignore, path):
             yield f"{path} cannot be cleared, so it is left as it is."
     undeclared = (path for path in live.values.keys() - planned.values.keys() if path not in updates)
-    if keys := sorted(kind.field(path).key_in(path) for path in undeclared if kind.is_key(path)):
+    theirs = (path for path in undeclared if kind.is_key(path) and not kind.field(path).is_platform_key(path))
+    if keys := sorted(kind.field(path).key_in(path) for path in theirs):
         yield f"Env keys that the stack does not declare are kept: {', '.join(keys)}."
     if isinstance(kind, Starts):
         yield kind.remark(live, planned.values)

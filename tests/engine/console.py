@@ -27,7 +27,7 @@ BODIES = {
     "pod": {"image": "acme/box:1", "disk": 20, "gpu": {"id": "NVIDIA L40S", "count": 1}},
     "cluster": {
         "image": "acme/train:1",
-        "disk": 20,
+        "disk": 10,
         "type": "TRAINING",
         "compute": {"gpuTypeId": "NVIDIA H200", "gpuCountPerPod": 8, "podCount": 2},
     },
