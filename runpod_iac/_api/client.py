@@ -5,7 +5,6 @@ from __future__ import annotations
 import copy
 import json
 import math
-import random
 import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -56,11 +55,6 @@ class Limits(NamedTuple):
 
 
 _DEFAULT_LIMITS = Limits()
-
-
-def backoff(attempt: int) -> float:
-    """Seconds to wait after the given attempt, counted from 1, with jitter."""
-    return min(0.25 * 2.0 ** (attempt - 1), 4.0) * random.uniform(0.5, 1.0)
 
 
 def item_path(collection: str, id: str) -> str:
