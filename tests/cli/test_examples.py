@@ -1,13 +1,18 @@
-"""The examples and the tutorial, run as they are written."""
+"""The examples, the tutorial and the stacks in the docs, run as they are written."""
 
 import re
 import shlex
 import shutil
+import tomllib
 from pathlib import Path
 
 import pytest
 
+from runpod_iac._kinds import KINDS
+
 ROOT = Path(__file__).parents[2]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+FAILING = "rollback"
 
 
 @pytest.fixture(autouse=True)
@@ -16,28 +21,62 @@ def examples(world):
     world.env(HF_TOKEN="hf_example", GHCR_TOKEN="ghp_example")
 
 
-@pytest.mark.parametrize(
-    "arguments",
-    [
-        "quickstart",
-        "vllm",
-        "vllm --stage prod",
-        "vllm --stage pr-7",
-        "training",
-        "bad-image",
-        "github-actions --state local --stage pr-7 --var tag=abc",
-    ],
-)
-def test_an_example_applies_and_is_destroyed(world, arguments):
-    where = ["-f", *f"examples/{arguments}".split()]
+def stacks_in_the_docs():
+    """Each TOML block that names an image is a whole stack, apart perhaps from its [stack] table."""
+    for page in PAGES:
+        blocks = re.findall(r"```toml\n(.*?)```", page.read_text(), re.DOTALL)
+        for number, text in enumerate(blocks, 1):
+            tables = [table for kind in KINDS for table in tomllib.loads(text).get(kind, {}).values()]
+            if any("image" in table for table in tables):
+                yield pytest.param(text, id=f"{page.stem}-{number}")
+
+
+def stages_of_the_examples():
+    for path in sorted((ROOT / "examples").glob("*/stack.toml")):
+        stack = tomllib.loads(path.read_text())
+        default = [] if stack["stack"].get("require_stage") else ["default"]
+        for stage in [*default, *stack.get("stage", {})] if path.parent.name != FAILING else []:
+            yield path.parent.name, stage.replace("*", "7")
+
+
+def goes_up_and_down(world, path, *options):
+    """It applies, plans empty, runs its tasks and is destroyed, given what it expects to be there."""
+    text = path.read_text()
+    stack = tomllib.loads(text)
+    world.env(**{name: f"example-{name.lower()}" for name in re.findall(r"\$\{env\.(\w+)\}", text)})
+    for secret in (table for table in stack.get("secret", {}).values() if "existing" in table):
+        world.console("POST", "/v2/account/secrets", {"name": secret["existing"], "value": "example"})
+    required = [name for name, value in stack.get("vars", {}).items() if value == {"required": True}]
+    where = ["-f", path, "--state", "local", *options, *(f"--var={name}=abc" for name in required)]
     assert world.ok("validate", *where).err == ""
     world.apply(*where)
+    for task in stack.get("task", {}):
+        world.ok("run", f"task.{task}", *where)
     world.ok("destroy", "--yes", "--allow-delete", "*", *where)
     assert world.all("endpoint") == world.all("pod") == world.all("volume") == []
 
 
+@pytest.mark.parametrize(("example", "stage"), list(stages_of_the_examples()))
+def test_an_example_applies_and_is_destroyed(world, example, stage):
+    goes_up_and_down(world, Path("examples", example, "stack.toml"), "--stage", stage)
+
+
+@pytest.mark.parametrize("text", list(stacks_in_the_docs()))
+def test_a_stack_in_the_docs_applies_and_is_destroyed(world, text):
+    world.write(text)
+    goes_up_and_down(world, Path("stack.toml"))
+
+
+def test_the_first_command_of_the_readme(world):
+    first = re.search(r"```sh\n(.*?)\n", (ROOT / "README.md").read_text())[1]
+    arguments = shlex.split(first.partition("bin/rpctl ")[2])
+    world.env(RUNPOD_API_KEY=None, HF_TOKEN=None, GHCR_TOKEN=None)
+    assert "created" in world.ok(*arguments).text
+    assert "No changes" in world.ok(*arguments).text
+
+
 def test_the_failing_example_rolls_back(world):
-    result = world.run("apply", "--yes", "-f", "examples/rollback")
+    result = world.run("apply", "--yes", "-f", f"examples/{FAILING}")
     assert (result.code, result.err.splitlines()[-1]) == (3, "Changes rolled back.")
     assert [sent.method for sent in world.writes] == ["POST", "POST", "DELETE"]
 
@@ -71,8 +110,21 @@ def test_the_tutorial(world):
 
 
 def test_links_in_the_docs_lead_somewhere_and_the_readme_lists_every_page():
-    pages = sorted((ROOT / "docs").glob("*.md"))
-    for page in [ROOT / "README.md", *pages]:
+    readme, *pages = PAGES
+    for page in PAGES:
         for target in re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text()):
             assert (page.parent / target).exists(), (page.name, target)
-    assert [page.name for page in pages if f"docs/{page.name}" not in (ROOT / "README.md").read_text()] == []
+    assert [page.name for page in pages if f"docs/{page.name}" not in readme.read_text()] == []
+
+
+def test_every_test_that_the_docs_name_exists():
+    named = {found for page in PAGES for found in re.findall(r"(tests/[\w/]+\.py)::(\w+)", page.read_text())}
+    sources = {file: (ROOT / file).read_text() if (ROOT / file).exists() else "" for file, _ in named}
+    assert sorted(f"{file}::{test}" for file, test in named if f"\ndef {test}(" not in sources[file]) == []
+
+
+def test_each_difference_of_live_runpod_names_a_test():
+    lines = (ROOT / "docs/runpod.md").read_text().splitlines()
+    rows = [line for line in lines if line.startswith("| ") and not line.startswith("| Runpod |")]
+    assert len(rows) >= 25
+    assert [row for row in rows if not re.search(r"tests/[\w/]+\.py::test_\w+", row)] == []
