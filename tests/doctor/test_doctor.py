@@ -7,6 +7,7 @@ import pytest
 from runpod_iac._cli.app import run
 from runpod_iac._engine.importing import trial
 from tests.doctor.helpers import answering, examine, named, rewriting, said
+from tests.support.s3 import s3, s3_server  # noqa: F401
 from tests.support.world import API_KEY, refuse
 
 STACK = """
@@ -209,3 +210,10 @@ def test_settings_that_other_tools_would_read_otherwise(world):
     checks = examine(world)
     assert "does not read RUNPOD_API_URL" in said(checks, "network")
     assert ("chmod 600" in said(checks, "key"), "--env-file .env" in said(checks, "key")) == (True, True)
+
+
+def test_a_bucket_is_tried_with_no_stack_and_not_written(world, s3):  # noqa: F811
+    world.env(**s3.environ)
+    checks = examine(world, "--state", s3.url)
+    assert (named(checks, "fail"), "no state yet at s3://" in said(checks, "state"), s3.keys()) == ([], True, [])
+    assert named(examine(world, "--state", "s3://no-such-bucket"), "fail") == ["state"]
