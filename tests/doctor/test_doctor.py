@@ -153,6 +153,9 @@ def test_the_limits(deployed):
 def test_an_organisation(world):
     world.settings.organization_id = "org_acme"
     assert "Developer in the organisation org_acme" in said(examine(world), "organization")
+    world.deploy('[ssh_key.me]\npublic_key = "ssh-ed25519 AAAA"\n[template.t]\nimage = "a:1"')
+    world.env(RUNPOD_API_KEY="rpa_colleague")
+    assert "ownership" in named(examine(world), "ok")
 
 
 def test_an_object_that_cannot_be_read_is_named_with_its_field(world):

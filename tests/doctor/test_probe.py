@@ -19,8 +19,7 @@ def account(world):
 @pytest.fixture(autouse=True)
 def bystanders(world):
     """Objects of the user's own, which no probe may touch."""
-    if hasattr(world.settings, "creates_paused"):
-        world.settings.creates_paused = True
+    world.settings.creates_paused = True
     world.console("POST", "/v2/templates", {"name": "rpctl-probe-mine", "image": "a:1"})
     world.console("POST", "/v2/account/secrets", {"name": "rpctl-probe", "value": "v"})
     return account(world)

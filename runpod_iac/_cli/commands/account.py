@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from runpod_iac import _advice as advice
 from runpod_iac._cli import terminal
 from runpod_iac._cli.options import Json
 from runpod_iac._cli.terminal import line, paint
@@ -61,7 +62,7 @@ def _ask_for_key(page: str) -> str:
 def _read_key() -> str:
     from runpod_iac._api.key_file import decode
 
-    remedy = "Send it the key alone, as in `rpctl login < key.txt`, or run it on a terminal."
+    remedy = f"Send it the key alone, as in `{advice.command('login')} < key.txt`, or run it on a terminal."
     try:
         data = sys.stdin.buffer.read(_LONGEST_INPUT + 1) if sys.stdin else b""
         text = decode(data)

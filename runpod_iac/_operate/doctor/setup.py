@@ -9,7 +9,6 @@ from functools import cached_property
 from pathlib import Path
 
 from runpod_iac import _advice as advice
-from runpod_iac._address import Address
 from runpod_iac._api import credentials
 from runpod_iac._api.client import Api
 from runpod_iac._api.credentials import KEY_VARIABLE, ORIGIN_VARIABLE
@@ -19,8 +18,9 @@ from runpod_iac._engine.importing.inventory import Inventory
 from runpod_iac._engine.importing.stack_file import StackFile
 from runpod_iac._engine.session import Session
 from runpod_iac._errors import Problem, StackError, StateError
-from runpod_iac._kinds import KINDS
+from runpod_iac._kinds import kind_of
 from runpod_iac._kinds.base import Kind
+from runpod_iac._kinds.capabilities import PerMember
 from runpod_iac._operate.doctor.report import Report, Verdict, counted, fail, ok, skip, warn
 from runpod_iac._operate.login import identify
 from runpod_iac._stack.files import display
@@ -60,7 +60,7 @@ class Setup:
         """The kinds that the stack declares, or still has in its state."""
         declared = [*self._stack.resources.values(), *self._stack.tasks.values()] if self._stack else []
         stored = self._ledger.state.entries() if self._ledger else []
-        return {resource.kind for resource in declared} | {KINDS[Address(entry.address).kind] for entry in stored}
+        return {resource.kind for resource in declared} | {kind_of(entry.address) for entry in stored}
 
     def check_stack(self) -> Verdict:
         session, name = self._session, display(self._session.path)
@@ -168,7 +168,8 @@ class Setup:
         missing = [
             address
             for address, record in inventory.state.resources.items()
-            if not inventory.account.find(KINDS[Address(address).kind], record.id)
+            # What a colleague made of such a kind is out of this key's sight.
+            if not isinstance(kind := kind_of(address), PerMember) and not inventory.account.find(kind, record.id)
         ]
         if missing:
             return warn(

@@ -99,7 +99,7 @@ class Endpoints(ContainerSuite):
             if isinstance(error, UnclearError) or error.status in (None, 401, 403):
                 return skip(f"Couldn't ask the host that takes jobs, which checks and `invoke` need: {error.message}")
             return ok(f"A job that does not exist gives {answer(error)}.")
-        return warn(f"A job that does not exist has the status {job.get('status')}, where rpctl expects a 404.")
+        return warn(f"A job that does not exist has the status {job.status}, where rpctl expects a 404.")
 
     def scaling(self) -> Verdict:
         changes = {"scaling": {"request_count": 2}, "job_timeout": "2m"}
@@ -179,6 +179,6 @@ class Endpoints(ContainerSuite):
             return ok("A deleted endpoint's name can be used again at once.")
         if isinstance(refusal, UnclearError):
             return skip(f"No answer: {refusal.message}")
-        if is_name_taken(ENDPOINT, refusal):
+        if refusal.status == 409 or is_name_taken(ENDPOINT, refusal):
             return ok(f"A deleted endpoint's name stays taken ({refusal.status}), so rpctl adds a suffix to the next.")
         return fail(f"A deleted endpoint's name is refused in words that rpctl does not know: {answer(refusal)}.")

@@ -13,7 +13,7 @@ from attrs import define
 from runpod_iac._address import Address
 from runpod_iac._api.client import Api, Json, item_path
 from runpod_iac._api.errors import ApiError, UnclearError
-from runpod_iac._apply.deleting import delete
+from runpod_iac._apply.deleting import delete_own
 from runpod_iac._errors import RpctlError
 from runpod_iac._kinds import KINDS
 from runpod_iac._kinds.base import Kind, Live, dig
@@ -114,7 +114,7 @@ class Scratch:
         return send()
 
     def delete(self, kind: Kind, live: Live) -> None:
-        delete(self._patient, Address.of(kind.name, "probe"), self._alive[kind, live.id].id, None, lambda event: None)
+        delete_own(self._patient, Address.of(kind.name, "probe"), self._alive[kind, live.id])
         del self._alive[kind, live.id]
         self._deleted.add((kind, live.id))
 
