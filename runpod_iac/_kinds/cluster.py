@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable
-from concurrent.futures import ThreadPoolExecutor
 
 from attrs import evolve
 
@@ -22,6 +21,7 @@ from runpod_iac._kinds.pod import Pod
 from runpod_iac._kinds.starting import Health, Turns, Watch
 from runpod_iac._kinds.values import Choice, Integer, Values
 from runpod_iac._kinds.workload import DISK_PRICE
+from runpod_iac._workers import Workers
 
 _POD = Pod()
 _WORST_FIRST = ("error", "stopped", "starting", "unknown", "running")
@@ -184,7 +184,7 @@ def _members(api: Api, id: str) -> list[Live]:
 def _worst(api: Api, members: list[Live]) -> tuple[Live | None, Health]:
     """The pod that is doing worst, and how it is doing."""
     read = sorted(members, key=lambda member: not _POD.is_down(member))[:_MOST_PODS_READ]
-    with ThreadPoolExecutor(_MOST_PODS_READ) as pool:
+    with Workers(_MOST_PODS_READ) as pool:
         healths = list(pool.map(lambda member: _POD.health(api, member), read))
     pairs: Iterable[tuple[Live | None, Health]] = zip(read, healths, strict=True)
     return min(pairs, key=lambda pair: _WORST_FIRST.index(pair[1].health), default=(None, Health("running")))

@@ -39,8 +39,59 @@ _RECENT_RESTART = 120
 
 _PULLING = "pulling its image"
 _NOT_STARTING = "trying to start its container"
+_REPLACING = "replacing its container"
 _RESTARTING = "restarting"
 _SETTLING = "running, and watched for restarts"
+
+
+class _Uptimes:
+    """Follows a pod's uptime: whose it is, and how many restarts it has shown."""
+
+    def __init__(self, began: float, *, was_restarted: bool) -> None:
+        self._began = began
+        self._was_restarted = was_restarted
+        self._last_positive = 0.0
+        self._has_seen_old = False
+
+        self.latest: float | None = None
+        self.present_since: float | None = None
+        """Since when every reading has had a runtime."""
+        self.has_had_container = False
+        self.is_new = False
+        """The runtime is known to be that of the container that was asked for, and not of the one before."""
+        self.is_rising = False
+        self.restarts = 0
+
+    @property
+    def trusted(self) -> float:
+        return (self.latest or 0) if self.is_new else 0
+
+    def note(self, live: Live, now: float) -> bool:
+        """Take in a reading. True if it shows a restart."""
+        before, uptime = self.latest, uptime_of(live)
+        self.latest = uptime
+        if uptime is None:
+            self.present_since, self.is_rising = None, False
+            return False
+        # Zeros are skipped, because a working container can read zero between two right readings.
+        has_fallen = 0 < uptime < self._last_positive
+        is_another = has_fallen or (before is None and self.has_had_container and uptime <= self._last_positive)
+        is_restart = is_another and self.is_new
+        self.restarts += is_restart
+        self.is_new = self.is_new or is_another or not self._may_be_old(live, uptime, now)
+        if has_fallen or self.present_since is None:
+            self.present_since = now
+        self.is_rising = uptime > 0 and uptime != self._last_positive
+        self._last_positive = uptime if uptime > 0 else self._last_positive
+        self.has_had_container = True
+        return is_restart
+
+    def _may_be_old(self, live: Live, uptime: float, now: float) -> bool:
+        waited = now - self._began
+        if uptime > waited + _WRITE_TO_WAIT and (self._was_restarted or predates_start(live, now)):
+            # An old uptime may stand still. It then stays old, however long the wait has lasted.
+            self._has_seen_old = True
+        return self._has_seen_old or (self._was_restarted and uptime <= 0 and waited < OLD_RUNTIME_SECONDS)
 
 
 class ContainerWatch:
@@ -52,89 +103,61 @@ class ContainerWatch:
         self._label = label
         self._restarted = restarted
         self._began = api.clock.now()
-
-        self._uptime: float | None = None
-        """In the reading before."""
-        self._positive_uptime = 0.0
-        self._present_since: float | None = None
-        """Since when every reading has had a runtime."""
-        self._has_had_container = False
-        self._is_old_gone = False
-        self._is_rising = False
-        self._uptime_restarts = 0
-
+        self._uptimes = _Uptimes(self._began, was_restarted=bool(restarted))
         self._log: StartLog | None = None
         self._log_since: float | None = None
         self._log_read_at = self._log_grew_at = self._began
 
     def doing(self, live: Live, *, is_last: bool) -> str | None:
-        uptime = uptime_of(live)
-        may_be_old = self._note_uptime(live, uptime)
-        trusted = 0 if may_be_old else uptime or 0
-        if trusted >= _STEADY_UPTIME[-1]:
+        uptimes, now = self._uptimes, self._api.clock.now()
+        has_restarted = uptimes.note(live, now)
+        if (trusted := uptimes.trusted) >= _STEADY_UPTIME[-1]:
             return None
-        if self._is_log_due(uptime, trusted, is_last=is_last):
+        if has_restarted and self._restarted and now - self._began < OLD_RUNTIME_SECONDS:
+            self._confirm_restarts(live)
+        elif self._is_log_due(is_last=is_last):
             self._read_log(live)
         if self._restarts >= len(_STEADY_UPTIME):
             raise self._loop_error()
         if trusted >= _STEADY_UPTIME[self._restarts]:
             return None
-        if is_last and self._restarts:
-            if self._restarts == 1 and trusted >= _STEADY_UPTIME[0]:
-                return None
+        if is_last and self._restarts and (self._restarts > 1 or trusted < _STEADY_UPTIME[0]):
             raise self._loop_error()
-        if trusted > 0 and self._is_rising and not is_last:
-            return _RESTARTING if self._restarts else _SETTLING
-        if trusted > 0 and is_last:
-            return None
+        if trusted > 0 and (is_last or uptimes.is_rising):
+            return None if is_last else self._watching
         if self._log and self._log.starts:
-            return self._by_log(self._log, uptime, is_last=is_last)
-        return self._without_signs(uptime, may_be_old=may_be_old, is_last=is_last)
+            return self._by_log(self._log, is_last=is_last)
+        return self._without_signs(is_last=is_last)
 
     @property
     def _restarts(self) -> int:
-        return max(self._uptime_restarts, self._log.starts - 1 if self._log else 0)
+        return max(self._uptimes.restarts, self._log.starts - 1 if self._log else 0)
 
-    def _note_uptime(self, live: Live, uptime: float | None) -> bool:
-        """Count the restarts that this reading shows. True if its runtime may be that of the container before."""
-        now, before, self._uptime = self._api.clock.now(), self._uptime, uptime
-        if uptime is None:
-            self._present_since, self._is_rising = None, False
-            return False
-        # Zeros are skipped, because a working container can read zero between two right readings.
-        has_fallen = 0 < uptime < self._positive_uptime
-        has_come_back = before is None and self._has_had_container and uptime <= self._positive_uptime
-        if has_fallen or has_come_back:
-            # The first new container is the one that was asked for.
-            self._uptime_restarts += self._is_old_gone
-            self._is_old_gone = True
-        if has_fallen or self._present_since is None:
-            self._present_since = now
-        self._is_rising = uptime > 0 and uptime != self._positive_uptime
-        self._positive_uptime = uptime if uptime > 0 else self._positive_uptime
-        self._has_had_container = True
-        self._is_old_gone = self._is_old_gone or not self._may_be_old(live, uptime, now)
-        return not self._is_old_gone
+    @property
+    def _watching(self) -> str:
+        return _RESTARTING if self._restarts else _SETTLING
 
-    def _may_be_old(self, live: Live, uptime: float, now: float) -> bool:
-        waited = now - self._began
-        if self._restarted and uptime <= 0:
-            return waited < OLD_RUNTIME_SECONDS
-        if 0 < uptime <= waited + _WRITE_TO_WAIT:
-            return False
-        return bool(self._restarted) or predates_start(live, now)
+    def _confirm_restarts(self, live: Live) -> None:
+        """This soon after an update, the restart may be the old container's: the update may be the fix for its loop."""
+        self._turns.take()
+        self._read_log(live)
+        if self._log:
+            self._uptimes.restarts = min(self._uptimes.restarts, max(self._log.starts - 1, 0))
 
     def _has_new_start_time(self, live: Live) -> bool:
         return not self._restarted or start_asked_at(live) != start_asked_at(self._restarted)
 
-    def _is_log_due(self, uptime: float | None, trusted: float, *, is_last: bool) -> bool:
-        if trusted >= _STEADY_UPTIME[min(self._restarts, len(_STEADY_UPTIME) - 1)] or (trusted > 0 and is_last):
+    def _is_log_due(self, *, is_last: bool) -> bool:
+        """If it is, a turn has been taken for reading it."""
+        uptimes = self._uptimes
+        needed = _STEADY_UPTIME[min(self._restarts, len(_STEADY_UPTIME) - 1)]
+        if uptimes.trusted >= needed or (uptimes.trusted > 0 and is_last):
             # One look at the log catches a restart that fell between two readings.
             return self._turns.take_if_free()
-        if trusted > 0 and self._is_rising:
+        if uptimes.trusted > 0 and uptimes.is_rising:
             return False
-        is_pulling = uptime is None and not (self._has_had_container or (self._log and self._log.starts))
-        every = _LOG_EVERY_WHILE_PULLING if is_pulling else _LOG_EVERY
+        has_started = uptimes.has_had_container or (self._log and self._log.starts)
+        every = _LOG_EVERY if has_started else _LOG_EVERY_WHILE_PULLING
         if is_due := is_last or self._api.clock.now() - self._log_read_at >= every:
             self._turns.take()
         return is_due
@@ -149,25 +172,26 @@ class ContainerWatch:
             self._log_grew_at = self._log_read_at
         self._log = log or self._log
 
-    def _by_log(self, log: StartLog, uptime: float | None, *, is_last: bool) -> str | None:
+    def _by_log(self, log: StartLog, *, is_last: bool) -> str | None:
         """The verdict when the uptime says nothing, and the log shows a start."""
         if log.has_failed:
             return _NOT_STARTING
+        has_container = self._uptimes.latest is not None
         needed = max(_STEADY_LOG, _STEADY_UPTIME[self._restarts])
-        if self._log_read_at - self._log_grew_at >= needed or (is_last and uptime is not None):
+        if self._log_read_at - self._log_grew_at >= needed or (is_last and has_container):
             return None
-        return _RESTARTING if self._restarts else _NOT_STARTING if uptime is None else _SETTLING
+        return self._watching if has_container or self._restarts else _NOT_STARTING
 
-    def _without_signs(self, uptime: float | None, *, may_be_old: bool, is_last: bool) -> str | None:
+    def _without_signs(self, *, is_last: bool) -> str | None:
         """The verdict when neither the uptime nor the log shows that the new container has started."""
-        log = self._log or StartLog()
-        if log.has_failed or (uptime or 0) < 0:
+        log, uptimes = self._log or StartLog(), self._uptimes
+        if log.has_failed or (uptimes.latest or 0) < 0:
             return _NOT_STARTING
-        if self._present_since is None or (may_be_old and log.is_pulling):
+        if uptimes.present_since is None or (log.is_pulling and not uptimes.is_new):
             return _RESTARTING if self._restarts else _PULLING
-        needed = OLD_RUNTIME_SECONDS if may_be_old else max(_STEADY_LOG, _STEADY_UPTIME[self._restarts])
-        if self._api.clock.now() - self._present_since < needed and not is_last:
-            return _RESTARTING if self._restarts else _SETTLING
+        needed = max(_STEADY_LOG, _STEADY_UPTIME[self._restarts]) if uptimes.is_new else OLD_RUNTIME_SECONDS
+        if self._api.clock.now() - uptimes.present_since < needed and not is_last:
+            return self._watching if uptimes.is_new else _REPLACING
         self._api.say(f"{self._label} has a container, but neither its uptime nor its log shows whether it stays up.")
         return None
 

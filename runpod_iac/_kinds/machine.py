@@ -18,6 +18,7 @@ from runpod_iac._kinds.capabilities import NeedsStock
 from runpod_iac._kinds.fields import Field
 from runpod_iac._kinds.gpus import Gpus, GpuTypes
 from runpod_iac._kinds.hardware import DataCenterChoice, Implied
+from runpod_iac._kinds.scalars import typed
 from runpod_iac._kinds.starting import Starts
 from runpod_iac._kinds.values import BadValueError, Flag, Names, Text, Values, ValueType, describe
 from runpod_iac._kinds.workload import Workload, volume_places
@@ -72,7 +73,12 @@ class Mounts(ValueType):
         return {"type": "object", "additionalProperties": {"type": "string"}, "maxProperties": self.most}
 
     def from_wire(self, value: Any) -> Any:
-        return {mount["volumeId"]: mount.get("path") or "/" for mount in value or []} or None
+        mounts = {
+            typed(mount["volumeId"], str): typed(mount.get("path"), str) or "/" for mount in typed(value, list) or []
+        }
+        if None in mounts:
+            raise ValueError("a mount names no volume")
+        return mounts or None
 
     def to_wire(self, value: Any) -> Any:
         return [{"volumeId": id, "path": path} for id, path in (value or {}).items()]

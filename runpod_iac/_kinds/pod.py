@@ -24,6 +24,7 @@ from runpod_iac._kinds.fields import NAME, Field
 from runpod_iac._kinds.hardware import CpuChoice, Cuda
 from runpod_iac._kinds.machine import DATA_CENTERS, DEFAULT_DISK, GPU_TYPES, JUPYTER, SSH, Machine, Mounts
 from runpod_iac._kinds.registry_link import ClearsRegistry
+from runpod_iac._kinds.scalars import wire_number
 from runpod_iac._kinds.starting import Health, Turns, Watch
 from runpod_iac._kinds.values import Choice, DesiredValues, Flag, Integer, LiveValues, Size, Values
 from runpod_iac._kinds.workload import DISK_PRICE
@@ -238,9 +239,11 @@ class Pod(Machine, HoldsData, Checked, ClearsRegistry):
         gpu = GPU_TYPES.from_wire(dig(raw, "gpu.id"))
         return super().read(raw) | {
             "gpu": gpu,
-            "gpu_count": 0 if _has_lost_gpus(raw) else (gpu and dig(raw, "gpu.count")) or None,
+            "gpu_count": 0 if _has_lost_gpus(raw) else (gpu and wire_number(dig(raw, "gpu.count"))) or None,
             "cpu": None if gpu else _CPU.from_wire(raw.get("cpu")),
-            "global_networking": networking.get("enabled") if isinstance(networking, dict) else networking or None,
+            "global_networking": Flag().from_wire(
+                networking.get("enabled") if isinstance(networking, dict) else networking
+            ),
             "running": raw.get("status") not in ("EXITED", "ERROR"),
         }
 

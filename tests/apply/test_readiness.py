@@ -186,6 +186,19 @@ def test_the_old_runtime_does_not_pass_for_the_container_of_a_start(world):
     assert "still pulling" in world.run(*APPLY, "--wait-timeout", "2m").err
 
 
+def test_an_old_uptime_that_stands_still_does_not_become_the_new_one(world):
+    world.deploy(pod())
+    report_uptimes(world, itertools.repeat(13))
+    world.write(pod(image="acme/stuck:2"))
+    assert "still pulling" in world.run(*APPLY, "--wait-timeout", "90s").err
+
+
+def test_the_falling_uptime_of_the_old_container_does_not_fail_its_fix(world):
+    world.deploy(pod())
+    report_uptimes(world, itertools.chain([2, 1] * 5, itertools.count(2, 2)))
+    world.deploy(pod(image="acme/box:2"))
+
+
 def test_the_restarts_of_the_old_container_do_not_fail_its_fix(world):
     world.deploy(pod())
     world.edit_live("pod.box", image="acme/crash:2")

@@ -113,7 +113,7 @@ def test_a_missing_expired_or_under_scoped_key_is_refused(world):
     world.settings.api_key = "another"
     assert "wrong or has expired" in world.refused()
     world.env(RUNPOD_API_KEY=None)
-    assert "Set RUNPOD_API_KEY" in world.refused()
+    assert "set RUNPOD_API_KEY" in world.refused()
 
 
 def test_a_placeholder_may_name_a_secret_of_the_account_but_not_one_that_is_leaving(world):
