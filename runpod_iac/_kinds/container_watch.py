@@ -211,10 +211,10 @@ def container_health(api: Api, live: Live) -> Health:
         return Health("running")
     log = read_starts(api, live.id, start_asked_at(live)) or StartLog()
     since_start = now - log.last_start if log.last_start else math.inf
-    restarts_allowed = 1 if uptime and uptime >= _STEADY_UPTIME[0] else 0
-    if log.has_failed or (log.starts - 1 > restarts_allowed and since_start < _RECENT_RESTART):
+    is_steady = not may_be_old and (uptime or 0) >= _STEADY_UPTIME[0]
+    if log.has_failed or (log.starts > (2 if is_steady else 1) and since_start < _RECENT_RESTART):
         return Health("error", "restarting")
-    if (uptime is None and not log.starts) or (may_be_old and log.is_pulling):
+    if not log.starts and (uptime is None or (may_be_old and log.is_pulling)):
         return Health("starting", "pulling")
-    is_starting = (uptime is None or uptime < 0) and (not log.starts or since_start < _STEADY_LOG)
-    return Health("starting" if is_starting else "running")
+    has_no_uptime = uptime is None or uptime < 0
+    return Health("starting" if has_no_uptime and (not log.starts or since_start < _STEADY_LOG) else "running")

@@ -1,12 +1,10 @@
-"""Pods: their fields, and the order in which Runpod takes changes to them."""
+"""Pods: how they are read, changed, started and checked."""
 
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable
 from contextlib import suppress
 from typing import Any, ClassVar
-
-from attrs import evolve
 
 from runpod_iac import _advice as advice
 from runpod_iac._api.catalog import Catalog
@@ -17,20 +15,18 @@ from runpod_iac._errors import RpctlError
 from runpod_iac._kinds.base import Effect, Finding, Live, Surroundings, dig, put
 from runpod_iac._kinds.capabilities import Checked, Cost, HoldsData
 from runpod_iac._kinds.checks import CHECK, check_url, validate_checks
-from runpod_iac._kinds.container import CONTAINER, PERSISTENT_DISK, TEMPLATE, env_of
+from runpod_iac._kinds.container import env_of
 from runpod_iac._kinds.container_starts import uptime_of
 from runpod_iac._kinds.container_watch import ContainerWatch, container_health
-from runpod_iac._kinds.fields import NAME, Field
-from runpod_iac._kinds.hardware import CpuChoice, Cuda
-from runpod_iac._kinds.machine import DATA_CENTERS, DEFAULT_DISK, GPU_TYPES, JUPYTER, SSH, Machine, Mounts
+from runpod_iac._kinds.fields import Field
+from runpod_iac._kinds.machine import DEFAULT_DISK, GPU_TYPES, Machine
+from runpod_iac._kinds.pod_fields import CPU, CUDA, POD_FIELDS
 from runpod_iac._kinds.registry_link import ClearsRegistry
 from runpod_iac._kinds.scalars import wire_number
 from runpod_iac._kinds.starting import Health, Turns, Watch
-from runpod_iac._kinds.values import Choice, DesiredValues, Flag, Integer, LiveValues, Size, Values
+from runpod_iac._kinds.values import DesiredValues, Flag, LiveValues, Values
 from runpod_iac._kinds.workload import DISK_PRICE
 
-_CUDA = Cuda()
-_CPU = CpuChoice()
 _MOUNTS = {"volumes": "network", "global_volume": "global"}
 _STOPPED_DISK_PRICE = 0.20
 _RESTART_GRACE = 10
@@ -63,97 +59,7 @@ class Pod(Machine, HoldsData, Checked, ClearsRegistry):
     has_url = True
     check_field = CHECK
     no_registry = (None, "")
-    fields: ClassVar[tuple[Field, ...]] = (
-        NAME,
-        TEMPLATE,
-        *CONTAINER,
-        Field("gpu", GPU_TYPES, 'GPU types or pools, tried in turn, or `"any"`.', replaces=True),
-        Field("cpu", _CPU, 'CPU sizes such as `"cpu5c-4"`, tried in turn, instead of `gpu`.', replaces=True),
-        Field("gpu_count", Integer(1, 1024), "How many GPUs.", default=1, replaces=True),
-        Field(
-            "cuda",
-            _CUDA,
-            "The CUDA versions that the host may have.",
-            chosen=True,
-            clearable=False,
-            replaces=True,
-            readable=False,
-        ),
-        Field(
-            "min_ram_per_gpu",
-            Size(1, 65536),
-            "The least host memory per GPU.",
-            "gpu.minRamPerGpu",
-            chosen=True,
-            clearable=False,
-            replaces=True,
-            readable=False,
-        ),
-        Field(
-            "min_vcpus_per_gpu",
-            Integer(1, 4096),
-            "The fewest vCPUs per GPU.",
-            "gpu.minVcpuCountPerGpu",
-            chosen=True,
-            clearable=False,
-            replaces=True,
-            readable=False,
-        ),
-        Field(
-            "cloud",
-            Choice.of("secure", "community"),
-            "Runpod's own machines, or its partners'.",
-            "cloud",
-            default="secure",
-            replaces=True,
-        ),
-        DATA_CENTERS,
-        Field(
-            "volumes",
-            Mounts(4),
-            'Network volumes, as `{ KEY = "/path" }`.',
-            "mounts.network",
-            link="volume",
-            disturbs=True,
-        ),
-        Field(
-            "global_volume",
-            Mounts(1),
-            'A global volume, as `{ KEY = "/path" }`.',
-            "mounts.global",
-            link="global_volume",
-            disturbs=True,
-        ),
-        evolve(PERSISTENT_DISK[0], disturbs=True, grows_only=True),
-        evolve(PERSISTENT_DISK[1], disturbs=True),
-        SSH,
-        JUPYTER,
-        Field(
-            "global_networking",
-            Flag(),
-            "Join the account's private network, from its next start.",
-            default=False,
-            shows_after_restart=True,
-        ),
-        Field("locked", Flag(), "Refuse stops and resets.", "locked", default=False, after_create=True),
-        Field(
-            "running",
-            Flag(),
-            "Keep it running, or stopped. A stopped pod may not get its GPU back.",
-            chosen=True,
-            clearable=False,
-            volatile=True,
-            after_create=True,
-        ),
-        Field(
-            "count",
-            Integer(0, 20_000),
-            "Make this many, as `pod.KEY[0]` and up, with `${count.index}`.",
-            local=True,
-            counts=True,
-        ),
-        CHECK,
-    )
+    fields: ClassVar[tuple[Field, ...]] = POD_FIELDS
 
     def inherits(self, path: str, own: Values) -> bool:
         if path.startswith("persistent_disk.") and any(own.get(rival) for rival in ("cpu", *_MOUNTS)):
@@ -240,7 +146,7 @@ class Pod(Machine, HoldsData, Checked, ClearsRegistry):
         return super().read(raw) | {
             "gpu": gpu,
             "gpu_count": 0 if _has_lost_gpus(raw) else (gpu and wire_number(dig(raw, "gpu.count"))) or None,
-            "cpu": None if gpu else _CPU.from_wire(raw.get("cpu")),
+            "cpu": None if gpu else CPU.from_wire(raw.get("cpu")),
             "global_networking": Flag().from_wire(
                 networking.get("enabled") if isinstance(networking, dict) else networking
             ),
@@ -262,10 +168,10 @@ class Pod(Machine, HoldsData, Checked, ClearsRegistry):
             for path in _MOUNTS.keys() & paths:
                 put(body, f"mounts.{_MOUNTS[path]}", _mount_delta(live.values.get(path, {}), values.get(path, {})))
         elif "gpu" in values:
-            cuda = {key: value for key, value in _CUDA.to_wire(values.get("cuda")).items() if value}
+            cuda = {key: value for key, value in CUDA.to_wire(values.get("cuda")).items() if value}
             body.setdefault("gpu", {}).update(id=values["gpu"].ids[0], count=values["gpu_count"], **cuda)
         else:
-            body["cpu"] = _CPU.to_wire(values["cpu"])[0]
+            body["cpu"] = CPU.to_wire(values["cpu"])[0]
         return body
 
     def requests(self, paths: Collection[str], values: Values) -> Iterable[Collection[str]]:

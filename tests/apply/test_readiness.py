@@ -186,6 +186,23 @@ def test_the_old_runtime_does_not_pass_for_the_container_of_a_start(world):
     assert "still pulling" in world.run(*APPLY, "--wait-timeout", "2m").err
 
 
+def test_a_pod_that_a_fatal_pull_stopped_runs_again_after_the_rollback(world):
+    world.deploy(pod())
+    world.write(pod(image="acme/unpullable:2"))
+    assert "image it cannot pull" in world.run(*APPLY).err
+    assert (world.one("pod")["image"], world.one("pod")["status"]) == ("acme/box:1", "RUNNING")
+
+
+@pytest.mark.parametrize("word", ["unpullable", "crash", "stuck"])
+def test_a_pod_that_was_left_failing_runs_once_its_image_is_fixed(world, word):
+    world.write(pod(image=f"acme/{word}:1"))
+    assert world.run(*APPLY, "--no-rollback", "--wait-timeout", "1m").code == 4
+    assert world.run(*APPLY, "--no-rollback", "--wait-timeout", "1m").code != 0
+    world.deploy(pod())
+    world.clock.sleep(60)
+    assert world.one("pod")["runtime"]["uptime"] > 60
+
+
 def test_an_old_uptime_that_stands_still_does_not_become_the_new_one(world):
     world.deploy(pod())
     report_uptimes(world, itertools.repeat(13))

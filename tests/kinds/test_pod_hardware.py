@@ -1,6 +1,7 @@
 """Where Runpod's handling of disks, stock and GPUs differs from its specification."""
 
 import copy
+import time
 
 import httpx
 import pytest
@@ -133,6 +134,50 @@ def test_a_pod_that_is_not_locked_is_not_locked_by_a_refused_delete(world):
 def test_a_community_pod_has_no_data_centre_and_shows_no_drift(world):
     world.deploy(pod(cloud="community", data_centers=["EU-RO-1"]))
     assert world.one("pod")["dataCenterId"] is None
+
+
+def test_at_most_two_pods_are_created_at_once(world):
+    in_flight, counts = [], []
+
+    def slowly(request, forward):
+        in_flight.append(request)
+        counts.append(len(in_flight))
+        time.sleep(0.02)
+        response = forward()
+        in_flight.remove(request)
+        return response
+
+    world.on("POST", PODS, slowly, times=None)
+    world.deploy(pod(count=8))
+    assert (len(counts), max(counts) <= 2) == (8, True)
+
+
+def test_a_community_pod_goes_by_the_stock_of_the_community_cloud(world):
+    world.write(pod(cloud="community", gpu="RTX 3070"))
+    assert "stock" not in notes(world)
+    world.settings.out_of_stock = {f"{RTX_3070}@COMMUNITY"}
+    assert "RTX 3070 is out of stock" in notes(world)
+    world.settings.out_of_stock = set()
+    world.deploy(pod(cloud="community", gpu="any"))
+    assert [sent.body["gpu"]["id"] for sent in world.writes] == [RTX_3070]
+
+
+def test_the_plan_says_what_starts_a_pod_that_a_refused_restart_left_stopped(world):
+    world.deploy(pod())
+    world.settings.out_of_stock = {A40}
+    assert act(world, "restart").status_code == 400
+    assert "starts it only if the stack sets `running = true`" in notes(world)
+    world.settings.out_of_stock = set()
+    world.deploy(pod(running=True))
+    assert (world.one("pod")["status"], notes(world)) == ("RUNNING", "")
+
+
+def test_global_networking_can_be_changed_on_a_running_pod(world):
+    world.deploy(pod())
+    world.deploy(pod(global_networking=True))
+    assert world.one("pod")["globalNetworking"] == {"enabled": False}
+    act(world, "restart")
+    assert (world.one("pod")["globalNetworking"]["enabled"], world.changes()) == (True, {})
 
 
 def test_the_catalog_shows_the_stock_of_each_cloud(world):
