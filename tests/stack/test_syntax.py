@@ -95,3 +95,11 @@ def test_a_secret_beside_a_missing_variable_is_still_known_for_masking(tmp_path)
 def test_only_the_image_draws_a_warning_for_being_secret(loaded):
     (warning,) = loaded('[pod.a]\ngpu = "L40S"\nimage = "app:${env.A}"\ncommand = "run ${env.A}"', A="v1").warnings
     assert warning.message == "the image is built from a secret"
+
+
+def test_a_literal_fallback_never_overwrites_a_real_secret(world):
+    world.env(K="MARKER-real")
+    world.deploy('[secret.a]\nvalue = "${env.K:-x}"')
+    world.env(K=None)
+    assert "does not overwrite" in world.ok("apply", "--yes").text
+    assert world.writes == []
