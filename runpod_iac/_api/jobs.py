@@ -8,7 +8,7 @@ from concurrent.futures import Future
 from typing import Any, NamedTuple
 from urllib.parse import quote
 
-from runpod_iac._api.client import Api, Json, Limits, item_path
+from runpod_iac._api.client import Api, Json, Limits
 from runpod_iac._api.errors import ApiError, UnclearError
 from runpod_iac._polling import Poller
 
@@ -83,10 +83,6 @@ def _json_or_none(text: str) -> Any:
         return json.loads(text)
     except (ValueError, RecursionError):
         return None
-
-
-def workers(api: Api, endpoint_id: str) -> list[Json]:
-    return api.listing(item_path("/v2/serverless", endpoint_id) + "/workers", "workers")
 
 
 class Queue:

@@ -49,12 +49,13 @@ def uptime(call: Call, worker: Json) -> int | None:
 def standby(call: Call, endpoint: Row) -> list[Json]:
     """Workers beyond `workers.max` that run no container. They stay on an old release long after the others."""
     doc, releases = endpoint["doc"], endpoint["releases"]
-    if doc["workers"]["max"] < 2:
+    if doc["workers"]["max"] < 2 and not endpoint.get("paused_with_standby"):
         return []
     adopted_by = call.now - call.settings.standby_stale_for
     adopted = (each for each in releases if datetime.fromisoformat(each["createdAt"]).timestamp() <= adopted_by)
     version = next(adopted, releases[-1])["version"]
-    statuses = ("IDLE", "THROTTLED", "IDLE" if version == doc["version"] else "INITIALIZING")
+    is_replacing = version != doc["version"] and doc["workers"]["max"]
+    statuses = ("IDLE", "THROTTLED", "INITIALIZING" if is_replacing else "IDLE")
     return [
         {"id": f"{endpoint['id'][:8]}v{version}s{index}", "version": version, "status": statuses[index % 3]}
         for index in range(call.settings.standby_workers)

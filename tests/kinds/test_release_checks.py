@@ -184,6 +184,8 @@ def test_such_input_blocks_nothing_until_the_check_would_run(world):
     world.ok("status")
     world.edit("v1", "v2")
     assert "is empty" in world.refused()
+    world.apply("--skip-checks")
+    world.edit("v2", "v3")
     world.edit("max = 2", "max = 0")
     world.apply()
     world.ok("destroy", "--yes")

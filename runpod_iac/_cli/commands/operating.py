@@ -9,7 +9,6 @@ import typer
 from typer import Argument, Option
 
 from runpod_iac import _advice as advice
-from runpod_iac._address import Address
 from runpod_iac._cli import streams, terminal
 from runpod_iac._cli.options import Json, Raw
 from runpod_iac._errors import RpctlError
@@ -136,7 +135,7 @@ def logs(
 
     with _opened(settings, real_time=follow) as (session, stack, api):
         found = find(api, stack, session.ledger(stack), address, ("endpoint", "pod", "cluster", "task"))
-        workload = Workload(Address(found.address), found.live.id)
+        workload = Workload(found.address, found.live.id)
         if not follow:
             terminal.out(*log_lines(recent(api, workload, tail)))
             return

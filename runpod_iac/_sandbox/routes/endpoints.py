@@ -186,6 +186,8 @@ def _update(call: Call, row: Row) -> Row:
     _claim_name(call, new["name"], row["id"])
     if new["name"] != old["name"]:
         _rename_linked_template(call, row)
+    if new["workers"]["max"] != old["workers"]["max"]:
+        row["paused_with_standby"] = new["workers"]["max"] == 0 and old["workers"]["max"] > 1
     if new["workers"]["max"] and not old["workers"]["max"]:
         row["resumed"] = call.now
     diff = [{"field": key, "old": old[key], "new": new[key]} for key in _ROLLING if old.get(key) != new.get(key)]
