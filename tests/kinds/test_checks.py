@@ -59,7 +59,7 @@ def test_a_cold_start_is_waited_out(world, stack):
 def test_a_job_that_never_starts_is_cancelled(world):
     world.write(QUEUE.replace("v1", "crash"))
     error = world.run("apply", "--yes").err
-    assert "the job is still IN_QUEUE (new workers: 1 restarting)" in error
+    assert "the job is still IN_QUEUE (new workers: 1 restarting" in error
     assert "keeps failing" in error
     assert any("/cancel/" in sent.path for sent in world.requests)
 

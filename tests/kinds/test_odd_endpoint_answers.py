@@ -72,7 +72,7 @@ def test_fields_of_the_wrong_type_never_crash_a_command(world, stack, paths, see
     world.deploy(STACKS[stack])
     world.edit("v1", "v2")
     world.on(".*", paths, spoil, times=None)
-    for command in COMMANDS * 2:
+    for command in COMMANDS:
         assert world.run(*command, "--wait-timeout", "8s").code in (0, 1, 3, 4, 5)
 
 

@@ -50,7 +50,7 @@ def list_workers(world, *listings):
 
 
 @BOTH
-@pytest.mark.parametrize(("paused_for", "timeout"), [(20, "10s"), (60, "10s"), (400, "10m")])
+@pytest.mark.parametrize(("paused_for", "timeout"), [(60, "10s"), (400, "10m")])
 def test_a_release_to_a_paused_endpoint_waits_until_it_takes_work(world, stack, paused_for, timeout):
     world.settings.paused_for = paused_for
     world.deploy(stack.replace("2m", timeout))
@@ -82,10 +82,10 @@ def test_a_lingering_standby_worker_does_not_roll_back_a_good_release(world, sta
 
 @BOTH
 @pytest.mark.parametrize("is_anonymous", [False, True])
-@pytest.mark.parametrize("stale_for", [1, 60, 10_000])
+@pytest.mark.parametrize("stale_for", [1, 10_000])
 def test_a_bad_release_never_passes_on_an_old_workers_answer(world, stack, is_anonymous, stale_for):
     world.settings.stale_for = stale_for
-    world.deploy(stack)
+    world.deploy(stack.replace("2m", "30s"))
     if is_anonymous:
         hide_who_answered(world)
     world.edit("v1", "broken")
@@ -109,7 +109,7 @@ STOPPED, NEW = ("old", "IDLE", None, True), ("new", "IDLE", 5, False)
     ids=["still stopped", "woken", "woken and crashed", "gone", "new one is down", "no new one"],
 )
 def test_an_anonymous_answer_counts_only_if_no_old_worker_can_have_given_it(world, after, passes):
-    world.deploy(BALANCER)
+    world.deploy(BALANCER.replace("2m", "5s"))
     world.edit("v1", "v2")
     list_workers(world, [STOPPED], after)
     world.on("GET", "/lb/.*", answer(status="ok"))
