@@ -43,7 +43,7 @@ RUNAWAYS = {
         lambda: POD + 'count = 1100\n[pod.b]\nextends = "a"\ndepends_on = "pod.a"',
         "1,000,000 dependencies",
     ),
-    "slips": (lambda: POD + lines('env.ATHIS = "${var.slipTHIS}"', 5000) + lines("[vars.nameTHIS]", 5000), "stopped"),
+    "typos": (lambda: POD + lines('env.ATHIS = "${var.typoTHIS}"', 5000) + lines("[vars.nameTHIS]", 5000), "stopped"),
     "open references": (lambda: POD + 'env.A = "' + "${a." * 100_000 + '"', "never closed"),
     "JSON command": (lambda: POD + "command = '" + '{"cmd":' * 100_000 + "'\ndisk = 0", "`disk`"),
 }

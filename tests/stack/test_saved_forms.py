@@ -25,11 +25,11 @@ SPELLINGS = {
 FORMS = {name: (encode(SERVICE), encode(KEYS)) for name, encode in ENCODINGS.items()}
 FORMS["env file"] = SERVICE.encode(), "# keys\nexport HF_TOKEN = 'hf_one'\n\nGHCR_TOKEN=\"pâss word\" # mine".encode()
 for name, changes in SPELLINGS.items():
-    respelt = SERVICE
+    edited = SERVICE
     for old, new in changes.items():
-        assert old in respelt
-        respelt = respelt.replace(old, new)
-    FORMS[name] = respelt.encode(), KEYS.encode()
+        assert old in edited
+        edited = edited.replace(old, new)
+    FORMS[name] = edited.encode(), KEYS.encode()
 
 
 def save(world, stack, keys):

@@ -70,7 +70,7 @@ def test_it_accepts_the_examples(path):
         *(ENDPOINT + line for line in ("workersMax = 1", "workers.mx = 1", "check.inptu = 1", "job_timeout = 60")),
     ],
 )
-def test_it_rejects_slips(text):
+def test_it_rejects_typos(text):
     assert errors(text)
 
 
