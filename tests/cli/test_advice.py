@@ -12,6 +12,8 @@ from runpod_iac._cli.app import COMMANDS, build
 from runpod_iac._engine.session import Settings
 from runpod_iac._redaction.masker import masking
 from runpod_iac._workers import Workers
+from tests.support.stacks import ENDPOINT, VOLUME
+from tests.support.world import refuse
 
 EVERYTHING = Settings(Path("my infra"), "prod", {"tag": "v 2"}, (Path(".env"),), "work", sandbox=True, state="local")
 
@@ -85,3 +87,28 @@ def test_a_secret_in_a_variable_is_masked_so_that_a_shell_refuses_the_command():
         line = advice.command("apply")
     assert line == f"rpctl apply --var tag={'0f' * 20} --var hf_token=(secret) --var dsn_key=1 --var greeting=(secret)"
     assert subprocess.run(["sh", "-n", "-c", line], capture_output=True).returncode != 0
+
+
+def test_the_advice_after_a_failed_apply_finishes_it(world):
+    rest = 'depends_on = ["volume.data"]\n[vars]\nnote = ""\n[stage.prod]\n[stack]\nname = "app"\n'
+    world.write(VOLUME + ENDPOINT + rest, "my app/stack.toml")
+    world.on("POST", "/v2/serverless", refuse(400))
+    result = world.run("apply", "--yes", "--no-rollback", "-f", "my app", "--stage", "prod", "--var", "note=it's 1")
+    world.ok(*shlex.split(result.err.rpartition("run: rpctl ")[2]), "--yes")
+    assert world.one("endpoint")["name"].startswith("app-prod-api")
+    assert len(world.all("volume")) == 1
+
+
+@pytest.mark.parametrize("secret", ["1", "0", "api", "apply", "endpoint", "production"])
+def test_a_secret_that_is_an_ordinary_word_garbles_nothing(world, secret):
+    def said():
+        commands = ["plan", "plan --json", "status", "history", "state list", "logs pod.nope", "plan --var n=-1"]
+        return [world.run(*command.split(), "--stage", "production").text for command in commands]
+
+    world.env(SETTING="something else")
+    stack = 'workers.min = "${var.n}"\nenv.A = "${env.SETTING}"\n[vars]\nn = 1\n[stage.production]\n'
+    world.deploy(ENDPOINT + stack, "--stage", "production", "--var", "n=0")
+    world.env(SETTING="another value")
+    expected = said()
+    world.env(SETTING=secret)
+    assert said() == expected
