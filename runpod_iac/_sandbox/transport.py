@@ -17,6 +17,7 @@ from runpod_iac._sandbox import gate, routes, tasks
 from runpod_iac._sandbox.account import Account, Json
 from runpod_iac._sandbox.call import Call, Refusal, invalid, reply
 from runpod_iac._sandbox.catalog import Catalog
+from runpod_iac._sandbox.crowding import PodCreates
 from runpod_iac._sandbox.holding import delivered
 from runpod_iac._sandbox.log_streams import LogStream
 from runpod_iac._sandbox.logs import Events
@@ -39,9 +40,11 @@ class Sandbox(httpx.BaseTransport):
         self._account = Account()
         self._lock = threading.Lock()
         self._closed = threading.Event()
+        self._pod_creates = PodCreates()
 
     def handle_request(self, request: httpx.Request) -> httpx.Response:
-        closed, response = self._closed, self._answer(request, from_console=False)
+        closed = self._closed
+        response = self._pod_creates.admit(request, partial(self._answer, request, from_console=False))
         if isinstance(response, Events):
             return LogStream(response, partial(self._answer, from_console=True), self.clock, closed).open()
         return delivered(response, self.clock)

@@ -123,6 +123,6 @@ def test_a_placeholder_may_name_a_secret_of_the_account_but_not_one_that_is_leav
     world.deploy(user + '[secret.token]\nvalue = "${env.TOKEN}"')
     assert [sent.path for sent in world.writes] == ["/v2/account/secrets", "/v2/serverless"]
     world.write(user)
-    assert "secret.token" not in world.changes()
+    assert "endpoint.api still uses it" in world.refused()
     world.write(user.replace("api", "new"))
     assert 'names the secret "app-token"' in world.refused()

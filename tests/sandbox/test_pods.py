@@ -1,5 +1,7 @@
+import httpx
 import pytest
 
+from runpod_iac._sandbox.crowding import PodCreates
 from tests.sandbox.driver import L4
 
 
@@ -45,6 +47,15 @@ def test_a_create_needs_a_disk_or_a_template_and_a_cpu_pod_has_a_cap(api):
     small = {"gpu": None, "cpu": {"id": "cpu3c", "vcpuCount": 2}}
     assert "less than or equal to 20" in api.create("pods", 400, disk=21, **small)["detail"]
     api.patch("pods", api.create("pods", disk=20, **small), 400, disk=21)
+
+
+def test_a_third_create_at_once_fails():
+    creates, request = PodCreates(), httpx.Request("POST", "https://api.invalid/v2/pods")
+
+    def overlapping(count):
+        return creates.admit(request, lambda: overlapping(count - 1)) if count else httpx.Response(201)
+
+    assert [overlapping(count).status_code for count in (2, 3, 2)] == [201, 500, 201]
 
 
 def test_the_old_runtime_and_address_outlast_a_stop_and_a_start(api):
