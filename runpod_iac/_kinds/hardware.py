@@ -6,11 +6,6 @@ import re
 from typing import Any
 
 from runpod_iac._api.client import Json
-from runpod_iac._kinds.gpus import GpuNames as GpuNames
-from runpod_iac._kinds.gpus import GpuPools as GpuPools
-from runpod_iac._kinds.gpus import Gpus as Gpus
-from runpod_iac._kinds.gpus import GpuTypes as GpuTypes
-from runpod_iac._kinds.gpus import fits as fits
 from runpod_iac._kinds.scalars import wire_number
 from runpod_iac._kinds.values import (
     BadValueError,
