@@ -194,8 +194,7 @@ def args_for(values: Values, written: Collection[str] = PATHS) -> str:
 
     In an update `values` also holds what is live, so a live script gives way to a command that is being written.
     """
-    meant = interpret(values)
-    command, entrypoint, script = (meant.get(path) for path in PATHS)
+    command, entrypoint, script = (values.get(path) for path in PATHS)
     if script and ("script" in written or not (command or entrypoint)):
         command, entrypoint = [script], list(SCRIPT_RUNNER)
     is_safe_as_text = isinstance(command, StoredText) or (isinstance(command, str) and _PLAIN_WORDS.fullmatch(command))

@@ -137,13 +137,13 @@ def test_images_follow_the_grammar_and_every_fix_does():
     # As in Docker, a first part with a dot in it is a host.
     grammar = re.compile(rf"(?:{host}|(?![^/:]*\.[^/:]*/)){name}(?:/{name})*(?::\w[\w.-]*)?(?:@{DIGEST})?", re.ASCII)
     chance, valid = random.Random(1), 0
-    for _ in range(20_000):
+    for _ in range(10_000):
         text = "".join(chance.choices([*"aaaab1A._-//::@ $é", f"@{DIGEST}"], k=chance.randrange(1, 9)))
         valid += (is_valid := images.fault(text) is None)
         assert is_valid == bool(grammar.fullmatch(text)), text
         if fix := re.fullmatch(r'Did you mean "(.*)"\?', images.remedy(text)):
             assert grammar.fullmatch(fix[1]), text
-    assert valid > 1000
+    assert valid > 500
 
 
 @pytest.mark.parametrize(

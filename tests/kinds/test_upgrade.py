@@ -47,10 +47,14 @@ def upgraded(world, recorded):
     return world
 
 
-def test_the_plan_is_empty_and_names_what_is_now_read_differently(upgraded, recorded):
+def warned_about(world):
+    lines = (line for line in notes(world).splitlines() if "read differently" in line)
+    return {address for line in lines for address in line.partition(":")[0].split(", ")}
+
+
+def test_the_plan_is_empty_and_names_what_is_now_read_differently(upgraded):
     assert upgraded.changes() == {}
-    said = notes(upgraded)
-    assert {address for address in recorded["created"] if address in said} == READ_DIFFERENTLY
+    assert warned_about(upgraded) == READ_DIFFERENTLY
     upgraded.ok("plan", "--detailed-exitcode")
     upgraded.ok("validate")
     assert "drift" not in upgraded.ok("status").out.lower()
@@ -78,7 +82,7 @@ def test_an_edit_brings_the_new_reading(upgraded, old, new, address, key, expect
     upgraded.apply()
     assert upgraded.live(address)[key] == expected
     assert len(upgraded.writes) == 1
-    assert address not in notes(upgraded)
+    assert warned_about(upgraded) == READ_DIFFERENTLY - {address}
 
 
 def test_an_edit_makes_the_minus_exclude(upgraded):
@@ -118,5 +122,5 @@ def test_a_saved_plan_sends_what_was_reviewed(world, recorded):
     for address, body in recorded["created"].items():
         live = world.live(address)
         assert live["args"] == body.get("args", ""), address
-        assert "excludedTypes" not in live.get("gpu", {})
+        assert live.get("gpu", {}).get("excludedTypes") == body.get("gpu", {}).get("excludedTypes"), address
     assert world.changes() == {}

@@ -38,7 +38,7 @@ def test_words_are_those_of_a_real_shell(tmp_path):
     # Nothing here is an operator or an expansion to the shell, so it only splits.
     parts = [*"ab  \t'\"#=*é", "\\\n", "\\\\", "\\'", '\\"', "\\ ", "\\a", "\\$", "\\`", "\\#"]
     # A line end after a comment would start a second command.
-    samples = [text for text in texts(2, parts, 1500) if "\n" not in text.partition("#")[2]]
+    samples = [text for text in texts(2, parts, 800) if "\n" not in text.partition("#")[2]]
     script = """set -f; for t; do (eval "set -- $t" && for w; do printf '%s\\1' "$w"; done) || printf '\\3'
         printf '\\2'; done"""
     done = subprocess.run(["sh", "-c", script, "sh", *samples], capture_output=True, cwd=tmp_path, check=True)

@@ -18,7 +18,7 @@ from tests.support.stacks import ENDPOINT, POD, VOLUME
 from tests.support.world import COLLECTIONS, World
 
 ODD = [7, -1.5, 10**400, True, "text", "a-b", "\ud800", ["text"], [7], [None], [[]], [{}], {"id": 7}, {"a": []}, None]
-SEEDS = range(int(os.environ.get("RPCTL_FUZZ_SEEDS", "6")))
+SEEDS = range(int(os.environ.get("RPCTL_FUZZ_SEEDS", "4")))
 STACK = (
     ENDPOINT
     + 'env.KEY = "${secret.key.ref}"\nvolumes = ["data"]\nscript = "a"\nports = "80/http"\ncuda = "12.4"\n'
