@@ -57,7 +57,7 @@ def test_the_plan_is_empty_and_names_what_is_now_read_differently(upgraded):
     assert warned_about(upgraded) == READ_DIFFERENTLY
     upgraded.ok("plan", "--detailed-exitcode")
     upgraded.ok("validate")
-    assert "drift" not in upgraded.ok("status").out.lower()
+    assert not [each for each in upgraded.ok("status", "--json").json()["resources"] if each["drift"]]
     upgraded.apply()
     assert upgraded.writes == []
 
