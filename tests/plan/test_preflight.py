@@ -125,4 +125,4 @@ def test_a_placeholder_may_name_a_secret_of_the_account_but_not_one_that_is_leav
     world.write(user)
     assert "endpoint.api still uses it" in world.refused()
     world.write(user.replace("api", "new"))
-    assert 'names the secret "app-token"' in world.refused()
+    assert "endpoint.new still uses it" in world.refused()
