@@ -125,6 +125,6 @@ def test_every_test_that_the_docs_name_exists():
 
 def test_each_difference_of_live_runpod_names_a_test():
     lines = (ROOT / "docs/runpod.md").read_text().splitlines()
-    rows = [line for line in lines if line.startswith("| ") and not line.startswith("| Runpod |")]
+    rows = [line for line in lines if line.startswith("| ") and not line.startswith("| Topic |")]
     assert len(rows) >= 25
     assert [row for row in rows if not re.search(r"tests/[\w/]+\.py::test_\w+", row)] == []
