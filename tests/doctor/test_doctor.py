@@ -56,6 +56,11 @@ def test_with_a_stack_it_needs_no_secret_and_changes_nothing(deployed):
     assert (deployed.writes, deployed.on_disk()) == ([], before)
 
 
+def test_a_short_secret_does_not_garble_the_counts(deployed):
+    deployed.env(TOKEN="4")
+    assert "holds 4 resources" in said(examine(deployed), "state")
+
+
 def test_on_the_sandbox_it_needs_no_key(world):
     world.env(RUNPOD_API_KEY=None, TOKEN="MARKERsecret")
     world.deploy(STACK, "--sandbox")

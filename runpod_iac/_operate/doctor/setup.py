@@ -39,6 +39,7 @@ _OTHER_TOOLS_ORIGINS = (
     "RUNPOD_INVOKE_URL",
 )
 _MOST_PLACES = 5
+_SHORTEST_HIDDEN = 8
 
 
 class Setup:
@@ -72,7 +73,8 @@ class Setup:
             stack = self._stack = session.load(_NEEDS)
         except StackError as error:
             return _broken(name, error.problems)
-        self._report.hide(stack.secrets.values())
+        # Hiding a secret such as "1" would garble every count. Runpod's errors come with the short ones masked.
+        self._report.hide(secret for secret in stack.secrets.values() if len(secret) >= _SHORTEST_HIDDEN)
         if stack.problems:
             return _broken(name, stack.problems)
         count = counted(len(stack.resources) + len(stack.tasks), "resource")
