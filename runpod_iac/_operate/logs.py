@@ -51,7 +51,9 @@ def _origins(api: Api, workload: Workload) -> dict[str, Origin]:
     """By the path of its log, each container that the workload has now."""
     kind, id = kind_of(workload.address), workload.id
     if kind.name == "endpoint":
-        return {worker_logs(id, w.id): Origin(workload, w.id, not w.has_container) for w in list_workers(api, id)}
+        # A standby worker that never started has no log.
+        listed = [w for w in list_workers(api, id) if w.started_at or w.state not in ("stopped", "throttled")]
+        return {worker_logs(id, w.id): Origin(workload, w.id, not w.has_container) for w in listed}
     if kind.name == "cluster":
         members = api.listing(item_path(kind.collection, id) + "/pods", "pods")
         ids = [str(each["id"]) for each in members if isinstance(each, dict) and each.get("id")]

@@ -158,6 +158,9 @@ class Removals:
     def _why_kept(self, refusal: Refusal) -> str:
         candidate = refusal.candidate
         what, remedy = f"{candidate.address} ({candidate.id})", f"To delete it, pass {_allow(candidate.address)}."
+        if self._context.options.destroy:
+            only = ["--target", candidate.address] if self._context.options.is_partial else []
+            remedy = f"To delete it, run {advice.quoted('destroy', *only, '--allow-delete', candidate.address)}."
         match refusal.reason:
             case Reason.PROTECTED:
                 return f"{what} is protected, so it is kept. {remedy}"

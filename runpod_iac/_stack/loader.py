@@ -142,7 +142,7 @@ class _Loader:
             stack, last = None, [self.sources.problem((), error.message, error.remedy)]
         if not stack or self.fatal.problems or (stack.problems and self.inputs.needs.resources):
             problems = self.fatal.problems + (stack.problems if stack else self.report.problems) + last
-            raise StackError(redacted(problems, Redactor(self.secrets.values.values())))
+            raise StackError(redacted(problems, Redactor(self.secrets.values.values(), names=[self.stage])))
         return stack
 
     def _load(self, document: Table, saved_vars: Mapping[str, str] | None) -> Stack | None:

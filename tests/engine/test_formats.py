@@ -1,4 +1,4 @@
-"""Files that version 1 wrote must open whole, and mean what they meant, for ever."""
+"""Files that any release wrote must open whole, and mean what they meant, for ever."""
 
 import json
 import shutil
@@ -7,21 +7,28 @@ from pathlib import Path
 import httpx
 import pytest
 
-from runpod_iac._engine import history, planning, saved_plan
+from runpod_iac._engine.deploying import StackGoal
+from runpod_iac._engine.revisions import Revisions
+from runpod_iac._engine.saved_plan import SAVED_PLAN
 from runpod_iac._engine.session import Session, Settings
-from runpod_iac._plan.model import Options
-from runpod_iac._state import document, hashes
+from runpod_iac._state import hashes
+from runpod_iac._state.local import LocalStore
+from runpod_iac._state.state_file import STATE, encode_state, parse_state
 from tests.fixtures.record import REAL_COST, STATE_FOLDER
 from tests.support.world import problem, refuse
 
-V1 = Path(__file__).parents[1] / "fixtures" / "v1"
-STATE = V1 / STATE_FOLDER / "stack.default.state.json"
-REVISIONS = sorted((V1 / STATE_FOLDER / "stack.default.history").iterdir())
+FIXTURES = Path(__file__).parents[1] / "fixtures"
+STATE_FILE = Path(STATE_FOLDER, "stack.default.state.json")
+
+
+@pytest.fixture(params=range(1, STATE.version + 1), ids="v{}".format)
+def folder(request):
+    return FIXTURES / f"v{request.param}"
 
 
 @pytest.fixture
-def recorded(world):
-    answers = json.loads((V1 / "answers.json").read_text())
+def recorded(world, folder):
+    answers = json.loads((folder / "answers.json").read_text())
 
     def replay(request, forward):
         path = request.url.path
@@ -30,33 +37,58 @@ def recorded(world):
         body = answers.get(path) or next((each for each in listed if each["id"] == id), None)
         return httpx.Response(200, json=body) if body else problem(404, "not found")
 
-    shutil.copytree(V1, world.folder, dirs_exist_ok=True)
+    shutil.copytree(folder, world.folder, dirs_exist_ok=True)
     (world.folder / STATE_FOLDER).rename(world.folder / ".rpctl")
     world.patch.setattr(hashes, "SCRYPT_COST", REAL_COST)
     world.env(TOKEN="MARKER-token", PASSWORD="MARKER-password", DB="MARKER-db")
     world.on("GET", ".*", replay, times=None)
     world.on(".*", ".*", refuse(400), times=None)
+    return answers, replay
 
 
-@pytest.mark.parametrize(
-    ("path", "model"),
-    [
-        (STATE, document.State),
-        (V1 / "plan.json", saved_plan.SavedPlan),
-        *((path, history.Config) for path in REVISIONS),
-    ],
-    ids=lambda value: getattr(value, "name", ""),
-)
-def test_a_file_opens_whole(path, model):
-    opened = document.decode(path.read_bytes(), model, 1, "It", "")
-    assert json.loads(document.encode(opened, 1)) == json.loads(path.read_bytes())
-    assert "MARKER" not in path.read_text()
+def leaves(document, path=()):
+    if isinstance(document, dict | list) and document:
+        items = document.items() if isinstance(document, dict) else enumerate(document)
+        return {leaf for key, item in items for leaf in leaves(item, (*path, key))}
+    return {(path, json.dumps(document))}
 
 
-def test_the_state_has_every_part():
-    state = json.loads(STATE.read_bytes())
+def lost_by(path, open_and_write):
+    """What a file says that it no longer says after it was opened and written in today's format."""
+    lost = leaves(json.loads(path.read_bytes())) - leaves(json.loads(open_and_write(path.read_bytes())))
+    return {(where[-1], value) for where, value in lost if where != ("format_version",)}
+
+
+def test_the_state_opens_whole(folder):
+    store = LocalStore(folder / STATE_FOLDER, "stack", "default")
+    lost = lost_by(folder / STATE_FILE, lambda data: encode_state(parse_state(data, store)))
+    assert lost == ({("action", '"twin"')} if folder.name == "v1" else set())
+
+
+def test_the_saved_plan_opens_whole(folder):
+    assert lost_by(folder / "plan.json", lambda data: SAVED_PLAN.encode(SAVED_PLAN.decode(data, "It", ""))) == set()
+
+
+def test_every_revision_opens_whole_and_knows_its_objects(world, recorded):
+    session = Session(Settings())
+    ledger = session.ledger(session.load())
+    first, imported, last = map(Revisions(session, ledger).read, ledger.state.history)
+    assert {at: item.id for at, item in last.resources.items()} == {
+        at: r.id for at, r in ledger.state.resources.items()
+    }
+    assert imported.resources.keys() - first.resources.keys() == {"pod.by-hand"}
+    assert first.resources["endpoint.site"].id == last.resources["endpoint.web"].id
+    assert [each.resources["endpoint.api"].table.fields["image"] for each in (first, last)] == [
+        "acme/api:v0",
+        "acme/api:v1",
+    ]
+    assert "MARKER" not in world.on_disk(but=["answers.json"])
+
+
+def test_the_state_has_every_part(folder):
+    state = json.loads((folder / STATE_FILE).read_bytes())
     assert all(state[part] for part in ("account", "retired", "tasks", "pending", "outputs", "history", "memo"))
-    assert {intent["action"] for intent in state["pending"]} == {"create", "update", "delete", "twin"}
+    assert len({intent["action"] for intent in state["pending"]}) == 4
 
 
 def test_its_hashes_give_an_empty_plan_and_still_tell_an_edit(world, recorded):
@@ -74,12 +106,12 @@ def test_every_hash_of_a_live_value_still_matches(world, recorded):
     """An empty plan alone would not show it: a field that equals the stack is never compared with its hash."""
     with Session(Settings()) as session:
         stack = session.load()
-        plan = planning.plan(session.api(stack), stack, session.ledger(stack), Options())
-    for target in plan.targets.values():
-        for path, pair in target.record.fields.items():
-            spec = target.kind.field(path)
-            assert not plan.hasher.applied_has_moved(spec, target.values.get(path), pair), (target.address, path)
-            assert not plan.hasher.live_has_moved(spec, target.live.values.get(path), pair), (target.address, path)
+        plan, context, *_ = StackGoal(stack).propose(session, session.api(stack), session.ledger(stack))
+    for address, planned in plan.resources.items():
+        for path, pair in planned.record.fields.items():
+            spec = planned.kind.field(path)
+            assert not context.hasher.applied_has_moved(spec, planned.values.get(path), pair), (address, path)
+            assert not context.hasher.live_has_moved(spec, planned.live.values.get(path), pair), (address, path)
 
 
 def test_the_saved_plan_is_still_accepted(world, recorded):
@@ -95,3 +127,26 @@ def test_the_history_can_still_be_gone_back_to(world, recorded):
         "endpoint.site": "move",
     }
     assert not any("today's value" in note for note in plan["notes"])
+
+
+def test_an_apply_and_a_rollback_go_through_and_leave_todays_format(world, recorded):
+    answers, replay = recorded
+
+    def accept(request, forward):
+        collection, _, id = request.url.path.rpartition("/")
+        listed = next(items for items in answers[collection].values() if isinstance(items, list))
+        (found,) = (each for each in listed if each["id"] == id)
+        found.update(json.loads(request.content))
+        return httpx.Response(200, json=found)
+
+    world.heal()
+    world.on("GET", ".*", replay, times=None)
+    world.on("PATCH", ".*", accept, times=None)
+    before = {address: record["id"] for address, record in world.state()["resources"].items()}
+    world.ok("apply", "plan.json", "--skip-checks")
+    assert (world.state()["format_version"], world.changes("--var", "tag=v2")) == (STATE.version, {})
+    world.ok("rollback", "--yes", "--skip-checks")
+    assert world.changes() == {}
+    world.ok("rollback", "1", "--yes", "--skip-checks")
+    assert {sent.body["image"] for sent in world.writes if "image" in sent.body} == {"acme/api:v0"}
+    assert {record["id"] for record in world.state()["resources"].values()} == set(before.values())

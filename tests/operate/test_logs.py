@@ -33,7 +33,7 @@ def test_every_worker_of_an_endpoint_is_shown_by_id(world):
     world.deploy(ENDPOINT.replace("min = 1", "min = 2"))
     workers = world.console("GET", f"/v2/serverless/{world.one('endpoint')['id']}/workers")["workers"]
     labels = {line.partition(" | ")[0] for line in world.ok("logs", "endpoint.api").out.splitlines()}
-    assert labels == {worker["id"] for worker in workers}
+    assert labels == {worker["id"] for worker in workers if worker["startedAt"]}
 
 
 def test_an_endpoint_without_workers_says_so(world):

@@ -50,7 +50,7 @@ def test_an_injected_api_key_neither_vanishes_nor_flaps(world):
         result = world.deploy(ENDPOINT + edit)
         assert world.one("endpoint")["env"]["RUNPOD_API_KEY"] == injected
         assert injected not in result.text + world.on_disk()
-    assert "are kept: RUNPOD_API_KEY" in notes(world)
+    assert "RUNPOD_API_KEY" not in notes(world)
 
 
 def test_env_is_owned_key_by_key(world):

@@ -19,7 +19,7 @@ from runpod_iac._kinds.base import Effect, Live
 from runpod_iac._kinds.capabilities import UpdateRules, UsesQuota, effects_of, is_reversible
 from runpod_iac._kinds.fields import NAME
 from runpod_iac._kinds.names import with_fresh_suffix
-from runpod_iac._kinds.starting import Starts
+from runpod_iac._kinds.starting import Starts, is_broken
 from runpod_iac._kinds.values import Values
 from runpod_iac._plan import records
 from runpod_iac._plan.model import Planned
@@ -85,6 +85,8 @@ class SettingStep(ApplyStep):
             isinstance(kind, Starts) and not kind.is_down(before) and (trouble := self._start_again(kind, before, now))
         ):
             self.log.leave(write, f"has its old settings back, but {trouble}", ())
+        elif is_broken(kind, now) and not is_broken(kind, before):
+            self.log.leave(write, "has its old settings back, but is in ERROR", ())
         elif Effect.RESTARTS_POD in effects_of(kind, write.sent, after.values, before.values):
             self.log.leave(write, "has its old settings back, but was restarted, which wiped its container disk", ())
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import shlex
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,7 +11,6 @@ from attrs import asdict, evolve
 from runpod_iac import _advice as advice
 from runpod_iac._cli import terminal
 from runpod_iac._cli.terminal import dollars, paint
-from runpod_iac._engine.session import Settings
 from runpod_iac._events import Failure, Leftover, Outcome
 from runpod_iac._plan.context import Options
 from runpod_iac._plan.model import Plan
@@ -23,17 +21,6 @@ _SOMETHING_IS_LEFT = "Not everything is as it was:"
 
 def output_text(value: Any) -> str:
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-
-
-def command_line(command: str, settings: Settings) -> str:
-    """The command, with the options that choose the same stack, stage and account."""
-    words = ["rpctl", *command.split()]
-    words += ["-f", str(settings.file)] if settings.file else []
-    for flag, value in (("--stage", settings.stage), ("--state", settings.state), ("--profile", settings.profile)):
-        words += [flag, value] if value else []
-    words += [word for path in settings.env_files for word in ("--env-file", str(path))]
-    words += [word for name, value in settings.vars.items() for word in ("--var", f"{name}={value}")]
-    return shlex.join([*words, *(["--sandbox"] if settings.sandbox else [])])
 
 
 def outcome_json(outcome: Outcome) -> dict[str, Any]:
