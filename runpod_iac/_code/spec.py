@@ -1,0 +1,58 @@
+"""What a resource says about its code, and what can be wrong with it."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from attrs import frozen
+
+from runpod_iac._errors import RpctlError
+
+
+@frozen(kw_only=True)
+class CodeSpec:
+    """The fields of one resource that decide its bundle."""
+
+    address: str
+    code: str
+    """A folder or one file, as it was written."""
+    folder: Path
+    """That of the file that says `code`. Paths are relative to it."""
+    entry_field: str = ""
+    """`function`, `handler` or `app`. It is empty for a `command` or a `script`."""
+    entry: str = ""
+    """The value of that field, such as `main:predict`. For a `command` or a `script`, its text."""
+    requirements: tuple[str, ...] | str = ()
+    """A list, or the path of a requirements.txt or a pyproject.toml."""
+    requirements_folder: Path | None = None
+    """That of the file that says `requirements`, if it is another one."""
+    python: str = "3.12"
+    image: str | None = None
+    has_gpu: bool = False
+
+    @property
+    def needs_sdk(self) -> bool:
+        return self.entry_field in ("function", "handler")
+
+    @property
+    def needs_server(self) -> bool:
+        return self.entry_field == "app"
+
+
+class CodeError(RpctlError):
+    """Something is wrong with the code or its requirements. Nothing was written."""
+
+    def __init__(self, field: str, message: str, remedy: str = "", file: str = "", line: int = 0) -> None:
+        """`field` is the stack's field to point at. `file` and `line` are set when the fault is in another file."""
+        super().__init__(message, remedy)
+        self.field = field
+        self.file = file
+        self.line = line
+
+
+def display(path: Path) -> str:
+    """A path as the user would type it here."""
+    try:
+        return str(path.absolute().relative_to(Path.cwd()))
+    except ValueError:
+        return str(path)
