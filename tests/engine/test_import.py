@@ -95,7 +95,7 @@ def test_a_whole_account_becomes_a_tidy_file(world, console):
         name = "dev"
         image = "acme/box:1"
         command = 'bash -c "sleep infinity"'
-        disk = 10
+        disk = 20
         gpu = "L40S"
         data_centers = ["US-KS-2"]
         global_volume = {{ shared = "/shared" }}

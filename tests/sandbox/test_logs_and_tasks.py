@@ -52,7 +52,7 @@ def test_tail_counts_each_source_apart(api):
 def test_a_pods_key_can_read_stop_and_delete_that_pod_only(api, http):
     api.settings.api_key, api.settings.denied_scopes = "dummy", set()
     own, other = (f"/v2/pods/{api.create('pods')['id']}" for _ in range(2))
-    key = http.get(own.replace("/v2", "/_sandbox") + "/env").json()["RUNPOD_API_KEY"]
+    key = http.get(own.replace("/v2/", "/_sandbox/") + "/env").json()["RUNPOD_API_KEY"]
 
     def status(method, path, action=None, key=key):
         body = {"action": action} if action else None
