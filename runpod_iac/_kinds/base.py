@@ -62,6 +62,8 @@ class Surroundings(NamedTuple):
 
 
 def dig(raw: Any, dotted: str) -> Any:
+    if "." not in dotted:
+        return raw.get(dotted) if isinstance(raw, dict) else None
     for key in dotted.split("."):
         raw = raw.get(key) if isinstance(raw, dict) else None
     return raw
@@ -110,10 +112,14 @@ class Kind:
         spec = None if path in self.by_path else self.by_path.get(path.partition(".")[0])
         return spec is not None and spec.keys is not None
 
+    @cached_property
+    def _sent_paths(self) -> list[str]:
+        return [spec.path for spec in self.sent_fields]
+
     def paths(self, *maps: Mapping[str, Any]) -> Sequence[str]:
         """Every field that is sent, in the order declared, followed by the user's own keys in the given maps."""
         keys = {path for values in maps for path in values.keys() - self.by_path.keys() if self.is_key(path)}
-        return [*(spec.path for spec in self.sent_fields), *sorted(keys)]
+        return self._sent_paths + sorted(keys)
 
     # What a stack means
 

@@ -19,6 +19,9 @@ T = TypeVar("T")
 Document = dict[str, Any]
 Migration = Callable[[Document], Document]
 
+_LINE_DEPTH = 2
+_one_line = json.JSONEncoder(sort_keys=True).encode
+
 
 class DamagedError(StateError):
     """A stored file is not in any format that rpctl has written."""
@@ -35,7 +38,7 @@ class Format(Generic[T]):
 
     def encode(self, model: T, finish: Migration = lambda document: document) -> bytes:
         document = finish(_converter().unstructure(model)) | {"format_version": self.version}
-        return (json.dumps(document, indent=1, sort_keys=True) + "\n").encode()
+        return (_laid_out(document, depth=0) + "\n").encode()
 
     def decode(self, data: bytes, what: str, if_damaged: str, prepare: Migration = lambda document: document) -> T:
         """`what` names the file for the user. `prepare` sees the document after its migrations."""
@@ -52,8 +55,27 @@ class Format(Generic[T]):
             return structure(prepare(document), self.model)
 
 
+def _laid_out(value: Any, depth: int) -> str:
+    """JSON with a line for each resource, so that a diff shows which ones changed.
+
+    With `indent`, the json module would give each hash a line, and would not use its fast encoder.
+    """
+    if depth == _LINE_DEPTH or not value or not isinstance(value, dict | list):
+        return _one_line(value)
+    if isinstance(value, dict):
+        brackets, parts = "{}", [f"{_one_line(key)}: {_laid_out(value[key], depth + 1)}" for key in sorted(value)]
+    else:
+        brackets, parts = "[]", [_laid_out(item, depth + 1) for item in value]
+    margin = "\n" + " " * depth
+    return f"{brackets[0]}{margin} " + f",{margin} ".join(parts) + margin + brackets[1]
+
+
 def structure(document: Document, model: type[T]) -> T:
-    return _converter().structure(document, model)
+    try:
+        return _converter().structure(document, model)
+    except Exception:
+        # Only this slower converter says where the fault is.
+        return _converter(locates_faults=True).structure(document, model)
 
 
 def unstructure(model: object) -> Any:
@@ -79,9 +101,9 @@ def _exactly(value: Any, expected: type) -> Any:
 
 
 @cache
-def _converter() -> Converter:
+def _converter(locates_faults: bool = False) -> Converter:
     """Strict, because by default cattrs turns "false" into true and drops keys that it does not know."""
-    strict = Converter(forbid_extra_keys=True, omit_if_default=True)
+    strict = Converter(forbid_extra_keys=True, omit_if_default=True, detailed_validation=locates_faults)
     for scalar in (str, int, bool):
         strict.register_structure_hook(scalar, _exactly)
     strict.register_structure_hook(Address, lambda text, _: Address(text))
