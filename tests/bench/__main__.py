@@ -42,6 +42,8 @@ def _options() -> argparse.Namespace:
     options = parser.parse_args()
     if any(size < 2 or size % 2 for size in [*options.sizes, options.slow_size]):
         parser.error("sizes must be even: half are templates and half endpoints")
+    if "scaling" in options.measures and max(options.sizes) == 2:
+        parser.error("scaling: a size of 2 is all start-up; give a larger one")
     if min(options.repeats, options.parallelism, options.secrets) < 1:
         parser.error("--repeats, --parallelism and --secrets must be 1 or more")
     has_tofu = options.conda and (options.conda / "bin" / "tofu").exists()

@@ -18,6 +18,9 @@ _OTHER_REQUESTS_OF_AN_APPLY = 10
 _SLOW_LATENCY_MS = 400
 _SLOW_PARALLELISM = 16
 _SLOW_GUESS_MS = 10
+_MOST_BYTES_TO_PLAN = 60e6
+_START_UP_SIZE = 2
+"""A run of this size stands for what every run pays once."""
 
 
 class Row(NamedTuple):
@@ -51,13 +54,13 @@ def plan(trials: Trials) -> Iterator[Row]:
     sizes = trials.options.sizes
     for size in sizes:
         _both(trials, size, "plan")
-    yield _race(trials, "No-change plan", max(sizes), "plan", 10)
+    yield _race(trials, "No-change plan", max(sizes), "plan", 20)
     yield _race(trials, "No-change plan", min(sizes), "plan", 1)
 
 
 def create(trials: Trials) -> Iterator[Row]:
     options = trials.options
-    yield _race(trials, f"Create at parallelism {options.parallelism}", max(options.sizes), "create", 3)
+    yield _race(trials, f"Create at parallelism {options.parallelism}", max(options.sizes), "create", 5)
 
 
 def requests(trials: Trials) -> Iterator[Row]:
@@ -88,7 +91,20 @@ def latency(trials: Trials) -> Iterator[Row]:
 def scaling(trials: Trials) -> Iterator[Row]:
     size = max(trials.options.sizes)
     small, large = trials.life(Rpctl.name, size), trials.life(Rpctl.name, 10 * size)
-    for title, quantity in (("CPU", "cpu_seconds"), ("State I/O", "written_bytes"), ("Memory", "peak_bytes")):
+    start_up = trials.life(Rpctl.name, _START_UP_SIZE)
+
+    def each(steps: dict[str, Sample], step: str, count: int) -> float:
+        return 1000 * (steps[step].cpu_seconds - start_up[step].cpu_seconds) / (count - _START_UP_SIZE)
+
+    for step in small:
+        few, many = each(small, step, size), each(large, step, 10 * size)
+        yield Row(
+            f"CPU per resource to {step}, net of start-up, N = {10 * size:,} against {size:,}",
+            "at most 1.25 times",
+            f"{many:.2f} ms against {few:.2f} ms" + (f": {many / few:.2f} times" if few > 0 else ""),
+            many <= 1.25 * few,
+        )
+    for title, quantity in (("State I/O", "written_bytes"), ("Memory", "peak_bytes")):
         # A plan writes no state.
         steps = [step for step in small if (quantity, step) != ("written_bytes", "plan")]
         growth = {step: getattr(large[step], quantity) / getattr(small[step], quantity) for step in steps}
@@ -102,9 +118,10 @@ def memory(trials: Trials) -> Iterator[Row]:
     size = max(trials.options.sizes)
     for step in ("plan", "create"):
         ours, theirs = (sample.peak_bytes for sample in _both(trials, size, step))
-        target = "under half of OpenTofu's with its provider"
+        most = _MOST_BYTES_TO_PLAN if step == "plan" else theirs / 2
+        target = f"under {megabytes(most)}" if step == "plan" else "under half of OpenTofu's with its provider"
         result = f"{megabytes(ours)} against {megabytes(theirs)}"
-        yield Row(f"Peak memory to {step}, N = {size:,}", target, result, ours < theirs / 2)
+        yield Row(f"Peak memory to {step}, N = {size:,}", target, result, ours < most)
 
 
 def secrets(trials: Trials) -> Iterator[Row]:
