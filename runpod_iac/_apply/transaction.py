@@ -118,13 +118,14 @@ class Transaction:
         except StoppedError:
             tell(Event("failed", address, step.action, "stopped"))
         except Exception as error:
-            is_first = not self.halt.is_set()
+            was_interrupted = self.halt.is_set() and not self.errors
+            # The error comes first, so that a step that fails alongside does not take the halt for an interrupt.
+            self.errors.append(error)
             self.halt.set()
             message, remedy = explain(error, self.api)
             tell(Event("failed", address, step.action, message))
-            self.errors.append(error)
             # After an interrupt there may be little time left, and the rollback needs all of it.
-            logs = _logs_of(step) if is_first or len(self.errors) > 1 else []
+            logs = [] if was_interrupted else _logs_of(step)
             self.failures.append(Failure(address, f"Couldn't {step.verb} {address}: {message}", remedy, logs))
         else:
             tell(Event("done", address, step.action, id=id))

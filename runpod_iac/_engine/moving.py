@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import re
 from collections.abc import Mapping
 from contextlib import ExitStack
@@ -13,8 +14,11 @@ from runpod_iac._address import Address
 from runpod_iac._engine.session import Session
 from runpod_iac._engine.states import matching
 from runpod_iac._errors import RpctlError
+from runpod_iac._kinds.fields import NAME
+from runpod_iac._kinds.names import without_suffix
 from runpod_iac._plan.operations import follow_moves
 from runpod_iac._stack.loader import NAMES_ONLY, load
+from runpod_iac._stack.model import Stack, samples
 from runpod_iac._state.document import Entry, Hashes, Record, State
 from runpod_iac._state.hashes import with_salt
 
@@ -93,7 +97,26 @@ def hand_over(session: Session, patterns: list[str], stage: str) -> list[tuple[A
             del source.resources[address]
         ledgers[there.stage].save(target)
         ledgers[here.stage].save(source)
+    for address, record in moving.items():
+        if warning := _what_the_next_apply_does(there, address, record):
+            session.say(warning)
     return [(address, address, record.id) for address, record in moving.items()]
+
+
+def _what_the_next_apply_does(there: Stack, address: Address, record: Record) -> str | None:
+    """Each stage gives its own names, and some kinds can be renamed only by replacing them."""
+    if not (resource := there.resources.get(address)):
+        return f"The stage {there.stage} does not declare {address}. Add its table, or its next apply plans a delete."
+    kind = resource.kind
+    name = kind.name_of(samples(resource.values))
+    if NAME.path not in kind.by_path or not name or kind.name_key(name) == kind.name_key(record.name):
+        return None
+    verb = "replaces" if kind.field(NAME.path).replaces else "renames"
+    old_name = json.dumps(without_suffix(record.name), ensure_ascii=False)
+    return (
+        f'The stage {there.stage} calls {address} "{name}", so its next apply {verb} it. To keep it as it is, set '
+        f"name = {old_name} under [stage.{there.stage}.{address.table}]."
+    )
 
 
 def _for_another_state(record: Record, salt: str) -> Record:

@@ -85,3 +85,13 @@ def test_stages_of_different_accounts_hand_nothing_over(world):
     world.settings.account_id = "user_other"
     world.deploy(POD + "[stage.prod]", "--stage", "prod")
     assert "different accounts" in world.refused("state", "mv", "endpoint.api", "--to-stage", "prod")
+
+
+def test_a_hand_over_says_how_to_keep_the_name(world):
+    stack = '[secret.token]\nname = "ours"\nvalue = "${env.TOKEN}"\n[stage.prod]\n'
+    world.env(TOKEN="a-long-secret-value")
+    world.deploy(stack)
+    said = world.ok("state", "mv", "secret.token", "--to-stage", "prod").err
+    assert 'next apply replaces it. To keep it as it is, set name = "ours" under [stage.prod.secret.token]' in said
+    world.write(stack + '[stage.prod.secret.token]\nname = "ours"\n')
+    assert world.ok("plan", "--stage", "prod", "--json").json()["changes"] == []
