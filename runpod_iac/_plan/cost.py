@@ -22,10 +22,12 @@ def total(costs: Iterable[Cost]) -> Cost:
 
 def plan_costs(context: Context, state: State, planned: Mapping[Address, Planned], deletes: Sequence[Delete]) -> Costs:
     catalog = context.account.catalog
+    # What has just become `existing` is still in the state, and is no longer this stack's to pay for.
+    borrowed = {each.live.id for each in planned.values() if each.resource.existing and each.live}
     before = {
         live.id: estimated_cost(kind_of(entry.address), live.values, catalog)
         for entry in state.entries()
-        if (live := context.live(entry.address, entry.record))
+        if (live := context.live(entry.address, entry.record)) and live.id not in borrowed
     }
     changing = [each for each in planned.values() if each.write]
     ending = {delete.id for delete in deletes} | {each.live.id for each in changing if each.live and not each.creates}
