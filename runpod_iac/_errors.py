@@ -38,7 +38,9 @@ class StackError(RpctlError):
     """The stack cannot be applied as it is. Nothing was written."""
 
     def __init__(self, problems: Iterable[Problem]) -> None:
-        self.problems = sorted(dict.fromkeys(problems), key=lambda problem: (problem.file, problem.line))
+        # Callers may serialise these, so an address is plain text here and not an `Address`.
+        plain = (problem._replace(address=str(problem.address)) for problem in problems)
+        self.problems = sorted(dict.fromkeys(plain), key=lambda problem: (problem.file, problem.line))
         super().__init__("\n".join(map(str, self.problems)))
 
 
