@@ -32,7 +32,8 @@ class Declared:
     resources: dict[Address, Resource] = field(factory=dict)
     orderings: dict[Address, list[str]] = field(factory=dict)
     """What each `depends_on` says."""
-    disabled: set[Address] = field(factory=set)
+    disabled: dict[Address, Resource] = field(factory=dict)
+    """The tables that `enabled = false` switches off."""
     instances: dict[Address, list[Address]] = field(factory=dict)
     """The resources of each table that declares several."""
     unsure: set[str] = field(factory=set)

@@ -114,7 +114,7 @@ class Declarations:
         blank, counter = self._blank(kind, key), _count_field(kind)
         address = blank.address
         if not self._reader.setting(blank, COMMON["enabled"], self._document[kind.name][key]):
-            self.declared.disabled.add(address)
+            self.declared.disabled[address] = self._switched_off(blank)
             return None
         table = self._extended(blank, [key])
         count = self._reader.setting(blank, counter, table) if counter else None
@@ -128,6 +128,14 @@ class Declarations:
         if count is not None:
             self.declared.instances[address] = [address.with_instance(index) for index in range(count)]
         return _Outline(blank, table, count)
+
+    def _switched_off(self, blank: Resource) -> Resource:
+        """A table that is switched off may be unfinished, so only plain values count and nothing is reported."""
+        table = self._document[blank.kind.name][blank.address.key]
+        existing = table.get(EXISTING.path)
+        blank.existing = existing if isinstance(existing, str) else None
+        blank.protect = True if table.get("protect") is True else None
+        return blank
 
     def _instances(self, outline: _Outline) -> Iterator[Resource]:
         blank, budget = outline.blank, self._scope.budget
