@@ -58,11 +58,11 @@ def as_answered(intent: Intent, live: Live) -> dict[str, str]:
 def candidates(intent: Intent, objects: Iterable[Live], known_ids: Collection[str]) -> list[Live]:
     """The objects that are new, have the very name that was sent, and have the settings that were sent."""
     kind = kind_of(intent.address)
-    spelt = as_sent if takes_suffix(kind) else kind.name_key
-    names = {spelt(name) for name in [intent.record.name, *intent.earlier_names]}
-    new = [o for o in objects if spelt(o.name) in names and o.id not in intent.prior_ids and o.id not in known_ids]
+    exact = as_sent if takes_suffix(kind) else kind.name_key
+    names = {exact(name) for name in [intent.record.name, *intent.earlier_names]}
+    new = [o for o in objects if exact(o.name) in names and o.id not in intent.prior_ids and o.id not in known_ids]
     # A suffix is random, so a name that has one is proof enough.
-    return [live for live in new if spelt(live.name) != kind.name_key(live.name) or _is_like(intent, live)]
+    return [live for live in new if exact(live.name) != kind.name_key(live.name) or _is_like(intent, live)]
 
 
 def duplicate_watch(intent: Intent, accounted_for: Iterable[str]) -> Intent:

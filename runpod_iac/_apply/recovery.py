@@ -126,7 +126,7 @@ def _watch_for_duplicates(state: State, intent: Intent, account: Account, known_
     duplicates = candidates(intent, named, known_ids)
     is_recent = now - (intent.record.created or 0) < _WATCH_SECONDS
     if duplicates and intent.action == "watch" and not is_recent:
-        # So long after the run ended, it may as well be somebody's own.
+        # The run ended long ago, so someone may have made this one on purpose.
         ids = ", ".join(live.id for live in duplicates)
         account.notes.append(
             f"{intent.address}: an earlier run sent its create twice, and {ids} may be a second one. "

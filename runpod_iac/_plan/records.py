@@ -45,18 +45,18 @@ def renewed(
 ) -> Record:
     """Only fields that were sent, or that equal the desired value, get new hashes. So a write never absorbs drift."""
     resource, kind = planned.resource, planned.kind
-    fields, settled = dict(record.fields), set()
+    fields, up_to_date = dict(record.fields), set()
     for path in kind.paths(values, record.fields):
         spec, desired, now = kind.field(path), values.get(path), live.values.get(path)
         if desired is UNKNOWN or (path not in sent and covers(resource.ignore, path)):
             continue
         if path in sent or (spec.readable and spec.type.same(desired, now)) or was_fixed_unseen(spec, fields.get(path)):
-            settled.add(path)
+            up_to_date.add(path)
         if desired is None and spec.only_while_declared:
             # What cannot be read back is remembered, since nothing else could tell it again.
-            if path in settled or (spec.readable and not spec.clearable):
+            if path in up_to_date or (spec.readable and not spec.clearable):
                 fields.pop(path, None)
-        elif path in settled:
+        elif path in up_to_date:
             fields[path] = hasher.pair(spec, desired, desired if spec.volatile else now, path in resource.secret_paths)
             if fields[path] == Hashes() and not spec.only_while_declared:
                 del fields[path]
@@ -66,8 +66,8 @@ def renewed(
         fields=fields,
         dependencies=sorted(resource.needs),
         protect=planned.protect,
-        unmanaged=[path for path in record.unmanaged if path not in settled],
-        fallbacks=sorted((set(record.fallbacks) - settled) | (resource.fallback_paths & settled)),
+        unmanaged=[path for path in record.unmanaged if path not in up_to_date],
+        fallbacks=sorted((set(record.fallbacks) - up_to_date) | (resource.fallback_paths & up_to_date)),
     )
 
 

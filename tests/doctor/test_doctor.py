@@ -184,7 +184,7 @@ def test_a_check_that_breaks_is_reported_without_its_text(deployed, capsys):
     def broken(*arguments):
         raise KeyError("MARKER")
 
-    deployed.patch.setattr(trial, "settle", broken)
+    deployed.patch.setattr(trial, "correct_drafts", broken)
     assert run(["doctor"]) == 1
     out = capsys.readouterr().out
     assert ("Unexpected KeyError at" in out, "1 check failed" in out, "MARKER" in out) == (True, True, False)

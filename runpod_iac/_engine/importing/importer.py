@@ -50,7 +50,7 @@ def import_resources(session: Session, request: Everything | One) -> Report:
         if not (choice.new or choice.declared):
             return Report([], notes, "Nothing to import.")
         drafts = Drafter(inventory, choice, _keys(request, file, inventory, choice)).drafts()
-        tried = trial.settle(file, inventory, drafts, choice.declared)
+        tried = trial.correct_drafts(file, inventory, drafts, choice.declared)
         _write(session, file, ledger, inventory, tried)
     rows = [(str(address), live.id, live.name, "bound") for address, (_, live) in choice.declared.items()]
     rows += [(d.address, d.found.live.id, d.found.live.name, "existing" if d.existing else "managed") for d in drafts]

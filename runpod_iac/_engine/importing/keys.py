@@ -9,6 +9,7 @@ from collections.abc import Iterable
 
 from runpod_iac._address import Address
 from runpod_iac._engine.importing.inventory import Found
+from runpod_iac._kinds.fields import NAME
 from runpod_iac._stack.model import DEFAULT_STAGE, Stack
 
 _LONGEST = 40
@@ -37,7 +38,7 @@ class Keys:
 
 def _label(found: Found) -> str:
     kind, live = found
-    if "name" in kind.by_path:
+    if NAME.path in kind.by_path:
         return kind.name_key(live.name)
     # What has no name may end in a comment, as an SSH key does.
     words = str(live.values.get(kind.fields[0].path)).split()

@@ -13,6 +13,7 @@ from runpod_iac._engine.importing.draft import Draft
 from runpod_iac._engine.importing.inventory import Found, Inventory
 from runpod_iac._engine.importing.stack_file import StackFile
 from runpod_iac._errors import StackError
+from runpod_iac._kinds.fields import NAME
 from runpod_iac._plan.changes import changes_of
 from runpod_iac._plan.context import Binding
 from runpod_iac._plan.operations import Adopt
@@ -31,7 +32,7 @@ class Tried(NamedTuple):
     """The fields that Runpod does not report, and that were taken to match."""
 
 
-def settle(file: StackFile, inventory: Inventory, drafts: list[Draft], declared: dict[Address, Found]) -> Tried:
+def correct_drafts(file: StackFile, inventory: Inventory, drafts: list[Draft], declared: dict[Address, Found]) -> Tried:
     """Each round takes something out of management, so it ends."""
     while True:
         tables = writing.tables(drafts, inventory.stack.stage)
@@ -59,8 +60,8 @@ def _give_way_to_loader(draft: Draft, resource: Resource) -> None:
     if optional := sorted(path for path in paths if path in draft.fields and not kind.field(path).required):
         for path in optional:
             draft.leave_out(path, "a stack cannot say what Runpod has there")
-    elif not paths and not missing and "name" in draft.fields:
-        draft.leave_out("name", "another table has this name, apart from a suffix")
+    elif not paths and not missing and NAME.path in draft.fields:
+        draft.leave_out(NAME.path, "another table has this name, apart from a suffix")
     else:
         draft.existing = f"a stack cannot say what Runpod has as its {', '.join(sorted(paths | missing)) or 'hardware'}"
 

@@ -110,7 +110,7 @@ class Listings:
             choice = request.choose(inventory)
             choice.new = [found for found in choice.new if found.live.is_understood]
             drafts = Drafter(inventory, choice, Keys(stack, [])).drafts()
-            trial.settle(file, inventory, drafts, choice.declared)
+            trial.correct_drafts(file, inventory, drafts, choice.declared)
         return drafts
 
 
