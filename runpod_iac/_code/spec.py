@@ -29,10 +29,12 @@ class CodeSpec:
     python: str = "3.12"
     image: str | None = None
     has_gpu: bool = False
+    takes_jobs: bool = False
+    """Whether it is a queue endpoint. A `command` there needs Runpod's SDK as much as a `function` does."""
 
     @property
     def needs_sdk(self) -> bool:
-        return self.entry_field in ("function", "handler")
+        return self.takes_jobs or self.entry_field in ("function", "handler")
 
     @property
     def needs_server(self) -> bool:

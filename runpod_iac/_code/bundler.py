@@ -1,0 +1,136 @@
+"""From what a stack says to bundles."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Collection, Iterable, Mapping
+from contextlib import suppress
+from pathlib import Path
+
+from runpod_iac._code.bundle import Bundle, BundleFile, Pins
+from runpod_iac._code.images import default_image, provided_by
+from runpod_iac._code.lock import Entry, Lock, Request, lock_path
+from runpod_iac._code.requirements import Requirements, name_of
+from runpod_iac._code.spec import CodeError, CodeSpec
+from runpod_iac._code.walking import Walk
+
+
+class Bundler:
+    """Makes the bundles of one stage. It reads each folder once, so make a new one for each plan."""
+
+    def __init__(
+        self,
+        stack_path: Path,
+        stage: str,
+        *,
+        stages: Collection[str] = (),
+        left_out: Iterable[Path] = (),
+        upgrade: bool = False,
+    ) -> None:
+        """`stages` are those that the file declares. With `upgrade`, pins are renewed even if they still fit."""
+        self._stack_path = stack_path
+        self._stage = stage
+        self._is_lasting_stage = stage == "default" or stage in stages
+        self.lock_path = lock_path(stack_path)
+        self._left_out = {os.path.realpath(path) for path in (stack_path, self.lock_path, *left_out)}
+        self._upgrade = upgrade
+        self._renewed: set[Request] = set()
+        self._lock: Lock | None = None
+        self._files: dict[Path, Mapping[str, BundleFile]] = {}
+        self._bundles: dict[tuple[Path, Pins], Bundle] = {}
+
+    def build(self, spec: CodeSpec) -> Bundle:
+        files = self.files(spec)
+        pins = self.pins(spec)
+        return self._bundles.setdefault((_path(spec), pins), Bundle(files, pins))
+
+    def files(self, spec: CodeSpec) -> Mapping[str, BundleFile]:
+        if (path := _path(spec)) not in self._files:
+            self._files[path] = self._walk(spec).read()
+        return self._files[path]
+
+    def watched(self, spec: CodeSpec) -> list[Path]:
+        """What could change the bundle. After an error it is what was seen so far, which includes the cause."""
+        requirements, visited = Requirements(spec), []
+        with suppress(CodeError):
+            visited = (walk := self._walk(spec)).visited
+            walk.read()
+        with suppress(CodeError):
+            requirements.read()
+        return [*map(Path, dict.fromkeys(visited)), *requirements.files]
+
+    def pins(self, spec: CodeSpec) -> Pins:
+        """From the lock file. Only if that has none for these requirements is uv run, and the file written."""
+        requirements = Requirements(spec).read()
+        if spec.image and not requirements.packages:
+            return Pins()
+        request, user = _request(spec, requirements), self._user(spec.address)
+        self._lock = self._lock or self._read_lock()
+        entry = self._lock.find(request)
+        if entry is None or (self._upgrade and request not in self._renewed):
+            entry = self._resolve(spec, requirements, request, self._lock)
+            self._renewed.add(request)
+            self._record(entry, user)
+        elif user not in entry.used_by and self._is_lasting_stage:
+            # A preview stage comes and goes, so it borrows pins without leaving its name. A read-only folder is fine.
+            with suppress(CodeError):
+                self._record(entry, user)
+        return Pins(entry.install, entry.from_image, request.options, entry.image or None)
+
+    def forget_others(self, addresses: Iterable[str]) -> None:
+        """Drops the pins that only resources no longer in this stage used."""
+        lock, kept = self._read_lock(), set(map(self._user, addresses))
+        users = {user for entry in lock.entries for user in entry.used_by if user.startswith(self._user(""))}
+        if users - kept:
+            lock.drop(users - kept)
+            lock.write()
+        self._lock = lock
+
+    def _user(self, address: str) -> str:
+        return f"{self._stage} {address}"
+
+    def _walk(self, spec: CodeSpec) -> Walk:
+        return Walk(_path(spec), self._stack_path.parent, self._left_out)
+
+    def _read_lock(self) -> Lock:
+        return Lock.read(self.lock_path, may_be_damaged=self._upgrade)
+
+    def _record(self, entry: Entry, user: str) -> None:
+        # It is read again, because a plan for another stage may have written it while uv ran.
+        self._lock = self._read_lock()
+        self._lock.use(entry, user)
+        self._lock.write()
+
+    def _resolve(self, spec: CodeSpec, requirements: Requirements, request: Request, lock: Lock) -> Entry:
+        from runpod_iac._code.resolving import resolve
+
+        # Adding one package must not move the others, nor the image.
+        earlier = [] if self._upgrade else sorted(lock.entries, key=lambda each: self._nearness(each, spec))
+        preferred = {name_of(pin): pin for each in earlier for pin in each.install + each.from_image}
+        alike = [
+            each for each in earlier if (each.request.python, each.request.target) == (spec.python, request.target)
+        ]
+        image = "" if spec.image else alike[-1].image if alike else default_image(spec)
+        install, from_image = resolve(spec, requirements, spec.image or image, preferred.values())
+        sdk = next((pin.partition("==")[2] for pin in install if name_of(pin) == "runpod"), "")
+        return Entry(request, image=image, sdk=sdk, from_image=tuple(from_image), install=tuple(install))
+
+    def _nearness(self, entry: Entry, spec: CodeSpec) -> tuple[bool, bool]:
+        is_of_this_resource = any(user.endswith(f" {spec.address}") for user in entry.used_by)
+        return self._user(spec.address) in entry.used_by, is_of_this_resource
+
+
+def _path(spec: CodeSpec) -> Path:
+    if "\0" in spec.code or not spec.code.strip():
+        raise CodeError("code", "`code` is not a path", 'Name a folder or a file, such as "src" or ".".')
+    return spec.folder / spec.code
+
+
+def _request(spec: CodeSpec, requirements: Requirements) -> Request:
+    if spec.image:
+        torch = provided_by(spec.image).get("torch")
+        target = f"image with torch {torch}" if torch else "image"
+    else:
+        target = "gpu" if spec.has_gpu else "cpu"
+    packages, constraints = tuple(sorted(requirements.packages)), tuple(sorted(requirements.constraints))
+    return Request(spec.python, target, packages, constraints, tuple(requirements.options))

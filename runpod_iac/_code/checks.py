@@ -1,0 +1,184 @@
+"""What can be known to be wrong with code before it is deployed. Nothing that may work is refused."""
+
+from __future__ import annotations
+
+import ast
+import base64
+import json
+import os
+import re
+import sys
+from collections.abc import Collection, Iterator, Mapping
+from pathlib import Path
+
+from runpod_iac._code import syntax
+from runpod_iac._code.bundle import BundleFile
+from runpod_iac._code.ignoring import GIT_IGNORE, OWN_IGNORE, holds_private_key
+from runpod_iac._code.requirements import Requirements, name_of
+from runpod_iac._code.spec import CodeError, CodeSpec, display
+from runpod_iac._code.syntax import Fault
+from runpod_iac._errors import did_you_mean
+from runpod_iac._redaction import looks_like_credential
+from runpod_iac._redaction.matching import TELLING_LENGTH
+
+_MOST_WARNINGS = 5
+_MOST_OTHER_FILES = 200
+"""Beyond so many, parsing files that the entry point does not import would slow every deploy for a mere warning."""
+_PLAIN_WORD = re.compile(r"[A-Za-z]{1,12}|sandbox-key")
+_RUNS_A_FILE = re.compile(r"\s*python[\d.]*(?:\s+-[uBO]+)*\s+(?:\./)?(\w[\w./-]*\.py)(?:\s|$)")
+
+
+def check(spec: CodeSpec, files: Mapping[str, BundleFile], secrets: Mapping[str, str]) -> list[CodeError]:
+    """Raises the first error, and returns the warnings. `secrets` gives each value by the name to call it."""
+    code = _Code(spec, files)
+    code.refuse_secrets(secrets)
+    starts = code.entry_files() if spec.entry_field else code.files_in_command()
+    code.refuse_syntax_errors(starts)
+    if spec.entry_field and starts:
+        code.refuse_missing_name(starts[-1])
+    return list(code.warnings())[:_MOST_WARNINGS]
+
+
+class _Code:
+    """The files of one resource, each parsed at most once."""
+
+    def __init__(self, spec: CodeSpec, files: Mapping[str, BundleFile]) -> None:
+        self._spec = spec
+        self._files = files
+        self._parsed: dict[str, ast.Module | Fault] = {}
+        path = spec.folder / spec.code
+        self._folder = path if os.path.isdir(path) else path.parent
+        module, _, attribute = spec.entry.rpartition(":")
+        self._module = module.removeprefix("./").removesuffix(".py").replace("/", ".")
+        self._name = attribute.partition(".")[0]
+
+    def refuse_secrets(self, secrets: Mapping[str, str]) -> None:
+        for name, value in secrets.items():
+            for spelling in _spellings(name, value.strip()):
+                for path, file in self._files.items():
+                    if (at := file.data.find(spelling)) >= 0:
+                        remedy = (
+                            f"Pass it through `env` and read os.environ, or name the file in {OWN_IGNORE}. "
+                            "If the value is no secret, make it a variable under [vars]."
+                        )
+                        line = file.data.count(b"\n", 0, at) + 1
+                        raise self._error(path, line, f"the code holds the value of {name}, which is secret", remedy)
+
+    def entry_files(self) -> list[str]:
+        """The entry's module, after the packages that hold it. Empty if there is no source to read."""
+        stem = self._module.replace(".", "/")
+        if self._file_of(self._module):
+            return self._files_of(self._module)
+        top = self._module.partition(".")[0]
+        is_compiled = any(path.startswith(f"{stem}.") and path.endswith((".so", ".pyc")) for path in self._files)
+        installed = {part for line in Requirements(self._spec).read().packages for part in _import_names(line)}
+        if is_compiled or top in sys.stdlib_module_names or top.lower() in installed:
+            return []
+        raise self._no_such_file(f"{stem}.py", self._spec.entry_field)
+
+    def files_in_command(self) -> list[str]:
+        command = self._spec.entry
+        if (first := _RUNS_A_FILE.match(command)) and os.path.normpath(first[1]).replace("\\", "/") not in self._files:
+            raise self._no_such_file(first[1], "code")
+        named = [word.removeprefix("./") for word in re.findall(r"[\w./-]+\.py\b", command)]
+        for module in re.findall(r"\s-m\s+([\w.]+)", command):
+            named += self._files_of(f"{module}.__main__")
+        return [path for path in named if path in self._files]
+
+    def _no_such_file(self, path: str, field: str) -> CodeError:
+        shown = display(self._folder / path)
+        if not os.path.isfile(self._folder / path):
+            sources = [each for each in self._files if each.endswith(".py")]
+            same_name = next((f"Did you mean `{each}`?" for each in sources if each.endswith(f"/{path}")), "")
+            remedy = same_name or did_you_mean(path, sources, "The path starts at the folder that `code` names.")
+            return CodeError(field, f"there is no file {shown}", remedy)
+        if not os.path.isdir(self._spec.folder / self._spec.code):
+            return CodeError(field, f"{shown} is not deployed, as `code` names one other file", "Name their folder.")
+        remedy = f"See what {GIT_IGNORE} and {OWN_IGNORE} name. A line `!{path}` in {OWN_IGNORE} brings a file back."
+        return CodeError(field, f"{shown} is left out of the code", remedy)
+
+    def refuse_syntax_errors(self, starts: Collection[str]) -> None:
+        waiting = list(starts)
+        while waiting:
+            if (path := waiting.pop()) in self._parsed:
+                continue
+            parsed = self._parse(path)
+            if isinstance(parsed, ast.Module):
+                waiting += [file for module in syntax.certain_imports(parsed, path) for file in self._files_of(module)]
+            elif parsed.is_certain:
+                raise self._error(path, parsed.line, f"syntax error: {parsed.message}", "Correct it, and try again.")
+
+    def refuse_missing_name(self, path: str) -> None:
+        names = self._names(path, set())
+        if names is None or self._name in names or self._file_of(f"{self._module}.{self._name}"):
+            return
+        tree = self._parse(path)
+        body = tree.body if isinstance(tree, ast.Module) else []
+        functions = [node.name for node in body if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef)]
+        otherwise = f"Its functions are {', '.join(functions[:8])}." if functions else "Define it at the top level."
+        message = f"{display(self._folder / path)} does not define `{self._name}`"
+        raise CodeError(self._spec.entry_field, message, did_you_mean(self._name, sorted(names), otherwise))
+
+    def _names(self, path: str, seen: set[str]) -> set[str] | None:
+        seen.add(path)
+        tree = self._parse(path)
+        if isinstance(tree, Fault):
+            source = self._files[path].data.decode(errors="replace")
+            return None if re.search(r"import\s*\*", source) else set(re.findall(r"\w+", source))
+        names = syntax.names_in(tree)
+        for module in syntax.star_imports(tree, path):
+            file = self._file_of(module)
+            more = None if file is None else set() if file in seen else self._names(file, seen)
+            names = None if names is None or more is None else names | more
+        return names
+
+    def warnings(self) -> Iterator[CodeError]:
+        sources = sorted(path for path in self._files if path.endswith(".py"))
+        checked = sources if len(sources) - len(self._parsed) <= _MOST_OTHER_FILES else sorted(self._parsed)
+        for path in checked:
+            if not isinstance(fault := self._parse(path), Fault):
+                continue
+            if fault.is_certain:
+                remedy = f"It will fail if it is imported. Correct it, or name it in {OWN_IGNORE}."
+                yield self._error(path, fault.line, f"syntax error: {fault.message}", remedy)
+            else:
+                ours = "{}.{}".format(*sys.version_info)
+                message = f"this file was not checked, as rpctl runs on Python {ours}, which cannot read this line"
+                yield self._error(path, fault.line, message, f"Python {self._spec.python} may accept it.")
+        for path in sources:
+            if holds_private_key(self._files[path].data):
+                yield self._error(path, 0, "this file seems to hold a private key", "Pass the key as a secret instead.")
+
+    def _parse(self, path: str) -> ast.Module | Fault:
+        if path not in self._parsed:
+            data = self._files[path].data
+            self._parsed[path] = syntax.parse(data, self._spec.python, is_exact=not self._spec.image)
+        return self._parsed[path]
+
+    def _file_of(self, module: str) -> str | None:
+        stem = module.replace(".", "/")
+        return next((path for path in (f"{stem}/__init__.py", f"{stem}.py") if path in self._files), None)
+
+    def _files_of(self, module: str) -> list[str]:
+        """Every file that importing it runs."""
+        parts = module.split(".")
+        return list(filter(None, (self._file_of(".".join(parts[: end + 1])) for end in range(len(parts)))))
+
+    def _error(self, path: str, line: int, message: str, remedy: str) -> CodeError:
+        return CodeError("code", message, remedy, display(Path(self._folder, path)), line)
+
+
+def _spellings(name: str, value: str) -> set[bytes]:
+    """Everything from the environment counts as secret, but a short value or a plain word is in code by chance."""
+    is_word = _PLAIN_WORD.fullmatch(value) and (value == "sandbox-key" or not looks_like_credential(name, value))
+    if len(value) < TELLING_LENGTH or is_word:
+        return set()
+    plain = value.encode(errors="replace")
+    escaped = json.dumps(value)[1:-1].encode()
+    return {plain, escaped, value.encode("utf-16-le", "replace"), base64.b64encode(plain).rstrip(b"=")}
+
+
+def _import_names(requirement: str) -> set[str]:
+    """What a package's module is likely to be called."""
+    name = name_of(requirement)
+    return {name.replace("-", "_"), name.replace("-", ""), *name.split("-")}

@@ -1,0 +1,144 @@
+"""Which files of a folder stay out of a bundle.
+
+Only what travels with a checkout counts. Git's global ignore file and `.git/info/exclude` do not, and names are
+matched by case everywhere, because each of those would give another bundle on another machine.
+"""
+
+from __future__ import annotations
+
+import codecs
+import re
+import unicodedata
+from collections.abc import Collection
+from functools import cached_property
+from pathlib import Path
+
+from attrs import frozen
+
+from runpod_iac._code.spec import CodeError, display
+
+GIT_IGNORE, OWN_IGNORE = ".gitignore", ".rpctlignore"
+LOCK_HEADER = "# Written by rpctl."
+
+_NEVER = frozenset({".git", ".rpctl", GIT_IGNORE, OWN_IGNORE})
+_USUAL_NAMES = """
+    .hg .svn .jj .idea .vscode .DS_Store Thumbs.db desktop.ini stack.schema.json
+    __pycache__ .cache .coverage .hypothesis .ipynb_checkpoints .mypy_cache .pytest_cache .ruff_cache
+    .venv venv .tox .nox .pixi .direnv node_modules
+    .envrc .ssh .aws .gnupg .runpod .netrc .pypirc .git-credentials id_rsa id_dsa id_ecdsa id_ed25519
+"""
+_USUAL = frozenset(_USUAL_NAMES.split())
+_USUAL_STARTS = (".env.", ".env-", ".env_", ".#", "._", ".coverage.")
+_USUAL_ENDS = (".env", ".key", ".p12", ".pfx", ".ppk", ".pyc", ".egg-info", ".swp", ".swo", ".swx", ".tmp", "~")
+_MARKS_OF_A_TOOL = ("pyvenv.cfg", "conda-meta", "CACHEDIR.TAG")
+_PRIVATE_KEY = re.compile(rb"-----BEGIN [A-Z ]*PRIVATE KEY[A-Z ]*-----")
+_PRIVATE_KEY_WITH_BODY = re.compile(_PRIVATE_KEY.pattern + rb"(?:\s|\\[rn])+[A-Za-z0-9+/]{40}")
+_STACK_TABLE = re.compile(rb"^[ \t]*\[[ \t]*stack[ \t]*]", re.MULTILINE)
+_BRACKETS = re.compile(r"\[.*]")
+_NOT_LITERAL = re.compile(r"\\.|[*?\[\\\s]")
+
+
+class _Rule:
+    """One line of an ignore file."""
+
+    def __init__(self, line: str, base: str) -> None:
+        """`base` is the folder of that file, as the start of a path."""
+        self.includes = line.startswith("!")
+        pattern = line.removeprefix("!")
+        self.is_for_folders = pattern.rstrip().endswith("/")
+        self._pattern = pattern.rstrip()[:-1] if self.is_for_folders else pattern
+        self._base = base
+        self.last_part = self._pattern.rpartition("/")[2].rstrip()
+        # Most lines of a long .gitignore match nothing. Text that a name must hold finds them without compiling them.
+        self.literal = max(_NOT_LITERAL.split(_BRACKETS.sub("?", self._pattern).rpartition("/")[2]), key=len)
+
+    @cached_property
+    def _regex(self) -> re.Pattern[str] | None:
+        from pathspec import GitIgnoreSpec
+
+        try:
+            # With the mark in front, a pattern that starts with `#` or `!` is still a pattern.
+            patterns = GitIgnoreSpec.from_lines(["!" + self._pattern]).patterns
+        except (ValueError, re.error):
+            return None  # Git ignores a malformed line too.
+        return next((getattr(pattern, "regex", None) for pattern in patterns), None)
+
+    def matches(self, path: str, is_folder: bool) -> bool:
+        if (self.is_for_folders and not is_folder) or not self._regex:
+            return False
+        match = self._regex.search(path[len(self._base) :])
+        # pathspec also matches what is inside a matching folder. Git judges each level by itself.
+        return match is not None and not match.groupdict().get("ps_d")
+
+
+@frozen
+class Rules:
+    """The lines of the ignore files that hold in one folder. The last that matches decides."""
+
+    of_git: tuple[_Rule, ...] = ()
+    own: tuple[_Rule, ...] = ()
+
+    def entering(self, folder: Path, base: str, names: Collection[str]) -> Rules:
+        """With the ignore files among `names` added."""
+        return Rules(
+            self.of_git + (_read(folder / GIT_IGNORE, base) if GIT_IGNORE in names else ()),
+            self.own + (_read(folder / OWN_IGNORE, base) if OWN_IGNORE in names else ()),
+        )
+
+    def narrowed(self, names: Collection[str]) -> Rules:
+        """Only the lines that could match one of these names."""
+        text = "/".join(names)
+        return Rules(*(tuple(rule for rule in rules if rule.literal in text) for rules in (self.of_git, self.own)))
+
+    def ignore(self, path: str, name: str, is_folder: bool) -> bool:
+        for rule in reversed(self.of_git + self.own):
+            if rule.literal in name and rule.matches(path, is_folder):
+                return not rule.includes
+        return False
+
+    def ask_for(self, path: str, name: str, is_folder: bool) -> bool:
+        """Whether .rpctlignore includes it by its very name. A wildcard must not bring in a key by accident."""
+        return name not in _NEVER and any(
+            rule.includes and rule.last_part == name and rule.matches(path, is_folder) for rule in self.own
+        )
+
+
+def _read(path: Path, base: str) -> tuple[_Rule, ...]:
+    try:
+        data = path.read_bytes() if path.is_file() else b""
+    except OSError as error:
+        raise CodeError("code", f"couldn't read {display(path)}: {error.strerror}", "Check its permissions.") from None
+    encoding = "utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"
+    lines = unicodedata.normalize("NFC", data.decode(encoding, "replace")).splitlines()
+    return tuple(_Rule(line, base) for line in lines if line.strip("!/ ") and not line.startswith("#"))
+
+
+def is_usually_left_out(name: str) -> bool:
+    """Version control, caches, editors' files, env files and keys, as far as a name tells."""
+    if name in _NEVER or name in _USUAL:
+        return True
+    return name.startswith(_USUAL_STARTS) or name.endswith(_USUAL_ENDS)
+
+
+def is_made_by_a_tool(names: Collection[str]) -> bool:
+    """Whether a folder with these names in it is a virtual environment or a cache."""
+    return any(mark in names for mark in _MARKS_OF_A_TOOL)
+
+
+def is_private_key(name: str, data: bytes) -> bool:
+    if name.endswith(".pem"):
+        return b"PRIVATE KEY" in data or b"-----BEGIN" not in data
+    return not name.endswith(".py") and holds_private_key(data)
+
+
+def holds_private_key(data: bytes) -> bool:
+    return b"PRIVATE KEY" in data and bool(_PRIVATE_KEY.match(data.lstrip()) or _PRIVATE_KEY_WITH_BODY.search(data))
+
+
+def is_rpctls_own(name: str, data: bytes) -> bool:
+    """A stack file, a lock or a saved plan. With `code = "."`, writing one of them must not change the code."""
+    if name.endswith(".toml"):
+        return bool(_STACK_TABLE.search(data.removeprefix(codecs.BOM_UTF8)))
+    if name.endswith(".lock"):
+        return data.startswith(LOCK_HEADER.encode())
+    return data.startswith(b"{") and b'\n "format_version": ' in data and b'\n "review": {' in data

@@ -1,0 +1,49 @@
+"""The default images, and the packages that an image is known to have."""
+
+from __future__ import annotations
+
+import re
+
+from runpod_iac._code.spec import CodeError, CodeSpec
+
+TORCH_FAMILY = frozenset({"torch", "torchvision", "torchaudio", "triton"})
+
+_CPU = {
+    "3.10": "python:3.10.19-slim-bookworm",
+    "3.11": "python:3.11.14-slim-bookworm",
+    "3.12": "python:3.12.12-slim-bookworm",
+    "3.13": "python:3.13.11-slim-bookworm",
+    "3.14": "python:3.14.2-slim-bookworm",
+}
+# A PyTorch image has torch for one version of Python. With another, torch is installed like any other package.
+_GPU = _CPU | {
+    "3.11": "pytorch/pytorch:2.8.0-cuda12.8-cudnn9-runtime",
+    "3.12": "runpod/pytorch:1.0.2-cu1281-torch280-ubuntu2404",
+}
+_TORCH_IN_TAG = (
+    re.compile(r"runpod/pytorch:[^@]*-cu(?P<cuda>\d{3})\d-torch2(?P<minor>\d\d?)(?P<patch>\d)-"),
+    re.compile(r"(?:runpod|pytorch)/pytorch:2\.(?P<minor>\d\d?)\.(?P<patch>\d)-[^@]*cuda(?P<cuda>\d\d\.\d)"),
+)
+
+
+def default_image(spec: CodeSpec) -> str:
+    images = _GPU if spec.has_gpu else _CPU
+    if spec.python not in images:
+        remedy = f"Use one of {', '.join(images)}, or set `image` to one that has this version."
+        raise CodeError("python", f"there is no default image for Python {spec.python}", remedy)
+    return images[spec.python]
+
+
+def provided_by(image: str) -> dict[str, str]:
+    """The versions that the tag of a PyTorch image promises. The packages of the family are released together."""
+    match = next(filter(None, (pattern.match(image.removeprefix("docker.io/")) for pattern in _TORCH_IN_TAG)), None)
+    if not match:
+        return {}
+    minor, patch, build = int(match["minor"]), int(match["patch"]), "+cu" + match["cuda"].replace(".", "")
+    versions = {
+        "torch": f"2.{minor}.{patch}{build}",
+        "torchaudio": f"2.{minor}.{patch}{build}",
+        "torchvision": f"0.{minor + 15}.{patch}{build}",
+    }
+    # Triton's version follows from torch's only for these.
+    return versions | ({"triton": f"3.{minor - 4}.0"} if 4 <= minor <= 9 and not patch else {})

@@ -1,0 +1,144 @@
+"""FILESTEM.lock: the pins and the default image for each set of requirements.
+
+An entry is found by what was asked for, so resources and stages that ask for the same get the same. `used_by` only
+tells when an entry may be dropped.
+"""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Collection
+from pathlib import Path
+from typing import Any
+
+import tomli
+from attrs import asdict, define, field, fields, frozen
+
+from runpod_iac import _advice as advice
+from runpod_iac._code.ignoring import LOCK_HEADER
+from runpod_iac._code.spec import CodeError, display
+
+_VERSION = 1
+_HEADER = f"{LOCK_HEADER} Commit this file. `rpctl lock --upgrade` renews it.\n"
+
+
+@frozen
+class Request:
+    """All that decides the pins, apart from the index and the date."""
+
+    python: str
+    target: str
+    """`cpu` or `gpu` for a default image. For another, `image` and the torch that its tag promises."""
+    requirements: tuple[str, ...] = ()
+    constraints: tuple[str, ...] = ()
+    options: tuple[str, ...] = ()
+
+
+@define
+class Entry:
+    """A request and its result."""
+
+    request: Request
+    used_by: tuple[str, ...] = ()
+    """Each is a stage, a space and an address."""
+    image: str = ""
+    sdk: str = ""
+    from_image: tuple[str, ...] = ()
+    install: tuple[str, ...] = ()
+
+
+def lock_path(stack_path: Path) -> Path:
+    return stack_path.with_name(f"{stack_path.stem}.lock")
+
+
+@define
+class Lock:
+    """The entries of one lock file."""
+
+    path: Path
+    entries: list[Entry] = field(factory=list)
+
+    @classmethod
+    def read(cls, path: Path, *, may_be_damaged: bool = False) -> Lock:
+        try:
+            data = path.read_bytes() if os.path.isfile(path) else b""
+        except OSError as error:
+            raise _error(path, f"couldn't read it: {error.strerror}", "Check its permissions.") from None
+        if not data.strip():
+            return cls(path)
+        if LOCK_HEADER.encode() not in data:
+            raise _error(
+                path, "rpctl keeps its pins here, but did not write this file", "Rename it, or the stack file."
+            )
+        try:
+            document = tomli.loads(data.decode("utf-8-sig"))
+            if document["version"] > _VERSION:
+                raise _error(path, "a newer rpctl wrote it", "Upgrade rpctl. The file was left as it is.")
+            return cls(path, [_entry(table) for table in document.get("pins", ())])
+        except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
+            if may_be_damaged:
+                return cls(path)
+            remedy = f"Restore it from version control, or write a new one with {advice.quoted('lock', '--upgrade')}."
+            raise _error(path, "it is damaged, or has a merge conflict", remedy) from None
+
+    def find(self, request: Request) -> Entry | None:
+        return next((entry for entry in self.entries if entry.request == request), None)
+
+    def use(self, entry: Entry, user: str) -> None:
+        """Puts the entry in place of one for the same request, and takes the user off any other."""
+        earlier = self.find(entry.request)
+        users = {user, *(earlier.used_by if earlier else ())}
+        self.entries = [each for each in self.entries if each is not earlier]
+        self.drop([user])
+        entry.used_by = tuple(sorted(users))
+        self.entries.append(entry)
+
+    def drop(self, users: Collection[str]) -> None:
+        for entry in self.entries:
+            entry.used_by = tuple(user for user in entry.used_by if user not in users)
+        self.entries = [entry for entry in self.entries if entry.used_by]
+
+    def write(self) -> None:
+        import tomli_w
+
+        text = f"{_HEADER}version = {_VERSION}\n"
+        for entry in sorted(self.entries, key=lambda entry: entry.used_by):
+            table = {"used_by": entry.used_by} | asdict(entry.request) | asdict(entry, recurse=False)
+            text += "\n[[pins]]\n" + tomli_w.dumps({k: v for k, v in table.items() if v and k != "request"})
+        target = Path(os.path.realpath(self.path))
+        temporary = target.with_name(f".{target.name}.{os.urandom(4).hex()}.tmp")
+        try:
+            temporary.write_bytes(text.encode())
+            temporary.replace(target)
+        except OSError as error:
+            remedy = f"Run {advice.quoted('lock')} where the folder is writable, and commit the file."
+            raise _error(self.path, f"it is out of date and couldn't be written: {error.strerror}", remedy) from None
+        finally:
+            if os.path.exists(temporary):
+                temporary.unlink()
+
+
+def _entry(table: dict[str, Any]) -> Entry:
+    def values(model: type) -> dict[str, Any]:
+        found = {
+            each.name: _checked(table[each.name], each.default == ()) for each in fields(model) if each.name in table
+        }
+        return {name: value for name, value in found.items() if name != "request"}
+
+    entry = Entry(Request(**values(Request)), **values(Entry))
+    if not all(pin[:1].isalnum() for pin in entry.install + entry.from_image):
+        raise ValueError("not a pin")
+    if entry.request.target in ("cpu", "gpu") and not entry.image:
+        raise ValueError("no image")
+    return entry
+
+
+def _checked(value: Any, is_list: bool) -> Any:
+    items = value if is_list else [value]
+    if not isinstance(items, list) or not all(isinstance(item, str) and "\n" not in item for item in items):
+        raise TypeError("not text")
+    return tuple(items) if is_list else value
+
+
+def _error(path: Path, message: str, remedy: str) -> CodeError:
+    return CodeError("requirements", message, remedy, display(path))

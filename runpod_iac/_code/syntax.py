@@ -1,0 +1,108 @@
+"""Reading Python source without running it, when the worker's Python may be newer or older than ours."""
+
+from __future__ import annotations
+
+import ast
+import re
+import sys
+import warnings
+from collections.abc import Iterator
+from typing import NamedTuple
+
+_NEWEST_KNOWN = (3, 14)
+_OLDEST_PARSED = (3, 9)
+# By the version that brought it, what a line with syntax that an older Python refuses looks like.
+_NEW_SYNTAX = {
+    (3, 12): re.compile(
+        r"""\b(def|class)\s+\w+\s*\[|\btype\s+\w+\s*[\[=]"""
+        r"""|(?i:\b(?:r?f|fr))(?P<quote>["'])(?:(?!(?P=quote)).)*\{[^}]*(?:(?P=quote)|\\|\#|$)"""
+    ),
+    (3, 13): re.compile(r"\b(def|class|type)\s+\w+\s*\[|^\s*\**\w+\s*(:.*)?=.*,\s*$"),
+    (3, 14): re.compile(r"""(?i:\b(?:r?t|tr))["']|\bexcept\b.*,"""),
+}
+_MAKES_NAMES = frozenset({"globals", "locals", "vars", "exec", "setattr"})
+_SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
+
+
+class Fault(NamedTuple):
+    """Why a file does not compile."""
+
+    message: str
+    line: int
+    is_certain: bool
+    """False if the worker's Python is newer than ours and may accept it."""
+
+
+def parse(data: bytes, python: str, *, is_exact: bool) -> ast.Module | Fault:
+    """`is_exact` says that the worker has just this version, so that newer syntax is a fault too."""
+    ours, wanted = sys.version_info[:2], tuple(map(int, re.findall(r"\d+", python)[:2]))
+    is_older = is_exact and _OLDEST_PARSED <= wanted < ours
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            tree = ast.parse(data, feature_version=wanted[1] if is_older else None)
+            # Only the compiler notices such faults as a `return` outside a function.
+            compile(tree, "<code>", "exec", dont_inherit=True)
+    except SyntaxError as error:
+        line = error.lineno or 1
+        text = b"".join(data.splitlines()[line - 1 : line]).decode(errors="replace")[:2000]
+        may_be_new = any(ours < version <= wanted and shape.search(text) for version, shape in _NEW_SYNTAX.items())
+        is_unknown = wanted > max(ours, _NEWEST_KNOWN)
+        is_in_long_text = ours < (3, 12) <= wanted and re.search("f-string.*(backslash|#|unterminated)", error.msg)
+        return Fault(error.msg, line, not (may_be_new or is_unknown or is_in_long_text))
+    except ValueError as error:
+        return Fault(str(error), 1, is_certain=True)
+    except (RecursionError, MemoryError):
+        return Fault("it is nested too deeply", 1, is_certain=False)
+    return tree
+
+
+def names_in(tree: ast.Module) -> set[str] | None:
+    """Every name that the module could define, apart from star imports. None if only running it would tell."""
+    names: set[str] = set()
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Global):
+            names.update(node.names)
+        elif isinstance(node, ast.Attribute) and node.attr in ("modules", "__dict__"):
+            if isinstance(node.value, ast.Name) and node.value.id == "sys":
+                return None
+        elif isinstance(node, ast.Name) and node.id == "globals":
+            return None
+    waiting: list[ast.AST] = [tree]
+    while waiting:
+        node = waiting.pop()
+        if isinstance(node, ast.Name):
+            if node.id in _MAKES_NAMES:
+                return None
+            if isinstance(node.ctx, ast.Store):
+                names.add(node.id)
+        elif isinstance(node, ast.alias):
+            names.add(node.asname or node.name.partition(".")[0])
+        elif isinstance(name := getattr(node, "name", None), str):
+            names.add(name)
+        if not isinstance(node, _SCOPES):
+            waiting += ast.iter_child_nodes(node)
+    return None if "__getattr__" in names else names - {"*"}
+
+
+def star_imports(tree: ast.Module, path: str) -> Iterator[str]:
+    for node in ast.walk(tree):
+        if isinstance(node, ast.ImportFrom) and node.names[0].name == "*":
+            yield _absolute(node, path)
+
+
+def certain_imports(tree: ast.Module, path: str) -> Iterator[str]:
+    """The modules that the file imports outside any `try` or `if`. A name taken from a package may be one too."""
+    waiting: list[ast.AST] = [tree]
+    while waiting:
+        node = waiting.pop()
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            yield from (f"{_absolute(node, path)}.{alias.name}".lstrip(".") for alias in node.names)
+        elif not isinstance(node, ast.Try | ast.If | ast.expr):
+            waiting += ast.iter_child_nodes(node)
+
+
+def _absolute(node: ast.ImportFrom, path: str) -> str:
+    package = path.split("/")[: -node.level] if node.level else []
+    return ".".join([*package, *filter(None, [node.module])])

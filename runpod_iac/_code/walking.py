@@ -1,0 +1,201 @@
+"""Reading the files that `code` names.
+
+Every file is read and hashed each time. That is fast enough, and unlike a cache of timestamps it cannot miss an edit.
+"""
+
+from __future__ import annotations
+
+import os
+import unicodedata
+from collections.abc import Collection, Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from runpod_iac._code import ignoring
+from runpod_iac._code.bundle import BundleFile, in_units, name_largest
+from runpod_iac._code.checkout import Checkout, repository_root
+from runpod_iac._code.ignoring import GIT_IGNORE, OWN_IGNORE, Rules
+from runpod_iac._code.spec import CodeError, display
+
+MOST_BYTES = 200_000_000
+MOST_FILES = 20_000
+_LEAVE_OUT = f"name it in {OWN_IGNORE}"
+
+
+class _Found(NamedTuple):
+    """A file that no rule leaves out by its name."""
+
+    path: str
+    """In the bundle."""
+    source: str
+    """On disk."""
+    is_asked_for: bool
+
+
+class Walk:
+    """One pass over a folder or a single file."""
+
+    def __init__(self, code: Path, stack_folder: Path, left_out: Collection[str]) -> None:
+        """`left_out` holds real paths."""
+        self._code = code
+        self._root = Path(os.path.realpath(code))
+        self._stack_folder = Path(os.path.realpath(stack_folder))
+        self._left_out = left_out
+        self._prefix = ""
+        """From the highest folder whose ignore files count to the code's."""
+        self.visited: list[str] = [str(code)]
+        """The files and folders whose change could change the result."""
+
+    def read(self) -> dict[str, BundleFile]:
+        try:
+            if not self._root.is_dir():
+                return self._read(self._one_file(), self._root.parent)
+            files = self._read(self._list(), self._root)
+        except OSError as error:
+            name = display(Path(error.filename or self._code))
+            remedy = f"Check its permissions, or {_LEAVE_OUT}."
+            raise CodeError("code", f"couldn't read {name}: {error.strerror}", remedy) from None
+        if not files:
+            remedy = f"Add your code to it, and check what {GIT_IGNORE} and {OWN_IGNORE} leave out."
+            raise CodeError("code", f"{display(self._code)} has no files to deploy", remedy)
+        return files
+
+    def _one_file(self) -> list[_Found]:
+        name = display(self._code)
+        if not os.path.isfile(self._root):
+            problem = "is not a file or a folder" if os.path.exists(self._root) else "does not exist"
+            raise CodeError("code", f"{name} {problem}", "Give a path relative to the file that says `code`.")
+        if ignoring.is_usually_left_out(self._root.name):
+            raise CodeError("code", f"{name} is a kind of file that is never deployed", "Name your code instead.")
+        return [_Found(_composed(self._code.name, self._code.parent), str(self._root), is_asked_for=True)]
+
+    def _list(self) -> list[_Found]:
+        found: list[_Found] = []
+        root = str(self._root)
+        waiting: list[tuple[str, str, Rules, tuple[str, ...]]] = [(root, "", self._rules_from_above(), (root,))]
+        folders = 0
+        while waiting:
+            folder, start, rules, above = waiting.pop()
+            folders += 1
+            with os.scandir(folder) as listing:
+                entries = list(listing)
+            names = {_composed(entry.name, folder): entry for entry in entries}
+            if start and ignoring.is_made_by_a_tool(names):
+                continue
+            if len(names) < len(entries):
+                message = f"two names in {display(Path(folder))} differ only in how their accents are encoded"
+                raise CodeError("code", message, "Rename one of them.")
+            self.visited += [folder, *(names[name].path for name in (GIT_IGNORE, OWN_IGNORE) if name in names)]
+            rules = rules.entering(Path(folder), self._prefix + start, names)
+            for name, source, is_folder, is_asked_for in self._kept(names, start, rules.narrowed(names)):
+                if not is_folder:
+                    found.append(_Found(start + name, source, is_asked_for))
+                elif source in above:
+                    message = f"{self._shown(start + name)} is a link to a folder that holds it"
+                    raise CodeError("code", message, f"Remove the link, or {_LEAVE_OUT}.")
+                else:
+                    waiting.append((source, f"{start}{name}/", rules, (*above, source)))
+            if max(len(found), folders) > MOST_FILES:
+                raise _too_many(self._code, [each.path for each in found])
+        return found
+
+    def _kept(
+        self, entries: dict[str, os.DirEntry[str]], start: str, rules: Rules
+    ) -> Iterator[tuple[str, str, bool, bool]]:
+        """For each entry that stays: its name, its real path, whether it is a folder, and whether it was asked for."""
+        for name, entry in sorted(entries.items()):
+            is_link = entry.is_symlink()
+            is_folder = os.path.isdir(entry.path) if is_link else entry.is_dir()
+            path = self._prefix + start + name
+            if entry.path in self._left_out or rules.ignore(path, name, is_folder):
+                continue
+            is_asked_for = bool(rules.own) and rules.ask_for(path, name, is_folder)
+            if ignoring.is_usually_left_out(name) and not is_asked_for:
+                continue
+            if is_link:
+                if target := self._follow(entry.path, start + name):
+                    yield name, target, is_folder, is_asked_for
+            elif is_folder or entry.is_file():
+                yield name, entry.path, is_folder, is_asked_for
+
+    def _follow(self, link: str, path: str) -> str | None:
+        """A link inside the folder is deployed as a copy, unless it leads to something like an env file."""
+        target = Path(os.path.realpath(link))
+        if not target.is_relative_to(self._root):
+            message = f"{self._shown(path)} is a link out of the code's folder"
+            raise CodeError("code", message, f"Copy what it points to into the folder, or {_LEAVE_OUT}.")
+        if not os.path.exists(target):
+            raise CodeError("code", f"{self._shown(path)} is a link to nothing", f"Remove it, or {_LEAVE_OUT}.")
+        if str(target) in self._left_out or any(
+            map(ignoring.is_usually_left_out, target.relative_to(self._root).parts)
+        ):
+            return None
+        return str(target) if target.is_dir() or target.is_file() else None
+
+    def _rules_from_above(self) -> Rules:
+        """Up to the repository's root. Without a repository, as in an unpacked archive, up to the stack's folder."""
+        top = repository_root(self._root) or self._stack_folder
+        rules, folder = Rules(), top
+        for name in self._root.relative_to(top).parts if self._root.is_relative_to(top) else ():
+            rules = rules.entering(folder, self._prefix, (GIT_IGNORE, OWN_IGNORE))
+            self.visited += [str(folder / GIT_IGNORE), str(folder / OWN_IGNORE)]
+            composed = unicodedata.normalize("NFC", name)
+            if rules.ignore(self._prefix + composed, composed, is_folder=True):
+                # The stack asks for a folder that git ignores, such as a build's output. Git's rules end there.
+                rules = Rules(own=rules.own)
+            folder, self._prefix = folder / name, f"{self._prefix}{composed}/"
+        return rules
+
+    def _read(self, found: list[_Found], folder: Path) -> dict[str, BundleFile]:
+        checkout = Checkout(folder)
+        self.visited += [each.source for each in found]
+        files, room = {}, MOST_BYTES
+        for path, source, is_asked_for in found:
+            try:
+                with open(source, "rb", buffering=0) as file:
+                    status = os.fstat(file.fileno())
+                    if (room := room - status.st_size) < 0:
+                        raise _too_large(self._code, found)
+                    data = file.readall()
+            except FileNotFoundError:
+                continue  # An editor's temporary file can go away between the listing and the read.
+            if is_asked_for or not (ignoring.is_private_key(path, data) or ignoring.is_rpctls_own(path, data)):
+                files[path] = BundleFile.of(*checkout.as_committed(path, data, status.st_mode))
+        return files
+
+    def _shown(self, path: str) -> str:
+        return display(self._code / path)
+
+
+def _composed(name: str, folder: str | Path) -> str:
+    """macOS may store an accent as a character of its own, where Linux keeps what git gave it."""
+    if name.isascii():
+        return name
+    try:
+        name.encode()
+    except UnicodeEncodeError:
+        message = f"the name {name!a} in {display(Path(folder))} is not UTF-8"
+        raise CodeError("code", message, "Rename the file.") from None
+    return unicodedata.normalize("NFC", name)
+
+
+def _too_large(code: Path, found: list[_Found]) -> CodeError:
+    sizes = {each.path: os.path.getsize(each.source) for each in found}
+    return CodeError(
+        "code",
+        f"{display(code)} holds {in_units(sum(sizes.values()))}, and the limit for code is {in_units(MOST_BYTES)}. "
+        f"The largest files are {name_largest(sizes)}",
+        f"Name what is not code in {OWN_IGNORE}. Models and data belong on a volume.",
+    )
+
+
+def _too_many(code: Path, paths: list[str]) -> CodeError:
+    from collections import Counter
+
+    fullest = Counter(path.partition("/")[0] + "/" for path in paths if "/" in path).most_common(3)
+    return CodeError(
+        "code",
+        f"{display(code)} holds more than the limit of {MOST_FILES:,} files"
+        + (f". Most are in {', '.join(name for name, _ in fullest)}" if fullest else ""),
+        f"Name what is not code in {OWN_IGNORE}.",
+    )
