@@ -7,8 +7,10 @@ from __future__ import annotations
 
 import codecs
 import os
+import sys
 import tempfile
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -37,6 +39,9 @@ class KeyFile:
 
     def __init__(self) -> None:
         self.path = Path(os.path.expanduser(NAME))
+        self._read()
+
+    def _read(self) -> None:
         remedy = "Correct the file or remove it. RUNPOD_API_KEY works without it."
         try:
             self._text = decode(self.path.read_bytes())
@@ -101,6 +106,18 @@ class KeyFile:
 
     def save(self, profile: str, key: str) -> None:
         """Set one profile's key, and keep every other line. The result is UTF-8, as Runpod's tools read no other."""
+        target = Path(os.path.realpath(self.path))
+        try:
+            target.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            with _alone_in(target.parent):
+                # Another login may have saved its key since the file was read.
+                self._read()
+                _replace_privately(target, self._text_with(profile, key).encode())
+        except OSError as error:
+            remedy = "Nothing was changed. Make its folder writable, or set RUNPOD_API_KEY."
+            raise RpctlError(f"Couldn't write {NAME}: {error.strerror}.", remedy) from None
+
+    def _text_with(self, profile: str, key: str) -> str:
         import tomlkit
 
         self.refuse_unusable(profile)
@@ -117,16 +134,26 @@ class KeyFile:
         if not is_faithful:
             remedy = f'Nothing was changed. Add {_FIELD} = "KEY" under [{profile}] yourself.'
             raise RpctlError(f"The key cannot be added to {NAME} without changing something else in it.", remedy)
-        try:
-            _replace_privately(Path(os.path.realpath(self.path)), text.encode())
-        except OSError as error:
-            remedy = "Nothing was changed. Make its folder writable, or set RUNPOD_API_KEY."
-            raise RpctlError(f"Couldn't write {NAME}: {error.strerror}.", remedy) from None
+        return text
+
+
+@contextmanager
+def _alone_in(folder: Path) -> Iterator[None]:
+    """Logins take turns. The folder is locked, because the file is replaced and a lock file would be left behind."""
+    with ExitStack() as stack:
+        if sys.platform != "win32":
+            import fcntl
+
+            # Some network file systems cannot lock a folder, which is no reason to refuse a login.
+            with suppress(OSError):
+                descriptor = os.open(folder, os.O_RDONLY)
+                stack.callback(os.close, descriptor)
+                fcntl.flock(descriptor, fcntl.LOCK_EX)
+        yield
 
 
 def _replace_privately(path: Path, data: bytes) -> None:
     """Leave the old content or the new. The new file has mode 0600 from the start, so no one else can open it."""
-    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     descriptor, temporary = tempfile.mkstemp(dir=path.parent, prefix=f".{path.name}.", suffix=".tmp")
     try:
         with open(descriptor, "wb") as file:

@@ -7,11 +7,13 @@ import stat
 import subprocess
 import sys
 import tomllib
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import httpx
 import pytest
 
+from runpod_iac._api.key_file import KeyFile
 from tests.support.process import RPCTL, served
 from tests.support.world import refuse
 
@@ -212,3 +214,12 @@ def test_on_a_terminal_it_opens_the_key_page_and_hides_the_paste(world, config):
     assert KEY.encode() not in shown
     assert KEY in config.read_text()
     assert (world.folder / "opened").read_text() == "https://console.runpod.io/user/credentials\n"
+
+
+def test_simultaneous_logins_keep_every_profile(world, config):
+    names = [f"team{number}" for number in range(8)]
+    files = {name: KeyFile() for name in names}
+    with ThreadPoolExecutor(len(names)) as pool:
+        list(pool.map(lambda name: files[name].save(name, KEY + name), names))
+    assert tomllib.loads(config.read_text()) == {name: {"api_key": KEY + name} for name in names}
+    assert os.listdir(config.parent) == ["config.toml"]
