@@ -21,6 +21,7 @@ from runpod_iac._errors import RpctlError, did_you_mean
 
 NAME = "~/.runpod/config.toml"
 DEFAULT_PROFILE = "default"
+_LARGEST = 1 << 20
 _FIELD = "api_key"
 _RUNPODCTL_FIELD = "apikey"
 
@@ -44,7 +45,11 @@ class KeyFile:
     def _read(self) -> None:
         remedy = "Correct the file or remove it. RUNPOD_API_KEY works without it."
         try:
-            self._text = decode(self.path.read_bytes())
+            with self.path.open("rb") as file:
+                data = file.read(_LARGEST + 1)
+            if len(data) > _LARGEST:
+                raise RpctlError(f"{NAME} is larger than 1 MiB.", remedy)
+            self._text = decode(data)
             self._config = tomli.loads(self._text)
         except (FileNotFoundError, NotADirectoryError):
             self._text, self._config = "", {}
