@@ -11,6 +11,7 @@ from runpod_iac._address import Address
 from runpod_iac._api.client import Api
 from runpod_iac._apply.failures import INTERRUPTED
 from runpod_iac._apply.journal import Journal
+from runpod_iac._apply.readiness import Readiness
 from runpod_iac._apply.transaction import Transaction
 from runpod_iac._engine import history
 from runpod_iac._engine.planning import read_context
@@ -79,7 +80,7 @@ def _cycle_endpoint(session: Session, stack: Stack, api: Api, address: Address) 
 
 def _restart_pod(session: Session, api: Api, pod: Deployed) -> Outcome:
     transaction = Transaction(api.stopped_by(threading.Event()), None, session.listener)
-    step = RestartPod(transaction, pod)
+    step = RestartPod(transaction, pod, Readiness(transaction.tell))
     try:
         with stopping_on_signals(transaction.halt):
             transaction.run_in_turn(step)

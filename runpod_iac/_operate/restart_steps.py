@@ -133,11 +133,13 @@ class RestartPod(Step):
 
     verb = "restart"
 
-    def __init__(self, transaction: Transaction, pod: Deployed) -> None:
+    def __init__(self, transaction: Transaction, pod: Deployed, readiness: Readiness) -> None:
+        """The pods of one run share `readiness`, and with it their part of the rate limit."""
         super().__init__(transaction, pod.address)
         self.is_ready = False
         self.write = transaction.log.begin(self, "restart", pod.address, pod.live)
         self._pod = pod
+        self._readiness = readiness
         self._status = pod.live.raw.get("status")
         if pod.live.values["locked"]:
             remedy = "Set `locked = false`, and apply."
@@ -155,7 +157,7 @@ class RestartPod(Step):
         except ApiError as error:
             self._after_refusal(error)
         self.transaction.log.advance(self.write, News.SEEN, live)
-        Readiness(self.transaction.tell).wait(api, str(self.address), kind, live, {}, live)
+        self._readiness.wait(api, str(self.address), kind, live, {}, live)
         self.is_ready = True
         return live.id
 
