@@ -18,6 +18,9 @@ _STALLED_AFTER = 20
 _SECONDS_PER_REQUEST = 0.6
 """100 requests a minute. Runpod allows 180, and the run's writes need the rest."""
 _BURST = 10
+_LONGEST_PAUSE = 3.0
+_LEAST_READINGS = 20
+"""A short wait reads more often, because a restart loop shows only in a series of readings."""
 
 
 class Readiness:
@@ -36,7 +39,8 @@ class Readiness:
 
         `live` is the latest reading. `restarted` is a reading from before this run restarted the container, if it did.
         """
-        poller = Poller(api, api.wait_timeout, first=0.25, longest=3.0, jitter=True)
+        longest = min(max(api.wait_timeout / _LEAST_READINGS, _SECONDS_PER_REQUEST), _LONGEST_PAUSE)
+        poller = Poller(api, api.wait_timeout, first=0.25, longest=longest, jitter=True)
         turns = _Turns(api, self._queue, poller)
         is_known = not restarted and _start_of(live) in self._seen_ready
         watch = None if is_known or not values.get("running", True) else kind.watch(api, turns, address, restarted)

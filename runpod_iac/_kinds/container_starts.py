@@ -16,7 +16,7 @@ OLD_RUNTIME_SECONDS = 40
 
 _CLOCK_TOLERANCE = 3
 _LINES_READ = 100
-_START = re.compile(r"\s*(re)?start(ing)? container", re.IGNORECASE)
+_START = re.compile(r"\s*(re)?start(ing)? container(?!.*: (done|end|finished|success)\s*$)", re.IGNORECASE)
 _FAILED_START = re.compile(r"\s*error (starting|creating) container", re.IGNORECASE)
 _PULL = re.compile(r"create container|pull|fetching|download|extracting", re.IGNORECASE)
 
@@ -62,12 +62,16 @@ def start_asked_at(live: Live) -> float | None:
     return _moment(live.raw.get("startedAt"))
 
 
+def restart_asked_at(live: Live) -> float | None:
+    """Like `start_asked_at`, but None if that start came with the create, so that no container can be older."""
+    asked, created = start_asked_at(live), _moment(live.raw.get("createdAt"))
+    return None if asked is None or created is None or asked - created < 1 else asked
+
+
 def predates_start(live: Live, now: float) -> bool:
     """Whether the reported container seems older than the pod's last start, and so is the one from before."""
-    asked, created = start_asked_at(live), _moment(live.raw.get("createdAt"))
-    if asked is None or created is None or asked - created < 1:
-        return False
-    return (uptime_of(live) or 0) > max(now - asked, 0) + _CLOCK_TOLERANCE
+    asked = restart_asked_at(live)
+    return asked is not None and (uptime_of(live) or 0) > max(now - asked, 0) + _CLOCK_TOLERANCE
 
 
 def _moment(text: object) -> float | None:

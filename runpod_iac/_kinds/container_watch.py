@@ -23,6 +23,7 @@ from runpod_iac._kinds.container_starts import (
     StartLog,
     predates_start,
     read_starts,
+    restart_asked_at,
     start_asked_at,
     uptime_of,
 )
@@ -30,8 +31,10 @@ from runpod_iac._kinds.starting import Health, Turns
 
 _STEADY_UPTIME = (12, 35, 60)
 """The uptime at which a container is ready, by how often it was restarted. One restart more is a loop."""
-_STEADY_LOG = 25
-"""How long a log must show no new start, where it is the only sign. Runpod restarts about every 17 seconds."""
+_STEADY_LOG = 32
+"""How long a log must show no new start, where it is the only sign. Loops of 17 and of 30 seconds have been seen."""
+_STEADY_RUNTIME = 25
+"""How long a container must be reported, where there is no other sign."""
 _LOG_EVERY, _LOG_EVERY_WHILE_PULLING = 4, 15
 _WRITE_TO_WAIT = 2
 """The seconds that usually lie between the write that restarts a container and the start of the wait."""
@@ -56,6 +59,8 @@ class _Uptimes:
         self.latest: float | None = None
         self.present_since: float | None = None
         """Since when every reading has had a runtime."""
+        self.negative_at = -math.inf
+        """When the uptime was last below zero, which has been seen only in restart loops."""
         self.has_had_container = False
         self.is_new = False
         """The runtime is known to be that of the container that was asked for, and not of the one before."""
@@ -81,6 +86,8 @@ class _Uptimes:
         self.is_new = self.is_new or is_another or not self._may_be_old(live, uptime, now)
         if has_fallen or self.present_since is None:
             self.present_since = now
+        if uptime < 0 and self.is_new:
+            self.negative_at = now
         self.is_rising = uptime > 0 and uptime != self._last_positive
         self._last_positive = uptime if uptime > 0 else self._last_positive
         self.has_had_container = True
@@ -125,6 +132,8 @@ class ContainerWatch:
             raise self._loop_error()
         if trusted > 0 and (is_last or uptimes.is_rising):
             return None if is_last else self._watching
+        if now - uptimes.negative_at < _STEADY_RUNTIME:
+            return _RESTARTING if self._restarts else _NOT_STARTING
         if self._log and self._log.starts:
             return self._by_log(self._log, is_last=is_last)
         return self._without_signs(is_last=is_last)
@@ -164,7 +173,8 @@ class ContainerWatch:
 
     def _read_log(self, live: Live) -> None:
         if self._log_since is None and self._has_new_start_time(live):
-            self._log_since = start_asked_at(live)
+            # All the log of a new pod counts, so the clock of its machine need not agree with Runpod's.
+            self._log_since = start_asked_at(live) if self._restarted else restart_asked_at(live)
         since = self._log_since or (self._began - _WRITE_TO_WAIT if self._restarted else None)
         log = read_starts(self._api, live.id, since)
         self._log_read_at = self._api.clock.now()
@@ -189,7 +199,7 @@ class ContainerWatch:
             return _NOT_STARTING
         if uptimes.present_since is None or (log.is_pulling and not uptimes.is_new):
             return _RESTARTING if self._restarts else _PULLING
-        needed = max(_STEADY_LOG, _STEADY_UPTIME[self._restarts]) if uptimes.is_new else OLD_RUNTIME_SECONDS
+        needed = max(_STEADY_RUNTIME, _STEADY_UPTIME[self._restarts]) if uptimes.is_new else OLD_RUNTIME_SECONDS
         if self._api.clock.now() - uptimes.present_since < needed and not is_last:
             return self._watching if uptimes.is_new else _REPLACING
         self._api.say(f"{self._label} has a container, but neither its uptime nor its log shows whether it stays up.")
@@ -209,12 +219,13 @@ def container_health(api: Api, live: Live) -> Health:
     may_be_old = predates_start(live, now)
     if uptime and uptime >= _STEADY_UPTIME[-1] and not may_be_old:
         return Health("running")
-    log = read_starts(api, live.id, start_asked_at(live)) or StartLog()
+    log = read_starts(api, live.id, restart_asked_at(live)) or StartLog()
     since_start = now - log.last_start if log.last_start else math.inf
     is_steady = not may_be_old and (uptime or 0) >= _STEADY_UPTIME[0]
-    if log.has_failed or (log.starts > (2 if is_steady else 1) and since_start < _RECENT_RESTART):
+    is_recent = since_start < _RECENT_RESTART or (uptime or 0) < 0
+    if log.has_failed or (log.starts > (2 if is_steady else 1) and is_recent):
         return Health("error", "restarting")
     if not log.starts and (uptime is None or (may_be_old and log.is_pulling)):
         return Health("starting", "pulling")
-    has_no_uptime = uptime is None or uptime < 0
-    return Health("starting" if has_no_uptime and (not log.starts or since_start < _STEADY_LOG) else "running")
+    is_early = not log.starts or since_start < _STEADY_LOG
+    return Health("starting" if (is_early if uptime is None else uptime < 0) else "running")

@@ -12,6 +12,7 @@ from tests.support.stacks import rewriting
 from tests.support.world import refuse
 
 LOGS = POD + "/logs"
+START, LATE = "start container for acme/box:1: begin", "2999-01-01T00:00:00Z"
 
 
 def cluster(**fields):
@@ -91,11 +92,61 @@ def test_a_restart_loop_shows_in_the_runtime_when_the_log_cannot_be_read(world, 
     assert (result.code, "keeps restarting" in result.err) == (3, True)
 
 
-def test_a_negative_uptime_is_no_start(world):
-    hide_logs(world, "denied")
-    report_uptimes(world, itertools.repeat(-5))
+@pytest.mark.parametrize("uptimes", [[-5], [-1, 0, 0]])
+@pytest.mark.parametrize("logs", ["readable", "denied"])
+def test_a_negative_uptime_is_no_start(world, logs, uptimes):
+    hide_logs(world, logs)
+    report_uptimes(world, itertools.cycle(uptimes))
     world.write(pod())
     assert "still trying to start its container" in world.run(*APPLY, "--wait-timeout", "2m").err
+
+
+def report_log(world, lines):
+    """`lines` gives the system log's lines, each with its time, whenever the log is read."""
+
+    def handler(request, forward):
+        events = (json.dumps({"ts": at, "source": "system", "line": line}) for at, line in lines())
+        text = "".join(f"data: {event}\n\n" for event in events)
+        return httpx.Response(200, text=text, headers={"Content-Type": "text/event-stream"})
+
+    world.on("GET", LOGS, handler, times=None)
+
+
+def test_a_loop_of_thirty_seconds_shows_in_the_log_when_the_uptime_is_zero(world):
+    began = world.clock.now()
+    report_log(world, lambda: [(LATE, START)] * (1 + int(world.clock.now() - began) // 30))
+    report_uptimes(world, itertools.repeat(0))
+    world.write(pod())
+    assert "keeps restarting" in world.run(*APPLY).err
+
+
+def test_the_whole_log_of_a_new_pod_counts_although_its_machines_clock_is_behind(world):
+    report_log(world, lambda: [("2001-01-01T00:00:00Z", START)] * 4)
+    report_uptimes(world, itertools.repeat(0))
+    world.write(pod())
+    assert "keeps restarting" in world.run(*APPLY).err
+
+
+def test_a_line_that_ends_a_start_is_no_second_start(world):
+    report_log(world, lambda: [(LATE, START), (LATE, START.replace("begin", "done"))])
+    report_uptimes(world, itertools.repeat(0))
+    world.write(pod())
+    world.ok(*APPLY, "--wait-timeout", "10s")
+
+
+def test_a_short_wait_reads_often_enough_to_see_a_fast_loop(world):
+    hide_logs(world, "denied")
+    report_uptimes(world, (int(world.clock.now()) % 3 for _ in itertools.count()))
+    world.write(pod())
+    assert "keeps restarting" in world.run(*APPLY, "--wait-timeout", "10s").err
+
+
+@pytest.mark.parametrize(("starts", "health"), [(1, "starting"), (2, "error")])
+def test_status_never_calls_a_pod_with_a_negative_uptime_running(world, starts, health):
+    world.deploy(pod())
+    report_log(world, lambda: [("2001-01-01T00:00:00Z", START)] * starts)
+    report_uptimes(world, itertools.repeat(-5))
+    assert world.ok("status", "--json").json()["resources"][0]["health"] == health
 
 
 def test_a_loop_that_falls_between_readings_is_caught_by_the_log(world):
@@ -106,11 +157,7 @@ def test_a_loop_that_falls_between_readings_is_caught_by_the_log(world):
 
 def test_a_container_that_its_machine_cannot_start_is_not_ready(world):
     lines = ["start container for acme/box:1: begin", "error starting container: unsatisfied condition: cuda>=12.8"]
-    events = "".join(
-        f"data: {json.dumps({'ts': '2999-01-01T00:00:00Z', 'source': 'system', 'line': line})}\n\n" for line in lines
-    )
-    answer = {"text": events, "headers": {"Content-Type": "text/event-stream"}}
-    world.on("GET", LOGS, lambda request, forward: httpx.Response(200, **answer), times=None)
+    report_log(world, lambda: [(LATE, line) for line in lines])
     world.settings.zero_uptime = True
     world.write(pod())
     result = world.run(*APPLY, "--wait-timeout", "1m")
@@ -123,7 +170,7 @@ def test_a_container_that_its_machine_cannot_start_is_not_ready(world):
 def test_a_healthy_pod_is_never_failed(world, zero_uptime, logs, timeout):
     world.settings.zero_uptime = zero_uptime
     hide_logs(world, logs)
-    for tag, most_seconds in (("1", 40 if zero_uptime else 20), ("2", 50)):
+    for tag, most_seconds in (("1", 45 if zero_uptime else 20), ("2", 50)):
         world.write(pod(image=f"acme/box:{tag}"))
         result, seconds = timed(world, *APPLY, "--wait-timeout", timeout)
         assert result.code == 0, result.text
@@ -237,7 +284,7 @@ def test_a_pod_is_watched_once_although_it_is_locked_afterwards(world):
     world.settings.zero_uptime = True
     world.write(pod(locked=True))
     result, seconds = timed(world, *APPLY)
-    assert (result.code, seconds < 40) == (0, True)
+    assert (result.code, seconds < 45) == (0, True)
 
 
 @pytest.mark.parametrize(
