@@ -17,6 +17,7 @@ from runpod_iac._errors import Problem, RpctlError, StackError
 from runpod_iac._kinds import kind_of
 from runpod_iac._kinds.base import Kind
 from runpod_iac._kinds.capabilities import Copied, UsesCatalog
+from runpod_iac._kinds.names import as_sent
 from runpod_iac._live.account import Account, read_account
 from runpod_iac._plan.context import Context, Options
 from runpod_iac._plan.model import Plan
@@ -101,7 +102,11 @@ def _secret_texts(stack: Stack) -> list[str]:
 
 def _strays(state: State, backup: State | None, account: Account, api: Api) -> list[Entry]:
     """What the state knew before it went back in time and does not know now, as far as it may still exist."""
-    lost = list(state.strays)
+    lost = [stray for stray in state.strays if stray.record.id]
+    # A command that asks Runpod nothing may have saved only the name under which one was to be created.
+    for stray in (stray for stray in state.strays if not stray.record.id):
+        named = account.named(kind_of(stray.address), stray.record.name)
+        lost += [Entry(stray.address, Record(o.id, o.name)) for o in named if as_sent(o.name) == stray.record.name]
     if backup:
         # The backup is from just before the last save, so it may know an object only as a planned create.
         scratch = Account(objects=account.objects)

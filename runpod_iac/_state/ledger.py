@@ -7,7 +7,7 @@ import re
 from contextlib import suppress
 
 from runpod_iac._errors import StateError
-from runpod_iac._state.document import State
+from runpod_iac._state.document import Entry, Record, State
 from runpod_iac._state.state_file import encode_state, parse_state
 from runpod_iac._state.store import Store
 
@@ -23,9 +23,15 @@ class Ledger:
         self.state = State.blank(stack, stage) if data is None else parse_state(data, store)
         self.digest = _digest(data)
         """Tells whether the stored state has changed since a plan. Empty if there is none."""
+        self._has_seen_backup = False
 
     def save(self, state: State) -> None:
         saved = state.copy()
+        if not self._has_seen_backup and (backup := self.newer_backup()):
+            # This save overwrites the backup. The next plan finds out which of its objects still exist.
+            known = {entry.record.id for entry in self.state.entries()}
+            lost = (entry for entry in backup.mentioned() if entry.record.id not in known)
+            saved.strays = [*saved.strays, *(Entry(e.address, Record(e.record.id, e.record.name)) for e in lost)]
         saved.serial = self.state.serial + 1
         data = encode_state(saved)
         self.store.write(data)
@@ -33,6 +39,7 @@ class Ledger:
 
     def newer_backup(self) -> State | None:
         """The backup, if the state is older than it. That happens when version control takes the state back."""
+        self._has_seen_backup = True
         with suppress(StateError):
             data = self.store.read_backup()
             serial = _SERIAL.search(data or b"")
