@@ -7,7 +7,8 @@ import re
 import shutil
 from collections import Counter
 
-from runpod_iac._engine import deploying, history
+from runpod_iac._apply.run import Run
+from runpod_iac._engine import history
 from runpod_iac._kinds import KINDS
 from tests.apply.faults import Killed
 from tests.support.world import COLLECTIONS, Result, World
@@ -32,13 +33,13 @@ class Rig(World):
         self._at_death = None
 
     def __enter__(self):
-        real = deploying.Run
+        real = Run.__init__
 
-        def remembered(*arguments):
-            self.running = real(*arguments)
-            return self.running
+        def remembered(run, *arguments):
+            real(run, *arguments)
+            self.running = run
 
-        self.patch.setattr(deploying, "Run", remembered)
+        self.patch.setattr(Run, "__init__", remembered)
         # Neither bears on what is tested here, and together they take most of a run's time.
         self.patch.setattr(os, "fsync", lambda descriptor: None)
         self.patch.setattr(history, "_git_commit", lambda folder: None)
@@ -88,7 +89,8 @@ class Rig(World):
     # Rewinding
 
     def _files(self):
-        return {path: path.read_bytes() for path in (self.folder / ".rpctl").rglob("*.json")}
+        paths = (self.folder / ".rpctl").rglob("*")
+        return {path: path.read_bytes() for path in paths if path.suffix in (".json", ".bundle")}
 
     def _put_files(self, files):
         shutil.rmtree(self.folder / ".rpctl", ignore_errors=True)
@@ -124,7 +126,7 @@ class Rig(World):
         return {record["id"] for record in records}
 
     def unfinished(self):
-        return [intent for intent in self.state_or_blank().get("pending", []) if intent["action"] != "twin"]
+        return [intent for intent in self.state_or_blank().get("pending", []) if intent["action"] != "watch"]
 
 
 def shape(objects):

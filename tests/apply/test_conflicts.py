@@ -136,7 +136,7 @@ def test_a_create_that_drops_a_value_is_undone(rig):
 
 
 @pytest.mark.parametrize(("damage", "path"), [({"env": {}}, "env.A"), ({"gpu": {"pools": ["ADA_48_PRO"]}}, "gpu")])
-def test_damage_to_another_field_fails_the_step_and_the_undo_mends_it(rig, damage, path):
+def test_damage_to_another_field_fails_the_step_and_the_undo_repairs_it(rig, damage, path):
     rig.deploy(endpoint(gpu="L40S", env__A="1"))
     before = rig.objects()
     rig.edit("api:1", "api:2")
@@ -146,9 +146,9 @@ def test_damage_to_another_field_fails_the_step_and_the_undo_mends_it(rig, damag
     assert f"it damaged {path}" in result.err
 
 
-def test_a_respelling_is_noted_once_and_never_becomes_a_diff(rig):
-    respell = rewriting(lambda body: body | {"image": "mirror.example/" + body["image"]})
-    rig.on("POST|PATCH", ENDPOINTS + ".*", respell, times=None)
+def test_a_value_that_runpod_normalises_is_noted_once_and_never_becomes_a_diff(rig):
+    normalise = rewriting(lambda body: body | {"image": "mirror.example/" + body["image"]})
+    rig.on("POST|PATCH", ENDPOINTS + ".*", normalise, times=None)
     for tag in "12":
         assert rig.deploy(endpoint(image=f"acme/api:{tag}")).err.count("Runpod changed image from what was sent") == 1
         rig.apply()

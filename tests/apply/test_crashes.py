@@ -86,13 +86,14 @@ def test_an_env_key_that_a_killed_run_added_is_still_owned(rig):
     assert rig.objects() == before
 
 
-def test_a_pod_that_crashed_while_nobody_waited_is_replaced(rig):
-    rig.write(pod(image="acme/crash:1"))
+@pytest.mark.parametrize("word", ["crash", "exits", "stuck", "unpullable", "fatal"])
+def test_a_pod_that_failed_to_start_while_nobody_waited_is_put_right(rig, word):
+    rig.write(pod(image=f"acme/{word}:1"))
     rig.on("GET", POD, kill_after_effect)
     assert rig.run(*APPLY) is KILLED
     rig.clock.sleep(60)
     rig.deploy(pod())
-    assert rig.one("pod")["status"] == "RUNNING"
+    assert (rig.one("pod")["status"], rig.one("pod")["image"]) == ("RUNNING", "acme/box:1")
 
 
 @pytest.mark.parametrize(("error", "remedy"), [(errno.ENOSPC, "Free some space"), (errno.EROFS, "writable")])

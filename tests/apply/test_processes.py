@@ -69,7 +69,7 @@ def test_a_second_ctrl_c_during_the_clean_up_exits_5(rig, processes):
 
 
 def test_a_kill_during_a_rollback_is_finished_by_a_destroy(rig, processes):
-    rig.write(CHAIN.replace("acme/box", "acme/crash"))
+    rig.write(CHAIN.replace("acme/box", "acme/fatal"))
     undo = processes.hold("DELETE", POD)
     process = processes.start(*APPLY)
     undo.reached()

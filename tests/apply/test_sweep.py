@@ -139,6 +139,9 @@ class Sweep:
 
         def fault(request, forward):
             hit.append(f"{request.method} {request.url.path}")
+            if name == "refusal" and request.method == "DELETE":
+                # A volume's delete is tried again for a while, in case something has only just let go of it.
+                rig.on("DELETE", re.escape(request.url.path), FAULTS[name](rig), times=None)
             return FAULTS[name](rig)(request, forward)
 
         result = self._run(parallelism, index, fault)
