@@ -1,0 +1,370 @@
+"""Whatever two stages and a person at the console do, rpctl deletes only what it may, and keeps the ids it can.
+
+The verdicts come from `ownership_model` and the raw account. The state file is read only to learn which id is at which
+address, and whether a run made a revision.
+"""
+
+import itertools
+import os
+import re
+from contextlib import ExitStack
+from typing import NamedTuple
+
+from hypothesis import event, note, settings
+from hypothesis import strategies as st
+from hypothesis.stateful import RuleBasedStateMachine, initialize, rule
+
+from tests.apply.faults import FAULTS
+from tests.apply.ownership_model import USED, USERS, Deployed, Revision, Stage, Table, console_body, remaining_users
+from tests.apply.rig import KILLED, Rig
+from tests.apply.stacks import failing
+from tests.support.world import COLLECTIONS
+
+
+class Command(NamedTuple):
+    verb: str
+    number: int = 0
+    """For a rollback, which of the revisions."""
+    allow_delete: bool = False
+    is_doomed: bool = False
+    """Its last step is refused."""
+    keeps_failure: bool = False
+    fault: tuple | None = None
+
+
+def rarely(one_in):
+    return st.sampled_from([False] * (one_in - 1) + [True])
+
+
+PICK = st.sampled_from(range(12))
+STAGE = st.sampled_from(["default", "default", "default", "prod"])
+KIND = st.sampled_from([*USERS, *USED])
+PROTECT = st.sampled_from([None, False, True])
+FAULT = st.sampled_from([None] * 18 + [*itertools.product([0, 1, 2], ["refusal", "kill-before", "kill-after"])])
+VERB = st.sampled_from(["apply"] * 6 + ["rollback"] * 3 + ["destroy"])
+COMMAND = st.builds(Command, VERB, PICK, rarely(4), rarely(4), rarely(3), FAULT)
+THEN = st.lists(COMMAND, max_size=2)
+
+
+def pick(choices, which):
+    choices = list(choices)
+    return choices[which % len(choices)] if choices else None
+
+
+class Ownership(RuleBasedStateMachine):
+    def __init__(self):
+        super().__init__()
+        self.exit = ExitStack()
+        self.rig = self.exit.enter_context(Rig(worker_quota=None, volume_min_age=0, pod_start=0))
+        self.rig.skip_wire_checks()
+        self.rig.env(TOKEN="token-one")
+        self.stages = {name: Stage(name) for name in ("default", "prod")}
+        self.numbers = itertools.count()
+
+    def teardown(self):
+        self.exit.close()
+
+    # Looking
+
+    def state(self, stage):
+        return self.rig.state(stage.name) if self.rig.state_path(stage.name).exists() else {"resources": {}}
+
+    def ids_at(self, stage):
+        return {address: record["id"] for address, record in self.state(stage)["resources"].items()}
+
+    def retired(self, stage):
+        return {entry["record"]["id"] for entry in self.state(stage).get("retired", [])}
+
+    def new_revision(self, stage):
+        return next(
+            (r["number"] for r in self.state(stage).get("history", []) if r["number"] not in stage.revisions), 0
+        )
+
+    def other(self, stage):
+        return next(each for each in self.stages.values() if each is not stage)
+
+    def free_key(self, stage, kind):
+        """Keys are few, so that one address comes to stand for several objects over time."""
+        taken = {key for each in stage.tables if each.kind == kind for key in (each.key, each.renamed_from)}
+        return next(key for key in map("k{}".format, itertools.count()) if key not in taken)
+
+    # Running and judging
+
+    def rpctl(self, stage, *arguments, is_doomed=False):
+        """Each stage is deployed from its own version of the file, as from a branch."""
+        text = "".join(each.toml(stage.declared) for each in stage.tables)
+        text += failing(*(each.address for each in stage.declared)) * is_doomed
+        # A name that is written under a stage is used as it is, with no stage added to it.
+        self.rig.write("[stage.prod]\n" + re.sub(r"(?m)^\[", f"[stage.{stage.name}.", text))
+        result = self.rig.run(*arguments, "--stage", stage.name)
+        self.rig.clock.sleep(60)
+        note(f"$ rpctl {' '.join(map(str, arguments))} --stage {stage.name}  # {result.code}\n{result.text}")
+        event(f"{arguments[0]} exits {result.code}")
+        return result
+
+    def run(self, stage, commands):
+        for command in commands:
+            self.deploy(stage, command)
+
+    def deploy(self, stage, command, adoptable=()):
+        rig, arguments, revision = self.rig, [command.verb], None
+        if command.verb == "rollback":
+            if not (number := pick(reversed(stage.revisions), command.number + 1)):
+                return
+            arguments, revision = ["rollback", number], stage.revisions[number]
+        arguments += ["--yes", "--parallelism", 1, *["--allow-delete", "*"] * command.allow_delete]
+        arguments += ["--no-rollback"] * (command.keeps_failure and command.verb == "apply") + ["--adopt"] * bool(
+            adoptable
+        )
+        before, ids_at, was_unfinished = rig.objects(), self.ids_at(stage), self.state(stage).get("pending")
+        # After a kill, an address may be about to stand for an object that the state file does not show yet.
+        today = {id: each for id, each in stage.tables_by_id(ids_at).items() if id in before and not was_unfinished}
+        if command.fault:
+            rig.at_write(command.fault[0], FAULTS[command.fault[1]](rig))
+        result = self.rpctl(stage, *arguments, is_doomed=command.is_doomed and command.verb == "apply")
+        after = rig.objects()
+        if result.code == 1:
+            assert rig.writes == []
+            return
+
+        # A rollback takes back what its revision managed, as it is told to.
+        takes = {*adoptable, *(revision.held if revision else ())} - self.other(stage).held
+        may_delete = stage.held | (takes if adoptable else set())
+        protected = {id for id in before if stage.is_protected(id, today.get(id), revision)}
+        for id in before.keys() - after.keys():
+            assert id in may_delete, f"{id} is not this stage's"
+            assert id not in stage.borrowed | (revision.borrowed if revision else set()), f"{id} is borrowed"
+            assert id in stage.created or not revision, f"a rollback deleted {id}, which this stage did not create"
+            if not command.allow_delete:
+                assert id not in protected, f"{id} is protected"
+                updated = {sent.path.rpartition("/")[2] for sent in rig.writes}
+                assert remaining_users(before[id], before, after, updated) == [], f"{id} is in use"
+        for id in before.keys() - stage.held - takes:
+            assert not any(id in sent.path for sent in rig.writes), f"{id} is not this stage's, and was written to"
+        if result.code == 0 and revision:
+            self.assert_went_back(stage, revision, before, after)
+        elif result.code == 0 and command.verb == "apply":
+            ids_now = self.ids_at(stage)
+            for id, each in today.items():
+                assert ids_now[each.address] == id or not each.fits(before[id]), f"{id} was replaced for nothing"
+
+        self.learn_holdings(stage, before, after, takes, revision, result)
+        self.learn_protection(stage, command, protected, revision, result)
+        if number := self.new_revision(stage):
+            self.learn_revision(stage, number, revision, ids_at, after)
+
+    def assert_went_back(self, stage, revision, before, after):
+        ids_at, elsewhere = self.ids_at(stage), self.other(stage).held
+        for id, then in revision.objects.items():
+            assert id in after or id not in before, f"the rollback deleted {id}, which its revision holds"
+            # An address that was given to somebody's own object since stays with that object.
+            if id in before and id not in elsewhere and ids_at.get(then.address) in {id, None, *stage.created}:
+                assert id in ids_at.values(), f"the rollback did not go back to {id}"
+                assert after[id].get("image") == then.image
+
+    def learn_holdings(self, stage, before, after, takes, revision, result):
+        new, in_state = after.keys() - before.keys(), {*self.ids_at(stage).values(), *self.retired(stage)}
+        stage.created |= new
+        stage.held = (stage.held | new | (takes & in_state)) & after.keys()
+        assert in_state & after.keys() <= stage.held, "the state holds what it was never given"
+        if not self.state(stage).get("pending"):
+            borrowed = stage.borrowed | (revision.borrowed if revision else set())
+            assert stage.held - in_state <= borrowed, "an object dropped out of the state"
+        let_go = (stage.borrowed | (revision.borrowed if revision else set())) - in_state
+        stage.held -= let_go if result is not KILLED or let_go & before.keys() else set()
+
+    def learn_protection(self, stage, command, protected, revision, result):
+        # A delete that was allowed and did not go through needs no second permission.
+        stage.protected -= {id for id in self.retired(stage) if command.allow_delete or id not in protected}
+        if command.verb == "apply" and (result.code == 0 or self.new_revision(stage)):
+            for id, each in stage.tables_by_id(self.ids_at(stage)).items():
+                stage.protected = stage.protected - {id} | ({id} if each.protects else set())
+        elif command.verb == "apply" and result.code != 3:
+            # What a run that did not commit has recorded is not known, so only what both agree on counts.
+            stage.protected -= {id for id, each in stage.tables_by_id(self.ids_at(stage)).items() if not each.protects}
+        elif revision and result.code != 3:
+            then = {each.address: each.protected for each in revision.objects.values()}
+            for address, id in self.ids_at(stage).items():
+                is_protected = revision.objects[id].protected if id in revision.objects else then.get(address)
+                if id in revision.objects and is_protected and result.code == 0:
+                    stage.protected.add(id)
+                elif not is_protected or id not in revision.objects:
+                    stage.protected.discard(id)
+
+    def learn_revision(self, stage, number, went_back_to, ids_before, after):
+        ids_at = self.ids_at(stage)
+        wanted = set(stage.tables_by_id(ids_at))
+        if went_back_to:
+            addresses = {each.address for each in went_back_to.objects.values()}
+            wanted = {
+                *went_back_to.objects,
+                *(id for at, id in ids_at.items() if at in addresses and id in stage.created),
+            }
+        objects = {
+            id: Deployed(address, id in stage.protected, after[id].get("image"))
+            for address, id in ids_at.items()
+            if id in wanted and id in after
+        }
+        stage.revisions[number] = Revision(objects, (went_back_to or stage).borrowed, set(ids_at.values()))
+        stage.moved_back = {at: id for at, id in ids_before.items() if went_back_to and at not in ids_at}
+
+    # Editing the file
+
+    def declare(self, stage, kind, name=None, **fields):
+        links = [next((each for each in stage.declared if each.kind == used), None) for used in USED]
+        name = name or f"ours{next(self.numbers)}"
+        stage.tables.append(
+            new := Table(kind, self.free_key(stage, kind), name, links=[*filter(None, links)], **fields)
+        )
+        return new
+
+    @initialize(protections=st.lists(PROTECT, min_size=5, max_size=5))
+    def begin(self, protections):
+        stage = self.stages["default"]
+        for kind, protect in zip([*USED, *USERS], protections, strict=True):
+            self.declare(stage, kind, protect=protect)
+        self.deploy(stage, Command("apply"))
+        assert len(stage.held) == 5
+
+    @rule(name=STAGE, kind=KIND, protect=PROTECT, then=THEN)
+    def add(self, name, kind, protect, then):
+        self.declare(self.stages[name], kind, protect=protect)
+        self.run(self.stages[name], then)
+
+    @rule(name=STAGE, which=PICK, then=THEN)
+    def remove(self, name, which, then):
+        stage = self.stages[name]
+        stage.tables = [each for each in stage.tables if each is not pick(stage.tables, which)]
+        self.run(stage, then)
+
+    @rule(name=STAGE, which=PICK, what=st.sampled_from(["tag", "variant", "enabled"]), protect=PROTECT, then=THEN)
+    def change(self, name, which, what, protect, then):
+        if each := pick(self.stages[name].tables, which):
+            setattr(each, what, type(getattr(each, what))(not getattr(each, what)))
+            each.protect = protect
+        self.run(self.stages[name], then)
+
+    @rule(name=STAGE, which=PICK, protect=PROTECT, then=THEN)
+    def set_protect(self, name, which, protect, then):
+        if each := pick(self.stages[name].tables, which):
+            each.protect = protect
+        self.run(self.stages[name], then)
+
+    @rule(name=STAGE, which=PICK, by_state_mv=st.booleans(), then=THEN)
+    def rename(self, name, which, by_state_mv, then):
+        stage = self.stages[name]
+        if each := pick(stage.tables, which):
+            key = self.free_key(stage, each.kind)
+            if not by_state_mv:
+                each.key, each.renamed_from = key, each.key
+            elif self.rpctl(stage, "state", "mv", each.address, f"{each.kind}.{key}").code == 0:
+                stage.moved_back = {}
+                each.key, each.renamed_from = key, None
+        self.run(stage, then)
+
+    @rule(name=STAGE, which=PICK, then=THEN)
+    def switch_to_or_from_existing(self, name, which, then):
+        stage = self.stages[name]
+        if each := pick(stage.tables, which):
+            each.existing = None if each.existing else self.ids_at(stage).get(each.address)
+        self.run(stage, then)
+
+    # Taking over and handing over
+
+    @rule(name=STAGE, which=PICK, then=THEN)
+    def borrow(self, name, which, then):
+        if raw := pick(reversed(self.rig.objects().values()), which):
+            self.declare(self.stages[name], raw["kind"], raw["name"], existing=raw["id"])
+        self.run(self.stages[name], then)
+
+    def not_held_by(self, stage, which):
+        return pick((raw for id, raw in reversed(self.rig.objects().items()) if id not in stage.held), which)
+
+    @rule(name=STAGE, kind=st.none() | KIND, which=PICK, command=COMMAND, then=THEN)
+    def adopt(self, name, kind, which, command, then):
+        stage = self.stages[name]
+        if raw := self.make_by_hand(kind, which, USED) if kind else self.not_held_by(stage, which):
+            self.declare(stage, raw["kind"], raw["name"])
+            names = {(each.kind, each.full_name) for each in stage.declared if not each.existing}
+            namesakes = {id for id, each in self.rig.objects().items() if (each["kind"], each["name"]) in names}
+            self.deploy(stage, command._replace(verb="apply"), adoptable=namesakes)
+        self.run(stage, then)
+
+    @rule(name=STAGE, kind=st.none() | KIND, which=PICK, then=THEN)
+    def import_one(self, name, kind, which, then):
+        stage = self.stages[name]
+        if raw := self.make_by_hand(kind, which, USED) if kind else self.not_held_by(stage, which):
+            id, address, before = raw["id"], f"{raw['kind']}.{self.free_key(stage, raw['kind'])}", self.rig.objects()
+            result = self.rpctl(stage, "import", address, id)
+            assert (self.rig.writes, self.rig.objects().keys()) == ([], before.keys())
+            if result.code == 0 and raw["kind"] in ("secret", "registry"):
+                # Their values cannot be read, so an import only borrows them.
+                self.declare(stage, raw["kind"], raw["name"], existing=id)
+                self.learn_import(stage, address, None)
+            elif result.code == 0:
+                assert id not in self.other(stage).held
+                self.declare(stage, raw["kind"], raw["name"])
+                self.learn_import(stage, address, raw)
+        self.run(stage, then)
+
+    def learn_import(self, stage, address, raw):
+        last = pick(stage.revisions.values(), -1) or Revision({}, set(), set())
+        objects = {id: each for id, each in last.objects.items() if each.address != address}
+        if raw:
+            id, is_protected = raw["id"], raw["kind"] == "volume"
+            stage.held.add(id)
+            stage.created.discard(id)
+            stage.protected = stage.protected - {id} | ({id} if is_protected else set())
+            objects[id] = Deployed(address, is_protected, raw.get("image"))
+        # An import also writes an `existing` table for whatever the object uses.
+        text = (self.rig.folder / "stack.toml").read_text().rpartition("[stack]")[2]
+        named = set(re.findall(r'existing = "(.*)"', text))
+        borrowed = {id for id, each in self.rig.objects().items() if named & {id, each["name"]}}
+        if number := self.new_revision(stage):
+            objects = {id: each for id, each in objects.items() if id not in borrowed}
+            stage.revisions[number] = Revision(
+                objects, (last.borrowed | borrowed) - objects.keys(), last.held | stage.held
+            )
+
+    @rule(name=STAGE, which=PICK, keeps_table=rarely(3), then=THEN, then_there=THEN)
+    def hand_over(self, name, which, keeps_table, then, then_there):
+        stage, other = self.stages[name], self.other(self.stages[name])
+        each = pick(stage.tables, which)
+        id = self.ids_at(stage).get(each.address) if each else None
+        if id and self.rpctl(stage, "state", "mv", each.address, "--to-stage", other.name).code == 0:
+            other.held.add(id)
+            other.created.discard(id)
+            other.protected = other.protected - {id} | (stage.protected & {id})
+            stage.held.discard(id)
+            if not any(there.address == each.address for there in other.tables):
+                other.tables.append(Table(each.kind, each.key, each.name, each.tag, each.variant, protect=each.protect))
+            if not keeps_table:
+                stage.tables.remove(each)
+        self.run(stage, then)
+        self.run(other, then_there)
+
+    # The console
+
+    def make_by_hand(self, kind, which, using):
+        objects = self.rig.objects().values()
+        used = {each: pick((raw for raw in objects if raw["kind"] == each), which) for each in using}
+        body = console_body(kind, f"theirs{next(self.numbers)}", used)
+        id = self.rig.console("POST", f"/v2/{COLLECTIONS[kind]}", body)["id"]
+        self.rig.clock.sleep(60)
+        return self.rig.objects()[id]
+
+    @rule(name=STAGE, kind=KIND, which=PICK, using=st.sets(st.sampled_from(USED), min_size=1), then=THEN)
+    def create_in_the_console(self, name, kind, which, using, then):
+        self.make_by_hand(kind, which, sorted(using))
+        self.run(self.stages[name], then)
+
+    @rule(name=STAGE, which=PICK, then=THEN)
+    def delete_in_the_console(self, name, which, then):
+        if raw := pick((raw for raw in self.rig.objects().values() if raw["kind"] in USERS), which):
+            self.rig.console("DELETE", f"/v2/{COLLECTIONS[raw['kind']]}/{raw['id']}")
+            self.rig.clock.sleep(60)
+        self.run(self.stages[name], then)
+
+
+TestOwnership = Ownership.TestCase
+TestOwnership.settings = settings(max_examples=int(os.environ.get("OWNERSHIP_EXAMPLES", 15)), stateful_step_count=12)
