@@ -2,6 +2,7 @@
 
 import json
 import signal
+import threading
 
 import httpx
 import pytest
@@ -21,6 +22,7 @@ from tests.apply.stacks import (
     POD,
     PODS,
     TEMPLATE,
+    TEMPLATES,
     endpoint,
     failing,
     pod,
@@ -97,6 +99,30 @@ def test_creates_of_one_name_do_not_take_each_others_objects(rig):
     assert_all_tracked(rig)
 
 
+def test_two_creates_of_one_name_take_turns(rig):
+    """If both were in doubt at once, each would find two lookalikes and could claim neither."""
+    arrived, overlapped = [], threading.Event()
+
+    def wait_for_the_other(request, forward):
+        arrived.append(forward())
+        if len(arrived) == 1:
+            arrived.append(overlapped.wait(0.3))
+        overlapped.set()
+        raise httpx.ReadTimeout("timed out")
+
+    rig.on("POST", PODS, wait_for_the_other, times=None)
+    rig.deploy(pod("a", name="same") + pod("b", name="same"))
+    assert (arrived[1], len(rig.all("pod"))) == (False, 2)
+    assert_all_tracked(rig)
+
+
+def test_creates_of_different_names_run_side_by_side(rig):
+    together = threading.Barrier(2)
+    rig.on("POST", TEMPLATES, meanwhile(lambda: together.wait(5)), times=2)
+    rig.deploy(template("a") + template("b"))
+    assert len(rig.writes) == 2
+
+
 def test_doubt_after_two_sends_is_said_and_stays_in_the_state(rig):
     rig.write(pod())
     rig.on("POST", PODS, gateway_error, times=None)
@@ -131,20 +157,20 @@ def _first_send_lands_with_the_second(rig, then=lambda request, forward: forward
     rig.on("POST", PODS, lambda request, forward: forward() and then(request, forward))
 
 
-def test_the_twin_of_a_create_that_was_sent_twice_is_removed(rig):
+def test_the_duplicate_of_a_create_that_was_sent_twice_is_removed(rig):
     _first_send_lands_with_the_second(rig)
     rig.deploy(pod())
     assert len(rig.all("pod")) == 1
     assert_all_tracked(rig)
 
 
-def test_a_rollback_removes_the_twin_too(rig):
+def test_a_rollback_removes_the_duplicate_too(rig):
     _first_send_lands_with_the_second(rig)
     rig.write(pod() + failing("pod.box"))
     assert (rig.run(*APPLY).code, rig.objects()) == (3, {})
 
 
-def test_a_twin_that_shows_after_the_run_is_removed_by_the_next(rig):
+def test_a_duplicate_that_shows_after_the_run_is_removed_by_the_next(rig):
     rig.settings.list_lag = 60
     rig.on("POST", PODS, lose_answer)
     rig.deploy(pod())
@@ -155,7 +181,7 @@ def test_a_twin_that_shows_after_the_run_is_removed_by_the_next(rig):
     assert_all_tracked(rig)
 
 
-def test_the_twin_of_a_killed_run_is_removed_however_late_the_next_run(rig):
+def test_the_duplicate_of_a_killed_run_is_removed_however_late_the_next_run(rig):
     _first_send_lands_with_the_second(rig, lambda request, forward: forward() and kill_before_effect(request, forward))
     rig.write(pod())
     assert rig.run(*APPLY) is KILLED
@@ -173,7 +199,7 @@ def test_a_lookalike_long_after_a_finished_run_is_named_and_left_alone(rig):
     assert rig.writes == []
 
 
-def test_what_the_state_forgets_is_never_taken_for_a_twin(rig):
+def test_what_the_state_forgets_is_never_taken_for_a_duplicate(rig):
     rig.on("POST", PODS, gateway_error)
     rig.deploy(pod())
     state = rig.state()
