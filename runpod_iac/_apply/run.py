@@ -33,11 +33,13 @@ from runpod_iac._state.ledger import Ledger
 
 @frozen
 class RunOptions:
+    """How a plan is carried out. None of this changes what the plan does."""
+
     parallelism: int
     rollback: bool = True
 
 
-class Historian(Protocol):
+class HistoryWriter(Protocol):
     """Adds to the history of a state that is about to be saved."""
 
     def succeeded(self, state: State) -> None: ...
@@ -67,7 +69,7 @@ class Run:
         self._transaction = Transaction(api.stopped_by(self.halt), self._journal, listener, options.parallelism)
         self._deployment = Deployment(plan, context, self._transaction, self._journal)
 
-    def run(self, historian: Historian) -> Outcome:
+    def run(self, history: HistoryWriter) -> Outcome:
         """Raises only while nothing has been sent."""
         transaction = self._transaction
         if not (self._plan.changes or self._plan.has_caught_up or self._stored.is_unfinished):
@@ -78,7 +80,7 @@ class Run:
             if transaction.lost_lock:
                 return self._as_it_stands()
             duplicates = self._duplicates()
-            return self._give_up(duplicates, historian) if self.halt.is_set() else self._commit(duplicates, historian)
+            return self._give_up(duplicates, history) if self.halt.is_set() else self._commit(duplicates, history)
         except Abandoned:
             transaction.end()
             return self._as_it_stands(Failure("", "Stopped at once."))
@@ -109,7 +111,7 @@ class Run:
         creator, writes = self._deployment.creator, self._transaction.log.all()
         return [own_permit(duplicate) for write in writes for duplicate in creator.duplicates(write)]
 
-    def _with_loose_ends(self, state: State, duplicates: list[Permit]) -> State:
+    def _with_unfinished_work(self, state: State, duplicates: list[Permit]) -> State:
         writes, found = self._transaction.log.all(), [permit.candidate for permit in duplicates]
         # A duplicate may yet show up for a create that was sent twice, unless it already has.
         accounted_for = {duplicate.address for duplicate in found}
@@ -122,9 +124,9 @@ class Run:
 
     # After a failure
 
-    def _give_up(self, duplicates: list[Permit], historian: Historian) -> Outcome:
+    def _give_up(self, duplicates: list[Permit], history: HistoryWriter) -> Outcome:
         if not self._options.rollback:
-            return self._end(self._journal.state, duplicates, self._standing(), historian)
+            return self._end(self._journal.state, duplicates, self._standing(), history)
         self._transaction.tell(Event("note", message="Rolling back."))
         # Duplicates go first, as they may hold something else that this run has made. More may show meanwhile.
         duplicates = self._delete_duplicates(duplicates)
@@ -132,7 +134,7 @@ class Run:
         duplicates += self._delete_duplicates(self._duplicates())
         writes = self._transaction.log.all()
         left = [leftover(self._plan, self._catalog, write, write.left.message) for write in writes if write.left]
-        return self._end(state_after_undo(self._deployment), duplicates, list(dict.fromkeys(left)), historian)
+        return self._end(state_after_undo(self._deployment), duplicates, list(dict.fromkeys(left)), history)
 
     def _delete_duplicates(self, duplicates: list[Permit]) -> list[Permit]:
         """Returns those that are left."""
@@ -141,13 +143,13 @@ class Run:
         cleanup.run(self._options.parallelism)
         return [permit for permit in duplicates if permit.candidate.id not in cleanup.deleted]
 
-    def _end(self, state: State, duplicates: list[Permit], left: list[Leftover], historian: Historian) -> Outcome:
+    def _end(self, state: State, duplicates: list[Permit], left: list[Leftover], history: HistoryWriter) -> Outcome:
         left = [*left, *Cleanup(duplicates, self._transaction.api, self._transaction.tell).leftovers(self._catalog)]
         failures = self._transaction.failures or [INTERRUPTED]
         outcome = Outcome("incomplete" if left else "rolled-back", failures=failures, leftovers=left)
-        state = self._with_loose_ends(state, duplicates)
+        state = self._with_unfinished_work(state, duplicates)
         state.past_history |= _releases(state) != _releases(self._stored)
-        historian.failed(state, outcome)
+        history.failed(state, outcome)
         try:
             self._journal.save(state)
         except StateError as error:
@@ -158,11 +160,11 @@ class Run:
 
     # After success
 
-    def _commit(self, duplicates: list[Permit], historian: Historian) -> Outcome:
+    def _commit(self, duplicates: list[Permit], history: HistoryWriter) -> Outcome:
         plan = self._plan
         permits = [*(delete.permit for delete in plan.deletes if delete.why != Why.REPLACED_FIRST), *duplicates]
         going = {permit.candidate.id: permit.candidate for permit in permits}
-        state = self._with_loose_ends(state_after_success(self._deployment), duplicates)
+        state = self._with_unfinished_work(state_after_success(self._deployment), duplicates)
         # Protection is dropped only now, so that a run that fails earlier leaves the old object protected.
         state.retired = [
             Entry(old.address, evolve(old.record, protect=False)) if old.record.id in going else old
@@ -170,7 +172,7 @@ class Run:
         ]
         deletes = [Intent("delete", each.address, Record(each.id, each.record.name)) for each in going.values()]
         try:
-            historian.succeeded(state)
+            history.succeeded(state)
             self._journal.save(evolve(state, pending=[*state.pending, *deletes]))
         except StateError as error:
             if not self._has_sent():
@@ -199,6 +201,6 @@ class Run:
 
 
 def _releases(state: State) -> dict[str, tuple[str, str]]:
-    """What going back to a revision could put right. A new or grown volume is not among that."""
+    """The id and settings of everything except storage, whose changes no rollback would take back."""
     records = ((at, record) for at, record in state.resources.items() if not isinstance(kind_of(at), Storage))
     return {address: (record.id, record.config_hash) for address, record in records}

@@ -19,7 +19,7 @@ from runpod_iac._polling import Poller
 
 ATTEMPTS = 10
 _MOST_UNCLEAR = 3
-_REFUSED_AT_THE_DOOR = (401, 402, 403, 429)
+_REFUSED_BEFORE_ANY_EFFECT = (401, 402, 403, 429)
 
 
 class MovedError(RpctlError):
@@ -123,10 +123,10 @@ class Updater:
         return bool(moved(self._kind, earlier, later, self._kind.paths(earlier.values, later.values)))
 
     def _after_refusal(self, error: ApiError) -> Live:
-        """A refused request can still have had an effect, unless it was refused at the door or for a conflict."""
+        """A refused request can still have had an effect, unless its key, balance or rate was the reason."""
         write = self._write
         assert write.before
-        if error.status in _REFUSED_AT_THE_DOOR:
+        if error.status in _REFUSED_BEFORE_ANY_EFFECT:
             raise error
         try:
             live = read(self._patient, self._kind, write.before.id)

@@ -33,6 +33,8 @@ LAG = 10.0
 
 
 class WriteStatus(Enum):
+    """Where a write stands. Only `next_status` moves it on."""
+
     PLANNED = auto()
     SENT = auto()
     IN_DOUBT = auto()
@@ -41,6 +43,8 @@ class WriteStatus(Enum):
 
 
 class News(Enum):
+    """What a run has just done or learnt about a write."""
+
     SEND = auto()
     REFUSED = auto()
     NO_ANSWER = auto()

@@ -33,7 +33,7 @@ class Styled(str):
 
 
 def printable(text: str) -> str:
-    """One line, with each control character spelt out."""
+    """One line, with each control character shown as an escape."""
     if isinstance(text, Styled):
         return text
     return _UNSAFE.sub(lambda match: match[0].encode("unicode_escape").decode(), text)

@@ -113,9 +113,9 @@ def read_status(api: Api, stack: Stack, ledger: Ledger) -> Status:
     return Status(stack.name, stack.stage, resources, leftovers, [*seen.notes, *notes.lines()])
 
 
-def _creates_in_doubt(settled: State, stored: State) -> Iterator[Leftover]:
+def _creates_in_doubt(recovered: State, stored: State) -> Iterator[Leftover]:
     earlier = {entry.record.id for entry in stored.entries()}
-    found = {entry.address for entry in settled.entries() if entry.record.id not in earlier}
+    found = {entry.address for entry in recovered.entries() if entry.record.id not in earlier}
     for intent in stored.pending:
         if intent.action == "create" and intent.address not in found and not intent.record.id:
             yield Leftover(intent.address, None, f'may have been created as "{intent.record.name}"; none is listed yet')

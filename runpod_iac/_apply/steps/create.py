@@ -26,6 +26,8 @@ from runpod_iac._state.document import Intent
 
 
 class CreateStep(ApplyStep):
+    """Creates an object. Its undo deletes it again, unless it is storage or something may still use it."""
+
     action = verb = "create"
 
     def __init__(self, deployment: Deployment, planned: Planned, operation: Create) -> None:

@@ -10,6 +10,8 @@ from runpod_iac._plan.operations import Delete
 
 
 class DeleteFirstStep(ApplyStep):
+    """Deletes an object for `delete_first`. Its undo can only find out whether the object is gone, and report that."""
+
     action = verb = "delete"
 
     def __init__(self, deployment: Deployment, operation: Delete) -> None:

@@ -18,6 +18,8 @@ from runpod_iac._state.document import Entry, Intent
 
 
 class TaskStep(Step):
+    """Creates the pod of a task. The intent is saved before the request is sent."""
+
     verb = "create"
 
     def __init__(self, transaction: Transaction, journal: Journal, planned: Planned, context: Context) -> None:

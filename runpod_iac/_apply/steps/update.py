@@ -122,6 +122,8 @@ class SettingStep(ApplyStep):
 
 
 class UpdateStep(SettingStep):
+    """Sends the fields that the plan showed as changed, and no others."""
+
     def __init__(self, deployment: Deployment, planned: Planned, operation: Update) -> None:
         super().__init__(deployment, planned.address)
         self._planned = planned

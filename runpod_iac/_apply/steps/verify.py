@@ -18,6 +18,8 @@ from runpod_iac._plan.model import Planned
 
 
 class VerifyStep(SettingStep):
+    """Waits until an object runs, and runs its checks. If it fails, the run is rolled back."""
+
     action = "verify"
     mostly_waits = True
 

@@ -62,7 +62,7 @@ class Results:
         self._release_chunks(everything=len(self._chunks) > _MOST_CHUNKS_HELD)
 
     def lines(self, *lines: str) -> None:
-        """Lines of text, with control characters spelt out."""
+        """Lines of text, with control characters shown as escapes."""
         terminal.out_result(self._masked(terminal.as_shown(lines, sys.stdout)))
 
     def text(self, text: str) -> None:

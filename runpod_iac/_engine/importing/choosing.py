@@ -22,6 +22,8 @@ IMPORTABLE = {name: kind for name, kind in KINDS.items() if not isinstance(kind,
 
 @define
 class Choice:
+    """The objects that an import takes: those that need a new table, and those that have one."""
+
     new: list[Found] = field(factory=list)
     keys: dict[Identity, str] = field(factory=dict)
     """Those that the user gave."""
@@ -38,13 +40,15 @@ def _kind(name: str) -> Kind:
 
 
 def _unresolved(resource: Resource) -> str:
-    """The fields whose lack would make a false record. A password is written by the next apply in any case."""
+    """The fields without which the record would be wrong. A password is not one, as the next apply writes it."""
     write_only = {spec.path for spec in resource.kind.fields if spec.secret}
     return ", ".join(sorted(resource.unsure_paths - write_only))
 
 
 @frozen
 class Everything:
+    """A request to import every object of these kinds whose name matches."""
+
     kinds: list[Kind]
     globs: list[str]
 
@@ -103,6 +107,8 @@ def _bind_by_name(resource: Resource, namesakes: list[Found], choice: Choice) ->
 
 @frozen
 class One:
+    """A request to import one object at the address that the user gave."""
+
     kind: Kind
     address: Address
     id_or_name: str

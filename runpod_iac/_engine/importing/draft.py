@@ -12,6 +12,8 @@ from runpod_iac._engine.importing.inventory import Found
 
 @define
 class Draft:
+    """The table that an import will write for one object, and what it had to leave out."""
+
     found: Found
     key: str
     handle: str

@@ -29,6 +29,8 @@ from runpod_iac._state.ledger import Ledger
 
 
 class Report(NamedTuple):
+    """What an import tells the user."""
+
     rows: list[tuple[str, str, str, str]]
     """The address, the id, the name, and how it came in."""
     notes: list[str]

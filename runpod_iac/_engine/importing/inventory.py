@@ -22,6 +22,8 @@ Identity = tuple[str, str]
 
 
 class Found(NamedTuple):
+    """An object on the account, with its kind."""
+
     kind: Kind
     live: Live
 
@@ -31,6 +33,8 @@ class Found(NamedTuple):
 
 
 class Inventory:
+    """One reading of the account for an import, with the objects that the stack owns or borrows."""
+
     def __init__(
         self, api: Api, stack: Stack, ledger: Ledger, kinds: Collection[Kind], stages: OtherStages | None = None
     ) -> None:

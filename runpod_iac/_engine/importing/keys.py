@@ -20,6 +20,8 @@ def default_name_prefix(stack: Stack) -> str:
 
 
 class Keys:
+    """Chooses a key for each new table, and never one that is in use."""
+
     def __init__(self, stack: Stack, addresses_in_use: Iterable[Address]) -> None:
         self._prefix = default_name_prefix(stack)
         self._in_use = {address.table for address in addresses_in_use}
@@ -40,7 +42,7 @@ def _label(found: Found) -> str:
     kind, live = found
     if NAME.path in kind.by_path:
         return kind.name_key(live.name)
-    # What has no name may end in a comment, as an SSH key does.
+    # An object without a name may end in a comment that can serve as one, as an SSH key does.
     words = str(live.values.get(kind.fields[0].path)).split()
     return " ".join(words[2:]) or live.name
 

@@ -23,6 +23,8 @@ _MARKS = ((codecs.BOM_UTF32_LE, "utf-32-le"), (codecs.BOM_UTF16_LE, "utf-16-le")
 
 
 class StackFile:
+    """The stack file that an import adds tables to."""
+
     def __init__(self, inputs: Inputs) -> None:
         self._inputs = inputs
         self._path = inputs.path

@@ -25,6 +25,8 @@ from runpod_iac._state.hashes import UNSURE
 
 
 class Tried(NamedTuple):
+    """The new tables, and the stack and the records that they lead to."""
+
     tables: str
     stack: Stack
     records: dict[Address, Record]
@@ -33,7 +35,7 @@ class Tried(NamedTuple):
 
 
 def correct_drafts(file: StackFile, inventory: Inventory, drafts: list[Draft], declared: dict[Address, Found]) -> Tried:
-    """Each round takes something out of management, so it ends."""
+    """Plan the drafts, and leave out what would show as a change. Each round leaves out more, so the loop ends."""
     while True:
         tables = writing.tables(drafts, inventory.stack.stage)
         stack = file.loaded_with(tables)
@@ -67,7 +69,7 @@ def _give_way_to_loader(draft: Draft, resource: Resource) -> None:
 
 
 def _part(stack: Stack, addresses: Iterable[Address]) -> Stack:
-    """These and what they need. The rest may lack its secrets."""
+    """These resources and what they need. The others are left out, because their secrets may not be set."""
     needed = closure(addresses, {address: resource.needs for address, resource in stack.resources.items()})
     resources = {address: resource for address, resource in stack.resources.items() if address in needed}
     return evolve(stack, resources=resources, warnings=[])
