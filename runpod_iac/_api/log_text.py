@@ -4,13 +4,9 @@ from __future__ import annotations
 
 import re
 
-# No pattern can match across a second escape character, so each takes linear time.
+from runpod_iac._redaction.matching import TERMINAL_CODE
+
 _BACK_TO_THE_MARGIN = re.compile(r"\x1b\[(?:[01]?G|[0-9]*+[DEF])|\x08")
-_DRAWING = re.compile(
-    r"\x1b\[[0-?]*+[ -/]*+[@-~]"  # Colours, erasing, and moving or hiding the cursor.
-    r"|\x1b[78]|\x1b\([0B]"  # Saving the cursor, and choosing a character set.
-    r"|\x1b\]8;[^\x07\x1b]*+(?:\x07|\x1b\\)"  # The two ends of a link.
-)
 
 
 def plain_lines(text: str) -> list[str]:
@@ -19,7 +15,7 @@ def plain_lines(text: str) -> list[str]:
     Other control characters stay, for the terminal module to spell out. Mask secrets after this step, because
     a colour code can stand in the middle of one.
     """
-    text = _DRAWING.sub("", _BACK_TO_THE_MARGIN.sub("\r", text))
+    text = TERMINAL_CODE.sub("", _BACK_TO_THE_MARGIN.sub("\r", text))
     lines = []
     for row in text.rstrip("\r\n").split("\n"):
         draws = row.split("\r")

@@ -18,14 +18,23 @@ MASK = "(secret)"
 TELLING_LENGTH = 8
 """Text that is this long does not match by chance."""
 PIECE_LENGTH = 64
-INVISIBLE = re.compile(r"(?:\x1b|\\x1b|\\u001[bB]|\\033)(?:\[[0-9;:?]{0,32}[A-Za-z]|\(B)|\u200b")
-"""Colour and erase codes, also when they are spelt out, and the zero-width space that Markdown output inserts."""
+# No part can match across a second escape character, so a search takes linear time.
+TERMINAL_CODE = re.compile(
+    r"(?:\x1b\[|\x9b)[0-?]*+[ -/]*+[@-~]"  # Colours, erasing, and moving or hiding the cursor.
+    r"|\x1b[\]P_^X][^\x07\x1b\n]*+(?:\x07|\x1b\\)"  # A window's title, a link, or a message to the terminal.
+    r"|\x1b(?:[()*+#%][0-~]|[6-9=>DEHMc])"  # Character sets, keypad modes, saving the cursor, and a reset.
+)
+INVISIBLE = re.compile(
+    rf"{TERMINAL_CODE.pattern}|(?:\\x1b|\\u001[bB]|\\033)(?:\[[0-9;:?]{{0,32}}[A-Za-z]|\(B)|\u200b|\x00|\\x00"
+)
+"""Terminal codes and NUL, also when they are spelt out, and the zero-width space that Markdown output inserts."""
 
 Span = tuple[int, int]
 
 _TELLING_START = 16
 _STEP = PIECE_LENGTH - _TELLING_START
 _FEW_HEADS = 48
+_LETTERS = re.compile(r"[A-Za-z]{2}")
 _JOINED_BEFORE = re.compile(r"[\w.-]")
 _JOINED_AFTER = re.compile(r"[\w-]|\.\w")
 _UNFINISHED_CODE = re.compile(r"(?:\x1b|\\x1b)(?:\[[0-9;:?]{0,32}|\()?\Z")
@@ -59,7 +68,7 @@ class Matcher:
         if INVISIBLE.search(text):
             visible = _Visible(text)
             # A short string would be found in the digits of a colour code.
-            found = [(start, end) for start, end in found if end - start >= TELLING_LENGTH]
+            found = [span for span in found if span[1] - span[0] >= TELLING_LENGTH or _LETTERS.search(text, *span)]
             found += [(visible.place(start), visible.place(end - 1) + 1) for start, end in self._find(visible.text)]
         merged: list[Span] = []
         for start, end in sorted(found):
@@ -189,7 +198,9 @@ def masked(text: str, spans: Iterable[Span]) -> str:
     pieces, position = [], 0
     for start, end in spans:
         # A code inside the secret may be the one that ends a colour.
-        codes = [code for code in INVISIBLE.findall(text, start, end) if code.startswith("\x1b")]
+        codes = [
+            code for code in INVISIBLE.findall(text, start, end) if code.startswith("\x1b[") and code.endswith("m")
+        ]
         pieces += [text[position:start], MASK, *codes[-1:]]
         position = end
     return "".join([*pieces, text[position:]]) if pieces else text

@@ -61,7 +61,7 @@ def test_without_follow_it_ends_though_the_stream_never_does(world):
 def test_a_log_cannot_take_over_the_terminal_or_show_a_secret(world):
     world.deploy(POD)
     script(world, stream(event(T1, f"\x1b[31mred\x1b[0m \x1b]0;title\x07\x9b2J {API_KEY}\r50%\r\n")))
-    assert world.ok("logs", "pod.box").out == "red \\x1b]0;title\\x07\\x9b2J (secret)\n50%\n"
+    assert world.ok("logs", "pod.box").out == "red  (secret)\n50%\n"
 
 
 def test_follow_resumes_by_last_event_id(world):
