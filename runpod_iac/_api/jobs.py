@@ -11,6 +11,7 @@ from urllib.parse import quote
 from runpod_iac._api.client import Api, Json, Limits
 from runpod_iac._api.errors import ApiError, UnclearError
 from runpod_iac._polling import Poller
+from runpod_iac._redaction.matching import TERMINAL_CODE
 
 PAUSED = 409
 """The status with which a paused endpoint refuses work, also for a while after `workers.max` has risen from 0."""
@@ -60,12 +61,18 @@ class Job(NamedTuple):
 def error_in(output: Any, depth: int = _DEEPEST_ERROR) -> str | None:
     """An error that a handler returned or a generator yielded, which Runpod does not always count as a failure.
 
-    It may be in a list of chunks, under `output`, or in JSON text. An `error` under any other key is the user's data.
+    It may be in a list of chunks, under `output`, in JSON text or in server-sent events. An `error` under any other
+    key is the user's data.
     """
     if isinstance(output, str) and output.lstrip().startswith("{"):
         output = _json_or_none(output)
+    elif isinstance(output, str) and output.lstrip().startswith("data:"):
+        output = [line[5:] for line in map(str.strip, output.split("\n")) if line.startswith("data:")]
     if isinstance(output, dict) and output.get("error"):
         return _readable(output["error"])
+    # vLLM marks an error with `object`, and many handlers do with `status`.
+    if isinstance(output, dict) and "error" in (output.get("object"), output.get("status")) and output.get("message"):
+        return _readable(output["message"])
     inner = output if isinstance(output, list) else [output.get("output")] if isinstance(output, dict) else []
     return next(filter(None, (error_in(each, depth - 1) for each in inner if depth)), None)
 
@@ -74,8 +81,13 @@ def _readable(error: Any) -> str:
     # Runpod's Python SDK reports a handler's exception as JSON inside a string.
     report = _json_or_none(error) if isinstance(error, str) else error
     if isinstance(report, dict) and "error_message" in report:
-        return f"{report['error_message']}\n{report.get('error_traceback') or ''}".strip() or "an exception"
-    return (error.strip() if isinstance(error, str) else "") or json.dumps(error, ensure_ascii=False)
+        return _plain(f"{report['error_message']}\n{report.get('error_traceback') or ''}") or "an exception"
+    return (_plain(error) if isinstance(error, str) else "") or json.dumps(error, ensure_ascii=False)
+
+
+def _plain(text: str) -> str:
+    """Tracebacks are often in colour."""
+    return TERMINAL_CODE.sub("", text).strip()
 
 
 def _json_or_none(text: str) -> Any:

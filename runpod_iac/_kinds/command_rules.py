@@ -60,6 +60,8 @@ def mistakes(values: Values, *, is_task: bool) -> Iterator[Finding]:
         yield from _in_script("command", command[0] if len(command) == 1 else command.text)
     elif isinstance(command, str | WordsFromText):
         yield from _in_text("command", command if isinstance(command, str) else command.text, entrypoint)
+    if not (is_task and is_task_script(values)):
+        yield from _in_words(entrypoint, command)
     if tuple(entrypoint) == SCRIPT_RUNNER and not is_task:
         yield Finding("entrypoint", "this is the entrypoint that rpctl gives a script", "Write the code in `script`.")
     for path in PATHS:
@@ -84,6 +86,21 @@ def mistakes(values: Values, *, is_task: bool) -> Iterator[Finding]:
         )
 
 
+def _in_words(entrypoint: list[str], command: str | list[str] | None) -> Iterator[Finding]:
+    """Mistakes that show only once the entrypoint and the command are put together."""
+    words = [*entrypoint, *words_of(command)]
+    path, involves = ("command", ("entrypoint",)) if command else ("entrypoint", ())
+    script = script_position(words)
+    # A script of one bare word cannot read the words after it, which the shell keeps in $0, $1 and so on.
+    if script is not None and words[script + 1 :] and re.fullmatch(r"[\w./-]+", words[script]):
+        message = f"`{path}` has several words after a shell's `-c`, and the shell runs only the first"
+        yield Finding(path, message, "Make them one word, or use `script`.", is_warning=True, involves=involves)
+    elif words[:2] in (["docker", "run"], ["podman", "run"]):
+        message = f"`{path}` is a whole `docker run`, and Runpod starts the container itself"
+        remedy = "Keep only what follows the image's name. Its options go in `env`, `ports` and the other fields."
+        yield Finding(path, message, remedy, is_warning=True, involves=involves)
+
+
 def _unclosed(path: str) -> Finding:
     remedy = "Close it, or put a backslash before it. In a list, words need no quotes."
     involves = ("entrypoint",) if path == "command" else ()
@@ -96,6 +113,9 @@ def _in_script(path: str, script: str) -> Iterator[Finding]:
     if re.search(r"\$\$[A-Z][A-Z_]", script):
         message = f"`{path}` has `$$` before a name, as in a Compose file, and a shell reads that as its process id"
         yield Finding(path, message, "Write one `$`.", is_warning=True)
+    if "\r\n" in script:
+        message = f"`{path}` has Windows line ends, and a shell takes each `\\r` as part of a word"
+        yield Finding(path, message, "End its lines with `\\n` alone.", is_warning=True)
     if _OTHER_INTERPRETER.match(script):
         message = f"`{path}` is run by bash or sh, whatever its `#!` line says"
         yield Finding(path, message, 'For another language, write command = ["python", "-c", "..."].', is_warning=True)
@@ -144,6 +164,8 @@ def _slips(text: str) -> Iterator[tuple[str, str]]:
     """What splits without an error, though probably not as was meant."""
     if re.match(r"\s*+(CMD|ENTRYPOINT)\s", text):
         yield "a Dockerfile's keyword at its start", "Write only what follows the keyword."
+    if re.match(r"""\s*+\[\s*+(?:['"][^'"]*+['"]|[\w./-]++)(?:,|\])""", text):
+        yield "the brackets of a list, but is not valid JSON", "Write a TOML list, with no quotes around it."
     earlier = Piece("space", "\n")
     for piece in pieces(text):
         is_line_end = piece.kind == "space" and "\n" in piece.text

@@ -15,6 +15,7 @@ from runpod_iac._kinds.base import Finding
 from runpod_iac._kinds.env import is_typed_credential, typed_credential
 from runpod_iac._kinds.values import BadValueError, Names, Values, ValueType, as_text, describe, typed
 from runpod_iac._kinds.words import has_unclosed_quote, script_position, split, split_simply
+from runpod_iac._redaction.shapes import without_credentials
 
 PATHS = ("command", "entrypoint", "script")
 
@@ -81,6 +82,9 @@ class _Code(ValueType):
     def remarks(self, path: str, value: Any, is_secret: bool) -> Iterator[Finding]:
         if not is_secret and is_typed_credential("", value if isinstance(value, str) else " ".join(value)):
             yield typed_credential(path, "NAME")
+
+    def discreet(self, shown: Any) -> Any:
+        return without_credentials(shown)
 
 
 class Command(_Code):

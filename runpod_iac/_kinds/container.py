@@ -114,6 +114,11 @@ def env_of(values: Values) -> dict[str, str]:
     return {path[len(ENV) :]: value for path, value in values.items() if path.startswith(ENV) and value is not None}
 
 
+def _check_mistakes(checks: list[Json]) -> Iterable[Finding]:
+    if any(str(check.get("path")).lower().startswith(("http://", "https://")) for check in checks):
+        yield Finding("check", "the check's `path` takes a path, not a whole URL", 'Write it like "/ping".')
+
+
 def _mount_mistakes(values: Values) -> Iterable[Finding]:
     for path in ("volumes", "global_volume", "persistent_disk.path"):
         value = values.get(path)
@@ -148,6 +153,7 @@ class ContainerKind(Consumer, UpdateRules):
         yield from ports.mistakes(values.get("ports") or [])
         yield from gpus.mistakes(values.get("gpu"))
         yield from _mount_mistakes(values)
+        yield from _check_mistakes(values.get("check") or [])
         for key, value in env_of(values).items():
             yield from env.mistakes(ENV + key, value)
 

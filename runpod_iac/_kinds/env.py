@@ -20,6 +20,8 @@ _NEAR_PLACEHOLDER = re.compile(
 )
 _OTHER_PLACEHOLDER = re.compile(r"\{\{\s*+secrets?[._]|\A\$?RUNPOD_SECRET_", re.IGNORECASE)
 _SHELL_VARIABLE = re.compile(r"\$[A-Z_][A-Z0-9_]*+(?:\Z|[/:])|\$\{[A-Z_][A-Z0-9_]*+(?:\}[/:]|:?[-?])|\$\([a-z]++[ )]")
+_UNSEEN = re.compile("[\u200b\u2060\ufeff\x1b]|\\A[\u201c\u2018].*[\u201d\u2019]\\Z")
+_UNFILLED = re.compile(r"<(?:your|insert|paste|api|token|secret)[\w -]*+>|your[_-][\w-]*here", re.IGNORECASE)
 _USE_REF = 'Write "${secret.KEY.ref}", or exactly "{{ RUNPOD_SECRET_name }}".'
 
 _ISSUED = re.compile(
@@ -85,6 +87,10 @@ def pasting_slips(path: str, secret: str) -> Iterator[Finding]:
         slip = "starts or ends with a space or a line end"
     elif len(inner) > 2 and inner[0] == inner[-1] and inner[0] in "'\"" and inner[0] not in inner[1:-1]:
         slip = "has quotes around it"
+    elif _UNSEEN.search(inner):
+        slip = "has an invisible character or curly quotes"
+    elif _UNFILLED.fullmatch(inner):
+        slip = "looks like the placeholder of an example"
     else:
         return
     message = f"`{path}` {slip}, which will be sent too"

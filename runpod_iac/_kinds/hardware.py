@@ -146,6 +146,9 @@ class Cuda(ValueType):
     def parse(self, raw: Any) -> Any:
         if isinstance(raw, str) and (floor := re.fullmatch(r"\s*>=\s*(\d+\.\d+)\s*", raw)):
             return f">={floor[1]}"
+        if isinstance(raw, str) and "," in raw and re.search("[<>]", raw):
+            message = f"{describe(raw)} is not valid here, as Runpod takes one floor or a list, and no range"
+            raise BadValueError(message, 'Write ">=12.4" or ["12.4", "12.8"].')
         try:
             return CUDA_VERSIONS.parse(raw)
         except BadValueError as error:

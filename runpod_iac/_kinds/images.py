@@ -101,7 +101,7 @@ def remedy(text: str) -> str:
 
 
 def _corrected(text: str) -> str:
-    text = " ".join(text.split()).strip("\"'`")
+    text = " ".join(re.sub("[\u200b\u2060\ufeff]", "", text).split()).strip("\"'`")
     if prefix := _COPIED_PREFIX.match(text):
         text = text[prefix.end() :].partition(" ")[0]
     text = re.sub(r"\A\w++://", "", re.sub(r" ?([:/@]) ?", r"\1", text)).rstrip("/:")

@@ -1,6 +1,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable
+from typing import Any
 
 from attrs import evolve
 
@@ -8,8 +9,16 @@ from runpod_iac._api.client import Api, Json
 from runpod_iac._api.errors import ApiError
 from runpod_iac._kinds.base import Finding, Live
 from runpod_iac._kinds.capabilities import UniqueNames
+from runpod_iac._kinds.env import pasting_slips
 from runpod_iac._kinds.fields import NAME, Field
 from runpod_iac._kinds.values import Text, Values
+
+
+class Login(Text):
+    """A user name or a password, without the spaces around it."""
+
+    def remarks(self, path: str, value: Any, is_secret: bool) -> Iterable[Finding]:
+        return pasting_slips(path, value) if is_secret else ()
 
 
 class Registry(UniqueNames):
@@ -21,8 +30,8 @@ class Registry(UniqueNames):
     list_key = "registries"
     fields = (
         evolve(NAME, replaces=True),
-        Field("username", Text(), "The user to log in as.", "username", required=True, readable=False),
-        Field("password", Text(), "Its password or token.", "password", required=True, readable=False, secret=True),
+        Field("username", Login(), "The user to log in as.", "username", required=True, readable=False),
+        Field("password", Login(), "Its password or token.", "password", required=True, readable=False, secret=True),
     )
 
     def validate(self, values: Values) -> Iterable[Finding]:

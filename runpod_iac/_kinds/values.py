@@ -91,6 +91,10 @@ class ValueType:
         """The value as a stack would spell it."""
         return value
 
+    def discreet(self, shown: Any) -> Any:
+        """A shown value that someone else wrote, without the credentials that they may have put in it."""
+        return shown
+
     def live_form(self, value: Any) -> Any:
         """What is compared and hashed of a value, with whatever has no meaning taken out."""
         return value

@@ -19,6 +19,9 @@ from runpod_iac._kinds.values import DesiredValues, LiveValues, Values
 
 _MOST_SUGGESTED = 4
 _WITH_COUNT = re.compile(r"\A\d{1,2} ?[x*]|(:|\bx|\*) ?\d{1,2}\Z", re.IGNORECASE)
+_NEGATED = re.compile(r"\A(?:[!~^\u2010-\u2015]|(?:not?|except|without) )|\s-\s?[A-Za-z]", re.IGNORECASE)
+_MEMORY_ALONE = re.compile(r"(\d{1,4}) ?gi?b(?: pro)?", re.IGNORECASE)
+"""How the console names a pool."""
 DISK_PRICE = 0.10
 """USD per GB-month for a container or persistent disk in use. The API does not give it."""
 
@@ -143,6 +146,10 @@ class Workload(ContainerKind, TakesTemplate, UsesCatalog, HasAttributes, Billed,
 
     def _suggest_gpus(self, name: str, catalog: Catalog) -> str:
         """By model first, because the names that look alike are often those of another card: A100 and H100."""
+        if _NEGATED.search(name):
+            return 'To leave a card out, make it an item with a plain minus: ["AMPERE_48", "-A40"].'
+        if (memory := _MEMORY_ALONE.fullmatch(name)) and (pools := _pools_with(int(memory[1]), catalog)):
+            return f"Did you mean {' or '.join(pools)}?"
         offered = [gpu for gpu in catalog.gpus if gpu.pool or not self.is_serverless]
         names = [f"`{catalog.short_name(gpu.id)}`" for gpu in _same_model(name, offered)[:_MOST_SUGGESTED]]
         remedy = (
@@ -170,6 +177,11 @@ class Workload(ContainerKind, TakesTemplate, UsesCatalog, HasAttributes, Billed,
 
 def _either(cards: list[Gpu]) -> str:
     return " or ".join(gpu.name for gpu in cards[:4]) + (" or the others" if len(cards) > 4 else "")
+
+
+def _pools_with(memory: int, catalog: Catalog) -> list[str]:
+    pools = catalog.pools.items()
+    return [f"`{pool}` ({_either(cards)})" for pool, cards in pools if any(gpu.memory == memory for gpu in cards)]
 
 
 def _words(name: str) -> set[str]:

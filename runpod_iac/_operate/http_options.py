@@ -49,6 +49,8 @@ class HttpOptions:
     def request(self, input: str | None) -> Request:
         if self.method and not re.fullmatch("[A-Za-z]+", self.method):
             raise RpctlError(f'"{self.method}" is not an HTTP method.', "Write it like --method POST.")
+        if re.match("(?i)https?://", self.path or ""):
+            raise RpctlError("--path takes a path, not a whole URL.", "Start it with a /, as in --path /generate.")
         if sum([input is not None, bool(self.data), bool(self.form)]) > 1:
             raise RpctlError("A request has one body.", "Use one of --input, --data and --form.")
         headers = _headers(self.header)

@@ -65,6 +65,8 @@ def _given(argument: str | None) -> tuple[bytes, str] | None:
         return read_file("-"), "Standard input"
     if argument.startswith("@"):
         return read_file(argument[1:]), argument[1:]
+    if argument.endswith(".json") and not argument.lstrip().startswith(("{", "[", '"')):
+        raise RpctlError("--input takes JSON, and this is the name of a file.", "Put an @ before it: --input @FILE.")
     return argument.encode(errors="surrogateescape"), "--input"
 
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Collection
 
 from runpod_iac._kinds.values import DesiredValues
-from runpod_iac._redaction.shapes import looks_like_credential
 from runpod_iac._stack.model import UNKNOWN, Resource
 from runpod_iac._state.document import Hashes, Record
 from runpod_iac._state.hashes import Hasher, is_fingerprint
@@ -45,5 +44,4 @@ def fallen_back(resource: Resource, changed: Collection[str], record: Record) ->
         if path in resource.fallback_paths
         and path not in record.fallbacks
         and is_fingerprint(record.fields.get(path, Hashes()).applied)
-        and ((spec := resource.kind.field(path)).secret or (spec.keys and looks_like_credential(spec.key_in(path), "")))
     ]

@@ -3,6 +3,10 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterator
+from typing import Any
+
+from runpod_iac._redaction.matching import MASK
 
 _CREDENTIAL_NAME = re.compile(
     r"(?<!max_)(?<!num_)token(?!s|i[sz]er)|(api|access|auth)_?tokens|secret|passw|passphrase|credential|private|webhook"
@@ -32,6 +36,28 @@ _CREDENTIAL_SHAPES = (
 _CREDENTIAL_SHAPE = re.compile("|".join(_CREDENTIAL_SHAPES))
 _HEX = re.compile(r"(?<![\w:/@-])([0-9a-f]{32,}|[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12})(?![\w/])", re.IGNORECASE)
 _NAMES_A_DIGEST = re.compile(r"(?<![a-z])(revision|commit|sha\d*|digest|checksum)\Z", re.IGNORECASE)
+
+_LABEL = r"(?i:(?<!eos.)(?<!bos.)(?<!pad.)(?<!max.)token|passw(?:or)?d|secret|(?:api|access|secret)[_-]?key)"
+_LABELLED_OPTION = re.compile(rf"--[\w-]{{0,40}}?{_LABEL}")
+_VALUE = r"""(?:"[^"$][^"]{0,200}+"|'[^']{1,200}+'|[^\s$"'(-][^\s"';&]*+)"""
+_CREDENTIAL_IN_CODE = re.compile(
+    rf"({_LABELLED_OPTION.pattern} ++|{_LABEL}=|\bBearer ){_VALUE}"
+    r"|(://[^/\s:@]*+:)[^\s/@$]++(?=@)|(?<![\w-])(?:hf_|sk-|rp[as]_|gh[pousr]_|github_pat_|glpat-)[\w-]{20,}+"
+)
+
+
+def without_credentials(code: Any) -> Any:
+    """A command, as text or as words, with a mask where it says that it holds a password or a token."""
+    return _masked_text(code) if isinstance(code, str) else list(_masked_words(code))
+
+
+def _masked_text(text: str) -> str:
+    return _CREDENTIAL_IN_CODE.sub(lambda match: (match[1] or match[2] or "") + MASK, text)
+
+
+def _masked_words(words: list[str]) -> Iterator[str]:
+    for earlier, word in zip(["", *words], words, strict=False):
+        yield MASK if _LABELLED_OPTION.fullmatch(earlier) and not word.startswith("-") else _masked_text(word)
 
 
 def looks_like_credential(name: str, value: str, *, may_be_digest: bool = False) -> bool:

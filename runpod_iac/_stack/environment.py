@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Mapping
 from itertools import islice
 
@@ -12,6 +13,7 @@ from runpod_iac._stack.env_syntax import Entry, Expanded, entries, expand
 
 _OWN_PREFIXES = ("RPCTL_", "RUNPOD_API_")
 _KEEP_THE_DOLLAR = "To keep a `$` as it is, put the value in single quotes."
+_SHELL_CODE = re.compile(r"\$\([a-z]{2,}+[ )]|\A`[a-z][^`]*+`\Z|\A\$'")
 
 
 class Environment(dict[str, str]):
@@ -98,6 +100,12 @@ class _Reader:
             other = _described(entry, expanded.unknown[0])
             message = f"{name} refers to {other}, which is not set, so that part of it stays as typed"
             return Problem(message, f"Export it, or set it on an earlier line. {_KEEP_THE_DOLLAR}")
+        if entry.quote != "'" and _SHELL_CODE.search(entry.typed):
+            message = f"{name} holds shell code, which stays as typed, because an env file is not run"
+            return Problem(message, "Export it from your shell. To keep the text, put the value in single quotes.")
+        if not entry.quote and entry.typed.endswith("\\"):
+            message = f"{name} ends in a backslash, which stays, because it joins no lines in an env file"
+            return Problem(message, "Put the value in quotes, which may span lines.")
         if expanded.may_be_accidental and looks_like_credential(name, entry.typed):
             message = f"{name} looks like a credential, and a `$` in it was expanded, as Compose would"
             return Problem(message, f"{_KEEP_THE_DOLLAR} For a variable, write ${{NAME}} with braces.")

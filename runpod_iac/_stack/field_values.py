@@ -19,7 +19,7 @@ from runpod_iac._stack.files import structured
 from runpod_iac._stack.lines import KeyPath
 from runpod_iac._stack.links import with_ids
 from runpod_iac._stack.model import Deferred, Pieces, Ref, Resource, SecretText, map_pieces, parts_in, render
-from runpod_iac._stack.notices import is_credential
+from runpod_iac._stack.notices import falls_back_for_credential
 from runpod_iac._stack.report import Report
 from runpod_iac._stack.secret_values import Secrets, UnreadableSecretError
 from runpod_iac._stack.syntax import Expression, holds_secrets
@@ -108,7 +108,7 @@ class FieldReader:
         findings: tuple[Finding, ...] = ()
         if parsed and parsed.value is not None and not isinstance(parsed.value, Deferred):
             findings = tuple(spec.type.remarks(path, parsed.value, bool(parsed.sources)))
-        falls_back = filled.uses_literal_fallback and is_credential(spec, path)
+        falls_back = filled.uses_literal_fallback and falls_back_for_credential(spec, path, expanded)
         return _Reading(parsed, before, findings, falls_back, self.secrets.budget.spent - spent)
 
     def read_first_release(self, resource: Resource, path: str, expanded: Any) -> None:

@@ -67,7 +67,7 @@ class TableReader:
                 self._fields.refuse(resource, path, error)
                 continue
             self._fields.read(resource, spec, path, expanded)
-            if isinstance(raw, Literal) or (isinstance(raw, str) and "${" in raw):
+            if isinstance(raw, Literal | list) or (isinstance(raw, str) and "$" in raw):
                 notice(resource, spec, path, raw, self._report)
 
     def _leaves(self, resource: Resource, table: Table) -> Iterator[tuple[Field, str, Any]]:

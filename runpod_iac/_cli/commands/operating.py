@@ -77,10 +77,14 @@ def invoke(
     stream: Annotated[bool, Option("--stream", help="Print partial output as it comes.")] = False,
     path: Annotated[str | None, Option("--path", metavar="PATH", help="Load balancer: the path. Default: /.")] = None,
     method: Annotated[
-        str | None, Option("--method", "-X", metavar="METHOD", help="Load balancer: default GET, or POST with a body.")
+        str | None,
+        Option(
+            "--method", "--request", "-X", metavar="METHOD", help="Load balancer: default GET, or POST with a body."
+        ),
     ] = None,
     data: Annotated[
-        list[str] | None, Option("--data", "-d", metavar="TEXT", help="Load balancer: the body as it is, or @FILE.")
+        list[str] | None,
+        Option("--data", "--data-binary", "-d", metavar="TEXT", help="Load balancer: the body as it is, or @FILE."),
     ] = None,
     form: Annotated[
         list[str] | None,
