@@ -111,6 +111,9 @@ def _what_the_next_apply_does(there: Stack, address: Address, record: Record) ->
     name = kind.name_of(samples(resource.values))
     if NAME.path not in kind.by_path or not name or kind.name_key(name) == kind.name_key(record.name):
         return None
+    if resource.has_default_name and kind.field(NAME.path).replaces:
+        # A plan keeps a default name that Runpod cannot change.
+        return None
     verb = "replaces" if kind.field(NAME.path).replaces else "renames"
     old_name = json.dumps(without_suffix(record.name), ensure_ascii=False)
     return (
