@@ -7,6 +7,7 @@ matched by case everywhere, because each of those would give another bundle on a
 from __future__ import annotations
 
 import codecs
+import fnmatch
 import re
 import unicodedata
 from collections.abc import Collection
@@ -35,7 +36,7 @@ _PRIVATE_KEY = re.compile(rb"-----BEGIN [A-Z ]*PRIVATE KEY[A-Z ]*-----")
 _PRIVATE_KEY_WITH_BODY = re.compile(_PRIVATE_KEY.pattern + rb"(?:\s|\\[rn])+[A-Za-z0-9+/]{40}")
 _STACK_TABLE = re.compile(rb"^[ \t]*\[[ \t]*stack[ \t]*]", re.MULTILINE)
 _BRACKETS = re.compile(r"\[.*]")
-_NOT_LITERAL = re.compile(r"\\.|[*?\[\\\s]")
+_ONE_CHARACTER = re.compile(r"\\.?|\[")
 
 
 class _Rule:
@@ -49,8 +50,13 @@ class _Rule:
         self._pattern = pattern.rstrip()[:-1] if self.is_for_folders else pattern
         self._base = base
         self.last_part = self._pattern.rpartition("/")[2].rstrip()
-        # Most lines of a long .gitignore match nothing. Text that a name must hold finds them without compiling them.
-        self.literal = max(_NOT_LITERAL.split(_BRACKETS.sub("?", self._pattern).rpartition("/")[2]), key=len)
+        # A looser pattern for the name alone, and the longest text in it.
+        self._shape = _ONE_CHARACTER.sub("?", _BRACKETS.sub("*?", self._pattern).rpartition("/")[2]).rstrip()
+        self.literal = max(self._shape.replace("?", "*").split("*"), key=len)
+
+    def could_match(self, names: Collection[str]) -> bool:
+        """Most lines of a long .gitignore match nothing. This finds them without the cost of compiling them."""
+        return bool(fnmatch.filter(names, self._shape + "*" * self._pattern.endswith(" ")))
 
     @cached_property
     def _regex(self) -> re.Pattern[str] | None:
@@ -88,7 +94,11 @@ class Rules:
     def narrowed(self, names: Collection[str]) -> Rules:
         """Only the lines that could match one of these names."""
         text = "/".join(names)
-        return Rules(*(tuple(rule for rule in rules if rule.literal in text) for rules in (self.of_git, self.own)))
+        of_git, own = (
+            tuple(rule for rule in rules if rule.literal in text and rule.could_match(names))
+            for rules in (self.of_git, self.own)
+        )
+        return Rules(of_git, own)
 
     def ignore(self, path: str, name: str, is_folder: bool) -> bool:
         for rule in reversed(self.of_git + self.own):

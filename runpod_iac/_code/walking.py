@@ -19,6 +19,7 @@ from runpod_iac._code.spec import CodeError, display
 
 MOST_BYTES = 200_000_000
 MOST_FILES = 20_000
+_READING = os.O_RDONLY | getattr(os, "O_BINARY", 0)
 _LEAVE_OUT = f"name it in {OWN_IGNORE}"
 
 
@@ -107,10 +108,10 @@ class Walk:
             is_link = entry.is_symlink()
             is_folder = os.path.isdir(entry.path) if is_link else entry.is_dir()
             path = self._prefix + start + name
-            if entry.path in self._left_out or rules.ignore(path, name, is_folder):
-                continue
             is_asked_for = bool(rules.own) and rules.ask_for(path, name, is_folder)
             if ignoring.is_usually_left_out(name) and not is_asked_for:
+                continue
+            if entry.path in self._left_out or rules.ignore(path, name, is_folder):
                 continue
             if is_link:
                 if target := self._follow(entry.path, start + name):
@@ -152,19 +153,34 @@ class Walk:
         files, room = {}, MOST_BYTES
         for path, source, is_asked_for in found:
             try:
-                with open(source, "rb", buffering=0) as file:
-                    status = os.fstat(file.fileno())
-                    if (room := room - status.st_size) < 0:
-                        raise _too_large(self._code, found)
-                    data = file.readall()
+                data, mode = _read_file(source, room)
             except FileNotFoundError:
                 continue  # An editor's temporary file can go away between the listing and the read.
+            if data is None:
+                raise _too_large(self._code, found)
+            room -= len(data)
             if is_asked_for or not (ignoring.is_private_key(path, data) or ignoring.is_rpctls_own(path, data)):
-                files[path] = BundleFile.of(*checkout.as_committed(path, data, status.st_mode))
+                files[path] = BundleFile.of(*checkout.as_committed(path, data, mode))
         return files
 
     def _shown(self, path: str) -> str:
         return display(self._code / path)
+
+
+def _read_file(path: str, most_bytes: int) -> tuple[bytes | None, int]:
+    """The content, or None if there is too much, and the mode. It makes half the system calls that `open` would."""
+    descriptor = os.open(path, _READING)
+    try:
+        status = os.fstat(descriptor)
+        if status.st_size > most_bytes:
+            return None, status.st_mode
+        data = os.read(descriptor, status.st_size + 1)
+        if len(data) != status.st_size:
+            with open(descriptor, "rb", closefd=False) as rest:
+                data += rest.read()
+        return data, status.st_mode
+    finally:
+        os.close(descriptor)
 
 
 def _composed(name: str, folder: str | Path) -> str:

@@ -1,7 +1,10 @@
 """Resolving requirements, and the lock file. The real uv runs, on a folder of wheels."""
 
 import subprocess
+import threading
 import tomllib
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
@@ -190,3 +193,33 @@ def test_the_real_sdk_resolves(pins, monkeypatch):
     use_wheels(monkeypatch, sdk_wheels())
     names = {pin.partition("==")[0] for pin in pins(entry_field="handler", python=LOCAL_PYTHON).install}
     assert {"runpod", "aiohttp"} < names
+
+
+@pytest.fixture
+def index(tmp_path, monkeypatch):
+    """A package index on loopback that pip is set up to use, with a password. The package `down` gives an error."""
+    make_wheel(tmp_path / "served/simple/delta", "delta", "1.0")
+
+    class Handler(SimpleHTTPRequestHandler):
+        def send_head(self):
+            return self.send_error(503) if "down" in self.path else super().send_head()
+
+        def log_message(self, *arguments):
+            pass
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), partial(Handler, directory=tmp_path / "served")) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        monkeypatch.setenv("PIP_INDEX_URL", f"http://me:hunter2@127.0.0.1:{server.server_port}/simple")
+        monkeypatch.setenv("UV_HTTP_RETRIES", "0")
+        monkeypatch.delenv("PIP_NO_INDEX")
+        monkeypatch.delenv("UV_OFFLINE")
+        yield
+        server.shutdown()
+
+
+def test_the_machines_index_is_used_and_neither_recorded_nor_its_password_shown(pins, index, tmp_path):
+    assert pins("delta").install == ("delta==1.0",)
+    assert "127.0.0.1" not in (tmp_path / "stack.lock").read_text()
+    with pytest.raises(CodeError, match="Check the network") as caught:
+        pins("down")
+    assert "hunter2" not in str(caught.value)
