@@ -13,6 +13,7 @@ from runpod_iac._api.workers import list_workers
 from runpod_iac._kinds.base import dig
 from runpod_iac._kinds.capabilities import is_name_taken
 from runpod_iac._operate.doctor.probe.containers import IMAGE, ContainerSuite
+from runpod_iac._operate.doctor.probe.env_size import largest_env
 from runpod_iac._operate.doctor.probe.scratch import ENDPOINT, REGISTRY, TEMPLATE
 from runpod_iac._operate.doctor.probe.suite import Question, answer
 from runpod_iac._operate.doctor.report import Verdict, counted, fail, ok, skip, warn
@@ -74,6 +75,7 @@ class Endpoints(ContainerSuite):
         yield Question("registry-in-use", self.registry_in_use, is_relied_on=False)
         yield Question("data-centers", self.data_centers, is_relied_on=False)
         yield Question("releases", self.releases, is_relied_on=False)
+        yield Question("env-size", lambda: largest_env(self.scratch, self.specimen.live), is_relied_on=False)
         yield Question("defaults", self.defaults, is_relied_on=False)
         yield Question("template-name", self.template_name, is_relied_on=False)
         yield Question("rename", self.rename, is_relied_on=False)
