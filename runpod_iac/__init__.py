@@ -2,7 +2,7 @@
 
 from runpod_iac._errors import LockedError, Problem, RpctlError, StackError, StateError
 from runpod_iac._events import Event, Outcome
-from runpod_iac._public import ApplyError, Plan, Stack, apply, load, plan
+from runpod_iac._public import ApplyError, Plan, Stack, apply, invoke, load, plan
 from runpod_iac._version import __version__
 
 __all__ = [
@@ -18,6 +18,7 @@ __all__ = [
     "StateError",
     "__version__",
     "apply",
+    "invoke",
     "load",
     "plan",
 ]

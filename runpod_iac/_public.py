@@ -144,6 +144,22 @@ def apply(
     return outcome
 
 
+def invoke(
+    stack: Stack | str | os.PathLike[str], address: str, input: Mapping[str, Any], *, wait_timeout: float = 900
+) -> Any:
+    """Send one job to a queue endpoint, and return its output. Raises RpctlError if the job fails.
+
+    Given a path in place of a loaded stack, it needs none of the stack's secrets.
+    """
+    from runpod_iac._engine.session import Session, Settings
+    from runpod_iac._operate.calling import call
+    from runpod_iac._stack.loader import NAMES_ONLY
+
+    settings = stack._settings if isinstance(stack, Stack) else Settings(Path(stack).absolute())
+    with masking(), Session(evolve(settings, wait_timeout=wait_timeout)) as session:
+        return call(session, stack._desired if isinstance(stack, Stack) else session.load(NAMES_ONLY), address, input)
+
+
 def _as_text(name: str, value: object) -> str:
     from runpod_iac._engine.importing.writing import inline
 
