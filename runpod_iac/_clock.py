@@ -4,8 +4,11 @@ from __future__ import annotations
 
 import threading
 import time
+from collections.abc import Callable
 
 from runpod_iac._errors import StoppedError
+
+_SECONDS_BETWEEN_LOOKS = 0.02
 
 
 class Clock:
@@ -26,6 +29,8 @@ class SkippingClock(Clock):
         self.ahead = ahead
         self._pause = pause
         self._lock = threading.Lock()
+        self.must_wait: Callable[[], bool] = lambda: False
+        """While it is true, time passes as it really does, because something real is being waited for."""
 
     def now(self) -> float:
         return time.time() + self.ahead
@@ -33,5 +38,7 @@ class SkippingClock(Clock):
     def sleep(self, seconds: float, stop: threading.Event | None = None) -> None:
         wake = self.now() + seconds
         super().sleep(min(seconds, self._pause), stop)
+        while self.now() < wake and self.must_wait():
+            super().sleep(min(wake - self.now(), _SECONDS_BETWEEN_LOOKS), stop)
         with self._lock:
             self.ahead += max(wake - self.now(), 0)

@@ -30,6 +30,7 @@ from runpod_iac._polling import Poller
 _DEFAULT_TIMEOUT = 600
 _LONGEST_PAUSE = 10.0
 _LONGEST_QUOTE = 300
+_MOST_QUOTED_LINES = 20
 _MOST_EXCUSED = 90.0
 
 
@@ -179,3 +180,11 @@ def excerpt(api: Api, text: str) -> str:
     """The start of a reply, on one line. It is masked first, because a secret that is cut short is hard to find."""
     line = " ".join(api.redact(text[: 100 * _LONGEST_QUOTE]).split())
     return line if len(line) <= _LONGEST_QUOTE else line[:_LONGEST_QUOTE] + "..."
+
+
+def excerpt_of_failure(api: Api, text: str) -> str:
+    """A traceback keeps its lines. Its end says most, so a long one loses its middle."""
+    lines = [line[:_LONGEST_QUOTE].rstrip() for line in api.redact(text).splitlines() if line.strip()]
+    if len(lines) < 2:
+        return excerpt(api, text)
+    return "\n".join(lines if len(lines) <= _MOST_QUOTED_LINES else [lines[0], "...", *lines[2 - _MOST_QUOTED_LINES :]])

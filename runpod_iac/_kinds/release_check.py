@@ -22,6 +22,7 @@ from runpod_iac._kinds.checks import (
     ask,
     describe_reply,
     excerpt,
+    excerpt_of_failure,
     require_text,
     url_of_check,
 )
@@ -35,6 +36,8 @@ PING_ADVICE = (
 )
 NO_PERMISSION_ADVICE = "Calling an endpoint is a permission of its own: grant it to the API key."
 
+_START_FAILED_HEADER = "X-Rpctl-Start-Failed"
+"""On the reply of the bootstrap, when the code that it should run could not start."""
 _ONLY_OLD = "only workers of the old release answered"
 # An interrupted run may be killed within seconds, so these two waits together must not hold up its rollback.
 _SUBMIT_GRACE, _CANCEL_WAIT = 0.7, 0.4
@@ -81,6 +84,9 @@ class _Release:
             return True
         # Nobody is named, so each old worker must have been out of service throughout, and a new one in service.
         stayed_out = all(not each.is_working and self._before.get(each.id) == after.get(each.id) for each in old)
+        # A worker with no container cannot have answered. A stopped one may have woken, unless another is named.
+        if worker_id or all(each.state in ("throttled", "pulling") for each in old):
+            return stayed_out
         return stayed_out and any(each.status in ("RUNNING", "IDLE") and not each.is_stale for each in listed)
 
     def let_old_workers_go(self, because: str) -> None:
@@ -162,7 +168,7 @@ def _judge(api: Api, check: Json, queue: Queue, job: Job, patience: Patience) ->
         with suppress(ApiError):
             output = queue.last_chunks(job.id, [], patience.left) or output
     if failure := job.failure or error_in(output):
-        raise RpctlError(f"the job failed: {excerpt(api, failure)}")
+        raise RpctlError(f"the job failed: {excerpt_of_failure(api, failure)}")
     text = output if isinstance(output, str) else "" if output is None else json.dumps(output, ensure_ascii=False)
     require_text(api, check, text)
 
@@ -177,10 +183,12 @@ def check_balancer(api: Api, live: Live, base: str, check: Json, *, is_first: bo
             if not response:
                 continue
             status, worker_id = response.status_code, response.headers.get(WORKER_HEADER, "").strip()
-            if (status == 200 or worker_id) and not release.gave_answer(worker_id):
+            if (status == 200 or worker_id or _START_FAILED_HEADER in response.headers) and not release.gave_answer(worker_id):
                 release.let_old_workers_go(_ONLY_OLD)
             elif status == 200:
                 return require_text(api, check, response.text)
+            elif _START_FAILED_HEADER in response.headers:
+                raise RpctlError(excerpt_of_failure(api, response.text))
             elif status in (401, 403):
                 raise RpctlError(describe_reply(api, check, response), "" if worker_id else NO_PERMISSION_ADVICE)
             elif status == PAUSED and not worker_id:

@@ -14,6 +14,7 @@ import httpx
 
 from runpod_iac._sandbox.account import Account, Json, Row
 from runpod_iac._sandbox.catalog import Catalog
+from runpod_iac._sandbox.running.host import Host
 from runpod_iac._sandbox.settings import Settings
 from runpod_iac._sandbox.shapes import Shape
 
@@ -65,6 +66,8 @@ class Call:
     catalog: Catalog
     now: float
     from_console: bool
+    host: Host | None = None
+    """None where code is not run."""
     path: dict[str, str] = attrs.Factory(dict)
     from_pod: bool = False
     """The request carries a pod's own key."""

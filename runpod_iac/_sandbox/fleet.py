@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import math
 from datetime import datetime
 
 from runpod_iac._sandbox import images
 from runpod_iac._sandbox.account import Json, Row
 from runpod_iac._sandbox.call import Call, Refusal, new_id
+from runpod_iac._sandbox.running import processes
 
 _WARM_FOR = 600.0
 """Far longer than an idle timeout, so that a worker is still warm when the user types the next command."""
@@ -37,6 +39,11 @@ def status(call: Call, endpoint: Row, worker: Json) -> str:
         return "INITIALIZING"
     if images.crashes(worker["image"]):
         return "UNHEALTHY"
+    if process := processes.of(call, worker["id"]):
+        if not process["is_ready"] and (process["ended"] or processes.is_running(call, process)):
+            return "UNHEALTHY" if process["ended"] else "INITIALIZING"
+        runs = (job["run"] for job in call.account.labelled("jobs", worker["id"]) if not job["cancelled"])
+        return "RUNNING" if any(call.now < run["ends"] for run in runs) else "IDLE"
     return "RUNNING" if call.now < worker["busy_until"] or never_answers_ping(endpoint, worker) else "IDLE"
 
 
@@ -71,7 +78,8 @@ def refuse_if_paused(call: Call, endpoint: Row) -> None:
 
 
 def _new_worker(call: Call, doc: Json) -> Json:
-    ready = call.now + images.start_time(doc["image"], call.settings.cold_start)
+    is_real = processes.runs_code(call, doc)
+    ready = call.now + (0 if is_real else images.start_time(doc["image"], call.settings.cold_start))
     return {
         "id": new_id(),
         "version": doc["version"],
@@ -91,8 +99,10 @@ def _with_workers(call: Call, endpoint: Row, workers: list[Json]) -> Row:
 def after_edit(call: Call, endpoint: Row, rolled: bool) -> Row:
     """Bring the workers in line with the endpoint's release and its bounds."""
     bounds, workers, on_latest = endpoint["doc"]["workers"], [], 0
+    is_real = processes.runs_code(call, endpoint["doc"])
     for worker in map(dict, alive(call, endpoint)):
-        if bounds["max"] == 0 or (rolled and images.crashes(worker["image"])):
+        # A real worker of an old release could not be started again, so it only finishes the jobs that it has.
+        if bounds["max"] == 0 or (rolled and (is_real or images.crashes(worker["image"]))):
             worker["retires"] = call.now
         elif not is_stale(endpoint, worker):
             if on_latest < bounds["min"]:
@@ -104,6 +114,11 @@ def after_edit(call: Call, endpoint: Row, rolled: bool) -> Row:
             worker |= {"ready": min(worker["ready"], call.now), "retires": call.now + call.settings.stale_for}
         workers.append(worker)
     workers += [_new_worker(call, endpoint["doc"]) for _ in range(on_latest, min(bounds["min"], _MOST_PLAYED))]
+    # Where a command stays to run it, a worker starts before it is asked, so that its log shows how the code fares.
+    if is_real and rolled and bounds["max"] and call.host and call.host.resident():
+        if not bounds["min"]:
+            workers.append(_new_worker(call, endpoint["doc"]) | {"retires": call.now + _WARM_FOR})
+        processes.start(call, next(each for each in workers if _is_alive(call, each))["id"], endpoint["id"])
     return _with_workers(call, endpoint, workers)
 
 
@@ -118,3 +133,16 @@ def engage(call: Call, endpoint: Row, seconds: float = 0.0, preferred: str = "")
         worker["retires"] = worker["busy_until"] + _WARM_FOR
     call.account.put("serverless", _with_workers(call, endpoint, [worker if w is first else w for w in workers]))
     return worker
+
+
+def in_service(call: Call, endpoint: Row, worker_id: str) -> Json | None:
+    return next((each for each in alive(call, endpoint) if each["id"] == worker_id), None)
+
+
+def real_worker(call: Call, endpoint: Row) -> Row | None:
+    """The process of the one worker that runs the endpoint's code, which is started if need be."""
+    worker = next(iter(alive(call, endpoint)), None)
+    # A row with code in it is large, so it is not written for every request.
+    if not worker or (worker["retires"] or math.inf) < call.now + _WARM_FOR / 2:
+        worker = engage(call, endpoint)
+    return worker and processes.want(call, worker["id"], endpoint["id"])

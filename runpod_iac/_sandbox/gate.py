@@ -10,14 +10,14 @@ from contextlib import suppress
 from runpod_iac._sandbox.account import Json, Row
 from runpod_iac._sandbox.call import Call, Refusal
 
-_POD_KEY = "rpa_pod_"
+POD_KEY = "rpa_pod_"
 
 
 def authenticate(call: Call) -> None:
     scheme, _, token = call.request.headers.get("Authorization", "").partition(" ")
     if scheme.lower() != "bearer" or not token.strip():
         raise Refusal(401, "missing bearer token")
-    if token.strip().startswith(_POD_KEY):
+    if token.strip().startswith(POD_KEY):
         _admit_pod(call, token.strip())
     elif call.settings.api_key not in (None, token.strip()):
         raise Refusal(401, "invalid or expired API key")
@@ -30,12 +30,12 @@ def container_env(call: Call, pod: Row) -> Json:
 
 def _key_of(call: Call, pod: Row) -> str:
     proof = hashlib.sha256(f"{call.settings.api_key} {call.settings.account_id} {pod['id']}".encode()).hexdigest()
-    return f"{_POD_KEY}{pod['id']}_{proof[:24]}"
+    return f"{POD_KEY}{pod['id']}_{proof[:24]}"
 
 
 def _admit_pod(call: Call, key: str) -> None:
     """A pod's own key can read, stop and delete that pod, and it expires with the pod."""
-    pod = call.account.get("pods", key.removeprefix(_POD_KEY).rpartition("_")[0])
+    pod = call.account.get("pods", key.removeprefix(POD_KEY).rpartition("_")[0])
     if not pod or key != _key_of(call, pod):
         raise Refusal(401, "invalid or expired API key")
     call.from_pod, own = True, f"/v2/pods/{pod['id']}"

@@ -1,4 +1,4 @@
-"""Nothing is ever pulled or run: words in an image's name say how it behaves."""
+"""No image is ever pulled or run: words in its name say how it behaves."""
 
 from __future__ import annotations
 

@@ -13,6 +13,7 @@ from runpod_iac._sandbox.account import Json, Row
 from runpod_iac._sandbox.call import Call, timestamp
 from runpod_iac._sandbox.images import Fate
 from runpod_iac._sandbox.logs import Line, printed
+from runpod_iac._sandbox.running import processes
 
 _ACTIONS = {
     "PROVISIONING": ["stop", "terminate"],
@@ -44,13 +45,17 @@ def started(call: Call, pod: Row) -> Row:
     doc, is_new = pod["doc"], "started" not in pod
     fate = Fate.UNPULLABLE if images.lacks_delegation(call, doc) else images.fate(doc["image"])
     ready = call.now + images.start_time(doc["image"], call.settings.pod_start)
+    if is_real := fate == Fate.RUNS and processes.runs_code(call, doc):
+        ready = call.now
+        processes.start(call, pod["id"])
     return pod | {
         "started": call.now,
         "ready": ready,
         "fate": fate.value,
         "stopped": False,
         "starts": pod.get("starts", 0) + 1,
-        "head_start": _HEAD_START if is_new and ready == call.now else 0,
+        "is_real": is_real,
+        "head_start": _HEAD_START if is_new and ready == call.now and not is_real else 0,
         "networked": doc["globalNetworking"],
         "old": None if is_new else _left_behind(call, pod),
         "image": doc["image"],
@@ -81,6 +86,8 @@ def _first_lines(call: Call, pod: Row, fate: Fate, ready: float) -> list[Line]:
         return [*lines, (ready, "system", f"create container: still fetching image {image}")]
     if fate == Fate.UNPULLABLE:
         return [*lines, (ready, "system", f"error pulling image: pull access denied for {image}")]
+    if processes.runs_code(call, pod["doc"]):
+        return lines
     lines += _start_lines(image, fate, ready)
     if fate == Fate.RUNS and tasks.is_task(pod["doc"]):
         lines += tasks.begin(call, pod["id"], pod["doc"], ready)
@@ -95,11 +102,15 @@ def _start_lines(image: str, fate: Fate, moment: float) -> list[Line]:
 
 
 def _log_so_far(call: Call, pod: Row) -> list[Line]:
-    return [line for line in log(call, pod) if line[0] <= call.now]
+    return [line for line in _played_log(call, pod) if line[0] <= call.now]
 
 
 def log(call: Call, pod: Row) -> list[Line]:
     """The lines of this container and of earlier ones. Some may lie in the future."""
+    return _played_log(call, pod) + processes.output(call, pod["id"])
+
+
+def _played_log(call: Call, pod: Row) -> list[Line]:
     lines = list(pod["log"])
     if not pod["stopped"] and _fate(pod) in (Fate.CRASHES, Fate.EXITS):
         restarts = min(int((call.now - pod["ready"]) // _RESTART_EVERY), _MOST_LOGGED_RESTARTS)
@@ -128,6 +139,8 @@ def _uptime(call: Call, pod: Row) -> int | None:
     seconds, fate = int(call.now - pod["ready"]), _fate(pod)
     if call.now < pod["ready"] or fate == Fate.STUCK or status(call, pod) != "RUNNING":
         return None
+    if pod.get("is_real") and (process := processes.of(call, pod["id"])):
+        return 0 if process["ended"] or call.settings.zero_uptime else int(call.now - process["began"])
     if fate == Fate.EXITS:
         return seconds % _RESTART_EVERY if seconds % _RESTART_EVERY <= _COMMAND_SECONDS else 0
     return 0 if fate == Fate.CRASHES or call.settings.zero_uptime else seconds + int(pod.get("head_start", 0))

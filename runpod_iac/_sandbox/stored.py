@@ -44,9 +44,10 @@ class StoredSandbox(Sandbox):
     """Several processes may share one folder. A write is on disk before it is answered."""
 
     clock: _KeptClock
+    _keeps_secrets = False
 
     def __init__(self, folder: Path, skip_waits: bool = True) -> None:
-        super().__init__(clock=_KeptClock(0.02 if skip_waits else math.inf, self._keep_lead))
+        super().__init__(clock=_KeptClock(0.02 if skip_waits else math.inf, self._keep_lead), run_code=True)
         self._folder = folder
         self._journal = Journal(folder)
         self._folder_lock = FileLock(folder / _LOCK, thread_local=False)
@@ -58,6 +59,9 @@ class StoredSandbox(Sandbox):
             identity = identity or self._account.put("account", {"id": "identity", "account": new_account_id()})
         path, account_id = folder / _SETTINGS, identity["account"]
         self.settings = load_settings(path, account_id) if path.exists() else Settings(account_id=account_id)
+
+    def _files(self) -> Path:
+        return self._folder
 
     def _keep_lead(self) -> None:
         with self._transaction():

@@ -1,4 +1,4 @@
-"""A task's pod. Its command is not executed: words in it say how long it takes and how it ends."""
+"""A task's pod. Unless it has code, its command is not executed: words in it say how long it takes and how it ends."""
 
 from __future__ import annotations
 
@@ -9,11 +9,17 @@ from runpod_iac._sandbox.call import Call
 from runpod_iac._sandbox.logs import Line, printed
 
 _TOKEN = "RPCTL_TASK_TOKEN"
+SCRIPT = "RPCTL_TASK_SCRIPT"
 _REMOVALS = "task-removals"
 
 
 def is_task(doc: Json) -> bool:
     return _TOKEN in doc["env"]
+
+
+def has_ended(doc: Json, lines: list[str]) -> bool:
+    """Whether a wrapper that really runs has reported its command's exit code in these lines."""
+    return any(f"RPCTL_TASK_EXIT {doc['env'][_TOKEN]}" in line for line in lines)
 
 
 def _last_number(pattern: str, text: str) -> int:
@@ -22,7 +28,7 @@ def _last_number(pattern: str, text: str) -> int:
 
 def begin(call: Call, pod_id: str, doc: Json, ready: float) -> list[Line]:
     """The lines that rpctl's wrapper would print from `ready` on. It also notes when the pod will remove itself."""
-    token, settings, command = doc["env"][_TOKEN], doc["env"].get("RPCTL_TASK_SCRIPT", ""), doc["args"]
+    token, settings, command = doc["env"][_TOKEN], doc["env"].get(SCRIPT, ""), doc["args"]
     seconds, limit = _last_number("sleep ", command), _last_number(r"\n_limit=", settings)
     linger, is_bare = _last_number(r"\n_linger=", settings), "bare" in doc["image"]
     lines = printed(ready, f"The image has no curl, wget or python3. RPCTL_TASK_STAYS {token}") if is_bare else []

@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 import copy
+import os
 import re
+import tempfile
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import partial
+from functools import cached_property, partial
+from pathlib import Path
 from typing import Any
 
 import httpx
 
-from runpod_iac._clock import Clock
+from runpod_iac._clock import Clock, SkippingClock
 from runpod_iac._sandbox import gate, routes, tasks
 from runpod_iac._sandbox.account import Account, Json
 from runpod_iac._sandbox.call import Call, Refusal, invalid, reply
@@ -21,19 +24,26 @@ from runpod_iac._sandbox.crowding import PodCreates
 from runpod_iac._sandbox.holding import delivered
 from runpod_iac._sandbox.log_streams import LogStream
 from runpod_iac._sandbox.logs import Events
+from runpod_iac._sandbox.running import processes
+from runpod_iac._sandbox.running.forwarding import Forward, forwarded
+from runpod_iac._sandbox.running.host import Host
 from runpod_iac._sandbox.settings import Settings
 
 _CONSOLE = httpx.URL("https://sandbox.invalid")
+_NO_REQUEST = httpx.Request("GET", _CONSOLE)
 _CONTAINER_ENV = re.compile(r"/_sandbox/pods/([^/]+)/env")
 
 
 class Sandbox(httpx.BaseTransport):
     """A Runpod account that answers for any host. Safe to share between threads and clients.
 
-    It waits only where Runpod would hold an answer back.
+    It waits only where Runpod would hold an answer back. With `run_code` it runs containers that have code as
+    processes of this machine, until `shut_down`.
     """
 
-    def __init__(self, settings: Settings | None = None, clock: Clock | None = None) -> None:
+    _keeps_secrets = True
+
+    def __init__(self, settings: Settings | None = None, clock: Clock | None = None, *, run_code: bool = False) -> None:
         self.settings = settings or Settings()
         self.clock = clock or Clock()
         self.catalog = Catalog()
@@ -41,18 +51,62 @@ class Sandbox(httpx.BaseTransport):
         self._lock = threading.Lock()
         self._closed = threading.Event()
         self._pod_creates = PodCreates()
+        self._may_run_code = run_code and os.name == "posix"
+        self._host = Host(self._calling, self, self._files, keeps_secrets=self._keeps_secrets)
+        if self._may_run_code and isinstance(self.clock, SkippingClock):
+            self.clock.must_wait = self._is_busy
 
     def handle_request(self, request: httpx.Request) -> httpx.Response:
         closed = self._closed
         response = self._pod_creates.admit(request, partial(self._answer, request, from_console=False))
         if isinstance(response, Events):
             return LogStream(response, partial(self._answer, from_console=True), self.clock, closed).open()
+        if isinstance(response, Forward):
+            return forwarded(request, response, partial(self._answer, request, from_console=True), closed)
         return delivered(response, self.clock)
 
     def close(self) -> None:
         """End the log streams that are open now. The account stays, for other clients."""
         closed, self._closed = self._closed, threading.Event()
         closed.set()
+
+    @property
+    def runs_code(self) -> bool:
+        return self._may_run_code and self.settings.run_code
+
+    def stay(self) -> None:
+        """From now on run the code of every command that shares the account, so that it stays warm between them."""
+        if self.runs_code:
+            self._host.begin(is_resident=True)
+
+    def shut_down(self) -> None:
+        """End the processes that this sandbox has started."""
+        self._host.end()
+
+    def volume_folder(self, volume_id: str) -> Path:
+        """Where the files of a volume are."""
+        return self._host.volume_folder(volume_id)
+
+    def _files(self) -> Path:
+        return Path(self._temporary.name)
+
+    @cached_property
+    def _temporary(self) -> tempfile.TemporaryDirectory[str]:
+        return tempfile.TemporaryDirectory(prefix="rpctl-account-")
+
+    def _is_busy(self) -> bool:
+        with self._lock:
+            if not any(self._account.newest_first(processes.TABLE)):
+                return False
+        from runpod_iac._sandbox.running.runner import is_busy
+
+        with self._calling(None) as call:
+            return is_busy(call)
+
+    @contextmanager
+    def _calling(self, request: httpx.Request | None) -> Iterator[Call]:
+        with self._transaction():
+            yield self._begin(request or _NO_REQUEST, from_console=True)
 
     def call(self, method: str, path: str, json: Any = None) -> httpx.Response:
         """Act as someone in Runpod's console would: with no key, scopes or rate limit. A log ends at once."""
@@ -61,8 +115,7 @@ class Sandbox(httpx.BaseTransport):
     def objects(self, collection: str) -> list[Json]:
         """What GET shows for each object under /v2/`collection`, oldest first."""
         view = routes.COLLECTIONS[collection].view
-        with self._transaction():
-            call = self._begin(httpx.Request("GET", _CONSOLE), from_console=True)
+        with self._calling(None) as call:
             shown = [view(call, row) for row in self._account.newest_first(collection)]
         return [copy.deepcopy(entry) for entry in reversed(shown)]
 
@@ -73,7 +126,8 @@ class Sandbox(httpx.BaseTransport):
             self._account.changes.clear()
 
     def _begin(self, request: httpx.Request, from_console: bool) -> Call:
-        call = Call(request, self._account, self.settings, self.catalog, self.clock.now(), from_console)
+        host = self._host if self.runs_code else None
+        call = Call(request, self._account, self.settings, self.catalog, self.clock.now(), from_console, host)
         tasks.remove_finished(call)
         return call
 

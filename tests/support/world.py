@@ -69,11 +69,11 @@ def refuse(status, detail="refused"):
 class World(httpx.BaseTransport):
     """Every request and response is checked against the OpenAPI document, when that is at hand."""
 
-    def __init__(self, folder=None, **settings):
+    def __init__(self, folder=None, *, run_code=False, **settings):
         self._temporary = None if folder else tempfile.TemporaryDirectory()
         self.folder = Path(folder or self._temporary.name)
         self.clock = SkippingClock()
-        self.sandbox = Sandbox(Settings(**settings), self.clock)
+        self.sandbox = Sandbox(Settings(**settings), self.clock, run_code=run_code)
         self.settings = self.sandbox.settings
         self.patch = pytest.MonkeyPatch()
         self.requests = []
@@ -90,6 +90,7 @@ class World(httpx.BaseTransport):
         return self
 
     def __exit__(self, *exception):
+        self.sandbox.shut_down()
         self.patch.undo()
         if self._temporary:
             self._temporary.cleanup()

@@ -1,5 +1,6 @@
 from __future__ import annotations
 
+import secrets
 from contextlib import suppress
 from pathlib import Path
 from typing import Annotated
@@ -17,6 +18,9 @@ def serve(
     worker_quota: Annotated[int | None, Option(min=0, metavar="N", help="Default 10; 0 for none.")] = None,
     rate_limit: Annotated[int | None, Option(min=0, metavar="N", help="Requests a minute. Default: no limit.")] = None,
     settings: Annotated[Path | None, Option(metavar="FILE", help="A TOML file of sandbox settings.")] = None,
+    run_code: Annotated[
+        bool, Option("--run-code", help="Run deployed code on this machine, with no isolation. Makes up a key.")
+    ] = False,
 ) -> None:
     """Offer a simulated Runpod over HTTP, on loopback.
 
@@ -32,18 +36,28 @@ def serve(
         chosen.worker_quota = worker_quota or None
     if rate_limit is not None:
         chosen.rate_limit = rate_limit or None
+    shown_key = "..." if chosen.api_key else "sandbox-key"
+    if run_code:
+        # Whoever has the key can run programs as this user, so a key that others could guess or read will not do.
+        chosen.api_key = shown_key = f"sandbox-{secrets.token_hex(20)}"
+        chosen.run_code = True
+    account = sandbox.Sandbox(chosen, run_code=run_code)
     try:
-        listening = server.serve(sandbox.Sandbox(chosen), port, seconds("--latency", latency))
+        listening = server.serve(account, port, seconds("--latency", latency))
     except OSError as error:
         raise RpctlError(f"Couldn't listen on port {port}: {error.strerror}", "Choose another --port.") from None
     with listening, suppress(KeyboardInterrupt):
         terminal.out(
             f"export RUNPOD_API_BASE_URL={listening.url}",
-            f"export RUNPOD_API_KEY={'...' if chosen.api_key else 'sandbox-key'}",
+            f"export RUNPOD_API_KEY={shown_key}",
             f"export RPCTL_POD_URL='{listening.url}/proxy/{{id}}-{{port}}'",
         )
         terminal.err(f"The sandbox is listening on {listening.url}. Ctrl-C stops it.")
-        listening.serve_forever()
+        account.stay()
+        try:
+            listening.serve_forever()
+        finally:
+            account.shut_down()
 
 
 def reset(file: File = None) -> None:

@@ -1,4 +1,4 @@
-"""Registry credentials, ECR delegations and secrets. A password or a secret's value is checked, then dropped."""
+"""Registry credentials, ECR delegations and secrets. A password or a secret's value is never stored."""
 
 from __future__ import annotations
 
@@ -61,12 +61,16 @@ def _create_secret(call: Call) -> Row:
     body = call.body(record({"name": _SECRET_NAME, **_SECRET}, "name", "value"))
     label, now = body["name"].lower(), timestamp(call.now)
     refuse_duplicate_name(call, "account/secrets", label, Refusal(409, "a secret with this name already exists"))
+    if call.host:
+        call.host.note_secret(body["name"], body["value"])
     doc = {"name": body["name"], "description": body.get("description", "")}
     return call.new_row(doc=doc | {"createdAt": now, "valueLastUpdatedAt": now}, labels=[label], written=call.now)
 
 
 def _update_secret(call: Call, secret: Row) -> Row:
     body = call.body(record(_SECRET, allow_empty=False))
+    if call.host and "value" in body:
+        call.host.note_secret(secret["doc"]["name"], body["value"])
     # The time is all that shows a rotation, so it must move even on a clock that has not.
     written = max(call.now, secret["written"] + 0.001) if "value" in body else secret["written"]
     description = body.get("description", secret["doc"]["description"])

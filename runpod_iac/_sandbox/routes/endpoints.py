@@ -67,6 +67,7 @@ _DEFAULTS: Json = {
 }
 _ROLLING = (*containers.BLANK, "gpu", "cpu", "dataCenterIds", "mounts")
 _RELEASES_KEPT = 20
+_LONGEST_VALUE_KEPT = 500
 _JOB_PATHS = {
     "run": "run",
     "runSync": "runsync",
@@ -177,6 +178,12 @@ def _rename_linked_template(call: Call, endpoint: Row) -> None:
         call.account.put("templates", template | {"doc": template["doc"] | {"name": name}, "labels": labels})
 
 
+def _difference(field: str, old: Any, new: Any) -> Json:
+    if field == "env":  # Twenty releases that each kept two bundles of code would make every write slow.
+        old, new = ({name: value[:_LONGEST_VALUE_KEPT] for name, value in env.items()} for env in (old, new))
+    return {"field": field, "old": old, "new": new}
+
+
 def _update(call: Call, row: Row) -> Row:
     body, old = call.body(_UPDATE), row["doc"]
     if ("cpu" if old["gpu"] else "gpu") in body:
@@ -190,7 +197,7 @@ def _update(call: Call, row: Row) -> Row:
         row["paused_with_standby"] = new["workers"]["max"] == 0 and old["workers"]["max"] > 1
     if new["workers"]["max"] and not old["workers"]["max"]:
         row["resumed"] = call.now
-    diff = [{"field": key, "old": old[key], "new": new[key]} for key in _ROLLING if old.get(key) != new.get(key)]
+    diff = [_difference(key, old[key], new[key]) for key in _ROLLING if old.get(key) != new.get(key)]
     if not diff:
         return fleet.after_edit(call, row, rolled=False)
     return _released(call, row | {"doc": new | {"version": old["version"] + 1}}, diff)

@@ -6,23 +6,22 @@ import json
 
 import httpx
 
-from runpod_iac._sandbox import fleet, images, pod_life
+from runpod_iac._sandbox import fleet, images, pod_life, tasks
+from runpod_iac._sandbox.account import Row
 from runpod_iac._sandbox.call import Call, Refusal, Route, reply
 from runpod_iac._sandbox.holding import held
 from runpod_iac._sandbox.routes.endpoints import ENDPOINTS
 from runpod_iac._sandbox.routes.pods import any_pod
+from runpod_iac._sandbox.running import processes
+from runpod_iac._sandbox.running.forwarding import Forward, bad_gateway
 
 _WORKER_HEADER = "X-Runpod-Worker-Id"
 _LONGEST_HOLD = 300.0
 
 
-def _bad_gateway() -> httpx.Response:
-    return httpx.Response(502, html="<html><body><h1>502 Bad Gateway</h1></body></html>")
-
-
 def _served_by(call: Call, image: str) -> httpx.Response:
     if images.is_broken(image) or images.crashes(image):
-        return _bad_gateway()
+        return bad_gateway()
     try:
         echo = json.loads(call.request.content)
     except (ValueError, RecursionError):
@@ -36,6 +35,8 @@ def _load_balancer(call: Call) -> httpx.Response:
     if endpoint["doc"]["type"] != "LOAD_BALANCER":
         raise Refusal(404, "this endpoint is not a load balancer")
     fleet.refuse_if_paused(call, endpoint)
+    if processes.runs_code(call, endpoint["doc"]):
+        return _to_real_worker(call, endpoint)
     worker = fleet.engage(call, endpoint, preferred=call.request.headers.get(_WORKER_HEADER, "").rpartition(" ")[2])
     assert worker
     wait = worker["ready"] - call.now
@@ -46,11 +47,37 @@ def _load_balancer(call: Call) -> httpx.Response:
     return held(answer, wait)
 
 
+def _to_real_worker(call: Call, endpoint: Row) -> httpx.Response:
+    process = fleet.real_worker(call, endpoint)
+    assert process
+    if process["ended"] or (not process["is_ready"] and call.now > process["began"] + _LONGEST_HOLD):
+        return reply({"detail": "timed out waiting for worker"}, 400)
+    if not process["is_ready"]:
+        return Forward(None)
+    port = process["ports"].get(endpoint["doc"]["env"].get("PORT", "80"))
+    return Forward(port, {_WORKER_HEADER: process["id"]}) if port else bad_gateway()
+
+
+def _to_real_pod(call: Call, pod: Row) -> httpx.Response:
+    # A task is never run a second time.
+    process = processes.of(call, pod["id"]) if tasks.is_task(pod["doc"]) else processes.want(call, pod["id"])
+    if not (process and processes.is_running(call, process)):
+        return bad_gateway()
+    port = (process["ports"] or {}).get(call.path["port"])
+    if port and not (process.get("has_listened") or process.get("awaited_port")):
+        call.account.put(processes.TABLE, process | {"awaited_port": call.path["port"]})
+    if not (process["is_ready"] or process.get("has_listened") or tasks.is_task(pod["doc"])):
+        return Forward(None)
+    return Forward(port) if port else bad_gateway()
+
+
 def _pod_port(call: Call) -> httpx.Response:
     pod = any_pod(call)
     if f"{call.path['port']}/http" not in pod["doc"]["ports"]:
         raise Refusal(404, "the pod does not expose this HTTP port")
-    return _served_by(call, pod["doc"]["image"]) if pod_life.is_up(call, pod) else _bad_gateway()
+    if processes.runs_code(call, pod["doc"]) and not pod["stopped"]:
+        return _to_real_pod(call, pod)
+    return _served_by(call, pod["doc"]["image"]) if pod_life.is_up(call, pod) else bad_gateway()
 
 
 ROUTES = [Route("*", "/lb/{id}...", "", _load_balancer), Route("*", "/proxy/{id}-{port}...", "", _pod_port)]

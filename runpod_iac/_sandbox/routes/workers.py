@@ -10,6 +10,7 @@ from runpod_iac._sandbox import fleet, job_life, logs
 from runpod_iac._sandbox.account import Json, Row
 from runpod_iac._sandbox.call import Call, Refusal, Route, reply, timestamp
 from runpod_iac._sandbox.routes.endpoints import ENDPOINTS
+from runpod_iac._sandbox.running import processes
 
 
 def _listed(call: Call, endpoint: Row) -> list[Json]:
@@ -71,6 +72,8 @@ def _logs(call: Call) -> httpx.Response:
     if any(worker["id"] == call.path["worker"] for worker in fleet.standby(call, endpoint)):
         return logs.event_stream(call, [])
     for worker in endpoint["fleet"]:
+        if worker["id"] == call.path["worker"] and processes.of(call, worker["id"]):
+            return logs.event_stream(call, processes.output(call, worker["id"]))
         if worker["id"] == call.path["worker"]:
             lines = logs.boot_lines(worker["image"], worker["started"], worker["ready"])
             jobs = call.account.labelled("jobs", worker["id"])

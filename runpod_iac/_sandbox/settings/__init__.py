@@ -13,7 +13,7 @@ from runpod_iac._errors import RpctlError, did_you_mean
 from runpod_iac._sandbox.settings.declaring import SECONDS, Expected, setting
 from runpod_iac._sandbox.settings.endpoints import EndpointSettings
 from runpod_iac._sandbox.settings.pods import PodSettings
-from runpod_iac._sandbox.shapes import array, integer, matching, text
+from runpod_iac._sandbox.shapes import array, boolean, integer, matching, text
 
 
 def new_account_id() -> str:
@@ -38,6 +38,7 @@ class Settings(PodSettings, EndpointSettings):
     volume_min_age: float = setting(300.0, SECONDS)
     out_of_stock: set[str] = setting(attrs.Factory(set), _GPUS)
     denied_scopes: set[str] = setting(attrs.Factory(set), _SCOPES)
+    run_code: bool = setting(True, Expected(boolean, "true or false"))
     api_key: str | None = setting(None, _TEXT, repr=False)
     account_id: str = setting(attrs.Factory(new_account_id), _TEXT)
     organization_id: str | None = setting(None, _TEXT)

@@ -1,0 +1,139 @@
+"""The folder of packages that the code runs with: kept from an earlier start, taken from a volume, or installed."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import re
+import shutil
+import sys
+import sysconfig
+import tempfile
+import time
+from contextlib import suppress
+
+from . import caching
+from .reporting import say
+from .unpacking import Pins, write
+
+_PIN = re.compile(r"([\w.-]+)(?:==([^\s;]+)$)?")
+_RECORD = re.compile(r"([^-]+)-([^-]+).*\.(?:dist|egg)-info")
+_COUNT = ".rpctl-count"
+
+
+class Packages:
+    """The pins that the image lacks. After `provide` they are in `folder`."""
+
+    def __init__(self, pins: Pins, python: str, work: str) -> None:
+        have, local = _in_image(), "{}.{}".format(*sys.version_info)
+        lacking = [line for line in pins.from_image if _pin(line)[0] not in have]
+        self._lines = [line for line in pins.install if not _is_met(line, have)]
+        self._in_image = [_pin(line)[0] for line in pins.install + pins.from_image if line not in self._lines + lacking]
+        self._lacks_image_packages = bool(lacking) and not any(
+            _pin(line)[0] == "torch" and _is_met(line, have) for line in pins.from_image
+        )
+        if self._lacks_image_packages:
+            # torchvision and its like work only with the torch that they were built for.
+            lacking, self._in_image = pins.from_image, [_pin(line)[0] for line in pins.install if _is_met(line, have)]
+        self._lines += lacking
+        self._is_for_other_python = bool(self._lines) and python not in ("", local)
+        if self._is_for_other_python:
+            say(f"The pins are for Python {python}, and this is {local}. Older versions may be used.")
+            self._lines = [re.sub(r"==(?=[^\s;+]+$)", "<=", line) for line in self._lines]
+        self._options, self._work = pins.options, work
+        # Scripts name their interpreter, and wheels are chosen for the system's C library.
+        system = [sys.executable, sys.version, sysconfig.get_platform(), _c_library()]
+        key = hashlib.sha256(repr([system, pins.options, self._lines, self._in_image]).encode()).hexdigest()[:32]
+        self.folder = os.path.join(_private_folder(work), key)
+        volume = os.environ.get("RPCTL_CODE_CACHE", "")
+        self._on_volume = f"{volume}/.rpctl/packages/{key}.zip" if self._lines and os.path.isdir(volume) else ""
+        self._is_unsaved = False
+
+    def provide(self) -> None:
+        if not self._lines:
+            return
+        if _is_whole(self.folder):
+            os.utime(self.folder)
+            self._is_unsaved = not os.path.exists(self._on_volume)
+            return
+        began, draft = time.monotonic(), f"{self.folder}.{os.urandom(8).hex()}.part"
+        try:
+            if self._on_volume and caching.restore(self._on_volume, draft):
+                say(f"Took the packages from the volume in {time.monotonic() - began:.1f} s.")
+            else:
+                self._install(draft)
+                say(f"Installed them in {time.monotonic() - began:.1f} s.")
+            # Another container with the same temporary folder may have been quicker.
+            if not _is_whole(self.folder):
+                shutil.rmtree(self.folder, ignore_errors=True)
+                with suppress(OSError):
+                    os.rename(draft, self.folder)
+        finally:
+            shutil.rmtree(draft, ignore_errors=True)
+        caching.remove_unused(os.path.dirname(self.folder), 7)
+
+    def _install(self, target: str) -> None:
+        from .installing import Order, install
+
+        say(f"Installing {len(self._lines)} package{'s' * (len(self._lines) > 1)}.")
+        order = Order(self._options, self._lines, self._in_image, self._lacks_image_packages, self._is_for_other_python)
+        install(order, target, self._work)
+        os.makedirs(target, exist_ok=True)
+        write(os.path.join(target, _COUNT), b"%d" % (_count(target) + 1))
+        self._is_unsaved = True
+
+    def save(self) -> None:
+        """Call it once the code has been imported, so that the bytecode of what it uses is kept too."""
+        if self._on_volume and self._is_unsaved:
+            self._is_unsaved = False
+            caching.store(self.folder, self._on_volume)
+
+
+def _pin(line: str) -> tuple[str, str | None]:
+    found = _PIN.match(line)
+    return (_normal(found[1]), found[2]) if found else (line, None)
+
+
+def _normal(name: str) -> str:
+    return re.sub(r"[-_.]+", "-", name).lower()
+
+
+def _is_met(line: str, have: dict[str, str]) -> bool:
+    name, version = _pin(line)
+    return name in have and version in (have[name], have[name].partition("+")[0])
+
+
+def _in_image() -> dict[str, str]:
+    """Versions by name, read from the names of folders, which is far quicker than `importlib.metadata`."""
+    have = {}
+    for folder in reversed(sys.path):
+        with suppress(OSError):
+            have.update({_normal(found[1]): found[2] for found in map(_RECORD.fullmatch, os.listdir(folder)) if found})
+    return have
+
+
+def _c_library() -> str | None:
+    with suppress(ValueError, OSError):
+        return os.confstr("CS_GNU_LIBC_VERSION")
+    return None
+
+
+def _private_folder(work: str) -> str:
+    """One that outlasts this start, unless another user could have put code into it."""
+    folder = os.path.join(tempfile.gettempdir(), f"rpctl-packages-{os.getuid()}")
+    with suppress(OSError):
+        os.makedirs(folder, 0o700, exist_ok=True)
+        if os.lstat(folder).st_uid == os.stat(folder).st_uid == os.getuid() and not os.stat(folder).st_mode & 0o022:
+            return folder
+    return tempfile.mkdtemp(dir=work)
+
+
+def _count(folder: str) -> int:
+    return sum(len(names) for path, _, names in os.walk(folder) if not path.endswith("__pycache__"))
+
+
+def _is_whole(folder: str) -> bool:
+    """Some systems remove old temporary files one by one."""
+    with suppress(OSError, ValueError), open(os.path.join(folder, _COUNT)) as file:
+        return _count(folder) >= int(file.read())
+    return False

@@ -1,0 +1,113 @@
+"""Jobs that a real worker takes, and the routes on which Runpod's SDK asks for them and answers.
+
+Such a job's `run` holds `process` (the `run` of the process that took it), `chunks`, and then `output` or `error`.
+"""
+
+from __future__ import annotations
+
+import json
+import math
+
+import httpx
+
+from runpod_iac._sandbox import fleet
+from runpod_iac._sandbox.account import Json, Row
+from runpod_iac._sandbox.call import Call, Refusal, reply
+from runpod_iac._sandbox.running import processes
+
+_MOST_RESULT_BYTES = 20 << 20
+
+
+def is_real(job: Row) -> bool:
+    return "process" in job.get("run", {})
+
+
+def _is_running(call: Call, job: Row) -> bool:
+    return is_real(job) and not job["cancelled"] and call.now < job["run"]["ends"]
+
+
+def waiting(call: Call, endpoint_id: str) -> list[Row]:
+    return [job for job in call.account.labelled("jobs", endpoint_id) if "run" not in job and not job["cancelled"]]
+
+
+def in_hand(call: Call, process: Row) -> list[Row]:
+    jobs = call.account.labelled("jobs", process["id"])
+    return [job for job in jobs if _is_running(call, job) and job["run"]["process"] == process["run"]]
+
+
+def followed(call: Call, endpoint: Row, job: Row) -> Row:
+    """The job, with a worker on its way if it waits for one. If its worker is lost it gets one more try."""
+    if _is_running(call, job):
+        process = processes.of(call, job["run"]["worker"])
+        if process and processes.is_running(call, process) and process["run"] == job["run"]["process"]:
+            return job
+        if job.get("was_retried"):
+            lost = {"ends": call.now, "error": "job timed out after 1 retries"}
+            return call.account.put("jobs", job | {"run": job["run"] | lost})
+        again = {key: value for key, value in job.items() if key != "run"}
+        job = call.account.put("jobs", again | {"was_retried": True, "streamed": 0, "labels": [endpoint["id"]]})
+    if "run" not in job and not job["cancelled"] and processes.runs_code(call, endpoint["doc"]):
+        fleet.real_worker(call, endpoint)
+    return job
+
+
+def take(call: Call, process: Row, most: int | None) -> httpx.Response | None:
+    """None while there is nothing to take. `most` is given for a batch."""
+    endpoint = processes.owner(call, process)
+    worker = endpoint and fleet.in_service(call, endpoint, process["id"])
+    if not (endpoint and worker):
+        return httpx.Response(204)
+    if not process["is_ready"]:
+        call.account.put(processes.TABLE, process | {"is_ready": True})
+    jobs = waiting(call, endpoint["id"])[: most or 1]
+    if not jobs:
+        return None
+    run = {
+        "worker": worker["id"],
+        "process": process["run"],
+        "image": worker["image"],
+        "starts": call.now,
+        "chunks": [],
+        # This is how it ends unless the worker answers in time.
+        "ends": call.now + (endpoint["doc"]["timeout"] / 1000 or math.inf),
+        "outcome": "FAILED",
+        "error": "executionTimeout exceeded",
+    }
+    for job in jobs:
+        call.account.put("jobs", job | {"run": run, "labels": [endpoint["id"], worker["id"]]})
+    taken = [{"id": job["id"], "input": job["input"]} for job in jobs]
+    return reply(taken if most else taken[0])
+
+
+def to_stop(call: Call, process: Row) -> httpx.Response | None:
+    """The jobs that were cancelled or ran out of time, each named once."""
+    jobs = [job for job in call.account.labelled("jobs", process["id"]) if is_real(job) and not _is_running(call, job)]
+    jobs = [job for job in jobs if not job["run"].get("is_settled")]
+    for job in jobs:
+        call.account.put("jobs", job | {"run": job["run"] | {"is_settled": True}})
+    return reply({"jobsToStop": [job["id"] for job in jobs]}) if jobs else None
+
+
+def receive(call: Call, process: Row, job_id: str, *, is_chunk: bool) -> httpx.Response:
+    body = _result(call)
+    if job := next((job for job in in_hand(call, process) if job["id"] == job_id), None):
+        run = job["run"]
+        if is_chunk:
+            run = run | {"chunks": [*run["chunks"], body.get("output")]}
+        elif body.get("status") == "IN_PROGRESS":
+            run = run | {"progress": body.get("output")}
+        else:
+            run = {key: value for key, value in run.items() if key != "error"} | {"ends": call.now, "is_settled": True}
+            run |= {key: body[key] for key in ("output", "error") if body.get(key) is not None}
+            run["outcome"] = "FAILED" if "error" in run else "COMPLETED"
+        call.account.put("jobs", job | {"run": run})
+    if body.get("stopPod"):
+        call.account.put(processes.TABLE, process | {"ended": call.now})
+    return reply({})
+
+
+def _result(call: Call) -> Json:
+    body = call.body(lambda value, place: iter(()), _MOST_RESULT_BYTES)
+    if not isinstance(body, dict) or not isinstance(body.get("error"), str | None):
+        raise Refusal(400, f"not a job's result: {json.dumps(body)[:100]}")
+    return body
