@@ -25,6 +25,7 @@ from runpod_iac._operate.interrupts import Interrupts
 from runpod_iac._operate.logs import Follower, Logged, Workload
 from runpod_iac._plan.context import Options
 from runpod_iac._stack.files import display
+from runpod_iac._stack.loader import NAMES_ONLY
 from runpod_iac._stack.model import Stack
 from runpod_iac._state.holder import user_name
 
@@ -75,7 +76,7 @@ class Development:
         self._settings = evolve(settings, stage=settings.stage or private_stage(user_name()), real_time=True)
         self._console = console
         self._session = Session(self._settings, console.listener)
-        """That of the last stack that could be planned. With it the stage is destroyed, whatever the files hold."""
+        """That of the last stack that could be planned. With it the stage is destroyed if the files are broken."""
         self._stack: Stack | None = None
         self._watcher = FileWatcher(self._session.path, settings.env_files)
         self._workloads: list[Workload] = []
@@ -171,4 +172,14 @@ class Development:
         session.settings, session.environ = evolve(self._settings, real_time=False), self._session.environ
         with session:
             session.say(f"Destroying the stage {self._stack.stage}.")
-            return self._console.deploy(session, StackGoal(self._stack, Options(destroy=True)), lambda: None).outcome
+            goal = StackGoal(_as_saved_last(session, self._stack), Options(destroy=True))
+            return self._console.deploy(session, goal, lambda: None).outcome
+
+
+def _as_saved_last(session: Session, planned: Stack) -> Stack:
+    """The file has its say at the delete gate, also if its last edit was never applied."""
+    with suppress(RpctlError):
+        today = session.load(NAMES_ONLY)
+        if (today.name, session.store(today).location) == (planned.name, session.store(planned).location):
+            return today
+    return planned
