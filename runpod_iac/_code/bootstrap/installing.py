@@ -12,9 +12,10 @@ import sys
 import tempfile
 import zipfile
 from typing import NamedTuple
+from urllib.parse import quote
 
 from .reporting import StartError, say
-from .unpacking import write
+from .unpacking import BUNDLED_WHEELS, write
 
 _UV = "uv>=0.5,<0.14"
 # With fewer packages than this, pip is done before uv has been fetched.
@@ -37,7 +38,8 @@ class Order(NamedTuple):
 def install(order: Order, target: str, work: str) -> None:
     scratch = tempfile.mkdtemp(dir=work)
     try:
-        listed = _write_lines(scratch, "requirements.txt", order.options + order.lines)
+        options = [line.replace(BUNDLED_WHEELS, f"--find-links file://{quote(work)}/code/") for line in order.options]
+        listed = _write_lines(scratch, "requirements.txt", options + order.lines)
         has_pip = importlib.util.find_spec("pip") is not None
         uv = shutil.which("uv")
         if not uv and (

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import glob
 import hashlib
 import os
 import re
@@ -14,7 +15,7 @@ from contextlib import suppress
 
 from . import caching
 from .reporting import say
-from .unpacking import Pins, write
+from .unpacking import BUNDLED_WHEELS, Pins, write
 
 _PIN = re.compile(r"([\w.-]+)(?:==([^\s;]+)$)?")
 _RECORD = re.compile(r"([^-]+)-([^-]+).*\.(?:dist|egg)-info")
@@ -42,7 +43,7 @@ class Packages:
             self._lines = [re.sub(r"==(?=[^\s;+]+$)", "<=", line) for line in self._lines]
         self._options, self._work = pins.options, work
         # Scripts name their interpreter, and wheels are chosen for the system's C library.
-        system = [sys.executable, sys.version, sysconfig.get_platform(), _c_library()]
+        system = [sys.executable, sys.version, sysconfig.get_platform(), _c_library(), *_bundled_wheels(pins, work)]
         key = hashlib.sha256(repr([system, pins.options, self._lines, self._in_image]).encode()).hexdigest()[:32]
         self.folder = os.path.join(_private_folder(work), key)
         volume = os.environ.get("RPCTL_CODE_CACHE", "")
@@ -110,6 +111,16 @@ def _in_image() -> dict[str, str]:
         with suppress(OSError):
             have.update({_normal(found[1]): found[2] for found in map(_RECORD.fullmatch, os.listdir(folder)) if found})
     return have
+
+
+def _bundled_wheels(pins: Pins, work: str) -> list[str]:
+    """Their hashes, because a wheel of the user's own may be built again with the same version."""
+    hashes = []
+    if any(line.startswith(BUNDLED_WHEELS) for line in pins.options):
+        for path in glob.glob(glob.escape(work) + "/code/**/*.whl", recursive=True):
+            with open(path, "rb") as file:
+                hashes.append(hashlib.sha256(file.read()).hexdigest())
+    return sorted(hashes)
 
 
 def _c_library() -> str | None:

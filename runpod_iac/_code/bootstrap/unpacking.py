@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 from .reporting import StartError
 
+BUNDLED_WHEELS = "--find-links code/"
 _CODE = "code/"
 _DAMAGED = "The bundle of code is damaged, or is not the one that was deployed. Run `rpctl apply` to send it again."
 
