@@ -183,11 +183,12 @@ def check_balancer(api: Api, live: Live, base: str, check: Json, *, is_first: bo
             if not response:
                 continue
             status, worker_id = response.status_code, response.headers.get(WORKER_HEADER, "").strip()
-            if (status == 200 or worker_id or _START_FAILED_HEADER in response.headers) and not release.gave_answer(worker_id):
+            has_not_started = _START_FAILED_HEADER in response.headers
+            if (status == 200 or worker_id or has_not_started) and not release.gave_answer(worker_id):
                 release.let_old_workers_go(_ONLY_OLD)
             elif status == 200:
                 return require_text(api, check, response.text)
-            elif _START_FAILED_HEADER in response.headers:
+            elif has_not_started:
                 raise RpctlError(excerpt_of_failure(api, response.text))
             elif status in (401, 403):
                 raise RpctlError(describe_reply(api, check, response), "" if worker_id else NO_PERMISSION_ADVICE)
