@@ -36,5 +36,5 @@ def examine(session: Session, *, with_probe: bool, show: Callable[[Check], None]
     report.run("import", listings.check_import)
     report.run("leftovers", partial(check_leftovers, listings.objects))
     if with_probe:
-        probe.run(api, report, setup.needed_kinds)
+        probe.run(api, report, setup.needed_kinds, listings.objects)
     return report

@@ -7,7 +7,7 @@ fails only when an apply or a plan would go wrong in the same way.
 from __future__ import annotations
 
 import threading
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from functools import partial
 
@@ -16,8 +16,9 @@ from runpod_iac._api.client import Api
 from runpod_iac._api.errors import ApiError, UnclearError
 from runpod_iac._engine.signals import stopping_on_signals
 from runpod_iac._errors import Abandoned, StoppedError
-from runpod_iac._kinds.base import Kind
+from runpod_iac._kinds.base import Kind, Live
 from runpod_iac._operate.doctor.objects import is_needed, scope_of
+from runpod_iac._operate.doctor.probe import deployed
 from runpod_iac._operate.doctor.probe.containers import Templates
 from runpod_iac._operate.doctor.probe.credentials import Registries, Secrets
 from runpod_iac._operate.doctor.probe.endpoints import Endpoints
@@ -29,13 +30,16 @@ from runpod_iac._operate.login import is_scope_missing
 _REFUSALS = (400, 404, 409, 413, 422)
 
 
-def run(api: Api, report: Report, needed: Collection[Kind]) -> None:
+def run(api: Api, report: Report, needed: Collection[Kind], objects: Mapping[Kind, list[Live]]) -> None:
+    """`objects` are the account's own, which are only read."""
     stop = threading.Event()
     scratch = Scratch(api.stopped_by(stop))
     is_abandoned = False
     with stopping_on_signals(stop, api.say):
         try:
             with suppress(StoppedError):
+                for name, ask in deployed.questions(scratch.api, objects):
+                    report.run(f"probe.deployed.{name}", ask)
                 _ask_everything(scratch, report, needed)
         except Abandoned:
             is_abandoned = True  # A second Ctrl-C: what is left is only named.
