@@ -222,7 +222,8 @@ def container_health(api: Api, live: Live) -> Health:
     log = read_starts(api, live.id, restart_asked_at(live)) or StartLog()
     since_start = now - log.last_start if log.last_start else math.inf
     is_steady = not may_be_old and (uptime or 0) >= _STEADY_UPTIME[0]
-    is_recent = since_start < _RECENT_RESTART or (uptime or 0) < 0
+    # The log's times are by another clock. They matter only with a zero uptime, which a working container can have.
+    is_recent = uptime != 0 or since_start < _RECENT_RESTART or log.starts > len(_STEADY_UPTIME)
     if log.has_failed or (log.starts > (2 if is_steady else 1) and is_recent):
         return Health("error", "restarting")
     if not log.starts and (uptime is None or (may_be_old and log.is_pulling)):

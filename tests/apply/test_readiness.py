@@ -141,11 +141,14 @@ def test_a_short_wait_reads_often_enough_to_see_a_fast_loop(world):
     assert "keeps restarting" in world.run(*APPLY, "--wait-timeout", "10s").err
 
 
-@pytest.mark.parametrize(("starts", "health"), [(1, "starting"), (2, "error")])
-def test_status_never_calls_a_pod_with_a_negative_uptime_running(world, starts, health):
+@pytest.mark.parametrize(
+    ("uptime", "starts", "health"),
+    [(-5, 1, "starting"), (-5, 2, "error"), (None, 2, "error"), (3, 2, "error"), (0, 4, "error"), (0, 2, "running")],
+)
+def test_status_sees_a_loop_although_the_logs_clock_is_behind(world, uptime, starts, health):
     world.deploy(pod())
     report_log(world, lambda: [("2001-01-01T00:00:00Z", START)] * starts)
-    report_uptimes(world, itertools.repeat(-5))
+    report_uptimes(world, itertools.repeat(uptime))
     assert world.ok("status", "--json").json()["resources"][0]["health"] == health
 
 
