@@ -68,7 +68,7 @@ def _cycle_endpoint(session: Session, stack: Stack, api: Api, address: Address) 
         failures = [*map(_with_remedy, failures), *scaling.failures]
         outcome = Outcome("rolled-back" if failures else "applied", f"Restarted {address}.", failures)
         if scaling.may_be_at_zero:
-            message = "may still be scaled to zero; the next apply or restart puts it back"
+            message = f"may still be scaled to zero; {advice.quoted('apply')} or another restart puts it back"
             outcome = Outcome("incomplete", "", failures, [Leftover(str(address), endpoint.live.id, message)])
         _add_to_history(session, stack, journal.state, address, outcome)
         try:
@@ -91,12 +91,10 @@ def _restart_pod(session: Session, api: Api, pod: Deployed) -> Outcome:
     if not transaction.failures:
         return Outcome("rolled-back", failures=[Failure("", "Interrupted. The pod goes on restarting.")])
     transaction.undo()
-    failures = list(map(_with_remedy, transaction.failures))
     if left := step.write.left:
-        return Outcome(
-            "incomplete", failures=failures, leftovers=[Leftover(str(pod.address), pod.live.id, left.message)]
-        )
-    return Outcome("rolled-back", failures=failures)
+        # Trying again is not advised here, because a pod that was left stopped cannot be restarted.
+        return Outcome("incomplete", "", transaction.failures, [Leftover(str(pod.address), pod.live.id, left.message)])
+    return Outcome("rolled-back", failures=list(map(_with_remedy, transaction.failures)))
 
 
 def _with_remedy(failure: Failure) -> Failure:

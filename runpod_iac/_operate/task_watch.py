@@ -154,8 +154,9 @@ class Watch:
         if word != GONE:
             remedy = "See its log above. The image must exist and have /bin/sh, and nobody may stop the pod."
             return RpctlError(f"its pod ended as {word} before the command reported an exit code", remedy)
+        never_read = "" if self._feed.was_opened else ", and Runpod never sent a line of its log"
         return RpctlError(
-            "its pod was deleted before the command's exit code could be read",
+            f"its pod was deleted before the command's exit code could be read{never_read}",
             f"The pod removes itself {LINGER} seconds after the command ends, so the command may have finished. "
             "Check its results before you run it again.",
         )

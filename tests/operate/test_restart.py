@@ -139,7 +139,8 @@ def test_a_pod_that_a_refused_restart_stopped_is_started(world):
     world.on("POST", ".*/action", refuse(400, "not enough free GPUs"))
     result = world.run("restart", "pod.box")
     assert result.code == 4
-    assert "is EXITED" in result.err
+    assert "is EXITED. To start it, set `running = true`" in result.err
+    assert "try again" not in result.err
 
 
 @pytest.mark.parametrize(("extra", "said"), [("locked = true", "locked"), ("running = false", "EXITED")])

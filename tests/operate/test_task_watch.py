@@ -132,3 +132,10 @@ def test_a_timeout_and_a_signal_work_while_nobody_reads_the_output(world, extra,
             assert (running.wait(60), world.all("pod")) == (code, [])
         finally:
             running.kill()
+
+
+def test_a_log_that_never_opened_is_named_as_the_reason_for_a_missing_exit_code(world):
+    world.write(task("exit 0"))
+    world.on("GET", LOGS, refuse(404), times=None)
+    result = run(world)
+    assert (result.code, "never sent a line of its log" in result.err) == (3, True)
