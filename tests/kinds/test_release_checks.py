@@ -296,3 +296,15 @@ def test_an_interrupt_rolls_back_without_waiting_for_the_cancel(world):
     assert world.run("apply", "--yes").code == 3
     assert order[:2] == ["cancel", "undo"]
     assert world.one("endpoint")["image"] == "acme/app:v1"
+
+
+@BOTH
+@pytest.mark.parametrize(("status", "is_anonymous"), [("IDLE", False), ("THROTTLED", False), ("THROTTLED", True)])
+def test_a_release_passes_although_only_an_old_standby_worker_is_listed(world, stack, status, is_anonymous):
+    world.settings.stale_for = 0
+    world.deploy(stack)
+    if is_anonymous:
+        hide_who_answered(world)
+    list_workers(world, [("old", status, None, True)])
+    world.edit("v1", "v2")
+    world.apply()
