@@ -17,10 +17,12 @@ Json = dict[str, Any]
 DEEPEST = 100
 TOO_DEEP = "(nested too deeply)"
 _CONTAINER_WEIGHT = 32
+_FEW_CONTAINERS = 50_000
 _LARGEST_QUANTITY = 2.0**64
 _LONGEST_QUANTITY = 20
 _LONGEST_INTEGER = 4000  # Python refuses to read or print one of over 4,300 digits.
 _STRING_OR_BRACKET = re.compile(r'"(?:[^"\\]++|\\.)*+"?|(?P<opens>[\[{])|(?P<closes>[\]}])', re.DOTALL)
+_NEXT_STRING_WITH_BRACKETS = re.compile(rb'(?:[^"]++|"(?:[^"\\\[{]++|\\.)*+")*+("(?:[^"\\]++|\\.)*+"?)?', re.DOTALL)
 
 _LONGEST_ERROR_READ = 256 * 1024
 _LONGEST_DETAIL = 600
@@ -30,7 +32,11 @@ _MARKUP = re.compile(r"<(script|style)\b.*?(?:</\1>|\Z)|<[^<>]*>", re.DOTALL | r
 
 def weight(content: bytes) -> int:
     """The size that counts against a limit. A list or an object takes far more memory than its two brackets."""
-    return len(content) + _CONTAINER_WEIGHT * _containers(content)
+    containers = _containers(content)
+    # A bracket inside a string takes no more memory than a letter. Telling them apart is slow, and seldom matters.
+    if containers > _FEW_CONTAINERS:
+        containers -= sum(_containers(match[1] or b"") for match in _NEXT_STRING_WITH_BRACKETS.finditer(content))
+    return len(content) + _CONTAINER_WEIGHT * containers
 
 
 def _containers(content: bytes) -> int:

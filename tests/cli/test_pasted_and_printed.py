@@ -5,6 +5,7 @@ import json
 import httpx
 import pytest
 
+from runpod_iac._api.answers import weight
 from runpod_iac._api.log_text import plain_lines
 from runpod_iac._redaction import Redactor
 from runpod_iac._redaction.shapes import without_credentials
@@ -181,3 +182,21 @@ def test_credentials_in_a_command(code, shown):
 @pytest.mark.parametrize("piece", ["--", "--token ", "token='", "://a:", "://", "\x1b]", "\x9b0", "\x1b[ "])
 def test_a_very_long_text_is_read_to_its_end(piece):
     assert Redactor([SECRET])(without_credentials(piece * 20_000 + "\n;" + SECRET)).endswith("(secret)")
+
+
+def test_pools_and_ports_with_commas(world):
+    world.deploy(ENDPOINT + 'gpu = "AMPERE_16,ADA_24"\nports = "80/http,22/tcp"')
+    endpoint = world.one("endpoint")
+    assert (endpoint["gpu"]["pools"], endpoint["ports"]) == (["AMPERE_16", "ADA_24"], ["80/http", "22/tcp"])
+
+
+def test_brackets_in_the_text_of_another_object_do_not_stop_a_plan(world):
+    theirs = {"id": "theirs", "name": "theirs", "env": {"WORKFLOW": '{"a":[' * 600_000}}
+    world.on("GET", "/v2/templates", lambda request, forward: httpx.Response(200, json={"templates": [theirs]}), None)
+    world.write(TEMPLATE)
+    assert list(world.changes()) == ["template.t"]
+
+
+def test_only_real_lists_and_objects_add_weight():
+    content = json.dumps([["\\", '"[', "plain", {"{": '\\"{'}]] * 30_000).encode()
+    assert weight(content) == len(content) + 32 * 60_001
