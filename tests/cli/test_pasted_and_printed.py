@@ -200,3 +200,10 @@ def test_brackets_in_the_text_of_another_object_do_not_stop_a_plan(world):
 def test_only_real_lists_and_objects_add_weight():
     content = json.dumps([["\\", '"[', "plain", {"{": '\\"{'}]] * 30_000).encode()
     assert weight(content) == len(content) + 32 * 60_001
+
+
+def test_a_key_file_that_is_too_large_is_refused(world):
+    world.env(HOME=str(world.folder), RUNPOD_API_KEY=None)
+    world.write("#" * (2 << 20), ".runpod/config.toml")
+    world.write(TEMPLATE)
+    assert "larger than 1 MiB" in world.refused()

@@ -191,5 +191,5 @@ def restart(settings: Settings, address: Annotated[str, Argument(help="endpoint.
     if outcome.ok:
         terminal.out(terminal.paint(outcome.summary, "green"))
     else:
-        show_trouble(outcome.failures, outcome.leftovers, f"To go on, run: {advice.command('apply')}")
+        show_trouble(outcome.failures, outcome.leftovers, f"To see how it is now, run: {advice.command('status')}")
     raise typer.Exit(outcome.exit_code)
