@@ -6,6 +6,7 @@ from hypothesis import HealthCheck, settings
 pytest.register_assert_rewrite("tests.support")
 
 from tests.support.startup import loopback_only  # noqa: E402
+from tests.support.wheels import use_wheels  # noqa: E402
 
 # It is never removed, so that it also holds for session fixtures and for threads that outlive a test.
 loopback_only.install()
@@ -25,6 +26,8 @@ def isolated(monkeypatch, tmp_path_factory):
     for name in list(os.environ):
         if name.startswith(_PREFIXES) or name in _NAMES or name.lower().endswith("_proxy"):
             monkeypatch.delenv(name)
+    # uv is native code, which the guard on sockets cannot reach, so it is told to use no index.
+    use_wheels(monkeypatch)
     monkeypatch.setenv("HOME", str(tmp_path_factory.mktemp("home")))
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -13,6 +14,9 @@ from runpod_iac._code.lock import Entry, Lock, Request, lock_path
 from runpod_iac._code.requirements import Requirements, name_of
 from runpod_iac._code.spec import CodeError, CodeSpec
 from runpod_iac._code.walking import Walk
+
+_COMMENT_LINE = re.compile(r"(?m)^[ \t]*#.*")
+_FILE_REFERENCE = re.compile(r"\$\{file:([^${}\n]+?)(?::-[^{}\n]*)?}")
 
 
 class Bundler:
@@ -30,9 +34,10 @@ class Bundler:
         """`stages` are those that the file declares. With `upgrade`, pins are renewed even if they still fit."""
         self._stack_path = stack_path
         self._stage = stage
-        self._is_lasting_stage = stage == "default" or stage in stages
+        self._lasting_stages = {"default", *stages}
         self.lock_path = lock_path(stack_path)
-        self._left_out = {os.path.realpath(path) for path in (stack_path, self.lock_path, *left_out)}
+        own = [stack_path, self.lock_path, *left_out, *_secret_files(stack_path)]
+        self._left_out = set(map(os.path.realpath, own))
         self._upgrade = upgrade
         self._renewed: set[Request] = set()
         self._lock: Lock | None = None
@@ -71,7 +76,7 @@ class Bundler:
             entry = self._resolve(spec, requirements, request, self._lock)
             self._renewed.add(request)
             self._record(entry, user)
-        elif user not in entry.used_by and self._is_lasting_stage:
+        elif user not in entry.used_by and self._is_lasting(user):
             # A preview stage comes and goes, so it borrows pins without leaving its name. A read-only folder is fine.
             with suppress(CodeError):
                 self._record(entry, user)
@@ -89,6 +94,9 @@ class Bundler:
     def _user(self, address: str) -> str:
         return f"{self._stage} {address}"
 
+    def _is_lasting(self, user: str) -> bool:
+        return user.partition(" ")[0] in self._lasting_stages
+
     def _walk(self, spec: CodeSpec) -> Walk:
         return Walk(_path(spec), self._stack_path.parent, self._left_out)
 
@@ -99,6 +107,8 @@ class Bundler:
         # It is read again, because a plan for another stage may have written it while uv ran.
         self._lock = self._read_lock()
         self._lock.use(entry, user)
+        # Once a declared stage keeps the pins alive, the names of previews and of developers' stages can go.
+        entry.used_by = tuple(filter(self._is_lasting, entry.used_by)) or entry.used_by
         self._lock.write()
 
     def _resolve(self, spec: CodeSpec, requirements: Requirements, request: Request, lock: Lock) -> Entry:
@@ -118,6 +128,15 @@ class Bundler:
     def _nearness(self, entry: Entry, spec: CodeSpec) -> tuple[bool, bool]:
         is_of_this_resource = any(user.endswith(f" {spec.address}") for user in entry.used_by)
         return self._user(spec.address) in entry.used_by, is_of_this_resource
+
+
+def _secret_files(stack_path: Path) -> list[Path]:
+    """Those of every stage. A loaded stack knows only its own, and must not deploy production's as code."""
+    try:
+        text = stack_path.read_bytes().replace(b"\0", b"").decode(errors="replace") if stack_path.is_file() else ""
+    except OSError:
+        return []
+    return [stack_path.parent / name for name in _FILE_REFERENCE.findall(_COMMENT_LINE.sub("", text))]
 
 
 def _path(spec: CodeSpec) -> Path:

@@ -46,6 +46,8 @@ class _Code:
         self._spec = spec
         self._files = files
         self._parsed: dict[str, ast.Module | Fault] = {}
+        self._importers: dict[str, str] = {}
+        """For each module that is sure to be imported, one file that does so."""
         path = spec.folder / spec.code
         self._folder = path if os.path.isdir(path) else path.parent
         module, _, attribute = spec.entry.rpartition(":")
@@ -53,8 +55,15 @@ class _Code:
         self._name = attribute.partition(".")[0]
 
     def refuse_secrets(self, secrets: Mapping[str, str]) -> None:
+        requirements = Requirements(self._spec).read()
+        deployed = "\n".join([*requirements.options, *requirements.packages]).encode(errors="replace")
         for name, value in secrets.items():
             for spelling in _spellings(name, value.strip()):
+                if spelling in deployed:
+                    remedy = "Write ${NAME} in a requirements.txt, and set NAME in the resource's `env`."
+                    raise CodeError(
+                        "requirements", f"the requirements hold the value of {name}, which is secret", remedy
+                    )
                 for path, file in self._files.items():
                     if (at := file.data.find(spelling)) >= 0:
                         remedy = (
@@ -93,7 +102,9 @@ class _Code:
             remedy = same_name or did_you_mean(path, sources, "The path starts at the folder that `code` names.")
             return CodeError(field, f"there is no file {shown}", remedy)
         if not os.path.isdir(self._spec.folder / self._spec.code):
-            return CodeError(field, f"{shown} is not deployed, as `code` names one other file", "Name their folder.")
+            return CodeError(
+                field, f"{shown} is not deployed, as `code` names one other file", "Set `code` to their folder."
+            )
         remedy = f"See what {GIT_IGNORE} and {OWN_IGNORE} name. A line `!{path}` in {OWN_IGNORE} brings a file back."
         return CodeError(field, f"{shown} is left out of the code", remedy)
 
@@ -104,7 +115,9 @@ class _Code:
                 continue
             parsed = self._parse(path)
             if isinstance(parsed, ast.Module):
-                waiting += [file for module in syntax.certain_imports(parsed, path) for file in self._files_of(module)]
+                for module in syntax.certain_imports(parsed, path):
+                    waiting += self._files_of(module)
+                    self._importers.setdefault(module, path)
             elif parsed.is_certain:
                 raise self._error(path, parsed.line, f"syntax error: {parsed.message}", "Correct it, and try again.")
 
@@ -133,6 +146,7 @@ class _Code:
         return names
 
     def warnings(self) -> Iterator[CodeError]:
+        yield from self._modules_left_behind()
         sources = sorted(path for path in self._files if path.endswith(".py"))
         checked = sources if len(sources) - len(self._parsed) <= _MOST_OTHER_FILES else sorted(self._parsed)
         for path in checked:
@@ -148,6 +162,19 @@ class _Code:
         for path in sources:
             if holds_private_key(self._files[path].data):
                 yield self._error(path, 0, "this file seems to hold a private key", "Pass the key as a secret instead.")
+
+    def _modules_left_behind(self) -> Iterator[CodeError]:
+        """Such code works on the user's machine. It is no error, since a package may have the same name."""
+        seen = set()
+        for module, importer in self._importers.items():
+            parts = module.split(".")
+            stems = ("/".join(parts[: end + 1]) for end in range(len(parts)))
+            for path in (stem + ending for stem in stems if parts[0] for ending in (".py", "/__init__.py")):
+                if path not in self._files and path not in seen and os.path.isfile(self._folder / path):
+                    seen.add(path)
+                    why = self._no_such_file(path, "code")
+                    yield self._error(importer, 0, f"it imports `{parts[0]}`, but {why.message}", why.remedy)
+                    break
 
     def _parse(self, path: str) -> ast.Module | Fault:
         if path not in self._parsed:
@@ -181,4 +208,4 @@ def _spellings(name: str, value: str) -> set[bytes]:
 def _import_names(requirement: str) -> set[str]:
     """What a package's module is likely to be called."""
     name = name_of(requirement)
-    return {name.replace("-", "_"), name.replace("-", ""), *name.split("-")}
+    return {name.replace("-", "_"), name.replace("-", ""), name.removeprefix("python-").partition("-")[0]}

@@ -118,3 +118,17 @@ def test_a_short_value_or_a_plain_word_is_in_the_code_by_chance(checked):
     assert (
         checked(MAIN + "# production 8080", secrets={"env.MODE": "production", "env.PORT": "8080", "env.X": ""}) == []
     )
+
+
+def test_a_secret_in_the_requirements_is_refused(checked):
+    with pytest.raises(CodeError, match=r"requirements hold the value of env\.TOKEN"):
+        checked(MAIN, secrets={"env.TOKEN": TOKEN}, requirements=(f"-i http://me:{TOKEN}@127.0.0.1:9",))
+
+
+def test_a_module_that_is_imported_but_not_deployed_is_a_warning(checked):
+    files = {"main.py": "import json\nfrom helper import a, b\n" + MAIN, "helper.py": ""}
+    (warning,) = checked(files, code="main.py")
+    assert (warning.file, warning.remedy) == ("main.py", "Set `code` to their folder.")
+    assert checked(files) == []
+    (warning,) = checked({".gitignore": "helper.py"})
+    assert warning.message == "it imports `helper`, but helper.py is left out of the code"

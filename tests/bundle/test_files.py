@@ -200,3 +200,9 @@ def test_what_is_watched_covers_new_files_ignore_files_and_requirements(tmp_path
     names = {path.relative_to(tmp_path).as_posix() for path in watched}
     assert names >= {"src", "src/pkg", "src/pkg/a.py", "src/.rpctlignore", ".gitignore", "r.txt", "more.txt"}
     assert "src/a.log" not in names
+
+
+def test_the_secret_file_of_another_stage_is_left_out(tmp_path):
+    stack = "# ${file:main.py}\n[stage.prod]\nsecret.a.value = '${file:keys/prod.txt}'"
+    write(tmp_path, {"stack.toml": stack, "keys/prod.txt": "secret", "main.py": MAIN})
+    assert set(files_of(tmp_path)) == {"main.py"}

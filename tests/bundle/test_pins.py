@@ -223,3 +223,10 @@ def test_the_machines_index_is_used_and_neither_recorded_nor_its_password_shown(
     with pytest.raises(CodeError, match="Check the network") as caught:
         pins("down")
     assert "hunter2" not in str(caught.value)
+
+
+def test_a_developers_stage_hands_its_pins_over(pins, wheels, tmp_path):
+    tried = pins("beta", stage="dev-ada")
+    make_wheel(wheels, "beta", "2.0")
+    assert pins("beta") == tried == pins("beta", stage="dev-ada")
+    assert "dev-ada" not in (tmp_path / "stack.lock").read_text()
