@@ -18,7 +18,7 @@ from runpod_iac._apply.writes import Write
 from runpod_iac._clock import Clock
 from runpod_iac._kinds.base import Live
 from runpod_iac._plan.context import Context
-from runpod_iac._state.document import Entry, Intent, Record, State
+from runpod_iac._state.document import Entry, Intent, Record, State, Uploaded
 from runpod_iac._state.ledger import Ledger
 
 # Saves are this far apart for each resource, so that their total cost does not grow with the square of the stack.
@@ -38,6 +38,7 @@ class Journal:
         self._context = context
         self._clock = clock
         self._intents: dict[Hashable, Intent] = {}
+        self._uploads = {each.place: each for each in start.uploads}
         self._lock = threading.Lock()
         self._saving = threading.Lock()
         self._edits = self._saved_edits = 0
@@ -74,6 +75,17 @@ class Journal:
             self._amend(write, evolve(self.intent(write), resent=True))
             self.flush()
 
+    def announce_upload(self, upload: Uploaded) -> None:
+        """It cannot be among the first intents, because its volume may not have existed then."""
+        with self._lock:
+            self._uploads[upload.place] = upload
+            self._edits += 1
+        self.flush()
+
+    def forget_upload(self, upload: Uploaded) -> None:
+        with self._lock:
+            self._uploads.pop(upload.place, None)
+
     def flush(self) -> None:
         """Make every edit so far durable. Threads that ask together share one save."""
         wanted = self._edits
@@ -107,7 +119,9 @@ class Journal:
         ]
 
     def save(self, state: State) -> None:
-        self.ledger.save(stamped(state, self._context))
+        with self._lock:
+            uploads = list(self._uploads.values())
+        self.ledger.save(stamped(evolve(state, uploads=uploads), self._context))
 
 
 def stamped(state: State, context: Context) -> State:

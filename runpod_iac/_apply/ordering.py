@@ -16,7 +16,7 @@ from runpod_iac._apply.steps.verify import VerifyStep
 from runpod_iac._apply.transaction import Order, Step
 from runpod_iac._kinds.base import Effect
 from runpod_iac._plan.model import Plan
-from runpod_iac._plan.operations import Create, Delete, Update, Verify, Why
+from runpod_iac._plan.operations import Create, Delete, Update, Upload, Verify, Why
 
 
 class Phase(Enum):
@@ -24,6 +24,8 @@ class Phase(Enum):
     """Its node is named by id, since an address can have several objects that are leaving."""
     LOWER = auto()
     DELETE_FIRST = auto()
+    UPLOAD = auto()
+    """Its node is named by the volume and the file, since several resources can share one bundle."""
     WRITE = auto()
     VERIFY = auto()
     BARRIER = auto()
@@ -50,6 +52,8 @@ def steps_of(deployment: Deployment, order: Order) -> dict[Hashable, Step]:
                 steps[Node(Phase.WRITE, address)] = UpdateStep(deployment, resources[address], operation)
                 if Node(Phase.LOWER, address) in order:
                     steps[Node(Phase.LOWER, address)] = LowerStep(deployment, resources[address])
+            case Upload() if _upload_node(operation) not in steps:
+                steps[_upload_node(operation)] = _upload_step(deployment, operation)
             case Verify(address):
                 steps[Node(Phase.VERIFY, address)] = VerifyStep(deployment, resources[address])
             case Delete(why=Why.REPLACED_FIRST):
@@ -57,6 +61,23 @@ def steps_of(deployment: Deployment, order: Order) -> dict[Hashable, Step]:
             case Delete(is_drained=True):
                 steps[Node(Phase.DRAIN, operation.id)] = DrainStep(deployment, operation)
     return steps
+
+
+def _upload_node(upload: Upload) -> Node:
+    return Node(Phase.UPLOAD, f"{upload.volume}/{upload.key}")
+
+
+def _upload_step(deployment: Deployment, upload: Upload) -> Step:
+    from runpod_iac._apply.steps.upload import UploadStep
+
+    shipping = deployment.context.shipping
+    assert shipping
+    users = [each for each in deployment.plan.uploads if _upload_node(each) == _upload_node(upload)]
+
+    def is_in_use() -> bool:
+        return any(each.is_repair or any(write.left for write in deployment.writes[each.address]) for each in users)
+
+    return UploadStep(deployment.transaction, deployment.journal, shipping.volumes, upload, deployment.live, is_in_use)
 
 
 def order_of(plan: Plan) -> Order:
@@ -78,6 +99,9 @@ def order_of(plan: Plan) -> Order:
                     needs[Node(Phase.DELETE_FIRST, need)].append(delete)
         elif planned.write and Effect.ONE_WAY in planned.write.effects:
             one_way.append(write)
+    for upload in plan.uploads:
+        needs[_upload_node(upload)] = [Node(Phase.VERIFY, upload.volume)]
+        needs[Node(Phase.WRITE, upload.address)].append(_upload_node(upload))
     _free_quota_first(plan, needs)
     _put_off(one_way, needs)
     return needs

@@ -11,6 +11,7 @@ from typing import Any
 
 from attrs import evolve
 
+from runpod_iac._engine.code import check_offline
 from runpod_iac._engine.session import Session
 from runpod_iac._errors import Problem, RpctlError, StackError
 from runpod_iac._kinds.base import Finding
@@ -87,7 +88,10 @@ def validate(session: Session) -> tuple[Stack, list[Problem]]:
             for problem in error.problems:
                 problems[problem].append(run.overlay)
         else:
-            for warning in dict.fromkeys([*stacks[-1].warnings, *_write_warnings(stacks[-1])]):
+            in_code, about_code = check_offline(session, stacks[-1])
+            for problem in in_code:
+                problems[problem].append(run.overlay)
+            for warning in dict.fromkeys([*stacks[-1].warnings, *_write_warnings(stacks[-1]), *about_code]):
                 warnings[warning].append(run.overlay)
     if problems:
         raise StackError(_with_stages(problems, len(runs)))

@@ -10,14 +10,14 @@ from attrs import evolve, field, frozen
 
 from runpod_iac._api.client import Api
 from runpod_iac._apply.run import Run, RunOptions
-from runpod_iac._engine import history, planning
+from runpod_iac._engine import code, planning
 from runpod_iac._engine.session import Session
 from runpod_iac._engine.signals import stopping_on_signals
 from runpod_iac._errors import Abandoned
 from runpod_iac._events import Outcome
 from runpod_iac._plan.context import Context, Options
 from runpod_iac._plan.model import Plan
-from runpod_iac._plan.planner import make_plan
+from runpod_iac._plan.planner import make_plan, with_catching_up
 from runpod_iac._stack.model import Stack
 from runpod_iac._state.document import State
 from runpod_iac._state.ledger import Ledger
@@ -52,6 +52,8 @@ class StackGoal:
 
     def propose(self, session: Session, api: Api, ledger: Ledger, *, skip_checks: bool = False) -> Proposal:
         context = evolve(planning.context_for(session, api, self.stack, ledger, self.options), skip_checks=skip_checks)
+        if not self.options.destroy:
+            context = code.from_disk(session, api, ledger.store, context)
         return Proposal(make_plan(context), context, api)
 
 
@@ -73,14 +75,20 @@ def deploy(
     skip_checks: bool = False,
 ) -> Applied:
     """`approve` sees the plan under the lock, and raises to refuse it. `progress` is entered while the plan runs."""
+    # A plan alone does not pay for these imports.
+    from runpod_iac._engine import bundles, history
+
     api = session.api(goal.stack)
     with session.locked(goal.stack) as ledger:
         plan, context, api, revision = goal.propose(session, api, ledger, skip_checks=skip_checks)
+        plan = with_catching_up(plan, context)
         approve(plan)
+        bundles.keep(ledger, plan, context)
         run = Run(plan, context, api, ledger, RunOptions(session.settings.parallelism, rollback), session.listener)
         earlier = ledger.state.history
         with progress or nullcontext(), stopping_on_signals(run.halt, session.say):
             outcome = run.run(history.Recorder(session, ledger, plan, context, revision))
             with suppress(Abandoned):
                 history.prune(ledger, earlier)
+                bundles.prune(session, api.guarded_by(ledger.store.ensure_held), ledger, plan, context, outcome)
         return Applied(plan, outcome, ledger.state, revision)

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
+
 from attrs import evolve, frozen
 
 from runpod_iac import _advice as advice
 from runpod_iac._address import Address
 from runpod_iac._api.client import Api
-from runpod_iac._engine import planning
+from runpod_iac._engine import code, planning
 from runpod_iac._engine.deploying import Proposal
 from runpod_iac._engine.history import KEPT
 from runpod_iac._engine.matching import Match, match
@@ -17,6 +19,7 @@ from runpod_iac._engine.stack_copies import changed_secrets
 from runpod_iac._errors import Problem, RpctlError, StackError
 from runpod_iac._kinds import kind_of
 from runpod_iac._kinds.capabilities import Transient
+from runpod_iac._kinds.runs_code import RunsCode
 from runpod_iac._plan.context import Binding, Context, Options
 from runpod_iac._plan.planner import make_plan
 from runpod_iac._stack.flattening import load_flat
@@ -55,6 +58,9 @@ class RevisionGoal:
         now_at = {address: revisions.address_now(address, revision) for address in stack.resources}
         context = evolve(context, bindings=_now_borrowed(context, now_at) | matched.bindings)
         _adjust_to_today(context, now_at)
+        kept = {address: table.code for address, table in matched.tables.items() if table.code}
+        _leave_unrecorded_code(stack, kept)
+        context = code.from_kept(session, api, ledger.store, context, kept)
         return Proposal(make_plan(context), context, api, revision.number)
 
 
@@ -127,6 +133,16 @@ def _now_borrowed(context: Context, now_at: dict[Address, Address]) -> dict[Addr
             if len(found) == 1 and name and found[0] in context.account.named(resource.kind, name):
                 bindings[address] = Binding(found[0].id)
     return bindings
+
+
+def _leave_unrecorded_code(stack: Stack, kept: Collection[Address]) -> None:
+    """An import records a table and bundles nothing, so its revision has no code to go back to."""
+    for resource in code.with_code(stack.resources.values()):
+        if resource.address not in kept and isinstance(resource.kind, RunsCode):
+            spec = resource.kind.code_field
+            resource.ignore += (spec.path, *(path for path in spec.supplies if path not in resource.values))
+            message = "That revision did not record its code, so the code stays as it is."
+            stack.warnings.append(Problem(message, address=str(resource.address)))
 
 
 def _adjust_to_today(context: Context, now_at: dict[Address, Address]) -> None:

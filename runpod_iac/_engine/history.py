@@ -54,7 +54,8 @@ class Recorder:
         summary = self._label + summary + (" (part of the stack)" if plan.options.is_partial else "")
         revision = _next_revision(self._session, self._context.stack, state, summary, self._revisions.write(contents))
         adopted = [each.address for each in plan.operations if isinstance(each, Adopt) and each.record.created is None]
-        state.history = [*state.history, evolve(revision, moves=plan.moves, adopted=adopted)][-KEPT:]
+        revision = evolve(revision, moves=plan.moves, adopted=adopted, bundles=contents.bundles)
+        state.history = [*state.history, revision][-KEPT:]
 
     def failed(self, state: State, outcome: Outcome) -> None:
         # Runpod's own words stay out, because the state is safe to commit and they may quote a secret.
@@ -110,9 +111,10 @@ def add_import(
         if (record := state.resources.get(address)) or item.id or item.table.existing
     }
     secrets = fingerprints(stack, stack.resources.values(), hasher) | contents.secrets
-    name = revisions.write(evolve(contents, resources=resources, secrets=secrets))
+    contents = evolve(contents, resources=resources, secrets=secrets)
+    name = revisions.write(contents)
     revision = _next_revision(session, stack, state, f"{len(imported)} imported", name)
-    revision = evolve(revision, is_import=True, adopted=sorted(imported))
+    revision = evolve(revision, is_import=True, adopted=sorted(imported), bundles=contents.bundles)
     for last in state.history[-1:]:
         # It deployed nothing, so the variables in force are still those of the last apply.
         revision = evolve(revision, vars=last.vars, given_vars=last.given_vars)

@@ -43,6 +43,10 @@ class Contents:
     may_lack_secrets: bool = False
     """Some of it comes from an import, which does without secrets."""
 
+    @property
+    def bundles(self) -> list[str]:
+        return sorted({item.table.code.digest for item in self.resources.values() if item.table.code})
+
     def asks_the_same_as(self, other: Contents) -> bool:
         if (self.resources.keys(), self.outputs, self.secrets) != (
             other.resources.keys(),

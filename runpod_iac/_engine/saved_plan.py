@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
+import base64
 import os
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from attrs import evolve, field, frozen
 
 from runpod_iac import _advice as advice
 from runpod_iac._address import Address
 from runpod_iac._api.client import Api
-from runpod_iac._engine import planning
+from runpod_iac._engine import code, planning
 from runpod_iac._engine.deploying import Proposal
 from runpod_iac._engine.session import Session, Settings
 from runpod_iac._engine.stack_copies import StackCopy, changed_secrets
@@ -23,6 +25,7 @@ from runpod_iac._plan.model import Plan
 from runpod_iac._plan.planner import make_plan
 from runpod_iac._stack.files import environment
 from runpod_iac._stack.first_release import as_first_release
+from runpod_iac._stack.flattening import KeptCode, kept_code
 from runpod_iac._stack.loader import NAMES_ONLY, Needs, load, load_snapshot
 from runpod_iac._stack.model import UNKNOWN, Stack
 from runpod_iac._state.document import Hashes, State
@@ -30,6 +33,9 @@ from runpod_iac._state.formats import Document, Format
 from runpod_iac._state.hashes import UNSURE, Hasher
 from runpod_iac._state.ledger import Ledger
 from runpod_iac._state.local import write_atomically
+
+if TYPE_CHECKING:
+    from runpod_iac._code.bundle import Bundle
 
 _PLAN_AGAIN = "Nothing was changed. Plan again, and review that."
 
@@ -58,9 +64,23 @@ class Review:
     organization: str | None = None
     first_release: bool = False
     """The first release made it, so its values mean what they meant then."""
+    code: dict[Address, KeptCode] = field(factory=dict)
+    bundles: dict[str, str] = field(factory=dict)
+    """By digest, in base64. Making a plan writes nothing to the store, so the plan itself carries them."""
 
     @classmethod
     def of(cls, proposal: Proposal, ledger: Ledger) -> Review:
+        stack = proposal.context.stack
+        return evolve(
+            cls.without_code(proposal, ledger),
+            code={address: kept for address, each in stack.resources.items() if (kept := kept_code(each))},
+            bundles={
+                digest: base64.b64encode(each.archive).decode() for digest, each in code.bundles_of(stack).items()
+            },
+        )
+
+    @classmethod
+    def without_code(cls, proposal: Proposal, ledger: Ledger) -> Review:
         plan, context = proposal.plan, proposal.context
         return cls(
             StackCopy.of(context.stack, context.hasher),
@@ -72,6 +92,12 @@ class Review:
             sorted(str(delete.address) for delete in plan.deletes if delete.is_drained),
             context.account.organization,
         )
+
+    def bundle(self, digest: str) -> Bundle:
+        with suppress(KeyError, ValueError):
+            if bundle := code.unpacked(base64.b64decode(self.bundles[digest]), digest):
+                return bundle
+        raise StateError("The saved plan is damaged: its code is not what was planned.", _PLAN_AGAIN)
 
 
 @frozen
@@ -175,8 +201,9 @@ class ReviewedGoal:
             skip_checks=skip_checks,
             as_first_release=review.first_release,
         )
+        context = code.from_kept(session, api, ledger.store, context, review.code, review.bundle)
         proposal = Proposal(make_plan(context), context, api)
-        if problems := list(_differences(review, Review.of(proposal, ledger), ledger.state)):
+        if problems := list(_differences(review, Review.without_code(proposal, ledger), ledger.state)):
             raise StackError(problems)
         return proposal
 

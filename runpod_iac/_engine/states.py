@@ -18,7 +18,7 @@ from runpod_iac._stack.model import Stack
 from runpod_iac._state.document import Record, State
 from runpod_iac._state.ledger import Ledger
 from runpod_iac._state.state_file import parse_state
-from runpod_iac._state.store import Store
+from runpod_iac._state.store import Store, copy_bundles
 
 Item = dict[str, Any]
 _BRIEF_LOCK_WAIT = 2.0
@@ -136,10 +136,14 @@ def migrate(session: Session, source: str | None, destination: str | None) -> li
         for name in configs:
             if (config := old.store.read_revision(name)) is not None:
                 new.store.write_revision(name, config)
+        digests = old.store.bundles()
+        copy_bundles(old.store, new.store, digests)
         new.store.write(data)
         old.store.retire()
         with suppress(StateError):
             for name in configs:
                 old.store.delete_revision(name)
+            for digest in digests:
+                old.store.delete_bundle(digest)
         said = [f"Moved the state from {old.store.location} to {new.store.location}."]
     return said + ([] if destination == configured else [f'Now set state = "{destination}" under [stack].'])

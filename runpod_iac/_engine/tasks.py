@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
+from functools import partial
 
 from attrs import evolve
 
@@ -13,18 +14,19 @@ from runpod_iac._api.client import Api
 from runpod_iac._apply.deleting import delete_own
 from runpod_iac._apply.journal import Journal
 from runpod_iac._apply.steps.task import TaskStep
-from runpod_iac._apply.transaction import Transaction
+from runpod_iac._apply.transaction import Step, Transaction
+from runpod_iac._engine import bundles, code
 from runpod_iac._engine.planning import read_context
 from runpod_iac._engine.session import Session
 from runpod_iac._engine.states import edit_if_free
 from runpod_iac._errors import RpctlError, StackError, StoppedError
-from runpod_iac._events import Listener
 from runpod_iac._kinds.base import Live
 from runpod_iac._kinds.values import DesiredValues, Values
 from runpod_iac._plan.planner import plan_task
 from runpod_iac._plan.selection import closure
 from runpod_iac._stack.loader import Needs
 from runpod_iac._stack.model import UNKNOWN, Stack
+from runpod_iac._state.document import State
 from runpod_iac._state.ledger import Ledger
 
 
@@ -44,12 +46,13 @@ def load_task(session: Session, address: Address) -> Stack:
 class TaskPod:
     """The pod of one run of a task. It is planned and created under the lock, and removed without it."""
 
-    def __init__(self, api: Api, stack: Stack, ledger: Ledger, address: Address, listener: Listener) -> None:
+    def __init__(self, session: Session, api: Api, stack: Stack, ledger: Ledger, address: Address) -> None:
         task = stack.tasks[address]
         needed = closure(task.needs, {at: resource.needs for at, resource in stack.resources.items()})
         resources = [task, *(resource for at, resource in stack.resources.items() if at in needed)]
-        self._context = read_context(api, stack, ledger, resources)
-        self._planned, self.notes = plan_task(self._context, address)
+        self._context = code.from_disk(session, api, ledger.store, read_context(api, stack, ledger, resources), address)
+        self._plan = plan_task(self._context, address)
+        self._planned, self.notes = self._plan.task, self._plan.notes
         if unknown := [path for path, value in self._planned.values.items() if value is UNKNOWN]:
             message = f"{address}: {', '.join(unknown)} refers to something that is not deployed."
             raise RpctlError(message, f"Run {advice.quoted('apply')} first.")
@@ -61,7 +64,8 @@ class TaskPod:
         """Further pods that have not been deleted, from a create that was sent twice."""
         self._api = api
         self._ledger = ledger
-        self._listener = listener
+        self._session = session
+        self._listener = session.listener
         self._step: TaskStep | None = None
 
     @property
@@ -85,13 +89,23 @@ class TaskPod:
         journal = Journal(self._context, self._context.state, self._ledger, api.clock)
         transaction = Transaction(api, journal, self._listener)
         step = self._step = TaskStep(transaction, journal, planned, self._context)
-        transaction.run_in_turn(step)
+        transaction.run_in_turn(*self._uploads(transaction, journal), step)
+        if not step.write.may_stand:
+            transaction.undo()
         step.commit()
         if transaction.errors:
             raise transaction.errors[0]
         if not self.live:
             raise StoppedError
         return self.live
+
+    def _uploads(self, transaction: Transaction, journal: Journal) -> Iterator[Step]:
+        for upload in self._plan.uploads:
+            from runpod_iac._apply.steps.upload import UploadStep
+
+            assert self._context.shipping
+            live = {upload.volume: self._plan.deployed[upload.volume].live}
+            yield UploadStep(transaction, journal, self._context.shipping.volumes, upload, live, lambda: False)
 
     def delete_duplicates(self) -> None:
         """A duplicate would run the command a second time. One that escapes this is found by the state's watch."""
@@ -107,4 +121,10 @@ class TaskPod:
         delete_own(self._api, self.address, live, self._listener)
         on_gone()
         # If another run has the lock, it or the next one drops a task that is gone.
-        edit_if_free(self._ledger.store, self._context.stack, lambda state: state.drop({live.id}))
+        edit_if_free(self._ledger.store, self._context.stack, partial(self._forget, live.id))
+
+    def _forget(self, id: str, state: State) -> None:
+        state.drop({id})
+        if self._context.shipping and state.uploads and not state.is_unfinished:
+            needed = bundles.needed_by_history(state)
+            state.uploads = bundles.remove_files(self._session, self._api, state, needed, {id})

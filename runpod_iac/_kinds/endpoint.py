@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
-from typing import Any, ClassVar
+from typing import Any, ClassVar, TypeVar
 
 from runpod_iac._api.catalog import Catalog
 from runpod_iac._api.client import Api, Json, item_path
@@ -22,11 +22,14 @@ from runpod_iac._kinds.hardware import Implied
 from runpod_iac._kinds.job_input import job_input
 from runpod_iac._kinds.registry_link import ClearsRegistry
 from runpod_iac._kinds.release_check import check_balancer, check_queue
+from runpod_iac._kinds.runs_code import RunsCode
 from runpod_iac._kinds.scalars import typed
 from runpod_iac._kinds.values import BadValueError, DesiredValues, LiveValues, Values
-from runpod_iac._kinds.workload import Workload, volume_places
+from runpod_iac._kinds.workload import volume_places
 from runpod_iac._polling import Poller
 
+_T = TypeVar("_T")
+_MOUNT_PATH = "/runpod-volume"
 _LISTING_SECONDS = 5
 """A rollback waits for the logs of a failed release, so looking for its workers must be quick."""
 _PAUSING_SECONDS = 10
@@ -54,7 +57,7 @@ def endpoint_url(live: Live) -> str:
     return (request_url(live, "run") or f"https://api.runpod.ai/v2/{live.id}").removesuffix("/run")
 
 
-class Endpoint(Workload, UniqueNames, HasWorkers, Checked, ClearsRegistry):
+class Endpoint(RunsCode, UniqueNames, HasWorkers, Checked, ClearsRegistry):
     """A serverless endpoint. A change to its container or hardware is a new release, which its workers roll over to."""
 
     name = "endpoint"
@@ -110,6 +113,7 @@ class Endpoint(Workload, UniqueNames, HasWorkers, Checked, ClearsRegistry):
                 "Keep one.",
                 involves=("volumes",),
             )
+        yield from _entry_mistakes(values)
         what, needed = ("a load balancer", "path") if balances else ("a queue endpoint", "input")
         yield from validate_checks(values.get("check", []), what, needed)
 
@@ -128,6 +132,13 @@ class Endpoint(Workload, UniqueNames, HasWorkers, Checked, ClearsRegistry):
                 "Make sure that the image answers 200 there too, or its workers are billed and never serve.",
                 is_warning=True,
             )
+
+    def mounts(self, values: Values) -> Mapping[str, str]:
+        return dict.fromkeys(values.get("volumes", ()), _MOUNT_PATH)
+
+    def code_volumes(self, links: Mapping[str, Sequence[_T]]) -> Sequence[_T]:
+        # A worker mounts only the volume of its own data centre, so each of them needs the bundle.
+        return links.get("volumes", ()) if super().code_volumes(links) else ()
 
     def market(self, values: Values) -> str:
         return "serverless"
@@ -179,7 +190,7 @@ class Endpoint(Workload, UniqueNames, HasWorkers, Checked, ClearsRegistry):
             effect = "deleting it may delete that template"
         elif "name" in paths:
             effect = "Runpod renames that template too"
-        elif any(self.field(path) in CONTAINER for path in paths):
+        elif any(self.field(path) in (*CONTAINER, self.code_field) for path in paths):
             effect = "this may change that template too"
         else:
             return None
@@ -286,6 +297,18 @@ class Endpoint(Workload, UniqueNames, HasWorkers, Checked, ClearsRegistry):
         current = [worker for worker in current if worker.started_at or worker.state not in ("stopped", "throttled")]
         current.sort(key=lambda worker: (worker.state != "restarting", not worker.has_container))
         return last_lines(api, *(worker_logs(id, worker.id) for worker in current[:3]))
+
+
+def _entry_mistakes(values: Values) -> Iterable[Finding]:
+    is_queue, takes_jobs = values["type"] != LOAD_BALANCER, [p for p in ("function", "handler") if p in values]
+    if "app" in values and is_queue:
+        yield Finding("app", "`app` needs a load balancer", f'Add type = "{LOAD_BALANCER}".')
+    elif takes_jobs and not is_queue:
+        message = f"`{takes_jobs[0]}` takes jobs from a queue, and this is a load balancer"
+        yield Finding(takes_jobs[0], message, "Remove `type`, or serve an ASGI application with `app`.")
+    elif "concurrency" in values and "code" in values and not takes_jobs:
+        message = "`concurrency` needs `function` or `handler`"
+        yield Finding("concurrency", message, "Remove it.", involves=("function", "handler"))
 
 
 def _volume_ids(mounts: Any) -> list[str]:

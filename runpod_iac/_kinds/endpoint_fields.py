@@ -8,6 +8,7 @@ from runpod_iac._api.client import Json
 from runpod_iac._errors import did_you_mean
 from runpod_iac._kinds.base import dig
 from runpod_iac._kinds.checks import CHECK
+from runpod_iac._kinds.code_fields import ENDPOINT_CODE
 from runpod_iac._kinds.container import CONTAINER, TEMPLATE
 from runpod_iac._kinds.fields import NAME, Field
 from runpod_iac._kinds.gpus import GpuPools
@@ -86,6 +87,7 @@ ENDPOINT_FIELDS = (
     NAME,
     TEMPLATE,
     *CONTAINER,
+    *ENDPOINT_CODE,
     Field(
         "type",
         Choice.of("queue", LOAD_BALANCER),

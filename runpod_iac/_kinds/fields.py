@@ -77,6 +77,8 @@ class Field:
     """False for a table whose keys exclude each other, so that a stage or `extends` replaces it whole."""
     selects_rules: bool = False
     """The kind's other rules depend on its value, so they are not checked while that is unknown."""
+    supplies: tuple[str, ...] = ()
+    """The required fields that a stack may leave out once it gives this one."""
     read_with: tuple[str, ...] = ()
     """The other fields on which its meaning depends."""
 

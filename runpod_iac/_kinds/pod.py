@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
 from typing import Any, ClassVar
 
@@ -22,6 +22,7 @@ from runpod_iac._kinds.fields import Field
 from runpod_iac._kinds.machine import DEFAULT_DISK, GPU_TYPES, Machine
 from runpod_iac._kinds.pod_fields import CPU, CUDA, POD_FIELDS
 from runpod_iac._kinds.registry_link import ClearsRegistry
+from runpod_iac._kinds.runs_code import RunsCode
 from runpod_iac._kinds.scalars import wire_number
 from runpod_iac._kinds.starting import Health, Turns, Watch
 from runpod_iac._kinds.values import DesiredValues, Flag, LiveValues, Values
@@ -46,7 +47,7 @@ def act(api: Api, pod_id: str, action: str) -> Json | None:
     return api.send("POST", item_path(Pod.collection, pod_id) + "/action", {"action": action})
 
 
-class Pod(Machine, HoldsData, Checked, ClearsRegistry):
+class Pod(RunsCode, Machine, HoldsData, Checked, ClearsRegistry):
     """A container that runs until it is stopped. Runpod starts its command again whenever that ends."""
 
     name = "pod"
@@ -60,6 +61,9 @@ class Pod(Machine, HoldsData, Checked, ClearsRegistry):
     check_field = CHECK
     no_registry = (None, "")
     fields: ClassVar[tuple[Field, ...]] = POD_FIELDS
+
+    def mounts(self, values: Values) -> Mapping[str, str]:
+        return dict(values.get("volumes", {}))
 
     def inherits(self, path: str, own: Values) -> bool:
         if path.startswith("persistent_disk.") and any(own.get(rival) for rival in ("cpu", *_MOUNTS)):

@@ -5,6 +5,7 @@ from __future__ import annotations
 from attrs import evolve
 
 from runpod_iac._kinds.checks import CHECK
+from runpod_iac._kinds.code_fields import POD_CODE
 from runpod_iac._kinds.container import CONTAINER, PERSISTENT_DISK, TEMPLATE
 from runpod_iac._kinds.fields import NAME, Field
 from runpod_iac._kinds.hardware import CpuChoice, Cuda
@@ -18,6 +19,7 @@ POD_FIELDS: tuple[Field, ...] = (
     NAME,
     TEMPLATE,
     *CONTAINER,
+    *POD_CODE,
     Field("gpu", GPU_TYPES, 'GPU types or pools, tried in turn, or `"any"`.', replaces=True),
     Field("cpu", CPU, 'CPU sizes such as `"cpu5c-4"`, tried in turn, instead of `gpu`.', replaces=True),
     Field("gpu_count", Integer(1, 1024), "How many GPUs.", default=1, replaces=True),

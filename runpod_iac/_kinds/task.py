@@ -21,6 +21,7 @@ class Task(Pod, Transient):
     name = "task"
     doc = "A one-off job in a pod. `apply` never creates it; `rpctl run` does, and removes it afterwards."
     attributes = ()
+    wrapper_size = (3, 5_000)
     fields = (
         *(
             evolve(spec, doc=_COMMAND_DOC) if spec.path == "command" else spec
@@ -32,7 +33,7 @@ class Task(Pod, Transient):
 
     def validate(self, values: Values) -> Iterable[Finding]:
         yield from super().validate(values)
-        if not (values.get("command") or values.get("script")):
+        if not any(values.get(path) for path in ("command", "script", "code")):
             remedy = 'Add one, such as command = "python train.py".'
             yield Finding("", "it needs `command` or `script`", remedy, involves=("command", "script"))
 

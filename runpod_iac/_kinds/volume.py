@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable
 
 from runpod_iac._api.catalog import Catalog
 from runpod_iac._api.errors import ApiError
-from runpod_iac._kinds.base import Finding, Surroundings
+from runpod_iac._kinds.base import Finding, Live, Surroundings
 from runpod_iac._kinds.capabilities import Billed, Cost, HasAttributes, Storage, UsesCatalog
 from runpod_iac._kinds.fields import NAME, Field
 from runpod_iac._kinds.hardware import DataCenterId
@@ -16,6 +16,10 @@ _TYPE = Choice.of("standard", "high-performance")
 _YOUNG_FOR = 330
 # USD per GB-month. The API does not give these.
 _FIRST_TB_PRICE, _FURTHER_PRICE, _HIGH_PERFORMANCE_PRICE = 0.07, 0.05, 0.14
+
+
+def data_center_of(volume: Live) -> str:
+    return str(volume.values.get("data_center") or "")
 
 
 class Volume(Storage, UsesCatalog, HasAttributes, Billed):

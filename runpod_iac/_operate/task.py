@@ -55,7 +55,7 @@ def run_task(settings: Settings, typed: str, listener: Listener, show: Callable[
         address = known_address(typed, stack, State.blank(stack.name, stack.stage), ("task",))
         stack = load_task(session, address)
         api = session.api(stack)
-        pod = TaskPod(api, stack, lock.enter_context(session.locked(stack)), address, listener)
+        pod = TaskPod(session, api, stack, lock.enter_context(session.locked(stack)), address)
         for note in pod.notes:
             session.say(note)
         return _Run(api, pod, show).carry_out(unlock=lock.close)

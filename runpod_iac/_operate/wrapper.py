@@ -15,6 +15,7 @@ from typing import NamedTuple
 
 from runpod_iac._kinds.commands import PATHS, task_words
 from runpod_iac._kinds.container import ENV
+from runpod_iac._kinds.runs_code import started_by_command
 from runpod_iac._kinds.values import Values
 from runpod_iac._version import __version__
 
@@ -42,7 +43,8 @@ def wrapped(values: Values, token: str, origin: str, timeout: float | None) -> V
     if lasting := min(values.get("volumes", {}).values(), default=values.get("persistent_disk.path")):
         sent[_OURS + "DIR"] = lasting
     sent |= {_OURS + "TOKEN": token, _OURS + "SCRIPT": _script(origin, timeout)}
-    return sent | {"entrypoint": list(_ENTRYPOINT), "command": task_words(values)}
+    # The script comes before the bootstrap too, so that a failed install is reported like a failed command.
+    return started_by_command(sent | {"entrypoint": list(_ENTRYPOINT), "command": task_words(values)})
 
 
 def _script(origin: str, timeout: float | None) -> str:

@@ -18,6 +18,8 @@ class FieldJson(TypedDict):
     cause: str
     secret: bool
     before_hidden: NotRequired[bool]
+    files: NotRequired[dict[str, list[str]]]
+    pins: NotRequired[dict[str, list[str]]]
 
 
 class ChangeJson(TypedDict):
@@ -85,4 +87,7 @@ def _field(field: FieldChange) -> FieldJson:
     )
     if field.before_hidden and not field.secret:
         shown["before_hidden"] = True
+    if files := field.files:
+        shown["files"] = {"added": [*files.added], "changed": [*files.changed], "removed": [*files.removed]}
+        shown["pins"] = {"added": [*files.pins_added], "removed": [*files.pins_removed]}
     return shown

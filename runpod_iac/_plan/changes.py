@@ -22,11 +22,12 @@ from runpod_iac._plan.operations import (
     Remember,
     SetOutput,
     Update,
+    Upload,
     Verify,
     Why,
 )
 
-_OfOneResource = Create | Update | Verify | Move | Adopt | Reinstate | Remember
+_OfOneResource = Create | Update | Upload | Verify | Move | Adopt | Reinstate | Remember
 
 
 class Action(StrEnum):
@@ -87,11 +88,11 @@ def _of_resource(address: str, operations: list[_OfOneResource]) -> Change:
         action = Action.REPLACE if write.replaces else Action.CREATE
         return Change(address, action, write.replaces, reasons, effects, write.fields, write.vanished)
     types = {type(operation) for operation in operations}
-    ranked = ((Adopt, Action.ADOPT), (Move, Action.MOVE), (Update, Action.UPDATE))
+    ranked = ((Adopt, Action.ADOPT), (Move, Action.MOVE), (Update, Action.UPDATE), (Upload, Action.UPDATE))
     action = next((action for of_type, action in ranked if of_type in types), Action.RECORD)
-    last = operations[-1]
+    last = next((operation for operation in reversed(operations) if not isinstance(operation, Upload)), None)
     assert not isinstance(last, Create)
-    id = last.record.id if isinstance(last, Adopt | Reinstate) else last.id
+    id = last.record.id if isinstance(last, Adopt | Reinstate) else last.id if last else None
     return Change(address, action, id, reasons, effects, write.fields if write else ())
 
 
@@ -101,6 +102,10 @@ def _reasons(operation: _OfOneResource) -> Iterable[str]:
             return [f"moved from {operation.former}"]
         case Reinstate():
             return [f"it goes back to {operation.record.id}, which an earlier run left"]
+        case Upload(is_repair=True):
+            return [f"its code is missing from {operation.volume}, and is uploaded again"]
+        case Upload():
+            return [f"its code is first uploaded to {operation.volume}"]
         case Adopt():
             return []
     return operation.reasons

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 from functools import cached_property
-from typing import NamedTuple, Protocol
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from attrs import field, frozen
 
@@ -16,6 +16,12 @@ from runpod_iac._live.account import Account
 from runpod_iac._stack.model import Resource, Stack
 from runpod_iac._state.document import Record, State
 from runpod_iac._state.hashes import Hasher
+
+if TYPE_CHECKING:
+    from runpod_iac._api.client import Api
+    from runpod_iac._api.volume_files import VolumeFiles
+    from runpod_iac._code.bundle import Bundle
+    from runpod_iac._plan.notes import Remarks
 
 
 @frozen
@@ -50,6 +56,21 @@ class Others(Protocol):
         """Every object of these kinds on the account that the API key may list."""
 
 
+class Shipping(Protocol):
+    """What lies outside the stack and bears on its code."""
+
+    api: Api
+
+    @property
+    def volumes(self) -> VolumeFiles: ...
+
+    def kept(self, digest: str) -> Bundle | None:
+        """The bundle of this digest, if the history has it."""
+
+    def check(self, address: Address, remarks: Remarks) -> None:
+        """Report what is wrong with code that is about to be sent."""
+
+
 @frozen
 class Context:
     """The inputs of a plan. Planning changes none of them."""
@@ -68,6 +89,8 @@ class Context:
     skip_checks: bool = False
     as_first_release: bool = False
     """Values mean what they meant in the first release, which saved the plan that is being applied."""
+    shipping: Shipping | None = None
+    """None if the stack has no code, or if this command deploys none."""
 
     @property
     def today(self) -> Stack:

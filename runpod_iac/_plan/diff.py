@@ -27,6 +27,8 @@ def differences(
     kind = resource.kind
     causes: dict[str, Cause] = {}
     for path in kind.paths(desired, record.fields, live if resource.prune_env else {}):
+        if path not in desired and path not in live and path not in record.fields:
+            continue
         if path not in record.restore and _is_ignored(resource, path, desired, live):
             continue
         if record.unmanaged and is_unmanaged(resource, record, path):

@@ -15,7 +15,7 @@ from runpod_iac._kinds.capabilities import Cost
 from runpod_iac._kinds.values import DesiredValues, Values
 from runpod_iac._plan.changes import Action, Change, changes_of
 from runpod_iac._plan.context import Options
-from runpod_iac._plan.operations import Create, Delete, Move, Operation, Update
+from runpod_iac._plan.operations import Create, Delete, Move, Operation, Update, Upload
 from runpod_iac._stack.model import UNKNOWN, Resource
 from runpod_iac._state.document import Record
 
@@ -70,6 +70,16 @@ class Planned:
         return {path: value for path, value in after.items() if value is not None and value is not UNKNOWN}
 
 
+class TaskPlan(NamedTuple):
+    """What one run of a task would do."""
+
+    task: Planned
+    uploads: Sequence[Upload]
+    deployed: Mapping[Address, Planned]
+    """What it needs."""
+    notes: Sequence[str]
+
+
 @frozen
 class QuotaOrder:
     """The writes that free worker quota, and those that must wait for them."""
@@ -109,6 +119,10 @@ class Plan:
     @property
     def deletes(self) -> list[Delete]:
         return [operation for operation in self.operations if isinstance(operation, Delete)]
+
+    @property
+    def uploads(self) -> list[Upload]:
+        return [operation for operation in self.operations if isinstance(operation, Upload)]
 
     @property
     def moves(self) -> dict[Address, Address]:

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from enum import Enum, StrEnum, auto
-from typing import Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from attrs import evolve, field, frozen
 
@@ -13,11 +13,24 @@ from runpod_iac._kinds.base import Effect
 from runpod_iac._plan.gate import Candidate, Permit
 from runpod_iac._state.document import Entry, Record, State
 
+if TYPE_CHECKING:
+    from runpod_iac._code.bundle import Bundle
+
 
 class Cause(StrEnum):
     EDIT = "edit"
     DRIFT = "drift"
     BOTH = "both"
+
+
+class FileChanges(NamedTuple):
+    """How one bundle differs from another. A pin whose version has changed is both removed and added."""
+
+    added: Sequence[str] = ()
+    changed: Sequence[str] = ()
+    removed: Sequence[str] = ()
+    pins_added: Sequence[str] = ()
+    pins_removed: Sequence[str] = ()
 
 
 @frozen
@@ -34,6 +47,8 @@ class FieldChange:
     after_hidden: bool = False
     replaces: bool = False
     write_only: bool = False
+    files: FileChanges | None = None
+    """For code, unless what it replaces cannot be read."""
 
 
 @frozen
@@ -66,6 +81,18 @@ class Update:
     @property
     def paths(self) -> list[str]:
         return [change.path for change in self.fields]
+
+
+@frozen
+class Upload:
+    """Put a resource's bundle on a volume, before the write that needs it."""
+
+    address: Address
+    volume: Address
+    key: str
+    bundle: Bundle = field(repr=False)
+    is_repair: bool = False
+    """The code is live already, and its file is missing."""
 
 
 @frozen
@@ -159,7 +186,7 @@ class SetOutput:
     is_removed: bool
 
 
-Operation = Create | Update | Verify | Delete | Move | Adopt | Reinstate | Forget | Remember | SetOutput
+Operation = Create | Update | Upload | Verify | Delete | Move | Adopt | Reinstate | Forget | Remember | SetOutput
 
 
 def prepared(state: State, operations: Iterable[Operation]) -> State:

@@ -15,7 +15,7 @@ from runpod_iac._plan import preflight, tokens
 from runpod_iac._plan.context import Context
 from runpod_iac._plan.cost import enforce_cap, plan_costs
 from runpod_iac._plan.diff import has_caught_up
-from runpod_iac._plan.model import Plan, Planned
+from runpod_iac._plan.model import Plan, Planned, TaskPlan
 from runpod_iac._plan.notes import Remarks
 from runpod_iac._plan.operations import Adopt, Create, Delete, Forget, Operation, SetOutput, prepared
 from runpod_iac._plan.ownership import Ownership
@@ -39,6 +39,11 @@ def make_plan(context: Context) -> Plan:
     operations = planner.operations + list(
         _adopt_by_name(context, remarks) if options.destroy and options.adopt else ()
     )
+
+    if context.shipping:
+        from runpod_iac._plan.code import CodePlanner
+
+        operations = CodePlanner(context, planned, remarks).completed(operations)
 
     state = prepared(context.state, operations)
     removals = Removals(context, state, planned, planner.why_replaced, remarks)
@@ -74,8 +79,15 @@ def make_plan(context: Context) -> Plan:
         tuple(removals.kept),
         _all_notes(context, remarks),
         has_state=bool(context.state.serial),
-        has_caught_up=not operations and any(has_caught_up(each, context.hasher) for each in managed),
     )
+
+
+def with_catching_up(plan: Plan, context: Context) -> Plan:
+    """Only an apply needs to know whether the stack has caught up, and finding out hashes every field."""
+    if plan.operations:
+        return plan
+    managed = (each for each in plan.resources.values() if each.is_managed)
+    return evolve(plan, has_caught_up=any(has_caught_up(each, context.hasher) for each in managed))
 
 
 def plan_resources(context: Context, selected: Collection[Address]) -> list[Operation]:
@@ -85,8 +97,8 @@ def plan_resources(context: Context, selected: Collection[Address]) -> list[Oper
     return planner.operations
 
 
-def plan_task(context: Context, address: Address) -> tuple[Planned, tuple[str, ...]]:
-    """A task, resolved against what is deployed now, and the notes on it."""
+def plan_task(context: Context, address: Address) -> TaskPlan:
+    """A task, resolved against what is deployed now."""
     refuse_other_stack(context)
     stack, remarks = context.stack, Remarks()
     resolver, task = Resolver(context, remarks), stack.tasks[address]
@@ -103,8 +115,13 @@ def plan_task(context: Context, address: Address) -> tuple[Planned, tuple[str, .
     for finding in [*preflight.catalog_findings(planned, resolution.around), *preflight.writing_findings(planned)]:
         remarks.report(planned.resource, finding)
     tokens.refuse_dangling(context.account, (), [planned], set(), remarks)
+    uploads = []
+    if context.shipping and not remarks.problems:
+        from runpod_iac._plan.code import CodePlanner
+
+        uploads = CodePlanner(context, resolver.planned, remarks).uploads(planned)
     remarks.raise_problems()
-    return planned, _all_notes(context, remarks)
+    return TaskPlan(planned, uploads, resolver.planned, _all_notes(context, remarks))
 
 
 def refuse_other_stack(context: Context) -> None:

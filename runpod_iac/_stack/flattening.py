@@ -16,7 +16,9 @@ from runpod_iac._address import Address
 from runpod_iac._api.catalog import Catalog
 from runpod_iac._errors import Problem, StackError
 from runpod_iac._kinds import KINDS
+from runpod_iac._kinds.code import Code
 from runpod_iac._kinds.fields import Field
+from runpod_iac._kinds.runs_code import RunsCode
 from runpod_iac._kinds.values import BadValueError, Names
 from runpod_iac._stack import limits
 from runpod_iac._stack.common import EXISTING
@@ -39,6 +41,14 @@ _FROM_A_LATER_RELEASE = "A later rpctl may have recorded it. Upgrade rpctl."
 
 
 @frozen
+class KeptCode:
+    """The code that a resource had. Its bundle is kept beside the revision or the plan, under this digest."""
+
+    digest: str
+    default_image: str | None = None
+
+
+@frozen
 class FlatResource:
     """One resource of a revision. This is a stored format, and two that mean the same are equal."""
 
@@ -56,6 +66,12 @@ class FlatResource:
     has_default_name: bool = True
     first_release_fields: dict[str, Any] = field(factory=dict)
     """The fields that the first release took from the same file differently. None means that it left one out."""
+    code: KeptCode | None = None
+
+
+def kept_code(resource: Resource) -> KeptCode | None:
+    code = resource.values.get(resource.kind.code_field.path) if isinstance(resource.kind, RunsCode) else None
+    return KeptCode(code.release.digest, code.default_image) if code and code.release else None
 
 
 def flatten(stack: Stack, resource: Resource) -> FlatResource | None:
@@ -82,6 +98,7 @@ def flatten(stack: Stack, resource: Resource) -> FlatResource | None:
         delete_first=resource.delete_first,
         has_default_name=resource.has_default_name,
         first_release_fields={path: to_stored(old) for path, old in sorted(resource.first_release_expanded.items())},
+        code=kept_code(resource),
     )
 
 
@@ -94,6 +111,8 @@ def _flat_value(resource: Resource, path: str) -> Any:
         return None
     if isinstance(value, Deferred):
         return to_stored(value.raw)
+    if isinstance(value, Code):
+        return to_stored(value.source)
     # Many spellings give one canonical value, so the usual one is stored, as long as it gives that value back.
     usual, typed = to_stored(spec.type.show(value, _NO_NAMES)), to_stored(expanded)
     if usual == typed and type(usual) is type(typed):

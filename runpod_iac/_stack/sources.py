@@ -30,6 +30,17 @@ class _File:
     def lines(self) -> dict[KeyPath, int]:
         return key_lines(self.text)
 
+    @cached_property
+    def document(self) -> dict[str, Any]:
+        """A reading of its own, since joining the files changes the first one's tables."""
+        return parse_toml_file(self.path, self.text)
+
+
+def _table_at(document: Any, path: KeyPath) -> Any:
+    for key in path:
+        document = document.get(key) if isinstance(document, dict) else None
+    return document
+
 
 class Sources:
     """The files that a stack was read from, so that a problem can name its file and line."""
@@ -50,6 +61,16 @@ class Sources:
         own = sorted(tables[:2], key=lambda table: table[:1] == ("stage",))
         candidates = [(*table, *path[:depth]) for depth in range(len(path), 0, -1) for table in tables]
         return self._first([*candidates, *own])
+
+    def file_of(self, tables: Sequence[KeyPath], key: str) -> Path | None:
+        """The file in which the first of these tables that has the key says it. None stands for the main file."""
+        if len(self._files) < 2:
+            return None
+        for table in tables:
+            for file in self._files:
+                if isinstance(found := _table_at(file.document, table), dict) and key in found:
+                    return file.path
+        return None
 
     def problem(self, path: KeyPath, message: str, remedy: str, address: str = "") -> Problem:
         tables: list[KeyPath] = [("stage", self.overlay), ()] if self.overlay else [()]

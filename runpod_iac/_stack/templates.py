@@ -79,11 +79,12 @@ def _merge(resource: Resource, template: Resource) -> None:
     # What a declared template lacks is reported there.
     lacking = {spec.path for spec in template.kind.fields if spec.required and not template.values.get(spec.path)}
     unsure = template.unsure_paths | (set() if template.existing else lacking)
+    declared = resource.values | resource.options
     paths = {
         path
         for path in {*template.values, *template.expanded, *template.first_release_values, *unsure}
         if path not in resource.values and path not in resource.unsure_paths
-        if not covers(resource.unset, path) and kind.inherits(path, resource.values)
+        if not covers(resource.unset, path) and kind.inherits(path, declared)
     }
 
     def under(own: dict[str, _T], theirs: Mapping[str, _T]) -> dict[str, _T]:
@@ -110,7 +111,7 @@ def _check(resource: Resource) -> list[Problem]:
     unsure = _unsure_tables(resource)
     problems = []
     for spec in kind.fields:
-        if spec.required and spec.path not in values and spec.path not in unsure:
+        if spec.required and spec.path not in values and spec.path not in unsure | _supplied(kind, values, unsure):
             problems.append(resource.problem("", f"`{spec.path}` is missing", f"Add it. {spec.doc}"))
     if isinstance(kind, Copied) and kind.is_public(values):
         remedy = "Everyone can read a public template. Use a [secret] and its `ref`, or make it private."
@@ -123,6 +124,10 @@ def _check(resource: Resource) -> list[Problem]:
         if not unsure & {path.partition(".")[0] for path in involved}:
             problems.append(resource.report(finding))
     return problems
+
+
+def _supplied(kind: Kind, values: Mapping[str, object], unsure: set[str]) -> set[str]:
+    return {path for spec in kind.fields if spec.path in values or spec.path in unsure for path in spec.supplies}
 
 
 def _unsure_tables(resource: Resource) -> set[str]:

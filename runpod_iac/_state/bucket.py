@@ -57,8 +57,10 @@ class Stored(NamedTuple):
 class Bucket:
     """Reads and writes objects by key. Every call is bounded in time, and every failure is a StateError."""
 
-    def __init__(self, name: str, environ: Mapping[str, str]) -> None:
+    def __init__(self, name: str, environ: Mapping[str, str], *, transfer_seconds: float = 0) -> None:
+        """`transfer_seconds` is added to every time limit, for large objects."""
         self.name = name
+        self._transfer_seconds = transfer_seconds
         self._environ = environ
 
     def url(self, key: str) -> str:
@@ -104,9 +106,9 @@ class Bucket:
                 outcome.set_exception(error)
 
         threading.Thread(target=work, daemon=True).start()
-        if not wait([outcome], READ_SECONDS).done:
+        if not wait([outcome], seconds := READ_SECONDS + self._transfer_seconds).done:
             raise StateError(
-                f"Cannot {verb} {self.url(key)}: the store's answer had not ended after {READ_SECONDS:g}s.",
+                f"Cannot {verb} {self.url(key)}: the store's answer had not ended after {seconds:g}s.",
                 _CHECK_NETWORK,
             )
         return outcome.result()
@@ -233,7 +235,7 @@ class Bucket:
         client_options: Any = {
             "allow_http": settings.endpoint.startswith("http://"),
             "connect_timeout": CONNECT_TIMEOUT,
-            "timeout": REQUEST_TIMEOUT,
+            "timeout": REQUEST_TIMEOUT + timedelta(seconds=self._transfer_seconds),
             **network_options(settings),
         }
         return S3Store(

@@ -98,6 +98,26 @@ class Revision:
     """The same for what `state mv` moved between this revision and the next."""
     adopted: list[Address] = field(factory=list)
     """The addresses at which it took over an object that rpctl did not create."""
+    bundles: list[str] = field(factory=list)
+    """The digests of its code. They are here so that finding what no revision needs reads no revision."""
+
+
+@frozen
+class Uploaded:
+    """A bundle that this stage has put on a volume, or may have. No other file on a volume is ever removed."""
+
+    volume: str
+    data_center: str
+    key: str
+    size: int
+
+    @property
+    def place(self) -> tuple[str, str, str]:
+        return self.volume, self.data_center, self.key
+
+    @property
+    def digest(self) -> str:
+        return self.key.rpartition("/")[2].partition(".")[0]
 
 
 @frozen
@@ -141,6 +161,7 @@ class State:
     pending: list[Intent] = field(factory=list)
     strays: list[Entry] = field(factory=list)
     """Objects that dropped out of the state when its file went back in time. They are named, and never deleted."""
+    uploads: list[Uploaded] = field(factory=list)
     outputs: dict[str, Any] = field(factory=dict)
     history: list[Revision] = field(factory=list)
     attempts: list[Attempt] = field(factory=list)

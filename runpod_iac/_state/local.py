@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING
 
 from runpod_iac._errors import LockLostError, StateError
 from runpod_iac._state.holder import UNKNOWN_HOLDER, describe_holder, locked_error, this_process
-from runpod_iac._state.store import Store
+from runpod_iac._state.store import BUNDLE_SUFFIX, Store, digests_in
 
 if TYPE_CHECKING:
     from filelock import BaseFileLock
@@ -97,13 +97,36 @@ class LocalStore(Store):
         return _read(self._revision(name))
 
     def write_revision(self, name: str, data: bytes) -> None:
-        with _explained("write", self._revision(name)):
-            _make_folder(self._history)
-            write_atomically(self._revision(name), data)
+        self._add_to_history(self._revision(name), data)
 
     def delete_revision(self, name: str) -> None:
-        with _explained("remove", self._revision(name)):
-            self._revision(name).unlink(missing_ok=True)
+        self._remove_from_history(self._revision(name))
+
+    def bundles(self) -> set[str]:
+        with _explained("list", self._history), suppress(FileNotFoundError):
+            return digests_in(os.listdir(self._history))
+        return set()
+
+    def read_bundle(self, digest: str) -> bytes | None:
+        return _read(self._bundle(digest))
+
+    def write_bundle(self, digest: str, data: bytes) -> None:
+        self._add_to_history(self._bundle(digest), data)
+
+    def delete_bundle(self, digest: str) -> None:
+        self._remove_from_history(self._bundle(digest))
+
+    def _bundle(self, digest: str) -> Path:
+        return self._history / f"{digest}{BUNDLE_SUFFIX}"
+
+    def _add_to_history(self, path: Path, data: bytes) -> None:
+        with _explained("write", path):
+            _make_folder(self._history)
+            write_atomically(path, data)
+
+    def _remove_from_history(self, path: Path) -> None:
+        with _explained("remove", path):
+            path.unlink(missing_ok=True)
         with suppress(OSError):
             self._history.rmdir()  # Succeeds only after the last one.
 

@@ -20,11 +20,13 @@ from runpod_iac._errors import LockLostError, StateError
 from runpod_iac._state.bucket import Bucket
 from runpod_iac._state.lease import DEFAULT_SECONDS, Lease, PendingWrite
 from runpod_iac._state.s3_settings import split_url
-from runpod_iac._state.store import Store
+from runpod_iac._state.store import BUNDLE_SUFFIX, Store, digests_in
 
 # A retired state is overwritten with this, since a DELETE cannot be made conditional everywhere.
 _TOMBSTONE = b'{"retired": "%b"}\n'
 _TOMBSTONE_PATTERN = re.compile(rb'\{"retired": "[0-9a-f]{16}"\}\n')
+_BUNDLE_SECONDS = 600
+"""A bundle can be far larger than a state. It is named by its content, so a write that lands late does no harm."""
 _STATE_NAME = re.compile(r"([\w-]+)\.json")
 
 
@@ -39,6 +41,7 @@ class S3Store(Store):
     ) -> None:
         bucket, prefix = split_url(url)
         self._bucket = Bucket(bucket, environ)
+        self._bundle_bucket = Bucket(bucket, environ, transfer_seconds=_BUNDLE_SECONDS)
         self._prefix = prefix
         self._folder = f"{prefix}{stack}/"
         self._lease_seconds = _lease_seconds(environ)
@@ -94,6 +97,21 @@ class S3Store(Store):
         self._refuse_if_lost()
         self._bucket.delete(self._revision(name))
 
+    def bundles(self) -> set[str]:
+        return digests_in(self._bucket.sizes(f"{self._stem}.history"))
+
+    def read_bundle(self, digest: str) -> bytes | None:
+        stored = self._bundle_bucket.get(self._bundle(digest))
+        return stored.data if stored else None
+
+    def write_bundle(self, digest: str, data: bytes) -> None:
+        self._refuse_if_lost()
+        self._bundle_bucket.put(self._bundle(digest), data)
+
+    def delete_bundle(self, digest: str) -> None:
+        self._refuse_if_lost()
+        self._bucket.delete(self._bundle(digest))
+
     def stages(self) -> dict[str, Store]:
         found: dict[str, Store] = {}
         for name, size in self._bucket.sizes(self._folder).items():
@@ -124,6 +142,9 @@ class S3Store(Store):
 
     def _revision(self, name: str) -> str:
         return f"{self._stem}.history/{name}.json"
+
+    def _bundle(self, digest: str) -> str:
+        return f"{self._stem}.history/{digest}{BUNDLE_SUFFIX}"
 
     def _held_lease(self) -> Lease:
         if self._lease is None:

@@ -2,9 +2,17 @@
 
 from __future__ import annotations
 
+import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager
+
+BUNDLE_SUFFIX = ".bundle"
+
+
+def digests_in(names: Iterable[str]) -> set[str]:
+    """Of the files in a history's folder, the digests of those that are bundles."""
+    return {found[1] for name in names if (found := re.fullmatch(rf"([0-9a-f]{{64}})\{BUNDLE_SUFFIX}", name))}
 
 
 class Store(ABC):
@@ -43,6 +51,19 @@ class Store(ABC):
     def delete_revision(self, name: str) -> None: ...
 
     @abstractmethod
+    def bundles(self) -> set[str]:
+        """The digests of the bundles of code that are kept with the history."""
+
+    @abstractmethod
+    def read_bundle(self, digest: str) -> bytes | None: ...
+
+    @abstractmethod
+    def write_bundle(self, digest: str, data: bytes) -> None: ...
+
+    @abstractmethod
+    def delete_bundle(self, digest: str) -> None: ...
+
+    @abstractmethod
     def stages(self) -> dict[str, Store]:
         """The store of every stage of this stack that has a state."""
 
@@ -53,3 +74,9 @@ class Store(ABC):
     def other_stacks(self) -> Iterator[Store]:
         """The store of this stage for each other stack in the same place, where a stack's name finds its state."""
         return iter(())
+
+
+def copy_bundles(source: Store, target: Store, digests: Iterable[str]) -> None:
+    for digest in digests:
+        if (archive := source.read_bundle(digest)) is not None:
+            target.write_bundle(digest, archive)

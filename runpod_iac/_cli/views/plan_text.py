@@ -10,7 +10,7 @@ from runpod_iac._cli.terminal import dollars, line, paint
 from runpod_iac._kinds.base import Effect
 from runpod_iac._plan.changes import Action, Change
 from runpod_iac._plan.model import Costs, Plan
-from runpod_iac._plan.operations import Cause, FieldChange
+from runpod_iac._plan.operations import Cause, FieldChange, FileChanges
 from runpod_iac._stack.model import DEFAULT_STAGE, UNKNOWN
 
 MARKS = {
@@ -30,6 +30,9 @@ _EFFECTS = {
     Effect.ONE_WAY: "one-way",
 }
 _CAUSES = {Cause.EDIT: "edit", Cause.DRIFT: "drift", Cause.BOTH: "edit and drift"}
+_FILE_COLOURS = {"+": "green", "~": "yellow", "-": "red"}
+_MOST_FILES = 20
+_MOST_PINS = 6
 COST_NOTE = "At catalog prices, on the dearest hardware allowed."
 
 
@@ -88,6 +91,21 @@ def change_lines(change: Change) -> Iterator[str]:
     width = min(max((len(field.path) for field in change.fields), default=0), 28)
     for field in change.fields:
         yield _field_line(field, width, is_new=change.action == Action.CREATE)
+        yield from _file_lines(field.files) if field.files else ()
+
+
+def _file_lines(files: FileChanges) -> Iterator[str]:
+    rows = [*((path, "+") for path in files.added), *((path, "~") for path in files.changed)]
+    rows += [(path, "-") for path in files.removed]
+    for path, mark in sorted(rows)[:_MOST_FILES]:
+        yield line("      ", paint(f"{mark} {path}", _FILE_COLOURS[mark]))
+    if len(rows) > _MOST_FILES:
+        counts = f"{len(files.added)} added, {len(files.changed)} changed, {len(files.removed)} removed"
+        yield paint(f"      and {len(rows) - _MOST_FILES} more files ({counts}); --json lists them all", dim=True)
+    for mark, pins in (("-", files.pins_removed), ("+", files.pins_added)):
+        more = f" and {len(pins) - _MOST_PINS} more" if len(pins) > _MOST_PINS else ""
+        if pins:
+            yield line("      ", paint(f"{mark} pins: {', '.join(pins[:_MOST_PINS])}{more}", _FILE_COLOURS[mark]))
 
 
 def _field_line(field: FieldChange, width: int, *, is_new: bool) -> str:

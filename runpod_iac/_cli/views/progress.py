@@ -21,6 +21,7 @@ _WORDS = {
     "create": ("creating", "created"),
     "update": ("updating", "updated"),
     "delete": ("deleting", "deleted"),
+    "upload": ("uploading its code", "code uploaded"),
     "verify": ("verifying", "ready"),
     "undo": ("undoing", "undone"),
 }
@@ -87,7 +88,8 @@ class Progress:
         doing, done = _WORDS.get(event.action, ("", ""))
         where = f"{event.address}: " if event.address else ""
         if event.type == "done":
-            return line(where, paint(done, "green"), paint(f" {event.id or ''} in {_elapsed(since)}", dim=True))
+            id = f" {event.id}" if event.id else ""
+            return line(where, paint(done, "green"), paint(f"{id} in {_elapsed(since)}", dim=True))
         if event.type == "failed":
             return line(
                 where, paint("not wholly undone" if event.action == "undo" else f"failed: {event.message}", "red")

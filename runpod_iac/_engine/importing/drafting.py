@@ -14,6 +14,7 @@ from runpod_iac._engine.importing.keys import Keys, default_name_prefix
 from runpod_iac._kinds import KINDS, values
 from runpod_iac._kinds.base import Kind
 from runpod_iac._kinds.capabilities import Inspectable, UniqueNames, attributes_of, provided_by, wanted_by
+from runpod_iac._kinds.code import Carrier
 from runpod_iac._kinds.fields import NAME, Field
 from runpod_iac._kinds.values import Names, Values
 from runpod_iac._plan.resolving import attribute_of
@@ -81,6 +82,8 @@ class Drafter:
                 self._name(draft)
             elif value is None:
                 draft.unreported += [] if spec.readable or inspected else [path]
+            elif isinstance(value, Carrier):
+                draft.leave_out(path, "rpctl deployed it from a folder; to manage it, name that in `code`")
             elif spec.keys:
                 self._env(draft, path, value)
             elif not spec.readable and path not in inspected:

@@ -1,0 +1,152 @@
+"""Planning code: whether it can be sent, which files it changes, and what must first be uploaded to a volume."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+from attrs import evolve
+
+from runpod_iac._address import Address
+from runpod_iac._api.volume_files import VolumeFile
+from runpod_iac._errors import RpctlError, StoppedError
+from runpod_iac._kinds.base import Finding, Live
+from runpod_iac._kinds.code import Carrier, Code
+from runpod_iac._kinds.runs_code import RunsCode
+from runpod_iac._kinds.volume import data_center_of
+from runpod_iac._plan.context import Context
+from runpod_iac._plan.model import Planned
+from runpod_iac._plan.notes import Remarks
+from runpod_iac._plan.operations import Create, FileChanges, Operation, Update, Upload
+from runpod_iac._stack.model import covers
+
+if TYPE_CHECKING:
+    from runpod_iac._code.bundle import Bundle
+
+
+def volume_file(volume: Live, key: str) -> VolumeFile:
+    return VolumeFile(volume.id, data_center_of(volume), key)
+
+
+def too_large(bundle: Bundle, path: str) -> Finding:
+    from runpod_iac._code.bundle import in_units
+    from runpod_iac._code.carrier import MOST_IN_ENV, encoded_size
+
+    size, most = in_units(encoded_size(bundle.archive)), in_units(MOST_IN_ENV)
+    return Finding(
+        path,
+        f"the code comes to {size} when packed, and env holds {most}. The largest files are {bundle.largest()}",
+        "Leave files out in .rpctlignore, or mount a volume and name it in `code_volume`.",
+    )
+
+
+class CodePlanner:
+    """Completes the plan of each resource that has code. `planned` also has the volumes that they link to."""
+
+    def __init__(self, context: Context, planned: Mapping[Address, Planned], remarks: Remarks) -> None:
+        assert context.shipping
+        self._shipping = context.shipping
+        self._planned = planned
+        self._remarks = remarks
+        self._sizes = {(each.volume, each.key): each.size for each in context.state.uploads}
+        self._is_there: dict[VolumeFile, bool] = {}
+
+    def completed(self, operations: Iterable[Operation]) -> list[Operation]:
+        """The operations, with the files that each write of code changes, and then the uploads."""
+        uploads = [upload for each in self._planned.values() if each.is_managed for upload in self.uploads(each)]
+        return [
+            *(self._with_files(each) if isinstance(each, Create | Update) else each for each in operations),
+            *uploads,
+        ]
+
+    def uploads(self, planned: Planned) -> list[Upload]:
+        """Also reports why its code cannot be sent."""
+        kind, resource = planned.kind, planned.resource
+        if not (isinstance(kind, RunsCode) and isinstance(code := planned.values.get(kind.code_field.path), Code)):
+            return []
+        path = kind.code_field.path
+        is_written = planned.creates or path in planned.updates
+        if is_written and not self._can_send(planned, code, path):
+            return []
+        carrier = code.carrier if is_written else planned.live and planned.live.values.get(path)
+        if not (carrier and carrier.file) or (covers(resource.ignore, path) and carrier.file != code.file):
+            return []
+        try:
+            self._shipping.volumes.ensure_usable()
+            missing = [at for at in kind.code_volumes(resource.links) if self._lacks(self._planned[at], code)]
+        except StoppedError:
+            raise
+        except RpctlError as error:
+            if is_written:
+                self._remarks.refuse(resource, path, f"its code goes to a volume, but {error.message}", error.remedy)
+            else:
+                message = f"Its code was not looked for on its volume: {error.message}"
+                self._remarks.report(resource, Finding(path, message, error.remedy, is_warning=True))
+            return []
+        if missing and not code.bundle:
+            self._refuse_lost(planned, path)
+        return [Upload(planned.address, at, code.key, code.bundle, not is_written) for at in missing if code.bundle]
+
+    def _can_send(self, planned: Planned, code: Code, path: str) -> bool:
+        if not code.bundle:
+            self._refuse_lost(planned, path)
+            return False
+        self._shipping.check(planned.address, self._remarks)
+        if not (code.fits_in_env or code.file):
+            self._remarks.report(planned.resource, too_large(code.bundle, path))
+            return False
+        return True
+
+    def _refuse_lost(self, planned: Planned, path: str) -> None:
+        remedy = "Choose another revision, or check out its commit and apply that."
+        self._remarks.refuse(planned.resource, path, "the history does not have its code of that time", remedy)
+
+    def _lacks(self, volume: Planned, code: Code) -> bool:
+        if volume.creates or not volume.live:
+            return True
+        file = volume_file(volume.live, code.key)
+        if file not in self._is_there:
+            size = self._shipping.volumes.size(self._shipping.api, file)
+            # An upload that was cut short can leave part of a file.
+            self._is_there[file] = size is not None and size in (-1, self._sizes.get((file.volume, file.key), size))
+        return not self._is_there[file]
+
+    def _with_files(self, write: Create | Update) -> Create | Update:
+        planned = self._planned[write.address]
+        fields = []
+        for change in write.fields:
+            code, files = planned.values.get(change.path), None
+            if isinstance(code, Code) and code.bundle:
+                live = planned.live.values.get(change.path) if planned.live else None
+                files = self._file_changes(code.bundle, live)
+            fields.append(evolve(change, files=files) if files else change)
+        return evolve(write, fields=tuple(fields))
+
+    def _file_changes(self, now: Bundle, live: Carrier | None) -> FileChanges | None:
+        """None if the code that is live cannot be read."""
+        if live is None:
+            return compare(None, now)
+        if live.release and live.release.digest == now.digest:
+            return FileChanges()
+        with suppress(RpctlError):
+            if live.release and (before := live.bundle() or self._shipping.kept(live.release.digest)):
+                return compare(before, now)
+        return None
+
+
+def compare(before: Bundle | None, after: Bundle) -> FileChanges:
+    old, new = before.files if before else {}, after.files
+    old_pins, new_pins = set(_pins(before)), set(_pins(after))
+    return FileChanges(
+        added=sorted(new.keys() - old.keys()),
+        changed=sorted(path for path in new.keys() & old.keys() if new[path] != old[path]),
+        removed=sorted(old.keys() - new.keys()),
+        pins_added=sorted(new_pins - old_pins),
+        pins_removed=sorted(old_pins - new_pins),
+    )
+
+
+def _pins(bundle: Bundle | None) -> Iterator[str]:
+    if bundle:
+        yield from (*bundle.pins.options, *bundle.pins.install, *bundle.pins.from_image)
