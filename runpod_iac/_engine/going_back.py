@@ -24,7 +24,7 @@ from runpod_iac._plan.context import Binding, Context, Options
 from runpod_iac._plan.planner import make_plan
 from runpod_iac._stack.flattening import load_flat
 from runpod_iac._stack.loader import Needs
-from runpod_iac._stack.model import Stack
+from runpod_iac._stack.model import Stack, covers
 from runpod_iac._state.document import Revision, State
 from runpod_iac._state.hashes import Hasher
 from runpod_iac._state.ledger import Ledger
@@ -150,6 +150,11 @@ def _adjust_to_today(context: Context, now_at: dict[Address, Address]) -> None:
         if table := context.today.resources.get(now_at[address]):
             # A rollback needs the same quota as the deploy did, so it keeps `delete_first`.
             resource.delete_first |= table.delete_first
+            # Adding `ignore` makes no revision, so an earlier one would overwrite what is now set elsewhere.
+            if ignored := tuple(path for path in table.ignore if not covers(resource.ignore, path)):
+                resource.ignore += ignored
+                message = f"The stack file ignores {', '.join(ignored)}, so the rollback does too."
+                context.stack.warnings.append(Problem(message, address=str(address)))
         live = context.account.find(resource.kind, binding.id) if (binding := context.bindings.get(address)) else None
         for spec in resource.kind.sent_fields if live else ():
             size, now = resource.values.get(spec.path), live and live.values.get(spec.path)

@@ -152,13 +152,13 @@ class Revisions:
         later: set[Address] = set()
         imported: set[Address] = set()
         for each in self._state.history:
-            taken = self._imported_by(each) if each.is_import else []
-            now = {self.address_now(address, each) for address in taken}
-            # The first release's next apply after an import listed the same addresses as adopted once more.
-            now |= {self.address_now(address, each) for address in each.adopted} - (
-                set() if each.is_import else imported
-            )
-            imported |= now if each.is_import else set()
+            taken = [*each.adopted, *(self._imported_by(each) if each.is_import else [])]
+            # The first release listed an object as adopted again when it moved, and at the apply after its import.
+            now = {self.address_now(address, each) for address in taken if address not in each.moves.values()}
+            if each.is_import:
+                imported |= now
+            else:
+                now -= imported
             later |= now if each.number > revision.number else set()
         return later
 

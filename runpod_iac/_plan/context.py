@@ -133,6 +133,9 @@ class Context:
         state, today = self.state, self.today
         if state.stack == today.name or not state.entries():
             return None
+        # A copy often borrows the first project's volume or secret under the same key. That is nothing in common.
+        borrowed = {at for at, resource in today.resources.items() if resource.is_existing}
+        held = {entry.address for entry in state.entries()} - borrowed
         declared = [*today.resources.values(), *today.tasks.values()]
         addresses = {at for resource in declared for at in [resource.address, *self.former_addresses(resource)]}
-        return state.stack if addresses.isdisjoint(entry.address for entry in state.entries()) else None
+        return state.stack if held and addresses.isdisjoint(held) else None

@@ -109,6 +109,8 @@ class Plan:
     """What the delete gate refused without stopping the plan, in words."""
     notes: Sequence[str]
     has_state: bool
+    has_strays: bool = False
+    """The notes name objects that the state has lost track of."""
     has_caught_up: bool = False
     """The stack was edited to say what is already live. That is no change, but an apply records it."""
 

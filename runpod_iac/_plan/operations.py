@@ -35,7 +35,7 @@ class FileChanges(NamedTuple):
 
 @frozen
 class FieldChange:
-    """Spelt as in the stack file, and safe to show."""
+    """One field that a write changes. Its values are written as in a stack file, and are safe to show."""
 
     path: str
     before: Any

@@ -79,6 +79,7 @@ def make_plan(context: Context) -> Plan:
         tuple(removals.kept),
         _all_notes(context, remarks),
         has_state=bool(context.state.serial),
+        has_strays=bool(state.strays),
     )
 
 

@@ -48,7 +48,7 @@ def plan_lines(plan: Plan) -> Iterator[str]:
         yield from (line(paint("Note: ", "cyan"), note) for note in notes)
         yield ""
     if not plan.changes:
-        yield paint(_nothing_to_do(plan), "green")
+        yield paint(_nothing_to_do(plan), "yellow" if plan.has_strays else "green")
         return
     if rows := cost_rows(plan.costs):
         yield line("Cost. ", paint(COST_NOTE, dim=True))
@@ -61,6 +61,9 @@ def plan_lines(plan: Plan) -> Iterator[str]:
 
 def _nothing_to_do(plan: Plan) -> str:
     options = plan.options
+    if plan.has_strays:
+        verb = "destroy" if options.destroy else "apply"
+        return f"Nothing to {verb}, but the state has lost track of what is named above."
     if options.is_partial:
         verdict = "Nothing to destroy" if options.destroy else "No changes"
         return f"{verdict} in what was selected. The rest was not compared."
