@@ -116,9 +116,9 @@ class Drafter:
     def _link(self, draft: Draft, spec: Field, value: Any) -> None:
         kind, account = KINDS[spec.link], self._inventory.account
         ids = [value] if isinstance(value, str) else list(value)
-        linked = [Found(kind, live) for id in ids if (live := account.find(kind, id))]
+        linked = [Found(kind, live) for id in ids if (live := account.find(kind, id)) and live.is_understood]
         if len(linked) < len(ids):
-            why = "is gone" if kind.name in account.objects else "this API key may not list"
+            why = "is gone or cannot be read" if kind.name in account.objects else "this API key may not list"
             draft.leave_out(spec.path, f"it names a {kind.name} that {why} ({', '.join(ids)})")
         else:
             keys = {found.live.id: self._key_of(found) for found in linked}
