@@ -16,6 +16,7 @@ ENDPOINT = """
 code = "src"
 function = "main:predict"
 gpu = "L40S"
+workers.max = 1
 env.MODE = "one"
 """
 VOLUME = """

@@ -65,7 +65,7 @@ def test_the_carriers_keys_cannot_be_declared(world):
 
 @pytest.mark.parametrize(
     ("env", "expected"),
-    [({f"K{n}": "v" for n in range(47)}, "a pod takes 50"), ({"BIG": "x" * 95_000}, "102,400 for a whole pod")],
+    [({f"K{n}": "v" for n in range(47)}, "a pod takes 50"), ({"BIG": "x" * 101_500}, "102,400 for a whole pod")],
     ids=["variables", "bytes"],
 )
 def test_a_pod_that_runpod_would_refuse_is_refused_first(world, env, expected):

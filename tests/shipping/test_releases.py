@@ -84,7 +84,7 @@ def test_pruning_env_leaves_the_carrier(world):
         lambda env: {"env": env | {"RPCTL_CODE_BOOT": "cHJpbnQoKQ=="}},
         lambda env: {"env": env | {"RPCTL_CODE": env["RPCTL_CODE"].replace("predict", "other")}},
         lambda env: {"env": env | {"RPCTL_CODE": "{", "RPCTL_CODE_7": "x"}},
-        lambda env: {"env": {"MODE": "one"}},
+        lambda env: {"env": {key: env[key] for key in env if not key.startswith("RPCTL_")}},
         lambda env: {"args": ""},
     ],
     ids=["bundle", "bootstrap", "entry", "garbage", "no-env", "no-words"],
@@ -126,7 +126,7 @@ def test_commands_that_deploy_no_code_from_disk_do_not_need_it(world):
     world.deploy(ENDPOINT + '[template.other]\nimage = "a"')
     shutil.rmtree(world.folder / "src")
     assert world.ok("status", "--json").json()["resources"][0]["drift"] == []
-    world.ok("invoke", "endpoint.api", "{}")
+    world.ok("invoke", "endpoint.api", "--input", "{}")
     world.ok("plan", "--target", "template.other")
     world.ok("destroy", "--yes")
     world.ok("rollback", "--yes")
