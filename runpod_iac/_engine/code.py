@@ -10,7 +10,7 @@ import hashlib
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -20,6 +20,7 @@ from runpod_iac._address import Address
 from runpod_iac._api.client import Api
 from runpod_iac._engine.session import Session
 from runpod_iac._errors import Problem, RpctlError, StackError
+from runpod_iac._kinds.base import Live
 from runpod_iac._kinds.code import Code
 from runpod_iac._kinds.runs_code import RunsCode
 from runpod_iac._kinds.values import DeclaredValues, Values
@@ -126,6 +127,24 @@ def from_disk(session: Session, api: Api, store: Store, context: Context, task: 
     kept = {address: KeptCode(bundle.digest, bundle.default_image) for address, bundle in bundles.items()}
     stack = with_bundles(stack, kept, {bundle.digest: bundle for bundle in shared.values()}.get)
     return evolve(context, stack=stack, shipping=Shipping(session, api, store, stack, specs))
+
+
+def as_imported(
+    session: Session, store: Store, stack: Stack, found: Mapping[Address, Live]
+) -> Callable[[Stack], Stack]:
+    """For an import: what gives their bundles to the tables whose objects already run the code that is on disk."""
+    kept, bundles = {}, {}
+    for resource in with_code(stack.resources[address] for address in found):
+        carrier = found[resource.address].values.get(RunsCode.code_field.path)
+        # An import needs no code, so what is wrong with it is left for the plan to say.
+        with suppress(RpctlError):
+            if carrier and carrier.release and not resource.has_problems:
+                bundle = bundler_for(session, stack).build(_spec(stack, resource))
+                if bundle.digest == carrier.release.digest:
+                    store.write_bundle(bundle.digest, bundle.archive)
+                    kept[resource.address] = KeptCode(bundle.digest, bundle.default_image)
+                    bundles[bundle.digest] = bundle
+    return partial(with_bundles, kept=kept, find=bundles.get)
 
 
 def once_each(problems: Iterable[Problem]) -> list[Problem]:

@@ -70,6 +70,7 @@ class RunsCode(Workload):
             python=values.get(PYTHON.path, DEFAULT_PYTHON),
             image=values.get("image"),
             has_gpu="gpu" in values,
+            takes_jobs=values.get("type") == "queue",
         )
 
     def released(self, values: Values, digest: str, key: str) -> Code:

@@ -19,7 +19,6 @@ from runpod_iac._plan.context import Context
 from runpod_iac._plan.model import Planned
 from runpod_iac._plan.notes import Remarks
 from runpod_iac._plan.operations import Create, FileChanges, Operation, Update, Upload
-from runpod_iac._stack.model import covers
 
 if TYPE_CHECKING:
     from runpod_iac._code.bundle import Bundle
@@ -70,7 +69,11 @@ class CodePlanner:
         if is_written and not self._can_send(planned, code, path):
             return []
         carrier = code.carrier if is_written else planned.live and planned.live.values.get(path)
-        if not (carrier and carrier.file) or (covers(resource.ignore, path) and carrier.file != code.file):
+        if not (is_written or kind.code_field.type.same(code, carrier)):
+            # The change is ignored. The history still keeps the bundle, so it must hold no secret.
+            self._shipping.check(planned.address, self._remarks)
+            return []
+        if not (carrier and carrier.file):
             return []
         try:
             self._shipping.volumes.ensure_usable()

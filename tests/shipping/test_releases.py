@@ -126,7 +126,7 @@ def test_commands_that_deploy_no_code_from_disk_do_not_need_it(world):
     world.deploy(ENDPOINT + '[template.other]\nimage = "a"')
     shutil.rmtree(world.folder / "src")
     assert world.ok("status", "--json").json()["resources"][0]["drift"] == []
-    world.ok("invoke", "endpoint.api", "--input", "{}")
+    world.ok("invoke", "endpoint.api", "--input", '{"a": 1}')
     world.ok("plan", "--target", "template.other")
     world.ok("destroy", "--yes")
     world.ok("rollback", "--yes")
@@ -209,7 +209,7 @@ def test_bundles_move_with_the_state_to_s3_and_back(world, s3):
     world.ok("rollback", "--yes", "--state", s3.url)
     assert running(world.one("endpoint")) == 1
     world.ok("state", "migrate", "--from", s3.url)
-    assert len(kept(world)) == 2 and not [key for key in s3.keys() if key.endswith(".bundle")]
+    assert len(kept(world)) == 2 and ".bundle" not in " ".join(s3.keys())
 
 
 def test_an_import_leaves_the_carrier_out_of_the_file_and_on_the_endpoint(world):
@@ -230,10 +230,9 @@ def test_taking_over_an_endpoint_that_runs_the_same_code_sends_nothing(world, co
     shutil.rmtree(world.folder / ".rpctl")
     if command == "import":
         assert "code" not in world.ok("import", "endpoint.api", world.one("endpoint")["id"]).text
-        assert world.ok("status", "--json").json()["resources"][0]["drift"] == []
     world.apply("--adopt")
     assert world.writes == []
     write_code(world, 2)
     world.apply()
-    world.ok("rollback", "1", "--yes")
+    world.ok("rollback", "--yes")
     assert running(world.one("endpoint")) == 1

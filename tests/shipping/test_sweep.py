@@ -1,4 +1,4 @@
-"""Every fault at every write of a release of code. Afterwards the endpoint runs wholly the old code or wholly the new."""
+"""Every fault at every write of a release of code. The endpoint then runs wholly the old code or wholly the new."""
 
 import pytest
 
@@ -64,9 +64,14 @@ class Release:
         assert sorted(path[-71:-7] for path in self.gateway.files) == (needed if self.is_large else [])
 
 
+class CodeRig(Rig):
+    def _files(self):
+        return super()._files() | {path: path.read_bytes() for path in (self.folder / ".rpctl").rglob("*.bundle")}
+
+
 @pytest.fixture
 def rig(tmp_path):
-    with Rig(tmp_path) as rig:
+    with CodeRig(tmp_path) as rig:
         yield rig
 
 

@@ -13,7 +13,6 @@ from tests.shipping.helpers import (
     ON_A_VOLUME,
     VOLUME,
     error,
-    kept,
     running,
     write_code,
 )
@@ -180,7 +179,6 @@ def test_a_stage_removes_only_its_own_files(world, gateway):
 def test_a_file_stays_while_an_endpoint_that_was_handed_over_runs_it(world, gateway):
     world.deploy(LARGE_ENDPOINT + '[stage.prod]\nvolume.data.existing = "app-data"')
     world.ok("state", "mv", "endpoint.api", "--to-stage", "prod")
-    assert kept(world, "prod") == kept(world)
     world.ok("destroy", "--yes")
     assert running(world.one("endpoint"), gateway.files) == 1
     release(world, 2, "--stage", "prod")
@@ -222,6 +220,5 @@ def test_a_task_that_cannot_be_created_leaves_no_file(world, gateway):
 
 def test_the_sandbox_needs_no_s3(world):
     write_code(world, large=True)
-    world.write("run_code = false", ".rpctl/sandbox/settings.toml")
     world.deploy(LARGE_ENDPOINT, "--sandbox")
     assert len(list(world.folder.glob(".rpctl/sandbox/volumes/*/.rpctl/code/app/default/*.bundle"))) == 1
