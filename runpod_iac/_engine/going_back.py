@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Container
 
 from attrs import evolve, frozen
 
@@ -50,13 +50,15 @@ class RevisionGoal:
         api = session.api(stack)
         context = evolve(
             planning.read_context(api, stack, ledger, stack.resources.values(), stages=stages),
-            options=evolve(self.options, excludes=tuple(matched.untouched)),
+            options=self.options,
             file_today=self.stack,
             is_rollback=True,
             skip_checks=skip_checks,
         )
         now_at = {address: revisions.address_now(address, revision) for address in stack.resources}
         context = evolve(context, bindings=_now_borrowed(context, now_at) | matched.bindings)
+        gone = _taken_over_and_gone(context, revisions.read(revision).resources)
+        context = evolve(context, options=evolve(context.options, excludes=(*matched.untouched, *gone)))
         _adjust_to_today(context, now_at)
         kept = {address: table.code for address, table in matched.tables.items() if table.code}
         _leave_unrecorded_code(stack, kept)
@@ -135,7 +137,7 @@ def _now_borrowed(context: Context, now_at: dict[Address, Address]) -> dict[Addr
     return bindings
 
 
-def _leave_unrecorded_code(stack: Stack, kept: Collection[Address]) -> None:
+def _leave_unrecorded_code(stack: Stack, kept: Container[Address]) -> None:
     """An import records a table and bundles nothing, so its revision has no code to go back to."""
     for resource in code.with_code(stack.resources.values()):
         if resource.address not in kept and isinstance(resource.kind, RunsCode):
@@ -143,6 +145,18 @@ def _leave_unrecorded_code(stack: Stack, kept: Collection[Address]) -> None:
             resource.ignore += (spec.path, *(path for path in spec.supplies if path not in resource.values))
             message = "That revision did not record its code, so the code stays as it is."
             stack.warnings.append(Problem(message, address=str(resource.address)))
+
+
+def _taken_over_and_gone(context: Context, in_revision: Container[Address]) -> list[Address]:
+    """What was imported after the revision is only kept. If it has been deleted since, nothing asks for a new one."""
+    return [
+        address
+        for address, record in context.state.resources.items()
+        if record.created is None
+        and address in context.stack.resources
+        and address not in in_revision
+        and not context.live(address, record)
+    ]
 
 
 def _adjust_to_today(context: Context, now_at: dict[Address, Address]) -> None:

@@ -17,10 +17,11 @@ from runpod_iac._engine.stack_copies import fingerprints
 from runpod_iac._errors import RpctlError, StateError
 from runpod_iac._events import Outcome
 from runpod_iac._plan.context import Context
-from runpod_iac._plan.model import Plan
+from runpod_iac._plan.model import Plan, Planned
 from runpod_iac._plan.operations import Adopt
-from runpod_iac._stack.flattening import flatten, flatten_outputs, renamed
+from runpod_iac._stack.flattening import FlatResource, flatten, flatten_outputs, renamed
 from runpod_iac._stack.model import Stack
+from runpod_iac._stack.stored_values import to_stored
 from runpod_iac._state.document import Attempt, Revision, State
 from runpod_iac._state.hashes import Hasher
 from runpod_iac._state.holder import user_name
@@ -78,13 +79,24 @@ class Recorder:
             if not (planned and planned.is_managed) and (item := by_id.get(record.id)) and not item.table.existing:
                 resources[address] = evolve(item, table=renamed(item.table, plan.moves))
             elif planned and not planned.resource.existing and (table := flatten(stack, stack.resources[address])):
-                resources[address] = Item(table, record.id, record.created)
+                resources[address] = Item(_with_borrowed_image(table, planned), record.id, record.created)
         managed = [stack.resources[address] for address, planned in plan.resources.items() if planned.is_managed]
         hasher = self._context.hasher
         secrets = fingerprints(stack, stack.resources.values(), hasher)
         if earlier:
             secrets |= earlier.secrets | fingerprints(stack, managed, hasher)
         return Contents(resources, flatten_outputs(stack), secrets, bool(earlier and earlier.may_lack_secrets))
+
+
+def _with_borrowed_image(table: FlatResource, planned: Planned) -> FlatResource:
+    """An `existing` template can change at any time, so the image that it supplied is recorded.
+
+    Its other values are not, because someone else wrote them and they may hold a secret.
+    """
+    paths = (spec.path for spec in planned.kind.sent_fields if spec.decides_release and spec.required)
+    missing = [path for path in paths if path not in table.fields and planned.resource.template]
+    supplied = {path: to_stored(value) for path in missing if isinstance(value := planned.values.get(path), str)}
+    return evolve(table, fields=table.fields | supplied) if supplied else table
 
 
 def latest(revisions: Revisions, state: State) -> Contents | None:
