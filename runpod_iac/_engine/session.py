@@ -98,6 +98,13 @@ class Session:
     def __exit__(self, *exception: object) -> None:
         while self._apis:
             self._apis.pop().close()
+        if "_sandbox" in vars(self):
+            self._sandbox.shut_down()
+
+    def host_sandbox_code(self) -> None:
+        """Keep the sandbox's workers running for as long as this session, also those that other commands ask for."""
+        if self.settings.sandbox:
+            self._sandbox.stay()
 
     def say(self, message: str) -> None:
         self.listener(Event("note", message=message))
