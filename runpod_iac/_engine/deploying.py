@@ -9,7 +9,6 @@ from typing import NamedTuple, Protocol
 from attrs import evolve, field, frozen
 
 from runpod_iac._api.client import Api
-from runpod_iac._apply.run import Run, RunOptions
 from runpod_iac._engine import code, planning
 from runpod_iac._engine.session import Session
 from runpod_iac._engine.signals import stopping_on_signals
@@ -76,6 +75,7 @@ def deploy(
 ) -> Applied:
     """`approve` sees the plan under the lock, and raises to refuse it. `progress` is entered while the plan runs."""
     # A plan alone does not pay for these imports.
+    from runpod_iac._apply.run import Run, RunOptions
     from runpod_iac._engine import bundles, history
 
     api = session.api(goal.stack)

@@ -28,6 +28,7 @@ from runpod_iac._stack.first_release import as_first_release
 from runpod_iac._stack.flattening import KeptCode, kept_code
 from runpod_iac._stack.loader import NAMES_ONLY, Needs, load, load_snapshot
 from runpod_iac._stack.model import UNKNOWN, Stack
+from runpod_iac._stack.pipes import read_bytes
 from runpod_iac._state.document import Hashes, State
 from runpod_iac._state.formats import Document, Format
 from runpod_iac._state.hashes import UNSURE, Hasher
@@ -37,6 +38,8 @@ from runpod_iac._state.local import write_atomically
 if TYPE_CHECKING:
     from runpod_iac._code.bundle import Bundle
 
+_LARGEST = 512 << 20
+"""It has room for the largest bundle of code, in base64."""
 _PLAN_AGAIN = "Nothing was changed. Plan again, and review that."
 
 
@@ -141,8 +144,11 @@ def save(path: Path, session: Session, proposal: Proposal, ledger: Ledger) -> No
     files = [Path(os.path.relpath(session.path, start)).as_posix() for start in (path.parent, Path.cwd())]
     place = session.settings.state or session.environ.get("RPCTL_STATE")
     saved = SavedPlan(Review.of(proposal, ledger), files, proposal.plan.stage, place, session.settings.sandbox)
+    if len(data := SAVED_PLAN.encode(saved)) > _LARGEST:
+        remedy = "Plan part of the stack with --target, or leave large files out in .rpctlignore."
+        raise RpctlError(f"With its code, the plan is over the limit of {_LARGEST >> 20} MiB.", remedy)
     try:
-        write_atomically(path, SAVED_PLAN.encode(saved))
+        write_atomically(path, data)
     except OSError as error:
         raise RpctlError(f"Couldn't write {path}: {error.strerror}", "Choose another place for --out.") from None
 
@@ -151,9 +157,12 @@ def read(path: Path, settings: Settings) -> tuple[Review, Settings]:
     """The review, and the settings under which it was made."""
     remedy = f"Make one with {advice.quoted('plan', '--out', 'FILE')}. To name a stack file, use -f."
     try:
-        saved = SAVED_PLAN.decode(path.read_bytes(), f"The saved plan {path}", remedy)
+        data = read_bytes(path, _LARGEST + 1)
     except OSError as error:
-        raise RpctlError(f"Couldn't read the saved plan {path}: {error.strerror}", remedy) from None
+        raise RpctlError(f"Couldn't read the saved plan {path}: {error.strerror or error}", remedy) from None
+    if len(data) > _LARGEST:
+        raise RpctlError(f"{path} is too large to be a saved plan.", remedy)
+    saved = SAVED_PLAN.decode(data, f"The saved plan {path}", remedy)
     stage = settings.stage or environment(settings.env_files).get("RPCTL_STAGE", saved.stage)
     if settings.vars or stage != saved.stage or (settings.sandbox and not saved.sandbox):
         raise RpctlError(

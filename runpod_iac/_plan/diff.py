@@ -128,6 +128,8 @@ def field_changes(planned: Planned, causes: Mapping[str, Cause], names: Names, h
     for path, cause in causes.items():
         spec, desired = kind.field(path), planned.values.get(path)
         before = live.values.get(path) if live and spec.readable else None
+        if spec.shows_after_restart and isinstance(before, bool) and before == desired:
+            before = not before  # What was written last, which Runpod does not show yet.
         hashes = (planned.record.fields.get(path) if planned.record else None) or Hashes()
         was_secret = is_fingerprint(hashes.applied)
         secret = path in planned.resource.secret_paths or (was_secret and desired is None)
@@ -136,9 +138,12 @@ def field_changes(planned: Planned, causes: Mapping[str, Cause], names: Names, h
             # Anyone may have put a credential there, so only a value that the stack gave is shown.
             hidden = not hashes.applied or hasher.applied_has_moved(spec, before, hashes)
         had_value = before is not None or (not spec.readable and bool(hashes.applied))
+        shown = None if hidden or before is None else spec.type.show(before, names)
+        if shown is not None and (not hashes.applied or hasher.applied_has_moved(spec, before, hashes)):
+            shown = spec.type.discreet(shown)
         yield FieldChange(
             path,
-            before=None if hidden or before is None else spec.type.show(before, names),
+            before=shown,
             after=None if secret or desired is None else _after(planned, path, live, names),
             cause=cause,
             secret=secret,
