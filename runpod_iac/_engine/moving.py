@@ -11,6 +11,8 @@ from attrs import evolve
 
 from runpod_iac import _advice as advice
 from runpod_iac._address import Address
+from runpod_iac._engine.history import latest
+from runpod_iac._engine.revisions import Revisions
 from runpod_iac._engine.session import Session
 from runpod_iac._engine.states import matching
 from runpod_iac._errors import RpctlError
@@ -21,6 +23,8 @@ from runpod_iac._stack.loader import NAMES_ONLY, load
 from runpod_iac._stack.model import Stack, samples
 from runpod_iac._state.document import Entry, Hashes, Record, State
 from runpod_iac._state.hashes import with_salt
+from runpod_iac._state.ledger import Ledger
+from runpod_iac._state.store import copy_bundles
 
 
 def rename(session: Session, old: str, new: str) -> list[tuple[Address, Address, str]]:
@@ -95,6 +99,7 @@ def hand_over(session: Session, patterns: list[str], stage: str) -> list[tuple[A
         for address, record in moving.items():
             target.resources[address] = _for_another_state(record, source.salt)
             del source.resources[address]
+        _copy_code(session, ledgers[here.stage], ledgers[there.stage], {record.id for record in moving.values()})
         ledgers[there.stage].save(target)
         ledgers[here.stage].save(source)
     for address, record in moving.items():
@@ -120,6 +125,14 @@ def _what_the_next_apply_does(there: Stack, address: Address, record: Record) ->
         f'The stage {there.stage} calls {address} "{name}", so its next apply {verb} it. To keep it as it is, set '
         f"name = {old_name} under [stage.{there.stage}.{address.table}]."
     )
+
+
+def _copy_code(session: Session, source: Ledger, target: Ledger, ids: set[str]) -> None:
+    """With the bundles that these objects run, the other stage's plan can say which files it changes."""
+    if any(revision.bundles for revision in source.state.history[-1:]):
+        contents = latest(Revisions(session, source), source.state)
+        items = (item for item in contents.resources.values() if item.id in ids) if contents else ()
+        copy_bundles(source.store, target.store, {item.table.code.digest for item in items if item.table.code})
 
 
 def _for_another_state(record: Record, salt: str) -> Record:

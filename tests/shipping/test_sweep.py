@@ -64,14 +64,9 @@ class Release:
         assert sorted(path[-71:-7] for path in self.gateway.files) == (needed if self.is_large else [])
 
 
-class CodeRig(Rig):
-    def _files(self):
-        return super()._files() | {path: path.read_bytes() for path in (self.folder / ".rpctl").rglob("*.bundle")}
-
-
 @pytest.fixture
 def rig(tmp_path):
-    with CodeRig(tmp_path) as rig:
+    with Rig(tmp_path) as rig:
         yield rig
 
 

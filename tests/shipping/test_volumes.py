@@ -13,6 +13,7 @@ from tests.shipping.helpers import (
     ON_A_VOLUME,
     VOLUME,
     error,
+    kept,
     running,
     write_code,
 )
@@ -179,6 +180,7 @@ def test_a_stage_removes_only_its_own_files(world, gateway):
 def test_a_file_stays_while_an_endpoint_that_was_handed_over_runs_it(world, gateway):
     world.deploy(LARGE_ENDPOINT + '[stage.prod]\nvolume.data.existing = "app-data"')
     world.ok("state", "mv", "endpoint.api", "--to-stage", "prod")
+    assert kept(world, "prod") == kept(world)
     world.ok("destroy", "--yes")
     assert running(world.one("endpoint"), gateway.files) == 1
     release(world, 2, "--stage", "prod")
