@@ -10,6 +10,7 @@ from pathlib import Path
 
 from runpod_iac._stack import limits
 
+_CHUNK = 1 << 20
 _last_read: dict[tuple[str, int], bytes] = {}
 """A command may load its stack twice, and a pipe gives its content only once."""
 
@@ -19,7 +20,9 @@ def read_bytes(path: Path, most: int) -> bytes:
     status = path.stat()
     if os.name == "nt" or stat.S_ISREG(status.st_mode) or stat.S_ISDIR(status.st_mode):
         with path.open("rb") as file:
-            return file.read(most)
+            # A read sets aside all the memory that it asks for, so it first asks for what the file seems to hold.
+            data = file.read(min(most, status.st_size + 1))
+            return data + file.read(most - len(data)) if len(data) > status.st_size else data
     identity = (str(path.absolute()), status.st_ino)
     descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY)
     try:
@@ -45,7 +48,7 @@ def _drain(descriptor: int, most: int, *, is_pipe: bool) -> bytes:
             if time.monotonic() > deadline:
                 raise TimeoutError(f"it is a pipe or a device, and it did not end within {limits.PIPE_SECONDS} seconds")
             try:
-                chunk = os.read(descriptor, most - len(data))
+                chunk = os.read(descriptor, min(most - len(data), _CHUNK))
             except BlockingIOError:
                 may_lack_writer = False
                 selector.select(deadline - time.monotonic())
@@ -57,7 +60,8 @@ def _drain(descriptor: int, most: int, *, is_pipe: bool) -> bytes:
             elif not selector.select(limits.PIPE_WRITER_SECONDS) and not _has_writer(descriptor, data):
                 raise TimeoutError("it is a named pipe, and nothing is writing to it")
             may_lack_writer = False
-    return bytes(data[:most])
+    del data[most:]
+    return bytes(data)
 
 
 def _has_writer(descriptor: int, data: bytearray) -> bool:

@@ -7,6 +7,7 @@ import pytest
 
 from runpod_iac._api.answers import weight
 from runpod_iac._api.log_text import plain_lines
+from runpod_iac._engine import saved_plan
 from runpod_iac._redaction import Redactor
 from runpod_iac._redaction.shapes import without_credentials
 from tests.support.world import World
@@ -207,3 +208,18 @@ def test_a_key_file_that_is_too_large_is_refused(world):
     world.write("#" * (2 << 20), ".runpod/config.toml")
     world.write(TEMPLATE)
     assert "larger than 1 MiB" in world.refused()
+
+
+def test_a_password_typed_into_a_live_command_is_not_shown_as_drift(world):
+    world.deploy(TEMPLATE + 'command = "serve"')
+    world.edit_live("template.t", args=f"serve --password {SECRET} --port 80")
+    for options in ((), ("--json",), ("--markdown",)):
+        text = world.ok("plan", *options).text
+        assert SECRET not in text
+        assert "--port 80" in text
+
+
+def test_a_file_that_is_too_large_is_no_saved_plan(world):
+    world.patch.setattr(saved_plan, "_LARGEST", 1000)
+    world.write("x" * 2000, "model.bin")
+    assert "too large" in world.refused("apply", "model.bin")
