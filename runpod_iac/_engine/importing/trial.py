@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 from attrs import evolve
@@ -34,11 +34,17 @@ class Tried(NamedTuple):
     """The fields that Runpod does not report, and that were taken to match."""
 
 
-def correct_drafts(file: StackFile, inventory: Inventory, drafts: list[Draft], declared: dict[Address, Found]) -> Tried:
+def correct_drafts(
+    file: StackFile,
+    inventory: Inventory,
+    drafts: list[Draft],
+    declared: dict[Address, Found],
+    with_code: Callable[[Stack], Stack] = lambda stack: stack,
+) -> Tried:
     """Plan the drafts, and leave out what would show as a change. Each round leaves out more, so the loop ends."""
     while True:
         tables = writing.tables(drafts, inventory.stack.stage)
-        stack = file.loaded_with(tables)
+        stack = with_code(file.loaded_with(tables))
         managed = [draft for draft in drafts if not draft.existing]
         refused = {problem.address for problem in stack.problems}
         if troubled := [draft for draft in managed if draft.address in refused]:
