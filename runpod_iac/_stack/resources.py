@@ -84,7 +84,7 @@ class Declarations:
         tables = self._document.get(kind.name, {})
         fields = {path.partition(".")[0] for path in [*kind.by_path, *COMMON]}
         is_keyless = any(key in fields and not isinstance(table, dict) for key, table in tables.items())
-        sufficient = {spec.path for spec in kind.fields if spec.required}
+        sufficient = {spec.path for spec in kind.fields if spec.required or spec.supplies}
         suppliers = (template_path(kind), _EXTENDS.path, EXISTING.path)
         for key, table in tables.items():
             address = f"{kind.name}.{key}"
