@@ -33,7 +33,8 @@ def _tables(context: Context, stack: Stack) -> dict[str, Declared]:
     retired = defaultdict(list)
     for entry in context.state.retired:
         retired[entry.address].append(entry.record.id)
-    tables = {}
+    # A revision knows its objects by id, so the same address in today's state means nothing to it.
+    tables = {} if context.is_rollback and stack is context.stack else _protected_leftovers(context, stack)
     for resource in stack.resources.values():
         # A destroy does without variables. If `protect` needs one, the state's memory of it decides.
         if resource.existing or "protect" in resource.unsure_paths:
@@ -47,9 +48,16 @@ def _tables(context: Context, stack: Stack) -> dict[str, Declared]:
     return tables
 
 
+def _protected_leftovers(context: Context, stack: Stack) -> dict[str, Declared]:
+    """`protect = true` also covers what its table no longer declares, because of a lower `count` or `enabled`."""
+    protected = {each.address.table for each in [*stack.resources.values(), *stack.disabled.values()] if each.protect}
+    records = context.state.resources.items() if protected else ()
+    return {record.id: Declared(address, True) for address, record in records if address.table in protected}
+
+
 def _borrowed(context: Context, stack: Stack) -> dict[str, Address]:
     borrowed: dict[str, Address] = {}
-    for address, resource in stack.resources.items():
+    for address, resource in (stack.disabled | stack.resources).items():
         if resource.existing:
             borrowed |= {live.id: address for live in context.account.look_up(resource.kind, resource.existing)}
         elif "existing" in resource.unsure_paths and (record := context.state.resources.get(address)):

@@ -67,6 +67,8 @@ class Claims:
 
 
 class Reason(Enum):
+    """Why the gate refuses, in the order in which it asks."""
+
     OTHER_STACK = auto()
     BORROWED = auto()
     OTHER_STAGE = auto()
@@ -77,6 +79,8 @@ class Reason(Enum):
 
 @frozen
 class Refusal:
+    """The gate's answer for an object that must stay. The caller decides whether that stops the plan."""
+
     candidate: Candidate
     reason: Reason
     holder: str = ""

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from runpod_iac._address import Address
 from runpod_iac._kinds import KINDS, kind_of
 from runpod_iac._kinds.base import Kind, Live
-from runpod_iac._kinds.capabilities import Consumer, Copied, Provider, Transient, provided_by, wanted_by
+from runpod_iac._kinds.capabilities import Consumer, Copied, Provider, TakesTemplate, Transient, provided_by, wanted_by
 from runpod_iac._kinds.values import Values
 from runpod_iac._plan.context import Context
 from runpod_iac._plan.gate import Candidate
@@ -31,7 +31,7 @@ class Use(NamedTuple):
 class Usage:
     """Finds the users of the objects that a plan would like to delete."""
 
-    def __init__(self, context: Context, planned: Mapping[Address, Planned], leaving: Iterable[Candidate]) -> None:
+    def __init__(self, context: Context, planned: Mapping[Address, Planned], leaving: list[Candidate]) -> None:
         self._context = context
         self._planned = planned
         self._rewritten = {each.record.id: each for each in planned.values() if each.is_managed and each.record}
@@ -43,6 +43,12 @@ class Usage:
                 self._named[name].append(candidate)
         for each in planned.values():
             for token in provided_by(each.kind, each.result) if each.creates or each.live else ():
+                self._named.pop(token, None)
+        # Someone else's object can provide the same token, as another stage's delegation for one repository does.
+        own_ids = {entry.record.id for entry in context.state.entries()} | {candidate.id for candidate in leaving}
+        for kind in {candidate.kind for candidate in leaving if isinstance(candidate.kind, Provider)}:
+            theirs = (live for live in context.account.objects[kind.name].values() if live.id not in own_ids)
+            for token in (token for live in theirs for token in kind.provides_now(live)):
                 self._named.pop(token, None)
 
     def by_new_objects(self) -> Iterator[Use]:
@@ -68,7 +74,7 @@ class Usage:
         used_kinds = {candidate.kind for candidate in candidates}
         kinds = [kind for kind in KINDS.values() if any(_can_use(kind, used) for used in used_kinds)]
         own_ids = {entry.record.id for entry in state.entries()}
-        own_names = {entry.record.name for entry in state.entries()}
+        own_names = {e.record.name for e in state.entries() if isinstance(kind_of(e.address), TakesTemplate)}
         for kind, live in self._context.others.objects(kinds):
             # Runpod keeps a hidden template for each endpoint, under the endpoint's name, and may list it.
             if live.id not in own_ids and not (isinstance(kind, Copied) and live.name in own_names):

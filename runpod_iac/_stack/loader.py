@@ -236,6 +236,7 @@ class _Loader:
         declarations = Declarations(self.stage, self.sources, scope, fields, self.report)
         declarations.declared.unsure |= sections.misspelt
         declarations.read(sections.base, overlay)
+        stack.disabled = declarations.declared.disabled
         graph = Graph(declarations.declared, self.report, self.suggester)
         for address, resource in graph.connect().items():
             (stack.tasks if isinstance(resource.kind, Transient) else stack.resources)[address] = resource

@@ -202,6 +202,8 @@ class Stack:
     resources: dict[Address, Resource] = field(factory=dict)
     """In an order in which each comes after what it needs."""
     tasks: dict[Address, Resource] = field(factory=dict)
+    disabled: dict[Address, Resource] = field(factory=dict)
+    """The tables that are switched off. Only their `protect` and `existing` are read, for the delete gate."""
     outputs: dict[str, Any] = field(factory=dict)
     vars: Mapping[str, Any] = field(factory=dict)
     secrets: dict[str, str] = field(factory=dict, repr=False)
