@@ -237,3 +237,10 @@ def test_a_catalog_field_of_the_wrong_type_never_stops_a_plan(world, path, key, 
         world.on("GET", f"/v2/catalog/{path}", lambda *_, answer=answer: httpx.Response(200, json=answer), times=None)
         assert len(world.changes()) == 3, answer
         world.ok("catalog")
+
+
+def test_taking_back_global_networking_before_a_restart_shows_what_changes(world):
+    world.deploy(pod())
+    world.deploy(pod(global_networking=True))
+    world.write(pod())
+    assert "true -> false" in world.ok("plan").out

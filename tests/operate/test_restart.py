@@ -140,7 +140,7 @@ def test_a_pod_that_a_refused_restart_stopped_is_started(world):
     result = world.run("restart", "pod.box")
     assert result.code == 4
     assert "is EXITED. To start it, set `running = true`" in result.err
-    assert "try again" not in result.err
+    assert ("try again" in result.err, "rpctl apply" in result.err) == (False, False)
 
 
 @pytest.mark.parametrize(("extra", "said"), [("locked = true", "locked"), ("running = false", "EXITED")])

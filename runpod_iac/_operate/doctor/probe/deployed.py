@@ -15,7 +15,6 @@ from runpod_iac._kinds.base import Kind, Live, dig
 from runpod_iac._kinds.container_starts import read_starts, uptime_of
 from runpod_iac._kinds.fleet import count_states
 from runpod_iac._operate.doctor.probe.scratch import ENDPOINT
-from runpod_iac._operate.doctor.probe.suite import answer
 from runpod_iac._operate.doctor.report import Verdict, counted, ok, skip, warn
 
 _POD = KINDS["pod"]
@@ -80,5 +79,5 @@ def unknown_job(api: Api, endpoint: Live) -> Verdict:
     except ApiError as error:
         if isinstance(error, UnclearError) or error.status in (None, 401, 403):
             return skip(f"Couldn't ask the host that takes jobs, which checks and `invoke` need: {error.message}")
-        return ok(f"A job that does not exist gives {answer(error)}.")
+        return ok(f"A job that does not exist gives {error.status}.")
     return warn(f"A job that does not exist has the status {job.status}, where rpctl expects a 404.")
