@@ -16,6 +16,7 @@ from runpod_iac._events import Outcome
 from runpod_iac._kinds import KINDS, kind_of
 from runpod_iac._kinds.base import Live
 from runpod_iac._kinds.code import Carrier
+from runpod_iac._kinds.code_fields import CODE_VOLUME
 from runpod_iac._kinds.runs_code import RunsCode
 from runpod_iac._plan.context import Context
 from runpod_iac._plan.model import Plan
@@ -47,11 +48,20 @@ def prune(session: Session, api: Api, ledger: Ledger, plan: Plan, context: Conte
                 ledger.store.delete_bundle(digest)
     if state.uploads and outcome.status != "rolled-back":
         deleted = {delete.id for delete in plan.deletes} - {entry.record.id for entry in state.entries()}
+        deleted |= set(_vanished_volumes(context))
         # After a destroy the store still has the bundles, from which a rollback uploads them again.
         needed = () if plan.options.destroy and not plan.options.is_partial else needed_by_history(state)
         if (uploads := remove_files(session, api, state, needed, deleted)) != state.uploads:
             with suppress(StateError):
                 ledger.save(evolve(state, uploads=uploads))
+
+
+def _vanished_volumes(context: Context) -> Iterator[str]:
+    """Of the volumes that had a file before the run, those that someone has deleted."""
+    kind = KINDS[CODE_VOLUME.link]
+    for upload in context.state.uploads if kind.name in context.account.objects else ():
+        if not context.account.find(kind, upload.volume):
+            yield upload.volume
 
 
 def _live(plan: Plan, context: Context, outcome: Outcome) -> Iterator[str]:

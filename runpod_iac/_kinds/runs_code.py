@@ -6,6 +6,7 @@ One request carries the whole carrier, so a release is never half made, and its 
 from __future__ import annotations
 
 import json
+import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar, TypeVar
@@ -16,7 +17,16 @@ from runpod_iac._api.client import Json
 from runpod_iac._kinds import commands
 from runpod_iac._kinds.base import Finding, Live
 from runpod_iac._kinds.code import DEFAULT_PYTHON, KEY_PREFIX, Carrier, Code, Release, carrier_of, is_carrier_key
-from runpod_iac._kinds.code_fields import CODE, CODE_VOLUME, CONCURRENCY, ENDPOINT_CODE, ENTRIES, PYTHON, REQUIREMENTS
+from runpod_iac._kinds.code_fields import (
+    APP,
+    CODE,
+    CODE_VOLUME,
+    CONCURRENCY,
+    ENDPOINT_CODE,
+    ENTRIES,
+    PYTHON,
+    REQUIREMENTS,
+)
 from runpod_iac._kinds.container import ENV, env_of
 from runpod_iac._kinds.fields import Field
 from runpod_iac._kinds.values import Values
@@ -27,6 +37,7 @@ if TYPE_CHECKING:
 
 _T = TypeVar("_T")
 _CARRIER_PATHS = ENV + KEY_PREFIX
+_PORT_PATHS = (ENV + "PORT", ENV + "PORT_HEALTH")
 _LARGEST_POD = 102_400
 _MOST_POD_VARIABLES = 50
 _REST_OF_A_POD = 1_000
@@ -88,7 +99,11 @@ class RunsCode(Workload):
 
     def with_defaults(self, values: Values) -> Values:
         filled = super().with_defaults(values)
-        if isinstance(code := filled.get(CODE.path), Code) and code.default_image and "image" not in filled:
+        if not (isinstance(code := filled.get(CODE.path), Code) and code.release):
+            return filled
+        if code.release.entry_field == APP.path and (ports := _ports_of_an_app(filled)):
+            filled.setdefault("ports", ports)
+        if code.default_image and "image" not in filled:
             filled["image"] = code.default_image
             if "gpu" in filled and code.default_image.startswith("python:"):
                 # Images for GPUs set this themselves. The host reads it before the container starts.
@@ -128,6 +143,11 @@ class RunsCode(Workload):
         env = env_of(values)
         for name in filter(is_carrier_key, env):
             yield Finding(ENV + name, f"rpctl keeps code in the variable {name}", "Choose another name.")
+        exposed = values.get("ports") if APP.path in values else None
+        if exposed and (hidden := [port for port in _ports_of_an_app(values) if port not in exposed]):
+            message = f"`app` listens on {hidden[0]}, which `ports` does not expose"
+            remedy = "Remove `ports`, or set the port in `env.PORT`."
+            yield Finding("ports", message, remedy, is_warning=True, involves=(CODE.path, *_PORT_PATHS))
         if CODE.path in values and not self.is_serverless:
             yield from self._over_pod_limits(values, env)
 
@@ -175,6 +195,13 @@ class RunsCode(Workload):
 
 def _entry_of(values: Values) -> tuple[str, str]:
     return next(((spec.path, values[spec.path]) for spec in ENTRIES if values.get(spec.path)), ("", ""))
+
+
+def _ports_of_an_app(values: Values) -> list[str]:
+    """A load balancer reaches only ports that are exposed, and it reads the same two variables as the bootstrap."""
+    port, health = (str(values.get(path, "")).strip() for path in _PORT_PATHS)
+    numbers = [port or "80", health]
+    return sorted({f"{int(number)}/http" for number in numbers if re.fullmatch(r"[0-9]{1,5}", number)})
 
 
 def _after_words(words: Sequence[str], args: str) -> str:

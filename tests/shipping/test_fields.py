@@ -91,6 +91,24 @@ def test_a_command_follows_the_bootstrap_and_is_read_back_as_it_was_written(worl
     assert tuple(json.loads(world.live("pod.box")["args"])["entrypoint"][:3]) == START
 
 
+@pytest.mark.parametrize(
+    ("lines", "ports", "warns"),
+    [
+        ("", ["80/http"], False),
+        ("env = { PORT = 8000, PORT_HEALTH = 8001 }", ["8000/http", "8001/http"], False),
+        ('ports = ["8000/http"]', ["8000/http"], True),
+    ],
+)
+def test_an_apps_ports_are_exposed_unless_the_stack_lists_its_own(world, lines, ports, warns):
+    result = world.deploy(BARE + 'type = "load-balancer"\ncode = "src"\napp = "main:app"\n' + lines)
+    assert (world.one("endpoint")["ports"], "does not expose" in result.text) == (ports, warns)
+
+
+def test_a_stage_can_declare_a_resource_that_has_code_and_no_image(world):
+    world.deploy(ENDPOINT.replace("[endpoint", "[stage.prod.endpoint"), "--stage", "prod")
+    assert running(world.one("endpoint")) == 1
+
+
 def test_the_image_is_the_default_unless_the_resource_or_its_template_has_one(world):
     world.deploy(
         ENDPOINT

@@ -72,6 +72,37 @@ def test_a_newer_bootstrap_rolls_no_worker_and_an_env_change_keeps_the_old_one(w
     assert world.live("endpoint.api")["env"] == before | {"MODE": "two"}
 
 
+def test_a_restart_keeps_the_code(world):
+    world.deploy(ENDPOINT)
+    world.ok("restart", "endpoint.api")
+    assert running(world.one("endpoint")) == 1 and world.changes() == {}
+
+
+def test_ignored_code_stays_through_an_update(world):
+    world.deploy(ENDPOINT + 'ignore = ["code"]')
+    write_code(world, 2)
+    world.edit('"one"', '"two"')
+    world.apply()
+    assert running(world.one("endpoint")) == 1
+
+
+def test_a_replacement_takes_over_code_that_the_stack_does_not_declare(world):
+    pod = '[pod.box]\nimage = "python:3.12"\ncpu = "cpu5c-4"\ncommand = "python main.py"\n'
+    world.deploy(pod + 'code = "src"')
+    before = world.one("pod")
+    world.deploy(pod.replace("cpu5c-4", "cpu5c-8") + 'ignore = ["code"]')
+    assert world.one("pod")["id"] != before["id"]
+    assert running(world.one("pod")) == 1 and world.one("pod")["args"] == before["args"]
+
+
+def test_a_check_runs_for_a_release_of_code_and_its_failure_undoes_it(world):
+    world.deploy(ENDPOINT + "check = { input = { ping = true } }")
+    write_code(world, 2)
+    world.on("POST", "/jobs/.*/run", refuse(400), times=None)
+    assert world.run("apply", "--yes").code == 3
+    assert running(world.one("endpoint")) == 1
+
+
 def test_pruning_env_leaves_the_carrier(world):
     world.deploy(ENDPOINT + "prune_env = true")
     assert running(world.live("endpoint.api")) == 1

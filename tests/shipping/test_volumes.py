@@ -1,12 +1,23 @@
 """Code that is too large for env, and travels as a file on a volume."""
 
 import json
+import random
+from contextlib import closing
 
 import httpx
 import pytest
 
+from runpod_iac._api.client import Api
+from runpod_iac._api.errors import ApiError
+from runpod_iac._api.volume_files import Gateway, VolumeFile
+from runpod_iac._clock import SkippingClock
+from runpod_iac._code.bundle import Bundle
 from runpod_iac._code.carrier import START
 from runpod_iac._engine import history
+from runpod_iac._kinds import KINDS
+from runpod_iac._kinds.container import env_of
+from runpod_iac._operate.wrapper import wrapped
+from runpod_iac._redaction import Redactor
 from tests.shipping.helpers import (
     ENDPOINT,
     LARGE_ENDPOINT,
@@ -18,7 +29,7 @@ from tests.shipping.helpers import (
     write_code,
 )
 from tests.support.s3 import ACCESS_KEY, SECRET_KEY
-from tests.support.world import API_KEY, refuse
+from tests.support.world import API_KEY, ORIGIN, refuse
 
 TASK = VOLUME + '[task.train]\ncpu = "cpu5c-4"\ncode = "src"\ncommand = "python main.py"\nvolumes.data = "/data"\n'
 
@@ -57,6 +68,33 @@ def test_a_real_s3_server_takes_the_upload_and_the_removal(world, s3):
         if s3.server.name == "minio":
             world.env(RUNPOD_S3_SECRET_ACCESS_KEY="another-secret-key")
             assert "403 SignatureDoesNotMatch" in world.refused()
+
+
+def test_a_large_file_goes_over_rpctls_own_connections(s3):
+    environ = {"RUNPOD_S3_ACCESS_KEY_ID": ACCESS_KEY, "RUNPOD_S3_SECRET_ACCESS_KEY": SECRET_KEY}
+    gateway = Gateway(environ | {"RPCTL_VOLUME_S3_URL": s3.environ["AWS_ENDPOINT_URL"]})
+    file, data = VolumeFile(s3.bucket, "EU-RO-1", f"{s3.prefix}/a.bundle"), random.Random(0).randbytes(8_000_000)
+    with closing(Api(ORIGIN, API_KEY, clock=SkippingClock(), redact=Redactor())) as api:
+        assert gateway.size(api, file) is None
+        gateway.put(api, file, data)
+        assert (gateway.size(api, file), s3.get("a.bundle") == data) == (len(data), True)
+        for _ in range(2):
+            gateway.delete(api, file)
+        assert s3.keys() == []
+        with pytest.raises(ApiError, match="404 NoSuchBucket"):
+            gateway.put(api, file._replace(volume="no-such-volume"), data)
+
+
+def test_a_plan_or_an_apply_with_no_change_packs_nothing(world, gateway):
+    world.deploy(LARGE_ENDPOINT)
+    world.patch.setattr(Bundle, "archive", property(lambda bundle: pytest.fail("it was packed")))
+    assert "No changes" in world.apply().text
+
+
+def test_the_room_that_is_kept_for_a_tasks_wrapper_is_enough():
+    added = env_of(wrapped({"script": "true", "volumes": {"id": "/data"}}, "0" * 16, "https://api.runpod.io", 3600))
+    variables, size = KINDS["task"].wrapper_size
+    assert len(added) <= variables and len(json.dumps(added)) <= size
 
 
 def test_the_gateway_is_that_of_the_volumes_data_centre_and_never_gets_the_api_key(world, gateway):
@@ -162,6 +200,30 @@ def test_a_replaced_volume_gets_the_file_and_the_state_forgets_the_old_one(world
     world.apply("--allow-delete", "volume.data")
     assert running(world.one("endpoint"), gateway.files) == 1
     assert [each["volume"] for each in world.state()["uploads"]] == [world.one("volume")["id"]]
+
+
+def test_a_volume_that_was_deleted_by_hand_is_made_again_with_the_file(world, gateway):
+    world.deploy(LARGE_ENDPOINT)
+    world.edit_live("endpoint.api", networkVolumes=[])
+    world.clock.sleep(600)
+    world.console("DELETE", f"/v2/network-volumes/{world.one('volume')['id']}")
+    world.apply()
+    assert running(world.one("endpoint"), gateway.files) == 1
+    assert [each["volume"] for each in world.state()["uploads"]] == [world.one("volume")["id"]]
+
+
+def test_the_pods_of_a_count_share_one_upload(world, gateway):
+    world.deploy(TASK.replace("task.train", "pod.box") + 'code_volume = "data"\ncount = 3')
+    assert [sent.method for sent in world.requests].count("PUT") == 1
+    assert [running(pod, gateway.files) for pod in world.all("pod")] == [1, 1, 1]
+
+
+def test_a_saved_plan_uploads_its_own_code(world, gateway):
+    world.write(LARGE_ENDPOINT)
+    world.ok("plan", "--out", "plan.json")
+    write_code(world, 2)
+    world.ok("apply", "plan.json")
+    assert running(world.one("endpoint"), gateway.files) == 1
 
 
 def test_a_stage_removes_only_its_own_files(world, gateway):
