@@ -261,9 +261,21 @@ def test_taking_over_an_endpoint_that_runs_the_same_code_sends_nothing(world, co
     shutil.rmtree(world.folder / ".rpctl")
     if command == "import":
         assert "code" not in world.ok("import", "endpoint.api", world.one("endpoint")["id"]).text
+        assert world.ok("status", "--json").json()["resources"][0]["drift"] == []
     world.apply("--adopt")
     assert world.writes == []
     write_code(world, 2)
     world.apply()
-    world.ok("rollback", "--yes")
+    world.ok("rollback", "1", "--yes")
     assert running(world.one("endpoint")) == 1
+
+
+def test_going_back_to_an_import_that_recorded_no_code_leaves_the_code(world):
+    world.deploy(ENDPOINT)
+    shutil.rmtree(world.folder / ".rpctl")
+    write_code(world, 2)
+    world.ok("import", "endpoint.api", world.one("endpoint")["id"])
+    world.edit('"one"', '"two"')
+    world.apply()
+    assert "did not record its code" in world.ok("rollback", "1", "--yes").text
+    assert (running(world.one("endpoint")), world.one("endpoint")["env"]["MODE"]) == (2, "one")
