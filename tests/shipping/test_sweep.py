@@ -10,6 +10,8 @@ from tests.support.world import refuse
 
 # Refusing the template's write makes a run undo the release.
 STACK = LARGE_ENDPOINT + '[template.last]\nimage = "last:1"\ndepends_on = ["endpoint.api"]\n'
+# A run treats both signals alike, as the sweep of every kind shows.
+SWEPT = [fault for fault in FAULTS if fault != "sigterm"]
 RELEASES = {1: (1, "predict", "one"), 2: (2, "other", "two")}
 
 
@@ -70,7 +72,7 @@ def rig(tmp_path):
         yield rig
 
 
-@pytest.mark.parametrize("fault", FAULTS)
+@pytest.mark.parametrize("fault", SWEPT)
 @pytest.mark.parametrize("journey", ["env", "volume", "new-volume"])
 def test_a_fault_at_any_write_to_runpod(rig, journey, fault):
     release = Release(rig, is_large=journey != "env", is_first=journey == "new-volume")
@@ -84,13 +86,14 @@ def test_a_fault_at_any_write_to_runpod(rig, journey, fault):
         release.assert_next_apply_finishes()
 
 
-@pytest.mark.parametrize("fault", FAULTS)
+@pytest.mark.parametrize("fault", SWEPT)
 @pytest.mark.parametrize("method", ["PUT", "DELETE"])
 def test_a_fault_at_the_upload_or_at_its_undo(rig, method, fault):
     release = Release(rig, is_large=True, is_first=False)
-    for times in (1, None):
+    # An upload is sent again after an unclear answer, so those faults are also tried on every attempt.
+    for times in (1, None) if fault.startswith(("5xx", "lost")) else (1,):
         release.rewind()
-        release.gateway.fail(method, FAULTS[fault](rig), 1 if fault.startswith("sig") else times)
+        release.gateway.fail(method, FAULTS[fault](rig), times)
         result, _ = release.apply(is_undone=method == "DELETE")
         assert method in {sent.method for sent in rig.requests}
         if result.code == 3 and method == "PUT":
