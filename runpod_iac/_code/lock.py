@@ -19,7 +19,7 @@ from runpod_iac._code.ignoring import LOCK_HEADER
 from runpod_iac._code.spec import CodeError, display
 
 _VERSION = 1
-_HEADER = f"{LOCK_HEADER} Commit this file. `rpctl lock --upgrade` renews it.\n"
+_HEADER = f"{LOCK_HEADER} Commit this file, and do not edit it.\n"
 
 
 @frozen

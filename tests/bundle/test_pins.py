@@ -40,7 +40,7 @@ def pins(tmp_path):
 def test_the_lock_is_stable_text_that_names_no_index(pins, tmp_path):
     assert pins("Alpha", entry_field="function").install == ("alpha==1.0", "beta==1.0", "runpod==1.0")
     assert (tmp_path / "stack.lock").read_text() == (
-        "# Written by rpctl. Commit this file. `rpctl lock --upgrade` renews it.\nversion = 1\n\n[[pins]]\n"
+        "# Written by rpctl. Commit this file, and do not edit it.\nversion = 1\n\n[[pins]]\n"
         'used_by = [\n    "default endpoint.api",\n]\npython = "3.12"\ntarget = "cpu"\n'
         'requirements = [\n    "alpha",\n    "runpod",\n]\nimage = "python:3.12.12-slim-bookworm"\nsdk = "1.0"\n'
         'install = [\n    "alpha==1.0",\n    "beta==1.0",\n    "runpod==1.0",\n]\n'

@@ -9,10 +9,12 @@ from pathlib import Path
 import pytest
 
 from runpod_iac._kinds import KINDS
+from tests.support.wheels import sdk_wheels, use_wheels
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 FAILING = "rollback"
+WITH_AN_IMAGE, WITH_CODE = (ROOT / "docs/tutorial.md").read_text().split("## 8. ")
 
 
 @pytest.fixture(autouse=True)
@@ -43,6 +45,8 @@ def goes_up_and_down(world, path, *options):
     """It applies, plans empty, runs its tasks and is destroyed, given what it expects to be there."""
     text = path.read_text()
     stack = tomllib.loads(text)
+    if re.search("^code = ", text, re.MULTILINE):
+        use_wheels(world.patch, sdk_wheels())
     world.env(**{name: f"example-{name.lower()}" for name in re.findall(r"\$\{env\.(\w+)\}", text)})
     for secret in (table for table in stack.get("secret", {}).values() if "existing" in table):
         world.console("POST", "/v2/account/secrets", {"name": secret["existing"], "value": "example"})
@@ -87,14 +91,17 @@ def test_the_bad_image_is_rolled_back(world):
     assert world.one("endpoint")["image"].endswith(":v1")
 
 
-def test_the_tutorial(world):
-    """A `toml` block is the stack file. In a `console` block, each line after a command is in what it prints."""
-    blocks = re.findall(r"```(toml|console)\n(.*?)```", (ROOT / "docs/tutorial.md").read_text(), re.DOTALL)
+def follow(world, chapters):
+    """A `toml` block is the stack file, and a `python` block is main.py.
+
+    In a `console` block, each line after a command is in what it prints. Returns the number of commands.
+    """
+    blocks = re.findall(r"```(toml|python|console)\n(.*?)```", chapters, re.DOTALL)
     world.env(RUNPOD_API_KEY=None)
     commands = 0
     for language, text in blocks:
-        if language == "toml":
-            world.write(text)
+        if language != "console":
+            world.write(text, "stack.toml" if language == "toml" else "main.py")
             continue
         for command, *shown in (part.splitlines() for part in re.split(r"^\$ ", text, flags=re.MULTILINE)[1:]):
             program, *arguments = shlex.split(command)
@@ -105,8 +112,17 @@ def test_the_tutorial(world):
             assert (result.code == 0) == (not any(line.startswith("Error") for line in shown)), result.text
             for line in shown:
                 assert re.search(".*".join(map(re.escape, line.split("..."))), result.text), (line, result.text)
-    assert commands >= 10
     assert world.requests == []
+    return commands
+
+
+def test_the_tutorial(world):
+    assert follow(world, WITH_AN_IMAGE) >= 10
+
+
+def test_the_tutorials_chapter_on_code(world, monkeypatch):
+    use_wheels(monkeypatch, sdk_wheels())
+    assert follow(world, WITH_CODE) >= 8
 
 
 def test_links_in_the_docs_lead_somewhere_and_the_readme_lists_every_page():
