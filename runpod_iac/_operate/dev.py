@@ -7,12 +7,15 @@ import re
 import threading
 import time
 from collections.abc import Callable, Iterable
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, closing, suppress
+from functools import partial
 from typing import Protocol
 
 from attrs import evolve
 
+from runpod_iac._address import Address
 from runpod_iac._api.client import Api
+from runpod_iac._engine import code
 from runpod_iac._engine.deploying import Applied, Goal, StackGoal
 from runpod_iac._engine.session import Session, Settings
 from runpod_iac._engine.signals import stopping_on_signals
@@ -20,19 +23,24 @@ from runpod_iac._errors import Abandoned, RpctlError
 from runpod_iac._events import Listener, Outcome
 from runpod_iac._kinds import kind_of
 from runpod_iac._kinds.capabilities import HasLogs
+from runpod_iac._kinds.fleet import HasWorkers
+from runpod_iac._operate.dev_progress import PREFIX, Progress
 from runpod_iac._operate.file_watcher import FileWatcher
 from runpod_iac._operate.interrupts import Interrupts
 from runpod_iac._operate.logs import Follower, Logged, Workload
+from runpod_iac._operate.old_workers import retire_old_workers
 from runpod_iac._plan.context import Options
 from runpod_iac._stack.files import display
 from runpod_iac._stack.loader import NAMES_ONLY
 from runpod_iac._stack.model import Stack
 from runpod_iac._state.holder import user_name
 
-PREFIX = "dev-"
 _LONGEST_USER = 32
 _BACKFILL = 20
-_SECONDS_BETWEEN_LOOKS = 0.2
+_SECONDS_BETWEEN_LOOKS = 0.05
+_MOST_TIME_LOOKING = 0.1
+"""The share of its time that `dev` spends on looking at files, however many there are."""
+_MOST_NAMED = 5
 _LEAST_LOCK_WAIT = 30.0
 _NOT_DESTROYED = 5
 
@@ -81,9 +89,12 @@ class Development:
         self._watcher = FileWatcher(self._session.path, settings.env_files)
         self._workloads: list[Workload] = []
         self._secrets: set[str] = set()
+        self._host = Session(self._settings, console.listener)
+        """It lasts as long as the command, so that the sandbox's workers do."""
+        self._progress = Progress(self._host, str(self._settings.stage))
 
     def run(self, *, keep: bool) -> int:
-        with Interrupts() as interrupts:
+        with Interrupts() as interrupts, self._host, closing(self._progress):
             try:
                 self._apply()
                 self._settings = evolve(self._settings, lock_timeout=max(self._settings.lock_timeout, _LEAST_LOCK_WAIT))
@@ -105,6 +116,10 @@ class Development:
         with Session(self._settings, self._console.listener) as session:
             stack = session.load()
             self._watcher.add(stack.files)
+            self._watcher.follow_code(partial(code.watched, session, stack))
+            if with_code := code.with_code(stack.resources.values()):
+                self._host.host_sandbox_code()
+                self._progress.begin()
             self._secrets.update(stack.secrets.values())
             if self._stack and session.store(stack).location != self._session.store(self._stack).location:
                 remedy = "Undo the edit, or end `dev` and start it again."
@@ -113,10 +128,21 @@ class Development:
             def remember() -> None:
                 self._session, self._stack = session, stack
 
-            records = self._console.deploy(session, StackGoal(stack), remember).state.resources.items()
-        self._workloads = [
-            Workload(address, record.id) for address, record in records if isinstance(kind_of(address), HasLogs)
-        ]
+            records = self._console.deploy(session, StackGoal(stack), remember).state.resources
+            self._workloads = [
+                Workload(address, record.id)
+                for address, record in records.items()
+                if isinstance(kind_of(address), HasLogs)
+            ]
+            for resource in with_code:
+                if isinstance(resource.kind, HasWorkers) and (record := records.get(resource.address)):
+                    self._retire_old_workers(session, stack, resource.address, record.id)
+
+    def _retire_old_workers(self, session: Session, stack: Stack, address: Address, endpoint_id: str) -> None:
+        try:
+            retire_old_workers(session, stack, session.api(stack), address, endpoint_id)
+        except RpctlError as error:
+            self._console.show_error(error)
 
     def _follow(self, interrupts: Interrupts) -> None:
         with ExitStack() as opened:
@@ -127,7 +153,8 @@ class Development:
                 session.say(f"Watching {display(session.path)} and what it reads. Ctrl-C ends the session.")
                 if not (saved := self._stream_until_saved(api, follower)):
                     return
-                session.say(f"{', '.join(saved)} changed.")
+                more = f" and {len(saved) - _MOST_NAMED} more" if len(saved) > _MOST_NAMED else ""
+                session.say(f"{', '.join(saved[:_MOST_NAMED])}{more} changed.")
                 try:
                     self._apply()
                 except RpctlError as error:
@@ -137,7 +164,7 @@ class Development:
                 follower.follow(self._workloads)
 
     def _stream_until_saved(self, api: Api, follower: Follower) -> list[str]:
-        has_logs, looked_at = True, time.monotonic()
+        has_logs, next_look = True, time.monotonic()
         while not self._console.is_closed:
             try:
                 if has_logs:
@@ -148,13 +175,17 @@ class Development:
                 self._console.show_error(error)
                 api.say("Logs are off until the next save.")
                 has_logs = False
-            if time.monotonic() - looked_at >= _SECONDS_BETWEEN_LOOKS:
-                looked_at = time.monotonic()
+            if time.monotonic() >= next_look:
+                began, moment, spent = time.monotonic(), time.time_ns(), time.thread_time()
                 if changed := self._watcher.changed():
                     return list(map(display, changed))
+                if self._watcher.is_unchanged:
+                    self._progress.caught_up(moment)
+                next_look = began + max(_SECONDS_BETWEEN_LOOKS, (time.thread_time() - spent) / _MOST_TIME_LOOKING)
         return []
 
     def _leave(self, keep: bool) -> int:
+        self._progress.close()
         exit_code = 0 if keep else _NOT_DESTROYED
         if not keep:
             with suppress(Abandoned), stopping_on_signals(threading.Event()):

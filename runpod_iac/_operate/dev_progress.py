@@ -1,0 +1,73 @@
+"""How `dev` tells other commands on this machine that it has applied every save.
+
+While it runs it holds a lock, and keeps a file's time at the last moment when nothing was left to apply.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import time
+from contextlib import suppress
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from runpod_iac._engine.session import Session, sandbox_folder
+from runpod_iac._stack.model import Stack
+
+PREFIX = "dev-"
+_SECONDS_BETWEEN_LOOKS = 0.01
+_SAY_AFTER = 2.0
+
+
+def _path(session: Session, stage: str) -> Path:
+    folder = sandbox_folder(session.path)
+    name = hashlib.sha256(f"{session.path.name} {stage}".encode(errors="replace")).hexdigest()[:16]
+    return (folder if session.settings.sandbox else folder.parent) / "dev" / name
+
+
+class Progress:
+    """The side of `dev`. In a folder that it cannot write, other commands simply do not wait."""
+
+    def __init__(self, session: Session, stage: str) -> None:
+        self._path = _path(session, stage)
+        self._lock = FileLock(self._path.with_suffix(".lock"), timeout=1)
+
+    def begin(self) -> None:
+        if not self._lock.is_locked:
+            with suppress(OSError):
+                self._path.parent.mkdir(parents=True, exist_ok=True)
+                self._path.with_name(".gitignore").write_text("*\n")
+                self._lock.acquire()
+                self._path.touch()
+
+    def caught_up(self, moment_ns: int) -> None:
+        if self._lock.is_locked:
+            with suppress(OSError):
+                os.utime(self._path, ns=(moment_ns, moment_ns))
+
+    def close(self) -> None:
+        self._lock.release()
+
+
+def wait_for_dev(session: Session, stack: Stack) -> None:
+    """If `dev` is following code in this stage, wait until it has applied what has been saved so far."""
+    path, asked, has_said = _path(session, stack.stage), time.time_ns(), False
+    with suppress(OSError):
+        while stack.stage.startswith(PREFIX) and path.stat().st_mtime_ns < asked and _is_held(path):
+            waited = (time.time_ns() - asked) / 1e9
+            if waited > session.settings.wait_timeout:
+                return
+            if waited > _SAY_AFTER and not has_said:
+                session.say("Waiting for `dev` to apply the last save.")
+                has_said = True
+            time.sleep(_SECONDS_BETWEEN_LOOKS)
+
+
+def _is_held(path: Path) -> bool:
+    try:
+        with FileLock(path.with_suffix(".lock"), timeout=0):
+            return False
+    except Timeout:
+        return True
