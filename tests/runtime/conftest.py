@@ -1,22 +1,12 @@
-import os
-import sys
-import venv
-
 import pytest
 
-from tests.support.foreign_host import ForeignHost
+from tests.support.foreign_host import ForeignHost, make_image
 from tests.support.wheels import sdk_wheels
 
 
 @pytest.fixture(scope="session")
 def bare_python(tmp_path_factory):
-    """An image with python3 and pip, and nothing else."""
-    folder = tmp_path_factory.mktemp("image")
-    venv.create(folder, symlinks=True)
-    pip = pytest.importorskip("pip")
-    packages = folder / "lib" / "python{}.{}".format(*sys.version_info) / "site-packages"
-    os.symlink(pip.__path__[0], packages / "pip")
-    return folder / "bin" / "python3"
+    return make_image(tmp_path_factory.mktemp("image"))
 
 
 @pytest.fixture

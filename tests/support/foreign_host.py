@@ -1,5 +1,6 @@
 """A stand-in for a Runpod host that shares nothing with the sandbox. It sets only Runpod's documented variables."""
 
+import importlib.util
 import json
 import os
 import queue
@@ -10,6 +11,7 @@ import tempfile
 import textwrap
 import threading
 import time
+import venv
 from collections import defaultdict
 from contextlib import suppress
 from functools import cache
@@ -20,7 +22,7 @@ from uv import find_uv_bin
 
 from runpod_iac._code import carrier
 from runpod_iac._code.bundle import Bundle, BundleFile, Pins
-from tests.support.wheels import sdk_wheels, wheel_settings
+from tests.support.wheels import LOCAL_PYTHON, sdk_wheels, wheel_settings
 
 KEY = "worker-key"
 PATIENCE = 120
@@ -34,6 +36,17 @@ def bundle_of(files, *pins, from_image=(), options=()):
 def carried(bundle, entry_field="", entry="", **more):
     more = {"digest": bundle.digest, "archive": None if "path" in more else bundle.archive} | more
     return carrier.env_of(carrier.Launch(entry_field=entry_field, entry=entry, **more))
+
+
+def make_image(folder):
+    """The python3 of an image that has pip and nothing else."""
+    venv.create(folder, symlinks=True)
+    # The Python that runs the tests may have been set up without pip.
+    if pip := importlib.util.find_spec("pip"):
+        (folder / f"lib/python{LOCAL_PYTHON}/site-packages/pip").symlink_to(Path(pip.origin).parent)
+    else:
+        subprocess.run([folder / "bin/python3", "-m", "ensurepip"], check=True, capture_output=True)
+    return folder / "bin/python3"
 
 
 def until(condition):

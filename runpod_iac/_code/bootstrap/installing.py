@@ -10,6 +10,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
+import threading
 import zipfile
 from typing import NamedTuple
 from urllib.parse import quote
@@ -57,7 +58,7 @@ def install(order: Order, target: str, work: str) -> None:
         if problem:
             raise StartError("The requirements could not be installed.", problem)
     finally:
-        shutil.rmtree(scratch, ignore_errors=True)
+        threading.Thread(target=shutil.rmtree, args=(scratch, True), daemon=True).start()
 
 
 def _install_with_uv(uv: str, order: Order, listed: str, target: str, scratch: str) -> str:

@@ -47,7 +47,7 @@ class Packages:
         key = hashlib.sha256(repr([system, pins.options, self._lines, self._in_image]).encode()).hexdigest()[:32]
         self.folder = os.path.join(_private_folder(work), key)
         volume = os.environ.get("RPCTL_CODE_CACHE", "")
-        self._on_volume = f"{volume}/.rpctl/packages/{key}.zip" if self._lines and os.path.isdir(volume) else ""
+        self._on_volume = f"{volume}/.rpctl/packages/{key}.packages" if self._lines and os.path.isdir(volume) else ""
         self._is_unsaved = False
 
     def provide(self) -> None:
