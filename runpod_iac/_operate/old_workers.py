@@ -25,7 +25,9 @@ def retire_old_workers(session: Session, stack: Stack, api: Api, address: Addres
             session.say(f"{address}: waiting for the workers with the old code to stop")
         if not poller.wait():
             if failures := restart(session, stack, api, address).failures:
-                raise RpctlError(f"{address} may still answer with the old code: {failures[0].message}", failures[0].remedy)
+                raise RpctlError(
+                    f"{address} may still answer with the old code: {failures[0].message}", failures[0].remedy
+                )
             return
 
 

@@ -1,7 +1,10 @@
+import tempfile
+
 import pytest
 
-from tests.support.foreign_host import ForeignHost, make_image
-from tests.support.wheels import sdk_wheels
+from tests.support.foreign_host import ForeignHost, make_image, processes_with
+from tests.support.wheels import sdk_wheels, use_wheels
+from tests.support.world import World
 
 
 @pytest.fixture(scope="session")
@@ -22,3 +25,21 @@ def sdk_host(tmp_path_factory, bare_python):
     """One for all tests, so that the SDK is installed once."""
     with ForeignHost(tmp_path_factory.mktemp("sdk"), [sdk_wheels()], bare_python) as made:
         yield made
+
+
+@pytest.fixture(scope="session")
+def shared_tmp(tmp_path_factory):
+    """The sandbox's workers keep their packages here, so that the SDK is installed once."""
+    return tmp_path_factory.mktemp("workers")
+
+
+@pytest.fixture
+def local(tmp_path, shared_tmp, monkeypatch):
+    """A World whose sandbox runs code. No process of it may be left at the end."""
+    use_wheels(monkeypatch, sdk_wheels())
+    monkeypatch.setenv("TMPDIR", str(shared_tmp))
+    monkeypatch.setattr(tempfile, "tempdir", None)
+    (folder := tmp_path / "my project").mkdir()
+    with World(folder, run_code=True) as world:
+        yield world
+    assert not processes_with(f"{shared_tmp}/rpctl-sandbox-")

@@ -5,12 +5,12 @@ import socket
 import httpx
 import pytest
 
-from tests.support.foreign_host import bundle_of, carried, real_pins, until
+from tests.support.foreign_host import bundle_of, carried, free_port, real_pins, until
 
 
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
+def is_listening(port):
+    with socket.socket() as client:
+        return client.connect_ex(("127.0.0.1", port)) == 0
 
 
 @pytest.fixture
@@ -23,7 +23,7 @@ def serve(sdk_host, tmp_path):
             env |= {"PORT": str(port), "GO": str(tmp_path / "go")}
             sdk_host.start(carried(bundle, "app", "main:app") | env, is_queue=False)
             client.base_url = f"http://127.0.0.1:{port}"
-            until(lambda: socket.socket().connect_ex(("127.0.0.1", port)) == 0)
+            until(lambda: is_listening(port))
             return client
 
         yield start

@@ -124,8 +124,12 @@ class Runner:
             container.watch_health(container.ports[health])
 
     def _launch(self, call: Call, process: Row, owner: Row) -> Container:
-        doc, url = owner["doc"], self._url()
-        volumes = {path: self._volume_folder(name) for path, name in environment.mounts_of(process["id"], doc).items()}
+        doc, url, folder = owner["doc"], self._url(), environment.new_folder()
+        volumes = {}
+        for path, name in environment.mounts_of(process["id"], doc).items():
+            # The stack's own folder may have spaces in its path, which would break a script.
+            volumes[path] = folder / f"volume{len(volumes)}"
+            volumes[path].symlink_to(self._volume_folder(name))
         # Only an account in memory keeps the values of secrets.
         names = (row["doc"]["name"] for row in call.account.newest_first("account/secrets"))
         secrets = {name: self._secrets.get(name, f"stand-in-for-{name}") for name in names}
@@ -142,10 +146,9 @@ class Runner:
             env[tasks.SCRIPT] = re.sub(r"(?m)^_origin=.*$", f"_origin={url}", env[tasks.SCRIPT])
         words = [environment.with_local_paths(word, volumes) for word in doc.get("entrypoint", []) + doc.get("cmd", [])]
         taken = [port for each in self._containers.values() for port in each.ports.values()]
-        ports, folder = environment.local_ports(doc, env, words, taken), environment.new_folder()
-        return Container(
-            words or ["true"], environment.base_env(folder) | env | environment.fixed_env(folder), folder, ports
-        )
+        ports = environment.local_ports(doc, env, words, taken)
+        env = environment.base_env(folder) | env | environment.fixed_env(folder)
+        return Container(words or ["true"], env, folder, ports)
 
     def _url(self) -> str:
         if not self._server:

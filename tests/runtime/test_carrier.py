@@ -1,0 +1,53 @@
+import ast
+import hashlib
+import os
+import sys
+from pathlib import Path
+
+import pytest
+
+from runpod_iac._code import bootstrap, carrier
+
+# A change to the bootstrap's code needs a new version once it has been released. Add its hash, and keep the others.
+HASHES = {1: "a956faa9237412e2"}
+
+
+def launch(**more):
+    return carrier.Launch(digest="d" * 64, entry_field="function", entry="main:run", concurrency=3, **more)
+
+
+def test_the_bootstrap_changes_only_with_its_version():
+    assert hashlib.sha256(carrier.bootstrap_source().encode()).hexdigest()[:16] == HASHES[carrier.BOOTSTRAP_VERSION]
+
+
+def test_the_bootstrap_needs_only_the_standard_library_of_python_3_8():
+    for path in Path(bootstrap.__file__).parent.glob("*.py"):
+        for node in ast.walk(ast.parse(path.read_text(), feature_version=(3, 8))):
+            names = [each.name for each in node.names] if isinstance(node, ast.Import) else []
+            names += [node.module] if isinstance(node, ast.ImportFrom) and not node.level else []
+            assert {name.partition(".")[0] for name in names} <= sys.stdlib_module_names, path.name
+
+
+def test_the_largest_bundle_stays_within_runpods_limits_and_reads_back():
+    archive = os.urandom(carrier.MOST_IN_ENV // 4 * 3)
+    env = carrier.env_of(sent := launch(archive=archive, cache_volume="/runpod-volume"))
+    assert len(env) <= 5 and all(map(carrier.is_carrier_key, env))
+    assert max(map(len, env.values())) < 32_000 and sum(map(len, env.values())) < 81_000
+    assert len(" ".join(carrier.START)) < 200
+    assert (carrier.launch_in(env), carrier.launch_in(env).archive) == (sent, archive)
+    assert carrier.users_words(carrier.start_words(["a b", ""])) == ["a b", ""]
+    assert carrier.users_words(["python3", "-c", "pass"]) is None
+
+
+def test_another_bootstrap_is_the_same_launch():
+    env = carrier.env_of(launch(path="/runpod-volume/a.bundle"))
+    env |= {"RPCTL_CODE_BOOT": "other", "RPCTL_CODE": env["RPCTL_CODE"].replace('"version":1', '"version":99')}
+    assert carrier.launch_in(env) == launch(path="/runpod-volume/a.bundle")
+
+
+@pytest.mark.parametrize("key", ["RPCTL_CODE", "RPCTL_CODE_BOOT", "RPCTL_CODE_0"])
+def test_a_carrier_that_lacks_a_key_is_none(key):
+    env = carrier.env_of(launch(archive=b"abc"))
+    assert carrier.launch_in(env | {key: ""}) is None
+    del env[key]
+    assert carrier.launch_in(env) is None
