@@ -35,6 +35,8 @@ def stacks_in_the_docs():
 
 def stages_of_the_examples():
     for path in sorted((ROOT / "examples").glob("*/stack.toml")):
+        if any(path.parent.glob("*.py")):
+            continue  # The tests of the runtime run those with code.
         stack = tomllib.loads(path.read_text())
         default = [] if stack["stack"].get("require_stage") else ["default"]
         for stage in [*default, *stack.get("stage", {})] if path.parent.name != FAILING else []:
@@ -45,8 +47,6 @@ def goes_up_and_down(world, path, *options):
     """It applies, plans empty, runs its tasks and is destroyed, given what it expects to be there."""
     text = path.read_text()
     stack = tomllib.loads(text)
-    if re.search("^code = ", text, re.MULTILINE):
-        use_wheels(world.patch, sdk_wheels())
     world.env(**{name: f"example-{name.lower()}" for name in re.findall(r"\$\{env\.(\w+)\}", text)})
     for secret in (table for table in stack.get("secret", {}).values() if "existing" in table):
         world.console("POST", "/v2/account/secrets", {"name": secret["existing"], "value": "example"})

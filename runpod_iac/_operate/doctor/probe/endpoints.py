@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-import uuid
 from collections.abc import Iterable
 
 from runpod_iac._api.catalog import read_data_centers
 from runpod_iac._api.client import Json
 from runpod_iac._api.errors import ApiError, UnclearError
-from runpod_iac._api.jobs import Queue
 from runpod_iac._api.workers import list_workers
 from runpod_iac._kinds.base import dig
 from runpod_iac._kinds.capabilities import is_name_taken
 from runpod_iac._operate.doctor.probe.containers import IMAGE, ContainerSuite
+from runpod_iac._operate.doctor.probe.deployed import unknown_job
 from runpod_iac._operate.doctor.probe.env_size import largest_env
 from runpod_iac._operate.doctor.probe.scratch import ENDPOINT, REGISTRY, TEMPLATE
 from runpod_iac._operate.doctor.probe.suite import Question, answer
@@ -95,13 +94,7 @@ class Endpoints(ContainerSuite):
         return ok(f"With a max of 0 it lists {counted(len(listed), 'worker')}.")
 
     def unknown_job(self) -> Verdict:
-        try:
-            job = Queue(self.scratch.api, self.specimen.read().raw).status(str(uuid.uuid4()))
-        except ApiError as error:
-            if isinstance(error, UnclearError) or error.status in (None, 401, 403):
-                return skip(f"Couldn't ask the host that takes jobs, which checks and `invoke` need: {error.message}")
-            return ok(f"A job that does not exist gives {answer(error)}.")
-        return warn(f"A job that does not exist has the status {job.status}, where rpctl expects a 404.")
+        return unknown_job(self.scratch.api, self.specimen.read())
 
     def scaling(self) -> Verdict:
         changes = {"scaling": {"request_count": 2}, "job_timeout": "2m"}
