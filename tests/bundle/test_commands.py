@@ -1,5 +1,8 @@
 """`init --code` and `lock`, and what a plan makes of a folder of code."""
 
+import re
+from pathlib import Path
+
 import pytest
 
 from tests.bundle.helpers import MAIN
@@ -18,6 +21,7 @@ env.TOKEN = "${env.TOKEN}"
 endpoint.api.requirements = ["beta"]
 """
 TOKEN = "the-stacks-own-secret"
+MANUAL = Path(__file__).parents[2] / "docs/code.md"
 
 
 @pytest.fixture(autouse=True)
@@ -99,3 +103,11 @@ def test_requirements_that_do_not_resolve_point_at_their_line(world, project):
     world.edit("alpha", "missing")
     assert "stack.toml:4: endpoint.api: the requirements do not resolve" in world.refused()
     assert "stack.toml:4: endpoint.api: the requirements do not resolve" in world.refused("lock")
+
+
+@pytest.mark.parametrize("text", re.findall(r"```toml\n(.*?)```", MANUAL.read_text(), re.DOTALL))
+def test_the_stacks_in_the_manual_apply(world, wheels, text):
+    make_wheel(wheels, "transformers", "1.0", ["torch"])
+    world.write(MAIN, "src/main.py")
+    world.deploy(text)
+    assert "pytorch" in world.one("endpoint")["image"]
