@@ -14,6 +14,7 @@ from runpod_iac._kinds.endpoint_fields import LOAD_BALANCER
 from runpod_iac._kinds.job_input import job_input
 from runpod_iac._kinds.values import BadValueError
 from runpod_iac._operate.deployed import find
+from runpod_iac._operate.dev_progress import wait_for_dev
 from runpod_iac._operate.job import run_job
 from runpod_iac._operate.payload import within_limit
 from runpod_iac._stack.model import Stack
@@ -22,6 +23,7 @@ from runpod_iac._stack.model import Stack
 def call(session: Session, stack: Stack, address: str, input: Mapping[str, Any]) -> Any:
     """Sends one job, and returns its output."""
     body, api = _as_json(input), session.api(stack)
+    wait_for_dev(session, stack)
     endpoint = find(api, stack, session.ledger(stack), address, ("endpoint",))
     if endpoint.live.values["type"] == LOAD_BALANCER:
         remedy = f"Call its URL with an HTTP client, or use {advice.quoted('invoke', endpoint.address)}."
