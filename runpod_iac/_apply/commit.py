@@ -13,6 +13,7 @@ from runpod_iac._kinds.base import Kind, Live
 from runpod_iac._kinds.capabilities import checks_of
 from runpod_iac._kinds.starting import Starts
 from runpod_iac._plan import records
+from runpod_iac._plan.checks import with_check
 from runpod_iac._plan.model import Planned
 from runpod_iac._plan.planner import output_values
 from runpod_iac._stack.graph import refs_in
@@ -32,7 +33,7 @@ def state_after_success(deployment: Deployment) -> State:
                 record = records.renewed(record, planned, deployment.values[address], live, context.hasher)
             can_be_verified = isinstance(planned.kind, Starts) or checks_of(planned.kind, planned.resource.options)
             state.resources[address] = evolve(
-                record,
+                with_check(record, planned.resource),
                 restore={},
                 unverified=record.unverified and bool(can_be_verified),
                 first_release=planned.first_release,

@@ -20,6 +20,9 @@ from runpod_iac._events import Failure, Outcome
 from runpod_iac._plan.as_json import plan_json
 from runpod_iac._plan.model import Plan
 
+_MOST_SHOWN_SINGLY = 8
+"""The progress of a plan with more changes is shown with many addresses to a line."""
+
 
 def confirm(question: str) -> None:
     if not terminal.is_terminal(sys.stdin):
@@ -66,12 +69,18 @@ class Flow:
             confirm("Destroy these?" if plan.options.destroy else "Apply this plan?")
 
     def deploy(self, session: Session, goal: Goal, approve: Callable[[Plan], None] | None = None) -> Applied:
-        assert isinstance(session.listener, Progress)
+        progress = session.listener
+        assert isinstance(progress, Progress)
+
+        def before_running(plan: Plan) -> None:
+            (approve or self.approve)(plan)
+            progress.is_brief = len(plan.changes) > _MOST_SHOWN_SINGLY and not session.settings.verbose
+
         applied = deploy(
             session,
             goal,
-            approve=approve or self.approve,
-            progress=session.listener,
+            approve=before_running,
+            progress=progress,
             rollback=self.rollback,
             skip_checks=self.skip_checks,
         )

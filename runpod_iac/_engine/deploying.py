@@ -10,6 +10,7 @@ from attrs import evolve, field, frozen
 
 from runpod_iac._api.client import Api
 from runpod_iac._engine import code, planning
+from runpod_iac._engine.known_checks import record_edited_checks, with_known_checks
 from runpod_iac._engine.session import Session
 from runpod_iac._engine.signals import stopping_on_signals
 from runpod_iac._errors import Abandoned
@@ -52,7 +53,7 @@ class StackGoal:
     def propose(self, session: Session, api: Api, ledger: Ledger, *, skip_checks: bool = False) -> Proposal:
         context = evolve(planning.context_for(session, api, self.stack, ledger, self.options), skip_checks=skip_checks)
         if not self.options.destroy:
-            context = code.from_disk(session, api, ledger.store, context)
+            context = with_known_checks(session, ledger, code.from_disk(session, api, ledger.store, context))
         return Proposal(make_plan(context), context, api)
 
 
@@ -88,6 +89,8 @@ def deploy(
         earlier = ledger.state.history
         with progress or nullcontext(), stopping_on_signals(run.halt, session.say):
             outcome = run.run(history.Recorder(session, ledger, plan, context, revision))
+            if outcome.status == "unchanged":
+                record_edited_checks(ledger, plan)
             with suppress(Abandoned):
                 history.prune(ledger, earlier)
                 bundles.prune(session, api.guarded_by(ledger.store.ensure_held), ledger, plan, context, outcome)

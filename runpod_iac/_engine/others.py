@@ -34,6 +34,10 @@ class OtherStages:
         # A state that cannot be parsed still counts if the id is anywhere in it.
         return next((stage for stage, data in self._unreadable.items() if json.dumps(id).encode() in data), None)
 
+    def in_use(self) -> list[str]:
+        """The stages that hold something, or may."""
+        return sorted({*self._stage_by_id.values(), *self._unreadable})
+
     @cached_property
     def _stage_by_id(self) -> dict[str, str]:
         found: dict[str, str] = {}

@@ -13,6 +13,7 @@ from runpod_iac._address import Address
 from runpod_iac._engine.session import LOCAL, Session, Settings
 from runpod_iac._errors import RpctlError, StateError, did_you_mean
 from runpod_iac._kinds import kind_of
+from runpod_iac._plan.notes import listed
 from runpod_iac._stack.loader import NAMES_ONLY
 from runpod_iac._stack.model import Stack
 from runpod_iac._state.document import Record, State
@@ -55,11 +56,14 @@ def _item(address: Address, record: Record, status: str) -> Item:
     }
 
 
-def described_at(state: State, address: str) -> list[Item]:
+def described_at(state: State, pattern: str) -> list[Item]:
+    """What the state holds at the one address that the pattern stands for."""
     items = described(state)
-    if found := [item for item in items if item["address"] == address]:
-        return found
-    raise _not_in(state, address, (item["address"] for item in items))
+    held = [item["address"] for item in items]
+    addresses = [Address(pattern)] if pattern in held else matching(state, [pattern], held)
+    if len(addresses) > 1:
+        raise RpctlError(f"`{pattern}` stands for several: {listed(addresses)}.", "Name one of them.")
+    return [item for item in items if item["address"] in addresses]
 
 
 def matching(state: State, patterns: Iterable[str], held: Collection[Address]) -> list[Address]:

@@ -13,7 +13,7 @@ from runpod_iac._errors import RpctlError, did_you_mean
 from runpod_iac._kinds import kind_of
 from runpod_iac._kinds.base import Kind, Live
 from runpod_iac._kinds.capabilities import Transient
-from runpod_iac._plan.notes import Remarks
+from runpod_iac._plan.notes import Remarks, listed
 from runpod_iac._plan.resolving import find_existing
 from runpod_iac._stack.model import Stack
 from runpod_iac._state.document import State
@@ -30,15 +30,15 @@ class Deployed(NamedTuple):
 
 
 def known_address(typed: str, stack: Stack, state: State, kinds: Sequence[str]) -> Address:
-    """The address that was meant. A bare key will do when only one of these kinds has it."""
+    """The address that was meant. A bare key or a glob will do when it fits only one resource of these kinds."""
     known = {*stack.resources, *stack.tasks, *(entry.address for entry in state.mentioned())}
     fitting = sorted(address for address in known if address.kind in kinds)
-    meant = [a for a in fitting if typed in (a, a.link, a.table, a.key)]
+    meant = [a for a in fitting if typed in (a.link, a.key) or a.matches([typed])]
     if typed in fitting or len(meant) == 1:
         return Address(typed) if typed in fitting else meant[0]
     if meant:
-        raise RpctlError(f"`{typed}` stands for several: {', '.join(meant[:8])}.", "Name one of them.")
-    choices = f"Name one of: {', '.join(fitting[:8])}." if fitting else f"Declare a [{kinds[0]}.KEY] in the stack."
+        raise RpctlError(f"`{typed}` stands for several: {listed(meant)}.", "Name one of them.")
+    choices = f"Name one of: {listed(fitting)}." if fitting else f"Declare a [{kinds[0]}.KEY] in the stack."
     if other := next((address for address in sorted(known) if typed in (address, address.link)), None):
         raise RpctlError(f"This command is for {' or '.join(f'{k}.KEY' for k in kinds)}, not for {other}.", choices)
     raise RpctlError(f"There is no `{typed}` in the stack or its state.", did_you_mean(typed, fitting, choices))

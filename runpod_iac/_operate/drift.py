@@ -16,9 +16,10 @@ from runpod_iac._kinds import kind_of
 from runpod_iac._kinds.base import Kind, Live
 from runpod_iac._live.account import Account
 from runpod_iac._plan.diff import differences, has_drifted
-from runpod_iac._plan.notes import Remarks
+from runpod_iac._plan.notes import Notes, Remarks
 from runpod_iac._plan.operations import Cause
 from runpod_iac._plan.planner import stray_note
+from runpod_iac._plan.preflight import undeclared_keys
 from runpod_iac._plan.resolving import Resolution, Resolver
 from runpod_iac._stack.model import UNKNOWN, Stack, covers
 from runpod_iac._state.document import Record, State
@@ -49,7 +50,7 @@ class Overview:
 
 def overview(api: Api, stack: Stack, ledger: Ledger) -> Overview:
     context = read_context(api, stack, ledger, [each for each in stack.resources.values() if each.existing])
-    resolver, resources, notes = Resolver(context, Remarks()), [], context.account.notes
+    resolver, resources, notes = Resolver(context, Remarks()), [], Notes()
     for address, resource in stack.resources.items():
         planned = resolver.planned[address] = resolver.as_deployed(resource)
         record, live, drift = planned.record, planned.live, []
@@ -58,6 +59,8 @@ def overview(api: Api, stack: Stack, ledger: Ledger) -> Overview:
                 drift = _by_hashes(resource.kind, live, record, context.hasher, resource.ignore)
             else:
                 drift = _as_a_plan_would(resolver.resolve(resource), live, record, context.hasher)
+            if keys := undeclared_keys(resource.kind, live, {*record.fields, *resource.expanded, *resource.values}):
+                notes.add(f"Env keys that the stack does not declare: {', '.join(keys)}.", address)
         resources.append(Compared(address, record, live, bool(resource.existing), drift=drift))
     declared = {each.record.id for each in resources if each.record}
     for address, record in context.state.resources.items():
@@ -67,10 +70,15 @@ def overview(api: Api, stack: Stack, ledger: Ledger) -> Overview:
                 _by_hashes(kind_of(address), live, record, context.hasher, ()) if live and live.is_understood else []
             )
             resources.append(Compared(address, record, live, is_declared=False, drift=drift))
-    unseen = [each for each in resources if each.record and not each.live and context.is_of_another_member(each.record)]
-    notes += [f"{each.address}: it belongs to another member of the organisation." for each in unseen]
-    notes += [f"{stray.address}: {stray_note(stray)}" for stray in context.state.strays]
-    return Overview(context.state, context.account, [each for each in resources if each not in unseen], notes)
+    visible = []
+    for each in resources:
+        if each.record and not each.live and context.is_of_another_member(each.record):
+            notes.add("it belongs to another member of the organisation.", each.address)
+        else:
+            visible.append(each)
+    for stray in context.state.strays:
+        notes.add(stray_note(stray), stray.address)
+    return Overview(context.state, context.account, visible, [*context.account.notes, *notes.lines()])
 
 
 def _as_a_plan_would(resolution: Resolution, live: Live, record: Record, hasher: Hasher) -> list[str]:

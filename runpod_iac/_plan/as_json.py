@@ -5,7 +5,8 @@ from __future__ import annotations
 from typing import Any, NotRequired, TypedDict
 
 from runpod_iac._plan.changes import Change
-from runpod_iac._plan.model import Plan
+from runpod_iac._plan.checks import PlannedChecks
+from runpod_iac._plan.model import Costs, Plan
 from runpod_iac._plan.operations import FieldChange
 
 FORMAT_VERSION = 1
@@ -22,14 +23,6 @@ class FieldJson(TypedDict):
     pins: NotRequired[dict[str, list[str]]]
 
 
-class ChangeJson(TypedDict):
-    address: str
-    action: str
-    fields: list[FieldJson]
-    effects: list[str]
-    reasons: list[str]
-
-
 class AmountJson(TypedDict):
     before: float
     after: float
@@ -44,40 +37,68 @@ class CostJson(TypedDict):
     complete: bool
 
 
+class ChangeJson(TypedDict):
+    address: str
+    action: str
+    fields: list[FieldJson]
+    effects: list[str]
+    reasons: list[str]
+    cost: CostJson
+
+
+class ChecksJson(TypedDict):
+    address: str
+    checks: list[dict[str, Any]]
+    runs: str
+    edit: str | None
+
+
 class PlanJson(TypedDict):
     format_version: int
     changes: list[ChangeJson]
     notes: list[str]
     cost: CostJson
+    checks: list[ChecksJson]
 
 
 def plan_json(plan: Plan) -> PlanJson:
-    before, after = plan.costs
     return PlanJson(
         format_version=FORMAT_VERSION,
-        changes=[_change(change) for change in plan.changes],
+        changes=[_change(change, plan.costs_of(change)) for change in plan.changes],
         notes=[*plan.kept, *plan.notes],
-        cost=CostJson(
-            currency="USD",
-            hourly_min=_amount(before.hourly_min, after.hourly_min),
-            hourly_max=_amount(before.hourly_max, after.hourly_max),
-            monthly_storage=_amount(before.monthly_storage, after.monthly_storage),
-            complete=before.priced and after.priced,
-        ),
+        cost=_cost(plan.costs),
+        checks=[_checks(checks) for checks in plan.checks.values()],
+    )
+
+
+def _cost(costs: Costs) -> CostJson:
+    before, after = costs
+    return CostJson(
+        currency="USD",
+        hourly_min=_amount(before.hourly_min, after.hourly_min),
+        hourly_max=_amount(before.hourly_max, after.hourly_max),
+        monthly_storage=_amount(before.monthly_storage, after.monthly_storage),
+        complete=before.priced and after.priced,
     )
 
 
 def _amount(before: float, after: float) -> AmountJson:
-    return AmountJson(before=before, after=after, difference=round(after - before, 4))
+    return AmountJson(before=round(before, 4), after=round(after, 4), difference=round(after - before, 4))
 
 
-def _change(change: Change) -> ChangeJson:
+def _checks(planned: PlannedChecks) -> ChecksJson:
+    edit = planned.edit.value if planned.edit else None
+    return ChecksJson(address=str(planned.address), checks=list(planned.checks), runs=planned.runs.value, edit=edit)
+
+
+def _change(change: Change, costs: Costs) -> ChangeJson:
     return ChangeJson(
         address=str(change.address),
         action=change.action.value,
         fields=[_field(field) for field in change.fields],
         effects=[effect.value for effect in change.effects],
         reasons=list(change.reasons),
+        cost=_cost(costs),
     )
 
 

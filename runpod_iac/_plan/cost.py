@@ -36,7 +36,7 @@ def plan_costs(context: Context, state: State, planned: Mapping[Address, Planned
     return Costs(total(before.values()), total(after))
 
 
-def enforce_cap(context: Context, after: Cost, remarks: Remarks) -> None:
+def enforce_cap(context: Context, after: Cost, remarks: Remarks, *, writes: bool) -> None:
     stack = context.stack
     if (cap := stack.max_hourly_cost) is None or context.options.destroy:
         return
@@ -46,5 +46,5 @@ def enforce_cap(context: Context, after: Cost, remarks: Remarks) -> None:
         resource, tables = next(iter(stack.resources.values()), None), [("stage", stack.stage, "stack"), ("stack",)]
         place = resource.sources.locate(tables, ("max_hourly_cost",)) if resource else ()
         remarks.problems.append(Problem(f"{message}${cap:.2f}", remedy, "", *place))
-    elif not after.priced:
+    elif writes and not after.priced:
         remarks.notes.add("Some prices are unknown, so `max_hourly_cost` could not be enforced.")

@@ -14,6 +14,7 @@ from runpod_iac._kinds.base import Kind, Live
 from runpod_iac._kinds.capabilities import Cost
 from runpod_iac._kinds.values import DesiredValues, Values
 from runpod_iac._plan.changes import Action, Change, changes_of
+from runpod_iac._plan.checks import PlannedChecks
 from runpod_iac._plan.context import Options
 from runpod_iac._plan.operations import Create, Delete, Move, Operation, Update, Upload
 from runpod_iac._stack.model import UNKNOWN, Resource
@@ -109,6 +110,10 @@ class Plan:
     """What the delete gate refused without stopping the plan, in words."""
     notes: Sequence[str]
     has_state: bool
+    change_costs: Mapping[tuple[str, str | None], Costs] = field(factory=dict, repr=False)
+    """By the address and the id of a change."""
+    checks: Mapping[str, PlannedChecks] = field(factory=dict)
+    """By address: the checks that gate the plan, and those that were edited."""
     has_strays: bool = False
     """The notes name objects that the state has lost track of."""
     has_caught_up: bool = False
@@ -117,6 +122,13 @@ class Plan:
     @cached_property
     def changes(self) -> Sequence[Change]:
         return tuple(changes_of(self.operations))
+
+    def costs_of(self, change: Change) -> Costs:
+        return self.change_costs.get((change.address, change.id), Costs(Cost(), Cost()))
+
+    def checks_of(self, change: Change) -> PlannedChecks | None:
+        # An object that an earlier run left is deleted under the address of a resource that stays.
+        return None if change.action == Action.DELETE else self.checks.get(change.address)
 
     @property
     def deletes(self) -> list[Delete]:

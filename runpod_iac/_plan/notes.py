@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Collection, Iterator, Sequence
 
+from runpod_iac._address import Address
 from runpod_iac._errors import Problem, StackError
+from runpod_iac._kinds import KINDS
 from runpod_iac._kinds.base import Finding
-from runpod_iac._stack.model import Resource
+from runpod_iac._stack.model import Resource, Stack
 
-_MOST_NAMED = 5
+_MOST_NAMED = 8
 
 
 class Notes:
@@ -25,8 +28,25 @@ class Notes:
 
 
 def _line(text: str, addresses: list[str]) -> str:
+    return f"{listed(addresses)}: {text}" if addresses else text
+
+
+def listed(addresses: Sequence[str]) -> str:
+    """The first few, and how many more there are."""
     more = f" and {len(addresses) - _MOST_NAMED} more" if len(addresses) > _MOST_NAMED else ""
-    return f"{', '.join(addresses[:_MOST_NAMED])}{more}: {text}" if addresses else text
+    return ", ".join(addresses[:_MOST_NAMED]) + more
+
+
+def warnings_about(stack: Stack, written: Collection[Address]) -> Iterator[str]:
+    """The stack's warnings that bear on a run that writes these. `validate` shows them all."""
+    task_kinds = {address.kind for address in stack.tasks}
+    runs_a_task = any(address.kind in task_kinds for address in written)
+    for warning in stack.warnings:
+        # One warning stands for every resource that shares its line, so its own address cannot narrow this further.
+        address = Address.parse(warning.address) if warning.line else None
+        is_general = address is None or address.kind not in KINDS
+        if is_general or (address and written and runs_a_task == (address.kind in task_kinds)):
+            yield " ".join(str(warning).replace("\n", ".").split())
 
 
 class Remarks:

@@ -12,11 +12,13 @@ from runpod_iac._address import Address
 from runpod_iac._errors import StateError
 from runpod_iac._kinds.capabilities import Copied
 from runpod_iac._plan import preflight, tokens
+from runpod_iac._plan.change_costs import change_costs
+from runpod_iac._plan.checks import planned_checks
 from runpod_iac._plan.context import Context
 from runpod_iac._plan.cost import enforce_cap, plan_costs
 from runpod_iac._plan.diff import has_caught_up
 from runpod_iac._plan.model import Plan, Planned, TaskPlan
-from runpod_iac._plan.notes import Remarks
+from runpod_iac._plan.notes import Remarks, warnings_about
 from runpod_iac._plan.operations import Adopt, Create, Delete, Forget, Operation, SetOutput, prepared
 from runpod_iac._plan.ownership import Ownership
 from runpod_iac._plan.quota import plan_quota
@@ -54,7 +56,7 @@ def make_plan(context: Context) -> Plan:
     tokens.refuse_dangling(context.account, planned.values(), managed, {delete.id for delete in deletes}, remarks)
     quota, drained = plan_quota(context.account, planned, deletes, remarks)
     costs = plan_costs(context, state, planned, deletes)
-    enforce_cap(context, costs.after, remarks)
+    enforce_cap(context, costs.after, remarks, writes=any(each.write for each in managed))
     remarks.raise_problems()
 
     operations += [
@@ -66,7 +68,7 @@ def make_plan(context: Context) -> Plan:
         operations += _output_changes(context, planner.resolver.lookup)
     tokens.note_rotations(planned.values(), remarks)
     _note_strays(state, remarks)
-    if not (options.destroy or context.is_rollback):
+    if operations and not (options.destroy or context.is_rollback):
         _note_variables(context, remarks)
     return Plan(
         context.stack.name,
@@ -77,8 +79,10 @@ def make_plan(context: Context) -> Plan:
         quota,
         costs,
         tuple(removals.kept),
-        _all_notes(context, remarks),
+        _all_notes(context, remarks, [each for each in managed if each.write]),
         has_state=bool(context.state.serial),
+        change_costs=change_costs(context.account.catalog, planned, operations),
+        checks={each.address: each for each in planned_checks(managed, skip_checks=context.skip_checks)},
         has_strays=bool(state.strays),
     )
 
@@ -122,7 +126,7 @@ def plan_task(context: Context, address: Address) -> TaskPlan:
 
         uploads = CodePlanner(context, resolver.planned, remarks).uploads(planned)
     remarks.raise_problems()
-    return TaskPlan(planned, uploads, resolver.planned, _all_notes(context, remarks))
+    return TaskPlan(planned, uploads, resolver.planned, _all_notes(context, remarks, [planned]))
 
 
 def refuse_other_stack(context: Context) -> None:
@@ -192,6 +196,6 @@ def _note_variables(context: Context, remarks: Remarks) -> None:
                 )
 
 
-def _all_notes(context: Context, remarks: Remarks) -> tuple[str, ...]:
-    warnings = (" ".join(str(warning).replace("\n", ".").split()) for warning in context.stack.warnings)
+def _all_notes(context: Context, remarks: Remarks, written: Collection[Planned]) -> tuple[str, ...]:
+    warnings = warnings_about(context.stack, [each.address for each in written])
     return tuple(dict.fromkeys([*context.account.notes, *warnings, *remarks.notes.lines()]))

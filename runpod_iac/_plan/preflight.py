@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
-from runpod_iac._kinds.base import Finding, Live, Surroundings
+from runpod_iac._kinds.base import Finding, Kind, Live, Surroundings
 from runpod_iac._kinds.capabilities import Checked, UpdateRules, UsesCatalog
 from runpod_iac._kinds.starting import Starts
 from runpod_iac._plan.model import Planned
@@ -62,9 +62,13 @@ def notes_on(planned: Planned, live: Live) -> Iterator[str | None]:
     for path in sorted(record.fields.keys() - planned.values.keys()):
         if not kind.field(path).clearable and not covers(planned.resource.ignore, path):
             yield f"{path} cannot be cleared, so it is left as it is."
-    undeclared = (path for path in live.values.keys() - planned.values.keys() if path not in updates)
-    theirs = (path for path in undeclared if kind.is_key(path) and not kind.field(path).is_platform_key(path))
-    if keys := sorted(kind.field(path).key_in(path) for path in theirs):
+    if any(map(kind.is_key, updates)) and (keys := undeclared_keys(kind, live, {*planned.values, *updates})):
         yield f"Env keys that the stack does not declare are kept: {', '.join(keys)}."
     if isinstance(kind, Starts):
         yield kind.remark(live, planned.values)
+
+
+def undeclared_keys(kind: Kind, live: Live, declared: Collection[str]) -> list[str]:
+    """The env keys that somebody else has set, without those that Runpod sets itself."""
+    paths = (path for path in live.values if path not in declared and kind.is_key(path))
+    return sorted(kind.field(path).key_in(path) for path in paths if not kind.field(path).is_platform_key(path))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import shlex
+from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 
 from runpod_iac import _advice as advice
@@ -19,6 +20,8 @@ from runpod_iac._plan.rename_hints import rename_hints
 from runpod_iac._plan.usage import Usage, Use, linked_ids
 from runpod_iac._state.document import Entry, State
 
+_MOST_KEPT_SINGLY = 3
+
 
 class Removals:
     """Plans every delete. A refusal stops an apply, unless the object can wait or is someone else's to keep."""
@@ -34,6 +37,7 @@ class Removals:
         """`state` is the context's, after the operations of the declared resources."""
         self.operations: list[Operation] = []
         self.kept: list[str] = []
+        self._staying: dict[Reason, list[Refusal]] = defaultdict(list)
         self._context = context
         self._state = state
         self._planned = planned
@@ -52,6 +56,8 @@ class Removals:
                 self._refused(verdict, hint)
             else:
                 self._permitted(verdict, hint)
+        for alike in self._staying.values():
+            self.kept += map(self._why_kept, alike) if len(alike) <= _MOST_KEPT_SINGLY else [self._why_all_kept(alike)]
         self._refuse_deleting_mounted()
 
     def _leaving(self, selected: Collection[Address]) -> Iterator[Candidate]:
@@ -122,7 +128,7 @@ class Removals:
         elif self._stops_the_plan(refusal):
             self._remarks.problems.append(self._problem(refusal, hint))
         else:
-            self.kept.append(self._why_kept(refusal))
+            self._staying[refusal.reason].append(refusal)
 
     def _stops_the_plan(self, refusal: Refusal) -> bool:
         candidate = refusal.candidate
@@ -169,6 +175,23 @@ class Removals:
             case Reason.NOT_CREATED:
                 return f"{what} is kept and stays managed, because a rollback deletes only what rpctl created."
         return f'{what} is kept, because the state is that of the stack "{refusal.holder}". {COPIED_FOLDER_REMEDY}'
+
+    def _why_all_kept(self, refusals: list[Refusal]) -> str:
+        reason = refusals[0].reason
+        uses = [f", used by {each.holder}" if reason == Reason.IN_USE else "" for each in refusals]
+        what = ", ".join(
+            f"{each.candidate.address} ({each.candidate.id}{use})" for each, use in zip(refusals, uses, strict=True)
+        )
+        remedy = "To delete some, run this again with --allow-delete and an address or a glob."
+        match reason:
+            case Reason.PROTECTED:
+                return f"{len(refusals)} are protected, so they are kept: {what}. {remedy}"
+            case Reason.IN_USE:
+                return f"{len(refusals)} are kept, because they are still in use: {what}. {remedy}"
+            case Reason.NOT_CREATED:
+                return f"These are kept and stay managed, because a rollback deletes only what rpctl created: {what}."
+        stack = refusals[0].holder
+        return f'These are kept, because the state is that of the stack "{stack}": {what}. {COPIED_FOLDER_REMEDY}'
 
     def _refuse_deleting_mounted(self) -> None:
         """Runpod does not delete storage that is mounted, and its users can only move once there is new storage."""

@@ -165,7 +165,10 @@ class ResourcePlanner:
                 note = f"`{path}` is now read differently, and stays as it was deployed until it is edited."
                 self._remarks.notes.add(note, planned.address)
         if NAME.path in causes and planned.kind.field(NAME.path).replaces and resource.has_default_name:
-            self._remarks.notes.add(f'It keeps the name "{live.name}", as Runpod cannot rename it.', planned.address)
+            # The name differs for good, so this is said only by the plan that makes it differ.
+            if planned.address in self._moves or self._state.stack != self._context.stack.name:
+                note = f'It keeps the name "{live.name}", as Runpod cannot rename it.'
+                self._remarks.notes.add(note, planned.address)
             planned = _with_values(planned, {NAME.path: live.name})
             del causes[NAME.path]
         return self._without_fallbacks(planned, record, causes)

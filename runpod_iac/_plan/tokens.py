@@ -14,6 +14,8 @@ from runpod_iac._plan.model import Planned
 from runpod_iac._plan.notes import Remarks
 from runpod_iac._stack.model import Resource, samples
 
+_MOST_COMMANDS = 3
+
 
 def required_providers() -> list[Provider]:
     """The kinds whose tokens must stand for an object."""
@@ -65,7 +67,11 @@ def note_rotations(everything: Collection[Planned], remarks: Remarks) -> None:
             and not (each.creates or (each.write and disturbance_of(each.kind) in each.write.effects))
             and not tokens.isdisjoint(wanted_by(each.kind, each.resource.values | each.result))
         ]
-        if holders:
+        if len(holders) > _MOST_COMMANDS:
+            remedy = f"After the apply, run for each: {advice.command('restart', 'ADDR')}"
+            text = f"{', '.join(holders)} will hold the old value until restarted. {remedy}"
+            remarks.notes.add(text, provider.address)
+        elif holders:
             commands = "; ".join(advice.command("restart", address) for address in holders)
             text = f"{', '.join(holders)} will hold the old value until restarted. After the apply, run: {commands}"
             remarks.notes.add(text, provider.address)

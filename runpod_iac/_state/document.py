@@ -48,6 +48,8 @@ class Record:
     """Where it was before a rollback moved it. A stack file that still declares that address finds it here."""
     member: str | None = None
     """Whose it is, for a kind of which each member of an organisation sees only their own."""
+    check: str | None = None
+    """A hash of its checks at the last apply. Empty if it had none, and None if that is not known."""
 
     @property
     def config_hash(self) -> str:

@@ -24,7 +24,7 @@ def test_values_cannot_break_out_or_mention_anyone(world):
 def test_any_plan_fits_in_a_comment_and_keeps_its_deletes(world):
     world.deploy(VOLUME)
     value = "😀" * 500
-    world.write("".join(f'[template.t{n}]\nimage = "a"\nenv.A = "{value}"\n' for n in range(300)))
+    world.write("".join(f'[template.t{n}]\nimage = "a"\nenv.A = "{n}{value}"\n' for n in range(300)))
     text = world.ok("plan", "--markdown", "--allow-delete", "*").out
     assert len(text.encode()) < 65_000
     assert all(said in text for said in ("300 to create", "delete volume.data", "more do not fit", "Data is lost"))

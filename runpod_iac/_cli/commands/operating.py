@@ -45,26 +45,33 @@ def exiting_on_interrupt() -> Iterator[None]:
 
 def status(
     settings: Settings,
+    addresses: Annotated[list[str] | None, Argument(help="Only these addresses or globs.")] = None,
     watch: Annotated[bool, Option("--watch", help="Keep it up to date, until Ctrl-C.")] = False,
+    all: Annotated[bool, Option("--all", help="Show every row and column, even if they do not fit.")] = False,
     json: Json = False,
 ) -> None:
     """Show the health, cost and drift of everything deployed.
 
-    It also lists running tasks and what unfinished runs have left. It takes no lock and writes nothing.
+    Trouble comes first. It also lists running tasks and what unfinished runs have left. It takes no lock and writes
+    nothing.
 
-    Example: rpctl status --stage prod
+    Example: rpctl status --stage prod 'endpoint.*'
     """
-    from runpod_iac._cli.views.status import show_status
-    from runpod_iac._operate.status import read_status, watch_status
+    from functools import cache
 
+    from runpod_iac._cli.views.status import StatusView, has_nothing
+    from runpod_iac._engine.planning import other_stages
+    from runpod_iac._operate.status import watch_status
+
+    view = StatusView(addresses or (), as_json=json, in_full=all, watching=watch)
     with _opened(settings, real_time=watch) as (session, stack, api):
-        if not watch:
-            show_status(read_status(api, stack, session.ledger(stack)), as_json=json)
-            return
-        with suppress(KeyboardInterrupt):
-            for report in watch_status(session, stack, api):
-                show_status(report, as_json=json, watching=True)
-                if terminal.lost:
+        elsewhere = cache(lambda: other_stages(session, stack, session.ledger(stack)).in_use())
+        with suppress(*([KeyboardInterrupt] if watch else [])):
+            for round, report in enumerate(watch_status(session, stack, api)):
+                if not round:
+                    view.check_patterns(report)
+                view.show(report, elsewhere() if has_nothing(report) else ())
+                if not watch or terminal.lost:
                     break
 
 
@@ -105,10 +112,12 @@ def invoke(
     from runpod_iac._kinds.endpoint_fields import LOAD_BALANCER
     from runpod_iac._operate import balancer, job, payload
     from runpod_iac._operate.deployed import find
+    from runpod_iac._operate.dev_progress import wait_for_dev
     from runpod_iac._operate.http_options import HttpOptions
 
     http = HttpOptions(path, method, data or (), form or (), header or ())
     with exiting_on_interrupt(), _opened(settings) as (session, stack, api), Results(raw=raw) as results:
+        wait_for_dev(session, stack)
         endpoint = find(api, stack, session.ledger(stack), address, ("endpoint",))
         if not endpoint.live.values["workers.max"]:
             remedy = f"Raise `workers.max` in the stack if need be, and run {advice.quoted('apply')}."

@@ -12,14 +12,21 @@ if TYPE_CHECKING:
     from runpod_iac._engine.session import Settings
 
 
-def list_(settings: Settings, json: Json = False) -> None:
+def list_(
+    settings: Settings,
+    addresses: Annotated[list[str] | None, Argument(help="Only these addresses or globs.")] = None,
+    json: Json = False,
+) -> None:
     """List what the state holds.
 
     Example: rpctl state list --stage prod
     """
     from runpod_iac._engine import states
 
-    items = states.described(states.stored(settings))
+    items = states.described(state := states.stored(settings))
+    if addresses:
+        selected = set(states.matching(state, addresses, [item["address"] for item in items]))
+        items = [item for item in items if item["address"] in selected]
     keys = ("address", "id", "name", "status")
     if json:
         terminal.out_json([{key: item[key] for key in keys} for item in items])
@@ -29,7 +36,11 @@ def list_(settings: Settings, json: Json = False) -> None:
         terminal.err("The state of this stage is empty.")
 
 
-def show(settings: Settings, address: Annotated[str, Argument(help="KIND.KEY")], json: Json = False) -> None:
+def show(
+    settings: Settings,
+    address: Annotated[str, Argument(help="KIND.KEY, or a glob that matches one")],
+    json: Json = False,
+) -> None:
     """Show what the state remembers of one resource.
 
     Example: rpctl state show endpoint.api

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import sys
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,6 +12,7 @@ from attrs import asdict, evolve
 from runpod_iac import _advice as advice
 from runpod_iac._cli import terminal
 from runpod_iac._cli.terminal import dollars, paint
+from runpod_iac._cli.views.layout import wrapped
 from runpod_iac._events import Failure, Leftover, Outcome
 from runpod_iac._plan.context import Options
 from runpod_iac._plan.model import Plan
@@ -33,7 +35,7 @@ def show_success(outcome: Outcome, plan: Plan) -> None:
             f"{'Destroyed' if plan.options.destroy else 'Applied'}: {outcome.summary}." if plan.changes else _RECOVERED
         )
         terminal.out(paint(said, "green", bold=True))
-        terminal.out(*plan.kept)
+        terminal.out(*(text for kept in plan.kept for text in wrapped(kept, sys.stdout)))
         terminal.out(*(f"{name} = {output_text(value)}" for name, value in outcome.outputs.items()))
     elif plan.has_caught_up:
         terminal.out("The stack now says what was already live. That is recorded as a revision.")

@@ -6,10 +6,13 @@ Nothing that a user or Runpod wrote appears outside code, where it can neither f
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
 
 from runpod_iac._cli.terminal import Styled, masked, printable, uncoloured
-from runpod_iac._cli.views.plan_text import COST_NOTE, change_lines, cost_rows, title
+from runpod_iac._cli.views.plan_blocks import group_lines, groups_of
+from runpod_iac._cli.views.plan_groups import Group
+from runpod_iac._cli.views.plan_text import COST_NOTE, check_summary, cost_rows, title
 from runpod_iac._kinds.base import Effect
 from runpod_iac._plan.changes import Action
 from runpod_iac._plan.model import Plan
@@ -19,6 +22,8 @@ _CHANGES_BYTES = 52_000
 _NOTES_BYTES = 8_000
 _LONGEST_LINE = 400
 _MOST_LINES = 60
+_MOST_IN_A_BLOCK = 100
+_WIDTH = 100
 
 
 def plan_markdown(plan: Plan) -> list[Styled]:
@@ -31,33 +36,51 @@ def plan_markdown(plan: Plan) -> list[Styled]:
         lines += ["", "| Cost | Before | After | Difference |", "|---|--:|--:|--:|"]
         lines += ["| " + " | ".join(row).replace("$", "\\$") + " |" for row in cost_rows(plan.costs)]
         lines += ["", COST_NOTE + ("" if plan.costs.after.priced else " Some prices are unknown and left out.")]
+    if checks := check_summary(plan):
+        lines += ["", checks]
+    if groups := groups_of(plan):
         # If some must be left out, the destructive ones are not among them.
-        changes = sorted(plan.changes, key=lambda change: change.action not in (Action.DELETE, Action.REPLACE))
-        lines += _folded("Changes", "diff", [change_lines(change) for change in changes], _CHANGES_BYTES)
+        groups.sort(key=lambda group: group.items[0].action not in (Action.DELETE, Action.REPLACE))
+        total = sum(len(group.items) for group in groups)
+        lines += _folded("Changes", "diff", _blocks(groups), total, _CHANGES_BYTES)
     if notes := [*plan.kept, *plan.notes]:
-        lines += _folded("Notes", "text", [[note] for note in notes], _NOTES_BYTES)
+        lines += _folded("Notes", "text", (_Block(1, [note]) for note in notes), len(notes), _NOTES_BYTES)
     return [Styled(line) for line in lines]
 
 
-def _folded(heading: str, language: str, blocks: list[Iterable[str]], budget: int) -> list[str]:
+class _Block(NamedTuple):
+    """Lines that are shown whole or not at all, and how many changes or notes they stand for."""
+
+    entries: int
+    lines: list[str]
+
+
+def _blocks(groups: Iterable[Group]) -> Iterator[_Block]:
+    """A large group is shown in parts, so that as much of it is shown as fits."""
+    for group in groups:
+        for start in range(0, len(group.items), _MOST_IN_A_BLOCK):
+            part = Group.of(group.items[start : start + _MOST_IN_A_BLOCK])
+            lines = list(group_lines(part, _WIDTH))
+            if len(part.items) == 1 and len(lines) > _MOST_LINES:
+                lines[_MOST_LINES:] = [f"    ... and {len(lines) - _MOST_LINES} more fields"]
+            yield _Block(len(part.items), lines)
+
+
+def _folded(heading: str, language: str, blocks: Iterable[_Block], total: int, budget: int) -> list[str]:
     body: list[str] = []
     shown = 0
     for block in blocks:
-        lines = [_inert(line) for line in block]
-        if len(lines) > _MOST_LINES:
-            lines[_MOST_LINES:] = [f"    ... and {len(lines) - _MOST_LINES} more fields"]
+        lines = [_inert(line) for line in block.lines]
         if (budget := budget - sum(len(line.encode()) + 1 for line in lines)) < 0:
             break
         body += lines
-        shown += 1
+        shown += block.entries
     rest = (
-        [f"{len(blocks) - shown} more do not fit here; the plan in a terminal shows them all.", ""]
-        if shown < len(blocks)
-        else []
+        [f"{total - shown} more do not fit here; the plan in a terminal shows them all.", ""] if shown < total else []
     )
     return [
         "",
-        f"<details><summary>{heading} ({len(blocks)})</summary>",
+        f"<details><summary>{heading} ({total})</summary>",
         "",
         f"```{language}",
         *body,

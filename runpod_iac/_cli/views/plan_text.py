@@ -2,37 +2,16 @@
 
 from __future__ import annotations
 
-import json
+import sys
+from collections import Counter
 from collections.abc import Iterator
-from typing import Any
 
 from runpod_iac._cli.terminal import dollars, line, paint
-from runpod_iac._kinds.base import Effect
-from runpod_iac._plan.changes import Action, Change
+from runpod_iac._cli.views.layout import note_lines, width_for
+from runpod_iac._plan.checks import Edit, Runs
 from runpod_iac._plan.model import Costs, Plan
-from runpod_iac._plan.operations import Cause, FieldChange, FileChanges
-from runpod_iac._stack.model import DEFAULT_STAGE, UNKNOWN
+from runpod_iac._stack.model import DEFAULT_STAGE
 
-MARKS = {
-    Action.CREATE: ("+", "green"),
-    Action.UPDATE: ("~", "yellow"),
-    Action.REPLACE: ("!", "magenta"),
-    Action.DELETE: ("-", "red"),
-    Action.ADOPT: ("<", "cyan"),
-    Action.MOVE: (">", "cyan"),
-    Action.RECORD: ("=", "blue"),
-}
-_EFFECTS = {
-    Effect.ROLLS_WORKERS: "rolls workers",
-    Effect.RESTARTS_POD: "restarts the pod",
-    Effect.LOSES_DATA: "loses data",
-    Effect.NEW_URL: "new URL",
-    Effect.ONE_WAY: "one-way",
-}
-_CAUSES = {Cause.EDIT: "edit", Cause.DRIFT: "drift", Cause.BOTH: "edit and drift"}
-_FILE_COLOURS = {"+": "green", "~": "yellow", "-": "red"}
-_MOST_FILES = 20
-_MOST_PINS = 6
 COST_NOTE = "At catalog prices, on the dearest hardware allowed."
 
 
@@ -41,13 +20,19 @@ def title(plan: Plan) -> str:
 
 
 def plan_lines(plan: Plan) -> Iterator[str]:
-    for change in plan.changes:
-        yield from change_lines(change)
-        yield ""
+    if plan.changes or plan.checks:
+        # A plan with nothing to show does not pay for this import.
+        from runpod_iac._cli.views.plan_blocks import group_lines, groups_of
+
+        width = width_for(sys.stdout)
+        for group in groups_of(plan):
+            yield from (*group_lines(group, width), "")
     if notes := [*plan.kept, *plan.notes]:
-        yield from (line(paint("Note: ", "cyan"), note) for note in notes)
+        yield from note_lines(notes, sys.stdout)
         yield ""
+    checks = [summary] if (summary := check_summary(plan)) else []
     if not plan.changes:
+        yield from checks
         yield paint(_nothing_to_do(plan), "yellow" if plan.has_strays else "green")
         return
     if rows := cost_rows(plan.costs):
@@ -56,6 +41,7 @@ def plan_lines(plan: Plan) -> Iterator[str]:
         yield ""
     if not plan.costs.after.priced:
         yield from ("Cost leaves out what the catalog gave no price for.", "")
+    yield from checks
     yield paint(f"Plan for {title(plan)}: {plan.summary()}.", bold=True)
 
 
@@ -64,6 +50,8 @@ def _nothing_to_do(plan: Plan) -> str:
     if plan.has_strays:
         verb = "destroy" if options.destroy else "apply"
         return f"Nothing to {verb}, but the state has lost track of what is named above."
+    if plan.checks:
+        return "No changes on Runpod. An apply only records the checks."
     if options.is_partial:
         verdict = "Nothing to destroy" if options.destroy else "No changes"
         return f"{verdict} in what was selected. The rest was not compared."
@@ -82,52 +70,12 @@ def cost_rows(costs: Costs) -> list[tuple[str, str, str, str]]:
     ]
 
 
-def change_lines(change: Change) -> Iterator[str]:
-    mark, colour = MARKS[change.action]
-    effects = ", ".join(_EFFECTS[effect] for effect in change.effects)
-    yield line(
-        paint(f"{mark} {change.action} {change.address}", colour, bold=True),
-        paint(f" ({change.id})", dim=True) if change.id else "",
-        paint(f"  [{effects}]", "red" if Effect.LOSES_DATA in change.effects else "yellow") if effects else "",
-    )
-    yield from (f"    # {reason}" for reason in change.reasons)
-    width = min(max((len(field.path) for field in change.fields), default=0), 28)
-    for field in change.fields:
-        yield _field_line(field, width, is_new=change.action == Action.CREATE)
-        yield from _file_lines(field.files) if field.files else ()
-
-
-def _file_lines(files: FileChanges) -> Iterator[str]:
-    rows = [*((path, "+") for path in files.added), *((path, "~") for path in files.changed)]
-    rows += [(path, "-") for path in files.removed]
-    for path, mark in sorted(rows)[:_MOST_FILES]:
-        yield line("      ", paint(f"{mark} {path}", _FILE_COLOURS[mark]))
-    if len(rows) > _MOST_FILES:
-        counts = f"{len(files.added)} added, {len(files.changed)} changed, {len(files.removed)} removed"
-        yield paint(f"      and {len(rows) - _MOST_FILES} more files ({counts}); --json lists them all", dim=True)
-    for mark, pins in (("-", files.pins_removed), ("+", files.pins_added)):
-        more = f" and {len(pins) - _MOST_PINS} more" if len(pins) > _MOST_PINS else ""
-        if pins:
-            yield line("      ", paint(f"{mark} pins: {', '.join(pins[:_MOST_PINS])}{more}", _FILE_COLOURS[mark]))
-
-
-def _field_line(field: FieldChange, width: int, *, is_new: bool) -> str:
-    after = "(secret)" if field.after_hidden else _value(field.after)
-    remarks = [] if is_new else [_CAUSES[field.cause]]
-    remarks += ["forces replacement"] if field.replaces else []
-    remarks += ["write-only"] if field.write_only else []
-    remark = paint(
-        f"  ({', '.join(remarks)})", None if field.cause == Cause.EDIT else "yellow", dim=field.cause == Cause.EDIT
-    )
-    if is_new:
-        return line(f"    {field.path:<{width}} = {after}", remark if remarks else "")
-    before = ("(secret)" if field.secret else "(hidden)") if field.before_hidden else _value(field.before)
-    return line(f"    {field.path:<{width}}   ", paint(before, "red"), " -> ", paint(after, "green"), remark)
-
-
-def _value(value: Any) -> str:
-    if value is None or value == UNKNOWN.value:
-        return value or "(none)"
-    if isinstance(value, dict):
-        return "{ " + ", ".join(f"{key} = {_value(item)}" for key, item in value.items()) + " }"
-    return json.dumps(value, ensure_ascii=False)
+def check_summary(plan: Plan) -> str:
+    """Empty if no check bears on the plan."""
+    runs = Counter(each.runs for each in plan.checks.values())
+    edits = Counter(each.edit for each in plan.checks.values())
+    parts = [f"{runs[Runs.NOW]} must pass"] if runs[Runs.NOW] else []
+    parts += [f"{runs[Runs.SKIPPED]} skipped"] if runs[Runs.SKIPPED] else []
+    parts += [f"{runs[Runs.WHEN_RUNNING]} cannot run yet"] if runs[Runs.WHEN_RUNNING] else []
+    parts += [f"{edits[edit]} {edit}" for edit in Edit if edits[edit]]
+    return f"Checks: {', '.join(parts)}." if parts else ""

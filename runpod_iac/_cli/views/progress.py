@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING, Any, Self
 
 from runpod_iac._cli import terminal
 from runpod_iac._cli.terminal import line, paint, printable
+from runpod_iac._cli.views.layout import width_for
+from runpod_iac._cli.views.tally import Tally
 from runpod_iac._events import Event
 
 if TYPE_CHECKING:
@@ -16,6 +18,7 @@ if TYPE_CHECKING:
     from rich.live import Live
 
 HEARTBEAT_SECONDS = 15.0
+_REDRAW_SECONDS = 0.125
 _MOST_SHOWN = 12
 _WORDS = {
     "create": ("creating", "created"),
@@ -36,6 +39,9 @@ class Progress:
     """A listener. Inside `with`, it also shows what is still going on."""
 
     def __init__(self, *, as_json: bool = False) -> None:
+        self.is_brief = False
+        """Say only what has been done, with many addresses to a line. Failures are still shown at once."""
+        self._tally = Tally()
         self._as_json = as_json
         self._lock = threading.RLock()
         self._active: dict[tuple[str, str], tuple[float, str]] = {}
@@ -44,7 +50,7 @@ class Progress:
         self._last_said = time.monotonic()
 
     def __enter__(self) -> Self:
-        self._ended = threading.Event()
+        self._ended, self._tally = threading.Event(), Tally()
         if not self._as_json and terminal.has_colour(sys.stderr):
             from rich.console import Console
             from rich.live import Live
@@ -55,9 +61,10 @@ class Progress:
                 transient=True,
                 redirect_stdout=False,
                 redirect_stderr=False,
-                refresh_per_second=8,
+                auto_refresh=False,
             )
             self._live.start()
+            threading.Thread(target=self._redraw, args=[self._ended], daemon=True).start()
         else:
             threading.Thread(target=self._beat, args=[self._ended], daemon=True).start()
         return self
@@ -66,6 +73,8 @@ class Progress:
         with self._lock:
             self._ended.set()
             self._active.clear()
+            self._say_tally()
+            self.is_brief = False
             live, self._live = self._live, None
         if live:
             live.stop()
@@ -81,8 +90,17 @@ class Progress:
             if self._as_json:
                 fields = {"address": event.address, "action": event.action, "id": event.id, "message": event.message}
                 self._emit({"event": event.type} | {name: value for name, value in fields.items() if value})
-            elif not self._live or event.type not in ("started", "waiting"):
+            elif self.is_brief and event.type == "done":
+                self._tally.add_done(_WORDS[event.action][1], event.address)
+            elif self.is_brief and event.type == "note" and event.address:
+                self._tally.add_note(event.message, event.address)
+            elif not (self._live or self.is_brief) or event.type not in ("started", "waiting"):
+                self._say_tally()
                 self._say(self._describe(event, since))
+
+    def _say_tally(self) -> None:
+        for text in self._tally.take_lines(width_for(sys.stderr)) if self.is_brief else ():
+            self._say(text)
 
     def _describe(self, event: Event, since: float) -> str:
         doing, done = _WORDS.get(event.action, ("", ""))
@@ -91,9 +109,9 @@ class Progress:
             id = f" {event.id}" if event.id else ""
             return line(where, paint(done, "green"), paint(f"{id} in {_elapsed(since)}", dim=True))
         if event.type == "failed":
-            return line(
-                where, paint("not wholly undone" if event.action == "undo" else f"failed: {event.message}", "red")
-            )
+            # The error at the end of the run has the whole message.
+            reason = event.message.partition("\n")[0]
+            return line(where, paint("not wholly undone" if event.action == "undo" else f"failed: {reason}", "red"))
         return where + {"started": doing, "waiting": f"waiting: {event.message}"}.get(event.type, event.message)
 
     def _emit(self, data: dict[str, Any]) -> None:
@@ -119,12 +137,21 @@ class Progress:
 
         mark = "|/-\\"[int(time.monotonic() * 8) % 4]
         # Masked here, because rich cuts each row to the width of the terminal.
-        rows = (f"{mark} {terminal.masked(printable(row))}" for row in self._rows())
+        rows = [f"{mark} {terminal.masked(printable(row))}" for row in self._rows()]
+        rows += [f"So far: {so_far}."] if (so_far := self._tally.so_far) else []
         return Text("\n".join(rows), style="cyan", no_wrap=True)
+
+    def _redraw(self, ended: threading.Event) -> None:
+        """Under the lock, because a line that is printed while the list changes its height leaves rows behind."""
+        while not ended.wait(_REDRAW_SECONDS):
+            with self._lock:
+                if self._live and not ended.is_set():
+                    self._live.refresh()
 
     def _beat(self, ended: threading.Event) -> None:
         while not ended.wait(HEARTBEAT_SECONDS / 5):
             with self._lock:
+                self._say_tally()
                 if ended.is_set() or not self._active or time.monotonic() - self._last_said < HEARTBEAT_SECONDS:
                     continue
                 message = "Still going: " + "; ".join(self._rows())

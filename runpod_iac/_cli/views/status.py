@@ -1,90 +1,141 @@
-"""The status of a stage, as a table or as JSON."""
+"""The status of a stage, as text that fits the terminal, or as JSON."""
 
 from __future__ import annotations
 
 import sys
 import time
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from typing import Any
 
-from attrs import asdict
+from attrs import asdict, evolve, frozen
 
 from runpod_iac import _advice as advice
 from runpod_iac._address import Address
 from runpod_iac._cli import terminal
 from runpod_iac._cli.terminal import dollars, line, paint
+from runpod_iac._cli.views.layout import Screen, height_of, note_lines, screen_of, wrapped
 from runpod_iac._cli.views.outcome import leftover_line
+from runpod_iac._cli.views.status_table import Concern, concern_of, table_lines, trouble_first
+from runpod_iac._errors import RpctlError, did_you_mean
 from runpod_iac._kinds import kind_of
-from runpod_iac._kinds.capabilities import Transient, product_of
+from runpod_iac._kinds.capabilities import Transient
 from runpod_iac._operate.status import Row, Status
 
-_HEADER = ("RESOURCE", "ID", "HEALTH", "WORKERS", "ROLLOUT", "$/HOUR", "DRIFT", "URL")
 _CLEAR_SCREEN = "\x1b[H\x1b[2J"
-_MOST_PATHS = 3
+_MOST_STAGES = 10
 
 
-def show_status(status: Status, *, as_json: bool, watching: bool = False) -> None:
-    if as_json:
-        terminal.out_json(status_json(status), indent=None if watching else 2)
-        return
-    heading: list[str] = []
-    if watching:
-        clear = _CLEAR_SCREEN if terminal.has_colour(sys.stdout) else "\n"
-        heading = [line(terminal.Styled(clear), paint(f"{time.strftime('%H:%M:%S')}, until Ctrl-C", dim=True))]
-    terminal.out(*heading, *_lines(status))
+@frozen
+class StatusView:
+    """The flags that say what to show of a status, and how."""
 
+    patterns: Sequence[str] = ()
+    as_json: bool = False
+    in_full: bool = False
+    watching: bool = False
 
-def status_json(status: Status) -> dict[str, Any]:
-    totals = {"hourly_cost": status.hourly_cost, "monthly_cost": status.monthly_cost}
-    return {"format_version": 1, **asdict(status), **totals}
+    def check_patterns(self, status: Status) -> None:
+        known = [*(row.address for row in status.resources), *(Address(each.address) for each in status.leftovers)]
+        for pattern in self.patterns:
+            if not any(address.matches([pattern]) for address in known):
+                remedy = did_you_mean(pattern, known, "Write an address, such as endpoint.api, or a glob.")
+                raise RpctlError(f"{pattern} matches nothing in the stack or the state.", remedy)
 
+    def show(self, status: Status, other_stages: Sequence[str]) -> None:
+        """`other_stages` are those that have something, when this one has nothing."""
+        is_empty, status = has_nothing(status), self._selected(status)
+        if self.as_json:
+            terminal.out_json(status_json(status, other_stages), indent=None if self.watching else 2)
+            return
+        heading = [paint(f"{time.strftime('%H:%M:%S')}, until Ctrl-C", dim=True)] if self.watching else []
+        ending = list(_nothing_here(status, other_stages)) if is_empty else self._cost_lines(status)
+        rows, remarks = trouble_first(status.resources), list(_remarks(status))
+        if self.in_full or not (screen := screen_of(sys.stdout)):
+            body = [*table_lines(rows, None), "", *remarks] if rows else remarks
+        else:
+            # One line is left for the cursor.
+            room = screen.lines - 1 - height_of([*heading, *ending], screen.columns)
+            body = self._fitted(rows, remarks, screen._replace(lines=room))
+        if self.watching:
+            heading = [line(terminal.Styled(_CLEAR_SCREEN if terminal.has_colour(sys.stdout) else "\n"), *heading)]
+        terminal.out(*heading, *body, *ending)
 
-def _lines(status: Status) -> Iterator[str]:
-    if status.resources:
-        yield from (*terminal.table(_HEADER, map(_cells, status.resources)), "")
-    if status.leftovers:
-        yield from (
-            paint("Tasks, and what unfinished runs have left:", bold=True),
-            *map(leftover_line, status.leftovers),
+    def _selected(self, status: Status) -> Status:
+        if not self.patterns:
+            return status
+        return evolve(
+            status,
+            resources=[row for row in status.resources if row.address.matches(self.patterns)],
+            leftovers=[each for each in status.leftovers if Address(each.address).matches(self.patterns)],
         )
-        for address in sorted(
-            {each.address for each in status.leftovers if isinstance(kind_of(Address(each.address)), Transient)}
-        ):
-            yield f"  To remove a task's pods, run: {advice.command('destroy', '--target', address)}"
+
+    def _cost_lines(self, status: Status) -> list[str]:
+        what = "What is selected" if self.patterns else f"{status.stack}, stage {status.stage}"
+        storage = f", and about {dollars(status.monthly_cost)} a month for storage" if status.monthly_cost else ""
+        least = "at least " if any(row.hourly_cost is None for row in status.resources) else ""
+        text = f"{what} costs {least}{dollars(status.hourly_cost)} an hour now{storage}."
+        return [paint(part, bold=True) for part in wrapped(text, sys.stdout)]
+
+    def _fitted(self, rows: list[Row], remarks: list[str], room: Screen) -> list[str]:
+        """Trouble is cut only while watching, when what scrolls off the screen could not be read anyway."""
+        if self.watching:
+            remarks = _shortened(remarks, room._replace(lines=max(room.lines // 3, room.lines - len(rows) - 2)))
+        if not rows:
+            return remarks
+        free = room.lines - height_of(remarks, room.columns) - len(["header", "gap"])
+        shown = len(rows)
+        if shown > free:
+            least = 1 if self.watching else max(1, sum(concern_of(row) <= Concern.DOUBTFUL for row in rows))
+            shown = max(free, least)
+            while shown > least and shown + height_of(self._rest(rows[shown:]), room.columns) > free:
+                shown -= 1
+        return [*table_lines(rows[:shown], room.columns), *self._rest(rows[shown:]), "", *remarks]
+
+    def _rest(self, rows: Sequence[Row]) -> list[str]:
+        if not rows:
+            return []
+        counts = Counter(f"{row.health.replace('-', ' ')}{' with drift' * row.drifted}" for row in rows)
+        summary = f"and {len(rows)} more: {', '.join(f'{count} {health}' for health, count in counts.items())}."
+        is_trouble = concern_of(rows[0]) <= Concern.DOUBTFUL
+        return [line(paint(summary, "yellow" if is_trouble else None), paint(" --all shows everything.", dim=True))]
+
+
+def has_nothing(status: Status) -> bool:
+    return not status.leftovers and all(row.existing or not row.id for row in status.resources)
+
+
+def status_json(status: Status, other_stages: Sequence[str]) -> dict[str, Any]:
+    totals = {"hourly_cost": status.hourly_cost, "monthly_cost": status.monthly_cost}
+    return {"format_version": 1, **asdict(status), **totals, "other_stages": list(other_stages)}
+
+
+def _remarks(status: Status) -> Iterator[str]:
+    if status.leftovers:
+        yield paint("Tasks, and what unfinished runs have left:", bold=True)
+        yield from map(leftover_line, status.leftovers)
+        for address in sorted({Address(each.address) for each in status.leftovers}):
+            if isinstance(kind_of(address), Transient):
+                yield f"  To remove a task's pods, run: {advice.command('destroy', '--target', address)}"
         yield ""
-    yield from (line(paint("Note: ", "cyan"), note) for note in status.notes)
+    yield from note_lines(status.notes, sys.stdout)
     if any(row.drifted for row in status.resources):
         yield f"Something was changed outside rpctl. To see what, run: {advice.command('plan')}"
+
+
+def _shortened(lines: list[str], room: Screen) -> list[str]:
+    if height_of(lines, room.columns) <= room.lines:
+        return lines
+    kept, used = 0, 1
+    while kept < len(lines) and (used := used + height_of([lines[kept]], room.columns)) <= room.lines:
+        kept += 1
+    return [*lines[:kept], paint(f"and {len(lines) - kept} more lines, which --all shows.", "yellow")]
+
+
+def _nothing_here(status: Status, other_stages: Sequence[str]) -> Iterator[str]:
     title = f"{status.stack}, stage {status.stage}"
-    if not status.leftovers and all(row.existing or not row.id for row in status.resources):
-        yield f"Nothing is deployed in {title}. To deploy, run: {advice.command('apply')}"
-        return
-    storage = f", and about {dollars(status.monthly_cost)} a month for storage" if status.monthly_cost else ""
-    least = "at least " if any(row.hourly_cost is None for row in status.resources) else ""
-    yield paint(f"{title} costs {least}{dollars(status.hourly_cost)} an hour now{storage}.", bold=True)
-
-
-def _cells(row: Row) -> list[str | None]:
-    is_priced = row.id and row.health != "missing" and product_of(kind_of(row.address))
-    cost = "?" if row.hourly_cost is None else f"{row.hourly_cost:.2f}" if is_priced else None
-    rollout = "{on_latest}/{total}".format(**row.rollout) if row.rollout and row.rollout["total"] else None
-    return [row.address, row.id, _health(row), _workers(row), rollout, cost, _drift(row), row.url]
-
-
-def _health(row: Row) -> str:
-    # The next column already tells what an endpoint's workers are doing.
-    return (f"{row.health} ({row.detail})" if row.detail and not row.workers else row.health).replace("-", " ")
-
-
-def _workers(row: Row) -> str | None:
-    if not row.workers:
-        return None
-    counts = [f"{count} {state}" for state, count in (row.worker_states or {}).items()]
-    return f"{', '.join(counts) or ('0' if row.rollout else '?')} ({row.workers['min']}-{row.workers['max']})"
-
-
-def _drift(row: Row) -> str | None:
-    if row.existing or not row.id:
-        return "(existing)" if row.existing else None
-    more = f" and {len(row.drift) - _MOST_PATHS} more" if len(row.drift) > _MOST_PATHS else ""
-    return ", ".join(row.drift[:_MOST_PATHS]) + more or ("deleted" if row.drifted else "no")
+    yield from wrapped(f"Nothing is deployed in {title}. To deploy, run: {advice.command('apply')}", sys.stdout)
+    if other_stages:
+        more = f" and {len(other_stages) - _MOST_STAGES} more" if len(other_stages) > _MOST_STAGES else ""
+        yield paint(f"These stages have something: {', '.join(other_stages[:_MOST_STAGES])}{more}.", bold=True)
+        yield f"To see one, run: {advice.command('status', '--stage', other_stages[0])}"

@@ -1,0 +1,48 @@
+"""Keeping the state's knowledge of checks up to date, so that a plan can show one being added or removed."""
+
+from __future__ import annotations
+
+from attrs import evolve
+
+from runpod_iac._engine.session import Session
+from runpod_iac._kinds import kind_of
+from runpod_iac._kinds.capabilities import Checked
+from runpod_iac._plan.checks import with_check
+from runpod_iac._plan.context import Context
+from runpod_iac._plan.model import Plan
+from runpod_iac._state.hashes import UNSURE
+from runpod_iac._state.ledger import Ledger
+
+
+def with_known_checks(session: Session, ledger: Ledger, context: Context) -> Context:
+    """After an import, and in a state of the first release, only the last revision tells what has a check."""
+    unknown = {
+        address: kind.check_field.path
+        for address, record in context.state.resources.items()
+        if record.check is None and isinstance(kind := kind_of(address), Checked)
+    }
+    if not unknown:
+        return context
+    from runpod_iac._engine.history import latest
+    from runpod_iac._engine.revisions import Revisions
+
+    if not (contents := latest(Revisions(session, ledger), context.state)):
+        return context
+    state = context.state.copy()
+    for address, path in unknown.items():
+        if item := contents.resources.get(address):
+            state.resources[address] = evolve(
+                state.resources[address], check=UNSURE if item.table.fields.get(path) else ""
+            )
+    return evolve(context, state=state)
+
+
+def record_edited_checks(ledger: Ledger, plan: Plan) -> None:
+    """For an apply that had nothing else to do. It deployed nothing, so it makes no revision."""
+    if edited := [
+        each.address for each in plan.checks.values() if each.edit and each.address in ledger.state.resources
+    ]:
+        state = ledger.state.copy()
+        for address in edited:
+            state.resources[address] = with_check(state.resources[address], plan.resources[address].resource)
+        ledger.save(state)

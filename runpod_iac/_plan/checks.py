@@ -1,0 +1,114 @@
+"""Which checks gate a plan, and which were added, changed or removed since the last apply."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from enum import StrEnum
+from typing import TYPE_CHECKING, Any
+
+from attrs import evolve, frozen
+
+from runpod_iac._address import Address
+from runpod_iac._api.answers import Json
+from runpod_iac._kinds.capabilities import Checked
+from runpod_iac._redaction import MASK, looks_like_credential
+from runpod_iac._stack.model import Deferred, Resource
+from runpod_iac._stack.syntax import nodes_in
+from runpod_iac._state.document import Record
+from runpod_iac._state.hashes import UNSURE, plain_hash
+
+if TYPE_CHECKING:
+    from runpod_iac._plan.model import Planned
+
+
+class Edit(StrEnum):
+    ADDED = "added"
+    CHANGED = "changed"
+    REMOVED = "removed"
+
+
+class Runs(StrEnum):
+    """When a resource's checks run."""
+
+    NOW = "now"
+    SKIPPED = "skipped"
+    WHEN_RUNNING = "when-running"
+    """The plan leaves nothing running that could answer."""
+    NEXT_RELEASE = "next-release"
+    NEVER = "never"
+
+
+@frozen
+class PlannedChecks:
+    """The checks of one resource, where they bear on a plan."""
+
+    address: Address
+    checks: Sequence[Json]
+    """They are safe to show. A value is None if a secret or another resource may supply it."""
+    runs: Runs
+    edit: Edit | None
+
+
+def planned_checks(resources: Iterable[Planned], *, skip_checks: bool) -> Iterator[PlannedChecks]:
+    for planned in resources:
+        kind = planned.kind
+        if not (planned.is_managed and isinstance(kind, Checked)):
+            continue
+        checks = planned.resource.options.get(kind.check_field.path)
+        edit = _edit(planned.record.check if planned.record else None, _digest(planned.resource, kind))
+        if not (checks and planned.verifies):
+            runs = Runs.NEXT_RELEASE if checks else Runs.NEVER
+        elif skip_checks:
+            runs = Runs.SKIPPED
+        else:
+            runs = Runs.NOW if kind.can_check(planned.result) else Runs.WHEN_RUNNING
+        if edit or (checks and planned.verifies):
+            yield PlannedChecks(planned.address, _shown(planned.resource, kind), runs, edit)
+
+
+def with_check(record: Record, resource: Resource) -> Record:
+    """The record, remembering the checks that the resource has now."""
+    if not isinstance(resource.kind, Checked) or (digest := _digest(resource, resource.kind)) == record.check:
+        return record
+    return evolve(record, check=digest)
+
+
+def _edit(before: str | None, now: str) -> Edit | None:
+    if before is None or before == now:
+        return None
+    if not (before and now):
+        return Edit.ADDED if now else Edit.REMOVED
+    return None if before == UNSURE else Edit.CHANGED
+
+
+def _digest(resource: Resource, kind: Checked) -> str:
+    """Of what may be shown, so that no secret gets a fast hash."""
+    return plain_hash(checks) if (checks := _shown(resource, kind)) else ""
+
+
+def _shown(resource: Resource, kind: Checked) -> list[Json]:
+    path = kind.check_field.path
+    checks = resource.options.get(path) or []
+    if not (isinstance(checks, Deferred) or path in resource.secret_paths):
+        return [_without_credentials("", check) for check in checks]
+    parsed = checks.sample if isinstance(checks, Deferred) else checks
+    written = resource.expanded.get(path)
+    tables = [table for table in (written if isinstance(written, list) else [written]) if table]
+    if len(tables) != len(parsed) or not all(isinstance(table, dict) for table in tables):
+        return [dict.fromkeys(check) for check in parsed]
+    return [
+        {key: _without_credentials(key, value) if _is_literal(table.get(key)) else None for key, value in check.items()}
+        for check, table in zip(parsed, tables, strict=True)
+    ]
+
+
+def _is_literal(written: Any) -> bool:
+    return next(nodes_in([written]), None) is None
+
+
+def _without_credentials(name: str, value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _without_credentials(key, item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_without_credentials(name, item) for item in value]
+    return MASK if isinstance(value, str) and looks_like_credential(name, value) else value
