@@ -108,6 +108,8 @@ class Stage:
     protected: set = field(default_factory=set)
     """The ids that were protected when they were last applied."""
     revisions: dict = field(default_factory=dict)
+    replaced: dict = field(default_factory=dict)
+    """The id of the object that each new one took the place of."""
     moved_back: dict = field(default_factory=dict)
     """The id that each address had before a rollback moved it away."""
 
@@ -138,7 +140,7 @@ class Stage:
         """`today` is its table in today's file, and `revision` is the one that a rollback goes back to."""
         if today and today.protect is False:
             return False
-        then = revision.objects.get(id) if revision else None
+        then = revision and (revision.objects.get(id) or revision.objects.get(self.replaced.get(id)))
         return id in self.protected or bool(today and today.protects) or bool(then and then.protected)
 
 

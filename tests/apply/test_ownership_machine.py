@@ -5,7 +5,6 @@ address, and whether a run made a revision.
 """
 
 import itertools
-import os
 import re
 from contextlib import ExitStack
 from typing import NamedTuple
@@ -117,8 +116,10 @@ class Ownership(RuleBasedStateMachine):
             adoptable
         )
         before, ids_at, was_unfinished = rig.objects(), self.ids_at(stage), self.state(stage).get("pending")
-        # After a kill, an address may be about to stand for an object that the state file does not show yet.
-        today = {id: each for id, each in stage.tables_by_id(ids_at).items() if id in before and not was_unfinished}
+        today = {id: each for id, each in stage.tables_by_id(ids_at).items() if id in before}
+        if was_unfinished:
+            # An address may be about to stand for an object that the state file does not show yet.
+            today = {id: each for id, each in today.items() if each.protect is False}
         if command.fault:
             rig.at_write(command.fault[0], FAULTS[command.fault[1]](rig))
         result = self.rpctl(stage, *arguments, is_doomed=command.is_doomed and command.verb == "apply")
@@ -143,10 +144,12 @@ class Ownership(RuleBasedStateMachine):
             assert not any(id in sent.path for sent in rig.writes), f"{id} is not this stage's, and was written to"
         if result.code == 0 and revision:
             self.assert_went_back(stage, revision, before, after)
-        elif result.code == 0 and command.verb == "apply":
+        elif result.code == 0 and command.verb == "apply" and not was_unfinished:
             ids_now = self.ids_at(stage)
             for id, each in today.items():
                 assert ids_now[each.address] == id or not each.fits(before[id]), f"{id} was replaced for nothing"
+                if ids_now[each.address] not in before:
+                    stage.replaced[ids_now[each.address]] = id
 
         self.learn_holdings(stage, before, after, takes, revision, result)
         self.learn_protection(stage, command, protected, revision, result)
@@ -244,11 +247,21 @@ class Ownership(RuleBasedStateMachine):
             each.protect = protect
         self.run(self.stages[name], then)
 
-    @rule(name=STAGE, which=PICK, protect=PROTECT, then=THEN)
-    def set_protect(self, name, which, protect, then):
+    @rule(name=STAGE, which=PICK, protect=PROTECT, verb=st.sampled_from(["destroy", "rollback"]), then=THEN)
+    def set_protect_and_try_to_delete(self, name, which, protect, verb, then):
         if each := pick(self.stages[name].tables, which):
             each.protect = protect
-        self.run(self.stages[name], then)
+        self.run(self.stages[name], [Command(verb, which), *then])
+
+    @rule(name=STAGE, which=PICK, protect=PROTECT, protect_later=PROTECT, then=THEN)
+    def replace_and_go_back(self, name, which, protect, protect_later, then):
+        """The state, the file and the revision can then each say something else about the new object."""
+        stage = self.stages[name]
+        if each := pick(stage.tables, which):
+            each.variant, each.protect = 1 - each.variant, protect
+            self.deploy(stage, Command("apply", allow_delete=True))
+            each.protect = protect_later
+        self.run(stage, [Command("rollback"), *then])
 
     @rule(name=STAGE, which=PICK, by_state_mv=st.booleans(), then=THEN)
     def rename(self, name, which, by_state_mv, then):
@@ -367,4 +380,4 @@ class Ownership(RuleBasedStateMachine):
 
 
 TestOwnership = Ownership.TestCase
-TestOwnership.settings = settings(max_examples=int(os.environ.get("OWNERSHIP_EXAMPLES", 15)), stateful_step_count=12)
+TestOwnership.settings = settings(max_examples=25, stateful_step_count=12)
