@@ -55,7 +55,7 @@ def test_protect_false_beside_existing_lifts_nothing(rig):
 
 @pytest.mark.parametrize("protect", [False, True])
 def test_when_protect_needs_a_variable_that_is_not_set_the_state_decides(rig, protect):
-    text = "[vars]\nkeep = { type = 'bool' }\n" + volume(protect="${var.keep}") + template("z")
+    text = "[vars]\nkeep = { required = true }\n" + volume(protect="${var.keep}") + template("z")
     rig.deploy(text, "--var", f"keep={str(protect).lower()}")
     rig.write(text.replace("[template.z]", "[template.z]\nprotect = true"))
     rig.ok(*DESTROY)
@@ -64,7 +64,7 @@ def test_when_protect_needs_a_variable_that_is_not_set_the_state_decides(rig, pr
 
 def test_when_existing_needs_a_variable_that_is_not_set_the_object_stays(rig):
     rig.deploy(template("a") + template("b"))
-    rig.write("[vars]\nid = { type = 'string' }\n" + table("template.a", existing="${var.id}") + template("b"))
+    rig.write("[vars]\nid = { required = true }\n" + table("template.a", existing="${var.id}") + template("b"))
     rig.ok(*DESTROY)
     assert (rig.one("template")["name"], rig.tracked()) == ("app-a", set())
 

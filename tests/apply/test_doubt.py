@@ -1,6 +1,7 @@
 """Writes that get no clear answer."""
 
 import json
+import re
 import signal
 import threading
 
@@ -89,7 +90,9 @@ def test_of_two_lookalikes_after_one_send_neither_is_taken_or_deleted(rig):
     rig.on("POST", PODS, meanwhile(lambda: rig.console("POST", PODS, STRANGER), lose_answer))
     result = rig.run(*APPLY)
     assert (result.code, len(rig.writes), len(rig.all("pod"))) == (4, 1, 2)
-    assert all(each["id"] in result.err for each in rig.all("pod"))
+    assert sorted(re.search("several new objects look like it: (.*)", result.err)[1].split(", ")) == sorted(
+        rig.objects()
+    )
 
 
 def test_creates_of_one_name_do_not_take_each_others_objects(rig):
@@ -130,6 +133,7 @@ def test_doubt_after_two_sends_is_said_and_stays_in_the_state(rig):
     assert (result.code, len(rig.writes)) == (4, 2)
     assert "pod.box may have been created" in result.err
     assert "rolled back" not in result.err
+    assert [intent["action"] for intent in rig.state()["pending"]] == ["create"]
     late = rig.console("POST", PODS, rig.writes[0].body)
     rig.heal()
     rig.apply()

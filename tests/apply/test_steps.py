@@ -288,3 +288,77 @@ def test_what_was_deleted_first_leaves_the_state_when_its_replacement_fails(rig,
     rig.on("POST", PODS, refuse(402))
     result = rig.run(*JSON, *options)
     assert (result.code, rig.tracked(), told(result, "delete")[-1]) == (4, set(), ("done", "pod.box", old))
+
+
+def test_a_delete_first_says_when_it_waits_for_runpod(rig):
+    rig.deploy(volume(protect=False, delete_first=True))
+    old = rig.one("volume")["id"]
+    rig.write(volume(protect=False, delete_first=True, data_center="EU-CZ-1"))
+    assert ("waiting", "volume.data", old) in told(rig.ok(*JSON), "delete")
+
+
+# What cannot be told, and what cannot be undone
+
+
+def test_a_create_that_is_never_found_is_said_to_be_in_doubt(rig):
+    rig.write(template())
+    rig.on("POST", TEMPLATES, gateway_error, times=None)
+    assert left(rig.run(*JSON)) == {"template.base": "may have been created: Runpod gave no clear answer"}
+
+
+def test_the_undo_of_a_create_waits_until_the_object_shows_and_no_longer_than_it_can_lag(rig):
+    rig.write(template() + failing("template.base"))
+    rig.on("GET", TEMPLATE, refuse(404), times=None)
+    started = rig.clock.ahead
+    assert (rig.run(*APPLY).code, rig.objects()) == (3, {})
+    assert 5 < rig.clock.ahead - started < 12
+    rig.on("POST", PODS, meanwhile(lambda: rig.clock.sleep(60)))
+    started = rig.clock.ahead
+    assert (rig.run(*APPLY).code, rig.objects()) == (3, {})
+    assert rig.clock.ahead - started < 62
+
+
+def test_a_new_template_is_deleted_although_a_pod_that_copied_it_stays(rig):
+    rig.write(template() + pod(template="base", env__FROM="${template.base.id}") + failing("pod.box"))
+    rig.on("DELETE", POD, refuse(400), times=None)
+    assert left(rig.run(*JSON)).keys() == {"pod.box"}
+
+
+def test_only_the_fields_that_cannot_be_undone_stay_in_the_state(rig):
+    rig.env(PASSWORD="password-one")
+    registry = table("registry.hub", username="one", password="${env.PASSWORD}")
+    rig.deploy(volume(name="old") + registry)
+    rig.env(PASSWORD="password-two")
+    edited = volume(name="new", size=20) + registry.replace("one", "two")
+    rig.write(edited + failing("volume.data", "registry.hub"))
+    assert left(rig.run(*JSON)) == {
+        "volume.data": "keeps its new size, which cannot be undone",
+        "registry.hub": "keeps its new username, password, which cannot be undone",
+    }
+    rig.write(edited)
+    (change,) = rig.changes().values()
+    assert [(field["path"], field["cause"]) for field in change["fields"]] == [("name", "edit")]
+
+
+def test_a_size_that_did_not_stick_leaves_nothing_to_report(rig):
+    rig.deploy(volume())
+    rig.write(volume(size=20))
+    rig.on("PATCH", "/v2/network-volumes/.+", rewriting(lambda body: {"size": 10}))
+    assert rig.run(*APPLY).code == 3
+
+
+@pytest.mark.parametrize("edit", [{"image": "acme/box:2"}, {"env__NEW": "1"}, {"global_networking": True}])
+def test_an_update_that_never_shows_is_ruled_out_only_if_it_would_have_shown(rig, edit):
+    rig.deploy(pod())
+    rig.write(pod(**edit))
+    rig.on("PATCH", POD, gateway_error, times=None)
+    in_doubt = {"pod.box": "may have been updated (global_networking): Runpod gave no clear answer"}
+    assert left(rig.run(*JSON)) == (in_doubt if "global_networking" in edit else {})
+    assert bool(rig.unfinished()) == ("global_networking" in edit)
+
+
+def test_an_endpoint_that_is_left_scaled_to_zero_is_named(rig):
+    rig.deploy(endpoint("old", workers__max=8))
+    rig.write(endpoint("new", workers__max=8))
+    rig.on("POST", ENDPOINTS, refuse(402))
+    assert left(rig.run(*JSON, "--no-rollback"))["endpoint.old"].startswith("was updated (workers.")
