@@ -14,7 +14,7 @@ from runpod_iac._kinds.capabilities import Transient, attributes_of, disturbance
 from runpod_iac._kinds.checks import CHECK_KEYS
 from runpod_iac._kinds.fields import Field
 from runpod_iac._kinds.values import Duration, Integer, show_duration
-from runpod_iac._stack.common import COMMON, SETTINGS
+from runpod_iac._stack.common import CALL, COMMON, POLICY, SETTINGS
 from runpod_iac._stack.schema import shown_default
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -85,6 +85,8 @@ def reference() -> str:
             "Kinds: " + ", ".join(f"[`{name}`](#{name})" for name in KINDS) + ".\n",
             f"## `[stack]`\n\n{_keys(SETTINGS.values())}",
             f"## Keys that every resource takes\n\n{_keys(COMMON.values())}",
+            f"## `[module.KEY]`\n\n{_keys(CALL.values())}",
+            f"## `[policy]`\n\n{_keys(POLICY.values())}",
             *map(_kind, KINDS.values()),
             f"## Keys of a `check`\n\n{_keys(CHECK_KEYS)}",
         ]
@@ -92,7 +94,11 @@ def reference() -> str:
 
 
 def files() -> dict[Path, str]:
-    return {ROOT / "schemas" / SCHEMA_FILE: schema_text(), ROOT / "docs" / "stack-reference.md": reference()}
+    return {
+        ROOT / "schemas" / SCHEMA_FILE: schema_text(),
+        ROOT / "schemas" / "module.schema.json": schema_text(of_module=True),
+        ROOT / "docs" / "stack-reference.md": reference(),
+    }
 
 
 if __name__ == "__main__":

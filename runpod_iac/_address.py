@@ -1,4 +1,4 @@
-"""The name of a resource in a stack, such as `endpoint.api` or `pod.worker[0]`."""
+"""The name of a resource in a stack, such as `endpoint.api`, `pod.worker[0]` or `module.chat.endpoint.api`."""
 
 from __future__ import annotations
 
@@ -8,6 +8,9 @@ from functools import lru_cache
 
 KEY = r"[\w-]+"
 """What a user may call a resource, a module or an instance."""
+
+MODULE = "module"
+"""Stands in place of a kind in the address of a module's call, such as `module.chat`."""
 
 _ADDRESS = re.compile(rf"((?:module\.{KEY}(?:\[{KEY}\])?\.)*)(\w+)\.({KEY})(?:\[({KEY})\])?")
 
@@ -39,8 +42,7 @@ class Address(str):
 
     @classmethod
     def of(cls, kind: str, key: str, instance: int | str | None = None, module: Iterable[str] = ()) -> Address:
-        prefix = "".join(f"module.{name}." for name in module)
-        return cls(f"{prefix}{kind}.{key}{_brackets(instance)}")
+        return cls(f"{prefix_of(module)}{kind}.{key}{_brackets(instance)}")
 
     @property
     def table(self) -> Address:
@@ -49,15 +51,42 @@ class Address(str):
 
     @property
     def link(self) -> str:
-        """How a link field names it: `worker[0]` for `pod.worker[0]`."""
+        """How a link field of the stack file names it: `worker[0]` for `pod.worker[0]`. In a module it is all of it."""
+        return str(self) if self.module else self.step
+
+    @property
+    def step(self) -> str:
+        """Its key with its instance."""
         return self.key + _brackets(self.instance)
+
+    @property
+    def declaration(self) -> Address:
+        """With every instance left out, also those of its modules. It names one table of one file."""
+        return Address.of(self.kind, self.key, None, (step.partition("[")[0] for step in self.module))
+
+    @property
+    def calls(self) -> list[Address]:
+        """The calls of the modules that it is in, outermost first."""
+        return [Address(f"{prefix_of(self.module[:at])}{MODULE}.{step}") for at, step in enumerate(self.module)]
+
+    def inside(self, module: tuple[str, ...]) -> Address:
+        """The address that this one stands for when that module says it."""
+        return Address(prefix_of(module) + self) if module else self
 
     def with_instance(self, instance: int | str | None) -> Address:
         return Address.of(self.kind, self.key, instance, self.module)
 
     def matches(self, patterns: Iterable[str]) -> bool:
-        """In a pattern `*` and `?` are wild and brackets are not. `pod.a` also means each of its instances."""
-        return any(_glob(pattern).fullmatch(text) for pattern in patterns for text in (self, self.table))
+        """In a pattern `*` and `?` are wild and brackets are not. A table or a module means all that it declares."""
+        names = [self, self.table]
+        if self.module:
+            names += [form for each in (self, *self.calls) for form in (each, each.table, each.declaration)]
+        return any(_glob(pattern).fullmatch(name) for pattern in patterns for name in names)
+
+
+def prefix_of(module: Iterable[str]) -> str:
+    """What the addresses in a module start with."""
+    return "".join(f"{MODULE}.{step}." for step in module)
 
 
 def _brackets(instance: int | str | None) -> str:

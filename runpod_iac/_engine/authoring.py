@@ -18,7 +18,7 @@ from runpod_iac._kinds.base import Finding
 from runpod_iac._stack import limits
 from runpod_iac._stack.loader import DEFAULT_FILE, Inputs, Needs, load_document, read
 from runpod_iac._stack.model import Resource, Stack, samples
-from runpod_iac._stack.schema import stack_schema, unusual_spellings
+from runpod_iac._stack.schema import module_schema, stack_schema, unusual_spellings
 from runpod_iac._stack.sections import sample_stage
 
 SCHEMA_FILE = "stack.schema.json"
@@ -47,8 +47,8 @@ url = "${{endpoint.api.url}}"
 """
 
 
-def schema_text() -> str:
-    return json.dumps(stack_schema(), indent=1, ensure_ascii=False) + "\n"
+def schema_text(*, of_module: bool = False) -> str:
+    return json.dumps(module_schema() if of_module else stack_schema(), indent=1, ensure_ascii=False) + "\n"
 
 
 def stack_name_for(path: Path) -> str:

@@ -49,10 +49,11 @@ def _tables(context: Context, stack: Stack) -> dict[str, Declared]:
 
 
 def _protected_leftovers(context: Context, stack: Stack) -> dict[str, Declared]:
-    """`protect = true` also covers what its table no longer declares, because of a lower `count` or `enabled`."""
-    protected = {each.address.table for each in [*stack.resources.values(), *stack.disabled.values()] if each.protect}
+    """`protect = true` also covers what its table no longer declares, as with a lower `count` or `enabled`."""
+    tables = [*stack.resources.values(), *stack.disabled.values()]
+    protected = {each.address.declaration for each in tables if each.protect and not each.protect_may_differ}
     records = context.state.resources.items() if protected else ()
-    return {record.id: Declared(address, True) for address, record in records if address.table in protected}
+    return {record.id: Declared(address, True) for address, record in records if address.declaration in protected}
 
 
 def _borrowed(context: Context, stack: Stack) -> dict[str, Address]:

@@ -33,7 +33,9 @@ def find_moves(context: Context, selected: Collection[Address], remarks: Remarks
             continue
         if address in records and address not in bound:
             message = f"the state holds both it and its former address {former}"
-            remarks.refuse(resource, "renamed_from", message, f"Remove `renamed_from` to delete {former}.")
+            remarks.refuse(
+                resource, "renamed_from", message, f"To delete {former}, remove `renamed_from` or its line in [moved]."
+            )
         else:
             moves[address] = Move(address, former, records[former].id, context.is_rollback)
     return moves
@@ -105,7 +107,7 @@ class Ownership:
         if rival := self._rival(resource, kind, name, holders):
             self._remarks.refuse(resource, NAME.path, f'{rival} has the same name, "{name}"', "Rename one.")
         elif holders and not kind.takes_suffix:
-            remedy = f'If it is the same one, add renamed_from = "{holders[0].link}".'
+            remedy = f"If it is the same one, {how_to_move(holders[0], resource.address)}."
             self._remarks.refuse(resource, NAME.path, f"its name is still held by {holders[0]}", remedy)
         may_be_taken = kind.name_outlives_it and (resource.has_default_name or not is_new_name)
         return kind.takes_suffix and (bool(holders) or may_be_taken)
@@ -119,6 +121,13 @@ class Ownership:
         key = (kind.name, name if kind.takes_suffix else kind.name_key(name))
         first = self._claimed_names.setdefault(key, resource.address)
         return None if first == resource.address else first
+
+
+def how_to_move(old: Address, new: Address) -> str:
+    """`renamed_from` will do within one file, as long as each instance keeps its index."""
+    if old.module == new.module and (old.instance == new.instance or {old.instance, new.instance} == {None, 0}):
+        return f'add renamed_from = "{old.key}" to {new.table}'
+    return f'add "{old}" = "{new}" to [moved]'
 
 
 def hand_over(address: str, holder: str, stage: str) -> str:

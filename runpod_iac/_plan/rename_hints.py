@@ -8,6 +8,7 @@ from runpod_iac._address import Address
 from runpod_iac._kinds.fields import NAME
 from runpod_iac._plan.gate import Candidate
 from runpod_iac._plan.model import Planned
+from runpod_iac._plan.ownership import how_to_move
 from runpod_iac._stack.model import UNKNOWN
 from runpod_iac._state.document import Hashes, Record
 from runpod_iac._state.hashes import Hasher
@@ -24,9 +25,7 @@ def rename_hints(planned: Mapping[Address, Planned], leaving: list[Candidate], h
         shares = {at: _in_common(old.record, each, hasher) for at, each in new.items() if each.kind is old.kind}
         if shares and shares[best := max(shares, key=shares.__getitem__)] >= _LEAST_IN_COMMON:
             del new[best]
-            hints[old.address] = (
-                f'If it was renamed, add renamed_from = "{old.address.key}" to {best.table} to keep it.'
-            )
+            hints[old.address] = f"If it was renamed, {how_to_move(old.address, best)} to keep it."
     return hints
 
 

@@ -1,4 +1,4 @@
-"""The keys that every resource takes, and those of `[stack]`."""
+"""The keys that every resource takes, and those of `[module.KEY]`, `[policy]` and `[stack]`."""
 
 from __future__ import annotations
 
@@ -27,9 +27,25 @@ def _by_path(*fields: Field) -> dict[str, Field]:
     return {spec.path: spec for spec in fields}
 
 
+class Collection(ValueType):
+    """A table, or a list. Its reader takes it apart, so this only describes it."""
+
+    def __init__(self, label: str, *types: str) -> None:
+        self.label = label
+        self._types = types
+
+    def schema(self) -> Json:
+        return {"anyOf": [*({"type": each} for each in self._types), REFERENCE_SCHEMA]}
+
+
 COMMON = _by_path(
     Field("existing", Text(), "The id or name of something to use and never change. The other fields are ignored."),
     Field("enabled", Flag(), "`false` is the same as not declared.", default=True),
+    Field(
+        "for_each",
+        Collection("table or list of names", "object", "array"),
+        "Declares one for each name. Its fields can use `${each.key}` and `${each.value}`.",
+    ),
     Field("extends", Text(), "The key of a resource of this kind, enabled or not, whose fields are the defaults."),
     Field("unset", ListOf(Text()), "Field paths to drop from what a template, `extends` or the base stage supplied."),
     Field("depends_on", ListOf(Text()), "Addresses to create before this and delete after it."),
@@ -40,6 +56,22 @@ COMMON = _by_path(
     Field("delete_first", Flag(), "Replace it by deleting first, which cannot be undone.", default=False),
 )
 EXISTING, IGNORE, UNSET = COMMON["existing"], COMMON["ignore"], COMMON["unset"]
+FOR_EACH = COMMON["for_each"]
+
+CALL = _by_path(
+    Field("source", Text(), "A file, or a folder with a module.toml, relative to this file.", required=True),
+    Field("vars", Collection("table", "object"), "Values for the module's `[vars]`. `${KIND.KEY}` passes a link."),
+    FOR_EACH,
+    COMMON["enabled"],
+    COMMON["depends_on"],
+)
+
+POLICY = _by_path(
+    Field("images", ListOf(Text()), "Globs of the only images that may be deployed."),
+    Field("deny_tags", ListOf(Text()), "Globs of image tags that may not be deployed. No tag means `latest`."),
+    Field("data_centers", ListOf(Text()), "Globs of the only data centres that may be used. None means anywhere."),
+    Field("require_check", Flag(), "Every endpoint, and every pod with an HTTP port, needs a `check`.", default=False),
+)
 
 SETTINGS = _by_path(
     Field("name", Text(r"\w[\w .-]{0,99}", "my-app"), "Starts the default name of every resource.", required=True),

@@ -5,6 +5,7 @@ from __future__ import annotations
 from enum import Enum, auto
 from typing import Any, NamedTuple
 
+from runpod_iac._errors import Problem
 from runpod_iac._kinds.values import BadValueError
 from runpod_iac._stack import limits
 
@@ -38,11 +39,11 @@ class UnsetError(BadValueError):
 
 
 class VariableError(BadValueError):
-    """The fault is in a variable's own value, not where it is used."""
+    """The fault is in the value of a variable or of a module's output, not where that is used."""
 
-    def __init__(self, name: str, error: BadValueError) -> None:
+    def __init__(self, place: Problem, error: BadValueError) -> None:
         super().__init__(error.message, error.remedy)
-        self.name = name
+        self.place = place
 
 
 def too_large() -> BadValueError:

@@ -17,7 +17,7 @@ from runpod_iac._stack.common import COMMON
 from runpod_iac._stack.faults import Absent, UnsetError, VariableError
 from runpod_iac._stack.files import structured
 from runpod_iac._stack.lines import KeyPath
-from runpod_iac._stack.links import with_ids
+from runpod_iac._stack.links import not_a_value, with_ids
 from runpod_iac._stack.model import Deferred, Pieces, Ref, Resource, SecretText, map_pieces, parts_in, render
 from runpod_iac._stack.notices import falls_back_for_credential
 from runpod_iac._stack.report import Report
@@ -167,6 +167,8 @@ class FieldReader:
         sources = {part.source for part in parts if isinstance(part, SecretText)}
         if spec.secret and not sources:
             raise _NotASecretError("it is written in the stack, which gets committed", _SECRET_REMEDY)
+        if bare := next((part for part in parts if isinstance(part, Ref) and not part.attribute), None):
+            raise not_a_value(bare)
         if not parts and not spec.link:
             return Parsed(parse_plain(spec, raw), sources, [])
         if spec.link:
@@ -183,7 +185,7 @@ class FieldReader:
 def _key_of(kind: Kind, path: str, expanded: Any) -> Hashable:
     """What to remember a reading by. None for a table or a mixed list, which are rare."""
     if isinstance(expanded, str | int | Expression):
-        return kind, path, isinstance(expanded, bool), expanded
+        return kind, path, isinstance(expanded, bool), isinstance(expanded, Address), expanded
     is_texts = isinstance(expanded, list) and all(type(item) is str for item in expanded)
     return (kind, path, tuple(expanded)) if is_texts else None
 

@@ -22,8 +22,9 @@ from runpod_iac._kinds.runs_code import RunsCode
 from runpod_iac._kinds.values import BadValueError, Names
 from runpod_iac._stack import limits
 from runpod_iac._stack.common import EXISTING
+from runpod_iac._stack.declared import Declared
 from runpod_iac._stack.field_values import FieldReader, parse_plain
-from runpod_iac._stack.graph import Declared, Graph
+from runpod_iac._stack.graph import Graph
 from runpod_iac._stack.links import from_references, to_references
 from runpod_iac._stack.loader import Inputs, finish
 from runpod_iac._stack.model import Deferred, Ref, Resource, Stack, redacted

@@ -4,18 +4,18 @@ from __future__ import annotations
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from graphlib import CycleError, TopologicalSorter
 from typing import Any
 
-from attrs import define, field
-
-from runpod_iac._address import Address
+from runpod_iac._address import MODULE, Address
 from runpod_iac._kinds import KINDS
 from runpod_iac._kinds.capabilities import Transient, UniqueNames, attributes_of, provided_by, wanted_by
 from runpod_iac._kinds.fields import NAME
 from runpod_iac._kinds.values import BadValueError
 from runpod_iac._stack import limits
+from runpod_iac._stack.declared import Declared
+from runpod_iac._stack.links import not_a_value
 from runpod_iac._stack.model import Deferred, Ref, Resource, parts_in, samples
 from runpod_iac._stack.report import Report
 from runpod_iac._stack.suggestions import Suggester, section_remedy
@@ -23,21 +23,6 @@ from runpod_iac._stack.suggestions import Suggester, section_remedy
 _MOST_CYCLES = 10
 _LONGEST_LOOP_SHOWN = 20
 _DEPENDS_ON = "depends_on"
-
-
-@define
-class Declared:
-    """The resources of a stack before they are put in order, and what else an address in it may mean."""
-
-    resources: dict[Address, Resource] = field(factory=dict)
-    orderings: dict[Address, list[str]] = field(factory=dict)
-    """What each `depends_on` says."""
-    disabled: dict[Address, Resource] = field(factory=dict)
-    """The tables that `enabled = false` switches off."""
-    instances: dict[Address, list[Address]] = field(factory=dict)
-    """The resources of each table that declares several."""
-    unsure: set[str] = field(factory=set)
-    """Kinds and tables whose resources are not known, so that a reference to one is no further mistake."""
 
 
 class Graph:
@@ -48,10 +33,15 @@ class Graph:
         self._resources = declared.resources
         self._report = report
         self._suggester = suggester
-        self._keys: dict[str, list[str]] = defaultdict(list)
+        self._keys: dict[tuple[tuple[str, ...], str], list[str]] = defaultdict(list)
+        self._members: dict[Address, list[Address]] = defaultdict(list)
+        """By module, the resources that an apply creates for it."""
         self._suggestions: dict[Address, str] = {}
-        for address in self._resources:
-            self._keys[address.kind].append(address.link)
+        for address, resource in self._resources.items():
+            self._keys[address.module, address.kind].append(address.step)
+            if address.module and not isinstance(resource.kind, Transient):
+                for call in {form for each in address.calls for form in (each, each.table)}:
+                    self._members[call].append(address)
 
     def connect(self) -> dict[Address, Resource]:
         """Fill in `needs`, and return the resources with each after what it needs."""
@@ -59,9 +49,11 @@ class Graph:
         for resource in self._resources.values():
             for token in provided_by(resource.kind, samples(resource.values)):
                 providers[token].append(resource.address)
-        edges = 0
+        edges, of_modules = 0, self._needs_of_modules()
         for resource in self._resources.values():
             resource.needs = {*self._ordered_after(resource), *self._referred_to(resource)}
+            for call in resource.address.calls if of_modules and not resource.is_existing else ():
+                resource.needs.update(of_modules.get(call, ()))
             for token in wanted_by(resource.kind, samples(resource.values)) if providers else ():
                 resource.needs.update(providers.get(token, ()))
             limits.enforce(edges := edges + len(resource.needs), limits.DEPENDENCIES, "dependencies")
@@ -70,9 +62,14 @@ class Graph:
 
     def checked(self, raw: Any) -> Any:
         """The value itself. Raises BadValueError if it refers to something that is not there."""
-        for fault in filter(None, map(self._fault, refs_in(raw))):
-            raise BadValueError(*fault)
+        for link in (ref for ref in refs_in(raw) if not ref.attribute):
+            raise not_a_value(link)
+        self.check(refs_in(raw))
         return raw
+
+    def check(self, refs: Iterable[Ref]) -> None:
+        for fault in filter(None, map(self._fault, refs)):
+            raise BadValueError(*fault)
 
     def _ordered(self) -> dict[Address, Resource]:
         needs = {address: sorted(resource.needs) for address, resource in self._resources.items()}
@@ -112,12 +109,33 @@ class Graph:
 
     def _ordered_after(self, resource: Resource) -> Iterator[Address]:
         for text in sorted(self._declared.orderings.get(resource.address, ())):
-            if not (address := Address.parse(text)):
-                self._refuse(resource, _DEPENDS_ON, f"{text} is not declared", "Write an address: KIND.KEY.")
-            elif address in self._declared.instances:
-                yield from self._declared.instances[address]
-            elif self._is_usable(resource, _DEPENDS_ON, Ref(address, "id")):
-                yield address
+            try:
+                yield from self._meant_by(text)
+            except BadValueError as error:
+                self._refuse(resource, _DEPENDS_ON, error.message, error.remedy)
+
+    def _needs_of_modules(self) -> dict[Address, list[Address]]:
+        needs: dict[Address, list[Address]] = defaultdict(list)
+        edges = 0
+        for call, ordering in self._declared.module_orderings.items():
+            for text in ordering.needs:
+                try:
+                    needs[call] += self._meant_by(text)
+                except BadValueError as error:
+                    self._report.refuse(error, ordering.place())
+                limits.enforce(edges + len(needs[call]), limits.DEPENDENCIES, "dependencies")
+            edges += len(needs[call])
+        return needs
+
+    def _meant_by(self, text: str) -> list[Address]:
+        """In `depends_on`, a table or a module means all that it declares."""
+        if not (address := Address.parse(text.removesuffix("[*]"))):
+            raise BadValueError(f"{text} is not declared", "Write an address: KIND.KEY.")
+        if address in self._declared.modules and address not in self._declared.disabled_modules:
+            return self._members[address]
+        meant = self._declared.instances.get(address, [address])
+        self.check(Ref(each, "id") for each in meant[:1])
+        return [each for each in meant if each in self._resources]
 
     def _referred_to(self, resource: Resource) -> Iterator[Address]:
         return (ref.address for path, ref in _references(resource) if self._is_usable(resource, path, ref))
@@ -133,33 +151,45 @@ class Graph:
     def _fault(self, ref: Ref) -> tuple[str, str] | None:
         """The message and the remedy, if the reference leads nowhere."""
         address = ref.address
-        if self._declared.unsure and self._declared.unsure & {address.kind, address.table}:
-            return None
-        if address in self._declared.disabled:
-            return f"{address} is disabled", "Enable it, or remove what refers to it."
-        if address in self._declared.instances:
-            return f"{address} has a `count`", f"Name one of them, such as {address}[0]."
         if not (target := self._resources.get(address)):
-            return f"{address} is not declared", self._suggest(address)
+            return None if self._declared.is_unsure(address) else self._why_absent(address)
+        if self._declared.is_unsure(address):
+            return None
         if isinstance(target.kind, Transient):
             return f"{address} exists only while it runs", "Remove what refers to it."
         readable = ("id", "name", *attributes_of(target.kind))
-        if re.sub(r"\.\d++\Z", ".PORT", ref.attribute) not in readable or ref.attribute.endswith(".PORT"):
+        if re.sub(r"\.\d++\Z", ".PORT", ref.attribute or "id") not in readable or ref.attribute.endswith(".PORT"):
             return f"{address} has no `{ref.attribute}`", f"It has {', '.join(readable)}."
         return None
 
+    def _why_absent(self, address: Address) -> tuple[str, str]:
+        if off := self._declared.switched_off(address):
+            return f"{off} is disabled", "Enable it, or remove what refers to it."
+        if address in self._declared.counted:
+            return f"{address} has a `count`", f"Name one of them, such as {address}[0]."
+        if address in self._declared.instances:
+            example = next(iter(self._declared.instances[address]), f"{address}[NAME]")
+            return f"{address} has `for_each`", f"Name one of them, such as {example}, or all with [*]."
+        if address not in self._suggestions:
+            self._suggestions[address] = self._suggest(address)
+        return f"{address} is not declared", self._suggestions[address]
+
     def _suggest(self, address: Address) -> str:
-        table = address.table
+        table, keys = address.table, self._keys[address.module, address.kind]
+        if address.kind == MODULE:
+            return self._suggester.suggest(address, self._declared.modules, f"Declare [{table}].")
         if address.kind not in KINDS:
             return section_remedy(address.kind, KINDS)
-        if table in self._declared.instances:
+        if table in self._declared.counted:
             return f"{table} has a `count` of {len(self._declared.instances[table])}, and the first is [0]."
+        if table in self._declared.instances:
+            return self._suggester.suggest(address.step, keys, f"Add it to the `for_each` of {table}.")
         if table != address:
-            return f"Leave out the index, or declare [{table}] with a `count`."
-        if address not in self._suggestions:
-            otherwise = f'Declare [{address}]. For something made elsewhere, give it `existing = "ID or name"`.'
-            self._suggestions[address] = self._suggester.suggest(address.key, self._keys[address.kind], otherwise)
-        return self._suggestions[address]
+            return f"Leave out the index, or declare [{table}] with a `count` or `for_each`."
+        otherwise = f'Declare [{address}]. For something made elsewhere, give it `existing = "ID or name"`.'
+        if address.module:
+            otherwise = f"A module sees only its own resources. Its caller can pass ${{{address}}} in `vars`."
+        return self._suggester.suggest(address.key, keys, otherwise)
 
 
 def _references(resource: Resource) -> Iterator[tuple[str, Ref]]:

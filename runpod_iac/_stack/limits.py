@@ -7,6 +7,8 @@ RESOURCES = 20_000
 STAGES = 256
 NESTING = 32
 REFERENCE_DEPTH = 32
+MOVES = 100
+"""How many former addresses one resource may have."""
 NAME_LENGTH = 255
 VALUE_SIZE = 1_048_576
 """Runpod takes no larger request."""

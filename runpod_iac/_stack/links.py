@@ -7,12 +7,13 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-from runpod_iac._address import KEY, Address
+from runpod_iac._address import KEY, MODULE, Address, prefix_of
 from runpod_iac._errors import did_you_mean
 from runpod_iac._kinds.fields import Field
 from runpod_iac._kinds.values import BadValueError, Link, ListOf, as_text, describe
+from runpod_iac._stack.files import structured
 from runpod_iac._stack.model import Pieces, Ref
-from runpod_iac._stack.syntax import Expression
+from runpod_iac._stack.syntax import Expression, holds_secrets
 
 _DOCKER_MOUNT = re.compile(rf"({KEY}+):(/[\w./-]*+)(?::rw)?")
 
@@ -25,10 +26,15 @@ def _map_links(raw: Any, convert: Callable[[Any], Any]) -> Any:
 
 
 def _target(spec: Field, key: Any) -> Address:
-    if isinstance(key, Address) and key.kind == spec.link:
+    if isinstance(key, Address):
+        if key.kind != spec.link:
+            raise BadValueError(f"{key} is not a {spec.link}", f"Link to a [{spec.link}.KEY].")
         return key
-    if type(key) in (str, int) and re.fullmatch(KEY, text := as_text(key).strip()):
-        return Address.of(spec.link, text)
+    if type(key) in (str, int):
+        text = as_text(key).strip()
+        address = Address.parse(text if text.startswith(f"{MODULE}.") else f"{spec.link}.{text}")
+        if address and address.kind == spec.link:
+            return address
     if isinstance(key, str) and (mount := _DOCKER_MOUNT.fullmatch(key.strip())):
         remedy = f'Write {spec.path} = {{ {mount[1]} = "{mount[2]}" }}.'
         if isinstance(spec.type, ListOf | Link):
@@ -37,6 +43,42 @@ def _target(spec: Field, key: Any) -> Address:
     meant = re.search(rf"{spec.link}\.({KEY})", str(key))
     remedy = did_you_mean(meant[1], [meant[1]]) if meant else f"Write the key of a [{spec.link}.KEY] table."
     raise BadValueError(f"{describe(key)} is not a key", remedy)
+
+
+def as_links(spec: Field, expanded: Any, module: tuple[str, ...]) -> Any:
+    """Each link that was passed as `${KIND.KEY}` becomes an address, and so does each key that a module says."""
+
+    def link(value: Any) -> Any:
+        if address := _passed(value):
+            return address
+        if module and holds_secrets(value):
+            raise BadValueError("in a module, a link cannot come from a secret", "Pass ${KIND.KEY} in `vars`.")
+        with suppress(BadValueError):
+            return _target(spec, value).inside(module) if module else value
+        return value
+
+    return _map_links(structured(expanded) if module else expanded, link)
+
+
+def as_addresses(expanded: Any, module: tuple[str, ...]) -> Any:
+    """For `depends_on`, which takes addresses as the file says them, and links that were passed."""
+    if isinstance(expanded := structured(expanded), list):
+        return [as_addresses(item, module) for item in expanded]
+    if address := _passed(expanded):
+        return str(address)
+    return prefix_of(module) + expanded.strip() if isinstance(expanded, str) and expanded.strip() else expanded
+
+
+def _passed(value: Any) -> Address | None:
+    match value:
+        case Expression((Ref(address, ""),)):
+            return address
+    return None
+
+
+def not_a_value(link: Ref) -> BadValueError:
+    remedy = f"Write ${{{link.address}.id}}, or another attribute in place of `id`. For a literal `${{`, write `$${{`."
+    return BadValueError(f"`${{{link.address}}}` is a link, which only a link field takes, and only by itself", remedy)
 
 
 def with_ids(spec: Field, raw: Any) -> Any:

@@ -18,19 +18,21 @@ from runpod_iac._kinds import KINDS
 from runpod_iac._kinds.capabilities import Transient
 from runpod_iac._kinds.values import BadValueError
 from runpod_iac._redaction import Redactor
-from runpod_iac._stack.common import SETTINGS
+from runpod_iac._stack.common import POLICY, SETTINGS
 from runpod_iac._stack.environment import Environment
 from runpod_iac._stack.faults import Absent, Missing, UnsetError, VariableError
 from runpod_iac._stack.field_values import Disguise, FieldReader
 from runpod_iac._stack.files import display
 from runpod_iac._stack.first_release import reconciled
-from runpod_iac._stack.graph import Graph
 from runpod_iac._stack.limits import SizeBudget, TooLargeError
-from runpod_iac._stack.model import DEFAULT_STAGE, SecretText, Snapshot, Stack, parts_in, redacted
+from runpod_iac._stack.loading import Loading
+from runpod_iac._stack.lookup import Globals
+from runpod_iac._stack.model import DEFAULT_STAGE, KeptModule, SecretText, Snapshot, Stack, parts_in, redacted
+from runpod_iac._stack.module_files import ModuleFiles
+from runpod_iac._stack.modules import Module
 from runpod_iac._stack.overlay import Table, with_stage_vars
 from runpod_iac._stack.references import Scope
 from runpod_iac._stack.report import Report, TooManyProblemsError
-from runpod_iac._stack.resources import Declarations
 from runpod_iac._stack.secret_values import Secrets
 from runpod_iac._stack.sections import Sections
 from runpod_iac._stack.snapshot import plain
@@ -110,18 +112,20 @@ def _collector_paused() -> Iterator[None]:
 
 
 def load_document(inputs: Inputs, sources: Sources, document: Table) -> Stack:
-    return _Loader(inputs, sources).load(document, None)
+    return _Loader(inputs, sources, {}).load(document, None)
 
 
 def load_snapshot(inputs: Inputs, snapshot: Snapshot, label: str) -> Stack:
     """The stack as it was, with today's secrets."""
-    return _Loader(inputs, Sources(label)).load(snapshot.document, snapshot.vars)
+    return _Loader(inputs, Sources(label), snapshot.modules).load(snapshot.document, snapshot.vars)
 
 
 class _Loader:
     """One reading of one document."""
 
-    def __init__(self, inputs: Inputs, sources: Sources, *, is_first_release: bool = False) -> None:
+    def __init__(
+        self, inputs: Inputs, sources: Sources, kept: Mapping[str, KeptModule], *, is_first_release: bool = False
+    ) -> None:
         self.inputs = inputs
         self.sources = sources
         self.is_first_release = is_first_release
@@ -129,6 +133,7 @@ class _Loader:
         self.suggester = Suggester()
         self.budget = SizeBudget()
         self.secrets = Secrets(inputs.path.parent, inputs.environ, self.budget)
+        self.modules = ModuleFiles(inputs.path.parent, kept)
         self.fatal = Report(sources, inputs.needs.requires)
         """What no command can go on with."""
         self.report = Report(sources, inputs.needs.requires)
@@ -154,18 +159,18 @@ class _Loader:
         now, then = from_environment(declared, environ), from_environment(declared, environ | environ.first_release)
         outside = saved_vars if saved_vars is not None else then if self.is_first_release else now
         given = {name: text for name, text in {**outside, **self._given(sections)}.items() if name in declared}
-        values = variables(declared, given, self.fatal)
-        scope = Scope(self.stage, values, self.suggester, self.budget, is_first_release=self.is_first_release)
-        scope.differs_from_first_release = saved_vars is None and now != then
+        globals = Globals(self.stage, self.suggester, self.budget, self.is_first_release)
+        globals.differs_from_first_release = saved_vars is None and now != then
+        scope = Scope(globals, self.sources, variables(declared, given, self.fatal, self.sources))
         settings = self._settings(base.get("stack", {}) | overlay.get("stack", {}), scope, sections)
         # In the wrong stage, or with variables that were not read, most of what follows would be false alarms.
         if not (self._has_its_stage(settings, sections) and self.sources.overlay) or "vars" in sections.misspelt:
             return None
         stack = Stack(
-            name=scope.stack_name,
+            name=globals.stack_name,
             stage=self.stage,
             path=self.inputs.path,
-            snapshot=Snapshot(base | {"stage": {self.stage: overlay}}, given),
+            snapshot=Snapshot(base | {"stage": {self.stage: overlay}}, given, self.modules.used),
             files=self.sources.paths,
             stages=list(sections.overlays),
             requires_stage=bool(settings.get("require_stage")),
@@ -179,9 +184,10 @@ class _Loader:
             self._check_unused(scope, base.get("vars", {}))
         except TooManyProblemsError as error:
             stack.problems = [self.sources.problem((), error.message, error.remedy)]
+        stack.files = stack.files + self.modules.paths
         finish(stack, self.secrets, self.report)
-        if scope.differs_from_first_release and not self.is_first_release:
-            second = _Loader(self.inputs, self.sources, is_first_release=True)
+        if globals.differs_from_first_release and not self.is_first_release:
+            second = _Loader(self.inputs, self.sources, self.modules.used, is_first_release=True)
             with suppress(TooLargeError, TooManyProblemsError):
                 if (earlier := second._load(document, saved_vars)) and not second.fatal.problems:
                     return reconciled(stack, earlier)
@@ -201,7 +207,7 @@ class _Loader:
         is_name_reported = "stack" in sections.misspelt
         # The name goes first, since the others may use it.
         for key in sorted(table, key=lambda key: key != "name"):
-            scope.stack_name = "" if key == "name" else settings.get("name") or _UNNAMED
+            scope.globals.stack_name = "" if key == "name" else settings.get("name") or _UNNAMED
             if key not in SETTINGS:
                 message, remedy, meant = unknown_field(key, tuple(SETTINGS))
                 self.fatal.add_at(("stack", key), message, remedy)
@@ -217,7 +223,7 @@ class _Loader:
                 is_name_reported |= key == "name"
         if not settings.get("name") and not is_name_reported:
             self.fatal.add_at(("stack", "name"), "the stack has no name", 'Add [stack] with name = "my-app".')
-        scope.stack_name = settings.get("name") or _UNNAMED
+        scope.globals.stack_name = settings.get("name") or _UNNAMED
         return settings
 
     def _locates_state(self, key: str) -> bool:
@@ -232,20 +238,33 @@ class _Loader:
         return False
 
     def _declare(self, stack: Stack, sections: Sections, overlay: Table, scope: Scope) -> None:
-        fields = FieldReader(self.secrets, self.report, self.inputs.disguise)
-        declarations = Declarations(self.stage, self.sources, scope, fields, self.report)
-        declarations.declared.unsure |= sections.misspelt
-        declarations.read(sections.base, overlay)
-        stack.disabled = declarations.declared.disabled
-        graph = Graph(declarations.declared, self.report, self.suggester)
+        stack.policy = self._policy(sections.base.get("policy", {}) | overlay.get("policy", {}), scope)
+        loading = Loading(FieldReader(self.secrets, self.report, self.inputs.disguise), self.report, self.modules)
+        loading.declared.unsure |= sections.misspelt
+        main = Module(loading, scope, sections.base, overlay, (os.path.realpath(self.inputs.path),))
+        graph = main.declare()
+        stack.disabled = loading.declared.disabled
         for address, resource in graph.connect().items():
             (stack.tasks if isinstance(resource.kind, Transient) else stack.resources)[address] = resource
-        for name, raw in (sections.base.get("output", {}) | overlay.get("output", {})).items():
+        for name, raw in main.outputs.items():
             try:
                 if (value := graph.checked(_output(raw, scope, self.secrets))) is not Absent.OMITTED:
                     stack.outputs[name] = value
             except BadValueError as error:
                 self.report.refuse(error, self.sources.problem(("output", name), "", "", f"output.{name}"))
+
+    def _policy(self, table: Table, scope: Scope) -> Table:
+        rules = {}
+        for key, raw in table.items():
+            try:
+                if key in POLICY:
+                    rules[key] = parse_setting(POLICY[key], scope.expand(raw), self.secrets, is_shown=True)
+                else:
+                    remedy = self.suggester.suggest(key, POLICY, f"The rules are {', '.join(POLICY)}.")
+                    self.report.add_at(("policy", key), f"unknown rule `{key}`", remedy)
+            except BadValueError as error:
+                self.report.refuse(error, self.sources.problem(("policy", key), f"`policy.{key}`: ", ""))
+        return {key: rule for key, rule in rules.items() if rule}
 
     def _check_unused(self, scope: Scope, defaults: Table) -> None:
         for name in scope.unused_vars:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Mapping
 from enum import Enum
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from attrs import define, field, frozen
 
@@ -32,7 +32,10 @@ UNKNOWN = Unknown.UNKNOWN
 
 @frozen
 class Ref:
-    """`${KIND.KEY.ATTRIBUTE}`. A link is a reference to an `id`."""
+    """`${KIND.KEY.ATTRIBUTE}`. A link is a reference to an `id`.
+
+    The attribute is empty in `${KIND.KEY}`, which passes a link on until it reaches a link field.
+    """
 
     address: Address
     attribute: str
@@ -149,6 +152,8 @@ class Resource:
     has_default_name: bool = True
     existing: str | None = None
     protect: bool | None = None
+    protect_may_differ: bool = False
+    """Whether `protect` was worked out for this instance, and so says nothing about the others."""
     ignore: tuple[str, ...] = ()
     unset: tuple[str, ...] = ()
     prune_env: bool = False
@@ -169,10 +174,17 @@ class Resource:
     def problem(self, path: str, message: str, remedy: str = "", inside: KeyPath = ()) -> Problem:
         """`inside` leads on from the field, to an item of a list or a key of a table."""
         file, line = self.sources.locate(self.tables, (*(path.split(".", 1) if path else ()), *inside))
-        return Problem(message, remedy, self.address, file, line)
+        return Problem(message, self.sources.with_caller(remedy), self.address, file, line)
 
     def report(self, finding: Finding) -> Problem:
         return self.problem(finding.path, finding.message, finding.remedy)
+
+
+class KeptModule(NamedTuple):
+    """A module's file, as a snapshot keeps it."""
+
+    name: str
+    document: dict[str, Any]
 
 
 @frozen
@@ -182,6 +194,8 @@ class Snapshot:
     document: dict[str, Any]
     vars: dict[str, str]
     """The variables that were set from outside the file."""
+    modules: dict[str, KeptModule] = field(factory=dict)
+    """By the path that a `source` led to, relative to the stack file."""
 
 
 @define
@@ -199,6 +213,8 @@ class Stack:
     requires_stage: bool = False
     state: str | None = None
     max_hourly_cost: float | None = None
+    policy: dict[str, Any] = field(factory=dict)
+    """The rules of `[policy]` that are in force, by key."""
     resources: dict[Address, Resource] = field(factory=dict)
     """In an order in which each comes after what it needs."""
     tasks: dict[Address, Resource] = field(factory=dict)

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable
 from fnmatch import fnmatchcase
 from typing import Any
 
-from runpod_iac._kinds import KINDS
+from runpod_iac._address import KEY
 from runpod_iac._kinds.base import Kind
+from runpod_iac._stack.common import FOR_EACH
 
 Table = dict[str, Any]
 Unfold = Callable[[Any], Any]
@@ -18,20 +20,9 @@ def matching_stage(stage: str, declared: Table) -> str | None:
     return stage if stage in declared else next((name for name in declared if fnmatchcase(stage, name)), None)
 
 
-def with_stage(document: Table, overlay: Table, unfold: Unfold = lambda value: value) -> Table:
-    merged = dict(document)
-    for section, tables in overlay.items():
-        base = document.get(section, {})
-        merged[section] = with_stage_vars(base, tables) if section == "vars" else base | tables
-        for key, table in tables.items() if section in KINDS else ():
-            if isinstance(base.get(key), dict) and isinstance(table, dict):
-                merged[section][key] = over(KINDS[section], base[key], table, unfold)
-    return merged
-
-
 def with_stage_vars(base: Table, staged: Table) -> Table:
     replacing = {name: value for name, value in staged.items() if is_required(value) or is_required(base.get(name))}
-    return _merge(base, staged) | replacing
+    return merged(base, staged) | replacing
 
 
 def is_required(variable: Any) -> bool:
@@ -40,17 +31,37 @@ def is_required(variable: Any) -> bool:
 
 def over(kind: Kind, base: Table, top: Table, unfold: Unfold) -> Table:
     """One resource over another. `unset` drops from the base, and stays to drop from a template too."""
-    base, top = ({key: unfold(value) for key, value in table.items()} for table in (base, top))
-    merged = _merge(_without(base, {path for path in _unset_of(top) if isinstance(path, str)}), top)
-    merged |= {key: value for key, value in top.items() if key in kind.by_path and not kind.by_path[key].merges}
+    base, top = (
+        {key: value if key == FOR_EACH.path else unfold(value) for key, value in table.items()} for table in (base, top)
+    )
+    result = merged(_without(base, {path for path in _unset_of(top) if isinstance(path, str)}), top)
+    result |= {key: value for key, value in top.items() if key == FOR_EACH.path or _replaces(kind, key)}
     if "unset" in top:
-        merged["unset"] = _unset_of(base) + _unset_of(top)
-    return merged
+        result["unset"] = _unset_of(base) + _unset_of(top)
+    return result
 
 
-def _merge(base: Table, top: Table) -> Table:
+def _replaces(kind: Kind, key: str) -> bool:
+    return key in kind.by_path and not kind.by_path[key].merges
+
+
+def instance_tables(tables: Table) -> dict[str, Table]:
+    """A stage's tables for single instances, such as "customer[acme]", by the key of the table that declares them."""
+    found: dict[str, Table] = {}
+    for step, table in tables.items():
+        if (match := re.fullmatch(rf"({KEY}+)\[{KEY}+\]", step)) and isinstance(table, dict):
+            found.setdefault(match[1], {})[step] = table
+    return found
+
+
+def mentions_instance(raw: Any) -> bool:
+    """Whether a value may differ from one instance of its table to the next."""
+    return isinstance(raw, str) and "${" in raw and ("each." in raw or "count." in raw)
+
+
+def merged(base: Table, top: Table) -> Table:
     return base | {
-        key: _merge(base[key], value) if isinstance(value, dict) and isinstance(base.get(key), dict) else value
+        key: merged(base[key], value) if isinstance(value, dict) and isinstance(base.get(key), dict) else value
         for key, value in top.items()
     }
 

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterable
 
-from runpod_iac._address import Address
+from runpod_iac._address import Address, prefix_of
 from runpod_iac._errors import Problem, RpctlError
 from runpod_iac._kinds.values import BadValueError
 from runpod_iac._stack import limits
@@ -54,21 +54,46 @@ class Report:
             _keep(self._warnings, problem, None)
 
     def refuse(self, error: BadValueError, place: Problem) -> None:
-        """`place` says where the value is, and has the words that start the message."""
+        """`place` says where the value is. It has the words that start the message, and those that end the remedy."""
         if isinstance(error, UnsetError):
             for missing in error.missing:
                 if self._is_needed(place.address, missing):
-                    self.add(place._replace(message=place.message + missing.message, remedy=missing.remedy), missing)
-        elif isinstance(error, VariableError):
-            self.add(self._sources.problem(("vars", error.name), error.message, error.remedy, f"var.{error.name}"))
+                    self.add(_said_at(place, missing.message, missing.remedy), missing)
         else:
-            self.add(place._replace(message=place.message + error.message, remedy=error.remedy))
+            self.add(_said_at(error.place if isinstance(error, VariableError) else place, error.message, error.remedy))
+
+
+def _said_at(place: Problem, message: str, remedy: str) -> Problem:
+    return place._replace(message=place.message + message, remedy=f"{remedy} {place.remedy}".strip())
+
+
+def once_each(problems: Iterable[Problem]) -> list[Problem]:
+    """A line that reaches many resources, through a template, `extends`, instances or a module, is one mistake."""
+    kept: dict[Hashable, Problem] = {}
+    for problem in problems:
+        _keep(kept, problem, None)
+    return list(kept.values())
+
+
+def once_per_table(problems: Iterable[Problem]) -> list[Problem]:
+    """The very same problem in several instances of one table is said once, for the table."""
+    kept: dict[Hashable, Problem] = {}
+    for problem in problems:
+        address = Address.parse(problem.address)
+        _keep(kept, problem, problem._replace(address=address.declaration) if address and problem.line else problem)
+    return list(kept.values())
 
 
 def _keep(kept: dict[Hashable, Problem], problem: Problem, cause: Hashable) -> None:
-    # A line that reaches many resources, through a template, `extends` or `count`, is still one mistake.
-    cause = cause or (problem._replace(address="") if problem.line else problem)
+    other = Address.parse(problem.address)
+    if other and other.module:
+        # A module's own addresses are shown as its file says them, which is the same for every call.
+        prefix = prefix_of(other.module)
+        problem = problem._replace(
+            message=problem.message.replace(prefix, ""), remedy=problem.remedy.replace(prefix, "")
+        )
+    cause = cause or ((problem.file, problem.line, problem.message) if problem.line else problem)
     first = kept.setdefault(cause, problem)
-    one, other = Address.parse(first.address), Address.parse(problem.address)
-    if one and other and one != other and one.table == other.table:
-        kept[cause] = first._replace(address=one.table)
+    one = Address.parse(first.address)
+    if one and other and one != other and one.declaration == other.declaration:
+        kept[cause] = first._replace(address=one.table if one.table == other.table else one.declaration)

@@ -11,9 +11,10 @@ from runpod_iac._errors import Problem
 from runpod_iac._kinds import KINDS
 from runpod_iac._kinds.fields import Field
 from runpod_iac._kinds.values import REFERENCE_SCHEMA, Decimal, Names
-from runpod_iac._stack.common import COMMON, SETTINGS
+from runpod_iac._stack.common import CALL, COMMON, POLICY, SETTINGS
 from runpod_iac._stack.sources import Sources
 
+_DRAFT = "http://json-schema.org/draft-07/schema#"
 _MOST_SPELLINGS = 20
 
 
@@ -41,25 +42,53 @@ def _table(fields: Iterable[Field], doc: str) -> Json:
     return {"description": doc, "type": "object", "properties": properties, "additionalProperties": False}
 
 
-def stack_schema() -> Json:
+def _shared_sections() -> Json:
+    """The tables that both a stack file and a module take."""
+    calls = "Calls a module: a file of resources, with variables and outputs."
     sections: Json = {
-        "stack": _table(SETTINGS.values(), "Settings of the whole stack."),
         "vars": {
             "description": "Defaults for `${var.x}`. `x = { required = true }` has none.",
             "type": "object",
         },
         "output": {"description": "Values that `rpctl output` prints after an apply.", "type": "object"},
+        "module": {"description": calls, "type": "object", "additionalProperties": _table(CALL.values(), calls)},
+        "moved": {
+            "description": 'Moves objects to new addresses, as in "endpoint.old" = "endpoint.new".',
+            "type": "object",
+            "additionalProperties": {"type": "string"},
+        },
     }
     for kind in KINDS.values():
         resource = _table([*kind.fields, *COMMON.values()], kind.doc)
         sections[kind.name] = {"description": kind.doc, "type": "object", "additionalProperties": resource}
+    return sections
+
+
+def module_schema() -> Json:
+    sections = _shared_sections()
+    sections["output"] = sections["output"] | {"description": "Values for the caller, as `${module.KEY.NAME}`."}
+    return {
+        "$schema": _DRAFT,
+        "title": "rpctl module",
+        "type": "object",
+        "properties": sections,
+        "additionalProperties": False,
+    }
+
+
+def stack_schema() -> Json:
+    sections = {
+        "stack": _table(SETTINGS.values(), "Settings of the whole stack."),
+        "policy": _table(POLICY.values(), "Rules that every plan must keep."),
+        **_shared_sections(),
+    }
     references = {
         name: {"description": section["description"], "$ref": f"#/definitions/{name}"}
         for name, section in sections.items()
     }
     stage = {"type": "object", "properties": references, "additionalProperties": False}
     return {
-        "$schema": "http://json-schema.org/draft-07/schema#",
+        "$schema": _DRAFT,
         "title": "rpctl stack",
         **stage,
         "properties": references

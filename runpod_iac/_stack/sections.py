@@ -5,22 +5,39 @@ from __future__ import annotations
 import re
 from typing import Any
 
+from runpod_iac._address import MODULE
 from runpod_iac._kinds import KINDS
 from runpod_iac._stack import limits
 from runpod_iac._stack.common import SETTINGS
 from runpod_iac._stack.model import DEFAULT_STAGE
 from runpod_iac._stack.overlay import Table, matching_stage
 from runpod_iac._stack.report import Report
+from runpod_iac._stack.sources import Sources
 from runpod_iac._stack.suggestions import Suggester, meant_section, section_remedy
 
 _STAGE = r"[A-Za-z0-9][A-Za-z0-9_-]{0,62}"
 _STAGE_REMEDY = "Use up to 63 letters, digits, `_` and `-`."
-_OTHER_SECTIONS = ("stack", "vars", "output")
+_IN_A_MODULE = ("vars", "output", MODULE, "moved")
+_OTHER_SECTIONS = ("stack", *_IN_A_MODULE, "policy")
 
 
 def sample_stage(declared: str) -> str:
     """A stage's own name, or for a glob a name of its shape."""
     return re.sub(r"\*+|\?|\[[^]]+]", "1", declared[: limits.NAME_LENGTH])
+
+
+def module_sections(document: Table, report: Report, sources: Sources, address: str) -> Table:
+    """A module's document, without the tables that are refused."""
+    known = [*_IN_A_MODULE, *KINDS]
+    for name, section in document.items():
+        if name in (*_OTHER_SECTIONS, "stage") and name not in known:
+            remedy = "Keep it in the stack file. A stage can change the module through its `vars`."
+            report.add(sources.problem((name,), f"a module cannot have [{name}]", remedy, address))
+        elif name not in known:
+            report.add(sources.problem((name,), f"unknown table `{name}`", section_remedy(name, known), address))
+        elif not isinstance(section, dict):
+            report.add(sources.problem((name,), f"`{name}` is not a table", "Use single brackets.", address))
+    return {name: section for name, section in document.items() if name in known and isinstance(section, dict)}
 
 
 class Sections:
@@ -60,7 +77,7 @@ class Sections:
                 self._report.add_at((*at, name), f"unknown {what} `{name}`", self._remedy(name, section, at, known))
                 self.misspelt.add("stack" if name == "name" else meant_section(name, known) or name)
             elif not isinstance(section, dict):
-                header = ".".join([*at, name, *(["KEY"] if name in (*KINDS, "stage") else [])])
+                header = ".".join([*at, name, *(["KEY"] if name in (*KINDS, "stage", MODULE) else [])])
                 self._report.add_at((*at, name), f"`{name}` is not a table", f"Write [{header}], with single brackets.")
                 self.misspelt.add(name)
         return {name: section for name, section in document.items() if name in known and isinstance(section, dict)}

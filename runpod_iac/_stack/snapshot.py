@@ -5,15 +5,17 @@ from __future__ import annotations
 from typing import Any
 
 from runpod_iac._kinds.values import Decimal
-from runpod_iac._stack.model import Snapshot
+from runpod_iac._stack.model import KeptModule, Snapshot
 
 
 def to_json(snapshot: Snapshot) -> dict[str, Any]:
-    return {"document": _encode(snapshot.document), "vars": snapshot.vars}
+    modules = {source: [name, _encode(document)] for source, (name, document) in snapshot.modules.items()}
+    return {"document": _encode(snapshot.document), "vars": snapshot.vars} | ({"modules": modules} if modules else {})
 
 
 def from_json(data: dict[str, Any]) -> Snapshot:
-    return Snapshot(dict(_decode(data["document"])), {name: str(text) for name, text in data["vars"].items()})
+    modules = {at: KeptModule(str(name), dict(_decode(kept))) for at, (name, kept) in data.get("modules", {}).items()}
+    return Snapshot(dict(_decode(data["document"])), {name: str(text) for name, text in data["vars"].items()}, modules)
 
 
 def _encode(value: Any) -> Any:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import copy
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -51,6 +52,21 @@ class Sources:
         """The name of the stage table in use, whose keys win."""
         self._label = label
         self._files: list[_File] = []
+        self._caller: Callable[[], Problem] | None = None
+
+    def as_called(self, caller: Callable[[], Problem]) -> Sources:
+        """The file of a module, as the table at this place calls it."""
+        called = copy.copy(self)
+        called._caller = caller
+        return called
+
+    def with_caller(self, remedy: str) -> str:
+        """In a module, a remedy also says where the module was called from."""
+        if not self._caller:
+            return remedy
+        call = self._caller()
+        place = f"{call.file}:{call.line}" if call.line else call.file
+        return f"{remedy} Called from {place}. {call.remedy}".strip()
 
     @property
     def paths(self) -> list[Path]:
@@ -65,7 +81,7 @@ class Sources:
     def file_of(self, tables: Sequence[KeyPath], key: str) -> Path | None:
         """The file in which the first of these tables that has the key says it. None stands for the main file."""
         if len(self._files) < 2:
-            return None
+            return self._files[0].path if self._caller and self._files else None
         for table in tables:
             for file in self._files:
                 if isinstance(found := _table_at(file.document, table), dict) and key in found:
@@ -75,7 +91,7 @@ class Sources:
     def problem(self, path: KeyPath, message: str, remedy: str, address: str = "") -> Problem:
         tables: list[KeyPath] = [("stage", self.overlay), ()] if self.overlay else [()]
         candidates = ((*table, *path[:depth]) for depth in range(len(path), 0, -1) for table in tables)
-        return Problem(message, remedy, address, *self._first(candidates))
+        return Problem(message, self.with_caller(remedy), address, *self._first(candidates))
 
     def _first(self, candidates: Iterable[KeyPath]) -> tuple[str, int]:
         for candidate in candidates:
@@ -84,10 +100,13 @@ class Sources:
                     return file.name, line
         return self._label, 0
 
+    def read_alone(self, path: Path) -> dict[str, Any]:
+        self._files.append(_File(path))
+        return parse_toml_file(path, self._files[0].text)
+
     def read(self, path: Path) -> dict[str, Any]:
         """The stack file with everything that it includes."""
-        self._files.append(_File(path))
-        document = parse_toml_file(path, self._files[0].text)
+        document = self.read_alone(path)
         problems: list[Problem] = []
         size = len(self._files[0].text.encode())
         for included in self._included(path, document, problems):

@@ -11,7 +11,7 @@ from typing import Any
 
 from attrs import field, frozen
 
-from runpod_iac._address import KEY, Address
+from runpod_iac._address import KEY, MODULE, Address
 from runpod_iac._errors import did_you_mean
 from runpod_iac._kinds import KINDS
 from runpod_iac._kinds.values import BadValueError
@@ -25,7 +25,11 @@ _OPENING = re.compile(
 )
 _BRACE = re.compile(r"[{}]")
 _STEP = rf"{KEY}+(?:\[{KEY}+\])?"
-_RESOURCE = re.compile(rf"((?:module\.{_STEP}\.)*+\w++\.{_STEP})\.([\w.]++)")
+_RESOURCE = re.compile(rf"((?:module\.{_STEP}\.)*+\w++\.{_STEP})(?:\.([\w.]++))?")
+_ALL_INSTANCES = re.compile(rf"(\w++\.{KEY}+)\[\*\](?:\.([\w.]++))?")
+_OUTPUT = re.compile(rf"{MODULE}\.({KEY}+)(?:\[({KEY}+|\*)\])?\.(.++)", re.DOTALL)
+_BARE_INDEX = re.compile(r"\[ *+((?:each|var|count)\.[\w.-]++) *+\]")
+_QUOTED_INDEX = re.compile(rf"""\[["']({KEY}+)["']\]""")
 _HEX = re.compile(r"hex\.((?:[0-9a-f]{2})*+)")
 _LITERAL = "For a literal `${`, write `$${`."
 _LONGEST_CACHED = 1000
@@ -41,9 +45,41 @@ class Builtin(Enum):
 
 @frozen
 class Variable:
-    """`${var.NAME}`."""
+    """`${var.NAME}`. The name may go on into a table or a list, as in `sizes.large`."""
 
     name: str
+
+
+@frozen
+class Each:
+    """`${each.key}`, or `${each.value}` with the steps that lead into that value."""
+
+    path: tuple[str, ...] | None
+    """None for the key."""
+
+
+@frozen
+class ModuleOutput:
+    """`${module.KEY.OUTPUT}`, `${module.KEY[NAME].OUTPUT}` or `${module.KEY[*].OUTPUT}`."""
+
+    key: str
+    instance: str | None
+    rest: str
+
+
+@frozen
+class AllInstances:
+    """`${KIND.KEY[*].ATTRIBUTE}`."""
+
+    table: Address
+    attribute: str
+
+
+@frozen
+class Computed:
+    """A reference that has others in its name, such as `${volume.cache[${each.key}].id}`."""
+
+    name: tuple[Node, ...]
 
 
 @frozen
@@ -79,7 +115,10 @@ class Invalid:
     error: BadValueError
 
 
-Node = str | Builtin | Variable | EnvRef | FileRef | Ref | ShellVariable | Invalid
+Named = Variable | Each | ModuleOutput | AllInstances
+"""The references that stand for a value which the stack's files give."""
+
+Node = str | Builtin | Named | Computed | EnvRef | FileRef | Ref | ShellVariable | Invalid
 
 
 @frozen
@@ -150,8 +189,13 @@ def _reference(body: str, is_stored: bool, depth: int) -> Node:
         return _invalid(f"references nest deeper than the limit of {limits.REFERENCE_DEPTH}", "Flatten them.")
     if body.startswith("file:"):
         return FileRef(_inside(body.removeprefix("file:").lstrip(), is_stored, depth), body)
-    if root == "var":
+    if is_stored and root == "var":
         return Variable(rest)
+    if not is_stored and (root in ("var", "each", MODULE) or root in KINDS):
+        # Terraform's ways to name an instance mean the same here.
+        body = _BARE_INDEX.sub(r"[${\1}]", _QUOTED_INDEX.sub(r"[\1]", body))
+        if node := _named(body, depth):
+            return node
     if root == "env":
         name, has_fallback, fallback = rest.partition(":-")
         if re.fullmatch(r"\w++", name):
@@ -161,8 +205,28 @@ def _reference(body: str, is_stored: bool, depth: int) -> Node:
     if builtin := next((each for each in Builtin if each.value == body), None):
         return builtin
     if (resource := _RESOURCE.fullmatch(body)) and (address := Address.parse(resource[1])) and address.kind in KINDS:
-        return Ref(address, resource[2])
+        return Ref(address, resource[2] or "")
     return Invalid(unknown_reference(body))
+
+
+def _named(body: str, depth: int) -> Named | Computed | None:
+    if "${" in body and ":-" not in body:
+        return Computed(_parse(body, False, depth))
+    root, _, rest = body.partition(".")
+    if root == "var":
+        return Variable(rest)
+    if root == "each":
+        first, *path = steps(rest) or [""]
+        return Each(tuple(path)) if first == "value" else Each(None) if rest == "key" else None
+    if output := _OUTPUT.fullmatch(body):
+        return ModuleOutput(*output.groups())
+    found = _ALL_INSTANCES.fullmatch(body) if root != MODULE else None
+    return AllInstances(Address(found[1]), found[2] or "") if found else None
+
+
+def steps(path: str) -> list[str]:
+    """The keys and indexes in `a.b[0]`."""
+    return re.findall(r"[^.\[\]]++", path)
 
 
 def _inside(text: str, is_stored: bool, depth: int) -> tuple[Node, ...]:
@@ -174,6 +238,10 @@ def unknown_reference(body: str) -> BadValueError:
     root = body.partition(".")[0]
     if root in KINDS:
         remedy = f"Write ${{{root}.KEY.id}}, or another attribute in place of `id`."
+    elif root == MODULE:
+        remedy = "Write ${module.KEY.OUTPUT}, with a name from the module's [output]."
+    elif root == "each":
+        remedy = "There are ${each.key} and ${each.value}."
     elif root in ("stack", "count"):
         remedy = "There are ${stack.name}, ${stack.stage} and ${count.index}."
     else:
@@ -183,7 +251,7 @@ def unknown_reference(body: str) -> BadValueError:
 
 @lru_cache(maxsize=256)
 def _root_remedy(root: str) -> str:
-    return did_you_mean(root, ["var", "env"], section_remedy(root, list(KINDS)))
+    return did_you_mean(root, ["var", "env", "each", MODULE], section_remedy(root, list(KINDS)))
 
 
 def _invalid(message: str, remedy: str) -> Invalid:
@@ -244,6 +312,15 @@ def escape(text: str) -> str:
     return text.replace("${", "$${")
 
 
+def escaped(value: Any) -> Any:
+    """The same data, written so that a stack file takes every string in it as plain text."""
+    if isinstance(value, dict):
+        return {key: escaped(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [escaped(item) for item in value]
+    return escape(value) if isinstance(value, str) else value
+
+
 def stored_text(nodes: tuple[Node, ...], *, is_nested: bool = False) -> str:
     """The text of an expression, for a revision.
 
@@ -255,7 +332,7 @@ def stored_text(nodes: tuple[Node, ...], *, is_nested: bool = False) -> str:
 
 def _node_text(node: Node, is_nested: bool, is_last: bool) -> str:
     if isinstance(node, Ref):
-        return f"${{{node.address}.{node.attribute}}}"
+        return f"${{{node.address}.{node.attribute}}}" if node.attribute else f"${{{node.address}}}"
     if isinstance(node, FileRef):
         return f"${{file:{stored_text(node.path, is_nested=True)}}}"
     if isinstance(node, EnvRef):

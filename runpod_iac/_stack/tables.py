@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 from collections.abc import Iterator
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 from runpod_iac._kinds.base import Kind
 from runpod_iac._kinds.fields import NAME, Field
@@ -15,14 +15,21 @@ from runpod_iac._stack.common import COMMON, EXISTING, IGNORE, UNSET
 from runpod_iac._stack.faults import Absent, UnsetError
 from runpod_iac._stack.field_values import FieldReader, parse_filled
 from runpod_iac._stack.files import structured
+from runpod_iac._stack.links import as_addresses, as_links
 from runpod_iac._stack.model import Ref, Resource, parts_in
 from runpod_iac._stack.notices import notice
 from runpod_iac._stack.overlay import Table
-from runpod_iac._stack.references import Literal, Scope
+from runpod_iac._stack.references import Scope
 from runpod_iac._stack.report import Report
 from runpod_iac._stack.secret_values import Secrets
 from runpod_iac._stack.suggestions import unknown_field
-from runpod_iac._stack.syntax import Expression
+from runpod_iac._stack.syntax import Expression, holds_secrets
+
+
+class Literal(NamedTuple):
+    """A value that is expanded already."""
+
+    value: Any
 
 
 class TableReader:
@@ -38,7 +45,9 @@ class TableReader:
         if spec.path not in table:
             return spec.default
         try:
-            return parse_setting(spec, self._scope.expand(table[spec.path]), self._fields.secrets)
+            expanded = self._scope.expand(table[spec.path])
+            expanded = as_addresses(expanded, self._scope.module) if spec is COMMON["depends_on"] else expanded
+            return parse_setting(spec, expanded, self._fields.secrets)
         except BadValueError as error:
             self._fields.refuse(resource, spec.path, error)
             return spec.default
@@ -63,12 +72,22 @@ class TableReader:
         for spec, path, raw in self._leaves(resource, table):
             try:
                 expanded = raw.value if isinstance(raw, Literal) else self._scope.expand(raw)
+                expanded = self._links(spec, expanded) if spec.link else expanded
             except BadValueError as error:
                 self._fields.refuse(resource, path, error)
                 continue
             self._fields.read(resource, spec, path, expanded)
             if isinstance(raw, Literal | list) or (isinstance(raw, str) and "$" in raw):
                 notice(resource, spec, path, raw, self._report)
+
+    def _links(self, spec: Field, expanded: Any) -> Any:
+        """In a table of mounts the keys are links, so they can be references too."""
+        if isinstance(expanded, dict):
+            keys = [self._scope.expand(key) for key in expanded]
+            if any(isinstance(key, dict | list) or holds_secrets(key) for key in keys):
+                raise BadValueError("one of its keys is not a link", f"Write the key of a [{spec.link}.KEY] table.")
+            expanded = dict(zip(keys, expanded.values(), strict=True))
+        return as_links(spec, expanded, self._scope.module)
 
     def _leaves(self, resource: Resource, table: Table) -> Iterator[tuple[Field, str, Any]]:
         known, groups = resource.kind.by_path, _groups(resource.kind)
@@ -129,8 +148,10 @@ def _has_own_keys(spec: Field) -> bool:
     return spec.type.has_named_parts or (bool(spec.link) and not isinstance(spec.type, Link))
 
 
-def parse_setting(spec: Field, expanded: Any, secrets: Secrets) -> Any:
-    """A value that cannot wait for the plan, such as those of `[stack]`."""
+def parse_setting(spec: Field, expanded: Any, secrets: Secrets, *, is_shown: bool = False) -> Any:
+    """A value that cannot wait for the plan, such as those of `[stack]`. One that `is_shown` takes no secret."""
+    if is_shown and holds_secrets(expanded):
+        raise BadValueError("it cannot hold a secret", "Use ${var.x} with --var, not ${env.X} or a file.")
     is_name = spec.path == NAME.path
     try:
         filled = secrets.fill(expanded).value

@@ -10,8 +10,9 @@ from runpod_iac._errors import Problem
 from runpod_iac._stack.faults import Absent
 from runpod_iac._stack.files import structured
 from runpod_iac._stack.overlay import Table, is_required
-from runpod_iac._stack.references import Literal
 from runpod_iac._stack.report import Report
+from runpod_iac._stack.sources import Sources
+from runpod_iac._stack.syntax import escaped
 
 _TERRAFORM_KEYS = {"default", "type", "description", "sensitive", "required"}
 
@@ -22,18 +23,18 @@ def from_environment(declared: Table, environ: Mapping[str, str]) -> dict[str, s
     return {name: text for name, text in found.items() if text}
 
 
-def variables(declared: Table, given: Mapping[str, str], report: Report) -> Table:
+def variables(declared: Table, given: Mapping[str, str], report: Report, sources: Sources) -> Table:
     values = {name: Absent.REQUIRED if is_required(value) else value for name, value in declared.items()}
     for name, value in declared.items():
         if isinstance(value, dict) and "default" in value and value.keys() <= _TERRAFORM_KEYS:
             remedy = f'Write {name} = "its default", or {name} = {{ required = true }}.'
-            report.add_at(("vars", name), f"the variable `{name}` takes no `default` key", remedy)
+            report.add(sources.problem(("vars", name), f"the variable `{name}` takes no `default` key", remedy))
             values[name] = value["default"]
     for name, text in given.items():
         if re.search("[\ud800-\udfff]", text):
             report.add(Problem(f"the value of the variable `{name}` is not valid text", "Pass UTF-8 text."))
         else:
-            values[name] = Literal(_shaped_like(values[name], text))
+            values[name] = escaped(_shaped_like(values[name], text))
     return values
 
 

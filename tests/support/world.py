@@ -13,6 +13,7 @@ from typing import NamedTuple
 import httpx
 import pytest
 
+from runpod_iac._address import Address
 from runpod_iac._cli.app import run
 from runpod_iac._clock import SkippingClock
 from runpod_iac._engine import session
@@ -140,7 +141,7 @@ class World(httpx.BaseTransport):
 
     def live(self, address, stage="default"):
         id = self.state(stage)["resources"][address]["id"]
-        return next(each for each in self.all(address.partition(".")[0]) if each["id"] == id)
+        return next(each for each in self.all(Address(address).kind) if each["id"] == id)
 
     def console(self, method, path, body=None):
         response = self.sandbox.call(method, path, body)
@@ -148,7 +149,7 @@ class World(httpx.BaseTransport):
         return response.json() if response.content else None
 
     def edit_live(self, address, **body):
-        kind = address.partition(".")[0]
+        kind = Address(address).kind
         return self.console("PATCH", f"/v2/{COLLECTIONS[kind]}/{self.live(address)['id']}", body)
 
     # The folder

@@ -87,11 +87,11 @@ def validate(settings: Settings) -> None:
     terminal.out(paint(f"{stack.name} is valid: {count} resource{'' if count == 1 else 's'}.", "green"))
 
 
-def schema() -> None:
+def schema(module: Annotated[bool, Option("--module", help="That of a module's file instead.")] = False) -> None:
     """Print the JSON Schema of a stack file.
 
     Example: rpctl schema > stack.schema.json
     """
     from runpod_iac._engine import authoring
 
-    terminal.out(*authoring.schema_text().splitlines())
+    terminal.out(*authoring.schema_text(of_module=module).splitlines())

@@ -20,7 +20,7 @@ from runpod_iac._kinds.values import Names, Values
 from runpod_iac._plan.resolving import attribute_of
 from runpod_iac._plan.tokens import required_providers
 from runpod_iac._redaction.shapes import looks_like_credential
-from runpod_iac._stack.references import escaped
+from runpod_iac._stack.syntax import escaped
 
 CREDENTIAL = "it may hold a credential"
 _PLACEHOLDER = re.compile(r"\{\{\s*RUNPOD_SECRET_[^\s{}]+\s*\}\}")

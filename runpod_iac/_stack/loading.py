@@ -1,0 +1,32 @@
+"""What the stack file and its modules share while their resources are read."""
+
+from __future__ import annotations
+
+from attrs import define, field
+
+from runpod_iac._address import Address
+from runpod_iac._stack import limits
+from runpod_iac._stack.declared import Declared
+from runpod_iac._stack.field_values import FieldReader
+from runpod_iac._stack.module_files import ModuleFiles
+from runpod_iac._stack.report import Report
+
+
+@define
+class Loading:
+    """Collects the resources of one stage, and stops the load as soon as they are past a limit."""
+
+    fields: FieldReader
+    report: Report
+    files: ModuleFiles
+    declared: Declared = field(factory=Declared)
+    sizes: dict[Address, int] = field(factory=dict)
+    """How many characters one resource of each table expands to."""
+    _resource_count: int = 0
+    _field_count: int = 0
+
+    def count(self, resources: int = 0, fields: int = 0) -> None:
+        self._resource_count += resources
+        self._field_count += fields
+        limits.enforce(self._resource_count, limits.RESOURCES, "resources")
+        limits.enforce(self._field_count, limits.FIELDS, "fields")
