@@ -205,6 +205,10 @@ class Checked(Kind):
 
     check_field: ClassVar[Field]
 
+    def takes_check(self, values: Values) -> bool:
+        """False if no `check` could be written for these values."""
+        return True
+
     def can_check(self, values: Values) -> bool:
         """False while nothing runs that could answer."""
         raise NotImplementedError

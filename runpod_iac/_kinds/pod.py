@@ -248,6 +248,9 @@ class Pod(RunsCode, Machine, HoldsData, Checked, ClearsRegistry):
     def is_broken(self, live: Live) -> bool:
         return live.raw.get("status") == "ERROR"
 
+    def takes_check(self, values: Values) -> bool:
+        return any(port.endswith("/http") for port in values.get("ports") or ())
+
     def can_check(self, values: Values) -> bool:
         return bool(values.get("running", True))
 
