@@ -58,6 +58,13 @@ def plan(trials: Trials) -> Iterator[Row]:
     yield _race(trials, "No-change plan", min(sizes), "plan", 1)
 
 
+def for_each(trials: Trials) -> Iterator[Row]:
+    size = max(trials.options.sizes)
+    short, long = (sample.seconds for sample in trials.plans_with_for_each(size))
+    result = f"{short:.2f} s against {long:.2f} s"
+    yield Row(f"No-change plan from `for_each`, N = {size:,}", "no slower than written out", result, short <= long)
+
+
 def create(trials: Trials) -> Iterator[Row]:
     options = trials.options
     yield _race(trials, f"Create at parallelism {options.parallelism}", max(options.sizes), "create", 5)
@@ -162,5 +169,6 @@ def kill(trials: Trials) -> Iterator[Row]:
 
 
 MEASURES = {
-    measure.__name__: measure for measure in (plan, requests, create, latency, scaling, memory, secrets, imports, kill)
+    measure.__name__: measure
+    for measure in (plan, for_each, requests, create, latency, scaling, memory, secrets, imports, kill)
 }

@@ -80,6 +80,17 @@ class Rpctl(Tool):
             ]
         (self.folder / "stack.toml").write_text("\n".join(tables))
 
+    def declare_with_for_each(self, size: int) -> None:
+        """The same objects as `declare` gives, from two tables."""
+        rows = "".join(f'i{index} = {{ setting = "value-{index}" }}\n' for index in _indexes(size))
+        (self.folder / "stack.toml").write_text(
+            f'[stack]\nname = "bench"\n[vars.all]\n{rows}'
+            f'[template.t]\nfor_each = "${{var.all}}"\nserverless = true\nimage = "{_IMAGE}:v1"\n'
+            'env.SETTING = "${each.value.setting}"\n'
+            f'[endpoint.e]\nfor_each = "${{var.all}}"\ntemplate = "t[${{each.key}}]"\ngpu = "{_POOL}"\n'
+            "workers = { min = 0, max = 1 }\n"
+        )
+
     def tracked_ids(self) -> set[str]:
         return {record["id"] for record in self._state(".rpctl/stack.default.state.json").get("resources", {}).values()}
 

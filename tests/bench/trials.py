@@ -14,6 +14,8 @@ from tests.bench.served import serving
 from tests.bench.tools import OpenTofu, Rpctl, Sample, Tool
 
 LATENCY_MS = 50
+_TURNS = 5
+"""The two forms of a stack differ by less than one run does from the next, so each repeat plans several times."""
 
 
 class Aftermath(NamedTuple):
@@ -80,6 +82,18 @@ class Trials:
             tool.declare(size, secrets=secrets)
             tool.apply()
             return median(tool.empty_plan() for _ in self.repeats(f"rpctl, {secrets} secrets"))
+
+    def plans_with_for_each(self, size: int) -> tuple[Sample, Sample]:
+        """With `for_each`, and written out. They take turns, so that a slow minute affects both alike."""
+        with self.fresh(Rpctl.name) as short, self.fresh(Rpctl.name) as long:
+            short.declare_with_for_each(size)
+            long.declare(size)
+            for tool in (short, long):
+                tool.apply()
+            turns = [
+                (short.empty_plan(), long.empty_plan()) for _ in self.repeats("rpctl, for_each") for _ in range(_TURNS)
+            ]
+        return median(turn[0] for turn in turns), median(turn[1] for turn in turns)
 
     def killed(self, name: str, size: int) -> Aftermath:
         return median(self._killed(name, size) for _ in self.repeats(f"{name}, N = {size}, killed"))

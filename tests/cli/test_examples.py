@@ -62,6 +62,9 @@ def goes_up_and_down(world, path, *options):
 
 @pytest.mark.parametrize(("example", "stage"), list(stages_of_the_examples()))
 def test_an_example_applies_and_is_destroyed(world, example, stage):
+    for file in (ROOT / "examples" / example).glob(".rpctl/sandbox/settings.toml"):
+        for name, value in tomllib.loads(file.read_text()).items():
+            setattr(world.settings, name, value)
     goes_up_and_down(world, Path("examples", example, "stack.toml"), "--stage", stage)
 
 
