@@ -13,6 +13,7 @@ from typing import Protocol
 
 from attrs import evolve
 
+from runpod_iac import _advice as advice
 from runpod_iac._address import Address
 from runpod_iac._api.client import Api
 from runpod_iac._engine import code
@@ -149,6 +150,10 @@ class Development:
             session = opened.enter_context(Session(self._settings, self._console.listener))
             api = session.api(self._stack)
             follower = opened.enter_context(Follower(api, self._workloads, _BACKFILL))
+            for resource in code.with_code(self._stack.resources.values() if self._stack else ()):
+                if isinstance(resource.kind, HasWorkers):
+                    session.say(f"To call it from another terminal: {advice.command('invoke', resource.address)}")
+                    break
             while not interrupts.came:
                 session.say(f"Watching {display(session.path)} and what it reads. Ctrl-C ends the session.")
                 if not (saved := self._stream_until_saved(api, follower)):

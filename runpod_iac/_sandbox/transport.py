@@ -25,7 +25,7 @@ from runpod_iac._sandbox.holding import delivered
 from runpod_iac._sandbox.log_streams import LogStream
 from runpod_iac._sandbox.logs import Events
 from runpod_iac._sandbox.running import processes
-from runpod_iac._sandbox.running.forwarding import Forward, forwarded
+from runpod_iac._sandbox.running.forwarding import Awaited, Forward, forwarded
 from runpod_iac._sandbox.running.host import Host
 from runpod_iac._sandbox.settings import Settings
 
@@ -63,6 +63,8 @@ class Sandbox(httpx.BaseTransport):
             return LogStream(response, partial(self._answer, from_console=True), self.clock, closed).open()
         if isinstance(response, Forward):
             return forwarded(request, response, partial(self._answer, request, from_console=True), closed)
+        if isinstance(response, Awaited):
+            return response.outcome(partial(self.call, "GET"), closed)
         return delivered(response, self.clock)
 
     def close(self) -> None:

@@ -2,6 +2,8 @@
 
 import json
 
+import httpx
+
 from tests.support.foreign_host import free_port, processes_with, until
 from tests.support.wheels import LOCAL_PYTHON
 
@@ -26,6 +28,9 @@ def test_a_worker_gets_a_clean_env_and_its_secrets_and_is_waited_for(local):
     assert (output["home"], output["token"]) == ([], len("a-secret-value"))
     assert "RUNPOD_SKIP_AUTO_SYSTEM_CHECKS" in output["env"]
     assert not {"OF_THE_USER", "TOKEN", "RUNPOD_API_BASE_URL"} & set(output["env"])
+    url = f"http://127.0.0.1/jobs/{local.one('endpoint')['id']}/runsync"
+    waited = httpx.Request("POST", url, json={"input": {"seconds": 0.2}}, headers={"Authorization": "Bearer key"})
+    assert local.sandbox.handle_request(waited).json()["output"] == output
     until(lambda: "slept" in local.ok("logs", "api").out)
 
 

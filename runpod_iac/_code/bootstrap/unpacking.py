@@ -14,7 +14,7 @@ from .reporting import StartError
 
 BUNDLED_WHEELS = "--find-links code/"
 _CODE = "code/"
-_DAMAGED = "The bundle of code is damaged, or is not the one that was deployed. Run `rpctl apply` to send it again."
+_DAMAGED = "The bundle of code is damaged, or is not the one that was deployed. Apply the stack again."
 
 
 class Pins(NamedTuple):
@@ -71,7 +71,7 @@ def _archive(settings: dict[str, Any]) -> bytes:
     except OSError as error:
         raise StartError(
             f"Couldn't read the bundle of code at {path}: {error.strerror}. "
-            "See that its volume is mounted, and run `rpctl apply` to upload it again."
+            "See that its volume is mounted, and apply the stack to upload it again."
         ) from None
 
 

@@ -13,6 +13,8 @@ from runpod_iac._sandbox.call import Call, Refusal, Route, reply
 from runpod_iac._sandbox.holding import held
 from runpod_iac._sandbox.routes import workers
 from runpod_iac._sandbox.routes.endpoints import ENDPOINTS
+from runpod_iac._sandbox.running import processes
+from runpod_iac._sandbox.running.forwarding import Awaited
 from runpod_iac._sandbox.shapes import anything, record
 
 _JOB = record(dict.fromkeys(("input", "webhook", "policy", "s3Config"), anything), "input")
@@ -52,9 +54,12 @@ def _run(call: Call) -> httpx.Response:
 
 
 def _run_sync(call: Call) -> httpx.Response:
-    # Any wait runs out at once here, and an unfinished job is handed back to be polled.
-    call.query_integer("wait", 90_000, 1000, 300_000)
-    return reply(job_life.view(call, _submit(call, "sync-", _MOST_RUN_SYNC_BYTES)))
+    wait = call.query_integer("wait", 90_000, 1000, 300_000)
+    job = _submit(call, "sync-", _MOST_RUN_SYNC_BYTES)
+    if "run" not in job and processes.runs_code(call, _queue(call)["doc"]):
+        return Awaited(f"/jobs/{call.path['id']}/status/{job['id']}", wait / 1000)
+    # For a simulated job any wait runs out at once, and an unfinished job is handed back to be polled.
+    return reply(job_life.view(call, job))
 
 
 def _status(call: Call) -> httpx.Response:

@@ -52,7 +52,7 @@ def _to_real_worker(call: Call, endpoint: Row) -> httpx.Response:
     assert process
     if process["ended"] or (not process["is_ready"] and call.now > process["began"] + _LONGEST_HOLD):
         return reply({"detail": "timed out waiting for worker"}, 400)
-    if not process["is_ready"]:
+    if not process["is_ready"] or process.get("is_leaving"):
         return Forward(None)
     port = process["ports"].get(endpoint["doc"]["env"].get("PORT", "80"))
     return Forward(port, {_WORKER_HEADER: process["id"]}) if port else bad_gateway()

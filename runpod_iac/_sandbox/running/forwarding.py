@@ -1,4 +1,4 @@
-"""Requests for a real server. A route only names the local port, and the transport asks it afterwards."""
+"""Requests for real code. A route only says what to ask or wait for, and the transport does so with no lock held."""
 
 from __future__ import annotations
 
@@ -25,6 +25,23 @@ class Forward(httpx.Response):
         super().__init__(200)
         self.port = port
         self.added_headers = headers or {}
+
+
+class Awaited(httpx.Response):
+    """A real job whose end the request waits for, up to `seconds`."""
+
+    def __init__(self, status_path: str, seconds: float) -> None:
+        super().__init__(200)
+        self.status_path = status_path
+        self.seconds = seconds
+
+    def outcome(self, get: Callable[[str], httpx.Response], closed: threading.Event) -> httpx.Response:
+        deadline = time.monotonic() + self.seconds
+        while (answer := get(self.status_path)).json().get("status") in ("IN_QUEUE", "IN_PROGRESS"):
+            if closed.wait(_SECONDS_BETWEEN_LOOKS) or time.monotonic() > deadline:
+                break
+        answer.request = self.request
+        return answer
 
 
 def forwarded(

@@ -36,27 +36,34 @@ def in_hand(call: Call, process: Row) -> list[Row]:
 
 
 def followed(call: Call, endpoint: Row, job: Row) -> Row:
-    """The job, with a worker on its way if it waits for one. If its worker is lost it gets one more try."""
+    """The job, with a worker on its way if it waits for one."""
     if _is_running(call, job):
         process = processes.of(call, job["run"]["worker"])
         if process and processes.is_running(call, process) and process["run"] == job["run"]["process"]:
             return job
-        if job.get("was_retried"):
-            lost = {"ends": call.now, "error": "job timed out after 1 retries"}
-            return call.account.put("jobs", job | {"run": job["run"] | lost})
-        again = {key: value for key, value in job.items() if key != "run"}
-        job = call.account.put("jobs", again | {"was_retried": True, "streamed": 0, "labels": [endpoint["id"]]})
+        job = lose(call, job, has_crashed=False)
     if "run" not in job and not job["cancelled"] and processes.runs_code(call, endpoint["doc"]):
         fleet.real_worker(call, endpoint)
     return job
+
+
+def lose(call: Call, job: Row, *, has_crashed: bool) -> Row:
+    """Queue a job again whose process has gone. After a crash it gets only one more try."""
+    if has_crashed and job.get("has_crashed"):
+        lost = {"ends": call.now, "error": "job timed out after 1 retries"}
+        return call.account.put("jobs", job | {"run": job["run"] | lost})
+    again = {key: value for key, value in job.items() if key != "run"}
+    again |= {"has_crashed": has_crashed or job.get("has_crashed"), "streamed": 0, "labels": job["labels"][:1]}
+    return call.account.put("jobs", again)
 
 
 def take(call: Call, process: Row, most: int | None) -> httpx.Response | None:
     """None while there is nothing to take. `most` is given for a batch."""
     endpoint = processes.owner(call, process)
     worker = endpoint and fleet.in_service(call, endpoint, process["id"])
-    if not (endpoint and worker):
-        return httpx.Response(204)
+    if not (endpoint and worker) or process.get("is_leaving"):
+        # The SDK asks again at once, and stops only between two requests.
+        return None if in_hand(call, process) else httpx.Response(204)
     if not process["is_ready"]:
         call.account.put(processes.TABLE, process | {"is_ready": True})
     jobs = waiting(call, endpoint["id"])[: most or 1]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 import threading
+import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -20,6 +21,7 @@ from runpod_iac._sandbox.running.gateway import Calling, Gateway
 from runpod_iac._sandbox.running.presence import Presence
 
 _SECONDS_BETWEEN_LOOKS = 0.025
+_LONGEST_DRAIN = 10.0
 
 
 class Runner:
@@ -46,8 +48,25 @@ class Runner:
         self._thread.start()
 
     def end(self) -> None:
-        self._ended.set()
-        self._thread.join()
+        """Jobs that other commands have given to these workers get a moment to finish, or they would run twice."""
+        try:
+            deadline = time.monotonic() + _LONGEST_DRAIN
+            while self._containers and time.monotonic() < deadline and self._has_jobs_left():
+                time.sleep(_SECONDS_BETWEEN_LOOKS)
+        finally:
+            self._ended.set()
+            self._thread.join()
+
+    def _has_jobs_left(self) -> bool:
+        with suppress(RpctlError), self._calling(None) as call:
+            for process in self._ours(call):
+                if not process.get("is_leaving"):
+                    call.account.put(processes.TABLE, process | {"is_leaving": True})
+            return any(not each["ended"] and queue.in_hand(call, each) for each in self._ours(call))
+        return False
+
+    def _ours(self, call: Call) -> list[Row]:
+        return [each for each in call.account.newest_first(processes.TABLE) if each["host"] == self.presence.id]
 
     def _work(self) -> None:
         try:
@@ -73,7 +92,7 @@ class Runner:
         processes.forget_the_gone(call)
         for key, container in list(self._containers.items()):
             self._watch(call, key, container)
-        ours = [each for each in call.account.newest_first(processes.TABLE) if each["host"] == self.presence.id]
+        ours = self._ours(call)
         for process in ours:
             if not _is_wanted(call, process):
                 continue
@@ -98,6 +117,8 @@ class Runner:
         elif exit_code is not None:
             processes.add_output(call, process["id"], "system", [f"container exited with code {exit_code}"])
             call.account.put(processes.TABLE, process | {"ended": call.now})
+            for job in queue.in_hand(call, process):
+                queue.lose(call, job, has_crashed=True)
         elif not (_is_wanted(call, process) or queue.in_hand(call, process)):
             container.stop()
         elif news := _news(call, process, container, lines):
