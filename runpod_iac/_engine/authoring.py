@@ -18,6 +18,7 @@ from runpod_iac._kinds.base import Finding
 from runpod_iac._stack import limits
 from runpod_iac._stack.loader import DEFAULT_FILE, Inputs, Needs, load_document, read
 from runpod_iac._stack.model import Resource, Stack, samples
+from runpod_iac._stack.report import once_each
 from runpod_iac._stack.schema import module_schema, stack_schema, unusual_spellings
 from runpod_iac._stack.sections import sample_stage
 
@@ -103,17 +104,14 @@ def validate(session: Session) -> tuple[Stack, list[Problem]]:
 
 def _write_warnings(stack: Stack) -> Iterable[Problem]:
     """What a plan would say when it writes a field. Only a plan knows whether it does, so here all are warnings."""
-    found: dict[Problem, Problem] = {}
+    found = []
     for resource in [*stack.resources.values(), *stack.tasks.values()]:
         for finding in _write_findings(resource):
             problem = resource.report(finding)
             if not finding.is_warning:
                 problem = problem._replace(remedy=f"{problem.remedy} A plan that needs this value will stop.".lstrip())
-            # A line that reaches many resources, through a template, `extends` or `count`, is still one mistake.
-            found.setdefault(problem._replace(address="") if problem.line else problem, problem)
-            if len(found) >= limits.PROBLEMS:
-                return found.values()
-    return found.values()
+            found.append(problem)
+    return once_each(found)[: limits.PROBLEMS]
 
 
 def _write_findings(resource: Resource) -> Iterator[Finding]:

@@ -33,7 +33,7 @@ def known_address(typed: str, stack: Stack, state: State, kinds: Sequence[str]) 
     """The address that was meant. A bare key or a glob will do when it fits only one resource of these kinds."""
     known = {*stack.resources, *stack.tasks, *(entry.address for entry in state.mentioned())}
     fitting = sorted(address for address in known if address.kind in kinds)
-    meant = [a for a in fitting if typed in (a.link, a.key) or a.matches([typed])]
+    meant = [a for a in fitting if typed in (a.step, a.key) or a.matches([typed])]
     if typed in fitting or len(meant) == 1:
         return Address(typed) if typed in fitting else meant[0]
     if meant:

@@ -21,6 +21,7 @@ from runpod_iac._plan.model import Plan, Planned, TaskPlan
 from runpod_iac._plan.notes import Remarks, warnings_about
 from runpod_iac._plan.operations import Adopt, Create, Delete, Forget, Operation, SetOutput, prepared
 from runpod_iac._plan.ownership import Ownership
+from runpod_iac._plan.policy import policy_problems
 from runpod_iac._plan.quota import plan_quota
 from runpod_iac._plan.removals import COPIED_FOLDER_REMEDY, Removals
 from runpod_iac._plan.resolving import Resolver
@@ -57,6 +58,7 @@ def make_plan(context: Context) -> Plan:
     quota, drained = plan_quota(context.account, planned, deletes, remarks)
     costs = plan_costs(context, state, planned, deletes)
     enforce_cap(context, costs.after, remarks, writes=any(each.write for each in managed))
+    remarks.problems += policy_problems(context, managed)
     remarks.raise_problems()
 
     operations += [
@@ -120,6 +122,7 @@ def plan_task(context: Context, address: Address) -> TaskPlan:
     for finding in [*preflight.catalog_findings(planned, resolution.around), *preflight.writing_findings(planned)]:
         remarks.report(planned.resource, finding)
     tokens.refuse_dangling(context.account, (), [planned], set(), remarks)
+    remarks.problems += policy_problems(context, [planned])
     uploads = []
     if context.shipping and not remarks.problems:
         from runpod_iac._plan.code import CodePlanner

@@ -100,7 +100,7 @@ def _groups_of_creates(items: list[Item]) -> Iterator[Group]:
     """The instances of one table belong together. Any other create joins the group that it changes least."""
     by_table: dict[Address, list[Item]] = defaultdict(list)
     for item in items:
-        by_table[Address(item.address).table].append(item)
+        by_table[Address(item.address).declaration].append(item)
     recent: list[Group] = []
     for instances in by_table.values():
         if len(instances) >= FEWEST_IN_A_GROUP:

@@ -57,7 +57,10 @@ def table_lines(rows: Sequence[Row], width: int | None) -> list[str]:
     if width:
         _narrow(widths, width, [name for name, column in columns.items() if set(column[1:]) == {"-"}])
     header, *body = (
-        _GAP.join(padded(_cut(columns[name][number], size), size) for name, size in widths.items()).rstrip()
+        _GAP.join(
+            padded(_cut(columns[name][number], size, keeps_end=name == "RESOURCE"), size)
+            for name, size in widths.items()
+        ).rstrip()
         for number in range(len(cells))
     )
     colours = (_COLOURS.get(concern_of(row)) for row in rows)
@@ -85,12 +88,15 @@ def _narrow(widths: dict[str, int], width: int, empty: Sequence[str]) -> None:
     shorten("RESOURCE", _SHORTEST_ADDRESS)
 
 
-def _cut(text: str, width: int) -> str:
+def _cut(text: str, width: int, *, keeps_end: bool) -> str:
+    """Addresses differ at their ends too, so they lose their middle."""
     if width_of(text) <= width:
         return text
     from rich.cells import set_cell_size
 
-    return set_cell_size(text, width - len(_CUT)) + _CUT
+    room = width - len(_CUT)
+    end = set_cell_size(text[::-1], room // 2)[::-1] if keeps_end else ""
+    return set_cell_size(text, room - width_of(end)) + _CUT + end
 
 
 def _cells(row: Row) -> list[str | None]:
