@@ -28,6 +28,7 @@ COMMANDS = {
     "init": "authoring.init",
     "validate": "authoring.validate",
     "schema": "authoring.schema",
+    "graph": "graphing.graph",
     "lock": "authoring.lock",
     "plan": "deploying.plan",
     "apply": "deploying.apply",

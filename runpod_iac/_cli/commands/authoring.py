@@ -6,6 +6,7 @@ from typer import Option
 
 from runpod_iac import _advice as advice
 from runpod_iac._cli import terminal
+from runpod_iac._cli.options import Json
 from runpod_iac._cli.terminal import line, paint
 
 if TYPE_CHECKING:
@@ -70,7 +71,7 @@ def lock(
         terminal.out(f"Wrote {name}.{more} Commit it with the stack.")
 
 
-def validate(settings: Settings) -> None:
+def validate(settings: Settings, json: Json = False) -> None:
     """Check the stack offline, with no key and no secrets.
 
     Without --stage, every stage is checked.
@@ -80,6 +81,12 @@ def validate(settings: Settings) -> None:
     from runpod_iac._engine import authoring
     from runpod_iac._engine.session import Session
 
+    if json:
+        from runpod_iac._cli.views.problems import errors_as_json, show_problems
+
+        with errors_as_json():
+            show_problems(authoring.validate(Session(settings))[1], is_valid=True)
+        return
     stack, warnings = authoring.validate(Session(settings))
     for warning in warnings:
         terminal.err(line(paint("Warning: ", "yellow"), str(warning._replace(remedy=""))), f"  {warning.remedy}")
