@@ -88,6 +88,8 @@ class Kind:
     collection: ClassVar[str]
     list_key: ClassVar[str]
     fields: ClassVar[tuple[Field, ...]]
+    varying_defaults: ClassVar[tuple[str, ...]] = ()
+    """The paths for which `default` looks at other values."""
     has_get: ClassVar[bool] = True
     """False if Runpod only lists these objects and cannot be asked for one by its id."""
 
@@ -128,10 +130,16 @@ class Kind:
 
     def with_defaults(self, values: Values) -> Values:
         filled = {path: value for path, value in values.items() if value is not None}
-        for spec in self.sent_fields:
-            if spec.path not in filled and (default := self.default(spec.path, filled)) is not None:
-                filled[spec.path] = default
+        for path, default, varies in self._defaults:
+            if path not in filled and (value := self.default(path, filled) if varies else default) is not None:
+                filled[path] = value
         return filled
+
+    @cached_property
+    def _defaults(self) -> list[tuple[str, Any, bool]]:
+        """Most fields have none, and a plan fills in defaults three times for each resource."""
+        specs = ((spec, spec.path in self.varying_defaults) for spec in self.sent_fields)
+        return [(spec.path, spec.default, varies) for spec, varies in specs if varies or spec.default is not None]
 
     def validate(self, values: Values) -> Iterable[Finding]:
         """The rules that span fields, checked offline by every command that loads resources.

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Collection, Iterable
-from typing import Any
+from typing import Any, ClassVar
 
 from attrs import evolve
 
@@ -133,6 +133,8 @@ def _mount_mistakes(values: Values) -> Iterable[Finding]:
 
 class ContainerKind(Consumer, UpdateRules):
     """A kind that describes a container: its image, what it runs, its env and its ports."""
+
+    varying_defaults: ClassVar[tuple[str, ...]] = ("persistent_disk.path",)
 
     def default(self, path: str, values: Values) -> Any:
         if path == "persistent_disk.path" and values.get("persistent_disk.size"):

@@ -75,6 +75,7 @@ class Endpoint(RunsCode, UniqueNames, HasWorkers, Checked, ClearsRegistry):
     gpu_type = POOLS
     scaled_to_zero: ClassVar[Mapping[str, int]] = {"workers.min": 0, "workers.max": 0}
     fields = ENDPOINT_FIELDS
+    varying_defaults = ("scaling", "idle_timeout")
 
     def __init__(self) -> None:
         self._not_created_paused: set[str] = set()

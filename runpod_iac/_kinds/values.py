@@ -106,6 +106,8 @@ class ValueType:
     def same(self, desired: Any, live: Any) -> bool:
         if desired is None or live is None:
             return desired is live
+        if type(desired) in (str, int) and desired == live and type(live) is type(desired):
+            return True
         return bool(self.live_form(desired) == self.live_form(live))
 
     def alike(self, desired: Any, live: Any) -> bool:
