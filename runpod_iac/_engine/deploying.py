@@ -58,6 +58,8 @@ class StackGoal:
 
 
 class Applied(NamedTuple):
+    """A plan that was carried out, and what came of it."""
+
     plan: Plan
     outcome: Outcome
     state: State

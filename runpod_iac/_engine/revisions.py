@@ -36,6 +36,8 @@ class Item:
 
 @frozen
 class Contents:
+    """What one revision deployed. It holds no secret, and needs no stack file to be planned again."""
+
     resources: dict[Address, Item]
     outputs: dict[str, Any] = field(factory=dict)
     secrets: dict[str, str] = field(factory=dict)

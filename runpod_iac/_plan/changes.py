@@ -31,6 +31,8 @@ _OfOneResource = Create | Update | Upload | Verify | Move | Adopt | Reinstate | 
 
 
 class Action(StrEnum):
+    """What a plan shows as happening to an address."""
+
     CREATE = "create"
     UPDATE = "update"
     REPLACE = "replace"

@@ -90,6 +90,8 @@ class QuotaOrder:
 
 
 class Costs(NamedTuple):
+    """What the stage costs now, and what it would cost after the plan."""
+
     before: Cost
     after: Cost
 

@@ -18,6 +18,8 @@ if TYPE_CHECKING:
 
 
 class Cause(StrEnum):
+    """Why a field differs: the stack was edited, someone changed the object, or both."""
+
     EDIT = "edit"
     DRIFT = "drift"
     BOTH = "both"
@@ -71,6 +73,8 @@ class Create:
 
 @frozen
 class Update:
+    """Set some fields of an object in place."""
+
     address: Address
     id: str
     fields: tuple[FieldChange, ...]
@@ -106,6 +110,8 @@ class Verify:
 
 
 class Why(Enum):
+    """Why an object is deleted."""
+
     REMOVED = auto()
     REPLACED = auto()
     REPLACED_FIRST = auto()
@@ -115,6 +121,8 @@ class Why(Enum):
 
 @frozen
 class Delete:
+    """Delete an object. It cannot be built without a permit from the delete gate."""
+
     permit: Permit
     why: Why
     is_drained: bool = False
@@ -182,6 +190,8 @@ class Remember:
 
 @frozen
 class SetOutput:
+    """Change an output in the state. Nothing is sent."""
+
     name: str
     is_removed: bool
 

@@ -110,6 +110,8 @@ class Resolver:
 
 
 class Resolution(NamedTuple):
+    """What one resource should be, with what that was worked out from."""
+
     resource: Resource
     """With an `existing` template merged in."""
     values: DesiredValues

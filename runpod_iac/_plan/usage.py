@@ -22,6 +22,8 @@ from runpod_iac._state.document import Entry, State
 
 
 class Use(NamedTuple):
+    """Something that stays on the account needs an object that the plan would delete."""
+
     candidate: Candidate
     user: str
     is_lasting: bool

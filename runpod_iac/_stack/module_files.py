@@ -21,6 +21,8 @@ _REMOTE = re.compile(r"\w+(?:\+\w+)?://|git::|git@|github\.com/")
 
 
 class ModuleFile(NamedTuple):
+    """The file of a module, read and not yet checked."""
+
     name: str
     """Its path, relative to the stack file."""
     sources: Sources

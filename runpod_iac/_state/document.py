@@ -59,6 +59,8 @@ class Record:
 
 @frozen
 class Entry:
+    """A record with its address, where several can share one address."""
+
     address: Address
     record: Record
 

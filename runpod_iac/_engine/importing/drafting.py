@@ -28,6 +28,8 @@ _SHORTEST_TELLING = 8
 
 
 class Drafter:
+    """Writes the table for each object of an import, and leaves out what may be a credential."""
+
     def __init__(self, inventory: Inventory, choice: Choice, keys: Keys) -> None:
         self._inventory = inventory
         self._keys = keys
