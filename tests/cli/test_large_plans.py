@@ -8,6 +8,8 @@ from runpod_iac._cli.terminal import uncoloured
 from runpod_iac._cli.views.plan_blocks import group_lines
 from runpod_iac._cli.views.plan_groups import Group, Item, grouped
 from runpod_iac._cli.views.plan_rows import Key, Part, Row
+from runpod_iac._cli.views.progress import Progress
+from runpod_iac._events import Event
 from runpod_iac._plan.changes import Action
 from tests.cli.terminals import on_terminal, widest
 
@@ -102,3 +104,23 @@ def test_each_create_is_compared_with_a_bounded_number_of_others(monkeypatch):
     items = [Item(f"pod.p{number}", None, Action.CREATE, (), each) for number, each in enumerate(rows)]
     assert len(grouped(items)) == 1000
     assert len(comparisons) <= 16 * 1000
+
+
+def test_failures_after_the_first_share_their_lines(capsys):
+    with Progress() as progress:
+        progress.is_brief = True
+        progress(Event("failed", "pod.a", "verify", "it crashed"))
+        assert capsys.readouterr().err == "pod.a: failed: it crashed\n"
+        for key in "bcd":
+            progress(Event("failed", f"pod.{key}", "verify", "stopped"))
+    assert capsys.readouterr().err == "pod.b, pod.c, pod.d: failed: stopped\n"
+
+
+def test_a_terminal_gets_long_values_and_tables_of_outputs_on_several_lines(world):
+    output = '[output]\nurls = { a = "${endpoint.a.url}", b = "${endpoint.b.url}" }\n'
+    on_terminal(world, 70)
+    assert "\nurls.b = http" in world.deploy(customers("ab") + output).out
+    tag = "x" * 36
+    text = world.ok("plan", "--var", f"tag={tag}").out
+    assert f'    image   "acme/api:v1"\n         -> "acme/api:{tag}"  (edit)\n' in text
+    assert widest(text) <= 70

@@ -12,7 +12,7 @@ from attrs import asdict, evolve
 from runpod_iac import _advice as advice
 from runpod_iac._cli import terminal
 from runpod_iac._cli.terminal import dollars, paint
-from runpod_iac._cli.views.layout import wrapped
+from runpod_iac._cli.views.layout import screen_of, width_of, wrapped
 from runpod_iac._events import Failure, Leftover, Outcome
 from runpod_iac._plan.context import Options
 from runpod_iac._plan.model import Plan
@@ -23,6 +23,14 @@ _SOMETHING_IS_LEFT = "Not everything is as it was:"
 
 def output_text(value: Any) -> str:
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
+def _output_lines(name: str, value: Any) -> list[str]:
+    """A table that is too wide for the terminal gets a line for each key."""
+    whole, screen = f"{name} = {output_text(value)}", screen_of(sys.stdout)
+    if not (screen and isinstance(value, dict) and value and width_of(whole) > screen.columns):
+        return [whole]
+    return [f"{name}.{key} = {output_text(item)}" for key, item in value.items()]
 
 
 def outcome_json(outcome: Outcome) -> dict[str, Any]:
@@ -36,7 +44,7 @@ def show_success(outcome: Outcome, plan: Plan) -> None:
         )
         terminal.out(paint(said, "green", bold=True))
         terminal.out(*(text for kept in plan.kept for text in wrapped(kept, sys.stdout)))
-        terminal.out(*(f"{name} = {output_text(value)}" for name, value in outcome.outputs.items()))
+        terminal.out(*(text for name, value in outcome.outputs.items() for text in _output_lines(name, value)))
     elif plan.has_caught_up:
         terminal.out("The stack now says what was already live. That is recorded as a revision.")
 

@@ -46,7 +46,8 @@ def groups_of(plan: Plan) -> list[Group]:
     return grouped(items)
 
 
-def group_lines(group: Group, width: int) -> Iterator[str]:
+def group_lines(group: Group, width: int, *, breaks_values: bool = False) -> Iterator[str]:
+    """With `breaks_values`, a new value that does not fit beside the old one goes below it."""
     first, is_one = group.items[0], len(group.items) == 1
     mark, colour = _MARKS[first.action]
     effects = ", ".join(_EFFECTS[effect] for effect in first.effects)
@@ -56,7 +57,7 @@ def group_lines(group: Group, width: int) -> Iterator[str]:
         paint(f"  [{effects}]", "red" if Effect.LOSES_DATA in first.effects else "yellow") if effects else "",
     )
     is_new = first.action == Action.CREATE
-    yield from _row_lines(group.common, is_new=is_new, is_for_each=not is_one)
+    yield from _row_lines(group.common, width if breaks_values else None, is_new=is_new, is_for_each=not is_one)
     if not is_one:
         yield from _member_lines(group, width, is_new=is_new)
 
@@ -67,12 +68,18 @@ def _counted(group: Group) -> str:
     return f"{len(group.items)} {kind[:-1] + 'ies' if kind.endswith('ry') else kind + 's'}"
 
 
-def _row_lines(rows: Rows, *, is_new: bool, is_for_each: bool) -> Iterator[str]:
+def _row_lines(rows: Rows, break_at: int | None, *, is_new: bool, is_for_each: bool) -> Iterator[str]:
     labels = (len(key.label) for key in rows if key.part == Part.FIELD)
     width = min(max(labels, default=0), _LONGEST_ALIGNED_LABEL)
     for key, row in rows.items():
         if key.part == Part.FIELD:
-            yield line(f"{_INDENT}{key.label:<{width}} {'=' if is_new else ' '} ", row.value, row.remark)
+            start = f"{_INDENT}{key.label:<{width}} {'=' if is_new else ' '} "
+            whole = line(start, row.value, row.remark)
+            if break_at and row.halves and width_of(whole) > break_at:
+                yield line(start, row.halves[0])
+                yield line("-> ".rjust(width_of(start)), row.halves[1], row.remark)
+            else:
+                yield whole
         else:
             label = "cost of each" if key == COST and is_for_each else key.label
             yield line(f"{_INDENT}# {label}{': ' if label else ''}", row.value, row.remark)

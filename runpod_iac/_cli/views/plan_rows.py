@@ -52,6 +52,8 @@ class Row(NamedTuple):
     remark: str = ""
     details: tuple[str, ...] = ()
     """Further lines, such as the files of the code."""
+    halves: tuple[str, str] | None = None
+    """The old and the new value, for when `value` does not fit on one line."""
 
 
 Rows = dict[Key, Row]
@@ -120,7 +122,8 @@ def _field_row(field: FieldChange, *, is_new: bool) -> Row:
     if is_new:
         return Row(after, remark, details)
     before = ("(secret)" if field.secret else "(hidden)") if field.before_hidden else value_text(old)
-    return Row(line(paint(before, "red"), " -> ", paint(after, "green")), remark, details)
+    halves = paint(before, "red"), paint(after, "green")
+    return Row(line(halves[0], " -> ", halves[1]), remark, details, halves)
 
 
 def _differing_parts(before: Any, after: Any) -> tuple[Any, Any]:

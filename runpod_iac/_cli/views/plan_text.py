@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from runpod_iac._cli.terminal import dollars, line, paint
-from runpod_iac._cli.views.layout import note_lines, width_for
+from runpod_iac._cli.views.layout import note_lines, screen_of, width_for
 from runpod_iac._plan.checks import Edit, Runs
 from runpod_iac._plan.model import Costs, Plan
 from runpod_iac._stack.model import DEFAULT_STAGE
@@ -24,9 +24,9 @@ def plan_lines(plan: Plan) -> Iterator[str]:
         # A plan with nothing to show does not pay for this import.
         from runpod_iac._cli.views.plan_blocks import group_lines, groups_of
 
-        width = width_for(sys.stdout)
+        width, is_screen = width_for(sys.stdout), screen_of(sys.stdout) is not None
         for group in groups_of(plan):
-            yield from (*group_lines(group, width), "")
+            yield from (*group_lines(group, width, breaks_values=is_screen), "")
     if notes := [*plan.kept, *plan.notes]:
         yield from note_lines(notes, sys.stdout)
         yield ""

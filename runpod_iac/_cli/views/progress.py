@@ -35,13 +35,20 @@ def _elapsed(since: float) -> str:
     return f"{minutes:.0f}m{seconds:02.0f}s" if minutes else f"{seconds:.1f}s"
 
 
+def _failure(event: Event) -> str:
+    """On one line. The error at the end of the run has the whole message."""
+    reason = event.message.partition("\n")[0]
+    return paint("not wholly undone" if event.action == "undo" else f"failed: {reason}", "red")
+
+
 class Progress:
     """A listener. Inside `with`, it also shows what is still going on."""
 
     def __init__(self, *, as_json: bool = False) -> None:
         self.is_brief = False
-        """Say only what has been done, with many addresses to a line. Failures are still shown at once."""
+        """Say only what has been done, with many addresses to a line. The first failure is still shown at once."""
         self._tally = Tally()
+        self._has_failed = False
         self._as_json = as_json
         self._lock = threading.RLock()
         self._active: dict[tuple[str, str], tuple[float, str]] = {}
@@ -50,7 +57,7 @@ class Progress:
         self._last_said = time.monotonic()
 
     def __enter__(self) -> Self:
-        self._ended, self._tally = threading.Event(), Tally()
+        self._ended, self._tally, self._has_failed = threading.Event(), Tally(), False
         if not self._as_json and terminal.has_colour(sys.stderr):
             from rich.console import Console
             from rich.live import Live
@@ -94,9 +101,13 @@ class Progress:
                 self._tally.add_done(_WORDS[event.action][1], event.address)
             elif self.is_brief and event.type == "note" and event.address:
                 self._tally.add_note(event.message, event.address)
+            elif self.is_brief and event.type == "failed" and self._has_failed:
+                # One failure stops every other step, and those must not push it off the screen.
+                self._tally.add_note(_failure(event), event.address)
             elif not (self._live or self.is_brief) or event.type not in ("started", "waiting"):
                 self._say_tally()
                 self._say(self._describe(event, since))
+                self._has_failed |= event.type == "failed"
 
     def _say_tally(self) -> None:
         for text in self._tally.take_lines(width_for(sys.stderr)) if self.is_brief else ():
@@ -109,9 +120,7 @@ class Progress:
             id = f" {event.id}" if event.id else ""
             return line(where, paint(done, "green"), paint(f"{id} in {_elapsed(since)}", dim=True))
         if event.type == "failed":
-            # The error at the end of the run has the whole message.
-            reason = event.message.partition("\n")[0]
-            return line(where, paint("not wholly undone" if event.action == "undo" else f"failed: {reason}", "red"))
+            return line(where, _failure(event))
         return where + {"started": doing, "waiting": f"waiting: {event.message}"}.get(event.type, event.message)
 
     def _emit(self, data: dict[str, Any]) -> None:

@@ -40,5 +40,4 @@ class Tally:
         for word, addresses in self._done.items():
             yield from flowed(addresses, width, line(paint(word, "green"), ": "), "  ")
         for message, addresses in self._notes.items():
-            *earlier, last = flowed(addresses, width, "", "")
-            yield from (*earlier, line(last, ": ", message))
+            yield from flowed([*addresses[:-1], line(addresses[-1], ": ", message)], width, "", "  ")
