@@ -29,6 +29,7 @@ from runpod_iac._plan.notes import Remarks
 from runpod_iac._plan.selection import select
 from runpod_iac._stack.flattening import KeptCode
 from runpod_iac._stack.model import Resource, Stack, samples
+from runpod_iac._stack.report import once_each
 from runpod_iac._state.store import Store
 
 if TYPE_CHECKING:
@@ -145,14 +146,6 @@ def as_imported(
                     kept[resource.address] = KeptCode(bundle.digest, bundle.default_image)
                     bundles[bundle.digest] = bundle
     return partial(with_bundles, kept=kept, find=bundles.get)
-
-
-def once_each(problems: Iterable[Problem]) -> list[Problem]:
-    """A mistake that reaches many resources, through `extends` or `count`, is still one mistake."""
-    found: dict[Problem, Problem] = {}
-    for problem in problems:
-        found.setdefault(problem._replace(address="") if problem.line else problem, problem)
-    return list(found.values())
 
 
 def check_offline(session: Session, stack: Stack) -> tuple[list[Problem], list[Problem]]:

@@ -10,11 +10,12 @@ from attrs import evolve
 from runpod_iac._code.lock import Lock, lock_path
 from runpod_iac._code.requirements import name_of
 from runpod_iac._code.spec import CodeError
-from runpod_iac._engine.code import bundler_for, located, once_each, specs_of
+from runpod_iac._engine.code import bundler_for, located, specs_of
 from runpod_iac._engine.session import Session
 from runpod_iac._errors import Problem, StackError
 from runpod_iac._stack.loader import Needs, load
 from runpod_iac._stack.model import Stack
+from runpod_iac._stack.report import once_each
 from runpod_iac._stack.sections import sample_stage
 
 
