@@ -147,7 +147,7 @@ def measure(folder, parts, repeats):
 def main():
     parser = argparse.ArgumentParser("python -m tests.bench.code_speed", description=__doc__.partition(".")[0])
     parser.add_argument("--parts", nargs="+", choices=("start", "dev", "plan"), default=("start", "dev", "plan"))
-    parser.add_argument("--repeats", type=int, default=5, help="runs behind each median (default: 5)")
+    parser.add_argument("--repeats", type=int, default=3, help="runs behind each median (default: 3)")
     options = parser.parse_args()
     if not os.environ.get("RPCTL_TEST_WHEELS") or options.repeats < 1:
         parser.error("set RPCTL_TEST_WHEELS to a folder filled by `pip download runpod uv`, and repeat at least once")

@@ -21,6 +21,7 @@ from .unpacking import BUNDLED_WHEELS, write
 _UV = "uv>=0.5,<0.14"
 # With fewer packages than this, pip is done before uv has been fetched.
 _WORTH_FETCHING_UV = 8
+_CLEAN_AFTER = 5
 _PIP_FILES = ("/etc/xdg/pip/pip.conf", "/etc/pip.conf", "~/.pip/pip.conf", "~/.config/pip/pip.conf")
 
 
@@ -58,7 +59,10 @@ def install(order: Order, target: str, work: str) -> None:
         if problem:
             raise StartError("The requirements could not be installed.", problem)
     finally:
-        threading.Thread(target=shutil.rmtree, args=(scratch, True), daemon=True).start()
+        # Removing thousands of files can wait until the code has started.
+        cleaning = threading.Timer(_CLEAN_AFTER, shutil.rmtree, (scratch, True))
+        cleaning.daemon = True
+        cleaning.start()
 
 
 def _install_with_uv(uv: str, order: Order, listed: str, target: str, scratch: str) -> str:

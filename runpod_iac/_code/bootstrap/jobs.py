@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import functools
+import gc
 import inspect
 import json
 import os
@@ -20,7 +21,10 @@ _END = object()
 
 
 def serve_jobs(settings: dict[str, Any], supervisor: Supervisor) -> None:
+    # Importing makes many objects and little garbage, so looking for it then is a tenth of the time wasted.
+    gc.disable()
     serverless = __import__("runpod").serverless
+    gc.enable()
     start_sdk, entry, is_handler = serverless.start, Entry(settings["entry"]), settings["run"] == "handler"
 
     def start(config: dict[str, Any]) -> None:

@@ -48,7 +48,7 @@ class Packages:
         self.folder = os.path.join(_private_folder(work), key)
         volume = os.environ.get("RPCTL_CODE_CACHE", "")
         self._on_volume = f"{volume}/.rpctl/packages/{key}.packages" if self._lines and os.path.isdir(volume) else ""
-        self._is_unsaved = False
+        self._is_unsaved = self.is_new = False
 
     def provide(self) -> None:
         if not self._lines:
@@ -81,7 +81,7 @@ class Packages:
         install(order, target, self._work)
         os.makedirs(target, exist_ok=True)
         write(os.path.join(target, _COUNT), b"%d" % (_count(target) + 1))
-        self._is_unsaved = True
+        self._is_unsaved = self.is_new = True
 
     def save(self) -> None:
         """Call it once the code has been imported, so that the bytecode of what it uses is kept too."""

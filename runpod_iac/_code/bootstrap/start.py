@@ -8,6 +8,7 @@ import re
 import shlex
 import signal
 import site
+import subprocess
 import sys
 import tempfile
 import time
@@ -25,6 +26,7 @@ _RETRY_AFTER = 60
 # A command that has failed on an endpoint keeps its exit code, but first the requests that wait are told.
 _TELL_FOR = 5
 _WORKER = "import sys; sys.path[0] = sys.argv[1]; from rpctl_bootstrap.worker import main; main()"
+_COMPILE_AHEAD = "import sys; sys.dont_write_bytecode = False; import paramiko, tomlkit"
 _CARRIER_KEY = re.compile(r"RPCTL_CODE(_BOOT|_FILE|_CACHE|_SEAL|_\d+)?")
 
 
@@ -102,10 +104,14 @@ class _Container:
             if self._placeholder:
                 self._placeholder.step_aside()
 
-        child = Child(on_ready)
+        child, env = Child(on_ready), self._env(packages.folder)
+        if packages.is_new and self.settings["run"] != "app":
+            # Half of what the SDK has to compile at its first import is this, which another core can do meanwhile.
+            packages.is_new = False
+            subprocess.Popen([sys.executable, "-c", _COMPILE_AHEAD], cwd=self._work, env=env, stderr=subprocess.DEVNULL)
         fds = [each.fileno() for each in [child.channel, *(self._placeholder.sockets if self._placeholder else [])]]
         told = json.dumps({**self.settings, "fds": fds, "packages": packages.folder})
-        child.run([sys.executable, "-c", _WORKER, self._work, told], self._code, self._env(packages.folder), fds)
+        child.run([sys.executable, "-c", _WORKER, self._work, told], self._code, env, fds)
         return child
 
     def _tell(self, error: StartError, seconds: float) -> bool:

@@ -146,7 +146,7 @@ class Runner:
 
     def _launch(self, call: Call, process: Row, owner: Row) -> Container:
         doc, url, folder = owner["doc"], self._url(), environment.new_folder()
-        volumes = {}
+        volumes: dict[str, Path] = {}
         for path, name in environment.mounts_of(process["id"], doc).items():
             # The stack's own folder may have spaces in its path, which would break a script.
             volumes[path] = folder / f"volume{len(volumes)}"
