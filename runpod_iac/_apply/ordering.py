@@ -20,6 +20,8 @@ from runpod_iac._plan.operations import Create, Delete, Update, Upload, Verify, 
 
 
 class Phase(Enum):
+    """The parts of a resource's deployment that other steps can wait for."""
+
     DRAIN = auto()
     """Its node is named by id, since an address can have several objects that are leaving."""
     LOWER = auto()
@@ -32,6 +34,8 @@ class Phase(Enum):
 
 
 class Node(NamedTuple):
+    """A point in the order of an apply. Not every one has a step."""
+
     phase: Phase
     name: str
 

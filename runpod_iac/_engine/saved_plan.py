@@ -45,6 +45,8 @@ _PLAN_AGAIN = "Nothing was changed. Plan again, and review that."
 
 @frozen
 class Reviewed:
+    """One change as it was reviewed, with hashes in place of values."""
+
     address: str
     action: str
     id: str | None
@@ -105,6 +107,8 @@ class Review:
 
 @frozen
 class SavedPlan:
+    """The file that `plan --out` writes: a review, and where its stack and state are."""
+
     review: Review
     files: list[str]
     """The stack file, from the plan file's folder and from where the plan was made."""

@@ -33,6 +33,8 @@ _HOLDER_GRACE_SECONDS = 0.2
 
 
 class LocalStore(Store):
+    """Keeps a state in a folder. Each write is atomic, and the lock ends with the process that holds it."""
+
     def __init__(self, folder: Path, stem: str, stage: str) -> None:
         self._folder = folder
         self._stem = stem

@@ -31,6 +31,8 @@ _STATE_NAME = re.compile(r"([\w-]+)\.json")
 
 
 class S3Store(Store):
+    """Keeps a state in a bucket. Each write is conditional, so it never overwrites what another run has saved."""
+
     _lease: Lease | None
     # The state object as it was last read or written under the lock.
     _data: bytes | None
