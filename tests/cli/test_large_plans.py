@@ -25,6 +25,12 @@ def customers(names=CUSTOMERS):
     return '[vars]\ntag = "v1"\n' + "".join(tables)
 
 
+@pytest.fixture(autouse=True)
+def no_heartbeat(monkeypatch):
+    """On a slow machine it would add lines of progress."""
+    monkeypatch.setattr("runpod_iac._cli.views.progress.HEARTBEAT_SECONDS", 10_000)
+
+
 @pytest.fixture
 def world(world):
     world.settings.worker_quota = 100
