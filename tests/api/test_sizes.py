@@ -115,7 +115,7 @@ def test_a_compressed_answer_is_read_whole(keep, connect, encoding, pack):
 
 
 @pytest.mark.parametrize(
-    ("encoding", "data"), [("gzip", b"{}"), ("gzip", gzip.compress(b"{}")[:-4]), ("gzip, gzip, gzip", b"{}")]
+    ("encoding", "data"), [("gzip", b"{}"), ("gzip", gzip.compress(b"{}", mtime=0)[:-4]), ("gzip, gzip, gzip", b"{}")]
 )
 def test_an_answer_that_cannot_be_decompressed_is_in_doubt(keep, connect, encoding, data):
     with pytest.raises(UnclearError, match="compressed"):
