@@ -39,7 +39,8 @@ def test_dev_keeps_a_worker_for_other_commands_and_the_answer_after_a_save_is_ne
         first = answer()
         assert first[0] == "one" and answer() == first
         local.write("compiled", "__pycache__/main.pyc")
-        local.write("WORD = 'two'", "helper.py")
+        (tmp_path / "draft").write_text("WORD = 'two'")
+        (tmp_path / "draft").replace(local.folder / "helper.py")
         assert answer()[0] == "two"
         until(lambda: "asked for two" in log.read_text())
         assert [line for line in log.read_text().splitlines() if line.endswith("changed.")] == ["helper.py changed."]

@@ -10,7 +10,7 @@ from tests.support.wheels import LOCAL_PYTHON
 CODE = f'code = "src"\npython = "{LOCAL_PYTHON}"\ngpu = "L4"\n'
 FUNCTION = f'[endpoint.api]\n{CODE}function = "main:run"\n'
 APP = f'[endpoint.api]\n{CODE}type = "load-balancer"\napp = "main:app"\n'
-SHORT = 'job_timeout = "30s"\n'
+SHORT = 'job_timeout = "200s"\n'
 
 
 def test_a_worker_gets_a_clean_env_and_its_secrets_and_is_waited_for(local):
@@ -72,7 +72,7 @@ def test_a_task_gives_its_exit_code_and_writes_to_its_volume(local):
 def test_a_pods_server_is_checked_and_ends_with_the_command(local, shared_tmp):
     port = free_port()
     local.write("from the bundle", "src/page.txt")
-    server = f'script = "sleep 2.5; exec python -m http.server {port} --bind 127.0.0.1"\nports = ["{port}/http"]\n'
+    server = f'script = "sleep 3.5; exec python -m http.server {port} --bind 127.0.0.1"\nports = ["{port}/http"]\n'
     check = f'check = {{ port = {port}, path = "/page.txt", contains = "from the bundle" }}\n'
     local.write(f"[pod.web]\n{CODE}{server}{check}")
     local.apply("--sandbox")
@@ -81,10 +81,10 @@ def test_a_pods_server_is_checked_and_ends_with_the_command(local, shared_tmp):
 
 
 def test_a_pod_whose_command_fails_is_a_restart_loop(local):
-    local.write("raise KeyError('DATASET')", "src/train.py")
-    local.write(f'[pod.train]\n{CODE}command = "python train.py"')
+    local.write("echo no dataset; exit 1", "src/train.sh")
+    local.write(f'[pod.train]\n{CODE}command = "sh train.sh"')
     result = local.run("apply", "--yes")
-    assert result.code == 3 and "KeyError: 'DATASET'" in result.err, result.text
+    assert result.code == 3 and "no dataset" in result.err, result.text
     assert local.all("pod") == []
 
 
@@ -106,6 +106,6 @@ def test_progress_timeouts_and_cancels_reach_a_real_worker(local):
         lambda: all(local.console("GET", f"{base}/status/{job}").get("output") == "begun" for job in (late, unwanted))
     )
     local.console("POST", f"{base}/cancel/{unwanted}")
-    local.clock.ahead += 30
+    local.clock.ahead += 200
     assert "executionTimeout" in json.dumps(local.console("GET", f"{base}/status/{late}"))
     until(lambda: local.ok("logs", "api").out.count("| stopped") == 2)

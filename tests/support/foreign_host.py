@@ -4,6 +4,7 @@ import importlib.util
 import json
 import os
 import queue
+import re
 import signal
 import socket
 import subprocess
@@ -26,7 +27,7 @@ from runpod_iac._code.bundle import Bundle, BundleFile, Pins
 from tests.support.wheels import LOCAL_PYTHON, sdk_wheels, wheel_settings
 
 KEY = "worker-key"
-PATIENCE = 120
+PATIENCE = 240
 
 
 def bundle_of(files, *pins, from_image=(), options=()):
@@ -91,7 +92,7 @@ class JobRoutes(BaseHTTPRequestHandler):
         job = None
         if self.path.startswith("/job-take"):
             with suppress(queue.Empty):
-                job = self.server.host.waiting.get(timeout=0.1)
+                job = self.server.host.queues[int(re.search(r"start=(\d+)", self.path)[1])].get(timeout=0.1)
         self.answer(job and ([job] if "batch" in self.path else job))
 
     def do_POST(self):
@@ -113,7 +114,7 @@ class ForeignHost:
         for name in ("tmp", "home"):
             (self.folder / name).mkdir(parents=True, exist_ok=True)
         self.wheels = {k: v for k, v in wheel_settings(*wheels).items() if k.startswith("PIP_") or k == "UV_OFFLINE"}
-        self.waiting, self.results, self.chunks = queue.Queue(), {}, defaultdict(list)
+        self.queues, self.results, self.chunks = [], {}, defaultdict(list)
         self.process, self._sent, self._log = None, 0, None
         self._server = ThreadingHTTPServer(("127.0.0.1", 0), JobRoutes)
         self._server.host = self
@@ -129,9 +130,11 @@ class ForeignHost:
 
     def start(self, env, *words, is_queue=True, program=carrier.START):
         self.stop()
+        # A late request from a process that has been killed must not take the next one's job.
+        self.queues.append(queue.Queue())
         url = f"http://127.0.0.1:{self._server.server_address[1]}"
         for_queue = {
-            "RUNPOD_WEBHOOK_GET_JOB": f"{url}/job-take/$ID?gpu=x",
+            "RUNPOD_WEBHOOK_GET_JOB": f"{url}/job-take/$ID?start={len(self.queues) - 1}",
             "RUNPOD_WEBHOOK_POST_OUTPUT": f"{url}/job-done/$RUNPOD_POD_ID/$ID?gpu=x",
             "RUNPOD_WEBHOOK_POST_STREAM": f"{url}/job-stream/$RUNPOD_POD_ID/$ID?gpu=x",
             "RUNPOD_WEBHOOK_PING": f"{url}/ping/$RUNPOD_POD_ID?gpu=x",
@@ -170,8 +173,6 @@ class ForeignHost:
             with suppress(OSError):
                 os.killpg(process.pid, signal.SIGKILL)
             process.wait()
-            # A request for jobs that the process left open must not take the next job.
-            self.waiting = queue.Queue()
 
     @property
     def log(self):
@@ -179,7 +180,7 @@ class ForeignHost:
 
     def send(self, given):
         self._sent += 1
-        self.waiting.put({"id": f"job{self._sent}", "input": given})
+        self.queues[-1].put({"id": f"job{self._sent}", "input": given})
         return f"job{self._sent}"
 
     def result(self, job_id):

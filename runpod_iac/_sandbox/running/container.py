@@ -15,7 +15,7 @@ from pathlib import Path
 
 _KEEPER = str(Path(__file__).with_name("keeper.py"))
 _LONGEST_LINE = 16384
-_SETTLING_SECONDS = 2.0
+_SETTLING_SECONDS = 3.0
 """How long a pod's command runs before the clock may skip. One that fails at once has done so by then."""
 
 
