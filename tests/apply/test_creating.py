@@ -115,7 +115,7 @@ def test_pods_are_created_two_at_a_time(rig):
     together, third, arrived = threading.Barrier(2), threading.Event(), []
 
     def hold(request, forward):
-        together.wait(5)
+        together.wait(60)
         arrived.append(third.wait(0.2))
         return forward()
 

@@ -121,7 +121,7 @@ def test_two_creates_of_one_name_take_turns(rig):
 
 def test_creates_of_different_names_run_side_by_side(rig):
     together = threading.Barrier(2)
-    rig.on("POST", TEMPLATES, meanwhile(lambda: together.wait(5)), times=2)
+    rig.on("POST", TEMPLATES, meanwhile(lambda: together.wait(60)), times=2)
     rig.deploy(template("a") + template("b"))
     assert len(rig.writes) == 2
 

@@ -129,8 +129,8 @@ def test_only_the_gate_knows_what_a_permit_is_issued_with():
 
 
 def test_only_deleting_py_calls_the_delete_of_a_kind():
-    # These have a `delete` too: a kind's own base class, the stores, and the probe, which calls deleting.py.
-    others = {"super()", "self", "self._bucket", "self._client", "self.scratch"}
+    # These have a `delete` too: a kind's base class, the probe, which calls deleting.py, and the keepers of files.
+    others = {"super()", "self", "self._bucket", "self._client", "self.scratch", "self._volumes", "volumes"}
 
     def is_a_kinds_delete(node):
         return isinstance(node, ast.Attribute) and node.attr == "delete" and ast.unparse(node.value) not in others
@@ -143,4 +143,5 @@ def test_only_a_kind_sends_a_delete_to_runpod():
         arguments = node.args if isinstance(node, ast.Call) else []
         return any(isinstance(each, ast.Constant) and each.value == "DELETE" for each in arguments)
 
-    assert {path.partition("/")[0] for path in files_with("DELETE", sends_it)} == {"_kinds"}
+    # The second deletes files of code on a volume, and no object of the account.
+    assert files_with("DELETE", sends_it) == {"_kinds/base.py", "_api/volume_files.py"}

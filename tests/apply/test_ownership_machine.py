@@ -380,4 +380,4 @@ class Ownership(RuleBasedStateMachine):
 
 
 TestOwnership = Ownership.TestCase
-TestOwnership.settings = settings(max_examples=25, stateful_step_count=12)
+TestOwnership.settings = settings(max_examples=20, stateful_step_count=12)

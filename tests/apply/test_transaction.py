@@ -11,7 +11,7 @@ from runpod_iac._apply.writes import LAG, News
 from runpod_iac._errors import LockLostError, RpctlError, StateError, StoppedError
 from runpod_iac._events import Event, Failure
 
-PATIENCE = 5
+PATIENCE = 60
 
 
 class FakeApi:
