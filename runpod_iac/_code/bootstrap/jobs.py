@@ -18,6 +18,8 @@ from .loading import Entry
 from .worker import Supervisor, end_with_parent
 
 _END = object()
+# A result above this size that cannot be sent is taken to be too large. Runpod's own limit is several times as high.
+_LARGE_RESULT = 1_000_000
 
 
 def serve_jobs(settings: dict[str, Any], supervisor: Supervisor) -> None:
@@ -32,6 +34,7 @@ def serve_jobs(settings: dict[str, Any], supervisor: Supervisor) -> None:
         config = {**config, "handler": caller.stream if caller.is_generator else caller.answer}
         if settings["concurrency"] > 1:
             config["concurrency_modifier"] = lambda current: settings["concurrency"]
+        _fail_jobs_with_refused_results()
         supervisor.ready()
         # The SDK forks a heartbeat before the first job, which would outlive a crash and keep the worker listed.
         os.register_at_fork(after_in_child=lambda: None if caller.has_had_job else end_with_parent())
@@ -42,6 +45,26 @@ def serve_jobs(settings: dict[str, Any], supervisor: Supervisor) -> None:
     serverless.start = start if is_handler else lambda config: None
     entry.load(may_be_script=is_handler)
     start({"return_aggregate_stream": True})
+
+
+def _fail_jobs_with_refused_results() -> None:
+    """The SDK only logs a result that Runpod does not take, and the job then waits until it times out."""
+    sdk: Any = sys.modules.get("runpod.serverless.modules.rp_http")
+    if not (hasattr(sdk, "_transmit") and hasattr(sdk, "JOB_DONE_URL")):
+        return
+    transmit, results_url = sdk._transmit, sdk.JOB_DONE_URL.partition("$ID")[0]
+
+    async def transmit_or_fail(session: Any, url: str, body: str, *more: Any, **named: Any) -> None:
+        try:
+            await transmit(session, url, body, *more, **named)
+        except Exception:
+            if len(body) < _LARGE_RESULT or not url.startswith(results_url) or "status" in json.loads(body):
+                raise
+            size = len(body.encode()) / 1e6
+            reason = f"Runpod did not take the result, which is {size:.1f} MB. Store it, and return its address."
+            await transmit(session, url, json.dumps({"error": reason}), *more, **named)
+
+    sdk._transmit = transmit_or_fail
 
 
 class _Caller:
@@ -91,9 +114,10 @@ class _Caller:
                 yield chunk
 
     async def _run(self, call: Any) -> Any:
-        if not self._threads:
-            return call()
-        return await asyncio.get_running_loop().run_in_executor(self._threads, _without_stop_iteration, call)
+        if self._threads:
+            return await asyncio.get_running_loop().run_in_executor(self._threads, _without_stop_iteration, call)
+        # A handler is called as the SDK calls it.
+        return call() if self._takes_job else await _outside_the_loop(call)
 
     @contextmanager
     def _running(self, job: dict[str, Any]) -> Iterator[None]:
@@ -108,6 +132,26 @@ class _Caller:
             raise RuntimeError(f"The function ended with {error!r}.") from error
         finally:
             self._supervisor.tell("finished", job["id"])
+
+
+def _outside_the_loop(call: Any) -> asyncio.Future[Any]:
+    """Call it in this thread with the SDK's loop out of sight, so that it may use `asyncio.run` as any script can."""
+    loop = asyncio.get_running_loop()
+    done = loop.create_future()
+
+    def run() -> None:
+        if done.cancelled():
+            return
+        asyncio._set_running_loop(None)
+        try:
+            done.set_result(_without_stop_iteration(call))
+        except BaseException as error:
+            done.set_exception(error)
+        finally:
+            asyncio._set_running_loop(loop)
+
+    loop.call_soon(run)
+    return done
 
 
 def _without_stop_iteration(call: Any) -> Any:
