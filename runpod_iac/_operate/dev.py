@@ -183,7 +183,7 @@ class Development:
             if time.monotonic() >= next_look:
                 began, moment, spent = time.monotonic(), time.time_ns(), time.thread_time()
                 if changed := self._watcher.changed():
-                    return list(map(display, changed))
+                    return list(dict.fromkeys(map(display, changed)))
                 if self._watcher.is_unchanged:
                     self._progress.caught_up(moment)
                 next_look = began + max(_SECONDS_BETWEEN_LOOKS, (time.thread_time() - spent) / _MOST_TIME_LOOKING)

@@ -1,6 +1,7 @@
 """How `dev` tells other commands on this machine that it has applied every save.
 
-While it runs it holds a lock, and keeps a file's time at the last moment when nothing was left to apply.
+While it runs it holds a lock, and keeps a file with its stage's name. The file's time is the last moment when nothing
+was left to apply.
 """
 
 from __future__ import annotations
@@ -11,9 +12,12 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
+from attrs import evolve
 from filelock import FileLock, Timeout
 
+from runpod_iac import _advice as advice
 from runpod_iac._engine.session import Session, sandbox_folder
+from runpod_iac._stack.loader import NAMES_ONLY
 from runpod_iac._stack.model import Stack
 
 PREFIX = "dev-"
@@ -31,6 +35,7 @@ class Progress:
     """The side of `dev`. In a folder that it cannot write, other commands simply do not wait."""
 
     def __init__(self, session: Session, stage: str) -> None:
+        self._stage = stage
         self._path = _path(session, stage)
         self._lock = FileLock(self._path.with_suffix(".lock"), timeout=1)
 
@@ -40,7 +45,7 @@ class Progress:
                 self._path.parent.mkdir(parents=True, exist_ok=True)
                 self._path.with_name(".gitignore").write_text("*\n")
                 self._lock.acquire()
-                self._path.touch()
+                self._path.write_text(self._stage, encoding="utf-8")
 
     def caught_up(self, moment_ns: int) -> None:
         if self._lock.is_locked:
@@ -49,6 +54,30 @@ class Progress:
 
     def close(self) -> None:
         self._lock.release()
+
+
+def stack_to_call(session: Session, stack: Stack) -> Stack:
+    """With no stage named and nothing deployed, a call is meant for the stage that `dev` is running here."""
+    if session.inputs(NAMES_ONLY).stage or len(stages := _running_stages(session)) != 1:
+        return stack
+    if session.ledger(stack).state.resources:
+        session.say(f"This is the stage {stack.stage}. To reach the one that `dev` runs, pass --stage {stages[0]}.")
+        return stack
+    session.say(f"Using the stage {stages[0]}, which `dev` runs.")
+    session.settings = evolve(session.settings, stage=stages[0])
+    advice.set_options(session.settings.as_options(None))
+    return session.load(NAMES_ONLY)
+
+
+def _running_stages(session: Session) -> list[str]:
+    stages = []
+    with suppress(OSError):
+        for path in [lock.with_suffix("") for lock in _path(session, "").parent.glob("*.lock")]:
+            stage = path.read_text(encoding="utf-8", errors="replace") if path.is_file() else ""
+            # The folder also has the files of other stack files, and of sessions that have ended.
+            if path == _path(session, stage) and _is_held(path):
+                stages.append(stage)
+    return stages
 
 
 def wait_for_dev(session: Session, stack: Stack) -> None:

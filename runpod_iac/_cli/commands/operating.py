@@ -22,7 +22,9 @@ INTERRUPTED = 130
 
 
 @contextmanager
-def _opened(settings: Settings, *, real_time: bool = False) -> Iterator[tuple[Session, Stack, Api]]:
+def _opened(
+    settings: Settings, *, real_time: bool = False, finds_dev: bool = False
+) -> Iterator[tuple[Session, Stack, Api]]:
     from attrs import evolve
 
     from runpod_iac._cli.views.progress import Progress
@@ -31,6 +33,10 @@ def _opened(settings: Settings, *, real_time: bool = False) -> Iterator[tuple[Se
 
     with Session(evolve(settings, real_time=real_time), Progress()) as session:
         stack = session.load(NAMES_ONLY)
+        if finds_dev:
+            from runpod_iac._operate.dev_progress import stack_to_call
+
+            stack = stack_to_call(session, stack)
         yield session, stack, session.api(stack)
 
 
@@ -116,7 +122,8 @@ def invoke(
     from runpod_iac._operate.http_options import HttpOptions
 
     http = HttpOptions(path, method, data or (), form or (), header or ())
-    with exiting_on_interrupt(), _opened(settings) as (session, stack, api), Results(raw=raw) as results:
+    opened = _opened(settings, finds_dev=True)
+    with exiting_on_interrupt(), opened as (session, stack, api), Results(raw=raw) as results:
         wait_for_dev(session, stack)
         endpoint = find(api, stack, session.ledger(stack), address, ("endpoint",))
         if not endpoint.live.values["workers.max"]:
@@ -146,7 +153,7 @@ def logs(
     from runpod_iac._operate.deployed import find
     from runpod_iac._operate.logs import Follower, Workload, recent
 
-    with _opened(settings, real_time=follow) as (session, stack, api):
+    with _opened(settings, real_time=follow, finds_dev=True) as (session, stack, api):
         found = find(api, stack, session.ledger(stack), address, ("endpoint", "pod", "cluster", "task"))
         workload = Workload(found.address, found.live.id)
         if not follow:

@@ -1,0 +1,34 @@
+"""A call that names no stage, while `dev` is running in the same folder."""
+
+from contextlib import closing
+
+import pytest
+
+from runpod_iac._engine.session import Session, Settings
+from runpod_iac._operate.dev_progress import Progress
+
+CALL = ("invoke", "endpoint.api", "--input", '{"n": 1}')
+
+
+@pytest.fixture
+def dev(world):
+    world.write('[endpoint.api]\nimage = "acme/api:1"\ngpu = "L4"')
+    world.ok("apply", "--yes", "--stage", "dev-a")
+    with Session(Settings(), lambda event: None) as session, closing(Progress(session, "dev-a")) as progress:
+        progress.begin()
+        progress.caught_up(2**62)
+        yield progress
+
+
+def test_it_goes_to_the_stage_of_dev_only_while_that_runs(world, dev):
+    assert "Using the stage dev-a" in world.ok(*CALL).err
+    assert "Using the stage dev-a" in world.ok("logs", "endpoint.api").err
+    assert "not deployed in the stage default" in world.run(*CALL, "--stage", "default").err
+    dev.close()
+    assert "not deployed in the stage default" in world.run(*CALL).err
+
+
+def test_a_deployed_default_stage_is_still_the_one_that_is_called(world, dev):
+    world.ok("apply", "--yes")
+    said = world.ok(*CALL).err
+    assert "This is the stage default" in said and "--stage dev-a" in said and "Using" not in said
