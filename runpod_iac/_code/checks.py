@@ -26,6 +26,8 @@ _MOST_OTHER_FILES = 200
 """Beyond so many, parsing files that the entry point does not import would slow every deploy for a mere warning."""
 _PLAIN_WORD = re.compile(r"[A-Za-z]{1,12}|sandbox-key")
 _RUNS_A_FILE = re.compile(r"\s*python[\d.]*(?:\s+-[uBO]+)*\s+(?:\./)?(\w[\w./-]*\.py)(?:\s|$)")
+_RUNS_A_SCRIPT = re.compile(r"\s*(?:(?:ba)?sh(?:\s+-[eux]+)*\s+(?:\./)?|\./)(\w[\w./-]*\.(?:sh|py))(?:\s|$)")
+_OTHER_THAN_THE_SDK = re.compile(rb"^[ \t]*(?!runpod(?![\w.-]))\w", re.MULTILINE)
 
 
 def check(spec: CodeSpec, files: Mapping[str, BundleFile], secrets: Mapping[str, str]) -> list[CodeError]:
@@ -87,7 +89,8 @@ class _Code:
 
     def files_in_command(self) -> list[str]:
         command = self._spec.entry
-        if (first := _RUNS_A_FILE.match(command)) and os.path.normpath(first[1]).replace("\\", "/") not in self._files:
+        first = _RUNS_A_FILE.match(command) or _RUNS_A_SCRIPT.match(command)
+        if first and os.path.normpath(first[1]).replace("\\", "/") not in self._files:
             raise self._no_such_file(first[1], "code")
         named = [word.removeprefix("./") for word in re.findall(r"[\w./-]+\.py\b", command)]
         for module in re.findall(r"\s-m\s+([\w.]+)", command):
@@ -147,6 +150,7 @@ class _Code:
 
     def warnings(self) -> Iterator[CodeError]:
         yield from self._modules_left_behind()
+        yield from self._unused_requirements()
         sources = sorted(path for path in self._files if path.endswith(".py"))
         checked = sources if len(sources) - len(self._parsed) <= _MOST_OTHER_FILES else sorted(self._parsed)
         for path in checked:
@@ -162,6 +166,13 @@ class _Code:
         for path in sources:
             if holds_private_key(self._files[path].data):
                 yield self._error(path, 0, "this file seems to hold a private key", "Pass the key as a secret instead.")
+
+    def _unused_requirements(self) -> Iterator[CodeError]:
+        """Other tools install such a file unasked. An image of the user's own may have its packages already."""
+        file = self._files.get("requirements.txt")
+        if file and not (self._spec.requirements or self._spec.image) and _OTHER_THAN_THE_SDK.search(file.data):
+            remedy = "To install its packages, give its path as `requirements`."
+            yield self._error("requirements.txt", 0, "nothing is installed from this file", remedy)
 
     def _modules_left_behind(self) -> Iterator[CodeError]:
         """Such code works on the user's machine. It is no error, since a package may have the same name."""

@@ -132,3 +132,17 @@ def test_a_module_that_is_imported_but_not_deployed_is_a_warning(checked):
     assert checked(files) == []
     (warning,) = checked({".gitignore": "helper.py"})
     assert warning.message == "it imports `helper`, but helper.py is left out of the code"
+
+
+@pytest.mark.parametrize("command", ["bash run.sh", "sh -eu ./run.sh now", "./run.sh"])
+def test_a_shell_script_that_a_command_starts_must_be_there(checked, command):
+    with pytest.raises(CodeError, match=r"there is no file run\.sh"):
+        checked(MAIN, command, entry_field="")
+    assert checked({"run.sh": "true"}, command, entry_field="") == []
+
+
+def test_a_requirements_file_that_the_stack_does_not_name_is_a_warning(checked):
+    assert checked({"main.py": MAIN, "requirements.txt": "# The SDK\nrunpod>=1.7\n"}) == []
+    files = {"main.py": MAIN, "requirements.txt": "runpod\nnumpy\n"}
+    assert [warning.message for warning in checked(files)] == ["nothing is installed from this file"]
+    assert checked(files, requirements="requirements.txt") == checked(files, image="acme/worker:1") == []
