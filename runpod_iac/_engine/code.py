@@ -160,8 +160,13 @@ def check_offline(session: Session, stack: Stack) -> tuple[list[Problem], list[P
     from runpod_iac._plan.code import too_large
 
     bundler, remarks, warnings = bundler_for(session, stack), Remarks(), []
-    for resource in {each.address.table: each for each in reversed(resources)}.values():
+    checked = set()
+    for resource in resources:
         kind, spec = resource.kind, _spec(stack, resource)
+        # The instances of one table are checked once, unless their code differs.
+        if (alike := evolve(spec, address=resource.address.declaration)) in checked:
+            continue
+        checked.add(alike)
         assert isinstance(kind, RunsCode)
         if any(kind.by_path[path].local for path in resource.unsure_paths & kind.by_path.keys()):
             continue

@@ -10,7 +10,7 @@ from contextlib import ExitStack
 from attrs import evolve
 
 from runpod_iac import _advice as advice
-from runpod_iac._address import Address
+from runpod_iac._address import MODULE, Address
 from runpod_iac._engine.history import latest
 from runpod_iac._engine.revisions import Revisions
 from runpod_iac._engine.session import Session
@@ -58,13 +58,20 @@ def _renamed(address: Address, old: str, new: str) -> Address:
         before, star, after = old.partition("*")
         if not star or re.search(r"[*?]", before + after) or new.count("*") > 1:
             raise RpctlError(f"`{old}` and `{new}` do not fit together.", "Use one `*` in each, and no `?`.")
-        matched = address if address.startswith(before) and address.endswith(after) else address.table
+        forms = (form for each in (address, *address.calls) for form in (each, each.table))
+        matched = next((form for form in forms if form.startswith(before) and form.endswith(after)), address.table)
         text = new.replace("*", matched[len(before) : len(matched) - len(after)])
     if not (renamed := Address.parse(text)):
         raise RpctlError(f"`{text}` is not an address.", "Write KIND.KEY, such as endpoint.api.")
+    if renamed.kind == MODULE and (call := next((each for each in address.calls if each.matches([old])), None)):
+        return Address(_in_place_of(call, renamed, old) + address[len(call) :])
     if renamed.kind != address.kind:
         raise RpctlError(f"{address} cannot become {renamed}: an object keeps its kind.", f"Write {address.kind}.KEY.")
-    # Renaming a table with a `count` keeps each instance's index.
+    return _in_place_of(address, renamed, old)
+
+
+def _in_place_of(address: Address, renamed: Address, old: str) -> Address:
+    """Renaming a table with `count` or `for_each` keeps each instance's index or name."""
     is_whole_table = address.instance is not None and renamed.instance is None and not old.endswith("]")
     return renamed.with_instance(address.instance) if is_whole_table else renamed
 

@@ -58,7 +58,7 @@ class Finding(NamedTuple):
 class Surroundings(NamedTuple):
     catalog: Catalog
     linked: Mapping[str, Mapping[str, Values]]
-    """By link field and then by key, the values of the resources that are linked to."""
+    """By link field and then by address, the values of the resources that are linked to."""
 
 
 def dig(raw: Any, dotted: str) -> Any:

@@ -155,11 +155,11 @@ class Endpoint(RunsCode, UniqueNames, HasWorkers, Checked, ClearsRegistry):
     def preflight(self, values: Values, changed: Collection[str], around: Surroundings) -> Iterable[Finding]:
         yield from super().preflight(values, changed, around)
         first_in: dict[str, str] = {}
-        for key, place in volume_places(around).items():
-            if first_in.setdefault(place, key) != key:
+        for volume, place in volume_places(around).items():
+            if first_in.setdefault(place, volume) != volume:
                 yield Finding(
                     "volumes",
-                    f"volume.{first_in[place]} and volume.{key} are both in {place}",
+                    f"{first_in[place]} and {volume} are both in {place}",
                     "An endpoint takes one volume per data centre: keep one.",
                 )
 

@@ -135,7 +135,7 @@ class Machine(Workload, Starts, NeedsStock):
             yield from _check_cpu_disk(values)
         places = volume_places(around)
         if len(set(places.values())) > 1:
-            listed = ", ".join(f"volume.{key} in {place}" for key, place in places.items())
+            listed = ", ".join(f"{volume} in {place}" for volume, place in places.items())
             yield Finding(
                 "volumes", f"its volumes are in different data centres: {listed}", "Use volumes of one data centre."
             )

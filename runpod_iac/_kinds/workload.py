@@ -36,9 +36,9 @@ def unknown_data_center(path: str, id: str, catalog: Catalog) -> Iterable[Findin
 
 
 def volume_places(around: Surroundings) -> dict[str, str]:
-    """The data centre of each linked volume, where it is known."""
-    places = {key: volume.get("data_center") for key, volume in around.linked.get("volumes", {}).items()}
-    return {key: place for key, place in places.items() if isinstance(place, str)}
+    """The data centre of each linked volume by its address, where it is known."""
+    places = {at: volume.get("data_center") for at, volume in around.linked.get("volumes", {}).items()}
+    return {at: place for at, place in places.items() if isinstance(place, str)}
 
 
 class Workload(ContainerKind, TakesTemplate, UsesCatalog, HasAttributes, Billed, UpdateRules, HasLogs):
@@ -106,11 +106,11 @@ class Workload(ContainerKind, TakesTemplate, UsesCatalog, HasAttributes, Billed,
                 if id not in places.values():
                     yield from unknown_data_center("data_centers", id, catalog)
         if "data_centers" in changed or "volumes" in changed:
-            for key, place in places.items():
+            for volume, place in places.items():
                 if place not in values.get("data_centers", [place]):
                     yield Finding(
                         "data_centers",
-                        f"volume.{key} is in {place}, which `data_centers` leaves out",
+                        f"{volume} is in {place}, which `data_centers` leaves out",
                         f"Add {place}, or remove `data_centers` to follow the volumes.",
                     )
 

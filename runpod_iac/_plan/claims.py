@@ -52,6 +52,7 @@ def _protected_leftovers(context: Context, stack: Stack) -> dict[str, Declared]:
     """`protect = true` also covers what its table no longer declares, as with a lower `count` or `enabled`."""
     tables = [*stack.resources.values(), *stack.disabled.values()]
     protected = {each.address.declaration for each in tables if each.protect and not each.protect_may_differ}
+    protected |= stack.protected
     records = context.state.resources.items() if protected else ()
     return {record.id: Declared(address, True) for address, record in records if address.declaration in protected}
 

@@ -13,6 +13,7 @@ from runpod_iac._kinds.capabilities import Storage, UpdateRules
 from runpod_iac._plan import gate
 from runpod_iac._plan.context import Context
 from runpod_iac._plan.gate import Candidate, Claims, Permit, Reason, Refusal
+from runpod_iac._plan.misspelt_moves import misspelt_moves
 from runpod_iac._plan.model import Planned
 from runpod_iac._plan.notes import Remarks
 from runpod_iac._plan.operations import Delete, Forget, Operation, Why
@@ -59,6 +60,9 @@ class Removals:
         for alike in self._staying.values():
             self.kept += map(self._why_kept, alike) if len(alike) <= _MOST_KEPT_SINGLY else [self._why_all_kept(alike)]
         self._refuse_deleting_mounted()
+        removed = (each.address for each in self.operations if isinstance(each, Delete) and each.why == Why.REMOVED)
+        unasked = [address for address in removed if not address.matches(self._context.options.allow_delete)]
+        self._remarks.problems += misspelt_moves(self._context, self._planned, unasked)
 
     def _leaving(self, selected: Collection[Address]) -> Iterator[Candidate]:
         context, state = self._context, self._state

@@ -56,7 +56,7 @@ class Resolver:
         if unreported := [path for path, value in resource.values.items() if self._is_unreported(value)]:
             resource = evolve(resource, ignore=(*resource.ignore, *unreported))
         linked = {
-            path: {address.link: self.planned[address].result for address in addresses}
+            path: {str(address): self.planned[address].result for address in addresses}
             for path, addresses in resource.links.items()
         }
         around = Surroundings(self._context.account.catalog, linked)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -23,8 +24,10 @@ from runpod_iac._stack.loading import Loading
 from runpod_iac._stack.lookup import Foreign, Instance
 from runpod_iac._stack.module_files import ModuleFile
 from runpod_iac._stack.overlay import Table, instance_tables, mentions_instance, merged
+from runpod_iac._stack.protection import protect_tables
 from runpod_iac._stack.references import Scope
 from runpod_iac._stack.sections import module_sections
+from runpod_iac._stack.suggestions import meant_section
 from runpod_iac._stack.syntax import escaped
 from runpod_iac._stack.tables import parse_setting
 from runpod_iac._stack.variables import variables
@@ -68,7 +71,19 @@ class Calls:
         for key in self._of_instances.keys() - set(self._keys):
             self._refuse_undeclared(self._of_instances[key])
         for key in self._keys:
-            yield from (call for call in self._table(key).calls.values() if isinstance(call, Call))
+            calls = [call for call in self._table(key).calls.values() if isinstance(call, Call)]
+            if not calls:
+                with self._scope.at(None):
+                    self._protect_without_a_call(key)
+            yield from calls
+
+    def _protect_without_a_call(self, key: str) -> None:
+        """A module that is off, has no instances or lacks a variable may still have objects that it protects."""
+        layers = [tables[key] for tables in (self._base, self._overlay) if key in tables]
+        if not self._malformed(key, layers):
+            with suppress(BadValueError):
+                file = self._file(self._address(key), (layers[0] | layers[-1]).get("source"))
+                protect_tables(self._loading, file, self._address(key), self._callers)
 
     def named(self, key: str, instance: str | None) -> list[Call] | BadValueError:
         """The calls that a reference means. A fault that was reported already is returned, and a new one raised."""
@@ -139,6 +154,9 @@ class Calls:
             fault = BadValueError("expected a table", f"Write [{MODULE}.KEY], with single brackets and a `source`.")
         elif not re.fullmatch(KEY, key) or len(key) > limits.NAME_LENGTH:
             fault = BadValueError("this is not a key", f"Use up to {limits.NAME_LENGTH} letters, digits, `_` and `-`.")
+        elif key not in self._base and "source" not in layers[0]:
+            remedy = self._scope.suggester.suggest(key, self._base, f"Declare [{MODULE}.{key}], or give its `source`.")
+            fault = BadValueError("the stage changes it, but it is not declared", remedy)
         else:
             return None
         return VariableError(self._scope.problem((MODULE, key), "", "", f"{MODULE}.{key}"), fault)
@@ -162,9 +180,12 @@ class Calls:
         declared.modules.add(address)
         for key in table.keys() - CALL.keys():
             self._loading.report.add(self._place(address, key)._replace(**_unknown_key(key, self._scope)))
-        file = self._read_value(address, "source", self._file, table)
+        file = self._read_value(address, "source", partial(self._file, address), table)
         sources = file.sources.as_called(partial(self._place, address))
         document = module_sections(file.document, self._loading.report, sources, address)
+        declared.unsure.update(
+            f"{address}.{meant_section(name, list(KINDS)) or name}" for name in file.document.keys() - document.keys()
+        )
         self._loading.count(fields=sum(map(len, document.values())))
         defaults = variables(document.get(_VARS, {}), {}, self._loading.report, sources)
         passed = self._read_value(address, _VARS, self._passed, {_VARS: {}} | table)
@@ -174,16 +195,16 @@ class Calls:
             declared.module_orderings[address] = Ordering(needs, partial(self._place, address, "depends_on"))
         return Call(address, scope, document, (*self._callers, file.identity))
 
-    def _file(self, raw: Any) -> ModuleFile:
+    def _file(self, address: Address, raw: Any) -> ModuleFile:
         if raw is None or not (source := self._parse(CALL["source"], raw)):
             raise BadValueError("it is missing", f"Add it. {CALL['source'].doc}")
         try:
             file = self._loading.files.read(self._scope.folder, source)
         except StackError as error:
             first = error.problems[0]
-            raise VariableError(
-                first._replace(message="", remedy=""), BadValueError(first.message, first.remedy)
-            ) from None
+            caller = self._scope.sources.as_called(partial(self._place, address)).with_caller("")
+            place = first._replace(message="", remedy=caller)
+            raise VariableError(place, BadValueError(first.message, first.remedy)) from None
         if file.identity in self._callers:
             message = f"modules call each other in a cycle: {describe(file.name)} leads back to itself"
             raise BadValueError(message, "Remove one of the calls.")

@@ -9,7 +9,7 @@ from attrs import define, field
 
 from runpod_iac._address import Address, prefix_of
 from runpod_iac._errors import Problem
-from runpod_iac._stack.model import Resource
+from runpod_iac._stack.model import Move, Resource
 
 
 class Ordering(NamedTuple):
@@ -28,6 +28,9 @@ class Declared:
     """What each `depends_on` says."""
     disabled: dict[Address, Resource] = field(factory=dict)
     """The tables and instances that `enabled = false` switches off."""
+    protected: set[Address] = field(factory=set)
+    """The tables that say `protect = true` and declare no resource in this load, by `Address.declaration`."""
+    moves: list[Move] = field(factory=list)
     instances: dict[Address, list[Address]] = field(factory=dict)
     """The resources of each table that declares several."""
     counted: set[Address] = field(factory=set)

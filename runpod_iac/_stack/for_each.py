@@ -35,6 +35,9 @@ def instances_of(scope: Scope, raw: Any) -> list[Instance]:
 def _from_text(value: Any, *, is_typed: bool) -> dict[str, Any] | list[Any]:
     """A required variable has no default to take its shape from, so `--var` gives it text."""
     if isinstance(value := structured(value), str) and not is_typed:
+        if not value.strip():
+            # In CI that is most often a shell variable that is not set, and it would delete every instance.
+            raise BadValueError("its variable is empty", "To have no instances, pass [] or {}.")
         value = [item.strip() for item in value.split(",") if item.strip()]
     if not isinstance(value, dict | list):
         _refuse_unknown(value)

@@ -79,8 +79,10 @@ class Graph:
             except CycleError as error:
                 loop = error.args[1][::-1]
             self._report_cycle(loop)
-            # With this one broken, the next try finds any other.
-            needs[loop[0]].remove(loop[1])
+            # With this one broken in every instance, the next try finds any other.
+            needed = {address for address in needs if address.declaration == loop[1].declaration}
+            for address in [each for each in needs if each.declaration == loop[0].declaration]:
+                needs[address] = [need for need in needs[address] if need not in needed]
         return self._resources
 
     def _report_cycle(self, loop: list[Address]) -> None:

@@ -49,7 +49,7 @@ def as_links(spec: Field, expanded: Any, module: tuple[str, ...]) -> Any:
     """Each link that was passed as `${KIND.KEY}` becomes an address, and so does each key that a module says."""
 
     def link(value: Any) -> Any:
-        if address := _passed(value):
+        if address := passed_link(value):
             return address
         if module and holds_secrets(value):
             raise BadValueError("in a module, a link cannot come from a secret", "Pass ${KIND.KEY} in `vars`.")
@@ -62,14 +62,18 @@ def as_links(spec: Field, expanded: Any, module: tuple[str, ...]) -> Any:
 
 def as_addresses(expanded: Any, module: tuple[str, ...]) -> Any:
     """For `depends_on`, which takes addresses as the file says them, and links that were passed."""
-    if isinstance(expanded := structured(expanded), list):
+    expanded = structured(expanded)
+    if isinstance(expanded, dict) and expanded and all(map(passed_link, expanded.values())):
+        expanded = list(expanded.values())
+    if isinstance(expanded, list):
         return [as_addresses(item, module) for item in expanded]
-    if address := _passed(expanded):
+    if address := passed_link(expanded):
         return str(address)
     return prefix_of(module) + expanded.strip() if isinstance(expanded, str) and expanded.strip() else expanded
 
 
-def _passed(value: Any) -> Address | None:
+def passed_link(value: Any) -> Address | None:
+    """The resource that a whole `${KIND.KEY}` stands for."""
     match value:
         case Expression((Ref(address, ""),)):
             return address

@@ -243,7 +243,8 @@ class _Loader:
         loading.declared.unsure |= sections.misspelt
         main = Module(loading, scope, sections.base, overlay, (os.path.realpath(self.inputs.path),))
         graph = main.declare()
-        stack.disabled = loading.declared.disabled
+        declared = loading.declared
+        stack.disabled, stack.protected, stack.moves = declared.disabled, declared.protected, declared.moves
         for address, resource in graph.connect().items():
             (stack.tasks if isinstance(resource.kind, Transient) else stack.resources)[address] = resource
         for name, raw in main.outputs.items():

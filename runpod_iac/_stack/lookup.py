@@ -161,7 +161,9 @@ class Lookup:
     def _member(self, table: dict[str, Any] | list[Any], step: str, node: Named) -> Any:
         if isinstance(table, dict) and step in table:
             return table[step]
-        if isinstance(table, dict):
+        if step == "*":
+            remedy = "`[*]` is for a resource or a module that has instances. Name one key."
+        elif isinstance(table, dict):
             remedy = self.suggester.suggest(step, table, f"Add `{step[:200]}` to that table.")
         elif step.isascii() and step.isdigit() and len(step) < 10 and int(step) < len(table):
             return table[int(step)]

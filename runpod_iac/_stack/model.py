@@ -180,6 +180,15 @@ class Resource:
         return self.problem(finding.path, finding.message, finding.remedy)
 
 
+class Move(NamedTuple):
+    """A line of `[moved]`."""
+
+    old: Address
+    new: Address
+    problem: Callable[[str, str], Problem]
+    """Gives a message and a remedy the place of the line."""
+
+
 class KeptModule(NamedTuple):
     """A module's file, as a snapshot keeps it."""
 
@@ -220,6 +229,9 @@ class Stack:
     tasks: dict[Address, Resource] = field(factory=dict)
     disabled: dict[Address, Resource] = field(factory=dict)
     """The tables that are switched off. Only their `protect` and `existing` are read, for the delete gate."""
+    protected: set[Address] = field(factory=set)
+    """The tables that say `protect = true` although they declare nothing now, also for the delete gate."""
+    moves: list[Move] = field(factory=list)
     outputs: dict[str, Any] = field(factory=dict)
     vars: Mapping[str, Any] = field(factory=dict)
     secrets: dict[str, str] = field(factory=dict, repr=False)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import posixpath
-import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
@@ -14,10 +13,9 @@ from runpod_iac._stack import limits
 from runpod_iac._stack.files import display
 from runpod_iac._stack.model import KeptModule
 from runpod_iac._stack.overlay import Table
-from runpod_iac._stack.sources import Sources
+from runpod_iac._stack.sources import REMOTE_SOURCE, Sources
 
 MODULE_FILE = "module.toml"
-_REMOTE = re.compile(r"\w+(?:\+\w+)?://|git::|git@|github\.com/")
 
 
 class ModuleFile(NamedTuple):
@@ -50,7 +48,7 @@ class ModuleFiles:
 
     def read(self, folder: str, source: str) -> ModuleFile:
         """`folder` is that of the calling file. Raises BadValueError, or StackError for a file that is not TOML."""
-        if _REMOTE.match(source):
+        if REMOTE_SOURCE.match(source):
             remedy = "Keep a copy in the repository, for example as a git submodule, and give its path."
             raise BadValueError("a module is a file or a folder, and rpctl downloads none", remedy)
         asked = posixpath.normpath(posixpath.join(folder, source.replace("\\", "/")))

@@ -2,26 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 from runpod_iac._address import MODULE, Address, prefix_of
-from runpod_iac._errors import Problem
 from runpod_iac._kinds import KINDS
 from runpod_iac._kinds.values import BadValueError, describe
 from runpod_iac._stack import limits
 from runpod_iac._stack.declared import Declared
+from runpod_iac._stack.model import Move
 from runpod_iac._stack.overlay import Table
 from runpod_iac._stack.references import Scope
 from runpod_iac._stack.report import Report
 
 _EXAMPLE = 'Write "endpoint.old" = "endpoint.new", with each address in quotes.'
-
-
-class _Line(NamedTuple):
-    old: Address
-    problem: Callable[[str, str], Problem]
 
 
 class Moved:
@@ -30,7 +25,7 @@ class Moved:
     def __init__(self, declared: Declared, report: Report) -> None:
         self._declared = declared
         self._report = report
-        self._lines: dict[Address, _Line] = {}
+        self._lines: dict[Address, Move] = {}
         """By the new address."""
         self._olds: set[Address] = set()
         self._used: set[Address] = set()
@@ -44,7 +39,7 @@ class Moved:
             except BadValueError as error:
                 self._report.refuse(error, problem("", ""))
             else:
-                self._lines[new] = _Line(old, problem)
+                self._lines[new] = Move(old, new, problem)
                 self._olds.add(old)
 
     def _check(self, old: Address, new: Address) -> None:
@@ -56,7 +51,7 @@ class Moved:
             raise BadValueError(f"{self._lines[new].old} also moves to {new}", "Keep one of the two lines.")
 
     def apply(self) -> None:
-        resources = self._declared.resources
+        resources, self._declared.moves = self._declared.resources, list(self._lines.values())
         for address, resource in resources.items() if self._lines else ():
             # A line says more than the rule that adding or removing `count` keeps the first resource.
             own = [former for former in resource.former_addresses if former not in self._olds]
@@ -107,7 +102,8 @@ def _entries(table: Table, at: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str
 
 
 def _address(text: Any, scope: Scope) -> Address:
-    address = Address.parse(prefix_of(scope.module) + text.strip()) if isinstance(text, str) else None
+    typed = text.strip().removesuffix("[*]") if isinstance(text, str) else ""
+    address = Address.parse(prefix_of(scope.module) + typed)
     if not address or (address.kind not in KINDS and address.kind != MODULE):
         what = describe(text) if isinstance(text, str | int | list) else "this"
         raise BadValueError(f"{what} is not an address", _EXAMPLE)

@@ -84,6 +84,8 @@ class Scope(Lookup):
         self._expanding: list[str] = []
         self._foreign: set[tuple[object, str]] = set()
         """The texts that another scope is having this one expand, to find cycles."""
+        self._lent: dict[str, _Expansion] = {}
+        """What those came to, so that outputs which use each other many times over are expanded once."""
         self._texts: dict[str, _Expansion] = {}
         """Many resources have the same text in a field, and it is expanded once."""
         self._current = _Expansion()
@@ -267,6 +269,9 @@ class Scope(Lookup):
     def _for_another(self, foreign: Foreign) -> _Expansion:
         """Expand a value of this file that another one uses. What is wrong with it is reported here."""
         key = (foreign.instance and foreign.instance.key, foreign.raw if isinstance(foreign.raw, str) else "")
+        is_constant = bool(key[1]) and not foreign.instance
+        if is_constant and key[1] in self._lent:
+            return self._lent[key[1]]
         if key in self._foreign:
             message = "modules need each other's variables and outputs in a cycle"
             raise VariableError(foreign.place(), BadValueError(message, "Give one of them a plain value."))
@@ -274,6 +279,8 @@ class Scope(Lookup):
         try:
             with self.at(foreign.instance):
                 self._current.value = self._walk(foreign.raw)
+                if is_constant:
+                    self._lent[key[1]] = self._current
                 return self._current
         except BadValueError as error:
             raise error if isinstance(error, VariableError) else VariableError(foreign.place(), error) from None

@@ -76,24 +76,34 @@ def once_each(problems: Iterable[Problem]) -> list[Problem]:
 
 
 def once_per_table(problems: Iterable[Problem]) -> list[Problem]:
-    """The very same problem in several instances of one table is said once, for the table."""
+    """The very same problem in several instances of one table is said once, for the table.
+
+    A remedy keeps its whole addresses, because it may hold a command.
+    """
     kept: dict[Hashable, Problem] = {}
     for problem in problems:
-        address = Address.parse(problem.address)
-        _keep(kept, problem, problem._replace(address=address.declaration) if address and problem.line else problem)
+        if problem.line and (address := Address.parse(problem.address)):
+            problem = problem._replace(message=_as_its_file_says(problem.message, address))
+            _merge(kept, problem, problem._replace(address=address.declaration))
+        else:
+            kept.setdefault(problem, problem)
     return list(kept.values())
 
 
+def _as_its_file_says(text: str, address: Address | None) -> str:
+    """Without the module before its own addresses, a text is the same for every call."""
+    return text.replace(prefix_of(address.module), "") if address and address.module else text
+
+
 def _keep(kept: dict[Hashable, Problem], problem: Problem, cause: Hashable) -> None:
-    other = Address.parse(problem.address)
-    if other and other.module:
-        # A module's own addresses are shown as its file says them, which is the same for every call.
-        prefix = prefix_of(other.module)
-        problem = problem._replace(
-            message=problem.message.replace(prefix, ""), remedy=problem.remedy.replace(prefix, "")
-        )
-    cause = cause or ((problem.file, problem.line, problem.message) if problem.line else problem)
+    address = Address.parse(problem.address)
+    message, remedy = (_as_its_file_says(text, address) for text in (problem.message, problem.remedy))
+    problem = problem._replace(message=message, remedy=remedy)
+    _merge(kept, problem, cause or ((problem.file, problem.line, message) if problem.line else problem))
+
+
+def _merge(kept: dict[Hashable, Problem], problem: Problem, cause: Hashable) -> None:
     first = kept.setdefault(cause, problem)
-    one = Address.parse(first.address)
+    one, other = Address.parse(first.address), Address.parse(problem.address)
     if one and other and one != other and one.declaration == other.declaration:
         kept[cause] = first._replace(address=one.table if one.table == other.table else one.declaration)

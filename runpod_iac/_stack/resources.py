@@ -10,7 +10,7 @@ from typing import Any
 
 from attrs import frozen
 
-from runpod_iac._address import KEY, Address, prefix_of
+from runpod_iac._address import KEY, MODULE, Address, prefix_of
 from runpod_iac._kinds import KINDS
 from runpod_iac._kinds.base import Kind
 from runpod_iac._kinds.fields import NAME, Field
@@ -56,7 +56,7 @@ class Declarations:
         self._declared = loading.declared
         self._report = loading.report
         self._scope = scope
-        self._reader = TableReader(scope, loading.fields, loading.report)
+        self._reader = TableReader(scope, loading)
         self._namer = Namer(scope, self._reader, loading.report)
         self._base, self._overlay = base, overlay
         self._of_instances = {name: instance_tables(overlay[name]) for name in KINDS if name in overlay}
@@ -136,6 +136,9 @@ class Declarations:
             elif instance_tables({key: table}):
                 message = "only a stage can change a single instance"
                 remedy = "Put the value in the `for_each` table, or move this under [stage.NAME] or [stage.default]."
+            elif key.endswith("[*]") or key.startswith(f"{MODULE}."):
+                message = "this is not a key"
+                remedy = f"In a stage, {kind.name}.KEY sets every instance, and {MODULE}.KEY.vars changes a module."
             elif not re.fullmatch(KEY, key) or len(key) > limits.NAME_LENGTH:
                 message, remedy = "this is not a key", f"Use up to {limits.NAME_LENGTH} letters, digits, `_` and `-`."
             elif key not in base and sufficient and not table.keys() & {*sufficient, *suppliers}:
@@ -201,6 +204,8 @@ class Declarations:
         if instances is not None:
             instances = [each for each in instances if not may_differ or self._is_instance_enabled(blank, own, each)]
             self._declared.instances[blank.address] = [blank.address.with_instance(each.key) for each in instances]
+        if instances == [] and table.get("protect") is True:
+            self._declared.protected.add(blank.address.declaration)
         return _Outline(blank, chain, table, instances, error)
 
     def _instances(self, blank: Resource, table: Table) -> list[Instance] | None:

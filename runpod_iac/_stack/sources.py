@@ -3,17 +3,21 @@
 from __future__ import annotations
 
 import copy
+import os
 import re
 from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from runpod_iac._address import MODULE
 from runpod_iac._errors import Problem, StackError
 from runpod_iac._stack import limits
 from runpod_iac._stack.files import display, parse_toml_file, read_text
 from runpod_iac._stack.globbing import TooManyFoldersError, matching_files
 from runpod_iac._stack.lines import KeyPath, key_lines
+
+REMOTE_SOURCE = re.compile(r"\w+(?:\+\w+)?://|git::|git@|github\.com/")
 
 
 class _File:
@@ -41,6 +45,16 @@ def _table_at(document: Any, path: KeyPath) -> Any:
     for key in path:
         document = document.get(key) if isinstance(document, dict) else None
     return document
+
+
+def _locate_modules(document: dict[str, Any], folder: str) -> None:
+    """Make each `source` of an included file relative to the stack file, which is all that a saved plan knows."""
+    stages = document.get("stage")
+    for section in [document, *(stages.values() if isinstance(stages, dict) else ())]:
+        calls = _table_at(section, (MODULE,))
+        for call in calls.values() if isinstance(calls, dict) and folder != os.curdir else ():
+            if isinstance(source := _table_at(call, ("source",)), str) and source and not REMOTE_SOURCE.match(source):
+                call["source"] = os.path.join(folder, source).replace(os.sep, "/")
 
 
 class Sources:
@@ -116,7 +130,9 @@ class Sources:
                     message = f"the stack's files are over the limit of {limits.STACK_BYTES:,} bytes"
                     problems.append(self.problem(("stack", "include"), message, "Split it into several stacks."))
                     break
-                self._join(document, parse_toml_file(included, file.text), (), problems)
+                part = parse_toml_file(included, file.text)
+                _locate_modules(part, os.path.relpath(included.parent, path.parent))
+                self._join(document, part, (), problems)
             except StackError as error:
                 problems += error.problems
         if problems:

@@ -13,14 +13,14 @@ from runpod_iac._kinds.values import BadValueError, Link
 from runpod_iac._stack import limits
 from runpod_iac._stack.common import COMMON, EXISTING, IGNORE, UNSET
 from runpod_iac._stack.faults import Absent, UnsetError
-from runpod_iac._stack.field_values import FieldReader, parse_filled
+from runpod_iac._stack.field_values import parse_filled
 from runpod_iac._stack.files import structured
-from runpod_iac._stack.links import as_addresses, as_links
+from runpod_iac._stack.links import as_addresses, as_links, passed_link
+from runpod_iac._stack.loading import Loading
 from runpod_iac._stack.model import Ref, Resource, parts_in
 from runpod_iac._stack.notices import notice
 from runpod_iac._stack.overlay import Table
 from runpod_iac._stack.references import Scope
-from runpod_iac._stack.report import Report
 from runpod_iac._stack.secret_values import Secrets
 from runpod_iac._stack.suggestions import unknown_field
 from runpod_iac._stack.syntax import Expression, holds_secrets
@@ -35,10 +35,11 @@ class Literal(NamedTuple):
 class TableReader:
     """Finds the fields in a resource's table, expands each, and hands it to the `FieldReader`."""
 
-    def __init__(self, scope: Scope, fields: FieldReader, report: Report) -> None:
+    def __init__(self, scope: Scope, loading: Loading) -> None:
         self._scope = scope
-        self._fields = fields
-        self._report = report
+        self._fields = loading.fields
+        self._report = loading.report
+        self._instances = loading.declared.instances
 
     def setting(self, resource: Resource, spec: Field, table: Table) -> Any:
         """A key that must be known while loading, such as `enabled`."""
@@ -82,6 +83,9 @@ class TableReader:
 
     def _links(self, spec: Field, expanded: Any) -> Any:
         """In a table of mounts the keys are links, so they can be references too."""
+        if isinstance(expanded, dict) and expanded and all(map(passed_link, expanded.values())):
+            # `${volume.cache[*]}` is a table of links by instance.
+            expanded = list(expanded.values())
         if isinstance(expanded, dict):
             keys = [self._scope.expand(key) for key in expanded]
             if any(isinstance(key, dict | list) or holds_secrets(key) for key in keys):
@@ -127,6 +131,9 @@ class TableReader:
 
     def _unknown(self, resource: Resource, *keys: str) -> None:
         message, remedy, meant = unknown_field(".".join(keys), (*resource.kind.by_path, *COMMON))
+        table = resource.address.table
+        if f"{table}[{keys[0]}]" in self._instances.get(table, ()):
+            remedy = f'To change one instance, write {table.kind}."{table.key}[{keys[0]}]".FIELD in a stage.'
         self._report.add(resource.problem("", message, remedy, keys))
         if meant and meant != EXISTING.path:
             resource.unsure_paths.add(meant)

@@ -12,11 +12,11 @@ from hypothesis import strategies as st
 from runpod_iac._errors import StackError
 from runpod_iac._kinds import KINDS
 from runpod_iac._kinds.checks import CHECK_KEYS
-from runpod_iac._stack.common import COMMON, SETTINGS
+from runpod_iac._stack.common import CALL, COMMON, POLICY, SETTINGS
 from runpod_iac._stack.files import parse_toml
 from runpod_iac._stack.lines import key_lines
 from runpod_iac._stack.loader import Inputs, load_snapshot
-from runpod_iac._stack.model import Snapshot
+from runpod_iac._stack.model import KeptModule, Snapshot
 from tests.support.world import World
 
 EXAMPLES = int(os.environ.get("FUZZ_EXAMPLES", "120"))
@@ -96,6 +96,64 @@ def test_any_edit_is_planned_or_refused_with_a_place(edits):
             result = world.run(*command)
             assert result.code in (0, 1)
             assert result.code == 0 or "stack.toml" in result.err, result.err
+
+
+MODULE = {
+    "vars": {"text": "a", "link": {"required": True}},
+    "endpoint": {"a": MACHINE | {"volumes": ["${var.link}"], "env": {"A": "${var.text}"}}},
+    "output": {"url": "${endpoint.a.url}", "link": "${var.link}"},
+}
+CALLER = document(["volume"]) | {
+    "pod": {"a": MACHINE | {"for_each": "${var.table}", "env": {"A": "${each.value}"}}},
+    "module": {"m": {"source": "m.toml", "for_each": ["a", "b"], "vars": {"link": "${volume.a}"}}},
+    "output": {"x": "${module.m[*].url}"},
+}
+IN_A_CALLER = [("module",), ("moved",), ("policy",), ("output", "x"), ("vars", "table"), ("vars", "table", "max")]
+IN_A_CALLER += [("module", key, *rest) for key in ("m", "m[a]") for rest in [(), *((each,) for each in CALL)]]
+IN_A_CALLER += [("module", "m", "vars", name) for name in MODULE["vars"]] + [("policy", rule) for rule in POLICY]
+IN_A_CALLER += [("pod", key, path) for key in ("a", "a[max]") for path in (*COMMON, "name", "env", "volumes")]
+IN_A_CALLER += [("moved", old) for old in ("pod.old", "pod.a[max]", "module.old", "module.m[c]", "pod")]
+IN_A_MODULE = [(name,) for name in (*MODULE, "module", "moved", "stack")] + [("vars", "text"), ("output", "url")]
+IN_A_MODULE += [("endpoint", "a", path) for path in (*COMMON, "name", "env", "volumes", "template")]
+IN_A_MODULE += [("module", "n"), ("module", "n", "source"), ("moved", "endpoint.old")]
+REUSE = ["each.key", "each.value", "each.value.a", "volume.a", "pod.a[*]", "pod.a[*].id", "pod.a[each.key].id"]
+REUSE += ["module.m[a].url", "module.m[*].link", "module.m[a].link.id", "module.m.url", "var.table.max", "var.link.id"]
+REUSE = [f"${{{text}}}" for text in (*REUSE, "var.table[each.key]", "var.list[0]", "endpoint.a", "module.m[*]")]
+REUSE += ["m.toml", "stack.toml", ".", "pod.a", "pod.a[max]", "module.m", "module.m[a].endpoint.a", "a[max]"]
+REUSE += [{"source": "m.toml"}, {"required": True}, *([text] for text in REUSE[:8]), {"a": "${each.value}"}]
+
+
+def test_any_value_in_a_module_or_its_caller_loads_or_is_refused_with_a_remedy(tmp_path):
+    inputs = Inputs(tmp_path / "stack.toml", "p", environ={"SET": "a"})
+    # Each value takes another share of the places, unless FUZZ_EXAMPLES asks for a long run.
+    step = max(1, 600 // EXAMPLES)
+    for index, value in enumerate([*REUSE, *EVERY_TYPE[::3]]):
+        edits = [(put(CALLER, ("stage", "p", *place), value), MODULE) for place in IN_A_CALLER]
+        edits += [(CALLER, put(MODULE, place, value)) for place in IN_A_MODULE]
+        for caller, module in edits[index % step :: step]:
+            try:
+                load_snapshot(inputs, Snapshot(caller, {}, {"m.toml": KeptModule("m.toml", module)}), "stack.toml")
+            except StackError as error:
+                assert all(problem.remedy for problem in error.problems), (caller, module)
+
+
+PLACES_OF_REUSE = [("stack.toml", *at, *place) for place in IN_A_CALLER for at in ((), ("stage", "p"))]
+PLACES_OF_REUSE += [("m.toml", *place) for place in IN_A_MODULE]
+
+
+@settings(max_examples=EXAMPLES // 2)
+@given(st.lists(st.tuples(st.sampled_from(PLACES_OF_REUSE), st.sampled_from(REUSE) | values), min_size=1, max_size=2))
+def test_any_edit_of_a_module_or_its_caller_is_planned_or_refused_with_a_place(edits):
+    files = {"stack.toml": CALLER, "m.toml": MODULE}
+    for place, value in edits:
+        files = put(files, place, value)
+    with World(worker_quota=100) as world:
+        world.env(SET="a")
+        for name, table in files.items():
+            (world.folder / name).write_text(tomli_w.dumps(table), encoding="utf-8")
+        for command in (["plan", "--stage", "p", "--out", "saved"], ["destroy", "--yes"]):
+            result = world.run(*command)
+            assert result.code == 0 or (result.code == 1 and ".toml" in result.err), result.err
 
 
 def paths_in(value, at=()):

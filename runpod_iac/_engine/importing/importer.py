@@ -72,7 +72,8 @@ def _keys(request: Everything | One, file: StackFile, inventory: Inventory, choi
         if request.address in in_file or request.address != Address.of(request.kind.name, request.address.key):
             raise RpctlError(
                 f"{request.address} cannot be added to {file.name}, and is not a resource of this stage.",
-                "It is disabled, of another stage, a former key, or goes with a `count`. Choose another key.",
+                "It is disabled, of another stage or a former key: choose another key. "
+                "An instance or a module's resource must be declared first, and the import then binds it.",
             )
         keys.reserve(request.address)
     return keys
