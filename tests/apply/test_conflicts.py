@@ -111,6 +111,12 @@ def test_a_rollback_leaves_alone_what_another_deploy_changed_and_what_that_needs
     assert (rig.one("endpoint")["image"], rig.one("template")["name"]) == ("acme/api:2", "app-base")
 
 
+def test_a_change_to_a_field_that_the_stack_leaves_at_its_default_stops_the_undo(edited):
+    edited.write(endpoint(env__A="2", env__B="1") + failing("endpoint.api"))
+    edited.on("POST", PODS, meanwhile(lambda: edited.edit_live("endpoint.api", workers={"min": 1})))
+    assert "is left alone: workers.min was changed by another deploy" in edited.run(*APPLY).err
+
+
 def test_an_env_key_that_someone_added_survives_the_undo(edited):
     edited.write(endpoint(env__A="2", env__B="1") + failing("endpoint.api"))
     edited.on("POST", PODS, meanwhile(lambda: add_env(edited, THEIRS="1")))

@@ -246,3 +246,8 @@ def test_no_secret_shows_anywhere_after_a_failure(rig):
     result = rig.run(*APPLY, "-v", "--json", "--no-rollback")
     assert result.code == 4
     assert "MARKER" not in result.text + rig.on_disk() + "".join(each.path for each in rig.requests)
+
+
+def test_a_new_pod_is_removed_although_it_has_a_persistent_disk(rig):
+    rig.write(pod(persistent_disk__size=20) + failing("pod.box"))
+    assert (rig.run(*APPLY).code, rig.objects()) == (3, {})
