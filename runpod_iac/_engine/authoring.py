@@ -16,13 +16,16 @@ from runpod_iac._engine.session import Session
 from runpod_iac._errors import Problem, RpctlError, StackError
 from runpod_iac._kinds.base import Finding
 from runpod_iac._stack import limits
+from runpod_iac._stack.files import display
 from runpod_iac._stack.loader import DEFAULT_FILE, Inputs, Needs, load_document, read
 from runpod_iac._stack.model import Resource, Stack, samples
 from runpod_iac._stack.report import once_each
 from runpod_iac._stack.schema import module_schema, stack_schema, unusual_spellings
 from runpod_iac._stack.sections import sample_stage
+from runpod_iac._stack.sources import Sources
 
 SCHEMA_FILE = "stack.schema.json"
+_MOST_MODULES_FOR_THE_SCHEMA = 100
 _MOST_FOR_THE_SCHEMA = 2000
 """Beyond so many resources a stack is generated, not edited, and the schema would take longer than all else."""
 
@@ -98,8 +101,15 @@ def validate(session: Session) -> tuple[Stack, list[Problem]]:
         raise StackError(_with_stages(problems, len(runs)))
     sources.overlay = None
     spellings = unusual_spellings(sources, document) if len(stacks[0].resources) <= _MOST_FOR_THE_SCHEMA else ()
-    found = [*_with_stages(warnings, len(runs)), *spellings]
+    found = [*_with_stages(warnings, len(runs)), *spellings, *_spellings_in_modules(stacks)]
     return stacks[0], sorted(found, key=lambda warning: (warning.file, warning.line))
+
+
+def _spellings_in_modules(stacks: list[Stack]) -> Iterator[Problem]:
+    paths = {stack.path.parent / kept.name for stack in stacks for kept in stack.snapshot.modules.values()}
+    for path in sorted(paths)[:_MOST_MODULES_FOR_THE_SCHEMA]:
+        sources = Sources(display(path))
+        yield from unusual_spellings(sources, sources.read_alone(path), of_module=True)
 
 
 def _write_warnings(stack: Stack) -> Iterable[Problem]:

@@ -103,7 +103,7 @@ def stack_schema() -> Json:
     }
 
 
-def unusual_spellings(sources: Sources, document: Json) -> Iterator[Problem]:
+def unusual_spellings(sources: Sources, document: Json, *, of_module: bool = False) -> Iterator[Problem]:
     """What an editor would underline in a document that the loader has accepted."""
     from jsonschema import Draft7Validator, validators
 
@@ -112,7 +112,8 @@ def unusual_spellings(sources: Sources, document: Json) -> Iterator[Problem]:
     )
     unbounded = {"minimum": lambda *_: (), "maximum": lambda *_: ()}
     validator = validators.extend(Draft7Validator, unbounded, type_checker=checker)  # type: ignore[no-untyped-call]
-    for error in islice(validator(stack_schema()).iter_errors(document), _MOST_SPELLINGS):
+    schema = module_schema() if of_module else stack_schema()
+    for error in islice(validator(schema).iter_errors(document), _MOST_SPELLINGS):
         path = tuple(error.absolute_path)
         if error.validator == "additionalProperties":
             path = (*path, next(key for key in error.instance if key not in error.schema["properties"]))

@@ -142,6 +142,13 @@ def test_validate_checks_the_code_of_every_instance(world):
     assert "endpoint.api[b]" in world.refused("validate")
 
 
+def test_validate_says_once_what_an_editor_would_flag_in_a_module(world):
+    world.write(TWICE + "[stage.prod]")
+    assert world.ok("validate").err == ""
+    world.write("[volume.v]\nenabled = false\nszie = 1", "m.toml")
+    assert world.ok("validate").err.count("m.toml:3: editors that use the schema will flag") == 1
+
+
 def test_outputs_that_use_each_other_many_times_over_are_refused_at_the_limit(world):
     for depth in range(25):
         output = "${module.m.x}" * 3
