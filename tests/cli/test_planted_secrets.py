@@ -64,6 +64,7 @@ command = "train ${env.TOKEN}"
 url = "${endpoint.api.url}"
 """
 READING = [
+    *("graph", "graph --dot", "lock", "validate --json"),
     *("validate", "schema", "catalog", "catalog --json", "doctor", "doctor --json"),
     *("plan", "plan --json", "plan --markdown", "plan --fail-on-drift", "plan --out plan.json"),
     *("status", "status --json", "output", "output url", "output --json"),
