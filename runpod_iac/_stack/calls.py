@@ -134,7 +134,7 @@ class Calls:
         except BadValueError as error:
             declared.unsure.add(address)
             return _Table({}, error=error)
-        self._loading.count(resources=1 if instances is None else len(instances))
+        self._loading.count(calls=1 if instances is None else len(instances))
         calls: dict[Address, Call | BadValueError] = {}
         for instance in [None] if instances is None else instances:
             at = address.with_instance(instance.key) if instance else address

@@ -4,6 +4,7 @@ from runpod_iac._errors import RpctlError
 
 STACK_BYTES = 10_000_000
 RESOURCES = 20_000
+MODULE_CALLS = 5_000
 STAGES = 256
 NESTING = 32
 REFERENCE_DEPTH = 32

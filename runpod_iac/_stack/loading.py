@@ -24,9 +24,12 @@ class Loading:
     """How many characters one resource of each table expands to."""
     _resource_count: int = 0
     _field_count: int = 0
+    _call_count: int = 0
 
-    def count(self, resources: int = 0, fields: int = 0) -> None:
+    def count(self, resources: int = 0, fields: int = 0, calls: int = 0) -> None:
+        self._call_count += calls
         self._resource_count += resources
         self._field_count += fields
         limits.enforce(self._resource_count, limits.RESOURCES, "resources")
+        limits.enforce(self._call_count, limits.MODULE_CALLS, "calls of modules")
         limits.enforce(self._field_count, limits.FIELDS, "fields")

@@ -223,7 +223,7 @@ def test_a_mistake_is_located_and_reported_once(problems, world, module, stack, 
 
 @pytest.mark.parametrize("each", ['for_each = ["a", "b", "c", "d", "e", "f", "g", "h"]', ""])
 def test_growth_past_a_limit_is_refused(problems, world, monkeypatch, each):
-    monkeypatch.setattr("runpod_iac._stack.limits.RESOURCES", 500)
+    monkeypatch.setattr("runpod_iac._stack.limits.MODULE_CALLS", 500)
     for level in range(40):
         world.write(f'[module.m]\nsource = "{level + 1}.toml"\n{each}', f"{level}.toml")
     assert "the limit of" in problems('[module.m]\nsource = "0.toml"')[0].message
