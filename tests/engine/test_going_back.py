@@ -31,11 +31,11 @@ def test_only_the_image_goes_back_after_the_file_caught_up_with_the_console(worl
 
 def test_a_changed_check_alone_is_no_change_and_no_revision(world):
     world.deploy(ENDPOINT)
-    saved = world.state_path().read_bytes()
+    history = world.state()["history"]
     world.write(ENDPOINT + "check.input.n = 1")
     assert world.run("plan", "--detailed-exitcode").code == 0
     world.apply()
-    assert world.state_path().read_bytes() == saved
+    assert (world.writes, world.state()["history"]) == ([], history)
 
 
 def test_a_revision_holds_ids_and_resolved_values_and_no_secret(world):

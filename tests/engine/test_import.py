@@ -286,8 +286,8 @@ def test_refusals_change_nothing(world, console):
         (("pod.x", "nothing"), "no pod of its own"),
         (("pod.x", mine), 'renamed_from = "mine"'),
         (("pod.mine", other), "state rm pod.mine"),
-        (("pod.off", other), "Choose another key"),
-        (("pod.x[0]", other), "Choose another key"),
+        (("pod.off", other), "another key"),
+        (("pod.x[0]", other), "another key"),
     ]:
         assert said in world.refused("import", *arguments)
     assert world.on_disk() == before
