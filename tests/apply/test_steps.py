@@ -362,3 +362,20 @@ def test_an_endpoint_that_is_left_scaled_to_zero_is_named(rig):
     rig.write(endpoint("new", workers__max=8))
     rig.on("POST", ENDPOINTS, refuse(402))
     assert left(rig.run(*JSON, "--no-rollback"))["endpoint.old"].startswith("was updated (workers.")
+
+
+def test_a_disk_that_comes_back_rounded_after_a_repair_is_drift_only_once(rig):
+    rig.deploy(template(disk=15))
+    rig.edit_live("template.base", disk=20)
+    rig.apply()
+    rig.edit_live("template.base", disk=20)
+    assert rig.changes() == {}
+    rig.edit_live("template.base", disk=16)
+    assert list(rig.changes()) == ["template.base"]
+
+
+def test_an_edit_of_the_disk_does_not_excuse_later_drift_to_its_old_size(rig):
+    rig.deploy(template(disk=20))
+    rig.deploy(template(disk=15))
+    rig.edit_live("template.base", disk=20)
+    assert list(rig.changes()) == ["template.base"]
