@@ -27,7 +27,6 @@ from runpod_iac._kinds.values import DeclaredValues, Values
 from runpod_iac._plan.context import Context
 from runpod_iac._plan.notes import Remarks
 from runpod_iac._plan.selection import select
-from runpod_iac._stack.flattening import KeptCode
 from runpod_iac._stack.model import Resource, Stack, samples
 from runpod_iac._stack.report import once_each
 from runpod_iac._state.store import Store
@@ -37,6 +36,7 @@ if TYPE_CHECKING:
     from runpod_iac._code.bundle import Bundle
     from runpod_iac._code.bundler import Bundler
     from runpod_iac._code.spec import CodeError, CodeSpec
+    from runpod_iac._stack.flattening import KeptCode
 
 _IMAGE_OF_A_TEMPLATE = "(the template's)"
 _PLAIN_NAME = re.compile(r"[A-Za-z0-9_-]+")
@@ -110,6 +110,7 @@ def from_disk(session: Session, api: Api, store: Store, context: Context, task: 
     if not (resources := with_code([stack.tasks[task]] if task else stack.resources.values())):
         return context
     from runpod_iac._code.spec import CodeError
+    from runpod_iac._stack.flattening import KeptCode
 
     selected = [task] if task else select(context, Remarks())
     specs = {each.address: _spec(stack, each) for each in resources if each.address in selected}
@@ -134,6 +135,8 @@ def as_imported(
     session: Session, store: Store, stack: Stack, found: Mapping[Address, Live]
 ) -> Callable[[Stack], Stack]:
     """For an import: what gives their bundles to the tables whose objects already run the code that is on disk."""
+    from runpod_iac._stack.flattening import KeptCode
+
     kept, bundles = {}, {}
     for resource in with_code(stack.resources[address] for address in found):
         carrier = found[resource.address].values.get(RunsCode.code_field.path)

@@ -52,13 +52,11 @@ def plan(
 
     Example: rpctl plan --stage prod --var tag=v2
     """
-    from runpod_iac._cli.views.plan_markdown import plan_markdown
     from runpod_iac._cli.views.plan_text import plan_lines
     from runpod_iac._cli.views.progress import Progress
     from runpod_iac._engine import planning
     from runpod_iac._engine.deploying import StackGoal
     from runpod_iac._engine.session import Session
-    from runpod_iac._plan.as_json import plan_json
 
     if json and markdown:
         raise RpctlError("--json and --markdown cannot be combined.", "Choose one.")
@@ -69,9 +67,15 @@ def plan(
         proposal = goal.propose(session, session.api(stack), ledger)
         made = proposal.plan
         if json:
+            from runpod_iac._plan.as_json import plan_json
+
             terminal.out_json(plan_json(made))
+        elif markdown:
+            from runpod_iac._cli.views.plan_markdown import plan_markdown
+
+            terminal.out(*plan_markdown(made))
         else:
-            terminal.out(*(plan_markdown(made) if markdown else plan_lines(made)))
+            terminal.out(*plan_lines(made))
         if fail_on_drift:
             planning.refuse_drift(made)
         if out:
