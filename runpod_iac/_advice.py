@@ -43,8 +43,10 @@ def _is_carried(option: Option, words: list[str]) -> bool:
     if flag not in _TAKES_ONLY.get(" ".join(words[:2]), _TAKES_ONLY.get(words[0], (flag,))):
         return False
     given = [value for each, value in zip(words, [*words[1:], ""], strict=True) if each == flag]
+    is_saved_plan = words[0] == "apply" and len(words) > 1 and not words[1].startswith("-")
+    if flag == "--vars-from":
+        return words[0] in ("plan", "apply", "run", "dev") and not (is_saved_plan or given)
     if flag == "--var":
-        is_saved_plan = words[0] == "apply" and len(words) > 1 and not words[1].startswith("-")
         return not is_saved_plan and option[1].partition("=")[0] not in (pair.partition("=")[0] for pair in given)
     if flag == "--env-file":
         return option[1] not in given

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import threading
 from collections.abc import Callable, Iterable, Mapping
+from copy import copy
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -63,6 +64,7 @@ def load(
     *,
     stage: str | None = None,
     vars: Mapping[str, object] | None = None,
+    vars_from: str | None = None,
     env_files: Iterable[str | os.PathLike[str]] = (),
     state: str | None = None,
     profile: str | None = None,
@@ -74,7 +76,7 @@ def load(
     with masking():
         given = {name: _as_text(name, value) for name, value in (vars or {}).items()}
         files = tuple(Path(file).absolute() for file in _several(env_files))
-        return Stack(Settings(Path(path).absolute(), stage, given, files, profile, sandbox, state))
+        return Stack(Settings(Path(path).absolute(), stage, given, files, profile, sandbox, state, vars_from=vars_from))
 
 
 def plan(
@@ -93,11 +95,13 @@ def plan(
     from runpod_iac._plan.as_json import plan_json
     from runpod_iac._plan.context import Options
 
-    goal = StackGoal(
-        stack._desired, Options(_several(target), _several(exclude), _several(allow_delete), adopt, destroy)
-    )
+    options = Options(_several(target), _several(exclude), _several(allow_delete), adopt, destroy)
     with masking() as masker, Session(stack._settings) as session:
-        ledger = session.ledger(goal.stack)
+        ledger = session.ledger(stack._desired)
+        # The stack may be planned again after other applies. Each plan keeps the variables that it was made with.
+        stack = copy(stack)
+        stack._desired = stack._desired if destroy else session.renewed(stack._desired, ledger)
+        goal = StackGoal(stack._desired, options)
         proposal = goal.propose(session, session.api(goal.stack), ledger)
         return Plan(stack, saved_plan.Review.of(proposal, ledger), masker.value(plan_json(proposal.plan)))
 

@@ -72,7 +72,8 @@ class Run:
     def run(self, history: HistoryWriter) -> Outcome:
         """Raises only while nothing has been sent."""
         transaction = self._transaction
-        if not (self._plan.changes or self._plan.has_caught_up or self._stored.is_unfinished):
+        plan = self._plan
+        if not (plan.changes or plan.has_caught_up or plan.has_new_vars or self._stored.is_unfinished):
             return Outcome("unchanged", outputs=self._stored.outputs)
         try:
             order = order_of(self._plan)

@@ -39,6 +39,7 @@ _SHARED: dict[str, tuple[Any, Any]] = {
     "file": (File, None),
     "stage": _text("--stage", "NAME", "The stage. Also RPCTL_STAGE."),
     "var": (Annotated[list[str] | None, many("--var", "NAME=VALUE", "Set a variable.")], None),
+    "vars_from": _text("--vars-from", "STAGE", "Take the remembered variables from that stage's last apply."),
     "env_file": (Annotated[list[str] | None, many("--env-file", "FILE", "Read environment variables.")], None),
     "profile": _text("--profile", "NAME", "Take the API key from this table of ~/.runpod/config.toml."),
     "sandbox": (Annotated[bool, Option("--sandbox", help="Use the simulated Runpod: no key, no network.")], False),

@@ -79,7 +79,7 @@ def init(place: Path | None) -> Path:
 
 def validate(session: Session) -> tuple[Stack, list[Problem]]:
     """The stack and its warnings. With no stage named, every declared stage is checked too."""
-    inputs = evolve(session.inputs(Needs(secrets=False, stage=False)), disguise=None)
+    inputs = evolve(session.inputs(Needs(secrets=False, stage=False, is_offline=True)), disguise=None)
     sources, document = read(inputs.path)
     runs = [inputs] if inputs.stage else _every_stage(inputs, document)
     stacks: list[Stack] = []

@@ -51,7 +51,8 @@ class StackGoal:
     options: Options = field(factory=Options)
 
     def propose(self, session: Session, api: Api, ledger: Ledger, *, skip_checks: bool = False) -> Proposal:
-        context = evolve(planning.context_for(session, api, self.stack, ledger, self.options), skip_checks=skip_checks)
+        stack = self.stack if self.options.destroy else session.renewed(self.stack, ledger)
+        context = evolve(planning.context_for(session, api, stack, ledger, self.options), skip_checks=skip_checks)
         if not self.options.destroy:
             context = with_known_checks(session, ledger, code.from_disk(session, api, ledger.store, context))
         return Proposal(make_plan(context), context, api)

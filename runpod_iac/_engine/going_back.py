@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Container
+from collections.abc import Collection, Container
 
 from attrs import evolve, frozen
 
@@ -41,7 +41,7 @@ class RevisionGoal:
 
     def propose(self, session: Session, api: Api, ledger: Ledger, *, skip_checks: bool = False) -> Proposal:
         revisions, stages = Revisions(session, ledger), planning.other_stages(session, self.stack, ledger)
-        revision = choose(revisions, ledger.state, self.number)
+        revision = choose(revisions, ledger.state, self.number, self.stack.remember)
         matched = match(revisions, revision, ledger.state, stages.holding)
         stack = _load(session, self.stack, revision, matched)
         _compare_secrets(stack, revision, matched, Hasher(ledger.state.salt))
@@ -66,7 +66,7 @@ class RevisionGoal:
         return Proposal(make_plan(context), context, api, revision.number)
 
 
-def choose(revisions: Revisions, state: State, number: int | None) -> Revision:
+def choose(revisions: Revisions, state: State, number: int | None, remembered: Collection[str] = ()) -> Revision:
     """By default the latest that asked for something else than the last apply. Repairing drift is no release."""
     history = state.history
     writes = (intent for intent in state.pending if intent.action in ("create", "update"))
@@ -78,25 +78,33 @@ def choose(revisions: Revisions, state: State, number: int | None) -> Revision:
     else:
         applies = [index for index, revision in enumerate(history) if not revision.is_import]
         earlier = reversed(history[: applies[-1]]) if applies else ()
-        found = next(
-            (r for r in earlier if not revisions.read(r).asks_the_same_as(revisions.read(history[applies[-1]]))), None
-        )
+        found = next((each for each in earlier if _differ(revisions, each, history[applies[-1]], remembered)), None)
     if not found:
         which = "earlier revision to go back to" if number is None else f"revision {number}"
         raise RpctlError(f"There is no {which}.", f"{advice.quoted('history')} lists the last {KEPT} revisions.")
     return found
 
 
+def _differ(revisions: Revisions, one: Revision, other: Revision, remembered: Collection[str]) -> bool:
+    in_both = (name for name in remembered if name in one.vars and name in other.vars)
+    if any(str(one.vars[name]) != str(other.vars[name]) for name in in_both):
+        return True
+    return not revisions.read(one).asks_the_same_as(revisions.read(other))
+
+
 def _load(session: Session, today: Stack, revision: Revision, matched: Match) -> Stack:
     label, inputs = f"revision {revision.number}", evolve(session.inputs(Needs()), vars={})
     stack = load_flat(inputs, today, matched.tables, matched.outputs, label)
     warnings = [*stack.warnings, *matched.warnings]
-    if session.settings.vars:
-        warnings.append(Problem(f"--var was ignored: the variables are those of {label}."))
+    for flag, is_given in (("--var", session.settings.vars), ("--vars-from", session.settings.vars_from)):
+        if is_given:
+            warnings.append(Problem(f"{flag} was ignored: the variables are those of {label}."))
     given = {name: revision.vars[name] for name in revision.given_vars}
+    snapshot = evolve(stack.snapshot, vars=given, recalled={})
+    remember = [name for name in stack.remember if name in revision.vars]
     # The revision was within its own cost cap, and today's must not block the way back.
     return evolve(
-        stack, vars=revision.vars, snapshot=evolve(stack.snapshot, vars=given), warnings=warnings, max_hourly_cost=None
+        stack, vars=revision.vars, snapshot=snapshot, remember=remember, warnings=warnings, max_hourly_cost=None
     )
 
 

@@ -53,7 +53,8 @@ def graph_of(session: Session, patterns: Sequence[str]) -> Graph:
 
 
 def _load(session: Session, *, with_vars: bool) -> Stack:
-    return load(evolve(session.inputs(Needs(secrets=False, vars=with_vars, stage=False)), disguise=None))
+    needs = Needs(secrets=False, vars=with_vars, stage=False, is_offline=True)
+    return load(evolve(session.inputs(needs), disguise=None))
 
 
 def _needs(resource: Resource) -> set[Address]:

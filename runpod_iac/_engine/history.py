@@ -46,10 +46,13 @@ class Recorder:
         if plan.options.destroy:
             return
         contents = self._contents(state)
-        if not plan.changes and state.history and state.history[-1].config == name_of(CONTENTS.encode(contents)):
+        is_same = not plan.changes and state.history and state.history[-1].config == name_of(CONTENTS.encode(contents))
+        if is_same and not plan.has_new_vars:
             return
         if plan.changes:
             summary = plan.summary(done=True)
+        elif plan.has_new_vars and not plan.has_caught_up:
+            summary = "remembered variables"
         else:
             summary = "recorded what was already live" if plan.has_caught_up else "finished an interrupted apply"
         summary = self._label + summary + (" (part of the stack)" if plan.options.is_partial else "")
@@ -155,7 +158,7 @@ def _next_revision(session: Session, stack: Stack, state: State, summary: str, c
         config=config,
         commit=_commit(stack, session.environ),
         vars=dict(stack.vars),
-        given_vars=sorted(stack.snapshot.vars),
+        given_vars=sorted(stack.snapshot.outside),
     )
 
 

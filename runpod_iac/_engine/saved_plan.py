@@ -168,9 +168,9 @@ def read(path: Path, settings: Settings) -> tuple[Review, Settings]:
         raise RpctlError(f"{path} is too large to be a saved plan.", remedy)
     saved = SAVED_PLAN.decode(data, f"The saved plan {path}", remedy)
     stage = settings.stage or environment(settings.env_files).get("RPCTL_STAGE", saved.stage)
-    if settings.vars or stage != saved.stage or (settings.sandbox and not saved.sandbox):
+    if settings.vars or settings.vars_from or stage != saved.stage or (settings.sandbox and not saved.sandbox):
         raise RpctlError(
-            f"A saved plan fixes --var, --stage and --sandbox. This one is for the stage {saved.stage}.",
+            f"A saved plan fixes --var, --vars-from, --stage and --sandbox. This one is for the stage {saved.stage}.",
             "Leave them out, with RPCTL_STAGE, or plan again with them.",
         )
     places = [start / file for start, file in zip((path.parent, Path()), saved.files, strict=False)]

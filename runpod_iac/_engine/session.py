@@ -20,7 +20,7 @@ from runpod_iac._redaction import Redactor, credentials, masker
 from runpod_iac._redaction.matching import TELLING_LENGTH
 from runpod_iac._stack.files import environment
 from runpod_iac._stack.loader import DEFAULT_FILE, Inputs, Needs, load, stack_file
-from runpod_iac._stack.model import Stack
+from runpod_iac._stack.model import Recalled, Stack
 from runpod_iac._state.hashes import fingerprint
 from runpod_iac._state.ledger import Ledger
 from runpod_iac._state.local import LocalStore
@@ -54,6 +54,7 @@ class Settings:
     verbose: bool = False
     real_time: bool = False
     """The sandbox does not skip waits, for a command that follows it for as long as the user likes."""
+    vars_from: str | None = None
 
     def as_options(self, stage_from_environment: str | None) -> list[advice.Option]:
         """The options with which another command reaches the same stack, stage and account."""
@@ -63,6 +64,7 @@ class Settings:
             *((flag, str(value)) for flag, value in single.items() if value),
             *(("--env-file", str(path)) for path in self.env_files),
             *(("--var", f"{name}={value}") for name, value in self.vars.items()),
+            *([("--vars-from", self.vars_from)] if self.vars_from else []),
             *([("--sandbox",)] if self.sandbox else []),
         ]
 
@@ -112,11 +114,27 @@ class Session:
     def inputs(self, needs: Needs) -> Inputs:
         stage = self.settings.stage or self.environ.get("RPCTL_STAGE")
         disguise = cache(self._stand_in) if self.settings.sandbox else None
-        return Inputs(self.path, stage, self.settings.vars, self.environ, needs, disguise)
+        return Inputs(self.path, stage, self.settings.vars, self.environ, needs, disguise, recall=self._recall)
+
+    def _recall(self, stack: Stack, needs: Needs) -> dict[str, Recalled] | None:
+        from runpod_iac._engine.recalling import recall
+
+        return recall(self, stack, needs)
 
     def load(self, needs: Needs | None = None) -> Stack:
         stack = load(self.inputs(needs or Needs()))
         self._learn(stack)
+        if self.settings.vars_from is not None and not stack.remember and (needs or Needs()).resources:
+            remedy = 'Name them under [stack], such as remember = ["tag"].'
+            raise RpctlError("--vars-from takes the remembered variables, and this stack has none.", remedy)
+        return stack
+
+    def renewed(self, stack: Stack, ledger: Ledger) -> Stack:
+        """The stack, with what this state remembers now."""
+        if stack.remember:
+            from runpod_iac._engine.recalling import renewed
+
+            self._learn(stack := renewed(self, stack, ledger.state))
         return stack
 
     def _learn(self, stack: Stack) -> None:

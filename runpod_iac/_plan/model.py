@@ -120,6 +120,8 @@ class Plan:
     """The notes name objects that the state has lost track of."""
     has_caught_up: bool = False
     """The stack was edited to say what is already live. That is no change, but an apply records it."""
+    has_new_vars: bool = False
+    """A remembered variable has a new value that changes nothing on Runpod. An apply records that too."""
 
     @cached_property
     def changes(self) -> Sequence[Change]:

@@ -93,6 +93,10 @@ def with_catching_up(plan: Plan, context: Context) -> Plan:
     """Only an apply needs to know whether the stack has caught up, and finding out hashes every field."""
     if plan.operations:
         return plan
+    if context.stack.remember:
+        from runpod_iac._plan.variables import has_news
+
+        plan = evolve(plan, has_new_vars=has_news(context))
     managed = (each for each in plan.resources.values() if each.is_managed)
     return evolve(plan, has_caught_up=any(has_caught_up(each, context.hasher) for each in managed))
 
@@ -192,13 +196,19 @@ def _note_variables(context: Context, remarks: Remarks) -> None:
     for last in context.state.history[-1:]:
         for name in last.given_vars:
             now = stack.vars.get(name)
-            if name not in stack.snapshot.vars and now is not None and str(now) != last.vars[name]:
+            if name not in stack.snapshot.outside and now is not None and str(now) != str(last.vars[name]):
                 remarks.notes.add(
                     f"The last apply set the variable {name} to {last.vars[name]}; it has fallen back to its "
-                    f"default, {now}. To keep it, pass --var {name}={last.vars[name]}"
+                    f"default, {now}. To keep it, pass --var {name}={last.vars[name]}, or list it in "
+                    "`remember` under [stack]."
                 )
 
 
 def _all_notes(context: Context, remarks: Remarks, written: Collection[Planned]) -> tuple[str, ...]:
     warnings = warnings_about(context.stack, [each.address for each in written])
-    return tuple(dict.fromkeys([*context.account.notes, *warnings, *remarks.notes.lines()]))
+    origins: list[str] = []
+    if context.stack.remember and not (context.options.destroy or context.is_rollback):
+        from runpod_iac._plan import variables
+
+        origins += variables.origins(context)
+    return tuple(dict.fromkeys([*origins, *context.account.notes, *warnings, *remarks.notes.lines()]))

@@ -25,6 +25,7 @@ class Missing(NamedTuple):
     message: str
     remedy: str
     is_secret: bool
+    variable: str = ""
 
 
 class UnsetError(BadValueError):

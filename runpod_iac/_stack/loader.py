@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import gc
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from attrs import field, frozen
+from attrs import evolve, field, frozen
 
 from runpod_iac import _advice as advice
 from runpod_iac._address import Address
@@ -27,7 +27,7 @@ from runpod_iac._stack.first_release import reconciled
 from runpod_iac._stack.limits import SizeBudget, TooLargeError
 from runpod_iac._stack.loading import Loading
 from runpod_iac._stack.lookup import Globals
-from runpod_iac._stack.model import DEFAULT_STAGE, KeptModule, SecretText, Snapshot, Stack, parts_in, redacted
+from runpod_iac._stack.model import DEFAULT_STAGE, KeptModule, Recalled, SecretText, Snapshot, Stack, parts_in, redacted
 from runpod_iac._stack.module_files import ModuleFiles
 from runpod_iac._stack.modules import Module
 from runpod_iac._stack.overlay import Table, with_stage_vars
@@ -39,7 +39,7 @@ from runpod_iac._stack.snapshot import plain
 from runpod_iac._stack.sources import Sources
 from runpod_iac._stack.suggestions import Suggester, unknown_field
 from runpod_iac._stack.tables import parse_setting
-from runpod_iac._stack.variables import from_environment, variables
+from runpod_iac._stack.variables import from_environment, variables, with_recalled
 
 DEFAULT_FILE = "stack.toml"
 _UNNAMED = "unnamed"
@@ -57,6 +57,8 @@ class Needs:
     """Whether `require_stage` holds."""
     task: str = ""
     """The one task whose secrets and variables are needed."""
+    is_offline: bool = False
+    """It reads no state over the network, and so may have to do without a remembered variable."""
 
     def requires(self, place: str, missing: Missing) -> bool:
         """Whether the command needs this secret or variable for what is at this address."""
@@ -80,6 +82,8 @@ class Inputs:
     disguise: Disguise | None = None
     overlay: str | None = None
     """The stage table to use, whichever one the stage's name would pick."""
+    recall: Callable[[Stack, Needs], dict[str, Recalled] | None] | None = None
+    """Given a stack with no resources yet, it finds the remembered variables. None means that it could not look."""
 
 
 def stack_file(path: Path) -> Path:
@@ -117,6 +121,8 @@ def load_document(inputs: Inputs, sources: Sources, document: Table) -> Stack:
 
 def load_snapshot(inputs: Inputs, snapshot: Snapshot, label: str) -> Stack:
     """The stack as it was, with today's secrets."""
+    if snapshot.recalled is not None:
+        inputs = evolve(inputs, recall=lambda stack, needs: snapshot.recalled)
     return _Loader(inputs, Sources(label), snapshot.modules).load(snapshot.document, snapshot.vars)
 
 
@@ -134,9 +140,14 @@ class _Loader:
         self.budget = SizeBudget()
         self.secrets = Secrets(inputs.path.parent, inputs.environ, self.budget)
         self.modules = ModuleFiles(inputs.path.parent, kept)
-        self.fatal = Report(sources, inputs.needs.requires)
+        self.unknowable: list[str] = []
+        """The remembered variables, if the state was not read. Whether one is missing is then not known."""
+        self.fatal = Report(sources, self._requires)
         """What no command can go on with."""
-        self.report = Report(sources, inputs.needs.requires)
+        self.report = Report(sources, self._requires)
+
+    def _requires(self, place: str, missing: Missing) -> bool:
+        return missing.variable not in self.unknowable and self.inputs.needs.requires(place, missing)
 
     def load(self, document: Table, saved_vars: Mapping[str, str] | None) -> Stack:
         self.sources.overlay = None
@@ -161,8 +172,11 @@ class _Loader:
         given = {name: text for name, text in {**outside, **self._given(sections)}.items() if name in declared}
         globals = Globals(self.stage, self.suggester, self.budget, self.is_first_release)
         globals.differs_from_first_release = saved_vars is None and now != then
-        scope = Scope(globals, self.sources, variables(declared, given, self.fatal, self.sources))
-        settings = self._settings(base.get("stack", {}) | overlay.get("stack", {}), scope, sections)
+        values = variables(declared, given, self.fatal, self.sources)
+        table = base.get("stack", {}) | overlay.get("stack", {})
+        recalled = self._recall(table, values, given) if "remember" in table and self.sources.overlay else {}
+        scope = Scope(globals, self.sources, with_recalled(values, recalled))
+        settings = self._settings(table, scope, sections)
         # In the wrong stage, or with variables that were not read, most of what follows would be false alarms.
         if not (self._has_its_stage(settings, sections) and self.sources.overlay) or "vars" in sections.misspelt:
             return None
@@ -170,32 +184,60 @@ class _Loader:
             name=globals.stack_name,
             stage=self.stage,
             path=self.inputs.path,
-            snapshot=Snapshot(base | {"stage": {self.stage: overlay}}, given, self.modules.used),
+            snapshot=Snapshot(base | {"stage": {self.stage: overlay}}, given, self.modules.used, recalled),
             files=self.sources.paths,
             stages=list(sections.overlays),
             requires_stage=bool(settings.get("require_stage")),
             state=settings.get("state"),
             max_hourly_cost=settings.get("max_hourly_cost"),
-            vars=plain(declared) | given,
+            vars=plain(declared) | {name: each.value for name, each in recalled.items()} | given,
+            defaults=plain(declared),
+            remember=[name for name in settings.get("remember") or () if name in declared],
             state_places=_state_places(sections),
         )
         try:
             self._declare(stack, sections, overlay, scope)
             self._check_unused(scope, base.get("vars", {}))
+            if settings.get("remember"):
+                self._check_remembered(stack, settings["remember"], sections, scope)
         except TooManyProblemsError as error:
             stack.problems = [self.sources.problem((), error.message, error.remedy)]
         stack.files = stack.files + self.modules.paths
         finish(stack, self.secrets, self.report)
         if globals.differs_from_first_release and not self.is_first_release:
-            second = _Loader(self.inputs, self.sources, self.modules.used, is_first_release=True)
+            inputs = evolve(self.inputs, recall=lambda stack, needs: None if self.unknowable else recalled)
+            second = _Loader(inputs, self.sources, self.modules.used, is_first_release=True)
             with suppress(TooLargeError, TooManyProblemsError):
                 if (earlier := second._load(document, saved_vars)) and not second.fatal.problems:
                     return reconciled(stack, earlier)
         return stack
 
+    def _recall(self, table: Table, values: Table, given: dict[str, str]) -> dict[str, Recalled]:
+        from runpod_iac._stack.remembering import early_settings
+
+        inputs, scope = (
+            self.inputs,
+            Scope(Globals(self.stage, self.suggester, self.budget, False), self.sources, values),
+        )
+        early = early_settings(table, scope, self.secrets, self.report)
+        if not (early and inputs.recall) or (early["require_stage"] and not inputs.stage and inputs.needs.stage):
+            return {}
+        names = [name for name in early["remember"] or () if name in values]
+        stack = Stack(early["name"], self.stage, inputs.path, Snapshot({}, given), [], [], remember=names)
+        if (recalled := inputs.recall(evolve(stack, state=early["state"]), inputs.needs)) is None:
+            self.unknowable = names
+        return {name: each for name, each in (recalled or {}).items() if name in names and name not in given}
+
+    def _check_remembered(self, stack: Stack, names: list[str], sections: Sections, scope: Scope) -> None:
+        from runpod_iac._stack import remembering
+
+        remembering.check_names(names, sections.all_vars, scope, self.report)
+        remembering.refuse_secrets(stack, self.secrets, self.inputs.environ, self.report)
+        stack.vars = {**stack.vars, **remembering.resolved_defaults(stack, scope, self.report)}
+
     def _given(self, sections: Sections) -> Mapping[str, str]:
         """A variable that only another stage has is no mistake: CI passes the same flags to every stage."""
-        known = {name for table in [sections.base, *sections.overlays.values()] for name in table.get("vars", {})}
+        known = sections.all_vars
         for name in self.inputs.vars:
             if name not in known and "vars" not in sections.misspelt:
                 remedy = self.suggester.suggest(name, known, "Declare it in [vars].")

@@ -196,6 +196,14 @@ class KeptModule(NamedTuple):
     document: dict[str, Any]
 
 
+class Recalled(NamedTuple):
+    """The value that an earlier apply gave to a remembered variable."""
+
+    value: Any
+    stage: str
+    revision: int
+
+
 @frozen
 class Snapshot:
     """Enough to load the same stack again. Secrets are in it as references only."""
@@ -205,6 +213,13 @@ class Snapshot:
     """The variables that were set from outside the file."""
     modules: dict[str, KeptModule] = field(factory=dict)
     """By the path that a `source` led to, relative to the stack file."""
+    recalled: dict[str, Recalled] | None = None
+    """The variables that were taken from an earlier apply. With None, a load looks them up."""
+
+    @property
+    def outside(self) -> set[str]:
+        """The variables whose value is not the file's."""
+        return {*self.vars, *(self.recalled or ())}
 
 
 @define
@@ -234,6 +249,9 @@ class Stack:
     moves: list[Move] = field(factory=list)
     outputs: dict[str, Any] = field(factory=dict)
     vars: Mapping[str, Any] = field(factory=dict)
+    defaults: Mapping[str, Any] = field(factory=dict)
+    """The variables as the file has them."""
+    remember: list[str] = field(factory=list)
     secrets: dict[str, str] = field(factory=dict, repr=False)
     """The value of each `env.X` or `file:PATH` that was used."""
     first_release_secrets: dict[str, str] = field(factory=dict, repr=False)

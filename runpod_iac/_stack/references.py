@@ -357,7 +357,8 @@ class Scope(Lookup):
             try:
                 if raw is Absent.REQUIRED:
                     remedy = f"Pass --var {name}=VALUE, or set RPCTL_VAR_{name}."
-                    variable.missing[Missing(f"the variable `{name}` is required and not set", remedy, False)] = None
+                    missing = Missing(f"the variable `{name}` is required and not set", remedy, False, name)
+                    variable.missing[missing] = None
                     raw = ""
                 value = self._walk(raw)
                 if variable.depth >= limits.REFERENCE_DEPTH or is_too_deep(value):

@@ -53,6 +53,11 @@ class Sections:
         limits.enforce(len(stages), limits.STAGES, "stages")
         self.overlays = {name: self._overlay(name, table) for name, table in stages.items()}
 
+    @property
+    def all_vars(self) -> set[str]:
+        """The variables of every stage."""
+        return {name for table in [self.base, *self.overlays.values()] for name in table.get("vars", {})}
+
     def choose(self, stage: str) -> str | None:
         """The name of the stage's overlay, which need not be declared. None if there is no such stage."""
         if not re.fullmatch(_STAGE, stage):

@@ -5,17 +5,20 @@ from __future__ import annotations
 from typing import Any
 
 from runpod_iac._kinds.values import Decimal
-from runpod_iac._stack.model import KeptModule, Snapshot
+from runpod_iac._stack.model import KeptModule, Recalled, Snapshot
 
 
 def to_json(snapshot: Snapshot) -> dict[str, Any]:
     modules = {source: [name, _encode(document)] for source, (name, document) in snapshot.modules.items()}
-    return {"document": _encode(snapshot.document), "vars": snapshot.vars} | ({"modules": modules} if modules else {})
+    optional = {"modules": modules, "recalled": {name: list(each) for name, each in (snapshot.recalled or {}).items()}}
+    return {"document": _encode(snapshot.document), "vars": snapshot.vars} | {k: v for k, v in optional.items() if v}
 
 
 def from_json(data: dict[str, Any]) -> Snapshot:
     modules = {at: KeptModule(str(name), dict(_decode(kept))) for at, (name, kept) in data.get("modules", {}).items()}
-    return Snapshot(dict(_decode(data["document"])), {name: str(text) for name, text in data["vars"].items()}, modules)
+    given = {name: str(text) for name, text in data["vars"].items()}
+    recalled = {name: Recalled(*each) for name, each in data.get("recalled", {}).items()}
+    return Snapshot(dict(_decode(data["document"])), given, modules, recalled)
 
 
 def _encode(value: Any) -> Any:

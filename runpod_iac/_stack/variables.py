@@ -1,4 +1,4 @@
-"""The value of each variable: its default, then the stage, then RPCTL_VAR_x, then --var."""
+"""The value of each variable: its default, then the stage, then an earlier apply, then RPCTL_VAR_x, then --var."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ from typing import Any
 from runpod_iac._errors import Problem
 from runpod_iac._stack.faults import Absent
 from runpod_iac._stack.files import structured
+from runpod_iac._stack.model import Recalled
 from runpod_iac._stack.overlay import Table, is_required
 from runpod_iac._stack.report import Report
 from runpod_iac._stack.sources import Sources
@@ -36,6 +37,14 @@ def variables(declared: Table, given: Mapping[str, str], report: Report, sources
         else:
             values[name] = escaped(_shaped_like(values[name], text))
     return values
+
+
+def with_recalled(values: Table, recalled: Mapping[str, Recalled]) -> Table:
+    """Text is read as --var would read it. Anything else was a default of the file, and keeps its type."""
+    return values | {
+        name: escaped(_shaped_like(values[name], value) if isinstance(value, str) else value)
+        for name, (value, _, _) in recalled.items()
+    }
 
 
 def _shaped_like(default: Any, text: str) -> Any:

@@ -94,7 +94,7 @@ class Revision:
     commit: str | None = None
     vars: dict[str, Any] = field(factory=dict)
     given_vars: list[str] = field(factory=list)
-    """The variables that were set from outside the file."""
+    """The variables that were set from outside the file, or taken from an earlier apply."""
     is_import: bool = False
     moves: dict[Address, Address] = field(factory=dict)
     """The new address of each resource that it moved."""
@@ -201,6 +201,11 @@ class State:
         self.resources = {address: record for address, record in self.resources.items() if record.id not in ids}
         self.retired = [entry for entry in self.retired if entry.record.id not in ids]
         self.tasks = [entry for entry in self.tasks if entry.record.id not in ids]
+
+    @property
+    def last_apply(self) -> Revision | None:
+        """The last apply or rollback that succeeded. An import deploys nothing."""
+        return next((revision for revision in reversed(self.history) if not revision.is_import), None)
 
     @property
     def is_unfinished(self) -> bool:

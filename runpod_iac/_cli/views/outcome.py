@@ -47,6 +47,8 @@ def show_success(outcome: Outcome, plan: Plan) -> None:
         terminal.out(*(text for name, value in outcome.outputs.items() for text in _output_lines(name, value)))
     elif plan.has_caught_up:
         terminal.out("The stack now says what was already live. That is recorded as a revision.")
+    elif plan.has_new_vars:
+        terminal.out("The variables are remembered. That is recorded as a revision.")
 
 
 def show_failures(failures: Sequence[Failure]) -> None:
