@@ -99,7 +99,7 @@ def forget(session: Session, patterns: list[str]) -> list[Item]:
 
 def edit_if_free(store: Store, stack: Stack, edit: Callable[[State], None]) -> None:
     """For an edit that may be lost, because a later run makes up for it or it is only a line of history."""
-    with suppress(StateError), store.lock(_BRIEF_LOCK_WAIT, lambda holder: None):
+    with suppress(StateError), store.lock_if_free(_BRIEF_LOCK_WAIT):
         ledger = Ledger(store, stack.name, stack.stage)
         edit(state := ledger.state.copy())
         if state != ledger.state:
@@ -124,8 +124,8 @@ def migrate(session: Session, source: str | None, destination: str | None) -> li
     source = source or (LOCAL if destination == configured else configured)
     if session.settings.sandbox:
         raise RpctlError("The sandbox keeps its own state, which cannot move.", "Leave out --sandbox.")
-    if source.rstrip("/") == destination.rstrip("/"):
-        remedy = "Name the two places, such as --from local --to s3://bucket/prefix."
+    if session.store(stack, source).location == session.store(stack, destination).location:
+        remedy = "Name the two places, such as --from local --to git."
         raise RpctlError(f"The state would move from {source} to itself.", remedy)
     with session.locked(stack, source) as old, session.locked(stack, destination) as new:
         if (data := old.store.read()) is None:
@@ -149,5 +149,7 @@ def migrate(session: Session, source: str | None, destination: str | None) -> li
                 old.store.delete_revision(name)
             for digest in digests:
                 old.store.delete_bundle(digest)
-        said = [f"Moved the state from {old.store.location} to {new.store.location}."]
-    return said + ([] if destination == configured else [f'Now set state = "{destination}" under [stack].'])
+        said = [f"Moved the state from {old.store.location} to {new.store.location}.", new.store.exposure]
+    if destination != configured:
+        said.append(f'Now set state = "{destination}" under [stack].')
+    return [line for line in said if line]

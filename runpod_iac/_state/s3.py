@@ -16,9 +16,10 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 
 from runpod_iac._clock import Clock
-from runpod_iac._errors import LockLostError, StateError
+from runpod_iac._errors import LockLostError
 from runpod_iac._state.bucket import Bucket
 from runpod_iac._state.lease import DEFAULT_SECONDS, Lease, PendingWrite
+from runpod_iac._state.lease_length import lease_seconds
 from runpod_iac._state.s3_settings import split_url
 from runpod_iac._state.store import BUNDLE_SUFFIX, Store, digests_in
 
@@ -46,7 +47,7 @@ class S3Store(Store):
         self._bundle_bucket = Bucket(bucket, environ, transfer_seconds=_BUNDLE_SECONDS)
         self._prefix = prefix
         self._folder = f"{prefix}{stack}/"
-        self._lease_seconds = _lease_seconds(environ)
+        self._lease_seconds = lease_seconds(environ, DEFAULT_SECONDS)
         self._clock = clock or Clock()
         self._point_at(stage)
 
@@ -187,12 +188,3 @@ def _new_tombstone() -> bytes:
 
 def _is_tombstone(data: bytes) -> bool:
     return _TOMBSTONE_PATTERN.fullmatch(data) is not None
-
-
-def _lease_seconds(environ: Mapping[str, str]) -> int:
-    text = environ.get("RPCTL_LEASE_SECONDS") or str(DEFAULT_SECONDS)
-    if not re.fullmatch(r"[0-9]{1,3}", text) or not 2 <= int(text) <= 600:
-        raise StateError(
-            f"RPCTL_LEASE_SECONDS is {text!r}.", f"Give whole seconds from 2 to 600, or unset it for {DEFAULT_SECONDS}."
-        )
-    return int(text)

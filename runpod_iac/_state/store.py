@@ -20,6 +20,8 @@ class Store(ABC):
 
     location: str
     backup_location: str
+    exposure = ""
+    """What to tell whoever moves a state here, if more people can read it than they may expect."""
 
     @abstractmethod
     def read(self) -> bytes | None:
@@ -66,6 +68,14 @@ class Store(ABC):
     @abstractmethod
     def stages(self) -> dict[str, Store]:
         """The store of every stage of this stack that has a state."""
+
+    def lock_if_free(self, timeout: float) -> AbstractContextManager[None]:
+        """Like `lock`, but in silence, and it never waits longer to find out whether the holder has died."""
+        return self.lock(timeout, lambda holder: None)
+
+    def write_soon(self, data: bytes) -> None:
+        """Like `write`, for a state that a crash may lose. A store that must write seldom sends it with the next."""
+        self.write(data)
 
     def read_backup(self) -> bytes | None:
         """The previous state, from a store whose state can be taken back behind rpctl's back, as a file in git can."""

@@ -11,6 +11,8 @@ from runpod_iac._errors import RpctlError
 if TYPE_CHECKING:
     from runpod_iac._engine.session import Settings
 
+_PLACES = "git, git:REMOTE, s3://bucket/prefix or local."
+
 
 def list_(
     settings: Settings,
@@ -128,14 +130,14 @@ def stages(settings: Settings, json: Json = False) -> None:
 
 def migrate(
     settings: Settings,
-    source: Annotated[str | None, Option("--from", metavar="PLACE", help="s3://bucket/prefix, or local.")] = None,
-    destination: Annotated[str | None, Option("--to", metavar="PLACE", help="s3://bucket/prefix, or local.")] = None,
+    source: Annotated[str | None, Option("--from", metavar="PLACE", help=_PLACES)] = None,
+    destination: Annotated[str | None, Option("--to", metavar="PLACE", help=_PLACES)] = None,
 ) -> None:
-    """Move a stage's state and history between local and S3.
+    """Move a stage's state and history between local, git and S3.
 
     By default it moves the local state to where the stack says. Nothing is overwritten.
 
-    Example: rpctl state migrate --to s3://acme-state/stacks
+    Example: rpctl state migrate --to git
     """
     from runpod_iac._cli.views.progress import Progress
     from runpod_iac._engine import states

@@ -1,0 +1,136 @@
+"""What the user's repository says about reaching a remote. The repository is only ever asked for its settings."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import NamedTuple
+
+from runpod_iac._errors import StateError, did_you_mean
+from runpod_iac._redaction import credentials
+from runpod_iac._state.git import program
+
+ALIAS = "rpctl-state"
+"""The remote's name in the scratch repository, where it has no refspec and is no mirror."""
+_FOR_THE_TRANSPORT = re.compile(r"(http|credential|url|protocol|ssh)\..*|core\.(sshcommand|askpass|gitproxy)")
+_OF_THE_REMOTE = ("url", "pushurl", "proxy", "proxyauthmethod", "uploadpack", "receivepack", "vcs")
+_OWN_SETTINGS = {
+    "core.hooksPath": os.devnull,
+    "core.fsmonitor": "",
+    "core.fsync": "none",
+    "gc.auto": "0",
+    "maintenance.auto": "false",
+    "fetch.writeCommitGraph": "false",
+    "fetch.bundleURI": "",
+    "push.negotiate": "false",
+    "push.pushOption": "",
+    "credential.interactive": "false",
+}
+_SHORTEST_SECRET = 3
+_MOST_LINES, _MOST_CHARACTERS = 6, 600
+
+
+class Setting(NamedTuple):
+    origin: str
+    key: str
+    value: str
+
+
+class Checkout:
+    """The repository around a folder, and one of its remotes."""
+
+    def __init__(self, folder: Path, remote: str) -> None:
+        self.remote = remote
+        self._secrets: list[str] = []
+        self._environ = program.environment()
+        self._for_scratch: dict[str, str] | None = None
+        self.root, self.object_format = self._find(folder)
+        self._settings = self._list(self._environ)
+        self._of_the_remote = self._remote_settings()
+        self._secrets = sorted(set(_secrets_in(self._settings)), key=len, reverse=True)
+        self.may_push_elsewhere = any(each.key.endswith((".pushurl", ".pushinsteadof")) for each in self._settings)
+
+    def environment_for(self, scratch: Path) -> dict[str, str]:
+        """With this, git in `scratch` reaches the remote as it does in the user's repository.
+
+        Git itself has resolved every `includeIf`, which is where actions/checkout keeps its token. The settings travel
+        in the environment, so no credential is written to a file or shown in a list of processes.
+        """
+        place = {"GIT_DIR": str(scratch)}
+        if self._for_scratch is None:
+            own = [*_OWN_SETTINGS.items(), *((f"remote.{ALIAS}.{key}", to) for key, to in self._of_the_remote.items())]
+            seen = self._list(_with_settings(self._environ | place, own))
+            if not any(each.key == f"remote.{ALIAS}.url" for each in seen):
+                raise StateError("The state is kept in git, but this `git` program is too old.", program.NEEDS_GIT)
+            # What git finds anyway must not be given again: a header that is sent twice is refused.
+            missing = [each for each in self._settings if each not in seen and _FOR_THE_TRANSPORT.fullmatch(each.key)]
+            self._for_scratch = _with_settings(self._environ, [*((each.key, each.value) for each in missing), *own])
+        return self._for_scratch | place
+
+    def quote(self, said: str) -> str:
+        """Git's words on one line, with no credential in them."""
+        said = re.sub(r"(://\S*?)\?[^\s']*", r"\1", re.sub(r"://\S*@", "://", said))
+        for secret in self._secrets:
+            said = said.replace(secret, "***")
+        lines = [re.sub(r"^(fatal|error): ", "", line.strip()) for line in said.splitlines()]
+        useful = [line for line in lines if line and not line.startswith(("hint:", "failed to push some refs"))]
+        return "".join(filter(str.isprintable, " ".join(useful[:_MOST_LINES])))[:_MOST_CHARACTERS].rstrip(". ")
+
+    def _find(self, folder: Path) -> tuple[Path, str]:
+        found = program.run(["rev-parse", "--show-object-format", "--show-toplevel"], folder, self._environ)
+        if found.code == 0:
+            object_format, _, root = os.fsdecode(found.out).removesuffix("\n").partition("\n")
+            return Path(root), object_format if object_format == "sha256" else "sha1"
+        if "not a git repository" in found.err:
+            raise StateError(
+                f"The state is kept in git, but {folder} is not in a git repository.",
+                "Run this in a clone of the repository. For a trial with a state of its own, pass `--state local`.",
+            )
+        raise self._unusable(folder, found.err)
+
+    def _list(self, environ: Mapping[str, str]) -> list[Setting]:
+        listed = program.run(["config", "--list", "--show-origin", "--null"], self.root, environ)
+        if listed.code != 0:
+            raise self._unusable(self.root, listed.err)
+        parts = os.fsdecode(listed.out).split("\0")
+        entries = ((origin, *entry.partition("\n")) for origin, entry in zip(parts[::2], parts[1::2], strict=False))
+        return [Setting(origin, key, value if has_value else "true") for origin, key, has_value, value in entries]
+
+    def _unusable(self, folder: Path, said: str) -> StateError:
+        message = f"Git cannot use the repository at {folder}: {self.quote(said)}."
+        return StateError(message, "Make `git status` work in that folder, then run the command again.")
+
+    def _remote_settings(self) -> dict[str, str]:
+        found: dict[str, dict[str, str]] = {}
+        for each in self._settings:
+            if (match := re.fullmatch(r"remote\.(.+)\.(\w+)", each.key)) and match[2] in _OF_THE_REMOTE:
+                # Git pushes to every URL of a remote. A compare-and-swap needs one, and git reads from the first.
+                found.setdefault(match[1], {}).setdefault(match[2], each.value)
+        names = [name for name, settings in found.items() if "url" in settings]
+        if self.remote not in names:
+            others = f'Or name one that it has ({", ".join(names)}), as in state = "git:{names[0]}".' if names else ""
+            raise StateError(
+                f"The state is kept in git, but the repository at {self.root} has no remote named `{self.remote}`.",
+                did_you_mean(self.remote, names, f"Add it with `git remote add`. {others}".strip()),
+            )
+        return found[self.remote]
+
+
+def _with_settings(environ: Mapping[str, str], settings: Iterable[tuple[str, str]]) -> dict[str, str]:
+    result, count = dict(environ), int(environ.get("GIT_CONFIG_COUNT") or 0)
+    for key, value in settings:
+        result |= {f"GIT_CONFIG_KEY_{count}": key, f"GIT_CONFIG_VALUE_{count}": value}
+        count += 1
+    return result | {"GIT_CONFIG_COUNT": str(count)}
+
+
+def _secrets_in(settings: Iterable[Setting]) -> Iterator[str]:
+    for _, key, value in settings:
+        found = value.split()[-1:] if key.endswith(".extraheader") else []
+        for url in (text for text in (key, value) if "://" in text):
+            # Git quotes pieces of a URL whose password was not escaped.
+            whole = [secret for secret in credentials.in_url(url) if secret != "git"]
+            found += [*whole, *(piece for secret in whole for piece in re.split(r"[/@?#:]", secret))]
+        yield from (secret for secret in found if len(secret) >= _SHORTEST_SECRET)

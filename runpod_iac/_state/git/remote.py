@@ -1,0 +1,216 @@
+"""Fetching and pushing commits of a few files, through a scratch repository.
+
+The user's repository gets no object, ref or FETCH_HEAD, runs no hook, and may be shallow, partial or read-only.
+"""
+
+from __future__ import annotations
+
+import io
+import os
+import re
+import shutil
+import tempfile
+import threading
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from functools import cached_property
+from pathlib import Path
+from typing import NamedTuple
+
+from runpod_iac._clock import Clock
+from runpod_iac._errors import StateError
+from runpod_iac._polling import Poller
+from runpod_iac._state.git import program
+from runpod_iac._state.git.checkout import ALIAS, Checkout
+
+ATTEMPTS = 3
+FIRST_PAUSE = 0.5
+_FETCH = ("fetch", "--quiet", "--prune", "--no-tags", "--no-recurse-submodules", "--no-write-fetch-head")
+_PUSH = ("push", "--porcelain", "--no-verify", "--no-signed", "--no-follow-tags", "--recurse-submodules=no")
+_NO_CREDENTIALS = re.compile(
+    r"could not read (Username|Password)|unable to get password|Authentication failed|Permission denied \("
+    r"|Host key verification|returned error: 401"
+)
+_REFUSED = re.compile(
+    r"returned error: 40[34]|denied|declined|deny updating|not found|not appear to be a git|read.only|not allowed",
+    re.IGNORECASE,
+)
+
+
+class Commit(NamedTuple):
+    id: str
+    files: Mapping[str, bytes]
+
+
+class Update(NamedTuple):
+    """Point `ref` at `new` only if it is at `old`. An empty id means that there is no such ref."""
+
+    ref: str
+    old: str
+    new: str
+
+
+class RemoteError(StateError):
+    """A fetch or a push failed. After a push, only a read can tell whether it landed."""
+
+    def __init__(self, message: str, remedy: str, *, may_pass: bool) -> None:
+        super().__init__(message, remedy)
+        self.may_pass = may_pass
+        """Whether another attempt soon is worth making."""
+
+
+class Remote:
+    """One remote of the repository around `folder`. Nothing is run until it is used."""
+
+    def __init__(self, folder: Path, name: str) -> None:
+        self.name = name
+        self.clock = Clock()
+        self._folder = folder
+        self._environ: dict[str, str] = {}
+        self._users = 0
+        self._opening = threading.Lock()
+        self._fetching: dict[str, threading.Lock] = {}
+        self._is_atomic = True
+
+    @cached_property
+    def checkout(self) -> Checkout:
+        return Checkout(self._folder, self.name)
+
+    @contextmanager
+    def opened(self) -> Iterator[None]:
+        """Keep the scratch repository, and with it what has been fetched and committed."""
+        with self._opening:
+            if not self._users:
+                self._environ = self._make_scratch()
+            self._users += 1
+        try:
+            yield
+        finally:
+            with self._opening:
+                self._users -= 1
+                if not self._users:
+                    shutil.rmtree(self._environ["GIT_DIR"], ignore_errors=True)
+
+    def fetch(self, pattern: str, seconds: float = program.SECONDS) -> dict[str, Commit]:
+        """The commit of each ref that matches. With a `*` in the pattern, git takes no match for an answer."""
+        with self.opened(), self._fetching.setdefault(pattern, threading.Lock()):
+            for is_last in self.attempts():
+                done = self._run(*_FETCH, ALIAS, f"+{pattern}:{pattern}", seconds=seconds)
+                if done.code == 0:
+                    break
+                if not (error := self._error("read the state from", done)).may_pass or is_last:
+                    raise error
+            listed = self._local("for-each-ref", "--format=%(refname) %(objectname)", pattern).decode(errors="replace")
+            return {ref: Commit(id, self._files(id)) for ref, id in map(str.split, listed.splitlines())}
+
+    def commit(self, files: Mapping[str, bytes], message: str, parent: Commit | None = None) -> Commit:
+        """Only while `opened`. fast-import needs no identity, no index and no key to sign with."""
+        before = parent.files if parent else {}
+        script = [
+            b"commit refs/made/%b\nmark :1\n" % os.urandom(8).hex().encode(),
+            b"committer rpctl <rpctl@invalid> %d +0000\n" % max(time.time(), 0),
+            _data(message.encode()),
+            b"from %b\n" % parent.id.encode() if parent else b"",
+            *(b"D %b\n" % path.encode() for path in before.keys() - files.keys()),
+            *(
+                b"M 100644 inline %b\n%b" % (path.encode(), _data(data))
+                for path, data in files.items()
+                if data != before.get(path)
+            ),
+            b"\nget-mark :1\n",
+        ]
+        return Commit(self._local("fast-import", "--quiet", data=b"".join(script)).decode().strip(), dict(files))
+
+    def push(self, *updates: Update, seconds: float = program.SECONDS, together: bool = True) -> None:
+        """One attempt. A server that cannot update several refs `together` gets the rest once the first has landed."""
+        if together and updates[1:] and not self._is_atomic:
+            self.push(updates[0], seconds=seconds)
+            self.push(*updates[1:], seconds=seconds, together=False)
+            return
+        atomic = ["--atomic"] if together and updates[1:] else []
+        conditions = (f"--force-with-lease={each.ref}:{each.old}" for each in updates)
+        refspecs = (f"{each.new}:{each.ref}" for each in updates)
+        done = self._run(*_PUSH, *atomic, *conditions, ALIAS, *refspecs, seconds=seconds)
+        if done.code != 0 and atomic and "does not support --atomic" in done.err:
+            self._is_atomic = False
+            self.push(*updates, seconds=seconds)
+        elif done.code != 0:
+            raise self._error("write the state to", done)
+
+    def attempts(self) -> Iterator[bool]:
+        """One turn for each attempt at something, with a pause between two. It is true for the last."""
+        poller = Poller(self, first=FIRST_PAUSE, jitter=True)
+        for number, _ in zip(range(1, ATTEMPTS + 1), poller, strict=False):
+            yield number == ATTEMPTS
+
+    def sleep(self, seconds: float) -> None:
+        self.clock.sleep(seconds)
+
+    def _make_scratch(self) -> dict[str, str]:
+        checkout, scratch = self.checkout, None
+        is_sha256 = checkout.object_format == "sha256"
+        config = f"[core]\nbare = true\nrepositoryFormatVersion = {int(is_sha256)}\n"
+        try:
+            scratch = Path(tempfile.mkdtemp(prefix="rpctl-git-")).absolute()
+            for folder in ("objects", "refs"):
+                (scratch / folder).mkdir()
+            (scratch / "HEAD").write_bytes(b"ref: refs/heads/unused\n")
+            (scratch / "config").write_text(config + ("[extensions]\nobjectFormat = sha256\n" if is_sha256 else ""))
+            return checkout.environment_for(scratch)
+        except BaseException as error:
+            if scratch:
+                shutil.rmtree(scratch, ignore_errors=True)
+            if isinstance(error, OSError):
+                raise _scratch_error(str(error)) from error
+            raise
+
+    def _files(self, commit: str) -> dict[str, bytes]:
+        listing = self._local("ls-tree", "-r", commit).decode(errors="replace").splitlines()
+        blobs = {found[2]: found[1] for line in listing if (found := re.fullmatch(r"\d+ blob (\w+)\t(.+)", line))}
+        ids = "".join(f"{id}\n" for id in blobs.values()).encode()
+        stream = io.BytesIO(self._local("cat-file", "--batch=%(objectsize)", data=ids))
+        return {path: stream.read(int(stream.readline()) + 1)[:-1] for path in blobs}
+
+    def _run(self, *arguments: str, data: bytes = b"", seconds: float = program.SECONDS) -> program.Finished:
+        # From the top of the work tree, which is where a remote's relative path starts.
+        return program.run(arguments, self.checkout.root, self._environ, data, seconds)
+
+    def _local(self, *arguments: str, data: bytes = b"") -> bytes:
+        done = self._run(*arguments, data=data)
+        if done.code != 0:
+            raise _scratch_error(self.checkout.quote(done.err))
+        return done.out
+
+    def _error(self, action: str, done: program.Finished) -> RemoteError:
+        rejections = re.findall(r"^!\t.*\t(.*)$", done.out.decode(errors="replace"), re.MULTILINE)
+        said = "\n".join([*dict.fromkeys(rejections), done.err]).replace(ALIAS, self.name)
+        check = f"`git ls-remote {self.name}`"
+        may_pass = False
+        if _NO_CREDENTIALS.search(said):
+            remedy = (
+                f"rpctl never lets git ask for a password. Make {check} work without a question, with a credential "
+                "helper or an SSH agent. In GitHub Actions, let actions/checkout keep its credentials."
+            )
+        elif action.startswith("write") and (_REFUSED.search(said) or "unpack" in said):
+            remedy = (
+                "This command needs the right to push to refs/rpctl/ there. In GitHub Actions, give the job "
+                "`permissions: contents: write`."
+            )
+            may_pass = not _REFUSED.search(said)
+        else:
+            remedy = f"Check the network and the remote's URL with {check}, then run the command again."
+            may_pass = done.code is not None and not _REFUSED.search(said)
+        message = f"Cannot {action} the git remote {self.name}: {self.checkout.quote(said)}."
+        return RemoteError(message, remedy, may_pass=may_pass)
+
+
+def _data(content: bytes) -> bytes:
+    return b"data %d\n%b\n" % (len(content), content)
+
+
+def _scratch_error(reason: str) -> StateError:
+    return StateError(
+        f"Cannot work on the state in a temporary git repository: {reason}.",
+        "Check that TMPDIR names a writable folder with free space, then run the command again.",
+    )

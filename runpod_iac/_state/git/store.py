@@ -1,0 +1,249 @@
+"""State on a git remote, shared by a team and its CI.
+
+`refs/rpctl/STACK/STAGE/state` is a commit with the state, its backup, the revisions and the lock. Each bundle is a
+commit of its own beside it, so that a plan does not fetch old code. A revision or a bundle counts only once a state
+names it, so it waits for the state's next push.
+"""
+
+from __future__ import annotations
+
+import copy
+import hashlib
+import os
+import re
+import threading
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, suppress
+from pathlib import Path
+
+from runpod_iac._clock import Clock
+from runpod_iac._errors import LockLostError, StateError
+from runpod_iac._state.git.lease import DEFAULT_SECONDS, Changes, Lease, read_tip, record_of
+from runpod_iac._state.git.remote import Commit, Remote, RemoteError, Update
+from runpod_iac._state.lease_length import lease_seconds
+from runpod_iac._state.store import BUNDLE_SUFFIX, Store
+
+_STATE, _BACKUP = "state.json", "state.json.backup"
+_BUNDLE = f"code{BUNDLE_SUFFIX}"
+# The state's commit has a file for each bundle, with the id of the bundle's commit.
+_BUNDLE_ENTRY = re.compile(r"code/([0-9a-f]{64})")
+_BUNDLE_SECONDS = 600
+_SPARE_PUSHES = 3
+"""A write that may lag goes out at once only if the last minute saw fewer pushes. The end of a run needs the rest."""
+
+
+class GitStore(Store):
+    """Keeps a state under refs/rpctl/. Each write is a compare-and-swap push of the commit that holds the lock."""
+
+    _lease: Lease | None
+    _last_read: Mapping[str, bytes] | None
+    _is_just_fetched: bool
+    _unsent: dict[str, Update]
+
+    def __init__(
+        self, folder: Path, remote: str, stack: str, stage: str, environ: Mapping[str, str], clock: Clock | None = None
+    ) -> None:
+        self._remote = Remote(folder.absolute(), remote)
+        self._lease_seconds = lease_seconds(environ, DEFAULT_SECONDS)
+        self._clock = clock or Clock()
+        self.exposure = (
+            f"Whoever can read the repository at {remote} can read this state: ids, variables, outputs, code bundles "
+            "and the fingerprints of secrets."
+        )
+        self._point_at(stack, stage)
+
+    def read(self) -> bytes | None:
+        if not self._is_just_fetched:
+            self._last_read = None
+        self._is_just_fetched = False
+        return self._files().get(_STATE)
+
+    def lock(self, timeout: float, on_wait: Callable[[str], None]) -> AbstractContextManager[None]:
+        return self._locked(timeout, on_wait, watch=True)
+
+    def lock_if_free(self, timeout: float) -> AbstractContextManager[None]:
+        return self._locked(timeout, lambda holder: None, watch=False)
+
+    def ensure_held(self) -> None:
+        self._held_lease()
+
+    def write(self, data: bytes) -> None:
+        self._replace(data, may_lag=False)
+
+    def write_soon(self, data: bytes) -> None:
+        self._replace(data, may_lag=self._held_lease().pushes_in_the_last_minute >= _SPARE_PUSHES)
+
+    def retire(self) -> None:
+        if _STATE in self._held_lease().files:
+            self._replace(None, may_lag=False)
+
+    def read_revision(self, name: str) -> bytes | None:
+        return self._file(_revision(name))
+
+    def write_revision(self, name: str, data: bytes) -> None:
+        with self._editing() as lease:
+            lease.stage({_revision(name): data})
+
+    def delete_revision(self, name: str) -> None:
+        with self._editing() as lease:
+            lease.stage({_revision(name): None})
+
+    def bundles(self) -> set[str]:
+        return {found[1] for path in self._files() if (found := _BUNDLE_ENTRY.fullmatch(path))} | {*self._unsent}
+
+    def read_bundle(self, digest: str) -> bytes | None:
+        if self._unsent:
+            self._send_bundles()
+        if (entry := self._file(f"code/{digest}")) is None:
+            return None
+        ref = self._bundle_ref(entry)
+        commit = self._remote.fetch(f"{ref}*", _BUNDLE_SECONDS).get(ref)
+        return commit.files.get(_BUNDLE) if commit else None
+
+    def write_bundle(self, digest: str, data: bytes) -> None:
+        with self._editing():
+            id = self._remote.commit({_BUNDLE: data}, f"The code {digest}, upload {os.urandom(8).hex()}\n").id
+            with self._sending:
+                self._unsent[digest] = Update(self._bundle_ref(id.encode()), "", id)
+
+    def delete_bundle(self, digest: str) -> None:
+        with self._editing() as lease:
+            self._unsent.pop(digest, None)
+            self._set_bundle(lease, digest, None)
+
+    def stages(self) -> dict[str, Store]:
+        found = self._matching(f"refs/rpctl/{ref_name(self._stack)}/*/state")
+        return {store._stage: store for store in sorted(found, key=lambda store: store._stage)}
+
+    def other_stacks(self) -> Iterator[Store]:
+        found = self._matching(f"refs/rpctl/*/{ref_name(self._stage)}/state")
+        return (store for store in found if store._ref != self._ref)
+
+    def _matching(self, pattern: str) -> Iterator[GitStore]:
+        for ref, commit in self._remote.fetch(pattern).items():
+            if _STATE in commit.files:
+                store = copy.copy(self)
+                store._point_at(*_names(ref, commit))
+                store._last_read, store._is_just_fetched = commit.files, True
+                yield store
+
+    def _point_at(self, stack: str, stage: str) -> None:
+        self._stack, self._stage = stack, stage
+        self._stem = f"refs/rpctl/{ref_name(stack)}/{ref_name(stage)}"
+        self._ref = f"{self._stem}/state"
+        self.location = f"{self._ref} on {self._remote.name}"
+        self.backup_location = f"{_BACKUP} of that commit (see docs/git-state.md)"
+        self._lease = self._last_read = None
+        self._is_just_fetched = False
+        self._unsent = {}
+        self._sending = threading.Lock()
+
+    def _files(self) -> Mapping[str, bytes]:
+        if lease := self._lease:
+            return lease.files
+        if self._last_read is None:
+            tip = read_tip(self._remote, self._ref)
+            self._last_read = tip.files if tip else {}
+        return self._last_read
+
+    def _file(self, path: str) -> bytes | None:
+        """What was fetched with the state is used again, as a file of the history is named by its content."""
+        if path not in (self._last_read or ()):
+            self._last_read = None
+        return self._files().get(path)
+
+    @contextmanager
+    def _locked(self, timeout: float, on_wait: Callable[[str], None], *, watch: bool) -> Iterator[None]:
+        labels = {"stack": self._stack, "stage": self._stage}
+        lease = Lease(self._remote, self._ref, self.location, labels, self._lease_seconds, self._clock)
+        with self._remote.opened():
+            try:
+                lease.acquire(timeout, on_wait, watch=watch)
+                self._lease = lease
+                yield
+                with suppress(StateError):
+                    self._send_bundles()
+            finally:
+                if self._lease is lease:
+                    self._lease = self._last_read = None
+                    self._unsent = {}
+                lease.release()
+
+    @contextmanager
+    def _editing(self) -> Iterator[Lease]:
+        """The history needs no lock in other stores, so here it is taken for a caller that has none."""
+        if self._lease:
+            yield self._held_lease()
+        else:
+            with self.lock(0, lambda holder: None):
+                yield (lease := self._held_lease())
+                self._send_bundles()
+                lease.push({})
+
+    def _held_lease(self) -> Lease:
+        if (lease := self._lease) is None:
+            raise LockLostError(f"This run does not hold the lock on {self.location}.", "Run the command again.")
+        lease.ensure_held()
+        return lease
+
+    def _replace(self, data: bytes | None, *, may_lag: bool) -> None:
+        self._send_bundles()
+        lease = self._held_lease()
+        with lease.editing:
+            files = lease.files
+            changes: Changes = {_STATE: data, _BACKUP: files.get(_STATE, files.get(_BACKUP))}
+            if may_lag:
+                lease.stage(changes)
+            else:
+                lease.push(changes)
+
+    def _send_bundles(self) -> None:
+        """In a push of their own, so that renewals go on meanwhile. Each ref is new, so a late push harms nothing."""
+        with self._sending:
+            lease = self._held_lease()
+            for is_last in self._remote.attempts() if self._unsent else ():
+                lease.ensure_held()
+                try:
+                    lease.count_push()
+                    self._remote.push(*self._unsent.values(), seconds=_BUNDLE_SECONDS, together=False)
+                    break
+                except RemoteError as error:
+                    # Git reads before it pushes, so after a lost answer the next attempt finds nothing left to do.
+                    if is_last or not error.may_pass:
+                        raise
+            for digest, update in self._unsent.items():
+                self._set_bundle(lease, digest, update.new.encode())
+            self._unsent = {}
+
+    def _set_bundle(self, lease: Lease, digest: str, entry: bytes | None) -> None:
+        """The ref that this leaves unused is deleted by the same push that stops naming it."""
+        old = lease.files.get(path := f"code/{digest}")
+        unused = [Update(self._bundle_ref(old), _id(old), "")] if old and old != entry else []
+        lease.stage({path: entry}, *unused)
+
+    def _bundle_ref(self, entry: bytes) -> str:
+        return f"{self._stem}/code/{_id(entry)[:20]}"
+
+
+def ref_name(name: str) -> str:
+    """A name as one part of a ref. Two names never share one, even on a file system that ignores case."""
+    if re.fullmatch(r"[a-z0-9_][a-z0-9_-]{0,49}", name):
+        return name
+    readable = "-".join(re.findall(r"[a-z0-9_]+", name.lower()))[:36] or "x"
+    return f"{readable}.{hashlib.sha256(name.encode(errors='replace')).hexdigest()[:12]}"
+
+
+def _names(ref: str, commit: Commit) -> tuple[str, str]:
+    """The stack and the stage. The ref alone does not give back a name that had to be changed."""
+    record, (stack, stage) = record_of(commit), ref.split("/")[2:4]
+    said_stack, said_stage = str(record.get("stack")), str(record.get("stage"))
+    return said_stack if ref_name(said_stack) == stack else stack, said_stage if ref_name(said_stage) == stage else stage
+
+
+def _revision(name: str) -> str:
+    return f"history/{name}.json"
+
+
+def _id(entry: bytes) -> str:
+    """Whoever can push can write an entry, so only hexadecimal digits reach a command line."""
+    return re.sub(rb"[^0-9a-f]", b"", entry).decode()
