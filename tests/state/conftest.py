@@ -14,16 +14,23 @@ import pytest
 
 from runpod_iac._state import bucket
 from runpod_iac._state.s3 import S3Store
+from tests.support.git import hosted, on_disk, origin  # noqa: F401
 from tests.support.s3 import environ_for, s3, s3_server  # noqa: F401
 
 _CHILD_PRELUDE = """\
 import json, sys
 from pathlib import Path
 from runpod_iac._errors import LockedError, LockLostError
-from runpod_iac._state.local import LocalStore
-from runpod_iac._state.s3 import S3Store
 place, environ = json.loads(sys.argv[1])
-store = S3Store(place, "chat", "prod", environ) if environ else LocalStore(Path(place), "chat", "prod")
+if place.startswith("s3:"):
+    from runpod_iac._state.s3 import S3Store
+    store = S3Store(place, "chat", "prod", environ)
+elif environ:
+    from runpod_iac._state.git.store import GitStore
+    store = GitStore(Path(place), "origin", "chat", "prod", environ)
+else:
+    from runpod_iac._state.local import LocalStore
+    store = LocalStore(Path(place), "chat", "prod")
 """
 
 
@@ -38,7 +45,10 @@ class Child(subprocess.Popen):
 
 @pytest.fixture
 def spawn():
-    """Run a script in a process of its own, with `store` open on stage prod of a folder, or of a URL and environ."""
+    """Run a script in a process of its own, with `store` open on stage prod.
+
+    The place is a folder; or, with an environ, the URL of a bucket or the folder of a git clone.
+    """
     children = []
 
     def start(script, place, environ=None):

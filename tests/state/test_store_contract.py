@@ -9,6 +9,7 @@ import pytest
 from runpod_iac._errors import LockedError, LockLostError
 from runpod_iac._state.local import LocalStore
 from runpod_iac._state.s3 import S3Store
+from tests.support.git import new_origin
 from tests.support.s3 import new_bucket
 
 
@@ -42,15 +43,40 @@ class Remote:
         return not self.s3.keys()
 
 
-@pytest.fixture(params=["local", "moto", "minio"])
+class Repository:
+    """The lease is short, as a run that finds the lock held watches it for that long."""
+
+    def __init__(self, origin):
+        self.origin, self.place, self.environ = origin, origin.folder, {"RPCTL_LEASE_SECONDS": "8"}
+
+    def open(self, stage="prod", stack="chat"):
+        return self.origin.open(stage, stack, lease=4)
+
+    def backup(self):
+        return self.origin.get("state.json.backup")
+
+    def is_untouched(self):
+        return not self.origin.refs()
+
+
+@pytest.fixture(params=["local", "moto", "minio", "git-path", "git-http"])
 def home(request, tmp_path, s3_server):
-    return Folder(tmp_path / ".rpctl") if request.param == "local" else Remote(new_bucket(s3_server(request.param)))
+    if request.param.startswith("git-"):
+        with new_origin(tmp_path, request.param.removeprefix("git-")) as origin:
+            yield Repository(origin)
+    else:
+        yield Folder(tmp_path / ".rpctl") if request.param == "local" else Remote(new_bucket(s3_server(request.param)))
 
 
 def save(store, *versions):
     with store.lock(0, pytest.fail):
         for version in versions:
             store.write(version)
+
+
+def try_lock(store):
+    with store.lock(0, lambda holder: None):
+        pass
 
 
 def test_looking_creates_nothing(home):
@@ -123,6 +149,31 @@ def test_revisions_belong_to_their_stage(home):
     assert home.open("dev").read_revision("1") is None
 
 
+def test_bundles_belong_to_their_stage(home):
+    store, kept, dropped = home.open(), "a" * 64, "b" * 64
+    with store.lock(0, pytest.fail):
+        store.write_bundle(kept, b"\0kept\r\n")
+        store.write_bundle(dropped, b"dropped")
+        assert (store.bundles(), store.read_bundle(dropped)) == ({kept, dropped}, b"dropped")
+        store.delete_bundle(dropped)
+        store.delete_bundle("c" * 64)
+    later = home.open()
+    assert (later.bundles(), later.read_bundle(kept), later.read_bundle(dropped)) == ({kept}, b"\0kept\r\n", None)
+    assert home.open("dev").bundles() == set()
+
+
+def test_a_write_that_may_lag_is_not_lost_and_overtakes_nothing(home):
+    store = home.open()
+    with store.lock(0, pytest.fail):
+        for version in b"12345":
+            store.write_soon(bytes([version]))
+        store.write(b"6")
+        assert (home.open().read(), home.backup()) == (b"6", b"5")
+        store.write_soon(b"7")
+        assert store.read() == b"7"
+    assert home.open().read() == b"7"
+
+
 def test_stages_are_those_of_this_stack_that_have_a_state(home):
     for stack, stage in [("chat", "prod"), ("chat", "pr-7"), ("chat.v2", "dev"), ("chatty", "dev")]:
         store = home.open(stage, stack)
@@ -140,7 +191,7 @@ def test_a_second_run_is_told_who_holds_the_lock(home):
     first, second = home.open(), home.open()
     with first.lock(0, pytest.fail):
         with pytest.raises(LockedError, match=rf"@.*pid {os.getpid()}, since \d{{4}}-") as refusal:
-            save(second)
+            try_lock(second)
         assert "--lock-timeout" in refusal.value.remedy
         save(home.open("dev"), b"another stage is free")
         first.write(b"still held")
@@ -189,7 +240,7 @@ def test_of_eight_processes_that_will_not_wait_one_wins(home, spawn):
         store.read()
         input("ready\\n")
         try:
-            with store.lock(0, print):
+            with store.lock(0, lambda holder: None):
                 input("won\\n")
         except LockedError:
             print("lost")
@@ -226,7 +277,7 @@ def test_a_killed_holder_is_succeeded(home, spawn):
     assert holder.hear() == "holding"
     store = home.open()
     with pytest.raises(LockedError, match=f"pid {holder.pid},"):
-        save(store)
+        try_lock(store)
     holder.kill()
     with store.lock(60, lambda holder: None):
         store.write(store.read() + b" two")
