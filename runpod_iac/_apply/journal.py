@@ -41,7 +41,7 @@ class Journal:
         self._uploads = {each.place: each for each in start.uploads}
         self._lock = threading.Lock()
         self._saving = threading.Lock()
-        self._edits = self._saved_edits = 0
+        self._edits = self._saved_edits = self._durable_edits = 0
         self._saved_at = 0.0
 
     def write_ahead(self, intents: Mapping[Hashable, Intent]) -> None:
@@ -86,19 +86,23 @@ class Journal:
         with self._lock:
             self._uploads.pop(upload.place, None)
 
-    def flush(self) -> None:
-        """Make every edit so far durable. Threads that ask together share one save."""
+    def flush(self, *, may_lag: bool = False) -> None:
+        """Make every edit so far durable. Threads that ask together share one save.
+
+        `may_lag` is for an id, which a recovery can also find by name. A store may then save it a little later.
+        """
         wanted = self._edits
         with self._saving:
-            if self._saved_edits < wanted:
+            if (self._saved_edits if may_lag else self._durable_edits) < wanted:
                 gap = len(self._context.stack.resources) * _SECONDS_PER_RESOURCE
                 self._clock.sleep(self._saved_at + gap - self._clock.now())
-                self._save_intents()
+                self._save_intents(may_lag)
 
-    def _save_intents(self) -> None:
+    def _save_intents(self, may_lag: bool = False) -> None:
         with self._lock:
             edits, intents = self._edits, list(self._intents.values())
-        self.save(evolve(self.start, pending=[*self.start.pending, *intents]))
+        self.save(evolve(self.start, pending=[*self.start.pending, *intents]), may_lag=may_lag)
+        self._durable_edits = self._durable_edits if may_lag else edits
         self._saved_edits, self._saved_at = edits, self._clock.now()
 
     def record(self, address: Address, record: Record | None) -> None:
@@ -118,10 +122,10 @@ class Journal:
             *(duplicate_watch(self.intent(write), [self.intent(write).record.id]) for write in sent_twice),
         ]
 
-    def save(self, state: State) -> None:
+    def save(self, state: State, *, may_lag: bool = False) -> None:
         with self._lock:
             uploads = list(self._uploads.values())
-        self.ledger.save(stamped(evolve(state, uploads=uploads), self._context))
+        self.ledger.save(stamped(evolve(state, uploads=uploads), self._context), may_lag=may_lag)
 
 
 def stamped(state: State, context: Context) -> State:

@@ -43,7 +43,7 @@ _SHARED: dict[str, tuple[Any, Any]] = {
     "env_file": (Annotated[list[str] | None, many("--env-file", "FILE", "Read environment variables.")], None),
     "profile": _text("--profile", "NAME", "Take the API key from this table of ~/.runpod/config.toml."),
     "sandbox": (Annotated[bool, Option("--sandbox", help="Use the simulated Runpod: no key, no network.")], False),
-    "state": _text("--state", "PLACE", "s3://bucket/prefix, or local. Also RPCTL_STATE."),
+    "state": _text("--state", "PLACE", "git, git:REMOTE, s3://bucket/prefix or local. Also RPCTL_STATE."),
     "parallelism": (Annotated[int, Option(min=1, max=256, metavar="N", help="Steps to run at once.")], 16),
     "request_timeout": _duration("--request-timeout", "60s", "How long one request may take."),
     "wait_timeout": _duration("--wait-timeout", "15m", "How long to wait for a pod, a volume or the rate limit."),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import cache, cached_property
@@ -193,8 +194,13 @@ class Session:
         place = place or self.state_place(stack)
         if place == LOCAL:
             return LocalStore(self.path.parent / ".rpctl", self.path.stem, stack.stage)
+        if git := re.fullmatch(r"git(?::([^\s:@/][^\s:]*))?", place):
+            from runpod_iac._state.git.store import GitStore
+
+            return GitStore(self.path.parent, git[1] or "origin", stack.name, stack.stage, self.environ)
         if not place.startswith("s3://"):
-            raise RpctlError(f'State cannot be kept at "{place}".', "Use s3://bucket/prefix, or `local`.")
+            remedy = "Use `git`, `git:REMOTE` with the name of a remote, s3://bucket/prefix, or `local`."
+            raise RpctlError(f'State cannot be kept at "{place}".', remedy)
         from runpod_iac._state.s3 import S3Store
 
         return S3Store(place, stack.name, stack.stage, self.environ)

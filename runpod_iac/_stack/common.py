@@ -76,7 +76,11 @@ POLICY = _by_path(
 SETTINGS = _by_path(
     Field("name", Text(r"\w[\w .-]{0,99}", "my-app"), "Starts the default name of every resource.", required=True),
     Field("include", ListOf(Text()), "Globs of more stack files, relative to this one."),
-    Field("state", Text(r"s3://.+|local", "s3://bucket/prefix"), "Where to keep shared state. Default: `.rpctl/`."),
+    Field(
+        "state",
+        Text(r"git(:[^\s:@/][^\s:]*)?|s3://.+|local", "git"),
+        "Where to keep shared state: `git`, `git:REMOTE` or `s3://bucket/prefix`. Default: `.rpctl/`.",
+    ),
     Field("remember", ListOf(Text()), "Variables that keep the value of the stage's last apply when not given."),
     Field("require_stage", Flag(), "Refuse to run without `--stage`.", default=False),
     Field("max_hourly_cost", Dollars(), "Refuse a plan above this many USD an hour, with endpoints at `workers.max`."),

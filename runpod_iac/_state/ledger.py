@@ -25,7 +25,7 @@ class Ledger:
         """Tells whether the stored state has changed since a plan. Empty if there is none."""
         self._has_seen_backup = False
 
-    def save(self, state: State) -> None:
+    def save(self, state: State, *, may_lag: bool = False) -> None:
         saved = state.copy()
         if not self._has_seen_backup and (backup := self.newer_backup()):
             # This save overwrites the backup. The next plan finds out which of its objects still exist.
@@ -34,7 +34,7 @@ class Ledger:
             saved.strays = [*saved.strays, *(Entry(e.address, Record(e.record.id, e.record.name)) for e in lost)]
         saved.serial = self.state.serial + 1
         data = encode_state(saved)
-        self.store.write(data)
+        (self.store.write_soon if may_lag else self.store.write)(data)
         self.state, self.digest = saved, _digest(data)
 
     def newer_backup(self) -> State | None:

@@ -31,7 +31,7 @@ class VerifyStep(SettingStep):
     def do(self) -> str:
         planned, kind = self._planned, self._planned.kind
         # The wait may be long, so the store must know the id in case the run is killed.
-        self.journal.flush()
+        self.journal.flush(may_lag=True)
         values = self.deployment.values[self.address]
         later = {path: value for path, value in values.items() if planned.creates and kind.field(path).after_create}
         awaited = {path: value for path, value in (planned.result | values).items() if path not in later}

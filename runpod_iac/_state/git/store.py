@@ -237,7 +237,9 @@ def _names(ref: str, commit: Commit) -> tuple[str, str]:
     """The stack and the stage. The ref alone does not give back a name that had to be changed."""
     record, (stack, stage) = record_of(commit), ref.split("/")[2:4]
     said_stack, said_stage = str(record.get("stack")), str(record.get("stage"))
-    return said_stack if ref_name(said_stack) == stack else stack, said_stage if ref_name(said_stage) == stage else stage
+    return said_stack if ref_name(said_stack) == stack else stack, said_stage if ref_name(
+        said_stage
+    ) == stage else stage
 
 
 def _revision(name: str) -> str:
