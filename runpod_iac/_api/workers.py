@@ -25,6 +25,8 @@ class Worker(NamedTuple):
     """It belongs to an earlier release."""
     started_at: str
     """When its container last started. Empty if it never has."""
+    version: int | None = None
+    """The endpoint's version that it runs, if Runpod says."""
 
     @property
     def is_working(self) -> bool:
@@ -52,6 +54,6 @@ def _worker(raw: Json) -> Worker:
     # Runpod goes on calling a worker IDLE after its container has stopped. Only the null uptime shows that.
     is_up = raw.get("uptimeSeconds", 0) is not None
     states = {**_BY_STATUS, "IDLE": "idle" if is_up else "stopped", "INITIALIZING": "starting" if is_up else "pulling"}
-    return Worker(
-        raw["id"], status, states.get(status, "unknown"), bool(raw.get("isStale")), str(raw.get("startedAt") or "")
-    )
+    started_at = str(raw.get("startedAt") or "")
+    version = raw["version"] if isinstance(raw.get("version"), int) else None
+    return Worker(raw["id"], status, states.get(status, "unknown"), bool(raw.get("isStale")), started_at, version)

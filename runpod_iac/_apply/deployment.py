@@ -9,6 +9,7 @@ from runpod_iac._address import Address
 from runpod_iac._apply.creating import Creator
 from runpod_iac._apply.journal import Journal
 from runpod_iac._apply.readiness import Readiness
+from runpod_iac._apply.shared_reads import SharedReads
 from runpod_iac._apply.transaction import Transaction
 from runpod_iac._apply.writes import Write
 from runpod_iac._errors import RpctlError
@@ -34,6 +35,7 @@ class Deployment:
         self.journal = journal
         self.creator = Creator(transaction, journal)
         self.readiness = Readiness(transaction.tell)
+        self.reads = SharedReads(plan, context, transaction.parallelism)
         self.values: dict[Address, Values] = {address: each.values for address, each in plan.resources.items()}
         """The desired values, with references filled in once the resource is written."""
         self.live = {address: each.live for address, each in plan.resources.items()}

@@ -44,11 +44,14 @@ class Updater:
         self._kind = write.kind
         self._desired = desired
 
-    def set(self, wanted: Values, seen: Live, guarded: Collection[str]) -> Live:
-        """Set the `wanted` fields, unless a `guarded` one no longer holds what was `seen`."""
+    def set(self, wanted: Values, seen: Live, guarded: Collection[str], just_read: Live | None = None) -> Live:
+        """Set the `wanted` fields, unless a `guarded` one no longer holds what was `seen`.
+
+        It reads the object first, unless the caller has `just_read` it.
+        """
         write, wanted, unclear = self._write, dict(wanted), 0
         retries = Poller(self._api, first=0.1, longest=1, jitter=True)
-        live = read(self._api, self._kind, seen.id)
+        live = just_read or read(self._api, self._kind, seen.id)
         for attempt in range(1, ATTEMPTS + 1):
             if write.in_doubt and self._confirm(live, in_order=True):
                 break

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from runpod_iac._state.hashes import fingerprint
-from tests.bench import processes
+from tests.bench import processes, releasing
 from tests.bench.served import PAGE_SIZE, bare_environ
 from tests.bench.tools import OpenTofu, Rpctl, Sample
 from tests.bench.trials import Trials
@@ -80,6 +80,17 @@ def requests(trials: Trials) -> Iterator[Row]:
         sent, most = trials.life(Rpctl.name, size)[step].requests, each * size + _pages(size) + others
         target = f"{f'{each} per resource, ' if each else ''}one per kind and page, plus at most {others}"
         yield Row(f"Requests {title}, N = {size:,}", target, f"{sent:,.0f} of {most:,} allowed", sent <= most)
+
+
+def release(trials: Trials) -> Iterator[Row]:
+    for scene in releasing.SCENES:
+        counts = [releasing.requests_of(scene) for _ in trials.repeats(f"rpctl, {scene.title}")]
+        yield Row(
+            f"Requests for a checked release of {releasing.ENDPOINTS} {scene.title}",
+            f"one minute's quota of {releasing.QUOTA}",
+            f"{max(counts)} at most",
+            max(counts) <= releasing.QUOTA,
+        )
 
 
 def latency(trials: Trials) -> Iterator[Row]:
@@ -170,5 +181,5 @@ def kill(trials: Trials) -> Iterator[Row]:
 
 MEASURES = {
     measure.__name__: measure
-    for measure in (plan, for_each, requests, create, latency, scaling, memory, secrets, imports, kill)
+    for measure in (plan, for_each, requests, release, create, latency, scaling, memory, secrets, imports, kill)
 }

@@ -16,7 +16,7 @@ _LISTINGS = {"templates": "templates", "serverless": "endpoints"}
 
 def bare_environ() -> dict[str, str]:
     """No keys, proxies or settings of the person who runs the benchmark."""
-    return {name: os.environ[name] for name in ("PATH", "LANG", "TMPDIR") if name in os.environ}
+    return {name: os.environ[name] for name in ("PATH", "LANG", "TMPDIR", "PYTHONPATH") if name in os.environ}
 
 
 class Server:

@@ -44,8 +44,10 @@ class SettingStep(ApplyStep):
             write, setting = self.begin("update"), {path: wanted[path] for path in paths}
             try:
                 updater = Updater(self.api, self.log, write, values)
-                deployment.live[self.address] = updater.set(setting, seen, set(paths) - severed)
+                just_read = deployment.reads.read(self.api, kind, seen)
+                deployment.live[self.address] = updater.set(setting, seen, set(paths) - severed, just_read)
             finally:
+                deployment.reads.ended(write)
                 if write.after:
                     self._record(planned, write, write.after)
             if write.after:
