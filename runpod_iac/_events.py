@@ -16,7 +16,7 @@ class Event:
     type: Literal["started", "waiting", "done", "failed", "note"]
     address: str = ""
     action: str = ""
-    """`create`, `update`, `delete`, `upload`, `verify` or `undo`."""
+    """`create`, `update`, `delete`, `upload`, `verify`, `canary`, `delete-canary` or `undo`."""
     message: str = ""
     id: str | None = None
 

@@ -11,7 +11,7 @@ from runpod_iac._api.catalog import Catalog
 from runpod_iac._api.client import Api
 from runpod_iac._apply.deleting import delete
 from runpod_iac._apply.failures import explain
-from runpod_iac._apply.leftovers import priced
+from runpod_iac._apply.leftovers import ONLY_A_CANARY, priced
 from runpod_iac._apply.scheduler import run_graph
 from runpod_iac._errors import LockLostError, StoppedError
 from runpod_iac._events import Event, Failure, Leftover, Listener
@@ -36,20 +36,23 @@ class Cleanup:
 
     def _delete(self, permit: Permit) -> None:
         address, id = str(permit.candidate.address), permit.candidate.id
+        action, what = (
+            ("delete-canary", f"the canary of {address}") if permit.candidate.record.canary else ("delete", address)
+        )
         if self.lost_lock or not self.deleted.issuperset(self._users[id]):
             return
-        self._listener(Event("started", address, "delete", id=id))
+        self._listener(Event("started", address, action, id=id))
         try:
             delete(self._api, permit, self._listener)
         except Exception as error:
             message, remedy = explain(error, self._api)
-            self._listener(Event("failed", address, "delete", message, id))
+            self._listener(Event("failed", address, action, message, id))
             self.lost_lock |= isinstance(error, LockLostError)
             if not isinstance(error, StoppedError):
-                self.failures.append(Failure(address, f"Couldn't delete {address} ({id}): {message}", remedy))
+                self.failures.append(Failure(address, f"Couldn't delete {what} ({id}): {message}", remedy))
         else:
             self.deleted.add(id)
-            self._listener(Event("done", address, "delete", id=id))
+            self._listener(Event("done", address, action, id=id))
 
     def leftovers(self, catalog: Catalog) -> list[Leftover]:
         left = []
@@ -57,6 +60,7 @@ class Cleanup:
             if id not in self.deleted:
                 users = [self._permits[user].candidate.address for user in self._users[id] if user not in self.deleted]
                 message = f"is not deleted, because {users[0]} still uses it" if users else "is not deleted"
+                message = f"{ONLY_A_CANARY} {message}" if permit.candidate.record.canary else message
                 left.append(priced(catalog, permit.candidate.address, id, message, permit.candidate.live.values))
         return left
 
@@ -65,7 +69,8 @@ def _users(candidates: list[Candidate]) -> dict[str, list[str]]:
     """By id, what must be deleted before each."""
     at = defaultdict(list)
     users: dict[str, list[str]] = {candidate.id: [] for candidate in candidates}
-    for candidate in candidates:
+    # Nothing uses a canary, although it has the address of something that may be used.
+    for candidate in (each for each in candidates if not each.record.canary):
         at[candidate.address].append(candidate.id)
     for candidate in candidates:
         for id in (id for address in candidate.record.dependencies for id in at.get(address, ())):

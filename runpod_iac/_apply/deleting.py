@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, nullcontext, suppress
 
 from runpod_iac._address import Address
 from runpod_iac._api.client import Api
 from runpod_iac._api.errors import ApiError, UnclearError
+from runpod_iac._errors import RpctlError
 from runpod_iac._events import Event, Listener
-from runpod_iac._kinds.base import Live
+from runpod_iac._kinds.base import Kind, Live
 from runpod_iac._kinds.capabilities import Storage
 from runpod_iac._plan import gate
 from runpod_iac._polling import Poller
@@ -53,6 +54,16 @@ def delete(
                 listener(Event("waiting", str(candidate.address), "delete", error.message, candidate.id))
             if not patience.wait():
                 raise
+
+
+def read_new(api: Api, kind: Kind, id: str, seconds: float) -> Live | None:
+    """Wait for a new object to show. Until it does, a 404 from its DELETE would not mean that it is gone."""
+    # If it cannot be read it is deleted all the same, or it would go on billing.
+    with suppress(RpctlError):
+        for _ in Poller(api, seconds):
+            if live := kind.get(api, id):
+                return live
+    return None
 
 
 def own_permit(candidate: gate.Candidate) -> gate.Permit:

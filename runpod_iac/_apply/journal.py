@@ -53,6 +53,10 @@ class Journal:
     def intent(self, write: Write) -> Intent:
         return self._intents[write.step]
 
+    def is_canary(self, write: Write) -> bool:
+        """A canary is written under the address of the resource that it copies."""
+        return write.step in self._intents and self.intent(write).record.canary
+
     def _amend(self, write: Write, intent: Intent) -> None:
         with self._lock:
             self._intents[write.step] = intent
@@ -115,10 +119,10 @@ class Journal:
 
     def unfinished(self, in_doubt: Iterable[Write], sent_twice: Collection[Write]) -> list[Intent]:
         """The intents that outlive the run."""
-        doubts = {(write.action, write.address) for write in in_doubt}
+        doubts = {(write.action, write.address, self.is_canary(write)) for write in in_doubt}
         return [
             *self.start.pending,
-            *(intent for intent in self._intents.values() if (intent.action, intent.address) in doubts),
+            *(each for each in self._intents.values() if (each.action, each.address, each.record.canary) in doubts),
             *(duplicate_watch(self.intent(write), [self.intent(write).record.id]) for write in sent_twice),
         ]
 

@@ -11,6 +11,8 @@ from runpod_iac._kinds.capabilities import Cost, estimated_cost
 from runpod_iac._kinds.values import Values
 from runpod_iac._plan.model import Plan
 
+ONLY_A_CANARY = "is only a canary, and"
+
 
 def costing(address: str, id: str | None, message: str, cost: Cost) -> Leftover:
     return Leftover(str(address), id, message, round(cost.hourly_min, 4), round(cost.monthly_storage, 2))
@@ -26,6 +28,11 @@ def leftover(plan: Plan, catalog: Catalog, write: Write, message: str) -> Leftov
     shown = write.after or write.before
     values = shown.values if shown and shown.values else plan.resources[write.address].known
     return priced(catalog, write.address, write.id, message, values)
+
+
+def canary_leftover(write: Write) -> Leftover:
+    """A canary has no worker that is always on, so it has no cost to show."""
+    return Leftover(str(write.address), write.id, f"{ONLY_A_CANARY} {as_it_stands(write)}")
 
 
 def as_it_stands(write: Write) -> str:

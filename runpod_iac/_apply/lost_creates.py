@@ -72,7 +72,8 @@ def duplicate_watch(intent: Intent, accounted_for: Iterable[str]) -> Intent:
 
 
 def duplicate_record(intent: Intent, live: Live) -> Record:
-    return Record(live.id, live.name, {}, intent.record.dependencies, protect=False, created=intent.record.created)
+    made = intent.record
+    return Record(live.id, live.name, {}, made.dependencies, protect=False, created=made.created, canary=made.canary)
 
 
 def _is_like(intent: Intent, live: Live) -> bool:

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from runpod_iac._address import Address
 from runpod_iac._apply.deployment import Deployment
+from runpod_iac._apply.steps.canary import CanaryStep
 from runpod_iac._apply.steps.create import CreateStep
 from runpod_iac._apply.steps.delete import DeleteFirstStep
 from runpod_iac._apply.steps.update import DrainStep, LowerStep, UpdateStep
@@ -16,7 +17,7 @@ from runpod_iac._apply.steps.verify import VerifyStep
 from runpod_iac._apply.transaction import Order, Step
 from runpod_iac._kinds.base import Effect
 from runpod_iac._plan.model import Plan
-from runpod_iac._plan.operations import Create, Delete, Update, Upload, Verify, Why
+from runpod_iac._plan.operations import Canary, Create, Delete, Update, Upload, Verify, Why
 
 
 class Phase(Enum):
@@ -28,6 +29,7 @@ class Phase(Enum):
     DELETE_FIRST = auto()
     UPLOAD = auto()
     """Its node is named by the volume and the file, since several resources can share one bundle."""
+    CANARY = auto()
     WRITE = auto()
     VERIFY = auto()
     BARRIER = auto()
@@ -42,6 +44,7 @@ class Node(NamedTuple):
 
 _Needs = dict[Hashable, list[Hashable]]
 _QUOTA_IS_FREE = Node(Phase.BARRIER, "quota")
+_CANARIES_HAVE_PASSED = Node(Phase.BARRIER, "canaries")
 _REVERSIBLE_IS_DONE = Node(Phase.BARRIER, "reversible")
 
 
@@ -58,6 +61,8 @@ def steps_of(deployment: Deployment, order: Order) -> dict[Hashable, Step]:
                     steps[Node(Phase.LOWER, address)] = LowerStep(deployment, resources[address])
             case Upload() if _upload_node(operation) not in steps:
                 steps[_upload_node(operation)] = _upload_step(deployment, operation)
+            case Canary(address, is_skipped=False):
+                steps[Node(Phase.CANARY, address)] = CanaryStep(deployment, resources[address])
             case Verify(address):
                 steps[Node(Phase.VERIFY, address)] = VerifyStep(deployment, resources[address])
             case Delete(why=Why.REPLACED_FIRST):
@@ -107,6 +112,7 @@ def order_of(plan: Plan) -> Order:
         needs[_upload_node(upload)] = [Node(Phase.VERIFY, upload.volume)]
         needs[Node(Phase.WRITE, upload.address)].append(_upload_node(upload))
     _free_quota_first(plan, needs)
+    _try_canaries_first(plan, needs)
     _put_off(one_way, needs)
     return needs
 
@@ -136,6 +142,34 @@ def _following_a_write(plan: Plan) -> set[Address]:
         if any(need in following or plan.resources[need].write for need in planned.resource.needs):
             following.add(address)
     return following
+
+
+def _try_canaries_first(plan: Plan, needs: _Needs) -> None:
+    """Only what a canary needs is written before all of them have passed and gone."""
+    if not (canaries := {each.address: each for each in plan.canaries if not each.is_skipped}):
+        return
+    first = {address for canary in canaries.values() for address in canary.first}
+    for address in first.intersection(plan.quota.needers):
+        # The plan has made sure that it fits before anything is freed.
+        needs[Node(Phase.WRITE, address)].remove(_QUOTA_IS_FREE)
+    held = [
+        Node(Phase.WRITE, address) for address, each in plan.resources.items() if each.write and address not in first
+    ]
+    destructive = (Phase.DRAIN, Phase.LOWER, Phase.DELETE_FIRST)
+    for node in [*held, *(node for node in needs if isinstance(node, Node) and node.phase in destructive)]:
+        needs[node].append(_CANARIES_HAVE_PASSED)
+    for address, canary in canaries.items():
+        before = [Node(Phase.VERIFY, need) for need in canary.first]
+        needs[Node(Phase.CANARY, address)] = [
+            *before,
+            *([Node(Phase.CANARY, canary.follows)] if canary.follows else []),
+        ]
+    for upload in (upload for upload in plan.uploads if upload.address in canaries):
+        needs[Node(Phase.CANARY, upload.address)].append(_upload_node(upload))
+        if upload.volume not in first:
+            # The volume exists, and a change to it is among the writes that wait.
+            needs[_upload_node(upload)] = []
+    needs[_CANARIES_HAVE_PASSED] = [Node(Phase.CANARY, address) for address in canaries]
 
 
 def _put_off(one_way: list[Node], needs: _Needs) -> None:

@@ -32,7 +32,7 @@ def recover(stored: State, account: Account, api: Api, hasher: Hasher, patience:
             break
         if not (poller.turns or is_last):
             api.say(f"An earlier run did not finish. Looking for what it may have created ({patience:.0f}s).")
-    for intent in creates:
+    for intent in (intent for intent in creates if not intent.record.canary):
         named = account.named(kind_of(intent.address), intent.record.name)
         if ids := ", ".join(live.id for live in named if live.id not in {*known_ids, *intent.prior_ids}):
             account.notes.append(
@@ -65,6 +65,9 @@ def _recover_create(state: State, intent: Intent, account: Account, known_ids: s
     elif found:
         known_ids.add(found[0].id)
         record = _as_created(kind, intent.record, found[0], hasher)
+        if record.canary:
+            state.retired.append(Entry(intent.address, duplicate_record(intent, found[0])))
+            return True
         if isinstance(kind, Transient):
             state.tasks.append(Entry(intent.address, record))
             return True
@@ -125,7 +128,7 @@ def _watch_for_duplicates(state: State, intent: Intent, account: Account, known_
     named = account.named(kind_of(intent.address), intent.record.name)
     duplicates = candidates(intent, named, known_ids)
     is_recent = now - (intent.record.created or 0) < _WATCH_SECONDS
-    if duplicates and intent.action == "watch" and not is_recent:
+    if duplicates and intent.action == "watch" and not (is_recent or intent.record.canary):
         # The run ended long ago, so someone may have made this one on purpose.
         ids = ", ".join(live.id for live in duplicates)
         account.notes.append(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import threading
+from collections.abc import Iterable
 from typing import Protocol
 
 from attrs import evolve, frozen
@@ -14,11 +15,12 @@ from runpod_iac._apply.deleting import own_permit
 from runpod_iac._apply.deployment import Deployment
 from runpod_iac._apply.failures import INTERRUPTED, explain
 from runpod_iac._apply.journal import Journal
-from runpod_iac._apply.leftovers import as_it_stands, leftover
+from runpod_iac._apply.leftovers import as_it_stands, canary_leftover, leftover
 from runpod_iac._apply.ordering import order_of, steps_of
 from runpod_iac._apply.rollback import state_after_undo
+from runpod_iac._apply.steps.canary import CanaryStep
 from runpod_iac._apply.transaction import Transaction
-from runpod_iac._apply.writes import WriteStatus
+from runpod_iac._apply.writes import Write, WriteStatus
 from runpod_iac._errors import Abandoned, LockLostError, StateError
 from runpod_iac._events import Event, Failure, Leftover, Listener, Outcome, Status
 from runpod_iac._kinds import kind_of
@@ -68,6 +70,9 @@ class Run:
         self._journal = Journal(context, start, ledger, api.clock)
         self._transaction = Transaction(api.stopped_by(self.halt), self._journal, listener, options.parallelism)
         self._deployment = Deployment(plan, context, self._transaction, self._journal)
+        self._canaries: dict[str, Permit] = {}
+        """By id, those that are known to be on the account and that no step looks after."""
+        self._deleted_canaries: set[str] = set()
 
     def run(self, history: HistoryWriter) -> Outcome:
         """Raises only while nothing has been sent."""
@@ -77,9 +82,13 @@ class Run:
             return Outcome("unchanged", outputs=self._stored.outputs)
         try:
             order = order_of(self._plan)
-            transaction.run(steps_of(self._deployment, order), order)
+            steps = steps_of(self._deployment, order)
+            self._delete_canaries([each.permit for each in self._plan.deletes if each.is_canary], transaction.api)
+            transaction.run(steps, order)
             if transaction.lost_lock:
                 return self._as_it_stands()
+            for step in (step for step in steps.values() if isinstance(step, CanaryStep)):
+                self._canaries |= {permit.candidate.id: permit for permit in step.hand_over()}
             duplicates = self._duplicates()
             return self._give_up(duplicates, history) if self.halt.is_set() else self._commit(duplicates, history)
         except Abandoned:
@@ -99,14 +108,32 @@ class Run:
         writes = self._transaction.log.all()
         created = {write.id for write in writes if write.action == "create"}
         return [
-            leftover(self._plan, self._catalog, write, as_it_stands(write))
+            self._leftover(write, as_it_stands(write))
             for write in writes
             if write.may_stand and not (write.action == "update" and write.id in created)
         ]
 
+    def _leftover(self, write: Write, message: str) -> Leftover:
+        if self._journal.is_canary(write):
+            return canary_leftover(write)
+        return leftover(self._plan, self._catalog, write, message)
+
+    def _undeleted(self, permits: Iterable[Permit]) -> list[Leftover]:
+        return Cleanup(permits, self._transaction.api, self._transaction.tell).leftovers(self._catalog)
+
     def _as_it_stands(self, *failures: Failure) -> Outcome:
         """The store still holds this run's intents, from which the next run goes on."""
-        return Outcome("incomplete", failures=[*self._transaction.failures, *failures], leftovers=self._standing())
+        left = [*self._standing(), *self._undeleted(self._canaries.values())]
+        return Outcome("incomplete", failures=[*self._transaction.failures, *failures], leftovers=left)
+
+    def _delete_canaries(self, permits: list[Permit], api: Api) -> None:
+        """One that cannot be deleted stops nothing. It is tried again at the end, and then listed."""
+        self._canaries |= {permit.candidate.id: permit for permit in permits}
+        if self._canaries:
+            cleanup = Cleanup(self._canaries.values(), api, self._transaction.tell)
+            cleanup.run(self._options.parallelism)
+            self._deleted_canaries |= cleanup.deleted
+            self._canaries = {id: permit for id, permit in self._canaries.items() if id not in cleanup.deleted}
 
     def _duplicates(self) -> list[Permit]:
         creator, writes = self._deployment.creator, self._transaction.log.all()
@@ -115,17 +142,26 @@ class Run:
     def _with_unfinished_work(self, state: State, duplicates: list[Permit]) -> State:
         writes, found = self._transaction.log.all(), [permit.candidate for permit in duplicates]
         # A duplicate may yet show up for a create that was sent twice, unless it already has.
-        accounted_for = {duplicate.address for duplicate in found}
-        watched = [w for w in writes if self._deployment.creator.was_sent_twice(w) and w.address not in accounted_for]
+        accounted_for = {(duplicate.address, duplicate.record.canary) for duplicate in found}
+        sent_twice = filter(self._deployment.creator.was_sent_twice, writes)
+        watched = [
+            write for write in sent_twice if (write.address, self._journal.is_canary(write)) not in accounted_for
+        ]
+        canaries = [permit.candidate for permit in self._canaries.values()]
+        retired = [old for old in state.retired if old.record.id not in {*self._deleted_canaries, *self._canaries}]
         return evolve(
             state,
-            retired=[*state.retired, *(Entry(duplicate.address, duplicate.record) for duplicate in found)],
+            retired=[*retired, *(Entry(each.address, each.record) for each in [*found, *canaries])],
             pending=self._journal.unfinished([write for write in writes if write.in_doubt], watched),
         )
 
     # After a failure
 
     def _give_up(self, duplicates: list[Permit], history: HistoryWriter) -> Outcome:
+        # Canaries go even without a rollback.
+        canaries = [permit for permit in duplicates if permit.candidate.record.canary]
+        duplicates = [permit for permit in duplicates if permit not in canaries]
+        self._delete_canaries(canaries, self._transaction.api.stopped_by(None))
         if not self._options.rollback:
             return self._end(self._journal.state, duplicates, self._standing(), history)
         self._transaction.tell(Event("note", message="Rolling back."))
@@ -134,7 +170,7 @@ class Run:
         self._transaction.undo()
         duplicates += self._delete_duplicates(self._duplicates())
         writes = self._transaction.log.all()
-        left = [leftover(self._plan, self._catalog, write, write.left.message) for write in writes if write.left]
+        left = [self._leftover(write, write.left.message) for write in writes if write.left]
         return self._end(state_after_undo(self._deployment), duplicates, list(dict.fromkeys(left)), history)
 
     def _delete_duplicates(self, duplicates: list[Permit]) -> list[Permit]:
@@ -145,7 +181,7 @@ class Run:
         return [permit for permit in duplicates if permit.candidate.id not in cleanup.deleted]
 
     def _end(self, state: State, duplicates: list[Permit], left: list[Leftover], history: HistoryWriter) -> Outcome:
-        left = [*left, *Cleanup(duplicates, self._transaction.api, self._transaction.tell).leftovers(self._catalog)]
+        left = [*left, *self._undeleted([*duplicates, *self._canaries.values()])]
         failures = self._transaction.failures or [INTERRUPTED]
         outcome = Outcome("incomplete" if left else "rolled-back", failures=failures, leftovers=left)
         state = self._with_unfinished_work(state, duplicates)
@@ -163,7 +199,8 @@ class Run:
 
     def _commit(self, duplicates: list[Permit], history: HistoryWriter) -> Outcome:
         plan = self._plan
-        permits = [*(delete.permit for delete in plan.deletes if delete.why != Why.REPLACED_FIRST), *duplicates]
+        late = [delete.permit for delete in plan.deletes if delete.why != Why.REPLACED_FIRST and not delete.is_canary]
+        permits = [*late, *duplicates, *self._canaries.values()]
         going = {permit.candidate.id: permit.candidate for permit in permits}
         state = self._with_unfinished_work(state_after_success(self._deployment), duplicates)
         # Protection is dropped only now, so that a run that fails earlier leaves the old object protected.

@@ -69,7 +69,7 @@ class RevisionGoal:
 def choose(revisions: Revisions, state: State, number: int | None, remembered: Collection[str] = ()) -> Revision:
     """By default the latest that asked for something else than the last apply. Repairing drift is no release."""
     history = state.history
-    writes = (intent for intent in state.pending if intent.action in ("create", "update"))
+    writes = (intent for intent in state.pending if intent.action in ("create", "update") and not intent.record.canary)
     if number is not None:
         found = next((revision for revision in history if revision.number == number), None)
     elif state.past_history or any(not isinstance(kind_of(intent.address), Transient) for intent in writes):

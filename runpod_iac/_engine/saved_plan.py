@@ -72,6 +72,7 @@ class Review:
     code: dict[Address, KeptCode] = field(factory=dict)
     bundles: dict[str, str] = field(factory=dict)
     """By digest, in base64. Making a plan writes nothing to the store, so the plan itself carries them."""
+    canaries: list[str] = field(factory=list)
 
     @classmethod
     def of(cls, proposal: Proposal, ledger: Ledger) -> Review:
@@ -96,6 +97,7 @@ class Review:
             [_reviewed(plan, change, context.hasher) for change in plan.changes],
             sorted(str(delete.address) for delete in plan.deletes if delete.is_drained),
             context.account.organization,
+            canaries=[str(canary.address) for canary in plan.canaries],
         )
 
     def bundle(self, digest: str) -> Bundle:
@@ -228,6 +230,8 @@ def _differences(then: Review, now: Review, state: State) -> Iterator[Problem]:
         yield Problem(f"the plan was made for the account {then.account}, not {now.account}", _PLAN_AGAIN)
     for address in set(now.drained) - set(then.drained):
         yield Problem("it would now be scaled to zero first, as the quota is tighter", _PLAN_AGAIN, address)
+    for address in sorted(set(then.canaries) - set(now.canaries)):
+        yield Problem("it would now have no canary", _PLAN_AGAIN, address)
     old, new = ({(c.address, c.action == "delete" and c.id): c for c in review.changes} for review in (then, now))
     for key in dict.fromkeys([*old, *new]):
         was, is_now = old.get(key), new.get(key)

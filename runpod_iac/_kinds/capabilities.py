@@ -218,6 +218,16 @@ class Checked(Kind):
         raise NotImplementedError
 
 
+class HasCanary(Checked, UsesQuota):
+    """A release can first be checked on a temporary copy, which takes one worker of the quota."""
+
+    canary_field: ClassVar[Field]
+
+    def as_canary(self, values: Values) -> Values:
+        """The values of that copy. It must bill nothing while nobody calls it."""
+        raise NotImplementedError
+
+
 class HasLogs(Kind):
     """It runs containers, which print logs and read secrets when they start."""
 
@@ -291,6 +301,10 @@ def effects_of(kind: Kind, paths: Collection[str], desired: Values, live: LiveVa
     if not all(is_reversible(kind.field(path), live.get(path)) for path in paths):
         effects.add(Effect.ONE_WAY)
     return effects
+
+
+def wants_canary(kind: Kind, options: Values) -> bool:
+    return isinstance(kind, HasCanary) and bool(options.get(kind.canary_field.path))
 
 
 def checks_of(kind: Kind, options: Values) -> Any:

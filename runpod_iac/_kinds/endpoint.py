@@ -13,10 +13,10 @@ from runpod_iac._api.logs import last_lines, worker_logs
 from runpod_iac._api.workers import list_workers
 from runpod_iac._errors import RpctlError
 from runpod_iac._kinds.base import Effect, Finding, Live, Surroundings, dig
-from runpod_iac._kinds.capabilities import Checked, Cost, UniqueNames, quota_taken
+from runpod_iac._kinds.capabilities import Cost, UniqueNames, quota_taken
 from runpod_iac._kinds.checks import CHECK, validate_checks
 from runpod_iac._kinds.container import CONTAINER
-from runpod_iac._kinds.endpoint_fields import CUDA, ENDPOINT_FIELDS, LOAD_BALANCER, POOLS
+from runpod_iac._kinds.endpoint_fields import CUDA, ENDPOINT_FIELDS, LOAD_BALANCER, POOLS, EndpointCanary
 from runpod_iac._kinds.fleet import HasWorkers
 from runpod_iac._kinds.hardware import Implied
 from runpod_iac._kinds.job_input import job_input
@@ -57,7 +57,7 @@ def endpoint_url(live: Live) -> str:
     return (request_url(live, "run") or f"https://api.runpod.ai/v2/{live.id}").removesuffix("/run")
 
 
-class Endpoint(RunsCode, UniqueNames, HasWorkers, Checked, ClearsRegistry):
+class Endpoint(EndpointCanary, RunsCode, UniqueNames, HasWorkers, ClearsRegistry):
     """A serverless endpoint. A change to its container or hardware is a new release, which its workers roll over to."""
 
     name = "endpoint"

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import Any
 
 from runpod_iac._api.client import Json
 from runpod_iac._errors import did_you_mean
-from runpod_iac._kinds.base import dig
+from runpod_iac._kinds.base import Finding, dig
+from runpod_iac._kinds.capabilities import HasCanary
 from runpod_iac._kinds.checks import CHECK
 from runpod_iac._kinds.code_fields import ENDPOINT_CODE
 from runpod_iac._kinds.container import CONTAINER, TEMPLATE
@@ -19,9 +21,11 @@ from runpod_iac._kinds.values import (
     BadValueError,
     Choice,
     Duration,
+    Flag,
     Integer,
     Link,
     ListOf,
+    Values,
     ValueType,
     as_number,
     parse_duration,
@@ -33,6 +37,10 @@ POOLS = GpuPools()
 CUDA = Cuda()
 # As many milliseconds as a 32-bit integer holds.
 _LONGEST_JOB = 24 * 86400
+_LONGEST_CANARY_IDLE = 60
+CANARY = Field(
+    "canary", Flag(), "Run `check` on a temporary one-worker copy before any workers are rolled.", local=True
+)
 
 
 class Scaling(ValueType):
@@ -159,4 +167,22 @@ ENDPOINT_FIELDS = (
     ),
     Field("global_volume", Link(), "A global volume, instead of `volumes`.", link="global_volume", disturbs=True),
     CHECK,
+    CANARY,
 )
+
+
+class EndpointCanary(HasCanary):
+    """How an endpoint's canary differs from the endpoint."""
+
+    canary_field = CANARY
+
+    def validate(self, values: Values) -> Iterable[Finding]:
+        yield from super().validate(values)
+        if values.get(CANARY.path) and not values.get(CHECK.path):
+            remedy = "Add a `check` for the canary to pass, or remove `canary`."
+            yield Finding(CANARY.path, "`canary` needs a `check`", remedy, involves=(CHECK.path,))
+
+    def as_canary(self, values: Values) -> Values:
+        # If rpctl is killed, the one worker stops by itself soon after its last request.
+        idle = {"idle_timeout": min(values["idle_timeout"], _LONGEST_CANARY_IDLE)} if "idle_timeout" in values else {}
+        return values | {"workers.min": 0, "workers.max": 1, "flashboot": False} | idle

@@ -144,6 +144,7 @@ class _Report:
     def __init__(self, api: Api, seen: Overview, notes: Notes) -> None:
         self._account = seen.account
         self._notes = notes
+        self._canaries = {entry.record.id for entry in seen.state.retired if entry.record.canary}
         self._left = [
             (address, live)
             for entry in [*seen.state.retired, *seen.state.tasks]
@@ -162,6 +163,8 @@ class _Report:
     def leftovers(self) -> Iterator[Leftover]:
         for address, live in self._left:
             message = "was replaced or made twice; the next apply deletes it"
+            if live.id in self._canaries:
+                message = "is only a canary; if no apply is running, the next one deletes it"
             if isinstance(kind_of(address), Transient):
                 health = self._readings[address, live.id].health
                 message = (

@@ -53,12 +53,19 @@ class ChecksJson(TypedDict):
     edit: str | None
 
 
+class CanaryJson(TypedDict):
+    address: str
+    runs: str
+    first: list[str]
+
+
 class PlanJson(TypedDict):
     format_version: int
     changes: list[ChangeJson]
     notes: list[str]
     cost: CostJson
     checks: list[ChecksJson]
+    canaries: list[CanaryJson]
 
 
 def plan_json(plan: Plan) -> PlanJson:
@@ -68,6 +75,10 @@ def plan_json(plan: Plan) -> PlanJson:
         notes=[*plan.kept, *plan.notes],
         cost=_cost(plan.costs),
         checks=[_checks(checks) for checks in plan.checks.values()],
+        canaries=[
+            CanaryJson(address=each.address, runs="skipped" if each.is_skipped else "now", first=[*each.first])
+            for each in plan.canaries
+        ],
     )
 
 

@@ -11,6 +11,7 @@ from attrs import frozen
 from runpod_iac._kinds.base import Effect
 from runpod_iac._plan.operations import (
     Adopt,
+    Canary,
     Cause,
     Create,
     Delete,
@@ -27,7 +28,7 @@ from runpod_iac._plan.operations import (
     Why,
 )
 
-_OfOneResource = Create | Update | Upload | Verify | Move | Adopt | Reinstate | Remember
+_OfOneResource = Create | Update | Upload | Verify | Canary | Move | Adopt | Reinstate | Remember
 
 
 class Action(StrEnum):
@@ -92,7 +93,7 @@ def _of_resource(address: str, operations: list[_OfOneResource]) -> Change:
     types = {type(operation) for operation in operations}
     ranked = ((Adopt, Action.ADOPT), (Move, Action.MOVE), (Update, Action.UPDATE), (Upload, Action.UPDATE))
     action = next((action for of_type, action in ranked if of_type in types), Action.RECORD)
-    last = next((operation for operation in reversed(operations) if not isinstance(operation, Upload)), None)
+    last = next((operation for operation in reversed(operations) if not isinstance(operation, Upload | Canary)), None)
     assert not isinstance(last, Create)
     id = last.record.id if isinstance(last, Adopt | Reinstate) else last.id if last else None
     return Change(address, action, id, reasons, effects, write.fields if write else ())
@@ -108,6 +109,10 @@ def _reasons(operation: _OfOneResource) -> Iterable[str]:
             return [f"its code is missing from {operation.volume}, and is uploaded again"]
         case Upload():
             return [f"its code is first uploaded to {operation.volume}"]
+        case Canary(is_skipped=True):
+            return ["its canary is skipped (--skip-checks)"]
+        case Canary():
+            return ["canary: a temporary one-worker copy must pass the check first"]
         case Adopt():
             return []
     return operation.reasons
@@ -115,6 +120,7 @@ def _reasons(operation: _OfOneResource) -> Iterable[str]:
 
 def _of_delete(delete: Delete) -> Change:
     reasons = ["an earlier run left it"] if delete.why == Why.LEFT_OVER else []
+    reasons = ["this is only its canary, which an earlier run left"] if delete.is_canary else reasons
     reasons += ["it is first scaled to zero, to free worker quota"] if delete.is_drained else []
     effects = [Effect.LOSES_DATA] if delete.candidate.holds_data else []
     return Change(delete.address, Action.DELETE, delete.id, reasons, effects)

@@ -16,7 +16,7 @@ from runpod_iac._kinds.values import DesiredValues, Values
 from runpod_iac._plan.changes import Action, Change, changes_of
 from runpod_iac._plan.checks import PlannedChecks
 from runpod_iac._plan.context import Options
-from runpod_iac._plan.operations import Create, Delete, Move, Operation, Update, Upload
+from runpod_iac._plan.operations import Canary, Create, Delete, Move, Operation, Update, Upload
 from runpod_iac._stack.model import UNKNOWN, Resource
 from runpod_iac._state.document import Record
 
@@ -141,6 +141,10 @@ class Plan:
     @property
     def uploads(self) -> list[Upload]:
         return [operation for operation in self.operations if isinstance(operation, Upload)]
+
+    @property
+    def canaries(self) -> list[Canary]:
+        return [operation for operation in self.operations if isinstance(operation, Canary)]
 
     @property
     def moves(self) -> dict[Address, Address]:

@@ -109,6 +109,18 @@ class Verify:
     """Empty when it simply follows a write."""
 
 
+@frozen
+class Canary:
+    """Run a resource's checks on a temporary copy. Every write that is not among some canary's `first` waits."""
+
+    address: Address
+    first: tuple[Address, ...] = ()
+    """What is written before it: the new objects that it needs."""
+    follows: Address | None = None
+    """Whose canary must have gone before there is quota for this one."""
+    is_skipped: bool = False
+
+
 class Why(Enum):
     """Why an object is deleted."""
 
@@ -139,6 +151,11 @@ class Delete:
     @property
     def id(self) -> str:
         return self.candidate.id
+
+    @property
+    def is_canary(self) -> bool:
+        """An earlier run left it. It is deleted before anything else, because it holds a worker of the quota."""
+        return self.candidate.record.canary
 
 
 @frozen
@@ -196,7 +213,9 @@ class SetOutput:
     is_removed: bool
 
 
-Operation = Create | Update | Upload | Verify | Delete | Move | Adopt | Reinstate | Forget | Remember | SetOutput
+Operation = (
+    Create | Update | Upload | Verify | Canary | Delete | Move | Adopt | Reinstate | Forget | Remember | SetOutput
+)
 
 
 def prepared(state: State, operations: Iterable[Operation]) -> State:

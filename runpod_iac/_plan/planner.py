@@ -10,7 +10,7 @@ from attrs import evolve
 from runpod_iac import _advice as advice
 from runpod_iac._address import Address
 from runpod_iac._errors import StateError
-from runpod_iac._kinds.capabilities import Copied
+from runpod_iac._kinds.capabilities import Copied, wants_canary
 from runpod_iac._plan import preflight, tokens
 from runpod_iac._plan.change_costs import change_costs
 from runpod_iac._plan.checks import planned_checks
@@ -56,6 +56,10 @@ def make_plan(context: Context) -> Plan:
     managed = [each for each in planned.values() if each.is_managed]
     tokens.refuse_dangling(context.account, planned.values(), managed, {delete.id for delete in deletes}, remarks)
     quota, drained = plan_quota(context.account, planned, deletes, remarks)
+    if any(each.write and wants_canary(each.kind, each.resource.options) for each in managed):
+        from runpod_iac._plan.canaries import plan_canaries
+
+        operations += plan_canaries(context, planned, deletes, remarks)
     costs = plan_costs(context, state, planned, deletes)
     enforce_cap(context, costs.after, remarks, writes=any(each.write for each in managed))
     remarks.problems += policy_problems(context, managed)

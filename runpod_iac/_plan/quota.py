@@ -18,11 +18,11 @@ def plan_quota(
     account: Account, planned: Mapping[Address, Planned], deletes: Sequence[Delete], remarks: Remarks
 ) -> tuple[QuotaOrder, set[str]]:
     """The order of the writes, and the ids of the leaving objects that must first be scaled to zero."""
-    growth = {address: _growth(each) for address, each in planned.items() if each.write}
+    growth = {address: growth_of(each) for address, each in planned.items() if each.write}
     if not (needers := [address for address, more in growth.items() if more > 0]):
         return QuotaOrder(), set()
     freers = [address for address, more in growth.items() if more < 0 and not planned[address].creates]
-    late = [delete for delete in deletes if delete.why != Why.REPLACED_FIRST and _size(delete)]
+    late = [delete for delete in deletes if delete.why != Why.REPLACED_FIRST and not delete.is_canary and _size(delete)]
     if (quota := account.worker_quota) is None:
         for delete in late:
             advice = f"first apply `{_quota_path(delete.candidate.kind)} = 0` to it"
@@ -32,9 +32,7 @@ def plan_quota(
             remarks.notes.add(note, delete.address)
         return QuotaOrder(needers, freers), set()
 
-    used = sum(
-        quota_taken(KINDS[name], live.values) for name, kept in account.objects.items() for live in kept.values()
-    )
+    used = quota_used(account, deletes)
     added = sum(growth[address] for address in needers)
     if used + added <= quota:
         return QuotaOrder(), set()
@@ -58,7 +56,13 @@ def plan_quota(
     return QuotaOrder(needers, freers), {delete.id for delete in drained}
 
 
-def _growth(planned: Planned) -> int:
+def quota_used(account: Account, deletes: Sequence[Delete]) -> int:
+    """When the first write is sent. A canary that an earlier run left has gone by then."""
+    objects = ((KINDS[name], live) for name, kept in account.objects.items() for live in kept.values())
+    return sum(quota_taken(kind, live.values) for kind, live in objects) - sum(_size(d) for d in deletes if d.is_canary)
+
+
+def growth_of(planned: Planned) -> int:
     """How many more workers the write needs than it gives up beforehand."""
     gives_up = planned.live.values if planned.live and (not planned.creates or planned.deletes_first) else {}
     return quota_taken(planned.kind, planned.result) - quota_taken(planned.kind, gives_up)

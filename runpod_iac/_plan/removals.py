@@ -78,14 +78,16 @@ class Removals:
                 else:
                     self.operations.append(Forget(address, record.id, "it is already gone"))
         for entry in [*state.retired, *(state.tasks if context.options.destroy else [])]:
-            if entry.address in selected and (live := context.live(entry.address, entry.record)):
+            if (entry.address in selected or entry.record.canary) and (
+                live := context.live(entry.address, entry.record)
+            ):
                 yield Candidate(entry.address, entry.record, live, is_current=False)
 
     def _verdicts(self, leaving: list[Candidate], claims: Claims) -> dict[str, Permit | Refusal]:
         """By id. Whatever is refused stays, and may in turn use something else that was to be deleted."""
         verdicts = {candidate.id: gate.decide(candidate, claims) for candidate in leaving}
         going = {id: verdict.candidate for id, verdict in verdicts.items() if isinstance(verdict, Permit)}
-        at_risk = [candidate for candidate in going.values() if not gate.is_allowed(candidate, claims)]
+        at_risk = [each for each in going.values() if not (each.record.canary or gate.is_allowed(each, claims))]
         if not at_risk:
             return verdicts
         usage = Usage(self._context, self._planned, at_risk)

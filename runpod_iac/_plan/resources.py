@@ -58,7 +58,7 @@ class ResourcePlanner:
         self._names = Names(context.account.catalog, self._links)
         self._spares: dict[Address, list[Record]] = defaultdict(list)
         for entry in self._state.retired:
-            self._spares[entry.address].append(entry.record)
+            self._spares[entry.address] += [] if entry.record.canary else [entry.record]
 
     @cached_property
     def claims(self) -> gate.Claims:

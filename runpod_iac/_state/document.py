@@ -50,6 +50,8 @@ class Record:
     """Whose it is, for a kind of which each member of an organisation sees only their own."""
     check: str | None = None
     """A hash of its checks at the last apply. Empty if it had none, and None if that is not known."""
+    canary: bool = False
+    """It is a temporary copy of the resource at its address. It never serves, and any apply deletes it."""
 
     @property
     def config_hash(self) -> str:

@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-from contextlib import suppress
-
 from attrs import evolve
 
 from runpod_iac._apply.comparing import moved, not_stuck
-from runpod_iac._apply.deleting import delete
+from runpod_iac._apply.deleting import delete, read_new
 from runpod_iac._apply.deployment import Deployment
 from runpod_iac._apply.leftovers import as_it_stands
 from runpod_iac._apply.lost_creates import create_intent
@@ -21,7 +19,6 @@ from runpod_iac._kinds.values import Values
 from runpod_iac._plan import gate, records
 from runpod_iac._plan.model import Planned
 from runpod_iac._plan.operations import Create
-from runpod_iac._polling import Poller
 from runpod_iac._state.document import Intent
 
 
@@ -86,12 +83,6 @@ class CreateStep(ApplyStep):
         return delete(self.patient_api, verdict, self.transaction.tell)
 
     def _read_new(self, live: Live) -> Live | None:
-        """Until a new object shows, a 404 from its DELETE would not mean that it is gone."""
         record = self.journal.state.resources.get(self.address)
         age = self.api.clock.now() - record.created if record and record.created else 0
-        # If it cannot be read it is deleted all the same, or it would go on billing.
-        with suppress(RpctlError):
-            for _ in Poller(self.patient_api, LAG - age):
-                if now := self._planned.kind.get(self.patient_api, live.id):
-                    return now
-        return None
+        return read_new(self.patient_api, self._planned.kind, live.id, LAG - age)

@@ -78,4 +78,8 @@ def check_summary(plan: Plan) -> str:
     parts += [f"{runs[Runs.SKIPPED]} skipped"] if runs[Runs.SKIPPED] else []
     parts += [f"{runs[Runs.WHEN_RUNNING]} cannot run yet"] if runs[Runs.WHEN_RUNNING] else []
     parts += [f"{edits[edit]} {edit}" for edit in Edit if edits[edit]]
-    return f"Checks: {', '.join(parts)}." if parts else ""
+    summary = f"Checks: {', '.join(parts)}." if parts else ""
+    if canaries := plan.canaries:
+        fate = "skipped" if canaries[0].is_skipped else "must pass before anything that serves is written"
+        summary += f" Canaries: {len(canaries)} {fate}."
+    return summary

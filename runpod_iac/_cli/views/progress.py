@@ -26,6 +26,8 @@ _WORDS = {
     "delete": ("deleting", "deleted"),
     "upload": ("uploading its code", "code uploaded"),
     "verify": ("verifying", "ready"),
+    "canary": ("trying its canary", "canary passed"),
+    "delete-canary": ("deleting its canary", "canary deleted"),
     "undo": ("undoing", "undone"),
 }
 

@@ -13,6 +13,7 @@ from runpod_iac._engine.importing.inventory import Found, Identity, Inventory
 from runpod_iac._errors import RpctlError, did_you_mean
 from runpod_iac._kinds import KINDS
 from runpod_iac._kinds.base import Kind, Live, not_understood
+from runpod_iac._kinds.canary_names import is_canary_name
 from runpod_iac._kinds.capabilities import Transient
 from runpod_iac._plan.ownership import hand_over
 from runpod_iac._stack.model import Resource, samples
@@ -63,6 +64,9 @@ class Everything:
         free = {found.identity: found for found in matching if found.identity not in inventory.owners}
         for identity in inventory.borrowers:
             free.pop(identity, None)
+        for found in [found for found in free.values() if is_canary_name(found.live.name)]:
+            choice.notes.append(f"{found.live.id} was left out: it is a canary, which exists only during an apply.")
+            del free[found.identity]
         stages = {identity: stage for identity, found in free.items() if (stage := inventory.stage_holding(found))}
         choice.notes += [f"What belongs to the stage {stage} was left out." for stage in sorted(set(stages.values()))]
         unreadable = [found for found in free.values() if not found.live.is_understood]
@@ -161,6 +165,9 @@ class One:
 
     def _refuse_if_taken(self, found: Found, resource: Resource | None, inventory: Inventory) -> None:
         address, id = self.address, found.live.id
+        if is_canary_name(found.live.name):
+            remedy = "The next apply of its stack deletes it. If that state is lost, delete it in the console."
+            raise RpctlError(f"{id} is a canary, which exists only during an apply.", remedy)
         if (owner := inventory.owners.get(found.identity, address)) != address:
             remedy = f'To move it, rename its table and add renamed_from = "{owner.link}".'
             raise RpctlError(f"{id} is in the state already, as {owner}.", remedy)

@@ -1,0 +1,135 @@
+"""Trying a release on a temporary copy, which is removed whatever happens."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+
+from runpod_iac._apply.cleanup import Cleanup
+from runpod_iac._apply.deleting import own_permit, read_new
+from runpod_iac._apply.deployment import Deployment
+from runpod_iac._apply.leftovers import as_it_stands
+from runpod_iac._apply.lost_creates import duplicate_record
+from runpod_iac._apply.transaction import Step
+from runpod_iac._apply.writes import LAG, News, WriteStatus
+from runpod_iac._errors import LockLostError, RpctlError, StoppedError
+from runpod_iac._events import Event
+from runpod_iac._kinds.base import Live, not_understood
+from runpod_iac._kinds.canary_names import canary_name
+from runpod_iac._kinds.capabilities import HasCanary, HasLogs, checks_of
+from runpod_iac._kinds.fields import NAME
+from runpod_iac._kinds.values import Values
+from runpod_iac._plan.gate import Candidate, Permit
+from runpod_iac._plan.model import Planned
+from runpod_iac._plan.operations import Create
+from runpod_iac._state.document import Intent, Record
+
+
+class CanaryStep(Step):
+    """Creates a canary, runs the checks on it, and deletes it.
+
+    The run removes whatever `hand_over` gives, with or without a rollback. After a crash the next run does, from the
+    intent. The canary never becomes its resource's object, so it is in none of the deployment's maps.
+    """
+
+    action = "canary"
+    verb = "release"
+    mostly_waits = True
+
+    def __init__(self, deployment: Deployment, planned: Planned) -> None:
+        super().__init__(deployment.transaction, planned.address)
+        assert isinstance(planned.kind, HasCanary)
+        self._deployment = deployment
+        self._planned = planned
+        self._kind = planned.kind
+        self._log = deployment.transaction.log
+        self._write = self._log.begin(self, "create", planned.address)
+        self._patient_api = deployment.transaction.api.stopped_by(None)
+        self._shows_by = 0.0
+        self._duplicates: list[Permit] = []
+
+    def intent(self) -> Intent:
+        planned = self._planned
+        name = canary_name(self._kind.name_of(planned.result) or planned.address.key)
+        needs, now = sorted(planned.resource.needs), round(self.transaction.api.clock.now())
+        return Intent("create", self.address, Record("", name, {}, needs, protect=False, created=now, canary=True))
+
+    def do(self) -> str:
+        deployment, api = self._deployment, self.transaction.api
+        checks = checks_of(self._kind, deployment.bound(self._planned.resource.options))
+        live = self._create()
+        self.transaction.tell(Event("waiting", str(self.address), self.action, "checking", live.id))
+        for check in checks:
+            try:
+                self._kind.check(api, live, None, check)
+            except (StoppedError, LockLostError):
+                raise
+            except RpctlError as error:
+                remedy = f"Nothing that serves was changed. {error.remedy}".strip()
+                raise RpctlError(f"its canary failed the check: {error.message}", remedy) from None
+        self._remove(live)
+        return live.id
+
+    def _values(self) -> Values:
+        """All that the object will hold once it is written, including what the stack does not own."""
+        planned, desired = self._planned, self._deployment.desired(self._planned)
+        if isinstance(planned.write, Create):
+            return desired | dict(planned.write.carried)
+        values = planned.result | {path: desired.get(path) for path in planned.updates}
+        # Runpod gives each object its own keys, such as the API key of its workers.
+        return {
+            path: value
+            for path, value in values.items()
+            if value is not None and (path in desired or not self._kind.field(path).is_platform_key(path))
+        }
+
+    def _create(self) -> Live:
+        api, journal = self.transaction.api, self._deployment.journal
+        values = self._kind.as_canary(self._values()) | {NAME.path: journal.intent(self._write).record.name}
+        try:
+            live = self._deployment.creator.create(self._write, values)
+        except (StoppedError, LockLostError):
+            raise
+        except RpctlError as error:
+            raise RpctlError(f"its canary could not be created: {error.message}", error.remedy) from None
+        finally:
+            self._shows_by = api.clock.now() + LAG
+        # The wait may be long, so the store must know the id in case the run is killed.
+        journal.flush()
+        if not live.is_understood or self._kind.is_partial(live):
+            live = read_new(api, self._kind, live.id, LAG) or live
+        if not live.is_understood:
+            raise not_understood(self._kind, live)
+        return live
+
+    def _remove(self, live: Live) -> None:
+        """At once, because the next steps count on its worker. A failure is left to the end of the run."""
+        self._duplicates = [own_permit(each) for each in self._deployment.creator.duplicates(self._write)]
+        cleanup = Cleanup([self._permit(live), *self._duplicates], self.transaction.api, self.transaction.tell)
+        cleanup.run(1)
+        self._duplicates = [each for each in self._duplicates if each.candidate.id not in cleanup.deleted]
+        if live.id in cleanup.deleted:
+            self._log.advance(self._write, News.UNDONE)
+
+    def _permit(self, live: Live) -> Permit:
+        record = duplicate_record(self._deployment.journal.intent(self._write), live)
+        return own_permit(Candidate(self.address, record, live, is_current=False))
+
+    def logs(self) -> list[str]:
+        live = self._write.after
+        return (
+            list(self._kind.last_logs(self._patient_api, live.id)) if live and isinstance(self._kind, HasLogs) else []
+        )
+
+    def hand_over(self) -> list[Permit]:
+        """For what is still there once all steps have ended. From then on the caller answers for it."""
+        write, api = self._write, self._patient_api
+        if write.in_doubt:
+            with suppress(RpctlError):
+                self._deployment.creator.look(api, write, until=write.shows_by)
+        if write.in_doubt:
+            self._log.leave(write, as_it_stands(write))
+        if write.status != WriteStatus.DONE or not write.after:
+            return self._duplicates
+        read_new(api, self._kind, write.after.id, self._shows_by - api.clock.now())
+        self._log.advance(write, News.UNDONE)
+        return [self._permit(write.after), *self._duplicates]

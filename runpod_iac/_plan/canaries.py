@@ -1,0 +1,141 @@
+"""Planning canaries: which releases get one, what must be made before it, and how many fit the quota at once."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+
+from runpod_iac import _advice as advice
+from runpod_iac._address import Address
+from runpod_iac._kinds.base import Effect
+from runpod_iac._kinds.capabilities import Copied, HasCanary, provided_by, wanted_by, wants_canary
+from runpod_iac._plan.context import Context
+from runpod_iac._plan.model import Planned
+from runpod_iac._plan.notes import Remarks, listed
+from runpod_iac._plan.operations import Canary, Delete
+from runpod_iac._plan.quota import growth_of, quota_used
+from runpod_iac._plan.selection import closure
+from runpod_iac._stack.graph import refs_in
+from runpod_iac._stack.model import Deferred, samples
+
+_SKIP = "--skip-checks deploys without a canary."
+
+
+def plan_canaries(
+    context: Context, planned: Mapping[Address, Planned], deletes: Sequence[Delete], remarks: Remarks
+) -> list[Canary]:
+    """`planned` has each resource after what it needs."""
+    if not any(map(_disturbs_workers, planned.values())):
+        return []
+    released = [each for each in planned.values() if _is_released(each)]
+    order = _Order(planned)
+    first = {each.address: order.made_before(each) for each in released}
+    made_first = {address for addresses in first.values() for address in addresses}
+    # A new object that another's canary needs is itself checked before that, so a copy of it would add nothing.
+    tried = [each for each in released if each.address not in made_first]
+    if context.skip_checks:
+        return [Canary(each.address, is_skipped=True) for each in tried]
+    for each in tried:
+        _check(each, order, first[each.address], remarks)
+    room = _room(context, tried, [planned[address] for address in made_first], deletes, remarks) if tried else 1
+    return [
+        Canary(each.address, first[each.address], follows=tried[number - room].address if number >= room else None)
+        for number, each in enumerate(tried)
+    ]
+
+
+def _rolls_workers(planned: Planned) -> bool:
+    return planned.write is not None and Effect.ROLLS_WORKERS in planned.write.effects
+
+
+def _disturbs_workers(planned: Planned) -> bool:
+    """Any other replacement is checked while the old object still serves."""
+    return _rolls_workers(planned) or (planned.deletes_first and isinstance(planned.kind, HasCanary))
+
+
+def _is_released(planned: Planned) -> bool:
+    return wants_canary(planned.kind, planned.resource.options) and (planned.creates or _rolls_workers(planned))
+
+
+class _Order:
+    """Knows which writes may come before a canary: those that nothing which serves can notice."""
+
+    def __init__(self, planned: Mapping[Address, Planned]) -> None:
+        self.planned = planned
+        self.held_up_by: dict[Address, Address] = {}
+        """For what must wait for the canaries, the resource whose write is the reason. That may be itself."""
+        self._needs = {address: each.resource.needs for address, each in planned.items()}
+        for address, each in planned.items():
+            if self._must_wait(each):
+                self.held_up_by[address] = address
+            elif waiting := sorted(self._needs[address] & self.held_up_by.keys()):
+                self.held_up_by[address] = self.held_up_by[waiting[0]]
+
+    @staticmethod
+    def _must_wait(planned: Planned) -> bool:
+        if not planned.write:
+            return False
+        return Effect.ONE_WAY in planned.write.effects or not (planned.creates or isinstance(planned.kind, Copied))
+
+    def made_before(self, planned: Planned) -> tuple[Address, ...]:
+        """The new objects that it needs, and whatever is written before those."""
+        needs = closure(planned.resource.needs, self._needs)
+        new = [address for address in needs if self.planned[address].creates and address not in self.held_up_by]
+        return tuple(sorted(address for address in closure(new, self._needs) if self.planned[address].write))
+
+    def used_by(self, planned: Planned) -> Iterator[Planned]:
+        """What its values or its checks name. A bare `depends_on` only gives an order."""
+        resource = planned.resource
+        deferred = (value for value in (resource.values | resource.options).values() if isinstance(value, Deferred))
+        referred_to = {ref.address for value in deferred for ref in refs_in(value.raw)}
+        wanted = set(wanted_by(planned.kind, planned.known))
+        for need in (self.planned[address] for address in sorted(resource.needs)):
+            if need.address in referred_to or not wanted.isdisjoint(provided_by(need.kind, need.known)):
+                yield need
+
+
+def _check(planned: Planned, order: _Order, first: Sequence[Address], remarks: Remarks) -> None:
+    kind, resource = planned.kind, planned.resource
+    assert isinstance(kind, HasCanary)
+    for need in order.used_by(planned):
+        if not need.write or need.address in first or isinstance(need.kind, Copied):
+            continue
+        alone = advice.quoted("apply", "--target", need.address)
+        if need.creates:
+            cause = order.held_up_by[need.address]
+            why = "the old one is deleted" if cause == need.address else f"{cause} is changed"
+            message = f"its canary needs the new {need.address}, which can only be made after {why}"
+            remarks.refuse(resource, kind.canary_field.path, message, f"First run {alone}. {_SKIP}")
+        elif _rolls_workers(need) or any(not need.kind.field(path).readable for path in need.updates):
+            note = f"Its canary uses {need.address} as it is now, because that is changed only afterwards."
+            remarks.notes.add(f"{note} If the release needs that change, first run {alone}.", planned.address)
+    if not kind.can_check(planned.result):
+        # Nothing else would run its check, so that has not been judged yet.
+        for finding in kind.refuse_writing(kind.as_canary(planned.result) | samples(resource.options)):
+            if finding.path == kind.check_field.path:
+                remarks.report(resource, finding)
+
+
+def _room(
+    context: Context, tried: list[Planned], made_first: list[Planned], deletes: Sequence[Delete], remarks: Remarks
+) -> int:
+    """How many canaries can run at once. No write frees quota for them, and they are gone before any takes more."""
+    addresses, quota = [each.address for each in tried], context.account.worker_quota
+    if quota is None:
+        room, why = 1, "Runpod does not report the worker quota"
+    else:
+        used = quota_used(context.account, deletes)
+        added = sum(max(growth_of(each), 0) for each in made_first)
+        room, why = int(min(quota - used - added, len(tried))), "the worker quota has room for no more"
+        if room < 1:
+            kind = tried[0].kind
+            assert isinstance(kind, HasCanary)
+            message = (
+                f"the worker quota has no room for its canary: {used + added + 1} needed and {quota} allowed "
+                f"({used} in use{f' + {added} made first' if added else ''} + 1 for the canary)"
+            )
+            remedy = f"First apply a `{kind.quota_path}` that is {1 - room} lower, or have Runpod raise the quota."
+            remarks.refuse(tried[0].resource, kind.canary_field.path, message, f"{remedy} {_SKIP}")
+            return 1
+    if room < len(tried):
+        remarks.notes.add(f"The canaries of {listed(addresses)} run {room} at a time, because {why}.")
+    return room
