@@ -90,7 +90,7 @@ def test_a_bad_release_touches_nothing_else(rig, tag, flags):
 @pytest.mark.parametrize(
     "fields",
     [
-        {"volumes": ["data"], "script": "run it", "cuda": ">=12.4", "gpu_count": 2, "disk": 30, "job_timeout": 77},
+        {"volumes": ["data"], "script": "run it", "cuda": ">=12.4", "gpu_count": 2, "disk": 30, "job_timeout": "77s"},
         {"type": "load-balancer", "check__input__say": None, "check__path": "/ping", "ports": ["80/http"]},
         {"gpu": None, "cpu": "cpu5c-4", "scaling__request_count": 2, "entrypoint": ["a"], "command": "b 'c d'"},
     ],
@@ -318,7 +318,7 @@ def test_it_has_gone_before_the_quota_is_freed_and_used_again(rig):
 
 @pytest.mark.parametrize(("quota", "at_once"), [(6, 1), (7, 2), (None, 1)])
 def test_many_take_turns_in_the_room_that_there_is(rig, quota, at_once):
-    rig.settings.worker_quota = quota or False
+    rig.settings.worker_quota = quota
     release(rig, guarded(for_each=list("abcde"), env__WHO="${each.key}"))
     counts = []
     rig.on("POST", JOBS, meanwhile(lambda: counts.append(len(canaries(rig)))), times=None)
