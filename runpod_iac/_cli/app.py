@@ -15,6 +15,7 @@ import typer
 
 from runpod_iac import _advice as advice
 from runpod_iac._cli import terminal
+from runpod_iac._cli.command_list import CommandsByJob
 from runpod_iac._cli.options import with_settings
 from runpod_iac._cli.suggestions import refuse_unknown_command
 from runpod_iac._engine.signals import interrupting
@@ -83,6 +84,7 @@ def _example(text: str) -> str:
 def build(only: str | None = None) -> typer.Typer:
     """A command's docstring is its help, and ends in `Example:`."""
     app = typer.Typer(
+        cls=CommandsByJob,
         rich_markup_mode=None,
         pretty_exceptions_enable=False,
         context_settings={"help_option_names": ["--help", "-h"], "max_content_width": 110},

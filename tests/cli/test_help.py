@@ -1,0 +1,38 @@
+"""`rpctl --help` lists the commands by job."""
+
+import re
+
+import pytest
+
+from runpod_iac._cli import command_list
+from runpod_iac._cli.app import COMMANDS
+
+NAMES = sorted({name.partition(" ")[0] for name in COMMANDS})
+
+
+def sections(text):
+    """The names under each heading that follows the options."""
+    found = re.findall(r"^(\w[\w ]*):\n((?:  .*\n)+)", text, re.MULTILINE)
+    return {title: re.findall(r"^  (\w+) ", rows, re.MULTILINE) for title, rows in found if title != "Options"}
+
+
+def test_each_command_is_listed_once_under_a_job(world):
+    listed = sections(world.ok("--help").out)
+    assert list(listed) == list(command_list.JOBS)
+    assert sorted(name for names in listed.values() for name in names) == NAMES
+    assert listed["Deploy"][:2] == ["plan", "apply"]
+
+
+def test_a_command_with_no_job_is_still_listed(world):
+    world.patch.delitem(command_list.JOBS, "Try things out")
+    assert sections(world.ok("--help").out)["Other commands"] == ["dev", "sandbox"]
+
+
+@pytest.mark.parametrize("columns", ["80", "200"])
+def test_it_fits_80_columns_with_one_line_for_each_command(world, columns):
+    world.env(COLUMNS=columns)
+    commands = world.ok("--help").out.partition("Get started:")[2].partition("Example:")[0]
+    rows = [line for line in commands.splitlines() if line.startswith("  ") and line.strip()]
+    assert len(rows) == len(NAMES)
+    assert max(map(len, rows)) <= 80
+    assert len({re.match(r"  \w+ +", row).end() for row in rows}) == 1
