@@ -20,7 +20,7 @@ from runpod_iac._kinds.fields import NAME
 from runpod_iac._kinds.names import without_suffix
 from runpod_iac._plan.operations import follow_moves
 from runpod_iac._stack.loader import NAMES_ONLY, load
-from runpod_iac._stack.model import Stack, samples
+from runpod_iac._stack.model import DEFAULT_STAGE, Stack, samples
 from runpod_iac._state.document import Entry, Hashes, Record, State
 from runpod_iac._state.hashes import with_salt
 from runpod_iac._state.ledger import Ledger
@@ -112,13 +112,33 @@ def hand_over(session: Session, patterns: list[str], stage: str) -> list[tuple[A
     for address, record in moving.items():
         if warning := _what_the_next_apply_does(there, address, record):
             session.say(warning)
+    if warning := _what_is_made_again(here, moving):
+        session.say(warning)
     return [(address, address, record.id) for address, record in moving.items()]
+
+
+def _what_is_made_again(here: Stack, moving: Mapping[Address, Record]) -> str | None:
+    is_default = here.stage == DEFAULT_STAGE
+    declared = [address for address in moving if address in here.resources and not here.resources[address].is_existing]
+    if not declared or (is_default and here.requires_stage):
+        return None
+    retire = " If the whole stage is no longer used, set require_stage = true under [stack]." if is_default else ""
+    return (
+        f"The stage {here.stage} still declares {', '.join(declared)}, so an apply there would make a copy. To prevent "
+        f"that, set enabled = false under [stage.{here.stage}.{declared[0].table}].{retire}"
+    )
 
 
 def _what_the_next_apply_does(there: Stack, address: Address, record: Record) -> str | None:
     """Each stage gives its own names, and some kinds can be renamed only by replacing them."""
-    if not (resource := there.resources.get(address)):
+    moved_to = (each for each in there.resources.values() if address in each.former_addresses)
+    if not (resource := there.resources.get(address) or next(moved_to, None)):
         return f"The stage {there.stage} does not declare {address}. Add its table, or its next apply plans a delete."
+    if resource.is_existing:
+        return (
+            f"In the stage {there.stage}, {resource.address} is `existing`, so its next apply forgets it. To manage it "
+            f'there, write unset = ["existing"] and its fields under [stage.{there.stage}.{resource.address.table}].'
+        )
     kind = resource.kind
     name = kind.name_of(samples(resource.values))
     if NAME.path not in kind.by_path or not name or kind.name_key(name) == kind.name_key(record.name):
@@ -130,7 +150,7 @@ def _what_the_next_apply_does(there: Stack, address: Address, record: Record) ->
     old_name = json.dumps(without_suffix(record.name), ensure_ascii=False)
     return (
         f'The stage {there.stage} calls {address} "{name}", so its next apply {verb} it. To keep it as it is, set '
-        f"name = {old_name} under [stage.{there.stage}.{address.table}]."
+        f"name = {old_name} under [stage.{there.stage}.{resource.address.table}]."
     )
 
 

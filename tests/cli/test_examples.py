@@ -25,7 +25,8 @@ def examples(world):
 
 def stacks_in_the_docs():
     """Each TOML block that names an image is a whole stack, apart perhaps from its [stack] table."""
-    for page in PAGES:
+    # The stack of that recipe needs the account that it describes, and has a test of its own.
+    for page in (page for page in PAGES if page.stem != "splitting"):
         blocks = re.findall(r"```toml\n(.*?)```", page.read_text(), re.DOTALL)
         for number, text in enumerate(blocks, 1):
             tables = [table for kind in KINDS for table in tomllib.loads(text).get(kind, {}).values()]
