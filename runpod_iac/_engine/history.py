@@ -2,32 +2,33 @@
 
 from __future__ import annotations
 
-import subprocess
-from collections.abc import Mapping
+from collections.abc import Collection
 from contextlib import suppress
 from datetime import UTC, datetime
-from pathlib import Path
 
 from attrs import evolve
 
 from runpod_iac._address import Address
+from runpod_iac._engine.provenance import Provenance, provenance
 from runpod_iac._engine.revisions import CONTENTS, Contents, Item, Revisions, name_of, with_import
 from runpod_iac._engine.session import Session
 from runpod_iac._engine.stack_copies import fingerprints
 from runpod_iac._errors import RpctlError, StateError
 from runpod_iac._events import Outcome
+from runpod_iac._plan.changes import Action
 from runpod_iac._plan.context import Context
 from runpod_iac._plan.model import Plan, Planned
-from runpod_iac._plan.operations import Adopt
+from runpod_iac._plan.operations import Adopt, Cause
 from runpod_iac._stack.flattening import FlatResource, flatten, flatten_outputs, renamed
 from runpod_iac._stack.model import Stack
 from runpod_iac._stack.stored_values import to_stored
-from runpod_iac._state.document import Attempt, Revision, State
+from runpod_iac._state.document import Attempt, Changed, Revision, State
 from runpod_iac._state.hashes import Hasher
-from runpod_iac._state.holder import user_name
 from runpod_iac._state.ledger import Ledger
 
 KEPT = 50
+_MOST_LISTED = 10
+"""Of changes, fields and failures in one line of the history. Every plan reads all the lines."""
 
 
 class Recorder:
@@ -39,6 +40,12 @@ class Recorder:
         self._plan = plan
         self._context = context
         self._label = f"back to {revision}: " if revision else ""
+        # An apply can take long, and what is edited or committed meanwhile is no part of it.
+        self._early = provenance(context.stack, session.environ) if plan.changes else None
+
+    @property
+    def _origin(self) -> Provenance:
+        return self._early or provenance(self._context.stack, self._session.environ)
 
     def succeeded(self, state: State) -> None:
         plan = self._plan
@@ -56,9 +63,12 @@ class Recorder:
         else:
             summary = "recorded what was already live" if plan.has_caught_up else "finished an interrupted apply"
         summary = self._label + summary + (" (part of the stack)" if plan.options.is_partial else "")
-        revision = _next_revision(self._session, self._context.stack, state, summary, self._revisions.write(contents))
+        revision = _next_revision(self._origin, self._context.stack, state, summary, self._revisions.write(contents))
         adopted = [each.address for each in plan.operations if isinstance(each, Adopt) and each.record.created is None]
-        revision = evolve(revision, moves=plan.moves, adopted=adopted, bundles=contents.bundles)
+        changes, more = _listed(plan)
+        revision = evolve(
+            revision, moves=plan.moves, adopted=adopted, bundles=contents.bundles, changes=changes, more=more
+        )
         state.history = [*state.history, revision][-KEPT:]
 
     def failed(self, state: State, outcome: Outcome) -> None:
@@ -66,7 +76,10 @@ class Recorder:
         failed = sorted({failure.address for failure in outcome.failures if failure.address})
         ending = f"failed at {', '.join(failed[:3])}{' and more' * (len(failed) > 3)}" if failed else "interrupted"
         summary = f"{self._label}{self._plan.summary()}; {ending}"
-        add_attempt(self._session, self._context.stack, state, outcome.status, summary)
+        attempt = _attempt(self._origin, self._context.stack, state, outcome.status, summary)
+        changes, more = _listed(self._plan, first=failed)
+        attempt = evolve(attempt, changes=changes, more=more, failed=list(map(str, failed[:_MOST_LISTED])))
+        state.attempts = [*state.attempts, attempt][-KEPT:]
 
     def _contents(self, state: State) -> Contents:
         """What is deployed now. A resource that was not selected stays as the revision before had it."""
@@ -89,6 +102,18 @@ class Recorder:
         if earlier:
             secrets |= earlier.secrets | fingerprints(stack, managed, hasher)
         return Contents(resources, flatten_outputs(stack), secrets, bool(earlier and earlier.may_lack_secrets))
+
+
+def _listed(plan: Plan, first: Collection[str] = ()) -> tuple[list[Changed], int]:
+    """Some of the changes, and how many more there are. Drift comes early, as comparing revisions cannot show it."""
+    changes = sorted(plan.changes, key=lambda change: (change.address not in first, not change.drifted))
+    listed = []
+    for change in changes[:_MOST_LISTED]:
+        fields = [] if change.action == Action.CREATE else sorted(change.fields, key=lambda f: f.cause == Cause.EDIT)
+        paths = [each.path for each in fields[:_MOST_LISTED]]
+        drifted = [each.path for each in fields[:_MOST_LISTED] if each.cause != Cause.EDIT]
+        listed.append(Changed(str(change.address), change.action.value, paths, drifted))
+    return listed, len(changes) - len(listed)
 
 
 def _with_borrowed_image(table: FlatResource, planned: Planned) -> FlatResource:
@@ -128,8 +153,10 @@ def add_import(
     secrets = fingerprints(stack, stack.resources.values(), hasher) | contents.secrets
     contents = evolve(contents, resources=resources, secrets=secrets)
     name = revisions.write(contents)
-    revision = _next_revision(session, stack, state, f"{len(imported)} imported", name)
+    revision = _next_revision(provenance(stack, session.environ), stack, state, f"{len(imported)} imported", name)
     revision = evolve(revision, is_import=True, adopted=sorted(imported), bundles=contents.bundles)
+    changes = [Changed(str(address), Action.ADOPT.value) for address in revision.adopted[:_MOST_LISTED]]
+    revision = evolve(revision, changes=changes, more=len(imported) - len(changes))
     for last in state.history[-1:]:
         # It deployed nothing, so the variables in force are still those of the last apply.
         revision = evolve(revision, vars=last.vars, given_vars=last.given_vars)
@@ -137,10 +164,13 @@ def add_import(
 
 
 def add_attempt(session: Session, stack: Stack, state: State, status: str, summary: str) -> None:
-    after = state.history[-1].number if state.history else 0
-    commit = _commit(stack, session.environ)
-    attempt = Attempt(after, _now(), _who(session.environ), status, summary, commit, dict(stack.vars))
+    attempt = _attempt(provenance(stack, session.environ), stack, state, status, summary)
     state.attempts = [*state.attempts, attempt][-KEPT:]
+
+
+def _attempt(origin: Provenance, stack: Stack, state: State, status: str, summary: str) -> Attempt:
+    after = state.history[-1].number if state.history else 0
+    return Attempt(after, _now(), origin.who, status, summary, origin.commit, dict(stack.vars), origin.dirty)
 
 
 def prune(ledger: Ledger, earlier: list[Revision]) -> None:
@@ -149,14 +179,15 @@ def prune(ledger: Ledger, earlier: list[Revision]) -> None:
             ledger.store.delete_revision(name)
 
 
-def _next_revision(session: Session, stack: Stack, state: State, summary: str, config: str) -> Revision:
+def _next_revision(origin: Provenance, stack: Stack, state: State, summary: str, config: str) -> Revision:
     return Revision(
         number=state.history[-1].number + 1 if state.history else 1,
         time=_now(),
-        who=_who(session.environ),
+        who=origin.who,
         summary=summary,
         config=config,
-        commit=_commit(stack, session.environ),
+        commit=origin.commit,
+        dirty=origin.dirty,
         vars=dict(stack.vars),
         given_vars=sorted(stack.snapshot.outside),
     )
@@ -164,19 +195,3 @@ def _next_revision(session: Session, stack: Stack, state: State, summary: str, c
 
 def _now() -> str:
     return datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
-
-
-def _who(environ: Mapping[str, str]) -> str:
-    return environ.get("GITHUB_ACTOR") or environ.get("GITLAB_USER_LOGIN") or user_name()
-
-
-def _commit(stack: Stack, environ: Mapping[str, str]) -> str | None:
-    return _git_commit(stack.path.parent) or environ.get("GITHUB_SHA")
-
-
-def _git_commit(folder: Path) -> str | None:
-    try:
-        done = subprocess.run(["git", "rev-parse", "HEAD"], cwd=folder, capture_output=True, text=True, timeout=5)
-    except (OSError, subprocess.SubprocessError):
-        return None
-    return done.stdout.strip() if done.returncode == 0 else None

@@ -102,16 +102,19 @@ class Revisions:
     def after(self, revision: Revision) -> list[Revision]:
         return [later for later in self._state.history if later.number > revision.number]
 
-    def address_now(self, address: Address, revision: Revision) -> Address:
-        """Where the resource that had this address in that revision has moved since."""
-        for moves in self._moves_since(revision):
+    def address_now(self, address: Address, revision: Revision, until: Revision | None = None) -> Address:
+        """Where the resource that had this address in that revision has moved since, or had moved by a later one."""
+        for moves in self._moves_since(revision, until):
             address = moves.get(address, address)
         return address
 
-    def _moves_since(self, revision: Revision) -> Iterable[Mapping[Address, Address]]:
-        yield revision.later_moves
-        for later in self.after(revision):
-            yield from (later.moves, later.later_moves)
+    def _moves_since(self, revision: Revision, until: Revision | None) -> Iterable[Mapping[Address, Address]]:
+        for each in [revision, *self.after(revision)]:
+            if each is not revision:
+                yield each.moves
+            if until and each.number == until.number:
+                return
+            yield each.later_moves
 
     # Version 1 kept the stack's TOML and its variables, and no ids.
 

@@ -106,14 +106,14 @@ def _change(change: Change, costs: Costs) -> ChangeJson:
     return ChangeJson(
         address=str(change.address),
         action=change.action.value,
-        fields=[_field(field) for field in change.fields],
+        fields=[field_json(field) for field in change.fields],
         effects=[effect.value for effect in change.effects],
         reasons=list(change.reasons),
         cost=_cost(costs),
     )
 
 
-def _field(field: FieldChange) -> FieldJson:
+def field_json(field: FieldChange) -> FieldJson:
     shown = FieldJson(
         path=field.path, before=field.before, after=field.after, cause=field.cause.value, secret=field.secret
     )

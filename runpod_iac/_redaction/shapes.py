@@ -51,6 +51,19 @@ def without_credentials(code: Any) -> Any:
     return _masked_text(code) if isinstance(code, str) else list(_masked_words(code))
 
 
+def without_secrets(name: str, value: Any) -> Any:
+    """Plain data that is kept under a name, with a mask for what its name or its shape says is a password or token."""
+    if isinstance(value, dict):
+        return {key: without_secrets(key, item) for key, item in value.items()}
+    if isinstance(value, list):
+        is_words = all(isinstance(item, str) for item in value)
+        return [without_secrets(name, item) for item in (without_credentials(value) if is_words else value)]
+    if not isinstance(value, str):
+        return value
+    is_labelled = re.search(rf"{_LABEL}\Z", name) and re.match(_LITERAL, value)
+    return MASK if is_labelled else _masked_text(value)
+
+
 def _masked_text(text: str) -> str:
     return _CREDENTIAL_IN_CODE.sub(lambda match: (match[1] or match[2] or "") + MASK, text)
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from runpod_iac._kinds.values import BadValueError
 from runpod_iac._redaction import Redactor, credentials
-from runpod_iac._redaction.shapes import without_credentials
+from runpod_iac._redaction.shapes import without_secrets
 from runpod_iac._stack.common import SETTINGS
 from runpod_iac._stack.model import Stack
 from runpod_iac._stack.overlay import Table
@@ -77,7 +77,7 @@ def refuse_secrets(stack: Stack, secrets: Secrets, environ: Mapping[str, str], r
         if masked(text) != text:
             message = f"the variable `{name}` was given the value of a secret, and a secret is never remembered"
             remedy = f"If it is no secret, write ${{var.{name}}} where the stack reads it from the environment."
-        elif without_credentials(f"{name}={text}") != f"{name}={text}":
+        elif without_secrets(name, text) != text:
             message = f"the variable `{name}` was given what looks like a secret, and a secret is never remembered"
             remedy = "If it is a secret, pass it with ${env.X}."
         else:

@@ -85,6 +85,17 @@ class Intent:
 
 
 @frozen
+class Changed:
+    """What an apply did, or set out to do, at one address. It names fields, and holds no value."""
+
+    address: str
+    action: str
+    fields: list[str] = field(factory=list)
+    drifted: list[str] = field(factory=list)
+    """Those of the fields that had been changed outside rpctl."""
+
+
+@frozen
 class Revision:
     """One line of the history. What it deployed is kept beside the state, under the name `config`."""
 
@@ -106,6 +117,12 @@ class Revision:
     """The addresses at which it took over an object that rpctl did not create."""
     bundles: list[str] = field(factory=list)
     """The digests of its code. They are here so that finding what no revision needs reads no revision."""
+    dirty: bool | None = None
+    """Whether the checkout had uncommitted edits. None if that is not known."""
+    changes: list[Changed] = field(factory=list)
+    """The first few, so that listing the history reads no revision and the state stays small."""
+    more: int = 0
+    """How many changes are not among them."""
 
 
 @frozen
@@ -138,6 +155,11 @@ class Attempt:
     summary: str
     commit: str | None = None
     vars: dict[str, Any] = field(factory=dict)
+    dirty: bool | None = None
+    changes: list[Changed] = field(factory=list)
+    more: int = 0
+    failed: list[str] = field(factory=list)
+    """The first few addresses at which it failed."""
 
 
 @frozen

@@ -63,7 +63,7 @@ COST = Key(Part.COST, "cost")
 def rows_of(plan: Plan, change: Change) -> Rows:
     rows = {Key(Part.REASON, number=number): Row(reason) for number, reason in enumerate(change.reasons)}
     is_new = change.action == Action.CREATE
-    rows |= {Key(Part.FIELD, field.path): _field_row(field, is_new=is_new) for field in change.fields}
+    rows |= {Key(Part.FIELD, field.path): field_row(field, is_new=is_new) for field in change.fields}
     if checks := plan.checks_of(change):
         rows |= check_rows(checks)
     if cost := cost_text(plan.costs_of(change)):
@@ -110,7 +110,7 @@ def _signed(amount: float) -> str:
     return ("-" if amount < 0 else "+") + dollars(abs(amount)) if round(amount, 2) else ""
 
 
-def _field_row(field: FieldChange, *, is_new: bool) -> Row:
+def field_row(field: FieldChange, *, is_new: bool) -> Row:
     old, new = _differing_parts(field.before, field.after) if field.files else (field.before, field.after)
     after = "(secret)" if field.after_hidden else value_text(new)
     remarks = [] if is_new else [_CAUSES[field.cause]]
