@@ -1,8 +1,8 @@
-# Deploys production on every merge. The image must already be pushed, tagged with the commit:
-# add the job that builds it, and name that job in `needs`.
+# Deploys staging on every merge, and then promotes it to production. The image must already be pushed,
+# tagged with the commit: add the job that builds it, and name that job in the `needs` of `staging`.
 #
-# Secrets: RUNPOD_API_KEY, AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY.
-# Variables: RPCTL_SOURCE (git+https://HOST/OWNER/REPO@COMMIT), AWS_REGION, and AWS_ENDPOINT_URL unless on AWS.
+# Secret: RUNPOD_API_KEY.
+# Variable: RPCTL_SOURCE (git+https://HOST/OWNER/REPO@COMMIT).
 name: Apply
 
 on:
@@ -10,35 +10,52 @@ on:
     branches: [main]
 
 permissions:
-  contents: read
+  contents: write # The state is pushed to refs/rpctl/. No branch is touched.
 
+# One release at a time, so that staging does not move on while production waits for it.
 concurrency:
-  group: rpctl-prod
+  group: rpctl-release
   cancel-in-progress: false
 
 jobs:
-  apply:
-    runs-on: ubuntu-latest
+  staging:
+    runs-on: ubuntu-24.04
     timeout-minutes: 90
-    environment: production
+    environment: staging
     steps:
+      # rpctl reaches the state with the credentials that this leaves.
       - uses: actions/checkout@v5
-        with:
-          persist-credentials: false
       - uses: actions/setup-python@v6
         with:
           python-version: "3.12"
       - name: Install rpctl
         env:
           RPCTL_SOURCE: ${{ vars.RPCTL_SOURCE }}
-        run: pip install "runpod-iac[s3] @ ${RPCTL_SOURCE}"
+        run: pip install "runpod-iac @ ${RPCTL_SOURCE}"
       - name: Apply
         env:
           RUNPOD_API_KEY: ${{ secrets.RUNPOD_API_KEY }}
-          AWS_ACCESS_KEY_ID: ${{ secrets.AWS_ACCESS_KEY_ID }}
-          AWS_SECRET_ACCESS_KEY: ${{ secrets.AWS_SECRET_ACCESS_KEY }}
-          AWS_REGION: ${{ vars.AWS_REGION }}
-          AWS_ENDPOINT_URL: ${{ vars.AWS_ENDPOINT_URL }}
           TAG: ${{ github.sha }}
         # With `exec`, a cancellation signals rpctl and not the shell, so it starts to roll back.
-        run: exec rpctl apply --stage prod --var "tag=${TAG}" --yes --lock-timeout 20m
+        run: exec rpctl apply --stage staging --var "tag=${TAG}" --fail-on-drift --yes --lock-timeout 20m
+
+  production:
+    needs: staging
+    runs-on: ubuntu-24.04
+    timeout-minutes: 90
+    environment: production # Give it required reviewers, and each release waits for an approval.
+    steps:
+      # rpctl reaches the state with the credentials that this leaves.
+      - uses: actions/checkout@v5
+      - uses: actions/setup-python@v6
+        with:
+          python-version: "3.12"
+      - name: Install rpctl
+        env:
+          RPCTL_SOURCE: ${{ vars.RPCTL_SOURCE }}
+        run: pip install "runpod-iac @ ${RPCTL_SOURCE}"
+      - name: Promote
+        env:
+          RUNPOD_API_KEY: ${{ secrets.RUNPOD_API_KEY }}
+        # With `exec`, a cancellation signals rpctl and not the shell, so it starts to roll back.
+        run: exec rpctl apply --stage prod --vars-from staging --fail-on-drift --yes --lock-timeout 20m

@@ -1,7 +1,8 @@
-# Fails every night on which production differs from the stack file, and shows how in the job summary.
+# Fails every night on which production has been changed outside rpctl, and shows how in the job summary.
+# It needs none of the stack's secrets and variables, and a key that can only read will do.
 #
-# Secrets: RUNPOD_API_KEY, AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY.
-# Variables: RPCTL_SOURCE (git+https://HOST/OWNER/REPO@COMMIT), AWS_REGION, and AWS_ENDPOINT_URL unless on AWS.
+# Secret: RUNPOD_API_KEY.
+# Variable: RPCTL_SOURCE (git+https://HOST/OWNER/REPO@COMMIT).
 name: Drift
 
 on:
@@ -19,27 +20,24 @@ concurrency:
 
 jobs:
   drift:
-    runs-on: ubuntu-latest
+    runs-on: ubuntu-24.04
     timeout-minutes: 15
     steps:
+      # rpctl reaches the state with the credentials that this leaves.
       - uses: actions/checkout@v5
-        with:
-          persist-credentials: false
       - uses: actions/setup-python@v6
         with:
           python-version: "3.12"
       - name: Install rpctl
         env:
           RPCTL_SOURCE: ${{ vars.RPCTL_SOURCE }}
-        run: pip install "runpod-iac[s3] @ ${RPCTL_SOURCE}"
-      - name: Compare production with the stack
+        run: pip install "runpod-iac @ ${RPCTL_SOURCE}"
+      - name: Compare production with its last apply
         env:
           RUNPOD_API_KEY: ${{ secrets.RUNPOD_API_KEY }}
-          AWS_ACCESS_KEY_ID: ${{ secrets.AWS_ACCESS_KEY_ID }}
-          AWS_SECRET_ACCESS_KEY: ${{ secrets.AWS_SECRET_ACCESS_KEY }}
-          AWS_REGION: ${{ vars.AWS_REGION }}
-          AWS_ENDPOINT_URL: ${{ vars.AWS_ENDPOINT_URL }}
-        # Exit 2 means that there are changes, and 1 that the check itself failed.
+        # Exit 2 means drift or a missing resource, and 1 that the check itself failed.
         run: |
-          tag=$(rpctl output tag --stage prod)
-          exec rpctl plan --stage prod --var "tag=${tag}" --detailed-exitcode --markdown >> "$GITHUB_STEP_SUMMARY"
+          code=0
+          rpctl status --stage prod --detailed-exitcode > "${RUNNER_TEMP}/status.txt" || code=$?
+          sed 's/^/    /' "${RUNNER_TEMP}/status.txt" | tee -a "$GITHUB_STEP_SUMMARY"
+          exit "$code"

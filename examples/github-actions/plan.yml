@@ -1,7 +1,7 @@
 # Shows what merging a pull request would do to production, in the job summary and in one comment.
 #
-# Secrets: RUNPOD_API_KEY, AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY.
-# Variables: RPCTL_SOURCE (git+https://HOST/OWNER/REPO@COMMIT), AWS_REGION, and AWS_ENDPOINT_URL unless on AWS.
+# Secret: RUNPOD_API_KEY.
+# Variable: RPCTL_SOURCE (git+https://HOST/OWNER/REPO@COMMIT).
 name: Plan
 
 on:
@@ -21,26 +21,21 @@ jobs:
     if: >-
       github.event.pull_request.head.repo.full_name == github.repository
       && github.event.pull_request.user.login != 'dependabot[bot]'
-    runs-on: ubuntu-latest
+    runs-on: ubuntu-24.04
     timeout-minutes: 15
     steps:
+      # rpctl reaches the state with the credentials that this leaves.
       - uses: actions/checkout@v5
-        with:
-          persist-credentials: false
       - uses: actions/setup-python@v6
         with:
           python-version: "3.12"
       - name: Install rpctl
         env:
           RPCTL_SOURCE: ${{ vars.RPCTL_SOURCE }}
-        run: pip install "runpod-iac[s3] @ ${RPCTL_SOURCE}"
+        run: pip install "runpod-iac @ ${RPCTL_SOURCE}"
       - name: Plan
         env:
           RUNPOD_API_KEY: ${{ secrets.RUNPOD_API_KEY }}
-          AWS_ACCESS_KEY_ID: ${{ secrets.AWS_ACCESS_KEY_ID }}
-          AWS_SECRET_ACCESS_KEY: ${{ secrets.AWS_SECRET_ACCESS_KEY }}
-          AWS_REGION: ${{ vars.AWS_REGION }}
-          AWS_ENDPOINT_URL: ${{ vars.AWS_ENDPOINT_URL }}
           TAG: ${{ github.event.pull_request.head.sha }}
         run: exec rpctl plan --stage prod --var "tag=${TAG}" --markdown > "${RUNNER_TEMP}/plan.md"
       - name: Publish the plan

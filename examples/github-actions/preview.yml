@@ -2,8 +2,8 @@
 # The image must already be pushed, tagged with the pull request's head commit.
 # GitHub runs nothing for a pull request with merge conflicts, even on close: `rpctl state stages` finds what is left.
 #
-# Secrets: RUNPOD_API_KEY, AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY.
-# Variables: RPCTL_SOURCE (git+https://HOST/OWNER/REPO@COMMIT), AWS_REGION, and AWS_ENDPOINT_URL unless on AWS.
+# Secret: RUNPOD_API_KEY.
+# Variable: RPCTL_SOURCE (git+https://HOST/OWNER/REPO@COMMIT).
 name: Preview
 
 on:
@@ -11,7 +11,7 @@ on:
     types: [opened, reopened, synchronize, closed]
 
 permissions:
-  contents: read
+  contents: write # The state is pushed to refs/rpctl/. No branch is touched.
 
 # One group for both, so that the destroy waits for an apply that is under way.
 concurrency:
@@ -24,47 +24,33 @@ jobs:
     if: >-
       github.event.pull_request.head.repo.full_name == github.repository
       && github.event.pull_request.user.login != 'dependabot[bot]'
-    runs-on: ubuntu-latest
+    runs-on: ubuntu-24.04
     timeout-minutes: 90
     env:
       STAGE: pr-${{ github.event.pull_request.number }}
     steps:
+      # rpctl reaches the state with the credentials that this leaves.
       - uses: actions/checkout@v5
-        with:
-          persist-credentials: false
       - uses: actions/setup-python@v6
         with:
           python-version: "3.12"
       - name: Install rpctl
         env:
           RPCTL_SOURCE: ${{ vars.RPCTL_SOURCE }}
-        run: pip install "runpod-iac[s3] @ ${RPCTL_SOURCE}"
+        run: pip install "runpod-iac @ ${RPCTL_SOURCE}"
       - name: Apply
         if: github.event.action != 'closed'
         env:
           RUNPOD_API_KEY: ${{ secrets.RUNPOD_API_KEY }}
-          AWS_ACCESS_KEY_ID: ${{ secrets.AWS_ACCESS_KEY_ID }}
-          AWS_SECRET_ACCESS_KEY: ${{ secrets.AWS_SECRET_ACCESS_KEY }}
-          AWS_REGION: ${{ vars.AWS_REGION }}
-          AWS_ENDPOINT_URL: ${{ vars.AWS_ENDPOINT_URL }}
           TAG: ${{ github.event.pull_request.head.sha }}
         # With `exec`, a cancellation signals rpctl and not the shell, so it starts to roll back.
         run: exec rpctl apply --stage "$STAGE" --var "tag=${TAG}" --yes --lock-timeout 20m
       - name: Show the URL
         if: github.event.action != 'closed'
-        env:
-          AWS_ACCESS_KEY_ID: ${{ secrets.AWS_ACCESS_KEY_ID }}
-          AWS_SECRET_ACCESS_KEY: ${{ secrets.AWS_SECRET_ACCESS_KEY }}
-          AWS_REGION: ${{ vars.AWS_REGION }}
-          AWS_ENDPOINT_URL: ${{ vars.AWS_ENDPOINT_URL }}
         run: exec rpctl output url --stage "$STAGE" >> "$GITHUB_STEP_SUMMARY"
       - name: Destroy
         if: github.event.action == 'closed'
         env:
           RUNPOD_API_KEY: ${{ secrets.RUNPOD_API_KEY }}
-          AWS_ACCESS_KEY_ID: ${{ secrets.AWS_ACCESS_KEY_ID }}
-          AWS_SECRET_ACCESS_KEY: ${{ secrets.AWS_SECRET_ACCESS_KEY }}
-          AWS_REGION: ${{ vars.AWS_REGION }}
-          AWS_ENDPOINT_URL: ${{ vars.AWS_ENDPOINT_URL }}
         # A preview's data goes with it, so nothing is kept back as protected.
         run: exec rpctl destroy --stage "$STAGE" --allow-delete '*' --yes --lock-timeout 20m

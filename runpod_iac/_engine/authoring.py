@@ -34,9 +34,10 @@ _STARTER = """\
 
 [stack]
 name = "{name}"
+remember = ["tag"]            # each stage keeps the tag that it last applied
 
 [vars]
-tag = "latest"
+tag = "v1"                    # for a stage's first apply; after that, release with --var tag=v2
 
 [endpoint.api]
 image = "ghcr.io/your-org/your-worker:${{var.tag}}"
@@ -48,6 +49,11 @@ LOG_LEVEL = "info"
 
 [output]
 url = "${{endpoint.api.url}}"
+
+# Try a release:  rpctl apply --stage staging --var tag=v2
+# Promote it:     rpctl apply --stage prod --vars-from staging
+[stage.staging]
+[stage.prod]
 """
 
 
