@@ -112,13 +112,14 @@ class Queue:
             url = url.rstrip("/") + "/{job_id}"
         return url.replace("{job_id}", quote(job_id, safe="", errors="replace"))
 
-    def submit(self, input: Json, *, grace: float, timeout: float | None = None) -> Job:
+    def submit(self, input: Json, *, grace: float, timeout: float | None = None, ttl: float | None = None) -> Job:
         """Send a job once. After a stop, wait `grace` seconds for its id, without which it cannot be cancelled.
 
         `run` keeps a result for 30 minutes and `runsync` for only one, so `runsync` gets only what is too large for
-        `run`.
+        `run`. Runpod drops the job after `ttl` seconds, or by default after a day.
         """
         body, limits = {"input": input}, Limits(seconds=timeout, grace=grace)
+        body |= {"policy": {"ttl": round(ttl * 1000)}} if ttl else {}
         if len(json.dumps(body)) <= _LARGEST_RUN:
             answer = self._api.send("POST", self._url("run"), body, limits=limits)
         else:

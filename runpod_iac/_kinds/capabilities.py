@@ -227,6 +227,10 @@ class HasCanary(Checked, UsesQuota):
         """The values of that copy. It must bill nothing while nobody calls it."""
         raise NotImplementedError
 
+    def as_canary_check(self, check: Json) -> Json:
+        """The check as it is run on that copy."""
+        raise NotImplementedError
+
 
 class HasLogs(Kind):
     """It runs containers, which print logs and read secrets when they start."""

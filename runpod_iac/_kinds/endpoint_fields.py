@@ -38,6 +38,8 @@ CUDA = Cuda()
 # As many milliseconds as a 32-bit integer holds.
 _LONGEST_JOB = 24 * 86400
 _LONGEST_CANARY_IDLE = 60
+_CANARY_JOB_MARGIN = 120
+_LONGEST_TTL = 7 * 86400
 CANARY = Field(
     "canary", Flag(), "Run `check` on a temporary one-worker copy before any workers are rolled.", local=True
 )
@@ -186,3 +188,7 @@ class EndpointCanary(HasCanary):
         # If rpctl is killed, the one worker stops by itself soon after its last request.
         idle = {"idle_timeout": min(values["idle_timeout"], _LONGEST_CANARY_IDLE)} if "idle_timeout" in values else {}
         return values | {"workers.min": 0, "workers.max": 1, "flashboot": False} | idle
+
+    def as_canary_check(self, check: Json) -> Json:
+        # If rpctl is killed, a job that stays queued would have Runpod start a crashing worker for a whole day.
+        return check | {"ttl": min(check["timeout"] + _CANARY_JOB_MARGIN, _LONGEST_TTL)}

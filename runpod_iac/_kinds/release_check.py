@@ -42,7 +42,7 @@ def check_queue(api: Api, live: Live, check: Json, *, is_first: bool) -> None:
     with release.explaining_timeouts():
         while True:
             release.note_workers()
-            if not (job := _run(queue, input, release)):
+            if not (job := _run(queue, input, release, check.get("ttl"))):
                 continue
             if release.gave_answer(job.worker_id, is_good=not job.failure and _holds(check, _text_of(job.output))):
                 return _judge(api, check, queue, job, release.patience)
@@ -50,11 +50,11 @@ def check_queue(api: Api, live: Live, check: Json, *, is_first: bool) -> None:
             release.let_old_workers_go(excerpt(api, str(job.failure)) if is_anonymous_failure else _ONLY_OLD)
 
 
-def _run(queue: Queue, input: Json, release: Release) -> Job | None:
+def _run(queue: Queue, input: Json, release: Release, ttl: float | None) -> Job | None:
     """The job once it has ended. If it was not taken or was lost, this waits for the next attempt and returns None."""
     patience = release.patience
     try:
-        job = queue.submit(input, grace=_SUBMIT_GRACE, timeout=patience.for_request)
+        job = queue.submit(input, grace=_SUBMIT_GRACE, timeout=patience.for_request, ttl=ttl)
     except ApiError as error:
         if error.status == PAUSED:
             patience.wait_while_paused(error.message)

@@ -2,12 +2,15 @@
 
 import json
 import re
+import signal
+import sys
 
 import httpx
 import pytest
 
 from runpod_iac._kinds.canary_names import canary_name, is_canary_name
 from tests.apply.faults import gateway_error, kill_before_effect, lose_answer, meanwhile
+from tests.apply.processes import finish, read_until
 from tests.apply.rig import KILLED, assert_all_tracked, assert_truthful
 from tests.apply.stacks import APPLY, ENDPOINT, ENDPOINTS, IN_ORDER, endpoint, pod, sent, table, template, volume
 from tests.support.world import API_KEY, ORIGIN, refuse
@@ -114,10 +117,20 @@ def test_it_has_all_that_the_endpoint_will_have(rig, fields):
     assert differing <= {"id", "name", "workers", "flashboot", "createdAt", "updatedAt", "version", "requestUrls"}
 
 
-def test_its_worker_does_not_stay_idle_for_long(rig):
+def test_neither_its_worker_nor_its_job_outlasts_a_killed_run_for_long(rig):
     release(rig, guarded(idle_timeout="1h"))
     rig.apply()
     assert tried(rig)[0]["workers"] == {"min": 0, "max": 1, "idleTimeout": 60}
+    jobs = [each.body for each in rig.requests if re.fullmatch(JOBS, each.path)]
+    assert jobs[0]["policy"] == {"ttl": 720_000} and "policy" not in jobs[-1]
+
+
+@pytest.mark.parametrize("lacks", [{"requestUrls": None}, {"env": 7}])
+def test_an_answer_that_cannot_be_used_is_read_again(rig, lacks):
+    release(rig, guarded())
+    rig.on("POST", ENDPOINTS, lambda request, forward: httpx.Response(201, json=forward().json() | lacks))
+    rig.apply()
+    assert story(rig) == ["canary", "DELETE serverless", "PATCH serverless"]
 
 
 def test_every_check_must_pass(rig):
@@ -162,6 +175,14 @@ def test_there_is_none_for_a_create_a_replacement_or_a_change_that_does_not_roll
     assert rig.ok("plan", "--json").json()["canaries"] == []
     rig.apply()
     assert rig.writes and not tried(rig)
+
+
+def test_a_stage_can_turn_it_off(rig):
+    rig.write(guarded() + "[stage.test]\nendpoint.api.canary = false\n")
+    rig.apply("--stage", "test")
+    rig.edit("api:1", "api:2")
+    rig.apply("--stage", "test")
+    assert story(rig) == ["PATCH serverless"]
 
 
 def test_turning_it_on_changes_nothing(rig):
@@ -319,6 +340,8 @@ def test_it_has_gone_before_the_quota_is_freed_and_used_again(rig):
 @pytest.mark.parametrize(("quota", "at_once"), [(6, 1), (7, 2), (None, 1)])
 def test_many_take_turns_in_the_room_that_there_is(rig, quota, at_once):
     rig.settings.worker_quota = quota
+    if quota is None:
+        rig.on("GET", "/v2/account/limits", refuse(403), times=None)
     release(rig, guarded(for_each=list("abcde"), env__WHO="${each.key}"))
     counts = []
     rig.on("POST", JOBS, meanwhile(lambda: counts.append(len(canaries(rig)))), times=None)
@@ -360,6 +383,24 @@ def test_any_next_run_deletes_it_first_even_with_a_full_quota_protection_or_a_us
     assert rig.writes[0][:2] == ("DELETE", f"{ENDPOINTS}/{canary['id']}") and not canaries(rig)
     assert rig.live("endpoint.api")
     assert_all_tracked(rig)
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")
+@pytest.mark.parametrize("signals", [["SIGKILL"], ["SIGINT", "SIGINT"]])
+def test_a_real_process_that_is_killed_or_stopped_at_once(rig, processes, signals):
+    release(rig, guarded())
+    job = processes.hold("POST", ENDPOINTS)
+    process = processes.start(*APPLY)
+    job.reached()
+    if len(signals) == 2:
+        process.send_signal(signal.SIGINT)
+        read_until(process.stderr, "Press Ctrl-C again")
+    process.send_signal(getattr(signal, signals[-1]))
+    result = finish(process)
+    assert result.code == -9 or (result.code == 4 and "is only a canary, and may have been created" in result.err)
+    assert canaries(rig)
+    rig.ok("destroy", "--yes")
+    assert rig.objects() == {}
 
 
 def test_a_next_run_that_fails_deletes_it_too(rig):

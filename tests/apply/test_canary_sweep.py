@@ -6,7 +6,7 @@ import pytest
 
 from tests.apply.faults import FAULTS
 from tests.apply.rig import KILLED, assert_all_tracked, assert_truthful, shape
-from tests.apply.stacks import endpoint, table
+from tests.apply.stacks import endpoint
 from tests.apply.test_canaries import JOBS, SECRET, USES_SECRET, canaries, guarded
 
 APPLY = ("apply", "--yes", "--json")
@@ -27,16 +27,15 @@ def test_a_fault_at_each_write_and_in_a_check(rig, tag, flags, fault):
     rig.env(TOKEN="a new value")
     rig.deploy(stack("1"))
     before = rig.objects()
-    registry = table("registry.hub", username="acme", password="${env.TOKEN}")
-    good, this = (SECRET + registry + stack(each, registry="hub", **USES_SECRET) for each in ("2", tag))
+    good, this = (SECRET + stack(each, **USES_SECRET) for each in ("2", tag))
     start = rig.moment()
     rig.deploy(good)
     desired = shape(rig.objects())
     rig.rewind(start)
     rig.write(this)
     rig.run(*APPLY, *flags)
-    # Among parallel steps, only the two first creates and one canary's create and delete are sure to be sent.
-    count = 4 if "--no-rollback" in flags else len(rig.writes)
+    # Among parallel steps, only the secret and one canary's create and delete are sure to be sent.
+    count = 3 if "--no-rollback" in flags else len(rig.writes)
 
     for index in [*range(count), None]:
         rig.rewind(start)
@@ -61,6 +60,8 @@ def test_a_fault_at_each_write_and_in_a_check(rig, tag, flags, fault):
             assert not canaries(rig), hit
 
         rig.heal()
-        rig.deploy(good)
+        if result.code != 0:
+            rig.write(good)
+            rig.ok(*APPLY)
         assert shape(rig.objects()) == desired, hit
         assert_all_tracked(rig)

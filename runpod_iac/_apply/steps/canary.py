@@ -60,7 +60,7 @@ class CanaryStep(Step):
         self.transaction.tell(Event("waiting", str(self.address), self.action, "checking", live.id))
         for check in checks:
             try:
-                self._kind.check(api, live, None, check)
+                self._kind.check(api, live, None, self._kind.as_canary_check(check))
             except (StoppedError, LockLostError):
                 raise
             except RpctlError as error:
@@ -94,7 +94,7 @@ class CanaryStep(Step):
         finally:
             self._shows_by = api.clock.now() + LAG
         # The wait may be long, so the store must know the id in case the run is killed.
-        journal.flush()
+        journal.flush(may_lag=True)
         if not live.is_understood or self._kind.is_partial(live):
             live = read_new(api, self._kind, live.id, LAG) or live
         if not live.is_understood:
