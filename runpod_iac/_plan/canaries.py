@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from runpod_iac import _advice as advice
 from runpod_iac._address import Address
 from runpod_iac._kinds.base import Effect
-from runpod_iac._kinds.capabilities import Copied, HasCanary, provided_by, wanted_by, wants_canary
+from runpod_iac._kinds.capabilities import Copied, HasCanary, checks_of, provided_by, wanted_by, wants_canary
 from runpod_iac._plan.context import Context
 from runpod_iac._plan.model import Planned
 from runpod_iac._plan.notes import Remarks, listed
@@ -83,9 +83,10 @@ class _Order:
         return tuple(sorted(address for address in closure(new, self._needs) if self.planned[address].write))
 
     def used_by(self, planned: Planned) -> Iterator[Planned]:
-        """What its values or its checks name. A bare `depends_on` only gives an order."""
+        """What its values or its checks name. A bare `depends_on` only gives an order, and a template is merged in."""
         resource = planned.resource
-        deferred = (value for value in (resource.values | resource.options).values() if isinstance(value, Deferred))
+        values = [*resource.values.values(), checks_of(planned.kind, resource.options)]
+        deferred = (value for value in values if isinstance(value, Deferred))
         referred_to = {ref.address for value in deferred for ref in refs_in(value.raw)}
         wanted = set(wanted_by(planned.kind, planned.known))
         for need in (self.planned[address] for address in sorted(resource.needs)):
@@ -97,7 +98,7 @@ def _check(planned: Planned, order: _Order, first: Sequence[Address], remarks: R
     kind, resource = planned.kind, planned.resource
     assert isinstance(kind, HasCanary)
     for need in order.used_by(planned):
-        if not need.write or need.address in first or isinstance(need.kind, Copied):
+        if not need.write or need.address in first:
             continue
         alone = advice.quoted("apply", "--target", need.address)
         if need.creates:
