@@ -81,6 +81,10 @@ class Store(ABC):
         """The previous state, from a store whose state can be taken back behind rpctl's back, as a file in git can."""
         return None
 
+    def written_elsewhere(self) -> str | None:
+        """The folder from which the state was last written, if the store knows that it is not this stack's."""
+        return None
+
     def other_stacks(self) -> Iterator[Store]:
         """The store of this stage for each other stack in the same place, where a stack's name finds its state."""
         return iter(())

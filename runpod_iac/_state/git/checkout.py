@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import base64
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
@@ -31,6 +32,8 @@ _OWN_SETTINGS = {
 _SHORTEST_SECRET = 3
 _MOST_LINES, _MOST_CHARACTERS = 6, 600
 
+Pairs = Iterable[tuple[str, str]]
+
 
 class Setting(NamedTuple):
     origin: str
@@ -46,7 +49,7 @@ class Checkout:
         self._secrets: list[str] = []
         self._environ = program.environment()
         self._for_scratch: dict[str, str] | None = None
-        self.root, self.object_format = self._find(folder)
+        self.root, self.prefix, self.object_format = self._find(folder)
         self._settings = self._list(self._environ)
         self._of_the_remote = self._remote_settings()
         self._secrets = sorted(set(_secrets_in(self._settings)), key=len, reverse=True)
@@ -66,7 +69,7 @@ class Checkout:
                 raise StateError("The state is kept in git, but this `git` program is too old.", program.NEEDS_GIT)
             # What git finds anyway must not be given again: a header that is sent twice is refused.
             missing = [each for each in self._settings if each not in seen and _FOR_THE_TRANSPORT.fullmatch(each.key)]
-            self._for_scratch = _with_settings(self._environ, [*((each.key, each.value) for each in missing), *own])
+            self._for_scratch = _with_settings(self._environ, own, [(each.key, each.value) for each in missing])
         return self._for_scratch | place
 
     def quote(self, said: str) -> str:
@@ -74,15 +77,19 @@ class Checkout:
         said = re.sub(r"(://\S*?)\?[^\s']*", r"\1", re.sub(r"://\S*@", "://", said))
         for secret in self._secrets:
             said = said.replace(secret, "***")
-        lines = [re.sub(r"^(fatal|error): ", "", line.strip()) for line in said.splitlines()]
+        said = said.partition("Could not read from remote repository.")[0]
+        lines = [re.sub(r"^(fatal|error): ?", "", line.strip()) for line in said.splitlines()]
         useful = [line for line in lines if line and not line.startswith(("hint:", "failed to push some refs"))]
         return "".join(filter(str.isprintable, " ".join(useful[:_MOST_LINES])))[:_MOST_CHARACTERS].rstrip(". ")
 
-    def _find(self, folder: Path) -> tuple[Path, str]:
-        found = program.run(["rev-parse", "--show-object-format", "--show-toplevel"], folder, self._environ)
+    def _find(self, folder: Path) -> tuple[Path, str, str]:
+        """The top of the work tree, the path from there to the folder, and the hash that names objects."""
+        found = program.run(
+            ["rev-parse", "--show-object-format", "--show-prefix", "--show-toplevel"], folder, self._environ
+        )
         if found.code == 0:
-            object_format, _, root = os.fsdecode(found.out).removesuffix("\n").partition("\n")
-            return Path(root), object_format if object_format == "sha256" else "sha1"
+            object_format, prefix, root = os.fsdecode(found.out).removesuffix("\n").split("\n", 2)
+            return Path(root), prefix, object_format
         if "not a git repository" in found.err:
             raise StateError(
                 f"The state is kept in git, but {folder} is not in a git repository.",
@@ -118,19 +125,22 @@ class Checkout:
         return found[self.remote]
 
 
-def _with_settings(environ: Mapping[str, str], settings: Iterable[tuple[str, str]]) -> dict[str, str]:
-    result, count = dict(environ), int(environ.get("GIT_CONFIG_COUNT") or 0)
-    for key, value in settings:
-        result |= {f"GIT_CONFIG_KEY_{count}": key, f"GIT_CONFIG_VALUE_{count}": value}
-        count += 1
-    return result | {"GIT_CONFIG_COUNT": str(count)}
+def _with_settings(environ: Mapping[str, str], above: Pairs, below: Pairs = ()) -> dict[str, str]:
+    """Later settings win, so those that the user gives in the environment stay above those of their repository."""
+    numbers = range(int(environ.get("GIT_CONFIG_COUNT") or 0))
+    given = [(environ[f"GIT_CONFIG_KEY_{n}"], environ[f"GIT_CONFIG_VALUE_{n}"]) for n in numbers]
+    settings = [*below, *given, *above]
+    result = {**environ, "GIT_CONFIG_COUNT": str(len(settings))}
+    for number, (key, value) in enumerate(settings):
+        result |= {f"GIT_CONFIG_KEY_{number}": key, f"GIT_CONFIG_VALUE_{number}": value}
+    return result
 
 
 def _secrets_in(settings: Iterable[Setting]) -> Iterator[str]:
     for _, key, value in settings:
         found = value.split()[-1:] if key.endswith(".extraheader") else []
-        for url in (text for text in (key, value) if "://" in text):
-            # Git quotes pieces of a URL whose password was not escaped.
-            whole = [secret for secret in credentials.in_url(url) if secret != "git"]
-            found += [*whole, *(piece for secret in whole for piece in re.split(r"[/@?#:]", secret))]
-        yield from (secret for secret in found if len(secret) >= _SHORTEST_SECRET)
+        for url in (text for text in (key, value) if "://" in text and key.startswith(("remote.", "url.", "http."))):
+            for secret in credentials.in_url(url):
+                # Git quotes pieces of a password that was not escaped, and a server may quote the header that it got.
+                found += [secret, *re.split(r"[/@?#:]", secret), base64.b64encode(os.fsencode(secret)).decode()]
+        yield from (secret for secret in found if len(secret) >= _SHORTEST_SECRET and secret != "git")

@@ -151,14 +151,19 @@ class Lease:
         except RemoteError as error:
             # A remote that has refused the lock would refuse its release too.
             self._may_hold = error.may_pass
+            if self._remote.checkout.may_push_elsewhere and error.is_stale:
+                raise self._two_repositories() from None
             raise
         if self._remote.checkout.may_push_elsewhere and _terms(self._read()).token != self._token:
-            raise StateError(
-                f"What is pushed to the git remote {self._remote.name} does not show when it is fetched.",
-                'Its `pushurl` may name another repository. Use a remote with one repository: state = "git:REMOTE".',
-            )
+            raise self._two_repositories()
         threading.Thread(target=self._keep_renewing, name="lease", daemon=True).start()
         return True
+
+    def _two_repositories(self) -> StateError:
+        return StateError(
+            f"What is pushed to the git remote {self._remote.name} does not show when it is fetched.",
+            'Its `pushurl` may name another repository. Use a remote with one repository: state = "git:REMOTE".',
+        )
 
     def _keep_renewing(self) -> None:
         """Any push is a renewal, so one of its own is needed only after a silence."""

@@ -54,10 +54,12 @@ class Update(NamedTuple):
 class RemoteError(StateError):
     """A fetch or a push failed. After a push, only a read can tell whether it landed."""
 
-    def __init__(self, message: str, remedy: str, *, may_pass: bool) -> None:
+    def __init__(self, message: str, remedy: str, *, may_pass: bool, is_stale: bool) -> None:
         super().__init__(message, remedy)
         self.may_pass = may_pass
         """Whether another attempt soon is worth making."""
+        self.is_stale = is_stale
+        """Whether a ref was not where the push expected it."""
 
 
 class Remote:
@@ -103,6 +105,15 @@ class Remote:
                     raise error
             listed = self._local("for-each-ref", "--format=%(refname) %(objectname)", pattern).decode(errors="replace")
             return {ref: Commit(id, self._files(id)) for ref, id in map(str.split, listed.splitlines())}
+
+    def refs(self, pattern: str) -> dict[str, str]:
+        """Only while `opened`. The id at each ref that matches, without fetching it."""
+        done = self._run("ls-remote", ALIAS, pattern)
+        if done.code != 0:
+            raise self._error("read the state from", done)
+        listed = map(str.split, done.out.decode(errors="replace").splitlines())
+        # Git would also match the end of a longer name, such as that of a branch.
+        return {ref: id for id, ref in listed if ref.startswith(pattern.rstrip("*"))}
 
     def commit(self, files: Mapping[str, bytes], message: str, parent: Commit | None = None) -> Commit:
         """Only while `opened`. fast-import needs no identity, no index and no key to sign with."""
@@ -202,7 +213,7 @@ class Remote:
             remedy = f"Check the network and the remote's URL with {check}, then run the command again."
             may_pass = done.code is not None and not _REFUSED.search(said)
         message = f"Cannot {action} the git remote {self.name}: {self.checkout.quote(said)}."
-        return RemoteError(message, remedy, may_pass=may_pass)
+        return RemoteError(message, remedy, may_pass=may_pass, is_stale="(stale info)" in said)
 
 
 def _data(content: bytes) -> bytes:

@@ -18,12 +18,13 @@ from pathlib import Path
 
 from runpod_iac._clock import Clock
 from runpod_iac._errors import LockLostError, StateError
-from runpod_iac._state.git.lease import DEFAULT_SECONDS, Changes, Lease, read_tip, record_of
+from runpod_iac._state.git.lease import DEFAULT_SECONDS, Lease, read_tip, record_of
 from runpod_iac._state.git.remote import Commit, Remote, RemoteError, Update
 from runpod_iac._state.lease_length import lease_seconds
 from runpod_iac._state.store import BUNDLE_SUFFIX, Store
 
 _STATE, _BACKUP = "state.json", "state.json.backup"
+_FOLDER = "folder"
 _BUNDLE = f"code{BUNDLE_SUFFIX}"
 # The state's commit has a file for each bundle, with the id of the bundle's commit.
 _BUNDLE_ENTRY = re.compile(r"code/([0-9a-f]{64})")
@@ -109,7 +110,8 @@ class GitStore(Store):
     def delete_bundle(self, digest: str) -> None:
         with self._editing() as lease:
             self._unsent.pop(digest, None)
-            self._set_bundle(lease, digest, None)
+            lease.stage({f"code/{digest}": None})
+            self._has_deleted_bundles = True
 
     def stages(self) -> dict[str, Store]:
         found = self._matching(f"refs/rpctl/{ref_name(self._stack)}/*/state")
@@ -118,6 +120,13 @@ class GitStore(Store):
     def other_stacks(self) -> Iterator[Store]:
         found = self._matching(f"refs/rpctl/*/{ref_name(self._stage)}/state")
         return (store for store in found if store._ref != self._ref)
+
+    def written_elsewhere(self) -> str | None:
+        last = self._files().get(_FOLDER)
+        return None if last in (None, self._folder()) else (last or b"").decode(errors="replace")
+
+    def _folder(self) -> bytes:
+        return os.fsencode(self._remote.checkout.prefix or "./")
 
     def _matching(self, pattern: str) -> Iterator[GitStore]:
         for ref, commit in self._remote.fetch(pattern).items():
@@ -134,7 +143,7 @@ class GitStore(Store):
         self.location = f"{self._ref} on {self._remote.name}"
         self.backup_location = f"{_BACKUP} of that commit (see docs/git-state.md)"
         self._lease = self._last_read = None
-        self._is_just_fetched = False
+        self._is_just_fetched = self._has_deleted_bundles = False
         self._unsent = {}
         self._sending = threading.Lock()
 
@@ -163,6 +172,8 @@ class GitStore(Store):
                 yield
                 with suppress(StateError):
                     self._send_bundles()
+                    if self._has_deleted_bundles:
+                        self._drop_unused_bundles()
             finally:
                 if self._lease is lease:
                     self._lease = self._last_read = None
@@ -191,7 +202,7 @@ class GitStore(Store):
         lease = self._held_lease()
         with lease.editing:
             files = lease.files
-            changes: Changes = {_STATE: data, _BACKUP: files.get(_STATE, files.get(_BACKUP))}
+            changes = {_STATE: data, _BACKUP: files.get(_STATE, files.get(_BACKUP)), _FOLDER: self._folder()}
             if may_lag:
                 lease.stage(changes)
             else:
@@ -211,18 +222,19 @@ class GitStore(Store):
                     # Git reads before it pushes, so after a lost answer the next attempt finds nothing left to do.
                     if is_last or not error.may_pass:
                         raise
-            for digest, update in self._unsent.items():
-                self._set_bundle(lease, digest, update.new.encode())
+            lease.stage({f"code/{digest}": update.new.encode() for digest, update in self._unsent.items()})
             self._unsent = {}
 
-    def _set_bundle(self, lease: Lease, digest: str, entry: bytes | None) -> None:
-        """The ref that this leaves unused is deleted by the same push that stops naming it."""
-        old = lease.files.get(path := f"code/{digest}")
-        unused = [Update(self._bundle_ref(old), _id(old), "")] if old and old != entry else []
-        lease.stage({path: entry}, *unused)
+    def _drop_unused_bundles(self) -> None:
+        """Their refs go with the push that stops naming them, as do any that a killed run has left."""
+        lease = self._held_lease()
+        used = {self._bundle_ref(entry) for path, entry in lease.files.items() if _BUNDLE_ENTRY.fullmatch(path)}
+        listed = self._remote.refs(f"{self._stem}/code/*")
+        lease.stage({}, *(Update(ref, id, "") for ref, id in listed.items() if ref not in used))
 
     def _bundle_ref(self, entry: bytes) -> str:
-        return f"{self._stem}/code/{_id(entry)[:20]}"
+        # Whoever can push can write an entry, so only hexadecimal digits reach a command line.
+        return f"{self._stem}/code/{re.sub(rb'[^0-9a-f]', b'', entry)[:20].decode()}"
 
 
 def ref_name(name: str) -> str:
@@ -244,8 +256,3 @@ def _names(ref: str, commit: Commit) -> tuple[str, str]:
 
 def _revision(name: str) -> str:
     return f"history/{name}.json"
-
-
-def _id(entry: bytes) -> str:
-    """Whoever can push can write an entry, so only hexadecimal digits reach a command line."""
-    return re.sub(rb"[^0-9a-f]", b"", entry).decode()
