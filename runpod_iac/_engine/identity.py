@@ -65,14 +65,15 @@ def refuse_other_file(stack: Stack, ledger: Ledger, account: Account) -> None:
     state = ledger.state
     if state.is_empty:
         return
-    if state.file not in (None, stack.path.stem) and state.resources:
+    folder = ledger.store.written_elsewhere() or ""
+    if (folder or state.file not in (None, stack.path.stem)) and state.resources:
         if not _has_any_of(stack, state):
             raise StateError(
-                f"The state {ledger.store.location} is that of {state.file}.toml, and holds nothing that "
+                f"The state {ledger.store.location} is that of {folder}{state.file}.toml, and holds nothing that "
                 f"{stack.path.name} declares.",
                 "Give each stack its own `name` under [stack]: shared state is kept by that name.",
             )
-        account.notes.append(f"The state was last written from {state.file}.toml.")
+        account.notes.append(f"The state was last written from {folder}{state.file}.toml.")
     if state.stack != stack.name:
         account.notes.append(f'The state was written for a stack named "{state.stack}"; it is now "{stack.name}".')
 

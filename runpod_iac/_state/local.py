@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from filelock import BaseFileLock
 
 GITIGNORE = """\
-# State and history hold no secrets and are safe to commit. These belong to one machine.
+# These belong to one machine. To share the state, set state = "git" under [stack] rather than commit it.
 *.lock
 *.holder
 *.tmp
