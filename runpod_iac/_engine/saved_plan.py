@@ -14,11 +14,12 @@ from attrs import evolve, field, frozen
 from runpod_iac import _advice as advice
 from runpod_iac._address import Address
 from runpod_iac._api.client import Api
-from runpod_iac._engine import code, planning
+from runpod_iac._engine import code, pins, planning
 from runpod_iac._engine.deploying import Proposal
 from runpod_iac._engine.session import Session, Settings
 from runpod_iac._engine.stack_copies import StackCopy, changed_secrets
 from runpod_iac._errors import Problem, RpctlError, StackError, StateError
+from runpod_iac._kinds.images import Pin
 from runpod_iac._plan.changes import Change
 from runpod_iac._plan.context import Options
 from runpod_iac._plan.model import Plan
@@ -73,6 +74,8 @@ class Review:
     bundles: dict[str, str] = field(factory=dict)
     """By digest, in base64. Making a plan writes nothing to the store, so the plan itself carries them."""
     canaries: list[str] = field(factory=list)
+    pins: dict[Address, Pin] = field(factory=dict)
+    has_new_pins: bool = False
 
     @classmethod
     def of(cls, proposal: Proposal, ledger: Ledger) -> Review:
@@ -83,6 +86,8 @@ class Review:
             bundles={
                 digest: base64.b64encode(each.archive).decode() for digest, each in code.bundles_of(stack).items()
             },
+            pins={address: each.pin for address, each in stack.resources.items() if each.pin},
+            has_new_pins=proposal.context.has_new_pins,
         )
 
     @classmethod
@@ -200,6 +205,7 @@ class ReviewedGoal:
         if today and today.name != stack.name:
             message = f'The plan is for the stack "{stack.name}", and {session.path} is "{today.name}".'
             raise RpctlError(message, "Name the right stack file with -f.")
+        stack = pins.with_pins(stack, review.pins)
         return cls(as_first_release(stack) if review.first_release else stack, review, today)
 
     def propose(self, session: Session, api: Api, ledger: Ledger, *, skip_checks: bool = False) -> Proposal:
@@ -215,6 +221,7 @@ class ReviewedGoal:
             file_today=self.file_today,
             skip_checks=skip_checks,
             as_first_release=review.first_release,
+            has_new_pins=review.has_new_pins,
         )
         context = code.from_kept(session, api, ledger.store, context, review.code, review.bundle)
         proposal = Proposal(make_plan(context), context, api)

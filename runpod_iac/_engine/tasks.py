@@ -15,7 +15,7 @@ from runpod_iac._apply.deleting import delete_own
 from runpod_iac._apply.journal import Journal
 from runpod_iac._apply.steps.task import TaskStep
 from runpod_iac._apply.transaction import Step, Transaction
-from runpod_iac._engine import bundles, code
+from runpod_iac._engine import bundles, code, pins
 from runpod_iac._engine.planning import read_context
 from runpod_iac._engine.session import Session
 from runpod_iac._engine.states import edit_if_free
@@ -51,6 +51,7 @@ class TaskPod:
         needed = closure(task.needs, {at: resource.needs for at, resource in stack.resources.items()})
         resources = [task, *(resource for at, resource in stack.resources.items() if at in needed)]
         self._context = code.from_disk(session, api, ledger.store, read_context(api, stack, ledger, resources), address)
+        self._context = pins.from_registries(session, ledger, self._context, address)
         self._plan = plan_task(self._context, address)
         self._planned, self.notes = self._plan.task, self._plan.notes
         if unknown := [path for path, value in self._planned.values.items() if value is UNKNOWN]:

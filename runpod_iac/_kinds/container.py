@@ -14,9 +14,10 @@ from runpod_iac._kinds.base import Finding, Live
 from runpod_iac._kinds.capabilities import Consumer, Copied, Transient, UpdateRules
 from runpod_iac._kinds.commands import Command, Entrypoint, Script
 from runpod_iac._kinds.fields import Field, Keys
-from runpod_iac._kinds.images import Image
+from runpod_iac._kinds.images import Image, RunsImage
 from runpod_iac._kinds.values import (
     DesiredValues,
+    Flag,
     Link,
     LiveValues,
     Size,
@@ -45,17 +46,24 @@ TEMPLATE = Field(
     "template", Link(), "A template whose fields are merged in; own fields win.", link="template", local=True
 )
 
+_IMAGE = Field(
+    "image",
+    Image(),
+    "The container image.",
+    "image",
+    required=True,
+    disturbs=True,
+    identifies=True,
+    decides_release=True,
+)
+_PIN = Field("pin", Flag(), "Ask the image's registry for the tag's digest at each plan, and deploy that.", local=True)
+_REGISTRY = Field(
+    "registry", Link(), "The registry credential for a private image.", "registry", link="registry", disturbs=True
+)
+
 CONTAINER = (
-    Field(
-        "image",
-        Image(),
-        "The container image.",
-        "image",
-        required=True,
-        disturbs=True,
-        identifies=True,
-        decides_release=True,
-    ),
+    _IMAGE,
+    _PIN,
     Field(
         "command",
         Command(),
@@ -93,9 +101,7 @@ CONTAINER = (
         identifies=True,
         keys=_ENV_KEYS,
     ),
-    Field(
-        "registry", Link(), "The registry credential for a private image.", "registry", link="registry", disturbs=True
-    ),
+    _REGISTRY,
 )
 
 PERSISTENT_DISK = (
@@ -131,10 +137,16 @@ def _mount_mistakes(values: Values) -> Iterable[Finding]:
                 )
 
 
-class ContainerKind(Consumer, UpdateRules):
+class ContainerKind(Consumer, UpdateRules, RunsImage):
     """A kind that describes a container: its image, what it runs, its env and its ports."""
 
     varying_defaults: ClassVar[tuple[str, ...]] = ("persistent_disk.path",)
+    image_field = _IMAGE
+    pin_field = _PIN
+    credential_field = _REGISTRY
+
+    def has_credential(self, values: Values) -> bool:
+        return super().has_credential(values) or bool(ECR_IMAGE.match(str(values.get(_IMAGE.path))))
 
     def default(self, path: str, values: Values) -> Any:
         if path == "persistent_disk.path" and values.get("persistent_disk.size"):

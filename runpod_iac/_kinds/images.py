@@ -4,11 +4,16 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
-from runpod_iac._kinds.base import Finding
-from runpod_iac._kinds.values import BadValueError, Text, describe
+from attrs import frozen
+
+from runpod_iac._kinds.base import Finding, Kind
+from runpod_iac._kinds.fields import Field
+from runpod_iac._kinds.values import BadValueError, Names, Text, Values, describe
 from runpod_iac._redaction import looks_like_credential
+
+DOCKER_HUB = ("docker.io", "index.docker.io", "registry-1.docker.io")
 
 _EXAMPLE = 'Write it like "ghcr.io/acme/app:v1".'
 _LONGEST_NAME = 255
@@ -50,6 +55,48 @@ class Reference(NamedTuple):
     def __str__(self) -> str:
         host = f"{self.host}/" if self.host else ""
         return host + self.path + (f":{self.tag}" if self.tag else "") + (f"@{self.digest}" if self.digest else "")
+
+    def in_full(self) -> Reference:
+        """With what Docker takes for granted written out. The tag goes if there is a digest, which alone counts."""
+        host, path = (self.host or DOCKER_HUB[0]).lower(), self.path
+        if host in DOCKER_HUB:
+            host, path = DOCKER_HUB[0], path if "/" in path else f"library/{path}"
+        return Reference(host, path, None if self.digest else self.tag or "latest", self.digest)
+
+
+class PinnedImage(str):
+    """`NAME@DIGEST`, which remembers the reference that it stands for."""
+
+    written: str
+
+    @property
+    def with_tag(self) -> str:
+        reference = Reference.of(self.written)
+        return str(reference._replace(tag=reference.tag or "latest", digest=Reference.of(self).digest))
+
+
+@frozen
+class Pin:
+    """What an image's tag stood for when a plan was made. Revisions and saved plans store it."""
+
+    digest: str
+    """Empty if the tag itself is meant, as when an import found that deployed."""
+    image: str = ""
+    """As it was written. Empty if it is built from a secret."""
+    fingerprint: str = ""
+    """Of an image that is built from a secret, with its salt."""
+
+    def applied_to(self, image: str) -> str:
+        """What is deployed. A reference that has a digest of its own stays as it is."""
+        if not self.digest or (reference := Reference.of(image)).digest:
+            return image
+        pinned = PinnedImage(reference._replace(tag=None, digest=self.digest))
+        pinned.written = image
+        return pinned
+
+    def shown(self, image: str) -> str:
+        """With both its tag and its digest."""
+        return image if not self.digest or "@" in image else f"{image}@{self.digest}"
 
 
 def fault(text: str) -> str | None:
@@ -137,3 +184,35 @@ class Image(Text):
 
     def live_form(self, value: Any) -> Any:
         return re.sub(r"\A((index\.)?docker\.io/)?(library/)?|:latest\Z", "", value.strip())
+
+    def same(self, desired: Any, live: Any) -> bool:
+        if isinstance(desired, PinnedImage) and live:
+            # A tag before the digest says nothing more, so it is not worth a cold start to remove it.
+            return Reference.of(desired).in_full() == Reference.of(live.strip()).in_full()
+        return super().same(desired, live)
+
+    def show(self, value: Any, names: Names) -> Any:
+        return str(value) if isinstance(value, PinnedImage) else super().show(value, names)
+
+
+class RunsImage(Kind):
+    """It names an image, whose tag a plan can pin to a digest."""
+
+    image_field: ClassVar[Field]
+    pin_field: ClassVar[Field]
+    credential_field: ClassVar[Field]
+    """It links to a kind that `HoldsLogin`."""
+
+    def is_pinned(self, options: Values) -> bool:
+        return options.get(self.pin_field.path) is True
+
+    def has_credential(self, values: Values) -> bool:
+        """Whether Runpod is given a way to pull the image if it is private."""
+        return self.credential_field.path in values
+
+
+class HoldsLogin(Kind):
+    """It lets Runpod log in to a container registry."""
+
+    login_paths: ClassVar[tuple[str, str]]
+    """The fields of the user name and the password."""

@@ -9,10 +9,8 @@ from typing import Any
 from runpod_iac._kinds.base import Finding, Kind
 from runpod_iac._kinds.capabilities import Checked, checks_of
 from runpod_iac._kinds.hardware import DataCenterId, DataCenters
-from runpod_iac._kinds.images import Image, Reference
+from runpod_iac._kinds.images import DOCKER_HUB, Image, PinnedImage, Reference
 from runpod_iac._kinds.values import Values
-
-_DOCKER_HUB = ("docker.io", "index.docker.io", "registry-1.docker.io")
 
 
 def breaches(policy: Mapping[str, Any], kind: Kind, values: Values, options: Values) -> Iterator[Finding]:
@@ -29,6 +27,7 @@ def breaches(policy: Mapping[str, Any], kind: Kind, values: Values, options: Val
 
 
 def _of_image(policy: Mapping[str, Any], path: str, text: str) -> Iterator[Finding]:
+    text = text.with_tag if isinstance(text, PinnedImage) else text
     image = Reference.of(text)
     allowed = policy.get("images")
     if allowed and not any(fnmatchcase(spelling, glob) for spelling in _spellings(image) for glob in allowed):
@@ -43,7 +42,7 @@ def _of_image(policy: Mapping[str, Any], path: str, text: str) -> Iterator[Findi
 def _spellings(image: Reference) -> Iterator[str]:
     """Docker Hub's host and its `library/` may be left out, and so may the tag and the digest in a rule."""
     names = [f"{image.host}/{image.path}"]
-    if image.host is None or image.host in _DOCKER_HUB:
+    if image.host is None or image.host in DOCKER_HUB:
         path = image.path if "/" in image.path else f"library/{image.path}"
         short = [path, path.removeprefix("library/")] if path.count("/") == 1 else [path]
         # Without its host, `docker.io/ghcr.io/acme/app` would pass for an image of another registry.

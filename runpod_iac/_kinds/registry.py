@@ -11,6 +11,7 @@ from runpod_iac._kinds.base import Finding, Live
 from runpod_iac._kinds.capabilities import UniqueNames
 from runpod_iac._kinds.env import pasting_slips
 from runpod_iac._kinds.fields import NAME, Field
+from runpod_iac._kinds.images import HoldsLogin
 from runpod_iac._kinds.values import Text, Values
 
 
@@ -21,13 +22,14 @@ class Login(Text):
         return pasting_slips(path, value) if is_secret else ()
 
 
-class Registry(UniqueNames):
+class Registry(UniqueNames, HoldsLogin):
     """A registry credential. Runpod never shows its user or password again, and changes them only together."""
 
     name = "registry"
     doc = "A credential for a private container registry."
     collection = "/v2/registries"
     list_key = "registries"
+    login_paths = ("username", "password")
     fields = (
         evolve(NAME, replaces=True),
         Field("username", Login(), "The user to log in as.", "username", required=True, readable=False),
@@ -41,7 +43,7 @@ class Registry(UniqueNames):
 
     def update(self, api: Api, live: Live, values: Values, paths: Collection[str]) -> Json | None:
         try:
-            return super().update(api, live, values, ("username", "password"))
+            return super().update(api, live, values, self.login_paths)
         except ApiError as error:
             if error.status in (404, 405):
                 raise ApiError(

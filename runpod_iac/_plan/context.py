@@ -89,6 +89,8 @@ class Context:
     skip_checks: bool = False
     as_first_release: bool = False
     """Values mean what they meant in the first release, which saved the plan that is being applied."""
+    has_new_pins: bool = False
+    """The last revision has other pins, as it does after a new tag for the same digest."""
     shipping: Shipping | None = None
     """None if the stack has no code, or if this command deploys none."""
 

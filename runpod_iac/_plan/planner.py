@@ -102,7 +102,9 @@ def with_catching_up(plan: Plan, context: Context) -> Plan:
 
         plan = evolve(plan, has_new_vars=has_news(context))
     managed = (each for each in plan.resources.values() if each.is_managed)
-    return evolve(plan, has_caught_up=any(has_caught_up(each, context.hasher) for each in managed))
+    return evolve(
+        plan, has_caught_up=context.has_new_pins or any(has_caught_up(each, context.hasher) for each in managed)
+    )
 
 
 def plan_resources(context: Context, selected: Collection[Address]) -> list[Operation]:

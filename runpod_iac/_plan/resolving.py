@@ -61,6 +61,10 @@ class Resolver:
         }
         around = Surroundings(self._context.account.catalog, linked)
         values = self._desired(resource, resource.values, around, as_first_release=self._context.as_first_release)
+        if resource.is_pinned:
+            from runpod_iac._plan.pins import pinned
+
+            resource, values = pinned(resource, values, self._context, self._remarks)
         return Resolution(resource, values, around)
 
     def as_first_release(self, resolution: Resolution) -> DesiredValues:

@@ -213,6 +213,10 @@ class ResourcePlanner:
             write = self._replacement(planned, causes, why) if why else self._update(planned, causes)
         else:
             write = self._create(planned, vanished=vanished)
+        if write and planned.resource.pin:
+            from runpod_iac._plan.pins import explained
+
+            write = explained(write, planned)
         verify = _verification(planned, write)
         self.operations += [operation for operation in (write, verify) if operation]
         return evolve(

@@ -31,7 +31,7 @@ def is_stale(endpoint: Row, worker: Json) -> bool:
 
 def never_answers_ping(endpoint: Row, worker: Json) -> bool:
     """A load balancer asks `/ping` whatever HEALTH_CHECK_PATH says, and sends nothing until that answers."""
-    return endpoint["doc"]["type"] == "LOAD_BALANCER" and "noping" in worker["image"]
+    return endpoint["doc"]["type"] == "LOAD_BALANCER" and images.says(worker["image"], "noping")
 
 
 def status(call: Call, endpoint: Row, worker: Json) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import re
 from enum import StrEnum
 
@@ -13,6 +14,10 @@ TRACEBACK = ("Traceback (most recent call last):", '  File "/app/main.py", line 
 CRASH_LINES = ("exec /app/start.sh: exec format error", "container exited with code 1")
 
 _PRIVATE_ECR = re.compile(r"\d{12}\.dkr\.ecr\.[a-z0-9-]+\.amazonaws\.com/[^:@]+")
+
+_WORDS = ("broken", "crash", "exits", "stuck", "unpullable", "fatal", "slow", "noping", "bare")
+_MARK = "sha256:5a4db0c5"
+_MADE_UP = re.compile(rf"@{_MARK}([0-9a-f]{{4}})")
 
 
 class Fate(StrEnum):
@@ -26,20 +31,33 @@ class Fate(StrEnum):
     FATAL = "fatal"
 
 
+def made_up_digest(image: str) -> str | None:
+    """For a pinned image, or None if it is missing. Pinning drops the tag, so the digest has a bit for each word."""
+    if "missing" in image:
+        return None
+    bits = sum(1 << place for place, word in enumerate(_WORDS) if word in image)
+    return f"{_MARK}{bits:04x}{hashlib.sha256(image.encode()).hexdigest()[:52]}"
+
+
+def says(image: str, word: str) -> bool:
+    made_up = _MADE_UP.search(image)
+    return word in image or bool(made_up and int(made_up[1], 16) >> _WORDS.index(word) & 1)
+
+
 def fate(image: str) -> Fate:
-    return next((each for each in Fate if each != Fate.RUNS and each in image), Fate.RUNS)
+    return next((each for each in Fate if each != Fate.RUNS and says(image, each)), Fate.RUNS)
 
 
 def is_broken(image: str) -> bool:
-    return "broken" in image
+    return says(image, "broken")
 
 
 def crashes(image: str) -> bool:
-    return "crash" in image
+    return says(image, "crash")
 
 
 def start_time(image: str, usual: float) -> float:
-    return usual * 10 if "slow" in image else usual
+    return usual * 10 if says(image, "slow") else usual
 
 
 def require_exists(image: str) -> None:

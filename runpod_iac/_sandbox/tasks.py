@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 
+from runpod_iac._sandbox import images
 from runpod_iac._sandbox.account import Json
 from runpod_iac._sandbox.call import Call
 from runpod_iac._sandbox.logs import Line, printed
@@ -30,7 +31,7 @@ def begin(call: Call, pod_id: str, doc: Json, ready: float) -> list[Line]:
     """The lines that rpctl's wrapper would print from `ready` on. It also notes when the pod will remove itself."""
     token, settings, command = doc["env"][_TOKEN], doc["env"].get(SCRIPT, ""), doc["args"]
     seconds, limit = _last_number("sleep ", command), _last_number(r"\n_limit=", settings)
-    linger, is_bare = _last_number(r"\n_linger=", settings), "bare" in doc["image"]
+    linger, is_bare = _last_number(r"\n_linger=", settings), images.says(doc["image"], "bare")
     lines = printed(ready, f"The image has no curl, wget or python3. RPCTL_TASK_STAYS {token}") if is_bare else []
     lines += printed(ready, f"RPCTL_TASK_START {token}", "task started; the sandbox does not execute its command")
     if 0 < limit < seconds:

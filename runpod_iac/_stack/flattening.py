@@ -18,6 +18,7 @@ from runpod_iac._errors import Problem, StackError
 from runpod_iac._kinds import KINDS
 from runpod_iac._kinds.code import Code
 from runpod_iac._kinds.fields import Field
+from runpod_iac._kinds.images import Pin
 from runpod_iac._kinds.runs_code import RunsCode
 from runpod_iac._kinds.values import BadValueError, Names
 from runpod_iac._stack import limits
@@ -68,6 +69,7 @@ class FlatResource:
     first_release_fields: dict[str, Any] = field(factory=dict)
     """The fields that the first release took from the same file differently. None means that it left one out."""
     code: KeptCode | None = None
+    pin: Pin | None = None
 
 
 def kept_code(resource: Resource) -> KeptCode | None:
@@ -100,6 +102,7 @@ def flatten(stack: Stack, resource: Resource) -> FlatResource | None:
         has_default_name=resource.has_default_name,
         first_release_fields={path: to_stored(old) for path, old in sorted(resource.first_release_expanded.items())},
         code=kept_code(resource),
+        pin=resource.pin,
     )
 
 
@@ -224,6 +227,7 @@ def _blank(address: Address, flat: FlatResource, sources: Sources) -> Resource:
         unset=tuple(flat.unset),
         prune_env=flat.prune_env,
         delete_first=flat.delete_first,
+        pin=flat.pin,
     )
 
 

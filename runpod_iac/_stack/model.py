@@ -13,6 +13,7 @@ from runpod_iac._address import Address
 from runpod_iac._errors import Problem
 from runpod_iac._kinds.base import Finding, Kind
 from runpod_iac._kinds.capabilities import TakesTemplate
+from runpod_iac._kinds.images import Pin, RunsImage
 from runpod_iac._kinds.values import DeclaredValues, Values, ValueType
 from runpod_iac._redaction import Redactor
 from runpod_iac._stack.lines import KeyPath
@@ -158,6 +159,8 @@ class Resource:
     unset: tuple[str, ...] = ()
     prune_env: bool = False
     delete_first: bool = False
+    pin: Pin | None = None
+    """The digest of its image. Loading a stack file gives it none, because that asks no registry."""
     has_problems: bool = False
     """Whether something is wrong with it, even if the problem was reported for another resource."""
 
@@ -165,6 +168,10 @@ class Resource:
     def template(self) -> Address | None:
         linked = self.links.get(self.kind.template_field.path) if isinstance(self.kind, TakesTemplate) else None
         return linked[0] if linked else None
+
+    @property
+    def is_pinned(self) -> bool:
+        return bool(self.options) and isinstance(self.kind, RunsImage) and self.kind.is_pinned(self.options)
 
     @property
     def is_existing(self) -> bool:
@@ -258,6 +265,8 @@ class Stack:
     """For each of those that the first release read differently, the value that it read."""
     state_places: list[str] = field(factory=list)
     """Every place that the file names for the state of any stage, where it is written without references."""
+    promoted_pins: Mapping[Address, Pin] = field(factory=dict)
+    """Those of another stage. An image that is written alike takes the digest, and its registry is not asked."""
     warnings: list[Problem] = field(factory=list)
     problems: list[Problem] = field(factory=list)
     """What is wrong with resources, for a command that can go on without them."""

@@ -94,6 +94,7 @@ def _merge(resource: Resource, template: Resource) -> None:
     own = {path: value for path, value in resource.expanded.items() if path not in paths or path not in template.values}
     resource.expanded = under(own, template.expanded)
     resource.values = DeclaredValues(under(resource.values, template.values))
+    resource.options = under(resource.options, template.options)
     resource.secret_paths = under(resource.secret_paths, template.secret_paths)
     resource.links = under(resource.links, template.links)
     resource.unsure_paths = resource.unsure_paths | (unsure & paths)

@@ -10,7 +10,7 @@ from attrs import evolve
 from runpod_iac import _advice as advice
 from runpod_iac._address import Address
 from runpod_iac._apply.journal import stamped
-from runpod_iac._engine import code, history, planning
+from runpod_iac._engine import code, history, pins, planning
 from runpod_iac._engine.importing import trial
 from runpod_iac._engine.importing.choosing import Choice, Everything, One
 from runpod_iac._engine.importing.draft import Draft
@@ -54,7 +54,10 @@ def import_resources(session: Session, request: Everything | One) -> Report:
         drafts = Drafter(inventory, choice, _keys(request, file, inventory, choice)).drafts()
         bound = {address: found.live for address, found in choice.declared.items()}
         with_code = code.as_imported(session, ledger.store, file.stack, bound)
-        tried = trial.correct_drafts(file, inventory, drafts, choice.declared, with_code)
+        found = pins.as_imported(session, evolve(inventory.context, stack=with_code(file.stack)), bound)
+        tried = trial.correct_drafts(
+            file, inventory, drafts, choice.declared, lambda stack: pins.with_pins(with_code(stack), found)
+        )
         _write(session, file, ledger, inventory, tried)
     rows = [(str(address), live.id, live.name, "bound") for address, (_, live) in choice.declared.items()]
     rows += [(d.address, d.found.live.id, d.found.live.name, "existing" if d.existing else "managed") for d in drafts]

@@ -1,0 +1,1 @@
+"""Finding the digests for `pin`. Only a stack that has one imports this."""

@@ -1,0 +1,123 @@
+"""Where each pin comes from: another stage, the registry, or the object that an import found."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
+
+from runpod_iac._address import Address
+from runpod_iac._engine.history import latest
+from runpod_iac._engine.pinning.asking import ask_registries
+from runpod_iac._engine.pinning.images import Wanted, wanted_by
+from runpod_iac._engine.revisions import Revisions
+from runpod_iac._engine.session import Session
+from runpod_iac._errors import Problem
+from runpod_iac._kinds.base import Live
+from runpod_iac._kinds.images import Pin, Reference, fault
+from runpod_iac._kinds.policy import breaches
+from runpod_iac._plan.context import Context
+from runpod_iac._plan.notes import Remarks
+from runpod_iac._plan.pins import not_known_yet
+from runpod_iac._plan.selection import select
+from runpod_iac._stack.model import UNKNOWN, Resource, covers
+from runpod_iac._state.ledger import Ledger
+
+_ANY_DIGEST = "sha256:" + "0" * 64
+
+
+class Chosen(NamedTuple):
+    pins: dict[Address, Pin]
+    notes: list[Problem]
+    are_new: bool = False
+    """Whether the last revision has others."""
+
+
+def for_plan(session: Session, ledger: Ledger, context: Context, resources: Sequence[Resource]) -> Chosen:
+    selected, remarks = select(context, Remarks()), Remarks()
+    wanted = list(wanted_by(context, [each for each in resources if each.address in selected], selected))
+    pins = _choose(session, wanted, remarks)
+    contents = latest(Revisions(session, ledger), context.state) if pins else None
+    earlier = {address: item.table.pin for address, item in contents.resources.items()} if contents else {}
+    for each in wanted:
+        address = each.resource.address
+        if (now := pins.get(address)) and (then := earlier.get(address)) and _has_moved(each, then, now):
+            tag = "The tag of its image" if each.is_secret else each.image
+            remarks.notes.add(f"{tag} stands for another digest than at the last apply.", address)
+    are_new = any(address in earlier and earlier[address] != pin for address, pin in pins.items())
+    return Chosen(pins, [Problem(line) for line in remarks.notes.lines()], are_new)
+
+
+def for_task(session: Session, context: Context, task: Resource) -> Chosen:
+    remarks = Remarks()
+    pins = _choose(session, wanted_by(context, [task], ()), remarks)
+    return Chosen(pins, [Problem(line) for line in remarks.notes.lines()])
+
+
+def for_import(
+    session: Session, context: Context, resources: Sequence[Resource], found: Mapping[Address, Live]
+) -> dict[Address, Pin]:
+    """What is live counts as applied, so the next plan shows a tag that has moved as an edit and not as drift."""
+    pins, unreported = {}, []
+    for each in wanted_by(context, resources, ()):
+        if not isinstance(each.image, str):
+            continue
+        if not each.kind.field(each.path).readable:
+            # It is taken to match, like all that Runpod does not report, and only the registry can say what it is.
+            unreported.append(each)
+            continue
+        live = Reference.of(found[each.resource.address].values.get(each.path) or "").in_full()
+        is_same_name = (live.host, live.path) == (each.reference.host, each.reference.path)
+        pins[each.resource.address] = each.pin((is_same_name and live.digest) or "")
+    return pins | _choose(session, unreported, Remarks())
+
+
+def _choose(session: Session, wanted: Iterable[Wanted], remarks: Remarks) -> dict[Address, Pin]:
+    """Raises StackError with every image that cannot be pinned."""
+    pins, unknown = {}, []
+    for each in wanted:
+        resource = each.resource
+        if each.image is UNKNOWN:
+            remarks.report(resource, not_known_yet(each.path))
+        elif each.image is None:
+            continue
+        elif why := fault(each.image):
+            findings = each.kind.image_field.type.remarks(each.path, each.image, each.is_secret)
+            remarks.refuse(resource, each.path, f"`{each.path}` cannot be pinned: {why}", next(iter(findings)).remedy)
+        elif _is_forbidden(each):
+            # The plan reports this with the other breaches, and no password goes to a registry that is not allowed.
+            pins[resource.address] = each.pin("")
+        elif digest := _promoted(each):
+            pins[resource.address] = each.pin(digest)
+        else:
+            unknown.append(each)
+            if each.context.stack.promoted_pins and not each.reference.digest:
+                note = "The other stage did not pin this image, so its digest comes from the registry."
+                remarks.notes.add(note, resource.address)
+    pins |= ask_registries(session, unknown, remarks)
+    remarks.raise_problems()
+    return pins
+
+
+def _promoted(wanted: Wanted) -> str | None:
+    """After a --target, one stage can have two digests for one tag. So the resource's own counterpart comes first."""
+    theirs = wanted.context.stack.promoted_pins
+    candidates = [theirs.get(wanted.resource.address), *dict.fromkeys(theirs.values())]
+    return next((pin.digest for pin in candidates if pin and pin.digest and wanted.is_image_of(pin)), None)
+
+
+def _is_forbidden(wanted: Wanted) -> bool:
+    """Whether the policy refuses the image whatever its digest is."""
+    policy, resource = wanted.context.stack.policy, wanted.resource
+    if not policy or covers(resource.ignore, wanted.path):
+        return False
+    if any("@" in glob for glob in policy.get("images") or ()):
+        policy = policy | {"images": None}
+
+    def is_refused(image: str) -> bool:
+        return any(each.path == wanted.path for each in breaches(policy, wanted.kind, {wanted.path: image}, {}))
+
+    return is_refused(wanted.image) and is_refused(Pin(_ANY_DIGEST).applied_to(wanted.image))
+
+
+def _has_moved(wanted: Wanted, then: Pin, now: Pin) -> bool:
+    return bool(then.digest and now.digest) and then.digest != now.digest and wanted.is_image_of(then)
