@@ -55,7 +55,7 @@ class StackGoal:
         context = evolve(planning.context_for(session, api, stack, ledger, self.options), skip_checks=skip_checks)
         if not self.options.destroy:
             context = with_known_checks(session, ledger, code.from_disk(session, api, ledger.store, context))
-            if any(resource.is_pinned for resource in stack.resources.values()):
+            if stack.has_pins:
                 from runpod_iac._engine.pins import from_registries
 
                 context = from_registries(session, ledger, context)

@@ -125,7 +125,11 @@ class Session:
     def load(self, needs: Needs | None = None) -> Stack:
         stack = load(self.inputs(needs or Needs()))
         self._learn(stack)
-        if self.settings.vars_from is not None and not stack.remember and (needs or Needs()).resources:
+        if (
+            self.settings.vars_from is not None
+            and not (stack.remember or stack.has_pins)
+            and (needs or Needs()).resources
+        ):
             remedy = 'Name them under [stack], such as remember = ["tag"].'
             raise RpctlError("--vars-from takes the remembered variables, and this stack has none.", remedy)
         return stack

@@ -265,11 +265,13 @@ class Stack:
     """For each of those that the first release read differently, the value that it read."""
     state_places: list[str] = field(factory=list)
     """Every place that the file names for the state of any stage, where it is written without references."""
-    promoted_pins: Mapping[Address, Pin] = field(factory=dict)
-    """Those of another stage. An image that is written alike takes the digest, and its registry is not asked."""
     warnings: list[Problem] = field(factory=list)
     problems: list[Problem] = field(factory=list)
     """What is wrong with resources, for a command that can go on without them."""
+
+    @property
+    def has_pins(self) -> bool:
+        return any(each.is_pinned for each in [*self.resources.values(), *self.tasks.values()])
 
     @property
     def redact(self) -> Redactor:

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from runpod_iac._address import Address
+from runpod_iac._engine import recalling
 from runpod_iac._engine.history import latest
 from runpod_iac._engine.pinning.asking import ask_registries
 from runpod_iac._engine.pinning.images import Wanted, wanted_by
@@ -19,7 +20,7 @@ from runpod_iac._plan.context import Context
 from runpod_iac._plan.notes import Remarks
 from runpod_iac._plan.pins import not_known_yet
 from runpod_iac._plan.selection import select
-from runpod_iac._stack.model import UNKNOWN, Resource, covers
+from runpod_iac._stack.model import UNKNOWN, Resource, Stack, covers
 from runpod_iac._state.ledger import Ledger
 
 _ANY_DIGEST = "sha256:" + "0" * 64
@@ -35,7 +36,7 @@ class Chosen(NamedTuple):
 def for_plan(session: Session, ledger: Ledger, context: Context, resources: Sequence[Resource]) -> Chosen:
     selected, remarks = select(context, Remarks()), Remarks()
     wanted = list(wanted_by(context, [each for each in resources if each.address in selected], selected))
-    pins = _choose(session, wanted, remarks)
+    pins = _choose(session, wanted, remarks, _of_other_stage(session, context.stack))
     contents = latest(Revisions(session, ledger), context.state) if pins else None
     earlier = {address: item.table.pin for address, item in contents.resources.items()} if contents else {}
     for each in wanted:
@@ -49,7 +50,7 @@ def for_plan(session: Session, ledger: Ledger, context: Context, resources: Sequ
 
 def for_task(session: Session, context: Context, task: Resource) -> Chosen:
     remarks = Remarks()
-    pins = _choose(session, wanted_by(context, [task], ()), remarks)
+    pins = _choose(session, wanted_by(context, [task], ()), remarks, _of_other_stage(session, context.stack))
     return Chosen(pins, [Problem(line) for line in remarks.notes.lines()])
 
 
@@ -68,10 +69,12 @@ def for_import(
         live = Reference.of(found[each.resource.address].values.get(each.path) or "").in_full()
         is_same_name = (live.host, live.path) == (each.reference.host, each.reference.path)
         pins[each.resource.address] = each.pin((is_same_name and live.digest) or "")
-    return pins | _choose(session, unreported, Remarks())
+    return pins | _choose(session, unreported, Remarks(), None)
 
 
-def _choose(session: Session, wanted: Iterable[Wanted], remarks: Remarks) -> dict[Address, Pin]:
+def _choose(
+    session: Session, wanted: Iterable[Wanted], remarks: Remarks, theirs: Mapping[Address, Pin] | None
+) -> dict[Address, Pin]:
     """Raises StackError with every image that cannot be pinned."""
     pins, unknown = {}, []
     for each in wanted:
@@ -86,21 +89,31 @@ def _choose(session: Session, wanted: Iterable[Wanted], remarks: Remarks) -> dic
         elif _is_forbidden(each):
             # The plan reports this with the other breaches, and no password goes to a registry that is not allowed.
             pins[resource.address] = each.pin("")
-        elif digest := _promoted(each):
+        elif digest := _promoted(each, theirs or {}):
             pins[resource.address] = each.pin(digest)
         else:
             unknown.append(each)
-            if each.context.stack.promoted_pins and not each.reference.digest:
-                note = "The other stage did not pin this image, so its digest comes from the registry."
+            if theirs is not None and not each.reference.digest:
+                note = f"{session.settings.vars_from} did not pin this image, so its digest comes from the registry."
                 remarks.notes.add(note, resource.address)
     pins |= ask_registries(session, unknown, remarks)
     remarks.raise_problems()
     return pins
 
 
-def _promoted(wanted: Wanted) -> str | None:
+def _of_other_stage(session: Session, stack: Stack) -> dict[Address, Pin] | None:
+    """The pins of the stage that --vars-from names, from the same apply as its variables."""
+    if session.settings.vars_from is None:
+        return None
+    ledger, last = recalling.source(session)
+    numbers = {each.revision for each in (stack.snapshot.recalled or {}).values() if each.stage == ledger.state.stage}
+    revision = next((each for each in ledger.state.history if each.number in numbers), last)
+    items = Revisions(session, ledger).read(revision).resources
+    return {address: item.table.pin for address, item in items.items() if item.table.pin}
+
+
+def _promoted(wanted: Wanted, theirs: Mapping[Address, Pin]) -> str | None:
     """After a --target, one stage can have two digests for one tag. So the resource's own counterpart comes first."""
-    theirs = wanted.context.stack.promoted_pins
     candidates = [theirs.get(wanted.resource.address), *dict.fromkeys(theirs.values())]
     return next((pin.digest for pin in candidates if pin and pin.digest and wanted.is_image_of(pin)), None)
 
