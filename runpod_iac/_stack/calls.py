@@ -23,6 +23,7 @@ from runpod_iac._stack.links import as_addresses
 from runpod_iac._stack.loading import Loading
 from runpod_iac._stack.lookup import Foreign, Instance
 from runpod_iac._stack.module_files import ModuleFile
+from runpod_iac._stack.module_stages import INSIDE, StagedSources, overlay_of
 from runpod_iac._stack.overlay import Table, instance_tables, mentions_instance, merged
 from runpod_iac._stack.protection import protect_tables
 from runpod_iac._stack.references import Scope
@@ -41,6 +42,8 @@ class Call(NamedTuple):
     address: Address
     scope: Scope
     document: Table
+    overlay: Table
+    """What the stage sets inside the module."""
     callers: tuple[str, ...]
 
 
@@ -178,22 +181,31 @@ class Calls:
             declared.disabled_modules.add(address)
             return None
         declared.modules.add(address)
-        for key in table.keys() - CALL.keys():
+        staged = [self._overlay[step] for step in dict.fromkeys([address.key, address.step]) if step in self._overlay]
+        for key in (table.keys() - CALL.keys() - set(INSIDE)) | (self._base.get(address.key, {}).keys() & set(INSIDE)):
             self._loading.report.add(self._place(address, key)._replace(**_unknown_key(key, self._scope)))
         file = self._read_value(address, "source", partial(self._file, address), table)
         sources = file.sources.as_called(partial(self._place, address))
+        place, is_instance = partial(self._place, address), bool(instance) and address.step in self._overlay
+        try:
+            overlay = overlay_of(staged, self._scope, place, is_instance=is_instance)
+        except BadValueError as error:
+            raise self._refuse(place(), error) from None
+        if overlay:
+            stage = ("stage", self._scope.sources.overlay or "", MODULE)
+            sources = StagedSources(sources, self._scope.sources, [(*stage, address.step), (*stage, address.key)])
         document = module_sections(file.document, self._loading.report, sources, address)
         declared.unsure.update(
             f"{address}.{meant_section(name, list(KINDS)) or name}" for name in file.document.keys() - document.keys()
         )
-        self._loading.count(fields=sum(map(len, document.values())))
+        self._loading.count(fields=sum(map(len, [*document.values(), *overlay.values()])))
         defaults = variables(document.get(_VARS, {}), {}, self._loading.report, sources)
         passed = self._read_value(address, _VARS, self._passed, {_VARS: {}} | table)
         values = self._variables(address, instance, defaults, passed)
         scope = Scope(self._scope.globals, sources, values, (*address.module, address.step), file.folder)
         if needs := self._setting(address, CALL["depends_on"], table):
             declared.module_orderings[address] = Ordering(needs, partial(self._place, address, "depends_on"))
-        return Call(address, scope, document, (*self._callers, file.identity))
+        return Call(address, scope, document, overlay, (*self._callers, file.identity))
 
     def _file(self, address: Address, raw: Any) -> ModuleFile:
         if raw is None or not (source := self._parse(CALL["source"], raw)):
@@ -272,7 +284,7 @@ class Calls:
 
 def _unknown_key(key: str, scope: Scope) -> dict[str, Any]:
     otherwise = f"The keys here are {', '.join(CALL)}. To pass it to the module, write vars.{key}."
-    if key in KINDS:
-        otherwise = "A caller changes a module through its `vars`. Give the module a variable for this."
+    if key in INSIDE:
+        otherwise = "Give the module a variable for this, or move it under [stage.NAME] or [stage.default]."
     remedy = "Use `for_each`." if key == "count" else scope.suggester.suggest(key, CALL, otherwise)
     return {"message": f"unknown key `{key}`", "remedy": scope.sources.with_caller(remedy)}

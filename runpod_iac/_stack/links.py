@@ -49,7 +49,7 @@ def as_links(spec: Field, expanded: Any, module: tuple[str, ...]) -> Any:
     """Each link that was passed as `${KIND.KEY}` becomes an address, and so does each key that a module says."""
 
     def link(value: Any) -> Any:
-        if address := passed_link(value):
+        if address := value if isinstance(value, Address) else passed_link(value):
             return address
         if module and holds_secrets(value):
             raise BadValueError("in a module, a link cannot come from a secret", "Pass ${KIND.KEY} in `vars`.")

@@ -69,7 +69,7 @@ class Module:
 
     def _module(self, call: Call) -> Module:
         if call.address not in self._modules:
-            self._modules[call.address] = Module(self._loading, call.scope, call.document, {}, call.callers)
+            self._modules[call.address] = Module(self._loading, call.scope, call.document, call.overlay, call.callers)
         return self._modules[call.address]
 
     def _check_what_is_unused(self, graph: Graph) -> None:

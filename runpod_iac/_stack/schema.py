@@ -87,6 +87,12 @@ def stack_schema() -> Json:
         for name, section in sections.items()
     }
     stage = {"type": "object", "properties": references, "additionalProperties": False}
+    # Only a stage can set fields inside a module.
+    call, calls = sections["module"]["additionalProperties"], {"$ref": "#/definitions/staged_module"}
+    inside = {name: references[name] for name in KINDS} | {"module": references["module"] | calls}
+    sections["staged_module"] = sections["module"] | {
+        "additionalProperties": call | {"properties": call["properties"] | inside}
+    }
     return {
         "$schema": _DRAFT,
         "title": "rpctl stack",
@@ -96,7 +102,7 @@ def stack_schema() -> Json:
             "stage": {
                 "description": 'Overlays for `--stage`, by name or by a glob such as "pr-*".',
                 "type": "object",
-                "additionalProperties": stage,
+                "additionalProperties": stage | {"properties": references | {"module": inside["module"]}},
             }
         },
         "definitions": sections,

@@ -1,0 +1,1 @@
+"""Writing what was changed on Runpod into the stack file."""

@@ -1,0 +1,139 @@
+"""The stack's own files as a pull edits them: in memory first, and then on disk in their own encoding."""
+
+from __future__ import annotations
+
+import codecs
+import difflib
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from runpod_iac._engine.pulling.editing import BOM, Editor, parsed, value_at
+from runpod_iac._engine.pulling.layout import LINE_END, Keys
+from runpod_iac._errors import RpctlError
+from runpod_iac._stack.files import display
+from runpod_iac._stack.loader import read
+from runpod_iac._stack.overlay import Table
+from runpod_iac._state.local import write_atomically
+
+_MARKS = ((codecs.BOM_UTF32_LE, "utf-32-le"), (codecs.BOM_UTF16_LE, "utf-16-le"), (codecs.BOM_UTF16_BE, "utf-16-be"))
+_CONTEXT_LINES = 2
+
+
+class Edit(NamedTuple):
+    """One key to set, or with None to remove."""
+
+    keys: Keys
+    value: Any
+
+
+def edited(document: Table, edits: Iterable[Edit]) -> Table:
+    """A copy with the edits made. It shares the tables that they do not touch."""
+    result = dict(document)
+    for keys, value in edits:
+        if value is None and value_at(result, keys) is None:
+            continue
+        table = result
+        for key in keys[:-1]:
+            table[key] = dict(table.get(key, {}))
+            table = table[key]
+        if value is None:
+            del table[keys[-1]]
+        else:
+            table[keys[-1]] = value
+    return result
+
+
+def encoding_of(data: bytes) -> str:
+    """One that reads a BOM as a character, so that writing the text gives the same bytes again."""
+    if marked := next((name for mark, name in _MARKS if data.startswith(mark)), None):
+        return marked
+    return "utf-8" if b"\0" not in data[:2] else "utf-16-be" if data[0] == 0 else "utf-16-le"
+
+
+class File:
+    """One file as it was read, and the text that it is to have."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.name = display(path)
+        self.data = self.on_disk()
+        self.before = self.text = self.data.decode(encoding_of(self.data), errors="replace")
+
+    def on_disk(self) -> bytes:
+        try:
+            return self.path.read_bytes()
+        except OSError as error:
+            raise RpctlError(f"Couldn't read {self.name}: {error.strerror}", "Check the file, and pull again.") from None
+
+    def diff(self) -> Iterator[str]:
+        before, after = (LINE_END.split(text.removeprefix(BOM).rstrip("\r\n")) for text in (self.before, self.text))
+        return difflib.unified_diff(before, after, self.name, self.name, n=_CONTEXT_LINES, lineterm="")
+
+
+class StackFiles:
+    """The stack file and what it includes. A module's file may be shared with other stacks, so it is never edited."""
+
+    def __init__(self, path: Path) -> None:
+        if os.path.exists(path) and not os.path.isfile(path):
+            raise RpctlError(f"{display(path)} is not a regular file, so it cannot be edited.", "Give one with -f.")
+        self._files = [File(each) for each in read(path)[0].paths]
+        # It is read again after the bytes, so that `save` notices any change that the document may hold.
+        self.document = read(path)[1]
+
+    @property
+    def changed(self) -> list[File]:
+        return [file for file in self._files if file.text != file.before]
+
+    def edit(self, edits: Iterable[Edit]) -> Table:
+        """Make each edit in the file that has its table. Returns the stack's document as the new texts give it."""
+        editors = [Editor(file.before) for file in self._files]
+        for keys, value in edits:
+            editor = max(editors, key=lambda each: sum(_holds(each, keys[: at + 1]) for at in range(len(keys))))
+            if value is None:
+                editor.remove(keys)
+            else:
+                editor.set(keys, value)
+        found: list[Edit] = []
+        for file, editor in zip(self._files, editors, strict=True):
+            file.text = editor.text
+            found += _differences(parsed(file.before), editor.document, ())
+        return edited(self.document, found)
+
+    def save(self) -> None:
+        for file in self._files:
+            if file.on_disk() != file.data:
+                raise RpctlError(f"{file.name} changed during the pull, so nothing was written.", "Pull again.")
+        for file in self.changed:
+            try:
+                # Replacing a file needs no permission on it, and a read-only one is meant to stay as it is.
+                file.path.open("ab").close()
+                write_atomically(file.path, file.text.encode(encoding_of(file.data)))
+            except OSError as error:
+                self.put_back()
+                remedy = "Nothing was changed. Make it and its folder writable, and pull again."
+                raise RpctlError(f"Couldn't write {file.name}: {error.strerror}", remedy) from None
+
+    def put_back(self) -> None:
+        for file in self.changed:
+            with suppress(OSError):
+                if file.path.read_bytes() == file.text.encode(encoding_of(file.data)):
+                    write_atomically(file.path, file.data)
+
+
+def _holds(editor: Editor, keys: Keys) -> bool:
+    return value_at(editor.document, keys) is not None
+
+
+def _differences(old: Any, new: Any, keys: Keys) -> Iterator[Edit]:
+    """Tables are gone through key by key, because another file may have other keys in them."""
+    if isinstance(new, dict) and (isinstance(old, dict) or (old is None and new)):
+        for key in (old or {}) | new:
+            yield from _differences((old or {}).get(key), new.get(key), (*keys, key))
+    elif isinstance(old, dict) and new is None and len(keys) < (4 if keys[0] == "stage" else 2):
+        for key in old:
+            yield from _differences(old[key], None, (*keys, key))
+    elif repr(old) != repr(new):
+        yield Edit(keys, new)
