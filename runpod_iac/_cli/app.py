@@ -37,6 +37,7 @@ COMMANDS = {
     "history": "lookups.history",
     "rollback": "deploying.rollback",
     "import": "importing.import_",
+    "pull": "pulling.pull",
     "status": "operating.status",
     "invoke": "operating.invoke",
     "logs": "operating.logs",

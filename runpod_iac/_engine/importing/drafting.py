@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
 from typing import Any
 
 from runpod_iac._api.errors import ApiError
 from runpod_iac._engine.importing.choosing import Choice
+from runpod_iac._engine.importing.credentials import CREDENTIAL, Credentials
 from runpod_iac._engine.importing.draft import Draft
 from runpod_iac._engine.importing.inventory import Found, Identity, Inventory
 from runpod_iac._engine.importing.keys import Keys, default_name_prefix
@@ -17,14 +17,14 @@ from runpod_iac._kinds.capabilities import Inspectable, UniqueNames, attributes_
 from runpod_iac._kinds.code import Carrier
 from runpod_iac._kinds.fields import NAME, Field
 from runpod_iac._kinds.values import Names, Values
+from runpod_iac._live.account import Account
 from runpod_iac._plan.resolving import attribute_of
 from runpod_iac._plan.tokens import required_providers
 from runpod_iac._redaction.shapes import looks_like_credential
 from runpod_iac._stack.syntax import escaped
 
-CREDENTIAL = "it may hold a credential"
-_PLACEHOLDER = re.compile(r"\{\{\s*RUNPOD_SECRET_[^\s{}]+\s*\}\}")
-_SHORTEST_TELLING = 8
+__all__ = ["CREDENTIAL", "Drafter", "handle_of"]
+
 
 
 class Drafter:
@@ -44,8 +44,7 @@ class Drafter:
             for attribute in attributes_of(found.kind)
         }
         """By its text, each attribute that stands for a secret in an env value."""
-        everything = (found for name in inventory.account.objects for found in inventory.objects(KINDS[name]))
-        self._credentials = {value for kind, live in everything for value in _credentials_in(kind, live.values)}
+        self._credentials = Credentials(inventory.api, inventory.account)
         for found in choice.new:
             self._start(found, choice.keys.get(found.identity))
 
@@ -59,9 +58,7 @@ class Drafter:
         return sorted(self._drafts.values(), key=lambda draft: order.index(draft.found.kind.name))
 
     def _start(self, found: Found, key: str | None = None) -> Draft:
-        kind, live = found
-        is_named_alone = isinstance(kind, UniqueNames) and self._inventory.account.look_up(kind, live.name) == [live]
-        handle = live.name if is_named_alone and re.fullmatch(r"\w([\w ./-]*\w)?", live.name) else live.id
+        handle = handle_of(found, self._inventory.account)
         draft = self._drafts[found.identity] = Draft(found, key or self._keys.fresh(found), handle)
         return draft
 
@@ -77,7 +74,7 @@ class Drafter:
         kind = draft.found.kind
         inspected = self._inspect(draft.found)
         live = draft.found.live.values | inspected
-        self._credentials.update(_credentials_in(kind, inspected))
+        self._credentials.learn(kind, inspected)
         for path in kind.paths(live):
             spec, value = kind.field(path), live.get(path)
             if path == NAME.path:
@@ -94,7 +91,7 @@ class Drafter:
                 continue
             elif spec.link:
                 self._link(draft, spec, value)
-            elif spec.type.is_text and not spec.required and self._is_credential("", value):
+            elif spec.type.is_text and not spec.required and self._credentials.may_be_in("", value):
                 draft.leave_out(path, CREDENTIAL)
             else:
                 draft.fields[path] = escaped(spec.type.show(value, Names(self._inventory.account.catalog)))
@@ -140,35 +137,17 @@ class Drafter:
             draft.leave_out(path, "it is not valid text")
         elif wanted - self._tokens:
             draft.leave_out(path, "it names a secret that the account does not have")
-        elif self._is_credential(name, value) or looks_like_credential("", name):
+        elif self._credentials.may_be_in(name, value) or looks_like_credential("", name):
             draft.leave_out(path, CREDENTIAL)
         else:
             draft.fields[path] = escaped(value)
 
-    def _is_credential(self, name: str, value: str | list[str]) -> bool:
-        """Also when it repeats one from elsewhere on the account, the API key, or a secret of the stack."""
-        text = value if isinstance(value, str) else " ".join(map(str, value))
-        return (
-            _seems_secret(name, text)
-            or any(credential in text for credential in self._credentials)
-            or self._inventory.api.redact(text) != text
-        )
 
-
-def _seems_secret(name: str, text: str) -> bool:
-    # `$` is how a shell variable starts, which is taken to be no secret where one would otherwise stand.
-    text = _PLACEHOLDER.sub("$", text)
-    return text.strip().lower() not in ("", "$", "true", "false") and looks_like_credential(name, text)
-
-
-def _credentials_in(kind: Kind, live: Values) -> Iterable[str]:
-    for path, value in live.items():
-        if (
-            kind.is_key(path)
-            and len(value) >= _SHORTEST_TELLING
-            and _seems_secret(kind.field(path).key_in(path), value)
-        ):
-            yield value
+def handle_of(found: Found, account: Account) -> str:
+    """What `existing` says for an object: its name where that is enough, and otherwise its id."""
+    kind, live = found
+    is_named_alone = isinstance(kind, UniqueNames) and account.look_up(kind, live.name) == [live]
+    return live.name if is_named_alone and re.fullmatch(r"\w([\w ./-]*\w)?", live.name) else live.id
 
 
 def _goes_without_saying(kind: Kind, spec: Field, live: Values) -> bool:

@@ -24,8 +24,10 @@ def is_same(one: Any, other: Any) -> bool:
         return len(one) == len(other) and all(map(is_same, one, other))
     if isinstance(one, dict) and isinstance(other, dict):
         return one.keys() == other.keys() and all(is_same(one[key], other[key]) for key in one)
-    if isinstance(one, float | Decimal) and isinstance(other, float | Decimal):
-        return str(one) == str(other)
+    if isinstance(one, float):
+        return is_same(Decimal(repr(one)), other)
+    if isinstance(other, float):
+        return is_same(other, one)
     return bool(one == other) and isinstance(one, bool) == isinstance(other, bool)
 
 
@@ -42,7 +44,7 @@ def spelt(value: Any, old: str = "") -> str:
         return f"{{ {pairs} }}" if pairs else "{}"
     if isinstance(value, list):
         return (old.startswith("[") and _edited_list(value, old)) or f"[{', '.join(map(spelt, value))}]"
-    return str(value) if isinstance(value, Decimal) else tomlkit.item(value).as_string()
+    return value.text if isinstance(value, Decimal) else tomlkit.item(value).as_string()
 
 
 def _basic(text: str) -> str:

@@ -1,0 +1,41 @@
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Option
+
+from runpod_iac._cli import terminal
+
+if TYPE_CHECKING:
+    from runpod_iac._engine.session import Settings
+
+
+def pull(
+    settings: Settings,
+    addresses: Annotated[
+        list[str] | None, Argument(metavar="[ADDR]...", help="Only these. Each may hold * and ?.")
+    ] = None,
+    yes: Annotated[bool, Option("--yes", "-y", help="Do not ask for confirmation.")] = False,
+) -> None:
+    """Write what was changed in the console into the stack file.
+
+    It shows a diff and asks. Comments and layout stay, and no other resource or stage changes. Nothing is written to
+    Runpod, and credentials stay out of the file.
+
+    Example:
+    rpctl pull
+    rpctl pull 'endpoint.*' --stage prod --yes
+    """
+    from runpod_iac._cli.flow import confirm
+    from runpod_iac._cli.views.progress import Progress
+    from runpod_iac._cli.views.pull import proposal_lines, summary
+    from runpod_iac._engine.pulling import puller
+    from runpod_iac._engine.session import Session
+
+    def approve(proposal: puller.Pull) -> None:
+        terminal.out(*proposal_lines(proposal))
+        if proposal.pulled and not yes:
+            confirm("Write this?")
+
+    with Session(settings, Progress()) as session:
+        terminal.out(summary(puller.pull(session, addresses or (), approve)))

@@ -1,0 +1,149 @@
+"""One pull: read, work out the edits, prove them, ask, and then write the files and the state."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from functools import partial
+from typing import NamedTuple
+
+from attrs import evolve
+
+from runpod_iac import _advice as advice
+from runpod_iac._address import Address
+from runpod_iac._api.client import Api
+from runpod_iac._engine import code, planning
+from runpod_iac._engine.pulling import recording
+from runpod_iac._engine.pulling.files import StackFiles
+from runpod_iac._engine.pulling.solving import Solution, Solver, planned_in
+from runpod_iac._engine.pulling.trial import Trial
+from runpod_iac._engine.pulling.wanted import Drift, Left, Wanted, changed_paths
+from runpod_iac._engine.session import Session
+from runpod_iac._errors import RpctlError, StateError, did_you_mean
+from runpod_iac._kinds import KINDS
+from runpod_iac._live.account import read_account
+from runpod_iac._plan.context import Context, Options
+from runpod_iac._plan.model import Planned
+from runpod_iac._plan.operations import Create
+from runpod_iac._plan.planner import refuse_other_stack
+from runpod_iac._plan.tokens import required_providers
+from runpod_iac._stack.flattening import kept_code
+from runpod_iac._stack.loader import Needs
+from runpod_iac._stack.model import Stack
+from runpod_iac._stack.overlay import Table
+
+_DELETED = "it was deleted. Remove it from the stack, or apply to create it again"
+
+
+class Pull(NamedTuple):
+    """What a pull would write, and what it leaves."""
+
+    pulled: dict[Address, list[str]]
+    left: list[Left]
+    diffs: dict[str, list[str]]
+    """By the name of a file, the lines of a unified diff."""
+    notes: list[str]
+
+
+def pull(session: Session, patterns: Sequence[str], approve: Callable[[Pull], None]) -> Pull:
+    """`approve` sees it under the lock, and raises to refuse it."""
+    files = StackFiles(session.path)
+    stack = session.load()
+    api = session.api(stack)
+    with session.locked(stack) as ledger:
+        context = planning.context_for(session, api, stack, ledger, Options())
+        refuse_other_stack(context)
+        context = code.from_disk(session, api, ledger.store, context)
+        before = planned_in(context)
+        selected = _selected(before, patterns)
+        _read_what_they_may_name(api, context, selected)
+        drift = Drift(api, context, before, _addresses_in(files.document, context))
+        found = [each for planned in selected for each in drift.of(planned)]
+        left = [Left(each.address, "", _DELETED) for each in selected if _has_vanished(each)]
+        left += [each for each in found if isinstance(each, Left)]
+
+        trial = Trial(session.inputs(Needs()), files.document, stack, context, before)
+        solver = Solver(trial, drift, context, before, _with_code_of(context.stack))
+        solution = solver.solve([each for each in found if isinstance(each, Wanted)])
+        pulled: dict[Address, list[str]] = {}
+        for each in solution.wanted:
+            pulled.setdefault(each.address, []).append(each.path)
+        edited = solver.context_with(_edit(files, trial, solver, solution)) if pulled else context
+        diffs = {file.name: list(file.diff()) for file in files.changed}
+        result = Pull(pulled, left + solution.left, diffs, list(_notes(trial, solution, stack)))
+        approve(result)
+        if not pulled:
+            return result
+
+        files.save()
+        try:
+            recording.record(session, ledger, edited, solution.wanted, before, planned_in(edited))
+        except StateError:
+            # A write to a bucket can fail and land all the same.
+            with suppress(OSError, RpctlError):
+                if session.ledger(stack).digest == ledger.digest:
+                    files.put_back()
+            raise
+    return result
+
+
+def _selected(planned: Mapping[Address, Planned], patterns: Sequence[str]) -> list[Planned]:
+    for pattern in patterns:
+        if not any(address.matches([pattern]) for address in planned):
+            remedy = did_you_mean(pattern, planned, f"{advice.quoted('status')} lists the addresses.")
+            raise RpctlError(f"{pattern} matches nothing in the stack.", remedy)
+    return [each for address, each in planned.items() if not patterns or address.matches(patterns)]
+
+
+def _has_vanished(planned: Planned) -> bool:
+    return isinstance(planned.write, Create) and planned.write.vanished
+
+
+def _read_what_they_may_name(api: Api, context: Context, selected: Sequence[Planned]) -> None:
+    """A changed field can name a volume, a credential or a secret, of a kind that the stack has none of."""
+    specs = [each.kind.field(path) for each in selected for path in changed_paths(each)]
+    kinds = [KINDS[spec.link] for spec in specs if spec.link]
+    kinds += required_providers() if any(spec.keys for spec in specs) else []
+    if missing := [kind for kind in dict.fromkeys(kinds) if kind.name not in context.account.objects]:
+        for name, objects in read_account(api, {}, if_allowed=missing, with_catalog=False).objects.items():
+            context.account.add(KINDS[name], objects.values())
+
+
+def _addresses_in(document: Table, context: Context) -> Iterator[Address]:
+    """Those that a new table must not take."""
+    for table in [document, *document.get("stage", {}).values()]:
+        yield from filter(None, (Address.parse(f"{kind}.{key}") for kind in KINDS for key in table.get(kind, {})))
+    yield from (former for each in context.stack.resources.values() for former in each.former_addresses)
+    yield from (entry.address for entry in context.state.entries())
+
+
+def _with_code_of(stack: Stack) -> Callable[[Stack], Stack]:
+    kept = {address: found for address, each in stack.resources.items() if (found := kept_code(each))}
+    return partial(code.with_bundles, kept=kept, find=code.bundles_of(stack).get)
+
+
+def _edit(files: StackFiles, trial: Trial, solver: Solver, solution: Solution) -> Stack:
+    """Make the edits in the texts, and check once more what those then say."""
+    chosen = solution.placed.chosen
+    with suppress(ValueError):
+        stack = trial.load(document := files.edit(solution.placed.edits))
+        if not (
+            trial.unmet(list(chosen), stack)
+            or trial.dragged_along(list(chosen), stack)
+            or trial.harmful(chosen, document)
+            or any(solver.check(solution.wanted, stack))
+        ):
+            return evolve(stack, warnings=[])
+    remedy = f"Make the change by hand. {advice.quoted('plan')} shows it."
+    raise RpctlError("The way in which the stack is laid out leaves no safe edit, so nothing was written.", remedy)
+
+
+def _notes(trial: Trial, solution: Solution, stack: Stack) -> Iterator[str]:
+    if (glob := trial.places.glob) and solution.placed.edits:
+        yield f'[stage.{stack.stage}] takes the place of [stage."{glob}"] for this stage, so it starts as a copy of it.'
+    for wanted, choice in solution.placed.chosen.items():
+        if wanted.is_kept:
+            yield f"{wanted.address} is given its own `{wanted.path}`, so that it stays as it is."
+        elif any("vars" not in edit.keys[:3] for edit in choice.edits) or choice.unset_in:
+            for name in trial.places.variables_of(trial.before[wanted.address], wanted.path):
+                yield f"{wanted.address}: `{wanted.path}` no longer follows ${{{name}}} in this stage."
