@@ -26,7 +26,6 @@ from runpod_iac._stack.syntax import escaped
 __all__ = ["CREDENTIAL", "Drafter", "handle_of"]
 
 
-
 class Drafter:
     """Writes the table for each object of an import, and leaves out what may be a credential."""
 

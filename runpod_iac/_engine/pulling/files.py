@@ -66,7 +66,9 @@ class File:
         try:
             return self.path.read_bytes()
         except OSError as error:
-            raise RpctlError(f"Couldn't read {self.name}: {error.strerror}", "Check the file, and pull again.") from None
+            raise RpctlError(
+                f"Couldn't read {self.name}: {error.strerror}", "Check the file, and pull again."
+            ) from None
 
     def diff(self) -> Iterator[str]:
         before, after = (LINE_END.split(text.removeprefix(BOM).rstrip("\r\n")) for text in (self.before, self.text))

@@ -112,7 +112,9 @@ class Solver:
     ) -> Iterator[tuple[Address, str]]:
         for address, planned in after.items():
             before = causes_of(self._planned[address]) if address in self._planned else {}
-            yield from ((address, path) for path in causes_of(planned) if path not in before or (address, path) in pulled)
+            yield from (
+                (address, path) for path in causes_of(planned) if path not in before or (address, path) in pulled
+            )
 
     @cached_property
     def _refusals(self) -> set[tuple[str, str]]:
@@ -122,8 +124,12 @@ class Solver:
         resource = self._trial.before.get(Address(objection.address)) if Address.parse(objection.address) else None
         own = [each for each in wanted if each.address == objection.address]
         named = [each for each in own if each.path in objection.paths]
-        near = [each for each in wanted if resource and (reaches(each.address, resource) or each.address in resource.needs)]
-        near = [each for each in near if each.address.table != resource.address.table or each in own] if resource else []
+        near = [
+            each for each in wanted if resource and (reaches(each.address, resource) or each.address in resource.needs)
+        ]
+        near = (
+            [each for each in near if each.address.table != resource.address.table or each in own] if resource else []
+        )
         if not narrowly:
             return near or wanted
         return named or [each for each in near if each.path in objection.paths] or near or wanted

@@ -82,7 +82,9 @@ class Trial:
             stack = self.load(document) if edits else self._stack
             failed = self._without_followers(self.unmet(list(chosen), stack)) or self.harmful(chosen, document)
             if stuck := [each for each in failed if len(choices[each]) == 1]:
-                return Placed(edits, stack, chosen, [Objection(e.address, frozenset([e.path]), UNSAYABLE) for e in stuck])
+                return Placed(
+                    edits, stack, chosen, [Objection(e.address, frozenset([e.path]), UNSAYABLE) for e in stuck]
+                )
             for each in failed:
                 choices[each] = choices[each][1:]
             if failed:
