@@ -8,6 +8,7 @@ from contextlib import suppress
 
 from attrs import evolve
 
+from runpod_iac import _advice as advice
 from runpod_iac._api.client import Api
 from runpod_iac._apply.recovery import recover
 from runpod_iac._engine import identity
@@ -121,12 +122,14 @@ def _strays(state: State, backup: State | None, account: Account, api: Api) -> l
 
 
 def refuse_drift(plan: Plan) -> None:
-    remedy = "Put the change in the stack, or apply without --fail-on-drift to overwrite it."
+    overwrite = "or apply without --fail-on-drift to overwrite it."
     problems = []
     for change in plan.changes:
         if change.drifted:
             paths = ", ".join(field.path for field in change.fields if field.cause != Cause.EDIT)
             what = "it was deleted" if change.vanished else f"{paths} was changed"
+            how = "" if change.vanished else f" with {advice.quoted('pull', change.address)}"
+            remedy = f"Put the change in the stack{how}, {overwrite}"
             problems.append(Problem(f"drift: {what} outside rpctl", remedy, str(change.address)))
     if problems:
         raise StackError(problems)

@@ -74,6 +74,7 @@ READING = [
     *("invoke endpoint.api --input @job.json --stream", "invoke endpoint.web --method GET"),
 ]
 WRITING = [
+    "pull --yes",
     *("apply plan.json", "apply --yes", "apply --yes --json", "restart endpoint.api", "restart pod.box"),
     *("run task.train", "rollback --yes", "rollback --yes --json", "state migrate", "login", "init"),
     *(

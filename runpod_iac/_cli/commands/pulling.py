@@ -2,9 +2,10 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Annotated
 
-from typer import Argument, Option
+from typer import Argument
 
 from runpod_iac._cli import terminal
+from runpod_iac._cli.options import Yes
 
 if TYPE_CHECKING:
     from runpod_iac._engine.session import Settings
@@ -15,7 +16,7 @@ def pull(
     addresses: Annotated[
         list[str] | None, Argument(metavar="[ADDR]...", help="Only these. Each may hold * and ?.")
     ] = None,
-    yes: Annotated[bool, Option("--yes", "-y", help="Do not ask for confirmation.")] = False,
+    yes: Yes = False,
 ) -> None:
     """Write what was changed in the console into the stack file.
 

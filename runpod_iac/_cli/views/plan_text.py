@@ -6,10 +6,12 @@ import sys
 from collections import Counter
 from collections.abc import Iterator
 
+from runpod_iac import _advice as advice
 from runpod_iac._cli.terminal import dollars, line, paint
 from runpod_iac._cli.views.layout import note_lines, screen_of, width_for
 from runpod_iac._plan.checks import Edit, Runs
 from runpod_iac._plan.model import Costs, Plan
+from runpod_iac._plan.operations import Cause
 from runpod_iac._stack.model import DEFAULT_STAGE
 
 COST_NOTE = "At catalog prices, on the dearest hardware allowed."
@@ -41,8 +43,18 @@ def plan_lines(plan: Plan) -> Iterator[str]:
         yield ""
     if not plan.costs.after.priced:
         yield from ("Cost leaves out what the catalog gave no price for.", "")
+    if offer := pull_offer(plan):
+        yield from (offer, "")
     yield from checks
     yield paint(f"Plan for {title(plan)}: {plan.summary()}.", bold=True)
+
+
+def pull_offer(plan: Plan) -> str:
+    """Empty unless a field that can be read back has drifted."""
+    fields = (field for change in plan.changes if not change.vanished for field in change.fields)
+    if not any(field.cause == Cause.DRIFT and not field.write_only for field in fields):
+        return ""
+    return f"To keep what was changed outside rpctl, run: {advice.command('pull')}"
 
 
 def _nothing_to_do(plan: Plan) -> str:

@@ -121,6 +121,8 @@ def _remarks(status: Status) -> Iterator[str]:
     yield from note_lines(status.notes, sys.stdout)
     if any(row.drifted for row in status.resources):
         yield f"Something was changed outside rpctl. To see what, run: {advice.command('plan')}"
+    if any(row.drift for row in status.resources):
+        yield f"To keep it, run: {advice.command('pull')}"
 
 
 def _shortened(lines: list[str], room: Screen) -> list[str]:

@@ -10,7 +10,6 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
-from os.path import commonprefix
 from typing import Any
 
 from runpod_iac._engine.pulling.layout import LINE_END, Block, Entry, Keys, Layout, comments_in
@@ -54,7 +53,8 @@ class Editor:
             return
         layout = Layout(self.text)
         if found := next((entry for _, entry in layout.entries() if entry.keys == keys), None):
-            return self._take(self._replaced(found, value))
+            self._take(self._replaced(found, value))
+            return
         if old is not None:
             self.remove(keys)
             layout = Layout(self.text)
@@ -67,6 +67,8 @@ class Editor:
         raise ValueError(f"there is no place for {key_text(keys)}")
 
     def remove(self, keys: Keys) -> None:
+        if value_at(self.document, keys) is None:
+            return
         while value_at(self.document, keys) is not None:
             layout = Layout(self.text)
             inside = [(block, entry) for block, entry in layout.entries() if entry.keys[: len(keys)] == keys]
@@ -146,7 +148,7 @@ class Editor:
         block = max(around, key=lambda each: len(each.keys))
 
         def shared(entry: Entry) -> int:
-            return len(commonprefix([entry.keys, keys]))
+            return sum(entry.keys[:depth] == keys[:depth] for depth in range(1, len(keys) + 1))
 
         sibling = max(reversed(block.entries), key=shared, default=None)
         if block.is_inline or len(block.keys) >= _TABLE_DEPTH or (sibling and shared(sibling) >= _TABLE_DEPTH):
