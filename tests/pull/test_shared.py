@@ -124,3 +124,17 @@ def test_an_included_file_is_edited_where_the_table_is(world):
         assert pull(world, "--stage", stage) == []
     assert text(world, "infra/api.toml") == API + "workers.max = 5\n"
     assert text(world, "infra/prod.toml") == "[stage.prod]\nendpoint.api.workers.max = 5\n"
+
+
+def test_a_stage_whose_variables_may_switch_the_table_on(world):
+    world.deploy("[vars]\non = true\n" + API + 'enabled = "${var.on}"\n[stage.prod]\nvars.on = false\n')
+    change(world, "endpoint.api", **MORE)
+    assert pull(world) == ["+[stage.default]", "+endpoint.api.workers.max = 5"]
+
+
+def test_a_remembered_variable_is_overridden(world):
+    stack = '[stack]\nname = "app"\nremember = ["tag"]\n[vars]\ntag = "1"\n' + API.replace(":1", ":${var.tag}")
+    world.deploy(stack, "--var", "tag=2")
+    change(world, "endpoint.api", image="acme/api:3")
+    assert pull(world) == ["+[stage.default]", '+endpoint.api.image = "acme/api:3"']
+    assert "no longer follows ${var.tag}" in world.said

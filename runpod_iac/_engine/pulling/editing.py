@@ -6,7 +6,6 @@ table, and drops the comment of a key that it removes.
 
 from __future__ import annotations
 
-import re
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
@@ -138,7 +137,7 @@ class Editor:
             return self._spliced(start, end + len(rest) - len(rest.lstrip(" \t")), "")
         line, following = self._line_start(start), LINE_END.match(self.text, end + len(rest))
         text = self._spliced(line, following.end() if following else len(self.text), "", start)
-        return text if following else re.sub(r"(\r*\n|\r)\Z", "", text)
+        return text if following else text.rstrip("\r\n")
 
     # Adding
 

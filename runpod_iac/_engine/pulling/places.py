@@ -12,6 +12,8 @@ from runpod_iac._engine.pulling.files import Edit, edited
 from runpod_iac._engine.pulling.layout import Keys
 from runpod_iac._engine.pulling.spelling import value_of
 from runpod_iac._engine.pulling.wanted import Wanted, link_to
+from runpod_iac._kinds import KINDS
+from runpod_iac._kinds.capabilities import Copied
 from runpod_iac._kinds.values import Decimal, as_text
 from runpod_iac._stack.common import EXISTING, UNSET
 from runpod_iac._stack.model import DEFAULT_STAGE, Deferred, Resource, Stack, render
@@ -117,7 +119,21 @@ class Places:
         """Outside the default stage no table is the stage's alone, and neither is one that declares several."""
         if self._stack.stage != DEFAULT_STAGE or address.module or address.instance is not None:
             return None
-        return (address.kind, address.key) if address.key in self._document.get(address.kind, {}) else None
+        if address.key not in self._document.get(address.kind, {}):
+            return None
+        return (address.kind, address.key) if self._is_alone or not self._may_be_shared_unseen(address) else None
+
+    def _may_be_shared_unseen(self, address: Address) -> bool:
+        """Another stage may get variables that switch the table on, or give instances to what is made from it."""
+        sections = [self._document, *self._document.get(STAGE, {}).values()]
+        siblings = [section.get(address.kind, {}) for section in sections]
+        parents = (value_at(table, ("extends",)) for tables in siblings for table in tables.values())
+        switches = (value_at(tables, (address.key, "enabled")) for tables in siblings)
+        return (
+            isinstance(KINDS[address.kind], Copied)
+            or any(parent == address.key or "${" in str(parent) for parent in parents)
+            or any("${" in str(switch) for switch in switches)
+        )
 
     def _narrow_table(self, address: Address) -> Keys:
         return (*self._stage, *(key for step in address.module for key in (MODULE, step)), address.kind, address.step)

@@ -77,7 +77,7 @@ def pull(session: Session, patterns: Sequence[str], approve: Callable[[Pull], No
 
         files.save()
         try:
-            recording.record(session, ledger, edited, solution.wanted, before, planned_in(edited))
+            recording.record(session, ledger, edited, solution.wanted, before, planned_in(edited), stack.vars)
         except StateError:
             # A write to a bucket can fail and land all the same.
             with suppress(OSError, RpctlError):

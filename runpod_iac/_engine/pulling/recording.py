@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 from attrs import evolve
 
 from runpod_iac._address import Address
 from runpod_iac._apply.journal import stamped
 from runpod_iac._engine import history
+from runpod_iac._engine.provenance import provenance
 from runpod_iac._engine.pulling.wanted import Wanted
 from runpod_iac._engine.revisions import Contents, Item, Revisions
 from runpod_iac._engine.session import Session
@@ -26,7 +28,13 @@ Plans = Mapping[Address, Planned]
 
 
 def record(
-    session: Session, ledger: Ledger, context: Context, wanted: Sequence[Wanted], before: Plans, after: Plans
+    session: Session,
+    ledger: Ledger,
+    context: Context,
+    wanted: Sequence[Wanted],
+    before: Plans,
+    after: Plans,
+    old_vars: Mapping[str, Any],
 ) -> None:
     """`context` has the edited stack. Only the pulled fields are recorded, so an edit that is pending stays pending."""
     state, earlier = stamped(context.state.copy(), context), ledger.state.history
@@ -44,8 +52,9 @@ def record(
     state.outputs = state.outputs | _outputs(context, after, set(pulled))
     revisions = Revisions(session, ledger)
     if not state.past_history and (contents := history.latest(revisions, state)):
+        new_vars = {name: value for name, value in context.stack.vars.items() if value != old_vars.get(name)}
         contents = _contents(contents, context.stack, pulled, held_at, after)
-        _add_revision(session, state, context.stack, revisions.write(contents), len(pulled))
+        _add_revision(session, state, context.stack, revisions.write(contents), len(pulled), new_vars)
     ledger.save(state)
     history.prune(ledger, earlier)
 
@@ -108,10 +117,12 @@ def _contents(
     return evolve(earlier, resources=resources)
 
 
-def _add_revision(session: Session, state: State, stack: Stack, config: str, count: int) -> None:
+def _add_revision(
+    session: Session, state: State, stack: Stack, config: str, count: int, new_vars: dict[str, Any]
+) -> None:
     """So that rolling the next apply back keeps what was pulled."""
     last = state.history[-1]
-    new = history.next_revision(session, stack, state, f"{count} pulled", config)
-    # It deployed nothing, so the variables in force are still those of the last apply.
-    new = evolve(new, vars=last.vars, given_vars=last.given_vars, bundles=last.bundles)
+    new = history.next_revision(provenance(stack, session.environ), stack, state, f"{count} pulled", config)
+    # It deployed nothing, so the variables in force are still those of the last apply, unless it changed one.
+    new = evolve(new, vars=last.vars | new_vars, given_vars=last.given_vars, bundles=last.bundles)
     state.history = [*state.history, new][-history.KEPT :]

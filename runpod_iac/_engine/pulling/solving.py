@@ -63,7 +63,7 @@ class Solver:
         return evolve(self._context, stack=self._completed(stack))
 
     def solve(self, wanted: list[Wanted]) -> Solution:
-        left = []
+        left: list[Left] = []
         while True:
             solution = self._attempt(wanted)
             if not solution.placed.objections:

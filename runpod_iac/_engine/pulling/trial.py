@@ -128,7 +128,9 @@ class Trial:
 
     def dragged_along(self, wanted: Sequence[Wanted], stack: Stack) -> list[Wanted]:
         """The fields that have changed only because a template or a parent has."""
-        known, direct, indirect = {(each.address, each.path) for each in wanted}, [], []
+        known = {(each.address, each.path) for each in wanted}
+        direct: list[Wanted] = []
+        indirect: list[Wanted] = []
         for address, after in declared(stack).items():
             if not (before := self.before.get(address)) or before.values == after.values:
                 continue

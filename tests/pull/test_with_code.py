@@ -1,0 +1,35 @@
+"""A resource with `code`: its other fields are pulled, and its carrier never is."""
+
+import pytest
+
+from runpod_iac._kinds.code import is_carrier_key
+from tests.pull.helpers import change, pull
+from tests.shipping.helpers import ENDPOINT, without_uv, write_code
+
+
+@pytest.fixture(autouse=True)
+def deployed(world):
+    without_uv(world)
+    write_code(world)
+    world.deploy(ENDPOINT + 'requirements = ["torch", "numpy"]\n[stage.prod]\n')
+
+
+def test_other_fields_while_the_code_has_a_pending_edit(world):
+    change(world, "endpoint.api", workers={"max": 2}, env={"MODE": "two"})
+    write_code(world, 2)
+    assert pull(world, left=["endpoint.api"])[1:] == ["+endpoint.api.workers.max = 2", '+endpoint.api.env.MODE = "two"']
+    assert [each["path"] for each in world.changes()["endpoint.api"]["fields"]] == ["code"]
+    world.apply()
+    world.ok("rollback", "--yes")
+    assert world.one("endpoint")["env"]["MODE"] == "two"
+
+
+def test_the_carrier_is_named_and_not_written(world):
+    change(world, "endpoint.api", env={key: "x" for key in world.one("endpoint")["env"] if is_carrier_key(key)})
+    assert pull(world, left=["endpoint.api"]) == []
+    assert "(code): code is deployed from your files" in world.said
+
+
+def test_another_image(world):
+    change(world, "endpoint.api", image="acme/other:1")
+    pull(world)
