@@ -106,7 +106,7 @@ def _check(planned: Planned, order: _Order, first: Sequence[Address], remarks: R
             why = "the old one is deleted" if cause == need.address else f"{cause} is changed"
             message = f"its canary needs the new {need.address}, which can only be made after {why}"
             remarks.refuse(resource, kind.canary_field.path, message, f"First run {alone}. {_SKIP}")
-        elif _rolls_workers(need) or any(not need.kind.field(path).readable for path in need.updates):
+        elif need.write.effects:
             note = f"Its canary uses {need.address} as it is now, because that is changed only afterwards."
             remarks.notes.add(f"{note} If the release needs that change, first run {alone}.", planned.address)
     if not kind.can_check(planned.result):
