@@ -8,6 +8,7 @@ from contextlib import suppress
 from attrs import evolve
 
 from runpod_iac._apply.deployment import Deployment
+from runpod_iac._apply.held_secrets import record_held_secrets
 from runpod_iac._errors import RpctlError
 from runpod_iac._kinds.base import Kind, Live
 from runpod_iac._kinds.capabilities import checks_of
@@ -38,6 +39,7 @@ def state_after_success(deployment: Deployment) -> State:
                 unverified=record.unverified and bool(can_be_verified),
                 first_release=planned.first_release,
             )
+    record_held_secrets(deployment, state)
     if plan.options.destroy:
         going = {delete.address for delete in plan.deletes}
         declared = context.stack.outputs if plan.options.is_partial else {}

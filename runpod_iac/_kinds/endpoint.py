@@ -15,7 +15,7 @@ from runpod_iac._errors import RpctlError
 from runpod_iac._kinds.base import Effect, Finding, Live, Surroundings, dig
 from runpod_iac._kinds.capabilities import Cost, UniqueNames, quota_taken
 from runpod_iac._kinds.checks import CHECK, validate_checks
-from runpod_iac._kinds.container import CONTAINER
+from runpod_iac._kinds.container import CONTAINER, ENV
 from runpod_iac._kinds.endpoint_fields import CUDA, ENDPOINT_FIELDS, LOAD_BALANCER, POOLS, EndpointCanary
 from runpod_iac._kinds.fleet import HasWorkers
 from runpod_iac._kinds.hardware import Implied
@@ -34,6 +34,9 @@ _LISTING_SECONDS = 5
 """A rollback waits for the logs of a failed release, so looking for its workers must be quick."""
 _PAUSING_SECONDS = 10
 _HEALTH_PATH = "env.HEALTH_CHECK_PATH"
+_RESTART_KEY = "RPCTL_RESTARTED_AT"
+RESTART_PATH = ENV + _RESTART_KEY
+"""A rolling restart changes this to get a new release. It is never among the values, so nothing sees it as drift."""
 _CLASH_WORDS = ("unique", "taken", "exist", "in use", "already", "duplicate", "reserved")
 
 
@@ -49,6 +52,10 @@ def _has_idle_timeout(values: Values) -> bool:
 def request_url(live: Live, key: str) -> str | None:
     url = dig(live.raw, f"requestUrls.{key}")
     return url if isinstance(url, str) else None
+
+
+def restart_mark(live: Live) -> str:
+    return str(dig(live.raw, RESTART_PATH) or "")
 
 
 def endpoint_url(live: Live) -> str:
@@ -126,6 +133,8 @@ class Endpoint(EndpointCanary, RunsCode, UniqueNames, HasWorkers, ClearsRegistry
                     job_input(check["input"], "the check's `input`")
             except BadValueError as error:
                 yield Finding("check", error.message, f"{error.remedy} --skip-checks deploys without the check.")
+        if RESTART_PATH in values:
+            yield Finding(RESTART_PATH, f"rpctl notes restarts in the variable {_RESTART_KEY}", "Choose another name.")
         if values.get("type") == LOAD_BALANCER and str(values.get(_HEALTH_PATH) or "ping").strip("/") != "ping":
             yield Finding(
                 _HEALTH_PATH,
@@ -210,6 +219,7 @@ class Endpoint(EndpointCanary, RunsCode, UniqueNames, HasWorkers, ClearsRegistry
 
     def read(self, raw: Json) -> Values:
         values = super().read(raw)
+        values.pop(RESTART_PATH, None)
         values["type"] = values["type"] or (LOAD_BALANCER if dig(raw, "requestUrls.base") else None)
         values["gpu"], values["cuda"] = POOLS.from_wire(raw.get("gpu")), CUDA.from_wire(raw.get("gpu"))
         values["volumes"] = _volume_ids(dig(raw, "mounts.network") or raw.get("networkVolumes")) or None
@@ -227,6 +237,8 @@ class Endpoint(EndpointCanary, RunsCode, UniqueNames, HasWorkers, ClearsRegistry
         unsendable = {"idle_timeout"} if not _has_idle_timeout(values) else set()
         unsendable |= set() if "gpu" in values else {"gpu_count"}
         body = super().body(values, set(paths) - unsendable, live)
+        if "env" in body and live and (mark := restart_mark(live)):
+            body["env"][_RESTART_KEY] = mark
         if "gpu" in paths:
             gpus = values["gpu"]
             # Sending the pools clears the exclusions, so they travel together.
@@ -243,6 +255,11 @@ class Endpoint(EndpointCanary, RunsCode, UniqueNames, HasWorkers, ClearsRegistry
         elif "volumes" in paths:
             body["networkVolumes"] = values.get("volumes", [])
         return body
+
+    def release_again(self, api: Api, live: Live, mark: str) -> Json | None:
+        """Runpod makes a release only for a change, and env is the one place where a change does no harm."""
+        env = {key: str(value) for key, value in (live.raw.get("env") or {}).items() if value is not None}
+        return api.send("PATCH", item_path(self.collection, live.id), {"env": env | {_RESTART_KEY: mark}})
 
     def create(self, api: Api, body: Json) -> Json | None:
         try:

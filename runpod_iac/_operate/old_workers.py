@@ -10,7 +10,7 @@ from runpod_iac._api.errors import ApiError
 from runpod_iac._api.workers import list_workers
 from runpod_iac._engine.session import Session
 from runpod_iac._errors import RpctlError
-from runpod_iac._operate.restart import restart
+from runpod_iac._operate.restart import RestartOptions, restart
 from runpod_iac._polling import Poller
 from runpod_iac._stack.model import Stack
 
@@ -24,7 +24,7 @@ def retire_old_workers(session: Session, stack: Stack, api: Api, address: Addres
         if not poller.turns:
             session.say(f"{address}: waiting for the workers with the old code to stop")
         if not poller.wait():
-            if failures := restart(session, stack, api, address).failures:
+            if failures := restart(session, stack, api, [address], RestartOptions(hard=True)).failures:
                 raise RpctlError(
                     f"{address} may still answer with the old code: {failures[0].message}", failures[0].remedy
                 )

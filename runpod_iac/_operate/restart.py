@@ -1,108 +1,222 @@
-"""Restarting a workload, so that it reads its secrets and pulls its image again."""
+"""Restarting workloads, so that they read their secrets and pull their images again."""
 
 from __future__ import annotations
 
 import threading
+from collections.abc import Hashable, Mapping, Sequence
 
-from attrs import evolve
+from attrs import evolve, frozen
 
 from runpod_iac import _advice as advice
 from runpod_iac._address import Address
 from runpod_iac._api.client import Api
-from runpod_iac._apply.failures import INTERRUPTED
+from runpod_iac._apply.held_secrets import Version, held_now
 from runpod_iac._apply.journal import Journal
 from runpod_iac._apply.readiness import Readiness
-from runpod_iac._apply.transaction import Transaction
+from runpod_iac._apply.transaction import Step, Transaction
 from runpod_iac._engine import history
 from runpod_iac._engine.planning import read_context
 from runpod_iac._engine.session import Session
 from runpod_iac._engine.signals import stopping_on_signals
 from runpod_iac._engine.states import edit_if_free
 from runpod_iac._errors import Abandoned, RpctlError, StateError
-from runpod_iac._events import Failure, Leftover, Outcome
+from runpod_iac._events import Failure, Outcome
 from runpod_iac._kinds import kind_of
-from runpod_iac._kinds.capabilities import UsesQuota
-from runpod_iac._operate.deployed import Deployed, find, find_in, known_address, recorded_address
-from runpod_iac._operate.restart_steps import RestartPod, ScaleToZero, WaitForWorkers
+from runpod_iac._kinds.capabilities import UsesQuota, quota_taken, wanted_by
+from runpod_iac._live.account import Account
+from runpod_iac._operate.deployed import Deployed, recorded_address
+from runpod_iac._operate.restart_rolling import AwaitRollout, Roll
+from runpod_iac._operate.restart_steps import Restart, RestartPod, ScaleToZeroAndBack, save_the_way_back
+from runpod_iac._operate.restart_targets import NotRestartableError, Targets, addresses_for
+from runpod_iac._operate.stale import old_secrets, read_versions
+from runpod_iac._plan.notes import listed
 from runpod_iac._stack.model import Stack
 from runpod_iac._state.document import State
 
-_KINDS = ("endpoint", "pod")
+_MOST_ADVISED = 8
 
 
-def restart(session: Session, stack: Stack, api: Api, typed: str) -> Outcome:
+@frozen
+class RestartOptions:
+    stale: bool = False
+    """Only what holds an old secret."""
+    hard: bool = False
+    """Scale endpoints to zero and back."""
+
+
+def restart(session: Session, stack: Stack, api: Api, typed: Sequence[str], options: RestartOptions) -> Outcome:
     """Raises only while nothing has been sent."""
     ledger = session.ledger(stack)
-    address = known_address(typed, stack, ledger.state, _KINDS)
-    if address in stack.resources and stack.resources[address].existing:
-        raise RpctlError(f"{address} is `existing`, so rpctl never changes it.", "Restart it where it is managed.")
-    if isinstance(kind_of(address), UsesQuota):
-        return _cycle_endpoint(session, stack, api, address)
-    # A pod's restart changes nothing that the state records, so it needs no lock.
-    outcome = _restart_pod(session, api, find(api, stack, ledger, address, _KINDS))
-    edit_if_free(ledger.store, stack, lambda state: _add_to_history(session, stack, state, address, outcome))
+    addresses = addresses_for(typed, stack, ledger.state)
+    if any(isinstance(kind_of(address), UsesQuota) for address in addresses):
+        with session.locked(stack) as ledger:
+            context = read_context(api, stack, ledger, ())
+            journal = Journal(context, context.state, ledger, api.clock)
+            run = _Run(session, Targets(api, stack, context.state, context.account), options, journal)
+            outcome = run.restart(addresses)
+            if run.steps:
+                run.record(journal.state, outcome)
+                try:
+                    journal.save(journal.state)
+                except StateError as error:
+                    api.say(f"{error.message} The next apply tidies the state.")
+            return outcome
+    # A pod's restart changes no setting, so it needs no lock. For one pod, one read is enough.
+    state, account = ledger.state, Account()
+    if len(addresses) > 1 or state.is_unfinished:
+        context = read_context(api, stack, ledger, ())
+        state, account = context.state, context.account
+    run = _Run(session, Targets(api, stack, state, account), options, None)
+    outcome = run.restart(addresses)
+    if run.steps:
+        edit_if_free(ledger.store, stack, lambda latest: run.record(latest, outcome))
     return outcome
 
 
-def _cycle_endpoint(session: Session, stack: Stack, api: Api, address: Address) -> Outcome:
-    """Scales it to zero, waits, and then undoes that. So the way back is the same after success and after failure."""
-    with session.locked(stack) as ledger:
-        context = read_context(api, stack, ledger, ())
-        endpoint, journal = (
-            find_in(api, stack, context.state, address),
-            Journal(context, context.state, ledger, api.clock),
-        )
-        transaction = Transaction(api.stopped_by(threading.Event()), journal, session.listener)
-        scaling = ScaleToZero(transaction, journal, endpoint, recorded_address(stack, context.state, address))
-        if not scaling.bounds:
-            return Outcome("unchanged", f"{address} is paused (`workers.max` is 0), so there is nothing to restart.")
-        scaling.save_the_way_back()
+class _Run:
+    """One restart of any number of objects. After the first failure no further one is begun."""
+
+    def __init__(self, session: Session, targets: Targets, options: RestartOptions, journal: Journal | None) -> None:
+        self.steps: list[Restart] = []
+        """One for each object."""
+        self._session = session
+        self._targets = targets
+        self._options = options
+        self._journal = journal
+        self._versions: Mapping[str, Version] = {}
+        api = targets.api.stopped_by(threading.Event())
+        self._transaction = Transaction(api, journal, session.listener, session.settings.parallelism)
+        self._readiness = Readiness(self._transaction.tell)
+
+    def restart(self, addresses: Mapping[Address, bool]) -> Outcome:
+        targets = self._targets
+        self._choose(addresses)
+        if not targets.found and targets.refused:
+            raise RpctlError("\n".join(error.message for error in targets.refused), targets.refused[0].remedy)
+        if not targets.found and len(addresses) == len(targets.skipped) == 1 and not self._options.stale:
+            return Outcome("unchanged", targets.skipped[0])
+        for reason in targets.skipped:
+            targets.api.say(reason)
+        if not targets.found:
+            nothing = "Nothing that rpctl can restart holds an old secret."
+            return Outcome("unchanged", nothing if self._options.stale else "There is nothing to restart.")
+        self.steps = list(map(self._step_for, targets.found))
+        return self._outcome(self._carry_out())
+
+    # Choosing
+
+    def _choose(self, addresses: Mapping[Address, bool]) -> None:
+        targets, is_filtered = self._targets, self._options.stale
+        objects, errors = [], {}
+        for address in addresses:
+            try:
+                objects.append(targets.find(address))
+            except NotRestartableError as error:
+                errors[address] = error
+        self._read_versions(objects)
+        for each in filter(self._is_stale, objects) if is_filtered else objects:
+            try:
+                targets.add(each, is_named=addresses[each.address])
+            except NotRestartableError as error:
+                errors[each.address] = error
+        # A glob that fits nothing deployed most likely meant another stage.
+        is_in_vain = not is_filtered and len(errors) == len(addresses)
+        for address, refusal in errors.items():
+            if addresses[address] or is_in_vain:
+                raise refusal
+            targets.skipped += [] if is_filtered else [f"{refusal.message} It is skipped."]
+
+    def _read_versions(self, objects: Sequence[Deployed]) -> None:
+        users = [(each.kind, each.live) for each in objects]
+        self._versions, problems = read_versions(self._targets.api, self._targets.account, users)
+        if self._options.stale and problems:
+            raise RpctlError(problems[0], "Name what to restart, without --stale.")
+
+    def _is_stale(self, each: Deployed) -> bool:
+        record = self._targets.record_of(each.address)
+        assert record
+        if self._was_left_at_zero(each):
+            return True
+        return bool(old_secrets(self._targets.api, each.kind, each.live, record.held, self._versions))
+
+    def _was_left_at_zero(self, each: Deployed) -> bool:
+        record = self._targets.record_of(each.address)
+        return bool(record and record.restore and not quota_taken(each.kind, each.live.values))
+
+    def _step_for(self, each: Deployed) -> Restart:
+        targets, transaction = self._targets, self._transaction
+        if not isinstance(each.kind, UsesQuota):
+            return RestartPod(transaction, each, self._readiness)
+        assert self._journal
+        recorded_at = recorded_address(targets.stack, targets.state, each.address)
+        if self._options.hard or self._was_left_at_zero(each):
+            return ScaleToZeroAndBack(transaction, self._journal, each, recorded_at)
+        return Roll(transaction, each, is_foreign=targets.state.resources[recorded_at].created is None)
+
+    # Doing
+
+    def _carry_out(self) -> list[Failure]:
+        transaction = self._transaction
+        rolls = [step for step in self.steps if isinstance(step, Roll)]
+        order: dict[Step, list[Step]] = {step: [] for step in self.steps}
+        order |= {AwaitRollout(roll, rolls): [roll] for roll in rolls}
+        if self._journal:
+            save_the_way_back(self._journal, [step for step in self.steps if isinstance(step, ScaleToZeroAndBack)])
+        stopped = "Interrupted."
         try:
-            with stopping_on_signals(transaction.halt, api.say):
-                transaction.run_in_turn(scaling, WaitForWorkers(transaction, scaling, endpoint))
-                failures = transaction.failures or ([INTERRUPTED] if transaction.halt.is_set() else [])
-                transaction.undo()
+            with stopping_on_signals(transaction.halt, transaction.api.say):
+                nodes: dict[Hashable, Step] = {step: step for step in order}
+                transaction.run(nodes, {node: order[step] for node, step in nodes.items()})
+                if transaction.failures:
+                    transaction.undo()
         except Abandoned:
-            failures = [*transaction.failures, Failure("", "Stopped at once.")]
+            stopped = "Stopped at once."
         transaction.end()
-        failures = [*map(_with_remedy, failures), *scaling.failures]
-        outcome = Outcome("rolled-back" if failures else "applied", f"Restarted {address}.", failures)
-        if scaling.may_be_at_zero:
-            message = f"may still be scaled to zero; {advice.quoted('apply')} or another restart puts it back"
-            outcome = Outcome("incomplete", "", failures, [Leftover(str(address), endpoint.live.id, message)])
-        _add_to_history(session, stack, journal.state, address, outcome)
-        try:
-            journal.save(journal.state)
-        except StateError as error:
-            api.say(f"{error.message} The next apply tidies the state.")
-        return outcome
+        failures = [*transaction.failures, *(failure for step in self.steps for failure in step.failures)]
+        return failures or ([] if all(step.is_done for step in self.steps) else [Failure("", stopped)])
 
+    def _outcome(self, failures: list[Failure]) -> Outcome:
+        done = [step.address for step in self.steps if step.is_done]
+        summary = f"Restarted {listed(done)}." if done else ""
+        left = [leftover for step in self.steps if (leftover := step.leftover())]
+        if failures:
+            # Trying again is not advised for what was left, because a pod that was left stopped cannot be restarted.
+            named = {leftover.address for leftover in left}
+            failures = [each if each.address in named else _with_remedy(each) for each in failures]
+            failures += self._unfinished({failure.address for failure in failures} | named)
+        failures += [Failure("", error.message, error.remedy) for error in self._targets.refused]
+        return Outcome("incomplete" if left else "rolled-back" if failures else "applied", summary, failures, left)
 
-def _restart_pod(session: Session, api: Api, pod: Deployed) -> Outcome:
-    transaction = Transaction(api.stopped_by(threading.Event()), None, session.listener)
-    step = RestartPod(transaction, pod, Readiness(transaction.tell))
-    try:
-        with stopping_on_signals(transaction.halt):
-            transaction.run_in_turn(step)
-    except Abandoned:
-        transaction.end()
-    if step.is_ready:
-        return Outcome("applied", f"Restarted {pod.address}.")
-    if not transaction.failures:
-        return Outcome("rolled-back", failures=[Failure("", "Interrupted. The pod goes on restarting.")])
-    transaction.undo()
-    if left := step.write.left:
-        # Trying again is not advised here, because a pod that was left stopped cannot be restarted.
-        return Outcome("incomplete", "", transaction.failures, [Leftover(str(pod.address), pod.live.id, left.message)])
-    return Outcome("rolled-back", failures=list(map(_with_remedy, transaction.failures)))
+    def _unfinished(self, explained: set[str]) -> list[Failure]:
+        steps = [step for step in self.steps if not (step.is_done or step.address in explained)]
+        begun = [step.address for step in steps if step.was_sent]
+        rest = [step.address for step in steps if not step.was_sent]
+        failures = []
+        if begun:
+            failures.append(Failure("", f"Begun, and not seen to end: {listed(begun)}. Old containers may still run."))
+        if rest:
+            failures.append(Failure("", f"Not restarted: {listed(rest)}."))
+        if failures and len(steps) <= _MOST_ADVISED:
+            again = advice.command("restart", *(step.address for step in steps), *["--hard"] * self._options.hard)
+            failures[-1] = evolve(failures[-1], remedy=f"To go on, run: {again}")
+        return failures
+
+    # Remembering
+
+    def record(self, state: State, outcome: Outcome) -> None:
+        stack, done = self._targets.stack, [step for step in self.steps if step.is_done]
+        for step in done:
+            address, kind, live = recorded_address(stack, state, step.address), kind_of(step.address), step.live
+            if (record := state.resources.get(address)) and record.id == live.id:
+                held = held_now(kind, live, wanted_by(kind, live.values), self._versions)
+                state.resources[address] = evolve(record, held=held)
+        failed = [step.address for step in self.steps if not step.is_done]
+        parts = [f"restarted {listed([step.address for step in done])}"] if done else []
+        parts += [f"failed to restart {listed(failed)}"] if failed else []
+        history.add_attempt(self._session, evolve(stack, vars={}), state, outcome.status, "; ".join(parts))
 
 
 def _with_remedy(failure: Failure) -> Failure:
     if failure.remedy or not failure.address:
         return failure
     return evolve(failure, remedy=f"See {advice.quoted('status')}, then try again.")
-
-
-def _add_to_history(session: Session, stack: Stack, state: State, address: Address, outcome: Outcome) -> None:
-    summary = f"restarted {address}" if outcome.ok else f"failed to restart {address}"
-    history.add_attempt(session, evolve(stack, vars={}), state, outcome.status, summary)

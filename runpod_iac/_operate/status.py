@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from threading import Event
 from typing import NamedTuple
 
@@ -12,6 +12,7 @@ from runpod_iac import _advice as advice
 from runpod_iac._address import Address
 from runpod_iac._api.client import Api
 from runpod_iac._api.errors import ApiError
+from runpod_iac._apply.held_secrets import Version
 from runpod_iac._engine.session import Session
 from runpod_iac._errors import RpctlError
 from runpod_iac._events import Leftover
@@ -22,9 +23,10 @@ from runpod_iac._kinds.fleet import Fleet, HasWorkers
 from runpod_iac._kinds.starting import Health, Starts
 from runpod_iac._operate.costs import cost_of, left
 from runpod_iac._operate.drift import Compared, Overview, overview
-from runpod_iac._plan.notes import Notes
+from runpod_iac._operate.stale import old_secrets, read_versions
+from runpod_iac._plan.notes import Notes, listed
 from runpod_iac._stack.model import Stack
-from runpod_iac._state.document import State
+from runpod_iac._state.document import Held, State
 from runpod_iac._state.ledger import Ledger
 from runpod_iac._workers import Workers
 
@@ -57,6 +59,8 @@ class Row:
     """What its containers are doing, where `health` does not say it all."""
     worker_states: dict[str, int] | None = None
     """An endpoint's workers by what their containers are doing."""
+    stale_secrets: list[str] = field(factory=list)
+    """The names of the secrets that were rotated after its containers started."""
 
 
 @frozen
@@ -68,6 +72,16 @@ class Status:
     resources: list[Row]
     leftovers: list[Leftover]
     notes: list[str]
+    not_understood: list[Address] = field(factory=list)
+    """Not a key of the JSON, where the notes say it."""
+
+    def exit_code(self) -> int:
+        """For `--detailed-exitcode`. It raises if an object could not be compared, so 0 always means no drift."""
+        if any(row.drifted or row.health == "missing" for row in self.resources):
+            return 2
+        if unread := [row.address for row in self.resources if row.address in self.not_understood]:
+            raise RpctlError(f"{listed(unread)} could not be checked for drift.", _NOT_UNDERSTOOD)
+        return 0
 
     @property
     def _own(self) -> list[Row | Leftover]:
@@ -110,7 +124,8 @@ def read_status(api: Api, stack: Stack, ledger: Ledger) -> Status:
         if not (each.is_declared or stack.problems):
             notes.add(f"no longer in the stack; see {advice.quoted('plan')}.", each.address)
     leftovers = [*report.leftovers(), *_creates_in_doubt(seen.state, ledger.state)]
-    return Status(stack.name, stack.stage, resources, leftovers, [*seen.notes, *notes.lines()])
+    unread = [each.address for each in seen.resources if each.live and not each.live.is_understood]
+    return Status(stack.name, stack.stage, resources, leftovers, [*seen.notes, *notes.lines()], unread)
 
 
 def _creates_in_doubt(recovered: State, stored: State) -> Iterator[Leftover]:
@@ -127,9 +142,16 @@ class _Reading(NamedTuple):
     health: Health
     fleet: Fleet | None = None
     note: str = ""
+    stale_secrets: Sequence[str] = ()
 
 
-def _read(api: Api, kind: Kind, live: Live) -> _Reading:
+def _read(api: Api, kind: Kind, live: Live, held: Held | None, versions: Mapping[str, Version]) -> _Reading:
+    reading = _read_health(api, kind, live)
+    workers = (reading.fleet.workers or []) if reading.fleet else None
+    return reading._replace(stale_secrets=old_secrets(api, kind, live, held, versions, workers))
+
+
+def _read_health(api: Api, kind: Kind, live: Live) -> _Reading:
     if not live.is_understood:
         return _Reading(Health("unknown"), note=_NOT_UNDERSTOOD)
     if isinstance(kind, HasWorkers):
@@ -151,11 +173,18 @@ class _Report:
             if (live := seen.account.find(kind_of(address := Address(entry.address)), entry.record.id))
         ]
         objects = [(each.address, each.live) for each in seen.resources if each.live]
+        held = {each.record.id: each.record.held for each in seen.resources if each.record}
+        versions, problems = read_versions(api, seen.account, [(kind_of(at), live) for at, live in objects])
+        for problem in problems:
+            notes.add(problem)
         objects += [(address, live) for address, live in self._left if isinstance(kind_of(address), Transient)]
         stoppable = api.stopped_by(stop := Event())
         with Workers(_AT_ONCE) as pool:
             try:
-                asked = {(at, live.id): pool.submit(_read, stoppable, kind_of(at), live) for at, live in objects}
+                asked = {
+                    (at, live.id): pool.submit(_read, stoppable, kind_of(at), live, held.get(live.id), versions)
+                    for at, live in objects
+                }
                 self._readings = {key: future.result() for key, future in asked.items()}
             finally:
                 stop.set()
@@ -201,6 +230,7 @@ class _Report:
             monthly_cost=round(cost.monthly_storage, 2),
             drifted=bool(each.drift),
             drift=list(each.drift),
+            stale_secrets=list(reading.stale_secrets),
         )
 
 

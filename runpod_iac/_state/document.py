@@ -20,6 +20,16 @@ class Hashes(NamedTuple):
 
 
 @frozen
+class Held:
+    """The secrets that an object's containers read when they started."""
+
+    boot: str
+    """What tells that start from a later one."""
+    secrets: dict[str, str]
+    """By token, when its value had last been set. Empty for one that an apply has overwritten since."""
+
+
+@frozen
 class Record:
     """What the state remembers of one object on Runpod."""
 
@@ -52,6 +62,8 @@ class Record:
     """A hash of its checks at the last apply. Empty if it had none, and None if that is not known."""
     canary: bool = False
     """It is a temporary copy of the resource at its address. It never serves, and any apply deletes it."""
+    held: Held | None = None
+    """None if it uses no secret, or if rpctl has not seen it start."""
 
     @property
     def config_hash(self) -> str:

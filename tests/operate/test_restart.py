@@ -30,7 +30,7 @@ def keep_a_worker(world, times=None):
 def test_an_endpoint_gets_new_workers_and_no_drift(world):
     world.deploy(ENDPOINT)
     old, record = worker_ids(world), world.state()["resources"]
-    world.ok("restart", "endpoint.api")
+    world.ok("restart", "--hard", "endpoint.api")
     assert [sent.body for sent in world.writes] == [
         {"workers": {"min": 0, "max": 0}},
         {"workers": {"min": 1, "max": 2}},
@@ -45,20 +45,20 @@ def test_a_rotation_names_the_workloads_and_a_command_that_works(world):
     world.env(TOKEN="second-value")
     assert "rpctl restart endpoint.api" in world.apply().out
     world.env(TOKEN=None)
-    world.ok("restart", "endpoint.api")
+    world.ok("restart", "--hard", "endpoint.api")
 
 
 def test_it_stays_at_zero_until_the_old_workers_have_gone(world):
     world.deploy(ENDPOINT)
     keep_a_worker(world, times=4)
-    world.ok("restart", "endpoint.api")
+    world.ok("restart", "--hard", "endpoint.api")
     assert sum(sent.path.endswith("/workers") for sent in world.requests) == 5
 
 
 def test_workers_that_never_go_do_not_keep_the_endpoint_down(world):
     world.deploy(ENDPOINT)
     keep_a_worker(world)
-    result = world.run("restart", "endpoint.api")
+    result = world.run("restart", "--hard", "endpoint.api")
     assert (result.code, bounds(world)) == (3, (1, 2))
     assert "busy did not stop" in result.err
 
@@ -67,7 +67,7 @@ def test_workers_that_never_go_do_not_keep_the_endpoint_down(world):
 def test_faults_on_the_way_down(world, fault, code):
     world.deploy(ENDPOINT)
     world.on("PATCH", ".*", fault)
-    assert (world.run("restart", "endpoint.api").code, bounds(world)) == (code, (1, 2))
+    assert (world.run("restart", "--hard", "endpoint.api").code, bounds(world)) == (code, (1, 2))
     assert "restore" not in world.state()["resources"]["endpoint.api"]
 
 
@@ -75,11 +75,11 @@ def test_a_failed_way_back_is_named_and_the_next_restart_takes_it(world):
     world.deploy(ENDPOINT)
     world.on("PATCH", ".*", lambda request, forward: forward())
     world.on("PATCH", ".*", refuse(400, "quota"))
-    result = world.run("restart", "endpoint.api")
+    result = world.run("restart", "--hard", "endpoint.api")
     assert (result.code, bounds(world)) == (4, (0, 0))
     assert world.one("endpoint")["id"] in result.err
     assert "a restart has scaled it to zero" in world.ok("status").out
-    world.ok("restart", "endpoint.api")
+    world.ok("restart", "--hard", "endpoint.api")
     assert (bounds(world), world.changes()) == ((1, 2), {})
 
 
@@ -89,15 +89,15 @@ def test_someone_elses_scaling_meanwhile_is_left_alone(world):
     world.on(
         "GET", ".*/workers", lambda request, forward: world.edit_live("endpoint.api", workers={"max": 5}) and forward()
     )
-    assert "left as it is" in world.ok("restart", "endpoint.api").err
+    assert "left as it is" in world.ok("restart", "--hard", "endpoint.api").err
     assert bounds(world) == (0, 5)
 
 
 def test_paused_and_existing_endpoints_are_not_touched(world):
     world.deploy(ENDPOINT.replace("min = 1, max = 2", "max = 0") + '[stage.guest]\nendpoint.api.existing = "app-api"')
-    assert "nothing to restart" in world.ok("restart", "endpoint.api").out
+    assert "nothing to restart" in world.ok("restart", "--hard", "endpoint.api").out
     assert world.writes == []
-    assert "existing" in world.refused("restart", "endpoint.api", "--stage", "guest")
+    assert "existing" in world.refused("restart", "--hard", "endpoint.api", "--stage", "guest")
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
@@ -105,7 +105,7 @@ def test_an_interrupted_restart_leaves_nothing_scaled_down(world, start, number)
     world.deploy(ENDPOINT + 'ignore = ["workers"]')
     world.edit_live("endpoint.api", workers={"min": 2, "max": 4})
     keep_a_worker(world)
-    running = start("restart", "endpoint.api")
+    running = start("restart", "--hard", "endpoint.api")
     until(lambda: bounds(world) == (0, 0))
     if number == signal.SIGKILL:
         running.end(number)
@@ -153,7 +153,7 @@ def test_an_endpoint_that_a_restart_left_at_zero_is_not_blamed_on_drift(world):
     world.deploy(ENDPOINT)
     world.on("PATCH", "/v2/serverless/.*", lambda request, forward: forward())
     world.on("PATCH", "/v2/serverless/.*", refuse(400), times=None)
-    assert world.run("restart", "endpoint.api").code == 4
+    assert world.run("restart", "--hard", "endpoint.api").code == 4
     world.heal()
     said = world.ok("plan", "--fail-on-drift").out + world.ok("status").out
     assert "a restart that was cut short" in said

@@ -69,5 +69,5 @@ def test_commands_take_globs(world):
     assert world.ok("state", "show", "*.em*", "--json").json()["address"] == "endpoint.embed"
     world.ok("invoke", "*.em*", "--input", '{"a": 1}')
     assert "matches nothing" in world.refused("status", "pod.*")
-    for command in (["logs"], ["restart"], ["invoke"], ["state", "show"]):
+    for command in (["logs"], ["invoke"], ["state", "show"]):
         assert "stands for several: endpoint.chart, endpoint.chat" in world.refused(*command, "*.cha*")

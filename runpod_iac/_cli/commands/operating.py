@@ -55,11 +55,14 @@ def status(
     watch: Annotated[bool, Option("--watch", help="Keep it up to date, until Ctrl-C.")] = False,
     all: Annotated[bool, Option("--all", help="Show every row and column, even if they do not fit.")] = False,
     json: Json = False,
+    detailed_exitcode: Annotated[
+        bool, Option("--detailed-exitcode", help="Exit 2 if anything has drifted or is missing.")
+    ] = False,
 ) -> None:
     """Show the health, cost and drift of everything deployed.
 
     Trouble comes first. It also lists running tasks and what unfinished runs have left. It takes no lock and writes
-    nothing.
+    nothing, and needs none of the stack's secrets.
 
     Example: rpctl status --stage prod 'endpoint.*'
     """
@@ -69,6 +72,8 @@ def status(
     from runpod_iac._engine.planning import other_stages
     from runpod_iac._operate.status import watch_status
 
+    if watch and detailed_exitcode:
+        raise RpctlError("--watch runs until Ctrl-C, so it has no exit code for drift.", "Leave one of the two out.")
     view = StatusView(addresses or (), as_json=json, in_full=all, watching=watch)
     with _opened(settings, real_time=watch) as (session, stack, api):
         elsewhere = cache(lambda: other_stages(session, stack, session.ledger(stack)).in_use())
@@ -79,6 +84,8 @@ def status(
                 view.show(report, elsewhere() if has_nothing(report) else ())
                 if not watch or terminal.lost:
                     break
+    if detailed_exitcode:
+        raise typer.Exit(view.selected(report).exit_code())
 
 
 def invoke(
@@ -192,20 +199,28 @@ def ssh(
             terminal.err("The sandbox's pods are simulated, so ssh was not run.")
 
 
-def restart(settings: Settings, address: Annotated[str, Argument(help="endpoint.KEY or pod.KEY")]) -> None:
+def restart(
+    settings: Settings,
+    addresses: Annotated[list[str] | None, Argument(help="Endpoints and pods: addresses or globs.")] = None,
+    stale: Annotated[bool, Option("--stale", help="Only those that hold an old secret. It needs no address.")] = False,
+    hard: Annotated[bool, Option("--hard", help="Scale endpoints to zero and back, which stops them serving.")] = False,
+) -> None:
     """Make workers pick up a rotated secret or a moved image tag.
 
-    An endpoint is scaled to zero and back, so it serves nothing for a moment. A pod loses its container disk.
+    An endpoint is rolled by a new release and keeps serving, and the command ends once no old worker serves. A pod
+    loses its container disk.
 
-    Example: rpctl restart endpoint.api --stage prod
+    Example: rpctl restart --stale --stage prod
     """
     from runpod_iac._cli.views.outcome import show_trouble
-    from runpod_iac._operate.restart import restart as restart_workload
+    from runpod_iac._operate.restart import RestartOptions
+    from runpod_iac._operate.restart import restart as restart_workloads
 
+    if not (addresses or stale):
+        raise RpctlError("Name what to restart.", "Give addresses such as endpoint.api, globs, or --stale.")
     with _opened(settings) as (session, stack, api):
-        outcome = restart_workload(session, stack, api, address)
-    if outcome.ok:
+        outcome = restart_workloads(session, stack, api, addresses or (), RestartOptions(stale, hard))
+    if outcome.summary:
         terminal.out(terminal.paint(outcome.summary, "green"))
-    else:
-        show_trouble(outcome.failures, outcome.leftovers, f"To see how it is now, run: {advice.command('status')}")
+    show_trouble(outcome.failures, outcome.leftovers, f"To see how it is now, run: {advice.command('status')}")
     raise typer.Exit(outcome.exit_code)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -19,7 +19,7 @@ from runpod_iac._cli.views.outcome import leftover_line
 from runpod_iac._cli.views.status_table import Concern, concern_of, table_lines, trouble_first
 from runpod_iac._errors import RpctlError, did_you_mean
 from runpod_iac._kinds import kind_of
-from runpod_iac._kinds.capabilities import Transient
+from runpod_iac._kinds.capabilities import Transient, disturbance_of
 from runpod_iac._operate.status import Row, Status
 
 _CLEAR_SCREEN = "\x1b[H\x1b[2J"
@@ -44,7 +44,7 @@ class StatusView:
 
     def show(self, status: Status, other_stages: Sequence[str]) -> None:
         """`other_stages` are those that have something, when this one has nothing."""
-        is_empty, status = has_nothing(status), self._selected(status)
+        is_empty, status = has_nothing(status), self.selected(status)
         if self.as_json:
             terminal.out_json(status_json(status, other_stages), indent=None if self.watching else 2)
             return
@@ -61,7 +61,7 @@ class StatusView:
             heading = [line(terminal.Styled(_CLEAR_SCREEN if terminal.has_colour(sys.stdout) else "\n"), *heading)]
         terminal.out(*heading, *body, *ending)
 
-    def _selected(self, status: Status) -> Status:
+    def selected(self, status: Status) -> Status:
         if not self.patterns:
             return status
         return evolve(
@@ -107,7 +107,8 @@ def has_nothing(status: Status) -> bool:
 
 def status_json(status: Status, other_stages: Sequence[str]) -> dict[str, Any]:
     totals = {"hourly_cost": status.hourly_cost, "monthly_cost": status.monthly_cost}
-    return {"format_version": 1, **asdict(status), **totals, "other_stages": list(other_stages)}
+    fields = asdict(status, filter=lambda attribute, value: attribute.name != "not_understood")
+    return {"format_version": 1, **fields, **totals, "other_stages": list(other_stages)}
 
 
 def _remarks(status: Status) -> Iterator[str]:
@@ -119,10 +120,26 @@ def _remarks(status: Status) -> Iterator[str]:
                 yield f"  To remove a task's pods, run: {advice.command('destroy', '--target', address)}"
         yield ""
     yield from note_lines(status.notes, sys.stdout)
+    yield from _old_secrets(status.resources)
     if any(row.drifted for row in status.resources):
         yield f"Something was changed outside rpctl. To see what, run: {advice.command('plan')}"
     if any(row.drift for row in status.resources):
         yield f"To keep it, run: {advice.command('pull')}"
+
+
+def _old_secrets(rows: Sequence[Row]) -> Iterator[str]:
+    holders: dict[str, list[Address]] = defaultdict(list)
+    for row in rows:
+        for name in row.stale_secrets:
+            holders[name].append(row.address)
+    for name, addresses in sorted(holders.items()):
+        text = f"An old value of the secret {name} is still held by {', '.join(addresses)}."
+        yield from (paint(part, "yellow") for part in wrapped(text, sys.stdout))
+    stale = [row for row in rows if row.stale_secrets]
+    if others := [row.address for row in stale if row.existing or not disturbance_of(kind_of(row.address))]:
+        yield from wrapped(f"rpctl cannot restart {', '.join(others)}.", sys.stdout)
+    if len(others) < len(stale):
+        yield f"To restart what holds an old secret, run: {advice.command('restart', '--stale')}"
 
 
 def _shortened(lines: list[str], room: Screen) -> list[str]:

@@ -41,7 +41,8 @@ _COLOURS = {Concern.BROKEN: "red", Concern.DOUBTFUL: "yellow"}
 
 def concern_of(row: Row) -> Concern:
     concern = Concern.BROKEN if row.detail in ("restarting", "no-gpu") and not row.workers else Concern.NONE
-    return min(concern, _CONCERNS.get(row.health, Concern.NONE), Concern.DOUBTFUL if row.drifted else Concern.NONE)
+    is_outdated = row.drifted or row.stale_secrets
+    return min(concern, _CONCERNS.get(row.health, Concern.NONE), Concern.DOUBTFUL if is_outdated else Concern.NONE)
 
 
 def trouble_first(rows: Iterable[Row]) -> list[Row]:

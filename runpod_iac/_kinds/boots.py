@@ -1,0 +1,56 @@
+"""When the containers of an object last started, which is when they read their secrets. All times are Runpod's."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from datetime import UTC, datetime
+
+from runpod_iac._api.client import Api, item_path
+from runpod_iac._api.workers import Worker
+from runpod_iac._kinds.base import Kind, Live, dig
+from runpod_iac._kinds.capabilities import HasLogs, UsesQuota, quota_taken
+from runpod_iac._kinds.fleet import HasWorkers
+from runpod_iac._kinds.values import Values
+
+
+def is_on(kind: Kind, values: Values) -> bool:
+    """Whether it runs containers and is neither stopped nor paused."""
+    if not (isinstance(kind, HasLogs) and values):
+        return False
+    return quota_taken(kind, values) > 0 if isinstance(kind, UsesQuota) else bool(values.get("running", True))
+
+
+def boot_mark(kind: Kind, live: Live) -> str:
+    """Text that changes whenever its containers are replaced. Empty if Runpod gives none."""
+    return str(live.raw.get("version" if isinstance(kind, HasWorkers) else "startedAt") or "")
+
+
+def created_at(live: Live) -> float | None:
+    return moment(live.raw.get("createdAt"))
+
+
+def booted_at(api: Api, kind: Kind, live: Live) -> float | None:
+    """Its latest start or release. For an endpoint this costs a request."""
+    if not isinstance(kind, HasWorkers):
+        return moment(live.raw.get("startedAt")) or created_at(live)
+    releases = api.get(item_path(kind.collection, live.id) + "/releases").get("releases")
+    times = [moment(dig(release, "createdAt")) for release in releases] if isinstance(releases, list) else []
+    return max(filter(None, times), default=created_at(live))
+
+
+def may_serve(worker: Worker) -> bool:
+    """A worker that is stopped or keeps failing takes no request before it starts again, and reads its secrets anew."""
+    return worker.has_container and worker.state != "restarting"
+
+
+def all_started_after(workers: Sequence[Worker], time: float) -> bool:
+    return all((moment(worker.started_at) or 0) > time for worker in workers)
+
+
+def moment(text: object) -> float | None:
+    """Seconds since the epoch, or None for what is not a time."""
+    try:
+        parsed = datetime.fromisoformat(str(text))
+        return parsed.replace(tzinfo=parsed.tzinfo or UTC).timestamp()
+    except (ValueError, OverflowError):
+        return None

@@ -1,0 +1,100 @@
+"""Which objects a restart is for. What a user names must be restartable; what a glob only matches is skipped."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from attrs import define, field
+
+from runpod_iac import _advice as advice
+from runpod_iac._address import Address
+from runpod_iac._api.client import Api
+from runpod_iac._errors import RpctlError
+from runpod_iac._kinds import kind_of
+from runpod_iac._kinds.base import not_understood
+from runpod_iac._kinds.capabilities import UsesQuota, quota_taken
+from runpod_iac._live.account import Account
+from runpod_iac._operate.deployed import Deployed, find_in, known_address, recorded_address
+from runpod_iac._operate.restart_steps import HOW_TO_START
+from runpod_iac._stack.model import Stack
+from runpod_iac._state.document import Record, State
+
+_KINDS = ("endpoint", "pod")
+
+
+class NotRestartableError(RpctlError):
+    """There is nothing that rpctl could restart at this address."""
+
+
+def addresses_for(typed: Sequence[str], stack: Stack, state: State) -> dict[Address, bool]:
+    """Each address that is meant, with whether a word stands for it alone. No words mean all."""
+    recorded = {recorded_address(stack, state, address) for address in stack.resources}
+    known = {*stack.resources, *(entry.address for entry in state.mentioned() if entry.address not in recorded)}
+    fitting = sorted(address for address in known if address.kind in _KINDS)
+    chosen = dict.fromkeys([] if typed else fitting, False)
+    for word in typed:
+        matched = [address for address in fitting if address.matches([word])]
+        by_key = [address for address in fitting if address.key == word]
+        if not matched and len({address.table for address in by_key}) == 1:
+            matched = by_key
+        if len(matched) > 1:
+            chosen = dict.fromkeys(matched, False) | chosen
+        else:
+            chosen[matched[0] if matched else known_address(word, stack, state, _KINDS)] = True
+    return dict(sorted(chosen.items()))
+
+
+@define
+class Targets:
+    """Finds the object at each address, and sorts out those that cannot be restarted."""
+
+    api: Api
+    stack: Stack
+    state: State
+    account: Account
+    found: list[Deployed] = field(factory=list)
+    skipped: list[str] = field(factory=list)
+    """Why each one has nothing to restart."""
+    refused: list[RpctlError] = field(factory=list)
+    """For each one that runs on as it is, although it should be restarted."""
+
+    def record_of(self, address: Address) -> Record | None:
+        return self.state.resources.get(recorded_address(self.stack, self.state, address))
+
+    def find(self, address: Address) -> Deployed:
+        kind, record, resource = kind_of(address), self.record_of(address), self.stack.resources.get(address)
+        if resource and resource.is_existing:
+            remedy = "Restart it where it is managed."
+            raise NotRestartableError(f"{address} is `existing`, so rpctl never changes it.", remedy)
+        if not record:
+            remedy = f"Run {advice.quoted('apply')}, or pass --stage."
+            raise NotRestartableError(f"{address} is not deployed in the stage {self.stack.stage}.", remedy)
+        if kind.name not in self.account.objects:
+            return find_in(self.api, self.stack, self.state, address)
+        if not (live := self.account.find(kind, record.id)):
+            remedy = f"Check the key; {advice.quoted('apply')} creates it again."
+            message = f"{address} ({record.id}) is gone from Runpod, or this API key cannot see it."
+            raise NotRestartableError(message, remedy)
+        if not live.is_understood:
+            raise not_understood(kind, live)
+        return Deployed(address, live)
+
+    def add(self, target: Deployed, *, is_named: bool) -> None:
+        address, live, record = target.address, target.live, self.record_of(target.address)
+        if isinstance(target.kind, UsesQuota):
+            if quota_taken(target.kind, live.values) or (record and record.restore):
+                self.found.append(target)
+            else:
+                self.skipped.append(f"{address} is paused (`workers.max` is 0), so there is nothing to restart.")
+        elif (status := live.raw.get("status")) not in ("RUNNING", "ERROR"):
+            remedy = HOW_TO_START if status == "EXITED" else "Wait until it runs."
+            raise NotRestartableError(f"{address} is {status}, and reads its secrets when it starts.", remedy)
+        elif live.values["locked"]:
+            error = RpctlError(
+                f"{address} is locked, so Runpod will not restart it.", "Set `locked = false`, and apply."
+            )
+            if is_named:
+                raise error
+            self.refused.append(error)
+        else:
+            self.found.append(target)
