@@ -22,12 +22,11 @@ from runpod_iac._kinds.capabilities import HasAttributes, Transient, attributes_
 from runpod_iac._kinds.fleet import Fleet, HasWorkers
 from runpod_iac._kinds.starting import Health, Starts
 from runpod_iac._operate.costs import cost_of, left
-from runpod_iac._operate.drift import Compared, Overview, overview
+from runpod_iac._operate.drift import Compared, Overview, as_last_applied, overview
 from runpod_iac._operate.stale import old_secrets, read_versions
 from runpod_iac._plan.notes import Notes, listed
 from runpod_iac._stack.model import Stack
 from runpod_iac._state.document import Held, State
-from runpod_iac._state.ledger import Ledger
 from runpod_iac._workers import Workers
 
 _AT_ONCE = 16
@@ -98,14 +97,14 @@ class Status:
 
 def watch_status(session: Session, stack: Stack, api: Api) -> Iterator[Status]:
     """Until it is interrupted, at about one request a second: the rate limit is shared with whatever else runs."""
-    status = read_status(api, stack, session.ledger(stack))
+    status = read_status(session, api, stack)
     yield status
     while True:
         kinds = [kind_of(row.address) for row in status.resources]
         read_alone = sum(isinstance(kind, HasWorkers | Starts) for kind in kinds) + len(status.leftovers)
         api.sleep(max(_SHORTEST_ROUND, (_FIXED_REQUESTS + len(set(kinds))) / 2 + read_alone))
         try:
-            status = read_status(api, stack, session.ledger(stack))
+            status = read_status(session, api, stack)
         except RpctlError as error:
             if isinstance(error, ApiError) and error.status == 401:
                 raise
@@ -114,8 +113,10 @@ def watch_status(session: Session, stack: Stack, api: Api) -> Iterator[Status]:
             yield status
 
 
-def read_status(api: Api, stack: Stack, ledger: Ledger) -> Status:
-    seen, notes = overview(api, stack, ledger), Notes()
+def read_status(session: Session, api: Api, stack: Stack) -> Status:
+    ledger = session.ledger(stack)
+    stack = as_last_applied(session, stack, ledger.state)
+    seen, notes = overview(session, api, stack, ledger), Notes()
     if stack.problems:
         notes.add(f"The stack has errors, so drift is judged by the state alone. See {advice.quoted('validate')}.")
     report = _Report(api, seen, notes)

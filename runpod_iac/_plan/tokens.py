@@ -71,7 +71,7 @@ def stale_after(each: Planned, replaced: Mapping[str, Address], everything: Mapp
     """Of the replaced tokens, those whose old value it will go on holding. A container reads them when it starts."""
     if not (replaced and isinstance(each.kind, HasLogs)) or each.creates:
         return []
-    tokens = sorted(replaced.keys() & wanted_by(each.kind, each.resource.values | each.result))
+    tokens = sorted(replaced.keys() & wanted_by(each.kind, each.resource.values | each.known | each.result))
     if not (tokens and each.write and disturbance_of(each.kind) in each.write.effects):
         return tokens
     # Only what depends on a secret is sure to be written after it. An env key that the stack does not declare is not.

@@ -106,6 +106,29 @@ def test_an_ignored_field_is_not_drift_where_a_variable_made_the_resource(world,
     assert code(world) == 2
 
 
+@pytest.mark.parametrize(
+    "keys",
+    [
+        'enabled = "${env.ON:-false}"\nignore = ["workers.min"]',
+        'enabled = "${env.ON}"\nignore = ["workers.min"]',
+        'ignore = "${env.IGNORED}"',
+        'ignore = ["workers.min"]\n[volume.v]\nexisting = "${env.VOLUME}"',
+        'ignore = ["workers.min"]\n[volume.v]\nexisting = "${env.VOLUME:-other}"',
+    ],
+)
+def test_nor_where_the_environment_did(world, keys):
+    volume = world.console("POST", "/v2/network-volumes", {"name": "shared", "size": 10, "dataCenter": "EU-RO-1"})
+    variables = {"ON": "true", "IGNORED": "workers.min", "VOLUME": volume["id"]}
+    world.env(**variables)
+    world.deploy(ENDPOINT + keys)
+    world.env(**dict.fromkeys(variables))
+    for address in world.state()["resources"]:
+        world.edit_live(address, workers={"min": 0})
+    assert code(world) == 0
+    world.edit_live(address, image="acme/api:v9")
+    assert code(world) == 2
+
+
 def test_code_needs_neither_its_folder_nor_its_bundle(world):
     world.write("def predict(x):\n    return x\n", "src/main.py")
     world.deploy('[pod.box]\ncode = "src"\ncommand = "python main.py"\ngpu = "RTX 4090"\n')
