@@ -26,6 +26,7 @@ from runpod_iac._polling import Poller
 _RETRY_SECONDS = 30.0
 _SECONDS_PER_WAITER = 1.25
 """However many endpoints are awaited, together they list workers less than once a second."""
+_HEAD_START, _LONGEST_HEAD_START = 0.2, 8.0
 _SNAPSHOT_PATIENCE = 60.0
 """How long to wait for stopped workers that FlashBoot could resume. Runpod can keep standby workers far longer."""
 
@@ -102,6 +103,8 @@ class AwaitRollout(Restart):
     def do(self) -> None:
         api, said = self.transaction.api, ""
         poller = Poller(api, api.wait_timeout, first=1, longest=5)
+        # Idle workers go within seconds. With many endpoints, a pause now can save a whole round of listings.
+        api.sleep(min(_HEAD_START * (len(self._everyone) - 1), _LONGEST_HEAD_START, api.wait_timeout))
         while awaited := self._awaited(api.clock.now() - poller.started, is_last=poller.is_over):
             if awaited != said:
                 api.say(f"{self.address}: waiting for {(said := awaited)}")

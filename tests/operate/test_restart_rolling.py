@@ -1,5 +1,7 @@
 """A restart rolls an endpoint by a new release, so it keeps serving."""
 
+import signal
+
 import httpx
 import pytest
 
@@ -40,7 +42,7 @@ def test_it_ends_once_only_new_workers_serve_and_leaves_no_drift(world, stack):
     assert [worker["version"] for worker in serving(world)] == [before["version"] + 1]
     assert world.state()["resources"] == records
     said = [world.ok(command, "--detailed-exitcode").text for command in ("plan", "status")]
-    assert MARK not in "".join(said)
+    assert MARK not in "".join([*said, world.ok("pull", "--yes").text, world.on_disk()])
     world.apply()
     assert world.writes == []
 
@@ -87,7 +89,6 @@ def test_later_changes_keep_the_mark_and_never_show_it(world):
     world.edit('"1"', '"2"')
     said = world.apply().text + world.ok("rollback", "--yes").text
     assert world.one("endpoint")["env"] == env
-    world.write("")
     world.write(BALANCER)
     assert MARK not in said + world.apply().text + world.on_disk()
     assert MARK not in world.one("endpoint")["env"]
@@ -177,6 +178,17 @@ def test_it_puts_back_what_a_hard_restart_left_at_zero(world):
     assert (world.one("endpoint")["workers"]["max"], world.changes()) == (2, {})
 
 
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
+def test_an_interrupted_roll_keeps_serving_and_leaves_no_drift(world, start, number):
+    world.deploy(ENDPOINT)
+    also_listed(world, status="RUNNING")
+    running = start("restart", "endpoint.api")
+    running.sees("waiting for")
+    assert running.end(number) == (3 if number == signal.SIGINT else -number)
+    world.apply()
+    assert (world.writes, world.one("endpoint")["version"], world.one("endpoint")["workers"]["max"]) == ([], 2, 2)
+
+
 # Several at once
 
 MIXED = ENDPOINT + POD + MANY.format(["a", "b"], 0) + "[global_volume.g]\n"
@@ -245,7 +257,7 @@ def test_a_hard_restart_brings_each_back_without_waiting_for_the_others(world):
     assert [sent.body["workers"]["max"] for sent in world.writes] == [0, 1, 0, 1]
 
 
-@pytest.mark.parametrize(("least", "most_requests"), [(0, 160), (1, 260)])
+@pytest.mark.parametrize(("least", "most_requests"), [(0, 160), (1, 180)])
 def test_fifty_endpoints_stay_inside_the_rate_limit(least, most_requests):
     with World(worker_quota=None) as world:
         world.deploy(MANY.format([f"n{number}" for number in range(50)], least))
@@ -254,3 +266,12 @@ def test_fifty_endpoints_stay_inside_the_rate_limit(least, most_requests):
         world.ok("restart", "endpoint.*")
         assert (len(world.writes), 429 in statuses) == (50, False)
         assert len(statuses) <= most_requests
+
+
+def test_fifty_pods_and_endpoints_are_never_refused_for_their_rate():
+    with World(worker_quota=None) as world:
+        world.deploy(MANY.format([f"n{number}" for number in range(25)], 1) + POD + "count = 25")
+        world.settings.rate_limit, world.settings.stale_for, statuses = 180, 100, []
+        world.on(".*", ".*", lambda request, forward: (r := forward(), statuses.append(r.status_code))[0], times=None)
+        world.ok("restart", "*")
+        assert (len(world.writes), 429 in statuses) == (50, False)
