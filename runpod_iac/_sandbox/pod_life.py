@@ -6,6 +6,7 @@ A pod's row holds `started` (when the start was asked for), `ready` (when the pu
 
 from __future__ import annotations
 
+import math
 import secrets
 
 from runpod_iac._sandbox import images, tasks
@@ -127,6 +128,13 @@ def status(call: Call, pod: Row) -> str:
         return {Fate.UNPULLABLE: "EXITED", Fate.FATAL: "ERROR"}.get(_fate(pod), "RUNNING")
     is_being_placed = pod["started"] == pod["created"] and call.now < pod["created"] + 0.5
     return "PROVISIONING" if is_being_placed else "RUNNING"
+
+
+def billed_until(pod: Row) -> float:
+    """When its machine stops being charged for, unless the pod is changed. A pull and a restart loop are charged."""
+    if pod["stopped"]:
+        return 0
+    return pod["ready"] if _fate(pod) in (Fate.UNPULLABLE, Fate.FATAL) else math.inf
 
 
 def is_up(call: Call, pod: Row) -> bool:

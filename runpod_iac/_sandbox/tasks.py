@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 
 from runpod_iac._sandbox import images
-from runpod_iac._sandbox.account import Json
+from runpod_iac._sandbox.account import Json, Row
 from runpod_iac._sandbox.call import Call
 from runpod_iac._sandbox.logs import Line, printed
 
@@ -41,6 +41,12 @@ def begin(call: Call, pod_id: str, doc: Json, ready: float) -> list[Line]:
     if linger and not is_bare:
         call.account.put(_REMOVALS, {"id": pod_id, "started": call.now, "at": end + linger})
     return lines + printed(end, *last)
+
+
+def removal_time(call: Call, pod: Row) -> float | None:
+    """When the pod will delete itself, if it will."""
+    removal = call.account.get(_REMOVALS, pod["id"])
+    return removal["at"] if removal and removal["started"] == pod["started"] and not pod["stopped"] else None
 
 
 def remove_finished(call: Call) -> None:

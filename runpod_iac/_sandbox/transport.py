@@ -16,7 +16,7 @@ from typing import Any
 import httpx
 
 from runpod_iac._clock import Clock, SkippingClock
-from runpod_iac._sandbox import gate, routes, tasks
+from runpod_iac._sandbox import gate, meters, routes, tasks
 from runpod_iac._sandbox.account import Account, Json
 from runpod_iac._sandbox.call import Call, Refusal, invalid, reply
 from runpod_iac._sandbox.catalog import Catalog
@@ -108,7 +108,8 @@ class Sandbox(httpx.BaseTransport):
     @contextmanager
     def _calling(self, request: httpx.Request | None) -> Iterator[Call]:
         with self._transaction():
-            yield self._begin(request or _NO_REQUEST, from_console=True)
+            yield (call := self._begin(request or _NO_REQUEST, from_console=True))
+            meters.update(call)
 
     def call(self, method: str, path: str, json: Any = None) -> httpx.Response:
         """Act as someone in Runpod's console would: with no key, scopes or rate limit. A log ends at once."""
@@ -137,10 +138,12 @@ class Sandbox(httpx.BaseTransport):
         request.read()
         headers: dict[str, str] = {}
         with self._transaction():
+            call = self._begin(request, from_console)
             try:
-                response = _dispatch(self._begin(request, from_console), headers)
+                response = _dispatch(call, headers)
             except Refusal as refusal:
                 response = refusal.response()
+            meters.update(call)
         response.headers.update(headers)
         response.request = request
         return response

@@ -201,6 +201,8 @@ class State:
     pending: list[Intent] = field(factory=list)
     strays: list[Entry] = field(factory=list)
     """Objects that dropped out of the state when its file went back in time. They are named, and never deleted."""
+    former: list[Entry] = field(factory=list, eq=False)
+    """Objects that have left the state, so that the bill can be traced to them. Each save works this out."""
     uploads: list[Uploaded] = field(factory=list)
     outputs: dict[str, Any] = field(factory=dict)
     history: list[Revision] = field(factory=list)

@@ -8,6 +8,7 @@ from contextlib import suppress
 
 from runpod_iac._errors import StateError
 from runpod_iac._state.document import Entry, Record, State
+from runpod_iac._state.former import former_after
 from runpod_iac._state.state_file import encode_state, parse_state
 from runpod_iac._state.store import Store
 
@@ -32,6 +33,7 @@ class Ledger:
             known = {entry.record.id for entry in self.state.entries()}
             lost = (entry for entry in backup.mentioned() if entry.record.id not in known)
             saved.strays = [*saved.strays, *(Entry(e.address, Record(e.record.id, e.record.name)) for e in lost)]
+        saved.former = former_after(self.state, saved)
         saved.serial = self.state.serial + 1
         data = encode_state(saved)
         (self.store.write_soon if may_lag else self.store.write)(data)

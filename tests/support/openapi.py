@@ -25,6 +25,7 @@ NEWER_THAN_SPEC = {
         r"GET /v2/(organization|billing/balance)",
         r"\w+ /v2/account/secrets(/[^/]+)?",
         r"\w+ /v2/global-volumes(/[^/]+)?",
+        r"GET /v2/serverless/[^/]+/metrics/requests",
         r"PATCH /v2/registries/[^/]+",
     ],
     "query": dict.fromkeys(_PAGED, ("cursor", "limit")),

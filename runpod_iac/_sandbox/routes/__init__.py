@@ -6,12 +6,14 @@ import re
 
 from runpod_iac._sandbox.call import Refusal, Route
 from runpod_iac._sandbox.routes import (
+    billing,
     catalog,
     clusters,
     credentials,
     endpoints,
     identity,
     jobs,
+    metrics,
     pods,
     templates,
     volumes,
@@ -38,7 +40,7 @@ COLLECTIONS = {
 def _by_pattern() -> list[tuple[re.Pattern[str], dict[str, Route]]]:
     routes = [route for collection in COLLECTIONS.values() for route in collection.routes()]
     routes += [*catalog.ROUTES, *identity.ROUTES, *pods.ROUTES, *clusters.ROUTES]
-    routes += [*workers.ROUTES, *jobs.ROUTES, *web.ROUTES]
+    routes += [*workers.ROUTES, *jobs.ROUTES, *web.ROUTES, *billing.ROUTES, *metrics.ROUTES]
     grouped: dict[str, dict[str, Route]] = {}
     for route in routes:
         expression = re.sub(r"\{(\w+)\}", r"(?P<\1>[^/]+)", route.pattern).replace("...", "(?P<rest>/.*|)")

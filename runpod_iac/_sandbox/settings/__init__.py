@@ -35,6 +35,7 @@ class Settings(PodSettings, EndpointSettings):
     rate_limit: int | None = setting(None, _RATE_LIMIT)
     page_size: int = setting(1000, Expected(integer(1, 1000), "a whole number from 1 to 1000"))
     list_lag: float = setting(0.0, SECONDS)
+    billing_lag: float = setting(3600.0, SECONDS)
     volume_min_age: float = setting(300.0, SECONDS)
     out_of_stock: set[str] = setting(attrs.Factory(set), _GPUS)
     denied_scopes: set[str] = setting(attrs.Factory(set), _SCOPES)
