@@ -39,6 +39,7 @@ COMMANDS = {
     "import": "importing.import_",
     "pull": "pulling.pull",
     "status": "operating.status",
+    "cost": "cost.cost",
     "invoke": "operating.invoke",
     "logs": "operating.logs",
     "ssh": "operating.ssh",

@@ -7,13 +7,17 @@ from runpod_iac._api.catalog import Catalog
 from runpod_iac._apply.leftovers import costing
 from runpod_iac._events import Leftover
 from runpod_iac._kinds import kind_of
-from runpod_iac._kinds.base import Live
+from runpod_iac._kinds.base import Kind, Live
 from runpod_iac._kinds.capabilities import Cost, estimated_cost
 
 
 def cost_of(address: str, live: Live, catalog: Catalog) -> Cost:
+    return cost_as(kind_of(Address(address)), live, catalog)
+
+
+def cost_as(kind: Kind, live: Live, catalog: Catalog) -> Cost:
     """A running pod's own rate wins over the catalog's. A stopped pod reports a rate too, but does not pay it."""
-    cost, rate = estimated_cost(kind_of(Address(address)), live.values, catalog), live.raw.get("cost")
+    cost, rate = estimated_cost(kind, live.values, catalog), live.raw.get("cost")
     if live.values.get("running") and isinstance(rate, int | float) and rate > 0:
         return cost._replace(hourly_min=rate, hourly_max=rate, priced=True)
     return cost

@@ -58,7 +58,7 @@ class Progress:
 
 def stack_to_call(session: Session, stack: Stack) -> Stack:
     """With no stage named and nothing deployed, a call is meant for the stage that `dev` is running here."""
-    if session.inputs(NAMES_ONLY).stage or len(stages := _running_stages(session)) != 1:
+    if session.inputs(NAMES_ONLY).stage or len(stages := running_stages(session)) != 1:
         return stack
     if session.ledger(stack).state.resources:
         session.say(f"This is the stage {stack.stage}. To reach the one that `dev` runs, pass --stage {stages[0]}.")
@@ -69,7 +69,7 @@ def stack_to_call(session: Session, stack: Stack) -> Stack:
     return session.load(NAMES_ONLY)
 
 
-def _running_stages(session: Session) -> list[str]:
+def running_stages(session: Session) -> list[str]:
     stages = []
     with suppress(OSError):
         for path in [lock.with_suffix("") for lock in _path(session, "").parent.glob("*.lock")]:

@@ -80,6 +80,17 @@ class Entry:
 
 
 @frozen
+class Former:
+    """An object that has left the state, because it was deleted, forgotten or handed to another stage."""
+
+    address: Address
+    id: str
+    name: str
+    left: int
+    """When it left, in seconds since the epoch."""
+
+
+@frozen
 class Intent:
     """A write that may have gone out, or may have been undone since. `record` is what it would lead to."""
 
@@ -201,7 +212,7 @@ class State:
     pending: list[Intent] = field(factory=list)
     strays: list[Entry] = field(factory=list)
     """Objects that dropped out of the state when its file went back in time. They are named, and never deleted."""
-    former: list[Entry] = field(factory=list, eq=False)
+    former: list[Former] = field(factory=list, eq=False)
     """Objects that have left the state, so that the bill can be traced to them. Each save works this out."""
     uploads: list[Uploaded] = field(factory=list)
     outputs: dict[str, Any] = field(factory=dict)

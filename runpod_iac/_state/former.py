@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
-from runpod_iac._state.document import Entry, Record, State
+import time
+
+from runpod_iac._state.document import Former, State
 
 KEPT = 1000
 
 
-def former_after(before: State, after: State) -> list[Entry]:
+def former_after(before: State, after: State) -> list[Former]:
     """Oldest first. No revision has a task's pod, a canary or a create that was undone, so this is their only trace."""
     held = {entry.record.id for entry in after.mentioned()}
     left = {
-        entry.record.id: Entry(entry.address, Record(entry.record.id, entry.record.name))
+        entry.record.id: Former(entry.address, entry.record.id, entry.record.name, int(time.time()))
         for entry in reversed(before.mentioned())
         if entry.record.id and entry.record.id not in held
     }
-    return [*(entry for entry in before.former if entry.record.id not in held), *left.values()][-KEPT:]
+    return [*(each for each in before.former if each.id not in held), *left.values()][-KEPT:]

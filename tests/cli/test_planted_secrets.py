@@ -65,6 +65,7 @@ url = "${endpoint.api.url}"
 """
 READING = [
     *("graph", "graph --dot", "lock", "validate --json"),
+    *("cost", "cost --json", "cost --markdown"),
     *("validate", "schema", "catalog", "catalog --json", "doctor", "doctor --json"),
     *("plan", "plan --json", "plan --markdown", "plan --fail-on-drift", "plan --out plan.json"),
     *("status", "status --json", "output", "output url", "output --json"),
@@ -138,6 +139,7 @@ class Planted:
             world.edit_live(address, args=json.dumps({"cmd": ["serve", *self.secrets]}), env=env)
         world.edit_live("endpoint.api", image=f"acme/app:{self.token}", name=f"app-{self.key}")
         world.console("POST", "/v2/templates", {"name": "theirs", "image": "a/b:1", "args": f"run {self.token}"})
+        world.console("POST", "/v2/network-volumes", {"name": self.echo(), "size": 10, "dataCenter": "EU-RO-1"})
         world.on("GET", "/v2/.*/logs", self._log, times=None)
         world.on("GET", ".*/", lambda request, forward: httpx.Response(200, text=self.echo()), times=None)
         world.on("GET", "/v2/pods.*", rewriting(lambda each: each.update(statusMessage=self.echo())), times=None)

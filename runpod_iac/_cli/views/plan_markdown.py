@@ -70,7 +70,7 @@ def _folded(heading: str, language: str, blocks: Iterable[_Block], total: int, b
     body: list[str] = []
     shown = 0
     for block in blocks:
-        lines = [_inert(line) for line in block.lines]
+        lines = [inert(line) for line in block.lines]
         if (budget := budget - sum(len(line.encode()) + 1 for line in lines)) < 0:
             break
         body += lines
@@ -91,7 +91,7 @@ def _folded(heading: str, language: str, blocks: Iterable[_Block], total: int, b
     ]
 
 
-def _inert(text: str) -> str:
+def inert(text: str) -> str:
     text = masked(uncoloured(printable(text)))
     text = text if len(text) <= _LONGEST_LINE else text[:_LONGEST_LINE] + "..."
     # Zero-width spaces keep a fence, a tag or a mention harmless even for a tool that cuts the comment short.

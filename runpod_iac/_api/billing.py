@@ -1,0 +1,120 @@
+"""Runpod's billing routes, and its count of an endpoint's requests."""
+
+from __future__ import annotations
+
+from datetime import UTC, date, datetime
+from typing import Any, NamedTuple
+
+from runpod_iac._api.client import Api, Json
+from runpod_iac._api.errors import TRY_AGAIN, ApiError, TooLargeError
+
+HOUR, DAY = 3600, 86400
+METRICS_DAYS = 89
+"""Runpod keeps 90 days, and refuses a window that starts earlier by its own clock."""
+
+_TOTAL = "/v2/billing"
+_LARGEST_AMOUNT = 1e12
+
+
+class Period(NamedTuple):
+    """Whole buckets of the bill, in seconds since the epoch. Runpod widens any other range to them."""
+
+    start: int
+    end: int
+    step: int
+
+    @classmethod
+    def covering(cls, start: float, now: float, step: int) -> Period:
+        return cls(int(start // step) * step, int(now // step + 1) * step, step)
+
+    @property
+    def days(self) -> list[date]:
+        return [day_of(day * DAY) for day in range(self.start // DAY, (self.end - 1) // DAY + 1)]
+
+
+class Charge(NamedTuple):
+    """USD, for one object on one day in UTC."""
+
+    id: str
+    day: date
+    amount: float
+
+
+class Total(NamedTuple):
+    """The account's whole bill."""
+
+    charges: list[Charge]
+    public_models: float
+    """The part that is for calls to Runpod's own models. Runpod calls them endpoints."""
+
+
+def day_of(moment: float) -> date:
+    return datetime.fromtimestamp(moment, UTC).date()
+
+
+def timestamp(moment: float) -> str:
+    return datetime.fromtimestamp(moment, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+
+
+def moment_of(text: Any) -> float | None:
+    """None unless it is a time."""
+    try:
+        time = datetime.fromisoformat(text)
+        return time.replace(tzinfo=time.tzinfo or UTC).astimezone(UTC).timestamp()
+    except (TypeError, ValueError, OverflowError):
+        return None
+
+
+def read_charges(api: Api, path: str, id_key: str, period: Period) -> list[Charge]:
+    """A charge that names no object has an empty id."""
+    return [_charge(path, record, str(record.get(id_key) or "")) for record in _records(api, path, period)]
+
+
+def read_total(api: Api, period: Period) -> Total:
+    records = _records(api, _TOTAL, period)
+    public_models = sum(_number(_TOTAL, record.get("endpointAmount") or 0) for record in records)
+    return Total([_charge(_TOTAL, record, "") for record in records], public_models)
+
+
+def count_requests(api: Api, endpoint_path: str, start: float, end: float) -> float:
+    """One page holds every day that Runpod keeps."""
+    path = f"{endpoint_path}/metrics/requests"
+    answer = api.get(path, {"startTime": timestamp(start), "endTime": timestamp(end), "interval": "1d"})
+    return sum(_number(path, record.get("requests")) for record in _records_in(path, answer))
+
+
+def _records(api: Api, path: str, period: Period) -> list[Json]:
+    """These routes have no pages, so an answer that is too large is asked for in halves."""
+    start, end, step = period
+    # Runpod refuses a start without an end, although its document allows that.
+    query = {"startTime": timestamp(start), "endTime": timestamp(end), "bucketSize": "day" if step == DAY else "hour"}
+    try:
+        return _records_in(path, api.get(path, query))
+    except ApiError as error:
+        if not (error.status == 413 or isinstance(error, TooLargeError)) or end - start == step:
+            raise
+    middle = start + (end - start) // step // 2 * step
+    return _records(api, path, Period(start, middle, step)) + _records(api, path, Period(middle, end, step))
+
+
+def _records_in(path: str, answer: Json) -> list[Json]:
+    records = answer.get("records", False)
+    if not isinstance(records, list | None) or not all(isinstance(record, dict) for record in records or []):
+        raise _unreadable(path)
+    return records or []
+
+
+def _charge(path: str, record: Json, id: str) -> Charge:
+    if (start := moment_of(record.get("startTime"))) is None:
+        raise _unreadable(path)
+    return Charge(id, day_of(start), _number(path, record.get("totalAmount")))
+
+
+def _number(path: str, value: Any) -> float:
+    if type(value) not in (int, float) or not abs(value) < _LARGEST_AMOUNT:
+        raise _unreadable(path)
+    return float(value)
+
+
+def _unreadable(path: str) -> ApiError:
+    return ApiError(f"Runpod's answer to GET {path} is in a form that this rpctl cannot read", TRY_AGAIN)

@@ -1,0 +1,1 @@
+"""What the account has spent, on what, and what looks wasted."""
