@@ -12,7 +12,7 @@ from runpod_iac._cli import app, streams, terminal
 from runpod_iac._engine import signals
 
 # The exit code of any other command tells what became of the account, whatever became of its output.
-_ONLY_PRINT = ("plan", "schema", "output", "history", "catalog", "status", "logs", "doctor")
+_ONLY_PRINT = ("plan", "schema", "output", "history", "catalog", "status", "logs", "doctor", "cost")
 
 
 def run_as_process(arguments: Sequence[str]) -> NoReturn:

@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from runpod_iac._operate.spending.bill import in_cents
 from runpod_iac._state import former
 from tests.cost.helpers import DAY, answering, console_pod, console_volume, owners, report, wait
+from tests.support.git import git, new_origin
 from tests.support.stacks import ENDPOINT, POD, VOLUME, rewriting
 from tests.support.world import problem, refuse
 
@@ -235,3 +236,31 @@ def test_a_big_account_takes_few_requests(world):
     found = report(world)
     assert (len(found["items"]), len(found["waste"]), len(world.requests)) == (120, 110, 61)
     assert "only the 50 dearest of the 60" in " ".join(found["notes"])
+
+
+def test_a_canary_is_billed_to_its_endpoint(world):
+    world.deploy(ENDPOINT + "canary = true\ncheck = { input = { sleep = 5 } }\n")
+    world.edit("app:v1", "app:v2")
+    world.apply()
+    wait(world, 1)
+    assert set(owners(report(world)).values()) == {("default", "endpoint.api", gone) for gone in (False, True)}
+
+
+def test_stacks_and_stages_on_a_git_remote(world, tmp_path_factory):
+    with new_origin(tmp_path_factory.mktemp("git"), "path") as origin:
+        origin.clone(world.folder)
+        world.write('[stack]\nname = "other"\nstate = "git"\n' + VOLUME + STAGES, "other/stack.toml")
+        world.apply("-f", "other", "--stage", "prod")
+        world.write('[stack]\nname = "app"\nstate = "git"\n' + VOLUME + STAGES)
+        world.apply("--stage", "pr-1")
+        world.apply("--stage", "pr-2", "--state", "local")
+        wait(world, 1)
+        refs, found = origin.refs(), report(world)
+        assert origin.refs() == refs
+        assert {(each["stack"], each["stage"]): each["command"] for each in found["waste"]} == {
+            ("app", "pr-1"): "rpctl destroy --stage pr-1 --allow-delete volume.data",
+            ("app", "pr-2"): "rpctl destroy --stage pr-2 --allow-delete volume.data --state local",
+            ("other", "prod"): None,
+        }
+        git(world.folder, "remote", "set-url", "origin", origin.root / "gone")
+        assert "gone" in world.refused("cost")
