@@ -51,7 +51,7 @@ def history(
     all: Annotated[bool, Option("--all", help="Also list failed applies and restarts.")] = False,
     json: Json = False,
 ) -> None:
-    """List the applies that changed something, or show what one of them changed.
+    """List the applies that changed something, or show what one changed.
 
     Example: rpctl history --stage prod --diff 3 5
     """
