@@ -52,7 +52,9 @@ def test_racing_processes_create_each_resource_once(rig, origin, processes):
 
 
 def test_a_killed_apply_is_finished_from_another_clone(rig, origin, processes):
-    create = processes.hold("POST", PODS)
+    """The save of the pod's id is still waiting for a push, so the pod is found by its name."""
+    rig.write(HEAD + endpoint() + pod(depends_on=["endpoint.api"]) + template(depends_on=["pod.box"]))
+    create = processes.hold("POST", TEMPLATES)
     holder = processes.start(*APPLY, RPCTL_LEASE_SECONDS="4")
     create.reached()
     holder.kill()
