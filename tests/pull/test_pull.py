@@ -30,6 +30,8 @@ def test_only_the_value_changes(world):
         ("", {"flashboot": "FLASHBOOT"}, ["+flashboot = true"]),
         ("", {"scaling": {"type": "QUEUE_DELAY", "queueDelay": 2.5}}, ["+scaling = { queue_delay = 2.5 }"]),
         ("", {"gpu": {"pools": ["AMPERE_80", "ADA_24"]}}, ['-gpu = "ADA_24"', '+gpu = ["AMPERE_80", "ADA_24"]']),
+        ('command = ["a"]', {"args": "b"}, ['-command = ["a"]', '+command = ["b"]']),
+        ('command = ["a"]', {"args": "b c"}, ['-command = ["a"]', '+command = "b c"']),
         ("", {"args": "echo ${HOME} $${x} ${var.y}"}, ['+command = "echo $${HOME} $$${x} $${var.y}"']),
         ("", {"env": {"a.b": 'say "hi"'}}, ["""+env."a.b" = 'say "hi"'"""]),
         ("env.N = 1", {"env": {"N": "2"}}, ["-env.N = 1", "+env.N = 2"]),
@@ -251,3 +253,13 @@ def test_the_saved_form_stays(world, drifted, encoding):
     (path := world.folder / "stack.toml").write_bytes("\r\n".join(lines).encode(encoding))
     world.ok("pull", "--yes")
     assert path.read_bytes() == "\r\n".join([*lines, "\tworkers.max=5"]).encode(encoding)
+
+
+def test_a_credential_that_was_taken_off_and_typed_into_the_image(world):
+    world.env(S="MARKER-secret")
+    secrets = '[registry.r]\nusername = "me"\npassword = "${env.S}"\n[secret.s]\nvalue = "${env.S}"\n'
+    world.deploy(API + 'registry = "r"\n' + secrets)
+    change(world, "endpoint.api", registry="", image="me:MARKER-pw@ghcr.io/acme/api:2")
+    change(world, "secret.s", description="Rotate in May")
+    assert pull(world, left=["endpoint.api"]) == ['-registry = "r"', '+description = "Rotate in May"']
+    assert "MARKER" not in world.said + world.on_disk()

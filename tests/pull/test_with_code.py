@@ -32,4 +32,5 @@ def test_the_carrier_is_named_and_not_written(world):
 
 def test_another_image(world):
     change(world, "endpoint.api", image="acme/other:1")
-    pull(world)
+    assert pull(world) == ["+[stage.default]", '+endpoint.api.image = "acme/other:1"']
+    assert "pins its requirements for the new image" in world.said

@@ -88,8 +88,10 @@ class Places:
         if own and _VARYING.search(repr(value_at(self._document, (*own, *path)))):
             own = None
         found = [Choice(), *([] if wanted.is_kept else self._of_a_variable(wanted, narrow, old))]
+        # One item alone may stand for a list, and a list that the user wrote stays one.
+        listed = [[each] for each in wanted.spellings if isinstance(old, list) and isinstance(each, str)]
         for table in filter(None, (own, narrow)):
-            for spelling in wanted.spellings:
+            for spelling in [*listed, *wanted.spellings]:
                 edits = (Edit((*table, *path), _typed_like(old, spelling, resource.kind.is_key(wanted.path))),)
                 found.append(Choice(edits, None, first))
                 # A table merges with the one under it, unless that is dropped.

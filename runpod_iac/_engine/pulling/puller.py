@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from functools import partial
 from typing import NamedTuple
 
 from attrs import evolve
@@ -12,7 +11,7 @@ from attrs import evolve
 from runpod_iac import _advice as advice
 from runpod_iac._address import Address
 from runpod_iac._api.client import Api
-from runpod_iac._engine import code, planning
+from runpod_iac._engine import code, pins, planning
 from runpod_iac._engine.pulling import recording
 from runpod_iac._engine.pulling.files import StackFiles
 from runpod_iac._engine.pulling.solving import Solution, Solver, planned_in
@@ -51,9 +50,10 @@ def pull(session: Session, patterns: Sequence[str], approve: Callable[[Pull], No
     stack = session.load()
     api = session.api(stack)
     with session.locked(stack) as ledger:
+        stack = session.renewed(stack, ledger)
         context = planning.context_for(session, api, stack, ledger, Options())
         refuse_other_stack(context)
-        context = code.from_disk(session, api, ledger.store, context)
+        context = pins.from_registries(session, ledger, code.from_disk(session, api, ledger.store, context))
         before = planned_in(context)
         selected = _selected(before, patterns)
         _read_what_they_may_name(api, context, selected)
@@ -63,7 +63,7 @@ def pull(session: Session, patterns: Sequence[str], approve: Callable[[Pull], No
         left += [each for each in found if isinstance(each, Left)]
 
         trial = Trial(session.inputs(Needs()), files.document, stack, context, before)
-        solver = Solver(trial, drift, context, before, _with_code_of(context.stack))
+        solver = Solver(trial, drift, context, before, _completed_like(context.stack))
         solution = solver.solve([each for each in found if isinstance(each, Wanted)])
         pulled: dict[Address, list[str]] = {}
         for each in solution.wanted:
@@ -117,9 +117,11 @@ def _addresses_in(document: Table, context: Context) -> Iterator[Address]:
     yield from (entry.address for entry in context.state.entries())
 
 
-def _with_code_of(stack: Stack) -> Callable[[Stack], Stack]:
+def _completed_like(stack: Stack) -> Callable[[Stack], Stack]:
+    """An edited stack gets the same code and the same pins, so nothing is packed or looked up again."""
     kept = {address: found for address, each in stack.resources.items() if (found := kept_code(each))}
-    return partial(code.with_bundles, kept=kept, find=code.bundles_of(stack).get)
+    bundles, pinned = code.bundles_of(stack), {at: each.pin for at, each in stack.resources.items() if each.pin}
+    return lambda edited: pins.with_pins(code.with_bundles(edited, kept, bundles.get), pinned)
 
 
 def _edit(files: StackFiles, trial: Trial, solver: Solver, solution: Solution) -> Stack:
@@ -141,6 +143,10 @@ def _edit(files: StackFiles, trial: Trial, solver: Solver, solution: Solution) -
 def _notes(trial: Trial, solution: Solution, stack: Stack) -> Iterator[str]:
     if (glob := trial.places.glob) and solution.placed.edits:
         yield f'[stage.{stack.stage}] takes the place of [stage."{glob}"] for this stage, so it starts as a copy of it.'
+    if code.with_code(stack.resources.values()):
+        after = code.specs_of(solution.placed.stack)
+        for address in (at for at, spec in code.specs_of(stack).items() if spec.image != after[at].image):
+            yield f"{address}: the next plan pins its requirements for the new image, and shows any that differ."
     for wanted, choice in solution.placed.chosen.items():
         if wanted.is_kept:
             yield f"{wanted.address} is given its own `{wanted.path}`, so that it stays as it is."

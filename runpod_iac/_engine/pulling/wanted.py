@@ -19,6 +19,7 @@ from runpod_iac._kinds.base import Kind
 from runpod_iac._kinds.capabilities import attributes_of, wanted_by
 from runpod_iac._kinds.code import Carrier, Code
 from runpod_iac._kinds.fields import NAME, Field
+from runpod_iac._kinds.images import Reference, RunsImage
 from runpod_iac._kinds.values import BadValueError, Decimal, Names
 from runpod_iac._plan.context import Context
 from runpod_iac._plan.model import Planned
@@ -32,6 +33,7 @@ from runpod_iac._stack.syntax import escaped
 from runpod_iac._state.hashes import is_fingerprint
 
 UNSAYABLE = "a stack cannot say what Runpod has there"
+_LOGIN_BEFORE_A_HOST = re.compile(r"[^/\s:]*+:[^/\s@]*+@[^/\s]*+/")
 
 
 @frozen(eq=False)
@@ -113,11 +115,11 @@ class Drift:
             value = spec.type.parse(_as_toml(shown))
         except BadValueError:
             raise CannotPullError(UNSAYABLE) from None
-        if spec.link:
-            return self._linked(planned.address, spec, live, value)
         if spec.keys and live in self._references:
             return Wanted(planned.address, path, (self._references[live],), value)
         self._refuse_credentials(planned, spec, path, shown)
+        if spec.link:
+            return self._linked(planned.address, spec, live, value)
         return Wanted(planned.address, path, (escaped(_as_toml(shown)),), value)
 
     def _refuse(self, planned: Planned, spec: Field, path: str, live: Any) -> None:
@@ -127,6 +129,8 @@ class Drift:
             raise CannotPullError("Runpod does not give out its value")
         if causes_of(planned).get(path) == Cause.BOTH:
             raise CannotPullError("the stack has an edit of its own there that is not applied yet")
+        if _is_pinned(planned, spec) and not Reference.of(live or "").digest:
+            raise CannotPullError("with `pin` the stack deploys a digest, and Runpod has a tag")
         if planned.values.get(path) is UNKNOWN:
             raise CannotPullError("what the stack says there is only known after an apply")
         if live is None and not spec.clearable:
@@ -137,19 +141,20 @@ class Drift:
         hashes = planned.record.fields.get(path)
         if planned.resource.secret_paths.get(path) or (hashes and is_fingerprint(hashes.applied)):
             raise CannotPullError("the stack takes it from a secret")
-        texts = [each for each in (shown if isinstance(shown, list) else [shown]) if isinstance(each, str)]
+        parts = list(shown.values()) if isinstance(shown, dict) else shown if isinstance(shown, list) else [shown]
+        texts = [each for each in parts if isinstance(each, str)]
         name, text = spec.key_in(path) if spec.keys else "", " ".join(texts)
         if re.search("[\ud800-\udfff]", name + text):
             raise CannotPullError("it is not valid text")
         # Text that has taken the place of a secret's placeholder is most likely that secret.
-        had, has = (_tokens(planned.kind, path, value) for value in (planned.values.get(path), shown))
-        is_free_text = spec.type.is_text and not spec.required
+        had, has = (_names_a_secret(planned.kind, path, value) for value in (planned.values.get(path), shown))
+        is_free_text = spec.type.is_text and not (spec.required or spec.link)
         if (
             (spec.keys and had and not has)
             or (is_free_text and (self._credentials.may_be_in(name, text) or _named(planned.kind, path) != path))
             or self._credentials.are_repeated_in(name)
             or self._credentials.are_repeated_in(text)
-            or re.search(r"\A[^/\s]*:[^/\s]*@[^/\s]*/", text)
+            or _LOGIN_BEFORE_A_HOST.match(text)
         ):
             raise CannotPullError(CREDENTIAL)
 
@@ -190,7 +195,14 @@ def changed_paths(planned: Planned) -> list[str]:
     return [*(path for path, cause in causes.items() if cause != Cause.EDIT), *added]
 
 
-def _tokens(kind: Kind, path: str, value: Any) -> bool:
+def _is_pinned(planned: Planned, spec: Field) -> bool:
+    kind = planned.kind
+    return (
+        isinstance(kind, RunsImage) and spec.path == kind.image_field.path and kind.is_pinned(planned.resource.options)
+    )
+
+
+def _names_a_secret(kind: Kind, path: str, value: Any) -> bool:
     return isinstance(value, str) and any(wanted_by(kind, {path: value}))
 
 
