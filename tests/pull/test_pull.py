@@ -263,3 +263,10 @@ def test_a_credential_that_was_taken_off_and_typed_into_the_image(world):
     change(world, "secret.s", description="Rotate in May")
     assert pull(world, left=["endpoint.api"]) == ['-registry = "r"', '+description = "Rotate in May"']
     assert "MARKER" not in world.said + world.on_disk()
+
+
+def test_only_what_breaks_the_cost_cap_is_left(world):
+    world.deploy('[stack]\nname = "app"\nmax_hourly_cost = 12\n' + API + API.replace("api]", "web]"))
+    for address in ("endpoint.api", "endpoint.web"):
+        change(world, address, workers={"max": 30}, env={"A": "a"})
+    assert pull(world, left=["endpoint.api", "endpoint.web"]) == ['+env.A = "a"'] * 2

@@ -32,7 +32,7 @@ def test_a_tag_is_named(world, registry):
 
 
 def test_a_digest_is_written_and_a_rollback_keeps_it(world, registry):
-    image = f"{registry.host}/acme/app@{registry.push('acme/app:v2')}"
+    image = registry.push("acme/app:v2")
     change(world, "endpoint.api", image=image)
     assert pull(world)[1] == f'+image = "{image}"'
     world.edit("pin = true", "pin = true\nworkers.max = 1")

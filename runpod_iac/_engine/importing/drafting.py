@@ -23,8 +23,6 @@ from runpod_iac._plan.tokens import required_providers
 from runpod_iac._redaction.shapes import looks_like_credential
 from runpod_iac._stack.syntax import escaped
 
-__all__ = ["CREDENTIAL", "Drafter", "handle_of"]
-
 
 class Drafter:
     """Writes the table for each object of an import, and leaves out what may be a credential."""

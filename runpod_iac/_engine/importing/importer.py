@@ -13,8 +13,9 @@ from runpod_iac._apply.journal import stamped
 from runpod_iac._engine import code, history, pins, planning
 from runpod_iac._engine.importing import trial
 from runpod_iac._engine.importing.choosing import Choice, Everything, One
+from runpod_iac._engine.importing.credentials import CREDENTIAL
 from runpod_iac._engine.importing.draft import Draft
-from runpod_iac._engine.importing.drafting import CREDENTIAL, Drafter
+from runpod_iac._engine.importing.drafting import Drafter
 from runpod_iac._engine.importing.inventory import Inventory
 from runpod_iac._engine.importing.keys import Keys
 from runpod_iac._engine.importing.stack_file import StackFile

@@ -103,8 +103,13 @@ def _joined(base: Table, more: Table) -> Table:
     return joined
 
 
+def encoding_of(data: bytes) -> str:
+    """One that reads a BOM as a character, so that writing the text gives the same bytes again."""
+    if marked := next((name for mark, name in _MARKS if data.startswith(mark)), None):
+        return marked
+    return "utf-8" if b"\0" not in data[:2] else "utf-16-be" if data[0] == 0 else "utf-16-le"
+
+
 def _encoded_like(data: bytes, text: str) -> bytes:
-    encoding = next((name for mark, name in _MARKS if data.startswith(mark)), "utf-8")
-    if encoding == "utf-8" and b"\0" in data[:2]:
-        encoding = "utf-16-be" if data[0] == 0 else "utf-16-le"
+    encoding = encoding_of(data)
     return text.replace("\n", "\r\n" if "\r\n".encode(encoding) in data else "\n").encode(encoding)

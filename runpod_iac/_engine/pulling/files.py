@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import codecs
 import difflib
 import os
 from collections.abc import Iterable, Iterator
@@ -10,6 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from runpod_iac._engine.importing.stack_file import encoding_of
 from runpod_iac._engine.pulling.editing import BOM, Editor, parsed, value_at
 from runpod_iac._engine.pulling.layout import LINE_END, Keys
 from runpod_iac._errors import RpctlError
@@ -18,7 +18,6 @@ from runpod_iac._stack.loader import read
 from runpod_iac._stack.overlay import Table
 from runpod_iac._state.local import write_atomically
 
-_MARKS = ((codecs.BOM_UTF32_LE, "utf-32-le"), (codecs.BOM_UTF16_LE, "utf-16-le"), (codecs.BOM_UTF16_BE, "utf-16-be"))
 _CONTEXT_LINES = 2
 
 
@@ -44,13 +43,6 @@ def edited(document: Table, edits: Iterable[Edit]) -> Table:
         else:
             table[keys[-1]] = value
     return result
-
-
-def encoding_of(data: bytes) -> str:
-    """One that reads a BOM as a character, so that writing the text gives the same bytes again."""
-    if marked := next((name for mark, name in _MARKS if data.startswith(mark)), None):
-        return marked
-    return "utf-8" if b"\0" not in data[:2] else "utf-16-be" if data[0] == 0 else "utf-16-le"
 
 
 class File:

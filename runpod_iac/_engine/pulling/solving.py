@@ -70,8 +70,8 @@ class Solver:
                 return solution._replace(left=left)
             dropped: dict[Wanted, str] = {}
             for objection in solution.placed.objections:
-                if not any(each in dropped for each in self._suspects(objection, wanted, narrowly=False)):
-                    dropped |= dict.fromkeys(self._culprits(objection, wanted), objection.reason)
+                if dropped.keys().isdisjoint(near := self._near(objection, wanted)):
+                    dropped |= dict.fromkeys(self._culprits(objection, near), objection.reason)
             left += [Left(each.address, each.path, reason) for each, reason in dropped.items()]
             wanted = [each for each in wanted if each not in dropped]
 
@@ -120,28 +120,28 @@ class Solver:
     def _refusals(self) -> set[tuple[str, str]]:
         return {(each.address, each.message) for each in refusals_of(self._context)}
 
-    def _suspects(self, objection: Objection, wanted: list[Wanted], *, narrowly: bool = True) -> list[Wanted]:
-        resource = self._trial.before.get(Address(objection.address)) if Address.parse(objection.address) else None
-        own = [each for each in wanted if each.address == objection.address]
-        named = [each for each in own if each.path in objection.paths]
-        near = [
-            each for each in wanted if resource and (reaches(each.address, resource) or each.address in resource.needs)
-        ]
-        near = (
-            [each for each in near if each.address.table != resource.address.table or each in own] if resource else []
-        )
-        if not narrowly:
-            return near or wanted
-        return named or [each for each in near if each.path in objection.paths] or near or wanted
+    def _near(self, objection: Objection, wanted: list[Wanted]) -> list[Wanted]:
+        """The values of the resource that is objected to, and of what it is made from or refers to."""
+        address = Address.parse(objection.address)
+        if not (address and (resource := self._trial.before.get(address))):
+            return wanted
+        # Another instance of its table has no bearing on it.
+        others = (each for each in wanted if each.address == address or each.address.table != address.table)
+        return [each for each in others if reaches(each.address, resource) or each.address in resource.needs] or wanted
 
-    def _culprits(self, objection: Objection, wanted: list[Wanted]) -> list[Wanted]:
-        """One value, if the others do without it. Otherwise all that may be to blame."""
-        suspects = self._suspects(objection, wanted)
-        for suspect in suspects if len(suspects) > 1 else ():
-            objections = self._attempt([each for each in suspects if each is not suspect]).placed.objections
-            if all((each.address, each.reason) != (objection.address, objection.reason) for each in objections):
+    def _culprits(self, objection: Objection, near: list[Wanted]) -> list[Wanted]:
+        """As few values as can be found to be to blame, and at least one."""
+        named = [each for each in near if each.path in objection.paths]
+        if named or len(near) == 1:
+            return [each for each in named if each.address == objection.address] or named or near
+        # Some values are only valid together, so leaving one out is tried before adding them one by one.
+        for suspect in near:
+            if not self._attempt([each for each in near if each is not suspect]).placed.objections:
                 return [suspect]
-        return suspects
+        fine: list[Wanted] = []
+        for each in near:
+            fine += [] if self._attempt([*fine, each]).placed.objections else [each]
+        return [each for each in near if each not in fine] or near
 
 
 def _objection(problem: Problem, stack: Stack, lead: str) -> Objection:

@@ -19,7 +19,7 @@ from runpod_iac._kinds.base import Kind
 from runpod_iac._kinds.capabilities import attributes_of, wanted_by
 from runpod_iac._kinds.code import Carrier, Code
 from runpod_iac._kinds.fields import NAME, Field
-from runpod_iac._kinds.images import Reference, RunsImage
+from runpod_iac._kinds.images import Reference, RunsImage, fault
 from runpod_iac._kinds.values import BadValueError, Decimal, Names
 from runpod_iac._plan.context import Context
 from runpod_iac._plan.model import Planned
@@ -129,8 +129,8 @@ class Drift:
             raise CannotPullError("Runpod does not give out its value")
         if causes_of(planned).get(path) == Cause.BOTH:
             raise CannotPullError("the stack has an edit of its own there that is not applied yet")
-        if _is_pinned(planned, spec) and not Reference.of(live or "").digest:
-            raise CannotPullError("with `pin` the stack deploys a digest, and Runpod has a tag")
+        if _is_pinned(planned, spec) and (not Reference.of(live or "").digest or fault(live)):
+            raise CannotPullError("with `pin` the stack deploys a digest, and Runpod has none")
         if planned.values.get(path) is UNKNOWN:
             raise CannotPullError("what the stack says there is only known after an apply")
         if live is None and not spec.clearable:
