@@ -270,3 +270,13 @@ def test_only_what_breaks_the_cost_cap_is_left(world):
     for address in ("endpoint.api", "endpoint.web"):
         change(world, address, workers={"max": 30}, env={"A": "a"})
     assert pull(world, left=["endpoint.api", "endpoint.web"]) == ['+env.A = "a"'] * 2
+
+
+def test_after_an_import(world, console):
+    for kind in ("endpoint", "cluster"):
+        console.make(kind, f"my-{kind}", env={"HF_TOKEN": "MARKER-token"})
+    world.ok("import", "--all")
+    change(world, "endpoint.my-endpoint", workers={"max": 5})
+    change(world, "cluster.my-cluster", name="renamed")
+    assert pull(world) == ["+workers.max = 5", '-name = "my-cluster"', '+name = "renamed"']
+    assert "MARKER" not in world.said + world.on_disk()

@@ -138,3 +138,11 @@ def test_a_remembered_variable_is_overridden(world):
     change(world, "endpoint.api", image="acme/api:3")
     assert pull(world) == ["+[stage.default]", '+endpoint.api.image = "acme/api:3"']
     assert "no longer follows ${var.tag}" in world.said
+
+
+def test_a_globs_copy_goes_beside_it(world):
+    world.write('[stage."pr-*"]\nendpoint.api.env.A = 1\n', "infra/previews.toml")
+    world.deploy('[stack]\nname = "app"\ninclude = ["infra/*.toml"]\n[stage.prod]\n' + API, "--stage", "pr-1")
+    change(world, "endpoint.api", "pr-1", **MORE)
+    assert pull(world, "--stage", "pr-1") == []
+    assert "[stage.pr-1]\nendpoint.api.env.A = 1\nendpoint.api.workers.max = 5\n" in text(world, "infra/previews.toml")

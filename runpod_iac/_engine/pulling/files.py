@@ -81,11 +81,15 @@ class StackFiles:
     def changed(self) -> list[File]:
         return [file for file in self._files if file.text != file.before]
 
-    def edit(self, edits: Iterable[Edit]) -> Table:
-        """Make each edit in the file that has its table. Returns the stack's document as the new texts give it."""
+    def edit(self, edits: Iterable[Edit], glob: str | None) -> Table:
+        """Make each edit in the file that has its table. Returns the stack's document as the new texts give it.
+
+        A copy of the stage `glob` goes beside its original, because a path in it is relative to its file.
+        """
         editors = [Editor(file.before) for file in self._files]
         for keys, value in edits:
-            editor = max(editors, key=lambda each: sum(_holds(each, keys[: at + 1]) for at in range(len(keys))))
+            places = [keys, *([(keys[0], glob, *keys[2:])] if glob else [])]
+            editor = max(editors, key=lambda each: max(_depth_in(each, place) for place in places))
             if value is None:
                 editor.remove(keys)
             else:
@@ -117,8 +121,8 @@ class StackFiles:
                     write_atomically(file.path, file.data)
 
 
-def _holds(editor: Editor, keys: Keys) -> bool:
-    return value_at(editor.document, keys) is not None
+def _depth_in(editor: Editor, keys: Keys) -> int:
+    return sum(value_at(editor.document, keys[: at + 1]) is not None for at in range(len(keys)))
 
 
 def _differences(old: Any, new: Any, keys: Keys) -> Iterator[Edit]:

@@ -128,7 +128,7 @@ def _edit(files: StackFiles, trial: Trial, solver: Solver, solution: Solution) -
     """Make the edits in the texts, and check once more what those then say."""
     chosen = solution.placed.chosen
     with suppress(ValueError):
-        stack = trial.load(document := files.edit(solution.placed.edits))
+        stack = trial.load(document := files.edit(solution.placed.edits, trial.places.glob))
         if not (
             trial.unmet(list(chosen), stack)
             or trial.dragged_along(list(chosen), stack)
