@@ -42,7 +42,8 @@ class Stack:
 
         session = Session(settings)
         self._desired = session.load()
-        self._settings = evolve(settings, state=session.state_place(self._desired))
+        is_own = not (settings.state or session.environ.get("RPCTL_STATE"))
+        self._settings = evolve(settings, state=session.state_place(self._desired), state_is_own=is_own)
         self.name: str = self._desired.name
         self.stage: str = self._desired.stage
         self.addresses: list[str] = [str(address) for address in self._desired.resources]

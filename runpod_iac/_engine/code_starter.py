@@ -12,10 +12,6 @@ _STACK = """\
 
 [stack]
 name = "{name}"
-remember = ["model"]          # each stage keeps the model that it last applied
-
-[vars]
-model = "v1"                  # for a stage's first apply; after that, change it with --var model=v2
 
 [endpoint.api]
 code = "main.py"              # or a folder, such as "."
@@ -23,18 +19,13 @@ function = "main:predict"     # called with the job's input as keyword arguments
 requirements = []             # such as ["transformers"], or "requirements.txt"
 gpu = ["RTX 4090", "L40S"]
 workers = {{ min = 0, max = 2 }}
-env.MODEL = "${{var.model}}"
 
 [output]
 url = "${{endpoint.api.url}}"
-
-# Try a model with --stage staging --var model=v2, and promote it with --stage prod --vars-from staging.
-[stage.staging]
-[stage.prod]
 """
 
 _MAIN = """\
-# What is at the top level runs once for each worker, so load the model named by $MODEL here.
+# What is at the top level runs once for each worker, so load a model here.
 GREETING = "Hello"
 
 

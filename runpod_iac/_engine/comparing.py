@@ -15,6 +15,7 @@ from runpod_iac._engine.revisions import Contents, Item, Revisions
 from runpod_iac._engine.session import Session
 from runpod_iac._errors import RpctlError
 from runpod_iac._kinds import kind_of
+from runpod_iac._kinds.images import RunsImage
 from runpod_iac._kinds.runs_code import RunsCode
 from runpod_iac._plan.changes import Action, Change
 from runpod_iac._plan.operations import Cause, FieldChange, FileChanges
@@ -120,7 +121,7 @@ class History:
     def _fields(
         self, address: Address, old: FlatResource, new: FlatResource, rotated: set[str]
     ) -> Iterator[FieldChange]:
-        kind, before, after = kind_of(address), _values(old), _values(new)
+        kind, before, after = kind_of(address), _values(address, old), _values(address, new)
         code_path = kind.code_field.path if isinstance(kind, RunsCode) else None
         for path in sorted(before.keys() | after.keys()):
             was, now = before.get(path), after.get(path)
@@ -141,9 +142,14 @@ class History:
         return compare(before, after) if after and (before or not old.code) else None
 
 
-def _values(table: FlatResource) -> dict[str, Any]:
+def _values(address: Address, table: FlatResource) -> dict[str, Any]:
     settings = {key: value for key in _SETTINGS if (value := getattr(table, key)) != getattr(_NOTHING, key)}
-    return table.fields | settings
+    values = table.fields | settings
+    if table.pin and isinstance(kind := kind_of(address), RunsImage):
+        # A tag that has moved differs only in its digest.
+        image = values.get(kind.image_field.path) or table.pin.image
+        values[kind.image_field.path] = table.pin.shown(image) or None
+    return values
 
 
 def _is_same(address: Address, path: str, one: Any, other: Any) -> bool:
@@ -206,10 +212,10 @@ def _change_of(recorded: Changed) -> Change:
 
 def _with_repairs(change: Change | None, recorded: Changed, resources: Mapping[Address, Item]) -> Change:
     """A revision holds what was asked for, so the value that an apply overwrote is not known."""
-    item = next((item for address, item in resources.items() if address == recorded.address), None)
-    if not (item and recorded.drifted):
+    address = Address.parse(recorded.address)
+    if not (address and recorded.drifted and (item := resources.get(address))):
         return change or _change_of(recorded)
-    change, values = change or Change(recorded.address, Action(recorded.action), item.id), _values(item.table)
+    change, values = change or Change(recorded.address, Action(recorded.action), item.id), _values(address, item.table)
     fields = {each.path: each for each in change.fields}
     for path in recorded.drifted:
         repair = evolve(_shown(path, None, values.get(path)), cause=Cause.DRIFT, before_hidden=True)

@@ -46,7 +46,8 @@ def source(session: Session) -> tuple[Ledger, Revision]:
     except StackError as error:
         problems = (each._replace(message=f"{each.message} (--vars-from)") for each in error.problems)
         raise StackError(problems) from None
-    ledger = Ledger(session.store(there), there.name, stage)
+    place = (there.state or LOCAL) if session.settings.state_is_own else None
+    ledger = Ledger(session.store(there, place), there.name, stage)
     if not (revision := ledger.state.last_apply):
         raise RpctlError(
             f"--vars-from {stage}: {ledger.store.location} records no successful apply of that stage.",

@@ -56,6 +56,8 @@ class Settings:
     real_time: bool = False
     """The sandbox does not skip waits, for a command that follows it for as long as the user likes."""
     vars_from: str | None = None
+    state_is_own: bool = False
+    """`state` is only where this stage's own file put it, so it says nothing about another stage."""
 
     def as_options(self, stage_from_environment: str | None) -> list[advice.Option]:
         """The options with which another command reaches the same stack, stage and account."""
