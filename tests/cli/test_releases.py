@@ -38,7 +38,7 @@ def test_the_workflows(world, origin):
     assert "1 to create" in world.ok(*plan).out
     for command in [*commands_of("apply.yml", "abc"), *commands_of("preview.yml", "def"), drift]:
         world.ok(*command)
-    live = {each["name"]: each for each in world.all("endpoint")}
+    live = {each["name"].partition("--")[0]: each for each in world.all("endpoint")}
     assert {name: each["image"][-3:] for name, each in live.items()} == {
         "chat-staging-api": "abc",
         "chat-prod-api": "abc",
