@@ -69,6 +69,7 @@ READING = [
     *("validate", "schema", "catalog", "catalog --json", "doctor", "doctor --json"),
     *("plan", "plan --json", "plan --markdown", "plan --fail-on-drift", "plan --out plan.json"),
     *("status", "status --json", "output", "output url", "output --json"),
+    *("history 1", "history 1 --json"),
     *("history", "history --json", "state list", "state list --json", "state stages"),
     *("state show endpoint.api", "state show endpoint.api --json", "ssh pod.box --print"),
     *("logs pod.box", "logs endpoint.api", "invoke endpoint.api --input @job.json"),
