@@ -1,4 +1,4 @@
-"""Giving a loaded stack the digests of its pinned images. A stack with no `pin` goes no further than this module."""
+"""Giving a loaded stack the digests of its pinned images."""
 
 from __future__ import annotations
 

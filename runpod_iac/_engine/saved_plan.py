@@ -205,7 +205,6 @@ class ReviewedGoal:
         if today and today.name != stack.name:
             message = f'The plan is for the stack "{stack.name}", and {session.path} is "{today.name}".'
             raise RpctlError(message, "Name the right stack file with -f.")
-        stack = pins.with_pins(stack, review.pins)
         return cls(as_first_release(stack) if review.first_release else stack, review, today)
 
     def propose(self, session: Session, api: Api, ledger: Ledger, *, skip_checks: bool = False) -> Proposal:
@@ -217,7 +216,7 @@ class ReviewedGoal:
             message = "the secret ${{{}}} has changed since the plan was made"
             raise StackError(Problem(message.format(source), _PLAN_AGAIN) for source in changed)
         context = evolve(
-            planning.context_for(session, api, self.stack, ledger, review.options),
+            planning.context_for(session, api, pins.with_pins(self.stack, review.pins), ledger, review.options),
             file_today=self.file_today,
             skip_checks=skip_checks,
             as_first_release=review.first_release,

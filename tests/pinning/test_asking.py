@@ -45,7 +45,7 @@ def test_each_distinct_image_is_asked_for_once_and_all_side_by_side(world, regis
     for name in ("a:latest", "b:v1", "c:v1"):
         registry.push(name)
     images = ["a", "a:latest", "b:v1", "b:v1", "c:v1"]
-    world.write("".join(pinned(registry, each, table=f"endpoint.e{n}") for n, each in enumerate(images)))
+    world.write("".join(pinned(registry, each, "workers.max = 1", f"endpoint.e{n}") for n, each in enumerate(images)))
     world.ok("plan")
     assert len(registry.asked("HEAD")) == len(registry.asked("GET .*/manifests/")) == 3
 

@@ -2,8 +2,10 @@
 
 import pytest
 
+import runpod_iac
 from tests.pinning.mocks import AMD64, ARM64
 from tests.pinning.stacks import pinned, planned_image, with_login
+from tests.shipping.helpers import without_uv
 from tests.support.stacks import ENDPOINT, VOLUME, fields, notes
 
 STAGES = '[stack]\nname = "app"\nremember = ["tag"]\n[vars]\ntag = "v1"\n[stage.staging]\n[stage.prod]\n'
@@ -19,7 +21,7 @@ def first(world, registry):
 
 
 def drift(world):
-    return [path for each in world.ok("status", "--json").json()["resources"] for path in each["drifted"]]
+    return [path for each in world.ok("status", "--json").json()["resources"] for path in each["drift"] or ()]
 
 
 def test_a_moved_tag_is_an_edit_that_shows_its_tag(world, registry, first):
@@ -46,6 +48,14 @@ def test_a_rollback_and_a_saved_plan_ask_no_registry(world, registry, first):
     assert registry.requests == []
 
 
+def test_the_python_api_applies_the_digest_that_it_planned(world, registry, first):
+    second = registry.push("acme/app:v1")
+    plan = runpod_iac.plan(runpod_iac.load("stack.toml"))
+    registry.push("acme/app:v1")
+    runpod_iac.apply(plan)
+    assert world.one("endpoint")["image"] == second
+
+
 @pytest.mark.parametrize(
     "command",
     [
@@ -53,8 +63,8 @@ def test_a_rollback_and_a_saved_plan_ask_no_registry(world, registry, first):
         ["validate"],
         ["graph"],
         ["history", "1"],
-        ["invoke", "endpoint.api", "{}"],
-        ["restart", "endpoint.api", "--yes"],
+        ["invoke", "endpoint.api", "--input", '{"a": 1}'],
+        ["restart", "endpoint.api"],
         ["destroy", "--yes"],
     ],
     ids=lambda command: command[0],
@@ -125,6 +135,7 @@ def test_pin_is_inherited_from_a_template_and_through_extends(world, registry):
         serverless = true
         [endpoint.a]
         template = "base"
+        workers.max = 1
         gpu = "ADA_24"
         [endpoint.b]
         extends = "a"
@@ -266,9 +277,7 @@ def test_an_import_records_what_is_live(world, registry, has_digest):
     first = registry.push("acme/app:v1")
     live = first if has_digest else f"{registry.host}/acme/app:v1"
     world.deploy(ENDPOINT.replace("acme/app:v1", live))
-    world.state_path().unlink()
-    for backup in world.state_path().parent.glob("*.json*"):
-        backup.unlink()
+    world.ok("state", "rm", "endpoint.api")
     world.write(pinned(registry))
     world.ok("import", "endpoint.api", world.one("endpoint")["id"])
     assert (drift(world), registry.requests) == ([], [])
@@ -306,6 +315,7 @@ def test_the_sandbox_asks_a_registry_on_loopback_with_the_real_password(world, r
 
 
 def test_the_default_image_of_code_is_pinned(world):
+    without_uv(world)
     world.write("def predict():\n    return 1\n", "main.py")
     world.write('[endpoint.api]\ncode = "main.py"\nfunction = "main:predict"\ncpu = "cpu3c-2-4"\npin = true')
     assert planned_image(world, "--sandbox").startswith("python@sha256:")
