@@ -61,7 +61,7 @@ class Resolver:
         }
         around = Surroundings(self._context.account.catalog, linked)
         values = self._desired(resource, resource.values, around, as_first_release=self._context.as_first_release)
-        if resource.is_pinned:
+        if resource.pin or resource.is_pinned:
             from runpod_iac._plan.pins import pinned
 
             resource, values = pinned(resource, values, self._context, self._remarks)

@@ -90,11 +90,14 @@ def _merge(resource: Resource, template: Resource) -> None:
     def under(own: dict[str, _T], theirs: Mapping[str, _T]) -> dict[str, _T]:
         return {path: value for path, value in theirs.items() if path in paths} | own
 
+    # A local field that is false is not among the options, so only its declaration shows that it overrides.
+    resource.options = under(
+        resource.options, {p: v for p, v in template.options.items() if p not in resource.expanded}
+    )
     # A field of its own that `${env.X:-}` leaves out gives way to a value from the template.
     own = {path: value for path, value in resource.expanded.items() if path not in paths or path not in template.values}
     resource.expanded = under(own, template.expanded)
     resource.values = DeclaredValues(under(resource.values, template.values))
-    resource.options = under(resource.options, template.options)
     resource.secret_paths = under(resource.secret_paths, template.secret_paths)
     resource.links = under(resource.links, template.links)
     resource.unsure_paths = resource.unsure_paths | (unsure & paths)

@@ -68,7 +68,9 @@ def test_every_image_that_cannot_be_pinned_is_reported(world, registry):
     images = ["acme/app:arm", "acme/app:never", "acme/App:v1"]
     world.write("".join(pinned(registry, each, table=f"endpoint.e{n}") for n, each in enumerate(images)))
     error = world.refused()
-    assert all(text in error for text in ("stack.toml:2: endpoint.e0", "linux/arm64", "no such tag", "lower case"))
+    assert all(
+        text in error for text in ("stack.toml:2: endpoint.e0", "linux/arm64", "the tag was not found", "lower case")
+    )
 
 
 def test_a_registry_that_is_down_is_an_error_and_not_no_changes(world, registry, image, keep):
@@ -214,7 +216,7 @@ def test_a_token_that_has_expired_is_renewed(world, registry, site, image):
 @pytest.mark.parametrize(
     ("answer", "said"),
     [
-        ((403, {}, {"errors": [{"code": "DENIED", "message": PASSWORD}]}), "it is private, or was never pushed"),
+        ((403, {}, {"errors": [{"code": "DENIED", "message": PASSWORD}]}), "it is private, or it was never pushed"),
         ((200, {}, b"<html>"), "gave no token"),
         ((200, {}, {"token": "two\nlines"}), "gave no token"),
         ((429, {}, b""), "rate limit"),
@@ -234,6 +236,14 @@ def test_dockers_login_finds_an_image_that_runpod_could_not_pull(world, registry
     assert "link a `registry`" in world.refused()
     docker_config(world, auths={f"http://{registry.host}/v2/": {"username": USER, "password": PASSWORD}})
     assert "Runpod cannot pull it unless a `registry` is linked" in notes(world)
+
+
+@pytest.mark.parametrize(("password", "code"), [("${env.UNSET:-placeholder}", 0), ("${env.REGISTRY_PASSWORD}", 1)])
+def test_dockers_login_stands_in_for_a_fallback_and_not_for_a_wrong_password(world, registry, image, password, code):
+    registry.need_password()
+    docker_config(world, auths={registry.host: {"auth": BASIC.split()[1]}})
+    world.write(with_login(world, registry, "wrong-password").replace("${env.REGISTRY_PASSWORD}", password))
+    assert world.run("plan").code == code
 
 
 def test_a_public_image_with_an_existing_credential_needs_no_login(world, registry, image):

@@ -7,6 +7,7 @@ from tests.pinning.mocks import AMD64, ARM64
 from tests.pinning.stacks import pinned, planned_image, with_login
 from tests.shipping.helpers import without_uv
 from tests.support.stacks import ENDPOINT, VOLUME, fields, notes
+from tests.support.world import refuse
 
 STAGES = '[stack]\nname = "app"\nremember = ["tag"]\n[vars]\ntag = "v1"\n[stage.staging]\n[stage.prod]\n'
 
@@ -30,7 +31,7 @@ def test_a_moved_tag_is_an_edit_that_shows_its_tag(world, registry, first):
     result = world.run("plan", "--detailed-exitcode")
     assert result.code == 2
     assert f"pinned from {registry.host}/acme/app:v1" in result.text
-    assert "acme/app:v1 stands for another digest than at the last apply" in result.text
+    assert "acme/app:v1 has moved since the last apply" in result.text
     world.ok("apply", "--yes", "--fail-on-drift")
     assert [sent.body for sent in world.writes] == [{"image": second}]
 
@@ -186,7 +187,7 @@ def test_a_task_is_pinned_when_it_runs_and_not_by_a_plan(world, registry):
     world.deploy(with_login(world, registry, table="task.train") + 'command = "echo hello"')
     assert registry.requests == []
     registry.need_password()
-    assert "it was not found" in world.refused("run", "task.train")
+    assert "the tag was not found" in world.refused("run", "task.train")
     image = registry.push("acme/app:v1")
     world.ok("run", "task.train")
     assert [sent.body["image"] for sent in world.writes if sent.method == "POST"] == [image]
@@ -319,3 +320,24 @@ def test_the_default_image_of_code_is_pinned(world):
     world.write("def predict():\n    return 1\n", "main.py")
     world.write('[endpoint.api]\ncode = "main.py"\nfunction = "main:predict"\ncpu = "cpu3c-2-4"\npin = true')
     assert planned_image(world, "--sandbox").startswith("python@sha256:")
+
+
+def test_pin_reaches_the_instances_of_a_module_in_one_stage(world, registry):
+    image = registry.push("acme/app:v1")
+    world.write("[vars]\npin = false\n" + pinned(registry).replace("true", '"${var.pin}"'), "service.toml")
+    stages = "[vars]\npin = false\n[stage.dev]\n[stage.prod.vars]\npin = true\n"
+    world.write(stages + '[module.m]\nsource = "service.toml"\nfor_each = ["a", "b"]\nvars.pin = "${var.pin}"')
+    world.apply("--stage", "dev")
+    assert registry.requests == []
+    world.ok("destroy", "--yes", "--stage", "dev")
+    world.apply("--stage", "prod")
+    assert [each["image"] for each in world.all("endpoint")] == [image, image]
+
+
+def test_a_failed_release_goes_back_to_the_old_digest(world, registry, first):
+    registry.push("acme/app:v1")
+    world.write(pinned(registry) + VOLUME + 'depends_on = ["endpoint.api"]')
+    world.on("POST", "/v2/network-volumes", refuse(422))
+    assert world.run("apply", "--yes").code == 3
+    assert [sent.method for sent in world.writes] == ["PATCH", "POST", "PATCH"]
+    assert (world.one("endpoint")["image"], drift(world)) == (first, [])

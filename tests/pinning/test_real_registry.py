@@ -56,7 +56,9 @@ def test_every_format_is_judged_by_its_platform(world, public, types, is_index):
 def test_what_was_never_pushed_stops_the_plan(world, public, image):
     public.push("acme/app:v1")
     world.write(pinned(public, image))
-    assert f"endpoint.api: cannot pin {public.host}/{image}: it was not found" in world.refused()
+    error = world.refused()
+    assert f"endpoint.api: cannot pin {public.host}/{image}: the " in error
+    assert f"was not found on {public.host}" in error
 
 
 def test_a_wrong_password_is_named_and_not_shown(world, private):

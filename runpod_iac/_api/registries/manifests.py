@@ -124,4 +124,4 @@ def _failure(repository: Repository, answer: Answer, reference: str) -> Registry
     if answer.status != 404:
         return repository.unexpected(answer)
     what = "digest" if _DIGEST.fullmatch(reference) else "tag"
-    return RegistryError(f"it was not found: {repository.host} has no such {what}", "Push it, or correct the name.")
+    return RegistryError(f"the {what} was not found on {repository.host}", "Push it, or correct the name.")

@@ -95,8 +95,8 @@ class Repository:
 
     def _raise_refusal(self, answer: Answer, who: str) -> None:
         if answer.status in (401, 403):
-            how = "with the login" if self._login else "without a login"
-            raise DeniedError(f"{who} denied access {how} (HTTP {answer.status}): it is private, or was never pushed")
+            why = "the login may not read it" if self._login else "it is private"
+            raise DeniedError(f"{who} denied access (HTTP {answer.status}), so {why}, or it was never pushed")
         if answer.status == 429:
             seconds = retry_after(answer.headers)
             when = f"in {seconds:.0f} seconds" if seconds else "later"

@@ -6,6 +6,7 @@ import threading
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import closing
+from itertools import chain
 from typing import NamedTuple
 
 from runpod_iac._address import Address
@@ -23,6 +24,10 @@ from runpod_iac._redaction import masker
 from runpod_iac._stack.loader import Needs
 from runpod_iac._stack.model import Resource
 from runpod_iac._workers import Workers
+
+_NEEDS_A_CREDENTIAL = (
+    "Its image was found only with Docker's login. Runpod cannot pull it unless a `registry` is linked."
+)
 
 
 class _Answer(NamedTuple):
@@ -92,8 +97,11 @@ class _Asker:
             return _simulated(reference)
         has_credential = any(each.kind.has_credential(each.values) for each in users)
         own = list(dict.fromkeys(filter(None, map(self._linked_login, users))))
+        # The literal of `${env.X:-literal}` may only be there so that the stack loads without its secrets.
+        is_sure = bool(own) and not any(linked.fallback_paths for linked in map(_linked, users) if linked)
+        others = () if is_sure else self._other_logins(str(reference.host), has_credential=has_credential)
         refusals: list[RegistryError] = []
-        for login in own or self._other_logins(str(reference.host), has_credential=has_credential):
+        for login in chain(own, others):
             try:
                 digest = self._digest(users, login)
             except (DeniedError, LimitedError) as error:
@@ -103,10 +111,11 @@ class _Asker:
             else:
                 is_private = any(isinstance(each, DeniedError) for each in refusals) and not has_credential
                 return _Answer(digest, note=_NEEDS_A_CREDENTIAL if is_private else "")
-        error = next((each for each in refusals if isinstance(each, LimitedError)), refusals[-1])
-        if isinstance(error, DeniedError):
-            error = RegistryError(error.message, self._remedy(str(reference.host), bool(own), has_credential))
-        return _Answer(error=error)
+        if limited := next((each for each in refusals if isinstance(each, LimitedError)), None):
+            return _Answer(error=limited)
+        # The attempt that had a login says the most.
+        message = refusals[0 if has_credential else -1].message
+        return _Answer(error=RegistryError(message, self._remedy(str(reference.host), is_sure, has_credential)))
 
     def _digest(self, users: Sequence[Wanted], login: Login | None) -> str:
         host, path, tag, digest = users[0].reference
@@ -123,16 +132,14 @@ class _Asker:
             yield None
 
     def _linked_login(self, wanted: Wanted) -> Login | None:
-        for address in wanted.resource.links.get(wanted.kind.credential_field.path, ()):
-            linked = wanted.context.stack.resources.get(address)
-            if linked and isinstance(linked.kind, HoldsLogin) and not linked.is_existing:
-                username, password = (self._real_value(wanted, linked, path) for path in linked.kind.login_paths)
-                return Login(username, password) if username and password else None
-        return None
+        if not ((linked := _linked(wanted)) and isinstance(linked.kind, HoldsLogin)):
+            return None
+        username, password = (self._real_value(wanted, linked, path) for path in linked.kind.login_paths)
+        return Login(username, password) if username and password else None
 
     def _real_value(self, wanted: Wanted, linked: Resource, path: str) -> str | None:
         """None if this command does not know it. The sandbox is given stand-ins for secrets, and a registry is not."""
-        if not isinstance(value := linked.values.get(path), str) or path in linked.unsure_paths | linked.fallback_paths:
+        if not isinstance(value := linked.values.get(path), str) or path in linked.unsure_paths:
             return None
         for source in linked.secret_paths.get(path, ()):
             if self._disguise and (secret := wanted.context.stack.secrets.get(source)):
@@ -155,9 +162,9 @@ class _Asker:
         return " ".join(filter(None, [remedy, self._docker.trouble(host)]))
 
 
-_NEEDS_A_CREDENTIAL = (
-    "Its image was found only with Docker's login. Runpod cannot pull it unless a `registry` is linked."
-)
+def _linked(wanted: Wanted) -> Resource | None:
+    addresses = wanted.resource.links.get(wanted.kind.credential_field.path)
+    return wanted.context.stack.resources.get(addresses[0]) if addresses else None
 
 
 def _simulated(reference: Reference) -> _Answer:

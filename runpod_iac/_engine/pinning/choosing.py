@@ -42,8 +42,8 @@ def for_plan(session: Session, ledger: Ledger, context: Context, resources: Sequ
     for each in wanted:
         address = each.resource.address
         if (now := pins.get(address)) and (then := earlier.get(address)) and _has_moved(each, then, now):
-            tag = "The tag of its image" if each.is_secret else each.image
-            remarks.notes.add(f"{tag} stands for another digest than at the last apply.", address)
+            tag = "of its image" if each.is_secret else each.image
+            remarks.notes.add(f"The tag {tag} has moved since the last apply.", address)
     are_new = any(address in earlier and earlier[address] != pin for address, pin in pins.items())
     return Chosen(pins, [Problem(line) for line in remarks.notes.lines()], are_new)
 
