@@ -346,3 +346,9 @@ def test_a_registry_elsewhere_cannot_lead_to_plain_http(place):
         urls, message = asked_for("registry.test/app", httpx.Response(status, headers=headers))
         assert len(urls) == 1
         assert "not an https address" in message
+
+
+def test_a_registry_that_never_answers_runs_out_of_time(world, registry, image, keep):
+    silent = keep(socket.create_server(("127.0.0.1", 0)))
+    world.edit(registry.host, f"127.0.0.1:{silent.getsockname()[1]}")
+    assert "timed out" in world.refused("plan", "--request-timeout", "0.2s")
