@@ -77,8 +77,6 @@ def test_a_moved_tag_is_in_the_history_and_the_python_api_promotes_the_tested_di
         world.apply("--stage", "staging")
         registry.push("acme/app:v1")
         runpod_iac.apply(runpod_iac.plan(runpod_iac.load(stage="prod", vars_from="staging")))
-    assert [each["image"].partition("@")[2] for each in world.all("endpoint")] == [second, second]
+    assert [each["image"] for each in world.all("endpoint")] == [second, second]
     ((field,),) = (each["fields"] for each in world.ok("history", 2, "--stage", "staging", "--json").json()["changes"])
-    assert [field[side].partition("/")[2] for side in ("before", "after")] == [
-        f"acme/app:v1@{d}" for d in (first, second)
-    ]
+    assert (field["before"], field["after"]) == (first.replace("@", ":v1@"), second.replace("@", ":v1@"))
