@@ -89,6 +89,10 @@ class Store(ABC):
         """The store of this stage for each other stack in the same place, where a stack's name finds its state."""
         return iter(())
 
+    def neighbours(self) -> Iterator[tuple[str, Store]]:
+        """The name and the store of every stage, of each of those other stacks."""
+        return (found for other in self.other_stacks() for found in other.stages().items())
+
 
 def copy_bundles(source: Store, target: Store, digests: Iterable[str]) -> None:
     for digest in digests:

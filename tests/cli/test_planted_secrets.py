@@ -140,7 +140,6 @@ class Planted:
             world.edit_live(address, args=json.dumps({"cmd": ["serve", *self.secrets]}), env=env)
         world.edit_live("endpoint.api", image=f"acme/app:{self.token}", name=f"app-{self.key}")
         world.console("POST", "/v2/templates", {"name": "theirs", "image": "a/b:1", "args": f"run {self.token}"})
-        world.console("POST", "/v2/network-volumes", {"name": self.echo(), "size": 10, "dataCenter": "EU-RO-1"})
         world.on("GET", "/v2/.*/logs", self._log, times=None)
         world.on("GET", ".*/", lambda request, forward: httpx.Response(200, text=self.echo()), times=None)
         world.on("GET", "/v2/pods.*", rewriting(lambda each: each.update(statusMessage=self.echo())), times=None)
@@ -193,6 +192,15 @@ def test_in_live_values_logs_and_replies(world):
     for command in WRITING:
         planted.check(command, code=0 if command.startswith("dev") else None)
         planted.check_files()
+
+
+def test_in_the_names_on_the_bill(world):
+    planted = Planted(world, 2)
+    planted.deploy()
+    world.console("POST", "/v2/network-volumes", {"name": planted.echo(), "size": 10, "dataCenter": "EU-RO-1"})
+    world.clock.ahead += 86400
+    for command in ("cost", "cost --json", "cost --markdown"):
+        assert "(secret)" in planted.check(command, code=0).out
 
 
 @pytest.mark.parametrize(("seed", "method"), [(3, "GET"), (4, "POST|PATCH|PUT|DELETE")])

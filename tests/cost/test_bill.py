@@ -264,3 +264,26 @@ def test_stacks_and_stages_on_a_git_remote(world, tmp_path_factory):
         }
         git(world.folder, "remote", "set-url", "origin", origin.root / "gone")
         assert "gone" in world.refused("cost")
+
+
+def test_stacks_in_a_bucket_and_a_stage_with_a_place_of_its_own(world, s3):
+    world.env(**s3.environ)
+    world.write(f'[stack]\nname = "other"\nstate = "{s3.url}"\n' + VOLUME + STAGES, "other/stack.toml")
+    world.apply("-f", "other", "--stage", "pr-1")
+    world.deploy(VOLUME + f'[stage.prod]\nstack.state = "{s3.url}"\n')
+    world.apply("--stage", "prod")
+    wait(world, 1)
+    assert {(each["stack"], each["stage"]): each["command"] for each in report(world)["waste"]} == {
+        ("app", "default"): "rpctl destroy --target volume.data --allow-delete volume.data",
+        ("app", "prod"): "rpctl destroy --stage prod --target volume.data --allow-delete volume.data",
+        ("other", "pr-1"): None,
+    }
+
+
+def test_an_apply_that_changes_nothing_leaves_the_state_and_its_former_objects_as_they_are(world):
+    world.deploy(POD + VOLUME)
+    world.deploy(VOLUME)
+    before = world.state_path().read_bytes()
+    world.apply()
+    assert world.state_path().read_bytes() == before
+    assert [each["address"] for each in world.state()["former"]] == ["pod.box"]

@@ -108,8 +108,8 @@ class Stages:
         for place, owner in places.items():
             # Credentials may reach this stack's state and no other.
             with suppress(RpctlError):
-                for store in session.store(owner, place).other_stacks():
-                    self._if_possible(self._read, store, place, None)
+                for name, store in session.store(owner, place).neighbours():
+                    self._if_possible(self._read_stage, name, store, place, None)
 
     def _read_place(self, stack: Stack, place: str) -> None:
         self._read(self.session.store(stack, place), place, self.session.path)
@@ -124,12 +124,18 @@ class Stages:
 
     def _read(self, any_store: Store, place: str, file: Path | None) -> None:
         for name, store in any_store.stages().items():
-            if store.location not in self._seen and (data := store.read()) is not None:
-                self._seen.add(store.location)
-                try:
-                    self.found.append(Stage(self.session, name, parse_state(data, store), store, place, file))
-                except StateError as error:
-                    self.unread.append(error.message)
+            self._read_stage(name, store, place, file)
+
+    def _read_stage(self, name: str, store: Store, place: str, file: Path | None) -> None:
+        if store.location in self._seen or (data := store.read()) is None:
+            return
+        self._seen.add(store.location)
+        try:
+            self.found.append(Stage(self.session, name, parse_state(data, store), store, place, file))
+        except StateError as error:
+            # A bucket may hold other JSON beside the states.
+            if file or b'"serial"' in data:
+                self.unread.append(error.message)
 
     def _if_possible(self, read: Callable[..., None], *arguments: object) -> None:
         try:

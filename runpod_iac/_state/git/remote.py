@@ -103,7 +103,9 @@ class Remote:
                     break
                 if not (error := self._error("read the state from", done)).may_pass or is_last:
                     raise error
-            listed = self._local("for-each-ref", "--format=%(refname) %(objectname)", pattern).decode(errors="replace")
+            # In a refspec one star matches a slash too. Here that takes two.
+            deep = pattern.replace("*", "**")
+            listed = self._local("for-each-ref", "--format=%(refname) %(objectname)", deep).decode(errors="replace")
             return {ref: Commit(id, self._files(id)) for ref, id in map(str.split, listed.splitlines())}
 
     def refs(self, pattern: str) -> dict[str, str]:

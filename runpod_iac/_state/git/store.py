@@ -121,6 +121,9 @@ class GitStore(Store):
         found = self._matching(f"refs/rpctl/*/{ref_name(self._stage)}/state")
         return (store for store in found if store._ref != self._ref)
 
+    def neighbours(self) -> Iterator[tuple[str, Store]]:
+        return ((each._stage, each) for each in self._matching("refs/rpctl/*/state") if each._stack != self._stack)
+
     def written_elsewhere(self) -> str | None:
         last = self._files().get(_FOLDER)
         return None if last in (None, self._folder()) else (last or b"").decode(errors="replace")
