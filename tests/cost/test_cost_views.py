@@ -34,7 +34,7 @@ def test_the_chart():
 
 @pytest.mark.parametrize("width", [40, 80, 120])
 def test_any_period_fits(width):
-    for count in (1, 2, 15, 31, 70, 91, 366, 1831):
+    for count in (2, 15, 31, 70, 91, 366, 1831):
         text = "\n".join(map(uncoloured, chart(days(*range(123456, 123456 + count)), width, blocks=False)))
         assert widest(text) <= width
         assert text.isascii()

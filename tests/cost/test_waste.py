@@ -105,7 +105,9 @@ def test_always_on_workers_are_waste_only_with_no_requests(world):
     assert [address for _, _, address, _ in findings(world)] == ["endpoint.api", "endpoint.web"]
     world.ok("invoke", "endpoint.api", "--input", '{"a": 1}')
     world.ok("invoke", "endpoint.web", "--method", "GET")
-    wait(world, 10)
+    wait(world, 3)
+    assert findings(world, "--since", "2h") == []
+    wait(world, 7)
     assert findings(world) == findings(world, "--since", "365d") == []
     assert len(findings(world, "--since", "7d")) == 2
     world.on("GET", ".*/metrics/requests", refuse(404), times=None)

@@ -26,9 +26,9 @@ def has_blocks(stream: TextIO) -> bool:
 
 
 def chart(days: Mapping[date, int], width: int, *, blocks: bool) -> list[str]:
-    """`days` holds cents. There is no chart of nothing."""
+    """`days` holds cents. There is no chart of nothing, or of one day."""
     dates, amounts = list(days), [max(cents, 0) for cents in days.values()]
-    if not any(amounts):
+    if len(amounts) < 2 or not any(amounts):
         return []
     room = max(width - len(money(max(amounts))) - len(" |"), _DATE_WIDTH)
     each = -(-len(amounts) // room)

@@ -24,6 +24,8 @@ from runpod_iac._workers import Workers
 _NUMBERED = re.compile(r"(pr|mr|preview|review)[-_]?\d+", re.IGNORECASE)
 _SHORT_LIVED = re.compile(r"(pr|mr|preview|review|dev|feat|feature|branch|tmp|temp)[-_].*", re.IGNORECASE)
 _AT_ONCE = 8
+_FEWEST_IDLE_DAYS = 7
+"""However short the period, a quiet night or weekend does not make workers idle."""
 
 
 @frozen
@@ -54,7 +56,8 @@ class Finder:
         self._stages = stages
         self._inventory = inventory
         self._now = api.clock.now()
-        self._since = max(period.start, (self._now // DAY - METRICS_DAYS + 1) * DAY)
+        today = self._now // DAY
+        self._since = max(min(period.start, (today - _FEWEST_IDLE_DAYS) * DAY), (today - METRICS_DAYS + 1) * DAY)
 
     def find(self) -> list[Waste]:
         by_stage: dict[Stage, list[Found]] = defaultdict(list)
