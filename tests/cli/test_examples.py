@@ -130,11 +130,20 @@ def test_the_tutorials_chapter_on_code(world, monkeypatch):
     assert follow(world, WITH_CODE) >= 8
 
 
+def anchors(page):
+    """What GitHub makes of each heading."""
+    prose = re.sub(r"```.*?```", "", page.read_text(), flags=re.DOTALL)
+    headings = re.findall(r"^#+ (.*)", prose, re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
 def test_links_in_the_docs_lead_somewhere_and_the_readme_lists_every_page():
     readme, *pages = PAGES
     for page in PAGES:
-        for target in re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text()):
-            assert (page.parent / target).exists(), (page.name, target)
+        for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)", page.read_text()):
+            target = page.parent / path if path else page
+            assert target.exists(), (page.name, path)
+            assert not anchor or anchor in anchors(target), (page.name, path, anchor)
     assert [page.name for page in pages if f"docs/{page.name}" not in readme.read_text()] == []
 
 
