@@ -305,9 +305,9 @@ class Endpoint(EndpointCanary, RunsCode, UniqueNames, HasWorkers, ClearsRegistry
 
     def check(self, api: Api, live: Live, before: Live | None, check: Json) -> None:
         if live.values["type"] == LOAD_BALANCER:
-            check_balancer(api, live, endpoint_url(live), check, is_first=before is None)
+            check_balancer(api, live, endpoint_url(live), check, before)
         else:
-            check_queue(api, live, check, is_first=before is None)
+            check_queue(api, live, check, before)
 
     def last_logs(self, api: Api, id: str) -> Iterable[str]:
         current = [worker for worker in list_workers(api, id, _LISTING_SECONDS) if not worker.is_stale]

@@ -36,9 +36,9 @@ _ONLY_OLD = "only workers of the old release answered"
 _SUBMIT_GRACE, _CANCEL_WAIT = 0.7, 0.4
 
 
-def check_queue(api: Api, live: Live, check: Json, *, is_first: bool) -> None:
+def check_queue(api: Api, live: Live, check: Json, previous: Live | None) -> None:
     input = job_input(check["input"], "the check's `input`")
-    queue, release = Queue(api, live.raw), release_of(api, live, check, is_first=is_first)
+    queue, release = Queue(api, live.raw), release_of(api, live, check, previous)
     with release.explaining_timeouts():
         while True:
             release.note_workers()
@@ -99,8 +99,8 @@ def _holds(check: Json, reply: str) -> bool:
     return (check.get("contains") or "") in reply
 
 
-def check_balancer(api: Api, live: Live, base: str, check: Json, *, is_first: bool) -> None:
-    release = release_of(api, live, check, is_first=is_first)
+def check_balancer(api: Api, live: Live, base: str, check: Json, previous: Live | None) -> None:
+    release = release_of(api, live, check, previous)
     with release.explaining_timeouts(PING_ADVICE):
         while True:
             release.note_workers()

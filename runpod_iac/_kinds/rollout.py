@@ -42,24 +42,29 @@ def sharing_quota(endpoints: int) -> Iterator[None]:
         _sparing.reset(token)
 
 
-def release_of(api: Api, live: Live, check: Json, *, is_first: bool) -> Release:
+def release_of(api: Api, live: Live, check: Json, previous: Live | None) -> Release:
+    """`previous` is the endpoint as it was before this run, or None if the run created it."""
     latest = _sparing.get()
-    if is_first or latest is None:
-        return Release(api, live, check, is_first=is_first)
-    return _SparingRelease(api, live, check, latest)
+    if previous is None or latest is None:
+        return Release(api, live, check, previous)
+    return _SparingRelease(api, live, check, previous, latest)
+
+
+def _new_version(live: Live, previous: Live | None) -> int | None:
+    """One that has not risen may still be the old release's. Runpod also leaves a legacy endpoint at version 1."""
+    now, then = live.raw.get("version"), previous.raw.get("version") if previous else None
+    return now if isinstance(now, int) and isinstance(then, int) and now > max(then, 1) else None
 
 
 class Release:
     """What one check knows of the workers. An endpoint's first release has no old ones."""
 
-    def __init__(self, api: Api, live: Live, check: Json, *, is_first: bool) -> None:
+    def __init__(self, api: Api, live: Live, check: Json, previous: Live | None) -> None:
         self.patience = Patience(api, check)
         self._api = api
         self._endpoint_id = live.id
-        self._is_first = is_first
-        version = live.raw.get("version")
-        # Runpod leaves a legacy endpoint at version 1, whatever is released.
-        self._version = version if isinstance(version, int) and version > 1 else None
+        self._is_first = previous is None
+        self._version = _new_version(live, previous)
         self._before: _Listing = {}
         self._old_ids: set[str] = set()
         self._rests = Poller(api, longest=_LONGEST_REST)
@@ -148,8 +153,8 @@ class _SparingRelease(Release):
     One listing names the old workers, and their answers need no other. A second one shows that another worker is new.
     """
 
-    def __init__(self, api: Api, live: Live, check: Json, latest: _Listing) -> None:
-        super().__init__(api, live, check, is_first=False)
+    def __init__(self, api: Api, live: Live, check: Json, previous: Live, latest: _Listing) -> None:
+        super().__init__(api, live, check, previous)
         self._check = check
         self._latest = latest
         self._has_listed = bool(latest)

@@ -138,9 +138,17 @@ def test_a_slow_job_does_not_count_if_its_old_worker_left_before_the_first_listi
 
 
 @pytest.mark.parametrize("count", [1, 9])
-def test_a_worker_listing_that_lags_behind_the_update_passes_no_old_worker(world, count):
-    deploy(world, "check.input.n = 1", count=count, least=1, stale_for=10_000)
-    listed = set()
+@pytest.mark.parametrize("version_lags", [False, True])
+def test_a_worker_listing_that_lags_behind_the_update_passes_no_old_worker(world, count, version_lags):
+    deploy(world, "check.input.n = 1", count=count, least=1, stale_for=0)
+    world.ok(*RELEASE)
+    world.settings.stale_for, listed = 10_000, set()
+
+    def old_version(request, forward):
+        return httpx.Response(200, json=json.loads(forward().read()) | {"version": 2})
+
+    if version_lags:
+        world.on("PATCH", ONE, old_version, times=None)
 
     def lag(request, forward):
         body = json.loads(forward().read())
