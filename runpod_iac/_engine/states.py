@@ -16,7 +16,7 @@ from runpod_iac._kinds import kind_of
 from runpod_iac._plan.notes import listed
 from runpod_iac._stack.loader import NAMES_ONLY
 from runpod_iac._stack.model import Stack
-from runpod_iac._state.document import Record, State
+from runpod_iac._state.document import Entry, Intent, Record, State
 from runpod_iac._state.ledger import Ledger
 from runpod_iac._state.state_file import parse_state
 from runpod_iac._state.store import Store, copy_bundles
@@ -85,16 +85,24 @@ def forget(session: Session, patterns: list[str]) -> list[Item]:
     with session.locked(session.load(NAMES_ONLY)) as ledger:
         state, items = ledger.state, described(ledger.state)
         addresses = set(matching(state, patterns, [item["address"] for item in items]))
-        ledger.save(
-            evolve(
-                state,
-                resources={at: record for at, record in state.resources.items() if at not in addresses},
-                retired=[entry for entry in state.retired if entry.address not in addresses],
-                tasks=[entry for entry in state.tasks if entry.address not in addresses],
-                pending=[intent for intent in state.pending if intent.address not in addresses],
-            )
+        held = {entry.address for entry in state.mentioned() if not entry.record.canary}
+
+        def stays(entry: Entry | Intent) -> bool:
+            """Nobody means to keep a canary on Runpod, so it is forgotten only if the address holds nothing else."""
+            return entry.address not in addresses or (entry.record.canary and entry.address in held)
+
+        rest = evolve(
+            state,
+            resources={at: record for at, record in state.resources.items() if at not in addresses},
+            retired=list(filter(stays, state.retired)),
+            tasks=list(filter(stays, state.tasks)),
+            pending=list(filter(stays, state.pending)),
         )
-    return [item for item in items if item["address"] in addresses]
+        ledger.save(rest)
+    kept = [item for item in described(rest) if item["address"] in addresses]
+    for item in kept:
+        session.say(f"The canary of {item['address']} stays in the state, for the next apply or destroy to delete.")
+    return [item for item in items if item["address"] in addresses and item not in kept]
 
 
 def edit_if_free(store: Store, stack: Stack, edit: Callable[[State], None]) -> None:

@@ -18,3 +18,9 @@ def canary_name(name: str) -> str:
 def is_canary_name(name: str) -> bool:
     name = as_sent(name)
     return name != without_suffix(name) and without_suffix(name).endswith(_MARK)
+
+
+def is_canary_of(name: str, original: str) -> bool:
+    """A name that may have been cut to fit need only match as far as it goes."""
+    stem, whole = without_suffix(as_sent(name)).removesuffix(_MARK), without_suffix(as_sent(original))
+    return is_canary_name(name) and (whole.startswith(stem) if len(as_sent(name)) >= _ALWAYS_FITS else whole == stem)

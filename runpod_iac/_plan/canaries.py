@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from runpod_iac import _advice as advice
 from runpod_iac._address import Address
 from runpod_iac._kinds.base import Effect
+from runpod_iac._kinds.canary_names import is_canary_of
 from runpod_iac._kinds.capabilities import Copied, HasCanary, checks_of, provided_by, wanted_by, wants_canary
 from runpod_iac._plan.context import Context
+from runpod_iac._plan.gate import Candidate
 from runpod_iac._plan.model import Planned
 from runpod_iac._plan.notes import Remarks, listed
 from runpod_iac._plan.operations import Canary, Delete
@@ -16,6 +18,7 @@ from runpod_iac._plan.quota import growth_of, quota_used
 from runpod_iac._plan.selection import closure
 from runpod_iac._stack.graph import refs_in
 from runpod_iac._stack.model import Deferred, samples
+from runpod_iac._state.document import Record
 
 _SKIP = "--skip-checks deploys without a canary."
 
@@ -41,6 +44,22 @@ def plan_canaries(
         Canary(each.address, first[each.address], follows=tried[number - room].address if number >= room else None)
         for number, each in enumerate(tried)
     ]
+
+
+def lost_canaries(context: Context, selected: Collection[Address]) -> Iterator[Candidate]:
+    """For `--adopt`: the canaries of these resources that the state does not hold, found by their names."""
+    known = {entry.record.id for entry in context.state.entries()}
+    for address, resource in context.stack.resources.items():
+        kind = resource.kind
+        if address not in selected or resource.is_existing or not isinstance(kind, HasCanary):
+            continue
+        name = kind.name_of(samples(resource.values))
+        for live in context.account.objects.get(kind.name, {}).values():
+            if name and live.id not in known and is_canary_of(live.name, name):
+                known.add(live.id)
+                # Its name shows that rpctl created it, although not when.
+                record = Record(live.id, live.name, {}, sorted(resource.needs), protect=False, created=0, canary=True)
+                yield Candidate(address, record, live, is_current=False)
 
 
 def _rolls_workers(planned: Planned) -> bool:

@@ -82,6 +82,10 @@ class Removals:
                 live := context.live(entry.address, entry.record)
             ):
                 yield Candidate(entry.address, entry.record, live, is_current=False)
+        if context.options.adopt:
+            from runpod_iac._plan.canaries import lost_canaries
+
+            yield from lost_canaries(context, selected)
 
     def _verdicts(self, leaving: list[Candidate], claims: Claims) -> dict[str, Permit | Refusal]:
         """By id. Whatever is refused stays, and may in turn use something else that was to be deleted."""
@@ -103,7 +107,9 @@ class Removals:
                     staying.append(Entry(candidate.address, candidate.record))
 
         count(usage.by_new_objects())
-        count(usage.by_others(self._state, at_risk))
+        # A canary that `--adopt` has found is this stage's own, although the state does not hold it.
+        canaries = [Entry(each.address, each.record) for each in going.values() if each.record.canary]
+        count(usage.by_others([*self._state.entries(), *canaries], at_risk))
         while staying:
             count(usage.by_entry(staying.pop()))
         return verdicts

@@ -18,7 +18,7 @@ from runpod_iac._plan.gate import Candidate
 from runpod_iac._plan.model import Planned
 from runpod_iac._plan.operations import Create
 from runpod_iac._stack.model import covers
-from runpod_iac._state.document import Entry, State
+from runpod_iac._state.document import Entry
 
 
 class Use(NamedTuple):
@@ -71,12 +71,12 @@ class Usage:
         else:
             yield from self._uses(entry.address, [*_needed(kind, live.values), *entry.record.dependencies], False)
 
-    def by_others(self, state: State, candidates: list[Candidate]) -> Iterator[Use]:
-        """The uses by objects that are not in this state. The account is read only if a candidate can be used."""
+    def by_others(self, own: list[Entry], candidates: list[Candidate]) -> Iterator[Use]:
+        """The uses by objects that are not this stage's `own`. The account is read only if a candidate can be used."""
         used_kinds = {candidate.kind for candidate in candidates}
         kinds = [kind for kind in KINDS.values() if any(_can_use(kind, used) for used in used_kinds)]
-        own_ids = {entry.record.id for entry in state.entries()}
-        own_names = {e.record.name for e in state.entries() if isinstance(kind_of(e.address), TakesTemplate)}
+        own_ids = {entry.record.id for entry in own}
+        own_names = {e.record.name for e in own if isinstance(kind_of(e.address), TakesTemplate)}
         for kind, live in self._context.others.objects(kinds):
             # Runpod keeps a hidden template for each endpoint, under the endpoint's name, and may list it.
             if live.id not in own_ids and not (isinstance(kind, Copied) and live.name in own_names):

@@ -117,12 +117,13 @@ def test_it_has_all_that_the_endpoint_will_have(rig, fields):
     assert differing <= {"id", "name", "workers", "flashboot", "createdAt", "updatedAt", "version", "requestUrls"}
 
 
-def test_neither_its_worker_nor_its_job_outlasts_a_killed_run_for_long(rig):
-    release(rig, guarded(idle_timeout="1h"))
+@pytest.mark.parametrize(("timeout", "seconds"), [("10m", 720), ("7d", 7 * 86400)])
+def test_neither_its_worker_nor_its_job_outlasts_a_killed_run_for_long(rig, timeout, seconds):
+    release(rig, guarded(idle_timeout="1h", check__timeout=timeout))
     rig.apply()
     assert tried(rig)[0]["workers"] == {"min": 0, "max": 1, "idleTimeout": 60}
     jobs = [each.body for each in rig.requests if re.fullmatch(JOBS, each.path)]
-    assert jobs[0]["policy"] == {"ttl": 720_000} and "policy" not in jobs[-1]
+    assert jobs[0]["policy"] == {"ttl": seconds * 1000} and "policy" not in jobs[-1]
 
 
 @pytest.mark.parametrize("lacks", [{"requestUrls": None}, {"env": 7}])
@@ -455,11 +456,51 @@ def test_a_create_that_shows_only_after_the_run_is_deleted_by_the_next(rig):
     assert not canaries(rig)
 
 
-def test_without_its_state_it_is_neither_imported_nor_adopted(rig):
+def lose_the_state(rig):
+    for path in rig.state_path().parent.glob("stack.default.state.json*"):
+        path.unlink()
+
+
+@pytest.mark.parametrize("command", ["apply", "destroy"])
+@pytest.mark.parametrize("name", ["shop", "shop" * 15])
+def test_without_its_state_adopt_deletes_it_and_not_that_of_a_namesake(rig, command, name):
+    rig.env(TOKEN="the first value")
+    canary = killed_in_its_check(rig, guarded(name=name, **USES_SECRET) + SECRET)
+    body = {key: canary[key] for key in ("image", "workers", "scaling", "type")} | {"gpu": {"pools": ["ADA_24"]}}
+    theirs = [rig.console("POST", ENDPOINTS, body | {"name": canary_name(each)})["id"] for each in ("sho", "shop-b")]
+    lose_the_state(rig)
+    assert "only its canary" in rig.ok(command, "--yes", "--adopt").out
+    assert rig.writes[0][:2] == ("DELETE", f"{ENDPOINTS}/{canary['id']}")
+    assert sorted(each["id"] for each in canaries(rig)) == sorted(theirs)
+    assert (len(rig.all("endpoint")), len(rig.all("secret"))) == ((3, 1) if command == "apply" else (2, 0))
+
+
+def test_adopt_deletes_one_that_the_state_holds_only_once(rig):
+    killed_in_its_check(rig)
+    rig.ok("destroy", "--yes", "--adopt")
+    assert story(rig) == ["DELETE serverless"] * 2 and rig.objects() == {}
+
+
+def test_forgetting_the_endpoint_does_not_leave_its_canary_on_runpod(rig):
+    canary, real = killed_in_its_check(rig), rig.live("endpoint.api")["id"]
+    result = rig.ok("state", "rm", "endpoint.api", "--json")
+    assert json.loads(result.out) == [{"address": "endpoint.api", "id": real}] and "canary" in result.err
+    assert [item["id"] for item in json.loads(rig.ok("state", "list", "--json").out)] == [canary["id"]]
+    rig.write(template())
+    rig.ok(*APPLY)
+    assert rig.one("endpoint")["id"] == real
+
+
+def test_it_can_be_forgotten_once_its_address_holds_nothing_else(rig):
     canary = killed_in_its_check(rig)
-    rig.state_path().unlink()
-    for backup in rig.state_path().parent.glob("stack.default.state.json*"):
-        backup.unlink()
+    rig.ok("state", "rm", "endpoint.api")
+    assert canary["id"] in rig.ok("state", "rm", "endpoint.api").out
+    assert json.loads(rig.ok("state", "list", "--json").out) == []
+
+
+def test_without_its_state_it_is_not_imported(rig):
+    canary = killed_in_its_check(rig)
+    lose_the_state(rig)
     assert "is a canary" in rig.refused("import", "endpoint.copy", canary["id"])
     assert f"{canary['id']} was left out" in rig.ok("import", "--all").text
     assert canary["id"] not in rig.on_disk()
@@ -471,6 +512,8 @@ def test_without_its_state_it_is_neither_imported_nor_adopted(rig):
 def test_jobs_sent_without_pause_never_meet_a_failed_release(rig):
     rig.settings.stale_for = 0
     release(rig, guarded(workers__min=1, check__timeout="1m") + endpoint("other", workers__min=1), "broken")
+    # No check has waited for the worker of `other`, and until it has started its jobs would only be queued.
+    rig.clock.sleep(60)
     urls = [each["requestUrls"]["runSync"] for each in rig.all("endpoint")]
     answers = []
 

@@ -98,6 +98,22 @@ def test_a_session_follows_every_file_and_survives_broken_edits(world, start):
     assert "-value" not in running.text
 
 
+def test_a_canary_keeps_a_broken_save_from_the_endpoint_and_the_next_save_goes_out(world, start):
+    world.write(ENDPOINT + 'check = { input.n = 1, contains = "api:v" }\ncanary = true')
+    world.settings.stale_for, patched = 0, []
+    world.on("PATCH", ".*", lambda request, forward: patched.append(request.read()) or forward(), times=None)
+    running = start("dev", "--yes")
+    running.sees(WATCHING)
+    world.edit("api:v1", "api:wrong")
+    running.sees(WATCHING, 2)
+    assert "its canary failed the check" in running.text
+    assert (image(world), patched) == ("acme/api:v1", [])
+    world.edit("api:wrong", "api:v2")
+    running.sees(WATCHING, 3)
+    assert "canary passed" in running.text and image(world) == "acme/api:v2"
+    assert (running.end(signal.SIGINT), world.all("endpoint")) == (0, [])
+
+
 def test_a_save_during_an_apply_is_not_lost_and_logs_are_optional(world, start):
     world.write(ENDPOINT)
     world.on("POST", "/v2/serverless", lambda request, forward: world.edit("api:v1", "api:v2") or forward())

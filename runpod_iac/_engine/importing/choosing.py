@@ -166,7 +166,7 @@ class One:
     def _refuse_if_taken(self, found: Found, resource: Resource | None, inventory: Inventory) -> None:
         address, id = self.address, found.live.id
         if is_canary_name(found.live.name):
-            remedy = "The next apply of its stack deletes it. If that state is lost, delete it in the console."
+            remedy = "The next apply of its stack deletes it. If that state is lost, give the apply --adopt."
             raise RpctlError(f"{id} is a canary, which exists only during an apply.", remedy)
         if (owner := inventory.owners.get(found.identity, address)) != address:
             remedy = f'To move it, rename its table and add renamed_from = "{owner.link}".'

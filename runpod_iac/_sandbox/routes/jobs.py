@@ -15,9 +15,10 @@ from runpod_iac._sandbox.routes import workers
 from runpod_iac._sandbox.routes.endpoints import ENDPOINTS
 from runpod_iac._sandbox.running import processes
 from runpod_iac._sandbox.running.forwarding import Awaited
-from runpod_iac._sandbox.shapes import anything, record
+from runpod_iac._sandbox.shapes import anything, integer, record
 
-_JOB = record(dict.fromkeys(("input", "webhook", "policy", "s3Config"), anything), "input")
+_POLICY = record({"ttl": integer(10_000, 7 * 86_400_000), "executionTimeout": anything, "lowPriority": anything})
+_JOB = record(dict.fromkeys(("input", "webhook", "s3Config"), anything) | {"policy": _POLICY}, "input")
 _MOST_RUN_BYTES, _MOST_RUN_SYNC_BYTES = 10 << 20, 20 << 20
 
 
