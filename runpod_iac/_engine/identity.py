@@ -67,13 +67,15 @@ def refuse_other_file(stack: Stack, ledger: Ledger, account: Account) -> None:
         return
     folder = ledger.store.written_elsewhere() or ""
     if (folder or state.file not in (None, stack.path.stem)) and state.resources:
+        # A state from the first release does not name its file.
+        file = f"{folder}{state.file}.toml" if state.file else f"a stack file in {folder}"
         if not _has_any_of(stack, state):
             raise StateError(
-                f"The state {ledger.store.location} is that of {folder}{state.file}.toml, and holds nothing that "
+                f"The state {ledger.store.location} is that of {file}, and holds nothing that "
                 f"{stack.path.name} declares.",
                 "Give each stack its own `name` under [stack]: shared state is kept by that name.",
             )
-        account.notes.append(f"The state was last written from {folder}{state.file}.toml.")
+        account.notes.append(f"The state was last written from {file}.")
     if state.stack != stack.name:
         account.notes.append(f'The state was written for a stack named "{state.stack}"; it is now "{stack.name}".')
 

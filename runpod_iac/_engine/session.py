@@ -221,6 +221,11 @@ class Session:
         if not ledger.digest and not isinstance(store, LocalStore) and (local := self.store(stack, LOCAL)).read():
             migrate = advice.quoted("state migrate")
             self.say(f"{store.location} is empty, but {local.location} is not. {migrate} moves it.")
+        elif store.was_retired():
+            self.say(
+                f"{store.location} is empty, because `state migrate` moved the state to another place. "
+                "If this clone is out of date, pull the stack file that names that place before you apply."
+            )
         return ledger
 
     @contextmanager

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from typing import Any
 
 from attrs import evolve
@@ -135,9 +135,12 @@ def migrate(session: Session, source: str | None, destination: str | None) -> li
     if session.store(stack, source).location == session.store(stack, destination).location:
         remedy = "Name the two places, such as --from local --to git."
         raise RpctlError(f"The state would move from {source} to itself.", remedy)
-    with session.locked(stack, source) as old, session.locked(stack, destination) as new:
+    with ExitStack() as locks:
+        old = locks.enter_context(session.locked(stack, source))
         if (data := old.store.read()) is None:
             raise StateError(f"There is no state at {old.store.location}.", "Check --from and --stage.")
+        # Only now, because a lock on a git remote leaves a ref there.
+        new = locks.enter_context(session.locked(stack, destination))
         # The same bytes on both sides are a move that was cut short.
         if new.digest not in ("", old.digest):
             raise StateError(

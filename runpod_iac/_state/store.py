@@ -81,6 +81,10 @@ class Store(ABC):
         """The previous state, from a store whose state can be taken back behind rpctl's back, as a file in git can."""
         return None
 
+    def was_retired(self) -> bool:
+        """Whether the state has been moved to another place, if the store can tell without a further request."""
+        return False
+
     def written_elsewhere(self) -> str | None:
         """The folder from which the state was last written, if the store knows that it is not this stack's."""
         return None

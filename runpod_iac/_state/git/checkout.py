@@ -27,7 +27,6 @@ _OWN_SETTINGS = {
     "fetch.bundleURI": "",
     "push.negotiate": "false",
     "push.pushOption": "",
-    "credential.interactive": "false",
 }
 _SHORTEST_SECRET = 3
 _MOST_LINES, _MOST_CHARACTERS = 6, 600

@@ -167,17 +167,15 @@ class Lease:
 
     def _keep_renewing(self) -> None:
         """Any push is a renewal, so one of its own is needed only after a silence."""
-        interval, pause = self._seconds / _RENEWALS_PER_LENGTH, 0.0
-        while not self._released.wait(max(pause, interval - self._silence())):
-            pause = 0
+        interval = self._seconds / _RENEWALS_PER_LENGTH
+        # There is always a pause, or renewals that are slow or fail would keep the run's own writes waiting.
+        while not self._released.wait(max(interval / 4, interval - self._silence())):
             with self.editing:
                 if self._lost_because or self._released.is_set():
                     return
                 if self._silence() >= interval:
-                    try:
+                    with suppress(StateError):
                         self._push({}, seconds=program.SECONDS if self._staged else _RENEWAL_SECONDS)
-                    except StateError:
-                        pause = interval / 4
 
     def _renew_late(self) -> None:
         """A run that was paused may go on if nobody has taken over, which only a push can prove."""
@@ -193,12 +191,13 @@ class Lease:
         """False if someone else has moved the ref."""
         sent: dict[str, tuple[float, float]] = {}
         for is_last in self._remote.attempts():
-            commit = self._commit(changes, released)
+            # Tidying up gets one attempt, so a remote that allows only fast-forwards still saves and frees the state.
+            riders, self._riders = self._riders.values(), {}
+            drops_log = released and not sent
+            commit = self._commit(changes, released, None if drops_log else self._tip)
             sent[commit.id] = self._now()
             self.count_push()
             update = Update(self._ref, self._tip.id if self._tip else "", commit.id)
-            # They only tidy up, so they get one attempt and cannot keep the state from being saved.
-            riders, self._riders = self._riders.values(), {}
             try:
                 self._remote.push(update, *riders, seconds=seconds)
                 break
@@ -211,19 +210,19 @@ class Lease:
                     if _terms(found).token != self._token:
                         return self._lose_to(found)
                     self._tip = found  # An earlier push of ours landed, though it seemed to fail.
-                elif not (error.may_pass or riders):
+                elif not (error.may_pass or riders or drops_log):
                     raise
                 if is_last:
                     raise
         self._tip, self._staged, self._renewed_at = commit, {}, sent[commit.id]
         return True
 
-    def _commit(self, changes: Changes, released: bool) -> Commit:
+    def _commit(self, changes: Changes, released: bool, parent: Commit | None) -> Commit:
+        """With a parent, a push carries only what has changed. With none, the remote can drop the older commits."""
         # The nonce makes every commit new, so a ref never returns to an id that a late push expects.
         record = json.dumps(self._record | {"released": released, "nonce": os.urandom(8).hex()}, indent=1) + "\n"
         files = _changed(self._tip, {**self._staged, **changes, LOCK_FILE: record.encode()})
-        # With a parent, a push carries only what has changed. The last has none, so the remote can drop the others.
-        return self._remote.commit(files, "The state of an rpctl stage\n", None if released else self._tip)
+        return self._remote.commit(files, "The state of an rpctl stage\n", parent)
 
     def _lose_to(self, tip: Commit | None) -> bool:
         self._may_hold = False

@@ -32,6 +32,7 @@ _OF_A_REPOSITORY = (
 )
 # A trace can hold credentials, and would bury git's reason for failing.
 _TRACING = ("GIT_TRACE", "GIT_CURL_VERBOSE")
+# Not `credential.interactive`: newer gits then also skip GIT_ASKPASS, which is how some CI systems give their token.
 _UNATTENDED = {"GIT_TERMINAL_PROMPT": "0", "GCM_INTERACTIVE": "never", "LANGUAGE": "en"}
 
 
@@ -49,7 +50,9 @@ def environment() -> dict[str, str]:
         for name, value in os.environ.items()
         if name not in _OF_A_REPOSITORY and not name.startswith(_TRACING)
     }
-    return {"SSH_ASKPASS_REQUIRE": "never"} | kept | _UNATTENDED
+    if kept.setdefault("SSH_ASKPASS_REQUIRE", "never") == "never":
+        kept.pop("SSH_ASKPASS", None)  # Git would open the desktop's dialog for an HTTP password too.
+    return kept | _UNATTENDED
 
 
 def run(

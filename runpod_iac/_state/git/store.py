@@ -124,6 +124,10 @@ class GitStore(Store):
     def neighbours(self) -> Iterator[tuple[str, Store]]:
         return ((each._stage, each) for each in self._matching("refs/rpctl/*/state") if each._stack != self._stack)
 
+    def was_retired(self) -> bool:
+        files = self._files()
+        return _BACKUP in files and _STATE not in files
+
     def written_elsewhere(self) -> str | None:
         last = self._files().get(_FOLDER)
         return None if last in (None, self._folder()) else (last or b"").decode(errors="replace")
@@ -250,11 +254,10 @@ def ref_name(name: str) -> str:
 
 def _names(ref: str, commit: Commit) -> tuple[str, str]:
     """The stack and the stage. The ref alone does not give back a name that had to be changed."""
-    record, (stack, stage) = record_of(commit), ref.split("/")[2:4]
-    said_stack, said_stage = str(record.get("stack")), str(record.get("stage"))
-    return said_stack if ref_name(said_stack) == stack else stack, said_stage if ref_name(
-        said_stage
-    ) == stage else stage
+    record = record_of(commit)
+    in_full = {ref_name(name): name for name in (str(record.get("stack")), str(record.get("stage")))}
+    stack, stage = ref.split("/")[2:4]
+    return in_full.get(stack, stack), in_full.get(stage, stage)
 
 
 def _revision(name: str) -> str:
