@@ -16,6 +16,10 @@ class Clock:
         """Seconds since the epoch."""
         return time.time()
 
+    def monotonic(self) -> float:
+        """Seconds that setting the time does not change. They may stand still while the machine is suspended."""
+        return time.monotonic()
+
     def sleep(self, seconds: float, stop: threading.Event | None = None) -> None:
         """Wait, or raise StoppedError as soon as `stop` is set."""
         if (stop or threading.Event()).wait(max(seconds, 0)):

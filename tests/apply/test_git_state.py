@@ -12,6 +12,7 @@ from tests.apply.faults import meanwhile
 from tests.apply.processes import finish
 from tests.apply.stacks import APPLY, ENDPOINTS, PODS, TEMPLATES, endpoint, pod, template
 from tests.shipping.helpers import ENDPOINT, running, without_uv, write_code
+from tests.support import process
 from tests.support.git import git, new_origin
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")
@@ -29,6 +30,26 @@ def origin(rig, tmp_path_factory):
         made.clone(rig.folder)
         rig.write(CHAIN)
         yield made
+
+
+@pytest.fixture
+def start_holder(origin, processes, monkeypatch):
+    """Start an apply whose lease of 2 s does not age, however slow the machine, until the file `later` exists."""
+    program = f"""
+import os, runpy
+from runpod_iac._state.git import store
+class Clock(store.Clock):
+    now = monotonic = lambda self: 600 * os.path.exists({str(origin.root / "later")!r})
+store.Clock = Clock
+runpy.run_module("runpod_iac", run_name="__main__")
+"""
+
+    def start():
+        with monkeypatch.context() as patch:
+            patch.setattr(process, "RPCTL", [sys.executable, "-c", program])
+            return processes.start(*APPLY, RPCTL_LEASE_SECONDS="2")
+
+    return start
 
 
 def clone(rig, origin):
@@ -51,33 +72,34 @@ def test_racing_processes_create_each_resource_once(rig, origin, processes):
     assert_deployed_once(rig, origin)
 
 
-def test_a_killed_apply_is_finished_from_another_clone(rig, origin, processes):
+def test_a_killed_apply_is_finished_from_another_clone(rig, origin, processes, start_holder):
     """The save of the pod's id is still waiting for a push, so the pod is found by its name."""
     rig.write(HEAD + endpoint() + pod(depends_on=["endpoint.api"]) + template(depends_on=["pod.box"]))
     create = processes.hold("POST", TEMPLATES)
-    holder = processes.start(*APPLY, RPCTL_LEASE_SECONDS="4")
+    holder = start_holder()
     create.reached()
     holder.kill()
-    result = finish(processes.start(*WAITING, folder=clone(rig, origin)))
+    result = finish(processes.start(*APPLY, folder=clone(rig, origin)))
     assert result.code == 0, result.err
     assert f"pid {holder.pid}," in result.err
     assert len(rig.writes) == 3
     assert_deployed_once(rig, origin)
 
 
-def test_a_stalled_holder_that_wakes_writes_nothing_and_exits_4(rig, origin, processes):
+def test_a_stalled_holder_that_wakes_writes_nothing_and_exits_4(rig, origin, processes, start_holder):
     create = processes.hold("POST", TEMPLATES)
-    stalled = processes.start(*APPLY, RPCTL_LEASE_SECONDS="4")
+    stalled = start_holder()
     create.reached()
     stalled.send_signal(signal.SIGSTOP)
     create.release()
-    assert finish(processes.start(*WAITING, folder=clone(rig, origin))).code == 0
-    stored = origin.refs()
+    rig.ok(*APPLY, "-f", clone(rig, origin))
+    before = len(rig.writes), origin.refs()
+    (origin.root / "later").touch()
     stalled.send_signal(signal.SIGCONT)
     result = finish(stalled)
     assert result.code == 4
     assert "Lost the lock" in result.err
-    assert (len(rig.writes), origin.refs()) == (3, stored)
+    assert (len(rig.writes), origin.refs()) == before
     assert_deployed_once(rig, origin)
 
 
@@ -96,11 +118,9 @@ def test_a_remote_that_fails_midway_loses_nothing(rig, origin):
     def fail():
         origin.server.interfere = lambda request: 503
 
-    rig.env(RPCTL_LEASE_SECONDS="3")
     rig.on("POST", ENDPOINTS, meanwhile(fail))
     assert rig.run(*APPLY).code in (3, 4)
     origin.server.heal()
-    rig.env(RPCTL_LEASE_SECONDS=None)
     rig.ok(*APPLY)
     assert_deployed_once(rig, origin)
 
@@ -117,8 +137,6 @@ def test_a_stale_clone_sees_a_colleagues_release(rig, origin):
 
 
 def test_a_large_apply_stays_within_githubs_pushes_a_minute(rig, origin):
-    """The lease is so long that no renewal counts, however slow the machine."""
-    rig.env(RPCTL_LEASE_SECONDS="600")
     rig.skip_wire_checks()
     chain = "".join(pod(f"p{n}", depends_on=[f"pod.p{n - 1}"] if n else []) for n in range(10))
     rig.write(HEAD + chain + pod("many", count=90))
@@ -160,6 +178,25 @@ def test_a_state_moves_between_all_three_stores(rig, origin, s3):
     rig.ok("rollback", "--yes")
     assert running(rig.one("endpoint")) == 1
     assert "to itself" in rig.refused("state", "migrate", "--from", "git", "--to", "git:origin")
+
+
+def test_a_stale_clone_is_told_that_the_state_has_moved(rig, origin):
+    assert "no state at" in rig.refused("state", "migrate")
+    assert not origin.refs()
+    rig.deploy(HEAD + template())
+    stale = clone(rig, origin)
+    rig.ok("state", "migrate", "--to", "local")
+    assert "moved the state to another place" in rig.run("plan", "-f", stale).err
+
+
+def test_a_state_that_does_not_name_its_file_is_named_by_its_folder(rig, origin):
+    rig.deploy(HEAD + template())
+    files = {name: origin.get(name, REF) for name in ("lock.json", "folder")}
+    state = json.loads(origin.get(ref=REF))
+    del state["file"]
+    origin.put(files | {"state.json": json.dumps(state).encode()}, REF)
+    rig.write(HEAD + template("other"), "b/stack.toml")
+    assert "is that of a stack file in ./, and" in rig.refused("plan", "-f", "b")
 
 
 def test_other_stages_are_seen(rig, origin):

@@ -26,7 +26,9 @@ if place.startswith("s3:"):
     from runpod_iac._state.s3 import S3Store
     store = S3Store(place, "chat", "prod", environ)
 elif environ:
+    from runpod_iac._state.git import lease
     from runpod_iac._state.git.store import GitStore
+    lease._POLL_SECONDS = (0.5, 0.5)
     store = GitStore(Path(place), "origin", "chat", "prod", environ)
 else:
     from runpod_iac._state.local import LocalStore

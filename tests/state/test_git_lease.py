@@ -8,17 +8,17 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from runpod_iac._clock import SkippingClock
+from runpod_iac._clock import Clock
 from runpod_iac._errors import LockedError, LockLostError, StateError
 from tests.support.git import STATE_REF, git
+from tests.support.lease_clock import LeaseClock
 
-SHORT = {"RPCTL_LEASE_SECONDS": "3"}
 DAY = 86_400
 DIGEST = "d" * 64
 
 
-def patiently(store):
-    return store.lock(60, lambda holder: None)
+def taking_over(store):
+    return store.lock(0, lambda holder: None)
 
 
 def eventually(condition):
@@ -41,34 +41,41 @@ def take_over(origin):
     origin.put({"state.json": b"theirs", "lock.json": json.dumps(lock).encode()})
 
 
-def test_a_living_holder_outlasts_its_lease_even_if_the_newcomers_own_is_shorter(on_disk):
-    holder = on_disk.open(lease=4)
+@pytest.mark.parametrize(("timeout", "waits"), [(0, 60), (30, 60), (100, 100)])
+def test_a_living_holder_is_watched_for_its_own_lease_or_a_longer_timeout(on_disk, timeout, waits):
+    holder = on_disk.open(clock=LeaseClock(ahead=-DAY))
+    clock = LeaseClock(lambda: holder.write(b"alive"), ahead=DAY)
+    newcomer = on_disk.open(lease=2, clock=clock)
     with holder.lock(0, pytest.fail):
-        with pytest.raises(LockedError, match="watching it for 4 s"), on_disk.open(lease=2).lock(5, lambda _: None):
+        with pytest.raises(LockedError, match="watching it for 60 s"), newcomer.lock(timeout, lambda holder: None):
             pass
-        holder.write(b"one")
+        assert clock.passed == waits
 
 
 @pytest.mark.parametrize("ahead", [-DAY, DAY])
-def test_a_newcomer_that_will_not_wait_still_watches_one_lease_whatever_the_clocks_say(on_disk, spawn, ahead):
-    script = f"""
-        from runpod_iac._clock import SkippingClock
-        with GitStore(Path(place), "origin", "chat", "prod", environ, SkippingClock({ahead})).lock(0, print):
-            input("holding\\n")
-    """
-    holder = spawn(script, on_disk.folder, SHORT)
-    assert holder.hear() == "holding"
-    newcomer, told = on_disk.open(clock=SkippingClock(-ahead)), []
-    with pytest.raises(LockedError), newcomer.lock(0, told.append):
-        pass
-    holder.kill()
-    holder.wait()
-    # A renewal that was on its way may still land, which costs one more watch.
-    for _ in range(2):
-        if not raises(LockedError, lambda: write_once(newcomer)):
-            break
-    assert on_disk.get() == b"one"
-    assert len(told) == 1 and "no life for 3 s" in told[0]
+def test_a_silent_holder_is_replaced_after_one_lease_whatever_the_clocks_say(on_disk, ahead):
+    clock, told = LeaseClock(ahead=-ahead), []
+    with (
+        on_disk.open(clock=LeaseClock(ahead=ahead)).lock(0, pytest.fail),
+        on_disk.open(clock=clock).lock(0, told.append),
+    ):
+        assert clock.passed == 60
+    assert len(told) == 1 and "no life for 60 s" in told[0]
+
+
+def test_an_idle_holder_renews_in_real_time(hosted):
+    with hosted.open(lease=2, clock=Clock()).lock(0, pytest.fail):
+        eventually(lambda: len(hosted.server.pushes) > 2)
+
+
+def test_a_long_wait_costs_three_pushes_a_minute(on_disk, monkeypatch):
+    """The thread's loop runs here, with waits that move the clock."""
+    clock = LeaseClock(step=0)
+    store = on_disk.open(clock=clock)
+    with store.lock(0, pytest.fail), monkeypatch.context() as patch:
+        patch.setattr(store._lease._released, "wait", lambda seconds: clock.sleep(seconds) or clock.passed > 120)
+        store._lease._keep_renewing()
+        assert git(on_disk.path, "rev-list", "--count", STATE_REF) == b"7\n"
 
 
 def write_once(store):
@@ -76,18 +83,20 @@ def write_once(store):
         store.write(b"one")
 
 
-def test_an_edit_that_may_be_lost_does_not_watch(on_disk, monkeypatch):
-    other = on_disk.open()
-    monkeypatch.setattr(other._remote, "sleep", pytest.fail)
+def test_an_edit_that_may_be_lost_does_not_watch(on_disk):
+    other = on_disk.open(clock=LeaseClock(pytest.fail))
     with on_disk.open().lock(0, pytest.fail), pytest.raises(LockedError), other.lock_if_free(0):
         pass
 
 
 def test_a_stopped_holder_that_wakes_can_do_nothing(origin, spawn):
     script = """
+        from runpod_iac._clock import SkippingClock
+        store = GitStore(Path(place), "origin", "chat", "prod", environ, clock := SkippingClock())
         with store.lock(0, print):
             store.write(b"one")
             input("holding\\n")
+            clock.ahead += 600
             for action in (
                 lambda: store.write(b"late"),
                 lambda: store.write_soon(b"late"),
@@ -101,11 +110,11 @@ def test_a_stopped_holder_that_wakes_can_do_nothing(origin, spawn):
                 except LockLostError:
                     print("refused")
     """
-    holder = spawn(script, origin.folder, SHORT)
+    holder = spawn(script, origin.folder, {"RPCTL_LEASE_SECONDS": "600"})
     assert holder.hear() == "holding"
     holder.send_signal(signal.SIGSTOP)
-    successor = origin.open(lease=600)
-    with patiently(successor):
+    successor = origin.open(clock=LeaseClock(step=600))
+    with taking_over(successor):
         before = origin.refs()
         holder.send_signal(signal.SIGCONT)
         holder.go_on()
@@ -123,18 +132,13 @@ def test_a_push_that_arrives_after_a_takeover_changes_nothing(hosted):
             stalled.set()
             wake.wait(60)
 
-    holder, successor = hosted.open(lease=3), hosted.open(lease=600)
+    holder, successor = hosted.open(), hosted.open()
     with holder.lock(0, pytest.fail), ThreadPoolExecutor() as pool:
         holder.write(b"one")
-
-        def write_late():
-            with holder._lease.editing:  # So that the push that stalls is not a renewal.
-                hosted.server.interfere = stall
-                holder.write(b"two")
-
-        late_write = pool.submit(write_late)
+        hosted.server.interfere = stall
+        late_write = pool.submit(holder.write, b"two")
         assert stalled.wait(60)
-        with patiently(successor):
+        with taking_over(successor):
             before = hosted.refs()
             wake.set()
             assert isinstance(late_write.exception(), LockLostError)
@@ -174,7 +178,7 @@ def test_a_deleted_ref_is_a_lost_lock(origin):
 
 @pytest.mark.parametrize("meanwhile", ["nothing", "takeover", "outage"])
 def test_after_a_suspend_only_a_push_proves_the_lock(hosted, meanwhile):
-    clock = SkippingClock()
+    clock = LeaseClock()
     store = hosted.open(clock=clock)
     with store.lock(0, pytest.fail):
         if meanwhile == "takeover":
@@ -190,20 +194,23 @@ def test_after_a_suspend_only_a_push_proves_the_lock(hosted, meanwhile):
 
 
 def test_failing_renewals_lose_the_lock_and_leaving_it_is_quiet(hosted):
-    store = hosted.open(lease=2)
+    store = hosted.open(clock=(clock := LeaseClock()))
     with store.lock(0, pytest.fail):
         hosted.server.interfere = lambda request: 503
-        eventually(lambda: raises(LockLostError, store.ensure_held))
+        clock.passed += 51
+        with pytest.raises(LockLostError, match="no renewal for 51 s"):
+            store.ensure_held()
 
 
 def test_a_short_outage_does_not_lose_the_lock_and_a_renewal_carries_a_write_that_lags(hosted):
     refused = []
-    store = hosted.open(lease=9)
+    store = hosted.open(lease=2, clock=(clock := LeaseClock()))
     with store.lock(0, pytest.fail):
         store.write(b"one")
         store.write(b"two")
         hosted.server.interfere = lambda request: refused.append(request) or 403
         store.write_soon(b"three")
+        clock.passed += 1
         eventually(lambda: len(refused) > 1)
         assert hosted.get() == b"two"
         hosted.server.heal()

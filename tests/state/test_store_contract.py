@@ -3,6 +3,7 @@
 import os
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import pytest
 
@@ -10,11 +11,12 @@ from runpod_iac._errors import LockedError, LockLostError
 from runpod_iac._state.local import LocalStore
 from runpod_iac._state.s3 import S3Store
 from tests.support.git import new_origin
+from tests.support.lease_clock import LeaseClock
 from tests.support.s3 import new_bucket
 
 
 class Folder:
-    environ = None
+    environ = mortal_environ = None
 
     def __init__(self, path):
         self.place = path
@@ -32,6 +34,7 @@ class Folder:
 class Remote:
     def __init__(self, s3):
         self.s3, self.place, self.environ = s3, s3.url, s3.environ
+        self.mortal_environ = s3.environ | {"RPCTL_LEASE_SECONDS": "3"}
 
     def open(self, stage="prod", stack="chat"):
         return S3Store(self.place, stack, stage, self.environ)
@@ -44,13 +47,21 @@ class Remote:
 
 
 class Repository:
-    """The lease is short, as a run that finds the lock held watches it for that long."""
+    """A store of this process skips its waits, and those that hold a lock renew it during each."""
+
+    environ = mortal_environ = {"RPCTL_LEASE_SECONDS": "600"}  # noqa: RUF012
 
     def __init__(self, origin):
-        self.origin, self.place, self.environ = origin, origin.folder, {"RPCTL_LEASE_SECONDS": "8"}
+        self.origin, self.place, self._opened = origin, origin.folder, []
 
     def open(self, stage="prod", stack="chat"):
-        return self.origin.open(stage, stack, lease=4)
+        self._opened.append(self.origin.open(stage, stack, clock=LeaseClock(self._renew, step=600)))
+        return self._opened[-1]
+
+    def _renew(self):
+        for store in self._opened:
+            with suppress(LockLostError):
+                store._held_lease().push({})
 
     def backup(self):
         return self.origin.get("state.json.backup")
@@ -209,7 +220,7 @@ def test_a_waiter_gets_the_lock_and_the_latest_state(home):
     first, second, waiting = home.open(), home.open(), threading.Event()
 
     def append():
-        with second.lock(60, lambda holder: waiting.set()):
+        with second.lock(10**6, lambda holder: waiting.set()):
             second.write(second.read() + b" two")
 
     with ThreadPoolExecutor() as pool:
@@ -240,7 +251,7 @@ def test_of_eight_processes_that_will_not_wait_one_wins(home, spawn):
         store.read()
         input("ready\\n")
         try:
-            with store.lock(0, lambda holder: None):
+            with store.lock_if_free(0):
                 input("won\\n")
         except LockedError:
             print("lost")
@@ -253,9 +264,10 @@ def test_of_eight_processes_that_will_not_wait_one_wins(home, spawn):
 
 
 def test_eight_processes_that_queue_lose_no_update(home, spawn):
-    script = """
+    rounds = 1 if isinstance(home, Repository) else 3  # Each look at a git lock starts several processes.
+    script = f"""
         input("ready\\n")
-        for _ in range(3):
+        for _ in range({rounds}):
             with store.lock(300, lambda holder: None):
                 store.write(b"%d" % (int(store.read() or 0) + 1))
     """
@@ -264,7 +276,7 @@ def test_eight_processes_that_queue_lose_no_update(home, spawn):
     for racer in racers:
         racer.go_on()
     assert [racer.wait() for racer in racers] == [0] * 8
-    assert (home.open().read(), home.backup()) == (b"24", b"23")
+    assert (home.open().read(), home.backup()) == (b"%d" % (8 * rounds), b"%d" % (8 * rounds - 1))
 
 
 def test_a_killed_holder_is_succeeded(home, spawn):
@@ -273,11 +285,11 @@ def test_a_killed_holder_is_succeeded(home, spawn):
             store.write(b"one")
             input("holding\\n")
     """
-    holder = spawn(script, home.place, home.environ and home.environ | {"RPCTL_LEASE_SECONDS": "3"})
+    holder = spawn(script, home.place, home.mortal_environ)
     assert holder.hear() == "holding"
     store = home.open()
-    with pytest.raises(LockedError, match=f"pid {holder.pid},"):
-        try_lock(store)
+    with pytest.raises(LockedError, match=f"pid {holder.pid},"), store.lock_if_free(0):
+        pass
     holder.kill()
     with store.lock(60, lambda holder: None):
         store.write(store.read() + b" two")

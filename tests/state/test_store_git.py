@@ -115,7 +115,9 @@ def test_a_repository_may_use_sha256(on_disk):
     assert on_disk.open(folder=folder).read() == b"one"
 
 
-@pytest.mark.parametrize("where", ["config", "includeIf", "global", "environment", "helper", "url", "insteadOf"])
+@pytest.mark.parametrize(
+    "where", ["config", "includeIf", "global", "environment", "helper", "askpass", "url", "insteadOf"]
+)
 def test_the_users_own_credentials_are_used(hosted, where, monkeypatch):
     """actions/checkout leaves a header in the config, or since version 6 in a file that the config includes."""
     credentials, folder = f"x-access-token:{TOKEN}", hosted.folder
@@ -124,6 +126,11 @@ def test_the_users_own_credentials_are_used(hosted, where, monkeypatch):
     if where == "includeIf":
         git(folder, "config", "--file", hosted.root / "credentials", *header)
         git(folder, "config", f"includeIf.gitdir:{folder}/.git.path", hosted.root / "credentials")
+    elif where == "askpass":
+        answer = f'case "$1" in Username*) echo x-access-token;; *) echo {TOKEN};; esac'
+        # Newer gits skip the program if this is false, so with an older one the program does that itself.
+        askpass = script(hosted.root / "askpass", f"git config credential.interactive || {answer}")
+        monkeypatch.setenv("GIT_ASKPASS", str(askpass))
     elif where == "environment":
         git(folder, "config", "http.userAgent", "the repository's")
         for number, (key, value) in enumerate([header, ("http.userAgent", "the environment's")]):
@@ -145,9 +152,11 @@ def test_the_users_own_credentials_are_used(hosted, where, monkeypatch):
     assert hosted.server.pushes[0].headers["User-Agent"] != "the repository's"
 
 
-def test_missing_credentials_are_an_error_and_not_a_question(hosted):
+def test_missing_credentials_are_an_error_and_not_a_question(hosted, monkeypatch):
+    monkeypatch.setenv("SSH_ASKPASS", str(script(hosted.root / "dialog", f"touch {hosted.root}/asked")))
     hosted.server.interfere = lambda request: 401
     assert "never lets git ask" in refusal(hosted.open().read)
+    assert not (hosted.root / "asked").exists()
 
 
 def test_ssh_gets_no_terminal_to_ask_on(on_disk):
@@ -297,6 +306,15 @@ def test_the_refs_of_unused_bundles_are_deleted(origin, is_atomic):
         store.delete_bundle(A)
     assert (len(origin.refs()), store.bundles(), store.read_bundle(B)) == (3, {B}, b"b")
     assert branch in origin.refs()
+
+
+def test_a_remote_that_allows_only_fast_forwards_still_frees_the_lock(on_disk):
+    for setting in ("receive.denyNonFastForwards", "receive.denyDeletes"):
+        git(on_disk.path, "config", setting, "true")
+    script(on_disk.path / "hooks" / "update", "case $2 in 000000000*) ;; *) git merge-base --is-ancestor $2 $3;; esac")
+    for data in (b"one", b"two"):
+        save(on_disk.open(), data)
+    assert on_disk.get() == b"two"
 
 
 def test_a_remote_that_refuses_deletes_still_frees_the_lock(on_disk):

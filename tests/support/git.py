@@ -11,8 +11,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from runpod_iac._state.git import remote
-from runpod_iac._state.git.store import GitStore
+from runpod_iac._state.git import remote, store
+from tests.support.lease_clock import LeaseClock
 
 STATE_REF = "refs/rpctl/chat/prod/state"
 IDENTITY = ("-c", "user.name=Ada", "-c", "user.email=ada@example.invalid")
@@ -128,7 +128,7 @@ class Origin:
 
     def open(self, stage="prod", stack="chat", *, folder=None, clock=None, lease=None, remote="origin"):
         environ = {"RPCTL_LEASE_SECONDS": str(lease or "")}
-        return GitStore(folder or self.folder, remote, stack, stage, environ, clock)
+        return store.GitStore(folder or self.folder, remote, stack, stage, environ, clock)
 
     def refs(self):
         listed = git(self.path, "for-each-ref", "--format=%(refname) %(objectname)").decode()
@@ -156,6 +156,7 @@ def new_origin(root, transport):
         patch.setenv("TMPDIR", str(root / "tmp"))
         patch.setattr("tempfile.tempdir", None)
         patch.setattr(remote, "FIRST_PAUSE", 0.001)
+        patch.setattr(store, "Clock", LeaseClock)
         if transport == "path":
             yield Origin(root)
             return

@@ -13,7 +13,6 @@ import json
 import os
 import random
 import threading
-import time
 from collections import deque
 from collections.abc import Callable, Mapping
 from contextlib import suppress
@@ -78,10 +77,10 @@ class Lease:
 
     @property
     def pushes_in_the_last_minute(self) -> int:
-        return sum(time.monotonic() - then < 60 for then in list(self._pushed_at))
+        return sum(self._clock.monotonic() - then < 60 for then in list(self._pushed_at))
 
     def count_push(self) -> None:
-        self._pushed_at.append(time.monotonic())
+        self._pushed_at.append(self._clock.monotonic())
 
     def acquire(self, timeout: float, on_wait: Callable[[str], None], *, watch: bool = True) -> None:
         """With `watch`, a lock that is held is watched for one lease, even if `timeout` is shorter."""
@@ -90,11 +89,11 @@ class Lease:
         while True:
             tip = self._read()
             # Taken after the read, so that a stall cannot make a commit look older than it is.
-            now, terms = time.monotonic(), _terms(tip)
-            began = began or now
+            now, terms = self._clock.monotonic(), _terms(tip)
+            began = now if began is None else began
             if tip and tip.id != seen:
                 seen, seen_since = tip.id, now
-            if tip is None or terms.released or now - seen_since >= terms.seconds:
+            if tip is None or terms.released or now >= seen_since + terms.seconds:
                 if self._take(tip):
                     return
                 continue
@@ -107,7 +106,7 @@ class Lease:
                 on_wait(f"{holder}, which is taken over if it shows no life for {terms.seconds:g} s")
                 is_announced = True
             pause = min(max(terms.seconds / _POLLS_PER_LENGTH, _POLL_SECONDS[0]), _POLL_SECONDS[1])
-            self._remote.sleep(min(remaining, seen_since + terms.seconds - now, pause * random.uniform(0.5, 1.5)))
+            self._clock.sleep(min(remaining, seen_since + terms.seconds - now, pause * random.uniform(0.5, 1.5)))
 
     def ensure_held(self) -> None:
         if not self._lost_because and self._is_overdue():
@@ -240,7 +239,7 @@ class Lease:
             raise error from None
 
     def _now(self) -> tuple[float, float]:
-        return time.monotonic(), self._clock.now()
+        return self._clock.monotonic(), self._clock.now()
 
     def _silence(self) -> float:
         # The monotonic clock stands still during a suspend, and the wall clock can be set back: believe the later.
