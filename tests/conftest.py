@@ -6,11 +6,13 @@ from hypothesis import HealthCheck, settings
 
 pytest.register_assert_rewrite("tests.support")
 
+from tests.support import registries  # noqa: E402
 from tests.support.startup import loopback_only  # noqa: E402
 from tests.support.wheels import use_wheels  # noqa: E402
 
-# It is never removed, so that it also holds for session fixtures and for threads that outlive a test.
+# These are never removed, so that they also hold for session fixtures and for threads that outlive a test.
 loopback_only.install()
+registries.install()
 
 # A background job or `nohup` ignores these signals, and so would every process to which a test sends one.
 for name, handler in (("SIGINT", signal.default_int_handler), ("SIGHUP", signal.SIG_DFL)):
@@ -23,7 +25,7 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 _PREFIXES = ("RUNPOD_", "RPCTL_", "AWS_", "GITHUB_", "SSL_CERT_")
-_NAMES = ("NO_COLOR", "FORCE_COLOR", "CURL_CA_BUNDLE", "REQUESTS_CA_BUNDLE")
+_NAMES = ("NO_COLOR", "FORCE_COLOR", "CURL_CA_BUNDLE", "REQUESTS_CA_BUNDLE", "DOCKER_CONFIG")
 
 
 @pytest.fixture(autouse=True)

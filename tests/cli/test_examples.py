@@ -72,8 +72,7 @@ def test_an_example_applies_and_is_destroyed(world, example, stage):
 @pytest.mark.parametrize("text", list(stacks_in_the_docs()))
 def test_a_stack_in_the_docs_applies_and_is_destroyed(world, text):
     world.write(text)
-    # Only with --sandbox does a pinned image ask no registry.
-    goes_up_and_down(world, Path("stack.toml"), *(["--sandbox"] if "pin = true" in text else []))
+    goes_up_and_down(world, Path("stack.toml"))
 
 
 def test_the_first_command_of_the_readme(world):

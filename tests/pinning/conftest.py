@@ -5,11 +5,6 @@ import pytest
 from tests.pinning.mocks import Registry, Site
 
 
-@pytest.fixture(autouse=True)
-def no_docker_config(monkeypatch):
-    monkeypatch.delenv("DOCKER_CONFIG", raising=False)
-
-
 @pytest.fixture
 def keep():
     """Closes what it is given when the test ends."""

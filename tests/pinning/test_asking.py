@@ -10,6 +10,7 @@ import pytest
 import trustme
 
 from runpod_iac._api.client import Api
+from runpod_iac._api.network.pool import Pool
 from runpod_iac._api.registries.docker_config import DockerConfig
 from runpod_iac._api.registries.logins import Login, challenges
 from runpod_iac._api.registries.manifests import digest_of
@@ -20,7 +21,8 @@ from runpod_iac._redaction import Redactor
 from tests.api.servers import tls_context
 from tests.pinning.mocks import AMD64, ARM64, BASIC, OCI, PASSWORD, TOKEN, USER, Registry
 from tests.pinning.stacks import docker_config, pinned, planned_image, with_login
-from tests.support.stacks import notes
+from tests.support.registries import DIGEST
+from tests.support.stacks import ENDPOINT, notes
 
 EXISTING = '[registry.hub]\nexisting = "shared"\n'
 
@@ -308,6 +310,12 @@ def test_challenges_are_read_in_any_legal_spelling():
 
 
 # Registries elsewhere, through a transport that opens no socket
+
+
+def test_a_look_up_that_is_not_for_loopback_ends_in_the_suites_mock(world):
+    world.patch.setattr(Pool, "send", lambda *arguments: pytest.fail("it left the mock"))
+    world.write(ENDPOINT.replace("acme/", "registry.test/") + "pin = true")
+    assert planned_image(world) == f"registry.test/app@{DIGEST}"
 
 
 def asked_for(image, *answers):
