@@ -28,7 +28,7 @@ from runpod_iac._operate.deployed import Deployed, recorded_address
 from runpod_iac._operate.restart_rolling import AwaitRollout, Roll
 from runpod_iac._operate.restart_steps import Restart, RestartPod, ScaleToZeroAndBack, save_the_way_back
 from runpod_iac._operate.restart_targets import NotRestartableError, Targets, addresses_for
-from runpod_iac._operate.stale import old_secrets, read_versions
+from runpod_iac._operate.stale import missing_secrets, old_secrets, read_versions
 from runpod_iac._plan.notes import listed
 from runpod_iac._stack.model import Stack
 from runpod_iac._state.document import State
@@ -113,10 +113,11 @@ class _Run:
                 objects.append(targets.find(address))
             except NotRestartableError as error:
                 errors[address] = error
-        self._read_versions(objects)
+        knows_secrets = self._read_versions(objects)
         for each in filter(self._is_stale, objects) if is_filtered else objects:
             try:
-                targets.add(each, is_named=addresses[each.address])
+                lacks = missing_secrets(each.kind, each.live, self._versions) if knows_secrets else []
+                targets.add(each, is_named=addresses[each.address], lacks=lacks if self._rolls(each) else [])
             except NotRestartableError as error:
                 errors[each.address] = error
         # A glob that fits nothing deployed most likely meant another stage.
@@ -126,11 +127,13 @@ class _Run:
                 raise refusal
             targets.skipped += [] if is_filtered else [f"{refusal.message} It is skipped."]
 
-    def _read_versions(self, objects: Sequence[Deployed]) -> None:
+    def _read_versions(self, objects: Sequence[Deployed]) -> bool:
+        """Whether all that they use could be read."""
         users = [(each.kind, each.live) for each in objects]
         self._versions, problems = read_versions(self._targets.api, self._targets.account, users)
         if self._options.stale and problems:
             raise RpctlError(problems[0], "Name what to restart, without --stale.")
+        return not problems
 
     def _is_stale(self, each: Deployed) -> bool:
         record = self._targets.record_of(each.address)
@@ -143,13 +146,16 @@ class _Run:
         record = self._targets.record_of(each.address)
         return bool(record and record.restore and not quota_taken(each.kind, each.live.values))
 
+    def _rolls(self, each: Deployed) -> bool:
+        return isinstance(each.kind, UsesQuota) and not (self._options.hard or self._was_left_at_zero(each))
+
     def _step_for(self, each: Deployed) -> Restart:
         targets, transaction = self._targets, self._transaction
         if not isinstance(each.kind, UsesQuota):
             return RestartPod(transaction, each, self._readiness)
         assert self._journal
         recorded_at = recorded_address(targets.stack, targets.state, each.address)
-        if self._options.hard or self._was_left_at_zero(each):
+        if not self._rolls(each):
             return ScaleToZeroAndBack(transaction, self._journal, each, recorded_at)
         return Roll(transaction, each, is_foreign=targets.state.resources[recorded_at].created is None)
 

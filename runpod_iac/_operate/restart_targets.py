@@ -16,6 +16,7 @@ from runpod_iac._kinds.capabilities import UsesQuota, quota_taken
 from runpod_iac._live.account import Account
 from runpod_iac._operate.deployed import Deployed, find_in, known_address, recorded_address
 from runpod_iac._operate.restart_steps import HOW_TO_START
+from runpod_iac._plan.notes import listed
 from runpod_iac._stack.model import Stack
 from runpod_iac._state.document import Record, State
 
@@ -79,22 +80,28 @@ class Targets:
             raise not_understood(kind, live)
         return Deployed(address, live)
 
-    def add(self, target: Deployed, *, is_named: bool) -> None:
+    def add(self, target: Deployed, *, is_named: bool, lacks: Sequence[str]) -> None:
+        """`lacks` has the names of the secrets that its new workers would find missing."""
         address, live, record = target.address, target.live, self.record_of(target.address)
         if isinstance(target.kind, UsesQuota):
-            if quota_taken(target.kind, live.values) or (record and record.restore):
-                self.found.append(target)
-            else:
+            if not (quota_taken(target.kind, live.values) or (record and record.restore)):
                 self.skipped.append(f"{address} is paused (`workers.max` is 0), so there is nothing to restart.")
+            elif lacks:
+                message = f"{address} uses a secret that is gone from Runpod ({listed(lacks)})"
+                remedy = f"Create it again first; {advice.quoted('apply')} does if the stack declares it."
+                self._refuse(RpctlError(f"{message}, so new workers would start without it.", remedy), is_named)
+            else:
+                self.found.append(target)
         elif (status := live.raw.get("status")) not in ("RUNNING", "ERROR"):
             remedy = HOW_TO_START if status == "EXITED" else "Wait until it runs."
             raise NotRestartableError(f"{address} is {status}, and reads its secrets when it starts.", remedy)
         elif live.values["locked"]:
-            error = RpctlError(
-                f"{address} is locked, so Runpod will not restart it.", "Set `locked = false`, and apply."
-            )
-            if is_named:
-                raise error
-            self.refused.append(error)
+            remedy = "Set `locked = false`, and apply."
+            self._refuse(RpctlError(f"{address} is locked, so Runpod will not restart it.", remedy), is_named)
         else:
             self.found.append(target)
+
+    def _refuse(self, error: RpctlError, is_named: bool) -> None:
+        if is_named:
+            raise error
+        self.refused.append(error)

@@ -16,6 +16,7 @@ from runpod_iac._apply.held_secrets import Version, versions_in
 from runpod_iac._kinds.base import Kind, Live
 from runpod_iac._kinds.boots import all_started_after, boot_mark, booted_at, created_at, is_on, may_serve, moment
 from runpod_iac._kinds.capabilities import disturbance_of, wanted_by
+from runpod_iac._kinds.fields import NAME
 from runpod_iac._kinds.fleet import HasWorkers
 from runpod_iac._live.account import Account
 from runpod_iac._plan.tokens import required_providers
@@ -25,7 +26,7 @@ from runpod_iac._state.document import Held
 def read_versions(
     api: Api, account: Account, users: Iterable[tuple[Kind, Live]]
 ) -> tuple[dict[str, Version], list[str]]:
-    """The account's secrets, and why any could not be listed. That is tried only if these objects use one."""
+    """The account's secrets, and why any of theirs is not known. They are listed only if these objects use one."""
     tokens = {token for kind, live in users for token in wanted_by(kind, live.values)}
     more, problems = Account(), []
     for kind in required_providers():
@@ -36,7 +37,17 @@ def read_versions(
                 problems.append(
                     f"Couldn't list each {kind.name} ({error.message}), so what holds an old one is unknown."
                 )
+        for live in (account.objects | more.objects).get(kind.name, {}).values():
+            if not (live.is_understood or tokens.isdisjoint(kind.provides({NAME.path: live.name}))):
+                problems.append(f"Couldn't read the {kind.name} {live.name}, so what holds an old one is unknown.")
     return versions_in(account) | versions_in(more), problems
+
+
+def missing_secrets(kind: Kind, live: Live, versions: Mapping[str, Version]) -> list[str]:
+    """The names of the secrets that it uses and the account does not have, if `read_versions` had no problem."""
+    absent = set(wanted_by(kind, live.values)) - versions.keys()
+    prefixes = [provider.token_prefix for provider in required_providers()]
+    return sorted(token.removeprefix(prefix) for prefix in prefixes for token in absent if token.startswith(prefix))
 
 
 def old_secrets(

@@ -162,3 +162,32 @@ def test_a_cluster_is_named_and_no_restart_is_advised(world):
     said = rotate(world).out + world.ok("status").out
     assert (said.count("rpctl cannot restart"), "rpctl restart" in said) == (2, False)
     assert stale(world) == ["cluster.c"]
+
+
+def test_pull_is_not_advised_for_a_secret_that_was_rotated_in_the_console(deployed):
+    rotate_in_console(deployed)
+    assert "rpctl plan" in (shown := deployed.ok("status").out) and "rpctl pull" not in shown
+    deployed.edit_live("endpoint.other", image="acme/other:v2")
+    assert "rpctl pull" in deployed.ok("status").out
+
+
+def test_working_workers_are_not_replaced_by_ones_that_would_lack_a_secret(deployed):
+    deployed.console("DELETE", f"/v2/account/secrets/{deployed.one('secret')['id']}")
+    assert "gone from Runpod (app-t)" in deployed.refused("restart", "endpoint.other", "endpoint.api")
+    assert not deployed.writes
+    result = deployed.run("restart", "endpoint.*")
+    assert (result.code, result.out, len(deployed.writes)) == (3, "Restarted endpoint.other.\n", 1)
+    deployed.ok("apply", "--yes")
+    deployed.ok("restart", "endpoint.*")
+
+
+def test_a_secret_that_cannot_be_read_is_taken_for_neither_gone_nor_fresh(deployed):
+    rotate(deployed)
+
+    def garble(body):
+        for secret in body.get("secrets", [body]):
+            secret["description"] = {"new": "form"}
+
+    deployed.on("GET", "/v2/account/secrets.*", edited(garble), times=None)
+    assert "Couldn't read the secret app-t" in deployed.refused("restart", "--stale")
+    deployed.ok("restart", "endpoint.api")

@@ -123,7 +123,8 @@ def _remarks(status: Status) -> Iterator[str]:
     yield from _old_secrets(status.resources)
     if any(row.drifted for row in status.resources):
         yield f"Something was changed outside rpctl. To see what, run: {advice.command('plan')}"
-    if any(row.drift for row in status.resources):
+    # What Runpod does not show, such as a secret's value, cannot be pulled.
+    if any(kind_of(row.address).field(path).readable for row in status.resources for path in row.drift):
         yield f"To keep it, run: {advice.command('pull')}"
 
 
