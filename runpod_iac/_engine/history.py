@@ -170,7 +170,9 @@ def add_attempt(session: Session, stack: Stack, state: State, status: str, summa
 
 def _attempt(origin: Provenance, stack: Stack, state: State, status: str, summary: str) -> Attempt:
     after = state.history[-1].number if state.history else 0
-    return Attempt(after, _now(), origin.who, status, summary, origin.commit, dict(stack.vars), origin.dirty)
+    return Attempt(
+        after, _now(), origin.who, status, summary, origin.commit, dict(stack.vars), origin.dirty, author=origin.author
+    )
 
 
 def prune(ledger: Ledger, earlier: list[Revision]) -> None:
@@ -184,6 +186,7 @@ def next_revision(origin: Provenance, stack: Stack, state: State, summary: str, 
         number=state.history[-1].number + 1 if state.history else 1,
         time=_now(),
         who=origin.who,
+        author=origin.author,
         summary=summary,
         config=config,
         commit=origin.commit,

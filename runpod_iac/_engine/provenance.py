@@ -11,9 +11,8 @@ from runpod_iac._engine import code
 from runpod_iac._stack.model import Stack
 from runpod_iac._state.holder import user_name
 
-_ACTORS = (
-    "GITHUB_ACTOR",
-    "GITLAB_USER_LOGIN",
+_ACTORS = ("GITHUB_ACTOR", "GITLAB_USER_LOGIN")
+_OTHER_ACTORS = (
     "BUILDKITE_BUILD_CREATOR",
     "CIRCLE_USERNAME",
     "BUILD_REQUESTEDFOR",  # Azure Pipelines
@@ -29,6 +28,9 @@ class Provenance(NamedTuple):
     """What the history says about the origin of a run."""
 
     who: str
+    """Scripts compare it with a login, so its sources stay those of the first release."""
+    author: str | None
+    """A better name for the person than the login, which is often `root` or shared."""
     commit: str | None
     dirty: bool | None
     """Whether the checkout had uncommitted edits. None if git could not tell."""
@@ -36,9 +38,15 @@ class Provenance(NamedTuple):
 
 def provenance(stack: Stack, environ: Mapping[str, str]) -> Provenance:
     folder = stack.path.parent
-    who = _first(environ, _ACTORS) or _git(folder, "config", "user.name") or _git(folder, "config", "user.email")
+    actor = _first(environ, _ACTORS)
+    author = None if actor else _first(environ, _OTHER_ACTORS) or _git_user(folder)
     commit = _git(folder, "rev-parse", "HEAD")
-    return Provenance(who or user_name(), commit or _first(environ, _COMMITS), _is_dirty(stack) if commit else None)
+    dirty = _is_dirty(stack) if commit else None
+    return Provenance(actor or user_name(), author, commit or _first(environ, _COMMITS), dirty)
+
+
+def _git_user(folder: Path) -> str | None:
+    return _git(folder, "config", "user.name") or _git(folder, "config", "user.email") or None
 
 
 def _first(environ: Mapping[str, str], names: tuple[str, ...]) -> str | None:

@@ -146,6 +146,8 @@ class Revision:
     """The first few, so that listing the history reads no revision and the state stays small."""
     more: int = 0
     """How many changes are not among them."""
+    author: str | None = None
+    """The person's name, where `who` is only a login."""
 
 
 @frozen
@@ -183,6 +185,7 @@ class Attempt:
     more: int = 0
     failed: list[str] = field(factory=list)
     """The first few addresses at which it failed."""
+    author: str | None = None
 
 
 @frozen

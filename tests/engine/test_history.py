@@ -26,7 +26,7 @@ def test_a_revision_says_when_who_what_and_from_which_commit(world):
     assert revision.pop("time").endswith("Z")
     released = {"revision": 1, "who": "ada", "commit": commit, "vars": {"tag": "v2"}, "summary": "1 created"}
     changed = [{"address": "endpoint.api", "action": "create", "fields": []}]
-    assert revision == released | {"dirty": True, "changed": changed, "more_changed": 0}
+    assert revision == released | {"author": "ada", "dirty": True, "changed": changed, "more_changed": 0}
     assert "tag=v2" in world.ok("history").out
 
 

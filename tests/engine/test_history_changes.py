@@ -152,7 +152,7 @@ def test_mistakes(world, arguments):
     assert world.refused("history", *arguments).startswith("Error")
 
 
-def test_who_is_the_ci_actor_then_the_git_user_then_the_login(world):
+def test_the_author_is_the_ci_actor_then_the_git_user_and_who_stays_as_released(world):
     world.env(GIT_CONFIG_GLOBAL=str(world.folder / "none"), GIT_CONFIG_NOSYSTEM="1", GITLAB_USER_LOGIN=None)
     world.deploy(API)
     git("init", "-q")
@@ -160,7 +160,11 @@ def test_who_is_the_ci_actor_then_the_git_user_then_the_login(world):
     world.apply("--var", "tag=v2")
     world.env(GITLAB_USER_LOGIN="grace")
     world.apply("--var", "tag=v3")
-    assert [each["who"] for each in world.ok("history", "--json").json()] == [user_name(), "Ada Lovelace", "grace"]
+    entries = world.ok("history", "--json").json()
+    assert [each["author"] for each in entries] == [user_name(), "Ada Lovelace", "grace"]
+    assert [each["who"] for each in entries] == [user_name(), user_name(), "grace"]
+    assert "Ada Lovelace" in world.ok("history").out
+    assert "By Ada Lovelace" in world.ok("history", 2).out
 
 
 def test_uncommitted_edits_are_those_that_could_have_been_deployed(world):

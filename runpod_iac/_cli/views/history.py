@@ -34,6 +34,7 @@ def _facts(entry: Revision | Attempt) -> dict[str, Any]:
     return {
         "time": entry.time,
         "who": entry.who,
+        "author": entry.author or entry.who,
         "commit": entry.commit,
         "dirty": entry.dirty,
         "vars": {name: without_secrets(name, value) for name, value in entry.vars.items()},
@@ -48,7 +49,7 @@ def history_lines(entries: list[dict[str, Any]]) -> list[str]:
         (
             entry["revision"],
             entry["time"],
-            entry["who"],
+            entry["author"],
             entry["commit"] and entry["commit"][:8] + ("-dirty" if entry["dirty"] else ""),
             entry["summary"] + _ENDINGS.get(entry.get("status", ""), ""),
             _changed(entry["changed"], entry["more_changed"]) or None,

@@ -64,7 +64,8 @@ def diff_lines(found: Comparison) -> Iterator[str]:
 
 def _origin(revision: Revision) -> str:
     commit = f", from the commit {revision.commit[:8]}" if revision.commit else ""
-    return f"By {revision.who} at {revision.time}{commit}{' with uncommitted edits' if revision.dirty else ''}."
+    edits = " with uncommitted edits" if revision.dirty else ""
+    return f"By {revision.author or revision.who} at {revision.time}{commit}{edits}."
 
 
 def _difference_lines(found: Comparison) -> Iterator[str]:
