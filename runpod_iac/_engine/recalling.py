@@ -73,7 +73,11 @@ def renewed(session: Session, stack: Stack, state: State) -> Stack:
 
 
 def _own(stack: Stack, state: State) -> dict[str, Recalled]:
-    return _values(stack, revision, stack.stage) if (revision := state.last_apply) else {}
+    revision = state.last_apply
+    if not revision and state.history and state.history[0].number > 1:
+        # Many imports have pushed the last apply out of the history. Each of them carried its variables on.
+        revision = state.history[-1]
+    return _values(stack, revision, stack.stage) if revision else {}
 
 
 def _values(stack: Stack, revision: Revision, stage: str) -> dict[str, Recalled]:

@@ -5,6 +5,7 @@ import contextlib
 import pytest
 
 import runpod_iac
+from runpod_iac._engine import history
 from runpod_iac._state.local import LocalStore
 from tests.support.world import API_KEY, refuse
 
@@ -130,6 +131,18 @@ def test_it_outlives_a_destroy_and_an_import(world):
     world.ok("import", "template.other", made["id"])
     assert world.changes() == {}
     world.ok("destroy", "--yes")
+    world.apply()
+    assert tag(world) == "v2"
+
+
+def test_it_outlives_more_imports_than_the_history_keeps(world):
+    world.patch.setattr(history, "KEPT", 2)
+    world.deploy(STACK, "--var", "tag=v2")
+    for name in ("a", "b"):
+        made = world.console("POST", "/v2/templates", {"name": f"app-{name}", "image": "acme/other:1"})
+        world.edit("[stage.staging]", f'[template.{name}]\nimage = "acme/other:1"\n[stage.staging]')
+        world.ok("import", f"template.{name}", made["id"])
+    assert [each["summary"] for each in world.state()["history"]] == ["1 imported"] * 2
     world.apply()
     assert tag(world) == "v2"
 
