@@ -82,6 +82,18 @@ def test_without_pin_no_registry_is_asked(world, registry):
     assert (world.one("endpoint")["image"], registry.requests) == (f"{registry.host}/acme/app:v1", [])
 
 
+def test_an_ignored_image_needs_the_registry_only_to_be_created(world, registry):
+    registry.push("acme/app:v1")
+    world.deploy(pinned(registry, extra='ignore = ["image"]'))
+    second = registry.push("acme/app:v1")
+    registry.requests.clear()
+    assert "has moved" not in world.apply().text
+    assert (registry.requests, len(world.state()["history"])) == ([], 1)
+    world.console("DELETE", f"/v2/serverless/{world.one('endpoint')['id']}")
+    world.apply()
+    assert world.one("endpoint")["image"] == second
+
+
 def test_the_tag_in_place_of_its_digest_is_drift(world, registry, first):
     assert drift(world) == []
     world.edit_live("endpoint.api", image=(tag := f"{registry.host}/acme/app:v1"))

@@ -36,9 +36,11 @@ class Chosen(NamedTuple):
 def for_plan(session: Session, ledger: Ledger, context: Context, resources: Sequence[Resource]) -> Chosen:
     selected, remarks = select(context, Remarks()), Remarks()
     wanted = list(wanted_by(context, [each for each in resources if each.address in selected], selected))
-    pins = _choose(session, wanted, remarks, _of_other_stage(session, context.stack))
-    contents = latest(Revisions(session, ledger), context.state) if pins else None
+    contents = latest(Revisions(session, ledger), context.state) if wanted else None
     earlier = {address: item.table.pin for address, item in contents.resources.items()} if contents else {}
+    pins = {each.resource.address: pin for each in wanted if (pin := _left_alone(each, earlier))}
+    followed = [each for each in wanted if each.resource.address not in pins]
+    pins |= _choose(session, followed, remarks, _of_other_stage(session, context.stack))
     for each in wanted:
         address = each.resource.address
         if (now := pins.get(address)) and (then := earlier.get(address)) and _has_moved(each, then, now):
@@ -99,6 +101,16 @@ def _choose(
     pins |= ask_registries(session, unknown, remarks)
     remarks.raise_problems()
     return pins
+
+
+def _left_alone(wanted: Wanted, earlier: Mapping[Address, Pin | None]) -> Pin | None:
+    """An ignored image is not sent to an object that exists, so it keeps its pin and needs no registry."""
+    resource, context = wanted.resource, wanted.context
+    if not (covers(resource.ignore, wanted.path) and (address := context.recorded_at(resource))):
+        return None
+    pin = earlier.get(address)
+    is_same = pin and pin.digest and isinstance(wanted.image, str) and wanted.is_image_of(pin)
+    return pin if is_same and context.live(resource.address, context.state.resources[address]) else None
 
 
 def _of_other_stage(session: Session, stack: Stack) -> dict[Address, Pin] | None:
