@@ -89,20 +89,20 @@ def has_drifted(spec: Field, live: Any, hashes: Hashes | None, hasher: Hasher) -
     return hasher.live_has_moved(spec, live, hashes or Hashes())
 
 
-def has_caught_up(planned: Planned, hasher: Hasher) -> bool:
-    """Whether a resource with no change was edited to say what is already live."""
+def caught_up_paths(planned: Planned, hasher: Hasher) -> Iterator[str]:
+    """The fields of a resource with no change that were edited to say what is already live."""
     if not (planned.record and planned.live):
-        return False
-    kind, fields = planned.kind, planned.record.fields
-    return any(
-        (spec := kind.field(path)).readable
-        and not covers(planned.resource.ignore, path)
-        and (value := planned.values.get(path)) is not UNKNOWN
-        and (value is not None or not spec.only_while_declared)
-        and spec.type.same(value, planned.live.values.get(path))
-        and hasher.applied_has_moved(spec, value, fields.get(path, Hashes()))
-        for path in kind.paths(planned.values)
-    )
+        return
+    fields = planned.record.fields
+    for path in planned.kind.paths(planned.values, fields):
+        spec, value, live = planned.kind.field(path), planned.values.get(path), planned.live.values.get(path)
+        if not spec.readable or value is UNKNOWN or covers(planned.resource.ignore, path):
+            continue
+        if value is None and spec.only_while_declared:
+            if path in fields and spec.type.same(None, live):
+                yield path
+        elif spec.type.same(value, live) and hasher.applied_has_moved(spec, value, fields.get(path, Hashes())):
+            yield path
 
 
 def carried_over(resource: Resource, desired: DesiredValues, live: LiveValues, record: Record) -> Values:

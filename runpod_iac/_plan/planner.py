@@ -16,7 +16,7 @@ from runpod_iac._plan.change_costs import change_costs
 from runpod_iac._plan.checks import planned_checks
 from runpod_iac._plan.context import Context
 from runpod_iac._plan.cost import enforce_cap, plan_costs
-from runpod_iac._plan.diff import has_caught_up
+from runpod_iac._plan.diff import caught_up_paths
 from runpod_iac._plan.model import Plan, Planned, TaskPlan
 from runpod_iac._plan.notes import Remarks, warnings_about
 from runpod_iac._plan.operations import Adopt, Create, Delete, Forget, Operation, SetOutput, prepared
@@ -27,6 +27,7 @@ from runpod_iac._plan.removals import COPIED_FOLDER_REMEDY, Removals
 from runpod_iac._plan.resolving import Resolver
 from runpod_iac._plan.resources import ResourcePlanner
 from runpod_iac._plan.selection import closure, select
+from runpod_iac._stack.graph import refs_in
 from runpod_iac._stack.model import UNKNOWN, Lookup, Stack, render, samples
 from runpod_iac._stack.snapshot import plain
 from runpod_iac._state.document import Entry, Record, State
@@ -71,7 +72,7 @@ def make_plan(context: Context) -> Plan:
     ]
     # Any apply renews the outputs, so they are a change of their own only when nothing else is.
     if not (operations or options.destroy or options.is_partial):
-        operations += _output_changes(context, planner.resolver.lookup)
+        operations += _output_changes(context, planned, planner.resolver.lookup)
     tokens.note_rotations(planned.values(), remarks)
     _note_strays(state, remarks)
     if operations and not (options.destroy or context.is_rollback):
@@ -101,10 +102,12 @@ def with_catching_up(plan: Plan, context: Context) -> Plan:
         from runpod_iac._plan.variables import has_news
 
         plan = evolve(plan, has_new_vars=has_news(context))
-    managed = (each for each in plan.resources.values() if each.is_managed)
-    return evolve(
-        plan, has_caught_up=context.has_new_pins or any(has_caught_up(each, context.hasher) for each in managed)
-    )
+    has_caught_up = context.has_new_pins or any(_has_caught_up(each, context) for each in plan.resources.values())
+    return evolve(plan, has_caught_up=has_caught_up)
+
+
+def _has_caught_up(planned: Planned, context: Context) -> bool:
+    return planned.is_managed and any(caught_up_paths(planned, context.hasher))
 
 
 def plan_resources(context: Context, selected: Collection[Address]) -> list[Operation]:
@@ -159,11 +162,15 @@ def output_values(stack: Stack, lookup: Lookup, earlier: Mapping[str, Any]) -> d
     return {name: value for name, value in earlier.items() if name in outputs} | known
 
 
-def _output_changes(context: Context, lookup: Lookup) -> Iterator[Operation]:
+def _output_changes(context: Context, planned: Mapping[Address, Planned], lookup: Lookup) -> Iterator[Operation]:
     earlier = context.state.outputs
     outputs = output_values(context.stack, lookup, earlier)
     for name in sorted(outputs.keys() | earlier.keys()):
-        if outputs.get(name) != earlier.get(name):
+        if outputs.get(name) == earlier.get(name):
+            continue
+        # An output that only follows a resource to what is already live is no change either.
+        refs = refs_in(context.stack.outputs[name]) if name in earlier and name in outputs else ()
+        if not any(_has_caught_up(planned[ref.address], context) for ref in refs):
             yield SetOutput(name, is_removed=name not in outputs)
 
 

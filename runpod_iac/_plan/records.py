@@ -97,15 +97,19 @@ def _is_runpods_addition(spec: Field, desired: Any, live: Any) -> bool:
     return desired is None and spec.type.alike(None, live)
 
 
-def bookkeeping(planned: Planned, record: Record) -> list[str]:
-    """In words, how what the state remembers would change with nothing sent."""
+def bookkeeping(planned: Planned, record: Record, caught_up: Collection[str] = ()) -> list[str]:
+    """In words, how what the state remembers would change with nothing sent.
+
+    What follows from the fields that were edited to say what is live is left out. That is no change, and an apply
+    records it all the same.
+    """
     resource, kind = planned.resource, planned.kind
     reasons = []
     if record.protect != planned.protect:
         reasons.append("it becomes protected" if planned.protect else "it is not protected")
-    if set(record.dependencies) != resource.needs:
+    if set(record.dependencies) != resource.needs and not caught_up:
         reasons.append(f"it now depends on {', '.join(sorted(resource.needs)) or 'nothing'}")
-    for path in sorted(record.fields.keys() ^ planned.values.keys()):
+    for path in sorted((record.fields.keys() ^ planned.values.keys()) - set(caught_up)):
         spec = kind.field(path)
         if spec.only_while_declared and spec.readable and not covers(resource.ignore, path):
             reasons.append(f"{path} is {'now' if path in planned.values else 'no longer'} managed")

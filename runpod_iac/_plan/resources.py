@@ -17,7 +17,7 @@ from runpod_iac._kinds.values import DesiredValues, Names
 from runpod_iac._plan import gate, preflight, readings, records
 from runpod_iac._plan.claims import gather_claims
 from runpod_iac._plan.context import Context
-from runpod_iac._plan.diff import carried_over, differences, field_changes
+from runpod_iac._plan.diff import carried_over, caught_up_paths, differences, field_changes
 from runpod_iac._plan.model import Planned
 from runpod_iac._plan.notes import Remarks
 from runpod_iac._plan.operations import (
@@ -94,8 +94,11 @@ class ResourcePlanner:
         planned = self._with_write(found, resolution, vanished=vanished and not found.live)
         self._check(planned, resolution)
         is_untouched = len(self.operations) == earlier
-        if is_untouched and planned.record and (reasons := records.bookkeeping(planned, planned.record)):
-            self.operations.append(Remember(address, planned.record.id, tuple(reasons)))
+        # Finding what has caught up hashes every field, so it waits until there is something that it could explain.
+        if is_untouched and planned.record and records.bookkeeping(planned, planned.record):
+            caught_up = list(caught_up_paths(planned, self._context.hasher))
+            if reasons := records.bookkeeping(planned, planned.record, caught_up):
+                self.operations.append(Remember(address, planned.record.id, tuple(reasons)))
         return planned
 
     # Finding the object

@@ -23,11 +23,15 @@ def change(world, address, stage="default", **body):
     world.console("PATCH", f"/v2/{COLLECTIONS[Address(address).kind]}/{live['id']}", body)
 
 
+def _states(world):
+    return {path: path.read_bytes() for path in world.folder.glob(".rpctl/stack.*") if path.is_file()}
+
+
 def pull(world, *arguments, left=()):
     """Returns the lines that were removed and added. `left` is what the next plan may still change."""
-    before = text(world)
+    before, states = text(world), _states(world)
     world.said = world.ok("pull", "--yes", *arguments).out
-    assert world.writes == []
+    assert (world.writes, _states(world)) == ([], states)
     options = arguments[next((at for at, word in enumerate(arguments) if word.startswith("-")), len(arguments)) :]
     assert set(world.changes(*options)) == set(left), world.said
     assert sorted(comments_in(text(world))) == sorted(comments_in(before))

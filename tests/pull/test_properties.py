@@ -154,7 +154,7 @@ def test_a_pull_leaves_an_empty_plan_every_comment_and_the_other_stages(world, s
         return [world.changes("--stage", other) for other in stages if other != stage]
 
     before, others = text(world), plans()
-    for _ in range(2):
+    for _ in range(3):
         for address in world.state(stage)["resources"]:
             if random.random() < 0.6 and (body := any_change(random, world, address, stage)):
                 change(world, address, stage, **body)
@@ -162,5 +162,9 @@ def test_a_pull_leaves_an_empty_plan_every_comment_and_the_other_stages(world, s
         assert world.writes == []
         assert "Cannot be pulled" not in said
         assert world.changes("--stage", stage) == {}, said
+        assert world.ok("status", "--detailed-exitcode", "--stage", stage)
+        if random.random() < 0.3:
+            world.apply("--stage", stage)
+            assert world.writes == []
     assert comments(text(world)) == comments(before)
     assert plans() == others

@@ -82,6 +82,7 @@ def test_links_by_key_and_to_what_the_stack_lacks(world, console):
     registry = console.make("registry", "hub")
     change(world, "endpoint.api", networkVolumes=[world.one("volume")["id"]], registry=registry)
     assert pull(world) == ['+registry = "hub"', '+volumes = ["data"]', "+[registry.hub]", '+existing = "hub"']
+    world.apply()
     world.edit("api:1", "api:2")
     world.apply()
     world.ok("rollback", "--yes")
@@ -122,6 +123,15 @@ def test_what_was_deleted_is_named(world):
     world.console("DELETE", f"/v2/serverless/{world.one('endpoint')['id']}")
     assert pull(world, left=["endpoint.api"]) == []
     assert "endpoint.api: it was deleted" in world.said
+    assert world.said.endswith("1 change could not be pulled. Drift remains, and an apply would overwrite it.\n")
+
+
+def test_an_added_credential_is_named_and_is_no_drift(world):
+    world.deploy(API)
+    change(world, "endpoint.api", env={"DB_PASSWORD": "MARKER-hunter2"})
+    assert pull(world) == []
+    assert "(env.DB_PASSWORD): it may hold a credential. Add it by hand" in world.said
+    assert world.said.endswith("1 change could not be pulled.\n")
 
 
 def test_pending_edits_stay_pending(world):
@@ -133,9 +143,6 @@ def test_pending_edits_stay_pending(world):
     assert "(workers.max): the stack has an edit of its own" in world.said
     causes = {each["path"]: each["cause"] for each in world.changes()["endpoint.api"]["fields"]}
     assert causes == {"image": "edit", "workers.max": "both", "env.B": "edit"}
-    world.apply()
-    world.ok("rollback", "--yes")
-    assert (world.one("endpoint")["image"], world.one("endpoint")["workers"]["min"]) == ("acme/api:1", 1)
 
 
 def test_a_value_that_does_not_fit_a_pending_edit_is_left(world):
@@ -159,15 +166,6 @@ def test_what_is_ignored_and_what_runpod_adds_is_no_change(world):
     assert pull(world) == []
 
 
-def test_a_second_change_is_drift_again(world):
-    world.deploy(API + '[output]\nname = "${endpoint.api.name}"\n')
-    for most, name in ((5, "one"), (7, "two"), (3, "three")):
-        change(world, "endpoint.api", workers={"max": most}, name=name)
-        assert f"+workers.max = {most}" in pull(world)
-    assert world.ok("output", "name").out.strip() == "three"
-    assert "1 pulled" in world.ok("history").out
-
-
 def test_addresses_and_globs(world):
     world.deploy(API + API.replace("api]", "web]"))
     for address in ("endpoint.api", "endpoint.web"):
@@ -189,6 +187,7 @@ def test_drift_is_offered_a_pull(world):
     assert "pull" not in world.ok("plan", "--stage", "prod").text.replace(str(world.folder), "")
     change(world, "endpoint.api", "prod", workers={"max": 5})
     assert "rpctl pull --stage prod" in world.ok("plan", "--stage", "prod").out
+    assert "```sh\nrpctl pull --stage prod\n```" in world.ok("plan", "--markdown", "--stage", "prod").out
     assert "rpctl pull --stage prod" in world.ok("status", "--stage", "prod").out
     assert "rpctl pull endpoint.api --stage prod" in world.refused("plan", "--fail-on-drift", "--stage", "prod")
 
@@ -222,12 +221,11 @@ def test_a_file_that_changed_meanwhile_is_not_overwritten(world, drifted):
     assert world.state_path().read_bytes() == state
 
 
-@pytest.mark.parametrize("failing", ["stack.toml", "state.json"])
-def test_a_failed_save_leaves_the_file_and_the_drift(world, drifted, failing):
+def test_a_failed_save_leaves_the_file_and_the_drift(world, drifted):
     before, replace = text(world), os.replace
 
     def replacing(source, target):
-        if str(target).endswith(failing):
+        if str(target).endswith("stack.toml"):
             raise OSError(28, "No space left on device")
         replace(source, target)
 

@@ -20,14 +20,13 @@ def test_other_fields_while_the_code_has_a_pending_edit(world):
     assert pull(world, left=["endpoint.api"])[1:] == ["+endpoint.api.workers.max = 2", '+endpoint.api.env.MODE = "two"']
     assert [each["path"] for each in world.changes()["endpoint.api"]["fields"]] == ["code"]
     world.apply()
-    world.ok("rollback", "--yes")
     assert world.one("endpoint")["env"]["MODE"] == "two"
 
 
 def test_the_carrier_is_named_and_not_written(world):
     change(world, "endpoint.api", env={key: "x" for key in world.one("endpoint")["env"] if is_carrier_key(key)})
     assert pull(world, left=["endpoint.api"]) == []
-    assert "(code): code is deployed from your files" in world.said
+    assert "(code): code is never read back" in world.said
 
 
 def test_another_image(world):

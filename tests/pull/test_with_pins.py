@@ -35,6 +35,8 @@ def test_a_digest_is_written_and_a_rollback_keeps_it(world, registry):
     image = registry.push("acme/app:v2")
     change(world, "endpoint.api", image=image)
     assert pull(world)[1] == f'+image = "{image}"'
+    world.ok("status", "--detailed-exitcode")
+    world.apply()
     world.edit("pin = true", "pin = true\nworkers.max = 1")
     world.apply()
     world.ok("rollback", "--yes")

@@ -21,7 +21,7 @@ def pull(
     """Write what was changed in the console into the stack file.
 
     It shows a diff and asks. Comments and layout stay, and no other resource or stage changes. Nothing is written to
-    Runpod, and credentials stay out of the file.
+    Runpod or the state, and credentials stay out of the file.
 
     Example:
     rpctl pull
@@ -29,7 +29,7 @@ def pull(
     """
     from runpod_iac._cli.flow import confirm
     from runpod_iac._cli.views.progress import Progress
-    from runpod_iac._cli.views.pull import proposal_lines, summary
+    from runpod_iac._cli.views.pull import proposal_lines, summary_lines
     from runpod_iac._engine.pulling import puller
     from runpod_iac._engine.session import Session
 
@@ -39,4 +39,4 @@ def pull(
             confirm("Write this?")
 
     with Session(settings, Progress()) as session:
-        terminal.out(summary(puller.pull(session, addresses or (), approve)))
+        terminal.out(*summary_lines(puller.pull(session, addresses or (), approve)))

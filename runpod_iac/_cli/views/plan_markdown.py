@@ -9,10 +9,11 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
+from runpod_iac import _advice as advice
 from runpod_iac._cli.terminal import Styled, masked, printable, uncoloured
 from runpod_iac._cli.views.plan_blocks import group_lines, groups_of
 from runpod_iac._cli.views.plan_groups import Group
-from runpod_iac._cli.views.plan_text import COST_NOTE, check_summary, cost_rows, title
+from runpod_iac._cli.views.plan_text import COST_NOTE, PULL_OFFER, check_summary, cost_rows, offers_pull, title
 from runpod_iac._kinds.base import Effect
 from runpod_iac._plan.changes import Action
 from runpod_iac._plan.model import Plan
@@ -32,6 +33,8 @@ def plan_markdown(plan: Plan) -> list[Styled]:
         lines += ["", f"**Data is lost in {losing} of these.**"]
     if drifted := sum(change.drifted for change in plan.changes):
         lines += ["", f"Changed outside rpctl: {drifted}."]
+    if offers_pull(plan):
+        lines += ["", PULL_OFFER, "", "```sh", inert(advice.command("pull")), "```"]
     if plan.changes:
         lines += ["", "| Cost | Before | After | Difference |", "|---|--:|--:|--:|"]
         lines += ["| " + " | ".join(row).replace("$", "\\$") + " |" for row in cost_rows(plan.costs)]

@@ -14,6 +14,7 @@ from runpod_iac._plan.model import Costs, Plan
 from runpod_iac._plan.operations import Cause
 from runpod_iac._stack.model import DEFAULT_STAGE
 
+PULL_OFFER = "To keep what was changed outside rpctl, run:"
 COST_NOTE = "At catalog prices, on the dearest hardware allowed."
 
 
@@ -43,18 +44,16 @@ def plan_lines(plan: Plan) -> Iterator[str]:
         yield ""
     if not plan.costs.after.priced:
         yield from ("Cost leaves out what the catalog gave no price for.", "")
-    if offer := pull_offer(plan):
-        yield from (offer, "")
+    if offers_pull(plan):
+        yield from (f"{PULL_OFFER} {advice.command('pull')}", "")
     yield from checks
     yield paint(f"Plan for {title(plan)}: {plan.summary()}.", bold=True)
 
 
-def pull_offer(plan: Plan) -> str:
-    """Empty unless a field that can be read back has drifted."""
+def offers_pull(plan: Plan) -> bool:
+    """Whether a field that can be read back has drifted."""
     fields = (field for change in plan.changes if not change.vanished for field in change.fields)
-    if not any(field.cause == Cause.DRIFT and not field.write_only for field in fields):
-        return ""
-    return f"To keep what was changed outside rpctl, run: {advice.command('pull')}"
+    return any(field.cause != Cause.EDIT and not field.write_only for field in fields)
 
 
 def _nothing_to_do(plan: Plan) -> str:

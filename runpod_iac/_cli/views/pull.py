@@ -5,8 +5,9 @@ from __future__ import annotations
 import sys
 from collections.abc import Iterator
 
+from runpod_iac import _advice as advice
 from runpod_iac._cli.terminal import paint
-from runpod_iac._cli.views.layout import note_lines
+from runpod_iac._cli.views.layout import note_lines, wrapped
 from runpod_iac._engine.pulling.puller import Pull
 
 _COLOURS = {"+": "green", "-": "red", "@": "cyan"}
@@ -25,15 +26,20 @@ def proposal_lines(pull: Pull) -> Iterator[str]:
         yield from (*note_lines(pull.notes, sys.stdout), "")
     if pull.left:
         yield paint("Cannot be pulled:", "yellow", bold=True)
-        for address, path, reason in pull.left:
-            yield f"  {address}{f' ({path})' if path else ''}: {reason.rstrip('.')}."
+        for address, path, reason, remedy in pull.left:
+            text = f"{address}{f' ({path})' if path else ''}: {reason.rstrip('.')}. {remedy}"
+            yield from wrapped(text.rstrip(), sys.stdout, "- ")
         yield ""
 
 
-def summary(pull: Pull) -> str:
-    if not pull.pulled:
-        return "Nothing was pulled." if pull.left else paint("Nothing to pull.", "green")
-    count = sum(map(len, pull.pulled.values()))
-    changes = f"{count} change{'s' * (count > 1)}"
-    rest = f", and left {len(pull.left)}" if pull.left else ""
-    return paint(f"Pulled {changes} into {', '.join(pull.diffs)}{rest}. Nothing was changed on Runpod.", bold=True)
+def summary_lines(pull: Pull) -> Iterator[str]:
+    if count := sum(map(len, pull.pulled.values())):
+        changes = f"{count} change{'s' * (count > 1)}"
+        yield paint(f"Pulled {changes} into {', '.join(pull.diffs)}. Nothing was changed on Runpod.", bold=True)
+        text = f"Commit it, and run {advice.quoted('apply')} to record it. Until then the old file still shows drift."
+        yield from wrapped(text, sys.stdout)
+    elif not pull.left:
+        yield paint("Nothing to pull.", "green")
+    if left := len(pull.left):
+        rest = " Drift remains, and an apply would overwrite it." * pull.leaves_drift
+        yield paint(f"{left} change{'s' * (left > 1)} could not be pulled.{rest}", "yellow", bold=True)

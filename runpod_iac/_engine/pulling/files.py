@@ -110,11 +110,11 @@ class StackFiles:
                 file.path.open("ab").close()
                 write_atomically(file.path, file.text.encode(encoding_of(file.data)))
             except OSError as error:
-                self.put_back()
+                self._put_back()
                 remedy = "Nothing was changed. Make it and its folder writable, and pull again."
                 raise RpctlError(f"Couldn't write {file.name}: {error.strerror}", remedy) from None
 
-    def put_back(self) -> None:
+    def _put_back(self) -> None:
         for file in self.changed:
             with suppress(OSError):
                 if file.path.read_bytes() == file.text.encode(encoding_of(file.data)):

@@ -1,4 +1,7 @@
-"""One pull: read, work out the edits, prove them, ask, and then write the files and the state."""
+"""One pull: read, work out the edits, prove them, ask, and then write the files.
+
+The state is only read. Until the edit is applied, anyone who has the old file still sees the change as drift.
+"""
 
 from __future__ import annotations
 
@@ -12,13 +15,13 @@ from runpod_iac import _advice as advice
 from runpod_iac._address import Address
 from runpod_iac._api.client import Api
 from runpod_iac._engine import code, pins, planning
-from runpod_iac._engine.pulling import recording
 from runpod_iac._engine.pulling.files import StackFiles
 from runpod_iac._engine.pulling.solving import Solution, Solver, planned_in
 from runpod_iac._engine.pulling.trial import Trial
-from runpod_iac._engine.pulling.wanted import Drift, Left, Wanted, changed_paths
+from runpod_iac._engine.pulling.unapplied import Fields, Unapplied
+from runpod_iac._engine.pulling.wanted import Drift, Left, Wanted, causes_of, changed_paths
 from runpod_iac._engine.session import Session
-from runpod_iac._errors import RpctlError, StateError, did_you_mean
+from runpod_iac._errors import RpctlError, did_you_mean
 from runpod_iac._kinds import KINDS
 from runpod_iac._live.account import read_account
 from runpod_iac._plan.context import Context, Options
@@ -31,7 +34,7 @@ from runpod_iac._stack.loader import Needs
 from runpod_iac._stack.model import Stack
 from runpod_iac._stack.overlay import Table
 
-_DELETED = "it was deleted. Remove it from the stack, or apply to create it again"
+_DELETED = "it was deleted", "Remove it from the stack, or apply to create it again."
 
 
 class Pull(NamedTuple):
@@ -42,48 +45,45 @@ class Pull(NamedTuple):
     diffs: dict[str, list[str]]
     """By the name of a file, the lines of a unified diff."""
     notes: list[str]
+    leaves_drift: bool
+    """An apply would undo some of what is left. It leaves a key that was only added in the console alone."""
 
 
 def pull(session: Session, patterns: Sequence[str], approve: Callable[[Pull], None]) -> Pull:
-    """`approve` sees it under the lock, and raises to refuse it."""
+    """`approve` raises to refuse it."""
     files = StackFiles(session.path)
     stack = session.load()
-    api = session.api(stack)
-    with session.locked(stack) as ledger:
-        stack = session.renewed(stack, ledger)
-        context = planning.context_for(session, api, stack, ledger, Options())
-        refuse_other_stack(context)
-        context = pins.from_registries(session, ledger, code.from_disk(session, api, ledger.store, context))
-        before = planned_in(context)
-        selected = _selected(before, patterns)
-        _read_what_they_may_name(api, context, selected)
-        drift = Drift(api, context, before, _addresses_in(files.document, context))
-        found = [each for planned in selected for each in drift.of(planned)]
-        left = [Left(each.address, "", _DELETED) for each in selected if _has_vanished(each)]
-        left += [each for each in found if isinstance(each, Left)]
+    api, ledger = session.api(stack), session.ledger(stack)
+    stack = session.renewed(stack, ledger)
+    context = planning.context_for(session, api, stack, ledger, Options())
+    refuse_other_stack(context)
+    context = pins.from_registries(session, ledger, code.from_disk(session, api, ledger.store, context))
+    before, unapplied = planned_in(context), Unapplied(session, context)
+    selected, earlier = _selected(before, patterns), unapplied.fields_in(before)
+    _read_what_they_may_name(api, context, selected, earlier)
+    drift = Drift(api, context, before, _addresses_in(files.document, context), earlier)
+    found = [each for planned in selected for each in drift.of(planned)]
+    vanished = [Left(each.address, "", *_DELETED) for each in selected if _has_vanished(each)]
 
-        trial = Trial(session.inputs(Needs()), files.document, stack, context, before)
-        solver = Solver(trial, drift, context, before, _completed_like(context.stack))
-        solution = solver.solve([each for each in found if isinstance(each, Wanted)])
-        pulled: dict[Address, list[str]] = {}
-        for each in solution.wanted:
-            pulled.setdefault(each.address, []).append(each.path)
-        edited = solver.context_with(_edit(files, trial, solver, solution)) if pulled else context
-        diffs = {file.name: list(file.diff()) for file in files.changed}
-        result = Pull(pulled, left + solution.left, diffs, list(_notes(trial, solution, stack)))
-        approve(result)
-        if not pulled:
-            return result
-
+    trial = Trial(session.inputs(Needs()), files.document, stack, context, before)
+    solver = Solver(trial, drift, context, before, _completed_like(context.stack))
+    solution = solver.solve([each for each in found if isinstance(each, Wanted)])
+    pulled: dict[Address, list[str]] = {}
+    for each in solution.wanted:
+        pulled.setdefault(each.address, []).append(each.path)
+    edited = solver.context_with(_edit(files, trial, solver, solution)) if pulled else context
+    left = [*vanished, *(each for each in found if isinstance(each, Left)), *solution.left]
+    result = Pull(
+        pulled,
+        left,
+        {file.name: list(file.diff()) for file in files.changed},
+        list(_notes(trial, solution, stack)),
+        leaves_drift=bool(vanished) or any(each.path in causes_of(before[each.address]) for each in left),
+    )
+    approve(result)
+    if pulled:
         files.save()
-        try:
-            recording.record(session, ledger, edited, solution.wanted, before, planned_in(edited), stack.vars)
-        except StateError:
-            # A write to a bucket can fail and land all the same.
-            with suppress(OSError, RpctlError):
-                if session.ledger(stack).digest == ledger.digest:
-                    files.put_back()
-            raise
+        unapplied.save(planned_in(edited), earlier | {(each.address, each.path) for each in solution.wanted})
     return result
 
 
@@ -99,9 +99,9 @@ def _has_vanished(planned: Planned) -> bool:
     return isinstance(planned.write, Create) and planned.write.vanished
 
 
-def _read_what_they_may_name(api: Api, context: Context, selected: Sequence[Planned]) -> None:
+def _read_what_they_may_name(api: Api, context: Context, selected: Sequence[Planned], earlier: Fields) -> None:
     """A changed field can name a volume, a credential or a secret, of a kind that the stack has none of."""
-    specs = [each.kind.field(path) for each in selected for path in changed_paths(each)]
+    specs = [each.kind.field(path) for each in selected for path in changed_paths(each, earlier)]
     kinds = [KINDS[spec.link] for spec in specs if spec.link]
     kinds += required_providers() if any(spec.keys for spec in specs) else []
     if missing := [kind for kind in dict.fromkeys(kinds) if kind.name not in context.account.objects]:

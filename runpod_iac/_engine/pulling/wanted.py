@@ -14,6 +14,7 @@ from runpod_iac._engine.importing.credentials import CREDENTIAL, Credentials
 from runpod_iac._engine.importing.drafting import handle_of
 from runpod_iac._engine.importing.inventory import Found
 from runpod_iac._engine.importing.keys import Keys
+from runpod_iac._engine.pulling.unapplied import Fields
 from runpod_iac._kinds import KINDS
 from runpod_iac._kinds.base import Kind
 from runpod_iac._kinds.capabilities import attributes_of, wanted_by
@@ -33,6 +34,8 @@ from runpod_iac._stack.syntax import escaped
 from runpod_iac._state.hashes import is_fingerprint
 
 UNSAYABLE = "a stack cannot say what Runpod has there"
+_AT_ITS_SOURCE = "Put the new value where the stack takes it from."
+_BY_HAND = "Make the change by hand."
 _LOGIN_BEFORE_A_HOST = re.compile(r"[^/\s:]*+:[^/\s@]*+@[^/\s]*+/")
 
 
@@ -58,10 +61,11 @@ class Left(NamedTuple):
     address: Address
     path: str
     reason: str
+    remedy: str = ""
 
 
 class CannotPullError(Exception):
-    """Its one argument is the reason."""
+    """Its arguments are the reason and, if the user can do something about it, the remedy."""
 
 
 def causes_of(planned: Planned) -> dict[str, Cause]:
@@ -80,8 +84,10 @@ class Drift:
     """Turns the live values of one stage into what its tables would say."""
 
     def __init__(
-        self, api: Api, context: Context, planned: Mapping[Address, Planned], in_use: Iterable[Address]
+        self, api: Api, context: Context, planned: Mapping[Address, Planned], in_use: Iterable[Address], earlier: Fields
     ) -> None:
+        """`earlier` has the fields whose edit is that of an earlier pull, and not the user's."""
+        self._earlier = earlier
         self._context = context
         self._planned = planned
         self._credentials = Credentials(api, context.account)
@@ -97,11 +103,11 @@ class Drift:
         """By its text, each attribute that stands for a secret in an env value."""
 
     def of(self, planned: Planned) -> Iterator[Wanted | Left]:
-        for path in changed_paths(planned):
+        for path in changed_paths(planned, self._earlier):
             try:
                 yield self.wanted(planned, path)
             except CannotPullError as error:
-                yield Left(planned.address, _named(planned.kind, path), str(error))
+                yield Left(planned.address, _named(planned.kind, path), *error.args)
 
     def wanted(self, planned: Planned, path: str) -> Wanted:
         assert planned.live
@@ -124,23 +130,26 @@ class Drift:
 
     def _refuse(self, planned: Planned, spec: Field, path: str, live: Any) -> None:
         if isinstance(live, Carrier) or isinstance(planned.values.get(path), Code):
-            raise CannotPullError("code is deployed from your files, and is never read back")
+            raise CannotPullError("code is never read back", "Make the change in your files, and apply.")
         if not spec.readable:
-            raise CannotPullError("Runpod does not give out its value")
-        if causes_of(planned).get(path) == Cause.BOTH:
-            raise CannotPullError("the stack has an edit of its own there that is not applied yet")
+            raise CannotPullError("Runpod does not give out its value", _AT_ITS_SOURCE)
+        if causes_of(planned).get(path) == Cause.BOTH and (planned.address, path) not in self._earlier:
+            remedy = "To take Runpod's value, undo that edit and pull again."
+            raise CannotPullError("the stack has an edit of its own there that is not applied yet", remedy)
         if _is_pinned(planned, spec) and (not Reference.of(live or "").digest or fault(live)):
-            raise CannotPullError("with `pin` the stack deploys a digest, and Runpod has none")
+            raise CannotPullError(
+                "with `pin` the stack deploys a digest, and Runpod has none", "Write the tag, and apply."
+            )
         if planned.values.get(path) is UNKNOWN:
-            raise CannotPullError("what the stack says there is only known after an apply")
+            raise CannotPullError("what the stack says there is only known after an apply", _BY_HAND)
         if live is None and not spec.clearable:
-            raise CannotPullError("Runpod does not report it just now")
+            raise CannotPullError("Runpod does not report it just now", "Pull again later.")
 
     def _refuse_credentials(self, planned: Planned, spec: Field, path: str, shown: Any) -> None:
         assert planned.record
         hashes = planned.record.fields.get(path)
         if planned.resource.secret_paths.get(path) or (hashes and is_fingerprint(hashes.applied)):
-            raise CannotPullError("the stack takes it from a secret")
+            raise CannotPullError("the stack takes it from a secret", _AT_ITS_SOURCE)
         parts = list(shown.values()) if isinstance(shown, dict) else shown if isinstance(shown, list) else [shown]
         texts = [each for each in parts if isinstance(each, str)]
         name, text = spec.key_in(path) if spec.keys else "", " ".join(texts)
@@ -156,7 +165,7 @@ class Drift:
             or self._credentials.are_repeated_in(text)
             or _LOGIN_BEFORE_A_HOST.match(text)
         ):
-            raise CannotPullError(CREDENTIAL)
+            raise CannotPullError(CREDENTIAL, "Add it by hand, with any secret in a [secret] or ${env.NAME}.")
 
     def _linked(self, user: Address, spec: Field, live: Any, value: Any) -> Wanted:
         account = self._context.account
@@ -174,13 +183,13 @@ class Drift:
                 why = "is gone or cannot be read" if is_listed else "this API key may not list"
                 raise CannotPullError(f"it names a {kind.name} that {why} ({id})")
             if self._credentials.are_repeated_in(live.name):
-                raise CannotPullError(f"the name of its {kind.name} may hold a credential")
+                raise CannotPullError(f"the name of its {kind.name} may hold a credential", _BY_HAND)
             address = self._addresses[kind.name, id] = Address.of(kind.name, self._keys.fresh(Found(kind, live)))
             self._borrowed[address] = Found(kind, live)
         return self._addresses[kind.name, id]
 
 
-def changed_paths(planned: Planned) -> list[str]:
+def changed_paths(planned: Planned, earlier: Fields) -> list[str]:
     """The fields that have drifted, and then the keys that someone has added. A plan leaves those alone."""
     if not (planned.is_managed and planned.live and planned.record):
         return []
@@ -192,7 +201,9 @@ def changed_paths(planned: Planned) -> list[str]:
         if not (path in planned.values or path in planned.record.fields or path in causes)
         if not covers(planned.resource.ignore, path)
     )
-    return [*(path for path, cause in causes.items() if cause != Cause.EDIT), *added]
+    # A pulled value that is changed back in the console, or a pulled key that is changed at all, looks like an edit.
+    drifted = (path for path, cause in causes.items() if cause != Cause.EDIT or (planned.address, path) in earlier)
+    return [*drifted, *added]
 
 
 def _is_pinned(planned: Planned, spec: Field) -> bool:
