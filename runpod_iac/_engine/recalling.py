@@ -23,6 +23,11 @@ def recall(session: Session, stack: Stack, needs: Needs) -> dict[str, Recalled] 
     if session.settings.vars_from is not None:
         ledger, revision = source(session)
         found = _values(stack, revision, ledger.state.stage)
+        if found and revision.is_partial and not needs.is_offline:
+            session.say(
+                f"The last apply of {ledger.state.stage} covered only part of the stack, "
+                "so the rest may never have run with the values that --vars-from takes."
+            )
     if all(name in found or name in stack.snapshot.vars for name in stack.remember):
         return found
     if needs.is_offline and not (session.settings.sandbox or session.state_place(stack) == LOCAL):

@@ -173,6 +173,24 @@ def test_promotion_takes_only_what_is_remembered(world):
     assert (tag(world, "prod"), world.changes("--stage", "prod")) == ("v2", {})
 
 
+def test_promoting_an_apply_of_part_of_the_stack_says_so(world):
+    world.deploy(STACK, "--stage", "staging")
+    assert "part of the stack" not in world.ok("plan", *PROMOTE).text
+    world.edit("[stage.staging]", '[template.t]\nimage = "acme/other:1"\n[stage.staging]')
+    world.apply("--stage", "staging", "--var", "tag=v2", "--target", "template.t")
+    assert world.ok("plan", *PROMOTE).err.count("staging covered only part of the stack") == 1
+
+
+def test_status_and_destroy_do_not_need_a_required_variable_that_was_never_remembered(world):
+    world.write(REQUIRED + '[template.t]\nimage = "acme/other:1"\ndepends_on = ["endpoint.api"]\n')
+    world.on("POST", "/v2/templates", refuse(422))
+    assert world.run("apply", "--yes", "--no-rollback", "--var", "tag=v1").code == 4
+    assert "`tag` is required" in world.refused("plan", "--detailed-exitcode")
+    assert world.one("endpoint")["id"] in world.ok("status").out
+    world.ok("destroy", "--yes")
+    assert world.all("endpoint") == []
+
+
 def test_a_variable_that_the_other_stage_lacks_stays(world):
     world.deploy(STACK + 'vars.zone = "a"\nstack.remember = ["tag", "zone"]\n', "--stage", "prod", "--var", "zone=b")
     world.apply("--stage", "staging", "--var", "tag=v2")
