@@ -13,6 +13,7 @@ METRICS_DAYS = 89
 """Runpod keeps 90 days, and refuses a window that starts earlier by its own clock."""
 
 _TOTAL = "/v2/billing"
+_PUBLIC_MODELS = "/v2/billing/endpoints"
 _LARGEST_AMOUNT = 1e12
 
 
@@ -38,6 +39,8 @@ class Charge(NamedTuple):
     id: str
     day: date
     amount: float
+    is_longer: bool = False
+    """Runpod summed more than a day, and `day` is the first of them."""
 
 
 class Total(NamedTuple):
@@ -76,20 +79,24 @@ def read_total(api: Api, period: Period) -> Total:
     return Total([_charge(_TOTAL, record, "") for record in records], public_models)
 
 
+def read_public_models(api: Api, period: Period) -> list[Charge]:
+    """The total holds these too, so they are needed only when it cannot be read."""
+    return [_charge(_PUBLIC_MODELS, record, "") for record in _records(api, _PUBLIC_MODELS, period)]
+
+
 def count_requests(api: Api, endpoint_path: str, start: float, end: float) -> float:
-    """One page holds every day that Runpod keeps."""
     path = f"{endpoint_path}/metrics/requests"
-    answer = api.get(path, {"startTime": timestamp(start), "endTime": timestamp(end), "interval": "1d"})
-    return sum(_number(path, record.get("requests")) for record in _records_in(path, answer))
+    query = {"startTime": timestamp(start), "endTime": timestamp(end), "interval": "1d"}
+    return sum(_number(path, record.get("requests")) for record in _every_page(api, path, query))
 
 
 def _records(api: Api, path: str, period: Period) -> list[Json]:
-    """These routes have no pages, so an answer that is too large is asked for in halves."""
+    """These routes take no page size, so an answer that is too large is asked for in halves."""
     start, end, step = period
     # Runpod refuses a start without an end, although its document allows that.
     query = {"startTime": timestamp(start), "endTime": timestamp(end), "bucketSize": "day" if step == DAY else "hour"}
     try:
-        return _records_in(path, api.get(path, query))
+        return _every_page(api, path, query)
     except ApiError as error:
         if not (error.status == 413 or isinstance(error, TooLargeError)) or end - start == step:
             raise
@@ -97,17 +104,19 @@ def _records(api: Api, path: str, period: Period) -> list[Json]:
     return _records(api, path, Period(start, middle, step)) + _records(api, path, Period(middle, end, step))
 
 
-def _records_in(path: str, answer: Json) -> list[Json]:
-    records = answer.get("records", False)
-    if not isinstance(records, list | None) or not all(isinstance(record, dict) for record in records or []):
+def _every_page(api: Api, path: str, query: dict[str, str]) -> list[Json]:
+    """The bill has no pages today. If it gains them, its first page must not pass for all of it."""
+    records = api.listing(path, "records", query)
+    if not all(isinstance(record, dict) for record in records):
         raise _unreadable(path)
-    return records or []
+    return records
 
 
 def _charge(path: str, record: Json, id: str) -> Charge:
     if (start := moment_of(record.get("startTime"))) is None:
         raise _unreadable(path)
-    return Charge(id, day_of(start), _number(path, record.get("totalAmount")))
+    is_longer = (moment_of(record.get("endTime")) or start) - start >= 2 * DAY
+    return Charge(id, day_of(start), _number(path, record.get("totalAmount")), is_longer)
 
 
 def _number(path: str, value: Any) -> float:

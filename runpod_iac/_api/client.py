@@ -141,16 +141,19 @@ class Api:
                 return None
             raise
 
-    def listing(self, path: str, key: str) -> list[Any]:
-        """Every page, or an error: part of a listing would make the rest look deleted."""
+    def listing(self, path: str, key: str, query: Mapping[str, str] | None = None) -> list[Any]:
+        """Every page, or an error: part of a listing would make the rest look deleted.
+
+        With a `query`, an answer that is too large is left to the caller, who can ask for less.
+        """
         pages, page_size = Pages(path, key), _LARGEST_PAGE
         give_up_at = self.clock.now() + max(self.wait_timeout, READ_ATTEMPTS * self.request_timeout)
         while self.clock.now() < give_up_at:
-            params = {} if page_size == _LARGEST_PAGE else {"limit": str(page_size)}
+            params = dict(query or {}) if page_size == _LARGEST_PAGE else {"limit": str(page_size)}
             try:
                 pages.add(*self._read(path, params | ({"cursor": pages.cursor} if pages.cursor else {})))
             except ApiError as error:
-                if not (error.status == 413 or isinstance(error, TooLargeError)) or page_size == 1:
+                if not (error.status == 413 or isinstance(error, TooLargeError)) or page_size == 1 or query:
                     raise
                 # A cursor is only good for the parameters that issued it, so start again.
                 pages, page_size = Pages(path, key), max(page_size // 4, 1)

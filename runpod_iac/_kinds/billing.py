@@ -7,6 +7,7 @@ from typing import NamedTuple
 from runpod_iac._api.billing import moment_of
 from runpod_iac._kinds import KINDS
 from runpod_iac._kinds.base import Kind, Live
+from runpod_iac._kinds.endpoint_fields import LOAD_BALANCER
 
 
 class Billing(NamedTuple):
@@ -37,6 +38,11 @@ def billed_as(kind: Kind) -> Kind | None:
 
 def is_stopped(live: Live) -> bool:
     return live.values.get("running") is False
+
+
+def is_load_balancer(live: Live) -> bool:
+    """Its requests pass through no queue, and Runpod does not say whether its metrics count them."""
+    return live.values.get("type") == LOAD_BALANCER
 
 
 def is_locked(live: Live) -> bool:

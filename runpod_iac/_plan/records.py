@@ -12,6 +12,7 @@ from runpod_iac._kinds.fields import NAME, Field
 from runpod_iac._kinds.names import as_sent
 from runpod_iac._kinds.values import Values
 from runpod_iac._plan.model import Planned
+from runpod_iac._redaction import masker
 from runpod_iac._stack.model import UNKNOWN, Resource, covers
 from runpod_iac._state.document import Hashes, Record
 from runpod_iac._state.hashes import UNSURE, Hasher
@@ -62,7 +63,8 @@ def renewed(
                 del fields[path]
     return evolve(
         record,
-        name=live.name,
+        # A name that the stack did not give may hold a secret that someone pasted into the console.
+        name=live.name if NAME.path in up_to_date else masker.current().text(live.name),
         fields=fields,
         dependencies=sorted(resource.needs),
         protect=planned.protect,

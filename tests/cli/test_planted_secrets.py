@@ -140,9 +140,17 @@ class Planted:
             world.edit_live(address, args=json.dumps({"cmd": ["serve", *self.secrets]}), env=env)
         world.edit_live("endpoint.api", image=f"acme/app:{self.token}", name=f"app-{self.key}")
         world.console("POST", "/v2/templates", {"name": "theirs", "image": "a/b:1", "args": f"run {self.token}"})
+        self.plant_names()
         world.on("GET", "/v2/.*/logs", self._log, times=None)
         world.on("GET", ".*/", lambda request, forward: httpx.Response(200, text=self.echo()), times=None)
         world.on("GET", "/v2/pods.*", rewriting(lambda each: each.update(statusMessage=self.echo())), times=None)
+
+    def plant_names(self):
+        world = self.world
+        world.console("POST", "/v2/network-volumes", {"name": self.echo(), "size": 10, "dataCenter": "EU-RO-1"})
+        world.console("POST", "/v2/registries", {"name": f"r-{self.token}", "username": "u", "password": "theirs"})
+        world.console("POST", "/v2/templates", {"name": f"t-{self.key}", "image": "a/b:1"})
+        world.clock.ahead += 86400
 
     def _log(self, request, forward):
         lines = [(self.echo(), "container"), (self.echo(), "system")]
@@ -172,7 +180,7 @@ class Planted:
     def check_files(self):
         for path in self.world.folder.rglob("*"):
             if path.is_file() and path.name not in GIVEN_FILES:
-                assert MARK not in path.read_text(errors="replace"), path
+                assert MARK not in path.read_text(errors="replace").upper(), path
 
 
 def test_every_command_is_covered():
@@ -189,18 +197,23 @@ def test_in_live_values_logs_and_replies(world):
     planted.check_files()
     for command in ("plan", "plan --json", "plan --markdown", "logs pod.box", "invoke endpoint.api --input @job.json"):
         assert "(secret)" in said[command], command
+    assert all("(secret)" in out for command, out in said.items() if command.startswith("cost"))
     for command in WRITING:
         planted.check(command, code=0 if command.startswith("dev") else None)
         planted.check_files()
 
 
-def test_in_the_names_on_the_bill(world):
+def test_in_the_names_of_what_is_imported(world):
     planted = Planted(world, 2)
     planted.deploy()
-    world.console("POST", "/v2/network-volumes", {"name": planted.echo(), "size": 10, "dataCenter": "EU-RO-1"})
-    world.clock.ahead += 86400
-    for command in ("cost", "cost --json", "cost --markdown"):
-        assert "(secret)" in planted.check(command, code=0).out
+    planted.plant_names()
+    planted.check("import --all", code=0)
+    planted.check_files()
+    planted.check("plan --detailed-exitcode", code=0)
+    world.edit("size = 10", "size = 30")
+    planted.check("apply --yes", code=0)
+    planted.check_files()
+    assert [each["size"] for each in world.all("volume") if MARK in each["name"]] == [30]
 
 
 @pytest.mark.parametrize(("seed", "method"), [(3, "GET"), (4, "POST|PATCH|PUT|DELETE")])

@@ -33,3 +33,14 @@ def console_volume(world, name="theirs", size=100):
 
 def answering(body):
     return lambda request, forward: httpx.Response(200, json=body)
+
+
+def paged(*pages):
+    def answer(request, forward):
+        assert "startTime" in request.url.params
+        number = int(request.url.params.get("cursor", 0))
+        cursor = str(number + 1) if pages[number + 1 :] else None
+        pagination = {"nextCursor": cursor, "hasNextPage": bool(cursor)}
+        return httpx.Response(200, json={"records": pages[number], "pagination": pagination})
+
+    return answer

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from runpod_iac._operate.spending.bill import in_cents
 from runpod_iac._state import former
-from tests.cost.helpers import DAY, answering, console_pod, console_volume, owners, report, wait
+from tests.cost.helpers import DAY, answering, console_pod, console_volume, owners, paged, report, wait
 from tests.support.git import git, new_origin
 from tests.support.stacks import ENDPOINT, POD, VOLUME, rewriting
 from tests.support.world import problem, refuse
@@ -185,6 +185,46 @@ def test_parts_of_the_bill_that_are_withheld(world):
     assert (found["total"], [item["kind"] for item in found["items"]]) == (total, ["not-itemised", "volume"])
     world.on("GET", "/v2/billing", refuse(404))
     assert report(world)["total"] == total
+
+
+@pytest.mark.parametrize("status", [404, 501])
+def test_a_server_with_only_some_of_the_routes(world, status):
+    console_pod(world)
+    wait(world, 1)
+    total = report(world)["total"]
+    world.on("GET", "/v2/billing/.+", refuse(status), times=None)
+    found = report(world)
+    assert (found["estimated"], found["total"], found["items"][0]["kind"]) == (False, total, "not-itemised")
+
+    world.on("GET", "/v2/billing", refuse(status), times=None)
+    found = report(world)
+    assert found["estimated"]
+    assert "billing:read" not in " ".join(found["notes"])
+
+    world.heal()
+    world.on("GET", "/v2/billing", refuse(status), times=None)
+    world.on("GET", "/v2/billing/endpoints", answering({"records": [{"startTime": found["start"], "totalAmount": 3}]}))
+    assert {item["kind"]: item["spent"] for item in report(world)["items"]} == {"pod": total, "public-models": 3}
+
+
+def test_a_bill_in_pages_and_by_the_month(world):
+    month = {"startTime": "2026-01-01T00:00:00Z", "endTime": "2026-02-01T00:00:00Z"}
+    pages = paged(*([month | {"podId": id, "totalAmount": 2}] for id in "abc"))
+    world.on("GET", "/v2/billing(/pods)?", pages, times=None)
+    found = report(world)
+    assert (found["total"], [item["id"] for item in found["items"]]) == (6, ["a", "b", "c"])
+    assert "summed several days at once" in found["notes"][0]
+
+
+def test_a_deleted_object_that_no_state_remembers_is_not_called_unmanaged(world):
+    world.deploy(POD)
+    pod = console_pod(world)
+    wait(world, 1)
+    world.console("DELETE", f"/v2/pods/{pod}")
+    text = world.ok("cost").out
+    assert "Deleted, owner unknown" in text
+    assert "Unmanaged" not in text
+    assert "first release" in report(world)["notes"][-1]
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ import pytest
 
 from runpod_iac._engine.session import Session, Settings
 from runpod_iac._operate.dev_progress import Progress
-from tests.cost.helpers import console_pod, console_volume, report, wait
+from tests.cost.helpers import answering, console_pod, console_volume, paged, report, wait
 from tests.support.openapi import Checked
 from tests.support.process import served
 from tests.support.stacks import ENDPOINT, POD, VOLUME
@@ -102,14 +102,14 @@ def test_always_on_workers_are_waste_only_with_no_requests(world):
     world.deploy(
         ALWAYS_ON + ALWAYS_ON.replace("api", "web") + 'type = "load-balancer"\n' + ENDPOINT.replace("api", "z")
     )
-    assert [address for _, _, address, _ in findings(world)] == ["endpoint.api", "endpoint.web"]
+    assert [address for _, _, address, _ in findings(world)] == ["endpoint.api"]
     world.ok("invoke", "endpoint.api", "--input", '{"a": 1}')
     world.ok("invoke", "endpoint.web", "--method", "GET")
     wait(world, 3)
     assert findings(world, "--since", "2h") == []
     wait(world, 7)
     assert findings(world) == findings(world, "--since", "365d") == []
-    assert len(findings(world, "--since", "7d")) == 2
+    assert len(findings(world, "--since", "7d")) == 1
     world.on("GET", ".*/metrics/requests", refuse(404), times=None)
     found = report(world, "--since", "7d")
     assert found["waste"] == []
@@ -127,8 +127,30 @@ def test_which_stages_look_left_behind(world):
     running.begin()
     assert [stage for _, stage, _, _ in findings(world)] == ["dev-ann", "pr-1"]
     running.close()
+    assert "less than a day ago, so it may still be in use" in report(world)["waste"][-1]["message"]
+    wait(world, 4)
+    assert "4 days ago, so it looks left behind" in report(world)["waste"][-1]["message"]
     world.edit('[stage."pr-*"]\n', "")
-    assert "declare it first" in report(world)["waste"][-1]["remedy"]
+    end_all(world)
+
+
+def test_a_load_balancer_is_idle_only_if_runpod_is_seen_to_count_the_requests_of_one(world):
+    balancer = ALWAYS_ON + 'type = "load-balancer"\n'
+    world.deploy(balancer + balancer.replace("api", "web"))
+    world.ok("invoke", "endpoint.web", "--method", "GET")
+    wait(world, 1)
+    assert findings(world) == [("idle", "default", "endpoint.api", 978.2)]
+    world.on("GET", ".*/metrics/requests", answering({"records": []}), times=None)
+    found = report(world)
+    assert found["waste"] == []
+    assert "$978.20 a month. Runpod counts no request, but it may not count" in found["notes"][-1]
+
+
+def test_requests_on_a_later_page_count(world):
+    world.deploy(ALWAYS_ON)
+    wait(world, 1)
+    world.on("GET", ".*/metrics/requests", paged([{"requests": 0}], [{"requests": 1}]), times=None)
+    assert findings(world) == []
 
 
 def test_nothing_is_called_unmanaged_while_a_state_cannot_be_read(world):

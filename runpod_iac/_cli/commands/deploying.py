@@ -135,17 +135,17 @@ def destroy(
 ) -> None:
     """Delete everything of a stage except what is protected or in use.
 
-    It needs no secrets and no required variables.
+    It needs no secrets and no required variables. A stage that has a state need not be declared any more.
 
     Example: rpctl destroy --stage pr-42 --allow-delete 'volume.*' --yes
     """
     from runpod_iac._cli.flow import Flow
     from runpod_iac._engine.deploying import StackGoal
-    from runpod_iac._stack.loader import NAMES_ONLY
+    from runpod_iac._engine.undeclared import stack_to_destroy
 
     flow = Flow(yes, json)
     with flow.refusals(), flow.session(settings) as session:
-        goal = StackGoal(session.load(NAMES_ONLY), _options(target, exclude, allow_delete, adopt, destroy=True))
+        goal = StackGoal(stack_to_destroy(session), _options(target, exclude, allow_delete, adopt, destroy=True))
         raise typer.Exit(flow.deploy(session, goal).outcome.exit_code)
 
 

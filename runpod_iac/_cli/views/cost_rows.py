@@ -17,6 +17,7 @@ from runpod_iac._operate.spending.waste import Waste
 MOST_FINDINGS = 30
 _MOST_GROUPS = 15
 _MOST_ROWS = 12
+_UNTRACED = "Deleted, owner unknown"
 _NO_OBJECT = {PUBLIC_MODELS: "Runpod's public models", NOT_ITEMISED: "Not itemised"}
 
 
@@ -56,8 +57,9 @@ def rows(report: Report) -> Iterator[Row]:
         yield from _group(label, items)
     if rest:
         yield _summed(f"{len(groups) - len(shown)} more stages", rest)._replace(is_heading=True)
-    if unmanaged := [item for item in report.items if item.id and not item.stage]:
-        yield from _group("Unmanaged", unmanaged)
+    ownerless = [item for item in report.items if item.id and not item.stage]
+    for label, items in _grouped((_UNTRACED if item.deleted else "Unmanaged", item) for item in ownerless):
+        yield from _group(label, items)
     for item in (item for item in report.items if not item.id):
         yield Row(_NO_OBJECT[item.kind], "", "", item.cents, "", is_heading=True)
     yield Row("Total", "", "", report.cents, "", is_heading=True)

@@ -20,6 +20,7 @@ from runpod_iac._kinds.values import Names, Values
 from runpod_iac._live.account import Account
 from runpod_iac._plan.resolving import attribute_of
 from runpod_iac._plan.tokens import required_providers
+from runpod_iac._redaction import masker
 from runpod_iac._redaction.shapes import looks_like_credential
 from runpod_iac._stack.syntax import escaped
 
@@ -106,6 +107,8 @@ class Drafter:
         default = default_name_prefix(self._inventory.stack) + draft.key
         if not live.name.strip():
             draft.leave_out("name", "it has no name on Runpod")
+        elif _holds_a_secret(live.name):
+            draft.leave_out("name", CREDENTIAL)
         elif not kind.field("name").type.same(default, live.name) or self._inventory.account.named(kind, default)[1:]:
             draft.fields["name"] = escaped(live.name)
 
@@ -144,7 +147,12 @@ def handle_of(found: Found, account: Account) -> str:
     """What `existing` says for an object: its name where that is enough, and otherwise its id."""
     kind, live = found
     is_named_alone = isinstance(kind, UniqueNames) and account.look_up(kind, live.name) == [live]
-    return live.name if is_named_alone and re.fullmatch(r"\w([\w ./-]*\w)?", live.name) else live.id
+    is_plain = re.fullmatch(r"\w([\w ./-]*\w)?", live.name) and not _holds_a_secret(live.name)
+    return live.name if is_named_alone and is_plain else live.id
+
+
+def _holds_a_secret(name: str) -> bool:
+    return masker.current().text(name) != name
 
 
 def _goes_without_saying(kind: Kind, spec: Field, live: Values) -> bool:

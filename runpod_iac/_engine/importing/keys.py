@@ -10,6 +10,7 @@ from collections.abc import Iterable
 from runpod_iac._address import Address
 from runpod_iac._engine.importing.inventory import Found
 from runpod_iac._kinds.fields import NAME
+from runpod_iac._redaction import masker
 from runpod_iac._stack.model import DEFAULT_STAGE, Stack
 
 _LONGEST = 40
@@ -40,11 +41,13 @@ class Keys:
 
 def _label(found: Found) -> str:
     kind, live = found
+    # It is masked first, because a secret that has become part of a key is no longer recognised.
+    mask = masker.current().text
     if NAME.path in kind.by_path:
-        return kind.name_key(live.name)
+        return kind.name_key(mask(live.name))
     # An object without a name may end in a comment that can serve as one, as an SSH key does.
     words = str(live.values.get(kind.fields[0].path)).split()
-    return " ".join(words[2:]) or live.name
+    return mask(" ".join(words[2:]) or live.name)
 
 
 def _slug(name: str) -> str:

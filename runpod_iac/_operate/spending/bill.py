@@ -4,19 +4,19 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from datetime import date
 from typing import NamedTuple, TypeVar
 
-from runpod_iac._api.billing import DAY, HOUR, Charge, Period, day_of, read_charges, read_total
+from runpod_iac._api.billing import DAY, HOUR, Charge, Period, day_of, read_charges, read_public_models, read_total
 from runpod_iac._api.client import Api
 from runpod_iac._api.errors import ApiError
-from runpod_iac._kinds.base import Kind
 from runpod_iac._kinds.billing import BILLED, created_at, started_at
 from runpod_iac._operate.spending.inventory import MONTH_HOURS, Inventory, is_withheld
 from runpod_iac._workers import Workers
 
 K = TypeVar("K", bound=Hashable)
+T = TypeVar("T")
 
 PUBLIC_MODELS, NOT_ITEMISED = "public-models", "not-itemised"
 
@@ -51,57 +51,51 @@ def _cents(amount: float) -> int:
 
 
 def read_bill(api: Api, period: Period, inventory: Inventory) -> Bill:
-    by_kind: dict[Kind, list[Charge]] = {}
     refusals: dict[str, ApiError] = {}
+
+    def unless_withheld(what: str, read: Callable[[], T]) -> T | None:
+        try:
+            return read()
+        except ApiError as error:
+            # An outage must not pass for a small bill.
+            if not is_withheld(error):
+                raise ApiError(f"Couldn't read the bill: {error.message}", error.remedy, error.status) from None
+            refusals[what] = error
+            return None
+
     with Workers(len(BILLED)) as pool:
-        asked = {kind: pool.submit(read_charges, api, at.path, at.id_key, period) for kind, at in BILLED.items()}
-        for kind, answer in asked.items():
-            try:
-                by_kind[kind] = answer.result()
-            except ApiError as error:
-                refusals[f"{kind.name}s"] = _unless_withheld(error)
-    if not by_kind:
-        reason = next(iter(refusals.values())).message
-        note = (
-            f"Couldn't read the bill ({reason}). These are estimates from today's prices, which leave out what was "
-            "deleted and what workers cost on demand. For the bill, give the API key the scope billing:read."
-        )
-        return _summed(_estimates(inventory, period, api.clock.now()), period)._replace(is_estimate=True, notes=[note])
+        asked = {kind.name: pool.submit(read_charges, api, at.path, at.id_key, period) for kind, at in BILLED.items()}
+        answers = {name: unless_withheld(f"{name}s", answer.result) for name, answer in asked.items()}
+    parts = {name: charges for name, charges in answers.items() if charges is not None}
     # It is read last, so that a charge that is posted meanwhile is in the total and not only in a part.
-    try:
-        total = read_total(api, period)
-    except ApiError as error:
-        refusals["the whole account"] = _unless_withheld(error)
-        total = None
+    total = unless_withheld("the whole account", lambda: read_total(api, period))
+    if not (parts or total):
+        return _estimated(inventory, period, api.clock.now(), refusals["the whole account"])
+    if not total:
+        parts[PUBLIC_MODELS] = unless_withheld("public models", lambda: read_public_models(api, period)) or []
+    charges = total.charges if total and total.charges else [each for part in parts.values() for each in part]
+    lines = _by_line(parts) | ({Line(PUBLIC_MODELS): total.public_models} if total and total.public_models else {})
     notes = [f"Couldn't read the bill for {what} ({error.message})." for what, error in refusals.items()]
-    if not (total and total.charges):
-        notes += [] if total else ["The total is the sum of the parts that were read."]
-        return _summed(by_kind, period)._replace(notes=notes)
-    lines = _by_line(by_kind) | ({Line(PUBLIC_MODELS): total.public_models} if total.public_models else {})
-    whole = math.fsum(charge.amount for charge in total.charges)
+    notes += [] if total else ["The total is the sum of the parts that were read."]
+    if any(charge.is_longer for part in (charges, *parts.values()) for charge in part):
+        notes.append("Runpod summed several days at once. Each sum is shown on its first day, which may be earlier.")
+    return _balanced(lines, charges, period)._replace(notes=notes)
+
+
+def _balanced(lines: dict[Line, float], charges: list[Charge], period: Period) -> Bill:
+    """The charges give the total and the days. What the lines lack of that total becomes a line too."""
+    whole = math.fsum(charge.amount for charge in charges)
     if abs(rest := whole - math.fsum(lines.values())) >= 0.005:
-        lines[Line(NOT_ITEMISED)] = lines.get(Line(NOT_ITEMISED), 0) + rest
-    return Bill(in_cents(lines, _cents(whole)), _by_day(total.charges, period, _cents(whole)), False, notes)
+        lines = lines | {Line(NOT_ITEMISED): lines.get(Line(NOT_ITEMISED), 0) + rest}
+    return Bill(in_cents(lines, _cents(whole)), _by_day(charges, period, _cents(whole)), False, [])
 
 
-def _unless_withheld(error: ApiError) -> ApiError:
-    """An outage must not pass for a small bill."""
-    if not is_withheld(error):
-        raise ApiError(f"Couldn't read the bill: {error.message}", error.remedy, error.status) from None
-    return error
-
-
-def _summed(by_kind: Mapping[Kind, list[Charge]], period: Period) -> Bill:
-    charges = [charge for each in by_kind.values() for charge in each]
-    total = _cents(math.fsum(charge.amount for charge in charges))
-    return Bill(in_cents(_by_line(by_kind), total), _by_day(charges, period, total), False, [])
-
-
-def _by_line(by_kind: Mapping[Kind, list[Charge]]) -> dict[Line, float]:
+def _by_line(parts: Mapping[str, list[Charge]]) -> dict[Line, float]:
     lines: dict[Line, float] = defaultdict(float)
-    for kind, charges in by_kind.items():
-        for charge in charges:
-            lines[Line(kind.name, charge.id) if charge.id else Line(NOT_ITEMISED)] += charge.amount
+    for what, charges in parts.items():
+        for charge in (charge for charge in charges if charge.id or charge.amount):
+            is_itemised = charge.id or what == PUBLIC_MODELS
+            lines[Line(what, charge.id or None) if is_itemised else Line(NOT_ITEMISED)] += charge.amount
     return lines
 
 
@@ -113,14 +107,20 @@ def _by_day(charges: list[Charge], period: Period, total: int) -> dict[date, int
     return dict(sorted((dict.fromkeys(period.days, 0) | in_cents(days, total)).items()))
 
 
-def _estimates(inventory: Inventory, period: Period, now: float) -> dict[Kind, list[Charge]]:
+def _estimated(inventory: Inventory, period: Period, now: float, refusal: ApiError) -> Bill:
     """As if each object had been what it is now since it was created, and a pod had run since its last start."""
-    by_kind: dict[Kind, list[Charge]] = defaultdict(list)
+    parts: dict[str, list[Charge]] = defaultdict(list)
     for id, each in inventory.objects.items():
         born = max(created_at(each.live) or (each.owner and each.owner.record.created) or 0, period.start)
         rates = [(each.cost.monthly_storage / MONTH_HOURS, born)]
         rates += [(each.cost.hourly_min, max(started_at(each.live) or 0, born))]
         for day in range(int(min(born, now) // DAY) * DAY, int(now) + 1, DAY):
             amount = sum(hourly * max(min(day + DAY, now) - max(day, since), 0) / HOUR for hourly, since in rates)
-            by_kind[each.kind].append(Charge(id, day_of(day), amount))
-    return by_kind
+            parts[each.kind.name].append(Charge(id, day_of(day), amount))
+    note = (
+        f"Couldn't read the bill ({refusal.message}). These are estimates from today's prices, which leave out what "
+        "was deleted and what workers cost on demand."
+    )
+    note += " For the bill, give the API key the scope billing:read." if refusal.status == 403 else ""
+    bill = _balanced(_by_line(parts), [charge for part in parts.values() for charge in part], period)
+    return bill._replace(is_estimate=True, notes=[note])

@@ -67,5 +67,5 @@ def _allowing(stage: Stage, objects: list[tuple[Address, Live]]) -> list[str]:
 def _destroy(stage: Stage, *arguments: str) -> Ending:
     if not stage.file:
         return Ending(None, "Its stack file is not in this folder. Ask again from that stack's folder.")
-    remedy = "The stack file does not load for this stage. If the stage is no longer declared, declare it first."
+    remedy = "The stack file does not load for this stage, so correct it first."
     return Ending(stage.command("destroy", *arguments), "" if stage.stack else remedy)

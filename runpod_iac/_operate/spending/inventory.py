@@ -27,7 +27,7 @@ MOST_READ_SINGLY = 50
 
 def is_withheld(error: ApiError) -> bool:
     """Whether the key may not read this, or Runpod does not offer it. Asking again would not help."""
-    return error.status in (403, 404, 405) and not isinstance(error, BlockedError)
+    return error.status in (403, 404, 405, 501) and not isinstance(error, BlockedError)
 
 
 class Found(NamedTuple):

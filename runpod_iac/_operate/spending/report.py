@@ -92,7 +92,7 @@ def read_report(session: Session, since: str) -> Report:
     finder = Finder(api, stages, inventory, period)
     waste = finder.find()
     monthly = round(sum(each.monthly or 0 for each in inventory.objects.values()), 2)
-    notes = [*bill.notes, *_notes(stages, inventory, bill), *inventory.notes, *finder.notes.lines()]
+    notes = [*bill.notes, *_notes(stages, inventory, bill, items), *inventory.notes, *finder.notes.lines()]
     return Report(period, bill.is_estimate, items, bill.days, monthly, waste, notes)
 
 
@@ -112,7 +112,7 @@ def _item(line: Line, cents: int, inventory: Inventory, owner: Owner | None) -> 
     )
 
 
-def _notes(stages: Stages, inventory: Inventory, bill: Bill) -> Iterator[str]:
+def _notes(stages: Stages, inventory: Inventory, bill: Bill, items: list[Item]) -> Iterator[str]:
     if not bill.is_estimate:
         billed = {line.id for line in bill.lines}
         new = sum(bool(each.monthly) and id not in billed for id, each in inventory.objects.items())
@@ -120,6 +120,11 @@ def _notes(stages: Stages, inventory: Inventory, bill: Bill) -> Iterator[str]:
         yield f"Runpod's bill lags by an hour or more, so the latest amounts are low.{missing}"
     if Line(NOT_ITEMISED) in bill.lines:
         yield '"Not itemised" is the difference between Runpod\'s total and the charges that it lists by object.'
+    if any(item.deleted and not item.stage for item in items):
+        yield (
+            "The bill has only the id of a deleted object. One that no state remembers may have been unmanaged, or "
+            "may have been deleted by the first release of rpctl, which kept no ids."
+        )
     if not stages.stack:
         yield "There is no stack file here, so what a stack manages counts as unmanaged. Point to yours with -f."
     for reason in stages.unread:

@@ -14,7 +14,8 @@ from attrs import define, evolve, field
 
 from runpod_iac import _advice as advice
 from runpod_iac._engine.session import LOCAL, Session, sandbox_folder
-from runpod_iac._errors import RpctlError, StateError
+from runpod_iac._engine.undeclared import load_undeclared
+from runpod_iac._errors import RpctlError, StackError, StateError
 from runpod_iac._redaction import masker
 from runpod_iac._stack.loader import NAMES_ONLY, load
 from runpod_iac._stack.model import DEFAULT_STAGE, Stack
@@ -41,7 +42,7 @@ class Stage:
 
     @cached_property
     def stack(self) -> Stack | None:
-        """None if its file is elsewhere, does not load, or no longer declares the stage."""
+        """None if its file is elsewhere, or does not load."""
         with suppress(RpctlError):
             return _load(self.session, self.file, self.name) if self.file else None
         return None
@@ -67,7 +68,13 @@ class Stage:
 
 def _load(session: Session, file: Path, stage: str) -> Stack:
     inputs = session.inputs(NAMES_ONLY)
-    stack = load(evolve(inputs, path=file, stage=stage, vars=inputs.vars if file == session.path else {}))
+    inputs = evolve(inputs, path=file, stage=stage, vars=inputs.vars if file == session.path else {})
+    try:
+        stack = load(inputs)
+    except StackError:
+        if not (undeclared := load_undeclared(inputs)):
+            raise
+        stack = undeclared
     masker.current().learn(stack.redact.secrets)
     return stack
 

@@ -12,7 +12,7 @@ from runpod_iac._api.billing import DAY, METRICS_DAYS, Period, count_requests, d
 from runpod_iac._api.client import Api, item_path
 from runpod_iac._api.errors import ApiError
 from runpod_iac._kinds import kind_of
-from runpod_iac._kinds.billing import BILLED, billed_as, created_at, is_stopped
+from runpod_iac._kinds.billing import BILLED, billed_as, created_at, is_load_balancer, is_stopped
 from runpod_iac._kinds.capabilities import Storage
 from runpod_iac._operate.dev_progress import running_stages
 from runpod_iac._operate.spending import endings
@@ -26,6 +26,8 @@ _SHORT_LIVED = re.compile(r"(pr|mr|preview|review|dev|feat|feature|branch|tmp|te
 _AT_ONCE = 8
 _FEWEST_IDLE_DAYS = 7
 """However short the period, a quiet night or weekend does not make workers idle."""
+_LEFT_BEHIND_DAYS = 4
+"""Longer than a weekend. A stage that was applied since is listed too, but is not said to be left behind."""
 
 
 @frozen
@@ -64,13 +66,13 @@ class Finder:
         for each in self._inventory.objects.values():
             if each.owner:
                 by_stage[each.owner.stage].append(each)
-        left = [stage for stage in self._stages.found if self._is_left_behind(stage, by_stage[stage])]
+        left = [stage for stage in self._stages.found if self._is_short_lived(stage, by_stage[stage])]
         rest = [each for each in self._inventory.objects.values() if self._is_judged(each, left)]
         found = [_stage_waste(stage, by_stage[stage], self._now) for stage in left]
         found += [*self._machines(rest), *self._storage(rest), *self._idle_workers(rest)]
         return sorted(found, key=lambda each: (-(each.monthly_cost or 0), each.stage or "", each.address or ""))
 
-    def _is_left_behind(self, stage: Stage, objects: list[Found]) -> bool:
+    def _is_short_lived(self, stage: Stage, objects: list[Found]) -> bool:
         """It goes by the stage's name, since nothing says when a pull request was closed."""
         is_numbered = _NUMBERED.fullmatch(stage.name)
         if stage.state.is_empty or not (is_numbered or _SHORT_LIVED.fullmatch(stage.name)):
@@ -119,10 +121,20 @@ class Finder:
         del always_on[MOST_READ_SINGLY:]
         with Workers(_AT_ONCE) as pool:
             counts = list(pool.map(self._requests, always_on))
-        for each, count in zip(always_on, counts, strict=True):
+        counted = list(zip(always_on, counts, strict=True))
+        busy = (each for each, count in counted if count and not isinstance(count, ApiError))
+        counts_load_balancers = any(is_load_balancer(each.live) for each in busy)
+        for each, count in counted:
             if isinstance(count, ApiError):
                 note = f"couldn't count its requests ({count.message}), so its always-on workers were not judged."
-                self.notes.add(note, each.owner.address if each.owner else each.live.id)
+                self.notes.add(note, _label(each))
+            elif not count and is_load_balancer(each.live) and not counts_load_balancers:
+                price = f", at about ${each.monthly:,.2f} a month" if each.monthly else ""
+                note = (
+                    f"keeps workers on{price}. Runpod counts no request, but it may not count those of a load "
+                    "balancer. Its logs show whether it is used."
+                )
+                self.notes.add(note, _label(each))
             elif not count:
                 path = BILLED[each.kind].reserve_path
                 workers, since = each.live.values[path], day_of(max(self._since, created_at(each.live) or 0))
@@ -147,12 +159,18 @@ class Finder:
         )
 
 
+def _label(found: Found) -> str:
+    """Two stages have the same addresses, so an address alone would not say which object is meant."""
+    return f"{found.owner.address} ({found.live.id})" if found.owner else found.live.id
+
+
 def _stage_waste(stage: Stage, objects: list[Found], now: float) -> Waste:
-    message = "looks like a preview or dev stage that was left behind"
+    message = "is named like a preview or dev stage"
     for last in stage.state.history[-1:]:
         days = int((now - (moment_of(last.time) or now)) // DAY)
         when = f"{days} day{'s' * (days != 1)} ago" if days > 0 else "less than a day ago"
-        message += f", last applied {when}"
+        verdict = "looks left behind" if days >= _LEFT_BEHIND_DAYS else "may still be in use"
+        message += f". It was last applied {when}, so it {verdict}"
     costs = [each.monthly for each in objects]
     monthly = round(sum(filter(None, costs)), 2) if costs and None not in costs else None
     return Waste(
