@@ -76,7 +76,7 @@ def make_plan(context: Context) -> Plan:
     tokens.note_rotations(planned.values(), remarks)
     _note_strays(state, remarks)
     if operations and not (options.destroy or context.is_rollback):
-        _note_variables(context, remarks)
+        note_variables(context, remarks)
     return Plan(
         context.stack.name,
         context.stack.stage,
@@ -204,7 +204,7 @@ def stray_note(stray: Entry) -> str:
     )
 
 
-def _note_variables(context: Context, remarks: Remarks) -> None:
+def note_variables(context: Context, remarks: Remarks) -> None:
     stack = context.stack
     for last in context.state.history[-1:]:
         for name in last.given_vars:

@@ -34,6 +34,7 @@ def test_only_the_value_changes(world):
         ('command = ["a"]', {"args": "b c"}, ['-command = ["a"]', '+command = "b c"']),
         ("", {"args": "echo ${HOME} $${x} ${var.y}"}, ['+command = "echo $${HOME} $$${x} $${var.y}"']),
         ("", {"env": {"a.b": 'say "hi"'}}, ["""+env."a.b" = 'say "hi"'"""]),
+        ("", {"env": {"A": "é\u202e\x85\x1b\U000e0041"}}, [r'+env.A = "é\u202e\u0085\u001b\U000e0041"']),
         ("env.N = 1", {"env": {"N": "2"}}, ["-env.N = 1", "+env.N = 2"]),
         ("env.N = 1", {"env": {"N": "02"}}, ["-env.N = 1", '+env.N = "02"']),
         ("env.N = 0.90", {"env": {"N": "0.80"}}, ["-env.N = 0.90", "+env.N = 0.80"]),
@@ -164,6 +165,21 @@ def test_what_is_ignored_and_what_runpod_adds_is_no_change(world):
     world.deploy(API + 'ignore = ["workers.max", "env.A"]\n')
     change(world, "endpoint.api", workers={"max": 5}, env={"A": "a", "RUNPOD_X": "x"})
     assert pull(world) == []
+
+
+def test_it_says_when_runpod_may_have_made_the_change(world):
+    world.deploy(API)
+    change(world, "endpoint.api", workers={"max": 0})
+    assert pull(world) == ["+workers.max = 0"]
+    assert "Runpod does this to idle endpoints" in world.said
+
+
+def test_it_says_when_the_edit_is_a_variable_that_was_not_given(world):
+    world.deploy('[vars]\ntag = "1"\n' + API.replace(":1", ":${var.tag}"), "--var", "tag=2")
+    change(world, "endpoint.api", image="acme/api:3")
+    assert pull(world, left=["endpoint.api"]) == []
+    assert "pass --var tag=2" in world.said
+    assert pull(world, "--var", "tag=2")
 
 
 def test_addresses_and_globs(world):

@@ -50,6 +50,15 @@ def test_a_user_of_a_template(world):
     assert pull(world) == ['+image = "acme/api:2"', '+unset = ["env.A"]']
 
 
+def test_a_user_of_an_existing_template(world, console):
+    console.make("template", "theirs", serverless=True, env={"A": "a", "MODEL": "small", "DB_PASSWORD": "MARKER-one"})
+    world.deploy('[template.base]\nexisting = "theirs"\n[endpoint.api]\ntemplate = "base"\ngpu = "ADA_24"\n')
+    change(world, "endpoint.api", env={"A": None, "MODEL": "large", "DB_PASSWORD": "MARKER-two"})
+    assert pull(world, left=["endpoint.api"]) == ['+env.MODEL = "large"', '+unset = ["env.A"]']
+    assert [each["path"] for each in world.changes()["endpoint.api"]["fields"]] == ["env.DB_PASSWORD"]
+    assert "MARKER" not in world.said + world.on_disk()
+
+
 def test_a_template_whose_users_stay_as_they_are(world):
     world.deploy(
         TEMPLATE

@@ -5,7 +5,7 @@ The state is only read. Until the edit is applied, anyone who has the old file s
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -23,11 +23,13 @@ from runpod_iac._engine.pulling.wanted import Drift, Left, Wanted, causes_of, ch
 from runpod_iac._engine.session import Session
 from runpod_iac._errors import RpctlError, did_you_mean
 from runpod_iac._kinds import KINDS
+from runpod_iac._kinds.capabilities import UpdateRules
 from runpod_iac._live.account import read_account
 from runpod_iac._plan.context import Context, Options
 from runpod_iac._plan.model import Planned
-from runpod_iac._plan.operations import Create
-from runpod_iac._plan.planner import refuse_other_stack
+from runpod_iac._plan.notes import Remarks
+from runpod_iac._plan.operations import Cause, Create
+from runpod_iac._plan.planner import note_variables, refuse_other_stack
 from runpod_iac._plan.tokens import required_providers
 from runpod_iac._stack.flattening import kept_code
 from runpod_iac._stack.loader import Needs
@@ -77,7 +79,7 @@ def pull(session: Session, patterns: Sequence[str], approve: Callable[[Pull], No
         pulled,
         left,
         {file.name: list(file.diff()) for file in files.changed},
-        list(_notes(trial, solution, stack)),
+        [*_notes(trial, solution, stack), *_explanations(context, before, pulled, left)],
         leaves_drift=bool(vanished) or any(each.path in causes_of(before[each.address]) for each in left),
     )
     approve(result)
@@ -152,4 +154,23 @@ def _notes(trial: Trial, solution: Solution, stack: Stack) -> Iterator[str]:
             yield f"{wanted.address} is given its own `{wanted.path}`, so that it stays as it is."
         elif any("vars" not in edit.keys[:3] for edit in choice.edits) or choice.unset_in:
             for name in trial.places.variables_of(trial.before[wanted.address], wanted.path):
-                yield f"{wanted.address}: `{wanted.path}` no longer follows ${{{name}}} in this stage."
+                yield (
+                    f"{wanted.address}: `{wanted.path}` no longer follows ${{{name}}} in this stage. "
+                    "Another value of that variable will not change it until you remove the override."
+                )
+
+
+def _explanations(
+    context: Context, before: Mapping[Address, Planned], pulled: Mapping[Address, list[str]], left: Sequence[Left]
+) -> Iterable[str]:
+    """What a plan would say too: that Runpod itself may have made a change, or that an edit is a missing variable."""
+    remarks = Remarks()
+    for address, paths in pulled.items():
+        planned = before[address]
+        if planned.live and isinstance(kind := planned.kind, UpdateRules):
+            for path in paths:
+                if note := kind.explain(path, planned.values.get(path), planned.live.values.get(path), True):
+                    remarks.notes.add(f"{note} Once it is pulled, it stays.", address)
+    if any(causes_of(before[each.address]).get(each.path) == Cause.BOTH for each in left):
+        note_variables(context, remarks)
+    return remarks.notes.lines()

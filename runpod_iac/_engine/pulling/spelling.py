@@ -48,9 +48,14 @@ def spelt(value: Any, old: str = "") -> str:
 
 
 def _basic(text: str) -> str:
-    # tomlkit writes an escape character as `\e`, which editors that know only TOML 1.0 refuse.
-    parts = (tomlkit.string(part).as_string()[1:-1] for part in text.split("\x1b"))
-    return '"' + "\\u001b".join(parts) + '"'
+    return '"' + "".join(map(_escaped, text)) + '"'
+
+
+def _escaped(character: str) -> str:
+    """tomlkit writes `\\e`, which TOML 1.0 lacks, and does not escape invisible characters such as U+202E."""
+    if character.isprintable() or character in "\t\n\r":
+        return tomlkit.string(character).as_string()[1:-1]
+    return f"\\u{ord(character):04x}" if ord(character) <= 0xFFFF else f"\\U{ord(character):08x}"
 
 
 def _string(text: str, old: str) -> str:

@@ -20,7 +20,7 @@ from runpod_iac._plan.model import Planned
 from runpod_iac._plan.resolving import attribute_of
 from runpod_iac._stack.files import display
 from runpod_iac._stack.loader import NAMES_ONLY, Inputs, load_snapshot
-from runpod_iac._stack.model import DEFAULT_STAGE, Ref, Resource, Stack, bind
+from runpod_iac._stack.model import DEFAULT_STAGE, Ref, Resource, Stack, bind, covers
 from runpod_iac._stack.overlay import Table
 from runpod_iac._stack.sections import sample_stage
 
@@ -101,7 +101,7 @@ class Trial:
 
     def _is_met(self, wanted: Wanted, resource: Resource) -> bool:
         value, spec = resource.values.get(wanted.path), resource.kind.field(wanted.path)
-        if wanted.path in resource.unsure_paths:
+        if wanted.path in resource.unsure_paths or (wanted.needs_unset and not covers(resource.unset, wanted.path)):
             return False
         if wanted.is_kept or value is None or wanted.value is None:
             return bool(value == wanted.value)

@@ -34,7 +34,7 @@ from runpod_iac._stack.syntax import escaped
 from runpod_iac._state.hashes import is_fingerprint
 
 UNSAYABLE = "a stack cannot say what Runpod has there"
-_AT_ITS_SOURCE = "Put the new value where the stack takes it from."
+_AT_ITS_SOURCE = "Change it at its source."
 _BY_HAND = "Make the change by hand."
 _LOGIN_BEFORE_A_HOST = re.compile(r"[^/\s:]*+:[^/\s@]*+@[^/\s]*+/")
 
@@ -51,6 +51,8 @@ class Wanted:
     """What it must load as."""
     is_kept: bool = False
     """It has not changed on Runpod, and must not follow the template or the parent that has."""
+    needs_unset: bool = False
+    """It is to be left out, and an `existing` template would supply it. The loader cannot see that."""
     borrows: tuple[tuple[Address, Found, str], ...] = ()
     """The objects that it links to and the stack lacks, each with its new address and what `existing` says."""
 
@@ -114,7 +116,7 @@ class Drift:
         spec, live = planned.kind.field(path), planned.live.values.get(path)
         self._refuse(planned, spec, path, live)
         if live is None:
-            return Wanted(planned.address, path, (), None)
+            return Wanted(planned.address, path, (), None, needs_unset=self._is_in_existing_template(planned, path))
         try:
             shown = spec.type.show(live, Names(self._context.account.catalog))
             shown = spec.type.live_form(shown) if path == NAME.path else shown
@@ -127,6 +129,10 @@ class Drift:
         if spec.link:
             return self._linked(planned.address, spec, live, value)
         return Wanted(planned.address, path, (escaped(_as_toml(shown)),), value)
+
+    def _is_in_existing_template(self, planned: Planned, path: str) -> bool:
+        template = self._planned.get(planned.resource.template) if planned.resource.template else None
+        return bool(template and template.resource.existing and path in template.values)
 
     def _refuse(self, planned: Planned, spec: Field, path: str, live: Any) -> None:
         if isinstance(live, Carrier) or isinstance(planned.values.get(path), Code):
@@ -148,8 +154,10 @@ class Drift:
     def _refuse_credentials(self, planned: Planned, spec: Field, path: str, shown: Any) -> None:
         assert planned.record
         hashes = planned.record.fields.get(path)
-        if planned.resource.secret_paths.get(path) or (hashes and is_fingerprint(hashes.applied)):
-            raise CannotPullError("the stack takes it from a secret", _AT_ITS_SOURCE)
+        # Every env value of someone else's template is hashed as a secret, whatever it is.
+        was_secret = hashes and is_fingerprint(hashes.applied) and not self._is_in_existing_template(planned, path)
+        if planned.resource.secret_paths.get(path) or was_secret:
+            raise CannotPullError("the stack takes it from a secret or the environment", _AT_ITS_SOURCE)
         parts = list(shown.values()) if isinstance(shown, dict) else shown if isinstance(shown, list) else [shown]
         texts = [each for each in parts if isinstance(each, str)]
         name, text = spec.key_in(path) if spec.keys else "", " ".join(texts)
