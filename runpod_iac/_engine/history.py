@@ -22,7 +22,7 @@ from runpod_iac._plan.operations import Adopt, Cause
 from runpod_iac._stack.flattening import FlatResource, flatten, flatten_outputs, renamed
 from runpod_iac._stack.model import Stack
 from runpod_iac._stack.stored_values import to_stored
-from runpod_iac._state.document import PARTIAL, Attempt, Changed, Revision, State
+from runpod_iac._state.document import Attempt, Changed, Revision, State
 from runpod_iac._state.hashes import Hasher
 from runpod_iac._state.ledger import Ledger
 
@@ -62,12 +62,18 @@ class Recorder:
             summary = "remembered variables"
         else:
             summary = "recorded what was already live" if plan.has_caught_up else "finished an interrupted apply"
-        summary = self._label + summary + (PARTIAL if plan.options.is_partial else "")
+        summary = self._label + summary + (" (part of the stack)" if plan.options.is_partial else "")
         revision = next_revision(self._origin, self._context.stack, state, summary, self._revisions.write(contents))
         adopted = [each.address for each in plan.operations if isinstance(each, Adopt) and each.record.created is None]
         changes, more = _listed(plan)
         revision = evolve(
-            revision, moves=plan.moves, adopted=adopted, bundles=contents.bundles, changes=changes, more=more
+            revision,
+            moves=plan.moves,
+            adopted=adopted,
+            bundles=contents.bundles,
+            changes=changes,
+            more=more,
+            is_partial=plan.options.is_partial,
         )
         state.history = [*state.history, revision][-KEPT:]
 

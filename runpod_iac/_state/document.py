@@ -118,9 +118,6 @@ class Changed:
     """Those of the fields that had been changed outside rpctl."""
 
 
-PARTIAL = " (part of the stack)"
-
-
 @frozen
 class Revision:
     """One line of the history. What it deployed is kept beside the state, under the name `config`."""
@@ -151,11 +148,8 @@ class Revision:
     """How many changes are not among them."""
     author: str | None = None
     """The person's name, where `who` is only a login."""
-
-    @property
-    def is_partial(self) -> bool:
-        """Whether it was made with --target or --exclude. The first release recorded that only in the summary."""
-        return self.summary.endswith(PARTIAL)
+    is_partial: bool = False
+    """It was made with --target or --exclude."""
 
 
 @frozen

@@ -42,6 +42,8 @@ def from_version_1(state: Document) -> Document:
         intent["action"] = "watch" if intent["action"] == "twin" else intent["action"]
     for revision in state.get("history", []):
         revision["is_import"] = revision["config"].endswith("-import")
+        # Version 1 recorded this nowhere else.
+        revision["is_partial"] = revision["summary"].endswith(" (part of the stack)")
     return state | {"known_fields": _FIELDS_IN_VERSION_1}
 
 

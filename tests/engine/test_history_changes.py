@@ -8,6 +8,7 @@ import pytest
 
 from runpod_iac._engine import history
 from runpod_iac._state.holder import user_name
+from tests.cli.terminals import on_terminal, widest
 from tests.engine.stacks import API, EVERYTHING, SECRETS
 from tests.shipping.helpers import ENDPOINT, without_uv, write_code
 from tests.support.world import refuse
@@ -191,3 +192,19 @@ def test_uncommitted_edits_are_those_that_could_have_been_deployed(world):
     assert "-dirty" in world.ok("history").out
     assert "uncommitted edits" in world.ok("history", 5).out
     assert (world.folder / ".git/index").read_bytes() == index
+
+
+def test_a_variable_that_only_names_a_secret_is_listed_as_it_is(world):
+    world.deploy(API.replace("[vars]", '[vars]\nhf_secret = "HF_PROD"') + 'env.NAME = "${var.hf_secret}"\n')
+    assert world.ok("history", "--json").json()[0]["vars"]["hf_secret"] == "HF_PROD"
+
+
+def test_the_list_fits_a_narrow_terminal_and_loses_nothing(world):
+    world.deploy(API.replace("[vars]", '[vars]\nmodel = "Qwen/Qwen3-8B"') + 'env.MODEL = "${var.model}"\n')
+    world.apply("--var", "model=Qwen/Qwen3-32B")
+    assert widest(world.ok("history").out) > 80
+    on_terminal(world, 80)
+    out = world.ok("history").out
+    assert widest(out) <= 80
+    assert "  1 updated: endpoint.api (env.MODEL)\n  with " in out
+    assert "model=Qwen/Qwen3-32B" in out

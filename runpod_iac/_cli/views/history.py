@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+import sys
 from typing import Any
 
 from runpod_iac._cli.terminal import table
+from runpod_iac._cli.views.layout import screen_of, width_of, wrapped
 from runpod_iac._cli.views.outcome import output_text
 from runpod_iac._redaction.shapes import without_secrets
 from runpod_iac._state.document import Attempt, Revision, State
 
 _ENDINGS = {"rolled-back": " (rolled back)", "incomplete": " (not wholly undone)"}
+_HEADER = ("REVISION", "WHEN", "WHO", "COMMIT", "SUMMARY", "CHANGED", "VARS")
+_SHORT_COLUMNS = 4
 _MOST_ADDRESSES = 2
 _MOST_FIELDS = 3
 
@@ -37,7 +41,8 @@ def _facts(entry: Revision | Attempt) -> dict[str, Any]:
         "author": entry.author or entry.who,
         "commit": entry.commit,
         "dirty": entry.dirty,
-        "vars": {name: without_secrets(name, value) for name, value in entry.vars.items()},
+        # Scripts pass these back with --var, so a name such as `hf_secret` is no reason to mask a value.
+        "vars": {name: without_secrets("", value) for name, value in entry.vars.items()},
         "summary": entry.summary,
         "changed": [{"address": each.address, "action": each.action, "fields": each.fields} for each in entry.changes],
         "more_changed": entry.more,
@@ -45,7 +50,8 @@ def _facts(entry: Revision | Attempt) -> dict[str, Any]:
 
 
 def history_lines(entries: list[dict[str, Any]]) -> list[str]:
-    rows = (
+    """On a terminal that is too narrow for the table, the long cells go on lines of their own."""
+    rows = [
         (
             entry["revision"],
             entry["time"],
@@ -56,8 +62,16 @@ def history_lines(entries: list[dict[str, Any]]) -> list[str]:
             " ".join(f"{name}={output_text(value)}" for name, value in entry["vars"].items()),
         )
         for entry in entries
-    )
-    return table(("REVISION", "WHEN", "WHO", "COMMIT", "SUMMARY", "CHANGED", "VARS"), rows)
+    ]
+    whole, screen = table(_HEADER, rows), screen_of(sys.stdout)
+    if not screen or max(map(width_of, whole)) <= screen.columns:
+        return whole
+    header, *starts = table(_HEADER[:_SHORT_COLUMNS], (row[:_SHORT_COLUMNS] for row in rows))
+    lines = [header]
+    for start, (*_, summary, changed, variables) in zip(starts, rows, strict=True):
+        texts = [f"{summary}: {changed}" if changed else summary, *([f"with {variables}"] if variables else [])]
+        lines += [start, *(line for text in texts for line in wrapped(text, sys.stdout, "  "))]
+    return lines
 
 
 def _changed(changes: list[dict[str, Any]], more: int) -> str:
