@@ -15,6 +15,7 @@ def test_only_the_value_changes(world):
     assert pull(world) == ["-workers = {min=0,  max=2}   # enough", "+workers = {min=0,  max=5}   # enough"]
     assert "+workers = {min=0,  max=5}" in world.said
     assert "Pulled 1 change into stack.toml" in world.said
+    assert "run `rpctl apply` to record it" in world.said
     state = world.state_path().read_bytes()
     assert pull(world) == []
     assert world.said == "Nothing to pull.\n"
@@ -159,6 +160,7 @@ def test_a_value_that_the_policy_forbids_is_left(world):
     change(world, "endpoint.api", image="evil/api:1", workers={"max": 5})
     assert pull(world, left=["endpoint.api"]) == ["+workers.max = 5"]
     assert "(image): the next plan would be refused" in world.said
+    assert "rpctl apply" not in world.said
 
 
 def test_what_is_ignored_and_what_runpod_adds_is_no_change(world):

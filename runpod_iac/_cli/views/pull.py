@@ -36,8 +36,9 @@ def summary_lines(pull: Pull) -> Iterator[str]:
     if count := sum(map(len, pull.pulled.values())):
         changes = f"{count} change{'s' * (count > 1)}"
         yield paint(f"Pulled {changes} into {', '.join(pull.diffs)}. Nothing was changed on Runpod.", bold=True)
-        text = f"Commit it, and run {advice.quoted('apply')} to record it. Until then the old file still shows drift."
-        yield from wrapped(text, sys.stdout)
+        # An apply would also overwrite the drift that remains.
+        if not pull.leaves_drift:
+            yield from wrapped(f"Commit it, and run {advice.quoted('apply')} to record it.", sys.stdout)
     elif not pull.left:
         yield paint("Nothing to pull.", "green")
     if left := len(pull.left):
