@@ -15,6 +15,7 @@ import typer
 
 from runpod_iac import _advice as advice
 from runpod_iac._cli import terminal
+from runpod_iac._cli.command_help import OwnOptionsFirst
 from runpod_iac._cli.command_list import CommandsByJob
 from runpod_iac._cli.options import with_settings
 from runpod_iac._cli.suggestions import refuse_unknown_command
@@ -108,7 +109,11 @@ def build(only: str | None = None) -> typer.Typer:
             app.add_typer(groups[first], name=first)
         takes_settings = next(iter(inspect.signature(command).parameters), None) == "settings"
         register = groups.get(first, app).command(
-            second or first, help=text, short_help=text.partition("\n")[0], epilog=_example(example)
+            second or first,
+            cls=OwnOptionsFirst,
+            help=text,
+            short_help=text.partition("\n")[0],
+            epilog=_example(example),
         )
         register(with_settings(command) if takes_settings else command)
     return app

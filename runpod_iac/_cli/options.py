@@ -39,7 +39,7 @@ _SHARED: dict[str, tuple[Any, Any]] = {
     "file": (File, None),
     "stage": _text("--stage", "NAME", "The stage. Also RPCTL_STAGE."),
     "var": (Annotated[list[str] | None, many("--var", "NAME=VALUE", "Set a variable.")], None),
-    "vars_from": _text("--vars-from", "STAGE", "Take the remembered variables from that stage's last apply."),
+    "vars_from": _text("--vars-from", "STAGE", "Take that stage's remembered variables and pinned images."),
     "env_file": (Annotated[list[str] | None, many("--env-file", "FILE", "Read environment variables.")], None),
     "profile": _text("--profile", "NAME", "Take the API key from this table of ~/.runpod/config.toml."),
     "sandbox": (Annotated[bool, Option("--sandbox", help="Use the simulated Runpod: no key, no network.")], False),
@@ -50,6 +50,7 @@ _SHARED: dict[str, tuple[Any, Any]] = {
     "lock_timeout": _duration("--lock-timeout", "0s", "How long to wait for the state's lock."),
     "verbose": (Annotated[bool, Option("--verbose", "-v", help="Show each request.")], False),
 }
+SHARED_NAMES = frozenset(_SHARED)
 
 
 def with_settings(command: Callable[..., None]) -> Callable[..., None]:

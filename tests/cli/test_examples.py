@@ -157,3 +157,12 @@ def test_each_difference_of_live_runpod_names_a_test():
     rows = [line for line in lines if line.startswith("| ") and not line.startswith("| Topic |")]
     assert len(rows) >= 25
     assert [row for row in rows if not re.search(r"tests/[\w/]+\.py::test_\w+", row)] == []
+
+
+def test_the_release_in_the_readme(world):
+    stack, commands = re.search(r"```toml\n(.*?)```\s+```sh\n(.*?)```", PAGES[0].read_text(), re.DOTALL).groups()
+    world.write(stack)
+    for line in commands.splitlines():
+        _, *arguments = shlex.split(line, comments=True)
+        world.ok(*arguments, "--sandbox", *(["--yes"] if arguments[0] == "apply" else []))
+    assert "chat:v2@sha256:" in world.ok("history", "1", "--stage", "prod", "--sandbox").out

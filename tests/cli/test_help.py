@@ -1,4 +1,4 @@
-"""`rpctl --help` lists the commands by job."""
+"""`rpctl --help` lists the commands by job, and a command's help puts its own options first."""
 
 import re
 
@@ -36,3 +36,23 @@ def test_it_fits_80_columns_with_one_line_for_each_command(world, columns):
     assert len(rows) == len(NAMES)
     assert max(map(len, rows)) <= 80
     assert len({re.match(r"  \w+ +", row).end() for row in rows}) == 1
+
+
+def test_a_commands_own_options_stand_apart_from_the_shared_ones(world):
+    own, shared = world.ok("restart", "--help").out.partition("\nOptions:")[2].split("\nShared options:")
+    assert re.findall(r"^  (--\w+)", own, re.MULTILINE) == ["--stale", "--hard"]
+    assert ("--stage" in shared, "--help" in shared) == (True, True)
+    assert "Shared options" not in world.ok("sandbox", "serve", "--help").out
+
+
+@pytest.mark.parametrize(
+    ("command", "arguments"),
+    [
+        ("ssh", "ADDR [COMMAND...]"),
+        ("pull", "[ADDR...]"),
+        ("history", "[REVISION]"),
+        ("catalog", "[gpus|cpus|data-centers]"),
+    ],
+)
+def test_arguments_are_spelt_as_in_the_docs(world, command, arguments):
+    assert world.ok(command, "--help").out.splitlines()[0] == f"Usage: rpctl {command} [OPTIONS] {arguments}"

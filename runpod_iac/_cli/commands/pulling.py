@@ -13,9 +13,7 @@ if TYPE_CHECKING:
 
 def pull(
     settings: Settings,
-    addresses: Annotated[
-        list[str] | None, Argument(metavar="[ADDR]...", help="Only these. Each may hold * and ?.")
-    ] = None,
+    addresses: Annotated[list[str] | None, Argument(help="Only these. Each may hold * and ?.")] = None,
     yes: Yes = False,
 ) -> None:
     """Write what was changed in the console into the stack file.
