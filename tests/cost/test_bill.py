@@ -95,7 +95,7 @@ def test_what_is_not_billed_yet_is_said_and_still_judged(world):
     world.deploy(VOLUME)
     found = report(world)
     assert (found["total"], found["items"], found["monthly_cost"]) == (0, [], 1.4)
-    assert "1 that costs money is not on it yet" in found["notes"][0]
+    assert f"Not on it yet: volume.data ({world.one('volume')['id']}) at $1.40 a month." in found["notes"][0]
     assert [each["monthly_cost"] for each in found["waste"]] == [1.4]
 
 

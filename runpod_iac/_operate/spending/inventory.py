@@ -39,6 +39,11 @@ class Found(NamedTuple):
     cost: Cost
 
     @property
+    def label(self) -> str:
+        """It has the id, because two stages have the same addresses."""
+        return f"{self.owner.address if self.owner else self.kind.name} ({self.live.id})"
+
+    @property
     def monthly(self) -> float | None:
         """What it costs if it stays as it is and gets no work. None if a price is not known."""
         is_known = self.cost.priced and self.live.is_understood

@@ -14,13 +14,14 @@ from runpod_iac._engine.session import Session
 from runpod_iac._errors import RpctlError
 from runpod_iac._kinds.values import BadValueError, parse_duration
 from runpod_iac._operate.spending.bill import NOT_ITEMISED, Bill, Line, read_bill
-from runpod_iac._operate.spending.inventory import Inventory
+from runpod_iac._operate.spending.inventory import Found, Inventory
 from runpod_iac._operate.spending.owners import Owner, former_owners
 from runpod_iac._operate.spending.stages import Stages
 from runpod_iac._operate.spending.waste import Finder, Waste
 
 _MOST_DAYS = 5 * 366
 _MOST_DAYS_BY_HOUR = 3
+_MOST_NAMED = 5
 
 
 @frozen
@@ -115,8 +116,8 @@ def _item(line: Line, cents: int, inventory: Inventory, owner: Owner | None) -> 
 def _notes(stages: Stages, inventory: Inventory, bill: Bill, items: list[Item]) -> Iterator[str]:
     if not bill.is_estimate:
         billed = {line.id for line in bill.lines}
-        new = sum(bool(each.monthly) and id not in billed for id, each in inventory.objects.items())
-        missing = f" {new} that {'costs money is' if new == 1 else 'cost money are'} not on it yet." if new else ""
+        new = [each for id, each in inventory.objects.items() if each.monthly and id not in billed]
+        missing = f" Not on it yet: {_dearest(new)}." if new else ""
         yield f"Runpod's bill lags by an hour or more, so the latest amounts are low.{missing}"
     if Line(NOT_ITEMISED) in bill.lines:
         yield '"Not itemised" is the difference between Runpod\'s total and the charges that it lists by object.'
@@ -129,3 +130,9 @@ def _notes(stages: Stages, inventory: Inventory, bill: Bill, items: list[Item]) 
         yield "There is no stack file here, so what a stack manages counts as unmanaged. Point to yours with -f."
     for reason in stages.unread:
         yield f"{reason} What it holds counts as unmanaged, so nothing unmanaged is called waste."
+
+
+def _dearest(objects: list[Found]) -> str:
+    objects = sorted(objects, key=lambda each: -(each.monthly or 0))
+    named = ", ".join(f"{each.label} at ${each.monthly:,.2f} a month" for each in objects[:_MOST_NAMED])
+    return f"{named}, and {more} more" if (more := len(objects) - _MOST_NAMED) > 0 else named

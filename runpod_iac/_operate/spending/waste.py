@@ -127,14 +127,14 @@ class Finder:
         for each, count in counted:
             if isinstance(count, ApiError):
                 note = f"couldn't count its requests ({count.message}), so its always-on workers were not judged."
-                self.notes.add(note, _label(each))
+                self.notes.add(note, each.label)
             elif not count and is_load_balancer(each.live) and not counts_load_balancers:
                 price = f", at about ${each.monthly:,.2f} a month" if each.monthly else ""
                 note = (
                     f"keeps workers on{price}. Runpod counts no request, but it may not count those of a load "
                     "balancer. Its logs show whether it is used."
                 )
-                self.notes.add(note, _label(each))
+                self.notes.add(note, each.label)
             elif not count:
                 path = BILLED[each.kind].reserve_path
                 workers, since = each.live.values[path], day_of(max(self._since, created_at(each.live) or 0))
@@ -157,11 +157,6 @@ class Finder:
         return Waste(
             reason, message, found.monthly, ending.command, remedy, live.id, found.kind.name, live.name, *where
         )
-
-
-def _label(found: Found) -> str:
-    """Two stages have the same addresses, so an address alone would not say which object is meant."""
-    return f"{found.owner.address} ({found.live.id})" if found.owner else found.live.id
 
 
 def _stage_waste(stage: Stage, objects: list[Found], now: float) -> Waste:
