@@ -189,7 +189,10 @@ def test_parts_of_the_bill_that_are_withheld(world):
 
 @pytest.mark.parametrize("status", [404, 501])
 def test_a_server_with_only_some_of_the_routes(world, status):
-    console_pod(world)
+    pod = console_pod(world)
+    wait(world, 1)
+    # Retries move the clock, so the bill must have stopped growing.
+    world.console("DELETE", f"/v2/pods/{pod}")
     wait(world, 1)
     total = report(world)["total"]
     world.on("GET", "/v2/billing/.+", refuse(status), times=None)
