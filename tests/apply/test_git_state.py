@@ -22,11 +22,13 @@ CHAIN = HEAD + template() + endpoint(depends_on=["template.base"]) + pod(depends
 WAITING = (*APPLY, "--lock-timeout", "2m")
 REF = "refs/rpctl/app/default/state"
 GITHUBS_PUSHES_A_MINUTE = 6
+by_path = pytest.mark.parametrize("origin", ["path"], indirect=True)
+"""For a test that needs no server, as HTTP takes twice as long."""
 
 
 @pytest.fixture(autouse=True)
-def origin(rig, tmp_path_factory):
-    with new_origin(tmp_path_factory.mktemp("git"), "http") as made:
+def origin(request, rig, tmp_path_factory):
+    with new_origin(tmp_path_factory.mktemp("git"), getattr(request, "param", "http")) as made:
         made.clone(rig.folder)
         rig.write(CHAIN)
         yield made
@@ -103,6 +105,7 @@ def test_a_stalled_holder_that_wakes_writes_nothing_and_exits_4(rig, origin, pro
     assert_deployed_once(rig, origin)
 
 
+@by_path
 def test_a_ctrl_c_frees_the_lock_and_leaves_no_scratch_repository(rig, origin, processes):
     create = processes.hold("POST", TEMPLATES)
     run = processes.start(*APPLY)
@@ -125,6 +128,7 @@ def test_a_remote_that_fails_midway_loses_nothing(rig, origin):
     assert_deployed_once(rig, origin)
 
 
+@by_path
 def test_a_stale_clone_sees_a_colleagues_release(rig, origin):
     rig.deploy(HEAD + '[vars]\ntag = "1"\n' + endpoint(image="acme/api:${var.tag}"))
     stale = clone(rig, origin)
@@ -160,6 +164,7 @@ def test_code_is_rolled_back_from_another_clone(rig, origin):
     assert running(rig.one("endpoint")) == 1
 
 
+@by_path
 def test_a_state_moves_between_all_three_stores(rig, origin, s3):
     without_uv(rig)
     rig.env(**s3.environ)
@@ -180,6 +185,7 @@ def test_a_state_moves_between_all_three_stores(rig, origin, s3):
     assert "to itself" in rig.refused("state", "migrate", "--from", "git", "--to", "git:origin")
 
 
+@by_path
 def test_a_stale_clone_is_told_that_the_state_has_moved(rig, origin):
     assert "no state at" in rig.refused("state", "migrate")
     assert not origin.refs()
@@ -189,6 +195,7 @@ def test_a_stale_clone_is_told_that_the_state_has_moved(rig, origin):
     assert "moved the state to another place" in rig.run("plan", "-f", stale).err
 
 
+@by_path
 def test_a_state_that_does_not_name_its_file_is_named_by_its_folder(rig, origin):
     rig.deploy(HEAD + template())
     files = {name: origin.get(name, REF) for name in ("lock.json", "folder")}
@@ -199,6 +206,7 @@ def test_a_state_that_does_not_name_its_file_is_named_by_its_folder(rig, origin)
     assert "is that of a stack file in ./, and" in rig.refused("plan", "-f", "b")
 
 
+@by_path
 def test_other_stages_are_seen(rig, origin):
     rig.deploy(HEAD + template() + "[stage.Preview]\n[stage.prod]\n")
     rig.apply("--stage", "Preview")
@@ -210,6 +218,7 @@ def test_other_stages_are_seen(rig, origin):
     assert "refs/rpctl/app/prod/state on origin holds 1 resource" in rig.ok("doctor", "--stage", "prod").out
 
 
+@by_path
 def test_stacks_in_one_repository_are_kept_apart_by_name(rig):
     rig.deploy(HEAD + template())
     rig.write(HEAD + template("other"), "b/stack.toml")

@@ -5,6 +5,7 @@ import signal
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 
 import pytest
 
@@ -145,6 +146,21 @@ def test_a_push_that_arrives_after_a_takeover_changes_nothing(hosted):
             assert (hosted.refs(), successor.read()) == (before, b"one")
             successor.write(b"three")
     assert (hosted.get(), hosted.get("state.json.backup")) == (b"three", b"one")
+
+
+def test_of_two_runs_that_found_the_lock_free_the_slower_one_waits(hosted):
+    faster = hosted.open()
+    with ExitStack() as locks:
+
+        def overtake(request):
+            if request.is_push:
+                hosted.server.heal()
+                locks.enter_context(faster.lock(0, pytest.fail))
+
+        hosted.server.interfere = overtake
+        with pytest.raises(LockedError), hosted.open().lock_if_free(0):
+            pass
+        faster.write(b"one")
 
 
 def test_a_holder_whose_clocks_missed_the_takeover_writes_nothing(origin):

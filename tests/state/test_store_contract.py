@@ -17,6 +17,7 @@ from tests.support.s3 import new_bucket
 
 class Folder:
     environ = mortal_environ = None
+    racers, rounds = 8, 3
 
     def __init__(self, path):
         self.place = path
@@ -32,6 +33,8 @@ class Folder:
 
 
 class Remote:
+    racers, rounds = 8, 3
+
     def __init__(self, s3):
         self.s3, self.place, self.environ = s3, s3.url, s3.environ
         self.mortal_environ = s3.environ | {"RPCTL_LEASE_SECONDS": "3"}
@@ -50,6 +53,7 @@ class Repository:
     """A store of this process skips its waits, and those that hold a lock renew it during each."""
 
     environ = mortal_environ = {"RPCTL_LEASE_SECONDS": "600"}  # noqa: RUF012
+    racers, rounds = 4, 1  # Each look at this lock starts several processes.
 
     def __init__(self, origin):
         self.origin, self.place, self._opened = origin, origin.folder, []
@@ -246,7 +250,7 @@ def test_the_lock_covers_the_holders_threads(home):
     assert store.read() in versions
 
 
-def test_of_eight_processes_that_will_not_wait_one_wins(home, spawn):
+def test_of_several_processes_that_will_not_wait_one_wins(home, spawn):
     script = """
         store.read()
         input("ready\\n")
@@ -256,27 +260,27 @@ def test_of_eight_processes_that_will_not_wait_one_wins(home, spawn):
         except LockedError:
             print("lost")
     """
-    racers = [spawn(script, home.place, home.environ) for _ in range(8)]
-    assert [racer.hear() for racer in racers] == ["ready"] * 8
+    racers = [spawn(script, home.place, home.environ) for _ in range(home.racers)]
+    assert [racer.hear() for racer in racers] == ["ready"] * home.racers
     for racer in racers:
         racer.go_on()
-    assert sorted(racer.hear() for racer in racers) == ["lost"] * 7 + ["won"]
+    assert sorted(racer.hear() for racer in racers) == ["lost"] * (home.racers - 1) + ["won"]
 
 
-def test_eight_processes_that_queue_lose_no_update(home, spawn):
-    rounds = 1 if isinstance(home, Repository) else 3  # Each look at a git lock starts several processes.
+def test_processes_that_queue_lose_no_update(home, spawn):
     script = f"""
         input("ready\\n")
-        for _ in range({rounds}):
+        for _ in range({home.rounds}):
             with store.lock(300, lambda holder: None):
                 store.write(b"%d" % (int(store.read() or 0) + 1))
     """
-    racers = [spawn(script, home.place, home.environ) for _ in range(8)]
-    assert [racer.hear() for racer in racers] == ["ready"] * 8
+    racers = [spawn(script, home.place, home.environ) for _ in range(home.racers)]
+    assert [racer.hear() for racer in racers] == ["ready"] * home.racers
     for racer in racers:
         racer.go_on()
-    assert [racer.wait() for racer in racers] == [0] * 8
-    assert (home.open().read(), home.backup()) == (b"%d" % (8 * rounds), b"%d" % (8 * rounds - 1))
+    assert [racer.wait() for racer in racers] == [0] * home.racers
+    total = home.racers * home.rounds
+    assert (int(home.open().read()), int(home.backup())) == (total, total - 1)
 
 
 def test_a_killed_holder_is_succeeded(home, spawn):
