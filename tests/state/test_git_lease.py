@@ -3,7 +3,6 @@
 import json
 import signal
 import threading
-import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
@@ -11,6 +10,7 @@ import pytest
 
 from runpod_iac._clock import Clock
 from runpod_iac._errors import LockedError, LockLostError, StateError
+from tests.state.waiting import eventually, raises
 from tests.support.git import STATE_REF, git
 from tests.support.lease_clock import LeaseClock
 
@@ -20,21 +20,6 @@ DIGEST = "d" * 64
 
 def taking_over(store):
     return store.lock(0, lambda holder: None)
-
-
-def eventually(condition):
-    deadline = time.monotonic() + 60
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.1)
-
-
-def raises(error, action):
-    try:
-        action()
-    except error:
-        return True
-    return False
 
 
 def take_over(origin):

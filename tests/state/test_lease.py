@@ -1,7 +1,6 @@
 import json
 import signal
 import threading
-import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -9,6 +8,7 @@ import pytest
 from runpod_iac._clock import SkippingClock
 from runpod_iac._errors import LockedError, LockLostError, StateError
 from runpod_iac._state.s3 import S3Store
+from tests.state.waiting import eventually, raises
 from tests.support.s3 import environ_for, free_port
 
 SHORT = {"RPCTL_LEASE_SECONDS": "3"}
@@ -22,21 +22,6 @@ def open_store(s3, clock=None, **variables):
 
 def patiently(store):
     return store.lock(60, lambda holder: None)
-
-
-def eventually(condition):
-    deadline = time.monotonic() + 60
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.1)
-
-
-def raises(error, action):
-    try:
-        action()
-    except error:
-        return True
-    return False
 
 
 def lock_at_once(store):
