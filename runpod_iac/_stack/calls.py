@@ -181,7 +181,9 @@ class Calls:
             declared.disabled_modules.add(address)
             return None
         declared.modules.add(address)
-        staged = [self._overlay[step] for step in dict.fromkeys([address.key, address.step]) if step in self._overlay]
+        # What is not a table is refused where its own key is read.
+        of_stage = (self._overlay.get(step) for step in dict.fromkeys([address.key, address.step]))
+        staged = [layer for layer in of_stage if isinstance(layer, dict)]
         for key in (table.keys() - CALL.keys() - set(INSIDE)) | (self._base.get(address.key, {}).keys() & set(INSIDE)):
             self._loading.report.add(self._place(address, key)._replace(**_unknown_key(key, self._scope)))
         file = self._read_value(address, "source", partial(self._file, address), table)

@@ -111,6 +111,9 @@ CALLER = document(["volume"]) | {
 IN_A_CALLER = [("module",), ("moved",), ("policy",), ("output", "x"), ("vars", "table"), ("vars", "table", "max")]
 IN_A_CALLER += [("module", key, *rest) for key in ("m", "m[a]") for rest in [(), *((each,) for each in CALL)]]
 IN_A_CALLER += [("module", "m", "vars", name) for name in MODULE["vars"]] + [("policy", rule) for rule in POLICY]
+INSIDE = [(), ("a",), ("b",), *(("a", path) for path in (*COMMON, "name", "env", "volumes", "template"))]
+IN_A_STAGE = [("module", key, "endpoint", *rest) for key in ("m", "m[a]") for rest in INSIDE]
+IN_A_STAGE += [("module", "m", "module", *rest) for rest in [(), ("n",), ("n", "endpoint"), ("n", "endpoint", "a")]]
 IN_A_CALLER += [("pod", key, path) for key in ("a", "a[max]") for path in (*COMMON, "name", "env", "volumes")]
 IN_A_CALLER += [("moved", old) for old in ("pod.old", "pod.a[max]", "module.old", "module.m[c]", "pod")]
 IN_A_MODULE = [(name,) for name in (*MODULE, "module", "moved", "stack")] + [("vars", "text"), ("output", "url")]
@@ -128,7 +131,7 @@ def test_any_value_in_a_module_or_its_caller_loads_or_is_refused_with_a_remedy(t
     # Each value takes another share of the places, unless FUZZ_EXAMPLES asks for a long run.
     step = max(1, 600 // EXAMPLES)
     for index, value in enumerate([*REUSE, *EVERY_TYPE[::3]]):
-        edits = [(put(CALLER, ("stage", "p", *place), value), MODULE) for place in IN_A_CALLER]
+        edits = [(put(CALLER, ("stage", "p", *place), value), MODULE) for place in [*IN_A_CALLER, *IN_A_STAGE]]
         edits += [(CALLER, put(MODULE, place, value)) for place in IN_A_MODULE]
         for caller, module in edits[index % step :: step]:
             try:
