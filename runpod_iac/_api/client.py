@@ -299,6 +299,7 @@ class Api:
         # A transport in this process cannot be interrupted, so it is told how long it may block.
         request.extensions["timeout"] = {"read": min(seconds, limits.idle)}
         headers: Mapping[str, str] = {}
+        sent_at = self.clock.now()
         try:
             response = self._send_write(request, deadline) if is_write else self._send_once(request, deadline)
             headers = response.headers
@@ -307,9 +308,9 @@ class Api:
             raise
         finally:
             if is_counted:
-                self._pacer.release(headers)
+                self._pacer.release(headers, self.clock.now() - sent_at)
             elif paced:
-                self._pacer.learn(headers)
+                self._pacer.learn(headers, self.clock.now() - sent_at)
         self._trace(f"{request.method} {request.url.path} {response.status_code}")
         response.request, response.extensions["deadline"] = request, deadline
         return response

@@ -78,13 +78,13 @@ class Pacer:
             default=math.inf,
         )
 
-    def release(self, headers: Mapping[str, str]) -> None:
+    def release(self, headers: Mapping[str, str], took: float = 0) -> None:
         with self._changed:
             self._in_flight -= 1
-            self.learn(headers)
+            self.learn(headers, took)
 
-    def learn(self, headers: Mapping[str, str]) -> None:
-        """Take note of what an answer says about the limit."""
+    def learn(self, headers: Mapping[str, str], took: float = 0) -> None:
+        """Take note of what an answer says about the limit. It may have been true at any time in `took` seconds."""
         with self._changed:
             now = self._clock.now()
             for name, policy in _parse(headers.get("ratelimit-policy", "")).items():
@@ -93,13 +93,16 @@ class Pacer:
             for name, report in _parse(headers.get("ratelimit", "")).items():
                 has_room = name in self._windows or len(self._windows) < _MOST_WINDOWS
                 if has_room and "r" in report and report.get("t", math.inf) <= _LONGEST_WINDOW:
-                    self._note(name, _Window(report["r"], now + report["t"]), now)
+                    self._note(name, _Window(report["r"], now + report["t"]), now, took)
             self._changed.notify_all()
 
-    def _note(self, name: str, seen: _Window, now: float) -> None:
+    def _note(self, name: str, seen: _Window, now: float, took: float) -> None:
         known = self._windows.get(name)
-        if known is None or known.resets_at <= now or seen.resets_at > known.resets_at + _ROUNDING:
+        if known is None or known.resets_at <= now or seen.resets_at - took > known.resets_at + _ROUNDING:
             self._windows[name] = seen
+        elif seen.resets_at > known.resets_at + _ROUNDING:
+            # A slow answer only seems to be of a later window, and its count is an old one.
+            self._windows[name] = _Window(min(seen.left, known.left), known.resets_at)
         elif seen.resets_at > known.resets_at - _ROUNDING:
             # Answers arrive out of order, so within a window the lowest count is the latest.
             self._windows[name] = _Window(min(seen.left, known.left), max(seen.resets_at, known.resets_at))

@@ -67,6 +67,14 @@ def test_an_answer_that_was_overtaken_gives_no_quota_back(paced):
     assert paced.next_goes_at() == 30
 
 
+def test_a_slow_answer_gives_no_quota_back(paced):
+    paced.pacer.acquire(None)
+    paced.answered('"minute";r=0;t=30')
+    paced.clock.time = 5
+    paced.pacer.release({"ratelimit": '"minute";r=90;t=30'}, took=5)
+    assert paced.next_goes_at() == 30
+
+
 def test_a_late_answer_from_the_last_window_does_not_hold_up_the_new_one(paced):
     paced.answered('"minute";r=179;t=60', '"minute";r=0;t=1')
     assert paced.next_goes_at() == 0
