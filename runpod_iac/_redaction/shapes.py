@@ -33,7 +33,8 @@ _CREDENTIAL_SHAPES = (
     r"(?<![A-Za-z0-9])(?=[A-Za-z0-9]*[a-z])(?=[A-Za-z0-9]*[A-Z])(?=[A-Za-z0-9]*\d)[A-Za-z0-9]{24,}",
     r"\A(?=.*[a-z])(?=.*[A-Z])(?=.*\d)[A-Za-z0-9+][A-Za-z0-9+/]{39,}={0,2}\Z",
 )
-_CREDENTIAL_SHAPE = re.compile("|".join(_CREDENTIAL_SHAPES))
+_CREDENTIAL_SHAPE = "|".join(_CREDENTIAL_SHAPES)
+"""Compiling it takes milliseconds, so that waits for its first use."""
 _HEX = re.compile(r"(?<![\w:/@-])([0-9a-f]{32,}|[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12})(?![\w/])", re.IGNORECASE)
 _NAMES_A_DIGEST = re.compile(r"(?<![a-z])(revision|commit|sha\d*|digest|checksum)\Z", re.IGNORECASE)
 
@@ -79,6 +80,6 @@ def looks_like_credential(name: str, value: str, *, may_be_digest: bool = False)
     Long hexadecimal text counts as a credential, unless the name or `may_be_digest` says that it could be a commit.
     """
     spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name)
-    if _CREDENTIAL_NAME.search(spaced) or _CREDENTIAL_SHAPE.search(value):
+    if _CREDENTIAL_NAME.search(spaced) or re.search(_CREDENTIAL_SHAPE, value):
         return True
     return not may_be_digest and bool(_HEX.search(value)) and not _NAMES_A_DIGEST.search(spaced)
