@@ -15,7 +15,7 @@ from tests.bench.tools import OpenTofu, Rpctl, Sample, Tool
 
 LATENCY_MS = 50
 _TURNS = 5
-"""The two forms of a stack differ by less than one run does from the next, so each repeat plans several times."""
+"""A plan of rpctl is so short that one run can differ from the next by a third, so each repeat plans several times."""
 
 
 class Aftermath(NamedTuple):
@@ -61,7 +61,8 @@ class Trials:
     def _life(self, name: str, size: int) -> dict[str, Sample]:
         with self.fresh(name) as tool:
             tool.declare(size)
-            steps = {"create": tool.apply(), "plan": tool.empty_plan()}
+            turns = _TURNS if isinstance(tool, Rpctl) else 1
+            steps = {"create": tool.apply(), "plan": median(tool.empty_plan() for _ in range(turns))}
             if (made := len(tool.server.names_by_id())) != size:
                 raise SystemExit(f"{name} made {made} objects, not {size}.")
             if isinstance(tool, Rpctl):
