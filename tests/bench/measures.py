@@ -108,8 +108,7 @@ def latency(trials: Trials) -> Iterator[Row]:
 
 def scaling(trials: Trials) -> Iterator[Row]:
     size = max(trials.options.sizes)
-    small, large = trials.life(Rpctl.name, size), trials.life(Rpctl.name, 10 * size)
-    start_up = trials.life(Rpctl.name, _START_UP_SIZE)
+    start_up, small, large = trials.lives_in_turns([_START_UP_SIZE, size], 10 * size)
 
     def each(steps: dict[str, Sample], step: str, count: int) -> float:
         return 1000 * (steps[step].cpu_seconds - start_up[step].cpu_seconds) / (count - _START_UP_SIZE)

@@ -34,6 +34,10 @@ def median(samples: Iterable[tuple]):
     return type(samples[0])(*map(statistics.median, zip(*samples, strict=True)))
 
 
+def _median_by_step(runs: list[dict[str, Sample]]) -> dict[str, Sample]:
+    return {step: median(run[step] for run in runs) for step in runs[0]}
+
+
 class Trials:
     def __init__(self, options: Namespace) -> None:
         self.options = options
@@ -55,8 +59,17 @@ class Trials:
         """`create`, `plan` with no changes and, for rpctl, an `update` of every resource."""
         if (size, name) not in self.medians:
             runs = [self._life(name, size) for _ in self.repeats(f"{name}, N = {size}")]
-            self.medians[size, name] = {step: median(run[step] for run in runs) for step in runs[0]}
+            self.medians[size, name] = _median_by_step(runs)
         return self.medians[size, name]
+
+    def lives_in_turns(self, small: list[int], large: int) -> list[dict[str, Sample]]:
+        """The small sizes run twice before and twice after the large one, so that a slow minute affects all alike."""
+        runs = {size: [] for size in [*small, large]}
+        for _ in self.repeats(f"rpctl, N = {large} and smaller"):
+            for size in [*small * 2, large, *small * 2]:
+                runs[size].append(self._life(Rpctl.name, size))
+        self.medians[large, Rpctl.name] = _median_by_step(runs[large])
+        return [_median_by_step(each) for each in runs.values()]
 
     def _life(self, name: str, size: int) -> dict[str, Sample]:
         with self.fresh(name) as tool:
