@@ -20,8 +20,6 @@ from runpod_iac._stack.model import UNKNOWN, Deferred, Resource, covers, render
 from runpod_iac._state.document import Hashes, Record
 from runpod_iac._state.hashes import Hasher, is_fingerprint
 
-_PLAIN = (str, int, bool)
-
 
 def differences(
     resource: Resource, desired: DesiredValues, live: LiveValues, record: Record, hasher: Hasher
@@ -36,9 +34,6 @@ def differences(
         if record.unmanaged and is_unmanaged(resource, record, path):
             continue
         spec, wanted, now, hashes = kind.field(path), desired.get(path), live.get(path), record.fields.get(path)
-        # Nearly every field is plainly equal, and needs none of the rules below.
-        if type(wanted) in _PLAIN and wanted == now and spec.readable and not spec.shows_after_restart:
-            continue
         if wanted is None and spec.only_while_declared and not (hashes and spec.clearable):
             if now is not None and _is_pruned(resource, spec, path):
                 causes[path] = Cause.DRIFT
