@@ -63,7 +63,7 @@ class Recorder:
         else:
             summary = "recorded what was already live" if plan.has_caught_up else "finished an interrupted apply"
         summary = self._label + summary + (" (part of the stack)" if plan.options.is_partial else "")
-        revision = next_revision(self._origin, self._context.stack, state, summary, self._revisions.write(contents))
+        revision = _next_revision(self._origin, self._context.stack, state, summary, self._revisions.write(contents))
         adopted = [each.address for each in plan.operations if isinstance(each, Adopt) and each.record.created is None]
         changes, more = _listed(plan)
         revision = evolve(
@@ -159,7 +159,7 @@ def add_import(
     secrets = fingerprints(stack, stack.resources.values(), hasher) | contents.secrets
     contents = evolve(contents, resources=resources, secrets=secrets)
     name = revisions.write(contents)
-    revision = next_revision(provenance(stack, session.environ), stack, state, f"{len(imported)} imported", name)
+    revision = _next_revision(provenance(stack, session.environ), stack, state, f"{len(imported)} imported", name)
     revision = evolve(revision, is_import=True, adopted=sorted(imported), bundles=contents.bundles)
     changes = [Changed(str(address), Action.ADOPT.value) for address in revision.adopted[:_MOST_LISTED]]
     revision = evolve(revision, changes=changes, more=len(imported) - len(changes))
@@ -187,7 +187,7 @@ def prune(ledger: Ledger, earlier: list[Revision]) -> None:
             ledger.store.delete_revision(name)
 
 
-def next_revision(origin: Provenance, stack: Stack, state: State, summary: str, config: str) -> Revision:
+def _next_revision(origin: Provenance, stack: Stack, state: State, summary: str, config: str) -> Revision:
     return Revision(
         number=state.history[-1].number + 1 if state.history else 1,
         time=_now(),
