@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from runpod_iac._api.client import Api, Json
 from runpod_iac._api.errors import TRY_AGAIN, ApiError, TooLargeError
+from runpod_iac._api.times import moment_of
 
 HOUR, DAY = 3600, 86400
 METRICS_DAYS = 89
@@ -57,15 +58,6 @@ def day_of(moment: float) -> date:
 
 def timestamp(moment: float) -> str:
     return datetime.fromtimestamp(moment, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
-
-
-def moment_of(text: Any) -> float | None:
-    """None unless it is a time."""
-    try:
-        time = datetime.fromisoformat(text)
-        return time.replace(tzinfo=time.tzinfo or UTC).astimezone(UTC).timestamp()
-    except (TypeError, ValueError, OverflowError):
-        return None
 
 
 def read_charges(api: Api, path: str, id_key: str, period: Period) -> list[Charge]:

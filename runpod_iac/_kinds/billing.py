@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from runpod_iac._api.billing import moment_of
 from runpod_iac._kinds import KINDS
 from runpod_iac._kinds.base import Kind, Live
 from runpod_iac._kinds.endpoint_fields import LOAD_BALANCER
@@ -47,11 +46,3 @@ def is_load_balancer(live: Live) -> bool:
 
 def is_locked(live: Live) -> bool:
     return bool(live.raw.get("locked"))
-
-
-def created_at(live: Live) -> float | None:
-    return moment_of(live.raw.get("createdAt"))
-
-
-def started_at(live: Live) -> float | None:
-    return moment_of(live.raw.get("startedAt"))

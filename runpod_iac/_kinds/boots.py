@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from datetime import UTC, datetime
 
 from runpod_iac._api.client import Api, item_path
+from runpod_iac._api.times import moment_of
 from runpod_iac._api.workers import Worker
 from runpod_iac._kinds.base import Kind, Live, dig
 from runpod_iac._kinds.capabilities import HasLogs, UsesQuota, quota_taken
@@ -26,15 +26,19 @@ def boot_mark(kind: Kind, live: Live) -> str:
 
 
 def created_at(live: Live) -> float | None:
-    return moment(live.raw.get("createdAt"))
+    return moment_of(live.raw.get("createdAt"))
+
+
+def started_at(live: Live) -> float | None:
+    return moment_of(live.raw.get("startedAt"))
 
 
 def booted_at(api: Api, kind: Kind, live: Live) -> float | None:
     """Its latest start or release. For an endpoint this costs a request."""
     if not isinstance(kind, HasWorkers):
-        return moment(live.raw.get("startedAt")) or created_at(live)
+        return started_at(live) or created_at(live)
     releases = api.get(item_path(kind.collection, live.id) + "/releases").get("releases")
-    times = [moment(dig(release, "createdAt")) for release in releases] if isinstance(releases, list) else []
+    times = [moment_of(dig(release, "createdAt")) for release in releases] if isinstance(releases, list) else []
     return max(filter(None, times), default=created_at(live))
 
 
@@ -44,13 +48,4 @@ def may_serve(worker: Worker) -> bool:
 
 
 def all_started_after(workers: Sequence[Worker], time: float) -> bool:
-    return all((moment(worker.started_at) or 0) > time for worker in workers)
-
-
-def moment(text: object) -> float | None:
-    """Seconds since the epoch, or None for what is not a time."""
-    try:
-        parsed = datetime.fromisoformat(str(text))
-        return parsed.replace(tzinfo=parsed.tzinfo or UTC).timestamp()
-    except (ValueError, OverflowError):
-        return None
+    return all((moment_of(worker.started_at) or 0) > time for worker in workers)

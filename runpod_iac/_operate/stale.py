@@ -11,10 +11,11 @@ from contextlib import suppress
 
 from runpod_iac._api.client import Api
 from runpod_iac._api.errors import ApiError
+from runpod_iac._api.times import moment_of
 from runpod_iac._api.workers import Worker, list_workers
 from runpod_iac._apply.held_secrets import Version, versions_in
 from runpod_iac._kinds.base import Kind, Live
-from runpod_iac._kinds.boots import all_started_after, boot_mark, booted_at, created_at, is_on, may_serve, moment
+from runpod_iac._kinds.boots import all_started_after, boot_mark, booted_at, created_at, is_on, may_serve
 from runpod_iac._kinds.capabilities import disturbance_of, wanted_by
 from runpod_iac._kinds.fields import NAME
 from runpod_iac._kinds.fleet import HasWorkers
@@ -90,14 +91,14 @@ class _Boots:
 
     def follow(self, version: Version) -> bool:
         """Whether it has surely been restarted since the secret was set, and nothing from before still serves."""
-        set_at, latest = moment(version.stamp), self._latest_boot()
+        set_at, latest = moment_of(version.stamp), self._latest_boot()
         if set_at is None or latest is None or latest <= set_at:
             return False
         return all_started_after([worker for worker in self._serving() if worker.is_stale], set_at)
 
     def predate(self, version: Version) -> bool:
         """Whether the secret has surely been rotated since it was started."""
-        set_at = moment(version.stamp)
+        set_at = moment_of(version.stamp)
         if set_at is None or set_at <= max(created_at(version.secret) or 0, created_at(self._live) or 0):
             return False
         # Scaling to zero and back makes no release, so only the workers show such a restart.

@@ -11,7 +11,8 @@ from typing import NamedTuple, TypeVar
 from runpod_iac._api.billing import DAY, HOUR, Charge, Period, day_of, read_charges, read_public_models, read_total
 from runpod_iac._api.client import Api
 from runpod_iac._api.errors import ApiError
-from runpod_iac._kinds.billing import BILLED, created_at, started_at
+from runpod_iac._kinds.billing import BILLED
+from runpod_iac._kinds.boots import created_at, started_at
 from runpod_iac._operate.spending.inventory import MONTH_HOURS, Inventory, is_withheld
 from runpod_iac._workers import Workers
 

@@ -7,7 +7,8 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from runpod_iac._address import Address
-from runpod_iac._api.billing import DAY, moment_of
+from runpod_iac._api.billing import DAY
+from runpod_iac._api.times import moment_of
 from runpod_iac._engine.revisions import CONTENTS
 from runpod_iac._errors import RpctlError
 from runpod_iac._kinds import kind_of

@@ -9,7 +9,8 @@ from datetime import date
 
 from attrs import frozen
 
-from runpod_iac._api.billing import DAY, HOUR, Period, moment_of
+from runpod_iac._api.billing import DAY, HOUR, Period
+from runpod_iac._api.times import moment_of
 from runpod_iac._engine.session import Session
 from runpod_iac._errors import RpctlError
 from runpod_iac._kinds.values import BadValueError, parse_duration

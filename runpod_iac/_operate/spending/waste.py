@@ -8,11 +8,13 @@ from collections.abc import Iterator
 
 from attrs import frozen
 
-from runpod_iac._api.billing import DAY, METRICS_DAYS, Period, count_requests, day_of, moment_of
+from runpod_iac._api.billing import DAY, METRICS_DAYS, Period, count_requests, day_of
 from runpod_iac._api.client import Api, item_path
 from runpod_iac._api.errors import ApiError
+from runpod_iac._api.times import moment_of
 from runpod_iac._kinds import kind_of
-from runpod_iac._kinds.billing import BILLED, billed_as, created_at, is_load_balancer, is_stopped
+from runpod_iac._kinds.billing import BILLED, billed_as, is_load_balancer, is_stopped
+from runpod_iac._kinds.boots import created_at
 from runpod_iac._kinds.capabilities import Storage
 from runpod_iac._operate.dev_progress import running_stages
 from runpod_iac._operate.spending import endings
