@@ -13,6 +13,7 @@ from runpod_iac._engine import code, planning
 from runpod_iac._engine.deploying import Proposal
 from runpod_iac._engine.history import KEPT
 from runpod_iac._engine.matching import Match, match
+from runpod_iac._engine.others import other_stages
 from runpod_iac._engine.revisions import Revisions
 from runpod_iac._engine.session import Session
 from runpod_iac._engine.stack_copies import changed_secrets
@@ -40,9 +41,9 @@ class RevisionGoal:
     options: Options
 
     def propose(self, session: Session, api: Api, ledger: Ledger, *, skip_checks: bool = False) -> Proposal:
-        revisions, stages = Revisions(session, ledger), planning.other_stages(session, self.stack, ledger)
+        revisions, stages = Revisions(session, ledger), other_stages(session, self.stack, ledger)
         revision = choose(revisions, ledger.state, self.number, self.stack.remember)
-        matched = match(revisions, revision, ledger.state, stages.holding)
+        matched = match(revisions, revision, ledger.state, stages.owner_of)
         stack = _load(session, self.stack, revision, matched)
         _compare_secrets(stack, revision, matched, Hasher(ledger.state.salt))
         session.say(f"Going back to revision {revision.number} of {revision.time}. The stack file stays as it is.")

@@ -19,6 +19,7 @@ from runpod_iac._plan.changes import Action
 from runpod_iac._plan.context import Context
 from runpod_iac._plan.model import Plan, Planned
 from runpod_iac._plan.operations import Adopt, Cause
+from runpod_iac._plan.variables import given_after
 from runpod_iac._stack.flattening import FlatResource, flatten, flatten_outputs, renamed
 from runpod_iac._stack.model import Stack
 from runpod_iac._stack.stored_values import to_stored
@@ -39,6 +40,7 @@ class Recorder:
         self._revisions = Revisions(session, ledger)
         self._plan = plan
         self._context = context
+        self._back_to = revision
         self._label = f"back to {revision}: " if revision else ""
         # An apply can take long, and what is edited or committed meanwhile is no part of it.
         self._early = provenance(context.stack, session.environ) if plan.changes else None
@@ -52,6 +54,7 @@ class Recorder:
         state.past_history = plan.options.destroy
         if plan.options.destroy:
             return
+        state.given = given_after(self._context)
         contents = self._contents(state)
         is_same = not plan.changes and state.history and state.history[-1].config == name_of(CONTENTS.encode(contents))
         if is_same and not plan.has_new_vars:
@@ -74,6 +77,7 @@ class Recorder:
             changes=changes,
             more=more,
             is_partial=plan.options.is_partial,
+            back_to=self._back_to,
         )
         state.history = [*state.history, revision][-KEPT:]
 

@@ -12,6 +12,7 @@ from runpod_iac._address import Address
 from runpod_iac._engine.revisions import Contents, Item, Revisions
 from runpod_iac._errors import Problem, RpctlError
 from runpod_iac._plan.context import Binding
+from runpod_iac._plan.others import Owner
 from runpod_iac._stack.flattening import FlatResource, needs_of, renamed, renamed_outputs
 from runpod_iac._state.document import Revision, State
 
@@ -30,8 +31,8 @@ class Match:
     warnings: list[Problem] = field(factory=list)
 
 
-def match(revisions: Revisions, revision: Revision, state: State, stage_holding: Callable[[str], str | None]) -> Match:
-    return _Matcher(revisions, revision, state).match(stage_holding)
+def match(revisions: Revisions, revision: Revision, state: State, owner_of: Callable[[str], Owner | None]) -> Match:
+    return _Matcher(revisions, revision, state).match(owner_of)
 
 
 class _Matcher:
@@ -47,7 +48,7 @@ class _Matcher:
         tables = {address: item.table for address, item in contents.resources.items()}
         self._match = Match(tables, contents.outputs, dict(contents.secrets), contents.may_lack_secrets)
 
-    def match(self, stage_holding: Callable[[str], str | None]) -> Match:
+    def match(self, owner_of: Callable[[str], Owner | None]) -> Match:
         managed = {address: item for address, item in self._items.items() if not item.table.existing}
         own_ids = {item.id for item in managed.values()}
         for address, item in managed.items():
@@ -57,9 +58,9 @@ class _Matcher:
             elif successor and successor.created is not None and successor.id not in own_ids:
                 # It has been replaced since. The new object is kept if an update is enough.
                 self._match.bindings[address] = Binding(successor.id, successor.created)
-            elif item.id and (stage := stage_holding(item.id)):
+            elif item.id and (owner := owner_of(item.id)):
                 self._match.tables[address] = evolve(item.table, existing=item.id)
-                self._warn(address, f"It now belongs to the stage {stage}, so it is used and left as it is.")
+                self._warn(address, f"It now belongs to {owner}, so it is used and left as it is.")
             else:
                 self._bind(address, item)
         for address, record in self._state.resources.items():

@@ -21,10 +21,10 @@ from runpod_iac._kinds.names import without_suffix
 from runpod_iac._plan.operations import follow_moves
 from runpod_iac._stack.loader import NAMES_ONLY, load
 from runpod_iac._stack.model import DEFAULT_STAGE, Stack, samples
-from runpod_iac._state.document import Entry, Hashes, Record, State
-from runpod_iac._state.hashes import with_salt
+from runpod_iac._state.document import Entry, Record, State
 from runpod_iac._state.ledger import Ledger
 from runpod_iac._state.store import copy_bundles
+from runpod_iac._state.transfer import transfer
 
 
 def rename(session: Session, old: str, new: str) -> list[tuple[Address, Address, str]]:
@@ -102,10 +102,8 @@ def hand_over(session: Session, patterns: list[str], stage: str) -> list[tuple[A
         moving = {address: source.resources[address] for address in matching(source, patterns, source.resources)}
         _refuse_to_take(source, target, moving)
         if target.is_empty:
-            target.account, target.organization, target.file = source.account, source.organization, source.file
-        for address, record in moving.items():
-            target.resources[address] = _for_another_state(record, source.salt)
-            del source.resources[address]
+            target.file = source.file
+        transfer(source, target, list(moving))
         _copy_code(session, ledgers[here.stage], ledgers[there.stage], {record.id for record in moving.values()})
         ledgers[there.stage].save(target)
         ledgers[here.stage].save(source)
@@ -162,21 +160,7 @@ def _copy_code(session: Session, source: Ledger, target: Ledger, ids: set[str]) 
         copy_bundles(source.store, target.store, {item.table.code.digest for item in items if item.table.code})
 
 
-def _for_another_state(record: Record, salt: str) -> Record:
-    fields = {path: Hashes(*(with_salt(digest, salt) for digest in pair)) for path, pair in record.fields.items()}
-    # The other stage did not create it, so no rollback there may delete it.
-    return evolve(record, fields=fields, created=None, moved_back_from=None)
-
-
 def _refuse_to_take(source: State, target: State, moving: Mapping[Address, Record]) -> None:
-    is_one_account = source.account == target.account or (
-        source.organization and source.organization == target.organization
-    )
-    if not (target.is_empty or is_one_account or None in (source.account, target.account)):
-        owners = f"{source.organization or source.account} and {target.organization or target.account}"
-        raise RpctlError(
-            f"The two stages belong to different accounts: {owners}.", "Runpod cannot move an object between them."
-        )
     held = {entry.record.id: entry.address for entry in target.entries()}
     for address, record in moving.items():
         other = target.resources.get(address)

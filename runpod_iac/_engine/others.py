@@ -10,11 +10,16 @@ from functools import cached_property
 from attrs import evolve
 
 from runpod_iac._api.client import Api
+from runpod_iac._engine.session import Session
 from runpod_iac._errors import RpctlError, StateError
 from runpod_iac._kinds.base import Kind, Live
 from runpod_iac._kinds.capabilities import Inspectable
 from runpod_iac._kinds.values import LiveValues
 from runpod_iac._live.account import Account, read_more
+from runpod_iac._plan.others import Owner
+from runpod_iac._stack.model import Stack
+from runpod_iac._state.ledger import Ledger
+from runpod_iac._state.places import LOCAL
 from runpod_iac._state.state_file import parse_state
 from runpod_iac._state.store import Store
 
@@ -28,11 +33,11 @@ class OtherStages:
         self._stores = stores
         self._unreadable: dict[str, bytes] = {}
 
-    def holding(self, id: str) -> str | None:
+    def owner_of(self, id: str) -> Owner | None:
         if stage := self._stage_by_id.get(id):
-            return stage
+            return Owner(stage)
         # A state that cannot be parsed still counts if the id is anywhere in it.
-        return next((stage for stage, data in self._unreadable.items() if json.dumps(id).encode() in data), None)
+        return next((Owner(stage) for stage, data in self._unreadable.items() if json.dumps(id).encode() in data), None)
 
     def in_use(self) -> list[str]:
         """The stages that hold something, or may."""
@@ -62,6 +67,18 @@ class OtherStages:
         return [record.id for record in [*(entry.record for entry in state.entries()), *creates] if record.id]
 
 
+def other_stages(session: Session, stack: Stack, ledger: Ledger) -> OtherStages:
+    def stores() -> Iterator[Store]:
+        """A stage can keep its state in a place of its own."""
+        yield ledger.store
+        for place in [] if session.settings.sandbox else dict.fromkeys([LOCAL, *stack.state_places]):
+            with suppress(RpctlError):
+                if (store := session.store(stack, place)).location != ledger.store.location:
+                    yield store
+
+    return OtherStages(stack.stage, stores)
+
+
 class LazyOthers:
     """Answers a plan's questions about other stages and other users. What cannot be read gives a note."""
 
@@ -70,11 +87,11 @@ class LazyOthers:
         self._account = account
         self._stages = stages
 
-    def stage_holding(self, id: str) -> str | None:
-        stage = self._stages.holding(id)
+    def owner_of(self, id: str) -> Owner | None:
+        owner = self._stages.owner_of(id)
         while self._stages.notes:
             self._account.notes.append(self._stages.notes.pop(0))
-        return stage
+        return owner
 
     def objects(self, kinds: Iterable[Kind]) -> Iterator[tuple[Kind, Live]]:
         kinds = list(kinds)

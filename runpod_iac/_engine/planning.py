@@ -3,18 +3,17 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
-from contextlib import suppress
+from collections.abc import Iterable
 
 from attrs import evolve
 
 from runpod_iac import _advice as advice
 from runpod_iac._api.client import Api
 from runpod_iac._apply.recovery import recover
-from runpod_iac._engine import identity
-from runpod_iac._engine.others import LazyOthers, OtherStages
-from runpod_iac._engine.session import LOCAL, Session
-from runpod_iac._errors import Problem, RpctlError, StackError
+from runpod_iac._engine import identity, stack_identity
+from runpod_iac._engine.others import LazyOthers, OtherStages, other_stages
+from runpod_iac._engine.session import Session
+from runpod_iac._errors import Problem, StackError
 from runpod_iac._kinds import kind_of
 from runpod_iac._kinds.base import Kind
 from runpod_iac._kinds.capabilities import Copied, UsesCatalog
@@ -28,7 +27,6 @@ from runpod_iac._stack.model import Resource, Stack, samples
 from runpod_iac._state.document import Entry, Record, State
 from runpod_iac._state.hashes import Hasher
 from runpod_iac._state.ledger import Ledger
-from runpod_iac._state.store import Store
 
 
 def read_context(
@@ -55,14 +53,11 @@ def read_context(
     )
 
     identity.refuse_other_account(api, ledger, account)
-    identity.refuse_other_file(stack, ledger, account)
-    identity.note_former_name(stack, ledger, account)
+    stack_identity.check(stack, ledger, account)
     hasher = Hasher(stored.salt, _secret_texts(stack), stored.memo)
     state = recover(stored, account, api, hasher)
     others = LazyOthers(api, account, stages or OtherStages(stack.stage, lambda: [ledger.store]))
-    state.strays = [
-        stray for stray in _strays(state, backup, account, api) if not others.stage_holding(stray.record.id)
-    ]
+    state.strays = [stray for stray in _strays(state, backup, account, api) if not others.owner_of(stray.record.id)]
     return Context(stack, state, account, hasher, others)
 
 
@@ -71,18 +66,6 @@ def context_for(session: Session, api: Api, stack: Stack, ledger: Ledger, option
     declared = () if options.destroy and not options.adopt else stack.resources.values()
     context = read_context(api, stack, ledger, declared, stages=other_stages(session, stack, ledger))
     return evolve(context, options=options)
-
-
-def other_stages(session: Session, stack: Stack, ledger: Ledger) -> OtherStages:
-    def stores() -> Iterator[Store]:
-        """A stage can keep its state in a place of its own."""
-        yield ledger.store
-        for place in [] if session.settings.sandbox else dict.fromkeys([LOCAL, *stack.state_places]):
-            with suppress(RpctlError):
-                if (store := session.store(stack, place)).location != ledger.store.location:
-                    yield store
-
-    return OtherStages(stack.stage, stores)
 
 
 def _markets(resources: list[Resource]) -> set[str]:

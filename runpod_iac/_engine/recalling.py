@@ -8,13 +8,14 @@ from collections.abc import Mapping
 from attrs import evolve
 
 from runpod_iac import _advice as advice
-from runpod_iac._engine.session import LOCAL, Session
+from runpod_iac._engine.session import Session
 from runpod_iac._errors import RpctlError, StackError, StateError
 from runpod_iac._stack.loader import NAMES_ONLY, Needs, load
 from runpod_iac._stack.model import Recalled, Stack
 from runpod_iac._stack.overlay import is_required
 from runpod_iac._state.document import Revision, State
 from runpod_iac._state.ledger import Ledger
+from runpod_iac._state.places import LOCAL
 
 
 def recall(session: Session, stack: Stack, needs: Needs) -> dict[str, Recalled] | None:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import cache, cached_property
@@ -25,6 +24,7 @@ from runpod_iac._stack.model import Recalled, Stack
 from runpod_iac._state.hashes import fingerprint
 from runpod_iac._state.ledger import Ledger
 from runpod_iac._state.local import LocalStore
+from runpod_iac._state.places import LOCAL, open_store
 from runpod_iac._state.store import Store
 
 if TYPE_CHECKING:
@@ -33,7 +33,6 @@ if TYPE_CHECKING:
     from runpod_iac._sandbox import StoredSandbox
 
 DEFAULT_PARALLELISM = 16
-LOCAL = "local"
 _SANDBOX_ORIGIN = "https://sandbox.invalid"
 
 
@@ -197,19 +196,7 @@ class Session:
         self._learn(stack)
         if self.settings.sandbox:
             return LocalStore(sandbox_folder(self.path), self.path.stem, stack.stage)
-        place = place or self.state_place(stack)
-        if place == LOCAL:
-            return LocalStore(self.path.parent / ".rpctl", self.path.stem, stack.stage)
-        if git := re.fullmatch(r"git(?::([^\s:@/][^\s:]*))?", place):
-            from runpod_iac._state.git.store import GitStore
-
-            return GitStore(self.path.parent, git[1] or "origin", stack.name, stack.stage, self.environ)
-        if not place.startswith("s3://"):
-            remedy = "Use `git`, `git:REMOTE` with the name of a remote, s3://bucket/prefix, or `local`."
-            raise RpctlError(f'State cannot be kept at "{place}".', remedy)
-        from runpod_iac._state.s3 import S3Store
-
-        return S3Store(place, stack.name, stack.stage, self.environ)
+        return open_store(place or self.state_place(stack), self.path, stack.name, stack.stage, self.environ)
 
     def ledger(self, stack: Stack) -> Ledger:
         """The state as it is now, to read."""

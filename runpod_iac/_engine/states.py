@@ -10,7 +10,7 @@ from attrs import evolve
 
 from runpod_iac import _advice as advice
 from runpod_iac._address import Address
-from runpod_iac._engine.session import LOCAL, Session, Settings
+from runpod_iac._engine.session import Session, Settings
 from runpod_iac._errors import RpctlError, StateError, did_you_mean
 from runpod_iac._kinds import kind_of
 from runpod_iac._plan.notes import listed
@@ -18,6 +18,7 @@ from runpod_iac._stack.loader import NAMES_ONLY
 from runpod_iac._stack.model import Stack
 from runpod_iac._state.document import Entry, Intent, Record, State
 from runpod_iac._state.ledger import Ledger
+from runpod_iac._state.places import LOCAL
 from runpod_iac._state.state_file import parse_state
 from runpod_iac._state.store import Store, copy_bundles
 

@@ -20,7 +20,7 @@ def gather_claims(context: Context) -> Claims:
     return Claims(
         other_stack=context.other_stack,
         borrowed=_borrowed(context, context.stack) | _borrowed(context, context.today),
-        stage_holding=context.others.stage_holding,
+        owner_of=context.others.owner_of,
         is_rollback=context.is_rollback,
         in_file=in_file,
         in_revision=in_revision,

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
@@ -13,6 +13,7 @@ from runpod_iac._kinds import kind_of
 from runpod_iac._kinds.base import Kind, Live
 from runpod_iac._kinds.capabilities import PerMember
 from runpod_iac._live.account import Account
+from runpod_iac._plan.others import Others
 from runpod_iac._stack.model import Resource, Stack
 from runpod_iac._state.document import Record, State
 from runpod_iac._state.hashes import Hasher
@@ -44,16 +45,6 @@ class Binding(NamedTuple):
 
     id: str
     created: int | None = None
-
-
-class Others(Protocol):
-    """What lies outside this stage. It is read when a plan first asks, which most plans never do."""
-
-    def stage_holding(self, id: str) -> str | None:
-        """The other stage whose state holds this object."""
-
-    def objects(self, kinds: Iterable[Kind]) -> Iterable[tuple[Kind, Live]]:
-        """Every object of these kinds on the account that the API key may list."""
 
 
 class Shipping(Protocol):

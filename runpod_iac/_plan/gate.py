@@ -16,6 +16,7 @@ from runpod_iac._address import Address
 from runpod_iac._kinds import kind_of
 from runpod_iac._kinds.base import Kind, Live
 from runpod_iac._kinds.capabilities import HoldsData, holds_data
+from runpod_iac._plan.others import Owner
 from runpod_iac._state.document import Record
 
 
@@ -59,7 +60,7 @@ class Claims:
     other_stack: str | None = None
     borrowed: Mapping[str, Address] = field(factory=dict)
     """What a table names as `existing`."""
-    stage_holding: Callable[[str], str | None] = lambda id: None
+    owner_of: Callable[[str], Owner | None] = lambda id: None
     is_rollback: bool = False
     in_file: Mapping[str, Declared] = field(factory=dict)
     in_revision: Mapping[str, Declared] = field(factory=dict)
@@ -113,8 +114,8 @@ def decide(candidate: Candidate, claims: Claims, used_by: str | None = None) -> 
         return Refusal(candidate, Reason.OTHER_STACK, claims.other_stack)
     if table := claims.borrowed.get(candidate.id):
         return Refusal(candidate, Reason.BORROWED, table)
-    if stage := claims.stage_holding(candidate.id):
-        return Refusal(candidate, Reason.OTHER_STAGE, stage)
+    if owner := claims.owner_of(candidate.id):
+        return Refusal(candidate, Reason.OTHER_STAGE, str(owner))
     if claims.is_rollback and candidate.record.created is None:
         return Refusal(candidate, Reason.NOT_CREATED)
     # `--allow-delete` lifts the two reasons below, and none of those above.

@@ -14,6 +14,7 @@ from runpod_iac._plan.context import Context
 from runpod_iac._plan.model import Planned
 from runpod_iac._plan.notes import Remarks
 from runpod_iac._plan.operations import Move
+from runpod_iac._plan.others import Owner
 from runpod_iac._stack.model import Resource
 from runpod_iac._state.document import State
 
@@ -74,9 +75,9 @@ class Ownership:
             message = f'several are named "{resource.kind.name_key(first.name)}" and none is in the state: '
             remedy = f"Choose one with {advice.quoted('import', address, 'ID')}, or choose another `name`."
             message += _ids(namesakes)
-        elif stage := self._context.others.stage_holding(first.id):
-            message = f'"{first.name}" ({first.id}) belongs to the stage {stage}'
-            remedy = f"{hand_over(address, stage, self._context.stack.stage)} Or use `existing`, or another `name`."
+        elif owner := self._context.others.owner_of(first.id):
+            message = f'"{first.name}" ({first.id}) belongs to {owner}'
+            remedy = f"{hand_over(address, owner, self._context.stack.stage)} Or use `existing`, or another `name`."
         elif self._context.options.adopt:
             self._owners[resource.kind.name, first.id] = address
             return first
@@ -130,8 +131,9 @@ def how_to_move(old: Address, new: Address) -> str:
     return f'add "{old}" = "{new}" to [moved]'
 
 
-def hand_over(address: str, holder: str, stage: str) -> str:
-    return f"To hand it over, run {advice.quoted('state mv', address, '--to-stage', stage, '--stage', holder)}."
+def hand_over(address: str, owner: Owner, stage: str) -> str:
+    command = advice.quoted("state mv", address, "--to-stage", stage, "--stage", owner.stage)
+    return f"To hand it over, run {command}."
 
 
 def _ids(objects: Iterable[Live]) -> str:

@@ -11,16 +11,16 @@ from runpod_iac import _advice as advice
 from runpod_iac._address import Address
 from runpod_iac._errors import StateError
 from runpod_iac._kinds.capabilities import Copied, wants_canary
-from runpod_iac._plan import preflight, tokens
+from runpod_iac._plan import preflight, tokens, variables
 from runpod_iac._plan.change_costs import change_costs
 from runpod_iac._plan.checks import planned_checks
 from runpod_iac._plan.context import Context
 from runpod_iac._plan.cost import enforce_cap, plan_costs
+from runpod_iac._plan.destroying import adopt_by_name
 from runpod_iac._plan.diff import caught_up_paths
 from runpod_iac._plan.model import Plan, Planned, TaskPlan
 from runpod_iac._plan.notes import Remarks, warnings_about
-from runpod_iac._plan.operations import Adopt, Create, Delete, Forget, Operation, SetOutput, prepared
-from runpod_iac._plan.ownership import Ownership
+from runpod_iac._plan.operations import Create, Delete, Operation, SetOutput, prepared
 from runpod_iac._plan.policy import policy_problems
 from runpod_iac._plan.quota import plan_quota
 from runpod_iac._plan.removals import COPIED_FOLDER_REMEDY, Removals
@@ -28,9 +28,9 @@ from runpod_iac._plan.resolving import Resolver
 from runpod_iac._plan.resources import ResourcePlanner
 from runpod_iac._plan.selection import closure, select
 from runpod_iac._stack.graph import refs_in
-from runpod_iac._stack.model import UNKNOWN, Lookup, Stack, render, samples
+from runpod_iac._stack.model import UNKNOWN, Lookup, Stack, render
 from runpod_iac._stack.snapshot import plain
-from runpod_iac._state.document import Entry, Record, State
+from runpod_iac._state.document import Entry, State
 
 
 def make_plan(context: Context) -> Plan:
@@ -40,10 +40,7 @@ def make_plan(context: Context) -> Plan:
     selected = select(context, remarks)
     planner = ResourcePlanner(context, () if options.destroy else selected, remarks)
     planned = {} if options.destroy else planner.plan_all()
-    operations = planner.operations + list(
-        _adopt_by_name(context, remarks) if options.destroy and options.adopt else ()
-    )
-
+    operations = planner.operations + list(adopt_by_name(context, remarks) if options.destroy else ())
     if context.shipping:
         from runpod_iac._plan.code import CodePlanner
 
@@ -76,7 +73,7 @@ def make_plan(context: Context) -> Plan:
     tokens.note_rotations(planned.values(), remarks)
     _note_strays(state, remarks)
     if operations and not (options.destroy or context.is_rollback):
-        note_variables(context, remarks)
+        variables.note_variables(context, remarks)
     return Plan(
         context.stack.name,
         context.stack.stage,
@@ -98,10 +95,7 @@ def with_catching_up(plan: Plan, context: Context) -> Plan:
     """Only an apply needs to know whether the stack has caught up, and finding out hashes every field."""
     if plan.operations:
         return plan
-    if context.stack.remember:
-        from runpod_iac._plan.variables import has_news
-
-        plan = evolve(plan, has_new_vars=has_news(context))
+    plan = evolve(plan, has_new_vars=variables.has_news(context))
     has_caught_up = context.has_new_pins or any(_has_caught_up(each, context) for each in plan.resources.values())
     return evolve(plan, has_caught_up=has_caught_up)
 
@@ -174,23 +168,6 @@ def _output_changes(context: Context, planned: Mapping[Address, Planned], lookup
             yield SetOutput(name, is_removed=name not in outputs)
 
 
-def _adopt_by_name(context: Context, remarks: Remarks) -> Iterator[Operation]:
-    """For a destroy, which needs nothing of a resource except its name and its place in the graph."""
-    remarks.problems += context.stack.problems
-    ownership = Ownership(context, context.state, remarks)
-    for address, resource in context.stack.resources.items():
-        kind, values, record = resource.kind, samples(resource.values), context.state.resources.get(address)
-        if resource.existing or context.live(address, record):
-            continue
-        if not kind.name_of(values):
-            remarks.notes.add("It was not looked for: its name needs a variable or a secret that is not set.", address)
-            continue
-        namesakes = ownership.namesakes(kind, values)
-        if namesakes and (live := ownership.adopt(resource, namesakes)):
-            yield from [Forget(address, record.id)] if record else []
-            yield Adopt(address, Record(live.id, live.name, {}, sorted(resource.needs), resource.protect))
-
-
 def _note_strays(state: State, remarks: Remarks) -> None:
     for stray in state.strays:
         remarks.notes.add(stray_note(stray), stray.address)
@@ -204,24 +181,9 @@ def stray_note(stray: Entry) -> str:
     )
 
 
-def note_variables(context: Context, remarks: Remarks) -> None:
-    stack = context.stack
-    for last in context.state.history[-1:]:
-        for name in last.given_vars:
-            now = stack.vars.get(name)
-            if name not in stack.snapshot.outside and now is not None and str(now) != str(last.vars[name]):
-                remarks.notes.add(
-                    f"The last apply set the variable {name} to {last.vars[name]}; it has fallen back to its "
-                    f"default, {now}. To keep it, pass --var {name}={last.vars[name]}, or list it in "
-                    "`remember` under [stack]."
-                )
-
-
 def _all_notes(context: Context, remarks: Remarks, written: Collection[Planned]) -> tuple[str, ...]:
     warnings = warnings_about(context.stack, [each.address for each in written])
     origins: list[str] = []
-    if context.stack.remember and not (context.options.destroy or context.is_rollback):
-        from runpod_iac._plan import variables
-
+    if not (context.options.destroy or context.is_rollback):
         origins += variables.origins(context)
     return tuple(dict.fromkeys([*origins, *context.account.notes, *warnings, *remarks.notes.lines()]))

@@ -133,7 +133,7 @@ class Removals:
     def _refused(self, refusal: Refusal, hint: str | None) -> None:
         candidate = refusal.candidate
         if refusal.leaves_state:
-            reason = f"the stage {refusal.holder} holds it too, so it is not deleted and only leaves this state"
+            reason = f"{refusal.holder} holds it too, so it is not deleted and only leaves this state"
             if refusal.reason == Reason.BORROWED:
                 reason = "it is now `existing`, so it is no longer managed"
             self.operations.append(Forget(candidate.address, candidate.id, reason))

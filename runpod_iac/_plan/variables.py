@@ -7,7 +7,9 @@ from collections.abc import Iterator
 from typing import Any
 
 from runpod_iac._plan.context import Context
+from runpod_iac._plan.notes import Remarks
 from runpod_iac._stack.overlay import is_required
+from runpod_iac._state.given import Given
 
 _LONGEST = 200
 
@@ -53,3 +55,21 @@ def _whole(value: Any) -> str:
 def _text(value: Any) -> str:
     text = _whole(value) or '""'
     return text if len(text) <= _LONGEST else text[:_LONGEST] + "..."
+
+
+def note_variables(context: Context, remarks: Remarks) -> None:
+    stack = context.stack
+    for last in context.state.history[-1:]:
+        for name in last.given_vars:
+            now = stack.vars.get(name)
+            if name not in stack.snapshot.outside and now is not None and str(now) != str(last.vars[name]):
+                remarks.notes.add(
+                    f"The last apply set the variable {name} to {last.vars[name]}; it has fallen back to its "
+                    f"default, {now}. To keep it, pass --var {name}={last.vars[name]}, or list it in "
+                    "`remember` under [stack]."
+                )
+
+
+def given_after(context: Context) -> dict[str, Given]:
+    """What the state remembers as given once this plan is applied."""
+    return {name: Given(context.stack.vars[name]) for name in context.stack.snapshot.outside}

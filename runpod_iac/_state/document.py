@@ -10,6 +10,7 @@ from typing import Any, Literal, NamedTuple
 from attrs import define, evolve, field, frozen
 
 from runpod_iac._address import Address
+from runpod_iac._state.given import Given
 
 
 class Hashes(NamedTuple):
@@ -64,6 +65,8 @@ class Record:
     """It is a temporary copy of the resource at its address. It never serves, and any apply deletes it."""
     held: Held | None = None
     """None if it uses no secret, or if rpctl has not seen it start."""
+    earlier_secrets: dict[str, list[str]] = field(factory=dict)
+    """For each secret field, the fingerprints of the values that it had before, oldest first."""
 
     @property
     def config_hash(self) -> str:
@@ -150,6 +153,8 @@ class Revision:
     """The person's name, where `who` is only a login."""
     is_partial: bool = False
     """It was made with --target or --exclude."""
+    back_to: int | None = None
+    """For a rollback, the number of the revision that it went back to."""
 
 
 @frozen
@@ -226,6 +231,8 @@ class State:
     memo: Memo | None = None
     file: str | None = None
     """The stem of the stack file, since on S3 two files with one stack name would share this state."""
+    given: dict[str, Given] | None = None
+    """The variables in force that came from outside the file. None if an older format left only the history to tell."""
     past_history: bool = False
     """A destroy, or a run that did not commit, has changed something since the last revision."""
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 
 from runpod_iac._address import Address
@@ -45,6 +46,14 @@ def from_version_1(state: Document) -> Document:
         # Version 1 recorded this nowhere else.
         revision["is_partial"] = revision["summary"].endswith(" (part of the stack)")
     return state | {"known_fields": _FIELDS_IN_VERSION_1}
+
+
+def from_version_2(state: Document) -> Document:
+    for revision in state.get("history", []):
+        # Version 2 recorded this nowhere else.
+        if back_to := re.match(r"back to (\d+): ", revision["summary"]):
+            revision["back_to"] = int(back_to[1])
+    return state
 
 
 def with_known_fields(state: Document) -> Document:

@@ -12,7 +12,7 @@ from runpod_iac._state.document import State
 from runpod_iac._state.formats import DamagedError, Document, Format
 from runpod_iac._state.store import Store
 
-STATE = Format(State, 2, {1: migrations.from_version_1})
+STATE = Format(State, 3, {1: migrations.from_version_1, 2: migrations.from_version_2})
 
 _CONFLICT_MARKER = re.compile(rb"^<{7}", re.MULTILINE)
 _MOST_NAMED = 20

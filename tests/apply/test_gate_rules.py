@@ -39,7 +39,7 @@ def test_the_strongest_reason_is_given_and_allow_delete_lifts_only_the_last_two(
     for reason, holder, leaves_state, lifted in [
         (Reason.OTHER_STACK, "other", False, {"other_stack": None}),
         (Reason.BORROWED, "template.theirs", True, {"borrowed": {"y": Address("template.theirs")}}),
-        (Reason.OTHER_STAGE, "prod", True, {"stage_holding": {"y": "prod"}.get}),
+        (Reason.OTHER_STAGE, "prod", True, {"owner_of": {"y": "prod"}.get}),
         (Reason.NOT_CREATED, "", False, {"is_rollback": False}),
         (Reason.PROTECTED, "", False, {"in_file": says(False)}),
         (Reason.IN_USE, used_by, False, {}),

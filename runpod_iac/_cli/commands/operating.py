@@ -69,7 +69,7 @@ def status(
     from functools import cache
 
     from runpod_iac._cli.views.status import StatusView, has_nothing
-    from runpod_iac._engine.planning import other_stages
+    from runpod_iac._engine.others import other_stages
     from runpod_iac._operate.status import watch_status
 
     if watch and detailed_exitcode:

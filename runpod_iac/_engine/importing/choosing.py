@@ -67,8 +67,8 @@ class Everything:
         for found in [found for found in free.values() if is_canary_name(found.live.name)]:
             choice.notes.append(f"{found.live.id} was left out: it is a canary, which exists only during an apply.")
             del free[found.identity]
-        stages = {identity: stage for identity, found in free.items() if (stage := inventory.stage_holding(found))}
-        choice.notes += [f"What belongs to the stage {stage} was left out." for stage in sorted(set(stages.values()))]
+        stages = {identity: stage for identity, found in free.items() if (stage := inventory.owner_of(found))}
+        choice.notes += [f"What belongs to {owner} was left out." for owner in sorted(set(map(str, stages.values())))]
         unreadable = [found for found in free.values() if not found.live.is_understood]
         choice.notes += [f"{not_understood(*found).message}, so it was left out." for found in unreadable]
         free = {
@@ -171,9 +171,9 @@ class One:
         if (owner := inventory.owners.get(found.identity, address)) != address:
             remedy = f'To move it, rename its table and add renamed_from = "{owner.link}".'
             raise RpctlError(f"{id} is in the state already, as {owner}.", remedy)
-        if stage := inventory.stage_holding(found):
-            remedy = f'{hand_over("ADDR", stage, inventory.stack.stage)} Or use it with existing = "{id}".'
-            raise RpctlError(f"{id} belongs to the stage {stage}.", remedy)
+        if other := inventory.owner_of(found):
+            remedy = f'{hand_over("ADDR", other, inventory.stack.stage)} Or use it with existing = "{id}".'
+            raise RpctlError(f"{id} belongs to {other}.", remedy)
         if borrower := inventory.borrowers.get(found.identity) or (resource and resource.existing and address):
             remedy = f"To manage {id}, remove that table and run {advice.quoted('import', borrower, id)}."
             raise RpctlError(f"{borrower} is declared as `existing`.", remedy)

@@ -10,7 +10,7 @@ from attrs import evolve
 from runpod_iac import _advice as advice
 from runpod_iac._address import Address
 from runpod_iac._apply.journal import stamped
-from runpod_iac._engine import code, history, pins, planning
+from runpod_iac._engine import code, history, pins
 from runpod_iac._engine.importing import trial
 from runpod_iac._engine.importing.choosing import Choice, Everything, One
 from runpod_iac._engine.importing.credentials import CREDENTIAL
@@ -19,6 +19,7 @@ from runpod_iac._engine.importing.drafting import Drafter
 from runpod_iac._engine.importing.inventory import Inventory
 from runpod_iac._engine.importing.keys import Keys
 from runpod_iac._engine.importing.stack_file import StackFile
+from runpod_iac._engine.others import other_stages
 from runpod_iac._engine.session import Session
 from runpod_iac._errors import RpctlError, StateError
 from runpod_iac._plan.notes import Notes
@@ -44,9 +45,7 @@ def import_resources(session: Session, request: Everything | One) -> Report:
     file = StackFile(session.inputs(NAMES_ONLY))
     api = session.api(file.stack)
     with session.locked(file.stack) as ledger:
-        inventory = Inventory(
-            api, file.stack, ledger, request.kinds, planning.other_stages(session, file.stack, ledger)
-        )
+        inventory = Inventory(api, file.stack, ledger, request.kinds, other_stages(session, file.stack, ledger))
         refuse_other_stack(inventory.context)
         choice = request.choose(inventory)
         notes = [*inventory.notes, *choice.notes]

@@ -13,6 +13,7 @@ from runpod_iac._kinds import KINDS, kind_of
 from runpod_iac._kinds.base import Kind, Live
 from runpod_iac._kinds.capabilities import Consumer, UsesCatalog
 from runpod_iac._live.account import read_account
+from runpod_iac._plan.others import Owner
 from runpod_iac._plan.tokens import required_providers
 from runpod_iac._stack.model import Resource, Stack
 from runpod_iac._state.ledger import Ledger
@@ -58,8 +59,8 @@ class Inventory:
             for live in self.account.look_up(resource.kind, resource.existing or "")
         }
 
-    def stage_holding(self, found: Found) -> str | None:
-        return self.context.others.stage_holding(found.live.id)
+    def owner_of(self, found: Found) -> Owner | None:
+        return self.context.others.owner_of(found.live.id)
 
     def objects(self, kind: Kind) -> list[Found]:
         """By name, and among namesakes the oldest first."""

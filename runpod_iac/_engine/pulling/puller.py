@@ -29,8 +29,9 @@ from runpod_iac._plan.context import Context, Options
 from runpod_iac._plan.model import Planned
 from runpod_iac._plan.notes import Remarks
 from runpod_iac._plan.operations import Cause, Create
-from runpod_iac._plan.planner import note_variables, refuse_other_stack
+from runpod_iac._plan.planner import refuse_other_stack
 from runpod_iac._plan.tokens import required_providers
+from runpod_iac._plan.variables import note_variables
 from runpod_iac._stack.flattening import kept_code
 from runpod_iac._stack.loader import Needs
 from runpod_iac._stack.model import Stack

@@ -13,7 +13,7 @@ from pathlib import Path
 from attrs import define, evolve, field
 
 from runpod_iac import _advice as advice
-from runpod_iac._engine.session import LOCAL, Session, sandbox_folder
+from runpod_iac._engine.session import Session, sandbox_folder
 from runpod_iac._engine.undeclared import load_undeclared
 from runpod_iac._errors import RpctlError, StackError, StateError
 from runpod_iac._redaction import masker
@@ -21,6 +21,7 @@ from runpod_iac._stack.loader import NAMES_ONLY, load
 from runpod_iac._stack.model import DEFAULT_STAGE, Stack
 from runpod_iac._state.document import State
 from runpod_iac._state.local import LocalStore
+from runpod_iac._state.places import LOCAL
 from runpod_iac._state.state_file import parse_state
 from runpod_iac._state.store import Store
 

@@ -1,0 +1,34 @@
+"""Moving records from one state to another, so that their hashes stay valid there."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from attrs import evolve
+
+from runpod_iac._address import Address
+from runpod_iac._errors import RpctlError
+from runpod_iac._state.document import Hashes, Record, State
+from runpod_iac._state.hashes import with_salt
+
+
+def transfer(source: State, target: State, addresses: Iterable[Address]) -> None:
+    """Changes both states in memory. Raises, and changes neither, if they belong to different accounts."""
+    is_one_account = source.account == target.account or (
+        source.organization and source.organization == target.organization
+    )
+    if target.is_empty:
+        target.account, target.organization = source.account, source.organization
+    elif not (is_one_account or None in (source.account, target.account)):
+        owners = f"{source.organization or source.account} and {target.organization or target.account}"
+        raise RpctlError(
+            f"The two stages belong to different accounts: {owners}.", "Runpod cannot move an object between them."
+        )
+    for address in addresses:
+        target.resources[address] = _for_another_state(source.resources.pop(address), source.salt)
+
+
+def _for_another_state(record: Record, salt: str) -> Record:
+    fields = {path: Hashes(*(with_salt(digest, salt) for digest in pair)) for path, pair in record.fields.items()}
+    # The other stage did not create it, so no rollback there may delete it.
+    return evolve(record, fields=fields, created=None, moved_back_from=None)
