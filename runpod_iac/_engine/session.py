@@ -20,7 +20,7 @@ from runpod_iac._redaction import Redactor, credentials, masker
 from runpod_iac._redaction.matching import TELLING_LENGTH
 from runpod_iac._stack.files import environment
 from runpod_iac._stack.loader import DEFAULT_FILE, Inputs, Needs, load, stack_file
-from runpod_iac._stack.model import Recalled, Stack
+from runpod_iac._stack.model import Recalled, Remote, Stack
 from runpod_iac._state.hashes import fingerprint
 from runpod_iac._state.ledger import Ledger
 from runpod_iac._state.local import LocalStore
@@ -197,6 +197,12 @@ class Session:
         if self.settings.sandbox:
             return LocalStore(sandbox_folder(self.path), self.path.stem, stack.stage)
         return open_store(place or self.state_place(stack), self.path, stack.name, stack.stage, self.environ)
+
+    def remote_store(self, stack: Stack, remote: Remote) -> Store:
+        """The store of a stage that `[remote.KEY]` names, to read."""
+        place = remote.place or self.state_place(stack)
+        self._masker.learn(credentials.in_url(place))
+        return open_store(place, self.path, remote.stack, remote.stage, self.environ)
 
     def ledger(self, stack: Stack) -> Ledger:
         """The state as it is now, to read."""

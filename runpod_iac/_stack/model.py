@@ -203,6 +203,16 @@ class KeptModule(NamedTuple):
     document: dict[str, Any]
 
 
+class Remote(NamedTuple):
+    """A `[remote.KEY]` table: one stage of another stack, whose state is only ever read."""
+
+    key: str
+    place: str | None
+    """Where its state is, as the table says it. None means the place of this stack's own state."""
+    stack: str
+    stage: str
+
+
 class Recalled(NamedTuple):
     """The value that an earlier apply gave to a remembered variable."""
 
@@ -265,6 +275,8 @@ class Stack:
     """For each of those that the first release read differently, the value that it read."""
     state_places: list[str] = field(factory=list)
     """Every place that the file names for the state of any stage, where it is written without references."""
+    remotes: list[Remote] = field(factory=list)
+    """The other stacks that the file names, whether or not anything refers to their outputs."""
     warnings: list[Problem] = field(factory=list)
     problems: list[Problem] = field(factory=list)
     """What is wrong with resources, for a command that can go on without them."""
