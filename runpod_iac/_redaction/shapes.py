@@ -6,7 +6,8 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from runpod_iac._redaction.matching import MASK
+from runpod_iac._redaction.matching import MASK, masked
+from runpod_iac._redaction.unmistakable import credentials_in, find_credential
 
 _CREDENTIAL_NAME = re.compile(
     r"(?<!max_)(?<!num_)token(?!s|i[sz]er)|(api|access|auth)_?tokens|secret|passw|passphrase|credential|private|webhook"
@@ -26,7 +27,7 @@ _CREDENTIAL_SHAPES = (
     r"(?i:(pass(word|wd)?|pwd|token|secret|key|auth|(?<![a-z])sig|signature)[\"']?\s*[=:]\s*" + _LITERAL + ")",
     r"(?i:--(?:(?!--)[\w-])*(password|token|secret|key|auth)\s+" + _LITERAL + ")",
     r"(?i:(\bbearer|:\s*basic)\s+" + _LITERAL + ")",
-    # The prefixes that issuers give their keys.
+    # What starts like an issuer's key, though it may be too short or too plain to be unmistakable.
     r"-----BEGIN|\b(hf_|sk[-_]|rpa_|rps_|gh[pousr]_|github_pat_|glpat-|xox[a-z]-|AKIA|ASIA|AIza|eyJ)[\w-]{12,}",
     r"\b(gsk_|xai-|pplx-|r8_|nvapi-|tskey-|npm_|pypi-|dckr_pat_|local-)[\w-]{30,}|\b\d{8,10}:[\w-]{35}",
     # Random text: a long run of mixed letters and digits, or the 40 characters of an AWS secret key.
@@ -43,7 +44,7 @@ _LABELLED_OPTION = re.compile(rf"--[\w-]{{0,40}}?{_LABEL}")
 _VALUE = r"""(?:"[^"$][^"]{0,200}+"|'[^']{1,200}+'|[^\s$"'(-][^\s"';&]*+)"""
 _CREDENTIAL_IN_CODE = re.compile(
     rf"({_LABELLED_OPTION.pattern} ++|{_LABEL}=|\bBearer ){_VALUE}"
-    r"|(://[^/\s:@]*+:)[^\s/@$]++(?=@)|(?<![\w-])(?:hf_|sk-|rp[as]_|gh[pousr]_|github_pat_|glpat-)[\w-]{20,}+"
+    r"|(://[^/\s:@]*+:)[^\s/@$]++(?=@)"
 )
 
 
@@ -66,6 +67,7 @@ def without_secrets(name: str, value: Any) -> Any:
 
 
 def _masked_text(text: str) -> str:
+    text = masked(text, [(each.start, each.end) for each in credentials_in(text)])
     return _CREDENTIAL_IN_CODE.sub(lambda match: (match[1] or match[2] or "") + MASK, text)
 
 
@@ -80,6 +82,6 @@ def looks_like_credential(name: str, value: str, *, may_be_digest: bool = False)
     Long hexadecimal text counts as a credential, unless the name or `may_be_digest` says that it could be a commit.
     """
     spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name)
-    if _CREDENTIAL_NAME.search(spaced) or re.search(_CREDENTIAL_SHAPE, value):
+    if _CREDENTIAL_NAME.search(spaced) or re.search(_CREDENTIAL_SHAPE, value) or find_credential(value):
         return True
     return not may_be_digest and bool(_HEX.search(value)) and not _NAMES_A_DIGEST.search(spaced)
