@@ -9,6 +9,7 @@ import os
 import re
 import stat
 import time
+import tomllib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -17,10 +18,12 @@ from typing import TYPE_CHECKING
 from runpod_iac._errors import LockLostError, StateError
 from runpod_iac._state.holder import UNKNOWN_HOLDER, describe_holder, locked_error, this_process
 from runpod_iac._state.store import BUNDLE_SUFFIX, Store, digests_in
+from runpod_iac._state.summary import holds_nothing, stack_name_in
 
 if TYPE_CHECKING:
     from filelock import BaseFileLock
 
+FOLDER = ".rpctl"
 GITIGNORE = """\
 # These belong to one machine. To share the state, set state = "git" under [stack] rather than commit it.
 *.lock
@@ -30,6 +33,7 @@ GITIGNORE = """\
 sandbox/
 """
 _HOLDER_GRACE_SECONDS = 0.2
+_STATE_NAME = re.compile(r"(.+)\.([\w-]+)\.state\.json")
 
 
 class LocalStore(Store):
@@ -37,7 +41,7 @@ class LocalStore(Store):
 
     def __init__(self, folder: Path, stem: str, stage: str) -> None:
         self._folder = folder
-        self._stem = stem
+        self.stack, self.stage = stem, stage
         self._state = folder / f"{stem}.{stage}.state.json"
         self._backup = folder / f"{stem}.{stage}.state.json.backup"
         self._history = folder / f"{stem}.{stage}.history"
@@ -132,14 +136,55 @@ class LocalStore(Store):
         with suppress(OSError):
             self._history.rmdir()  # Succeeds only after the last one.
 
-    def stages(self) -> dict[str, Store]:
-        state_name = re.compile(rf"{re.escape(self._stem)}\.([\w-]+)\.state\.json")
-        found: dict[str, Store] = {}
+    def stages(self, *, destroyed: bool = False) -> dict[str, Store]:
+        own = (store for store in self._all() if store.stack == self.stack)
+        return {store.stage: store for store in own if destroyed or not store._is_destroyed()}
+
+    def neighbours(self, *, destroyed: bool = False) -> Iterator[tuple[str, Store]]:
+        others = (store for store in self._all() if store.stack != self.stack)
+        return ((store.stage, store) for store in others if destroyed or not store._is_destroyed())
+
+    def of_stack(self, stack: str, stage: str | None = None) -> Store:
+        """A state is filed under the stem of its stack file, so the name is looked for in the states and the files."""
+        stage = stage or self.stage
+        named = [store for store in self._all() if stack_name_in(store.read() or b"") == stack]
+        live = [store for store in named if not store._is_destroyed()]
+        stems = (
+            {store.stack for store in live if store.stage == stage}
+            or {store.stack for store in live}
+            or {path.stem for path in self._stack_files() if _declared_name(path) == stack}
+            or {store.stack for store in named}
+        )
+        if not stems:
+            raise StateError(
+                f'No stack named "{stack}" has a state in {self._folder}, or a stack file beside that folder.',
+                "Check the name. If that stack keeps its state in git or on S3, name that place instead.",
+            )
+        if len(stems) > 1:
+            files = " and ".join(f"{stem}.toml" for stem in sorted(stems))
+            raise StateError(
+                f'The name "{stack}" does not tell the stacks of {files} apart, in {self._folder}.',
+                "Give each stack its own `name` under [stack].",
+            )
+        return LocalStore(self._folder, stems.pop(), stage)
+
+    def _all(self) -> list[LocalStore]:
+        """Every state in the folder, of any stack."""
         with _explained("list", self._folder), suppress(FileNotFoundError):
-            for path in sorted(self._folder.iterdir()):
-                if (match := state_name.fullmatch(path.name)) and path.is_file():
-                    found[match[1]] = LocalStore(self._folder, self._stem, match[1])
-        return found
+            matches = (_STATE_NAME.fullmatch(path.name) for path in sorted(self._folder.iterdir()) if path.is_file())
+            return [LocalStore(self._folder, match[1], match[2]) for match in matches if match]
+        return []
+
+    def _is_destroyed(self) -> bool:
+        """A state that cannot be read is listed, so that whoever needs it learns why."""
+        with suppress(StateError):
+            return holds_nothing(self.read() or b"")
+        return False
+
+    def _stack_files(self) -> Iterator[Path]:
+        # The sandbox keeps its states one folder deeper.
+        states = self._folder if self._folder.name == FOLDER else self._folder.parent
+        return states.parent.glob("*.toml")
 
     def _revision(self, name: str) -> Path:
         return self._history / f"{name}.json"
@@ -203,6 +248,12 @@ class LocalStore(Store):
             leftovers += self._folder.glob(f".{glob.escape(path.name)}.????????.tmp")
         for path in leftovers:
             path.unlink(missing_ok=True)
+
+
+def _declared_name(stack_file: Path) -> object:
+    with suppress(OSError, ValueError, KeyError, TypeError):
+        return tomllib.loads(stack_file.read_text(encoding="utf-8-sig"))["stack"]["name"]
+    return None
 
 
 def write_atomically(path: Path, data: bytes) -> None:

@@ -2,27 +2,58 @@
 
 from __future__ import annotations
 
+import os
 import re
 from collections.abc import Mapping
 from pathlib import Path
 
-from runpod_iac._errors import RpctlError
-from runpod_iac._state.local import LocalStore
+from runpod_iac._errors import RpctlError, StateError
+from runpod_iac._state.git.address import checked_url, is_url, without_credentials
+from runpod_iac._state.local import FOLDER, LocalStore
 from runpod_iac._state.store import Store
 
 LOCAL = "local"
+_OWN_REMOTE = re.compile(r"git(?::([^\s:@/][^\s:]*))?")
+_BARE_URL = re.compile(r"(?!s3://)([\w+.-]+://|[^/\s]+@[^/\s]+:).*", re.DOTALL)
 
 
 def open_store(place: str, stack_file: Path, stack: str, stage: str, environ: Mapping[str, str]) -> Store:
+    """The store of a stack's own state."""
     if place == LOCAL:
-        return LocalStore(stack_file.parent / ".rpctl", stack_file.stem, stage)
-    if git := re.fullmatch(r"git(?::([^\s:@/][^\s:]*))?", place):
+        return LocalStore(stack_file.parent / FOLDER, stack_file.stem, stage)
+    if git := _OWN_REMOTE.fullmatch(place):
         from runpod_iac._state.git.store import GitStore
 
         return GitStore(stack_file.parent, git[1] or "origin", stack, stage, environ)
     if not place.startswith("s3://"):
         remedy = "Use `git`, `git:REMOTE` with the name of a remote, s3://bucket/prefix, or `local`."
-        raise RpctlError(f'State cannot be kept at "{place}".', remedy)
+        raise RpctlError(f'State cannot be kept at "{without_credentials(place)}".', remedy)
     from runpod_iac._state.s3 import S3Store
 
     return S3Store(place, stack, stage, environ)
+
+
+def open_to_read(
+    place: str, stack_file: Path, stack: str, stage: str, environ: Mapping[str, str], *, sandbox: bool = False
+) -> Store:
+    """The store of another stack, which may also be in a repository given by its URL, or in a stack's folder.
+
+    A relative path starts beside `stack_file`. With `sandbox`, a folder's state is that of its sandbox.
+    """
+    folder = stack_file.parent
+    remote = place if _BARE_URL.fullmatch(place) else place.removeprefix("git:") if place.startswith("git:") else ""
+    if is_url(remote):
+        from runpod_iac._state.git.store import GitStore
+
+        return GitStore(folder, checked_url(remote, folder), stack, stage, environ)
+    if place == "git" or place.startswith(("git:", "s3:")):
+        return open_store(place, stack_file, stack, stage, environ)
+    if place != LOCAL:
+        folder = Path(os.path.abspath(folder / os.path.expanduser(place)))
+    if not os.path.isdir(folder):
+        raise StateError(
+            f"There is no folder {folder}.",
+            "Name the folder of that stack's file, or the place of its state: git, git:URL or s3://bucket/prefix.",
+        )
+    states = folder if folder.name == FOLDER else folder / FOLDER
+    return LocalStore(states / "sandbox" if sandbox else states, stack_file.stem, stage).of_stack(stack)

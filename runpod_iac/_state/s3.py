@@ -46,10 +46,9 @@ class S3Store(Store):
         self._bucket = Bucket(bucket, environ)
         self._bundle_bucket = Bucket(bucket, environ, transfer_seconds=_BUNDLE_SECONDS)
         self._prefix = prefix
-        self._folder = f"{prefix}{stack}/"
         self._lease_seconds = lease_seconds(environ, DEFAULT_SECONDS)
         self._clock = clock or Clock()
-        self._point_at(stage)
+        self._point_at(stack, stage)
 
     def read(self) -> bytes | None:
         stored = self._bucket.get(self._key)
@@ -115,26 +114,29 @@ class S3Store(Store):
         self._refuse_if_lost()
         self._bucket.delete(self._bundle(digest))
 
-    def stages(self) -> dict[str, Store]:
+    def stages(self, *, destroyed: bool = False) -> dict[str, Store]:
         found: dict[str, Store] = {}
         for name, size in self._bucket.sizes(self._folder).items():
             if match := _STATE_NAME.fullmatch(name):
-                store = copy.copy(self)
-                store._point_at(match[1])
+                store = self.of_stack(self.stack, match[1])
                 if size != len(_new_tombstone()) or store.read() is not None:
                     found[match[1]] = store
         return dict(sorted(found.items()))
 
-    def other_stacks(self) -> Iterator[Store]:
-        for name in self._bucket.folders(self._prefix):
-            store = copy.copy(self)
-            store._folder = f"{self._prefix}{name}/"
-            store._point_at(self._stage)
-            if store._folder != self._folder:
-                yield store
+    def neighbours(self, *, destroyed: bool = False) -> Iterator[tuple[str, Store]]:
+        return (found for other in self.other_stacks() for found in other.stages(destroyed=destroyed).items())
 
-    def _point_at(self, stage: str) -> None:
-        self._stage = stage
+    def of_stack(self, stack: str, stage: str | None = None) -> S3Store:
+        store = copy.copy(self)
+        store._point_at(stack, stage or self.stage)
+        return store
+
+    def other_stacks(self) -> Iterator[Store]:
+        return (self.of_stack(name) for name in self._bucket.folders(self._prefix) if name != self.stack)
+
+    def _point_at(self, stack: str, stage: str) -> None:
+        self.stack, self.stage = stack, stage
+        self._folder = f"{self._prefix}{stack}/"
         self._stem = self._folder + stage
         self._key = f"{self._stem}.json"
         self._backup_key = f"{self._key}.backup"

@@ -18,6 +18,9 @@ def digests_in(names: Iterable[str]) -> set[str]:
 class Store(ABC):
     """The bytes of one stage's state and of its history. Every failure is a StateError with a remedy."""
 
+    stack: str
+    """The name by which the place finds the stack. For a local state that is the stem of the stack file."""
+    stage: str
     location: str
     backup_location: str
     exposure = ""
@@ -66,8 +69,16 @@ class Store(ABC):
     def delete_bundle(self, digest: str) -> None: ...
 
     @abstractmethod
-    def stages(self) -> dict[str, Store]:
-        """The store of every stage of this stack that has a state."""
+    def stages(self, *, destroyed: bool = False) -> dict[str, Store]:
+        """The store of every stage of this stack that has a state. One that holds nothing needs `destroyed`."""
+
+    @abstractmethod
+    def neighbours(self, *, destroyed: bool = False) -> Iterator[tuple[str, Store]]:
+        """The same, as pairs of stage and store, for every other stack in this git remote, prefix or folder."""
+
+    @abstractmethod
+    def of_stack(self, stack: str, stage: str | None = None) -> Store:
+        """The store of the stack of that name in the same place, by default for the same stage."""
 
     def lock_if_free(self, timeout: float) -> AbstractContextManager[None]:
         """Like `lock`, but in silence, and it never waits longer to find out whether the holder has died."""
@@ -92,10 +103,6 @@ class Store(ABC):
     def other_stacks(self) -> Iterator[Store]:
         """The store of this stage for each other stack in the same place, where a stack's name finds its state."""
         return iter(())
-
-    def neighbours(self) -> Iterator[tuple[str, Store]]:
-        """The name and the store of every stage, of each of those other stacks."""
-        return (found for other in self.other_stacks() for found in other.stages().items())
 
 
 def copy_bundles(source: Store, target: Store, digests: Iterable[str]) -> None:

@@ -116,7 +116,7 @@ class Stages:
         for place, owner in places.items():
             # Credentials may reach this stack's state and no other.
             with suppress(RpctlError):
-                for name, store in session.store(owner, place).neighbours():
+                for name, store in session.store(owner, place).neighbours(destroyed=True):
                     self._if_possible(self._read_stage, name, store, place, None)
 
     def _read_place(self, stack: Stack, place: str) -> None:
@@ -131,7 +131,7 @@ class Stages:
             self._read(LocalStore(folder, stem, DEFAULT_STAGE), LOCAL, file if file.is_file() else None)
 
     def _read(self, any_store: Store, place: str, file: Path | None) -> None:
-        for name, store in any_store.stages().items():
+        for name, store in any_store.stages(destroyed=True).items():
             self._read_stage(name, store, place, file)
 
     def _read_stage(self, name: str, store: Store, place: str, file: Path | None) -> None:

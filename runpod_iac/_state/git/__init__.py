@@ -1,1 +1,1 @@
-"""State under `refs/rpctl/` on a git remote. Only a stack that keeps its state there imports this."""
+"""State under `refs/rpctl/` on a git remote. A stack that has no state there imports only `address`."""

@@ -12,6 +12,7 @@ from typing import NamedTuple
 from runpod_iac._errors import StateError, did_you_mean
 from runpod_iac._redaction import credentials
 from runpod_iac._state.git import program
+from runpod_iac._state.git.address import is_url, without_credentials
 
 ALIAS = "rpctl-state"
 """The remote's name in the scratch repository, where it has no refspec and is no mirror."""
@@ -41,16 +42,20 @@ class Setting(NamedTuple):
 
 
 class Checkout:
-    """The repository around a folder, and one of its remotes."""
+    """The repository around a folder, and one of its remotes. With a URL for the remote, no repository is needed."""
 
     def __init__(self, folder: Path, remote: str) -> None:
         self.remote = remote
         self._secrets: list[str] = []
         self._environ = program.environment()
         self._for_scratch: dict[str, str] | None = None
-        self.root, self.prefix, self.object_format = self._find(folder)
-        self._settings = self._list(self._environ)
-        self._of_the_remote = self._remote_settings()
+        self._of_the_remote: dict[str, str]
+        if is_url(remote):
+            self._use_url(folder, remote)
+        else:
+            self.root, self.prefix, self.object_format = self._find(folder)
+            self._settings = self._list(self._environ)
+            self._of_the_remote = self._remote_settings()
         self._secrets = sorted(set(_secrets_in(self._settings)), key=len, reverse=True)
         self.may_push_elsewhere = any(each.key.endswith((".pushurl", ".pushinsteadof")) for each in self._settings)
 
@@ -73,13 +78,22 @@ class Checkout:
 
     def quote(self, said: str) -> str:
         """Git's words on one line, with no credential in them."""
-        said = re.sub(r"(://\S*?)\?[^\s']*", r"\1", re.sub(r"://\S*@", "://", said))
+        said = without_credentials(said)
         for secret in self._secrets:
             said = said.replace(secret, "***")
         said = said.partition("Could not read from remote repository.")[0]
         lines = [re.sub(r"^(fatal|error): ?", "", line.strip()) for line in said.splitlines()]
         useful = [line for line in lines if line and not line.startswith(("hint:", "failed to push some refs"))]
         return "".join(filter(str.isprintable, " ".join(useful[:_MOST_LINES])))[:_MOST_CHARACTERS].rstrip(". ")
+
+    def _use_url(self, folder: Path, url: str) -> None:
+        """Git lists the user's own settings anywhere, and adds those of a repository if there is one."""
+        self.root, self.prefix, self.object_format = folder, "", "sha1"
+        self._of_the_remote = {"url": url}
+        self._settings = [*self._list(self._environ), Setting("", f"remote.{ALIAS}.url", url)]
+        if re.match(r"https?://[^/]*:[^/]*@", url):
+            # The header that a CI checkout leaves behind opens only its own repository, and would win over the URL.
+            self._settings = [each for each in self._settings if not _is_authorization(each)]
 
     def _find(self, folder: Path) -> tuple[Path, str, str]:
         """The top of the work tree, the path from there to the folder, and the hash that names objects."""
@@ -122,6 +136,10 @@ class Checkout:
                 did_you_mean(self.remote, names, f"Add it with `git remote add`. {others}".strip()),
             )
         return found[self.remote]
+
+
+def _is_authorization(setting: Setting) -> bool:
+    return setting.key.endswith(".extraheader") and setting.value.lower().startswith("authorization:")
 
 
 def _with_settings(environ: Mapping[str, str], above: Pairs, below: Pairs = ()) -> dict[str, str]:

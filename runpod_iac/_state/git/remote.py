@@ -8,6 +8,7 @@ from __future__ import annotations
 import io
 import os
 import re
+import shlex
 import shutil
 import tempfile
 import threading
@@ -22,6 +23,7 @@ from runpod_iac._clock import Clock
 from runpod_iac._errors import StateError
 from runpod_iac._polling import Poller
 from runpod_iac._state.git import program
+from runpod_iac._state.git.address import is_url, without_credentials
 from runpod_iac._state.git.checkout import ALIAS, Checkout
 
 ATTEMPTS = 3
@@ -63,10 +65,11 @@ class RemoteError(StateError):
 
 
 class Remote:
-    """One remote of the repository around `folder`. Nothing is run until it is used."""
+    """One remote of the repository around `folder`, or a URL, which is only read. Nothing is run until it is used."""
 
-    def __init__(self, folder: Path, name: str) -> None:
-        self.name = name
+    def __init__(self, folder: Path, name_or_url: str) -> None:
+        self.name = without_credentials(name_or_url)
+        self._name_or_url = name_or_url
         self.clock = Clock()
         self._folder = folder
         self._environ: dict[str, str] = {}
@@ -77,7 +80,7 @@ class Remote:
 
     @cached_property
     def checkout(self) -> Checkout:
-        return Checkout(self._folder, self.name)
+        return Checkout(self._folder, self._name_or_url)
 
     @contextmanager
     def opened(self) -> Iterator[None]:
@@ -137,6 +140,11 @@ class Remote:
 
     def push(self, *updates: Update, seconds: float = program.SECONDS, together: bool = True) -> None:
         """One attempt. A server that cannot update several refs `together` gets the rest once the first has landed."""
+        if is_url(self._name_or_url):
+            raise StateError(
+                f"The state at {self.name} is only read from here, because it is named by a URL.",
+                "Change it from a clone of that repository.",
+            )
         if together and updates[1:] and not self._is_atomic:
             self.push(updates[0], seconds=seconds)
             self.push(*updates[1:], seconds=seconds, together=False)
@@ -198,7 +206,7 @@ class Remote:
     def _error(self, action: str, done: program.Finished) -> RemoteError:
         rejections = re.findall(r"^!\t.*\t(.*)$", done.out.decode(errors="replace"), re.MULTILINE)
         said = "\n".join([*dict.fromkeys(rejections), done.err]).replace(ALIAS, self.name)
-        check = f"`git ls-remote {self.name}`"
+        check = f"`git ls-remote {shlex.quote(self.name)}`"
         may_pass = False
         if _NO_CREDENTIALS.search(said):
             remedy = (

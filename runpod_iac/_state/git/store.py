@@ -48,8 +48,8 @@ class GitStore(Store):
         self._lease_seconds = lease_seconds(environ, DEFAULT_SECONDS)
         self._clock = clock or Clock()
         self.exposure = (
-            f"Whoever can read the repository at {remote} can read this state: ids, variables, outputs, code bundles "
-            "and the fingerprints of secrets."
+            f"Whoever can read the repository at {self._remote.name} can read this state and its history: ids, "
+            "settings, variables, outputs and code bundles."
         )
         self._point_at(stack, stage)
 
@@ -113,16 +113,21 @@ class GitStore(Store):
             lease.stage({f"code/{digest}": None})
             self._has_deleted_bundles = True
 
-    def stages(self) -> dict[str, Store]:
-        found = self._matching(f"refs/rpctl/{ref_name(self._stack)}/*/state")
-        return {store._stage: store for store in sorted(found, key=lambda store: store._stage)}
+    def stages(self, *, destroyed: bool = False) -> dict[str, Store]:
+        found = self._matching(f"refs/rpctl/{ref_name(self.stack)}/*/state")
+        return {store.stage: store for store in sorted(found, key=lambda store: store.stage)}
+
+    def neighbours(self, *, destroyed: bool = False) -> Iterator[tuple[str, Store]]:
+        return ((each.stage, each) for each in self._matching("refs/rpctl/*/state") if each.stack != self.stack)
+
+    def of_stack(self, stack: str, stage: str | None = None) -> GitStore:
+        store = copy.copy(self)
+        store._point_at(stack, stage or self.stage)
+        return store
 
     def other_stacks(self) -> Iterator[Store]:
-        found = self._matching(f"refs/rpctl/*/{ref_name(self._stage)}/state")
+        found = self._matching(f"refs/rpctl/*/{ref_name(self.stage)}/state")
         return (store for store in found if store._ref != self._ref)
-
-    def neighbours(self) -> Iterator[tuple[str, Store]]:
-        return ((each._stage, each) for each in self._matching("refs/rpctl/*/state") if each._stack != self._stack)
 
     def was_retired(self) -> bool:
         files = self._files()
@@ -138,13 +143,12 @@ class GitStore(Store):
     def _matching(self, pattern: str) -> Iterator[GitStore]:
         for ref, commit in self._remote.fetch(pattern).items():
             if _STATE in commit.files:
-                store = copy.copy(self)
-                store._point_at(*_names(ref, commit))
+                store = self.of_stack(*_names(ref, commit))
                 store._last_read, store._is_just_fetched = commit.files, True
                 yield store
 
     def _point_at(self, stack: str, stage: str) -> None:
-        self._stack, self._stage = stack, stage
+        self.stack, self.stage = stack, stage
         self._stem = f"refs/rpctl/{ref_name(stack)}/{ref_name(stage)}"
         self._ref = f"{self._stem}/state"
         self.location = f"{self._ref} on {self._remote.name}"
@@ -170,7 +174,7 @@ class GitStore(Store):
 
     @contextmanager
     def _locked(self, timeout: float, on_wait: Callable[[str], None], *, watch: bool) -> Iterator[None]:
-        labels = {"stack": self._stack, "stage": self._stage}
+        labels = {"stack": self.stack, "stage": self.stage}
         lease = Lease(self._remote, self._ref, self.location, labels, self._lease_seconds, self._clock)
         with self._remote.opened():
             try:

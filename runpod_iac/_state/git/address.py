@@ -1,0 +1,40 @@
+"""Telling a repository's URL from the name of a remote, and refusing a URL that git would take for something else."""
+
+from __future__ import annotations
+
+import os
+import re
+from pathlib import Path
+
+from runpod_iac._errors import StateError
+
+# For any other scheme, and for `NAME::ADDRESS`, git runs a program of that name. A user or a host that starts with a
+# dash would be an option for ssh.
+_WITH_SCHEME = re.compile(r"(https?|ssh|git)://(?!-|%2[dD])([^/\s]*@)?[\w\[][^/@\s]*(/\S*)?|file:///.+")
+_LIKE_SCP = re.compile(r"(\w[\w.+-]*@)?\w[\w.-]*:(?![:-]|//)[^\s@]+")
+_PATH = re.compile(r"(/|\.\.?(/|$)|~/|[A-Za-z]:[\\/]).*")
+
+
+def is_url(remote: str) -> bool:
+    """No remote can have such a name."""
+    return ":" in remote or bool(_PATH.fullmatch(remote))
+
+
+def checked_url(text: str, folder: Path) -> str:
+    """The URL to give to git. A relative path starts at `folder`."""
+    if text.isprintable():
+        if _PATH.fullmatch(text):
+            return os.path.abspath(folder / os.path.expanduser(text))
+        if _WITH_SCHEME.fullmatch(text) or _LIKE_SCP.fullmatch(text):
+            return text
+    # It is not quoted, because there is no telling which part of a malformed URL is a password.
+    raise StateError(
+        "The place of the state is not the URL of a git repository.",
+        "Write it as git:https://HOST/PATH, git:ssh://HOST/PATH, git:USER@HOST:PATH or git:../FOLDER. "
+        "In a password, write `/` as %2F.",
+    )
+
+
+def without_credentials(text: str) -> str:
+    """Every URL in the text, less its user, password and query."""
+    return re.sub(r"(://\S*?)\?[^\s']*", r"\1", re.sub(r"://\S*@", "://", text))
