@@ -114,7 +114,7 @@ def _issued_keys(text: str) -> Iterator[Credential]:
             if not re.compile(_STARTS_A_WORD).match(text, start) or re.search(_UNFILLED, match[1]):
                 continue
             # Words after a prefix make a name in a program, unless they are as long as a key and stand as a value.
-            is_a_value = end - start == len(text) or text[start - 1 : start] in ("'", '"')
+            is_a_value = end - start == len(text) or text[start - 1 : start] in ("'", '"', "=")
             if (is_a_value and match[1].isalnum() and len(match[1]) > _LONGEST_NAME) or not _is_made_of_words(match[1]):
                 yield Credential(what, start, end)
 
@@ -179,4 +179,4 @@ def _can_be_spoken(part: str) -> bool:
     words = re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|\d+", part)
     vowels = len(re.findall(r"(?i)[aeiouy]", part))
     is_clotted = any(re.search(_CLOTTED, word) for word in words)
-    return not is_clotted and len(part) >= 3.5 * len(words) and 0.25 <= vowels / len(part) <= 0.6
+    return not is_clotted and len(part) >= 4 * len(words) and 0.25 <= vowels / len(part) <= 0.6
