@@ -1,0 +1,75 @@
+"""Which stack file a state was written from. A shared state is found by name alone, which a copy has too."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import re
+import socket
+import subprocess
+from pathlib import Path
+
+from attrs import frozen
+
+_GIT_TIMEOUT = 10
+
+
+@frozen
+class Origin:
+    """Where a stack file is. Only hashes say which repository and which machine."""
+
+    path: str
+    """From the top of its checkout."""
+    repository: str
+    """The same in every clone. Empty if there is no repository, or it has no remote."""
+    copy: str
+    """The same only for this very file on this machine."""
+
+
+def origin_of(stack_file: Path, earlier: Origin | None = None) -> Origin:
+    """`earlier` saves asking git, if it is of the same file."""
+    file = _located(stack_file)
+    path, copy = path_in_checkout(file), _hashed(f"{socket.gethostname()}:{file}")
+    if earlier and (earlier.path, earlier.copy) == (path, copy):
+        return earlier
+    url = ask_git(file.parent, "config", "remote.origin.url") if repository_around(file) else None
+    return Origin(path, _hashed(_without_scheme(url)) if url else "", copy)
+
+
+def repository_around(stack_file: Path) -> Path | None:
+    return next((folder for folder in _located(stack_file).parents if os.path.lexists(folder / ".git")), None)
+
+
+def checkout_of(stack_file: Path) -> Path:
+    """The top of the repository. With none, the current folder stands in for it if the file is below that."""
+    file, here = _located(stack_file), Path.cwd()
+    return repository_around(file) or (here if file.is_relative_to(here) else file.parent)
+
+
+def path_in_checkout(stack_file: Path) -> str:
+    return _located(stack_file).relative_to(checkout_of(stack_file)).as_posix()
+
+
+def ask_git(folder: Path, *arguments: str) -> str | None:
+    """What git printed, or None if it failed."""
+    command = ["git", "--no-optional-locks", *arguments]
+    try:
+        done = subprocess.run(command, cwd=folder, stdin=subprocess.DEVNULL, capture_output=True, timeout=_GIT_TIMEOUT)
+    except (OSError, subprocess.SubprocessError):
+        return None
+    return os.fsdecode(done.stdout).strip() if done.returncode == 0 else None
+
+
+def _located(stack_file: Path) -> Path:
+    """A link to a stack file is a stack of its own, since its paths start from the link's folder."""
+    return Path(os.path.realpath(stack_file.parent)) / stack_file.name
+
+
+def _without_scheme(url: str) -> str:
+    """The host and the path, which are the same whether a clone uses SSH or HTTPS, and with any login."""
+    rest = re.sub(r"^([\w+.-]+://)?([^/]*@)?", "", url)
+    return re.sub(r":(\d+/)?/*", "/", rest, count=1).rstrip("/").removesuffix(".git").lower()
+
+
+def _hashed(text: str) -> str:
+    return hashlib.sha256(os.fsencode(text)).hexdigest()[:16]
