@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import cache, cached_property
 from pathlib import Path
@@ -24,7 +24,7 @@ from runpod_iac._stack.model import Recalled, Remote, Stack
 from runpod_iac._state.hashes import fingerprint
 from runpod_iac._state.ledger import Ledger
 from runpod_iac._state.local import LocalStore
-from runpod_iac._state.places import LOCAL, open_store
+from runpod_iac._state.places import LOCAL, open_store, open_to_read
 from runpod_iac._state.store import Store
 
 if TYPE_CHECKING:
@@ -57,6 +57,8 @@ class Settings:
     vars_from: str | None = None
     state_is_own: bool = False
     """`state` is only where this stage's own file put it, so it says nothing about another stage."""
+    follows_file: bool = False
+    """A variable that is not given takes the file's value, whatever an earlier apply was given. `dev` sets this."""
 
     def as_options(self, stage_from_environment: str | None) -> list[advice.Option]:
         """The options with which another command reaches the same stack, stage and account."""
@@ -88,6 +90,8 @@ class Session:
         self.listener = listener
         self.path = stack_file(settings.file or Path(DEFAULT_FILE))
         self.environ = environment(settings.env_files)
+        self.on_read: Callable[[list[Path], list[str]], None] = lambda files, includes: None
+        """It is told what each load read or looked for. See `Inputs.on_read`."""
         self._apis: list[Api] = []
         self._masker = masker.current()
         self._masker.learn(
@@ -116,7 +120,16 @@ class Session:
     def inputs(self, needs: Needs) -> Inputs:
         stage = self.settings.stage or self.environ.get("RPCTL_STAGE")
         disguise = cache(self._stand_in) if self.settings.sandbox else None
-        return Inputs(self.path, stage, self.settings.vars, self.environ, needs, disguise, recall=self._recall)
+        return Inputs(
+            self.path,
+            stage,
+            self.settings.vars,
+            self.environ,
+            needs,
+            disguise,
+            recall=self._recall,
+            on_read=self.on_read,
+        )
 
     def _recall(self, stack: Stack, needs: Needs) -> dict[str, Recalled] | None:
         from runpod_iac._engine.recalling import recall
@@ -200,9 +213,11 @@ class Session:
 
     def remote_store(self, stack: Stack, remote: Remote) -> Store:
         """The store of a stage that `[remote.KEY]` names, to read."""
-        place = remote.place or self.state_place(stack)
-        self._masker.learn(credentials.in_url(place))
-        return open_store(place, self.path, remote.stack, remote.stage, self.environ)
+        if remote.place is None:
+            return self.store(stack).of_stack(remote.stack, remote.stage)
+        self._masker.learn(credentials.in_url(remote.place))
+        sandbox = self.settings.sandbox
+        return open_to_read(remote.place, self.path, remote.stack, remote.stage, self.environ, sandbox=sandbox)
 
     def ledger(self, stack: Stack) -> Ledger:
         """The state as it is now, to read."""

@@ -19,7 +19,7 @@ def stack_to_destroy(session: Session) -> Stack:
         return session.load(NAMES_ONLY)
     except StackError:
         stack = load_undeclared(session.inputs(NAMES_ONLY))
-        if not (stack and stack.stage in session.store(stack).stages()):
+        if not (stack and session.store(stack).read() is not None):
             raise
         session.say(f"The stage {stack.stage} is no longer declared, so it is destroyed as its state records it.")
         return stack

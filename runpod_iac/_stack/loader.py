@@ -84,23 +84,31 @@ class Inputs:
     """The stage table to use, whichever one the stage's name would pick."""
     recall: Callable[[Stack, Needs], dict[str, Recalled] | None] | None = None
     """Given a stack with no resources yet, it finds the remembered variables. None means that it could not look."""
+    on_read: Callable[[list[Path], list[str]], None] = lambda files, includes: None
+    """It is told the files that were read or looked for and the globs of `include`, also if the load fails."""
 
 
 def stack_file(path: Path) -> Path:
     return path / DEFAULT_FILE if os.path.isdir(path) else path
 
 
-def read(path: Path) -> tuple[Sources, Table]:
+def read(path: Path, sources: Sources | None = None) -> tuple[Sources, Table]:
     if not os.path.exists(path):
         remedy = f"Run {advice.quoted('init')} to start one, or point to yours with -f."
         raise StackError([Problem("there is no such stack file", remedy, file=display(path))])
-    sources = Sources(display(path))
+    sources = sources or Sources(display(path))
     return sources, sources.read(path)
 
 
 def load(inputs: Inputs) -> Stack:
-    with _collector_paused():
-        return load_document(inputs, *read(inputs.path))
+    sources = Sources(display(inputs.path))
+    loader = _Loader(inputs, sources, {})
+    try:
+        with _collector_paused():
+            return loader.load(read(inputs.path, sources)[1], None)
+    finally:
+        files = [inputs.path, *sources.looked_for, *loader.modules.paths, *loader.secrets.files]
+        inputs.on_read(files, sources.includes)
 
 
 @contextmanager

@@ -64,6 +64,10 @@ class Sources:
         """`label` stands for the place of whatever is in no file, such as a key of a saved revision."""
         self.overlay: str | None = None
         """The name of the stage table in use, whose keys win."""
+        self.includes: list[str] = []
+        """The globs of `include` that were searched."""
+        self.looked_for: list[Path] = []
+        """The included files, also those that could not be read."""
         self._label = label
         self._files: list[_File] = []
         self._caller: Callable[[], Problem] | None = None
@@ -125,6 +129,7 @@ class Sources:
         size = len(self._files[0].text.encode())
         for included in self._included(path, document, problems):
             try:
+                self.looked_for.append(included)
                 self._files.append(file := _File(included))
                 if (size := size + len(file.text.encode())) > limits.STACK_BYTES:
                     message = f"the stack's files are over the limit of {limits.STACK_BYTES:,} bytes"
@@ -153,6 +158,7 @@ class Sources:
                 message = f'"{pattern}" searches more than the limit of {limits.FOLDERS:,} folders'
                 problems.append(self.problem(("stack", "include"), message, "Start it with the name of a folder."))
                 continue
+            self.includes.append(pattern)
             if not matches:
                 # Ignoring it would plan to delete whatever the missing files declare.
                 remedy = "Globs are relative to the stack file. Fix it, or remove it."
