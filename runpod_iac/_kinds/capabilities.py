@@ -127,6 +127,13 @@ class HoldsData(Kind):
         return True
 
 
+class HasContainerDisk(Kind):
+    """While it runs, people keep files in its containers. Those are lost whenever the containers end."""
+
+    def is_running(self, values: Values) -> bool:
+        return bool(values.get("running", True))
+
+
 class Storage(HoldsData):
     """Workloads mount it. Undoing a failed apply never deletes one, because it may already hold data."""
 
@@ -285,6 +292,11 @@ def estimated_cost(kind: Kind, values: Values, catalog: Catalog) -> Cost:
 
 def holds_data(kind: Kind, values: Values) -> bool:
     return isinstance(kind, HoldsData) and kind.holds_data(values)
+
+
+def deleting_loses_data(kind: Kind, values: Values) -> bool:
+    """This is wider than `holds_data`, which also decides what is protected by default."""
+    return holds_data(kind, values) or (isinstance(kind, HasContainerDisk) and kind.is_running(values))
 
 
 def quota_taken(kind: Kind, values: Values) -> int:

@@ -44,6 +44,8 @@ class Field:
     grows_only: bool = False
     decides_release: bool = False
     """It says which code runs, so a rollback must restore it exactly."""
+    protects: bool = False
+    """It is a lock. While it is set, the object is not meant to be restarted, stopped or deleted."""
 
     # How Runpod treats it
 

@@ -14,7 +14,7 @@ from runpod_iac._api.client import Json
 from runpod_iac._api.errors import ApiError
 from runpod_iac._errors import RpctlError
 from runpod_iac._kinds.base import Finding, Surroundings
-from runpod_iac._kinds.capabilities import NeedsStock
+from runpod_iac._kinds.capabilities import HasContainerDisk, NeedsStock
 from runpod_iac._kinds.fields import Field
 from runpod_iac._kinds.gpus import Gpus, GpuTypes
 from runpod_iac._kinds.hardware import DataCenterChoice, Implied
@@ -101,7 +101,7 @@ SSH = Field("ssh", Flag(), "Give it the account's SSH keys.", default=False, rep
 JUPYTER = Field("jupyter", Flag(), "Start Jupyter.", default=False, replaces=True, readable=False)
 
 
-class Machine(Workload, Starts, NeedsStock):
+class Machine(Workload, Starts, NeedsStock, HasContainerDisk):
     """A workload that Runpod places on a machine when it is created."""
 
     gpu_type = GPU_TYPES

@@ -124,7 +124,7 @@ class Pod(RunsCode, Machine, HoldsData, Checked, ClearsRegistry):
         if not live.get("running"):
             effects.discard(Effect.RESTARTS_POD)
         elif "running" in paths or Effect.RESTARTS_POD in effects:
-            effects |= {Effect.RESTARTS_POD, Effect.ONE_WAY}
+            effects |= {Effect.RESTARTS_POD, Effect.LOSES_DATA, Effect.ONE_WAY}
         return effects
 
     def holds_data(self, values: Values) -> bool:

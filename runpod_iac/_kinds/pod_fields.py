@@ -88,7 +88,7 @@ POD_FIELDS: tuple[Field, ...] = (
         default=False,
         shows_after_restart=True,
     ),
-    Field("locked", Flag(), "Refuse stops and resets.", "locked", default=False, after_create=True),
+    Field("locked", Flag(), "Refuse stops and resets.", "locked", default=False, after_create=True, protects=True),
     Field(
         "running",
         Flag(),

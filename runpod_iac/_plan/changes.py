@@ -9,6 +9,7 @@ from enum import StrEnum
 from attrs import frozen
 
 from runpod_iac._kinds.base import Effect
+from runpod_iac._kinds.capabilities import deleting_loses_data
 from runpod_iac._plan.operations import (
     Adopt,
     Canary,
@@ -122,5 +123,7 @@ def _of_delete(delete: Delete) -> Change:
     reasons = ["an earlier run left it"] if delete.why == Why.LEFT_OVER else []
     reasons = ["this is only its canary, which an earlier run left"] if delete.is_canary else reasons
     reasons += ["it is first scaled to zero, to free worker quota"] if delete.is_drained else []
-    effects = [Effect.LOSES_DATA] if delete.candidate.holds_data else []
+    candidate = delete.candidate
+    loses_data = candidate.holds_data or deleting_loses_data(candidate.kind, candidate.live.values)
+    effects = [Effect.LOSES_DATA] if loses_data else []
     return Change(delete.address, Action.DELETE, delete.id, reasons, effects)

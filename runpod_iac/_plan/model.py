@@ -16,7 +16,7 @@ from runpod_iac._kinds.values import DesiredValues, Values
 from runpod_iac._plan.changes import Action, Change, changes_of
 from runpod_iac._plan.checks import PlannedChecks
 from runpod_iac._plan.context import Options
-from runpod_iac._plan.operations import Canary, Create, Delete, Move, Operation, Update, Upload
+from runpod_iac._plan.operations import Canary, Create, Delete, LeftAlone, Move, Operation, Update, Upload
 from runpod_iac._stack.model import UNKNOWN, Resource
 from runpod_iac._state.document import Record
 
@@ -37,6 +37,7 @@ class Planned:
     verifies: bool = False
     first_release: bool = False
     """Some of its values keep the meaning that the first release gave them."""
+    left_alone: LeftAlone | None = None
 
     @property
     def address(self) -> Address:
@@ -133,6 +134,11 @@ class Plan:
     def checks_of(self, change: Change) -> PlannedChecks | None:
         # An object that an earlier run left is deleted under the address of a resource that stays.
         return None if change.action == Action.DELETE else self.checks.get(change.address)
+
+    @property
+    def left_alone(self) -> list[LeftAlone]:
+        """The drift that stays, because repairing it would cost data or lift someone else's lock."""
+        return [each.left_alone for each in self.resources.values() if each.left_alone]
 
     @property
     def deletes(self) -> list[Delete]:

@@ -88,6 +88,19 @@ class Update:
 
 
 @frozen
+class LeftAlone:
+    """Drift that the plan does not repair. It is no operation, because nothing is done about it."""
+
+    address: Address
+    id: str
+    fields: tuple[FieldChange, ...]
+    reason: str
+    """Why, as a sentence."""
+    repair: tuple[str, ...]
+    """The flags with which an apply repairs it."""
+
+
+@frozen
 class Upload:
     """Put a resource's bundle on a volume, before the write that needs it."""
 

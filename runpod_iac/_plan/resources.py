@@ -10,7 +10,14 @@ from attrs import evolve
 
 from runpod_iac._address import Address
 from runpod_iac._kinds.base import Effect, Live, not_understood
-from runpod_iac._kinds.capabilities import Checked, HasAttributes, checks_of, effects_of, holds_data
+from runpod_iac._kinds.capabilities import (
+    Checked,
+    HasAttributes,
+    checks_of,
+    deleting_loses_data,
+    effects_of,
+    holds_data,
+)
 from runpod_iac._kinds.fields import NAME
 from runpod_iac._kinds.starting import Starts
 from runpod_iac._kinds.values import DesiredValues, Names
@@ -255,7 +262,7 @@ class ResourcePlanner:
         if carried := carried_over(planned.resource, planned.values, live.values, record):
             reasons.append(f"the new one takes over what the stack does not declare: {', '.join(sorted(carried))}")
         effects |= {Effect.NEW_URL} if isinstance(kind, HasAttributes) and kind.has_url else set()
-        effects |= {Effect.LOSES_DATA} if is_deleted and holds_data(kind, live.values) else set()
+        effects |= {Effect.LOSES_DATA} if is_deleted and deleting_loses_data(kind, live.values) else set()
         if deletes_first:
             effects.add(Effect.ONE_WAY)
             reasons.append("the old one is deleted first, which cannot be undone")

@@ -231,7 +231,7 @@ def test_a_template_edit_reaches_its_users_and_own_fields_win(world):
     world.edit("X = 1, Y = 1", "X = 3, Y = 3")
     changes = world.changes()
     assert fields(changes["pod.box"]) == {"env.Y": ("1", "3", "edit")}
-    assert changes["pod.box"]["effects"] == ["restarts-pod", "one-way"]
+    assert changes["pod.box"]["effects"] == ["restarts-pod", "loses-data", "one-way"]
 
 
 def test_a_replacement_repoints_its_users(world):
