@@ -128,6 +128,7 @@ class Session:
             needs,
             disguise,
             recall=self._recall,
+            promoted_from=self.settings.vars_from,
             on_read=self.on_read,
         )
 
@@ -149,8 +150,8 @@ class Session:
         return stack
 
     def renewed(self, stack: Stack, ledger: Ledger) -> Stack:
-        """The stack, with what this state remembers now."""
-        if stack.remember:
+        """The stack, with what this state remembers now, and with what a variable would change unasked."""
+        if stack.variables:
             from runpod_iac._engine.recalling import renewed
 
             self._learn(stack := renewed(self, stack, ledger.state))

@@ -1,14 +1,23 @@
-"""What a plan says about variables: which value came from where."""
+"""What a plan says about variables: where each value came from, and which must not change unasked."""
 
 from __future__ import annotations
 
-import json
-from collections.abc import Iterator
+import shlex
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import Any
 
+from runpod_iac._address import Address
+from runpod_iac._errors import Problem
+from runpod_iac._kinds import kind_of
+from runpod_iac._plan import given
 from runpod_iac._plan.context import Context
-from runpod_iac._plan.notes import Remarks
+from runpod_iac._plan.notes import Remarks, listed
+from runpod_iac._plan.operations import Create, Delete, Forget, Operation, Update
+from runpod_iac._redaction.shapes import without_secrets
+from runpod_iac._stack.model import Origin, Stack, Var
 from runpod_iac._stack.overlay import is_required
+from runpod_iac._stack.var_values import as_typed, is_same
+from runpod_iac._state.document import State
 from runpod_iac._state.given import Given
 
 _LONGEST = 200
@@ -18,58 +27,160 @@ def origins(context: Context) -> Iterator[str]:
     """A note for each remembered variable whose value is not simply what was typed or what the file says."""
     stack, last = context.stack, context.state.last_apply
     recalled = stack.snapshot.recalled or {}
-    source = next((each.stage for each in recalled.values() if each.stage != stack.stage), None)
     for name in stack.remember:
-        said, found = f"{name} = {_text(stack.vars[name])}", recalled.get(name)
-        if found and found.stage != stack.stage:
-            was = last.vars.get(name, found.value) if last else found.value
-            before = "" if _text(was) == _text(found.value) else f" This stage last applied {_text(was)}."
-            yield f"{said}, from the stage {found.stage} (its revision {found.revision}).{before}"
-        elif found:
-            default = stack.defaults[name]
-            differs = not is_required(default) and _text(default) != _text(found.value) and "${" not in _text(default)
-            instead = f" The file's default, {_text(default)}, is not used unless you pass it with --var." * differs
-            yield f"{said}, remembered from revision {found.revision} of this stage.{instead}"
-        elif source and name in stack.snapshot.vars:
+        var, source = stack.variables[name], stack.promoted_from
+        said = f"{name} = {_text(var.value)}"
+        if var.origin == Origin.PROMOTED:
+            was = last.vars.get(name, var.value) if last else var.value
+            before = "" if is_same(was, var.value) else f" This stage last applied {_text(was)}."
+            yield f"{said}, from the stage {recalled[name].stage} (its revision {recalled[name].revision}).{before}"
+        elif var.origin == Origin.REMEMBERED:
+            where = f"revision {number} of this stage" if (number := recalled[name].revision) else "a hand-over"
+            differs = not (is_required(var.written) or var.restates_default)
+            instead = f" The file's default, {_text(var.written)}, is not used unless you pass it with --var." * differs
+            yield f"{said}, remembered from {where}.{instead}"
+        elif source and var.origin == Origin.GIVEN:
             yield f"{said}, as given, which wins over the stage {source}."
-        elif source and not is_required(stack.vars[name]):
-            yield f"{said}, the file's default, since the stage {source} applied no value for it."
+        elif source and not is_required(var.written):
+            yield f"{said}, as the file says for this stage, since the stage {source} was given no value for it."
 
 
 def has_news(context: Context) -> bool:
-    """Whether an apply that writes nothing still has a value to remember, such as one that only a task uses."""
-    stack, last = context.stack, context.state.last_apply
+    """Whether an apply that writes nothing still has a value to record, such as one that only a task uses."""
+    stack, state = context.stack, context.state
     if context.options.destroy or context.options.is_partial:
         return False
-    applied = last.vars if last else {}
-    return any(
-        _whole(applied[name]) != _whole(stack.vars[name]) if name in applied else name in stack.snapshot.outside
-        for name in stack.remember
-    )
-
-
-def _whole(value: Any) -> str:
-    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, sort_keys=True)
-
-
-def _text(value: Any) -> str:
-    text = _whole(value) or '""'
-    return text if len(text) <= _LONGEST else text[:_LONGEST] + "..."
-
-
-def note_variables(context: Context, remarks: Remarks) -> None:
-    stack = context.stack
-    for last in context.state.history[-1:]:
-        for name in last.given_vars:
-            now = stack.vars.get(name)
-            if name not in stack.snapshot.outside and now is not None and str(now) != str(last.vars[name]):
-                remarks.notes.add(
-                    f"The last apply set the variable {name} to {last.vars[name]}; it has fallen back to its "
-                    f"default, {now}. To keep it, pass --var {name}={last.vars[name]}, or list it in "
-                    "`remember` under [stack]."
-                )
+    applied = state.last_apply.vars if state.last_apply else {}
+    # Another stage takes a remembered variable from the last revision, even if it is only a default.
+    remembered = (name for name in stack.remember if name in applied)
+    if any(not is_same(applied[name], stack.vars[name]) for name in remembered):
+        return True
+    if context.is_rollback:
+        return False
+    before, after = given.recorded(state, stack), given_after(context)
+    return any(given.differ(before.get(name), after.get(name)) for name in stack.variables)
 
 
 def given_after(context: Context) -> dict[str, Given]:
     """What the state remembers as given once this plan is applied."""
-    return {name: Given(context.stack.vars[name]) for name in context.stack.snapshot.outside}
+    return given.after_apply(context.state, context.stack, is_partial=context.options.is_partial)
+
+
+def refuse_unasked(
+    context: Context, selected: Collection[Address], operations: Iterable[Operation], remarks: Remarks
+) -> None:
+    """Refuse what a variable would change although nobody asked for its new value."""
+    stack = context.stack
+    if context.options.destroy or context.is_rollback:
+        return
+    written: dict[Address, set[str] | None] = {}
+    for operation in operations if stack.at_stake else ():
+        if isinstance(operation, Update):
+            written.setdefault(operation.address, set(operation.paths))
+        elif isinstance(operation, Create | Delete | Forget):
+            written[operation.address] = None
+    remarks.problems += problems(stack, context.state, written, selected if context.options.is_partial else None)
+
+
+def problems(
+    stack: Stack, state: State, written: Mapping[Address, set[str] | None], only: Collection[Address] | None
+) -> Iterator[Problem]:
+    """`written` has the fields that would be set at each address, or None for an object that is created or deleted.
+
+    `only` is what the command covers, if that is not the whole stack.
+    """
+    if stack.promoted_from:
+        yield from _rolled_back(stack, state)
+    before = given.in_force(state, stack) if stack.at_stake else {}
+    for name, effects in stack.at_stake.items():
+        if not (earlier := before.get(name)):
+            continue
+        var = stack.variables[name]
+        if var.origin == Origin.REMEMBERED and given.conflicts(earlier, var):
+            if only is None or any(address in only for address in effects):
+                yield _conflict(name, var)
+        elif changed := [at for at, paths in effects.items() if at in written and _meets(at, paths, written[at])]:
+            yield _unasked(name, var, earlier, listed(sorted(changed)))
+
+
+def _meets(address: Address, at_stake: Collection[str], written: set[str] | None) -> bool:
+    """No path at stake means the whole resource."""
+    if written is None or not at_stake:
+        return True
+    kind = kind_of(address)
+    # A local field that a write can carry, such as `requirements`, goes into another one.
+    is_indirect = any(kind.field(path).local for path in at_stake) and not written.isdisjoint(_carriers(address))
+    return is_indirect or not written.isdisjoint(at_stake)
+
+
+def _carriers(address: Address) -> Iterator[str]:
+    return (spec.path for spec in kind_of(address).sent_fields if spec.decides_release)
+
+
+def _unasked(name: str, var: Var, earlier: Given, changed: str) -> Problem:
+    if earlier.rest is not None:
+        return Problem(
+            f"part of this stage runs with {_text(earlier.value)} for the variable `{name}`, and part with "
+            f"{_text(earlier.rest)}. Using {_text(var.value)} would change {changed}",
+            f"Choose one for all with {_flag(name, earlier.value)} or {_flag(name, earlier.rest)}. To keep both, "
+            "leave those resources out with --exclude.",
+        )
+    if earlier.instead_of and not earlier.is_promoted:
+        message = f"a rollback took the variable `{name}` back to {_text(earlier.value)}"
+        keep = f"To stay back, pass {_flag(name, earlier.value)} or write that value in the file."
+    else:
+        message = f"the variable `{name}` was given as {_text(earlier.value)} last time, and is not given now"
+        keep = f"To keep it, pass {_flag(name, earlier.value)}, or list it in `remember` under [stack]."
+    return Problem(
+        f"{message}. The file's value, {_text(var.written)}, would change {changed}",
+        f"{keep} To follow the file again, apply once with {_flag(name, var.written)}.",
+    )
+
+
+def _conflict(name: str, var: Var) -> Problem:
+    return Problem(
+        f"the default of the variable `{name}` has been edited to {_text(var.written)}, but this stage was given "
+        f"{_text(var.value)} and remembers it",
+        f"To follow the file, apply once with {_flag(name, var.written)}. To keep the remembered value, apply once "
+        f"with {_flag(name, var.value)}.",
+    )
+
+
+def _rolled_back(stack: Stack, state: State) -> Iterator[Problem]:
+    taken_back = given.rolled_back_from(state)
+    for name, var in stack.variables.items():
+        numbers = [number for value, number in taken_back.get(name, ()) if is_same(value, var.value)]
+        if var.origin == Origin.PROMOTED and numbers:
+            yield Problem(
+                f"--vars-from {stack.promoted_from} would set the variable `{name}` to {_text(var.value)}, which this "
+                f"stage rolled back from in revision {numbers[-1]}",
+                f"Release a fix to {stack.promoted_from} first. To deploy it all the same, add "
+                f"{_flag(name, var.value)}.",
+            )
+
+
+def note_variables(context: Context, remarks: Remarks) -> None:
+    """Name each given value that this command does without, where that is no reason to refuse."""
+    stack = context.stack
+    before = given.in_force(context.state, stack) if stack.at_stake else {}
+    for name in (name for name in stack.at_stake if name in before):
+        var, value = stack.variables[name], before[name].value
+        if var.origin == Origin.FILE and not is_same(value, var.value):
+            remarks.notes.add(
+                f"The last apply set the variable {name} to {_text(value)}; it has fallen back to its default, "
+                f"{_text(var.written)}. To keep it, pass {_flag(name, value)}, or list it in `remember` under [stack]."
+            )
+
+
+def _flag(name: str, value: Any) -> str:
+    return f"`--var {shlex.quote(f'{name}={_masked(value)}')}`"
+
+
+def _text(value: Any) -> str:
+    text = _masked(value) or '""'
+    return text if len(text) <= _LONGEST else text[:_LONGEST] + "..."
+
+
+def _masked(value: Any) -> str:
+    """An earlier release may have stored a credential that was given."""
+    return as_typed(without_secrets("", value))

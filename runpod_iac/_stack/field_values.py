@@ -108,7 +108,9 @@ class FieldReader:
         findings: tuple[Finding, ...] = ()
         if parsed and parsed.value is not None and not isinstance(parsed.value, Deferred):
             findings = tuple(spec.type.remarks(path, parsed.value, bool(parsed.sources)))
-        falls_back = filled.uses_literal_fallback and falls_back_for_credential(spec, path, expanded)
+        falls_back = filled.lacks_variable or (
+            filled.uses_literal_fallback and falls_back_for_credential(spec, path, expanded)
+        )
         return _Reading(parsed, before, findings, falls_back, self.secrets.budget.spent - spent)
 
     def read_first_release(self, resource: Resource, path: str, expanded: Any) -> None:

@@ -6,6 +6,7 @@ import gc
 import os
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -27,10 +28,21 @@ from runpod_iac._stack.first_release import reconciled
 from runpod_iac._stack.limits import SizeBudget, TooLargeError
 from runpod_iac._stack.loading import Loading
 from runpod_iac._stack.lookup import Globals
-from runpod_iac._stack.model import DEFAULT_STAGE, KeptModule, Recalled, SecretText, Snapshot, Stack, parts_in, redacted
+from runpod_iac._stack.model import (
+    DEFAULT_STAGE,
+    KeptModule,
+    Origin,
+    Recalled,
+    SecretText,
+    Snapshot,
+    Stack,
+    Var,
+    parts_in,
+    redacted,
+)
 from runpod_iac._stack.module_files import ModuleFiles
 from runpod_iac._stack.modules import Module
-from runpod_iac._stack.overlay import Table, with_stage_vars
+from runpod_iac._stack.overlay import Table, is_required, with_stage_vars
 from runpod_iac._stack.references import Scope
 from runpod_iac._stack.report import Report, TooManyProblemsError
 from runpod_iac._stack.secret_values import Secrets
@@ -39,7 +51,7 @@ from runpod_iac._stack.snapshot import plain
 from runpod_iac._stack.sources import Sources
 from runpod_iac._stack.suggestions import Suggester, unknown_field
 from runpod_iac._stack.tables import parse_setting
-from runpod_iac._stack.variables import from_environment, variables, with_recalled
+from runpod_iac._stack.variables import described, from_environment, variables, with_recalled
 
 DEFAULT_FILE = "stack.toml"
 _UNNAMED = "unnamed"
@@ -84,6 +96,9 @@ class Inputs:
     """The stage table to use, whichever one the stage's name would pick."""
     recall: Callable[[Stack, Needs], dict[str, Recalled] | None] | None = None
     """Given a stack with no resources yet, it finds the remembered variables. None means that it could not look."""
+    recalled: Mapping[str, Recalled] | None = None
+    """Values to use in place of asking `recall`, whether or not their variables are remembered."""
+    promoted_from: str | None = None
     on_read: Callable[[list[Path], list[str]], None] = lambda files, includes: None
     """It is told the files that were read or looked for and the globs of `include`, also if the load fails."""
 
@@ -129,8 +144,7 @@ def load_document(inputs: Inputs, sources: Sources, document: Table) -> Stack:
 
 def load_snapshot(inputs: Inputs, snapshot: Snapshot, label: str) -> Stack:
     """The stack as it was, with today's secrets."""
-    if snapshot.recalled is not None:
-        inputs = evolve(inputs, recall=lambda stack, needs: snapshot.recalled)
+    inputs = evolve(inputs, recalled=snapshot.recalled)
     return _Loader(inputs, Sources(label), snapshot.modules).load(snapshot.document, snapshot.vars)
 
 
@@ -182,12 +196,17 @@ class _Loader:
         globals.differs_from_first_release = saved_vars is None and now != then
         values = variables(declared, given, self.fatal, self.sources)
         table = base.get("stack", {}) | overlay.get("stack", {})
-        recalled = self._recall(table, values, given) if "remember" in table and self.sources.overlay else {}
+        describe = partial(self._described, declared, overlay.get("vars", {}), given)
+        recalled = self.inputs.recalled or {}
+        if self.inputs.recalled is None and "remember" in table and self.sources.overlay:
+            recalled = self._recall(table, values, given, describe)
+        recalled = {name: each for name, each in recalled.items() if name in declared and name not in given}
         scope = Scope(globals, self.sources, with_recalled(values, recalled))
         settings = self._settings(table, scope, sections)
         # In the wrong stage, or with variables that were not read, most of what follows would be false alarms.
         if not (self._has_its_stage(settings, sections) and self.sources.overlay) or "vars" in sections.misspelt:
             return None
+        remember = [name for name in settings.get("remember") or () if name in declared]
         stack = Stack(
             name=globals.stack_name,
             stage=self.stage,
@@ -199,8 +218,9 @@ class _Loader:
             state=settings.get("state"),
             max_hourly_cost=settings.get("max_hourly_cost"),
             vars=plain(declared) | {name: each.value for name, each in recalled.items()} | given,
-            defaults=plain(declared),
-            remember=[name for name in settings.get("remember") or () if name in declared],
+            variables=describe(globals.stack_name, remember, scope.vars, recalled),
+            promoted_from=self.inputs.promoted_from,
+            remember=remember,
             state_places=_state_places(sections),
         )
         try:
@@ -220,7 +240,9 @@ class _Loader:
                     return reconciled(stack, earlier)
         return stack
 
-    def _recall(self, table: Table, values: Table, given: dict[str, str]) -> dict[str, Recalled]:
+    def _recall(
+        self, table: Table, values: Table, given: dict[str, str], describe: Callable[..., dict[str, Var]]
+    ) -> dict[str, Recalled]:
         from runpod_iac._stack.remembering import early_settings
 
         inputs, scope = (
@@ -232,9 +254,30 @@ class _Loader:
             return {}
         names = [name for name in early["remember"] or () if name in values]
         stack = Stack(early["name"], self.stage, inputs.path, Snapshot({}, given), [], [], remember=names)
-        if (recalled := inputs.recall(evolve(stack, state=early["state"]), inputs.needs)) is None:
+        stack = evolve(stack, state=early["state"], variables=describe(stack.name, names, values, {}))
+        if (recalled := inputs.recall(stack, inputs.needs)) is None:
             self.unknowable = names
-        return {name: each for name, each in (recalled or {}).items() if name in names and name not in given}
+        return {name: each for name, each in (recalled or {}).items() if name in names}
+
+    def _described(
+        self,
+        declared: Table,
+        staged: Table,
+        given: Mapping[str, str],
+        stack_name: str,
+        remember: list[str],
+        values: Mapping[str, Any],
+        recalled: Mapping[str, Recalled],
+    ) -> dict[str, Var]:
+        def scopes() -> tuple[Scope, Scope]:
+            globals = Globals(self.stage, self.suggester, SizeBudget(), stack_name=stack_name)
+            in_file = {name: Absent.REQUIRED if is_required(raw) else raw for name, raw in declared.items()}
+            return Scope(globals, self.sources, in_file), Scope(globals, self.sources, values)
+
+        outside = {name: (text, Origin.GIVEN) for name, text in given.items()}
+        for name, each in recalled.items():
+            outside[name] = each.value, Origin.REMEMBERED if each.stage == self.stage else Origin.PROMOTED
+        return described(declared, staged, outside, remember, scopes)
 
     def _check_remembered(self, stack: Stack, names: list[str], sections: Sections, scope: Scope) -> None:
         from runpod_iac._stack import remembering

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
-from enum import Enum
+from enum import Enum, auto
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -18,6 +18,7 @@ from runpod_iac._kinds.values import DeclaredValues, Values, ValueType
 from runpod_iac._redaction import Redactor
 from runpod_iac._stack.lines import KeyPath
 from runpod_iac._stack.sources import Sources
+from runpod_iac._stack.var_values import is_same
 
 DEFAULT_STAGE = "default"
 
@@ -138,7 +139,7 @@ class Resource:
     defaulted: set[str] = field(factory=set)
     """Fields that no table declares, and that have the kind's default."""
     fallback_paths: set[str] = field(factory=set)
-    """Secret fields that hold the literal of `${env.X:-literal}`, because X is not set."""
+    """Fields that lack a value because X is not set: `${env.X:-}`, or a credential with `${env.X:-literal}`."""
     first_release_values: Values = field(factory=dict, repr=False)
     """For each field whose text the first release read differently, the value that it read. None means left out."""
     first_release_sources: dict[str, set[str]] = field(factory=dict, repr=False)
@@ -219,6 +220,40 @@ class Recalled(NamedTuple):
     value: Any
     stage: str
     revision: int
+    is_default: bool = False
+    """It comes from another stage, which was not given it."""
+
+
+class Origin(Enum):
+    """Where a variable's value came from."""
+
+    GIVEN = auto()
+    """--var, RPCTL_VAR_x or the Python API."""
+    PROMOTED = auto()
+    REMEMBERED = auto()
+    FILE = auto()
+
+
+@frozen
+class Var:
+    """One variable of the stack file. Its values are plain data."""
+
+    value: Any
+    origin: Origin
+    written: Any
+    """Its default for this stage, as the file spells it."""
+    default: Any
+    """What that comes to when no variable is given, as far as the file alone can tell."""
+    is_set_by_stage: bool = False
+    restates_default: bool = False
+    """It came from outside the file, and is what the default would have come to."""
+
+    def has_default(self, value: Any) -> bool:
+        return is_same(value, self.written) or is_same(value, self.default)
+
+
+Effects = dict[Address, set[str]]
+"""The fields of each resource that depend on something. No field stands for the whole resource."""
 
 
 @frozen
@@ -266,8 +301,12 @@ class Stack:
     moves: list[Move] = field(factory=list)
     outputs: dict[str, Any] = field(factory=dict)
     vars: Mapping[str, Any] = field(factory=dict)
-    defaults: Mapping[str, Any] = field(factory=dict)
-    """The variables as the file has them."""
+    variables: Mapping[str, Var] = field(factory=dict)
+    """The same, each with its origin and its default."""
+    at_stake: Mapping[str, Effects] = field(factory=dict)
+    """For each variable whose value differs from the stage's although nobody asked for that, what it decides."""
+    promoted_from: str | None = None
+    """The stage that --vars-from names."""
     remember: list[str] = field(factory=list)
     secrets: dict[str, str] = field(factory=dict, repr=False)
     """The value of each `env.X` or `file:PATH` that was used."""

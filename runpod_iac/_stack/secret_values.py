@@ -32,6 +32,7 @@ class Filled(NamedTuple):
     """TOML data in which each string that holds secrets or references is `Pieces`, or else `Absent.OMITTED`."""
     sources: frozenset[str] = frozenset()
     uses_literal_fallback: bool = False
+    lacks_variable: bool = False
 
 
 class Secrets:
@@ -64,7 +65,7 @@ class Secrets:
             self.budget.spend(filler.size)
         if filler.missing:
             raise UnsetError(list(filler.missing))
-        return Filled(value, frozenset(filler.sources), filler.uses_literal_fallback)
+        return Filled(value, frozenset(filler.sources), filler.uses_literal_fallback, filler.lacks_variable)
 
     def text_of(self, name: str) -> str | Missing:
         """The whole text of a file. It is read only once, since it may be a pipe."""
@@ -93,6 +94,7 @@ class _Filler:
         self.sources: set[str] = set()
         self.missing: dict[Missing, None] = {}
         self.uses_literal_fallback = False
+        self.lacks_variable = False
         self._secrets = secrets
         self._as_first_release = as_first_release
         self._found = secrets.first_release_values if as_first_release else secrets.values
@@ -139,6 +141,7 @@ class _Filler:
         if node.fallback is None or (name in environ.why_unset and not self._as_first_release):
             self.missing[_not_set(name, environ)] = None
         if not node.fallback:
+            self.lacks_variable = True
             return []
         self.uses_literal_fallback |= has_literal(node.fallback)
         # The field stays secret, so that it is hashed the same way whether or not the variable is set.

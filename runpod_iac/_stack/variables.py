@@ -3,17 +3,21 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from typing import Any
 
 from runpod_iac._errors import Problem
+from runpod_iac._kinds.values import BadValueError
 from runpod_iac._stack.faults import Absent
-from runpod_iac._stack.files import structured
-from runpod_iac._stack.model import Recalled
+from runpod_iac._stack.model import Origin, Recalled, Var
 from runpod_iac._stack.overlay import Table, is_required
+from runpod_iac._stack.references import Scope
 from runpod_iac._stack.report import Report
+from runpod_iac._stack.snapshot import plain
 from runpod_iac._stack.sources import Sources
-from runpod_iac._stack.syntax import escaped
+from runpod_iac._stack.syntax import escaped, nodes_in
+from runpod_iac._stack.var_values import is_same, shaped_like
 
 _TERRAFORM_KEYS = {"default", "type", "description", "sensitive", "required"}
 
@@ -34,21 +38,44 @@ def variables(declared: Table, given: Mapping[str, str], report: Report, sources
     for name, text in given.items():
         if re.search("[\ud800-\udfff]", text):
             report.add(Problem(f"the value of the variable `{name}` is not valid text", "Pass UTF-8 text."))
-        else:
-            values[name] = escaped(_shaped_like(values[name], text))
+        elif "${" not in text or values[name] is Absent.REQUIRED or not is_same(text, values[name]):
+            # The default's own text means the default, references included. Nothing else could give such a value.
+            values[name] = escaped(shaped_like(values[name], text))
     return values
 
 
 def with_recalled(values: Table, recalled: Mapping[str, Recalled]) -> Table:
     """Text is read as --var would read it. Anything else was a default of the file, and keeps its type."""
     return values | {
-        name: escaped(_shaped_like(values[name], value) if isinstance(value, str) else value)
-        for name, (value, _, _) in recalled.items()
+        name: escaped(shaped_like(values[name], value) if isinstance(value, str) else value)
+        for name, (value, *_) in recalled.items()
     }
 
 
-def _shaped_like(default: Any, text: str) -> Any:
-    value = structured(text) if isinstance(default, list | dict) else text
-    if isinstance(default, list) and isinstance(value, str):
-        return [item.strip() for item in text.split(",") if item.strip()]
-    return value
+def described(
+    declared: Table,
+    staged: Table,
+    outside: Mapping[str, tuple[Any, Origin]],
+    remembered: list[str],
+    scopes: Callable[[], tuple[Scope, Scope]],
+) -> dict[str, Var]:
+    """Each variable with its origin. `scopes` gives one with the file's values alone, and one with those in force."""
+    found, made = {}, None
+    for name, raw in declared.items():
+        written = default = would_be = plain(raw)
+        if (name in outside or name in remembered) and "${" in repr(written):
+            made = made or scopes()
+            default, would_be = (_resolved(raw, scope) for scope in made)
+        value, origin = outside.get(name, (would_be, Origin.FILE))
+        restates = name in outside and (is_same(value, would_be) or is_same(value, written))
+        is_staged = name in staged and not is_required(raw)
+        found[name] = Var(value, origin, written, default, is_staged, restates and not is_required(raw))
+    return found
+
+
+def _resolved(raw: Any, scope: Scope) -> Any:
+    """What refers to a secret, a resource or another stack stays as it is written."""
+    with suppress(BadValueError):
+        if not any(nodes_in(value := scope.expand(raw))):
+            return plain(value)
+    return plain(raw)

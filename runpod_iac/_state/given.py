@@ -1,14 +1,25 @@
-"""What a state remembers of the variables that were given from outside the stack file."""
+"""What a state remembers of the variables whose value is not the stack file's."""
 
 from __future__ import annotations
 
 from typing import Any
 
-from attrs import frozen
+from attrs import field, frozen
 
 
 @frozen
 class Given:
-    """The value that an apply was given for one variable."""
+    """The value that a stage runs with for one variable, in place of the file's."""
 
     value: Any
+    default: Any = None
+    """The file's value at the time, by which a later edit is noticed. None if that is not known."""
+    instead_of: list[Any] = field(factory=list)
+    """Set if nobody typed the value: it was the default of another stage, or of the revision that a rollback restored.
+
+    It then holds only while the file has one of these values, so that an edit of the file takes effect.
+    """
+    is_promoted: bool = False
+    """It came from another stage, with --vars-from."""
+    rest: Any = None
+    """Another value that part of the stage still runs with, as after a rollback of only some resources."""

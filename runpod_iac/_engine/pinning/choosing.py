@@ -117,7 +117,7 @@ def _of_other_stage(session: Session, stack: Stack) -> dict[Address, Pin] | None
     """The pins of the stage that --vars-from names, from the same apply as its variables."""
     if session.settings.vars_from is None:
         return None
-    ledger, last = recalling.source(session)
+    _, ledger, last = recalling.source(session)
     numbers = {each.revision for each in (stack.snapshot.recalled or {}).values() if each.stage == ledger.state.stage}
     revision = next((each for each in ledger.state.history if each.number in numbers), last)
     items = Revisions(session, ledger).read(revision).resources
