@@ -88,6 +88,7 @@ def plan(
     allow_delete: Iterable[str] = (),
     adopt: bool = False,
     destroy: bool = False,
+    allow_older: bool = False,
 ) -> Plan:
     """Compare the stack with the state and with Runpod. It takes no lock and writes nothing."""
     from runpod_iac._engine import saved_plan
@@ -96,7 +97,7 @@ def plan(
     from runpod_iac._plan.as_json import plan_json
     from runpod_iac._plan.context import Options
 
-    options = Options(_several(target), _several(exclude), _several(allow_delete), adopt, destroy)
+    options = Options(_several(target), _several(exclude), _several(allow_delete), adopt, destroy, allow_older)
     with masking() as masker, Session(stack._settings) as session:
         ledger = session.ledger(stack._desired)
         # The stack may be planned again after other applies. Each plan keeps the variables that it was made with.

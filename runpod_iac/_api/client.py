@@ -91,7 +91,7 @@ class Api:
         self.say = say
         self.stop: threading.Event | None = None
         self._before_write: Callable[[], None] = lambda: None
-        self._key = key
+        self.key = key
         self._transport = transport
         self._trace = trace
         self._pacer = Pacer(clock, wait_timeout, say)
@@ -272,7 +272,7 @@ class Api:
     ) -> httpx.Request:
         if with_key and not url.startswith(self.origin + "/") and not may_carry_key(url):
             raise ApiError("The endpoint's URL is not https, so the API key was not sent to it", TRY_AGAIN)
-        ours = _HEADERS | ({"Authorization": f"Bearer {self._key}"} if with_key else {})
+        ours = _HEADERS | ({"Authorization": f"Bearer {self.key}"} if with_key else {})
         try:
             if not isinstance(body, bytes | None):
                 text = json.dumps(body, ensure_ascii=False, separators=(",", ":"), allow_nan=False)

@@ -18,8 +18,10 @@ from runpod_iac._apply.writes import Write
 from runpod_iac._clock import Clock
 from runpod_iac._kinds.base import Live
 from runpod_iac._plan.context import Context
-from runpod_iac._state.document import Entry, Intent, Record, State, Uploaded
+from runpod_iac._state.document import Attempt, Entry, Intent, Record, State, Uploaded
 from runpod_iac._state.ledger import Ledger
+from runpod_iac._state.origin import origin_of
+from runpod_iac._state.salts import hashed_id
 
 # Saves are this far apart for each resource, so that their total cost does not grow with the square of the stack.
 _SECONDS_PER_RESOURCE = 0.002
@@ -34,6 +36,8 @@ class Journal:
         self.state = start.copy()
         """The state as it would be saved if the run ended now."""
         self.known_ids = {entry.record.id for entry in start.entries()}
+        self.running: Attempt | None = None
+        """What the history will say of this run if it is killed."""
         self.ledger = ledger
         self._context = context
         self._clock = clock
@@ -105,7 +109,7 @@ class Journal:
     def _save_intents(self, may_lag: bool = False) -> None:
         with self._lock:
             edits, intents = self._edits, list(self._intents.values())
-        self.save(evolve(self.start, pending=[*self.start.pending, *intents]), may_lag=may_lag)
+        self.save(evolve(self.start, pending=[*self.start.pending, *intents], running=self.running), may_lag=may_lag)
         self._durable_edits = self._durable_edits if may_lag else edits
         self._saved_edits, self._saved_at = edits, self._clock.now()
 
@@ -140,6 +144,7 @@ def stamped(state: State, context: Context) -> State:
         # Another stack's state keeps that stack's name, which is what stops this one from deleting its objects.
         stack=stack.name if context.other_stack is None else state.stack,
         file=stack.path.stem,
-        account=account.id or state.account,
-        organization=state.organization if account.organization is None else account.organization,
+        origin=origin_of(stack.path, state.origin) if context.other_stack is None else state.origin,
+        account=hashed_id(account.id) or state.account,
+        organization=state.organization if account.organization is None else hashed_id(account.organization),
     )

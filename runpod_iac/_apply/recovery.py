@@ -20,7 +20,9 @@ _WATCH_SECONDS = 3600
 
 def recover(stored: State, account: Account, api: Api, hasher: Hasher, patience: float = LAG) -> State:
     """The state with what did happen recorded. Nothing is written, to Runpod or to the store."""
-    state = evolve(stored.copy(), pending=[])
+    state = evolve(stored.copy(), pending=[], running=None)
+    if stored.running:
+        state.attempts = [*state.attempts, stored.running]
     known_ids = {entry.record.id for entry in stored.mentioned()}
     creates = [intent for intent in stored.pending if intent.action == "create"]
     poller = Poller(api, patience)
@@ -45,12 +47,15 @@ def recover(stored: State, account: Account, api: Api, hasher: Hasher, patience:
         elif intent.resent:
             _watch_for_duplicates(state, intent, account, known_ids, api.clock.now())
     state.retired, state.tasks = (
-        [entry for entry in entries if account.find(kind_of(entry.address), entry.record.id)]
-        for entries in (state.retired, state.tasks)
+        [entry for entry in entries if _may_exist(entry, account)] for entries in (state.retired, state.tasks)
     )
     if stored.is_unfinished:
         account.notes.append("An earlier run did not finish, or is still going. What it did is taken into account.")
     return state
+
+
+def _may_exist(entry: Entry, account: Account) -> bool:
+    return bool(account.find(kind_of(entry.address), entry.record.id)) or entry.record.is_of_another_member(account.id)
 
 
 def _recover_create(state: State, intent: Intent, account: Account, known_ids: set[str], hasher: Hasher) -> bool:
@@ -73,6 +78,7 @@ def _recover_create(state: State, intent: Intent, account: Account, known_ids: s
             return True
         if (old := state.resources.get(intent.address)) and old.id != record.id:
             state.retired.append(Entry(intent.address, old))
+            record = evolve(record, moved_back_from=old.moved_back_from)
         state.resources[intent.address] = record
     return bool(found)
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Iterable
-from typing import Protocol
+from typing import Any, Protocol
 
 from attrs import evolve, frozen
 
@@ -28,8 +28,8 @@ from runpod_iac._kinds.capabilities import Storage
 from runpod_iac._plan.context import Context
 from runpod_iac._plan.gate import Permit
 from runpod_iac._plan.model import Plan
-from runpod_iac._plan.operations import Why, follow_moves, prepared
-from runpod_iac._state.document import Entry, Intent, Record, State
+from runpod_iac._plan.operations import Adopt, Move, Why, follow_moves, prepared
+from runpod_iac._state.document import Attempt, Entry, Intent, Record, State
 from runpod_iac._state.ledger import Ledger
 
 
@@ -43,6 +43,8 @@ class RunOptions:
 
 class HistoryWriter(Protocol):
     """Adds to the history of a state that is about to be saved."""
+
+    def if_killed(self, state: State) -> Attempt: ...
 
     def succeeded(self, state: State) -> None: ...
 
@@ -63,6 +65,7 @@ class Run:
         """Set it to interrupt the run, which then rolls back."""
         start = prepared(context.state, plan.operations)
         follow_moves(start, plan.moves)
+        _mark_provisional(start, plan, True)
         self._plan = plan
         self._catalog = context.account.catalog
         self._stored = ledger.state
@@ -81,6 +84,7 @@ class Run:
         if not (plan.changes or plan.has_caught_up or plan.has_new_vars or self._stored.is_unfinished):
             return Outcome("unchanged", outputs=self._stored.outputs)
         try:
+            self._journal.running = history.if_killed(self._journal.start) if plan.changes else None
             order = order_of(self._plan)
             steps = steps_of(self._deployment, order)
             self._delete_canaries([each.permit for each in self._plan.deletes if each.is_canary], transaction.api)
@@ -203,6 +207,7 @@ class Run:
         permits = [*late, *duplicates, *self._canaries.values()]
         going = {permit.candidate.id: permit.candidate for permit in permits}
         state = self._with_unfinished_work(state_after_success(self._deployment), duplicates)
+        _mark_provisional(state, plan, False)
         # Protection is dropped only now, so that a run that fails earlier leaves the old object protected.
         state.retired = [
             Entry(old.address, evolve(old.record, protect=False)) if old.record.id in going else old
@@ -236,6 +241,19 @@ class Run:
             cleanup.failures.append(Failure("", error.message, error.remedy))
         except Abandoned:
             cleanup.failures.append(Failure("", "Stopped at once. A delete that was under way may have gone through."))
+
+
+def _mark_provisional(state: State, plan: Plan, is_provisional: bool) -> None:
+    """Until the run commits, reverting the stack file must not delete what the run has moved or adopted."""
+    for operation in plan.operations:
+        if isinstance(operation, Move) and not operation.is_going_back:
+            marks: dict[str, Any] = {"moved_back_from": operation.former if is_provisional else None}
+        elif isinstance(operation, Adopt) and not plan.options.destroy:
+            marks = {"is_unclaimed": is_provisional}
+        else:
+            continue
+        if record := state.resources.get(operation.address):
+            state.resources[operation.address] = evolve(record, **marks)
 
 
 def _releases(state: State) -> dict[str, tuple[str, str]]:

@@ -13,7 +13,7 @@ from runpod_iac._cli.views.outcome import outcome_json, show_failure, show_succe
 from runpod_iac._cli.views.plan_text import plan_lines
 from runpod_iac._cli.views.progress import Progress
 from runpod_iac._engine import planning
-from runpod_iac._engine.deploying import Applied, Goal, deploy
+from runpod_iac._engine.deploying import Applied, Goal, Question, deploy
 from runpod_iac._engine.session import Session, Settings
 from runpod_iac._errors import Problem, RpctlError, StackError
 from runpod_iac._events import Failure, Outcome
@@ -24,12 +24,21 @@ _MOST_SHOWN_SINGLY = 8
 """The progress of a plan with more changes is shown with many addresses to a line."""
 
 
-def confirm(question: str) -> None:
+def question(text: str) -> Question:
+    """Raises at once if nobody could answer it."""
     if not terminal.is_terminal(sys.stdin):
         raise RpctlError("There is no terminal to ask for confirmation, so nothing was changed.", "Pass --yes.")
-    terminal.prompt(f"{question} [y/N] ")
-    if sys.stdin.readline().strip().lower() not in ("y", "yes"):
-        raise RpctlError("Cancelled. Nothing was changed.", "Answer `y` to go ahead.")
+
+    def ask() -> None:
+        terminal.prompt(f"{text} [y/N] ")
+        if sys.stdin.readline().strip().lower() not in ("y", "yes"):
+            raise RpctlError("Cancelled. Nothing was changed.", "Answer `y` to go ahead.")
+
+    return ask
+
+
+def confirm(text: str) -> None:
+    question(text)()
 
 
 @frozen
@@ -58,7 +67,7 @@ class Flow:
                 terminal.out_json(outcome, indent=None)
             raise
 
-    def approve(self, plan: Plan) -> None:
+    def approve(self, plan: Plan) -> Question | None:
         if self.as_json:
             terminal.out_json({"event": "plan", **plan_json(plan)}, indent=None)
         else:
@@ -66,15 +75,16 @@ class Flow:
         if self.fail_on_drift:
             planning.refuse_drift(plan)
         if plan.changes and not self.yes:
-            confirm("Destroy these?" if plan.options.destroy else "Apply this plan?")
+            return question("Destroy these?" if plan.options.destroy else "Apply this plan?")
+        return None
 
-    def deploy(self, session: Session, goal: Goal, approve: Callable[[Plan], None] | None = None) -> Applied:
+    def deploy(self, session: Session, goal: Goal, approve: Callable[[Plan], Question | None] | None = None) -> Applied:
         progress = session.listener
         assert isinstance(progress, Progress)
 
-        def before_running(plan: Plan) -> None:
-            (approve or self.approve)(plan)
+        def before_running(plan: Plan) -> Question | None:
             progress.is_brief = len(plan.changes) > _MOST_SHOWN_SINGLY and not session.settings.verbose
+            return (approve or self.approve)(plan)
 
         applied = deploy(
             session,

@@ -23,7 +23,7 @@ from runpod_iac._redaction import MASK
 from runpod_iac._redaction.shapes import without_secrets
 from runpod_iac._stack.flattening import FlatResource, renamed, renamed_outputs, same_meaning
 from runpod_iac._stack.loader import NAMES_ONLY
-from runpod_iac._stack.stored_values import from_stored
+from runpod_iac._stack.stored_values import from_stored, to_stored
 from runpod_iac._stack.syntax import EnvRef, FileRef, nodes_in
 from runpod_iac._state.document import Changed, Revision
 
@@ -54,10 +54,10 @@ class History:
         """What a revision changed: how it differs from the one before, and the drift that it overwrote."""
         after = self._find(number)
         before = next((each for each in self._list if each.number == number - 1), None)
-        if not before and number > 1:
-            return Comparison(None, after, [], [_change_of(each) for each in after.changes])
-        changes = {change.address: change for change in self._changes(before, after)}
         resources = self._revisions.read(after).resources
+        if not before and number > 1:
+            return Comparison(None, after, [], [_with_repairs(None, each, resources) for each in after.changes])
+        changes = {change.address: change for change in self._changes(before, after)}
         for each in after.changes:
             if each.drifted or each.address not in changes:
                 changes[each.address] = _with_repairs(changes.get(each.address), each, resources)
@@ -128,7 +128,7 @@ class History:
             if path == code_path and (old.code and old.code.digest) != (new.code and new.code.digest):
                 change = _shown(path, _with_digest(was, old), _with_digest(now, new))
                 yield evolve(change, files=self._files(old, new))
-            elif _sources(now) & rotated or not _is_same(address, path, was, now):
+            elif secrets_in(now) & rotated or not _is_same(address, path, was, now):
                 yield _shown(path, was, now)
 
     def _files(self, old: FlatResource, new: FlatResource) -> FileChanges | None:
@@ -163,7 +163,7 @@ def _with_digest(source: Any, table: FlatResource) -> Any:
     return f"{source} ({table.code.digest[:_SHORT_DIGEST]})" if table.code else source
 
 
-def _sources(stored: Any) -> set[str]:
+def secrets_in(stored: Any) -> set[str]:
     """The secrets that a stored value is built from, as a revision names their fingerprints."""
     found = set()
     for node in nodes_in(from_stored(stored)):
@@ -177,7 +177,7 @@ def _sources(stored: Any) -> set[str]:
 def _shown(path: str, before: Any, after: Any) -> FieldChange:
     """If either value is a secret, both are hidden: the other is often the same secret, written into the file."""
     old, new = (without_secrets(path.rpartition(".")[2], _plain(each)) for each in (before, after))
-    if MASK in (old, new) or _sources(before) or _sources(after):
+    if MASK in (old, new) or secrets_in(before) or secrets_in(after):
         return FieldChange(
             path, None, None, Cause.EDIT, secret=True, before_hidden=before is not None, after_hidden=after is not None
         )
@@ -211,13 +211,19 @@ def _change_of(recorded: Changed) -> Change:
 
 
 def _with_repairs(change: Change | None, recorded: Changed, resources: Mapping[Address, Item]) -> Change:
-    """A revision holds what was asked for, so the value that an apply overwrote is not known."""
+    """A revision holds what was asked for, so what an apply overwrote comes from its line in the history."""
     address = Address.parse(recorded.address)
     if not (address and recorded.drifted and (item := resources.get(address))):
         return change or _change_of(recorded)
     change, values = change or Change(recorded.address, Action(recorded.action), item.id), _values(address, item.table)
     fields = {each.path: each for each in change.fields}
     for path in recorded.drifted:
-        repair = evolve(_shown(path, None, values.get(path)), cause=Cause.DRIFT, before_hidden=True)
-        fields[path] = evolve(fields[path], cause=Cause.BOTH) if path in fields else repair
+        is_edited = path in fields and fields[path].cause != Cause.DRIFT
+        if path in recorded.overwritten:
+            shown = _shown(path, to_stored(recorded.overwritten[path]), values.get(path))
+        else:
+            shown = fields.get(path) or evolve(_shown(path, None, values.get(path)), before_hidden=True)
+        if is_edited and path in recorded.overwritten and (was := fields[path]).before is not None:
+            change = evolve(change, reasons=[*change.reasons, f"the revision before had {path} = {was.before}"])
+        fields[path] = evolve(shown, cause=Cause.BOTH if is_edited else Cause.DRIFT)
     return evolve(change, fields=list(fields.values()))

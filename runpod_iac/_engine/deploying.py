@@ -9,11 +9,11 @@ from typing import NamedTuple, Protocol
 from attrs import evolve, field, frozen
 
 from runpod_iac._api.client import Api
-from runpod_iac._engine import code, planning
-from runpod_iac._engine.known_checks import record_edited_checks, with_known_checks
+from runpod_iac._engine import borrowing, code, planning
+from runpod_iac._engine.known_checks import with_edited_checks, with_known_checks
 from runpod_iac._engine.session import Session
 from runpod_iac._engine.signals import stopping_on_signals
-from runpod_iac._errors import Abandoned
+from runpod_iac._errors import Abandoned, StackError
 from runpod_iac._events import Outcome
 from runpod_iac._plan.context import Context, Options
 from runpod_iac._plan.model import Plan
@@ -21,6 +21,9 @@ from runpod_iac._plan.planner import make_plan, with_catching_up
 from runpod_iac._stack.model import Stack
 from runpod_iac._state.document import State
 from runpod_iac._state.ledger import Ledger
+
+Question = Callable[[], None]
+"""Asks the user, and raises unless the answer is yes."""
 
 
 class Proposal(NamedTuple):
@@ -42,6 +45,9 @@ class Goal(Protocol):
 
     def propose(self, session: Session, api: Api, ledger: Ledger, *, skip_checks: bool = False) -> Proposal: ...
 
+    def as_reviewed(self, proposal: Proposal, ledger: Ledger) -> Goal:
+        """A goal that gives this same plan later, or refuses because something has moved."""
+
 
 @frozen
 class StackGoal:
@@ -59,7 +65,24 @@ class StackGoal:
                 from runpod_iac._engine.pins import from_registries
 
                 context = from_registries(session, ledger, context)
-        return Proposal(make_plan(context), context, api)
+        plan = checked_plan(context)
+        if plan.changes and not (self.options.destroy or self.options.allow_older):
+            from runpod_iac._engine.older_checkout import refuse_undoing
+
+            refuse_undoing(session, ledger, plan, context)
+        return Proposal(plan, context, api)
+
+    def as_reviewed(self, proposal: Proposal, ledger: Ledger) -> Goal:
+        from runpod_iac._engine.saved_plan import Review, ReviewedGoal
+
+        return ReviewedGoal(proposal.context.stack, Review.of(proposal, ledger))
+
+
+def checked_plan(context: Context) -> Plan:
+    """The plan of a stack file, which names what it borrows as it is called today."""
+    if not context.options.destroy and (problems := list(borrowing.reassigned_names(context))):
+        raise StackError(problems)
+    return make_plan(context)
 
 
 class Applied(NamedTuple):
@@ -76,29 +99,61 @@ def deploy(
     session: Session,
     goal: Goal,
     *,
-    approve: Callable[[Plan], None] = lambda plan: None,
+    approve: Callable[[Plan], Question | None] = lambda plan: None,
     progress: AbstractContextManager[object] | None = None,
     rollback: bool = True,
     skip_checks: bool = False,
 ) -> Applied:
-    """`approve` sees the plan under the lock, and raises to refuse it. `progress` is entered while the plan runs."""
+    """`approve` sees the plan under the lock, and raises to refuse it. `progress` is entered while the plan runs.
+
+    A question that `approve` returns is asked without the lock, since an answer can take hours. The plan is then made
+    again, and goes ahead only if nothing has moved.
+    """
+    api = session.api(goal.stack)
+    with session.locked(goal.stack) as ledger:
+        proposal = _proposed(session, goal, api, ledger, skip_checks)
+        if not (question := approve(proposal.plan)):
+            return _carry_out(session, ledger, proposal, progress, rollback)
+        goal = goal.as_reviewed(proposal, ledger)
+    question()
+    with session.locked(goal.stack) as ledger:
+        return _carry_out(session, ledger, _proposed(session, goal, api, ledger, skip_checks), progress, rollback)
+
+
+def _proposed(session: Session, goal: Goal, api: Api, ledger: Ledger, skip_checks: bool) -> Proposal:
+    proposal = goal.propose(session, api, ledger, skip_checks=skip_checks)
+    return proposal._replace(plan=with_catching_up(proposal.plan, proposal.context))
+
+
+def _carry_out(
+    session: Session,
+    ledger: Ledger,
+    proposal: Proposal,
+    progress: AbstractContextManager[object] | None,
+    rollback: bool,
+) -> Applied:
     # A plan alone does not pay for these imports.
     from runpod_iac._apply.run import Run, RunOptions
     from runpod_iac._engine import bundles, history
 
-    api = session.api(goal.stack)
-    with session.locked(goal.stack) as ledger:
-        plan, context, api, revision = goal.propose(session, api, ledger, skip_checks=skip_checks)
-        plan = with_catching_up(plan, context)
-        approve(plan)
-        bundles.keep(ledger, plan, context)
-        run = Run(plan, context, api, ledger, RunOptions(session.settings.parallelism, rollback), session.listener)
-        earlier = ledger.state.history
-        with progress or nullcontext(), stopping_on_signals(run.halt, session.say):
-            outcome = run.run(history.Recorder(session, ledger, plan, context, revision))
-            if outcome.status == "unchanged":
-                record_edited_checks(ledger, plan)
-            with suppress(Abandoned):
-                history.prune(ledger, earlier)
-                bundles.prune(session, api.guarded_by(ledger.store.ensure_held), ledger, plan, context, outcome)
-        return Applied(plan, outcome, ledger.state, revision)
+    plan, context, api, revision = proposal
+    bundles.keep(ledger, plan, context)
+    run = Run(plan, context, api, ledger, RunOptions(session.settings.parallelism, rollback), session.listener)
+    earlier = ledger.state.history
+    with progress or nullcontext(), stopping_on_signals(run.halt, session.say):
+        outcome = run.run(history.Recorder(session, ledger, plan, context, revision))
+        if outcome.status == "unchanged":
+            _keep_books(ledger, plan, context)
+        with suppress(Abandoned):
+            history.prune(ledger, earlier)
+            bundles.prune(session, api.guarded_by(ledger.store.ensure_held), ledger, plan, context, outcome)
+    return Applied(plan, outcome, ledger.state, revision)
+
+
+def _keep_books(ledger: Ledger, plan: Plan, context: Context) -> None:
+    """For an apply that had nothing to send. It deployed nothing, so it makes no revision."""
+    state = with_edited_checks(ledger.state, plan)
+    if (borrowed := borrowing.after(plan, context)) != (state.borrowed or {}) and not state.is_empty:
+        state.borrowed = borrowed
+    if state != ledger.state or ledger.is_salt_exposed:
+        ledger.save(state)

@@ -11,10 +11,12 @@ from runpod_iac._address import Address
 from runpod_iac._api.client import Api
 from runpod_iac._engine import code, planning
 from runpod_iac._engine.deploying import Proposal
-from runpod_iac._engine.history import KEPT
+from runpod_iac._engine.history import KEPT, latest
 from runpod_iac._engine.matching import Match, match
 from runpod_iac._engine.others import other_stages
 from runpod_iac._engine.revisions import Revisions
+from runpod_iac._engine.rollback_scope import narrowed, with_kept_named
+from runpod_iac._engine.saved_plan import Review
 from runpod_iac._engine.session import Session
 from runpod_iac._engine.stack_copies import changed_secrets
 from runpod_iac._errors import Problem, RpctlError, StackError
@@ -33,21 +35,24 @@ from runpod_iac._state.ledger import Ledger
 
 @frozen
 class RevisionGoal:
-    """An earlier revision, with today's secrets."""
+    """Taking back what has been deployed since a revision."""
 
     stack: Stack
     """Today's file. It finds the state, and has its say at the delete gate."""
     number: int | None
     options: Options
+    review: Review | None = None
+    """The plan that the user has agreed to."""
 
     def propose(self, session: Session, api: Api, ledger: Ledger, *, skip_checks: bool = False) -> Proposal:
+        if self.review:
+            self.review.resume(ledger)
         revisions, stages = Revisions(session, ledger), other_stages(session, self.stack, ledger)
         revision = choose(revisions, ledger.state, self.number, self.stack.remember)
         matched = match(revisions, revision, ledger.state, stages.owner_of)
         stack = _load(session, self.stack, revision, matched)
-        _compare_secrets(stack, revision, matched, Hasher(ledger.state.salt))
-        session.say(f"Going back to revision {revision.number} of {revision.time}. The stack file stays as it is.")
-
+        if not self.review:
+            session.say(f"Going back to revision {revision.number} of {revision.time}. The stack file stays as it is.")
         api = session.api(stack)
         context = evolve(
             planning.read_context(api, stack, ledger, stack.resources.values(), stages=stages),
@@ -56,24 +61,39 @@ class RevisionGoal:
             is_rollback=True,
             skip_checks=skip_checks,
         )
+        _bind_existing(context, matched)
+        changed = _changed_secrets(stack, matched, context.hasher)
         now_at = {address: revisions.address_now(address, revision) for address in stack.resources}
         context = evolve(context, bindings=_now_borrowed(context, now_at) | matched.bindings)
         gone = _taken_over_and_gone(context, revisions.read(revision).resources)
-        context = evolve(context, options=evolve(context.options, excludes=(*matched.untouched, *gone)))
+        context = evolve(
+            context, options=evolve(context.options, excludes=(*self.options.excludes, *matched.untouched, *gone))
+        )
         _adjust_to_today(context, now_at)
         kept = {address: table.code for address, table in matched.tables.items() if table.code}
         _leave_unrecorded_code(stack, kept)
         context = code.from_kept(session, api, ledger.store, context, kept)
-        return Proposal(make_plan(context), context, api, revision.number)
+        context = narrowed(context, matched, latest(revisions, ledger.state), changed, is_exact=_is_exact(ledger.state))
+        _report_secrets(context, revision, changed)
+        proposal = Proposal(with_kept_named(make_plan(context), context), context, api, revision.number)
+        return self.review.confirm(proposal, ledger) if self.review else proposal
+
+    def as_reviewed(self, proposal: Proposal, ledger: Ledger) -> RevisionGoal:
+        return evolve(self, number=proposal.revision, review=Review.without_code(proposal, ledger))
+
+
+def _is_exact(state: State) -> bool:
+    """Whether the last revision is what was last deployed. It is not after a destroy, or a run that did not commit."""
+    writes = (intent for intent in state.pending if intent.action in ("create", "update") and not intent.record.canary)
+    return not state.past_history and all(isinstance(kind_of(intent.address), Transient) for intent in writes)
 
 
 def choose(revisions: Revisions, state: State, number: int | None, remembered: Collection[str] = ()) -> Revision:
     """By default the latest that asked for something else than the last apply. Repairing drift is no release."""
     history = state.history
-    writes = (intent for intent in state.pending if intent.action in ("create", "update") and not intent.record.canary)
     if number is not None:
         found = next((revision for revision in history if revision.number == number), None)
-    elif state.past_history or any(not isinstance(kind_of(intent.address), Transient) for intent in writes):
+    elif not _is_exact(state):
         # What is to be gone back from never became a revision.
         found = history[-1] if history else None
     else:
@@ -109,11 +129,27 @@ def _load(session: Session, today: Stack, revision: Revision, matched: Match) ->
     )
 
 
-def _compare_secrets(stack: Stack, revision: Revision, matched: Match, hasher: Hasher) -> None:
-    changed = [
-        source
-        for source in changed_secrets(stack, matched.secrets, hasher)
-        if source in matched.secrets or not matched.may_lack_secrets
+def _bind_existing(context: Context, matched: Match) -> None:
+    """The revision's own objects come before those that today's names are bound to, unless they are gone."""
+    for address, id in matched.borrowed.items():
+        resource = context.stack.resources.get(address)
+        if resource and resource.existing and context.account.find(resource.kind, id):
+            context.account.bound[resource.kind.name, resource.existing] = id
+
+
+def _changed_secrets(stack: Stack, matched: Match, hasher: Hasher) -> set[str]:
+    """The sources whose value today is not the one that they had in the revision."""
+    changed = changed_secrets(stack, matched.secrets, hasher)
+    return {source for source in changed if source in matched.secrets or not matched.may_lack_secrets}
+
+
+def _report_secrets(context: Context, revision: Revision, changed: set[str]) -> None:
+    used = [
+        (resource, path, source)
+        for resource in context.stack.resources.values()
+        for path, sources in resource.secret_paths.items()
+        if path not in context.left_alone.get(resource.address, ())
+        for source in sorted(sources & changed)
     ]
     problems = [
         Problem(
@@ -121,16 +157,14 @@ def _compare_secrets(stack: Stack, revision: Revision, matched: Match, hasher: H
             "Set it to the value that it had. Use --var for an image tag: variables are remembered.",
             str(resource.address),
         )
-        for resource in stack.resources.values()
-        for path, sources in resource.secret_paths.items()
+        for resource, path, source in used
         if resource.kind.field(path).decides_release
-        for source in sorted(sources.intersection(changed))
     ]
     if problems:
         raise StackError(problems)
-    if changed:
-        sources = ", ".join(f"${{{source}}}" for source in changed)
-        stack.warnings.append(Problem(f"Not as in revision {revision.number}, and used with today's value: {sources}"))
+    if sources := ", ".join(sorted({f"${{{source}}}" for *_, source in used})):
+        message = f"Not as in revision {revision.number}, and used with today's value: {sources}"
+        context.stack.warnings.append(Problem(message))
 
 
 def _now_borrowed(context: Context, now_at: dict[Address, Address]) -> dict[Address, Binding]:

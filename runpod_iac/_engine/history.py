@@ -2,33 +2,39 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
+from typing import Any
 
 from attrs import evolve
 
 from runpod_iac._address import Address
+from runpod_iac._engine import borrowing
 from runpod_iac._engine.provenance import Provenance, provenance
 from runpod_iac._engine.revisions import CONTENTS, Contents, Item, Revisions, name_of, with_import
 from runpod_iac._engine.session import Session
 from runpod_iac._engine.stack_copies import fingerprints
 from runpod_iac._errors import RpctlError, StateError
 from runpod_iac._events import Outcome
-from runpod_iac._plan.changes import Action
+from runpod_iac._plan.changes import Action, Change
 from runpod_iac._plan.context import Context
 from runpod_iac._plan.model import Plan, Planned
-from runpod_iac._plan.operations import Adopt, Cause
+from runpod_iac._plan.operations import Adopt, Cause, FieldChange
 from runpod_iac._plan.variables import given_after
-from runpod_iac._stack.flattening import FlatResource, flatten, flatten_outputs, renamed
+from runpod_iac._redaction import masker
+from runpod_iac._redaction.shapes import without_secrets
+from runpod_iac._stack.flattening import FlatResource, flatten, flatten_outputs, needs_of, renamed, renamed_outputs
 from runpod_iac._stack.model import Stack
+from runpod_iac._stack.snapshot import plain
 from runpod_iac._stack.stored_values import to_stored
 from runpod_iac._state.document import Attempt, Changed, Revision, State
 from runpod_iac._state.hashes import Hasher
 from runpod_iac._state.ledger import Ledger
 
 KEPT = 50
-_MOST_LISTED = 10
+_KEPT_WITH_ANCESTORS = 5
+MOST_LISTED = 10
 """Of changes, fields and failures in one line of the history. Every plan reads all the lines."""
 
 
@@ -49,9 +55,14 @@ class Recorder:
     def _origin(self) -> Provenance:
         return self._early or provenance(self._context.stack, self._session.environ)
 
+    def if_killed(self, state: State) -> Attempt:
+        return self._unsuccessful(state, "killed", "did not finish", [])
+
     def succeeded(self, state: State) -> None:
         plan = self._plan
         state.past_history = plan.options.destroy
+        state.borrowed = borrowing.after(plan, self._context)
+        state.attempts = state.attempts[-KEPT:]
         if plan.options.destroy:
             return
         state.given = given_after(self._context)
@@ -69,6 +80,7 @@ class Recorder:
         revision = _next_revision(self._origin, self._context.stack, state, summary, self._revisions.write(contents))
         adopted = [each.address for each in plan.operations if isinstance(each, Adopt) and each.record.created is None]
         changes, more = _listed(plan)
+        changes += _overwritten_by_unfinished(state)
         revision = evolve(
             revision,
             moves=plan.moves,
@@ -79,22 +91,24 @@ class Recorder:
             is_partial=plan.options.is_partial,
             back_to=self._back_to,
         )
-        state.history = [*state.history, revision][-KEPT:]
+        _append(state, revision)
 
     def failed(self, state: State, outcome: Outcome) -> None:
         # Runpod's own words stay out, because the state is safe to commit and they may quote a secret.
         failed = sorted({failure.address for failure in outcome.failures if failure.address})
         ending = f"failed at {', '.join(failed[:3])}{' and more' * (len(failed) > 3)}" if failed else "interrupted"
+        state.attempts = [*state.attempts, self._unsuccessful(state, outcome.status, ending, failed)][-KEPT:]
+
+    def _unsuccessful(self, state: State, status: str, ending: str, failed: Sequence[str]) -> Attempt:
         summary = f"{self._label}{self._plan.summary()}; {ending}"
-        attempt = _attempt(self._origin, self._context.stack, state, outcome.status, summary)
+        attempt = _attempt(self._origin, self._context.stack, state, status, summary)
         changes, more = _listed(self._plan, first=failed)
-        attempt = evolve(attempt, changes=changes, more=more, failed=list(map(str, failed[:_MOST_LISTED])))
-        state.attempts = [*state.attempts, attempt][-KEPT:]
+        return evolve(attempt, changes=changes, more=more, failed=list(map(str, failed[:MOST_LISTED])))
 
     def _contents(self, state: State) -> Contents:
         """What is deployed now. A resource that was not selected stays as the revision before had it."""
         plan, stack = self._plan, self._context.stack
-        earlier = latest(self._revisions, state) if plan.options.is_partial else None
+        earlier = latest(self._revisions, state) if plan.options.is_partial or self._context.kept else None
         by_id = {item.id: item for item in earlier.resources.values()} if earlier else {}
         resources: dict[Address, Item] = {}
         for address, borrowed in plan.resources.items():
@@ -105,25 +119,66 @@ class Recorder:
             if not (planned and planned.is_managed) and (item := by_id.get(record.id)) and not item.table.existing:
                 resources[address] = evolve(item, table=renamed(item.table, plan.moves))
             elif planned and not planned.resource.existing and (table := flatten(stack, stack.resources[address])):
+                table = _without(table, self._context.left_alone.get(address, ()))
                 resources[address] = Item(_with_borrowed_image(table, planned), record.id, record.created)
         managed = [stack.resources[address] for address, planned in plan.resources.items() if planned.is_managed]
         hasher = self._context.hasher
         secrets = fingerprints(stack, stack.resources.values(), hasher)
         if earlier:
             secrets |= earlier.secrets | fingerprints(stack, managed, hasher)
-        return Contents(resources, flatten_outputs(stack), secrets, bool(earlier and earlier.may_lack_secrets))
+        secrets |= self._context.secrets_left_alone
+        outputs = flatten_outputs(stack)
+        if earlier and self._context.kept:
+            needed = {need for item in resources.values() for need in needs_of(item.table)} - resources.keys()
+            resources |= {at: item for at, item in earlier.resources.items() if at in needed and item.table.existing}
+            outputs |= self._outputs_of_kept(earlier, state, resources)
+        return Contents(resources, outputs, secrets, bool(earlier and earlier.may_lack_secrets))
+
+    def _outputs_of_kept(self, earlier: Contents, state: State, resources: Collection[Address]) -> dict[str, Any]:
+        """An output that names something which a rollback keeps stays as it is, in the state too."""
+        kept = {}
+        for name, stored in renamed_outputs(earlier.outputs, self._plan.moves).items():
+            named = needs_of(FlatResource({name: stored}))
+            if named & self._context.kept and named <= set(resources) and name in self._context.state.outputs:
+                kept[name] = stored
+        state.outputs = state.outputs | {name: self._context.state.outputs[name] for name in kept}
+        return kept
 
 
 def _listed(plan: Plan, first: Collection[str] = ()) -> tuple[list[Changed], int]:
-    """Some of the changes, and how many more there are. Drift comes early, as comparing revisions cannot show it."""
+    """The first few changes, and how many more there are. All drift is listed, since nothing else keeps its values."""
     changes = sorted(plan.changes, key=lambda change: (change.address not in first, not change.drifted))
-    listed = []
-    for change in changes[:_MOST_LISTED]:
-        fields = [] if change.action == Action.CREATE else sorted(change.fields, key=lambda f: f.cause == Cause.EDIT)
-        paths = [each.path for each in fields[:_MOST_LISTED]]
-        drifted = [each.path for each in fields[:_MOST_LISTED] if each.cause != Cause.EDIT]
-        listed.append(Changed(str(change.address), change.action.value, paths, drifted))
+    listed = [_changed(change) for number, change in enumerate(changes) if number < MOST_LISTED or _drift(change)]
     return listed, len(changes) - len(listed)
+
+
+def _changed(change: Change) -> Changed:
+    drift = _drift(change)
+    edits = [] if change.action == Action.CREATE else [each for each in change.fields if each.cause == Cause.EDIT]
+    overwritten = {
+        each.path: value
+        for each in drift
+        if not (each.secret or each.before_hidden or each.write_only)
+        and (value := plain(each.before)) == masker.current().value(without_secrets(each.path, value))
+    }
+    paths = [each.path for each in [*drift, *edits][: max(len(drift), MOST_LISTED)]]
+    return Changed(str(change.address), change.action.value, paths, [each.path for each in drift], overwritten)
+
+
+def _drift(change: Change) -> list[FieldChange]:
+    return [] if change.action == Action.CREATE else [each for each in change.fields if each.cause != Cause.EDIT]
+
+
+def _overwritten_by_unfinished(state: State) -> list[Changed]:
+    """A run that was not undone may have overwritten drift, and its work becomes part of the next revision."""
+    last = state.history[-1].number if state.history else 0
+    unfinished = (each for each in state.attempts if each.after == last and each.status != "rolled-back")
+    return [change for attempt in unfinished for change in attempt.changes if change.overwritten]
+
+
+def _without(table: FlatResource, left_alone: Collection[str]) -> FlatResource:
+    """A rollback ignores some fields for that one run, which no later one must take over."""
+    return evolve(table, ignore=[path for path in table.ignore if path not in left_alone]) if left_alone else table
 
 
 def _with_borrowed_image(table: FlatResource, planned: Planned) -> FlatResource:
@@ -165,12 +220,19 @@ def add_import(
     name = revisions.write(contents)
     revision = _next_revision(provenance(stack, session.environ), stack, state, f"{len(imported)} imported", name)
     revision = evolve(revision, is_import=True, adopted=sorted(imported), bundles=contents.bundles)
-    changes = [Changed(str(address), Action.ADOPT.value) for address in revision.adopted[:_MOST_LISTED]]
+    changes = [Changed(str(address), Action.ADOPT.value) for address in revision.adopted[:MOST_LISTED]]
     revision = evolve(revision, changes=changes, more=len(imported) - len(changes))
     for last in state.history[-1:]:
         # It deployed nothing, so the variables in force are still those of the last apply.
         revision = evolve(revision, vars=last.vars, given_vars=last.given_vars)
+    _append(state, revision)
+
+
+def _append(state: State, revision: Revision) -> None:
     state.history = [*state.history, revision][-KEPT:]
+    for index, old in enumerate(state.history[:-_KEPT_WITH_ANCESTORS]):
+        if old.lineage:
+            state.history[index] = evolve(old, lineage=evolve(old.lineage, ancestors=""))
 
 
 def add_attempt(session: Session, stack: Stack, state: State, status: str, summary: str) -> None:
@@ -201,6 +263,7 @@ def _next_revision(origin: Provenance, stack: Stack, state: State, summary: str,
         config=config,
         commit=origin.commit,
         dirty=origin.dirty,
+        lineage=origin.lineage,
         vars=dict(stack.vars),
         given_vars=sorted(stack.snapshot.outside),
     )

@@ -10,6 +10,7 @@ from runpod_iac._kinds.capabilities import Checked
 from runpod_iac._plan.checks import with_check
 from runpod_iac._plan.context import Context
 from runpod_iac._plan.model import Plan
+from runpod_iac._state.document import State
 from runpod_iac._state.hashes import UNSURE
 from runpod_iac._state.ledger import Ledger
 
@@ -37,12 +38,8 @@ def with_known_checks(session: Session, ledger: Ledger, context: Context) -> Con
     return evolve(context, state=state)
 
 
-def record_edited_checks(ledger: Ledger, plan: Plan) -> None:
-    """For an apply that had nothing else to do. It deployed nothing, so it makes no revision."""
-    if edited := [
-        each.address for each in plan.checks.values() if each.edit and each.address in ledger.state.resources
-    ]:
-        state = ledger.state.copy()
-        for address in edited:
-            state.resources[address] = with_check(state.resources[address], plan.resources[address].resource)
-        ledger.save(state)
+def with_edited_checks(state: State, plan: Plan) -> State:
+    state = state.copy()
+    for address in (each.address for each in plan.checks.values() if each.edit and each.address in state.resources):
+        state.resources[address] = with_check(state.resources[address], plan.resources[address].resource)
+    return state

@@ -25,6 +25,8 @@ class Match:
     outputs: dict[str, Any]
     secrets: dict[str, str]
     may_lack_secrets: bool
+    borrowed: dict[Address, str]
+    """The id that each `existing` stood for, where the revision recorded it."""
     bindings: dict[Address, Binding] = field(factory=dict)
     untouched: list[Address] = field(factory=list)
     """Addresses that now hold an object which no revision describes."""
@@ -46,7 +48,8 @@ class _Matcher:
         self._items = contents.resources
         self._address_of = {record.id: address for address, record in state.resources.items()}
         tables = {address: item.table for address, item in contents.resources.items()}
-        self._match = Match(tables, contents.outputs, dict(contents.secrets), contents.may_lack_secrets)
+        borrowed = {at: item.id for at, item in contents.resources.items() if item.id and item.table.existing}
+        self._match = Match(tables, contents.outputs, dict(contents.secrets), contents.may_lack_secrets, borrowed)
 
     def match(self, owner_of: Callable[[str], Owner | None]) -> Match:
         managed = {address: item for address, item in self._items.items() if not item.table.existing}
@@ -66,7 +69,13 @@ class _Matcher:
         for address, record in self._state.resources.items():
             if record.created is None and record.id not in own_ids:
                 self._keep_taken_over(address, record.id)
+            elif (binding := self._match.bindings.get(address)) and self._is_displacing(record.id, binding, own_ids):
+                self._make_room(address)
         return self._match
+
+    def _is_displacing(self, id: str, binding: Binding, own_ids: set[str | None]) -> bool:
+        """The object was added at an address from which the revision's own object has moved away."""
+        return id not in own_ids and id != binding.id and binding.id in self._address_of
 
     def _bind(self, address: Address, item: Item) -> None:
         if item.id:
@@ -97,7 +106,7 @@ class _Matcher:
             match.outputs, match.bindings[now_at] = renamed_outputs(match.outputs, moves), binding
         elif not match.tables[address].existing:
             what = f"The object of revision {self._revision.number} does not come back"
-            self._warn(address, f"{what}: its address now holds one that rpctl did not create, which stays.")
+            self._warn(address, f"{what}: its address now holds another one, which stays.")
 
     def _first_holding(self, id: str) -> tuple[Contents, Address] | None:
         for later in self._revisions.after(self._revision):

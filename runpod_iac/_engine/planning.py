@@ -10,7 +10,7 @@ from attrs import evolve
 from runpod_iac import _advice as advice
 from runpod_iac._api.client import Api
 from runpod_iac._apply.recovery import recover
-from runpod_iac._engine import identity, stack_identity
+from runpod_iac._engine import borrowing, identity, stack_identity
 from runpod_iac._engine.others import LazyOthers, OtherStages, other_stages
 from runpod_iac._engine.session import Session
 from runpod_iac._errors import Problem, StackError
@@ -27,6 +27,7 @@ from runpod_iac._stack.model import Resource, Stack, samples
 from runpod_iac._state.document import Entry, Record, State
 from runpod_iac._state.hashes import Hasher
 from runpod_iac._state.ledger import Ledger
+from runpod_iac._state.salts import Salts
 
 
 def read_context(
@@ -46,6 +47,9 @@ def read_context(
         # Somebody else's public template is in no listing.
         if resource.existing and isinstance(resource.kind, Copied):
             ids[resource.kind].add(resource.existing)
+    for kind, id in borrowing.bound_objects(stored):
+        if kind in ids:
+            ids[kind].add(id)
     of_strays = [kind_of(entry.address) for entry in [*stored.strays, *(backup.mentioned() if backup else [])]]
     if_allowed = [*providers_named_by(resources), *of_strays]
     account = read_account(
@@ -54,16 +58,21 @@ def read_context(
 
     identity.refuse_other_account(api, ledger, account)
     stack_identity.check(stack, ledger, account)
-    hasher = Hasher(stored.salt, _secret_texts(stack), stored.memo)
+    salts = identity.open_salts(api, stored, account)
+    hasher = Hasher(stored.salt, _secret_texts(stack), stored.memo, salts)
+    borrowing.bind(stack, stored, account, hasher)
     state = recover(stored, account, api, hasher)
     others = LazyOthers(api, account, stages or OtherStages(stack.stage, lambda: [ledger.store]))
-    state.strays = [stray for stray in _strays(state, backup, account, api) if not others.owner_of(stray.record.id)]
+    state.strays = [
+        stray for stray in _strays(state, backup, account, api, salts) if not others.owner_of(stray.record.id)
+    ]
     return Context(stack, state, account, hasher, others)
 
 
 def context_for(session: Session, api: Api, stack: Stack, ledger: Ledger, options: Options) -> Context:
     """The context in which to plan a stack as it was loaded."""
-    declared = () if options.destroy and not options.adopt else stack.resources.values()
+    declared = () if options.destroy and not options.adopt and ledger.state.entries() else stack.resources.values()
+    borrowing.learn_from_history(session, ledger, stack)
     context = read_context(api, stack, ledger, declared, stages=other_stages(session, stack, ledger))
     return evolve(context, options=options)
 
@@ -84,7 +93,7 @@ def _secret_texts(stack: Stack) -> list[str]:
     return [*(stack.secrets[reference] for reference in sorted(stack.secrets)), *write_only]
 
 
-def _strays(state: State, backup: State | None, account: Account, api: Api) -> list[Entry]:
+def _strays(state: State, backup: State | None, account: Account, api: Api, salts: Salts) -> list[Entry]:
     """What the state knew before it went back in time and does not know now, as far as it may still exist."""
     lost = [stray for stray in state.strays if stray.record.id]
     # A command that asks Runpod nothing may have saved only the name under which one was to be created.
@@ -94,7 +103,8 @@ def _strays(state: State, backup: State | None, account: Account, api: Api) -> l
     if backup:
         # The backup is from just before the last save, so it may know an object only as a planned create.
         scratch = Account(objects=account.objects)
-        found = recover(backup, scratch, api, Hasher(backup.salt), patience=0).entries()
+        salts.add(backup.salts)
+        found = recover(backup, scratch, api, Hasher(backup.salt, salts=salts), patience=0).entries()
         lost += [Entry(entry.address, Record(entry.record.id, entry.record.name)) for entry in found]
     known = {entry.record.id for entry in state.entries()} if lost else set()
     return [
@@ -114,5 +124,11 @@ def refuse_drift(plan: Plan) -> None:
             how = "" if change.vanished else f" with {advice.quoted('pull', change.address)}"
             remedy = f"Put the change in the stack{how}, {overwrite}"
             problems.append(Problem(f"drift: {what} outside rpctl", remedy, str(change.address)))
+    for left in plan.left_alone:
+        paths, pull = ", ".join(field.path for field in left.fields), advice.quoted("pull", left.address)
+        remedy = (
+            f"Put the change in the stack with {pull}, or overwrite it with {advice.quoted('apply', *left.repair)}."
+        )
+        problems.append(Problem(f"drift: {paths} was changed outside rpctl", remedy, str(left.address)))
     if problems:
         raise StackError(problems)

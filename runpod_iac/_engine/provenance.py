@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import subprocess
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from runpod_iac._engine import code
+from runpod_iac._engine import ancestry, code
 from runpod_iac._stack.model import Stack
+from runpod_iac._state.document import Lineage
 from runpod_iac._state.holder import user_name
 
 _ACTORS = ("GITHUB_ACTOR", "GITLAB_USER_LOGIN")
@@ -19,7 +19,6 @@ _OTHER_ACTORS = (
     "BUILD_USER_ID",  # Jenkins
 )
 _COMMITS = ("GITHUB_SHA", "CI_COMMIT_SHA")
-_GIT_TIMEOUT = 5
 # The local state may be committed, and then every apply would leave an edit behind.
 _NOT_THE_STATE = ":(top,exclude,glob)**/.rpctl/**"
 
@@ -34,33 +33,35 @@ class Provenance(NamedTuple):
     commit: str | None
     dirty: bool | None
     """Whether the checkout had uncommitted edits. None if git could not tell."""
+    lineage: Lineage | None
 
 
 def provenance(stack: Stack, environ: Mapping[str, str]) -> Provenance:
     folder = stack.path.parent
     actor = _first(environ, _ACTORS)
     author = None if actor else _first(environ, _OTHER_ACTORS) or _git_user(folder)
-    commit = _git(folder, "rev-parse", "HEAD")
-    dirty = _is_dirty(stack) if commit else None
-    return Provenance(actor or user_name(), author, commit or _first(environ, _COMMITS), dirty)
+    commit = ancestry.git(folder, "rev-parse", "HEAD")
+    dirty = is_dirty(stack) if commit else None
+    lineage = ancestry.lineage(stack) if commit else None
+    return Provenance(actor or user_name(), author, commit or _first(environ, _COMMITS), dirty, lineage)
 
 
 def _git_user(folder: Path) -> str | None:
-    return _git(folder, "config", "user.name") or _git(folder, "config", "user.email") or None
+    return ancestry.git(folder, "config", "user.name") or ancestry.git(folder, "config", "user.email") or None
 
 
 def _first(environ: Mapping[str, str], names: tuple[str, ...]) -> str | None:
     return next(filter(None, map(environ.get, names)), None)
 
 
-def _is_dirty(stack: Stack) -> bool | None:
+def is_dirty(stack: Stack) -> bool | None:
     """A file that git does not track counts only if it is deployed, so that a saved plan or a log does not."""
     folder, status = stack.path.parent, ("status", "--porcelain")
-    edited = _git(folder, *status, "--untracked-files=no", "--", ":/", _NOT_THE_STATE)
-    if edited != "" or not (top := _git(folder, "rev-parse", "--show-toplevel")):
+    edited = ancestry.git(folder, *status, "--untracked-files=no", "--", ":/", _NOT_THE_STATE)
+    if edited != "" or not (top := ancestry.git(folder, "rev-parse", "--show-toplevel")):
         return True if edited else None
     inside = [f":(literal){path}" for path in _deployed(stack) if path.is_relative_to(Path(top).resolve())]
-    added = _git(folder, *status, "--untracked-files=all", "--", *inside, _NOT_THE_STATE) if inside else ""
+    added = ancestry.git(folder, *status, "--untracked-files=all", "--", *inside, _NOT_THE_STATE) if inside else ""
     return None if added is None else bool(added)
 
 
@@ -69,13 +70,3 @@ def _deployed(stack: Stack) -> Iterator[Path]:
     yield from (path.resolve() for path in stack.files if path == stack.path or path.suffix == ".toml")
     if not (stack.is_revision or stack.problems):
         yield from {(spec.folder / spec.code).resolve() for spec in code.specs_of(stack).values()}
-
-
-def _git(folder: Path, *arguments: str) -> str | None:
-    """What it printed, or None if it failed. Without optional locks, `status` leaves the index as it is."""
-    command = ["git", "--no-optional-locks", *arguments]
-    try:
-        done = subprocess.run(command, cwd=folder, stdin=subprocess.DEVNULL, capture_output=True, timeout=_GIT_TIMEOUT)
-    except (OSError, subprocess.SubprocessError):
-        return None
-    return done.stdout.decode(errors="replace").strip() if done.returncode == 0 else None

@@ -15,26 +15,28 @@ from runpod_iac import _advice as advice
 from runpod_iac._address import Address
 from runpod_iac._api.client import Api
 from runpod_iac._engine import code, pins, planning
-from runpod_iac._engine.deploying import Proposal
+from runpod_iac._engine.deploying import Proposal, checked_plan
 from runpod_iac._engine.session import Session, Settings
 from runpod_iac._engine.stack_copies import StackCopy, changed_secrets
 from runpod_iac._errors import Problem, RpctlError, StackError, StateError
+from runpod_iac._kinds.base import Effect
 from runpod_iac._kinds.images import Pin
 from runpod_iac._plan.changes import Change
-from runpod_iac._plan.context import Options
+from runpod_iac._plan.context import Context, Options
 from runpod_iac._plan.model import Plan
-from runpod_iac._plan.planner import make_plan
 from runpod_iac._stack.files import environment
 from runpod_iac._stack.first_release import as_first_release
 from runpod_iac._stack.flattening import KeptCode, kept_code
 from runpod_iac._stack.loader import NAMES_ONLY, Needs, load, load_snapshot
 from runpod_iac._stack.model import UNKNOWN, Stack
 from runpod_iac._stack.pipes import read_bytes
-from runpod_iac._state.document import Hashes, State
+from runpod_iac._state.document import Hashes
 from runpod_iac._state.formats import Document, Format
 from runpod_iac._state.hashes import UNSURE, Hasher
 from runpod_iac._state.ledger import Ledger
 from runpod_iac._state.local import write_atomically
+from runpod_iac._state.migrations import with_hidden_identity
+from runpod_iac._state.salts import Sealed, hashed_id
 
 if TYPE_CHECKING:
     from runpod_iac._code.bundle import Bundle
@@ -76,6 +78,9 @@ class Review:
     canaries: list[str] = field(factory=list)
     pins: dict[Address, Pin] = field(factory=dict)
     has_new_pins: bool = False
+    salts: dict[str, Sealed] = field(factory=dict)
+    marks_every_loss: bool = True
+    """False for a plan of version 1 or 2, which did not mark the restart of a pod as a loss of data."""
 
     @classmethod
     def of(cls, proposal: Proposal, ledger: Ledger) -> Review:
@@ -98,12 +103,34 @@ class Review:
             plan.options,
             ledger.digest,
             ledger.state.salt,
-            context.account.id,
+            hashed_id(context.account.id),
             [_reviewed(plan, change, context.hasher) for change in plan.changes],
             sorted(str(delete.address) for delete in plan.deletes if delete.is_drained),
-            context.account.organization,
+            hashed_id(context.account.organization),
             canaries=[str(canary.address) for canary in plan.canaries],
+            salts=ledger.state.salts,
         )
+
+    def resume(self, ledger: Ledger) -> None:
+        """Before planning again. A stage with no state yet takes the salt with which the review was hashed."""
+        state = ledger.state
+        if ledger.digest != self.state_digest:
+            raise StateError(f"The state {ledger.store.location} has changed since the plan was made.", _PLAN_AGAIN)
+        state.salt, state.salts = self.salt, state.salts | self.salts
+
+    def refuse_other_account(self, context: Context) -> None:
+        id, organization = hashed_id(context.account.id), hashed_id(context.account.organization)
+        # A state that holds something has been matched with the key already, and that allows for a colleague's.
+        is_one_organization = self.organization == organization if self.organization else not context.state.is_empty
+        if self.account and id and self.account != id and not is_one_organization:
+            message = "the plan was made for the account of another API key"
+            raise StackError([Problem(message, _PLAN_AGAIN)])
+
+    def confirm(self, proposal: Proposal, ledger: Ledger) -> Proposal:
+        """Raises unless the new plan is the one that was reviewed."""
+        if problems := list(_differences(self, Review.without_code(proposal, ledger))):
+            raise StackError(problems)
+        return proposal
 
     def bundle(self, digest: str) -> Bundle:
         with suppress(KeyError, ValueError):
@@ -128,7 +155,11 @@ def _from_version_1(saved: Document) -> Document:
     return saved | {"review": saved["review"] | {"first_release": True}}
 
 
-SAVED_PLAN = Format(SavedPlan, 2, {1: _from_version_1})
+def _from_version_2(saved: Document) -> Document:
+    return saved | {"review": with_hidden_identity(saved["review"]) | {"marks_every_loss": False}}
+
+
+SAVED_PLAN = Format(SavedPlan, 3, {1: _from_version_1, 2: _from_version_2})
 
 
 def _reviewed(plan: Plan, change: Change, hasher: Hasher) -> Reviewed:
@@ -209,12 +240,7 @@ class ReviewedGoal:
 
     def propose(self, session: Session, api: Api, ledger: Ledger, *, skip_checks: bool = False) -> Proposal:
         review = self.review
-        if ledger.digest != review.state_digest:
-            raise StateError(f"The state {ledger.store.location} has changed since the plan was made.", _PLAN_AGAIN)
-        ledger.state.salt = review.salt
-        if changed := changed_secrets(self.stack, review.config.secrets, Hasher(review.salt)):
-            message = "the secret ${{{}}} has changed since the plan was made"
-            raise StackError(Problem(message.format(source), _PLAN_AGAIN) for source in changed)
+        review.resume(ledger)
         context = evolve(
             planning.context_for(session, api, pins.with_pins(self.stack, review.pins), ledger, review.options),
             file_today=self.file_today,
@@ -222,18 +248,18 @@ class ReviewedGoal:
             as_first_release=review.first_release,
             has_new_pins=review.has_new_pins,
         )
+        review.refuse_other_account(context)
+        if changed := changed_secrets(self.stack, review.config.secrets, context.hasher):
+            message = "the secret ${{{}}} has changed since the plan was made"
+            raise StackError(Problem(message.format(source), _PLAN_AGAIN) for source in changed)
         context = code.from_kept(session, api, ledger.store, context, review.code, review.bundle)
-        proposal = Proposal(make_plan(context), context, api)
-        if problems := list(_differences(review, Review.without_code(proposal, ledger), ledger.state)):
-            raise StackError(problems)
-        return proposal
+        return review.confirm(Proposal(checked_plan(context), context, api), ledger)
+
+    def as_reviewed(self, proposal: Proposal, ledger: Ledger) -> ReviewedGoal:
+        return self
 
 
-def _differences(then: Review, now: Review, state: State) -> Iterator[Problem]:
-    # A state that holds something has been matched with the key already, and that allows for a colleague's.
-    is_one_organization = then.organization == now.organization if then.organization else not state.is_empty
-    if then.account and now.account and then.account != now.account and not is_one_organization:
-        yield Problem(f"the plan was made for the account {then.account}, not {now.account}", _PLAN_AGAIN)
+def _differences(then: Review, now: Review) -> Iterator[Problem]:
     for address in set(now.drained) - set(then.drained):
         yield Problem("it would now be scaled to zero first, as the quota is tighter", _PLAN_AGAIN, address)
     for address in sorted(set(then.canaries) - set(now.canaries)):
@@ -241,6 +267,8 @@ def _differences(then: Review, now: Review, state: State) -> Iterator[Problem]:
     old, new = ({(c.address, c.action == "delete" and c.id): c for c in review.changes} for review in (then, now))
     for key in dict.fromkeys([*old, *new]):
         was, is_now = old.get(key), new.get(key)
+        if was and is_now and not then.marks_every_loss and Effect.LOSES_DATA not in was.effects:
+            is_now = evolve(is_now, effects=[each for each in is_now.effects if each != Effect.LOSES_DATA])
         if was != is_now:
             before, after = (change.fields if change else {} for change in (was, is_now))
             paths = [path for path in before | after if before.get(path) != after.get(path)]

@@ -45,6 +45,8 @@ class Account:
     notes: list[str] = field(factory=list)
     unreadable: set[str] = field(factory=set)
     """What the notes already say that the key may not read."""
+    bound: dict[tuple[str, str], str] = field(factory=dict)
+    """By kind and name, the id that an `existing` was bound to when it was first applied."""
     _by_name: dict[str, dict[str, list[Live]]] = field(factory=dict, init=False)
 
     def find(self, kind: Kind, id: str) -> Live | None:
@@ -58,11 +60,15 @@ class Account:
         return self._by_name[kind.name].get(kind.name_key(name), [])
 
     def look_up(self, kind: Kind, id_or_name: str) -> list[Live]:
-        """An exact name wins over one that matches only with its suffix stripped."""
-        if live := self.find(kind, id_or_name):
+        """A name that has been bound to an object stands for that one, whatever it is called by now."""
+        if live := self.find(kind, self.bound.get((kind.name, id_or_name), id_or_name)):
             return [live]
-        named = self.named(kind, id_or_name)
-        return [live for live in named if live.name == id_or_name] or named
+        return self.called(kind, id_or_name)
+
+    def called(self, kind: Kind, name: str) -> list[Live]:
+        """An exact name wins over one that matches only with its suffix stripped."""
+        named = self.named(kind, name)
+        return [live for live in named if live.name == name] or named
 
     def add(self, kind: Kind, found: Iterable[Live]) -> None:
         self.objects.setdefault(kind.name, {}).update((live.id, live) for live in found)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
@@ -17,6 +17,7 @@ from runpod_iac._plan.others import Others
 from runpod_iac._stack.model import Resource, Stack
 from runpod_iac._state.document import Record, State
 from runpod_iac._state.hashes import Hasher
+from runpod_iac._state.salts import hashed_id
 
 if TYPE_CHECKING:
     from runpod_iac._api.client import Api
@@ -34,6 +35,8 @@ class Options:
     allow_delete: tuple[str, ...] = ()
     adopt: bool = False
     destroy: bool = False
+    allow_older: bool = False
+    """The plan may undo what was deployed from a commit that this checkout lacks."""
 
     @property
     def is_partial(self) -> bool:
@@ -77,6 +80,12 @@ class Context:
     file_today: Stack | None = None
     """The stack file as it is now, when `stack` comes from a revision or a saved plan."""
     is_rollback: bool = False
+    kept: frozenset[Address] = frozenset()
+    """What a rollback neither deletes nor makes anew."""
+    left_alone: Mapping[Address, Collection[str]] = field(factory=dict)
+    """The fields that a rollback has added to each resource's `ignore`, for this run only."""
+    secrets_left_alone: Mapping[str, str] = field(factory=dict)
+    """For the secrets that only such fields use, the fingerprint of the value that stays deployed."""
     skip_checks: bool = False
     as_first_release: bool = False
     """Values mean what they meant in the first release, which saved the plan that is being applied."""
@@ -104,11 +113,10 @@ class Context:
 
     def member_of(self, kind: Kind) -> str | None:
         """Whose a new object of this kind is, if the other members of an organisation cannot see it."""
-        return self.account.id if isinstance(kind, PerMember) else None
+        return hashed_id(self.account.id) if isinstance(kind, PerMember) else None
 
     def is_of_another_member(self, record: Record) -> bool:
-        """Such an object is invisible to this API key, which does not mean that it is gone."""
-        return bool(record.member and self.account.id and record.member != self.account.id)
+        return record.is_of_another_member(self.account.id)
 
     @cached_property
     def _moved_back(self) -> dict[Address, Address]:

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import hashlib
 import json
-import secrets
 from typing import Any, Literal, NamedTuple
 
 from attrs import define, evolve, field, frozen
 
 from runpod_iac._address import Address
 from runpod_iac._state.given import Given
+from runpod_iac._state.origin import Origin
+from runpod_iac._state.salts import Sealed, hashed_id
 
 
 class Hashes(NamedTuple):
@@ -56,17 +57,23 @@ class Record:
     repaired: dict[str, str] = field(factory=dict)
     """For a field that Runpod may round, the hash of the live value that the last apply overwrote as drift."""
     moved_back_from: Address | None = None
-    """Where it was before a rollback moved it. A stack file that still declares that address finds it here."""
+    """Its address before a rollback or an unfinished apply moved it. A file that still declares that one finds it."""
     member: str | None = None
-    """Whose it is, for a kind of which each member of an organisation sees only their own."""
+    """The hashed id of its owner, for a kind of which each member of an organisation sees only their own."""
     check: str | None = None
     """A hash of its checks at the last apply. Empty if it had none, and None if that is not known."""
     canary: bool = False
     """It is a temporary copy of the resource at its address. It never serves, and any apply deletes it."""
     held: Held | None = None
     """None if it uses no secret, or if rpctl has not seen it start."""
+    is_unclaimed: bool = False
+    """It was handed over or adopted, and no apply here has committed it yet. Until then only a destroy deletes it."""
     earlier_secrets: dict[str, list[str]] = field(factory=dict)
     """For each secret field, the fingerprints of the values that it had before, oldest first."""
+
+    def is_of_another_member(self, account_id: str | None) -> bool:
+        """Such an object is invisible to this account's API key, which does not mean that it is gone."""
+        return bool(self.member and account_id and self.member != hashed_id(account_id))
 
     @property
     def config_hash(self) -> str:
@@ -112,13 +119,29 @@ class Intent:
 
 @frozen
 class Changed:
-    """What an apply did, or set out to do, at one address. It names fields, and holds no value."""
+    """What an apply did, or set out to do, at one address."""
 
     address: str
     action: str
     fields: list[str] = field(factory=list)
     drifted: list[str] = field(factory=list)
     """Those of the fields that had been changed outside rpctl."""
+    overwritten: dict[str, Any] = field(factory=dict)
+    """What those fields held, unless it may be secret. None means that the field was not set."""
+
+
+@frozen
+class Lineage:
+    """What lets another checkout tell whether it has what a revision was deployed from, also without that commit."""
+
+    committed: int
+    """The time of the commit, in seconds since the epoch."""
+    files: list[str]
+    """The ids that git gives the contents of the stack's own files."""
+    checkout: str
+    """A hash that stands for the clone."""
+    ancestors: str = ""
+    """The first digits of the commits before it, with spaces between them. Only the latest revisions keep these."""
 
 
 @frozen
@@ -155,6 +178,8 @@ class Revision:
     """It was made with --target or --exclude."""
     back_to: int | None = None
     """For a rollback, the number of the revision that it went back to."""
+    lineage: Lineage | None = None
+    """None if it was not deployed from a git checkout, or by a release that did not record this."""
 
 
 @frozen
@@ -177,7 +202,7 @@ class Uploaded:
 
 @frozen
 class Attempt:
-    """A failed apply or a restart. The history lists it, but it has no number and nothing can go back to it."""
+    """A restart, or an apply that failed or was killed. It has no number, and nothing can go back to it."""
 
     after: int
     """The number of the latest revision at the time, or 0."""
@@ -211,11 +236,14 @@ class State:
     stage: str
     serial: int
     salt: str
+    """The name of its own salt. It is empty until an API key is at hand to seal one."""
     resources: dict[Address, Record]
     account: str | None = None
-    """The id of the account, or of the organisation's member, that last wrote it."""
+    """The hashed id of the account, or of the organisation's member, that last wrote it."""
     organization: str | None = None
-    """Empty if the account is in none, and None if that is not known."""
+    """Its hashed id. Empty if the account is in none, and None if that is not known."""
+    salts: dict[str, Sealed] = field(factory=dict)
+    """By name: its own, and those of the states that handed it records."""
     retired: list[Entry] = field(factory=list)
     """Replaced or duplicate objects that await deletion."""
     tasks: list[Entry] = field(factory=list)
@@ -228,9 +256,19 @@ class State:
     outputs: dict[str, Any] = field(factory=dict)
     history: list[Revision] = field(factory=list)
     attempts: list[Attempt] = field(factory=list)
+    running: Attempt | None = None
+    """The apply that is under way. If a later run finds it here, it was killed, and it joins the attempts."""
+    borrowed: dict[str, str] | None = None
+    """The id that each name in an `existing` stood for, by the kind and a hash of the name. None in older formats."""
     memo: Memo | None = None
     file: str | None = None
     """The stem of the stack file, since on S3 two files with one stack name would share this state."""
+    origin: Origin | None = None
+    """The stack file that last wrote it. None in a state of an earlier format."""
+    former_names: list[str] = field(factory=list)
+    """The names that the stack had before `state rename`."""
+    handed_over: dict[str, str] = field(factory=dict)
+    """By id, the stack in another place that an object was handed to. It counts while that state cannot be seen."""
     given: dict[str, Given] | None = None
     """The variables in force that came from outside the file. None if an older format left only the history to tell."""
     past_history: bool = False
@@ -238,7 +276,7 @@ class State:
 
     @classmethod
     def blank(cls, stack: str, stage: str) -> State:
-        return cls(stack, stage, 0, secrets.token_hex(16), {})
+        return cls(stack, stage, 0, "", {})
 
     def copy(self) -> State:
         return evolve(

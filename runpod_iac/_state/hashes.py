@@ -9,6 +9,7 @@ from typing import Any
 
 from runpod_iac._kinds.fields import Field
 from runpod_iac._state.document import Hashes, Memo
+from runpod_iac._state.salts import Salts
 from runpod_iac._workers import Workers
 
 UNSURE = "?"
@@ -35,16 +36,19 @@ def is_fingerprint(digest: str) -> bool:
     return digest.startswith(_SLOW)
 
 
-def with_salt(digest: str, salt: str) -> str:
-    """A hash that stays valid in another state, which has a salt of its own."""
-    return f"{digest}{_SALT_MARK}{salt}" if is_fingerprint(digest) and _SALT_MARK not in digest else digest
+def with_salt(digest: str, name: str) -> str:
+    """A hash that names its salt, so that it stays valid in another state, which has a salt of its own."""
+    return f"{digest}{_SALT_MARK}{name}" if is_fingerprint(digest) and _SALT_MARK not in digest else digest
 
 
 class Hasher:
     """Hashes values for one state. A secret is never given a fast or unsalted hash."""
 
-    def __init__(self, salt: str, secrets: Sequence[str] = (), memo: Memo | None = None) -> None:
-        """`secrets` is in a stable order. While none has changed, one slow hash stands for them all."""
+    def __init__(
+        self, salt: str, secrets: Sequence[str] = (), memo: Memo | None = None, salts: Salts | None = None
+    ) -> None:
+        """`salt` is a name in `salts`. While none of `secrets` has changed, one slow hash stands for them all."""
+        self.salts = salts or Salts(())
         self._salt = salt
         self._secrets = list(dict.fromkeys(secrets))
         self._memo = memo
@@ -55,7 +59,7 @@ class Hasher:
         if text not in self._known and text in self._secrets:
             self._recall()
         if text not in self._known:
-            self._known[text] = fingerprint(text, self._salt)
+            self._known[text] = fingerprint(text, self.salts[self._salt])
         return self._known[text]
 
     def _recall(self) -> None:
@@ -71,7 +75,7 @@ class Hasher:
         if missing := [text for text in dict.fromkeys(texts) if text not in self._known]:
             with Workers(2) as pool:
                 self._known.update(
-                    zip(missing, pool.map(fingerprint, missing, [self._salt] * len(missing)), strict=True)
+                    zip(missing, pool.map(fingerprint, missing, [self.salts[self._salt]] * len(missing)), strict=True)
                 )
 
     def memo(self) -> Memo | None:
@@ -109,4 +113,4 @@ class Hasher:
         if _SALT_MARK not in stored:
             return self, stored
         digest, _, salt = stored.partition(_SALT_MARK)
-        return self._of_other_states.setdefault(salt, Hasher(salt)), digest
+        return self._of_other_states.setdefault(salt, Hasher(salt, salts=self.salts)), digest

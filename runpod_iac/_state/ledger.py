@@ -9,6 +9,7 @@ from contextlib import suppress
 from runpod_iac._errors import StateError
 from runpod_iac._state.document import Entry, Record, State
 from runpod_iac._state.former import former_after
+from runpod_iac._state.salts import NOT_SEALED
 from runpod_iac._state.state_file import encode_state, parse_state
 from runpod_iac._state.store import Store
 
@@ -24,6 +25,8 @@ class Ledger:
         self.state = State.blank(stack, stage) if data is None else parse_state(data, store)
         self.digest = _digest(data)
         """Tells whether the stored state has changed since a plan. Empty if there is none."""
+        self.is_salt_exposed = _has_clear_salt(self.state)
+        """The stored state is of an older format, or was only edited since, so it can confirm a guess at a secret."""
         self._has_seen_backup = False
 
     def save(self, state: State, *, may_lag: bool = False) -> None:
@@ -38,6 +41,10 @@ class Ledger:
         data = encode_state(saved)
         (self.store.write_soon if may_lag else self.store.write)(data)
         self.state, self.digest = saved, _digest(data)
+        if self.is_salt_exposed and not _has_clear_salt(saved):
+            # The backup is now the state with the salt in clear. One more save replaces that too.
+            self.is_salt_exposed = False
+            self.save(saved)
 
     def newer_backup(self) -> State | None:
         """The backup, if the state is older than it. That happens when version control takes the state back."""
@@ -48,6 +55,10 @@ class Ledger:
             if data and serial and int(serial[1]) >= self.state.serial and _digest(data) != self.digest:
                 return parse_state(data, self.store)
         return None
+
+
+def _has_clear_salt(state: State) -> bool:
+    return any(NOT_SEALED in sealed for sealed in state.salts.values())
 
 
 def _digest(data: bytes | None) -> str:

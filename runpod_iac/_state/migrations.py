@@ -9,7 +9,9 @@ from runpod_iac._address import Address
 from runpod_iac._kinds import KINDS
 from runpod_iac._kinds.capabilities import PerMember
 from runpod_iac._state.formats import Document
+from runpod_iac._state.salts import NOT_SEALED, hashed_id, name_of
 
+_IDS = ("account", "organization")
 # These lists describe files that exist. They never change, whatever the kinds gain.
 _CONTAINER = "name image command entrypoint disk ports registry"
 _TASK = (
@@ -53,7 +55,22 @@ def from_version_2(state: Document) -> Document:
         # Version 2 recorded this nowhere else.
         if back_to := re.match(r"back to (\d+): ", revision["summary"]):
             revision["back_to"] = int(back_to[1])
+    state = with_hidden_identity(state)
+    for _, record in _records(state):
+        if "member" in record:
+            record["member"] = hashed_id(record["member"])
+        for path, hashes in record.get("fields", {}).items():
+            # A record that another stage handed over had that stage's salt after each fingerprint.
+            for salt in re.findall(r"@([^/]+)", hashes):
+                state["salts"][name_of(salt)] = {NOT_SEALED: salt}
+                record["fields"][path] = record["fields"][path].replace(salt, name_of(salt))
     return state
+
+
+def with_hidden_identity(document: Document) -> Document:
+    """A state or a saved plan of version 2 had its salt, its account and its organisation in clear."""
+    salt, hashed = document["salt"], {key: hashed_id(document[key]) for key in _IDS if key in document}
+    return document | hashed | {"salt": name_of(salt), "salts": {name_of(salt): {NOT_SEALED: salt}}}
 
 
 def with_known_fields(state: Document) -> Document:

@@ -20,15 +20,14 @@ def transfer(source: State, target: State, addresses: Iterable[Address]) -> None
     if target.is_empty:
         target.account, target.organization = source.account, source.organization
     elif not (is_one_account or None in (source.account, target.account)):
-        owners = f"{source.organization or source.account} and {target.organization or target.account}"
-        raise RpctlError(
-            f"The two stages belong to different accounts: {owners}.", "Runpod cannot move an object between them."
-        )
+        raise RpctlError("The two states belong to different accounts.", "Runpod cannot move an object between them.")
+    target.salts = source.salts | target.salts
     for address in addresses:
         target.resources[address] = _for_another_state(source.resources.pop(address), source.salt)
 
 
 def _for_another_state(record: Record, salt: str) -> Record:
     fields = {path: Hashes(*(with_salt(digest, salt) for digest in pair)) for path, pair in record.fields.items()}
+    earlier = {path: [with_salt(each, salt) for each in found] for path, found in record.earlier_secrets.items()}
     # The other stage did not create it, so no rollback there may delete it.
-    return evolve(record, fields=fields, created=None, moved_back_from=None)
+    return evolve(record, fields=fields, earlier_secrets=earlier, created=None, is_unclaimed=True, moved_back_from=None)

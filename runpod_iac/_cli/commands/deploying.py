@@ -15,23 +15,34 @@ if TYPE_CHECKING:
     from runpod_iac._engine.session import Settings
     from runpod_iac._plan.context import Options
 
-Target = Annotated[list[str] | None, many("--target", "ADDR", "Only this, and what it needs.")]
+Target = Annotated[
+    list[str] | None, many("--target", "ADDR", "Only this, and what it needs. It also repairs drift that costs data.")
+]
 Exclude = Annotated[list[str] | None, many("--exclude", "ADDR", "Not this, nor what needs it.")]
 AllowDelete = Annotated[
-    list[str] | None, many("--allow-delete", "ADDR", "Delete or replace it although it is protected or in use.")
+    list[str] | None, many("--allow-delete", "ADDR", "Delete or replace it although it is protected, locked or in use.")
 ]
 Adopt = Annotated[bool, Option("--adopt", help="Take over what has the right name and is not in the state.")]
+AllowOlder = Annotated[
+    bool, Option("--allow-older", help="Undo what was deployed from a commit that this checkout lacks.")
+]
 NoRollback = Annotated[bool, Option("--no-rollback", help="On failure, keep what was done.")]
 SkipChecks = Annotated[bool, Option("--skip-checks", help="Waive the stack's checks.")]
 FailOnDrift = Annotated[bool, Option("--fail-on-drift", help="Exit 1 if something was changed outside rpctl.")]
 
 
 def _options(
-    target: Target, exclude: Exclude, allow_delete: AllowDelete, adopt: bool, destroy: bool = False
+    target: Target,
+    exclude: Exclude,
+    allow_delete: AllowDelete,
+    adopt: bool,
+    *,
+    destroy: bool = False,
+    older: bool = False,
 ) -> Options:
     from runpod_iac._plan.context import Options
 
-    return Options(tuple(target or ()), tuple(exclude or ()), tuple(allow_delete or ()), adopt, destroy)
+    return Options(tuple(target or ()), tuple(exclude or ()), tuple(allow_delete or ()), adopt, destroy, older)
 
 
 def plan(
@@ -44,6 +55,7 @@ def plan(
     exclude: Exclude = None,
     adopt: Adopt = False,
     allow_delete: AllowDelete = None,
+    allow_older: AllowOlder = False,
     fail_on_drift: FailOnDrift = False,
 ) -> None:
     """Show what an apply would change.
@@ -63,7 +75,7 @@ def plan(
     with Session(settings, Progress()) as session:
         stack = session.load()
         ledger = session.ledger(stack)
-        goal = StackGoal(stack, _options(target, exclude, allow_delete, adopt))
+        goal = StackGoal(stack, _options(target, exclude, allow_delete, adopt, older=allow_older))
         proposal = goal.propose(session, session.api(stack), ledger)
         made = proposal.plan
         if json:
@@ -83,7 +95,7 @@ def plan(
 
             saved_plan.save(out, session, proposal, ledger)
             terminal.err(f"Saved. To carry it out, run: {advice.command('apply', str(out))}")
-    raise typer.Exit(2 if detailed_exitcode and made.changes else 0)
+    raise typer.Exit(2 if detailed_exitcode and (made.changes or made.left_alone) else 0)
 
 
 def apply(
@@ -95,6 +107,7 @@ def apply(
     exclude: Exclude = None,
     adopt: Adopt = False,
     allow_delete: AllowDelete = None,
+    allow_older: AllowOlder = False,
     no_rollback: NoRollback = False,
     skip_checks: SkipChecks = False,
     fail_on_drift: FailOnDrift = False,
@@ -110,7 +123,7 @@ def apply(
     flow, review = Flow(yes or bool(planfile), json, not no_rollback, skip_checks, fail_on_drift), None
     with flow.refusals():
         if planfile:
-            if target or exclude or adopt or allow_delete:
+            if target or exclude or adopt or allow_delete or allow_older:
                 raise RpctlError(
                     "A saved plan fixes what is selected.", "Give the selectors to the plan that saves it."
                 )
@@ -120,7 +133,7 @@ def apply(
             if review:
                 goal = saved_plan.ReviewedGoal.load(session, review)
             else:
-                goal = StackGoal(session.load(), _options(target, exclude, allow_delete, adopt))
+                goal = StackGoal(session.load(), _options(target, exclude, allow_delete, adopt, older=allow_older))
             raise typer.Exit(flow.deploy(session, goal).outcome.exit_code)
 
 
@@ -154,13 +167,18 @@ def rollback(
     revision: Annotated[int | None, Argument(help="From `rpctl history`. Default: the previous one.")] = None,
     yes: Yes = False,
     json: Json = False,
+    target: Target = None,
+    exclude: Exclude = None,
     adopt: Adopt = False,
-    allow_delete: AllowDelete = None,
+    allow_delete: Annotated[
+        list[str] | None, many("--allow-delete", "ADDR", "Delete it, if it was added since, or is protected or in use.")
+    ] = None,
     skip_checks: SkipChecks = False,
 ) -> None:
-    """Plan and apply an earlier revision.
+    """Take back what was deployed since an earlier revision.
 
-    It uses the variables of that revision, and today's secrets. The stack file is not changed.
+    It writes only the fields that differ from that revision, and keeps what was added since. The stack file is not
+    changed.
 
     Example: rpctl rollback --stage prod
     """
@@ -170,5 +188,5 @@ def rollback(
 
     flow = Flow(yes, json, skip_checks=skip_checks)
     with flow.refusals(), flow.session(settings) as session:
-        goal = RevisionGoal(session.load(NAMES_ONLY), revision, _options(None, None, allow_delete, adopt))
+        goal = RevisionGoal(session.load(NAMES_ONLY), revision, _options(target, exclude, allow_delete, adopt))
         raise typer.Exit(flow.deploy(session, goal).outcome.exit_code)

@@ -8,8 +8,9 @@ from typing import Any
 from runpod_iac._cli.terminal import table
 from runpod_iac._cli.views.layout import screen_of, width_of, wrapped
 from runpod_iac._cli.views.outcome import output_text
+from runpod_iac._engine.history import MOST_LISTED
 from runpod_iac._redaction.shapes import without_secrets
-from runpod_iac._state.document import Attempt, Revision, State
+from runpod_iac._state.document import Attempt, Changed, Revision, State
 
 _ENDINGS = {"rolled-back": " (rolled back)", "incomplete": " (not wholly undone)"}
 _HEADER = ("REVISION", "WHEN", "WHO", "COMMIT", "SUMMARY", "CHANGED", "VARS")
@@ -44,9 +45,14 @@ def _facts(entry: Revision | Attempt) -> dict[str, Any]:
         # Scripts pass these back with --var, so a name such as `hf_secret` is no reason to mask a value.
         "vars": {name: without_secrets("", value) for name, value in entry.vars.items()},
         "summary": entry.summary,
-        "changed": [{"address": each.address, "action": each.action, "fields": each.fields} for each in entry.changes],
-        "more_changed": entry.more,
+        "changed": [_changed_json(each) for each in entry.changes[:MOST_LISTED]],
+        "more_changed": entry.more + len(entry.changes[MOST_LISTED:]),
     }
+
+
+def _changed_json(changed: Changed) -> dict[str, Any]:
+    overwritten = {"overwritten": changed.overwritten} if changed.overwritten else {}
+    return {"address": changed.address, "action": changed.action, "fields": changed.fields[:MOST_LISTED], **overwritten}
 
 
 def history_lines(entries: list[dict[str, Any]]) -> list[str]:

@@ -82,7 +82,7 @@ def _item(change: Change) -> Item:
     rows = {Key(Part.REASON, number=number): Row(reason) for number, reason in enumerate(change.reasons)}
     for field in change.fields:
         row = field_row(field, is_new=change.action == Action.CREATE)
-        if field.cause == Cause.DRIFT:
+        if field.cause == Cause.DRIFT and field.before_hidden:
             row = row._replace(value=line("put back to ", field_row(field, is_new=True).value), halves=None)
         # Nearly every difference is an edit, so only drift is worth a remark.
         rows[Key(Part.FIELD, field.path)] = row._replace(remark="") if field.cause == Cause.EDIT else row
