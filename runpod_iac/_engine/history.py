@@ -15,13 +15,13 @@ from runpod_iac._engine.provenance import Provenance, provenance
 from runpod_iac._engine.revisions import CONTENTS, Contents, Item, Revisions, name_of, with_import
 from runpod_iac._engine.session import Session
 from runpod_iac._engine.stack_copies import fingerprints
+from runpod_iac._engine.variable_records import record_variables
 from runpod_iac._errors import RpctlError, StateError
 from runpod_iac._events import Outcome
 from runpod_iac._plan.changes import Action, Change
 from runpod_iac._plan.context import Context
 from runpod_iac._plan.model import Plan, Planned
 from runpod_iac._plan.operations import Adopt, Cause, FieldChange
-from runpod_iac._plan.variables import given_after
 from runpod_iac._redaction import masker
 from runpod_iac._redaction.shapes import without_secrets
 from runpod_iac._stack.flattening import FlatResource, flatten, flatten_outputs, needs_of, renamed, renamed_outputs
@@ -65,7 +65,7 @@ class Recorder:
         state.attempts = state.attempts[-KEPT:]
         if plan.options.destroy:
             return
-        state.given = given_after(self._context)
+        stack = record_variables(self._session, self._revisions, self._context, state, self._back_to)
         contents = self._contents(state)
         is_same = not plan.changes and state.history and state.history[-1].config == name_of(CONTENTS.encode(contents))
         if is_same and not plan.has_new_vars:
@@ -77,7 +77,7 @@ class Recorder:
         else:
             summary = "recorded what was already live" if plan.has_caught_up else "finished an interrupted apply"
         summary = self._label + summary + (" (part of the stack)" if plan.options.is_partial else "")
-        revision = _next_revision(self._origin, self._context.stack, state, summary, self._revisions.write(contents))
+        revision = _next_revision(self._origin, stack, state, summary, self._revisions.write(contents))
         adopted = [each.address for each in plan.operations if isinstance(each, Adopt) and each.record.created is None]
         changes, more = _listed(plan)
         changes += _overwritten_by_unfinished(state)

@@ -18,6 +18,8 @@ from tests.fixtures.record import REAL_COST, STATE_FOLDER
 from tests.support.world import problem, refuse
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
+HIDDEN = ("salt", "account", "organization", "member")
+"""Versions 1 and 2 had these in clear. The tests of hashes and of accounts show that they still mean the same."""
 STATE_FILE = Path(STATE_FOLDER, "stack.default.state.json")
 
 
@@ -56,7 +58,7 @@ def leaves(document, path=()):
 def lost_by(path, open_and_write):
     """What a file says that it no longer says after it was opened and written in today's format."""
     lost = leaves(json.loads(path.read_bytes())) - leaves(json.loads(open_and_write(path.read_bytes())))
-    return {(where[-1], value) for where, value in lost if where != ("format_version",)}
+    return {(where[-1], value) for where, value in lost if where != ("format_version",) and where[-1] not in HIDDEN}
 
 
 def test_the_state_opens_whole(folder):

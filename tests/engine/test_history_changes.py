@@ -72,8 +72,8 @@ def test_repaired_drift_and_a_new_object_are_shown(world):
     world.deploy(API)
     world.edit_live("endpoint.api", workers={"max": 1})
     world.apply()
-    assert changes(world, 2) == {"endpoint.api": ("update", {"workers.max": (None, 2)})}
-    assert "put back to 2  (drift)" in world.ok("history", 2).out
+    assert changes(world, 2) == {"endpoint.api": ("update", {"workers.max": (1, 2)})}
+    assert "1 -> 2  (drift)" in world.ok("history", 2).out
     world.console("DELETE", f"/v2/serverless/{world.one('endpoint')['id']}")
     world.apply()
     assert changes(world, 3) == {"endpoint.api": ("replace", {})}

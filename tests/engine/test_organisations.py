@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from runpod_iac._state.salts import hashed_id
 from tests.engine.console import SSH_KEY, actions
 from tests.support.stacks import ENDPOINT, notes
 from tests.support.world import API_KEY
@@ -18,8 +19,9 @@ def organisation(world):
 
 def as_the_first_release_wrote_it(world):
     state = world.state()
-    for part in ("organization", "known_fields"):
-        del state[part]
+    kept = ("stack", "stage", "serial", "resources", "history", "outputs", "file")
+    state = {key: state[key] for key in kept if key in state} | {"salt": "0" * 32}
+    state["account"] = world.sandbox.call("GET", "/v2/account", key=API_KEY).json()["id"]
     for record in state["resources"].values():
         record.pop("member", None)
     world.state_path().write_text(json.dumps(state | {"format_version": 1}))
@@ -31,7 +33,7 @@ def test_a_colleagues_key_opens_the_state(world):
     world.env(RUNPOD_API_KEY=COLLEAGUE)
     assert actions(world) == {}
     world.deploy(ENDPOINT.replace("v1", "v2"))
-    assert world.state()["organization"] == "org_acme"
+    assert world.state()["organization"] == hashed_id("org_acme")
     assert world.state()["account"] not in (first, None)
 
 
@@ -46,7 +48,7 @@ def test_it_opens_even_when_everything_in_it_is_gone(world):
 def test_a_key_of_another_organisation_or_of_none_is_refused(world, other):
     world.deploy(ENDPOINT)
     world.settings.organization_id = other
-    assert "organisation org_acme" in world.refused("destroy", "--yes")
+    assert "another Runpod organisation" in world.refused("destroy", "--yes")
 
 
 def test_a_state_that_names_only_a_member_opens_for_a_colleague_who_sees_its_objects(world):
@@ -56,7 +58,7 @@ def test_a_state_that_names_only_a_member_opens_for_a_colleague_who_sees_its_obj
     world.env(RUNPOD_API_KEY=COLLEAGUE)
     assert actions(world) == {}
     world.console("DELETE", f"/v2/serverless/{world.one('endpoint')['id']}")
-    assert "belongs to the Runpod account" in world.refused("plan")
+    assert "belongs to another Runpod account" in world.refused("plan")
 
 
 def test_a_key_that_may_not_read_the_organisation_gets_a_note_and_goes_on(world):
@@ -66,7 +68,7 @@ def test_a_key_that_may_not_read_the_organisation_gets_a_note_and_goes_on(world)
     world.env(RUNPOD_API_KEY=COLLEAGUE)
     assert "Couldn't read the account's organisation" in notes(world)
     world.deploy(ENDPOINT.replace("v1", "v2"))
-    assert world.state()["organization"] == "org_acme"
+    assert world.state()["organization"] == hashed_id("org_acme")
 
 
 def test_an_account_that_has_joined_an_organisation_shares_its_state(world):
@@ -75,7 +77,7 @@ def test_an_account_that_has_joined_an_organisation_shares_its_state(world):
     world.settings.organization_id = "org_acme"
     world.env(RUNPOD_API_KEY=COLLEAGUE)
     world.deploy(ENDPOINT.replace("v1", "v2"))
-    assert world.state()["organization"] == "org_acme"
+    assert world.state()["organization"] == hashed_id("org_acme")
 
 
 def test_a_colleague_applies_a_saved_plan_and_a_stranger_does_not(world):

@@ -64,7 +64,7 @@ def test_another_accounts_key_is_refused(world, deployed):
         ["rollback", "1", "--yes"],
         ["import", "--all"],
     ):
-        assert "belongs to the Runpod account" in world.refused(*command)
+        assert "belongs to another Runpod account" in world.refused(*command)
     assert world.on_disk() == before
 
 
@@ -72,7 +72,7 @@ def test_an_import_ties_the_state_to_the_account(world, console):
     console.make("volume", "data")
     imported(world)
     world.settings.account_id = "user_other"
-    assert "belongs to the Runpod account" in world.refused("plan")
+    assert "belongs to another Runpod account" in world.refused("plan")
 
 
 def test_migrate_both_ways_with_the_history(world, deployed, s3):
