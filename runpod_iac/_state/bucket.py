@@ -137,12 +137,12 @@ class Bucket:
         with self._explained("remove", key), suppress(FileNotFoundError):
             self._client.delete(key)
 
-    def sizes(self, folder: str) -> dict[str, int]:
-        """The size of each object directly under `folder`, by its last name."""
+    def etags(self, folder: str) -> dict[str, str]:
+        """The ETag of each object directly under `folder`, by its last name."""
         folder = folder.rstrip("/")
         listing = self._read("list", folder, lambda: self._list(folder))
-        found = ((meta["path"].rpartition("/"), meta["size"]) for meta in listing)
-        return {name: size for (parent, _, name), size in found if parent == folder}
+        found = ((meta["path"].rpartition("/"), meta["e_tag"] or "") for meta in listing)
+        return {name: etag for (parent, _, name), etag in found if parent == folder}
 
     def _list(self, folder: str) -> list[ObjectMeta]:
         """Everything under `folder`, at any depth. Only this form of listing can be broken off between pages."""

@@ -1,33 +1,35 @@
-"""Who holds a lock, in words for whoever has to wait."""
+"""Who holds a lock, in words for whoever has to wait, and what to tell a run that has lost it."""
 
 from __future__ import annotations
 
-import getpass
 import json
 import os
 import socket
 import time
 
-from runpod_iac._errors import LockedError
+from runpod_iac._errors import LockedError, LockLostError
+from runpod_iac._state.person import Person
+from runpod_iac._state.person import user_name as user_name
 
 UNKNOWN_HOLDER = "another run"
+WITHOUT_A_STATE = (
+    "What the stage has on Runpod goes on running and billing. If you have a copy of the state, put it back and run "
+    "the command again. Otherwise `apply` or `destroy` with `--adopt` finds the objects by their names."
+)
 
 
-def user_name() -> str:
-    try:
-        return getpass.getuser()
-    except (KeyError, OSError):  # A container may run under an id that has no name.
-        return "unknown"
-
-
-def this_process(now: float) -> dict[str, object]:
+def this_process(person: Person, now: float) -> dict[str, object]:
     since = time.strftime("%Y-%m-%d %H:%M:%S UTC", time.gmtime(now))
-    return {"user": user_name(), "host": socket.gethostname(), "pid": os.getpid(), "since": since}
+    host = socket.gethostname()
+    return {"user": person.who, "author": person.author, "host": host, "pid": os.getpid(), "since": since}
 
 
 def describe_holder(record: bytes) -> str:
+    """It starts with the name that the history will show for that run."""
     try:
-        text = "{user}@{host} (pid {pid}, since {since})".format_map(json.loads(record))
+        holder = json.loads(record)
+        login, process = "{user}@{host}".format_map(holder), "pid {pid}, since {since}".format_map(holder)
+        text = f"{holder['author']} ({login}, {process})" if holder.get("author") else f"{login} ({process})"
     except (ValueError, KeyError, TypeError):
         return UNKNOWN_HOLDER
     return "".join(filter(str.isprintable, text))[:200]
@@ -37,4 +39,13 @@ def locked_error(location: str, holder: str, frees_itself: str) -> LockedError:
     return LockedError(
         f"The state {location} is locked by {holder}.",
         f"Wait for that run to end, or pass `--lock-timeout 10m` to queue behind it. {frees_itself}",
+    )
+
+
+def lost_error(location: str, reason: str, *, is_state_gone: bool = False) -> LockLostError:
+    if is_state_gone:
+        return LockLostError(f"There is no state at {location} any more: {reason} during this run.", WITHOUT_A_STATE)
+    return LockLostError(
+        f"Lost the lock on {location}: {reason}.",
+        "Run the command again. It picks up whatever this run left unfinished.",
     )

@@ -21,7 +21,8 @@ from typing import NamedTuple
 from runpod_iac._clock import Clock
 from runpod_iac._errors import LockLostError, StateError
 from runpod_iac._state.bucket import Bucket, Stored
-from runpod_iac._state.holder import describe_holder, locked_error, this_process
+from runpod_iac._state.holder import describe_holder, locked_error, lost_error, this_process
+from runpod_iac._state.person import Person
 
 DEFAULT_SECONDS = 30
 _TRUSTED_SHARE = 2 / 3
@@ -44,13 +45,15 @@ class _Terms(NamedTuple):
 
 
 class Lease:
-    """One holding of the lock at `key`, from `acquire` to `release`."""
+    """One holding of the lock at `key`, which guards the object at the key `guards`, from `acquire` to `release`."""
 
-    def __init__(self, bucket: Bucket, key: str, guards: str, seconds: float, clock: Clock) -> None:
+    def __init__(self, bucket: Bucket, key: str, guards: str, person: Person, seconds: float, clock: Clock) -> None:
         self.pending: PendingWrite | None = None
         self._bucket = bucket
         self._key = key
-        self._guards = guards
+        self._guarded_key = guards
+        self._guards = bucket.url(guards)
+        self._person = person
         self._seconds = seconds
         self._clock = clock
         self._token = os.urandom(16).hex()
@@ -59,6 +62,7 @@ class Lease:
         self._etag: str | None = None
         self._renewed_at = (0.0, 0.0)
         self._lost_because = ""
+        self._is_state_gone = False
         self._rewriting = threading.Lock()
         self._released = threading.Event()
 
@@ -96,14 +100,18 @@ class Lease:
         if not self._lost_because and silence > self._seconds * _TRUSTED_SHARE:
             self._lost_because = f"no renewal for {silence:.0f} s (the store was out of reach, or this run paused)"
         if self._lost_because:
-            raise LockLostError(
-                f"Lost the lock on {self._guards}: {self._lost_because}.",
-                "Run the command again. It picks up whatever this run left unfinished.",
-            )
+            raise lost_error(self._guards, self._lost_because, is_state_gone=self._is_state_gone)
 
     def forfeit(self, reason: str) -> None:
         """Make `ensure_held` raise from now on."""
         self._lost_because = self._lost_because or reason
+
+    def forfeit_to_a_change(self, reason: str) -> None:
+        """The same, after someone else has changed the bucket. They may have deleted the state."""
+        with suppress(StateError):
+            if not self._lost_because and self._bucket.get(self._guarded_key) is None:
+                self._is_state_gone, reason = True, "it was deleted"
+        self.forfeit(reason)
 
     def renew(self) -> None:
         """Extend the lease and publish `pending`. Success proves that nobody has taken over."""
@@ -130,7 +138,7 @@ class Lease:
 
     def _take(self, current: Stored | None, inherited: PendingWrite | None) -> bool:
         self.pending = inherited
-        self._holder = this_process(self._clock.now())
+        self._holder = this_process(self._person, self._clock.now())
         self._renewed_at = self._now()
         self._etag = self._bucket.swap(self._key, self._record(released=False), current.etag if current else None)
         return self._etag is not None
@@ -154,7 +162,10 @@ class Lease:
             current = self._bucket.get(self._key)
             if current is None or _terms(current).token != self._token:
                 self._etag = None
-                self.forfeit(f"{describe_holder(current.data)} took it over" if current else "its object was deleted")
+                if current:
+                    self.forfeit(f"{describe_holder(current.data)} took it over")
+                else:
+                    self.forfeit_to_a_change("its object was deleted")
                 return False
             self._etag = current.etag  # An earlier renewal of ours landed, though it seemed to fail.
         raise StateError(f"Cannot renew {self._bucket.url(self._key)}: the store keeps refusing.", "Try again later.")

@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from runpod_iac._errors import LockLostError, StateError
-from runpod_iac._state.holder import UNKNOWN_HOLDER, describe_holder, locked_error, this_process
+from runpod_iac._state.holder import UNKNOWN_HOLDER, describe_holder, locked_error, lost_error, this_process
 from runpod_iac._state.store import BUNDLE_SUFFIX, Store, digests_in
 from runpod_iac._state.summary import holds_nothing, stack_name_in
 
@@ -80,6 +80,8 @@ class LocalStore(Store):
         if self._locked_file is None:
             raise LockLostError(f"This run does not hold the lock on {self.location}.", "Run the command again.")
         if not self._is_held():
+            if not os.path.exists(self._state):
+                raise lost_error(self.location, "it was removed, with its lock file,", is_state_gone=True)
             raise LockLostError(
                 f"The lock file {self._lock_file} was removed during this run, so another run may have started.",
                 "Run the command again.",
@@ -166,13 +168,18 @@ class LocalStore(Store):
                 f'The name "{stack}" does not tell the stacks of {files} apart, in {self._folder}.',
                 "Give each stack its own `name` under [stack].",
             )
-        return LocalStore(self._folder, stems.pop(), stage)
+        return self._beside(stems.pop(), stage)
+
+    def _beside(self, stem: str, stage: str) -> LocalStore:
+        store = LocalStore(self._folder, stem, stage)
+        store.person = self.person
+        return store
 
     def _all(self) -> list[LocalStore]:
         """Every state in the folder, of any stack."""
         with _explained("list", self._folder), suppress(FileNotFoundError):
             matches = (_STATE_NAME.fullmatch(path.name) for path in sorted(self._folder.iterdir()) if path.is_file())
-            return [LocalStore(self._folder, match[1], match[2]) for match in matches if match]
+            return [self._beside(match[1], match[2]) for match in matches if match]
         return []
 
     def _is_destroyed(self) -> bool:
@@ -234,7 +241,7 @@ class LocalStore(Store):
 
     def _name_holder(self) -> None:
         self._holder_file.unlink(missing_ok=True)
-        write_atomically(self._holder_file, json.dumps(this_process(time.time())).encode())
+        write_atomically(self._holder_file, json.dumps(this_process(self.person(), time.time())).encode())
 
     def _write_gitignore(self) -> None:
         path = self._folder / ".gitignore"

@@ -5,11 +5,13 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 
 from runpod_iac._errors import RpctlError, StateError
 from runpod_iac._state.git.address import checked_url, is_url, without_credentials
 from runpod_iac._state.local import FOLDER, LocalStore
+from runpod_iac._state.person import current_person
 from runpod_iac._state.store import Store
 
 LOCAL = "local"
@@ -19,6 +21,12 @@ _BARE_URL = re.compile(r"(?!s3://)([\w+.-]+://|[^/\s]+@[^/\s]+:).*", re.DOTALL)
 
 def open_store(place: str, stack_file: Path, stack: str, stage: str, environ: Mapping[str, str]) -> Store:
     """The store of a stack's own state."""
+    store = _store_at(place, stack_file, stack, stage, environ)
+    store.person = partial(current_person, stack_file.parent, environ)
+    return store
+
+
+def _store_at(place: str, stack_file: Path, stack: str, stage: str, environ: Mapping[str, str]) -> Store:
     if place == LOCAL:
         return LocalStore(stack_file.parent / FOLDER, stack_file.stem, stage)
     if git := _OWN_REMOTE.fullmatch(place):
@@ -42,11 +50,12 @@ def open_to_read(
     """
     folder = stack_file.parent
     remote = place if _BARE_URL.fullmatch(place) else place.removeprefix("git:") if place.startswith("git:") else ""
-    if is_url(remote):
+    if remote or place == "git":
         from runpod_iac._state.git.store import GitStore
 
-        return GitStore(folder, checked_url(remote, folder), stack, stage, environ)
-    if place == "git" or place.startswith(("git:", "s3:")):
+        remote = checked_url(remote, folder) if is_url(remote) else remote or "origin"
+        return GitStore(folder, remote, stack, stage, environ, is_guest=True)
+    if place.startswith(("git:", "s3:")):
         return open_store(place, stack_file, stack, stage, environ)
     if place != LOCAL:
         folder = Path(os.path.abspath(folder / os.path.expanduser(place)))

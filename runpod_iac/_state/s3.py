@@ -13,21 +13,25 @@ import os
 import re
 import threading
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 from runpod_iac._clock import Clock
-from runpod_iac._errors import LockLostError
-from runpod_iac._state.bucket import Bucket
+from runpod_iac._errors import LockLostError, StateError
+from runpod_iac._state import destroyed_index
+from runpod_iac._state.bucket import Bucket, Stored
 from runpod_iac._state.lease import DEFAULT_SECONDS, Lease, PendingWrite
 from runpod_iac._state.lease_length import lease_seconds
 from runpod_iac._state.s3_settings import split_url
 from runpod_iac._state.store import BUNDLE_SUFFIX, Store, digests_in
+from runpod_iac._state.summary import holds_nothing
+from runpod_iac._workers import Workers
 
 # A retired state is overwritten with this, since a DELETE cannot be made conditional everywhere.
 _TOMBSTONE = b'{"retired": "%b"}\n'
 _TOMBSTONE_PATTERN = re.compile(rb'\{"retired": "[0-9a-f]{16}"\}\n')
 _BUNDLE_SECONDS = 600
 """A bundle can be far larger than a state. It is named by its content, so a write that lands late does no harm."""
+_READS_AT_ONCE = 8
 _STATE_NAME = re.compile(r"([\w-]+)\.json")
 
 
@@ -56,7 +60,7 @@ class S3Store(Store):
 
     @contextmanager
     def lock(self, timeout: float, on_wait: Callable[[str], None]) -> Iterator[None]:
-        lease = Lease(self._bucket, f"{self._stem}.lock", self.location, self._lease_seconds, self._clock)
+        lease = Lease(self._bucket, f"{self._stem}.lock", self._key, self.person(), self._lease_seconds, self._clock)
         try:
             lease.acquire(timeout, on_wait)
             stored = self._bucket.get(self._key)
@@ -66,6 +70,9 @@ class S3Store(Store):
             yield
         finally:
             lease.release()
+        if self._is_index_stale or holds_nothing(self._data or b""):
+            with suppress(StateError):
+                self._update_index()
 
     def ensure_held(self) -> None:
         self._held_lease()
@@ -100,7 +107,7 @@ class S3Store(Store):
         self._bucket.delete(self._revision(name))
 
     def bundles(self) -> set[str]:
-        return digests_in(self._bucket.sizes(f"{self._stem}.history"))
+        return digests_in(self._bucket.etags(f"{self._stem}.history"))
 
     def read_bundle(self, digest: str) -> bytes | None:
         stored = self._bundle_bucket.get(self._bundle(digest))
@@ -115,13 +122,36 @@ class S3Store(Store):
         self._bucket.delete(self._bundle(digest))
 
     def stages(self, *, destroyed: bool = False) -> dict[str, Store]:
-        found: dict[str, Store] = {}
-        for name, size in self._bucket.sizes(self._folder).items():
-            if match := _STATE_NAME.fullmatch(name):
-                store = self.of_stack(self.stack, match[1])
-                if size != len(_new_tombstone()) or store.read() is not None:
-                    found[match[1]] = store
-        return dict(sorted(found.items()))
+        live, ended = self._survey()
+        return {stage: self.of_stack(self.stack, stage) for stage in sorted([*live, *(ended if destroyed else ())])}
+
+    def _survey(self) -> tuple[list[str], dict[str, str]]:
+        """The stages that may hold something, and those that hold nothing with the ETags of their states."""
+        listed = self._bucket.etags(self._folder)
+        index = destroyed_index.read_index(self._bucket, self._folder) if destroyed_index.NAME in listed else {}
+        states = {match[1]: etag for name, etag in listed.items() if (match := _STATE_NAME.fullmatch(name))}
+        ended = {stage: etag for stage, etag in states.items() if etag and index.get(stage) == etag}
+        live, unknown = [], [stage for stage in states if stage not in ended]
+        with Workers(_READS_AT_ONCE) as pool:
+            for stage, stored in zip(unknown, pool.map(self._peek, unknown), strict=True):
+                if stored and holds_nothing(stored.data):
+                    ended[stage] = stored.etag
+                elif not (stored and _is_tombstone(stored.data)):
+                    live.append(stage)
+        self._is_index_stale = ended != index
+        return live, ended
+
+    def _peek(self, stage: str) -> Stored | None:
+        """A state that cannot be read is listed as live, so that whoever needs it learns why."""
+        with suppress(StateError):
+            return self._bucket.get(f"{self._folder}{stage}.json")
+        return None
+
+    def _update_index(self) -> None:
+        _, ended = self._survey()
+        if self._is_index_stale:
+            destroyed_index.write_index(self._bucket, self._folder, ended)
+            self._is_index_stale = False
 
     def neighbours(self, *, destroyed: bool = False) -> Iterator[tuple[str, Store]]:
         return (found for other in self.other_stacks() for found in other.stages(destroyed=destroyed).items())
@@ -143,6 +173,7 @@ class S3Store(Store):
         self.location = self._bucket.url(self._key)
         self.backup_location = self._bucket.url(self._backup_key)
         self._lease = self._data = self._etag = None
+        self._is_index_stale = False
         self._writing = threading.Lock()
 
     def _revision(self, name: str) -> str:
@@ -179,7 +210,7 @@ class S3Store(Store):
         etag = self._bucket.swap(self._key, write.data, write.replaces)
         if etag is None:
             lease.pending = None
-            lease.forfeit("someone else has written the state since this run read it")
+            lease.forfeit_to_a_change("someone else has written the state since this run read it")
             lease.ensure_held()
         self._data, self._etag, lease.pending = write.data, etag, None
 

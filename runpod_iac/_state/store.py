@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+import os
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager
+from pathlib import Path
+
+from runpod_iac._state.person import Person, current_person
 
 BUNDLE_SUFFIX = ".bundle"
 
@@ -23,6 +27,8 @@ class Store(ABC):
     stage: str
     location: str
     backup_location: str
+    person: Callable[[], Person] = staticmethod(lambda: current_person(Path(), os.environ))
+    """Who the lock names as its holder. It is asked only when the lock is taken."""
     exposure = ""
     """What to tell whoever moves a state here, if more people can read it than they may expect."""
 

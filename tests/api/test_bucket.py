@@ -61,10 +61,10 @@ def test_an_answer_that_trickles_ends(keep, monkeypatch):
 def test_a_listing_with_endless_objects_is_refused(keep, monkeypatch):
     monkeypatch.setattr(bucket, "MAX_LISTED", 1500)
     with pytest.raises(StateError, match="more than 1,500 objects"):
-        bucket_at(keep(Web(listing(["f/a"] * 1000, more=True)))).sizes("f/")
+        bucket_at(keep(Web(listing(["f/a"] * 1000, more=True)))).etags("f/")
 
 
-@pytest.mark.parametrize("what", ["sizes", "folders"])
+@pytest.mark.parametrize("what", ["etags", "folders"])
 def test_a_listing_with_endless_empty_pages_ends(keep, monkeypatch, what):
     monkeypatch.setattr(bucket, "READ_SECONDS", 0.1)
     web = keep(Web(listing([], more=True)))
@@ -74,7 +74,7 @@ def test_a_listing_with_endless_empty_pages_ends(keep, monkeypatch, what):
 
 
 def test_sizes_leaves_out_what_lies_deeper(keep):
-    assert bucket_at(keep(Web(listing(["f/a", "f/b/c"])))).sizes("f/") == {"a": 1}
+    assert bucket_at(keep(Web(listing(["f/a", "f/b/c"])))).etags("f/").keys() == {"a"}
 
 
 def test_ctrl_c_ends_a_read(keep):

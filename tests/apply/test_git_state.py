@@ -113,7 +113,7 @@ def test_a_ctrl_c_frees_the_lock_and_leaves_no_scratch_repository(rig, origin, p
     run.send_signal(signal.SIGINT)
     create.release()
     finish(run)
-    assert json.loads(origin.get("lock.json", REF))["released"]
+    assert json.loads(origin.get("lock.json", *origin.refs()))["released"]
     assert not list((origin.root / "tmp").iterdir())
 
 
@@ -176,7 +176,7 @@ def test_a_state_moves_between_all_three_stores(rig, origin, s3):
     places = ["local", "git", s3.url, "git:other", "git", "local"]
     for source, destination in pairwise(places):
         said = rig.ok("state", "migrate", "--from", source, "--to", destination).out
-        assert ("code bundles and the fingerprints of secrets" in said) == destination.startswith("git")
+        assert ("Whoever can read the repository" in said) == destination.startswith("git")
         assert rig.changes("--state", destination) == {}
         assert rig.ok("state", "list", "--state", source, "--json").json() == []
     assert list(origin.refs()) == [REF]

@@ -10,8 +10,8 @@ import pytest
 
 from runpod_iac._errors import StateError
 from runpod_iac._state.git import program
+from runpod_iac._state.git.layout import ref_name
 from runpod_iac._state.git.remote import Remote
-from runpod_iac._state.git.store import ref_name
 from tests.support.git import STATE_REF, basic, git
 
 TOKEN = "ghs_MARKERtoken0123"
@@ -208,7 +208,9 @@ def test_a_read_outlasts_a_brief_failure(hosted):
 def test_a_remote_that_hangs_is_given_up(hosted):
     wake = threading.Event()
     hosted.server.interfere = lambda request: wake.wait(60) and 0
-    assert "no answer within 0.5 s" in refusal(Remote(hosted.folder, "origin").fetch, "refs/rpctl/*", 0.5)
+    assert "no answer within 0.5 s" in refusal(
+        lambda: Remote(hosted.folder, "origin").fetch("refs/rpctl/*", seconds=0.5)
+    )
     wake.set()
 
 
@@ -319,6 +321,7 @@ def test_a_remote_that_allows_only_fast_forwards_still_frees_the_lock(on_disk):
 
 def test_a_remote_that_refuses_deletes_still_frees_the_lock(on_disk):
     store = on_disk.open()
+    save(store)
     store.write_bundle(A, b"a")
     script(on_disk.path / "hooks" / "pre-receive", "! grep -q code/")
     with store.lock(0, pytest.fail):
@@ -327,4 +330,4 @@ def test_a_remote_that_refuses_deletes_still_frees_the_lock(on_disk):
     with store.lock(0, pytest.fail):
         store.write_bundle(B, b"b")
         assert "declined" in refusal(store.write, b"names the bundle")
-    assert (store.read(), store.bundles()) == (None, set())
+    assert (store.read(), store.bundles()) == (b"one", set())

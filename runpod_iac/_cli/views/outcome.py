@@ -16,6 +16,7 @@ from runpod_iac._cli.views.layout import screen_of, width_of, wrapped
 from runpod_iac._events import Failure, Leftover, Outcome
 from runpod_iac._plan.context import Options
 from runpod_iac._plan.model import Plan
+from runpod_iac._state.holder import WITHOUT_A_STATE
 
 _RECOVERED = "What the earlier run did is now recorded."
 _SOMETHING_IS_LEFT = "Not everything is as it was:"
@@ -78,6 +79,10 @@ def show_failure(outcome: Outcome, options: Options, revision: int | None) -> No
         heading = _SOMETHING_IS_LEFT
     if outcome.leftovers:
         terminal.err(paint(heading, bold=True), *map(leftover_line, outcome.leftovers))
+    if any(failure.remedy == WITHOUT_A_STATE for failure in outcome.failures):
+        adopt = advice.command("destroy" if options.destroy else "apply", *_selectors(evolve(options, adopt=True)))
+        terminal.err(f"There is no state now, so nothing records this. To go on without a copy of it, run: {adopt}")
+        return
     if revision:
         again = advice.command("rollback", str(revision), *_selectors(evolve(options, excludes=())))
     else:

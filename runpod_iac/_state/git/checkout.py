@@ -30,7 +30,8 @@ _OWN_SETTINGS = {
     "push.pushOption": "",
 }
 _SHORTEST_SECRET = 3
-_MOST_LINES, _MOST_CHARACTERS = 6, 600
+_MOST_CHARACTERS = 8000
+"""Far more than any reason takes. It only keeps a hook that prints a whole log from flooding the terminal."""
 
 Pairs = Iterable[tuple[str, str]]
 
@@ -57,6 +58,7 @@ class Checkout:
             self._settings = self._list(self._environ)
             self._of_the_remote = self._remote_settings()
         self._secrets = sorted(set(_secrets_in(self._settings)), key=len, reverse=True)
+        self.has_job_token = "gitlab-ci-token" in self._of_the_remote.get("pushurl", self._of_the_remote["url"])
         self.may_push_elsewhere = any(each.key.endswith((".pushurl", ".pushinsteadof")) for each in self._settings)
 
     def environment_for(self, scratch: Path) -> dict[str, str]:
@@ -82,9 +84,11 @@ class Checkout:
         for secret in self._secrets:
             said = said.replace(secret, "***")
         said = said.partition("Could not read from remote repository.")[0]
-        lines = [re.sub(r"^(fatal|error): ?", "", line.strip()) for line in said.splitlines()]
+        lines = [re.sub(r"^(fatal|error): ?|^remote:$", "", line.strip()) for line in said.splitlines()]
         useful = [line for line in lines if line and not line.startswith(("hint:", "failed to push some refs"))]
-        return "".join(filter(str.isprintable, " ".join(useful[:_MOST_LINES])))[:_MOST_CHARACTERS].rstrip(". ")
+        text = "".join(filter(str.isprintable, " ".join(useful).replace("\t", " "))).rstrip(". ")
+        half = _MOST_CHARACTERS // 2
+        return text if len(text) <= _MOST_CHARACTERS else f"{text[:half]} [...] {text[-half:]}"
 
     def _use_url(self, folder: Path, url: str) -> None:
         """Git lists the user's own settings anywhere, and adds those of a repository if there is one."""

@@ -16,16 +16,18 @@ import threading
 from collections import deque
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from runpod_iac._clock import Clock
-from runpod_iac._errors import LockLostError, StateError
+from runpod_iac._errors import StateError
 from runpod_iac._state.git import program
+from runpod_iac._state.git.layout import LOCK_FILE, StageRefs, is_only_a_lock, read_stage, record_of
+from runpod_iac._state.git.refusals import UNHIDE
 from runpod_iac._state.git.remote import Commit, Remote, RemoteError, Update
-from runpod_iac._state.holder import describe_holder, locked_error, this_process
+from runpod_iac._state.holder import describe_holder, locked_error, lost_error, this_process
 from runpod_iac._state.lease_length import LONGEST, SHORTEST
+from runpod_iac._state.person import Person
 
-LOCK_FILE = "lock.json"
 DEFAULT_SECONDS = 60
 """GitHub recommends at most six pushes a minute to a repository. At this length, renewals take three of them."""
 _RENEWALS_PER_LENGTH = 3
@@ -49,10 +51,23 @@ class Lease:
     """One holding of the lock at `ref`, from `acquire` to `release`. The remote must be open for that long."""
 
     def __init__(
-        self, remote: Remote, ref: str, guards: str, labels: Mapping[str, str], seconds: float, clock: Clock
+        self,
+        remote: Remote,
+        ref: str,
+        guards: str,
+        labels: Mapping[str, object],
+        person: Person,
+        seconds: float,
+        clock: Clock,
     ) -> None:
         self.editing = threading.RLock()
         """Held while the files change or are pushed."""
+        self.previous: dict[str, object] = {}
+        """What the lock file said before this run took the lock."""
+        self._person = person
+        self._last_read = StageRefs(None, {})
+        self._destroyed_before: set[str] = set()
+        self._is_state_gone = False
         self._remote = remote
         self._ref = ref
         self._guards = guards
@@ -112,10 +127,7 @@ class Lease:
         if not self._lost_because and self._is_overdue():
             self._renew_late()
         if self._lost_because:
-            raise LockLostError(
-                f"Lost the lock on {self._guards}: {self._lost_because}.",
-                "Run the command again. It picks up whatever this run left unfinished.",
-            )
+            raise lost_error(self._guards, self._lost_because, is_state_gone=self._is_state_gone)
 
     def stage(self, changes: Changes, *riders: Update) -> None:
         """Leave changes, and updates of other refs, to the next push."""
@@ -141,24 +153,39 @@ class Lease:
                     self._push({}, released=True)
 
     def _take(self, tip: Commit | None) -> bool:
-        self._tip, self._may_hold = tip, True
-        self._record |= this_process(self._clock.now())
+        self._tip, self._may_hold, self.previous = tip, True, record_of(tip)
+        self._record |= this_process(self._person, self._clock.now())
         try:
             if not self._push({}):
-                self._lost_because = ""
+                self._lost_because, self._is_state_gone = "", False
                 return False
         except RemoteError as error:
             # A remote that has refused the lock would refuse its release too.
             self._may_hold = error.may_pass
-            if self._remote.checkout.may_push_elsewhere and error.is_stale:
-                raise self._two_repositories() from None
+            if error.is_stale and (tip is None or self._remote.checkout.may_push_elsewhere):
+                raise self._pushes_do_not_show() from None
             raise
-        if self._remote.checkout.may_push_elsewhere and _terms(self._read()).token != self._token:
-            raise self._two_repositories()
+        if (tip is None or self._remote.checkout.may_push_elsewhere) and not self._is_visible():
+            raise self._pushes_do_not_show()
+        self._bring_back_destroyed()
         threading.Thread(target=self._keep_renewing, name="lease", daemon=True).start()
         return True
 
-    def _two_repositories(self) -> StateError:
+    def _is_visible(self) -> bool:
+        """A state that no fetch shows would be taken for none by every later run. A replica gets time to catch up."""
+        return any(_terms(self._read()).token == self._token for _ in self._remote.attempts())
+
+    def _bring_back_destroyed(self) -> None:
+        """A stage that was destroyed goes on from its last state and history."""
+        destroyed = self._last_read.destroyed
+        self._destroyed_before = set(destroyed)
+        if destroyed and self._tip and is_only_a_lock(self._tip.files):
+            files = {path: data for path, data in destroyed[max(destroyed)].files.items() if path != LOCK_FILE}
+            self.stage(files, *(Update(ref, commit.id, "") for ref, commit in destroyed.items()))
+
+    def _pushes_do_not_show(self) -> StateError:
+        if not self._remote.checkout.may_push_elsewhere:
+            return StateError(f"The git remote {self._remote.name} hides {self._ref} when it is fetched.", UNHIDE)
         return StateError(
             f"What is pushed to the git remote {self._remote.name} does not show when it is fetched.",
             'Its `pushurl` may name another repository. Use a remote with one repository: state = "git:REMOTE".',
@@ -225,12 +252,19 @@ class Lease:
 
     def _lose_to(self, tip: Commit | None) -> bool:
         self._may_hold = False
-        reason = f"{describe_holder(tip.files[LOCK_FILE])} took it over" if tip else "its ref was deleted"
-        self._lost_because = self._lost_because or reason
+        if self._lost_because:
+            return False
+        if tip:
+            self._lost_because = f"{describe_holder(tip.files[LOCK_FILE])} took it over"
+        elif self._last_read.destroyed.keys() - self._destroyed_before:
+            self._lost_because = "another run took it over, and left the stage destroyed"
+        else:
+            self._is_state_gone, self._lost_because = True, "its ref was deleted"
         return False
 
     def _read(self, seconds: float = program.SECONDS) -> Commit | None:
-        return read_tip(self._remote, self._ref, seconds)
+        self._last_read = read_stage(self._remote, self._ref, seconds)
+        return self._last_read.tip
 
     def _read_after(self, error: RemoteError, seconds: float) -> Commit | None:
         try:
@@ -247,24 +281,6 @@ class Lease:
 
     def _is_overdue(self) -> bool:
         return self._silence() > self._seconds * _TRUSTED_SHARE
-
-
-def read_tip(remote: Remote, ref: str, seconds: float = program.SECONDS) -> Commit | None:
-    tip = remote.fetch(f"{ref}*", seconds).get(ref)
-    if tip and LOCK_FILE not in tip.files:
-        raise StateError(
-            f"{ref} on {remote.name} has no {LOCK_FILE}, so rpctl did not write it.",
-            "It was left as it is. Put back the commit that it pointed to, or move it out of refs/rpctl/.",
-        )
-    return tip
-
-
-def record_of(tip: Commit | None) -> dict[str, Any]:
-    """What the lock file says, or nothing if it is damaged."""
-    with suppress(ValueError, KeyError):
-        if tip and isinstance(record := json.loads(tip.files[LOCK_FILE]), dict):
-            return record
-    return {}
 
 
 def _terms(tip: Commit | None) -> _Terms:

@@ -5,6 +5,7 @@ The user's repository gets no object, ref or FETCH_HEAD, runs no hook, and may b
 
 from __future__ import annotations
 
+import hashlib
 import io
 import os
 import re
@@ -13,7 +14,7 @@ import shutil
 import tempfile
 import threading
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
@@ -22,22 +23,15 @@ from typing import NamedTuple
 from runpod_iac._clock import Clock
 from runpod_iac._errors import StateError
 from runpod_iac._polling import Poller
-from runpod_iac._state.git import program
-from runpod_iac._state.git.address import is_url, without_credentials
+from runpod_iac._state.git import program, refusals
+from runpod_iac._state.git.address import without_credentials
 from runpod_iac._state.git.checkout import ALIAS, Checkout
 
 ATTEMPTS = 3
 FIRST_PAUSE = 0.5
 _FETCH = ("fetch", "--quiet", "--prune", "--no-tags", "--no-recurse-submodules", "--no-write-fetch-head")
 _PUSH = ("push", "--porcelain", "--no-verify", "--no-signed", "--no-follow-tags", "--recurse-submodules=no")
-_NO_CREDENTIALS = re.compile(
-    r"could not read (Username|Password)|unable to get password|Authentication failed|Permission denied \("
-    r"|Host key verification|returned error: 401"
-)
-_REFUSED = re.compile(
-    r"returned error: 40[34]|denied|declined|deny updating|not found|not appear to be a git|read.only|not allowed",
-    re.IGNORECASE,
-)
+_CHANGE = re.compile(r":\d+ 1[02]\d+ \w+ (?P<blob>\w+) A\t(?P<path>.+)")
 
 
 class Commit(NamedTuple):
@@ -65,7 +59,7 @@ class RemoteError(StateError):
 
 
 class Remote:
-    """One remote of the repository around `folder`, or a URL, which is only read. Nothing is run until it is used."""
+    """One remote of the repository around `folder`, or one at a URL. Nothing is run until it is used."""
 
     def __init__(self, folder: Path, name_or_url: str) -> None:
         self.name = without_credentials(name_or_url)
@@ -75,7 +69,7 @@ class Remote:
         self._environ: dict[str, str] = {}
         self._users = 0
         self._opening = threading.Lock()
-        self._fetching: dict[str, threading.Lock] = {}
+        self._fetching: dict[tuple[str, ...], threading.Lock] = {}
         self._is_atomic = True
 
     @cached_property
@@ -97,25 +91,34 @@ class Remote:
                 if not self._users:
                     shutil.rmtree(self._environ["GIT_DIR"], ignore_errors=True)
 
-    def fetch(self, pattern: str, seconds: float = program.SECONDS) -> dict[str, Commit]:
-        """The commit of each ref that matches. With a `*` in the pattern, git takes no match for an answer."""
-        with self.opened(), self._fetching.setdefault(pattern, threading.Lock()):
+    def fetch(self, *patterns: str, seconds: float = program.SECONDS) -> dict[str, Commit]:
+        """The commit of each ref that matches. With a `*` in a pattern, git takes no match for an answer.
+
+        What matches a pattern that starts with `^` is not fetched.
+        """
+        wanted = [each for each in patterns if not each.startswith("^")]
+        refspecs = "".join(f"{each}\n" if each.startswith("^") else f"+{each}:{each}\n" for each in patterns)
+        with self.opened(), self._fetching.setdefault(patterns, threading.Lock()):
             for is_last in self.attempts():
-                done = self._run(*_FETCH, ALIAS, f"+{pattern}:{pattern}", seconds=seconds)
+                done = self._run(*_FETCH, "--stdin", ALIAS, data=refspecs.encode(), seconds=seconds)
                 if done.code == 0:
                     break
-                if not (error := self._error("read the state from", done)).may_pass or is_last:
+                if not (error := self._read_error(done)).may_pass or is_last:
                     raise error
             # In a refspec one star matches a slash too. Here that takes two.
-            deep = pattern.replace("*", "**")
-            listed = self._local("for-each-ref", "--format=%(refname) %(objectname)", deep).decode(errors="replace")
-            return {ref: Commit(id, self._files(id)) for ref, id in map(str.split, listed.splitlines())}
+            scope = (
+                wanted[0].replace("*", "**") if len(wanted) == 1 else os.path.commonpath(wanted).replace(os.sep, "/")
+            )
+            listed = self._local("for-each-ref", "--format=%(refname) %(objectname) %(tree)", scope)
+            rows = [line.split(" ") for line in listed.decode(errors="replace").splitlines()]
+            files = self._files({tree for _, _, tree in rows if tree})
+            return {ref: Commit(id, files.get(tree, {})) for ref, id, tree in rows}
 
     def refs(self, pattern: str) -> dict[str, str]:
         """Only while `opened`. The id at each ref that matches, without fetching it."""
         done = self._run("ls-remote", ALIAS, pattern)
         if done.code != 0:
-            raise self._error("read the state from", done)
+            raise self._read_error(done)
         listed = map(str.split, done.out.decode(errors="replace").splitlines())
         # Git would also match the end of a longer name, such as that of a branch.
         return {ref: id for id, ref in listed if ref.startswith(pattern.rstrip("*"))}
@@ -139,15 +142,11 @@ class Remote:
         return Commit(self._local("fast-import", "--quiet", data=b"".join(script)).decode().strip(), dict(files))
 
     def push(self, *updates: Update, seconds: float = program.SECONDS, together: bool = True) -> None:
-        """One attempt. A server that cannot update several refs `together` gets the rest once the first has landed."""
-        if is_url(self._name_or_url):
-            raise StateError(
-                f"The state at {self.name} is only read from here, because it is named by a URL.",
-                "Change it from a clone of that repository.",
-            )
+        """One attempt. A server that cannot update several refs `together` gets the deletes once the rest landed."""
         if together and updates[1:] and not self._is_atomic:
-            self.push(updates[0], seconds=seconds)
-            self.push(*updates[1:], seconds=seconds, together=False)
+            for part in ([each for each in updates if each.new], [each for each in updates if not each.new]):
+                if part:
+                    self.push(*part, seconds=seconds, together=False)
             return
         atomic = ["--atomic"] if together and updates[1:] else []
         conditions = (f"--force-with-lease={each.ref}:{each.old}" for each in updates)
@@ -157,7 +156,7 @@ class Remote:
             self._is_atomic = False
             self.push(*updates, seconds=seconds)
         elif done.code != 0:
-            raise self._error("write the state to", done)
+            raise self._push_error(done)
 
     def attempts(self) -> Iterator[bool]:
         """One turn for each attempt at something, with a pause between two. It is true for the last."""
@@ -186,12 +185,23 @@ class Remote:
                 raise _scratch_error(str(error)) from error
             raise
 
-    def _files(self, commit: str) -> dict[str, bytes]:
-        listing = self._local("ls-tree", "-r", commit).decode(errors="replace").splitlines()
-        blobs = {found[2]: found[1] for line in listing if (found := re.fullmatch(r"\d+ blob (\w+)\t(.+)", line))}
-        ids = "".join(f"{id}\n" for id in blobs.values()).encode()
-        stream = io.BytesIO(self._local("cat-file", "--batch=%(objectsize)", data=ids))
-        return {path: stream.read(int(stream.readline()) + 1)[:-1] for path in blobs}
+    def _files(self, trees: Collection[str]) -> dict[str, dict[str, bytes]]:
+        """The files of each tree. Two processes read them all, however many stages there are."""
+        if not trees:
+            return {}
+        empty = hashlib.new(self.checkout.object_format, b"tree 0\0").hexdigest()
+        pairs = "".join(f"{empty} {tree}\n" for tree in trees).encode()
+        blobs: dict[str, dict[str, str]] = {}
+        for line in self._local("diff-tree", "--stdin", "-r", data=pairs).decode(errors="replace").splitlines():
+            if line.startswith(empty):
+                of_the_tree = blobs[line.split()[1]] = {}
+            elif found := _CHANGE.fullmatch(line):
+                of_the_tree[found["path"]] = found["blob"]
+        ids = list({id for paths in blobs.values() for id in paths.values()})
+        lines = "".join(f"{id}\n" for id in ids).encode()
+        stream = io.BytesIO(self._local("cat-file", "--buffer", "--batch=%(objectsize)", data=lines))
+        contents = {id: stream.read(int(stream.readline()) + 1)[:-1] for id in ids}
+        return {tree: {path: contents[id] for path, id in paths.items()} for tree, paths in blobs.items()}
 
     def _run(self, *arguments: str, data: bytes = b"", seconds: float = program.SECONDS) -> program.Finished:
         # From the top of the work tree, which is where a remote's relative path starts.
@@ -203,27 +213,23 @@ class Remote:
             raise _scratch_error(self.checkout.quote(done.err))
         return done.out
 
-    def _error(self, action: str, done: program.Finished) -> RemoteError:
+    def _read_error(self, done: program.Finished) -> RemoteError:
+        return self._error("read the state from", done, done.err, refusals.of_read(done.err, self._check))
+
+    def _push_error(self, done: program.Finished) -> RemoteError:
         rejections = re.findall(r"^!\t.*\t(.*)$", done.out.decode(errors="replace"), re.MULTILINE)
-        said = "\n".join([*dict.fromkeys(rejections), done.err]).replace(ALIAS, self.name)
-        check = f"`git ls-remote {shlex.quote(self.name)}`"
-        may_pass = False
-        if _NO_CREDENTIALS.search(said):
-            remedy = (
-                f"rpctl never lets git ask for a password. Make {check} work without a question, with a credential "
-                "helper or an SSH agent. In GitHub Actions, let actions/checkout keep its credentials."
-            )
-        elif action.startswith("write") and (_REFUSED.search(said) or "unpack" in said):
-            remedy = (
-                "This command needs the right to push to refs/rpctl/ there. In GitHub Actions, give the job "
-                "`permissions: contents: write`."
-            )
-            may_pass = not _REFUSED.search(said)
-        else:
-            remedy = f"Check the network and the remote's URL with {check}, then run the command again."
-            may_pass = done.code is not None and not _REFUSED.search(said)
-        message = f"Cannot {action} the git remote {self.name}: {self.checkout.quote(said)}."
-        return RemoteError(message, remedy, may_pass=may_pass, is_stale="(stale info)" in said)
+        said = "\n".join([*dict.fromkeys(rejections), done.err])
+        diagnosis = refusals.of_push(said, self._check, has_job_token=self.checkout.has_job_token)
+        return self._error("write the state to", done, said, diagnosis)
+
+    def _error(self, action: str, done: program.Finished, said: str, diagnosis: refusals.Diagnosis) -> RemoteError:
+        message = f"Cannot {action} the git remote {self.name}: {self.checkout.quote(said.replace(ALIAS, self.name))}."
+        may_pass = diagnosis.may_pass and done.code is not None
+        return RemoteError(message, diagnosis.remedy, may_pass=may_pass, is_stale="(stale info)" in said)
+
+    @property
+    def _check(self) -> str:
+        return f"`git ls-remote {shlex.quote(self.name)}`"
 
 
 def _data(content: bytes) -> bytes:

@@ -1,14 +1,11 @@
 """State on a git remote, shared by a team and its CI.
 
-`refs/rpctl/STACK/STAGE/state` is a commit with the state, its backup, the revisions and the lock. Each bundle is a
-commit of its own beside it, so that a plan does not fetch old code. A revision or a bundle counts only once a state
-names it, so it waits for the state's next push.
+A revision or a bundle counts only once a state names it, so it waits for the state's next push.
 """
 
 from __future__ import annotations
 
 import copy
-import hashlib
 import os
 import re
 import threading
@@ -18,12 +15,16 @@ from pathlib import Path
 
 from runpod_iac._clock import Clock
 from runpod_iac._errors import LockLostError, StateError
-from runpod_iac._state.git.lease import DEFAULT_SECONDS, Lease, read_tip, record_of
+from runpod_iac._state.git import tidying
+from runpod_iac._state.git.layout import BACKUP, DESTROYED, ROOT, STATE, is_only_a_lock, names_of, read_stage, ref_name
+from runpod_iac._state.git.lease import DEFAULT_SECONDS, Lease
 from runpod_iac._state.git.remote import Commit, Remote, RemoteError, Update
 from runpod_iac._state.lease_length import lease_seconds
 from runpod_iac._state.store import BUNDLE_SUFFIX, Store
+from runpod_iac._state.summary import holds_nothing
 
-_STATE, _BACKUP = "state.json", "state.json.backup"
+_TIDIES = "tidies"
+"""A key of the lock file. An rpctl that does not write it has left its destroyed stages where they were."""
 _FOLDER = "folder"
 _BUNDLE = f"code{BUNDLE_SUFFIX}"
 # The state's commit has a file for each bundle, with the id of the bundle's commit.
@@ -42,8 +43,18 @@ class GitStore(Store):
     _unsent: dict[str, Update]
 
     def __init__(
-        self, folder: Path, remote: str, stack: str, stage: str, environ: Mapping[str, str], clock: Clock | None = None
+        self,
+        folder: Path,
+        remote: str,
+        stack: str,
+        stage: str,
+        environ: Mapping[str, str],
+        clock: Clock | None = None,
+        *,
+        is_guest: bool = False,
     ) -> None:
+        """A guest is another stack, whose folder is not the one that this state belongs to."""
+        self._is_guest = is_guest
         self._remote = Remote(folder.absolute(), remote)
         self._lease_seconds = lease_seconds(environ, DEFAULT_SECONDS)
         self._clock = clock or Clock()
@@ -57,7 +68,7 @@ class GitStore(Store):
         if not self._is_just_fetched:
             self._last_read = None
         self._is_just_fetched = False
-        return self._files().get(_STATE)
+        return self._files().get(STATE)
 
     def lock(self, timeout: float, on_wait: Callable[[str], None]) -> AbstractContextManager[None]:
         return self._locked(timeout, on_wait, watch=True)
@@ -75,7 +86,7 @@ class GitStore(Store):
         self._replace(data, may_lag=self._held_lease().pushes_in_the_last_minute >= _SPARE_PUSHES)
 
     def retire(self) -> None:
-        if _STATE in self._held_lease().files:
+        if STATE in self._held_lease().files:
             self._replace(None, may_lag=False)
 
     def read_revision(self, name: str) -> bytes | None:
@@ -98,7 +109,7 @@ class GitStore(Store):
         if (entry := self._file(f"code/{digest}")) is None:
             return None
         ref = self._bundle_ref(entry)
-        commit = self._remote.fetch(f"{ref}*", _BUNDLE_SECONDS).get(ref)
+        commit = self._remote.fetch(f"{ref}*", seconds=_BUNDLE_SECONDS).get(ref)
         return commit.files.get(_BUNDLE) if commit else None
 
     def write_bundle(self, digest: str, data: bytes) -> None:
@@ -114,24 +125,32 @@ class GitStore(Store):
             self._has_deleted_bundles = True
 
     def stages(self, *, destroyed: bool = False) -> dict[str, Store]:
-        found = self._matching(f"refs/rpctl/{ref_name(self.stack)}/*/state")
+        prefix = f"{ROOT}/{ref_name(self.stack)}/"
+        commits = self._remote.fetch(f"{prefix}*/state")
+        self._is_untidy = any(map(tidying.has_ended, commits.values()))
+        found = self._stores(commits | (self._destroyed(prefix, commits) if destroyed else {}), destroyed=destroyed)
         return {store.stage: store for store in sorted(found, key=lambda store: store.stage)}
 
     def neighbours(self, *, destroyed: bool = False) -> Iterator[tuple[str, Store]]:
-        return ((each.stage, each) for each in self._matching("refs/rpctl/*/state") if each.stack != self.stack)
+        own = f"{ROOT}/{ref_name(self.stack)}/"
+        commits = self._remote.fetch(f"{ROOT}/*/state", f"^{own}*")
+        commits |= self._destroyed(f"{ROOT}/", commits, but=own) if destroyed else {}
+        others = {ref: commit for ref, commit in commits.items() if not ref.startswith(own)}
+        return ((store.stage, store) for store in self._stores(others, destroyed=destroyed))
 
     def of_stack(self, stack: str, stage: str | None = None) -> GitStore:
         store = copy.copy(self)
+        store._is_guest = self._is_guest or stack != self.stack
         store._point_at(stack, stage or self.stage)
         return store
 
     def other_stacks(self) -> Iterator[Store]:
-        found = self._matching(f"refs/rpctl/*/{ref_name(self.stage)}/state")
+        found = self._stores(self._remote.fetch(f"{ROOT}/*/{ref_name(self.stage)}/state"), destroyed=False)
         return (store for store in found if store._ref != self._ref)
 
     def was_retired(self) -> bool:
         files = self._files()
-        return _BACKUP in files and _STATE not in files
+        return BACKUP in files and STATE not in files
 
     def written_elsewhere(self) -> str | None:
         last = self._files().get(_FOLDER)
@@ -140,21 +159,30 @@ class GitStore(Store):
     def _folder(self) -> bytes:
         return os.fsencode(self._remote.checkout.prefix or "./")
 
-    def _matching(self, pattern: str) -> Iterator[GitStore]:
-        for ref, commit in self._remote.fetch(pattern).items():
-            if _STATE in commit.files:
-                store = self.of_stack(*_names(ref, commit))
+    def _destroyed(self, prefix: str, live: Mapping[str, Commit], but: str | None = None) -> dict[str, Commit]:
+        """The last commit of each stage under the prefix that was put away, and has had no state since."""
+        with self._remote.opened():
+            matches = filter(None, map(DESTROYED.fullmatch, sorted(self._remote.refs(f"{prefix}*"))))
+            latest = {f"{match['stem']}/state": match[0] for match in matches if not (but and match[0].startswith(but))}
+            wanted = [name for ref, name in latest.items() if ref not in live or is_only_a_lock(live[ref].files)]
+            found = self._remote.fetch(*(f"{name}*" for name in wanted)) if wanted else {}
+        return {name: found[name] for name in wanted if name in found}
+
+    def _stores(self, commits: Mapping[str, Commit], *, destroyed: bool) -> Iterator[GitStore]:
+        for ref, commit in commits.items():
+            if STATE in commit.files and (destroyed or not holds_nothing(commit.files[STATE])):
+                store = self.of_stack(*names_of(ref, commit))
                 store._last_read, store._is_just_fetched = commit.files, True
                 yield store
 
     def _point_at(self, stack: str, stage: str) -> None:
         self.stack, self.stage = stack, stage
-        self._stem = f"refs/rpctl/{ref_name(stack)}/{ref_name(stage)}"
+        self._stem = f"{ROOT}/{ref_name(stack)}/{ref_name(stage)}"
         self._ref = f"{self._stem}/state"
         self.location = f"{self._ref} on {self._remote.name}"
-        self.backup_location = f"{_BACKUP} of that commit (see docs/git-state.md)"
+        self.backup_location = f"{BACKUP} of that commit (see docs/git-state.md)"
         self._lease = self._last_read = None
-        self._is_just_fetched = self._has_deleted_bundles = False
+        self._is_just_fetched = self._has_deleted_bundles = self._is_untidy = False
         self._unsent = {}
         self._sending = threading.Lock()
 
@@ -162,8 +190,7 @@ class GitStore(Store):
         if lease := self._lease:
             return lease.files
         if self._last_read is None:
-            tip = read_tip(self._remote, self._ref)
-            self._last_read = tip.files if tip else {}
+            self._last_read = read_stage(self._remote, self._ref).files
         return self._last_read
 
     def _file(self, path: str) -> bytes | None:
@@ -174,8 +201,8 @@ class GitStore(Store):
 
     @contextmanager
     def _locked(self, timeout: float, on_wait: Callable[[str], None], *, watch: bool) -> Iterator[None]:
-        labels = {"stack": self.stack, "stage": self.stage}
-        lease = Lease(self._remote, self._ref, self.location, labels, self._lease_seconds, self._clock)
+        labels = {"stack": self.stack, "stage": self.stage, _TIDIES: True}
+        lease = Lease(self._remote, self._ref, self.location, labels, self.person(), self._lease_seconds, self._clock)
         with self._remote.opened():
             try:
                 lease.acquire(timeout, on_wait, watch=watch)
@@ -190,6 +217,13 @@ class GitStore(Store):
                     self._lease = self._last_read = None
                     self._unsent = {}
                 lease.release()
+            files = lease.files
+            has_ended = is_only_a_lock(files) or holds_nothing(files.get(STATE, b""))
+            if has_ended or self._is_untidy or not lease.previous.get(_TIDIES):
+                self._is_untidy = False
+                # A remote may refuse to delete refs. The stages then stay where they are, and only cost time.
+                with suppress(StateError):
+                    tidying.tidy(self._remote, self.stack, self._clock.now())
 
     @contextmanager
     def _editing(self) -> Iterator[Lease]:
@@ -213,7 +247,9 @@ class GitStore(Store):
         lease = self._held_lease()
         with lease.editing:
             files = lease.files
-            changes = {_STATE: data, _BACKUP: files.get(_STATE, files.get(_BACKUP)), _FOLDER: self._folder()}
+            changes = {STATE: data, BACKUP: files.get(STATE, files.get(BACKUP))}
+            if not self._is_guest:
+                changes[_FOLDER] = self._folder()
             if may_lag:
                 lease.stage(changes)
             else:
@@ -246,22 +282,6 @@ class GitStore(Store):
     def _bundle_ref(self, entry: bytes) -> str:
         # Whoever can push can write an entry, so only hexadecimal digits reach a command line.
         return f"{self._stem}/code/{re.sub(rb'[^0-9a-f]', b'', entry)[:20].decode()}"
-
-
-def ref_name(name: str) -> str:
-    """A name as one part of a ref. Two names never share one, even on a file system that ignores case."""
-    if re.fullmatch(r"[a-z0-9_][a-z0-9_-]{0,49}", name):
-        return name
-    readable = "-".join(re.findall(r"[a-z0-9_]+", name.lower()))[:36] or "x"
-    return f"{readable}.{hashlib.sha256(name.encode(errors='replace')).hexdigest()[:12]}"
-
-
-def _names(ref: str, commit: Commit) -> tuple[str, str]:
-    """The stack and the stage. The ref alone does not give back a name that had to be changed."""
-    record = record_of(commit)
-    in_full = {ref_name(name): name for name in (str(record.get("stack")), str(record.get("stage")))}
-    stack, stage = ref.split("/")[2:4]
-    return in_full.get(stack, stack), in_full.get(stage, stage)
 
 
 def _revision(name: str) -> str:
