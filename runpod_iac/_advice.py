@@ -14,6 +14,7 @@ Option = tuple[str, ...]
 
 # The commands that do not take all the shared options, with those that they do take.
 _TAKES_ONLY = {"schema": (), "sandbox serve": (), "sandbox reset": ("-f",)}
+_OF_ANY_STACK = ("--state", "--profile", "--env-file", "--sandbox")
 
 _in_force: ContextVar[Sequence[Option]] = ContextVar("options_in_force", default=())
 
@@ -36,6 +37,12 @@ def command(name: str, *arguments: str) -> str:
 def quoted(name: str, *arguments: str) -> str:
     """The same in backticks, for the middle of a sentence."""
     return f"`{command(name, *arguments)}`"
+
+
+def for_another_stack(name: str, *arguments: str) -> str:
+    """A command line without the options that belong to this stack's file, such as its variables."""
+    shared = (word for option in _in_force.get() if option[0] in _OF_ANY_STACK for word in option)
+    return shlex.join(["rpctl", *name.split(), *arguments, *shared])
 
 
 def _is_carried(option: Option, words: list[str]) -> bool:

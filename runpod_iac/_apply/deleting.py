@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext, suppress
 
+from runpod_iac import _advice as advice
 from runpod_iac._address import Address
 from runpod_iac._api.client import Api
 from runpod_iac._api.errors import ApiError, UnclearError
@@ -26,6 +27,12 @@ def delete(
 ) -> None:
     """`around_each` is entered for every request, so that a write log can follow them."""
     candidate, unclear = permit.candidate, 0
+    if candidate.is_of_another_member:
+        raise RpctlError(
+            "only the member who added it can delete it",
+            "Ask them to run this command with their own API key. If they have left the organisation, or have removed "
+            f"it by hand, forget it with {advice.quoted('state rm', candidate.address)}.",
+        )
     kind, created = candidate.kind, candidate.record.created
     retries, patience = Poller(api, first=0.35, jitter=True), Poller(api, first=1, longest=15)
 

@@ -55,6 +55,7 @@ COMMANDS = {
     "state show": "state.show",
     "state rm": "state.rm",
     "state mv": "state.mv",
+    "state rename": "state.rename",
     "state stages": "state.stages",
     "state migrate": "state.migrate",
     "sandbox serve": "sandbox.serve",

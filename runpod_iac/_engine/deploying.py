@@ -13,6 +13,7 @@ from runpod_iac._engine import borrowing, code, planning
 from runpod_iac._engine.known_checks import with_edited_checks, with_known_checks
 from runpod_iac._engine.session import Session
 from runpod_iac._engine.signals import stopping_on_signals
+from runpod_iac._engine.stack_identity import with_new_place
 from runpod_iac._errors import Abandoned, StackError
 from runpod_iac._events import Outcome
 from runpod_iac._plan.context import Context, Options
@@ -152,7 +153,7 @@ def _carry_out(
 
 def _keep_books(ledger: Ledger, plan: Plan, context: Context) -> None:
     """For an apply that had nothing to send. It deployed nothing, so it makes no revision."""
-    state = with_edited_checks(ledger.state, plan)
+    state = with_new_place(with_edited_checks(ledger.state, plan), ledger.store, context)
     if (borrowed := borrowing.after(plan, context)) != (state.borrowed or {}) and not state.is_empty:
         state.borrowed = borrowed
     if state != ledger.state or ledger.is_salt_exposed:

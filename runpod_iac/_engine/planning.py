@@ -62,7 +62,7 @@ def read_context(
     hasher = Hasher(stored.salt, _secret_texts(stack), stored.memo, salts)
     borrowing.bind(stack, stored, account, hasher)
     state = recover(stored, account, api, hasher)
-    others = LazyOthers(api, account, stages or OtherStages(stack.stage, lambda: [ledger.store]))
+    others = LazyOthers(api, account, stages or OtherStages(stack, ledger))
     state.strays = [
         stray for stray in _strays(state, backup, account, api, salts) if not others.owner_of(stray.record.id)
     ]

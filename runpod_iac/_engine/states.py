@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterable
-from contextlib import ExitStack, suppress
+from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
 from attrs import evolve
@@ -11,6 +11,7 @@ from attrs import evolve
 from runpod_iac import _advice as advice
 from runpod_iac._address import Address
 from runpod_iac._engine.session import Session, Settings
+from runpod_iac._engine.stack_identity import refuse_other_file
 from runpod_iac._errors import RpctlError, StateError, did_you_mean
 from runpod_iac._kinds import kind_of
 from runpod_iac._plan.notes import listed
@@ -83,7 +84,8 @@ def _not_in(state: State, typed: str, held: Iterable[str]) -> RpctlError:
 
 
 def forget(session: Session, patterns: list[str]) -> list[Item]:
-    with session.locked(session.load(NAMES_ONLY)) as ledger:
+    with session.locked(stack := session.load(NAMES_ONLY)) as ledger:
+        refuse_other_file(stack, ledger)
         state, items = ledger.state, described(ledger.state)
         addresses = set(matching(state, patterns, [item["address"] for item in items]))
         held = {entry.address for entry in state.mentioned() if not entry.record.canary}
@@ -140,6 +142,7 @@ def migrate(session: Session, source: str | None, destination: str | None) -> li
         old = locks.enter_context(session.locked(stack, source))
         if (data := old.store.read()) is None:
             raise StateError(f"There is no state at {old.store.location}.", "Check --from and --stage.")
+        refuse_other_file(stack, old)
         # Only now, because a lock on a git remote leaves a ref there.
         new = locks.enter_context(session.locked(stack, destination))
         # The same bytes on both sides are a move that was cut short.
@@ -148,20 +151,37 @@ def migrate(session: Session, source: str | None, destination: str | None) -> li
                 f"There is already a state at {new.store.location}, and nothing is overwritten.",
                 f"Compare the two with {advice.quoted('state list', '--state', 'PLACE')}, and remove the wrong one.",
             )
-        configs = {revision.config for revision in old.state.history}
-        for name in configs:
-            if (config := old.store.read_revision(name)) is not None:
-                new.store.write_revision(name, config)
-        digests = old.store.bundles()
-        copy_bundles(old.store, new.store, digests)
+        copy_history(old, new.store)
         new.store.write(data)
         old.store.retire()
         with suppress(StateError):
-            for name in configs:
-                old.store.delete_revision(name)
-            for digest in digests:
-                old.store.delete_bundle(digest)
+            delete_history(old)
         said = [f"Moved the state from {old.store.location} to {new.store.location}.", new.store.exposure]
     if destination != configured:
         said.append(f'Now set state = "{destination}" under [stack].')
     return [line for line in said if line]
+
+
+def copy_history(source: Ledger, target: Store) -> None:
+    """The revisions and the bundles of code."""
+    for name in {revision.config for revision in source.state.history}:
+        if (config := source.store.read_revision(name)) is not None:
+            target.write_revision(name, config)
+    copy_bundles(source.store, target, source.store.bundles())
+
+
+def delete_history(ledger: Ledger) -> None:
+    for name in {revision.config for revision in ledger.state.history}:
+        ledger.store.delete_revision(name)
+    for digest in ledger.store.bundles():
+        ledger.store.delete_bundle(digest)
+
+
+@contextmanager
+def locked_together(session: Session, *stores: Store) -> Iterator[None]:
+    """Two runs that work in opposite directions take the locks in the same order."""
+    with ExitStack() as locks:
+        for store in sorted(set(stores), key=lambda store: store.location):
+            timeout = session.settings.lock_timeout
+            locks.enter_context(store.lock(timeout, lambda holder: session.say(f"Waiting for the lock of {holder}.")))
+        yield

@@ -80,7 +80,9 @@ class SshKey(UniqueNames, Provider, PerMember):
         return added
 
     def delete(self, api: Api, id: str) -> None:
-        self._replace(api, id, [])
+        kept = self._replace(api, id, [])
+        if kept is not None and id in map(_fingerprint, kept.get("keys") or []):
+            raise ApiError("Runpod accepted the new list of keys, and this key is still in it")
 
     def _replace(self, api: Api, id: str, new: Iterable[str]) -> Json | None:
         with _editing:

@@ -22,6 +22,7 @@ def gather_claims(context: Context) -> Claims:
         borrowed=_borrowed(context, context.stack) | _borrowed(context, context.today),
         owner_of=context.others.owner_of,
         is_rollback=context.is_rollback,
+        is_destroy=context.options.destroy,
         in_file=in_file,
         in_revision=in_revision,
         allow_delete=context.options.allow_delete,

@@ -4,17 +4,23 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from runpod_iac import _advice as advice
+from runpod_iac._errors import Problem
 from runpod_iac._plan.context import Context
-from runpod_iac._plan.notes import Remarks
+from runpod_iac._plan.notes import Remarks, listed
 from runpod_iac._plan.operations import Adopt, Forget, Operation
 from runpod_iac._plan.ownership import Ownership
+from runpod_iac._plan.selection import select
 from runpod_iac._stack.model import samples
 from runpod_iac._state.document import Record
+
+_NOT_LOOKED_FOR = "It was not looked for: its name needs a variable or a secret that is not set."
 
 
 def adopt_by_name(context: Context, remarks: Remarks) -> Iterator[Operation]:
     """For a destroy, which needs nothing of a resource except its name and its place in the graph."""
     if not context.options.adopt:
+        _refuse_to_overlook(context, remarks)
         return
     remarks.problems += context.stack.problems
     ownership = Ownership(context, context.state, remarks)
@@ -23,9 +29,39 @@ def adopt_by_name(context: Context, remarks: Remarks) -> Iterator[Operation]:
         if resource.existing or context.live(address, record):
             continue
         if not kind.name_of(values):
-            remarks.notes.add("It was not looked for: its name needs a variable or a secret that is not set.", address)
+            remarks.notes.add(_NOT_LOOKED_FOR, address)
             continue
         namesakes = ownership.namesakes(kind, values)
         if namesakes and (live := ownership.adopt(resource, namesakes)):
             yield from [Forget(address, record.id)] if record else []
             yield Adopt(address, Record(live.id, live.name, {}, sorted(resource.needs), resource.protect))
+
+
+def _refuse_to_overlook(context: Context, remarks: Remarks) -> None:
+    """With an empty state, as in a fresh clone, a destroy would succeed and everything would go on billing."""
+    state, options = context.state, context.options
+    if state.entries():
+        return
+    # What was forgotten or handed over is meant to stay.
+    let_go = {former.id for former in state.former}
+    ownership, selected, found = Ownership(context, state, remarks), select(context, Remarks()), []
+    for address, resource in context.stack.resources.items():
+        if resource.is_existing or address not in selected:
+            continue
+        values = samples(resource.values)
+        if not (resource.kind.name_of(values) or state.serial):
+            remarks.notes.add(_NOT_LOOKED_FOR, address)
+        ids = (live.id for live in ownership.namesakes(resource.kind, values))
+        found += [f"{address} ({id})" for id in ids if id not in let_go and not context.others.owner_of(id)]
+    if found:
+        flags = {"--target": options.targets, "--exclude": options.excludes, "--allow-delete": options.allow_delete}
+        given = [word for flag, patterns in flags.items() for pattern in patterns for word in (flag, pattern)]
+        message = (
+            f"the state of the stage {state.stage} holds nothing, but Runpod has objects with this stack's names: "
+            f"{listed(found)}. Nothing was deleted"
+        )
+        remedy = (
+            "If their state is on another machine or in another place, destroy them from there. To find them by name "
+            f"and delete them, run {advice.quoted('destroy', '--adopt', *given)}."
+        )
+        remarks.problems.append(Problem(message, remedy, file=context.stack.path.name))

@@ -29,6 +29,10 @@ class Candidate:
     live: Live = field(repr=False)
     is_current: bool = True
     """False for an object that has already been replaced, a duplicate, or a task's pod."""
+    is_of_another_member: bool = False
+    """This API key can neither see it nor delete it, so `live` holds only its id and name."""
+    is_locked: bool = False
+    """It has a lock that the stack did not set."""
 
     @property
     def kind(self) -> Kind:
@@ -62,6 +66,7 @@ class Claims:
     """What a table names as `existing`."""
     owner_of: Callable[[str], Owner | None] = lambda id: None
     is_rollback: bool = False
+    is_destroy: bool = False
     in_file: Mapping[str, Declared] = field(factory=dict)
     in_revision: Mapping[str, Declared] = field(factory=dict)
     allow_delete: tuple[str, ...] = ()
@@ -75,7 +80,18 @@ class Reason(Enum):
     OTHER_STAGE = auto()
     NOT_CREATED = auto()
     PROTECTED = auto()
+    LOCKED = auto()
+    UNCLAIMED = auto()
+    MAY_HAVE_LEFT = auto()
     IN_USE = auto()
+
+
+class Obstacle(NamedTuple):
+    """One reason to keep an object."""
+
+    reason: Reason
+    holder: str = ""
+    """The stack, table, stage or object that the reason is about."""
 
 
 @frozen
@@ -85,7 +101,16 @@ class Refusal:
     candidate: Candidate
     reason: Reason
     holder: str = ""
-    """The stack, table, stage or object that the reason is about."""
+    further: tuple[Obstacle, ...] = ()
+    """The other reasons that `--allow-delete` would lift together with this one."""
+
+    @property
+    def obstacles(self) -> list[Obstacle]:
+        return [Obstacle(self.reason, self.holder), *self.further]
+
+    @property
+    def can_be_lifted(self) -> bool:
+        return self.reason.value > Reason.NOT_CREATED.value
 
     @property
     def leaves_state(self) -> bool:
@@ -114,17 +139,25 @@ def decide(candidate: Candidate, claims: Claims, used_by: str | None = None) -> 
         return Refusal(candidate, Reason.OTHER_STACK, claims.other_stack)
     if table := claims.borrowed.get(candidate.id):
         return Refusal(candidate, Reason.BORROWED, table)
-    if owner := claims.owner_of(candidate.id):
+    if (owner := claims.owner_of(candidate.id)) and not owner.is_presumed:
         return Refusal(candidate, Reason.OTHER_STAGE, str(owner))
     if claims.is_rollback and candidate.record.created is None:
         return Refusal(candidate, Reason.NOT_CREATED)
-    # `--allow-delete` lifts the two reasons below, and none of those above.
-    if not is_allowed(candidate, claims):
-        if is_protected(candidate, claims):
-            return Refusal(candidate, Reason.PROTECTED)
-        if used_by:
-            return Refusal(candidate, Reason.IN_USE, used_by)
+    if not is_allowed(candidate, claims) and (found := liftable_obstacles(candidate, claims, used_by)):
+        return Refusal(candidate, *found[0], tuple(found[1:]))
     return Permit(candidate, _ISSUED_BY_THE_GATE)
+
+
+def liftable_obstacles(candidate: Candidate, claims: Claims, used_by: str | None) -> list[Obstacle]:
+    """Everything that `--allow-delete` lifts. It lifts them all at once, so they are all found at once."""
+    found = [Obstacle(Reason.PROTECTED)] if is_protected(candidate, claims) else []
+    found += [Obstacle(Reason.LOCKED)] if candidate.is_locked else []
+    is_wanted = claims.is_destroy or candidate.id in claims.in_file
+    if candidate.record.is_unclaimed and candidate.is_current and not is_wanted:
+        found.append(Obstacle(Reason.UNCLAIMED))
+    if (owner := claims.owner_of(candidate.id)) and owner.is_presumed:
+        found.append(Obstacle(Reason.MAY_HAVE_LEFT, str(owner)))
+    return [*found, *([Obstacle(Reason.IN_USE, used_by)] if used_by else [])]
 
 
 def is_allowed(candidate: Candidate, claims: Claims) -> bool:

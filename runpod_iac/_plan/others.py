@@ -2,21 +2,30 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple, Protocol
 
+from runpod_iac._address import Address
 from runpod_iac._kinds.base import Kind, Live
 
 
 class Owner(NamedTuple):
-    """Another state that holds an object."""
+    """Another state that holds an object: that of another stage, or of a neighbouring stack."""
 
     stage: str
     stack: str | None = None
     """None for a stage of the same stack."""
+    address: Address | None = None
+    """Where it holds the object, if that is known."""
+    file: str | None = None
+    """The path of the other stack's file from the current folder, if that is in this checkout."""
+    is_presumed: bool = False
+    """The object was handed to that stack, whose state cannot be seen from here now."""
 
     def __str__(self) -> str:
-        return f'the stack "{self.stack}" (stage {self.stage})' if self.stack else f"the stage {self.stage}"
+        if not self.stack:
+            return f"the stage {self.stage}"
+        return f'the stack "{self.stack}"' + (f" (stage {self.stage})" if self.stage else "")
 
 
 class Others(Protocol):
@@ -24,6 +33,12 @@ class Others(Protocol):
 
     def owner_of(self, id: str) -> Owner | None:
         """The other state that holds this object."""
+
+    def borrowers_of(self, id: str) -> Sequence[Owner]:
+        """The other states that name this object as `existing`."""
+
+    def unseen(self) -> Sequence[str]:
+        """The remotes that the stack names and that cannot be read. Any object may be theirs."""
 
     def objects(self, kinds: Iterable[Kind]) -> Iterable[tuple[Kind, Live]]:
         """Every object of these kinds on the account that the API key may list."""

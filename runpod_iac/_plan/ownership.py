@@ -15,8 +15,10 @@ from runpod_iac._plan.model import Planned
 from runpod_iac._plan.notes import Remarks
 from runpod_iac._plan.operations import Move
 from runpod_iac._plan.others import Owner
-from runpod_iac._stack.model import Resource
+from runpod_iac._stack.model import Resource, Stack
 from runpod_iac._state.document import State
+
+UNSEEN_REMEDY = "One object has one owner, so nothing is taken over until that state can be read."
 
 
 def find_moves(context: Context, selected: Collection[Address], remarks: Remarks) -> dict[Address, Move]:
@@ -75,9 +77,16 @@ class Ownership:
             message = f'several are named "{resource.kind.name_key(first.name)}" and none is in the state: '
             remedy = f"Choose one with {advice.quoted('import', address, 'ID')}, or choose another `name`."
             message += _ids(namesakes)
-        elif owner := self._context.others.owner_of(first.id):
+        elif (owner := self._context.others.owner_of(first.id)) and owner.is_presumed:
+            message = f'"{first.name}" ({first.id}) was handed to {owner}, whose state cannot be seen from here'
+            take_back = advice.quoted("import", address, first.id)
+            remedy = f"Use `existing`, or another `name`. If that stack no longer holds it, run {take_back}."
+        elif owner:
             message = f'"{first.name}" ({first.id}) belongs to {owner}'
-            remedy = f"{hand_over(address, owner, self._context.stack.stage)} Or use `existing`, or another `name`."
+            remedy = f"{hand_over(address, owner, self._context.stack)} Or use `existing`, or another `name`."
+        elif self._context.options.adopt and (unseen := self._context.others.unseen()):
+            message = f'"{first.name}" ({first.id}) may belong to {" or ".join(unseen)}, whose state cannot be read'
+            remedy = UNSEEN_REMEDY
         elif self._context.options.adopt:
             self._owners[resource.kind.name, first.id] = address
             return first
@@ -131,9 +140,19 @@ def how_to_move(old: Address, new: Address) -> str:
     return f'add "{old}" = "{new}" to [moved]'
 
 
-def hand_over(address: str, owner: Owner, stage: str) -> str:
-    command = advice.quoted("state mv", address, "--to-stage", stage, "--stage", owner.stage)
-    return f"To hand it over, run {command}."
+def hand_over(address: Address, owner: Owner, stack: Stack) -> str:
+    """The commands that bring the owner's object to this address of this stack."""
+    held_at = owner.address or address
+    if not owner.stack:
+        steps = advice.quoted("state mv", held_at, "--to-stage", stack.stage, "--stage", owner.stage)
+    else:
+        words = [held_at, "--to-stack", stack.name, "--to-stage", stack.stage, "--stage", owner.stage]
+        words += ["-f", owner.file] if owner.file else []
+        steps = f"`{advice.for_another_stack('state mv', *words)}`"
+        steps += "" if owner.file else " in the folder of that stack"
+    if held_at != address:
+        steps += f", and then here {advice.quoted('state mv', held_at, address)}"
+    return f"To hand it over, run {steps}."
 
 
 def _ids(objects: Iterable[Live]) -> str:

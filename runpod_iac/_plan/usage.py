@@ -83,6 +83,12 @@ class Usage:
                 names = _needed(kind, live.values) if live.is_understood else _mentioned(live, candidates)
                 yield from self._uses(f'the {kind.name} "{live.name}" ({live.id})', names, True)
 
+    def by_borrowers(self, candidates: list[Candidate]) -> Iterator[Use]:
+        """Another state's `existing` is a use, also where nothing on Runpod shows it, as with an endpoint's URL."""
+        for candidate in candidates:
+            for borrower in self._context.others.borrowers_of(candidate.id):
+                yield Use(candidate, str(borrower), True)
+
     def _uses(self, user: str, names: Iterable[str], is_lasting: bool) -> Iterator[Use]:
         for name in names:
             for candidate in self._named.get(name, ()):

@@ -29,11 +29,20 @@ class Origin:
 def origin_of(stack_file: Path, earlier: Origin | None = None) -> Origin:
     """`earlier` saves asking git, if it is of the same file."""
     file = _located(stack_file)
-    path, copy = path_in_checkout(file), _hashed(f"{socket.gethostname()}:{file}")
+    path, copy = path_in_checkout(file), _copy_of(file)
     if earlier and (earlier.path, earlier.copy) == (path, copy):
         return earlier
     url = ask_git(file.parent, "config", "remote.origin.url") if repository_around(file) else None
     return Origin(path, _hashed(_without_scheme(url)) if url else "", copy)
+
+
+def is_at(origin: Origin, stack_file: Path) -> bool:
+    """Whether it is this very file on this machine."""
+    return origin.copy == _copy_of(stack_file)
+
+
+def _copy_of(stack_file: Path) -> str:
+    return _hashed(f"{socket.gethostname()}:{_located(stack_file)}")
 
 
 def repository_around(stack_file: Path) -> Path | None:

@@ -11,6 +11,7 @@ from runpod_iac._address import Address
 from runpod_iac._kinds import KINDS
 from runpod_iac._plan import gate
 from runpod_iac._plan.gate import Candidate, Claims, Declared, Permit, Reason
+from runpod_iac._plan.others import Owner
 from runpod_iac._state.document import Record
 
 PACKAGE = Path(runpod_iac.__file__).parent
@@ -35,17 +36,18 @@ def is_permitted(each, **claims):
 
 def test_the_strongest_reason_is_given_and_allow_delete_lifts_only_the_last_two():
     each, used_by = candidate(protect=True, created=None), "pod.user"
-    claims = Claims("other", {"x": Address("template.theirs")}, {"x": "prod"}.get, is_rollback=True)
+    claims = Claims("other", {"x": Address("template.theirs")}, {"x": Owner("prod")}.get, is_rollback=True)
     for reason, holder, leaves_state, lifted in [
         (Reason.OTHER_STACK, "other", False, {"other_stack": None}),
         (Reason.BORROWED, "template.theirs", True, {"borrowed": {"y": Address("template.theirs")}}),
-        (Reason.OTHER_STAGE, "prod", True, {"owner_of": {"y": "prod"}.get}),
+        (Reason.OTHER_STAGE, "the stage prod", True, {"owner_of": {"y": Owner("prod")}.get}),
         (Reason.NOT_CREATED, "", False, {"is_rollback": False}),
         (Reason.PROTECTED, "", False, {"in_file": says(False)}),
         (Reason.IN_USE, used_by, False, {}),
     ]:
         refusal = gate.decide(each, claims, used_by)
-        assert (refusal, refusal.leaves_state) == (gate.Refusal(each, reason, holder), leaves_state)
+        further = (gate.Obstacle(Reason.IN_USE, used_by),) if reason == Reason.PROTECTED else ()
+        assert (refusal, refusal.leaves_state) == (gate.Refusal(each, reason, holder, further), leaves_state)
         allowed = gate.decide(each, evolve(claims, allow_delete=("*",)), used_by)
         assert isinstance(allowed, Permit) == (reason in (Reason.PROTECTED, Reason.IN_USE))
         claims = evolve(claims, **lifted)

@@ -7,7 +7,7 @@ import pytest
 from tests.apply.faults import kill_before_effect
 from tests.apply.rig import KILLED, Rig
 from tests.engine.console import actions
-from tests.support.stacks import ENDPOINT, POD, VOLUME, notes, rewriting
+from tests.support.stacks import ENDPOINT, POD, VOLUME, rewriting
 from tests.support.world import refuse
 
 SECRET = '[secret.token]\nvalue = "${env.TOKEN}"\n'
@@ -280,14 +280,3 @@ def test_a_renamed_stack_with_the_same_resources_keeps_its_state(world):
     world.deploy(ENDPOINT + POD)
     world.deploy('[stack]\nname = "second"\n' + ENDPOINT)
     assert (world.one("endpoint")["name"].startswith("second-api"), world.all("pod")) == (True, [])
-
-
-def test_a_renamed_stack_on_s3_is_told_of_its_old_state(world, s3):
-    world.env(**s3.environ)
-    world.deploy(f'[stack]\nname = "app"\nstate = "{s3.url}"\n' + ENDPOINT)
-    world.edit('"app"', '"second"')
-    said = notes(world)
-    assert 'the stack "app" has one with some of the same addresses' in said
-    assert "`rpctl state migrate --to local`" in said
-    world.write(f'[stack]\nname = "second"\nstate = "{s3.url}"\n' + POD)
-    assert "same addresses" not in notes(world)

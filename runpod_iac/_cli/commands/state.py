@@ -77,36 +77,62 @@ def rm(
 
 def mv(
     settings: Settings,
-    addresses: Annotated[list[str], Argument(help="OLD NEW; with --to-stage, the addresses or globs to hand over.")],
+    addresses: Annotated[list[str], Argument(help="OLD NEW, or the addresses or globs to hand over.")],
     to_stage: Annotated[str | None, Option("--to-stage", metavar="NAME", help="The stage to hand them to.")] = None,
+    to_stack: Annotated[str | None, Option("--to-stack", metavar="NAME", help="The stack to hand them to.")] = None,
     json: Json = False,
 ) -> None:
-    """Give a resource another address, or hand it to another stage.
+    """Give a resource another address, or hand it to another stage or stack.
 
     Nothing changes on Runpod. Edit the stack file to match, or the next apply undoes the move by deleting and creating.
 
     Example:
     rpctl state mv endpoint.api endpoint.chat
     rpctl state mv 'endpoint.*' --to-stage prod
+    rpctl state mv volume.models --to-stack platform
     """
     from runpod_iac._cli.views.progress import Progress
-    from runpod_iac._engine import moving
+    from runpod_iac._engine import handing_over, moving
     from runpod_iac._engine.session import Session
 
     session = Session(settings, Progress())
-    if to_stage:
-        moved = moving.hand_over(session, addresses, to_stage)
+    taker, where = None, {}
+    if to_stage or to_stack:
+        taker, records = handing_over.hand_over(session, addresses, to_stack, to_stage)
+        moved = [(address, address, record.id) for address, record in records.items()]
+        where = {"stage": taker.stage, **({"stack": taker.stack} if taker.stack else {})}
     elif len(addresses) == 2:
         moved = moving.rename(session, *addresses)
     else:
-        raise RpctlError("Give the old and the new address, or --to-stage.", "Write KIND.KEY for each address.")
-    if json:
-        stage = {"stage": to_stage} if to_stage else {}
-        terminal.out_json([{"from": old, "address": new, "id": id, **stage} for old, new, id in moved])
-    else:
-        terminal.out(
-            *(f"Moved {old} ({id}) to {f'the stage {to_stage}' if to_stage else new}." for old, new, id in moved)
+        raise RpctlError(
+            "Give the old and the new address, or --to-stage or --to-stack.", "Write KIND.KEY for each address."
         )
+    if json:
+        terminal.out_json([{"from": old, "address": new, "id": id, **where} for old, new, id in moved])
+    else:
+        terminal.out(*(f"Moved {old} ({id}) to {taker or new}." for old, new, id in moved))
+
+
+def rename(
+    settings: Settings, old: Annotated[str, Argument(help="The name that the stack had.")], json: Json = False
+) -> None:
+    """Move every stage from the stack's old name to the one in its file.
+
+    Nothing changes on Runpod. If it is cut short, run it again.
+
+    Example: rpctl state rename chat
+    """
+    from runpod_iac._cli.views.progress import Progress
+    from runpod_iac._engine.renaming import rename_stack
+    from runpod_iac._engine.session import Session
+
+    moved = rename_stack(Session(settings, Progress()), old)
+    if json:
+        terminal.out_json([{"from": old, "stack": name, "stage": stage} for stage, name in moved])
+    elif moved:
+        terminal.out(*(f'Moved the stage {stage} from "{old}" to "{name}".' for stage, name in moved))
+    else:
+        terminal.err(f'"{old}" has only destroyed stages, and each has a newer state under the new name.')
 
 
 def stages(settings: Settings, json: Json = False) -> None:

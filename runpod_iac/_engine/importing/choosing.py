@@ -15,7 +15,7 @@ from runpod_iac._kinds import KINDS
 from runpod_iac._kinds.base import Kind, Live, not_understood
 from runpod_iac._kinds.canary_names import is_canary_name
 from runpod_iac._kinds.capabilities import Transient
-from runpod_iac._plan.ownership import hand_over
+from runpod_iac._plan.ownership import UNSEEN_REMEDY, hand_over
 from runpod_iac._stack.model import Resource, samples
 
 IMPORTABLE = {name: kind for name, kind in KINDS.items() if not isinstance(kind, Transient)}
@@ -81,11 +81,19 @@ class Everything:
                 spoken_for.update(found.identity for found in namesakes)
                 _bind_by_name(resource, namesakes, choice)
         choice.new = [found for identity, found in free.items() if identity not in spoken_for]
+        if choice.new or choice.declared:
+            _refuse_while_unseen(inventory)
         return choice
 
     def _matches(self, found: Found) -> bool:
         names = (found.live.name, found.kind.name_key(found.live.name))
         return not self.globs or any(name == glob or fnmatchcase(name, glob) for name in names for glob in self.globs)
+
+
+def _refuse_while_unseen(inventory: Inventory) -> None:
+    if unseen := inventory.context.others.unseen():
+        reasons = "".join(f"\n{note}" for note in inventory.account.notes if any(key in note for key in unseen))
+        raise RpctlError(f"What would be imported may belong to {' or '.join(unseen)}.{reasons}", UNSEEN_REMEDY)
 
 
 def _namesakes(resource: Resource, inventory: Inventory, free: dict[Identity, Found]) -> list[Found]:
@@ -171,9 +179,10 @@ class One:
         if (owner := inventory.owners.get(found.identity, address)) != address:
             remedy = f'To move it, rename its table and add renamed_from = "{owner.link}".'
             raise RpctlError(f"{id} is in the state already, as {owner}.", remedy)
-        if other := inventory.owner_of(found):
-            remedy = f'{hand_over("ADDR", other, inventory.stack.stage)} Or use it with existing = "{id}".'
+        if (other := inventory.owner_of(found)) and not other.is_presumed:
+            remedy = f'{hand_over(address, other, inventory.stack)} Or use it with existing = "{id}".'
             raise RpctlError(f"{id} belongs to {other}.", remedy)
+        _refuse_while_unseen(inventory)
         if borrower := inventory.borrowers.get(found.identity) or (resource and resource.existing and address):
             remedy = f"To manage {id}, remove that table and run {advice.quoted('import', borrower, id)}."
             raise RpctlError(f"{borrower} is declared as `existing`.", remedy)

@@ -51,13 +51,18 @@ class Inventory:
         self.state, self.account = self.context.state, self.context.account
         for name in listed.objects.keys() - self.account.objects.keys():
             self.account.add(KINDS[name], listed.objects[name].values())
-        self.notes = list(dict.fromkeys([*listed.notes, *self.account.notes]))
+        self._listing_notes = listed.notes
         self.owners = {(kind_of(e.address).collection, e.record.id): e.address for e in self.state.entries()}
         self.borrowers = {
             (resource.kind.collection, live.id): resource.address
             for resource in borrowed
             for live in self.account.look_up(resource.kind, resource.existing or "")
         }
+
+    @property
+    def notes(self) -> list[str]:
+        """Asking for an owner can add one."""
+        return list(dict.fromkeys([*self._listing_notes, *self.account.notes]))
 
     def owner_of(self, found: Found) -> Owner | None:
         return self.context.others.owner_of(found.live.id)
