@@ -98,8 +98,8 @@ def test_a_rollback_keeps_a_hand_made_pod_at_an_address_that_the_revision_had(wo
 def test_a_rollback_never_replaces_what_was_adopted(world, console):
     id = console.make("pod", "app-box", image="acme/app:v1", gpu={"id": "NVIDIA GeForce RTX 4090", "count": 1})
     world.deploy(POD, "--adopt")
-    world.deploy(POD + "env.A = 1")
     world.on("GET", "/v2/pods.*", rewriting(lambda pod: pod.update(gpu={"id": "NVIDIA A40", "count": 1})), times=None)
+    world.deploy(POD.replace("RTX 4090", "A40"))
     assert "rpctl did not create it" in world.refused("rollback", "--yes", "--allow-delete", "*")
     assert ids(world, "pod") == [id]
 
