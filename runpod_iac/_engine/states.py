@@ -122,8 +122,11 @@ def stages(session: Session) -> list[Item]:
     items = []
     for stage, store in sorted(session.store(session.load(evolve(NAMES_ONLY, stage=False))).stages().items()):
         if (data := store.read()) is not None and not (state := parse_state(data, store)).is_empty:
-            time, who = (state.history[-1].time, state.history[-1].who) if state.history else (None, None)
-            items.append({"stage": stage, "resources": len(described(state)), "last_apply": time, "who": who})
+            last = state.history[-1] if state.history else None
+            time, who, author = (last.time, last.who, last.author or last.who) if last else (None, None, None)
+            items.append(
+                {"stage": stage, "resources": len(described(state)), "last_apply": time, "who": who, "author": author}
+            )
     return items
 
 

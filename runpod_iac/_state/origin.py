@@ -60,8 +60,8 @@ def path_in_checkout(stack_file: Path) -> str:
 
 
 def ask_git(folder: Path, *arguments: str) -> str | None:
-    """What git printed, or None if it failed."""
-    command = ["git", "--no-optional-locks", *arguments]
+    """What git printed, or None if it failed. Without optional locks, `status` leaves the index as it is."""
+    command = ["git", "--no-optional-locks", "-c", "log.showSignature=false", *arguments]
     try:
         done = subprocess.run(command, cwd=folder, stdin=subprocess.DEVNULL, capture_output=True, timeout=_GIT_TIMEOUT)
     except (OSError, subprocess.SubprocessError):

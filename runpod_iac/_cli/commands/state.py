@@ -147,9 +147,8 @@ def stages(settings: Settings, json: Json = False) -> None:
     if json:
         terminal.out_json(items)
     elif items:
-        terminal.out(
-            *terminal.table(("STAGE", "RESOURCES", "LAST APPLY", "BY"), (list(item.values()) for item in items))
-        )
+        rows = ([item[key] for key in ("stage", "resources", "last_apply", "author")] for item in items)
+        terminal.out(*terminal.table(("STAGE", "RESOURCES", "LAST APPLY", "BY"), rows))
     else:
         terminal.err("No stage has resources.")
 
