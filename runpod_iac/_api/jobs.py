@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import json
 import threading
+from collections.abc import Callable
 from concurrent.futures import Future
+from contextlib import suppress
 from typing import Any, NamedTuple
 from urllib.parse import quote
 
 from runpod_iac._api.client import Api, Json, Limits
 from runpod_iac._api.errors import ApiError, UnclearError
+from runpod_iac._errors import RpctlError
 from runpod_iac._polling import Poller
 from runpod_iac._redaction.matching import TERMINAL_CODE
 
@@ -112,13 +115,51 @@ class Queue:
             url = url.rstrip("/") + "/{job_id}"
         return url.replace("{job_id}", quote(job_id, safe="", errors="replace"))
 
-    def submit(self, input: Json, *, grace: float, timeout: float | None = None, ttl: float | None = None) -> Job:
-        """Send a job once. After a stop, wait `grace` seconds for its id, without which it cannot be cancelled.
+    def submit(
+        self,
+        input: Json,
+        wait: Callable[[ApiError], None],
+        *,
+        grace: float,
+        timeout: Callable[[], float | None] = lambda: None,
+        ttl: float | None = None,
+    ) -> Job:
+        """Send a job until it is accepted, which it is at most once. An `UnclearError` means that it may have been.
 
-        `run` keeps a result for 30 minutes and `runsync` for only one, so `runsync` gets only what is too large for
-        `run`. Runpod drops the job after `ttl` seconds, or by default after a day.
+        The job host learns late of a new endpoint, and of one that is no longer paused. Such a refusal queues nothing,
+        so the job is sent again after `wait`, which raises to give up. After a stop, the request gets `grace` seconds
+        to bring the job's id, without which it cannot be cancelled.
         """
-        body, limits = {"input": input}, Limits(seconds=timeout, grace=grace)
+        while True:
+            try:
+                return self._send(input, Limits(seconds=timeout(), grace=grace), ttl)
+            except ApiError as error:
+                if isinstance(error, UnclearError) or error.status not in (404, PAUSED, 429):
+                    raise
+                wait(error)
+
+    def follow(
+        self, job: Job, wait: Callable[[Job], None], read: Callable[[str], Job], cancel: Callable[[str], object]
+    ) -> Job:
+        """Read a job until it has ended. `wait` raises to give up, and the job is then cancelled so that it stops."""
+        try:
+            while not job.has_ended:
+                wait(job)
+                with suppress(UnclearError):
+                    job = read(job.id)
+        except JobGoneError:
+            raise
+        except RpctlError:
+            cancel(job.id)
+            raise
+        return job
+
+    def _send(self, input: Json, limits: Limits, ttl: float | None) -> Job:
+        """`run` keeps a result for 30 minutes and `runsync` for only one, so `runsync` gets only what is too large.
+
+        Runpod drops the job after `ttl` seconds, or by default after a day.
+        """
+        body = {"input": input}
         body |= {"policy": {"ttl": round(ttl * 1000)}} if ttl else {}
         if len(json.dumps(body)) <= _LARGEST_RUN:
             answer = self._api.send("POST", self._url("run"), body, limits=limits)

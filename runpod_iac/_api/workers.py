@@ -28,14 +28,27 @@ class Worker(NamedTuple):
     version: int | None = None
     """The endpoint's version that it runs, if Runpod says."""
 
-    @property
-    def is_working(self) -> bool:
-        return self.state in ("running", "idle")
+    def is_old(self, version: int) -> bool:
+        """Whether it is from before this version of the endpoint. `isStale` can lag behind an update."""
+        return self.is_stale or 0 < (self.version or 0) < version
 
     @property
     def has_container(self) -> bool:
         """Whether a container of it runs, or may."""
         return self.state not in ("stopped", "pulling", "throttled")
+
+    @property
+    def may_serve(self) -> bool:
+        """Whether it takes requests, or soon will, with what it read when it started.
+
+        Every wait for old workers asks this. One that keeps failing takes no request, and starts anew each time.
+        """
+        return self.has_container and self.state != "restarting"
+
+    @property
+    def is_working(self) -> bool:
+        """Whether it is ready, and so can answer a request right now."""
+        return self.state in ("running", "idle")
 
 
 def list_workers(api: Api, endpoint_id: str, timeout: float | None = None) -> list[Worker]:

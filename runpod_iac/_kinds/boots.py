@@ -42,10 +42,5 @@ def booted_at(api: Api, kind: Kind, live: Live) -> float | None:
     return max(filter(None, times), default=created_at(live))
 
 
-def may_serve(worker: Worker) -> bool:
-    """A worker that is stopped or keeps failing takes no request before it starts again, and reads its secrets anew."""
-    return worker.has_container and worker.state != "restarting"
-
-
 def all_started_after(workers: Sequence[Worker], time: float) -> bool:
     return all((moment_of(worker.started_at) or 0) > time for worker in workers)

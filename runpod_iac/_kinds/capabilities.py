@@ -220,8 +220,11 @@ class Checked(Kind):
         """False while nothing runs that could answer."""
         raise NotImplementedError
 
-    def check(self, api: Api, live: Live, before: Live | None, check: Json) -> None:
-        """Raise RpctlError unless the release passes. `before` is None for a new object."""
+    def check(self, api: Api, live: Live, before: Live | None, checks: list[Json], among: int) -> None:
+        """Raise RpctlError unless the release passes all checks. `before` is None for a new object.
+
+        `among` is how many releases the run checks, which all share the API's quota.
+        """
         raise NotImplementedError
 
 

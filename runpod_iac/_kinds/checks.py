@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import httpx
 
-from runpod_iac._api.client import Api, Json, Limits
-from runpod_iac._api.errors import UnclearError
+from runpod_iac._api.balancers import ask
+from runpod_iac._api.client import Api, Json
 from runpod_iac._errors import RpctlError, did_you_mean
 from runpod_iac._kinds.base import Finding
 from runpod_iac._kinds.fields import Field
@@ -136,27 +136,13 @@ class Patience:
         self.wait(because)
 
 
-def ask(
-    api: Api, url: str, patience: Patience, *, with_key: bool, headers: Mapping[str, str] | None = None
-) -> httpx.Response | None:
-    """The whole reply to one GET. If none came, this waits for the next attempt and returns None."""
-    limits = Limits(seconds=patience.left, idle=api.request_timeout)
-    try:
-        with api.exchange("GET", url, headers=headers, with_key=with_key, limits=limits) as response:
-            response.read()
-    except UnclearError as error:
-        patience.wait(error.message)
-        return None
-    return response
-
-
 def check_url(api: Api, base: str, check: Json, *, with_key: bool, is_new: Callable[[], bool] = lambda: True) -> None:
     """Ask until the path answers 200. Nothing is asked until `is_new` says that the old container has gone."""
     patience = Patience(api, check)
     while True:
         if not is_new():
             patience.wait("the old container is still serving")
-        elif response := ask(api, url_of_check(base, check), patience, with_key=with_key):
+        elif response := ask(api, url_of_check(base, check), patience.left, patience.wait, with_key=with_key):
             if response.status_code == 200:
                 return require_text(api, check, response.text)
             patience.wait(describe_reply(api, check, response))

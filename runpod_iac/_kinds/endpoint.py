@@ -22,6 +22,7 @@ from runpod_iac._kinds.hardware import Implied
 from runpod_iac._kinds.job_input import job_input
 from runpod_iac._kinds.registry_link import ClearsRegistry
 from runpod_iac._kinds.release_check import check_balancer, check_queue
+from runpod_iac._kinds.rollout import Release
 from runpod_iac._kinds.runs_code import RunsCode
 from runpod_iac._kinds.scalars import typed
 from runpod_iac._kinds.values import BadValueError, DesiredValues, LiveValues, Values
@@ -303,11 +304,13 @@ class Endpoint(EndpointCanary, RunsCode, UniqueNames, HasWorkers, ClearsRegistry
     def can_check(self, values: Values) -> bool:
         return quota_taken(self, values) > 0
 
-    def check(self, api: Api, live: Live, before: Live | None, check: Json) -> None:
-        if live.values["type"] == LOAD_BALANCER:
-            check_balancer(api, live, endpoint_url(live), check, before)
-        else:
-            check_queue(api, live, check, before)
+    def check(self, api: Api, live: Live, before: Live | None, checks: list[Json], among: int) -> None:
+        release = Release(api, live, before, among)
+        for check in checks:
+            if live.values["type"] == LOAD_BALANCER:
+                check_balancer(api, endpoint_url(live), check, release)
+            else:
+                check_queue(api, live, check, release)
 
     def last_logs(self, api: Api, id: str) -> Iterable[str]:
         current = [worker for worker in list_workers(api, id, _LISTING_SECONDS) if not worker.is_stale]

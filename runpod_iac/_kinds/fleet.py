@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import NamedTuple
 
 from runpod_iac._api.client import Api
@@ -21,6 +22,13 @@ def count_states(workers: Iterable[Worker]) -> dict[str, int]:
     return {state: counts[state] for state in STATES if counts[state]}
 
 
+def version_of(live: Live) -> int:
+    """The number of an endpoint's release, or 0 if Runpod gives none."""
+    with suppress(TypeError, ValueError, OverflowError):
+        return int(live.raw.get("version") or 0)
+    return 0
+
+
 class Fleet(NamedTuple):
     """The workers of an endpoint, and their bounds."""
 
@@ -33,6 +41,7 @@ class Fleet(NamedTuple):
 
     @property
     def health(self) -> Health:
+        """The one judgement of an endpoint's health, which `status` shows and `restart` acts on."""
         if not self.most or self.workers is None:
             return Health("unknown" if self.most else "paused")
         states = {worker.state for worker in self.workers}

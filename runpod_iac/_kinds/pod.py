@@ -254,7 +254,11 @@ class Pod(RunsCode, Machine, HoldsData, Checked, ClearsRegistry):
     def can_check(self, values: Values) -> bool:
         return bool(values.get("running", True))
 
-    def check(self, api: Api, live: Live, before: Live | None, check: Json) -> None:
+    def check(self, api: Api, live: Live, before: Live | None, checks: list[Json], among: int) -> None:
+        for check in checks:
+            self._check_one(api, live, before, check)
+
+    def _check_one(self, api: Api, live: Live, before: Live | None, check: Json) -> None:
         patient_until = api.clock.now() + min(_RESTART_GRACE, check["timeout"] / 2)
 
         def has_restarted() -> bool:

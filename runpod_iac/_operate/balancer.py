@@ -9,23 +9,19 @@ from contextlib import contextmanager
 import httpx
 
 from runpod_iac import _advice as advice
+from runpod_iac._api import balancers
 from runpod_iac._api.client import Api, Limits
 from runpod_iac._api.errors import UnclearError
-from runpod_iac._api.jobs import PAUSED
-from runpod_iac._api.workers import WORKER_HEADER
 from runpod_iac._errors import RpctlError
 from runpod_iac._kinds.endpoint import endpoint_url, request_url
-from runpod_iac._kinds.release_check import NO_PERMISSION_ADVICE, PING_ADVICE
 from runpod_iac._kinds.values import show_duration
 from runpod_iac._operate.deployed import Deployed
 from runpod_iac._operate.http_options import Request
 from runpod_iac._polling import Poller
 
-_STARTING = (204, 502, 503, 504)
 _SAFE_METHODS = ("GET", "HEAD", "OPTIONS")
 _ATTEMPTS_WHEN_HEALTHY = 5
 _SILENT_WAIT = 5.0
-_NO_WORKER = (b"no workers available", b"timed out waiting for worker", b"endpoint_paused")
 
 
 @contextmanager
@@ -45,7 +41,7 @@ def send(api: Api, endpoint: Deployed, request: Request, *, streaming: bool) -> 
                 # A 502 or 504 may have come after the work was done, so only a safe request is repeated.
                 status = response.status_code
                 may_repeat = status == 503 or (status in (502, 504) and method in _SAFE_METHODS)
-                if not (_reached_no_worker(response) or (may_repeat and attempt < _ATTEMPTS_WHEN_HEALTHY)):
+                if not (balancers.reached_no_worker(response) or (may_repeat and attempt < _ATTEMPTS_WHEN_HEALTHY)):
                     yield response
                     break
             cold_start.wait(f"{path} answered {status}")
@@ -54,15 +50,9 @@ def send(api: Api, endpoint: Deployed, request: Request, *, streaming: bool) -> 
         remedy = f"It was not sent again. If it only needs longer, raise {flags}."
         raise RpctlError(f"{method} {path} may or may not have been handled: {error.message}", remedy) from None
     if not response.is_success:
-        is_denied = status in (401, 403) and not response.headers.get(WORKER_HEADER)
-        remedy = NO_PERMISSION_ADVICE if is_denied else f"See {advice.quoted('logs', endpoint.address)}."
+        logs = f"See {advice.quoted('logs', endpoint.address)}."
+        remedy = balancers.NO_PERMISSION_ADVICE if balancers.is_denied(response) else logs
         raise RpctlError(f"{method} {path} answered {status} {response.reason_phrase}.", remedy)
-
-
-def _reached_no_worker(response: httpx.Response) -> bool:
-    """The status cannot tell: an application answers 400 and 409 too, and its work must not be done twice."""
-    body = response.read().lower() if response.is_error else b""
-    return any(words in body for words in _NO_WORKER)
 
 
 class _ColdStart:
@@ -80,16 +70,10 @@ class _ColdStart:
         while True:
             # Runpod holds a request while a worker starts. The first is cut short, to tell the user about the wait.
             seconds = max(self._poller.left, _SILENT_WAIT) if self._poller.turns else _SILENT_WAIT
-            try:
-                with self._api.exchange("GET", url, timeout=min(seconds, self._api.request_timeout)) as response:
-                    status = response.status_code
-                    is_turned_away = status in (400, PAUSED) and not response.headers.get(WORKER_HEADER)
-                    if not (status in _STARTING or is_turned_away or _reached_no_worker(response)):
-                        return
-                because = f"its health path answered {status}"
-            except UnclearError as error:
-                because = error.message
-            self.wait(because)
+            if response := balancers.ask(self._api, url, min(seconds, self._api.request_timeout), self.wait):
+                if not balancers.is_starting(response):
+                    return
+                self.wait(f"its health path answered {response.status_code}")
 
     def wait(self, because: str) -> None:
         address = self._endpoint.address
@@ -98,5 +82,5 @@ class _ColdStart:
         if not self._poller.wait():
             raise RpctlError(
                 f"No worker of {address} was ready within {show_duration(self._api.wait_timeout)}: {because}.",
-                f"{PING_ADVICE} See {advice.quoted('logs', address)}, or raise --wait-timeout.",
+                f"{balancers.PING_ADVICE} See {advice.quoted('logs', address)}, or raise --wait-timeout.",
             )

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable
-from contextlib import suppress
 from typing import Any
 
 from runpod_iac import _advice as advice
@@ -69,42 +68,40 @@ class _Invocation:
                 f"{error.message}. The queue was purged, or the job or its result has expired.",
                 "It will not run any more. Send it again if you still need it.",
             ) from None
-        except RpctlError:
-            if not job.has_ended:
-                self._cancel(job)
-            raise
         self._report(job)
 
     def _submit(self, input: Json) -> Job:
         poller = Poller(self._api, self._api.wait_timeout)
-        while True:
-            try:
-                return self._queue.submit(input, grace=_SUBMIT_GRACE)
-            except UnclearError as error:
-                message = f"The job may or may not have been accepted: {error.message}"
-                remedy = (
-                    "It was not sent again. See the endpoint's requests in the Runpod console before you repeat it."
-                )
-                if self._api.stop and self._api.stop.is_set():
-                    self._api.say(f"{message}. {remedy}")
-                    raise StoppedError from None
-                raise RpctlError(message, remedy) from None
-            except ApiError as error:
-                # The job host learns late of a new endpoint, and of one that is no longer paused. It queued nothing.
-                is_new = error.status == 404 and self._api.clock.now() - poller.started < _NEW_ENDPOINT_SECONDS
-                if poller.is_over or not (is_new or error.status == PAUSED):
-                    remedy = error.remedy or f"Check the input, and see {advice.quoted('status')}."
-                    raise RpctlError(f"{self._address} refused the job: {error.message}", remedy) from None
+
+        def wait(refusal: ApiError) -> None:
+            is_new = self._api.clock.now() - poller.started < _NEW_ENDPOINT_SECONDS
+            if poller.is_over or not (is_new or refusal.status == PAUSED):
+                raise refusal
             if not poller.turns:
                 self._api.say(f"Waiting for {self._address} to accept jobs.")
             poller.wait()
+
+        try:
+            return self._queue.submit(input, wait, grace=_SUBMIT_GRACE)
+        except UnclearError as error:
+            message = f"The job may or may not have been accepted: {error.message}"
+            remedy = "It was not sent again. See the endpoint's requests in the Runpod console before you repeat it."
+            if self._api.stop and self._api.stop.is_set():
+                self._api.say(f"{message}. {remedy}")
+                raise StoppedError from None
+            raise RpctlError(message, remedy) from None
+        except ApiError as error:
+            remedy = error.remedy or f"Check the input, and see {advice.quoted('status')}."
+            raise RpctlError(f"{self._address} refused the job: {error.message}", remedy) from None
 
     def _wait(self, job: Job) -> Job:
         # Runpod may run a job twice, if its first worker is lost.
         longest = self._api.wait_timeout + 2 * self._job_timeout
         poller = Poller(self._api, longest, first=0.25, longest=2)
         said, seen_running = "", poller.started
-        while not job.has_ended:
+
+        def wait(job: Job) -> None:
+            nonlocal said
             if job.status not in ("", said):
                 self._api.say(f"Job {job.id} {_DOING.get(said := job.status, f'is {job.status}')}.")
             if self._api.clock.now() - seen_running >= self._api.wait_timeout:
@@ -117,27 +114,31 @@ class _Invocation:
                     f"Job {job.id} has not ended after {show_duration(longest)}, well past its `job_timeout`.",
                     f"See {self._logs}.",
                 )
-            with suppress(UnclearError):
-                job = self._queue.new_chunks(job.id) if self._streaming else self._queue.status(job.id)
-                if self._streaming and job.chunks:
-                    self._show_chunks(job.chunks)
-                    poller.hurry()
-                if job.status == "IN_PROGRESS":
-                    seen_running = self._api.clock.now()
-        return job
+
+        def read(job_id: str) -> Job:
+            nonlocal seen_running
+            job = self._queue.new_chunks(job_id) if self._streaming else self._queue.status(job_id)
+            if self._streaming and job.chunks:
+                self._show_chunks(job.chunks)
+                poller.hurry()
+            if job.status == "IN_PROGRESS":
+                seen_running = self._api.clock.now()
+            return job
+
+        return self._queue.follow(job, wait, read, self._cancel)
 
     def _show_chunks(self, chunks: list[Any]) -> None:
         for chunk in chunks:
             self._show(chunk, True)
         self._last_chunks = chunks or self._last_chunks
 
-    def _cancel(self, job: Job) -> None:
+    def _cancel(self, job_id: str) -> None:
         outcomes = {
             True: "was cancelled.",
             None: "is being cancelled. Runpod can take 20 seconds to stop it, and has not confirmed yet.",
             False: "could not be cancelled and may still run. Cancel it in the Runpod console.",
         }
-        self._api.say(f"Job {job.id} {outcomes[self._queue.cancel(job.id, _CANCEL_WAIT)]}")
+        self._api.say(f"Job {job_id} {outcomes[self._queue.cancel(job_id, _CANCEL_WAIT)]}")
 
     def _report(self, job: Job) -> None:
         if job.failure:

@@ -34,5 +34,5 @@ def retire_old_workers(session: Session, stack: Stack, api: Api, address: Addres
 def _has_old_workers(api: Api, endpoint_id: str) -> bool:
     # A key that may not list workers can still deploy.
     with suppress(ApiError):
-        return any(worker.is_stale and worker.has_container for worker in list_workers(api, endpoint_id))
+        return any(worker.is_stale and worker.may_serve for worker in list_workers(api, endpoint_id))
     return False

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from contextlib import suppress
 from datetime import UTC, datetime
 
 from runpod_iac import _advice as advice
@@ -15,8 +14,8 @@ from runpod_iac._apply.writes import LAG, News
 from runpod_iac._errors import RpctlError
 from runpod_iac._events import Leftover
 from runpod_iac._kinds.base import Live
-from runpod_iac._kinds.boots import may_serve
 from runpod_iac._kinds.endpoint import RESTART_PATH, Endpoint, restart_mark
+from runpod_iac._kinds.fleet import Fleet, version_of
 from runpod_iac._kinds.values import show_duration
 from runpod_iac._operate.deployed import Deployed
 from runpod_iac._operate.restart_steps import Restart
@@ -70,7 +69,7 @@ class Roll(Restart):
     def _confirmed(self, before: Live, after: Live, mark: str) -> Live:
         """With no new release no worker would count as old, and the wait would succeed at once."""
         poller = Poller(self.transaction.api, LAG)
-        while restart_mark(after) != mark or (_version(before) and _version(after) == _version(before)):
+        while restart_mark(after) != mark or (version_of(before) and version_of(after) == version_of(before)):
             if not poller.wait():
                 raise RpctlError("Runpod accepted the change, but made no new release", self.hard_remedy)
             after = read(self.transaction.api, self.kind, before.id)
@@ -127,18 +126,18 @@ class AwaitRollout(Restart):
                 message = f"it has a new release, but its workers cannot be listed: {error.message}"
                 raise RpctlError(message, f"Old workers may still serve. {self._roll.hard_remedy}") from None
             return "Runpod to list its workers"
-        old = [worker for worker in workers if worker.is_stale or 0 < (worker.version or 0) < _version(live)]
+        old = [worker for worker in workers if worker.is_old(version_of(live))]
         new = [worker for worker in workers if worker not in old]
-        is_failing = self._is_failing(new, is_last=is_last)
-        if serving := sorted(worker.id for worker in old if may_serve(worker)):
+        health = Fleet(live.values["workers.min"], live.values["workers.max"], new).health.health
+        self._raise_if_failing(health == "unhealthy", new, is_last=is_last)
+        if serving := sorted(worker.id for worker in old if worker.may_serve):
             if is_last:
                 raise RpctlError(
                     f"old workers still serve after {show_duration(api.wait_timeout)}: {listed(serving)}",
                     f"Runpod goes on replacing them, each once it has finished its job. {self._roll.hard_remedy}",
                 )
             return f"{len(serving)} old worker{'s' * (len(serving) > 1)} to finish"
-        is_starting = live.values["workers.min"] and any(worker.state in ("starting", "pulling") for worker in new)
-        if is_failing or (is_starting and not any(worker.is_working for worker in new)):
+        if health == "unhealthy" or (health == "starting" and live.values["workers.min"]):
             if not is_last:
                 return "a new worker to start"
             api.say(f"{self.address}: its new workers are still starting")
@@ -149,19 +148,10 @@ class AwaitRollout(Restart):
             api.say(f"{self.address}: FlashBoot may resume these stopped workers as they were: {listed(resumable)}")
         return ""
 
-    def _is_failing(self, new: Sequence[Worker], *, is_last: bool) -> bool:
-        """One worker can fail for its host's sake, so this raises only on the second reading with none that works."""
-        states = {worker.state for worker in new}
-        is_failing = "restarting" in states and states.isdisjoint(("running", "idle", "starting"))
-        if is_failing and (self._was_failing or is_last):
+    def _raise_if_failing(self, is_unhealthy: bool, new: Sequence[Worker], *, is_last: bool) -> None:
+        """One worker can fail because of its host, so this takes two readings in a row in which no other may serve."""
+        is_failing = is_unhealthy and not any(worker.may_serve for worker in new)
+        if (is_failing and self._was_failing) or (is_unhealthy and is_last):
             self._roll.is_failing = True
             raise RpctlError("its new workers keep failing", "Check its secrets and its image, and restart it again.")
         self._was_failing = is_failing
-        return is_failing
-
-
-def _version(live: Live) -> int:
-    """0 if Runpod gives none."""
-    with suppress(TypeError, ValueError, OverflowError):
-        return int(live.raw.get("version") or 0)
-    return 0

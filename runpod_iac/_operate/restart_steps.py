@@ -148,7 +148,7 @@ def save_the_way_back(journal: Journal, steps: Sequence[ScaleToZeroAndBack]) -> 
 
 
 def running_workers(api: Api, endpoint_id: str) -> set[str] | None:
-    """Runpod goes on listing standby workers that have no container, so those do not count."""
+    """Those with a container, also one that keeps failing: `--hard` is how users get rid of a worker that is stuck."""
     try:
         return {worker.id for worker in list_workers(api, endpoint_id) if worker.has_container}
     except ApiError:

@@ -15,7 +15,7 @@ from runpod_iac._api.times import moment_of
 from runpod_iac._api.workers import Worker, list_workers
 from runpod_iac._apply.held_secrets import Version, versions_in
 from runpod_iac._kinds.base import Kind, Live
-from runpod_iac._kinds.boots import all_started_after, boot_mark, booted_at, created_at, is_on, may_serve
+from runpod_iac._kinds.boots import all_started_after, boot_mark, booted_at, created_at, is_on
 from runpod_iac._kinds.capabilities import disturbance_of, wanted_by
 from runpod_iac._kinds.fields import NAME
 from runpod_iac._kinds.fleet import HasWorkers
@@ -119,4 +119,4 @@ class _Boots:
             self._workers = []
             with suppress(ApiError):
                 self._workers = list_workers(self._api, self._live.id)
-        return [worker for worker in self._workers or () if may_serve(worker)]
+        return [worker for worker in self._workers or () if worker.may_serve]

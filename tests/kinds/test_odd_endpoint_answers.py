@@ -94,6 +94,6 @@ def test_a_reply_that_trickles_for_ever_ends_at_the_checks_timeout():
         api = Api(origin, "dummy-key", clock=Clock(), redact=Redactor(), request_timeout=3600)
         live = kind.observe({"id": "e", "type": "LOAD_BALANCER", "requestUrls": {"base": origin}})
         with pytest.raises(RpctlError, match="did not pass within 200ms"):
-            kind.check(api, live, None, {"path": "/ping", "timeout": 0.2})
+            kind.check(api, live, None, [{"path": "/ping", "timeout": 0.2}], 1)
         api.close()
         server.shutdown()

@@ -80,8 +80,8 @@ def rewrite(world, path, change):
 @pytest.mark.parametrize(
     ("check", "least", "is_warm", "cold_start", "stale_for", "listings"),
     [
-        (QUEUE, 0, False, 111, 0, 1),
-        (QUEUE, 0, True, 0, 0, 1),
+        (QUEUE, 0, False, 111, 0, 2),
+        (QUEUE, 0, True, 0, 0, 2),
         (QUEUE, 0, True, 111, 100, 2),
         (QUEUE, 1, True, 111, 200, 1),
         (BALANCER, 0, True, 111, 100, 2),
@@ -112,7 +112,7 @@ def test_a_runpod_that_says_less_costs_two_listings_each(world, check, lacking):
 def test_further_checks_of_an_endpoint_need_no_listing(world):
     deploy(world, "check = [{ input = { n = 1 } }, { input = { n = 2 } }]", count=9, stale_for=0)
     world.ok(*RELEASE)
-    assert sum(sent.path.endswith("/workers") for sent in world.requests) == 9
+    assert sum(sent.path.endswith("/workers") for sent in world.requests) == 18
 
 
 @BOTH
@@ -182,7 +182,78 @@ def test_many_paused_endpoints_are_waited_for(world, check):
     for endpoint in world.all("endpoint"):
         world.console("PATCH", f"{LISTING}/{endpoint['id']}", {"workers": {"max": 0}})
     world.ok(*RELEASE)
-    assert sum(sent.path.endswith("/workers") for sent in world.requests) == 9
+    assert sum(sent.path.endswith("/workers") for sent in world.requests) == 18
+
+
+def fail_once(world, is_meant, *, is_anonymous=False, times=1):
+    """Turn the first answers of a worker that is meant into failures. Returns the ids of the workers that failed."""
+    failed = []
+
+    def handler(request, forward):
+        response = forward()
+        is_job = "/lb/" not in request.url.path
+        body = json.loads(response.read()) if is_job else {}
+        worker = body.get("workerId") if is_job else response.headers.get(WORKER_HEADER)
+        if worker and body.get("status", "COMPLETED") == "COMPLETED" and len(failed) < times:
+            if is_meant(response.read().decode()):
+                failed.append(worker)
+                if not is_job:
+                    return httpx.Response(500, text="out of memory", headers={WORKER_HEADER: worker})
+                body = {"id": body["id"], "workerId": worker, "status": "FAILED", "error": "out of memory"}
+        if is_anonymous:
+            body.pop("workerId", None)
+        return httpx.Response(response.status_code, json=body) if is_job else response
+
+    world.on(".*", "/jobs/[^/]+/(run|status/.*)|/lb/.*", handler, times=None)
+    return failed
+
+
+@BOTH
+@pytest.mark.parametrize("count", [1, 9])
+@pytest.mark.parametrize(("least", "cold_start", "stale_for"), [(0, 0, 0), (0, 20, 30), (1, 20, 30)])
+def test_one_failure_of_a_new_worker_rolls_the_release_back(world, check, count, least, cold_start, stale_for):
+    deploy(world, check, count=count, least=least, cold_start=cold_start, stale_for=stale_for)
+    fail_once(world, lambda answer: "app:v2" in answer)
+    result = world.run(*RELEASE)
+    assert (result.code, images(world), "out of memory" in result.err) == (3, {"acme/app:v1"}, True)
+
+
+@pytest.mark.parametrize("count", [1, 9])
+@pytest.mark.parametrize("stale_for", [0, 30])
+def test_a_failure_that_names_no_worker_counts_once_the_old_ones_have_gone(world, count, stale_for):
+    deploy(world, count=count, cold_start=20, stale_for=stale_for)
+    fail_once(world, lambda answer: "app:v2" in answer, is_anonymous=True)
+    assert (world.run(*RELEASE).code, images(world)) == (3, {"acme/app:v1"})
+
+
+@BOTH
+def test_a_failure_counts_although_runpod_has_already_removed_the_new_worker(world, check):
+    deploy(world, check, count=1, stale_for=30)
+    failed = fail_once(world, lambda answer: "app:v2" in answer)
+    rewrite(world, WORKERS, lambda body: body.update(workers=[w for w in body["workers"] if w["id"] not in failed]))
+    assert (world.run(*RELEASE).code, images(world)) == (3, {"acme/app:v1"})
+
+
+@BOTH
+@pytest.mark.parametrize("count", [1, 9])
+def test_failures_of_old_workers_do_not_fail_a_good_release(world, check, count):
+    deploy(world, check, count=count, stale_for=30)
+    failed = fail_once(world, lambda answer: "app:v1" in answer, times=1000)
+    world.ok(*RELEASE)
+    assert (len(set(failed)), images(world)) == (count, {"acme/app:v2"})
+
+
+def test_a_listing_that_calls_an_old_version_current_passes_no_old_worker(world):
+    deploy(world, "check.input.n = 1", count=1, least=1, stale_for=10_000)
+    rewrite(world, WORKERS, lambda body: [worker.update(isStale=False) for worker in body["workers"]])
+    assert (world.run("apply", "--yes", "--var", "tag=broken").code, images(world)) == (3, {"acme/app:v1"})
+
+
+def test_an_old_worker_that_a_check_has_woken_is_left_alone_until_it_stops(world):
+    deploy(world, count=9, stale_for=200)
+    rewrite(world, WORKERS, lambda body: [w.update(uptimeSeconds=None) for w in body["workers"] if w["isStale"]])
+    world.ok(*RELEASE)
+    assert sum(sent.path.endswith("/run") for sent in world.requests) <= 9 * 16
 
 
 def meanwhile(world, change):

@@ -58,14 +58,13 @@ class CanaryStep(Step):
         checks = checks_of(self._kind, deployment.bound(self._planned.resource.options))
         live = self._create()
         self.transaction.tell(Event("waiting", str(self.address), self.action, "checking", live.id))
-        for check in checks:
-            try:
-                self._kind.check(api, live, None, self._kind.as_canary_check(check))
-            except (StoppedError, LockLostError):
-                raise
-            except RpctlError as error:
-                remedy = f"Nothing that serves was changed. {error.remedy}".strip()
-                raise RpctlError(f"its canary failed the check: {error.message}", remedy) from None
+        try:
+            self._kind.check(api, live, None, [self._kind.as_canary_check(check) for check in checks], 1)
+        except (StoppedError, LockLostError):
+            raise
+        except RpctlError as error:
+            remedy = f"Nothing that serves was changed. {error.remedy}".strip()
+            raise RpctlError(f"its canary failed the check: {error.message}", remedy) from None
         self._remove(live)
         return live.id
 

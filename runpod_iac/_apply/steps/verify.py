@@ -11,7 +11,6 @@ from runpod_iac._errors import LockLostError, RpctlError, StoppedError
 from runpod_iac._events import Event
 from runpod_iac._kinds.base import Live
 from runpod_iac._kinds.capabilities import Checked, HasLogs, checks_of
-from runpod_iac._kinds.rollout import sharing_quota
 from runpod_iac._kinds.starting import Starts
 from runpod_iac._kinds.values import Values
 from runpod_iac._plan import records
@@ -37,8 +36,7 @@ class VerifyStep(SettingStep):
         later = {path: value for path, value in values.items() if planned.creates and kind.field(path).after_create}
         awaited = {path: value for path, value in (planned.result | values).items() if path not in later}
         live = self._wait(awaited, planned.live if self._was_restarted() else None)
-        with sharing_quota(len(self.deployment.reads.checked)):
-            is_checked = self._check(live)
+        is_checked = self._check(live)
         if later := {path: value for path, value in later.items() if value != live.values.get(path)}:
             self.set_fields(planned, later)
             live = self._wait(values, None)
@@ -76,13 +74,13 @@ class VerifyStep(SettingStep):
             self.transaction.tell(Event("note", address, message=message))
             return False
         self.transaction.tell(Event("waiting", address, "verify", "checking", live.id))
-        for check in checks:
-            try:
-                kind.check(self.api, live, None if planned.creates else planned.live, check)
-            except (StoppedError, LockLostError):
-                raise
-            except RpctlError as error:
-                raise RpctlError(f"its check failed: {error.message}", self._remedy(error)) from None
+        before = None if planned.creates else planned.live
+        try:
+            kind.check(self.api, live, before, checks, len(self.deployment.reads.checked))
+        except (StoppedError, LockLostError):
+            raise
+        except RpctlError as error:
+            raise RpctlError(f"its check failed: {error.message}", self._remedy(error)) from None
         return True
 
     def _remedy(self, error: RpctlError) -> str:
