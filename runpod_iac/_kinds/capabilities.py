@@ -5,7 +5,7 @@ The layers above ask with `isinstance`, or through the functions at the end, whi
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple
 
 from runpod_iac._api.catalog import Catalog
@@ -220,7 +220,7 @@ class Checked(Kind):
         """False while nothing runs that could answer."""
         raise NotImplementedError
 
-    def check(self, api: Api, live: Live, before: Live | None, checks: list[Json], among: int) -> None:
+    def check(self, api: Api, live: Live, before: Live | None, checks: Sequence[Json], among: int) -> None:
         """Raise RpctlError unless the release passes all checks. `before` is None for a new object.
 
         `among` is how many releases the run checks, which all share the API's quota.

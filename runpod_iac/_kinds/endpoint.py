@@ -304,7 +304,7 @@ class Endpoint(EndpointCanary, RunsCode, UniqueNames, HasWorkers, ClearsRegistry
     def can_check(self, values: Values) -> bool:
         return quota_taken(self, values) > 0
 
-    def check(self, api: Api, live: Live, before: Live | None, checks: list[Json], among: int) -> None:
+    def check(self, api: Api, live: Live, before: Live | None, checks: Sequence[Json], among: int) -> None:
         release = Release(api, live, before, among)
         for check in checks:
             if live.values["type"] == LOAD_BALANCER:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, ClassVar
 
@@ -254,7 +254,7 @@ class Pod(RunsCode, Machine, HoldsData, Checked, ClearsRegistry):
     def can_check(self, values: Values) -> bool:
         return bool(values.get("running", True))
 
-    def check(self, api: Api, live: Live, before: Live | None, checks: list[Json], among: int) -> None:
+    def check(self, api: Api, live: Live, before: Live | None, checks: Sequence[Json], among: int) -> None:
         for check in checks:
             self._check_one(api, live, before, check)
 

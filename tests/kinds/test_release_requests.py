@@ -194,12 +194,12 @@ def fail_once(world, is_meant, *, is_anonymous=False, times=1):
         is_job = "/lb/" not in request.url.path
         body = json.loads(response.read()) if is_job else {}
         worker = body.get("workerId") if is_job else response.headers.get(WORKER_HEADER)
-        if worker and body.get("status", "COMPLETED") == "COMPLETED" and len(failed) < times:
-            if is_meant(response.read().decode()):
-                failed.append(worker)
-                if not is_job:
-                    return httpx.Response(500, text="out of memory", headers={WORKER_HEADER: worker})
-                body = {"id": body["id"], "workerId": worker, "status": "FAILED", "error": "out of memory"}
+        has_answered = worker and body.get("status", "COMPLETED") == "COMPLETED"
+        if has_answered and len(failed) < times and is_meant(response.read().decode()):
+            failed.append(worker)
+            if not is_job:
+                return httpx.Response(500, text="out of memory", headers={WORKER_HEADER: worker})
+            body = {"id": body["id"], "workerId": worker, "status": "FAILED", "error": "out of memory"}
         if is_anonymous:
             body.pop("workerId", None)
         return httpx.Response(response.status_code, json=body) if is_job else response
