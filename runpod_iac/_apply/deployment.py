@@ -41,6 +41,8 @@ class Deployment:
         self.live = {address: each.live for address, each in plan.resources.items()}
         """The latest reading of each object."""
         self.writes: dict[Address, list[Write]] = defaultdict(list)
+        self.rolls: dict[Address, Write] = {}
+        """The writes that only replace workers."""
         self.left_alone: dict[Address, Address] = {}
         """What the undo must not touch, because another deploy has changed this resource, which needs it."""
         self.still_used: dict[Address, Address] = {}

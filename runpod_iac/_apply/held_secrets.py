@@ -2,20 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 from attrs import evolve
 
+from runpod_iac._address import Address
 from runpod_iac._apply.deployment import Deployment
-from runpod_iac._kinds import kind_of
 from runpod_iac._kinds.base import Kind, Live
 from runpod_iac._kinds.boots import boot_mark, is_on
 from runpod_iac._kinds.capabilities import disturbance_of, provided_by, wanted_by
 from runpod_iac._live.account import Account
 from runpod_iac._plan.model import Planned
-from runpod_iac._plan.tokens import replaced_tokens, required_providers, stale_after
-from runpod_iac._state.document import Held, State
+from runpod_iac._plan.rotations import ROLL_IS_DUE, is_rollable, replaced_tokens, stale_after, tokens_held
+from runpod_iac._plan.tokens import required_providers
+from runpod_iac._state.document import Held, Record, State
 
 OUTDATED = ""
 """In place of a version: the secret has been overwritten since."""
@@ -51,25 +52,73 @@ def held_now(kind: Kind, live: Live, tokens: Iterable[str], versions: Mapping[st
     return Held(boot_mark(kind, live), stamps) if stamps else None
 
 
+def with_roll_due(kind: Kind, live: Live, held: Held | None, tokens: Iterable[str]) -> Held:
+    return _marked(kind, live, held, dict.fromkeys(tokens, ROLL_IS_DUE))
+
+
+def _marked(kind: Kind, live: Live, held: Held | None, marks: dict[str, str]) -> Held:
+    boot = boot_mark(kind, live)
+    return Held(boot, (held.secrets if held and held.boot == boot else {}) | marks)
+
+
 def record_held_secrets(deployment: Deployment, state: State) -> None:
     """After an apply: what it started has today's secrets, and the other users of one that it overwrote do not."""
-    resources, providers = deployment.plan.resources, required_providers()
-    written = [(each.kind, live) for at, each in resources.items() if (live := deployment.live[at]) and each.write]
-    versions = versions_in(deployment.context.account) | _versions(each for each in written if each[0] in providers)
+    resources, versions = deployment.plan.resources, _versions_after(deployment)
     replaced = replaced_tokens(resources.values())
-    for address, record in state.resources.items():
-        kind, planned = kind_of(address), resources.get(address)
-        if not (planned and (live := deployment.live[address]) and live.id == record.id and is_on(kind, live.values)):
-            continue
-        held = record.held
-        if _was_started(planned):
-            held = held_now(kind, live, wanted_by(kind, planned.result | deployment.values[address]), versions)
+    for address, record, planned, live in _running(deployment, state):
+        kind, held = planned.kind, record.held
+        if planned.roll or _was_started(planned):
+            held = held_now(kind, live, wanted_by(kind, planned.result | deployment.values[planned.address]), versions)
         if outdated := stale_after(planned, replaced, resources):
-            mark = boot_mark(kind, live)
-            earlier = held.secrets if held and held.boot == mark else {}
-            held = Held(mark, earlier | dict.fromkeys(outdated, OUTDATED))
-        if held != record.held:
-            state.resources[address] = evolve(record, held=held)
+            held = _marked(kind, live, held, dict.fromkeys(outdated, ROLL_IS_DUE if is_rollable(planned) else OUTDATED))
+        # A roll has passed its checks by now.
+        state.resources[address] = evolve(record, held=held, unverified=record.unverified and not planned.roll)
+
+
+def with_rolls_due(deployment: Deployment, state: State) -> State:
+    """After a failure: a secret keeps its new value, so the next apply must roll and check what this one has not."""
+    state, versions = state.copy(), _versions_after(deployment)
+    written = replaced_tokens(each for each in deployment.plan.resources.values() if _has_new_value(deployment, each))
+    for address, record, planned, live in _running(deployment, state):
+        kind, tokens = planned.kind, tokens_held(planned, written)
+        roll = deployment.rolls.get(planned.address)
+        if roll and roll.after:
+            held = held_now(kind, live, wanted_by(kind, live.values), versions)
+        elif tokens and is_rollable(planned) and not _was_released_after(deployment, planned):
+            held = with_roll_due(kind, live, record.held, tokens)
+        else:
+            continue
+        is_unchecked = planned.verifies and not deployment.context.skip_checks
+        state.resources[address] = evolve(record, held=held, unverified=record.unverified or is_unchecked)
+    return state
+
+
+def _running(deployment: Deployment, state: State) -> Iterator[tuple[Address, Record, Planned, Live]]:
+    """By id, because the state may hold an object under the address that it is yet to move from."""
+    addresses = {record.id: address for address, record in state.resources.items()}
+    for planned in deployment.plan.resources.values():
+        live = deployment.live[planned.address]
+        if live and (address := addresses.get(live.id)) and is_on(planned.kind, live.values):
+            yield address, state.resources[address], planned, live
+
+
+def _versions_after(deployment: Deployment) -> dict[str, Version]:
+    providers = required_providers()
+    written = (each for each in deployment.plan.resources.values() if each.write and each.kind in providers)
+    objects = [(each.kind, live) for each in written if (live := deployment.live[each.address])]
+    return versions_in(deployment.context.account) | _versions(objects)
+
+
+def _has_new_value(deployment: Deployment, planned: Planned) -> bool:
+    writes = (write for write in deployment.writes.get(planned.address, ()) if write.after and write.may_stand)
+    return any(planned.creates or any(write.kind.field(path).secret for path in write.sent) for write in writes)
+
+
+def _was_released_after(deployment: Deployment, planned: Planned) -> bool:
+    """Its new workers have read the new secrets, even if the release was then undone."""
+    writes = (write for write in deployment.writes.get(planned.address, ()) if write.after)
+    was_released = any(write.kind.field(path).disturbs for write in writes for path in write.sent)
+    return was_released and planned.roll is not None and planned.roll.by_release
 
 
 def _was_started(planned: Planned) -> bool:

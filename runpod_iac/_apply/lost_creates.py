@@ -12,6 +12,7 @@ from runpod_iac._kinds.capabilities import takes_suffix
 from runpod_iac._kinds.names import as_sent, with_fresh_suffix
 from runpod_iac._plan import records
 from runpod_iac._plan.context import Context
+from runpod_iac._plan.earlier_secrets import latest_record, superseded
 from runpod_iac._plan.model import Planned
 from runpod_iac._plan.operations import Create
 from runpod_iac._state.document import Intent, Record
@@ -38,6 +39,7 @@ def create_intent(planned: Planned, context: Context, now: float) -> Intent:
         first_release=planned.first_release,
         fallbacks=sorted(resource.fallback_paths),
         member=context.member_of(kind),
+        earlier_secrets=superseded(old, fields) if (old := latest_record(context, planned)) else {},
     )
     likeness = {
         path: plain_hash(spec.type.loose_form(value))

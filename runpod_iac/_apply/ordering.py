@@ -12,12 +12,13 @@ from runpod_iac._apply.deployment import Deployment
 from runpod_iac._apply.steps.canary import CanaryStep
 from runpod_iac._apply.steps.create import CreateStep
 from runpod_iac._apply.steps.delete import DeleteFirstStep
+from runpod_iac._apply.steps.roll import CheckRollStep, RollStep
 from runpod_iac._apply.steps.update import DrainStep, LowerStep, UpdateStep
 from runpod_iac._apply.steps.verify import VerifyStep
 from runpod_iac._apply.transaction import Order, Step
 from runpod_iac._kinds.base import Effect
 from runpod_iac._plan.model import Plan
-from runpod_iac._plan.operations import Canary, Create, Delete, Update, Upload, Verify, Why
+from runpod_iac._plan.operations import Canary, Create, Delete, Roll, Update, Upload, Verify, Why
 
 
 class Phase(Enum):
@@ -31,6 +32,8 @@ class Phase(Enum):
     """Its node is named by the volume and the file, since several resources can share one bundle."""
     CANARY = auto()
     WRITE = auto()
+    ROLL = auto()
+    CHECK_ROLL = auto()
     VERIFY = auto()
     BARRIER = auto()
 
@@ -65,6 +68,10 @@ def steps_of(deployment: Deployment, order: Order) -> dict[Hashable, Step]:
                 steps[Node(Phase.CANARY, address)] = CanaryStep(deployment, resources[address])
             case Verify(address):
                 steps[Node(Phase.VERIFY, address)] = VerifyStep(deployment, resources[address])
+            case Roll(address, by_release=False):
+                steps[Node(Phase.ROLL, address)] = RollStep(deployment, resources[address])
+                if resources[address].verifies:
+                    steps[Node(Phase.CHECK_ROLL, address)] = CheckRollStep(deployment, resources[address])
             case Delete(why=Why.REPLACED_FIRST):
                 steps[Node(Phase.DELETE_FIRST, operation.address)] = DeleteFirstStep(deployment, operation)
             case Delete(is_drained=True):
@@ -111,10 +118,26 @@ def order_of(plan: Plan) -> Order:
     for upload in plan.uploads:
         needs[_upload_node(upload)] = [Node(Phase.VERIFY, upload.volume)]
         needs[Node(Phase.WRITE, upload.address)].append(_upload_node(upload))
+    _roll_after_secrets(plan, needs)
     _free_quota_first(plan, needs)
     _try_canaries_first(plan, needs)
     _put_off(one_way, needs)
     return needs
+
+
+def _roll_after_secrets(plan: Plan, needs: _Needs) -> None:
+    for roll in (each.roll for each in plan.resources.values() if each.roll):
+        write, rolling, check, verify = (
+            Node(phase, roll.address) for phase in (Phase.WRITE, Phase.ROLL, Phase.CHECK_ROLL, Phase.VERIFY)
+        )
+        secrets = [Node(Phase.VERIFY, secret) for secret in roll.secrets]
+        needs[check] = [rolling]
+        if roll.can_wait:
+            needs[write] += secrets
+            needs[rolling] = [write]
+            needs[verify].append(check)
+        else:
+            needs[rolling] = [verify, *secrets]
 
 
 def _free_quota_first(plan: Plan, needs: _Needs) -> None:

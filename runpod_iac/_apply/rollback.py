@@ -8,6 +8,7 @@ from runpod_iac._apply.deployment import Deployment
 from runpod_iac._apply.journal import Journal
 from runpod_iac._apply.writes import Write
 from runpod_iac._kinds.capabilities import Storage
+from runpod_iac._plan.earlier_secrets import superseded
 from runpod_iac._state.document import Entry, State
 
 
@@ -49,6 +50,7 @@ def _keep_updated(state: State, journal: Journal, write: Write) -> None:
         state.resources[write.address] = evolve(
             old,
             fields=fields,
+            earlier_secrets=superseded(old, fields),
             dependencies=sorted({*old.dependencies, *new.dependencies}),
             unverified=old.unverified or (new.unverified and is_new_release),
             fallbacks=sorted({*old.fallbacks} - {*paths} | {*new.fallbacks} & {*paths}),

@@ -15,7 +15,7 @@ from runpod_iac._apply.deleting import delete_own
 from runpod_iac._apply.journal import Journal
 from runpod_iac._apply.steps.task import TaskStep
 from runpod_iac._apply.transaction import Step, Transaction
-from runpod_iac._engine import bundles, code, pins
+from runpod_iac._engine import bundles, code, pins, recalling
 from runpod_iac._engine.planning import read_context
 from runpod_iac._engine.session import Session
 from runpod_iac._engine.states import edit_if_free
@@ -47,6 +47,7 @@ class TaskPod:
     """The pod of one run of a task. It is planned and created under the lock, and removed without it."""
 
     def __init__(self, session: Session, api: Api, stack: Stack, ledger: Ledger, address: Address) -> None:
+        recalling.check_task(session, stack, ledger.state, address)
         task = stack.tasks[address]
         needed = closure(task.needs, {at: resource.needs for at, resource in stack.resources.items()})
         resources = [task, *(resource for at, resource in stack.resources.items() if at in needed)]

@@ -242,6 +242,18 @@ class HasCanary(Checked, UsesQuota):
         raise NotImplementedError
 
 
+class Rolls(Kind):
+    """Its workers can be replaced one by one, with no outage and no change to its settings."""
+
+    def release_again(self, api: Api, live: Live, mark: str) -> Json | None:
+        """Ask for a release that differs from the last only in this mark."""
+        raise NotImplementedError
+
+    def release_mark(self, live: Live) -> str:
+        """The mark that it was last given, if any."""
+        raise NotImplementedError
+
+
 class HasLogs(Kind):
     """It runs containers, which print logs and read secrets when they start."""
 

@@ -13,7 +13,7 @@ from runpod_iac._api.logs import last_lines, worker_logs
 from runpod_iac._api.workers import list_workers
 from runpod_iac._errors import RpctlError
 from runpod_iac._kinds.base import Effect, Finding, Live, Surroundings, dig
-from runpod_iac._kinds.capabilities import Cost, UniqueNames, quota_taken
+from runpod_iac._kinds.capabilities import Cost, Rolls, UniqueNames, quota_taken
 from runpod_iac._kinds.checks import CHECK, validate_checks
 from runpod_iac._kinds.container import CONTAINER, ENV
 from runpod_iac._kinds.endpoint_fields import CUDA, ENDPOINT_FIELDS, LOAD_BALANCER, POOLS, EndpointCanary
@@ -65,7 +65,7 @@ def endpoint_url(live: Live) -> str:
     return (request_url(live, "run") or f"https://api.runpod.ai/v2/{live.id}").removesuffix("/run")
 
 
-class Endpoint(EndpointCanary, RunsCode, UniqueNames, HasWorkers, ClearsRegistry):
+class Endpoint(EndpointCanary, RunsCode, UniqueNames, HasWorkers, Rolls, ClearsRegistry):
     """A serverless endpoint. A change to its container or hardware is a new release, which its workers roll over to."""
 
     name = "endpoint"
@@ -256,6 +256,9 @@ class Endpoint(EndpointCanary, RunsCode, UniqueNames, HasWorkers, ClearsRegistry
         elif "volumes" in paths:
             body["networkVolumes"] = values.get("volumes", [])
         return body
+
+    def release_mark(self, live: Live) -> str:
+        return restart_mark(live)
 
     def release_again(self, api: Api, live: Live, mark: str) -> Json | None:
         """Runpod makes a release only for a change, and env is the one place where a change does no harm."""

@@ -12,6 +12,7 @@ from typing import Any
 from runpod_iac._api.client import Json
 from runpod_iac._kinds.base import Finding
 from runpod_iac._kinds.values import ValueType, as_text
+from runpod_iac._redaction import find_credential, looks_like_credential
 
 PLACEHOLDER = re.compile(r"\{\{\s*+RUNPOD_SECRET_([^\s{}]++)\s*+\}\}")
 
@@ -24,14 +25,7 @@ _UNSEEN = re.compile("[\u200b\u2060\ufeff\x1b]|\\A[\u201c\u2018].*[\u201d\u2019]
 _UNFILLED = re.compile(r"<(?:your|insert|paste|api|token|secret)[\w -]*+>|your[_-][\w-]*here", re.IGNORECASE)
 _USE_REF = 'Write "${secret.KEY.ref}", or exactly "{{ RUNPOD_SECRET_name }}".'
 
-_ISSUED = re.compile(
-    r"(?<![\w-])(?:hf_|rp[as]_|gh[pousr]_|gsk_|r8_|npm_|[sr]k_(?:live|test)_)[A-Za-z0-9]{12}"
-    r"|(?<![\w-])(?:sk-|github_pat_|glpat-|xox[a-z]-|AIza|xai-|pplx-|nvapi-|tskey-|pypi-|dckr_pat_)(?=[\w-]{0,80}\d)"
-    r"[\w-]{20}"
-    r"|\b(?:AKIA|ASIA)[A-Z0-9]{16}|(?<![\w-])eyJ[\w-]{10,}+\.eyJ|PRIVATE KEY-----"
-    r"|://[^/\s:@]*+:[^\s/@$]++@|hooks\.slack\.com/services/|discord\.com/api/webhooks/"
-)
-"""The shapes that issuers give their keys, and a password in a URL."""
+_SHORTEST_KEY = 12
 _CREDENTIAL_KEY = re.compile(
     r"(?:\A|_)(?:(?<!EOS_)(?<!BOS_)(?<!PAD_)(?<!UNK_)(?<!STOP_)(?<!MAX_)TOKEN|SECRET|PASS(?:WD|PHRASE)?|[A-Z]{0,9}PASSWORD"
     r"|(?:API|ACCESS|SECRET|PRIVATE|AUTH|LICENSE|ENCRYPTION|SIGNING|MASTER|SERVICE|ACCOUNT|APP)_?KEY)\Z"
@@ -43,7 +37,14 @@ def is_typed_credential(key: str, value: str) -> bool:
     """Unlike `looks_like_credential`, this says no when in doubt, because a warning that is often wrong is ignored."""
     text = PLACEHOLDER.sub("$", value).strip()
     is_named_so = _CREDENTIAL_KEY.search(key.upper().replace("-", "_")) and "RUNPOD_SECRET" not in value.upper()
-    return bool(_ISSUED.search(text) or (is_named_so and not _NO_CREDENTIAL.fullmatch(text)))
+    return bool(find_credential(text) or (is_named_so and not _NO_CREDENTIAL.fullmatch(text)))
+
+
+def may_be_credential(key: str, value: str) -> bool:
+    """For a value that is about to be published. A vague name counts too, if the value is long enough for a key."""
+    text = PLACEHOLDER.sub("$", value).strip()
+    could_be_a_key = len(text) >= _SHORTEST_KEY and not _NO_CREDENTIAL.fullmatch(text) and not text.startswith("ssh-")
+    return is_typed_credential(key, value) or (could_be_a_key and looks_like_credential(key, text))
 
 
 def typed_credential(path: str, variable: str) -> Finding:

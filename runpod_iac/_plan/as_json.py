@@ -7,7 +7,7 @@ from typing import Any, NotRequired, TypedDict
 from runpod_iac._plan.changes import Change
 from runpod_iac._plan.checks import PlannedChecks
 from runpod_iac._plan.model import Costs, Plan
-from runpod_iac._plan.operations import FieldChange
+from runpod_iac._plan.operations import FieldChange, LeftAlone
 
 FORMAT_VERSION = 1
 
@@ -59,6 +59,14 @@ class CanaryJson(TypedDict):
     first: list[str]
 
 
+class LeftAloneJson(TypedDict):
+    address: str
+    id: str
+    fields: list[FieldJson]
+    reason: str
+    repair: str
+
+
 class PlanJson(TypedDict):
     format_version: int
     changes: list[ChangeJson]
@@ -66,20 +74,33 @@ class PlanJson(TypedDict):
     cost: CostJson
     checks: list[ChecksJson]
     canaries: list[CanaryJson]
+    left_alone: list[LeftAloneJson]
 
 
 def plan_json(plan: Plan) -> PlanJson:
     return PlanJson(
         format_version=FORMAT_VERSION,
         changes=[_change(change, plan.costs_of(change)) for change in plan.changes],
-        notes=[*plan.kept, *plan.notes],
+        notes=[*plan.kept, *map(_left_alone_note, plan.left_alone), *plan.notes],
         cost=_cost(plan.costs),
         checks=[_checks(checks) for checks in plan.checks.values()],
         canaries=[
             CanaryJson(address=each.address, runs="skipped" if each.is_skipped else "now", first=[*each.first])
             for each in plan.canaries
         ],
+        left_alone=[_left_alone(each) for each in plan.left_alone],
     )
+
+
+def _left_alone(left: LeftAlone) -> LeftAloneJson:
+    fields = [field_json(field) for field in left.fields]
+    return LeftAloneJson(address=str(left.address), id=left.id, fields=fields, reason=left.reason, repair=left.command)
+
+
+def _left_alone_note(left: LeftAlone) -> str:
+    """For a script that shows only the changes and the notes."""
+    paths = ", ".join(field.path for field in left.fields)
+    return f"{left.address}: Its drift in {paths} is left alone. {left.reason} To repair it, run: {left.command}"
 
 
 def _cost(costs: Costs) -> CostJson:

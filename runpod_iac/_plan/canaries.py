@@ -1,4 +1,4 @@
-"""Planning canaries: which releases get one, what must be made before it, and how many fit the quota at once."""
+"""Planning canaries: which releases get one, what must be made before it, and how many can run at once."""
 
 from __future__ import annotations
 
@@ -8,8 +8,17 @@ from runpod_iac import _advice as advice
 from runpod_iac._address import Address
 from runpod_iac._kinds.base import Effect
 from runpod_iac._kinds.canary_names import is_canary_of
-from runpod_iac._kinds.capabilities import Copied, HasCanary, checks_of, provided_by, wanted_by, wants_canary
+from runpod_iac._kinds.capabilities import (
+    Copied,
+    HasCanary,
+    checks_of,
+    estimated_cost,
+    provided_by,
+    wanted_by,
+    wants_canary,
+)
 from runpod_iac._plan.context import Context
+from runpod_iac._plan.cost import cost_now, exceeds_cap, refuse_cost, total
 from runpod_iac._plan.gate import Candidate
 from runpod_iac._plan.model import Planned
 from runpod_iac._plan.notes import Remarks, listed
@@ -39,7 +48,10 @@ def plan_canaries(
         return [Canary(each.address, is_skipped=True) for each in tried]
     for each in tried:
         _check(each, order, first[each.address], remarks)
-    room = _room(context, tried, [planned[address] for address in made_first], deletes, remarks) if tried else 1
+    if not tried:
+        return []
+    new = [planned[address] for address in made_first]
+    room = min(_room(context, tried, new, deletes, remarks), _affordable(context, tried, new, deletes, remarks))
     return [
         Canary(each.address, first[each.address], follows=tried[number - room].address if number >= room else None)
         for number, each in enumerate(tried)
@@ -133,6 +145,30 @@ def _check(planned: Planned, order: _Order, first: Sequence[Address], remarks: R
         for finding in kind.refuse_writing(kind.as_canary(planned.result) | samples(resource.options)):
             if finding.path == kind.check_field.path:
                 remarks.report(resource, finding)
+
+
+def _affordable(
+    context: Context, tried: list[Planned], made_first: list[Planned], deletes: Sequence[Delete], remarks: Remarks
+) -> int:
+    """How many canaries `max_hourly_cost` allows at once. They run beside the stack as it is before the writes."""
+    if context.stack.max_hourly_cost is None:
+        return len(tried)
+    catalog = context.account.catalog
+    costs = [
+        (estimated_cost(each.kind, each.kind.as_canary(each.result), catalog), each.address)
+        for each in tried
+        if isinstance(each.kind, HasCanary)
+    ]
+    deployed = cost_now(context, context.state.entries(), {delete.id for delete in deletes if delete.is_canary})
+    during = total([deployed, *(estimated_cost(each.kind, each.result, catalog) for each in made_first)])
+    for count, (cost, address) in enumerate(sorted(costs, key=lambda pair: -pair[0].hourly_max)):
+        if exceeds_cap(context, during := total([during, cost])):
+            if not count:
+                what = f"with the canary of {address} at ${cost.hourly_max:.2f}, the stack"
+                remedy = f"Raise the cap, or first apply a lower `workers.max`. {_SKIP}"
+                refuse_cost(context, what, during, remedy, remarks)
+            return max(count, 1)
+    return len(tried)
 
 
 def _room(

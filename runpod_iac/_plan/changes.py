@@ -22,6 +22,7 @@ from runpod_iac._plan.operations import (
     Operation,
     Reinstate,
     Remember,
+    Roll,
     SetOutput,
     Update,
     Upload,
@@ -29,7 +30,7 @@ from runpod_iac._plan.operations import (
     Why,
 )
 
-_OfOneResource = Create | Update | Upload | Verify | Canary | Move | Adopt | Reinstate | Remember
+_OfOneResource = Create | Update | Upload | Verify | Roll | Canary | Move | Adopt | Reinstate | Remember
 
 
 class Action(StrEnum):
@@ -87,12 +88,13 @@ def changes_of(operations: Sequence[Operation]) -> Iterator[Change]:
 def _of_resource(address: str, operations: list[_OfOneResource]) -> Change:
     reasons = [reason for operation in operations for reason in _reasons(operation)]
     write = next((operation for operation in operations if isinstance(operation, Create | Update)), None)
-    effects = [effect for effect in Effect if write and effect in write.effects]
+    types = {type(operation) for operation in operations}
+    caused = {*(write.effects if write else ()), *([Effect.ROLLS_WORKERS] if Roll in types else ())}
+    effects = [effect for effect in Effect if effect in caused]
     if isinstance(write, Create):
         action = Action.REPLACE if write.replaces else Action.CREATE
         return Change(address, action, write.replaces, reasons, effects, write.fields, write.vanished)
-    types = {type(operation) for operation in operations}
-    ranked = ((Adopt, Action.ADOPT), (Move, Action.MOVE), (Update, Action.UPDATE), (Upload, Action.UPDATE))
+    ranked = [(Adopt, Action.ADOPT), (Move, Action.MOVE), *((each, Action.UPDATE) for each in (Update, Upload, Roll))]
     action = next((action for of_type, action in ranked if of_type in types), Action.RECORD)
     last = next((operation for operation in reversed(operations) if not isinstance(operation, Upload | Canary)), None)
     assert not isinstance(last, Create)

@@ -52,7 +52,7 @@ class PlannedChecks:
 def planned_checks(resources: Iterable[Planned], *, skip_checks: bool) -> Iterator[PlannedChecks]:
     for planned in resources:
         kind = planned.kind
-        if not (planned.is_managed and isinstance(kind, Checked)):
+        if not ((planned.is_managed or planned.roll) and isinstance(kind, Checked)):
             continue
         checks = planned.resource.options.get(kind.check_field.path)
         edit = _edit(planned.record.check if planned.record else None, _digest(planned.resource, kind))

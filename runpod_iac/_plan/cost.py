@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from runpod_iac._address import Address
 from runpod_iac._errors import Problem
@@ -12,7 +12,9 @@ from runpod_iac._plan.context import Context
 from runpod_iac._plan.model import Costs, Planned
 from runpod_iac._plan.notes import Remarks
 from runpod_iac._plan.operations import Delete
-from runpod_iac._state.document import State
+from runpod_iac._state.document import Entry, State
+
+_NOT_ENFORCED = "Some prices are unknown, so `max_hourly_cost` could not be enforced."
 
 
 def total(costs: Iterable[Cost]) -> Cost:
@@ -36,15 +38,51 @@ def plan_costs(context: Context, state: State, planned: Mapping[Address, Planned
     return Costs(total(before.values()), total(after))
 
 
+def cost_now(context: Context, entries: Iterable[Entry], without: Collection[str] = ()) -> Cost:
+    """What these objects cost as they are, leaving out some ids."""
+    return total(
+        estimated_cost(kind_of(entry.address), live.values, context.account.catalog)
+        for entry in entries
+        if entry.record.id not in without and (live := context.live(entry.address, entry.record))
+    )
+
+
+def exceeds_cap(context: Context, cost: Cost) -> bool:
+    return context.stack.max_hourly_cost is not None and cost.hourly_max > context.stack.max_hourly_cost
+
+
 def enforce_cap(context: Context, after: Cost, remarks: Remarks, *, writes: bool) -> None:
-    stack = context.stack
-    if (cap := stack.max_hourly_cost) is None or context.options.destroy:
+    if context.stack.max_hourly_cost is None or context.options.destroy:
         return
-    if after.hourly_max > cap:
-        message = f"the stack could cost ${after.hourly_max:.2f} an hour at `workers.max`, and `max_hourly_cost` is "
-        remedy = "Lower `workers.max`, choose cheaper GPUs, or raise the cap."
-        resource, tables = next(iter(stack.resources.values()), None), [("stage", stack.stage, "stack"), ("stack",)]
-        place = resource.sources.locate(tables, ("max_hourly_cost",)) if resource else ()
-        remarks.problems.append(Problem(f"{message}${cap:.2f}", remedy, "", *place))
+    if exceeds_cap(context, after):
+        refuse_cost(context, "the stack", after, "Lower `workers.max`, choose cheaper GPUs, or raise the cap.", remarks)
     elif writes and not after.priced:
-        remarks.notes.add("Some prices are unknown, so `max_hourly_cost` could not be enforced.")
+        remarks.notes.add(_NOT_ENFORCED)
+
+
+def enforce_cap_on_task(context: Context, task: Planned, remarks: Remarks) -> None:
+    """The task runs beside all that is deployed, and beside the tasks that run already."""
+    if context.stack.max_hourly_cost is None:
+        return
+    own = estimated_cost(task.kind, task.known, context.account.catalog)
+    during = total([own, cost_now(context, context.state.entries())])
+    if exceeds_cap(context, during):
+        what = f"with {task.address} at ${own.hourly_max:.2f}, the stack"
+        refuse_cost(context, what, during, "Give the task fewer or cheaper GPUs, or raise the cap.", remarks)
+    elif not during.priced:
+        remarks.notes.add(_NOT_ENFORCED)
+
+
+def refuse_cost(context: Context, what: str, cost: Cost, remedy: str, remarks: Remarks) -> None:
+    stack = context.stack
+    message = (
+        f"{what} could cost ${cost.hourly_max:.2f} an hour at `workers.max`, "
+        f"and `max_hourly_cost` is ${stack.max_hourly_cost:.2f}"
+    )
+    if tasks := cost_now(context, context.state.tasks).hourly_max:
+        addresses = ", ".join(dict.fromkeys(entry.address for entry in context.state.tasks))
+        remedy += f" Tasks that run now account for ${tasks:.2f} ({addresses})."
+    resource = next(iter([*stack.resources.values(), *stack.tasks.values()]), None)
+    tables = [("stage", stack.stage, "stack"), ("stack",)]
+    place = resource.sources.locate(tables, ("max_hourly_cost",)) if resource else ()
+    remarks.problems.append(Problem(message, remedy, "", *place))

@@ -16,7 +16,7 @@ from runpod_iac._kinds.values import DesiredValues, Values
 from runpod_iac._plan.changes import Action, Change, changes_of
 from runpod_iac._plan.checks import PlannedChecks
 from runpod_iac._plan.context import Options
-from runpod_iac._plan.operations import Canary, Create, Delete, LeftAlone, Move, Operation, Update, Upload
+from runpod_iac._plan.operations import Canary, Create, Delete, LeftAlone, Move, Operation, Roll, Update, Upload
 from runpod_iac._stack.model import UNKNOWN, Resource
 from runpod_iac._state.document import Record
 
@@ -37,7 +37,10 @@ class Planned:
     verifies: bool = False
     first_release: bool = False
     """Some of its values keep the meaning that the first release gave them."""
+    unset: tuple[str, ...] = ()
+    """The fields that keep a value from the environment, although their variable is not set now."""
     left_alone: LeftAlone | None = None
+    roll: Roll | None = None
 
     @property
     def address(self) -> Address:

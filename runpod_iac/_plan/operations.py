@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from attrs import evolve, field, frozen
 
+from runpod_iac import _advice as advice
 from runpod_iac._address import Address
 from runpod_iac._kinds.base import Effect
 from runpod_iac._plan.gate import Candidate, Permit
@@ -99,6 +100,10 @@ class LeftAlone:
     repair: tuple[str, ...]
     """The flags with which an apply repairs it."""
 
+    @property
+    def command(self) -> str:
+        return advice.command("apply", *self.repair)
+
 
 @frozen
 class Upload:
@@ -120,6 +125,26 @@ class Verify:
     id: str | None
     reasons: tuple[str, ...] = ()
     """Empty when it simply follows a write."""
+
+
+@frozen
+class Roll:
+    """Replace an object's workers once its secrets are written, so that they read the new values. Then check them."""
+
+    address: Address
+    id: str
+    secrets: tuple[Address, ...]
+    """Empty if an earlier run wrote them."""
+    can_wait: bool
+    """Its update, and whatever needs it, can wait for the secrets."""
+    by_release: bool
+    """Its update replaces the workers, so nothing more is sent."""
+
+    @property
+    def reasons(self) -> tuple[str, ...]:
+        if not self.secrets:
+            return ("an earlier run changed a secret that it uses, and its workers still hold the old value",)
+        return () if self.by_release else (f"its workers must read the new value of {', '.join(self.secrets)}",)
 
 
 @frozen
@@ -227,7 +252,19 @@ class SetOutput:
 
 
 Operation = (
-    Create | Update | Upload | Verify | Canary | Delete | Move | Adopt | Reinstate | Forget | Remember | SetOutput
+    Create
+    | Update
+    | Upload
+    | Verify
+    | Roll
+    | Canary
+    | Delete
+    | Move
+    | Adopt
+    | Reinstate
+    | Forget
+    | Remember
+    | SetOutput
 )
 
 

@@ -15,9 +15,10 @@ from runpod_iac._plan import preflight, tokens, variables
 from runpod_iac._plan.change_costs import change_costs
 from runpod_iac._plan.checks import planned_checks
 from runpod_iac._plan.context import Context
-from runpod_iac._plan.cost import enforce_cap, plan_costs
+from runpod_iac._plan.cost import enforce_cap, enforce_cap_on_task, plan_costs
 from runpod_iac._plan.destroying import adopt_by_name
 from runpod_iac._plan.diff import caught_up_paths
+from runpod_iac._plan.earlier_secrets import refuse_earlier_secrets
 from runpod_iac._plan.model import Plan, Planned, TaskPlan
 from runpod_iac._plan.notes import Remarks, warnings_about
 from runpod_iac._plan.operations import Create, Delete, Operation, SetOutput, prepared
@@ -26,6 +27,7 @@ from runpod_iac._plan.quota import plan_quota
 from runpod_iac._plan.removals import COPIED_FOLDER_REMEDY, Removals
 from runpod_iac._plan.resolving import Resolver
 from runpod_iac._plan.resources import ResourcePlanner
+from runpod_iac._plan.rotations import note_rotations, with_rolls
 from runpod_iac._plan.selection import closure, select
 from runpod_iac._stack.graph import refs_in
 from runpod_iac._stack.model import UNKNOWN, Lookup, Stack, render
@@ -37,10 +39,11 @@ def make_plan(context: Context) -> Plan:
     options, remarks = context.options, Remarks()
     if not options.destroy:
         refuse_other_stack(context)
-    selected = select(context, remarks)
-    planner = ResourcePlanner(context, () if options.destroy else selected, remarks)
+    selected = select(context, remarks) - context.kept
+    planner = ResourcePlanner(context, () if options.destroy else selected, remarks, spares_data=True)
     planned = {} if options.destroy else planner.plan_all()
     operations = planner.operations + list(adopt_by_name(context, remarks) if options.destroy else ())
+    operations = with_rolls(context, planned, operations)
     if context.shipping:
         from runpod_iac._plan.code import CodePlanner
 
@@ -53,6 +56,7 @@ def make_plan(context: Context) -> Plan:
 
     managed = [each for each in planned.values() if each.is_managed]
     tokens.refuse_dangling(context.account, planned.values(), managed, {delete.id for delete in deletes}, remarks)
+    refuse_earlier_secrets(context, managed, remarks)
     quota, drained = plan_quota(context.account, planned, deletes, remarks)
     if any(each.write and wants_canary(each.kind, each.resource.options) for each in managed):
         from runpod_iac._plan.canaries import plan_canaries
@@ -61,6 +65,7 @@ def make_plan(context: Context) -> Plan:
     costs = plan_costs(context, state, planned, deletes)
     enforce_cap(context, costs.after, remarks, writes=any(each.write for each in managed))
     remarks.problems += policy_problems(context, managed)
+    variables.refuse_unasked(context, selected, [*operations, *removals.operations], remarks)
     remarks.raise_problems()
 
     operations += [
@@ -70,7 +75,7 @@ def make_plan(context: Context) -> Plan:
     # Any apply renews the outputs, so they are a change of their own only when nothing else is.
     if not (operations or options.destroy or options.is_partial):
         operations += _output_changes(context, planned, planner.resolver.lookup)
-    tokens.note_rotations(planned.values(), remarks)
+    note_rotations(context, planned, {delete.id for delete in deletes}, remarks)
     _note_strays(state, remarks)
     if operations and not (options.destroy or context.is_rollback):
         variables.note_variables(context, remarks)
@@ -86,7 +91,7 @@ def make_plan(context: Context) -> Plan:
         _all_notes(context, remarks, [each for each in managed if each.write]),
         has_state=bool(context.state.serial),
         change_costs=change_costs(context.account.catalog, planned, operations),
-        checks={each.address: each for each in planned_checks(managed, skip_checks=context.skip_checks)},
+        checks={each.address: each for each in planned_checks(planned.values(), skip_checks=context.skip_checks)},
         has_strays=bool(state.strays),
     )
 
@@ -97,7 +102,9 @@ def with_catching_up(plan: Plan, context: Context) -> Plan:
         return plan
     plan = evolve(plan, has_new_vars=variables.has_news(context))
     has_caught_up = context.has_new_pins or any(_has_caught_up(each, context) for each in plan.resources.values())
-    return evolve(plan, has_caught_up=has_caught_up)
+    # An object that was handed over is claimed by the first apply that declares it, even one with nothing to send.
+    claims = any(each.is_managed and each.record and each.record.is_unclaimed for each in plan.resources.values())
+    return evolve(plan, has_caught_up=has_caught_up or claims)
 
 
 def _has_caught_up(planned: Planned, context: Context) -> bool:
@@ -130,6 +137,7 @@ def plan_task(context: Context, address: Address) -> TaskPlan:
         remarks.report(planned.resource, finding)
     tokens.refuse_dangling(context.account, (), [planned], set(), remarks)
     remarks.problems += policy_problems(context, [planned])
+    enforce_cap_on_task(context, planned, remarks)
     uploads = []
     if context.shipping and not remarks.problems:
         from runpod_iac._plan.code import CodePlanner

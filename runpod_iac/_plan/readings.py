@@ -2,10 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 
+from attrs import evolve
+
+from runpod_iac._kinds.base import Finding
 from runpod_iac._kinds.values import DesiredValues
+from runpod_iac._plan.model import Planned
+from runpod_iac._redaction import masker
 from runpod_iac._stack.model import UNKNOWN, Resource
+from runpod_iac._stack.syntax import EnvRef, nodes_in
 from runpod_iac._state.document import Hashes, Record
 from runpod_iac._state.hashes import Hasher, is_fingerprint
 
@@ -37,7 +43,7 @@ def only_read_differently(
 
 
 def fallen_back(resource: Resource, changed: Collection[str], record: Record) -> list[str]:
-    """The credentials among these fields that came from the environment, and would now get a literal fallback."""
+    """Those of these fields that came from the environment, and would now lose that value to a fallback."""
     return [
         path
         for path in changed
@@ -45,3 +51,43 @@ def fallen_back(resource: Resource, changed: Collection[str], record: Record) ->
         and path not in record.fallbacks
         and is_fingerprint(record.fields.get(path, Hashes()).applied)
     ]
+
+
+def unset_findings(planned: Planned, written: Collection[str], *, is_replaced: bool) -> Iterator[Finding]:
+    """A note for each value that is kept, or a refusal where the write cannot keep it."""
+    kind = planned.kind
+    for path in planned.unset:
+        has_literal = _has_literal(planned.resource, path)
+        message = f"`{path}` came from the environment, and its variable is not set now"
+        otherwise = "To write the literal after all, set the variable to it."
+        remedy = f"Set the variable. {otherwise if has_literal else 'To do without it, take it out of the stack file.'}"
+        if kind.field(path).readable:
+            is_lost = is_replaced and has_literal
+        else:
+            # Fields that cannot be read back may have to be sent together.
+            is_lost = is_replaced or any(not kind.field(other).readable for other in written)
+        if is_lost:
+            yield Finding(path, f"{message}, so the fallback would overwrite it", remedy)
+        else:
+            fate = "The fallback does not overwrite it" if has_literal else "It keeps its value"
+            yield Finding(path, f"{message}. {fate}", remedy, is_warning=True)
+
+
+def _has_literal(resource: Resource, path: str) -> bool:
+    return any(isinstance(node, EnvRef) and node.fallback for node in nodes_in(resource.expanded.get(path)))
+
+
+def with_live_values(planned: Planned) -> Planned:
+    """For a replacement: the new object gets the kept values as the stack's own secrets, so it goes on owning them."""
+    assert planned.live
+    resource, live = planned.resource, planned.live.values
+    kept = {path: live[path] for path in planned.unset if path in live}
+    # Runpod may quote the request in an error.
+    masker.current().learn(value for value in kept.values() if isinstance(value, str))
+    resource = evolve(
+        resource,
+        ignore=tuple(path for path in resource.ignore if path not in kept),
+        fallback_paths=resource.fallback_paths - kept.keys(),
+        secret_paths={path: set[str]() for path in kept} | resource.secret_paths,
+    )
+    return evolve(planned, resource=resource, values=DesiredValues(planned.values | kept))

@@ -11,6 +11,7 @@ from runpod_iac._kinds.base import Live
 from runpod_iac._kinds.fields import NAME, Field
 from runpod_iac._kinds.names import as_sent
 from runpod_iac._kinds.values import Values
+from runpod_iac._plan.earlier_secrets import superseded
 from runpod_iac._plan.model import Planned
 from runpod_iac._redaction import masker
 from runpod_iac._stack.model import UNKNOWN, Resource, covers
@@ -66,8 +67,10 @@ def renewed(
         # A name that the stack did not give may hold a secret that someone pasted into the console.
         name=live.name if NAME.path in up_to_date else masker.current().text(live.name),
         fields=fields,
+        earlier_secrets=superseded(record, fields),
         dependencies=sorted(resource.needs),
         protect=planned.protect,
+        is_unclaimed=False,
         unmanaged=[path for path in record.unmanaged if path not in up_to_date],
         fallbacks=sorted((set(record.fallbacks) - up_to_date) | (resource.fallback_paths & up_to_date)),
     )

@@ -13,6 +13,7 @@ from runpod_iac._kinds.base import Effect, Live, not_understood
 from runpod_iac._kinds.capabilities import (
     Checked,
     HasAttributes,
+    HasContainerDisk,
     checks_of,
     deleting_loses_data,
     effects_of,
@@ -41,7 +42,9 @@ from runpod_iac._plan.operations import (
     with_moves,
 )
 from runpod_iac._plan.ownership import Ownership, find_moves
+from runpod_iac._plan.publishing import exposures
 from runpod_iac._plan.resolving import Resolution, Resolver
+from runpod_iac._plan.sparing import Sparing, with_knock_on_drift
 from runpod_iac._stack.model import Resource, covers
 from runpod_iac._state.document import Record
 
@@ -51,7 +54,11 @@ Causes = dict[str, Cause]
 class ResourcePlanner:
     """Plans the declared resources, each after what it needs. What is deleted is planned afterwards, in `removals`."""
 
-    def __init__(self, context: Context, selected: Collection[Address], remarks: Remarks) -> None:
+    def __init__(
+        self, context: Context, selected: Collection[Address], remarks: Remarks, *, spares_data: bool = False
+    ) -> None:
+        """Without `spares_data` every difference becomes a write, which suits a caller that only compares."""
+        self._spares_data = spares_data
         self.operations: list[Operation] = []
         self.resolver = Resolver(context, remarks)
         self.why_replaced: dict[Address, str] = {}
@@ -85,13 +92,16 @@ class ResourcePlanner:
         resolution = self.resolver.resolve(resource)
         record = self._state.resources.get(address)
         live = self._context.live(address, record)
-        if record and not live and self._context.is_of_another_member(record):
+        is_unseen = record is not None and not live and self._context.is_of_another_member(record)
+        if record and is_unseen and resource.kind.name_of(resolution.values) in (None, record.id):
             self._remarks.notes.add(
                 "It belongs to another member of the organisation, so it is left as it is.", address
             )
             return Planned(resource, record=record)
         self.operations += [self._moves[address]] if address in self._moves else []
-        vanished = record is not None and live is None
+        if is_unseen:
+            self.why_replaced[address] = "its key has changed"
+        vanished = record is not None and live is None and not is_unseen
         if record and vanished:
             self.operations.append(Forget(address, record.id))
         planned = Planned(resolution.resource, resolution.values, record if live else None, live, is_managed=True)
@@ -143,15 +153,28 @@ class ResourcePlanner:
 
     def _reinstated(self, planned: Planned) -> Planned:
         """Rather than create an object, go back to a suitable one that an earlier run left."""
-        spares = self._spares.get(planned.address)
-        if not spares or (planned.live and not self._why_replace(planned, self._differences(planned))):
+        move = self._moves.get(planned.address)
+        addresses = [
+            planned.address,
+            *self._context.former_addresses(planned.resource),
+            *([move.former] if move else []),
+        ]
+        spares = [spare for address in dict.fromkeys(addresses) for spare in self._spares.get(address, ())]
+        if not spares or (planned.live and not self._needs_replacing(planned)):
             return planned
         for spare in spares:
             trial = evolve(planned, record=spare, live=self._context.live(planned.address, spare))
             if trial.live and trial.live.is_understood and not self._why_replace(trial, self._differences(trial)):
                 self.operations.append(Reinstate(planned.address, spare))
+                for address in addresses:
+                    self._spares[address] = [other for other in self._spares[address] if other is not spare]
                 return trial
         return planned
+
+    def _needs_replacing(self, planned: Planned) -> bool:
+        causes = self._differences(planned)
+        sparing = self._sparing(planned, causes)
+        return bool(self._why_replace(planned, sparing.written if sparing else causes))
 
     # Comparing
 
@@ -181,35 +204,51 @@ class ResourcePlanner:
                 self._remarks.notes.add(note, planned.address)
             planned = _with_values(planned, {NAME.path: live.name})
             del causes[NAME.path]
-        return self._without_fallbacks(planned, record, causes)
+        if resource.fallback_paths and (unset := readings.fallen_back(resource, causes, record)):
+            resource = evolve(resource, ignore=(*resource.ignore, *unset))
+            planned = evolve(planned, resource=resource, unset=tuple(unset))
+        return planned, {path: cause for path, cause in causes.items() if path not in planned.unset}
 
-    def _without_fallbacks(self, planned: Planned, record: Record, causes: Causes) -> tuple[Planned, Causes]:
-        resource = planned.resource
-        if not (resource.fallback_paths and (paths := readings.fallen_back(resource, causes, record))):
+    def _with_kept_values(self, planned: Planned, causes: Causes) -> Planned:
+        """Say what an unset variable leaves as it is, and make sure that the write of the rest loses none of it."""
+        if not planned.unset:
+            return planned
+        is_replaced = bool(self._why_replace(planned, causes))
+        for finding in readings.unset_findings(planned, causes, is_replaced=is_replaced):
+            self._remarks.report(planned.resource, finding)
+        return readings.with_live_values(planned) if is_replaced else planned
+
+    def _sparing(self, planned: Planned, causes: Causes) -> Sparing | None:
+        if not (causes and self._spares_data and isinstance(planned.kind, HasContainerDisk)):
+            return None
+        causes = with_knock_on_drift(self._context, planned, causes, self.resolver.planned, self.resolver.lookup)
+        return Sparing(self._context, planned, causes)
+
+    def _spared(self, planned: Planned, causes: Causes) -> tuple[Planned, Causes]:
+        """The resource with the drift that is left alone, and the differences that are written."""
+        if not (sparing := self._sparing(planned, causes)) or self._why_replace(planned, {}):
             return planned, causes
-        rest = {path: cause for path, cause in causes.items() if path not in paths}
-        # A replacement sends every field, and fields that cannot be read back may have to be sent together.
-        must_send = self._why_replace(planned, rest) or any(not planned.kind.field(path).readable for path in rest)
-        remedy = "Set the variable. To write the literal after all, set the variable to it."
-        for path in paths:
-            message = f"`{path}` came from the environment, and its variable is not set now"
-            if must_send:
-                self._remarks.refuse(resource, path, f"{message}, so the fallback would overwrite it", remedy)
-            else:
-                self._remarks.notes.add(f"{message}. The fallback does not overwrite it. {remedy}", planned.address)
-        return evolve(planned, resource=evolve(resource, ignore=(*resource.ignore, *paths))), rest
+        if refusal := sparing.refusal():
+            self._remarks.report(planned.resource, refusal)
+        if sparing.left:
+            left = sparing.left_alone(self._fields(planned, sparing.left), lambda: self._may_be_deleted(planned))
+            planned = evolve(planned, left_alone=left)
+        return planned, sparing.written
+
+    def _may_be_deleted(self, planned: Planned) -> bool:
+        """Whether the gate would allow that with no flag."""
+        assert planned.record and planned.live
+        candidate = gate.Candidate(planned.address, planned.record, planned.live)
+        return isinstance(gate.decide(candidate, evolve(self.claims, allow_delete=())), gate.Permit)
 
     def _why_replace(self, planned: Planned, causes: Causes) -> str | None:
         kind, live, record = planned.kind, planned.live, planned.record
         assert live and record
         if paths := [path for path in causes if kind.replaces(path, planned.values, live.values)]:
             return f"Runpod cannot change {', '.join(paths)} in place"
-        if record.unverified and isinstance(kind, Starts) and _has_failed_to_start(planned, kind, live):
-            # What may not be deleted is repaired in place instead, so that its status never blocks an apply.
-            candidate = gate.Candidate(planned.address, record, live)
-            if isinstance(gate.decide(candidate, evolve(self.claims, allow_delete=())), gate.Permit):
-                return "its latest release never started"
-        return None
+        has_failed = record.unverified and isinstance(kind, Starts) and _has_failed_to_start(planned, kind, live)
+        # What may not be deleted is repaired in place instead, so that its status never blocks an apply.
+        return "its latest release never started" if has_failed and self._may_be_deleted(planned) else None
 
     # Choosing the write
 
@@ -218,7 +257,8 @@ class ResourcePlanner:
         if planned.live and planned.record:
             is_adopted = any(isinstance(each, Adopt) and each.record is planned.record for each in self.operations[-1:])
             planned, causes = self._compared(planned, resolution)
-            causes = dict.fromkeys(causes, Cause.EDIT) if is_adopted else causes
+            planned, causes = self._spared(planned, dict.fromkeys(causes, Cause.EDIT) if is_adopted else causes)
+            planned = self._with_kept_values(planned, causes)
             why = self._why_replace(planned, causes)
             write = self._replacement(planned, causes, why) if why else self._update(planned, causes)
         else:
@@ -295,6 +335,7 @@ class ResourcePlanner:
         if not self._context.as_first_release:
             findings += preflight.writing_findings(planned, skip_checks=self._context.skip_checks)
         if planned.live and not planned.creates:
+            findings += exposures(planned)
             findings += preflight.update_refusals(planned, planned.live)
             for note in filter(None, preflight.notes_on(planned, planned.live)):
                 self._remarks.notes.add(note, planned.address)
@@ -335,6 +376,9 @@ def _verification(planned: Planned, write: Create | Update | None) -> Verify | N
     if isinstance(write, Create):
         return Verify(planned.address, None)
     assert record
+    if planned.left_alone and any(kind.field(change.path).volatile for change in planned.left_alone.fields):
+        # It is left running against the stack's wish, so there is no state to wait for.
+        return None
     if record.unverified and (not isinstance(kind, Checked) or kind.can_check(evolve(planned, write=write).result)):
         reason = "it has not passed its check yet" if has_checks else "it has not been seen to start yet"
         return Verify(planned.address, record.id, (reason,))

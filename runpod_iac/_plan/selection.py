@@ -21,6 +21,12 @@ def closure(start: Iterable[Address], edges: Mapping[Address, Iterable[Address]]
     return reached
 
 
+def is_named(context: Context, address: Address) -> bool:
+    """Whether `--target` asks for this very resource, and not only for something that needs it or for its module."""
+    targets = context.options.targets
+    return address.matches(each for each in targets if not any(call.matches([each]) for call in address.calls))
+
+
 def select(context: Context, remarks: Remarks) -> set[Address]:
     stack, state, options = context.stack, context.state, context.options
     everything = {*stack.resources, *(entry.address for entry in state.entries())}

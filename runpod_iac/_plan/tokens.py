@@ -1,22 +1,17 @@
-"""Objects that are named by a token, as a secret is by its placeholder: dangling tokens, and stale values."""
+"""Objects that are named by a token, as a secret is by its placeholder, and tokens that name nothing."""
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable
 
-from runpod_iac import _advice as advice
-from runpod_iac._address import Address
 from runpod_iac._errors import did_you_mean
 from runpod_iac._kinds import KINDS
-from runpod_iac._kinds.capabilities import HasLogs, Provider, attributes_of, disturbance_of, provided_by, wanted_by
+from runpod_iac._kinds.capabilities import Provider, attributes_of, wanted_by
 from runpod_iac._kinds.fields import NAME
 from runpod_iac._live.account import Account
 from runpod_iac._plan.model import Planned
 from runpod_iac._plan.notes import Remarks
-from runpod_iac._plan.selection import closure
 from runpod_iac._stack.model import Resource, samples
-
-_MOST_NAMED = 3
 
 
 def required_providers() -> list[Provider]:
@@ -54,49 +49,3 @@ def _refuse_dangling(kind: Provider, available: set[str], user: Planned, remarks
             name = token.removeprefix(prefix)
             message = f'`{path}` names the {kind.name} "{name}", which the account would not have'
             remarks.refuse(user.resource, path, message, did_you_mean(name, names, declare))
-
-
-def replaced_tokens(everything: Iterable[Planned]) -> dict[str, Address]:
-    """The tokens whose value a plan overwrites or makes anew, each with the address of what provides it."""
-    providers = required_providers()
-    return {
-        token: each.address
-        for each in everything
-        if each.kind in providers and (each.creates or any(each.kind.field(path).secret for path in each.updates))
-        for token in provided_by(each.kind, each.result)
-    }
-
-
-def stale_after(each: Planned, replaced: Mapping[str, Address], everything: Mapping[Address, Planned]) -> list[str]:
-    """Of the replaced tokens, those whose old value it will go on holding. A container reads them when it starts."""
-    if not (replaced and isinstance(each.kind, HasLogs)) or each.creates:
-        return []
-    tokens = sorted(replaced.keys() & wanted_by(each.kind, each.resource.values | each.known | each.result))
-    if not (tokens and each.write and disturbance_of(each.kind) in each.write.effects):
-        return tokens
-    # Only what depends on a secret is sure to be written after it. An env key that the stack does not declare is not.
-    earlier = closure([each.address], {address: other.resource.needs for address, other in everything.items()})
-    return [token for token in tokens if replaced[token] not in earlier]
-
-
-def note_rotations(everything: Collection[Planned], remarks: Remarks) -> None:
-    by_address = {each.address: each for each in everything}
-    for provider in everything:
-        if not (provider.updates and (replaced := replaced_tokens([provider]))):
-            continue
-        holders = [each for each in everything if _stays_on(each) and stale_after(each, replaced, by_address)]
-        own = [each.address for each in holders if disturbance_of(each.kind) and not each.resource.existing]
-        if own:
-            command = advice.command("restart", *(own if len(own) <= _MOST_NAMED else ["--stale"]))
-            text = f"{', '.join(own)} will hold the old value until restarted. After the apply, run: {command}"
-            remarks.notes.add(text, provider.address)
-        if others := [each.address for each in holders if each.address not in own]:
-            text = f"{', '.join(others)} will hold the old value, and rpctl cannot restart that."
-            remarks.notes.add(text, provider.address)
-
-
-def _stays_on(each: Planned) -> bool:
-    """What is stopped or paused holds nothing, and reads its secrets when it starts."""
-    from runpod_iac._kinds.boots import is_on
-
-    return bool(each.live) and is_on(each.kind, each.result)

@@ -9,10 +9,11 @@ from runpod_iac._address import Address
 from runpod_iac._cli.terminal import Styled, line, paint, uncoloured
 from runpod_iac._cli.views.layout import flowed, padded, width_of
 from runpod_iac._cli.views.plan_groups import Group, Item, grouped
-from runpod_iac._cli.views.plan_rows import COST, Key, Part, Row, Rows, check_rows, rows_of
+from runpod_iac._cli.views.plan_rows import COST, Key, Part, Row, Rows, check_rows, field_row, rows_of
 from runpod_iac._kinds.base import Effect
 from runpod_iac._plan.changes import Action
 from runpod_iac._plan.model import Plan
+from runpod_iac._plan.operations import LeftAlone
 
 _MARKS = {
     Action.CREATE: ("+", "green"),
@@ -60,6 +61,14 @@ def group_lines(group: Group, width: int, *, breaks_values: bool = False) -> Ite
     yield from _row_lines(group.common, width if breaks_values else None, is_new=is_new, is_for_each=not is_one)
     if not is_one:
         yield from _member_lines(group, width, is_new=is_new)
+
+
+def left_alone_lines(left: LeftAlone) -> Iterator[str]:
+    yield line(paint(f"? left alone {left.address}", "yellow", bold=True), paint(f" ({left.id})", dim=True))
+    rows = {Key(Part.FIELD, field.path): field_row(field, is_new=False) for field in left.fields}
+    yield from _row_lines(rows, None, is_new=False, is_for_each=False)
+    yield line(f"{_INDENT}# {left.reason}")
+    yield line(f"{_INDENT}# To repair it, run: {left.command}")
 
 
 def _counted(group: Group) -> str:

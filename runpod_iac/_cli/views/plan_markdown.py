@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from runpod_iac import _advice as advice
 from runpod_iac._cli.terminal import Styled, masked, printable, uncoloured
-from runpod_iac._cli.views.plan_blocks import group_lines, groups_of
+from runpod_iac._cli.views.plan_blocks import group_lines, groups_of, left_alone_lines
 from runpod_iac._cli.views.plan_groups import Group
 from runpod_iac._cli.views.plan_text import COST_NOTE, PULL_OFFER, check_summary, cost_rows, offers_pull, title
 from runpod_iac._kinds.base import Effect
@@ -20,6 +20,7 @@ from runpod_iac._plan.model import Plan
 
 # GitHub takes 65,536 characters. Counting bytes keeps under that however it counts, with room for a marker.
 _CHANGES_BYTES = 52_000
+_LEFT_ALONE_BYTES = 8_000
 _NOTES_BYTES = 8_000
 _LONGEST_LINE = 400
 _MOST_LINES = 60
@@ -33,6 +34,8 @@ def plan_markdown(plan: Plan) -> list[Styled]:
         lines += ["", f"**Data is lost in {losing} of these.**"]
     if drifted := sum(change.drifted for change in plan.changes):
         lines += ["", f"Changed outside rpctl: {drifted}."]
+    if left_alone := plan.left_alone:
+        lines += ["", f"**Changed outside rpctl and left alone: {len(left_alone)}.**"]
     if offers_pull(plan):
         lines += ["", PULL_OFFER, "", "```sh", inert(advice.command("pull")), "```"]
     if plan.changes:
@@ -43,12 +46,22 @@ def plan_markdown(plan: Plan) -> list[Styled]:
         lines += ["", checks]
     if groups := groups_of(plan):
         # If some must be left out, the destructive ones are not among them.
-        groups.sort(key=lambda group: group.items[0].action not in (Action.DELETE, Action.REPLACE))
+        groups.sort(key=lambda group: not _is_destructive(group))
         total = sum(len(group.items) for group in groups)
-        lines += _folded("Changes", "diff", _blocks(groups), total, _CHANGES_BYTES)
+        lines += _folded(
+            "Changes", "diff", _blocks(groups), total, _CHANGES_BYTES - _LEFT_ALONE_BYTES * bool(left_alone)
+        )
+    if left_alone:
+        blocks = (_Block(1, list(left_alone_lines(left))) for left in left_alone)
+        lines += _folded("Left alone", "text", blocks, len(left_alone), _LEFT_ALONE_BYTES)
     if notes := [*plan.kept, *plan.notes]:
         lines += _folded("Notes", "text", (_Block(1, [note]) for note in notes), len(notes), _NOTES_BYTES)
     return [Styled(line) for line in lines]
+
+
+def _is_destructive(group: Group) -> bool:
+    first = group.items[0]
+    return first.action in (Action.DELETE, Action.REPLACE) or Effect.LOSES_DATA in first.effects
 
 
 class _Block(NamedTuple):

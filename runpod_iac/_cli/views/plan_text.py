@@ -11,6 +11,7 @@ from runpod_iac._cli.terminal import dollars, line, paint
 from runpod_iac._cli.views.layout import note_lines, screen_of, width_for
 from runpod_iac._plan.checks import Edit, Runs
 from runpod_iac._plan.model import Costs, Plan
+from runpod_iac._plan.notes import listed
 from runpod_iac._plan.operations import Cause
 from runpod_iac._stack.model import DEFAULT_STAGE
 
@@ -23,20 +24,23 @@ def title(plan: Plan) -> str:
 
 
 def plan_lines(plan: Plan) -> Iterator[str]:
-    if plan.changes or plan.checks:
+    if plan.changes or plan.checks or plan.left_alone:
         # A plan with nothing to show does not pay for this import.
-        from runpod_iac._cli.views.plan_blocks import group_lines, groups_of
+        from runpod_iac._cli.views.plan_blocks import group_lines, groups_of, left_alone_lines
 
         width, is_screen = width_for(sys.stdout), screen_of(sys.stdout) is not None
         for group in groups_of(plan):
             yield from (*group_lines(group, width, breaks_values=is_screen), "")
+        for left in plan.left_alone:
+            yield from (*left_alone_lines(left), "")
     if notes := [*plan.kept, *plan.notes]:
         yield from note_lines(notes, sys.stdout)
         yield ""
     checks = [summary] if (summary := check_summary(plan)) else []
+    offer = [f"{PULL_OFFER} {advice.command('pull')}", ""] if offers_pull(plan) else []
     if not plan.changes:
-        yield from checks
-        yield paint(_nothing_to_do(plan), "yellow" if plan.has_strays else "green")
+        yield from (*offer, *checks)
+        yield paint(_nothing_to_do(plan), "yellow" if plan.has_strays or plan.left_alone else "green")
         return
     if rows := cost_rows(plan.costs):
         yield line("Cost. ", paint(COST_NOTE, dim=True))
@@ -44,15 +48,19 @@ def plan_lines(plan: Plan) -> Iterator[str]:
         yield ""
     if not plan.costs.after.priced:
         yield from ("Cost leaves out what the catalog gave no price for.", "")
-    if offers_pull(plan):
-        yield from (f"{PULL_OFFER} {advice.command('pull')}", "")
-    yield from checks
-    yield paint(f"Plan for {title(plan)}: {plan.summary()}.", bold=True)
+    yield from (*offer, *checks)
+    yield paint(f"Plan for {title(plan)}: {plan.summary()}. {_left_alone_summary(plan)}".rstrip(), bold=True)
+
+
+def _left_alone_summary(plan: Plan) -> str:
+    addresses = [left.address for left in plan.left_alone]
+    return f"Drift is left alone in {listed(addresses)}." if addresses else ""
 
 
 def offers_pull(plan: Plan) -> bool:
     """Whether a field that can be read back has drifted."""
-    fields = (field for change in plan.changes if not change.vanished for field in change.fields)
+    fields = [field for change in plan.changes if not change.vanished for field in change.fields]
+    fields += [field for left in plan.left_alone for field in left.fields]
     return any(field.cause != Cause.EDIT and not field.write_only for field in fields)
 
 
@@ -61,6 +69,8 @@ def _nothing_to_do(plan: Plan) -> str:
     if plan.has_strays:
         verb = "destroy" if options.destroy else "apply"
         return f"Nothing to {verb}, but the state has lost track of what is named above."
+    if plan.left_alone:
+        return f"Nothing to apply. {_left_alone_summary(plan)}"
     if plan.checks:
         return "No changes on Runpod. An apply only records the checks."
     if options.is_partial:

@@ -1,0 +1,57 @@
+"""Replacing an endpoint's workers, by a release that changes nothing else."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from datetime import UTC, datetime
+
+from runpod_iac import _advice as advice
+from runpod_iac._api.client import Api
+from runpod_iac._api.errors import ApiError, UnclearError
+from runpod_iac._apply.updating import read
+from runpod_iac._apply.writes import LAG, News, Write, WriteLog
+from runpod_iac._errors import RpctlError
+from runpod_iac._kinds.base import Live
+from runpod_iac._kinds.capabilities import Rolls
+from runpod_iac._polling import Poller
+
+_RETRY_SECONDS = 30.0
+
+
+def roll(api: Api, log: WriteLog, write: Write, id: str) -> Live:
+    """Returns the object with its new release. The same mark is sent each time, so a repeat makes no second one."""
+    kind, mark = write.kind, datetime.fromtimestamp(api.clock.now(), UTC).isoformat()
+    assert isinstance(kind, Rolls)
+    retries = Poller(api, min(_RETRY_SECONDS, api.wait_timeout), jitter=True)
+    # A write replaces the whole env, so each one starts from a fresh reading.
+    while kind.release_mark(live := read(api, kind, id)) != mark:
+        try:
+            with log.sending(write, live):
+                answer = kind.release_again(api, live, mark)
+        except ApiError as error:
+            if not ((isinstance(error, UnclearError) or error.status == 409) and retries.wait()):
+                raise
+        else:
+            live = _confirmed(api, kind, write, kind.observe((answer or {}) | {"id": id}), mark)
+            break
+    log.advance(write, News.SEEN, live)
+    return live
+
+
+def _confirmed(api: Api, kind: Rolls, write: Write, after: Live, mark: str) -> Live:
+    """With no new release no worker would count as old, and a wait or a check would succeed at once."""
+    poller, before = Poller(api, LAG), write.before
+    assert before
+    while kind.release_mark(after) != mark or (version_of(before) and version_of(after) == version_of(before)):
+        if not poller.wait():
+            remedy = f"{advice.quoted('restart', write.address, '--hard')} scales it to zero and back instead."
+            raise RpctlError("Runpod accepted the change, but made no new release", remedy)
+        after = read(api, kind, before.id)
+    return after if after.is_understood and not kind.is_partial(after) else read(api, kind, before.id)
+
+
+def version_of(live: Live) -> int:
+    """0 if Runpod gives none."""
+    with suppress(TypeError, ValueError, OverflowError):
+        return int(live.raw.get("version") or 0)
+    return 0
