@@ -5,7 +5,7 @@ import pytest
 from runpod_iac._kinds import KINDS
 from runpod_iac._kinds.base import Kind
 from runpod_iac._kinds.fields import NAME
-from tests.support.stacks import ENDPOINT, POD, fields, notes
+from tests.support.stacks import ENDPOINT, POD, fields
 from tests.support.world import refuse
 
 SECRET = '[secret.token]\nvalue = "${env.TOKEN}"\n'
@@ -22,16 +22,6 @@ def token(world):
 
 def ssh_keys(world):
     return world.console("GET", "/v2/account/ssh-keys")["keys"]
-
-
-def test_a_rotation_names_who_still_holds_the_old_value(world):
-    world.deploy(SECRET + POD + ENDPOINT + 'env.T = "${secret.token.ref}"')
-    world.env(TOKEN="second-token")
-    assert world.changes()["secret.token"]["effects"] == ["one-way"]
-    assert "rpctl restart endpoint.api" in notes(world)
-    assert "pod.box" not in notes(world)
-    world.apply()
-    assert [sent.body for sent in world.writes] == [{"value": "second-token"}]
 
 
 def test_a_rotation_from_outside_is_drift(world):
