@@ -3,20 +3,21 @@
 from __future__ import annotations
 
 import os
-import re
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
 from runpod_iac._code.bundle import Bundle, BundleFile, Pins
+from runpod_iac._code.credential_files import credential_in
+from runpod_iac._code.ignoring import OWN_IGNORE, SecretFiles
 from runpod_iac._code.images import default_image, provided_by
 from runpod_iac._code.lock import Entry, Lock, Request, lock_path
 from runpod_iac._code.requirements import Requirements, name_of
-from runpod_iac._code.spec import CodeError, CodeSpec
+from runpod_iac._code.spec import CodeError, CodeSpec, display
 from runpod_iac._code.walking import Walk
 
-_COMMENT_LINE = re.compile(r"(?m)^[ \t]*#.*")
-_FILE_REFERENCE = re.compile(r"\$\{file:([^${}\n]+?)(?::-[^{}\n]*)?}")
+_MOST_NAMED = 10
 
 
 class Bundler:
@@ -26,6 +27,7 @@ class Bundler:
         self,
         stack_path: Path,
         stage: str,
+        secret_files: Callable[[Path], SecretFiles],
         *,
         stages: Collection[str] = (),
         left_out: Iterable[Path] = (),
@@ -36,12 +38,13 @@ class Bundler:
         self._stage = stage
         self._lasting_stages = {"default", *stages}
         self.lock_path = lock_path(stack_path)
-        own = [stack_path, self.lock_path, *left_out, *_secret_files(stack_path)]
-        self._left_out = set(map(os.path.realpath, own))
+        self._left_out = set(map(os.path.realpath, [stack_path, self.lock_path, *left_out]))
+        self._secret_files = cache(secret_files)
         self._upgrade = upgrade
         self._renewed: set[Request] = set()
         self._lock: Lock | None = None
         self._files: dict[Path, Mapping[str, BundleFile]] = {}
+        self._unsearched: dict[Path, list[str]] = {}
         self._bundles: dict[tuple[Path, Pins], Bundle] = {}
 
     def build(self, spec: CodeSpec) -> Bundle:
@@ -51,8 +54,24 @@ class Bundler:
 
     def files(self, spec: CodeSpec) -> Mapping[str, BundleFile]:
         if (path := _path(spec)) not in self._files:
-            self._files[path] = self._walk(spec).read()
+            self._files[path] = (walk := self._walk(spec)).read()
+            self._unsearched[path] = sorted(self._files[path].keys() - walk.asked_for)
         return self._files[path]
+
+    def refuse_credentials(self, spec: CodeSpec) -> None:
+        """This reads every byte, so it is for code that is about to be sent or stored."""
+        files, path = self.files(spec), _path(spec)
+        folder = path if os.path.isdir(path) else path.parent
+        if found := [(name, each) for name in self._unsearched[path] if (each := credential_in(files[name].data))]:
+            (name, (what, line)), others = found[0], [f"{name}:{line}" for name, (_, line) in found[1:]]
+            message = f"this file holds {what}, which anyone who can read the account or the state would see"
+            remedy = (
+                f"Pass it through `env` and read os.environ, or name the file in {OWN_IGNORE}. If it has been "
+                f"committed, revoke it. If it is no secret, add the line `!/{name}` to {display(folder / OWN_IGNORE)}."
+            )
+            remedy += f" There are credentials in {', '.join(others[:_MOST_NAMED])} too." * bool(others)
+            raise CodeError("code", message, remedy, display(folder / name), line)
+        self._unsearched[path] = []
 
     def watched(self, spec: CodeSpec) -> list[Path]:
         """What could change the bundle. After an error it is what was seen so far, which includes the cause."""
@@ -98,7 +117,7 @@ class Bundler:
         return user.partition(" ")[0] in self._lasting_stages
 
     def _walk(self, spec: CodeSpec) -> Walk:
-        return Walk(_path(spec), self._stack_path.parent, self._left_out)
+        return Walk(_path(spec), self._stack_path, self._left_out, self._secret_files)
 
     def _read_lock(self) -> Lock:
         return Lock.read(self.lock_path, may_be_damaged=self._upgrade)
@@ -128,15 +147,6 @@ class Bundler:
     def _nearness(self, entry: Entry, spec: CodeSpec) -> tuple[bool, bool]:
         is_of_this_resource = any(user.endswith(f" {spec.address}") for user in entry.used_by)
         return self._user(spec.address) in entry.used_by, is_of_this_resource
-
-
-def _secret_files(stack_path: Path) -> list[Path]:
-    """Those of every stage. A loaded stack knows only its own, and must not deploy production's as code."""
-    try:
-        text = stack_path.read_bytes().replace(b"\0", b"").decode(errors="replace") if stack_path.is_file() else ""
-    except OSError:
-        return []
-    return [stack_path.parent / name for name in _FILE_REFERENCE.findall(_COMMENT_LINE.sub("", text))]
 
 
 def _path(spec: CodeSpec) -> Path:

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from runpod_iac._code import syntax
 from runpod_iac._code.bundle import BundleFile
-from runpod_iac._code.ignoring import GIT_IGNORE, OWN_IGNORE, holds_private_key
+from runpod_iac._code.ignoring import GIT_IGNORE, OWN_IGNORE
 from runpod_iac._code.requirements import Requirements, name_of
 from runpod_iac._code.spec import CodeError, CodeSpec, display
 from runpod_iac._code.syntax import Fault
@@ -163,9 +163,6 @@ class _Code:
                 ours = "{}.{}".format(*sys.version_info)
                 message = f"this file was not checked, as rpctl runs on Python {ours}, which cannot read this line"
                 yield self._error(path, fault.line, message, f"Python {self._spec.python} may accept it.")
-        for path in sources:
-            if holds_private_key(self._files[path].data):
-                yield self._error(path, 0, "this file seems to hold a private key", "Pass the key as a secret instead.")
 
     def _unused_requirements(self) -> Iterator[CodeError]:
         """Other tools install such a file unasked. An image of the user's own may have its packages already."""

@@ -13,10 +13,12 @@ import unicodedata
 from collections.abc import Collection
 from functools import cached_property
 from pathlib import Path
+from typing import NamedTuple
 
 from attrs import frozen
 
 from runpod_iac._code.spec import CodeError, display
+from runpod_iac._redaction.unmistakable import private_keys
 
 GIT_IGNORE, OWN_IGNORE = ".gitignore", ".rpctlignore"
 LOCK_HEADER = "# Written by rpctl."
@@ -32,11 +34,19 @@ _USUAL = frozenset(_USUAL_NAMES.split())
 _USUAL_STARTS = (".env.", ".env-", ".env_", ".#", "._", ".coverage.")
 _USUAL_ENDS = (".env", ".key", ".p12", ".pfx", ".ppk", ".pyc", ".egg-info", ".swp", ".swo", ".swx", ".tmp", "~")
 _MARKS_OF_A_TOOL = ("pyvenv.cfg", "conda-meta", "CACHEDIR.TAG")
-_PRIVATE_KEY = re.compile(rb"-----BEGIN [A-Z ]*PRIVATE KEY[A-Z ]*-----")
-_PRIVATE_KEY_WITH_BODY = re.compile(_PRIVATE_KEY.pattern + rb"(?:\s|\\[rn])+[A-Za-z0-9+/]{40}")
+_STARTS_AS_A_KEY = re.compile(rb"\s*+-----BEGIN [A-Z ]*PRIVATE KEY")
 _STACK_TABLE = re.compile(rb"^[ \t]*\[[ \t]*stack[ \t]*]", re.MULTILINE)
 _BRACKETS = re.compile(r"\[.*]")
 _ONE_CHARACTER = re.compile(r"\\.?|\[")
+
+
+class SecretFiles(NamedTuple):
+    """The real paths of the files that a stack reads with `${file:...}`."""
+
+    named: set[str]
+    """Those that some stage does name."""
+    possible: set[str]
+    """Those that a stage would name if it had another name, or were given another variable."""
 
 
 class _Rule:
@@ -138,11 +148,9 @@ def is_made_by_a_tool(names: Collection[str]) -> bool:
 def is_private_key(name: str, data: bytes) -> bool:
     if name.endswith(".pem"):
         return b"PRIVATE KEY" in data or b"-----BEGIN" not in data
-    return not name.endswith(".py") and holds_private_key(data)
-
-
-def holds_private_key(data: bytes) -> bool:
-    return b"PRIVATE KEY" in data and bool(_PRIVATE_KEY.match(data.lstrip()) or _PRIVATE_KEY_WITH_BODY.search(data))
+    if name.endswith(".py") or b"PRIVATE KEY" not in data:
+        return False
+    return bool(_STARTS_AS_A_KEY.match(data)) or any(private_keys(data.decode("latin-1")))
 
 
 def is_rpctls_own(name: str, data: bytes) -> bool:

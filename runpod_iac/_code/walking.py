@@ -6,20 +6,24 @@ Every file is read and hashed each time. That is fast enough, and unlike a cache
 from __future__ import annotations
 
 import os
+import re
 import unicodedata
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
 from runpod_iac._code import ignoring
 from runpod_iac._code.bundle import BundleFile, in_units, name_largest
 from runpod_iac._code.checkout import Checkout, repository_root
-from runpod_iac._code.ignoring import GIT_IGNORE, OWN_IGNORE, Rules
+from runpod_iac._code.credential_files import is_credential_file
+from runpod_iac._code.ignoring import GIT_IGNORE, OWN_IGNORE, Rules, SecretFiles
 from runpod_iac._code.spec import CodeError, display
 
 MOST_BYTES = 200_000_000
 MOST_FILES = 20_000
 _READING = os.O_RDONLY | getattr(os, "O_BINARY", 0)
+_IS_CODE = re.compile(r"(\.py|(?<![^/])requirements[^/]*\.txt)\Z")
+_QUOTED_NAME = re.compile(rb"""["'/]([^"'/\n]{1,255}+)(?=["'])""")
 _LEAVE_OUT = f"name it in {OWN_IGNORE}"
 
 
@@ -36,22 +40,30 @@ class _Found(NamedTuple):
 class Walk:
     """One pass over a folder or a single file."""
 
-    def __init__(self, code: Path, stack_folder: Path, left_out: Collection[str]) -> None:
-        """`left_out` holds real paths."""
+    def __init__(
+        self, code: Path, stack_path: Path, left_out: Collection[str], secret_files: Callable[[Path], SecretFiles]
+    ) -> None:
+        """`left_out` holds real paths. `secret_files` gives those of a stack file."""
         self._code = code
         self._root = Path(os.path.realpath(code))
-        self._stack_folder = Path(os.path.realpath(stack_folder))
-        self._left_out = left_out
+        self._stack_folder = Path(os.path.realpath(stack_path.parent))
+        self._secret_files = secret_files
+        self._secrets = secret_files(stack_path)
+        self._left_out = {*left_out, *self._secrets.named}
         self._prefix = ""
         """From the highest folder whose ignore files count to the code's."""
         self.visited: list[str] = [str(code)]
         """The files and folders whose change could change the result."""
+        self.asked_for: set[str] = set()
+        """The files that .rpctlignore includes by their very names, and that go whatever they hold."""
 
     def read(self) -> dict[str, BundleFile]:
         try:
             if not self._root.is_dir():
                 return self._read(self._one_file(), self._root.parent)
-            files = self._read(self._list(), self._root)
+            found = self._list()
+            self.asked_for = {each.path for each in found if each.is_asked_for}
+            files = self._read(found, self._root)
         except OSError as error:
             name = display(Path(error.filename or self._code))
             remedy = f"Check its permissions, or {_LEAVE_OUT}."
@@ -66,9 +78,12 @@ class Walk:
         if not os.path.isfile(self._root):
             problem = "is not a file or a folder" if os.path.exists(self._root) else "does not exist"
             raise CodeError("code", f"{name} {problem}", "Give a path relative to the file that says `code`.")
-        if ignoring.is_usually_left_out(self._root.name):
+        if ignoring.is_usually_left_out(self._root.name) or str(self._root) in self._secrets.named:
             raise CodeError("code", f"{name} is a kind of file that is never deployed", "Name your code instead.")
-        return [_Found(_composed(self._code.name, self._code.parent), str(self._root), is_asked_for=True)]
+        name = _composed(self._code.name, self._code.parent)
+        if Rules().entering(self._code.parent, "", (OWN_IGNORE,)).ask_for(name, name, is_folder=False):
+            self.asked_for = {name}
+        return [_Found(name, str(self._root), is_asked_for=True)]
 
     def _list(self) -> list[_Found]:
         found: list[_Found] = []
@@ -150,7 +165,7 @@ class Walk:
     def _read(self, found: list[_Found], folder: Path) -> dict[str, BundleFile]:
         checkout = Checkout(folder)
         self.visited += [each.source for each in found]
-        files, room = {}, MOST_BYTES
+        files, room, secrets = {}, MOST_BYTES, [self._secrets]
         for path, source, is_asked_for in found:
             try:
                 data, mode = _read_file(source, room)
@@ -159,12 +174,32 @@ class Walk:
             if data is None:
                 raise _too_large(self._code, found)
             room -= len(data)
-            if is_asked_for or not (ignoring.is_private_key(path, data) or ignoring.is_rpctls_own(path, data)):
+            is_rpctls_own = ignoring.is_rpctls_own(path, data)
+            if is_rpctls_own and path.endswith(".toml"):
+                secrets.append(self._secret_files(Path(source)))
+            if is_asked_for or not (is_rpctls_own or self._is_for_credentials(path, source, data)):
                 files[path] = BundleFile.of(*checkout.as_committed(path, data, mode))
-        return files
+        return _without(secrets, files, [each for each in found if not each.is_asked_for])
+
+    def _is_for_credentials(self, path: str, source: str, data: bytes) -> bool:
+        # A link has two names, and either may be the telling one.
+        names = {path, source.removeprefix(str(self._root.parent)).replace(os.sep, "/")}
+        return ignoring.is_private_key(path, data) or any(is_credential_file(name, data) for name in names)
 
     def _shown(self, path: str) -> str:
         return display(self._code / path)
+
+
+def _without(secrets: list[SecretFiles], files: dict[str, BundleFile], found: list[_Found]) -> dict[str, BundleFile]:
+    """Less the secret files of this stack, and of the other stacks whose files lie among the code."""
+    named, possible = (set().union(*paths) for paths in zip(*secrets, strict=True))
+    doubtful = [each.path for each in found if each.source in possible and not _IS_CODE.search(each.path)]
+    sources = [file.data for path, file in files.items() if path.endswith(".py")] if doubtful else []
+    # A file that only fits a pattern, and that the code opens by its name, is the code's own.
+    mentioned = {name.decode(errors="replace") for data in sources for name in _QUOTED_NAME.findall(data)}
+    gone = {path for path in doubtful if path.rpartition("/")[2] not in mentioned}
+    gone.update(each.path for each in found if each.source in named)
+    return {path: file for path, file in files.items() if path not in gone}
 
 
 def _read_file(path: str, most_bytes: int) -> tuple[bytes | None, int]:

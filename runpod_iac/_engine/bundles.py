@@ -9,7 +9,7 @@ from attrs import evolve
 
 from runpod_iac._api.client import Api
 from runpod_iac._api.errors import ApiError
-from runpod_iac._engine.code import bundles_of
+from runpod_iac._engine.code import bundles_of, refuse_to_store_credentials
 from runpod_iac._engine.session import Session
 from runpod_iac._errors import RpctlError, StateError
 from runpod_iac._events import Outcome
@@ -33,7 +33,8 @@ def keep(ledger: Ledger, plan: Plan, context: Context) -> None:
     if bundles := bundles_of(context.stack):
         makes_a_revision = plan.changes or plan.has_caught_up or ledger.state.is_unfinished
         wanted = bundles.keys() if makes_a_revision else bundles.keys() & needed_by_history(ledger.state)
-        for digest in wanted - ledger.store.bundles():
+        refuse_to_store_credentials(context, missing := wanted - ledger.store.bundles())
+        for digest in missing:
             ledger.store.write_bundle(digest, bundles[digest].archive)
 
 

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import hashlib
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import cache, cached_property, partial
 from pathlib import Path
@@ -58,6 +58,14 @@ def bundles_of(stack: Stack) -> dict[str, Bundle]:
     return {code.release.digest: code.bundle for code in codes if code.release and code.bundle}
 
 
+def refuse_to_store_credentials(context: Context, digests: Collection[str]) -> None:
+    """A plan searches only the code that it sends. Code that already runs is searched before a copy of it is made."""
+    codes = ((address, code_of(each)) for address, each in context.stack.resources.items())
+    addresses = [address for address, code in codes if code and code.release and code.release.digest in digests]
+    if isinstance(context.shipping, Shipping) and (problems := list(context.shipping.credentials_in(addresses))):
+        raise StackError(once_each(problems))
+
+
 # From the files on disk
 
 
@@ -85,9 +93,11 @@ def _all_values(resource: Resource) -> Values:
 
 def bundler_for(session: Session, stack: Stack, *, upgrade: bool = False) -> Bundler:
     from runpod_iac._code.bundler import Bundler
+    from runpod_iac._engine.secret_files import secret_files
 
     left_out = [*stack.files, *session.settings.env_files]
-    return Bundler(stack.path, stack.stage, stages=stack.stages, left_out=left_out, upgrade=upgrade)
+    secrets = partial(secret_files, given={name: stack.vars.get(name) for name in stack.snapshot.outside})
+    return Bundler(stack.path, stack.stage, secrets, stages=stack.stages, left_out=left_out, upgrade=upgrade)
 
 
 def located(resource: Resource, error: CodeError) -> Problem:
@@ -128,7 +138,7 @@ def from_disk(session: Session, api: Api, store: Store, context: Context, task: 
         raise StackError(once_each(problems))
     kept = {address: KeptCode(bundle.digest, bundle.default_image) for address, bundle in bundles.items()}
     stack = with_bundles(stack, kept, {bundle.digest: bundle for bundle in shared.values()}.get)
-    return evolve(context, stack=stack, shipping=Shipping(session, api, store, stack, specs))
+    return evolve(context, stack=stack, shipping=Shipping(session, api, store, stack, specs, bundler))
 
 
 def as_imported(
@@ -143,8 +153,9 @@ def as_imported(
         # An import needs no code, so what is wrong with it is left for the plan to say.
         with suppress(RpctlError):
             if carrier and carrier.release and not resource.has_problems:
-                bundle = bundler_for(session, stack).build(_spec(stack, resource))
-                if bundle.digest == carrier.release.digest:
+                bundler, spec = bundler_for(session, stack), _spec(stack, resource)
+                if (bundle := bundler.build(spec)).digest == carrier.release.digest:
+                    bundler.refuse_credentials(spec)
                     store.write_bundle(bundle.digest, bundle.archive)
                     kept[resource.address] = KeptCode(bundle.digest, bundle.default_image)
                     bundles[bundle.digest] = bundle
@@ -176,6 +187,7 @@ def check_offline(session: Session, stack: Stack) -> tuple[list[Problem], list[P
         try:
             bundle = Bundle(bundler.files(spec))
             warnings += _check(session, stack, resource, spec, bundle)
+            bundler.refuse_credentials(spec)
         except CodeError as error:
             remarks.problems.append(located(resource, error))
             continue
@@ -254,14 +266,21 @@ class Shipping:
     """What planning and applying need to know about code, beyond the stack."""
 
     def __init__(
-        self, session: Session, api: Api, store: Store, stack: Stack, specs: Mapping[Address, CodeSpec]
+        self,
+        session: Session,
+        api: Api,
+        store: Store,
+        stack: Stack,
+        specs: Mapping[Address, CodeSpec],
+        bundler: Bundler | None = None,
     ) -> None:
-        """`specs` has only what was bundled just now. Other code was checked when it was."""
+        """`specs` has only what was bundled just now, by `bundler`. Other code was checked when it was."""
         self.api = api
         self._session = session
         self._store = store
         self._stack = stack
         self._specs = specs
+        self._bundler = bundler
         self._checked: set[tuple[str, str]] = set()
         self._kept: dict[str, Bundle | None] = {}
 
@@ -289,3 +308,15 @@ class Shipping:
                 remarks.notes.add(" ".join(str(warning).replace("\n", ".").split()))
         except CodeError as error:
             remarks.problems.append(located(resource, error))
+        else:
+            remarks.problems += self.credentials_in([address])
+
+    def credentials_in(self, addresses: Iterable[Address]) -> Iterator[Problem]:
+        from runpod_iac._code.spec import CodeError
+
+        for address in addresses:
+            try:
+                if self._bundler and address in self._specs:
+                    self._bundler.refuse_credentials(self._specs[address])
+            except CodeError as error:
+                yield located(self._stack.resources.get(address) or self._stack.tasks[address], error)

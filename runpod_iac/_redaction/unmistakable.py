@@ -75,6 +75,7 @@ _PRIVATE_KEY = (
 _UNFILLED = r"(?i:x{6}|0{12}|your[_-]|your(?:token|key|api|pass|secret)|example|placeholder|redacted|[_-]here\Z)"
 # English has a long run of consonants only around an s or a t, as in "weights".
 _CLOTTED = r"\d{3}|\A[b-df-hj-np-tv-xz]{2,}\Z|(?i:[^aeiouy]{6}|[^aeiouyst]{4})"
+_SHORTEST = 8
 _LONGEST_NAME = 29
 
 
@@ -93,15 +94,19 @@ def credentials_in(text: str) -> list[Credential]:
 
 
 def _candidates(text: str) -> Iterator[Credential]:
-    if len(text) < len("://:a@b"):
+    if len(text) < _SHORTEST:
         return
     yield from _issued_keys(text)
     yield from _url_passwords(text)
     yield from _authorization_values(text)
-    if "PRIVATE KEY" in text:
-        for match in re.finditer(_PRIVATE_KEY, text):
-            if not re.fullmatch("[xX]+", match[1] or match[2]):
-                yield Credential("a private key", *match.span())
+    yield from (
+        Credential("a private key", *key.span()) for key in private_keys(text) if (key[1] or key[2]).strip("xX")
+    )
+
+
+def private_keys(text: str) -> Iterator[re.Match[str]]:
+    """Each header that has a body after it, even one that only stands for a key."""
+    return re.finditer(_PRIVATE_KEY, text) if "PRIVATE KEY" in text else iter(())
 
 
 def _issued_keys(text: str) -> Iterator[Credential]:

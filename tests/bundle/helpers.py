@@ -3,6 +3,7 @@ import subprocess
 
 from runpod_iac._code.bundler import Bundler
 from runpod_iac._code.spec import CodeSpec
+from runpod_iac._engine.secret_files import secret_files
 
 MAIN = "def predict(text):\n    return text\n"
 
@@ -19,7 +20,7 @@ def spec_for(folder, **fields):
 
 
 def bundler_for(folder, stage="default", **options):
-    return Bundler(folder / "stack.toml", stage, **options)
+    return Bundler(folder / "stack.toml", stage, secret_files, **options)
 
 
 def files_of(folder, code=".", **options):
