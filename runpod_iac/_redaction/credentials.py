@@ -7,6 +7,8 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from urllib.parse import unquote
 
+from runpod_iac._redaction.passwords import Password
+
 _VARIABLES = (
     "RUNPOD_API_KEY",
     "RUNPOD_S3_ACCESS_KEY_ID",
@@ -35,6 +37,7 @@ def in_url(url: str) -> Iterator[str]:
     user, has_password, password = user_info.partition(":")
     for text in (user_info, password if has_password else user):
         yield from (text, unquote(text))
+    yield from (Password(password), Password(unquote(password)))
 
 
 def in_key_file() -> list[str]:

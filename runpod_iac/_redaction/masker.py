@@ -16,6 +16,7 @@ import attrs
 from runpod_iac._errors import RpctlError
 from runpod_iac._redaction import credentials
 from runpod_iac._redaction.redactor import Redactor
+from runpod_iac._redaction.unmistakable import masked_credentials
 
 T = TypeVar("T")
 
@@ -32,22 +33,17 @@ class Masker:
     """Collects the secrets of one command, or one call of the Python API, as they become known."""
 
     def __init__(self) -> None:
-        self._secrets = {*credentials.in_environment(os.environ), *credentials.in_key_file()}
-        self._names: set[str] = set()
         self._lock = threading.RLock()
-        self.redactor = Redactor(self._secrets)
+        self.redactor = Redactor([*credentials.in_environment(os.environ), *credentials.in_key_file()])
 
     def learn(self, secrets: Iterable[str] = (), names: Iterable[str] = ()) -> None:
         """`names` are what rpctl must be able to print, such as addresses and ids."""
         with self._lock:
-            known = len(self._secrets) + len(self._names)
-            self._secrets.update(secrets)
-            self._names.update(names)
-            if len(self._secrets) + len(self._names) > known:
-                self.redactor = Redactor(self._secrets, self._names)
+            self.redactor = self.redactor.knowing(secrets).naming(names)
 
     def text(self, text: str) -> str:
-        return self.redactor.in_own_text(text)
+        """Without the secrets that are known, and without any other unmistakable credential."""
+        return masked_credentials(self.redactor.in_own_text(text))
 
     def value(self, value: T) -> T:
         """A masked copy of JSON data, an event or an outcome. Its keys, ids and structure stay as they are."""

@@ -11,7 +11,7 @@ from __future__ import annotations
 
 import re
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from itertools import accumulate
 
 MASK = "(secret)"
@@ -43,8 +43,14 @@ _UNFINISHED_CODE = re.compile(r"(?:\x1b|\\x1b)(?:\[[0-9;:?]{0,32}|\()?\Z")
 class Matcher:
     """Finds strings in text, also when they are cut short or split by a colour code."""
 
-    def __init__(self, strings: Iterable[str], *, words_below: int = 0, is_data: bool = False) -> None:
-        """A string shorter than `words_below` counts only as a whole word. In data, a near miss is no match."""
+    def __init__(
+        self, strings: Iterable[str], *, words_below: int = 0, anywhere: Container[str] = (), is_data: bool = False
+    ) -> None:
+        """A string shorter than `words_below` counts only as a whole word, unless it is in `anywhere`.
+
+        In data, a near miss is no match.
+        """
+        self._anywhere = anywhere
         self._words_below = words_below
         self._is_data = is_data
         strings = set(strings) - {""}
@@ -124,7 +130,8 @@ class Matcher:
             return shared
         for whole in self._first.starts_of(window if is_likely else window[:_TELLING_START]):
             is_word = not (start and _JOINED_BEFORE.match(text, start - 1))
-            if len(whole) >= self._words_below or (is_word and not _JOINED_AFTER.match(text, start + len(whole))):
+            is_word = is_word and not _JOINED_AFTER.match(text, start + len(whole))
+            if is_word or len(whole) >= self._words_below or whole in self._anywhere:
                 return len(whole)
         return 0
 

@@ -7,11 +7,13 @@ from collections.abc import Iterable
 from functools import cached_property, lru_cache
 
 from runpod_iac._redaction.matching import TELLING_LENGTH, Matcher
-from runpod_iac._redaction.spellings import spellings
+from runpod_iac._redaction.passwords import Password
+from runpod_iac._redaction.spellings import spellings, url_passwords
 
 # Masking every "1" inside other words would garble a line and give the value away.
 _SHORTEST_INSIDE_A_WORD = 4
 _SHORT_PASSWORD = re.compile(r"(?=.*[A-Za-z]{2})(?=.*[0-9!#%&*+@^])\S{6,7}")
+_ORDINARY = re.compile(r"\W+|[a-z]{1,3}|[\d.]{1,3}")
 _LONGEST_NAME = 200
 _OWN_WORDS = """
     sandbox-key localhost 127.0.0.1 https://api.runpod.io https://api.runpod.ai password username endpoint template
@@ -19,6 +21,7 @@ _OWN_WORDS = """
     creating updating deleting verifying starting stopping restarting initializing provisioning terminated unhealthy
     throttled degraded disabled protected existing replacement variable environment credentials selected destroyed
     interrupted cancelled completed finished timed-out available community standard parallelism --sandbox stack.toml
+    rpctl plan apply create update delete replace destroy status stage secret error change drift edit default
 """
 """Words of rpctl's own output that a setting is likely to equal. Masking one would show what the secret is."""
 
@@ -28,37 +31,57 @@ class Redactor:
 
     def __init__(self, secrets: Iterable[str] = (), names: Iterable[str] = ()) -> None:
         """`names` are printed as a matter of course, such as the stage, so a part of one cannot be kept secret."""
-        self.secrets = frozenset(secrets) - {""}
+        secrets = list(secrets)
+        self._passwords = frozenset(each for each in secrets if isinstance(each, Password)) - {""}
+        # Of two equal texts a set keeps the first, so the mark is passed on with `secrets`.
+        self.secrets = frozenset([*self._passwords, *secrets]) - {""}
         self._names = frozenset(names)
 
     def knowing(self, secrets: Iterable[str]) -> Redactor:
-        more = self.secrets.union(secrets)
-        return self if more == self.secrets else Redactor(more, self._names)
+        more = Redactor([*self.secrets, *secrets], self._names)
+        return self if (more.secrets, more._passwords) == (self.secrets, self._passwords) else more
+
+    def naming(self, names: Iterable[str]) -> Redactor:
+        more = self._names.union(names)
+        return self if len(more) == len(self._names) else Redactor(self.secrets, more)
 
     def __call__(self, text: str) -> str:
         return self._in_quoted_text(text)
 
     @cached_property
+    def short_passwords(self) -> frozenset[str]:
+        in_urls = (password for each in self.secrets if "@" in each for password in url_passwords(each))
+        return frozenset(each for each in self._passwords.union(in_urls) if len(each) < TELLING_LENGTH)
+
+    @cached_property
     def _in_quoted_text(self) -> Matcher:
-        return _matcher(_spellings(self.secrets, is_data=False), words_below=_SHORTEST_INSIDE_A_WORD)
+        secrets = self.secrets | self.short_passwords
+        return _matcher(_spellings(secrets, is_data=False), words_below=_SHORTEST_INSIDE_A_WORD)
 
     @cached_property
     def in_own_text(self) -> Matcher:
         """For text that holds rpctl's own words, numbers, addresses or commands."""
-        telling = (each for each in self.secrets if len(each) >= TELLING_LENGTH or _SHORT_PASSWORD.fullmatch(each))
-        return self._sparing_names(telling, is_data=False)
+        telling = [each for each in self.secrets if len(each) >= TELLING_LENGTH or _SHORT_PASSWORD.fullmatch(each)]
+        # rpctl prints no secret of its own accord, so text that is as short as a count or "to" is its own.
+        telling += [each for each in self.short_passwords if not _ORDINARY.fullmatch(each)]
+        return self._matcher(self._sparing_names(telling, is_data=False), is_data=False)
 
     @cached_property
     def in_data(self) -> Matcher:
         """For a result."""
-        return self._sparing_names((each for each in self.secrets if len(each) >= TELLING_LENGTH), is_data=True)
+        long = self._sparing_names((each for each in self.secrets if len(each) >= TELLING_LENGTH), is_data=True)
+        return self._matcher(long | _spellings(self.short_passwords, is_data=True), is_data=True)
 
-    def _sparing_names(self, secrets: Iterable[str], *, is_data: bool) -> Matcher:
+    def _sparing_names(self, secrets: Iterable[str], *, is_data: bool) -> frozenset[str]:
         names = self._names.union(_OWN_WORDS.split())
         public = "\n".join(names)
         private = frozenset(secret for secret in secrets if len(secret) > _LONGEST_NAME or secret not in public)
         # A line of a file, or the password in a URL, can be a name too.
-        return _matcher(_spellings(private, is_data=is_data) - names, words_below=TELLING_LENGTH, is_data=is_data)
+        return _spellings(private, is_data=is_data) - names
+
+    def _matcher(self, strings: frozenset[str], *, is_data: bool) -> Matcher:
+        unlike_words = frozenset(filter(_SHORT_PASSWORD.fullmatch, self.short_passwords))
+        return _matcher(strings, words_below=TELLING_LENGTH, anywhere=unlike_words, is_data=is_data)
 
 
 # Each client and each error has a Redactor of its own, so what is costly to build is kept by its inputs.

@@ -6,8 +6,8 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from runpod_iac._redaction.matching import MASK, masked
-from runpod_iac._redaction.unmistakable import credentials_in, find_credential
+from runpod_iac._redaction.matching import MASK
+from runpod_iac._redaction.unmistakable import find_credential, masked_credentials
 
 _CREDENTIAL_NAME = re.compile(
     r"(?<!max_)(?<!num_)token(?!s|i[sz]er)|(api|access|auth)_?tokens|secret|passw|passphrase|credential|private|webhook"
@@ -26,7 +26,8 @@ _CREDENTIAL_SHAPES = (
     r"\b(login|sshpass)\b(?:(?!\b(login|sshpass)\b)[^;&|\n])* -p *" + _LITERAL,
     r"(?i:(pass(word|wd)?|pwd|token|secret|key|auth|(?<![a-z])sig|signature)[\"']?\s*[=:]\s*" + _LITERAL + ")",
     r"(?i:--(?:(?!--)[\w-])*(password|token|secret|key|auth)\s+" + _LITERAL + ")",
-    r"(?i:(\bbearer|:\s*basic)\s+" + _LITERAL + ")",
+    r"(?i:(\bbearer|[:=]\s*basic)(\s+|%20)" + _LITERAL + ")",
+    r"""(?i:(authorization|cookie)["']?\s*[=:]\s*["']?(?:\w++(?:\s++|%20))?+)""" + _LITERAL,
     # What starts like an issuer's key, though it may be too short or too plain to be unmistakable.
     r"-----BEGIN|\b(hf_|sk[-_]|rpa_|rps_|gh[pousr]_|github_pat_|glpat-|xox[a-z]-|AKIA|ASIA|AIza|eyJ)[\w-]{12,}",
     r"\b(gsk_|xai-|pplx-|r8_|nvapi-|tskey-|npm_|pypi-|dckr_pat_|local-)[\w-]{30,}|\b\d{8,10}:[\w-]{35}",
@@ -67,8 +68,7 @@ def without_secrets(name: str, value: Any) -> Any:
 
 
 def _masked_text(text: str) -> str:
-    text = masked(text, [(each.start, each.end) for each in credentials_in(text)])
-    return _CREDENTIAL_IN_CODE.sub(lambda match: (match[1] or match[2] or "") + MASK, text)
+    return _CREDENTIAL_IN_CODE.sub(lambda match: (match[1] or match[2] or "") + MASK, masked_credentials(text))
 
 
 def _masked_words(words: list[str]) -> Iterator[str]:

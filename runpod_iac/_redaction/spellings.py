@@ -22,7 +22,7 @@ def spellings(secret: str, *, is_data: bool) -> set[str]:
     found = _escaped(secret)
     data = secret.encode(errors="replace")
     parts = {INVISIBLE.sub("", secret), " ".join(secret.split()), base64.b64encode(data).decode()}
-    for part in {secret.strip(), *_passwords(secret)} - {secret}:
+    for part in {secret.strip(), *url_passwords(secret)} - {secret}:
         parts |= _escaped(part) if len(part) >= TELLING_LENGTH else set()
     # A program may log one line of a file. A row of dashes says nothing about the file.
     for line in set(map(str.strip, secret.splitlines())):
@@ -57,7 +57,7 @@ def _escaped(text: str) -> set[str]:
     }
 
 
-def _passwords(text: str) -> Iterator[str]:
+def url_passwords(text: str) -> Iterator[str]:
     """A program that is given a URL often reports the password in it alone."""
     for match in _USER_INFO.finditer(text):
         yield from (match[2], unquote(match[2]))

@@ -11,6 +11,8 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from runpod_iac._redaction.matching import masked
+
 
 class Credential(NamedTuple):
     """`what` names it in a message, as in "a Hugging Face token". The span covers only the part that is secret."""
@@ -51,7 +53,7 @@ _ISSUED = (
 )
 """What it is, the prefixes that its issuer uses, and the pattern of what follows one."""
 _PREFIXES = tuple((what, prefix, body) for what, prefixes, body in _ISSUED for prefix in prefixes.split())
-_STARTS_A_WORD = r"(?:(?<![\w-])|(?<=\\[nrt])|(?<=%[23][0-9A-F])|(?<=:-))"
+_STARTS_A_WORD = r"(?:(?<![\w-])|(?<=\x1b\[\dm)|(?<=\x1b\[\d\dm)|(?<=\\[nrt])|(?<=%[23][0-9A-F])|(?<=:-))"
 
 _URL_PASSWORD = r"""://([^\s/:"'`]{0,255}+):([^\s/\\"'`<>{}\[\]]{1,512})@(?!sha\d+:)(?=[\w\[${%<])"""
 _STANDS_FOR_A_PASSWORD = (
@@ -61,7 +63,7 @@ _STANDS_FOR_A_PASSWORD = (
 )
 _LOGINS_OF_MANUALS = ("scott:tiger", "user:secret", "username:secret", "foo:bar")
 
-_SCHEMES = ("Basic ", "basic ", "Bearer ", "bearer ", "Token ", "token ", "Key ", "Bot ")
+_SCHEMES = ("Basic", "basic", "Bearer", "bearer", "Token", "token", "Key", "Bot")
 _HEADER_BEFORE = r"""(?i:authorization)[\\"'\]]{0,3} ?[:=,]? {0,3}[\\"']{0,2}(?:Api-?)?\Z"""
 _HEADER_VALUE = r"(?:[\w~+/-]|\.(?=\w)){4,4096}+={0,2}+(?![\w({\[$])"
 
@@ -75,13 +77,18 @@ _PRIVATE_KEY = (
 _UNFILLED = r"(?i:x{6}|0{12}|your[_-]|your(?:token|key|api|pass|secret)|example|placeholder|redacted|[_-]here\Z)"
 # English has a long run of consonants only around an s or a t, as in "weights".
 _CLOTTED = r"\d{3}|\A[b-df-hj-np-tv-xz]{2,}\Z|(?i:[^aeiouy]{6}|[^aeiouyst]{4})"
-_SHORTEST = 8
+_MAY_HOLD_ONE = re.compile(r"[\w-]{16}|@|PRIVATE KEY|(?:asic|earer|oken|Key|Bot)[ %]|eyJ", re.ASCII)
+"""Most of what rpctl prints and loads is ruled out by this one search."""
 _LONGEST_NAME = 29
 
 
 def find_credential(text: str) -> Credential | None:
     """The first credential in a value, a command or a whole file."""
     return min(_candidates(text), key=lambda found: found.start, default=None)
+
+
+def masked_credentials(text: str) -> str:
+    return masked(text, [(each.start, each.end) for each in credentials_in(text)])
 
 
 def credentials_in(text: str) -> list[Credential]:
@@ -94,7 +101,7 @@ def credentials_in(text: str) -> list[Credential]:
 
 
 def _candidates(text: str) -> Iterator[Credential]:
-    if len(text) < _SHORTEST:
+    if not _MAY_HOLD_ONE.search(text):
         return
     yield from _issued_keys(text)
     yield from _url_passwords(text)
@@ -140,15 +147,15 @@ def _authorization_values(text: str) -> Iterator[Credential]:
     for scheme in _SCHEMES:
         if scheme not in text:
             continue
-        for match in re.finditer(f"{scheme} *+({_HEADER_VALUE})", text, re.ASCII):
-            start, value = match.start(), match[1]
-            is_whole = len(match[0]) == len(text)
-            if scheme.lower() == "basic ":
-                is_found = _is_a_login(value)
-            elif is_whole or scheme.lower() == "bearer " or re.search(_HEADER_BEFORE, text[max(start - 32, 0) : start]):
-                is_found = _is_a_token(value, is_certain=is_whole and scheme == "Bearer ")
+        # OpenTelemetry's settings spell the space as in a URL.
+        for match in re.finditer(f"{scheme}(?: ++|%20)({_HEADER_VALUE})", text, re.ASCII):
+            start, value, is_whole = match.start(), match[1], len(match[0]) == len(text)
+            is_header = bool(re.search(_HEADER_BEFORE, text[max(start - 32, 0) : start]))
+            if scheme.lower() == "basic":
+                is_found = _is_a_login(value) or (is_header and _is_a_token(value, is_certain=False))
             else:
-                continue
+                is_certain = is_whole and scheme == "Bearer"
+                is_found = (is_whole or is_header or scheme.lower() == "bearer") and _is_a_token(value, is_certain)
             if is_found:
                 yield Credential("an Authorization value", *match.span(1))
 
@@ -161,7 +168,7 @@ def _is_a_login(encoded: str) -> bool:
     return len(login) > len("a:b") and ":" in login and login.isprintable()
 
 
-def _is_a_token(value: str, *, is_certain: bool) -> bool:
+def _is_a_token(value: str, is_certain: bool) -> bool:
     """`is_certain` says that the text cannot be a sentence about tokens, so a short or wordy one counts too."""
     if re.search(_UNFILLED, value) or re.fullmatch(_STANDS_FOR_A_PASSWORD, value, re.IGNORECASE):
         return False

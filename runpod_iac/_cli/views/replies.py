@@ -1,7 +1,7 @@
 """Results: what an endpoint answered, what a task printed, and the outputs of a stack.
 
-A result is data that another program may read. Only a secret too long to match by chance is masked in it, and stderr
-says when one was.
+A result is data that another program may read. Only a password, or a secret too long to match by chance, is masked in
+it, and stderr says when one was.
 """
 
 from __future__ import annotations
@@ -28,6 +28,7 @@ _Path = tuple[str, ...]
 _NOTHING = Matcher(())
 _TEXT_TYPE = re.compile(r"text/|[^;]*(json|xml)", re.IGNORECASE)
 _MOST_CHUNKS_HELD = 256
+_SHORTEST_PIN = 4
 
 
 class Results:
@@ -101,7 +102,16 @@ class Results:
         return masked
 
     def _masked_json(self, value: Any) -> Any:
-        return _map_strings(value, lambda path, text: self._masked(text), self._masked)
+        value = _map_strings(value, lambda path, text: self._masked(text), self._masked)
+        pins = {each for each in terminal.redactor().short_passwords if each.isdigit() and len(each) >= _SHORTEST_PIN}
+        return self._without_numbers(value, pins) if pins else value
+
+    def _without_numbers(self, value: Any, pins: set[str]) -> Any:
+        if isinstance(value, dict):
+            return {key: self._without_numbers(item, pins) for key, item in value.items()}
+        if isinstance(value, list):
+            return [self._without_numbers(item, pins) for item in value]
+        return self._masked(str(value)) if isinstance(value, int) and str(value) in pins and not self._raw else value
 
     def _body(self, text: str) -> None:
         """JSON that holds a secret is masked value by value, so that it stays JSON."""

@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterator
+from typing import Any
 
 from runpod_iac._api.client import Api
 from runpod_iac._kinds import KINDS
 from runpod_iac._kinds.base import Kind
 from runpod_iac._kinds.values import Values
 from runpod_iac._live.account import Account
-from runpod_iac._redaction.shapes import looks_like_credential
+from runpod_iac._redaction import looks_like_credential, masker
+from runpod_iac._redaction.unmistakable import credentials_in
 
 CREDENTIAL = "it may hold a credential"
 _PLACEHOLDER = re.compile(r"\{\{\s*RUNPOD_SECRET_[^\s{}]+\s*\}\}")
+_LOGIN_BEFORE_A_HOST = re.compile(r"[^/\s:]*+:[^/\s@]*+@[^/\s]*+/")
 _SHORTEST_TELLING = 8
 
 
@@ -22,16 +25,24 @@ class Credentials:
 
     def __init__(self, api: Api, account: Account) -> None:
         self._redact = api.redact
-        self._seen: set[str] = set()
+        self._seen: dict[str, set[str]] = {}
+        """By their first characters, so that a search costs the same however many the account has."""
         for name, objects in account.objects.items():
             for live in objects.values():
                 self.learn(KINDS[name], live.values)
 
     def learn(self, kind: Kind, live: Values) -> None:
-        self._seen.update(_credentials_in(kind, live))
+        for credential in _credentials_in(kind, live):
+            if len(credential) >= _SHORTEST_TELLING:
+                self._seen.setdefault(credential[:_SHORTEST_TELLING], set()).add(credential)
 
     def are_repeated_in(self, text: str) -> bool:
-        return any(credential in text for credential in self._seen) or self._redact(text) != text
+        alike = ((at, self._seen.get(text[at : at + _SHORTEST_TELLING], ())) for at in range(len(text)))
+        return any(text.startswith(each, at) for at, found in alike for each in found) or self._redact(text) != text
+
+    def are_plain_in(self, shown: Any) -> bool:
+        """For a field of any type. It says no in doubt, since an image's tag or a port is no free text."""
+        return any(masker.current().text(text) != text or _LOGIN_BEFORE_A_HOST.match(text) for text in texts_in(shown))
 
     def may_be_in(self, name: str, value: str | list[str]) -> bool:
         """By the name of its key, by its shape, or because it repeats one that is known."""
@@ -45,11 +56,18 @@ def _seems_secret(name: str, text: str) -> bool:
     return text.strip().lower() not in ("", "$", "true", "false") and looks_like_credential(name, text)
 
 
-def _credentials_in(kind: Kind, live: Values) -> Iterable[str]:
+def texts_in(value: Any) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, dict | list | tuple):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from texts_in(item)
+
+
+def _credentials_in(kind: Kind, live: Values) -> Iterator[str]:
     for path, value in live.items():
-        if (
-            kind.is_key(path)
-            and len(value) >= _SHORTEST_TELLING
-            and _seems_secret(kind.field(path).key_in(path), value)
-        ):
+        if not kind.is_key(path):
+            continue
+        if len(value) >= _SHORTEST_TELLING and _seems_secret(kind.field(path).key_in(path), value):
             yield value
+            yield from (value[each.start : each.end] for each in credentials_in(value))

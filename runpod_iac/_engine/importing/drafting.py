@@ -92,7 +92,15 @@ class Drafter:
             elif spec.type.is_text and not spec.required and self._credentials.may_be_in("", value):
                 draft.leave_out(path, CREDENTIAL)
             else:
-                draft.fields[path] = escaped(spec.type.show(value, Names(self._inventory.account.catalog)))
+                self._plain(draft, spec, path, spec.type.show(value, Names(self._inventory.account.catalog)))
+
+    def _plain(self, draft: Draft, spec: Field, path: str, shown: Any) -> None:
+        if not self._credentials.are_plain_in(shown):
+            draft.fields[path] = escaped(shown)
+        elif spec.required:
+            draft.existing = f"its {path} may hold a credential"
+        else:
+            draft.leave_out(path, CREDENTIAL)
 
     def _inspect(self, found: Found) -> Values:
         try:
@@ -121,7 +129,7 @@ class Drafter:
             draft.leave_out(spec.path, f"it names a {kind.name} that {why} ({', '.join(ids)})")
         else:
             keys = {found.live.id: self._key_of(found) for found in linked}
-            draft.fields[spec.path] = escaped(spec.type.show(value, Names(account.catalog, keys)))
+            self._plain(draft, spec, spec.path, spec.type.show(value, Names(account.catalog, keys)))
 
     def _env(self, draft: Draft, path: str, value: str) -> None:
         name, prefixes = draft.found.kind.field(path).key_in(path), tuple(k.token_prefix for k in self._providers)
@@ -137,7 +145,7 @@ class Drafter:
             draft.leave_out(path, "it is not valid text")
         elif wanted - self._tokens:
             draft.leave_out(path, "it names a secret that the account does not have")
-        elif self._credentials.may_be_in(name, value) or looks_like_credential("", name):
+        elif self._credentials.may_be_in(name, value) or looks_like_credential("", name) or _holds_a_secret(name):
             draft.leave_out(path, CREDENTIAL)
         else:
             draft.fields[path] = escaped(value)

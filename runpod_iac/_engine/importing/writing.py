@@ -9,8 +9,7 @@ from typing import Any
 import tomli_w
 
 from runpod_iac._engine.importing.draft import Draft
-from runpod_iac._redaction.matching import MASK
-from runpod_iac._redaction.shapes import looks_like_credential
+from runpod_iac._redaction import MASK, looks_like_credential, masker
 from runpod_iac._stack.model import DEFAULT_STAGE
 
 _WIDTH = 100
@@ -84,4 +83,5 @@ def _named(env_key: str) -> str:
 
 def _comment(text: str) -> list[str]:
     printable = "".join(letter if letter.isprintable() else "?" for letter in text)
-    return [f"# {line}" for line in textwrap.wrap(printable, _WIDTH, break_long_words=False, break_on_hyphens=False)]
+    masked = masker.current().text(printable)
+    return [f"# {line}" for line in textwrap.wrap(masked, _WIDTH, break_long_words=False, break_on_hyphens=False)]

@@ -10,7 +10,7 @@ from attrs import frozen
 
 from runpod_iac._address import Address
 from runpod_iac._api.client import Api
-from runpod_iac._engine.importing.credentials import CREDENTIAL, Credentials
+from runpod_iac._engine.importing.credentials import CREDENTIAL, Credentials, texts_in
 from runpod_iac._engine.importing.drafting import handle_of
 from runpod_iac._engine.importing.inventory import Found
 from runpod_iac._engine.importing.keys import Keys
@@ -36,7 +36,6 @@ from runpod_iac._state.hashes import is_fingerprint
 UNSAYABLE = "a stack cannot say what Runpod has there"
 _AT_ITS_SOURCE = "Change it at its source."
 _BY_HAND = "Make the change by hand."
-_LOGIN_BEFORE_A_HOST = re.compile(r"[^/\s:]*+:[^/\s@]*+@[^/\s]*+/")
 
 
 @frozen(eq=False)
@@ -158,9 +157,7 @@ class Drift:
         was_secret = hashes and is_fingerprint(hashes.applied) and not self._is_in_existing_template(planned, path)
         if planned.resource.secret_paths.get(path) or was_secret:
             raise CannotPullError("the stack takes it from a secret or the environment", _AT_ITS_SOURCE)
-        parts = list(shown.values()) if isinstance(shown, dict) else shown if isinstance(shown, list) else [shown]
-        texts = [each for each in parts if isinstance(each, str)]
-        name, text = spec.key_in(path) if spec.keys else "", " ".join(texts)
+        name, text = spec.key_in(path) if spec.keys else "", " ".join(texts_in(shown))
         if re.search("[\ud800-\udfff]", name + text):
             raise CannotPullError("it is not valid text")
         # Text that has taken the place of a secret's placeholder is most likely that secret.
@@ -171,7 +168,7 @@ class Drift:
             or (is_free_text and (self._credentials.may_be_in(name, text) or _named(planned.kind, path) != path))
             or self._credentials.are_repeated_in(name)
             or self._credentials.are_repeated_in(text)
-            or _LOGIN_BEFORE_A_HOST.match(text)
+            or self._credentials.are_plain_in([name, shown])
         ):
             raise CannotPullError(CREDENTIAL, "Add it by hand, with any secret in a [secret] or ${env.NAME}.")
 
