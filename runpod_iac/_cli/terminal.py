@@ -73,7 +73,7 @@ def redactor() -> Redactor:
 
 def masked(text: str) -> str:
     """Printing does this anyway. Call it only on text that is about to be shortened or measured."""
-    return redactor().in_own_text(text)
+    return _masker.text(text) if _masker else text
 
 
 def as_shown(lines: Iterable[str], stream: TextIO) -> str:

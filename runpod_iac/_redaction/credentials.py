@@ -37,7 +37,9 @@ def in_url(url: str) -> Iterator[str]:
     user, has_password, password = user_info.partition(":")
     for text in (user_info, password if has_password else user):
         yield from (text, unquote(text))
-    yield from (Password(password), Password(unquote(password)))
+    # Without a scheme it may be `git:git@host:repo`, which has no password.
+    if "://" in url:
+        yield from (Password(password), Password(unquote(password)))
 
 
 def in_key_file() -> list[str]:
