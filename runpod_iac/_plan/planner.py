@@ -24,7 +24,8 @@ from runpod_iac._plan.notes import Remarks, warnings_about
 from runpod_iac._plan.operations import Create, Delete, Operation, SetOutput, prepared
 from runpod_iac._plan.policy import policy_problems
 from runpod_iac._plan.quota import plan_quota
-from runpod_iac._plan.removals import COPIED_FOLDER_REMEDY, Removals
+from runpod_iac._plan.refusals import COPIED_FOLDER_REMEDY
+from runpod_iac._plan.removals import Removals
 from runpod_iac._plan.resolving import Resolver
 from runpod_iac._plan.resources import ResourcePlanner
 from runpod_iac._plan.rotations import note_rotations, with_rolls

@@ -87,7 +87,9 @@ def test_a_pod_that_was_started_in_the_console_is_not_stopped(world):
     world.deploy(POD + "running = false\n")
     act(world, "start")
     world.ok("apply", "--yes")
-    assert (world.writes, "would stop it" in (left := left_alone(world)["pod.box"])["reason"]) == ([], True)
+    assert world.writes == []
+    left = left_alone(world)["pod.box"]
+    assert "would stop it" in left["reason"]
     follow(world, left)
     assert world.one("pod")["status"] == "EXITED"
 
