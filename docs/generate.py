@@ -14,7 +14,7 @@ from runpod_iac._kinds.capabilities import Transient, attributes_of, disturbance
 from runpod_iac._kinds.checks import CHECK_KEYS
 from runpod_iac._kinds.fields import Field
 from runpod_iac._kinds.values import Duration, Integer, show_duration
-from runpod_iac._stack.common import CALL, COMMON, POLICY, SETTINGS
+from runpod_iac._stack.common import CALL, COMMON, POLICY, REMOTE, SETTINGS
 from runpod_iac._stack.schema import shown_default
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -86,6 +86,7 @@ def reference() -> str:
             f"## `[stack]`\n\n{_keys(SETTINGS.values())}",
             f"## Keys that every resource takes\n\n{_keys(COMMON.values())}",
             f"## `[module.KEY]`\n\n{_keys(CALL.values())}",
+            f"## `[remote.KEY]`\n\n{_keys(REMOTE.values())}",
             f"## `[policy]`\n\n{_keys(POLICY.values())}",
             *map(_kind, KINDS.values()),
             f"## Keys of a `check`\n\n{_keys(CHECK_KEYS)}",

@@ -34,10 +34,10 @@ _STARTER = """\
 
 [stack]
 name = "{name}"
-remember = ["tag"]            # each stage keeps the tag that it last applied
+remember = ["tag"]            # a stage that was given a tag keeps it
 
 [vars]
-tag = "v1"                    # for a stage's first apply; after that, release with --var tag=v2
+tag = "v1"                    # release by editing this, or with --var tag=v2
 
 [endpoint.api]
 image = "ghcr.io/your-org/your-worker:${{var.tag}}"

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import cache, cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from attrs import field, frozen
 
@@ -14,7 +15,7 @@ from runpod_iac import _advice as advice
 from runpod_iac._api.client import POD_URL, Api
 from runpod_iac._api.credentials import find_key, find_origin
 from runpod_iac._clock import Clock
-from runpod_iac._errors import RpctlError
+from runpod_iac._errors import RpctlError, StateError
 from runpod_iac._events import Event, Listener
 from runpod_iac._redaction import Redactor, credentials, masker
 from runpod_iac._redaction.matching import TELLING_LENGTH
@@ -92,6 +93,7 @@ class Session:
         self.environ = environment(settings.env_files)
         self.on_read: Callable[[list[Path], list[str]], None] = lambda files, includes: None
         """It is told what each load read or looked for. See `Inputs.on_read`."""
+        self._remote_outputs: dict[Remote, dict[str, Any]] = {}
         self._apis: list[Api] = []
         self._masker = masker.current()
         self._masker.learn(
@@ -130,12 +132,21 @@ class Session:
             recall=self._recall,
             promoted_from=self.settings.vars_from,
             on_read=self.on_read,
+            read_remote=self._read_remote,
         )
 
     def _recall(self, stack: Stack, needs: Needs) -> dict[str, Recalled] | None:
         from runpod_iac._engine.recalling import recall
 
         return recall(self, stack, needs)
+
+    def _read_remote(self, stack: Stack, remote: Remote) -> dict[str, Any]:
+        """A command may load the stack many times, and every load must see the same outputs."""
+        from runpod_iac._engine.remotes import outputs_of
+
+        if remote not in self._remote_outputs:
+            self._remote_outputs[remote] = outputs_of(self, stack, remote)
+        return self._remote_outputs[remote]
 
     def load(self, needs: Needs | None = None) -> Stack:
         stack = load(self.inputs(needs or Needs()))
@@ -218,6 +229,13 @@ class Session:
             return self.store(stack).of_stack(remote.stack, remote.stage)
         self._masker.learn(credentials.in_url(remote.place))
         sandbox = self.settings.sandbox
+        if sandbox and re.match(r"git\Z|(git|s3):|[\w+.-]+://|[^/\s]+@[^/\s]+:", remote.place):
+            try:
+                return self.store(stack).of_stack(remote.stack, remote.stage)
+            except StateError:
+                message = "--sandbox reads no shared state, since the objects in it are on the real account."
+                remedy = "Apply that stack with --sandbox too, and name its folder as `state`, for example in a stage."
+                raise StateError(message, remedy) from None
         return open_to_read(remote.place, self.path, remote.stack, remote.stage, self.environ, sandbox=sandbox)
 
     def ledger(self, stack: Stack) -> Ledger:

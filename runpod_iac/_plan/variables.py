@@ -90,7 +90,7 @@ def problems(
     `only` is what the command covers, if that is not the whole stack.
     """
     if stack.promoted_from:
-        yield from _rolled_back(stack, state)
+        yield from rolled_back_promotions(stack, state)
     before = given.in_force(state, stack) if stack.at_stake else {}
     for name, effects in stack.at_stake.items():
         if not (earlier := before.get(name)):
@@ -146,7 +146,7 @@ def _conflict(name: str, var: Var) -> Problem:
     )
 
 
-def _rolled_back(stack: Stack, state: State) -> Iterator[Problem]:
+def rolled_back_promotions(stack: Stack, state: State) -> Iterator[Problem]:
     taken_back = given.rolled_back_from(state)
     for name, var in stack.variables.items():
         numbers = [number for value, number in taken_back.get(name, ()) if is_same(value, var.value)]

@@ -1,4 +1,4 @@
-"""The keys that every resource takes, and those of `[module.KEY]`, `[policy]` and `[stack]`."""
+"""The keys that every resource takes, and those of `[module.KEY]`, `[remote.KEY]`, `[policy]` and `[stack]`."""
 
 from __future__ import annotations
 
@@ -7,6 +7,10 @@ from typing import Any
 from runpod_iac._api.client import Json
 from runpod_iac._kinds.fields import Field
 from runpod_iac._kinds.values import REFERENCE_SCHEMA, BadValueError, Flag, ListOf, Text, ValueType, as_number, describe
+from runpod_iac._stack.model import DEFAULT_STAGE
+
+STAGE_NAME = r"[A-Za-z0-9][A-Za-z0-9_-]{0,62}"
+_STACK_NAME = r"\w[\w .-]{0,99}"
 
 
 class Dollars(ValueType):
@@ -66,6 +70,17 @@ CALL = _by_path(
     COMMON["depends_on"],
 )
 
+REMOTE = _by_path(
+    Field(
+        "state",
+        Text(),
+        "Where that stack keeps its state: `git`, `git:REMOTE`, `git:URL`, `s3://bucket/prefix`, or the folder of its "
+        "stack file. Default: where this stack keeps its own.",
+    ),
+    Field("stack", Text(_STACK_NAME, "platform"), "That stack's name. Default: the key."),
+    Field("stage", Text(STAGE_NAME, "prod"), "The stage whose outputs are read.", default=DEFAULT_STAGE),
+)
+
 POLICY = _by_path(
     Field("images", ListOf(Text()), "Globs of the only images that may be deployed."),
     Field("deny_tags", ListOf(Text()), "Globs of image tags that may not be deployed. No tag means `latest`."),
@@ -74,7 +89,7 @@ POLICY = _by_path(
 )
 
 SETTINGS = _by_path(
-    Field("name", Text(r"\w[\w .-]{0,99}", "my-app"), "Starts the default name of every resource.", required=True),
+    Field("name", Text(_STACK_NAME, "my-app"), "Starts the default name of every resource.", required=True),
     Field("include", ListOf(Text()), "Globs of more stack files, relative to this one."),
     Field(
         "state",

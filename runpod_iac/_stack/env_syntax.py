@@ -88,13 +88,19 @@ class Expanded:
     required: list[str] = field(factory=list)
     """The name in each `${NAME:?message}` that is not set."""
     may_be_accidental: bool = False
-    """Whether `$$` or a `$NAME` without braces was replaced. A password may hold either by chance."""
+    """Whether something was replaced that a password may hold by chance: `$$`, `$NAME` within a word, or `\\t`."""
 
 
 def expand(entry: Entry, lookup: Callable[[str], str | None]) -> Expanded:
     if entry.quote == "'":
         return Expanded([re.sub(r"\\.", lambda pair: "'" if pair[0] == "\\'" else pair[0], entry.typed)])
     return _Expander(entry, lookup).run()
+
+
+def _stands_alone(variable: re.Match[str]) -> bool:
+    """As in `$TOKEN`, `Bearer $TOKEN` and `db://me:$PASSWORD@host`, and unlike `abc$HOME`."""
+    before, after = variable.string[: variable.start()][-2:], variable.string[variable.end() :][:1]
+    return (before[-1:] in " :/@=,;?&" or before == ":-") and after in " :/@,;&.}-"
 
 
 class _Opened(NamedTuple):
@@ -140,6 +146,7 @@ class _Expander:
         text, result = token[0], self._result
         if text[0] == "\\":
             self._add(_unescaped(token))
+            result.may_be_accidental |= self._is_shown and text[1] in "abftv0"
         elif text == "$$":
             self._add("$")
             result.may_be_accidental |= self._is_shown
@@ -167,7 +174,7 @@ class _Expander:
             self._result.unknown.append(token["name"] or "")
             self._add(token[0])
         else:
-            self._result.may_be_accidental |= bool(token["bare"])
+            self._result.may_be_accidental |= bool(token["bare"]) and not _stands_alone(token)
             self._result.used.append(name)
             self._add(value)
 

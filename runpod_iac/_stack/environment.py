@@ -27,6 +27,8 @@ class Environment(dict[str, str]):
         """What to say about a variable, if it is used."""
         self.why_unset: dict[str, Problem] = {}
         """For a variable whose line in an env file gives no value, the reason."""
+        self.ambiguous: dict[str, Problem] = {}
+        """For a variable that is refused only where it serves as a credential, the reason."""
 
     def __repr__(self) -> str:
         return f"<Environment of {len(self)} variables>"
@@ -71,18 +73,30 @@ class _Reader:
 
     def add(self, entry: Entry, file: str) -> None:
         environ, name = self.environ, entry.name
-        expanded = expand(entry, lambda other: environ.get(other, self._process.get(other)))
+        asked: list[str] = []
+
+        def lookup(other: str) -> str | None:
+            asked.append(other)
+            return environ.get(other, self._process.get(other))
+
+        expanded = expand(entry, lookup)
         growth = sum(map(len, expanded.pieces)) - len(entry.typed)
         refusal, warning = self._refusal(entry, expanded, growth), self._warning(entry, expanded)
-        for known in (environ, environ.first_release, environ.warnings, environ.why_unset):
+        doubt = _doubt(entry, expanded) or next(filter(None, map(environ.ambiguous.get, expanded.used)), None)
+        # What is built from a refused value is refused too, and does not go on with a fallback or a name as typed.
+        refusal = next(filter(None, map(environ.why_unset.get, asked)), refusal)
+        refusal = refusal or (doubt if doubt and _is_credential(entry, expanded) else None)
+        for known in (environ, environ.first_release, environ.warnings, environ.why_unset, environ.ambiguous):
             known.pop(name, None)
         if refusal:
-            environ.why_unset[name] = refusal._replace(file=file, line=entry.line)
+            environ.why_unset[name] = _located(refusal, file, entry)
         else:
+            if doubt:
+                environ.ambiguous[name] = _located(doubt, file, entry)
             environ[name] = "".join(expanded.pieces)
             self._room -= max(growth, 0)
             if warning:
-                environ.warnings[name] = warning if warning.file else warning._replace(file=file, line=entry.line)
+                environ.warnings[name] = _located(warning, file, entry)
         if (before := entry.as_first_release) != environ.get(name):
             environ.first_release[name] = before
 
@@ -106,10 +120,30 @@ class _Reader:
         if not entry.quote and entry.typed.endswith("\\"):
             message = f"{name} ends in a backslash, which stays, because it joins no lines in an env file"
             return Problem(message, "Put the value in quotes, which may span lines.")
-        if expanded.may_be_accidental and looks_like_credential(name, entry.typed):
-            message = f"{name} looks like a credential, and a `$` in it was expanded, as Compose would"
-            return Problem(message, f"{_KEEP_THE_DOLLAR} For a variable, write ${{NAME}} with braces.")
         return next(filter(None, map(self.environ.warnings.get, expanded.used)), None)
+
+
+def _located(problem: Problem, file: str, entry: Entry) -> Problem:
+    return problem if problem.file else problem._replace(file=file, line=entry.line)
+
+
+def _is_credential(entry: Entry, expanded: Expanded) -> bool:
+    texts = (entry.typed, "".join(expanded.pieces))
+    return any(looks_like_credential(entry.name, text) for text in texts)
+
+
+def _doubt(entry: Entry, expanded: Expanded) -> Problem | None:
+    """Why the value may not be what its author meant. A wrong credential fails only later, and nobody can see why."""
+    name, as_typed = entry.name, "To use the text as it is, put the value in single quotes."
+    if expanded.may_be_accidental:
+        message = f"{name} is ambiguous: a `$` or a backslash in it may be part of a credential, and would be replaced"
+        return Problem(message, f"{as_typed} For a variable, write ${{NAME}} with braces.")
+    if other := next(filter(None, expanded.unknown), None):
+        message = f"{name} refers to {_described(entry, other)}, which is not set"
+        return Problem(message, f"Export it, or set it on an earlier line. {as_typed}")
+    if entry.quote != "'" and _SHELL_CODE.search(entry.typed):
+        return Problem(f"{name} holds shell code, and an env file is not run", f"Export it from your shell. {as_typed}")
+    return None
 
 
 def _described(entry: Entry, name: str) -> str:

@@ -19,6 +19,10 @@ class Absent(Enum):
     """A variable with no default that was not set."""
 
 
+NOT_READ = "${remote}"
+"""Stands as the variable of a `Missing` output of another stack, which this command does not read."""
+
+
 class Missing(NamedTuple):
     """A secret or a variable that has no value. Some commands can do without."""
 

@@ -12,9 +12,10 @@ from runpod_iac._address import Address
 from runpod_iac._kinds.base import Finding, Kind
 from runpod_iac._kinds.fields import NAME, Field
 from runpod_iac._kinds.values import BadValueError
+from runpod_iac._redaction import looks_like_credential
 from runpod_iac._stack import limits
 from runpod_iac._stack.common import COMMON
-from runpod_iac._stack.faults import Absent, UnsetError, VariableError
+from runpod_iac._stack.faults import Absent, Missing, UnsetError, VariableError
 from runpod_iac._stack.files import structured
 from runpod_iac._stack.lines import KeyPath
 from runpod_iac._stack.links import not_a_value, with_ids
@@ -89,6 +90,8 @@ class FieldReader:
         filled, spent = None, self.secrets.budget.spent
         try:
             filled = self.secrets.fill(expanded)
+            if self.secrets.environ.ambiguous:
+                self._refuse_ambiguous(spec, path, filled.sources)
             parsed = before = self._parse(spec, path, filled.value)
         except BadValueError as error:
             if not (holds_secrets(expanded) and self._keep_first_release(resource, path, error)):
@@ -112,6 +115,13 @@ class FieldReader:
             filled.uses_literal_fallback and falls_back_for_credential(spec, path, expanded)
         )
         return _Reading(parsed, before, findings, falls_back, self.secrets.budget.spent - spent)
+
+    def _refuse_ambiguous(self, spec: Field, path: str, sources: frozenset[str]) -> None:
+        """The variable's name did not say that it is a credential, but the field may."""
+        if spec.secret or (spec.keys and looks_like_credential(spec.key_in(path), "")):
+            for name, why in self.secrets.environ.ambiguous.items():
+                if f"env.{name}" in sources:
+                    raise UnsetError([Missing(f"{why.message} ({why.file}:{why.line})", why.remedy, is_secret=True)])
 
     def read_first_release(self, resource: Resource, path: str, expanded: Any) -> None:
         """Record that the first release expanded this field to something else. None means that it left it out."""

@@ -18,10 +18,11 @@ from runpod_iac._errors import Problem, StackError
 from runpod_iac._kinds import KINDS
 from runpod_iac._kinds.capabilities import Transient
 from runpod_iac._kinds.values import BadValueError
-from runpod_iac._redaction import Redactor
+from runpod_iac._redaction import MASK, Redactor
 from runpod_iac._stack.common import POLICY, SETTINGS
+from runpod_iac._stack.credentials import CredentialSearch
 from runpod_iac._stack.environment import Environment
-from runpod_iac._stack.faults import Absent, Missing, UnsetError, VariableError
+from runpod_iac._stack.faults import NOT_READ, Absent, Missing, UnsetError, VariableError
 from runpod_iac._stack.field_values import Disguise, FieldReader
 from runpod_iac._stack.files import display
 from runpod_iac._stack.first_release import reconciled
@@ -33,6 +34,7 @@ from runpod_iac._stack.model import (
     KeptModule,
     Origin,
     Recalled,
+    Remote,
     SecretText,
     Snapshot,
     Stack,
@@ -42,8 +44,9 @@ from runpod_iac._stack.model import (
 )
 from runpod_iac._stack.module_files import ModuleFiles
 from runpod_iac._stack.modules import Module
-from runpod_iac._stack.overlay import Table, is_required, with_stage_vars
+from runpod_iac._stack.overlay import Table, is_required, merged, with_stage_vars
 from runpod_iac._stack.references import Scope
+from runpod_iac._stack.remotes import Remotes
 from runpod_iac._stack.report import Report, TooManyProblemsError
 from runpod_iac._stack.secret_values import Secrets
 from runpod_iac._stack.sections import Sections
@@ -70,7 +73,12 @@ class Needs:
     task: str = ""
     """The one task whose secrets and variables are needed."""
     is_offline: bool = False
-    """It reads no state over the network, and so may have to do without a remembered variable."""
+    """It reads no state over the network, and so does without other stacks, and perhaps a remembered variable."""
+
+    @property
+    def reads_remotes(self) -> bool:
+        """A command that does without the resources never waits for another stack's state."""
+        return self.resources and not self.is_offline
 
     def requires(self, place: str, missing: Missing) -> bool:
         """Whether the command needs this secret or variable for what is at this address."""
@@ -99,6 +107,8 @@ class Inputs:
     recalled: Mapping[str, Recalled] | None = None
     """Values to use in place of asking `recall`, whether or not their variables are remembered."""
     promoted_from: str | None = None
+    read_remote: Callable[[Stack, Remote], Mapping[str, Any]] | None = None
+    """Given a stack that may have no resources yet, it reads the outputs of another one, or raises RpctlError."""
     on_read: Callable[[list[Path], list[str]], None] = lambda files, includes: None
     """It is told the files that were read or looked for and the globs of `include`, also if the load fails."""
 
@@ -145,14 +155,20 @@ def load_document(inputs: Inputs, sources: Sources, document: Table) -> Stack:
 def load_snapshot(inputs: Inputs, snapshot: Snapshot, label: str) -> Stack:
     """The stack as it was, with today's secrets."""
     inputs = evolve(inputs, recalled=snapshot.recalled)
-    return _Loader(inputs, Sources(label), snapshot.modules).load(snapshot.document, snapshot.vars)
+    return _Loader(inputs, Sources(label), snapshot.modules, snapshot.remotes).load(snapshot.document, snapshot.vars)
 
 
 class _Loader:
     """One reading of one document."""
 
     def __init__(
-        self, inputs: Inputs, sources: Sources, kept: Mapping[str, KeptModule], *, is_first_release: bool = False
+        self,
+        inputs: Inputs,
+        sources: Sources,
+        kept: Mapping[str, KeptModule],
+        kept_outputs: Mapping[str, Mapping[str, Any]] | None = None,
+        *,
+        is_first_release: bool = False,
     ) -> None:
         self.inputs = inputs
         self.sources = sources
@@ -162,6 +178,8 @@ class _Loader:
         self.budget = SizeBudget()
         self.secrets = Secrets(inputs.path.parent, inputs.environ, self.budget)
         self.modules = ModuleFiles(inputs.path.parent, kept)
+        self.kept_outputs = kept_outputs or {}
+        self.credentials = CredentialSearch()
         self.unknowable: list[str] = []
         """The remembered variables, if the state was not read. Whether one is missing is then not known."""
         self.fatal = Report(sources, self._requires)
@@ -169,7 +187,7 @@ class _Loader:
         self.report = Report(sources, self._requires)
 
     def _requires(self, place: str, missing: Missing) -> bool:
-        return missing.variable not in self.unknowable and self.inputs.needs.requires(place, missing)
+        return missing.variable not in (*self.unknowable, NOT_READ) and self.inputs.needs.requires(place, missing)
 
     def load(self, document: Table, saved_vars: Mapping[str, str] | None) -> Stack:
         self.sources.overlay = None
@@ -180,10 +198,15 @@ class _Loader:
             stack, last = None, [self.sources.problem((), error.message, error.remedy)]
         if not stack or self.fatal.problems or (stack.problems and self.inputs.needs.resources):
             problems = self.fatal.problems + (stack.problems if stack else self.report.problems) + last
-            raise StackError(redacted(problems, Redactor(self.secrets.values.values(), names=[self.stage])))
+            raise StackError(
+                redacted(
+                    problems, Redactor([*self.secrets.values.values(), *self.credentials.secrets], names=[self.stage])
+                )
+            )
         return stack
 
     def _load(self, document: Table, saved_vars: Mapping[str, str] | None) -> Stack | None:
+        self.credentials.in_document(document, self.sources)
         sections = Sections(document, self.fatal, self.suggester)
         self.sources.overlay = self.inputs.overlay or sections.choose(self.stage)
         base, overlay = sections.base, sections.overlays.get(self.sources.overlay or "", {})
@@ -192,6 +215,7 @@ class _Loader:
         now, then = from_environment(declared, environ), from_environment(declared, environ | environ.first_release)
         outside = saved_vars if saved_vars is not None else then if self.is_first_release else now
         given = {name: text for name, text in {**outside, **self._given(sections)}.items() if name in declared}
+        self.credentials.in_variables(given)
         globals = Globals(self.stage, self.suggester, self.budget, self.is_first_release)
         globals.differs_from_first_release = saved_vars is None and now != then
         values = variables(declared, given, self.fatal, self.sources)
@@ -224,17 +248,19 @@ class _Loader:
             state_places=_state_places(sections),
         )
         try:
+            self._declare_remotes(stack, merged(base.get("remote", {}), overlay.get("remote", {})), scope)
             self._declare(stack, sections, overlay, scope)
             self._check_unused(scope, base.get("vars", {}))
             if settings.get("remember"):
                 self._check_remembered(stack, settings["remember"], sections, scope)
+            self._refuse_credentials(stack)
         except TooManyProblemsError as error:
             stack.problems = [self.sources.problem((), error.message, error.remedy)]
-        stack.files = stack.files + self.modules.paths
+        stack.files, stack.credentials = stack.files + self.modules.paths, self.credentials.secrets
         finish(stack, self.secrets, self.report)
         if globals.differs_from_first_release and not self.is_first_release:
             inputs = evolve(self.inputs, recall=lambda stack, needs: None if self.unknowable else recalled)
-            second = _Loader(inputs, self.sources, self.modules.used, is_first_release=True)
+            second = _Loader(inputs, self.sources, self.modules.used, stack.snapshot.remotes, is_first_release=True)
             with suppress(TooLargeError, TooManyProblemsError):
                 if (earlier := second._load(document, saved_vars)) and not second.fatal.problems:
                     return reconciled(stack, earlier)
@@ -278,6 +304,26 @@ class _Loader:
         for name, each in recalled.items():
             outside[name] = each.value, Origin.REMEMBERED if each.stage == self.stage else Origin.PROMOTED
         return described(declared, staged, outside, remember, scopes)
+
+    def _declare_remotes(self, stack: Stack, tables: Table, scope: Scope) -> None:
+        read = self.inputs.read_remote if self.inputs.needs.reads_remotes else None
+        remotes = Remotes(scope, self.kept_outputs, partial(read, stack) if read else None)
+        stack.remotes = remotes.declare(tables, self.secrets, self.report)
+        stack.snapshot = evolve(stack.snapshot, remotes=remotes.used)
+        scope.globals.remotes = remotes
+
+    def _refuse_credentials(self, stack: Stack) -> None:
+        search = self.credentials
+        for module in self.modules.files:
+            search.in_document(module.document, module.sources)
+        search.in_variables({name: each.value for name, each in (stack.snapshot.recalled or {}).items()})
+        search.in_results(stack, self.sources)
+        if self.inputs.needs.resources:
+            for problem in search.problems:
+                self.report.add(problem)
+        elif search.secrets:
+            # Such a command must keep working, and the history records its variables if it fails or restarts something.
+            stack.vars = {name: MASK if search.first_in(value) else value for name, value in stack.vars.items()}
 
     def _check_remembered(self, stack: Stack, names: list[str], sections: Sections, scope: Scope) -> None:
         from runpod_iac._stack import remembering

@@ -1,4 +1,4 @@
-"""Finding what `${var.*}`, `${each.*}` and `${module.*}` stand for, without expanding more of it than is needed."""
+"""Finding what `${var.*}`, `${each.*}`, `${module.*}` and `${remote.*}` stand for, expanding no more than needed."""
 
 from __future__ import annotations
 
@@ -22,6 +22,7 @@ from runpod_iac._stack.syntax import (
     ModuleOutput,
     Named,
     Node,
+    RemoteOutput,
     Variable,
     sole_node,
     steps,
@@ -29,6 +30,7 @@ from runpod_iac._stack.syntax import (
 
 if TYPE_CHECKING:
     from runpod_iac._stack.references import Scope
+    from runpod_iac._stack.remotes import Remotes
 
 _STEP_SIZE = 100
 """What following one reference counts for against the size limit, which thereby bounds the time too."""
@@ -46,6 +48,8 @@ class Globals:
     stack_name: str = ""
     differs_from_first_release: bool = False
     """Set on meeting something that the first release may have read differently."""
+    remotes: Remotes | None = None
+    """None until the settings that say where they are have been read."""
 
 
 class Instance(NamedTuple):
@@ -132,6 +136,8 @@ class Lookup:
             raw = self.vars[name]
         elif isinstance(node, Each):
             raw, path = (self.each().key, ()) if node.path is None else (self.each().value, node.path)
+        elif isinstance(node, RemoteOutput):
+            raw, path = self._remotes().find(node)
         elif self.neighbours:
             raw, path = self.neighbours.find(node)
         else:
@@ -144,6 +150,14 @@ class Lookup:
             raw = self._member(inside, step, node)
             raw = table.part(raw) if isinstance(table, Foreign) else raw
         return Found(raw)
+
+    def _remotes(self) -> Remotes:
+        if self.module:
+            remedy = "Give the module a variable, and pass the output in the `vars` of its call."
+            raise BadValueError("a module cannot refer to another stack", remedy)
+        if not self.globals.remotes:
+            raise BadValueError("[stack] and [remote] cannot use another stack's output", "Use a plain value.")
+        return self.globals.remotes
 
     def reach(self, value: Any, path: Sequence[str], node: Named) -> Any:
         """Go on into an expanded value. From a link, the way leads to an attribute of its resource."""
@@ -183,7 +197,7 @@ class Lookup:
                 return raw
             node = sole_node(raw)
             node = self.computed(node) if isinstance(node, Computed) else node
-            if not isinstance(node, Variable | Each | ModuleOutput | AllInstances):
+            if not isinstance(node, Named):
                 return raw
             self.budget.spend(_STEP_SIZE)
             if (found := self.find(node, depth)).rest:
@@ -234,7 +248,7 @@ def _opened(foreign: Foreign, raw: Any) -> Any:
 def _written(node: Named) -> str:
     if isinstance(node, Each):
         return f"`${{{'.'.join(['each.value', *(node.path or ())])[:200]}}}`"
-    if isinstance(node, ModuleOutput):
+    if isinstance(node, ModuleOutput | RemoteOutput):
         return f"the output `{node.rest[:200]}`"
     return f"`${{var.{node.name[:200]}}}`" if isinstance(node, Variable) else "the reference"
 

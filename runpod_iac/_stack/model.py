@@ -267,6 +267,8 @@ class Snapshot:
     """By the path that a `source` led to, relative to the stack file."""
     recalled: dict[str, Recalled] | None = None
     """The variables that were taken from an earlier apply. With None, a load looks them up."""
+    remotes: dict[str, dict[str, Any]] = field(factory=dict)
+    """The outputs of other stacks that were used, by the key of their `[remote]` table."""
 
     @property
     def outside(self) -> set[str]:
@@ -312,6 +314,8 @@ class Stack:
     """The value of each `env.X` or `file:PATH` that was used."""
     first_release_secrets: dict[str, str] = field(factory=dict, repr=False)
     """For each of those that the first release read differently, the value that it read."""
+    credentials: list[str] = field(factory=list, repr=False)
+    """Those that are written in clear in the files or the variables. Only a command that deploys nothing has any."""
     state_places: list[str] = field(factory=list)
     """Every place that the file names for the state of any stage, where it is written without references."""
     remotes: list[Remote] = field(factory=list)
@@ -326,7 +330,7 @@ class Stack:
 
     @property
     def redact(self) -> Redactor:
-        return Redactor([*self.secrets.values(), *self.first_release_secrets.values()])
+        return Redactor([*self.secrets.values(), *self.first_release_secrets.values(), *self.credentials])
 
 
 def redacted(problems: list[Problem], redact: Redactor) -> list[Problem]:

@@ -46,6 +46,10 @@ class ModuleFiles:
         self._files: dict[str, ModuleFile] = {}
         self._bytes = 0
 
+    @property
+    def files(self) -> list[ModuleFile]:
+        return list(self._files.values())
+
     def read(self, folder: str, source: str) -> ModuleFile:
         """`folder` is that of the calling file. Raises BadValueError, or StackError for a file that is not TOML."""
         if REMOTE_SOURCE.match(source):

@@ -35,6 +35,7 @@ from runpod_iac._stack.syntax import (
     ModuleOutput,
     Named,
     Node,
+    RemoteOutput,
     ShellVariable,
     Variable,
     as_nodes,
@@ -214,7 +215,7 @@ class Scope(Lookup):
                 return self._variable(node)
             case Each():
                 return self._each(node)
-            case ModuleOutput() | AllInstances():
+            case ModuleOutput() | RemoteOutput() | AllInstances():
                 return self._named(node)
             case Computed():
                 return self._computed_value(node)

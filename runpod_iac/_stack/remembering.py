@@ -7,7 +7,7 @@ from contextlib import suppress
 from typing import Any
 
 from runpod_iac._kinds.values import BadValueError
-from runpod_iac._redaction import Redactor, credentials
+from runpod_iac._redaction import Redactor, credentials, find_credential
 from runpod_iac._redaction.shapes import without_secrets
 from runpod_iac._stack.common import SETTINGS
 from runpod_iac._stack.model import Stack
@@ -72,7 +72,7 @@ def refuse_secrets(stack: Stack, secrets: Secrets, environ: Mapping[str, str], r
     """A remembered value is kept in clear, and is printed by every later plan."""
     masked = Redactor([*secrets.values.values(), *credentials.in_environment(environ)]).in_data
     for name, text in stack.snapshot.vars.items():
-        if name not in stack.remember:
+        if name not in stack.remember or find_credential(text):
             continue
         if masked(text) != text:
             message = f"the variable `{name}` was given the value of a secret, and a secret is never remembered"

@@ -11,7 +11,7 @@ from runpod_iac._errors import Problem
 from runpod_iac._kinds import KINDS
 from runpod_iac._kinds.fields import Field
 from runpod_iac._kinds.values import REFERENCE_SCHEMA, Decimal, Names
-from runpod_iac._stack.common import CALL, COMMON, POLICY, SETTINGS
+from runpod_iac._stack.common import CALL, COMMON, POLICY, REMOTE, SETTINGS
 from runpod_iac._stack.sources import Sources
 
 _DRAFT = "http://json-schema.org/draft-07/schema#"
@@ -77,9 +77,11 @@ def module_schema() -> Json:
 
 
 def stack_schema() -> Json:
+    remote = "Another stack, whose outputs are read as `${remote.KEY.OUTPUT}`."
     sections = {
         "stack": _table(SETTINGS.values(), "Settings of the whole stack."),
         "policy": _table(POLICY.values(), "Rules that every plan must keep."),
+        "remote": {"description": remote, "type": "object", "additionalProperties": _table(REMOTE.values(), remote)},
         **_shared_sections(),
     }
     references = {

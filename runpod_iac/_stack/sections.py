@@ -8,17 +8,16 @@ from typing import Any
 from runpod_iac._address import MODULE
 from runpod_iac._kinds import KINDS
 from runpod_iac._stack import limits
-from runpod_iac._stack.common import SETTINGS
+from runpod_iac._stack.common import SETTINGS, STAGE_NAME
 from runpod_iac._stack.model import DEFAULT_STAGE
 from runpod_iac._stack.overlay import Table, matching_stage
 from runpod_iac._stack.report import Report
 from runpod_iac._stack.sources import Sources
 from runpod_iac._stack.suggestions import Suggester, meant_section, section_remedy
 
-_STAGE = r"[A-Za-z0-9][A-Za-z0-9_-]{0,62}"
 _STAGE_REMEDY = "Use up to 63 letters, digits, `_` and `-`."
 _IN_A_MODULE = ("vars", "output", MODULE, "moved")
-_OTHER_SECTIONS = ("stack", *_IN_A_MODULE, "policy")
+_OTHER_SECTIONS = ("stack", *_IN_A_MODULE, "policy", "remote")
 
 
 def sample_stage(declared: str) -> str:
@@ -32,6 +31,8 @@ def module_sections(document: Table, report: Report, sources: Sources, address: 
     for name, section in document.items():
         if name in (*_OTHER_SECTIONS, "stage") and name not in known:
             remedy = "Keep it in the stack file. A stage can change the module through its `vars`."
+            if name == "remote":
+                remedy = "Keep it in the stack file, and pass its outputs to the module in `vars`."
             report.add(sources.problem((name,), f"a module cannot have [{name}]", remedy, address))
         elif name not in known:
             report.add(sources.problem((name,), f"unknown table `{name}`", section_remedy(name, known), address))
@@ -60,7 +61,7 @@ class Sections:
 
     def choose(self, stage: str) -> str | None:
         """The name of the stage's overlay, which need not be declared. None if there is no such stage."""
-        if not re.fullmatch(_STAGE, stage):
+        if not re.fullmatch(STAGE_NAME, stage):
             self._report.add_at((), f'"{stage}" is not a stage name', _STAGE_REMEDY)
             return None
         if stage == DEFAULT_STAGE:
@@ -82,7 +83,7 @@ class Sections:
                 self._report.add_at((*at, name), f"unknown {what} `{name}`", self._remedy(name, section, at, known))
                 self.misspelt.add("stack" if name == "name" else meant_section(name, known) or name)
             elif not isinstance(section, dict):
-                header = ".".join([*at, name, *(["KEY"] if name in (*KINDS, "stage", MODULE) else [])])
+                header = ".".join([*at, name, *(["KEY"] if name in (*KINDS, "stage", "remote", MODULE) else [])])
                 self._report.add_at((*at, name), f"`{name}` is not a table", f"Write [{header}], with single brackets.")
                 self.misspelt.add(name)
         return {name: section for name, section in document.items() if name in known and isinstance(section, dict)}
@@ -101,7 +102,7 @@ class Sections:
         if not isinstance(table, dict):
             self._report.add_at(at, f"the stage `{name}` is not a table", "Write [stage.NAME].")
             return {}
-        if not re.fullmatch(_STAGE, sample_stage(name)):
+        if not re.fullmatch(STAGE_NAME, sample_stage(name)):
             self._report.add_at(at, f'"{name}" is not a stage name', f'{_STAGE_REMEDY} Or a glob, such as "pr-*".')
         overlay = self._known(table, at, [*_OTHER_SECTIONS, *KINDS])
         for key in sorted(overlay.get("stack", {}).keys() & {"name", "include"}):

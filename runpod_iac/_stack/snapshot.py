@@ -10,7 +10,11 @@ from runpod_iac._stack.model import KeptModule, Recalled, Snapshot
 
 def to_json(snapshot: Snapshot) -> dict[str, Any]:
     modules = {source: [name, _encode(document)] for source, (name, document) in snapshot.modules.items()}
-    optional = {"modules": modules, "recalled": {name: list(each) for name, each in (snapshot.recalled or {}).items()}}
+    optional: dict[str, Any] = {
+        "modules": modules,
+        "recalled": {name: list(each) for name, each in (snapshot.recalled or {}).items()},
+    }
+    optional["remotes"] = snapshot.remotes
     return {"document": _encode(snapshot.document), "vars": snapshot.vars} | {k: v for k, v in optional.items() if v}
 
 
@@ -18,7 +22,8 @@ def from_json(data: dict[str, Any]) -> Snapshot:
     modules = {at: KeptModule(str(name), dict(_decode(kept))) for at, (name, kept) in data.get("modules", {}).items()}
     given = {name: str(text) for name, text in data["vars"].items()}
     recalled = {name: Recalled(*each) for name, each in data.get("recalled", {}).items()}
-    return Snapshot(dict(_decode(data["document"])), given, modules, recalled)
+    remotes = {key: dict(outputs) for key, outputs in data.get("remotes", {}).items()}
+    return Snapshot(dict(_decode(data["document"])), given, modules, recalled, remotes)
 
 
 def _encode(value: Any) -> Any:

@@ -68,6 +68,14 @@ class ModuleOutput:
 
 
 @frozen
+class RemoteOutput:
+    """`${remote.KEY.OUTPUT}`."""
+
+    key: str
+    rest: str
+
+
+@frozen
 class AllInstances:
     """`${KIND.KEY[*].ATTRIBUTE}`."""
 
@@ -115,7 +123,7 @@ class Invalid:
     error: BadValueError
 
 
-Named = Variable | Each | ModuleOutput | AllInstances
+Named = Variable | Each | ModuleOutput | RemoteOutput | AllInstances
 """The references that stand for a value which the stack's files give."""
 
 Node = str | Builtin | Named | Computed | EnvRef | FileRef | Ref | ShellVariable | Invalid
@@ -191,7 +199,7 @@ def _reference(body: str, is_stored: bool, depth: int) -> Node:
         return FileRef(_inside(body.removeprefix("file:").lstrip(), is_stored, depth), body)
     if is_stored and root == "var":
         return Variable(rest)
-    if not is_stored and (root in ("var", "each", MODULE) or root in KINDS):
+    if not is_stored and (root in ("var", "each", "remote", MODULE) or root in KINDS):
         # Terraform's ways to name an instance mean the same here.
         body = _BARE_INDEX.sub(r"[${\1}]", _QUOTED_INDEX.sub(r"[\1]", body))
         if node := _named(body, depth):
@@ -218,6 +226,9 @@ def _named(body: str, depth: int) -> Named | Computed | None:
     if root == "each":
         first, *path = steps(rest) or [""]
         return Each(tuple(path)) if first == "value" else Each(None) if rest == "key" else None
+    if root == "remote":
+        key, _, name = rest.partition(".")
+        return RemoteOutput(key, name) if re.fullmatch(KEY, key) and name and ":-" not in name else None
     if output := _OUTPUT.fullmatch(body):
         return ModuleOutput(*output.groups())
     found = _ALL_INSTANCES.fullmatch(body) if root != MODULE else None
@@ -240,6 +251,8 @@ def unknown_reference(body: str) -> BadValueError:
         remedy = f"Write ${{{root}.KEY.id}}, or another attribute in place of `id`."
     elif root == MODULE:
         remedy = "Write ${module.KEY.OUTPUT}, with a name from the module's [output]."
+    elif root == "remote":
+        remedy = "Write ${remote.KEY.OUTPUT}, with a name from that stack's [output]. It takes no fallback."
     elif root == "each":
         remedy = "There are ${each.key} and ${each.value}."
     elif root in ("stack", "count"):
@@ -251,7 +264,7 @@ def unknown_reference(body: str) -> BadValueError:
 
 @lru_cache(maxsize=256)
 def _root_remedy(root: str) -> str:
-    return did_you_mean(root, ["var", "env", "each", MODULE], section_remedy(root, list(KINDS)))
+    return did_you_mean(root, ["var", "env", "each", "remote", MODULE], section_remedy(root, list(KINDS)))
 
 
 def _invalid(message: str, remedy: str) -> Invalid:

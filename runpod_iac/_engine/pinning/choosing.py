@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
 from runpod_iac._address import Address
@@ -12,7 +13,7 @@ from runpod_iac._engine.pinning.asking import ask_registries
 from runpod_iac._engine.pinning.images import Wanted, wanted_by
 from runpod_iac._engine.revisions import Revisions
 from runpod_iac._engine.session import Session
-from runpod_iac._errors import Problem
+from runpod_iac._errors import Problem, RpctlError
 from runpod_iac._kinds.base import Live
 from runpod_iac._kinds.images import Pin, Reference, fault
 from runpod_iac._kinds.policy import breaches
@@ -20,7 +21,8 @@ from runpod_iac._plan.context import Context
 from runpod_iac._plan.notes import Remarks
 from runpod_iac._plan.pins import not_known_yet
 from runpod_iac._plan.selection import select
-from runpod_iac._stack.model import UNKNOWN, Resource, Stack, covers
+from runpod_iac._plan.variables import rolled_back_promotions
+from runpod_iac._stack.model import UNKNOWN, Resource, covers
 from runpod_iac._state.ledger import Ledger
 
 _ANY_DIGEST = "sha256:" + "0" * 64
@@ -40,7 +42,10 @@ def for_plan(session: Session, ledger: Ledger, context: Context, resources: Sequ
     earlier = {address: item.table.pin for address, item in contents.resources.items()} if contents else {}
     pins = {each.resource.address: pin for each in wanted if (pin := _left_alone(each, earlier))}
     followed = [each for each in wanted if each.resource.address not in pins]
-    pins |= _choose(session, followed, remarks, _of_other_stage(session, context.stack))
+    theirs = _of_other_stage(session, context)
+    if theirs:
+        _refuse_rolled_back(session, ledger, context, followed, theirs, remarks)
+    pins |= _choose(session, followed, remarks, theirs)
     for each in wanted:
         address = each.resource.address
         if (now := pins.get(address)) and (then := earlier.get(address)) and _has_moved(each, then, now):
@@ -52,7 +57,7 @@ def for_plan(session: Session, ledger: Ledger, context: Context, resources: Sequ
 
 def for_task(session: Session, context: Context, task: Resource) -> Chosen:
     remarks = Remarks()
-    pins = _choose(session, wanted_by(context, [task], ()), remarks, _of_other_stage(session, context.stack))
+    pins = _choose(session, wanted_by(context, [task], ()), remarks, _of_other_stage(session, context))
     return Chosen(pins, [Problem(line) for line in remarks.notes.lines()])
 
 
@@ -113,15 +118,49 @@ def _left_alone(wanted: Wanted, earlier: Mapping[Address, Pin | None]) -> Pin | 
     return pin if is_same and context.live(resource.address, context.state.resources[address]) else None
 
 
-def _of_other_stage(session: Session, stack: Stack) -> dict[Address, Pin] | None:
+def _of_other_stage(session: Session, context: Context) -> dict[Address, Pin] | None:
     """The pins of the stage that --vars-from names, from the same apply as its variables."""
     if session.settings.vars_from is None:
         return None
     _, ledger, last = recalling.source(session)
-    numbers = {each.revision for each in (stack.snapshot.recalled or {}).values() if each.stage == ledger.state.stage}
+    context.hasher.salts.add(ledger.state.salts)
+    recalled = context.stack.snapshot.recalled or {}
+    numbers = {each.revision for each in recalled.values() if each.stage == ledger.state.stage}
     revision = next((each for each in ledger.state.history if each.number in numbers), last)
     items = Revisions(session, ledger).read(revision).resources
     return {address: item.table.pin for address, item in items.items() if item.table.pin}
+
+
+def _refuse_rolled_back(
+    session: Session,
+    ledger: Ledger,
+    context: Context,
+    followed: Sequence[Wanted],
+    theirs: Mapping[Address, Pin],
+    remarks: Remarks,
+) -> None:
+    """With a tag such as `latest` the release is only its digest, so no variable shows that it was taken back."""
+    history, revisions = context.state.history, Revisions(session, ledger)
+    first = min((each.back_to for each in history if each.back_to), default=None)
+    if first is None or any(rolled_back_promotions(context.stack, context.state)):
+        return
+    deployed: dict[int, set[str]] = {}
+    taken_back: set[str] = set()
+    for revision in (each for each in history if each.number >= first):
+        with suppress(RpctlError):
+            pins = (item.table.pin for item in revisions.read(revision).resources.values())
+            deployed[revision.number] = {pin.digest for pin in pins if pin and pin.digest}
+        if revision.back_to:
+            taken_back.update(*(digests for number, digests in deployed.items() if number > revision.back_to))
+        taken_back -= deployed.get(revision.number, set())
+    stage = session.settings.vars_from
+    # Giving the tag asks for that very release.
+    given = tuple(text for text in context.stack.snapshot.vars.values() if text)
+    for each in followed:
+        if isinstance(each.image, str) and _promoted(each, theirs) in taken_back and not each.image.endswith(given):
+            message = f"--vars-from {stage} would deploy the image that this stage has rolled back from"
+            remedy = f"Release a fix to {stage} first. To deploy it all the same, apply without --vars-from."
+            remarks.refuse(each.resource, each.path, message, remedy)
 
 
 def _promoted(wanted: Wanted, theirs: Mapping[Address, Pin]) -> str | None:
