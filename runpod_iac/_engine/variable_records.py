@@ -57,7 +57,7 @@ class _WayBack:
             return {revisions.address_now(address, revision) for address in addresses}
 
         in_revision = revisions.read(revision).resources.keys()
-        self._went_back = now_at(in_revision & select(context, Remarks()))
+        self._went_back = now_at(in_revision & (select(context, Remarks()) - context.kept))
         self._left_out = now_at(in_revision) - self._went_back
         self._stayed = after.resources.keys() - self._went_back
 

@@ -15,7 +15,7 @@ from runpod_iac._kinds.base import Finding, Kind
 from runpod_iac._kinds.capabilities import TakesTemplate
 from runpod_iac._kinds.images import Pin, RunsImage
 from runpod_iac._kinds.values import DeclaredValues, Values, ValueType
-from runpod_iac._redaction import Redactor
+from runpod_iac._redaction import Redactor, passwords
 from runpod_iac._stack.lines import KeyPath
 from runpod_iac._stack.sources import Sources
 from runpod_iac._stack.var_values import is_same
@@ -330,7 +330,15 @@ class Stack:
 
     @property
     def redact(self) -> Redactor:
-        return Redactor([*self.secrets.values(), *self.first_release_secrets.values(), *self.credentials])
+        uses = (
+            passwords.Use(path, each.values.get(path, each.options.get(path)), sources, each.kind.field(path).secret)
+            for each in [*self.resources.values(), *self.tasks.values()]
+            for path, sources in each.secret_paths.items()
+            if path in each.values or path in each.options
+        )
+        return Redactor(
+            [*passwords.marked(self.secrets, uses), *self.first_release_secrets.values(), *self.credentials]
+        )
 
 
 def redacted(problems: list[Problem], redact: Redactor) -> list[Problem]:

@@ -57,7 +57,7 @@ def test_fallbacks_nest_only_so_deep(problems):
         ('HF_TOKEN = "${env.K:-MARKER}"', True, True, False),
         ('HF_TOKEN = "${env.K:-${env.L:-MARKER}}"', False, True, True),
         ('HF_TOKEN = "${env.K:-${env.OTHER}}"', False, False, False),
-        ('HF_TOKEN = "${env.K:-}"', False, False, False),
+        ('HF_TOKEN = "${env.K:-}"', False, False, True),
         ('LOG_LEVEL = "${env.K:-info}"', False, False, False),
     ],
 )
