@@ -19,7 +19,7 @@ from runpod_iac._redaction.masker import masking
 if TYPE_CHECKING:
     from runpod_iac._engine import saved_plan
     from runpod_iac._engine.session import Settings
-    from runpod_iac._plan.as_json import ChangeJson, CostJson, PlanJson
+    from runpod_iac._plan.as_json import ChangeJson, CostJson, LeftAloneJson, PlanJson
 
 
 class ApplyError(RpctlError):
@@ -56,6 +56,7 @@ class Plan:
         self._stack = stack
         self._review = review
         self.changes: list[ChangeJson] = shown["changes"]
+        self.left_alone: list[LeftAloneJson] = shown["left_alone"]
         self.notes: list[str] = shown["notes"]
         self.cost: CostJson = shown["cost"]
 

@@ -19,6 +19,9 @@ from runpod_iac._state.document import State
 from runpod_iac._state.hashes import Hasher
 from runpod_iac._state.ledger import Ledger
 
+_USED = "used "
+"""Begins the key of an object that is bound to no name. It is listed so that its owner's stack sees it in use."""
+
 
 def bound_objects(state: State) -> Iterator[tuple[Kind, str]]:
     for key, id in (state.borrowed or {}).items():
@@ -75,12 +78,14 @@ def after(plan: Plan, context: Context) -> dict[str, str]:
     if plan.options.destroy:
         return dict(context.state.borrowed or {}) if plan.options.is_partial else {}
     # A rollback leaves the file as it is, so the names in the file stay bound.
-    kept = (context.state.borrowed or {}) if context.is_rollback else {}
-    return kept | {
+    before = (context.state.borrowed or {}) if context.is_rollback else {}
+    bound = {key: id for key, id in before.items() if not key.startswith(_USED)} | {
         _key(resource, context.hasher): live.id
         for resource in _bindable(context.stack)
         if (live := plan.resources[resource.address].live) and live.id != resource.existing
     }
+    used = {each.live.id for each in plan.resources.values() if each.resource.existing and each.live}
+    return bound | {_USED + id: id for id in sorted(used - set(bound.values()))}
 
 
 def _bindable(stack: Stack) -> Iterator[Resource]:

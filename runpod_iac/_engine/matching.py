@@ -11,9 +11,12 @@ from attrs import define, evolve, field
 from runpod_iac._address import Address
 from runpod_iac._engine.revisions import Contents, Item, Revisions
 from runpod_iac._errors import Problem, RpctlError
+from runpod_iac._kinds.fields import NAME
+from runpod_iac._kinds.names import without_suffix
 from runpod_iac._plan.context import Binding
 from runpod_iac._plan.others import Owner
 from runpod_iac._stack.flattening import FlatResource, needs_of, renamed, renamed_outputs
+from runpod_iac._stack.stored_values import to_stored
 from runpod_iac._state.document import Revision, State
 
 
@@ -101,7 +104,11 @@ class _Matcher:
         binding = match.bindings.pop(address, None)
         if binding and (now_at := self._address_of.get(binding.id)) and now_at not in match.tables:
             # The revision's own object has moved away, and cannot move back.
-            moves = {address: now_at}
+            moves, table = {address: now_at}, match.tables[address]
+            if table.has_default_name and NAME.path in table.fields:
+                # The default name goes with the address.
+                name = to_stored(without_suffix(self._state.resources[now_at].name))
+                match.tables[address] = evolve(table, fields=table.fields | {NAME.path: name})
             match.tables = {moves.get(at, at): renamed(table, moves) for at, table in match.tables.items()}
             match.outputs, match.bindings[now_at] = renamed_outputs(match.outputs, moves), binding
         elif not match.tables[address].existing:

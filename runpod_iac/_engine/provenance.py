@@ -9,15 +9,8 @@ from typing import NamedTuple
 from runpod_iac._engine import ancestry, code
 from runpod_iac._stack.model import Stack
 from runpod_iac._state.document import Lineage
-from runpod_iac._state.holder import user_name
+from runpod_iac._state.person import current_person
 
-_ACTORS = ("GITHUB_ACTOR", "GITLAB_USER_LOGIN")
-_OTHER_ACTORS = (
-    "BUILDKITE_BUILD_CREATOR",
-    "CIRCLE_USERNAME",
-    "BUILD_REQUESTEDFOR",  # Azure Pipelines
-    "BUILD_USER_ID",  # Jenkins
-)
 _COMMITS = ("GITHUB_SHA", "CI_COMMIT_SHA")
 # The local state may be committed, and then every apply would leave an edit behind.
 _NOT_THE_STATE = ":(top,exclude,glob)**/.rpctl/**"
@@ -38,16 +31,10 @@ class Provenance(NamedTuple):
 
 def provenance(stack: Stack, environ: Mapping[str, str]) -> Provenance:
     folder = stack.path.parent
-    actor = _first(environ, _ACTORS)
-    author = None if actor else _first(environ, _OTHER_ACTORS) or _git_user(folder)
     commit = ancestry.git(folder, "rev-parse", "HEAD")
     dirty = is_dirty(stack) if commit else None
     lineage = ancestry.lineage(stack) if commit else None
-    return Provenance(actor or user_name(), author, commit or _first(environ, _COMMITS), dirty, lineage)
-
-
-def _git_user(folder: Path) -> str | None:
-    return ancestry.git(folder, "config", "user.name") or ancestry.git(folder, "config", "user.email") or None
+    return Provenance(*current_person(folder, environ), commit or _first(environ, _COMMITS), dirty, lineage)
 
 
 def _first(environ: Mapping[str, str], names: tuple[str, ...]) -> str | None:

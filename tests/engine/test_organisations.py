@@ -2,12 +2,13 @@
 
 import json
 
+import httpx
 import pytest
 
 from runpod_iac._state.salts import hashed_id
 from tests.engine.console import SSH_KEY, actions
 from tests.support.stacks import ENDPOINT, notes
-from tests.support.world import API_KEY
+from tests.support.world import API_KEY, ORIGIN
 
 COLLEAGUE = "rpa_colleague0123456789"
 
@@ -21,7 +22,10 @@ def as_the_first_release_wrote_it(world):
     state = world.state()
     kept = ("stack", "stage", "serial", "resources", "history", "outputs", "file")
     state = {key: state[key] for key in kept if key in state} | {"salt": "0" * 32}
-    state["account"] = world.sandbox.call("GET", "/v2/account", key=API_KEY).json()["id"]
+    key = {"Authorization": f"Bearer {API_KEY}"}
+    state["account"] = world.sandbox.handle_request(httpx.Request("GET", ORIGIN + "/v2/account", headers=key)).json()[
+        "id"
+    ]
     for record in state["resources"].values():
         record.pop("member", None)
     world.state_path().write_text(json.dumps(state | {"format_version": 1}))
@@ -99,7 +103,8 @@ def test_another_members_ssh_key_is_neither_drift_nor_forgotten(world, is_old):
     assert "ssh_key.ada: It belongs to another member" in notes(world)
     assert actions(world) == {}
     assert "outside rpctl" not in world.ok("status").out
-    assert "only the member who added it" in world.ok("destroy", "--yes").out
+    result = world.run("destroy", "--yes")
+    assert (result.code, "only the member who added it" in result.err) == (5, True)
     world.env(RUNPOD_API_KEY=API_KEY)
     world.ok("destroy", "--yes")
     assert [sent.body for sent in world.writes] == [{"keys": []}]
