@@ -11,6 +11,7 @@ from runpod_iac._kinds import kind_of
 from runpod_iac._kinds.base import Kind, Live
 from runpod_iac._kinds.capabilities import Transient
 from runpod_iac._live.account import Account
+from runpod_iac._plan.earlier_secrets import superseded
 from runpod_iac._polling import Poller
 from runpod_iac._state.document import Entry, Hashes, Intent, Record, State
 from runpod_iac._state.hashes import UNSURE, Hasher, is_fingerprint
@@ -105,6 +106,10 @@ def _recover_update(state: State, intent: Intent, account: Account, hasher: Hash
         or not live.is_understood
     ):
         return
+    if intent.record.held:
+        # The run was to roll it, and the next one must if this one did not get that far.
+        unverified = record.unverified or intent.record.unverified
+        record = state.resources[intent.address] = evolve(record, held=intent.record.held, unverified=unverified)
     fields, may_have_landed = dict(record.fields), False
     for path, hashes in intent.record.fields.items():
         spec, now, old = kind.field(path), live.values.get(path), fields.get(path, Hashes())
@@ -121,10 +126,14 @@ def _recover_update(state: State, intent: Intent, account: Account, hasher: Hash
             if not any(hashes):
                 del fields[path]
     if may_have_landed:
+        # Nothing shows whether a password was written, so its old value is not counted as rotated away.
+        moved = (path for path in intent.record.fields if fields.get(path) != record.fields.get(path))
+        landed = {path: intent.record.fields[path] for path in moved if live.values.get(path)}
         state.resources[intent.address] = evolve(
             record,
             name=live.name,
             fields=fields,
+            earlier_secrets=superseded(record, landed),
             dependencies=sorted({*record.dependencies, *intent.record.dependencies}),
             unverified=record.unverified or intent.record.unverified,
         )

@@ -14,6 +14,7 @@ from runpod_iac._apply.commit import state_after_success
 from runpod_iac._apply.deleting import own_permit
 from runpod_iac._apply.deployment import Deployment
 from runpod_iac._apply.failures import INTERRUPTED, explain
+from runpod_iac._apply.held_secrets import with_rolls_due
 from runpod_iac._apply.journal import Journal
 from runpod_iac._apply.leftovers import as_it_stands, canary_leftover, leftover
 from runpod_iac._apply.ordering import order_of, steps_of
@@ -188,7 +189,7 @@ class Run:
         left = [*left, *self._undeleted([*duplicates, *self._canaries.values()])]
         failures = self._transaction.failures or [INTERRUPTED]
         outcome = Outcome("incomplete" if left else "rolled-back", failures=failures, leftovers=left)
-        state = self._with_unfinished_work(state, duplicates)
+        state = self._with_unfinished_work(with_rolls_due(self._deployment, state), duplicates)
         state.past_history |= _releases(state) != _releases(self._stored)
         history.failed(state, outcome)
         try:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import socket
-import subprocess
 from enum import Enum, auto
 from functools import cached_property
 from pathlib import Path
@@ -11,8 +10,8 @@ from pathlib import Path
 from runpod_iac._stack.model import Stack
 from runpod_iac._state.document import Lineage, Revision
 from runpod_iac._state.hashes import plain_hash
+from runpod_iac._state.origin import ask_git
 
-_GIT_TIMEOUT = 5
 _MOST_ANCESTORS = 100
 _DIGITS = 10
 
@@ -29,7 +28,9 @@ class Relation(Enum):
 
 def lineage(stack: Stack) -> Lineage | None:
     folder = stack.path.parent
-    lines = (git(folder, "rev-list", "--timestamp", f"--max-count={_MOST_ANCESTORS}", "HEAD", "--") or "").splitlines()
+    lines = (
+        ask_git(folder, "rev-list", "--timestamp", f"--max-count={_MOST_ANCESTORS}", "HEAD", "--") or ""
+    ).splitlines()
     if not lines:
         return None
     ancestors = [*(line.split()[1] for line in lines[1:]), *_parents(folder, "HEAD")]
@@ -47,13 +48,13 @@ def _file_ids(stack: Stack) -> list[str]:
     own = [
         f":(literal){path.resolve()}" for path in dict.fromkeys([stack.path, *stack.files]) if path.suffix == ".toml"
     ]
-    tracked = list(filter(None, (git(folder, "ls-files", "-z", "--", *own) or "").split("\0"))) if own else []
-    return (git(folder, "hash-object", "--", *tracked) or "").split() if tracked else []
+    tracked = list(filter(None, (ask_git(folder, "ls-files", "-z", "--", *own) or "").split("\0"))) if own else []
+    return (ask_git(folder, "hash-object", "--", *tracked) or "").split() if tracked else []
 
 
 def _parents(folder: Path, commit: str) -> list[str]:
     """A commit names its parents even in a shallow clone, which does not have them."""
-    header = (git(folder, "cat-file", "commit", commit) or "").partition("\n\n")[0]
+    header = (ask_git(folder, "cat-file", "commit", commit) or "").partition("\n\n")[0]
     return [line.split()[1] for line in header.splitlines() if line.startswith("parent ")]
 
 
@@ -66,7 +67,7 @@ class Checkout:
         self._history = history
         self._relations: dict[str, Relation] = {}
         self._seen_files: dict[str, bool] = {}
-        self.head = git(self._folder, "rev-parse", "--verify", "HEAD") or ""
+        self.head = ask_git(self._folder, "rev-parse", "--verify", "HEAD") or ""
 
     def relation_to(self, revision: Revision) -> Relation:
         commit = revision.commit or ""
@@ -84,7 +85,7 @@ class Checkout:
     def _has_had(self, id: str) -> bool:
         if id not in self._seen_files:
             found = ("log", "--max-count=1", "--format=%H", f"--find-object={id}", "HEAD", "--")
-            self._seen_files[id] = id in self._own_files or bool(git(self._folder, *found))
+            self._seen_files[id] = id in self._own_files or bool(ask_git(self._folder, *found))
         return self._seen_files[id]
 
     def _relation(self, commit: str, revision: Revision) -> Relation:
@@ -97,17 +98,17 @@ class Checkout:
             return Relation.DIVERGED
         # The commit may lie in the part of the history that a shallow clone lacks, so only the order in time can tell.
         was_deployed_before = any(each.commit == self.head for each in self._history if each.number < revision.number)
-        own_time = int(git(self._folder, "log", "--max-count=1", "--format=%ct", "HEAD", "--") or 0)
+        own_time = int(ask_git(self._folder, "log", "--max-count=1", "--format=%ct", "HEAD", "--") or 0)
         is_older = was_deployed_before or (revision.lineage and own_time < revision.lineage.committed)
         return Relation.DIVERGED if is_older else Relation.HAS
 
     def _is_ancestor(self, one: str, other: str) -> bool:
-        return git(self._folder, "merge-base", "--is-ancestor", one, other) is not None
+        return ask_git(self._folder, "merge-base", "--is-ancestor", one, other) is not None
 
     @cached_property
     def _cut_off(self) -> list[str]:
         """The commits just beyond the edge of a shallow clone. A whole clone has none."""
-        edges = (git(self._folder, "rev-list", "--max-parents=0", "HEAD", "--") or "").split()
+        edges = (ask_git(self._folder, "rev-list", "--max-parents=0", "HEAD", "--") or "").split()
         return [parent for edge in edges for parent in _parents(self._folder, edge)]
 
     @cached_property
@@ -118,13 +119,3 @@ class Checkout:
 def _is_id(text: str) -> bool:
     """Whoever can write the state can write these, so only hexadecimal digits reach a command line."""
     return bool(text) and not text.strip("0123456789abcdef")
-
-
-def git(folder: Path, *arguments: str) -> str | None:
-    """What it printed, or None if it failed. Without optional locks, `status` leaves the index as it is."""
-    command = ["git", "--no-optional-locks", "-c", "log.showSignature=false", *arguments]
-    try:
-        done = subprocess.run(command, cwd=folder, stdin=subprocess.DEVNULL, capture_output=True, timeout=_GIT_TIMEOUT)
-    except (OSError, subprocess.SubprocessError):
-        return None
-    return done.stdout.decode(errors="replace").strip() if done.returncode == 0 else None

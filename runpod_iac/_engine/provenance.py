@@ -9,6 +9,7 @@ from typing import NamedTuple
 from runpod_iac._engine import ancestry, code
 from runpod_iac._stack.model import Stack
 from runpod_iac._state.document import Lineage
+from runpod_iac._state.origin import ask_git
 from runpod_iac._state.person import current_person
 
 _COMMITS = ("GITHUB_SHA", "CI_COMMIT_SHA")
@@ -31,7 +32,7 @@ class Provenance(NamedTuple):
 
 def provenance(stack: Stack, environ: Mapping[str, str]) -> Provenance:
     folder = stack.path.parent
-    commit = ancestry.git(folder, "rev-parse", "HEAD")
+    commit = ask_git(folder, "rev-parse", "HEAD")
     dirty = is_dirty(stack) if commit else None
     lineage = ancestry.lineage(stack) if commit else None
     return Provenance(*current_person(folder, environ), commit or _first(environ, _COMMITS), dirty, lineage)
@@ -44,11 +45,11 @@ def _first(environ: Mapping[str, str], names: tuple[str, ...]) -> str | None:
 def is_dirty(stack: Stack) -> bool | None:
     """A file that git does not track counts only if it is deployed, so that a saved plan or a log does not."""
     folder, status = stack.path.parent, ("status", "--porcelain")
-    edited = ancestry.git(folder, *status, "--untracked-files=no", "--", ":/", _NOT_THE_STATE)
-    if edited != "" or not (top := ancestry.git(folder, "rev-parse", "--show-toplevel")):
+    edited = ask_git(folder, *status, "--untracked-files=no", "--", ":/", _NOT_THE_STATE)
+    if edited != "" or not (top := ask_git(folder, "rev-parse", "--show-toplevel")):
         return True if edited else None
     inside = [f":(literal){path}" for path in _deployed(stack) if path.is_relative_to(Path(top).resolve())]
-    added = ancestry.git(folder, *status, "--untracked-files=all", "--", *inside, _NOT_THE_STATE) if inside else ""
+    added = ask_git(folder, *status, "--untracked-files=all", "--", *inside, _NOT_THE_STATE) if inside else ""
     return None if added is None else bool(added)
 
 

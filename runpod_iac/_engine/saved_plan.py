@@ -183,6 +183,8 @@ def save(path: Path, session: Session, proposal: Proposal, ledger: Ledger) -> No
         raise RpctlError(
             f"--out {path} would overwrite a file of the stack.", "Choose another name, such as plan.json."
         )
+    # The file copies unchanged code too, which the plan does not search.
+    code.refuse_to_store_credentials(proposal.context, code.bundles_of(proposal.context.stack))
     files = [Path(os.path.relpath(session.path, start)).as_posix() for start in (path.parent, Path.cwd())]
     place = session.settings.state or session.environ.get("RPCTL_STATE")
     saved = SavedPlan(Review.of(proposal, ledger), files, proposal.plan.stage, place, session.settings.sandbox)

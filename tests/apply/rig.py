@@ -8,7 +8,7 @@ import shutil
 from collections import Counter
 
 from runpod_iac._apply.run import Run
-from runpod_iac._engine import ancestry
+from runpod_iac._engine import provenance
 from runpod_iac._kinds import KINDS
 from tests.apply.faults import Killed
 from tests.support.world import COLLECTIONS, Result, World
@@ -42,7 +42,7 @@ class Rig(World):
         self.patch.setattr(Run, "__init__", remembered)
         # Neither bears on what is tested here, and together they take most of a run's time.
         self.patch.setattr(os, "fsync", lambda descriptor: None)
-        self.patch.setattr(ancestry, "git", lambda *arguments: None)
+        self.patch.setattr(provenance, "ask_git", lambda *arguments: None)
         return super().__enter__()
 
     # Faults

@@ -100,25 +100,25 @@ class Releases(RuleBasedStateMachine):
         ),
         flags=st.dictionaries(st.sampled_from(VARIABLES), VALUES),
         token=st.none() | TOKENS,
-        target=st.sampled_from([None, None, None, "pod.box", "secret.token"]),
+        named=st.sampled_from([None, None, None, "pod.box", "secret.token"]),
     )
-    def edit_and_apply(self, edits, flags, token, target):
+    def edit_and_apply(self, edits, flags, token, named):
         self.by_flag -= {name for name, value in edits.items() if value != self.file[name]}
         self.file |= edits
         self.write_stack()
         self.rig.env(TOKEN=token or self.account()["token"])
         earlier = {name: set(values) for name, values in self.earlier.items()}
-        options = [*(f"--var={name}={value}" for name, value in flags.items()), *(["--target", target] * bool(target))]
+        options = [*(f"--var={name}={value}" for name, value in flags.items()), *(["--target", named] * bool(named))]
         before, after, is_done = self.run("apply", *options)
 
         if after["start"] != before["start"]:
-            assert self.file["box"] != before["box"] or target == "pod.box"
+            assert self.file["box"] != before["box"] or named == "pod.box"
         for name in VARIABLES:
             if after[name] != before[name] and after[name] in earlier[name] and flags.get(name) != after[name]:
                 assert after[name] == self.file[name] and name not in self.by_flag
         if after["token"] != before["token"] and after["token"] in earlier["token"]:
-            assert target == "secret.token"
-        if is_done and not target:
+            assert named == "secret.token"
+        if is_done and not named:
             assert all(after[name] == value for name, value in flags.items())
             self.by_flag = {name for name in self.by_flag | flags.keys() if after[name] != self.file[name]}
 

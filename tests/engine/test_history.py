@@ -2,7 +2,7 @@ import subprocess
 
 import pytest
 
-from runpod_iac._engine import ancestry
+from runpod_iac._engine import provenance
 from tests.engine.console import actions, imported
 from tests.engine.stacks import API, ids
 
@@ -40,7 +40,7 @@ def test_only_an_apply_that_changed_something_and_held_is_a_revision(world):
 
 def test_the_last_fifty_are_kept(world):
     world.write('[vars]\nn = 0\n[template.a]\nimage = "a:${var.n}"\n')
-    world.patch.setattr(ancestry, "git", lambda *arguments: None)
+    world.patch.setattr(provenance, "ask_git", lambda *arguments: None)
     for number in range(1, 53):
         world.ok("apply", "--yes", "--var", f"n={number}")
     assert [each["revision"] for each in revisions(world)] == list(range(3, 53))
