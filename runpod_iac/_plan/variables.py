@@ -73,7 +73,9 @@ def refuse_unasked(
     stack = context.stack
     if context.options.destroy or context.is_rollback:
         return
-    written: dict[Address, set[str] | None] = {}
+    # A delete that the gate refuses has no operation, and its real cause must be named with that refusal.
+    removed = (at for at in context.state.resources if at in selected and at not in stack.resources)
+    written: dict[Address, set[str] | None] = dict.fromkeys(removed if stack.at_stake else ())
     for operation in operations if stack.at_stake else ():
         if isinstance(operation, Update):
             written.setdefault(operation.address, set(operation.paths))

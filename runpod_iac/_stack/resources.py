@@ -153,13 +153,14 @@ class Declarations:
     def _refuse_unknown_instances(self, kind: Kind, outlines: dict[str, _Outline | None]) -> None:
         for key, tables in self._of_instances.get(kind.name, {}).items():
             for step in tables:
-                address = Address.of(kind.name, step)
+                local = Address.of(kind.name, step)
+                address = local.inside(self._scope.module)
                 if not (self._declared.is_unsure(address) or self._declared.switched_off(address)):
                     known = {each.step for each in self._declared.instances.get(address.table, ())}
                     if step not in known:
                         remedy = self._scope.suggester.suggest(step, known, f"Name an instance of {kind.name}.{key}.")
                         message = "the stage changes it, but it is not declared"
-                        self._report.add(self._scope.problem((kind.name, step), message, remedy, address))
+                        self._report.add(self._scope.problem((kind.name, step), message, remedy, local))
 
     def _blank(self, kind: Kind, key: str) -> Resource:
         address = Address.of(kind.name, key, None, self._scope.module)

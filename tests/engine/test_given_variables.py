@@ -124,7 +124,12 @@ def test_giving_the_default_to_one_part_does_not_release_the_rest(world):
 
 def test_commands_that_deploy_nothing_are_not_refused(world):
     world.deploy(STACK + TASK, "--var", "tag=v7")
-    for command in (["status", "--detailed-exitcode"], ["validate"], ["history"], ["invoke", "api", "--input", "{}"]):
+    for command in (
+        ["status", "--detailed-exitcode"],
+        ["validate"],
+        ["history"],
+        ["invoke", "api", "--input", '{"a": 1}'],
+    ):
         world.ok(*command)
     world.edit_live("endpoint.api", workers={"max": 4})
     assert "variable tag to v7" in world.ok("pull", "--yes").text

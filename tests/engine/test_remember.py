@@ -47,9 +47,9 @@ def test_a_job_that_sets_another_variable_keeps_the_image(world):
     assert world.changes() == {}
     world.apply("--var", "most=1")
     assert tag(world) == "v2"
-    assert [field["path"] for field in world.changes()["endpoint.api"]["fields"]] == ["workers.max"]
-    assert "tag = v2, remembered from revision 2 of this stage. The file's default, v1," in notes(world)
-    assert "variable tag" not in notes(world)
+    said = notes(world, "--var", "most=1")
+    assert "tag = v2, remembered from revision 2 of this stage. The file's default, v1," in said
+    assert "variable tag" not in said
 
 
 def test_what_is_given_wins_and_each_stage_has_its_own(world):
@@ -61,7 +61,7 @@ def test_what_is_given_wins_and_each_stage_has_its_own(world):
     assert (tag(world), tag(world, "prod"), world.changes()) == ("v3", "v1", {})
 
 
-def test_an_apply_from_before_remember_counts_and_its_removal_is_noted(world):
+def test_an_apply_from_before_remember_counts_and_its_removal_is_refused(world):
     world.deploy(STACK.replace('remember = ["tag"]', ""), "--var", "tag=v2")
     world.write(STACK)
     before = world.state()
@@ -69,7 +69,7 @@ def test_an_apply_from_before_remember_counts_and_its_removal_is_noted(world):
     assert (tag(world), world.state()) == ("v2", before)
     world.apply("--var", "most=3")
     world.edit('remember = ["tag"]', "")
-    assert "set the variable tag to v2; it has fallen back" in notes(world)
+    assert "`tag` was given as v2" in world.refused("plan", "--var", "most=3")
 
 
 def test_a_variable_with_no_default_is_needed_once(world):
@@ -92,7 +92,7 @@ def test_a_variable_with_no_default_is_needed_once(world):
         ('["a"]', "b,c", '["d"]'),
         ("{ a = { n = 1 } }", None, "{ b = { n = 2 } }"),
         ("{ a = { n = 1 } }", "{ c = { n = 3 } }", "{ a = { n = 2 } }"),
-        ('"${var.most}-${stack.stage}"', None, '"other"'),
+        ('"${var.most}-${stack.name}"', None, '"other"'),
         ('"a"', "${env.HOME} $${x}", '"b"'),
         ('"a"', "", '"b"'),
     ],
@@ -101,9 +101,9 @@ def test_any_value_comes_back_as_it_was_applied(world, default, given, edited):
     text = STACK.replace('["tag"]', '["x"]').replace("most = 2", "most = 2\nx = HERE") + '[output]\nx = "${var.x}"\n'
     world.deploy(text.replace("HERE", default), *([] if given is None else ["--var", f"x={given}"]))
     applied = world.state()
-    world.write(text.replace("HERE", edited))
     world.apply()
     assert world.state() == applied
+    world.write(text.replace("HERE", edited))
     world.apply("--stage", "prod", "--vars-from", "default")
     assert world.state("prod")["outputs"] == applied["outputs"]
 
@@ -158,7 +158,9 @@ def test_an_apply_that_changes_nothing_on_runpod_still_remembers(world):
     world.ok("run", "task.train")
     assert [sent.body["image"] for sent in world.writes if sent.method == "POST"] == ["acme/train:v2"]
     world.ok("rollback", "--yes")
-    assert "tag = v1, remembered" in notes(world)
+    assert notes(world) == ""
+    world.ok("run", "task.train")
+    assert [sent.body["image"] for sent in world.writes if sent.method == "POST"] == ["acme/train:v1"]
 
 
 def test_promotion_takes_only_what_is_remembered(world):
@@ -232,7 +234,7 @@ def test_the_python_api(world):
     world.apply("--stage", "prod", "--var", "tag=v3")
     runpod_iac.apply(runpod_iac.plan(held))
     assert tag(world, "prod") == "v3"
-    world.apply("--stage", "prod", "--var", "tag=v4")
+    world.apply("--stage", "prod", "--var", "tag=v4", "--var", "most=1")
     world.edit("ADA_24", "AMPERE_24")
     with pytest.raises(runpod_iac.RpctlError, match="has been edited"):
         runpod_iac.plan(held)

@@ -157,7 +157,11 @@ def test_only_a_remote_that_is_needed_is_read(world):
     world.patch.setattr(Session, "remote_store", lambda *arguments: pytest.fail("It was opened."))
     world.write(PRODUCT)
     world.ok("validate")
-    world.deploy('[remote.platform]\n[vars]\ntag = "${remote.platform.tag}"\n[template.t]\nimage = "a:${var.tag}"', "--var", "tag=1")
+    world.deploy(
+        '[remote.platform]\n[vars]\ntag = "${remote.platform.tag}"\n[template.t]\nimage = "a:${var.tag}"',
+        "--var",
+        "tag=1",
+    )
 
 
 def test_a_task_needs_the_remote_of_its_volume(world, platform):
@@ -193,9 +197,9 @@ def test_mistakes(world, platform, old, new, expected):
 
 
 def test_two_stacks_in_one_folder_share_a_sandbox(world):
-    world.write(PLATFORM, "platform.toml")
     world.write(PRODUCT.replace('"platform"', '"git:https://git.invalid/platform.git"'))
     assert "--sandbox reads no shared state" in world.refused("plan", "--sandbox")
+    world.write(PLATFORM, "platform.toml")
     world.apply("--sandbox", "-f", "platform.toml")
     world.apply("--sandbox")
 

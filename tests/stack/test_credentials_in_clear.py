@@ -66,7 +66,7 @@ def test_a_stack_that_already_has_one_can_still_be_looked_after(world):
         world.deploy(STACK.replace("a:1", "a:2") + f'env.A = "{TOKEN}"')
     world.refused()
     given = TOKEN[:-1] + "x"
-    for command in (["status"], ["restart", "api", "--yes"], ["rollback", "--yes"], ["destroy", "--yes"]):
+    for command in (["status"], ["restart", "api"], ["rollback", "--yes"], ["destroy", "--yes"]):
         assert TOKEN not in world.ok(*command, "--var", f"t={given}").text
     assert given not in world.on_disk()
 
