@@ -44,7 +44,7 @@ jobs:
           RUNPOD_API_KEY: ${{ secrets.RUNPOD_API_KEY }}
           TAG: ${{ github.event.pull_request.head.sha }}
         # With `exec`, a cancellation signals rpctl and not the shell, so it starts to roll back.
-        run: exec rpctl apply --stage "$STAGE" --var "tag=${TAG}" --yes --lock-timeout 20m
+        run: exec rpctl apply --stage "$STAGE" --var "tag=${TAG}" --yes
       - name: Show the URL
         if: github.event.action != 'closed'
         run: exec rpctl output url --stage "$STAGE" >> "$GITHUB_STEP_SUMMARY"
@@ -53,4 +53,4 @@ jobs:
         env:
           RUNPOD_API_KEY: ${{ secrets.RUNPOD_API_KEY }}
         # A preview's data goes with it, so nothing is kept back as protected.
-        run: exec rpctl destroy --stage "$STAGE" --allow-delete '*' --yes --lock-timeout 20m
+        run: exec rpctl destroy --stage "$STAGE" --allow-delete '*' --yes

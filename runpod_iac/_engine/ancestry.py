@@ -100,7 +100,7 @@ class Checkout:
         was_deployed_before = any(each.commit == self.head for each in self._history if each.number < revision.number)
         own_time = int(ask_git(self._folder, "log", "--max-count=1", "--format=%ct", "HEAD", "--") or 0)
         is_older = was_deployed_before or (revision.lineage and own_time < revision.lineage.committed)
-        return Relation.DIVERGED if is_older else Relation.HAS
+        return Relation.BEHIND if is_older else Relation.HAS
 
     def _is_ancestor(self, one: str, other: str) -> bool:
         return ask_git(self._folder, "merge-base", "--is-ancestor", one, other) is not None

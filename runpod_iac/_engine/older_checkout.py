@@ -1,8 +1,9 @@
 """Refusing a plan that would undo what was deployed from a commit that this checkout lacks.
 
 A missing commit alone proves nothing, since a squash or a rebase replaces commits and keeps what they say. So each
-change of the plan is traced to the revision that deployed the value which it replaces. The change undoes that revision
-if the checkout lacks it, and either is behind it or asks for a value from before it.
+change of the plan is traced to the revision that deployed the value which it replaces. If the checkout lacks that
+revision's commit, three signs are weighed: the checkout is behind that commit, the change asks for a value from before
+it, and the checkout has never had that revision's stack files.
 """
 
 from __future__ import annotations
@@ -93,11 +94,12 @@ class _Tracer:
             index = next((index for index, (now, was) in enumerate(pairwise(values)) if now != was), None)
             if index is None or wanted == values[0] or not self._lacks(revision := self.doubtful[index]):
                 continue
-            # The stack files say nothing of the code or of another file that a field reads.
-            is_in_stack_files = not isinstance(values[0], tuple)
-            if is_in_stack_files and self._checkout.has_had_files_of(revision):
-                continue
-            if wanted in values[index + 1 :] or self._checkout.relation_to(revision) == Relation.BEHIND:
+            is_behind = self._checkout.relation_to(revision) == Relation.BEHIND
+            is_earlier = wanted in values[index + 1 :]
+            # The stack files say nothing of the code, or of another file that a field reads.
+            has_source = not isinstance(values[0], tuple) and self._checkout.has_had_files_of(revision)
+            # Any two of these make it an undo. One alone is an edit, or a squash that has been built on.
+            if is_behind + is_earlier + (not has_source) >= 2:
                 yield path, revision
 
     def _lacks(self, revision: Revision) -> bool:

@@ -92,7 +92,10 @@ class Revisions:
 
     def read(self, revision: Revision) -> Contents:
         if revision.number not in self._read:
-            what, remedy = f"Revision {revision.number}", "Choose another, or check out its commit and apply that."
+            what, remedy = (
+                f"Revision {revision.number}",
+                "Choose another, or check out its commit and apply that with --allow-older.",
+            )
             if (data := self._store.read_revision(revision.config)) is None:
                 raise StateError(f"{what} is missing from beside {self._store.location}.", remedy)
             migrating = evolve(CONTENTS, migrations={1: lambda document: self._from_version_1(revision, document)})

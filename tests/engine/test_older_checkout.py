@@ -153,6 +153,14 @@ def test_a_shallow_clone_of_an_older_commit_is_refused_after_shallow_deploys(ada
     rerun.refused()
 
 
+def test_an_old_job_that_is_run_again_does_not_bring_its_tag_back(ada, clone):
+    ada.commit('[vars]\ntag = "0"\n' + endpoint(image="acme/api:${var.tag}")).push().apply("--var", "tag=first")
+    rerun = clone("rerun", "--depth=1")
+    ada.commit().apply("--var", "tag=second")
+    assert REFUSED in ada.world.refused("plan", "-f", rerun.folder, "--var", "tag=first")
+    rerun.apply("--var", "tag=hotfix")
+
+
 def test_old_code_is_not_deployed_although_the_stack_file_is_the_same(world, clone):
     without_uv(world)
     ada = clone("ada")

@@ -120,4 +120,4 @@ def test_another_stack_of_the_same_name_cannot_empty_a_shared_state(world, s3):
 def test_a_local_state_that_was_never_migrated_is_pointed_out(world, s3):
     world.env(**s3.environ)
     world.deploy('[template.web]\nimage = "a"')
-    assert "rpctl state migrate" in world.ok("destroy", "--yes", "--state", s3.url).err
+    assert "rpctl state migrate" in world.refused("destroy", "--yes", "--state", s3.url)
