@@ -72,13 +72,15 @@ class KeyFile:
     def key(self, profile: str | None) -> tuple[str, str] | None:
         """The key as it is written, and words for its place. None if the file holds no key that could be meant."""
         name = profile or DEFAULT_PROFILE
-        if name in self._profiles:
-            written, place = self._profiles[name].get(_FIELD), f"[{name}] of {NAME}"
-        elif name == DEFAULT_PROFILE:
-            written, place = self.runpodctl_key, f"`{_RUNPODCTL_FIELD}` of {NAME}"
-        else:
+        if name not in self._profiles and name != DEFAULT_PROFILE:
             remedy = did_you_mean(name, self._profiles, f"Run {advice.quoted('login')} to add it.")
             raise RpctlError(f"{NAME} has no profile `{name}`.", remedy)
+        table = self._profiles.get(name, {})
+        written, place = table.get(_FIELD), f"[{name}] of {NAME}"
+        is_blank = written is None or (isinstance(written, str) and not written.strip())
+        # A key under a wrong name in [default] may be the one that is meant, and may belong to another account.
+        if is_blank and name == DEFAULT_PROFILE and not _misnamed_key(table):
+            written, place = self.runpodctl_key, f"`{_RUNPODCTL_FIELD}` of {NAME}"
         if written is not None and not isinstance(written, str):
             raise RpctlError(f"The API key in {place} is not text.", f'Write it as {_FIELD} = "KEY", in quotes.')
         if written and written.strip():
@@ -89,15 +91,11 @@ class KeyFile:
 
     def _why_no_key(self, profile: str) -> str:
         table = self._profiles.get(profile)
-        for name, value in (self._config if table is None else table).items():
-            if value and name.lower().replace("_", "").replace("-", "") in ("apikey", "runpodapikey", "key", "token"):
-                where = "at the top" if table is None else f"under [{profile}]"
+        for where, keys in ((f"under [{profile}]", table or {}), ("at the top", self._config)):
+            if (name := _misnamed_key(keys)) and (keys is table or profile == DEFAULT_PROFILE):
                 return f"{NAME} has `{name}` {where}, and the key belongs in `{_FIELD}` under [{profile}]"
         if table is not None:
-            # Flash does the same. The two keys may belong to different accounts.
-            is_hidden = profile == DEFAULT_PROFILE and self.runpodctl_key
-            hidden = f", and runpodctl's `{_RUNPODCTL_FIELD}` counts only without that table" if is_hidden else ""
-            return f"[{profile}] of {NAME} has no `{_FIELD}`{hidden}"
+            return f"[{profile}] of {NAME} has no `{_FIELD}`"
         if others := [name for name, table in self._profiles.items() if table.get(_FIELD)]:
             return f"{NAME} has no [{profile}], and no --profile chose one of the others ({', '.join(others)})"
         return ""
@@ -140,6 +138,15 @@ class KeyFile:
             remedy = f'Nothing was changed. Add {_FIELD} = "KEY" under [{profile}] yourself.'
             raise RpctlError(f"The key cannot be added to {NAME} without changing something else in it.", remedy)
         return text
+
+
+def _misnamed_key(table: dict[str, Any]) -> str | None:
+    """The name of a setting that seems to hold an API key."""
+    for name, value in table.items():
+        is_key_name = name.lower().replace("_", "").replace("-", "") in ("apikey", "runpodapikey", "key", "token")
+        if is_key_name and isinstance(value, str) and value.strip():
+            return name
+    return None
 
 
 @contextmanager

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -23,7 +24,8 @@ from runpod_iac._stack.model import Stack
 def call(session: Session, stack: Stack, address: str, input: Mapping[str, Any]) -> Any:
     """Sends one job, and returns its output."""
     body, api = _as_json(input), session.api(stack)
-    wait_for_dev(session, stack)
+    if warning := wait_for_dev(session, stack):
+        warnings.warn(warning, stacklevel=3)
     endpoint = find(api, stack, session.ledger(stack), address, ("endpoint",))
     if endpoint.live.values["type"] == LOAD_BALANCER:
         remedy = f"Call its URL with an HTTP client, or use {advice.quoted('invoke', endpoint.address)}."

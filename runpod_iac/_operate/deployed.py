@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from runpod_iac import _advice as advice
@@ -18,6 +18,7 @@ from runpod_iac._plan.resolving import find_existing
 from runpod_iac._stack.model import Stack
 from runpod_iac._state.document import State
 from runpod_iac._state.ledger import Ledger
+from runpod_iac._state.local import LocalStore
 
 
 class Deployed(NamedTuple):
@@ -29,11 +30,35 @@ class Deployed(NamedTuple):
         return kind_of(self.address)
 
 
+class NoStateError(RpctlError):
+    """A stage has no state, so finding nothing in it proves nothing about what runs."""
+
+    def __init__(self, stack: Stack, ledger: Ledger) -> None:
+        self.may_be_hidden = not isinstance(ledger.store, LocalStore)
+        remedy = "If the stage is deployed, check --stage and --state" + (
+            ", and that these credentials can see the state. A git remote must not hide refs/rpctl."
+            if self.may_be_hidden
+            else ". A local state exists only in the folder that applied it."
+        )
+        super().__init__(f"The stage {stack.stage} has no state at {ledger.store.location}.", remedy)
+
+
+def as_pattern(typed: str, known: Collection[Address]) -> str:
+    """The address or glob that was meant. A key alone, such as `api` or `worker[0]`, will do if one table has it."""
+    if any(address.matches([typed]) for address in known):
+        return typed
+    meant = sorted({at.table if typed == at.key else at for at in known if typed in (at.key, at.step)})
+    if len(meant) > 1:
+        raise RpctlError(f"`{typed}` stands for several: {listed(meant)}.", "Name one of them.")
+    return meant[0] if meant else typed
+
+
 def known_address(typed: str, stack: Stack, state: State, kinds: Sequence[str]) -> Address:
     """The address that was meant. A bare key or a glob will do when it fits only one resource of these kinds."""
     known = {*stack.resources, *stack.tasks, *(entry.address for entry in state.mentioned())}
     fitting = sorted(address for address in known if address.kind in kinds)
-    meant = [a for a in fitting if typed in (a.step, a.key) or a.matches([typed])]
+    pattern = as_pattern(typed, fitting)
+    meant = [address for address in fitting if address.matches([pattern])]
     if typed in fitting or len(meant) == 1:
         return Address(typed) if typed in fitting else meant[0]
     if meant:

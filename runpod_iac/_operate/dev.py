@@ -31,10 +31,12 @@ from runpod_iac._operate.interrupts import Interrupts
 from runpod_iac._operate.logs import Follower, Logged, Workload
 from runpod_iac._operate.old_workers import retire_old_workers
 from runpod_iac._plan.context import Options
+from runpod_iac._plan.notes import listed
 from runpod_iac._stack.files import display
 from runpod_iac._stack.loader import NAMES_ONLY
 from runpod_iac._stack.model import Stack
-from runpod_iac._state.holder import user_name
+from runpod_iac._state.document import State
+from runpod_iac._state.person import user_name
 
 _LONGEST_USER = 32
 _BACKFILL = 20
@@ -50,7 +52,10 @@ class Console(Protocol):
     """What `dev` shows and asks."""
 
     listener: Listener
-    is_confirmed: bool
+
+    @property
+    def is_confirmed(self) -> bool:
+        """Whether an apply has begun, which the user has agreed to."""
 
     @property
     def is_closed(self) -> bool: ...
@@ -61,7 +66,7 @@ class Console(Protocol):
 
     def show_error(self, error: RpctlError) -> None: ...
 
-    def show_left_running(self, stage: str) -> None: ...
+    def show_left_running(self, what: str) -> None: ...
 
 
 def private_stage(user: str) -> str:
@@ -74,7 +79,7 @@ def private_stage(user: str) -> str:
 
 
 class Development:
-    """One run of `dev`. However it ends, the stage is destroyed, or the user is told that it is still running."""
+    """One run of `dev`. However it ends, what it created is destroyed, or the user is told that it still runs."""
 
     def __init__(self, settings: Settings, console: Console) -> None:
         if settings.stage and not settings.stage.startswith(PREFIX):
@@ -82,7 +87,9 @@ class Development:
                 f"`dev` applies without asking and destroys on exit, so it will not use the stage {settings.stage}.",
                 f"Leave out --stage, or name one that starts with {PREFIX}",
             )
-        self._settings = evolve(settings, stage=settings.stage or private_stage(user_name()), real_time=True)
+        self._settings = evolve(
+            settings, stage=settings.stage or private_stage(user_name()), real_time=True, follows_file=True
+        )
         self._console = console
         self._session = Session(self._settings, console.listener)
         """That of the last stack that could be planned. With it the stage is destroyed if the files are broken."""
@@ -90,12 +97,15 @@ class Development:
         self._watcher = FileWatcher(self._session.path, settings.env_files)
         self._workloads: list[Workload] = []
         self._secrets: set[str] = set()
+        self._foreign: dict[Address, str] = {}
+        """The ids of what was in the stage before, and was not created by a `dev` in this folder."""
         self._host = Session(self._settings, console.listener)
         """It lasts as long as the command, so that the sandbox's workers do."""
         self._progress = Progress(self._host, str(self._settings.stage))
 
     def run(self, *, keep: bool) -> int:
         with Interrupts() as interrupts, self._host, closing(self._progress):
+            self._progress.begin()
             try:
                 self._apply()
                 self._settings = evolve(self._settings, lock_timeout=max(self._settings.lock_timeout, _LEAST_LOCK_WAIT))
@@ -112,32 +122,63 @@ class Development:
             return self._leave(keep)
 
     def _apply(self) -> None:
+        is_live = False
+        try:
+            is_live = self._deploy_files()
+        finally:
+            self._progress.note_save(is_live=is_live)
+
+    def _deploy_files(self) -> bool:
+        """Whether what runs is now what the files say."""
         self._watcher.mark()
         # A new session reads the env files again.
         with Session(self._settings, self._console.listener) as session:
+            session.on_read = self._watcher.add
             stack = session.load()
-            self._watcher.add(stack.files)
             self._watcher.follow_code(partial(code.watched, session, stack))
             if with_code := code.with_code(stack.resources.values()):
                 self._host.host_sandbox_code()
-                self._progress.begin()
             self._secrets.update(stack.secrets.values())
             if self._stack and session.store(stack).location != self._session.store(self._stack).location:
                 remedy = "Undo the edit, or end `dev` and start it again."
                 raise RpctlError("This edit moves the state, which would strand what is running.", remedy)
 
+            if not self._stack:
+                self._note_foreign(session, stack)
+
             def remember() -> None:
                 self._session, self._stack = session, stack
 
-            records = self._console.deploy(session, StackGoal(stack), remember).state.resources
+            # It follows the files, also when they change because another branch was checked out.
+            applied = self._console.deploy(session, StackGoal(stack, Options(allow_older=True)), remember)
+            records = applied.state.resources
+            foreign = self._foreign_in(applied.state)
+            self._progress.note_created(record.id for at, record in records.items() if at not in foreign)
             self._workloads = [
                 Workload(address, record.id)
                 for address, record in records.items()
                 if isinstance(kind_of(address), HasLogs)
             ]
-            for resource in with_code:
+            # Scaling to zero is an outage, which is acceptable only for an endpoint that is this user's own.
+            for resource in (each for each in with_code if each.address not in foreign):
                 if isinstance(resource.kind, HasWorkers) and (record := records.get(resource.address)):
                     self._retire_old_workers(session, stack, resource.address, record.id)
+            return applied.outcome.status not in ("rolled-back", "incomplete")
+
+    def _note_foreign(self, session: Session, stack: Stack) -> None:
+        """The stage may have been deployed by `apply`, or be that of a `dev` in another clone."""
+        created, records = self._progress.created(), session.ledger(stack).state.resources
+        self._foreign = {address: record.id for address, record in records.items() if record.id not in created}
+        if self._foreign:
+            session.say(
+                f"The stage {stack.stage} already has {listed(sorted(self._foreign))}, which no `dev` in this folder "
+                "created. Saves are applied to it, but it is not destroyed on exit."
+            )
+
+    def _foreign_in(self, state: State) -> tuple[Address, ...]:
+        """A save may have moved it to another address, or replaced it with another object."""
+        ids = set(self._foreign.values())
+        return tuple(at for at, record in state.resources.items() if at in self._foreign or record.id in ids)
 
     def _retire_old_workers(self, session: Session, stack: Stack, address: Address, endpoint_id: str) -> None:
         try:
@@ -207,9 +248,16 @@ class Development:
         session = Session(evolve(self._settings, env_files=()), self._console.listener)
         session.settings, session.environ = evolve(self._settings, real_time=False), self._session.environ
         with session:
-            session.say(f"Destroying the stage {self._stack.stage}.")
-            goal = StackGoal(_as_saved_last(session, self._stack), Options(destroy=True))
-            return self._console.deploy(session, goal, lambda: None).outcome
+            stack = _as_saved_last(session, self._stack)
+            state = session.ledger(stack).state
+            # A task was started by `run`, which removes its pod when the command ends.
+            foreign = (*self._foreign_in(state), *(entry.address for entry in state.tasks))
+            session.say(f"Destroying {'what `dev` created in ' if foreign else ''}the stage {stack.stage}.")
+            goal = StackGoal(stack, Options(destroy=True, excludes=foreign, allow_older=True))
+            outcome = self._console.deploy(session, goal, lambda: None).outcome
+            if foreign:
+                self._console.show_left_running(f"What `dev` did not create in {stack.stage}")
+            return outcome
 
 
 def _as_saved_last(session: Session, planned: Stack) -> Stack:

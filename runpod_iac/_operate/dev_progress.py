@@ -1,7 +1,7 @@
-"""How `dev` tells other commands on this machine that it has applied every save.
+"""What `dev` tells other commands in the same folder, and the next `dev`.
 
 While it runs it holds a lock, and keeps a file with its stage's name. The file's time is the last moment when nothing
-was left to apply.
+was left to apply. Beside it, one file exists while the last save is not what runs, and one lists what `dev` created.
 """
 
 from __future__ import annotations
@@ -9,6 +9,7 @@ from __future__ import annotations
 import hashlib
 import os
 import time
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
@@ -17,10 +18,12 @@ from filelock import FileLock, Timeout
 
 from runpod_iac import _advice as advice
 from runpod_iac._engine.session import Session, sandbox_folder
+from runpod_iac._errors import RpctlError
 from runpod_iac._stack.loader import NAMES_ONLY
 from runpod_iac._stack.model import Stack
 
 PREFIX = "dev-"
+_REJECTED, _CREATED = ".rejected", ".created"
 _SECONDS_BETWEEN_LOOKS = 0.01
 _SAY_AFTER = 2.0
 
@@ -40,12 +43,34 @@ class Progress:
         self._lock = FileLock(self._path.with_suffix(".lock"), timeout=1)
 
     def begin(self) -> None:
-        if not self._lock.is_locked:
-            with suppress(OSError):
-                self._path.parent.mkdir(parents=True, exist_ok=True)
-                self._path.with_name(".gitignore").write_text("*\n")
+        """Raises if another `dev` is running this stage."""
+        with suppress(OSError):
+            self._path.parent.mkdir(parents=True, exist_ok=True)
+            self._path.with_name(".gitignore").write_text("*\n")
+            try:
                 self._lock.acquire()
-                self._path.write_text(self._stage, encoding="utf-8")
+            except Timeout:
+                raise RpctlError(
+                    f"Another `dev` is running the stage {self._stage} from this folder.",
+                    f"Use that one, or end it first. For a second copy, pass --stage {self._stage}-2.",
+                ) from None
+            self._path.write_text(self._stage, encoding="utf-8")
+
+    def note_save(self, *, is_live: bool) -> None:
+        with suppress(OSError):
+            path = self._path.with_suffix(_REJECTED)
+            path.unlink(missing_ok=True) if is_live else path.touch()
+
+    def created(self) -> set[str]:
+        """The ids of what an earlier `dev` created in this stage, and left running."""
+        try:
+            return set(self._path.with_suffix(_CREATED).read_text(encoding="utf-8", errors="replace").split())
+        except OSError:
+            return set()
+
+    def note_created(self, ids: Iterable[str]) -> None:
+        with suppress(OSError):
+            self._path.with_suffix(_CREATED).write_text("\n".join(ids), encoding="utf-8")
 
     def caught_up(self, moment_ns: int) -> None:
         if self._lock.is_locked:
@@ -80,18 +105,21 @@ def running_stages(session: Session) -> list[str]:
     return stages
 
 
-def wait_for_dev(session: Session, stack: Stack) -> None:
-    """If `dev` is following code in this stage, wait until it has applied what has been saved so far."""
+def wait_for_dev(session: Session, stack: Stack) -> str | None:
+    """If `dev` runs this stage, wait until it has applied every save so far. Returns a warning if it has not."""
     path, asked, has_said = _path(session, stack.stage), time.time_ns(), False
     with suppress(OSError):
         while stack.stage.startswith(PREFIX) and path.stat().st_mtime_ns < asked and _is_held(path):
             waited = (time.time_ns() - asked) / 1e9
             if waited > session.settings.wait_timeout:
-                return
+                return "`dev` has not applied the last save yet, so the old code may answer."
             if waited > _SAY_AFTER and not has_said:
                 session.say("Waiting for `dev` to apply the last save.")
                 has_said = True
             time.sleep(_SECONDS_BETWEEN_LOOKS)
+        if path.with_suffix(_REJECTED).exists() and _is_held(path):
+            return "The last save was rejected, so the old code answers. The terminal of `dev` says why."
+    return None
 
 
 def _is_held(path: Path) -> bool:

@@ -9,10 +9,11 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
 
-from attrs import evolve, frozen
+from attrs import frozen
 
 from runpod_iac._address import Address
 from runpod_iac._api.client import Api
+from runpod_iac._engine.borrowing import learn_from_history
 from runpod_iac._engine.planning import read_context
 from runpod_iac._engine.session import Session
 from runpod_iac._errors import RpctlError
@@ -25,7 +26,6 @@ from runpod_iac._plan.operations import Cause
 from runpod_iac._plan.planner import stray_note
 from runpod_iac._plan.preflight import undeclared_keys
 from runpod_iac._plan.resolving import Resolution, Resolver
-from runpod_iac._stack.loader import NAMES_ONLY, load
 from runpod_iac._stack.model import UNKNOWN, Resource, Stack, covers
 from runpod_iac._stack.syntax import EnvRef, nodes_in
 from runpod_iac._state.document import Record, State
@@ -54,22 +54,6 @@ class Overview:
     notes: list[str]
 
 
-def as_last_applied(session: Session, stack: Stack, state: State) -> Stack:
-    """The stack with the variables that the last apply was given, unless they are given now."""
-    last = state.last_apply
-    names = [
-        name for name in (last.given_vars if last else ()) if name in stack.vars and name not in stack.snapshot.vars
-    ]
-    earlier = {name: value for name in names if last and isinstance(value := last.vars.get(name), str)}
-    if all(stack.vars[name] == value for name, value in earlier.items()):
-        return stack
-    with suppress(RpctlError):
-        again = load(evolve(session.inputs(NAMES_ONLY), vars={**earlier, **session.settings.vars}))
-        if (again.name, again.state) == (stack.name, stack.state) and len(again.problems) <= len(stack.problems):
-            return again
-    return stack
-
-
 class _Ignored:
     """What was under `ignore` at the last apply, for a resource of which today's stack cannot tell."""
 
@@ -93,6 +77,7 @@ class _Ignored:
 
 def overview(session: Session, api: Api, stack: Stack, ledger: Ledger) -> Overview:
     ignored = _Ignored(session, ledger)
+    learn_from_history(session, ledger, stack)
     context = read_context(api, stack, ledger, [each for each in stack.resources.values() if each.existing])
     resolver, resources, notes = Resolver(context, Remarks()), [], Notes()
     for address, resource in stack.resources.items():

@@ -2,15 +2,12 @@
 
 from __future__ import annotations
 
-import glob
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from runpod_iac._errors import RpctlError
-from runpod_iac._stack import limits
-from runpod_iac._stack.files import parse_toml_file, read_text
+from runpod_iac._stack.globbing import TooManyFoldersError, matching_files
 
 Stamp = tuple[int, int, int] | None
 
@@ -46,7 +43,7 @@ class FileWatcher:
     def __init__(self, stack_file: Path, env_files: Iterable[Path]) -> None:
         self._stack_file = stack_file
         self._files = {stack_file, *env_files}
-        self._globs: list[str] = []
+        self._globs: set[str] = set()
         self._loaded: dict[Path, Stamp] = {}
         self._latest: dict[Path, Stamp] = {}
         self._marked_at = 0
@@ -54,18 +51,14 @@ class FileWatcher:
 
     def mark(self) -> None:
         """Call it before the files are read, so that a save during the apply still counts."""
-        self._marked_at, before = time.time_ns(), _stamp(self._stack_file)
-        with suppress(RpctlError, AttributeError):
-            document = parse_toml_file(self._stack_file, read_text(self._stack_file, limits.STACK_BYTES))
-            include = document.get("stack", {}).get("include", [])
-            patterns = include if isinstance(include, list) else [include]
-            self._globs = [each.replace("\\", "/") for each in patterns if isinstance(each, str) and "\0" not in each]
-        self._loaded = self._latest = self._stamps() | {self._stack_file: before}
+        self._marked_at = time.time_ns()
+        self._loaded = self._latest = self._stamps()
 
-    def add(self, files: Iterable[Path]) -> None:
-        """Files that loading turned out to read. One that is newer than the mark may have been read too early."""
-        for path in set(files) - self._loaded.keys():
-            self._files.add(path)
+    def add(self, files: Iterable[Path], includes: Iterable[str] = ()) -> None:
+        """What the loader read or looked for. A file that is newer than the mark may have been read too early."""
+        self._globs.update(includes)
+        self._files.update(files)
+        for path in {*self._files, *self._included()} - self._loaded.keys():
             stamp = _stamp(path)
             self._loaded[path] = stamp if stamp and stamp[0] < self._marked_at else None
 
@@ -80,11 +73,13 @@ class FileWatcher:
         """At the last look."""
         return not self._differences()
 
+    def _included(self) -> Iterator[Path]:
+        for pattern in self._globs:
+            with suppress(TooManyFoldersError):
+                yield from matching_files(self._stack_file.parent, pattern)
+
     def _stamps(self) -> dict[Path, Stamp]:
-        folder = self._stack_file.parent
-        names = (name for pattern in self._globs for name in glob.glob(pattern, root_dir=folder, recursive=True))
-        included = (path for name in names if (path := folder / name).is_file())
-        return self._code.stamps() | {path: _stamp(path) for path in {*self._files, *included}}
+        return self._code.stamps() | {path: _stamp(path) for path in {*self._files, *self._included()}}
 
     def changed(self) -> list[Path]:
         """Since the mark, once two looks in a row agree: an editor saves in several steps."""

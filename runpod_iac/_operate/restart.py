@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 
 from attrs import evolve, frozen
 
@@ -24,14 +24,15 @@ from runpod_iac._events import Failure, Outcome
 from runpod_iac._kinds import kind_of
 from runpod_iac._kinds.capabilities import UsesQuota, quota_taken, wanted_by
 from runpod_iac._live.account import Account
-from runpod_iac._operate.deployed import Deployed, recorded_address
+from runpod_iac._operate.deployed import Deployed, NoStateError, recorded_address
 from runpod_iac._operate.restart_rolling import AwaitRollout, Roll
 from runpod_iac._operate.restart_steps import Restart, RestartPod, ScaleToZeroAndBack, save_the_way_back
-from runpod_iac._operate.restart_targets import NotRestartableError, Targets, addresses_for
+from runpod_iac._operate.restart_targets import Choice, NotRestartableError, Targets, addresses_for
 from runpod_iac._operate.stale import missing_secrets, old_secrets, read_versions
 from runpod_iac._plan.notes import listed
 from runpod_iac._stack.model import Stack
 from runpod_iac._state.document import State
+from runpod_iac._state.ledger import Ledger
 
 _MOST_ADVISED = 8
 
@@ -42,18 +43,37 @@ class RestartOptions:
     """Only what holds an old secret."""
     hard: bool = False
     """Scale endpoints to zero and back."""
+    show: Callable[[Sequence[Deployed]], None] = lambda targets: None
+    """It is given all that will be restarted, if a pod that the user did not name is among it."""
+    confirm: Callable[[], None] | None = None
+    """It is called after `show`, while no lock is held, and raises to refuse."""
+
+
+def loses_data(address: Address) -> bool:
+    """A pod's restart wipes its container disk. An endpoint's workers are only replaced."""
+    return not isinstance(kind_of(address), UsesQuota)
 
 
 def restart(session: Session, stack: Stack, api: Api, typed: Sequence[str], options: RestartOptions) -> Outcome:
     """Raises only while nothing has been sent."""
     ledger = session.ledger(stack)
     addresses = addresses_for(typed, stack, ledger.state)
-    if any(isinstance(kind_of(address), UsesQuota) for address in addresses):
+    if options.stale and not ledger.digest:
+        raise NoStateError(stack, ledger)
+    agreed = None
+    if options.confirm and _includes_unnamed_pod(addresses, addresses):
+        preview = _Run(session, _without_lock(api, stack, ledger, addresses), options, None)
+        found = preview.choose(addresses)
+        if preview.show_if_unnamed(addresses):
+            options.confirm()
+        # The answer may take long, so everything is read again. Only the very objects that were shown are restarted.
+        agreed, ledger = {each.live.id for each in found}, session.ledger(stack)
+    if not all(map(loses_data, addresses)):
         with session.locked(stack) as ledger:
             context = read_context(api, stack, ledger, ())
             journal = Journal(context, context.state, ledger, api.clock)
             run = _Run(session, Targets(api, stack, context.state, context.account), options, journal)
-            outcome = run.restart(addresses)
+            outcome = run.restart(addresses, agreed)
             if run.steps:
                 run.record(journal.state, outcome)
                 try:
@@ -61,16 +81,24 @@ def restart(session: Session, stack: Stack, api: Api, typed: Sequence[str], opti
                 except StateError as error:
                     api.say(f"{error.message} The next apply tidies the state.")
             return outcome
-    # A pod's restart changes no setting, so it needs no lock. For one pod, one read is enough.
-    state, account = ledger.state, Account()
-    if len(addresses) > 1 or state.is_unfinished:
-        context = read_context(api, stack, ledger, ())
-        state, account = context.state, context.account
-    run = _Run(session, Targets(api, stack, state, account), options, None)
-    outcome = run.restart(addresses)
+    # A pod's restart changes no setting, so it needs no lock.
+    run = _Run(session, _without_lock(api, stack, ledger, addresses), options, None)
+    outcome = run.restart(addresses, agreed)
     if run.steps:
         edit_if_free(ledger.store, stack, lambda latest: run.record(latest, outcome))
     return outcome
+
+
+def _includes_unnamed_pod(addresses: Iterable[Address], choices: Mapping[Address, Choice]) -> bool:
+    return any(loses_data(address) and not choices[address].is_named for address in addresses)
+
+
+def _without_lock(api: Api, stack: Stack, ledger: Ledger, addresses: Mapping[Address, Choice]) -> Targets:
+    """For one object, one read is enough."""
+    if len(addresses) > 1 or ledger.state.is_unfinished:
+        context = read_context(api, stack, ledger, ())
+        return Targets(api, stack, context.state, context.account)
+    return Targets(api, stack, ledger.state, Account())
 
 
 class _Run:
@@ -88,9 +116,16 @@ class _Run:
         self._transaction = Transaction(api, journal, session.listener, session.settings.parallelism)
         self._readiness = Readiness(self._transaction.tell)
 
-    def restart(self, addresses: Mapping[Address, bool]) -> Outcome:
+    def restart(self, addresses: Mapping[Address, Choice], agreed: set[str] | None) -> Outcome:
+        """`agreed` holds the ids that may be restarted, if they were settled beforehand."""
         targets = self._targets
-        self._choose(addresses)
+        self.choose(addresses)
+        if agreed is None:
+            self.show_if_unnamed(addresses)
+        elif late := [each.address for each in targets.found if each.live.id not in agreed]:
+            targets.found = [each for each in targets.found if each.live.id in agreed]
+            message = f"Not restarted, because of a change after the list was made: {listed(late)}."
+            targets.refused.append(RpctlError(message, "Run the command again to see the new list."))
         if not targets.found and targets.refused:
             raise RpctlError("\n".join(error.message for error in targets.refused), targets.refused[0].remedy)
         if not targets.found and len(addresses) == len(targets.skipped) == 1 and not self._options.stale:
@@ -105,7 +140,13 @@ class _Run:
 
     # Choosing
 
-    def _choose(self, addresses: Mapping[Address, bool]) -> None:
+    def show_if_unnamed(self, addresses: Mapping[Address, Choice]) -> bool:
+        found = self._targets.found
+        if is_shown := _includes_unnamed_pod([each.address for each in found], addresses):
+            self._options.show(found)
+        return is_shown
+
+    def choose(self, addresses: Mapping[Address, Choice]) -> list[Deployed]:
         targets, is_filtered = self._targets, self._options.stale
         objects, errors = [], {}
         for address in addresses:
@@ -117,15 +158,17 @@ class _Run:
         for each in filter(self._is_stale, objects) if is_filtered else objects:
             try:
                 lacks = missing_secrets(each.kind, each.live, self._versions) if knows_secrets else []
-                targets.add(each, is_named=addresses[each.address], lacks=lacks if self._rolls(each) else [])
+                is_required = addresses[each.address].is_required
+                targets.add(each, is_required=is_required, lacks=lacks if self._rolls(each) else [])
             except NotRestartableError as error:
                 errors[each.address] = error
         # A glob that fits nothing deployed most likely meant another stage.
         is_in_vain = not is_filtered and len(errors) == len(addresses)
         for address, refusal in errors.items():
-            if addresses[address] or is_in_vain:
+            if addresses[address].is_required or is_in_vain:
                 raise refusal
             targets.skipped += [] if is_filtered else [f"{refusal.message} It is skipped."]
+        return targets.found
 
     def _read_versions(self, objects: Sequence[Deployed]) -> bool:
         """Whether all that they use could be read."""

@@ -3,18 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from datetime import UTC, datetime
 
 from runpod_iac import _advice as advice
 from runpod_iac._api.errors import ApiError, UnclearError
 from runpod_iac._api.workers import Worker, list_workers
+from runpod_iac._apply.rolling import roll
 from runpod_iac._apply.transaction import Transaction
-from runpod_iac._apply.updating import read
-from runpod_iac._apply.writes import LAG, News
 from runpod_iac._errors import RpctlError
 from runpod_iac._events import Leftover
-from runpod_iac._kinds.base import Live
-from runpod_iac._kinds.endpoint import RESTART_PATH, Endpoint, restart_mark
+from runpod_iac._kinds.endpoint import RESTART_PATH, Endpoint
 from runpod_iac._kinds.fleet import Fleet, version_of
 from runpod_iac._kinds.values import show_duration
 from runpod_iac._operate.deployed import Deployed
@@ -22,7 +19,6 @@ from runpod_iac._operate.restart_steps import Restart
 from runpod_iac._plan.notes import listed
 from runpod_iac._polling import Poller
 
-_RETRY_SECONDS = 30.0
 _SECONDS_PER_WAITER = 1.25
 """However many endpoints are awaited, together they list workers less than once a second."""
 _HEAD_START, _LONGEST_HEAD_START = 0.2, 8.0
@@ -46,34 +42,8 @@ class Roll(Restart):
         if self._is_foreign:
             api.say(f"{self.address}: {self.kind.foreign_warning([RESTART_PATH], self.live)}")
         api.say(f"{self.address}: rolling its workers")
-        self.live = self._release(datetime.fromtimestamp(api.clock.now(), UTC).isoformat())
-        self.transaction.log.advance(self.write, News.SEEN, self.live)
+        self.live = roll(api, self.transaction.log, self.write, self.live.id)
         return self.live.id
-
-    def _release(self, mark: str) -> Live:
-        """The same mark is sent each time, so a repeat makes no second release."""
-        api = self.transaction.api
-        retries = Poller(api, min(_RETRY_SECONDS, api.wait_timeout), jitter=True)
-        # A write replaces the whole env, so each one starts from a fresh reading.
-        while restart_mark(live := read(api, self.kind, self.live.id)) != mark:
-            try:
-                with self.transaction.log.sending(self.write, live):
-                    answer = self.kind.release_again(api, live, mark)
-            except ApiError as error:
-                if not ((isinstance(error, UnclearError) or error.status == 409) and retries.wait()):
-                    raise
-            else:
-                return self._confirmed(live, self.kind.observe((answer or {}) | {"id": live.id}), mark)
-        return live
-
-    def _confirmed(self, before: Live, after: Live, mark: str) -> Live:
-        """With no new release no worker would count as old, and the wait would succeed at once."""
-        poller = Poller(self.transaction.api, LAG)
-        while restart_mark(after) != mark or (version_of(before) and version_of(after) == version_of(before)):
-            if not poller.wait():
-                raise RpctlError("Runpod accepted the change, but made no new release", self.hard_remedy)
-            after = read(self.transaction.api, self.kind, before.id)
-        return after if after.is_understood else read(self.transaction.api, self.kind, before.id)
 
     @property
     def hard_remedy(self) -> str:

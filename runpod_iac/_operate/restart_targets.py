@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from attrs import define, field
 
@@ -14,8 +15,9 @@ from runpod_iac._kinds import kind_of
 from runpod_iac._kinds.base import not_understood
 from runpod_iac._kinds.capabilities import UsesQuota, quota_taken
 from runpod_iac._live.account import Account
-from runpod_iac._operate.deployed import Deployed, find_in, known_address, recorded_address
+from runpod_iac._operate.deployed import Deployed, as_pattern, find_in, known_address, recorded_address
 from runpod_iac._operate.restart_steps import HOW_TO_START
+from runpod_iac._plan.locks import foreign_lock
 from runpod_iac._plan.notes import listed
 from runpod_iac._stack.model import Stack
 from runpod_iac._state.document import Record, State
@@ -27,21 +29,28 @@ class NotRestartableError(RpctlError):
     """There is nothing that rpctl could restart at this address."""
 
 
-def addresses_for(typed: Sequence[str], stack: Stack, state: State) -> dict[Address, bool]:
-    """Each address that is meant, with whether a word stands for it alone. No words mean all."""
+class Choice(NamedTuple):
+    """How the user's words led to an address."""
+
+    is_required: bool = False
+    """A word stands for it alone, so it is an error if it cannot be restarted."""
+    is_named: bool = False
+    """A word spells out its address, its key or its table. Otherwise the user may not know that it is included."""
+
+
+def addresses_for(typed: Sequence[str], stack: Stack, state: State) -> dict[Address, Choice]:
+    """Each address that is meant. No words mean all."""
     recorded = {recorded_address(stack, state, address) for address in stack.resources}
     known = {*stack.resources, *(entry.address for entry in state.mentioned() if entry.address not in recorded)}
     fitting = sorted(address for address in known if address.kind in _KINDS)
-    chosen = dict.fromkeys([] if typed else fitting, False)
+    chosen = dict.fromkeys([] if typed else fitting, Choice())
     for word in typed:
-        matched = [address for address in fitting if address.matches([word])]
-        by_key = [address for address in fitting if address.key == word]
-        if not matched and len({address.table for address in by_key}) == 1:
-            matched = by_key
-        if len(matched) > 1:
-            chosen = dict.fromkeys(matched, False) | chosen
-        else:
-            chosen[matched[0] if matched else known_address(word, stack, state, _KINDS)] = True
+        pattern = as_pattern(word, fitting)
+        matched = [address for address in fitting if address.matches([pattern])]
+        for address in matched or [known_address(word, stack, state, _KINDS)]:
+            earlier = chosen.get(address, Choice())
+            is_named = pattern in (address, address.table) or not matched
+            chosen[address] = Choice(earlier.is_required or len(matched) < 2, earlier.is_named or is_named)
     return dict(sorted(chosen.items()))
 
 
@@ -80,7 +89,7 @@ class Targets:
             raise not_understood(kind, live)
         return Deployed(address, live)
 
-    def add(self, target: Deployed, *, is_named: bool, lacks: Sequence[str]) -> None:
+    def add(self, target: Deployed, *, is_required: bool, lacks: Sequence[str]) -> None:
         """`lacks` has the names of the secrets that its new workers would find missing."""
         address, live, record = target.address, target.live, self.record_of(target.address)
         if isinstance(target.kind, UsesQuota):
@@ -89,7 +98,7 @@ class Targets:
             elif lacks:
                 message = f"{address} uses a secret that is gone from Runpod ({listed(lacks)})"
                 remedy = f"Create it again first; {advice.quoted('apply')} does if the stack declares it."
-                self._refuse(RpctlError(f"{message}, so new workers would start without it.", remedy), is_named)
+                self._refuse(RpctlError(f"{message}, so new workers would start without it.", remedy), is_required)
             else:
                 self.found.append(target)
         elif (status := live.raw.get("status")) not in ("RUNNING", "ERROR"):
@@ -97,11 +106,13 @@ class Targets:
             raise NotRestartableError(f"{address} is {status}, and reads its secrets when it starts.", remedy)
         elif live.values["locked"]:
             remedy = "Set `locked = false`, and apply."
-            self._refuse(RpctlError(f"{address} is locked, so Runpod will not restart it.", remedy), is_named)
+            if record and foreign_lock(target.kind, live, record):
+                remedy = "This stack did not set the lock. Ask whoever did, and unlock it in the Runpod console."
+            self._refuse(RpctlError(f"{address} is locked, so Runpod will not restart it.", remedy), is_required)
         else:
             self.found.append(target)
 
-    def _refuse(self, error: RpctlError, is_named: bool) -> None:
-        if is_named:
+    def _refuse(self, error: RpctlError, is_required: bool) -> None:
+        if is_required:
             raise error
         self.refused.append(error)

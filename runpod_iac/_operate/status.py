@@ -13,6 +13,7 @@ from runpod_iac._address import Address
 from runpod_iac._api.client import Api
 from runpod_iac._api.errors import ApiError
 from runpod_iac._apply.held_secrets import Version
+from runpod_iac._engine.recalling import as_last_applied
 from runpod_iac._engine.session import Session
 from runpod_iac._errors import RpctlError
 from runpod_iac._events import Leftover
@@ -22,7 +23,8 @@ from runpod_iac._kinds.capabilities import HasAttributes, Transient, attributes_
 from runpod_iac._kinds.fleet import Fleet, HasWorkers
 from runpod_iac._kinds.starting import Health, Starts
 from runpod_iac._operate.costs import cost_of, left
-from runpod_iac._operate.drift import Compared, Overview, as_last_applied, overview
+from runpod_iac._operate.deployed import NoStateError
+from runpod_iac._operate.drift import Compared, Overview, overview
 from runpod_iac._operate.stale import old_secrets, read_versions
 from runpod_iac._plan.notes import Notes, listed
 from runpod_iac._stack.model import Stack
@@ -73,9 +75,13 @@ class Status:
     notes: list[str]
     not_understood: list[Address] = field(factory=list)
     """Not a key of the JSON, where the notes say it."""
+    no_state: NoStateError | None = None
+    """Set if the stage has no state at all. Not a key of the JSON."""
 
     def exit_code(self) -> int:
         """For `--detailed-exitcode`. It raises if an object could not be compared, so 0 always means no drift."""
+        if self.no_state:
+            raise RpctlError(f"Nothing could be checked for drift. {self.no_state.message}", self.no_state.remedy)
         if any(row.drifted or row.health == "missing" for row in self.resources):
             return 2
         if unread := [row.address for row in self.resources if row.address in self.not_understood]:
@@ -126,7 +132,8 @@ def read_status(session: Session, api: Api, stack: Stack) -> Status:
             notes.add(f"no longer in the stack; see {advice.quoted('plan')}.", each.address)
     leftovers = [*report.leftovers(), *_creates_in_doubt(seen.state, ledger.state)]
     unread = [each.address for each in seen.resources if each.live and not each.live.is_understood]
-    return Status(stack.name, stack.stage, resources, leftovers, [*seen.notes, *notes.lines()], unread)
+    no_state = None if ledger.digest else NoStateError(stack, ledger)
+    return Status(stack.name, stack.stage, resources, leftovers, [*seen.notes, *notes.lines()], unread, no_state)
 
 
 def _creates_in_doubt(recovered: State, stored: State) -> Iterator[Leftover]:

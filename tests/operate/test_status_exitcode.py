@@ -1,6 +1,7 @@
 """`status --detailed-exitcode` finds drift with none of what an apply needs, and never for the lack of it."""
 
 import shutil
+import subprocess
 
 import pytest
 
@@ -147,3 +148,27 @@ def test_what_cannot_be_compared_is_an_error(world):
     world.on("GET", "/v2/serverless", edited(lambda body: body["endpoints"][0].update(env=[1])), times=None)
     assert "endpoint.api could not be checked" in world.refused(*GATE)
     world.ok("status")
+
+
+def test_a_gate_that_has_no_state_to_look_at_fails(world):
+    world.deploy(ENDPOINT)
+    assert "has no state" in world.refused(*GATE, "--stage", "dev-typo")
+    world.state_path().rename(elsewhere := world.folder / "elsewhere.json")
+    assert "has no state" in world.refused(*GATE)
+    world.ok("status")
+    elsewhere.rename(world.state_path())
+    world.ok("destroy", "--yes")
+    assert code(world) == 0
+
+
+def test_a_gate_fails_if_the_git_remote_hides_the_state(world, tmp_path_factory):
+    remote = tmp_path_factory.mktemp("remote")
+    subprocess.run(["git", "init", "-q", "--bare", remote], check=True)
+    subprocess.run(["git", "init", "-q"], check=True)
+    subprocess.run(["git", "remote", "add", "origin", remote], check=True)
+    world.env(RPCTL_STATE="git")
+    world.deploy(ENDPOINT)
+    assert code(world) == 0
+    subprocess.run(["git", "-C", remote, "config", "transfer.hideRefs", "refs/rpctl"], check=True)
+    assert "refs/rpctl" in world.refused(*GATE)
+    assert "refs/rpctl" in world.ok("status").text

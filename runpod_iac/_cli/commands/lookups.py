@@ -1,7 +1,9 @@
 from __future__ import annotations
 
+import re
+from collections.abc import Iterable
 from enum import StrEnum
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
@@ -16,7 +18,7 @@ if TYPE_CHECKING:
 
 def output(
     settings: Settings,
-    name: Annotated[str | None, Argument(help="Print this one alone, as bare text.")] = None,
+    name: Annotated[str | None, Argument(help="Print only this one, or a part such as models.chat.")] = None,
     json: Json = False,
     raw: Raw = False,
 ) -> None:
@@ -29,17 +31,34 @@ def output(
     from runpod_iac._engine.states import stored
 
     outputs = stored(settings).outputs
-    if name is not None and name not in outputs:
-        remedy = did_you_mean(name, outputs, "Declare it under [output], and apply this stage.")
-        raise RpctlError(f"There is no output `{name}`.", remedy)
-    if name is not None and not json:
-        Results(raw=raw).text(output_text(outputs[name]))
-    elif json and (raw or name is not None):
-        Results(raw=raw).value(outputs if name is None else {name: outputs[name]})
+    if name is not None and json:
+        Results(raw=raw).value({name: _output_named(name, outputs)})
+    elif name is not None:
+        Results(raw=raw).text(output_text(_output_named(name, outputs)))
+    elif json and raw:
+        Results(raw=raw).value(outputs)
     elif json:
         terminal.out_json(outputs)
     else:
         terminal.out(*(f"{key} = {output_text(value)}" for key, value in outputs.items()))
+
+
+def _output_named(name: str, outputs: dict[str, Any]) -> Any:
+    """An output or a part of one, in any form that `plan` or `apply` shows: `url`, `output.url` or `models.chat`."""
+    # Names are listed, and not parsed, because a key may itself hold a dot. The outermost reading wins.
+    values, level = dict(outputs), outputs
+    while level := {f"{outer}.{key}": part for outer, value in level.items() for key, part in _parts(value)}:
+        values = level | values
+    dotted = re.sub(r"""\[["']?([^\[\]"']+)["']?\]""", r".\1", name)
+    for meant in (name, dotted, dotted.removeprefix("output.")):
+        if meant in values:
+            return values[meant]
+    remedy = did_you_mean(name, values, "Declare it under [output], and apply this stage.")
+    raise RpctlError(f"There is no output `{name}`.", remedy)
+
+
+def _parts(value: Any) -> Iterable[tuple[object, Any]]:
+    return value.items() if isinstance(value, dict) else enumerate(value) if isinstance(value, list) else ()
 
 
 def history(

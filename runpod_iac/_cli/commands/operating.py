@@ -10,7 +10,7 @@ from typer import Argument, Option
 
 from runpod_iac import _advice as advice
 from runpod_iac._cli import streams, terminal
-from runpod_iac._cli.options import Json, Raw
+from runpod_iac._cli.options import Json, Raw, Yes
 from runpod_iac._errors import RpctlError
 
 if TYPE_CHECKING:
@@ -80,7 +80,7 @@ def status(
         with suppress(*([KeyboardInterrupt] if watch else [])):
             for round, report in enumerate(watch_status(session, stack, api)):
                 if not round:
-                    view.check_patterns(report)
+                    view = view.resolved(report, stack.tasks)
                 view.show(report, elsewhere() if has_nothing(report) else ())
                 if not watch or terminal.lost:
                     break
@@ -131,7 +131,8 @@ def invoke(
     http = HttpOptions(path, method, data or (), form or (), header or ())
     opened = _opened(settings, finds_dev=True)
     with exiting_on_interrupt(), opened as (session, stack, api), Results(raw=raw) as results:
-        wait_for_dev(session, stack)
+        if warning := wait_for_dev(session, stack):
+            terminal.err(warning)
         endpoint = find(api, stack, session.ledger(stack), address, ("endpoint",))
         if not endpoint.live.values["workers.max"]:
             remedy = f"Raise `workers.max` in the stack if need be, and run {advice.quoted('apply')}."
@@ -204,22 +205,31 @@ def restart(
     addresses: Annotated[list[str] | None, Argument(help="Endpoints and pods: addresses or globs.")] = None,
     stale: Annotated[bool, Option("--stale", help="Only those that hold an old secret. It needs no address.")] = False,
     hard: Annotated[bool, Option("--hard", help="Scale endpoints to zero and back, which stops them serving.")] = False,
+    yes: Yes = False,
 ) -> None:
     """Make workers pick up a rotated secret or a moved image tag.
 
     An endpoint is rolled by a new release and keeps serving, and the command ends once no old worker serves. A pod
-    loses its container disk.
+    loses its container disk, so it asks first if a glob or --stale chose one.
 
     Example: rpctl restart --stale --stage prod
     """
+    from runpod_iac._cli.flow import confirm
     from runpod_iac._cli.views.outcome import show_trouble
+    from runpod_iac._cli.views.restart import restart_lines
     from runpod_iac._operate.restart import RestartOptions
     from runpod_iac._operate.restart import restart as restart_workloads
 
     if not (addresses or stale):
         raise RpctlError("Name what to restart.", "Give addresses such as endpoint.api, globs, or --stale.")
+    options = RestartOptions(
+        stale,
+        hard,
+        show=lambda targets: terminal.out(*restart_lines(targets, hard=hard)),
+        confirm=None if yes else lambda: confirm("Restart these?"),
+    )
     with _opened(settings) as (session, stack, api):
-        outcome = restart_workloads(session, stack, api, addresses or (), RestartOptions(stale, hard))
+        outcome = restart_workloads(session, stack, api, addresses or (), options)
     if outcome.summary:
         terminal.out(terminal.paint(outcome.summary, "green"))
     show_trouble(outcome.failures, outcome.leftovers, f"To see how it is now, run: {advice.command('status')}")

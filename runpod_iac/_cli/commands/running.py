@@ -43,7 +43,7 @@ def dev(
     """Develop live on a private stage, dev-USER.
 
     It applies the stack, streams its logs, and applies again whenever the stack, an included file or an env file is
-    saved. On exit it destroys the stage, except what is protected.
+    saved. On exit it destroys what it created, except what is protected.
 
     Example: rpctl dev --env-file .env
     """

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
+from typing import Self
 
 from runpod_iac import _advice as advice
 from runpod_iac._cli import terminal
-from runpod_iac._cli.flow import Flow, confirm
+from runpod_iac._cli.flow import Flow, question
 from runpod_iac._cli.views.logs import log_lines
 from runpod_iac._cli.views.progress import Progress
-from runpod_iac._engine.deploying import Applied, Goal
+from runpod_iac._engine.deploying import Applied, Goal, Question
 from runpod_iac._engine.session import Session
 from runpod_iac._errors import RpctlError
 from runpod_iac._events import Listener
@@ -17,12 +18,25 @@ from runpod_iac._operate.logs import Logged
 from runpod_iac._plan.model import Plan
 
 
+class _Progress(Progress):
+    has_begun = False
+
+    def __enter__(self) -> Self:
+        self.has_begun = True
+        return super().__enter__()
+
+
 class DevConsole:
     def __init__(self, *, yes: bool, keep: bool) -> None:
-        self.listener: Listener = Progress()
-        self.is_confirmed = False
+        self._progress = _Progress()
+        self.listener: Listener = self._progress
         self._yes = yes
         self._keep = keep
+
+    @property
+    def is_confirmed(self) -> bool:
+        """A yes is not enough: the plan is still refused if someone else has deployed while the question stood."""
+        return self._progress.has_begun
 
     @property
     def is_closed(self) -> bool:
@@ -32,15 +46,13 @@ class DevConsole:
         """The one question covers every later apply and the destroy, so it is asked even with nothing to change."""
         flow = Flow(yes=self._yes or self.is_confirmed)
 
-        def approve(plan: Plan) -> None:
+        def approve(plan: Plan) -> Question | None:
             on_planned()
-            if not flow.yes:
-                ending = "" if self._keep else " On exit the stage is destroyed, except what is protected."
-                terminal.err(f"Once you agree, every save is applied to {plan.stage} without asking.{ending}", "")
-            flow.approve(plan)
-            if not (flow.yes or plan.changes):
-                confirm("Go on?")
-            self.is_confirmed = True
+            if flow.yes:
+                return flow.approve(plan)
+            ending = "" if self._keep else " On exit what `dev` created is destroyed, unless it is protected."
+            terminal.err(f"Once you agree, every save is applied to {plan.stage} without asking.{ending}", "")
+            return flow.approve(plan) or question("Go on?")
 
         return flow.deploy(session, goal, approve)
 
@@ -50,5 +62,5 @@ class DevConsole:
     def show_error(self, error: RpctlError) -> None:
         terminal.report(error)
 
-    def show_left_running(self, stage: str) -> None:
-        terminal.err(f"{stage} is left running. To destroy it, run: {advice.command('destroy')}")
+    def show_left_running(self, what: str) -> None:
+        terminal.err(f"{what} is left running. To destroy it, run: {advice.command('destroy')}")

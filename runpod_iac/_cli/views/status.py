@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 import time
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from attrs import asdict, evolve, frozen
@@ -20,6 +20,7 @@ from runpod_iac._cli.views.status_table import Concern, concern_of, table_lines,
 from runpod_iac._errors import RpctlError, did_you_mean
 from runpod_iac._kinds import kind_of
 from runpod_iac._kinds.capabilities import Transient, disturbance_of
+from runpod_iac._operate.deployed import as_pattern
 from runpod_iac._operate.status import Row, Status
 
 _CLEAR_SCREEN = "\x1b[H\x1b[2J"
@@ -35,12 +36,16 @@ class StatusView:
     in_full: bool = False
     watching: bool = False
 
-    def check_patterns(self, status: Status) -> None:
+    def resolved(self, status: Status, tasks: Iterable[Address]) -> StatusView:
+        """The view with each pattern as an address or a glob. One that fits nothing is an error."""
         known = [*(row.address for row in status.resources), *(Address(each.address) for each in status.leftovers)]
-        for pattern in self.patterns:
+        known += tasks
+        patterns = [as_pattern(typed, known) for typed in self.patterns]
+        for pattern in patterns:
             if not any(address.matches([pattern]) for address in known):
                 remedy = did_you_mean(pattern, known, "Write an address, such as endpoint.api, or a glob.")
                 raise RpctlError(f"{pattern} matches nothing in the stack or the state.", remedy)
+        return evolve(self, patterns=patterns)
 
     def show(self, status: Status, other_stages: Sequence[str]) -> None:
         """`other_stages` are those that have something, when this one has nothing."""
@@ -50,7 +55,7 @@ class StatusView:
             return
         heading = [paint(f"{time.strftime('%H:%M:%S')}, until Ctrl-C", dim=True)] if self.watching else []
         ending = list(_nothing_here(status, other_stages)) if is_empty else self._cost_lines(status)
-        rows, remarks = trouble_first(status.resources), list(_remarks(status))
+        rows, remarks = trouble_first(status.resources), list(_remarks(status, self.patterns))
         if self.in_full or not (screen := screen_of(sys.stdout)):
             body = [*table_lines(rows, None), "", *remarks] if rows else remarks
         else:
@@ -107,11 +112,12 @@ def has_nothing(status: Status) -> bool:
 
 def status_json(status: Status, other_stages: Sequence[str]) -> dict[str, Any]:
     totals = {"hourly_cost": status.hourly_cost, "monthly_cost": status.monthly_cost}
-    fields = asdict(status, filter=lambda attribute, value: attribute.name != "not_understood")
+    fields = asdict(status, filter=lambda attribute, value: attribute.name not in ("not_understood", "no_state"))
     return {"format_version": 1, **fields, **totals, "other_stages": list(other_stages)}
 
 
-def _remarks(status: Status) -> Iterator[str]:
+def _remarks(status: Status, patterns: Sequence[str]) -> Iterator[str]:
+    """If only a part of the stack is shown, the advice is limited to that part."""
     if status.leftovers:
         yield paint("Tasks, and what unfinished runs have left:", bold=True)
         yield from map(leftover_line, status.leftovers)
@@ -120,15 +126,18 @@ def _remarks(status: Status) -> Iterator[str]:
                 yield f"  To remove a task's pods, run: {advice.command('destroy', '--target', address)}"
         yield ""
     yield from note_lines(status.notes, sys.stdout)
-    yield from _old_secrets(status.resources)
+    yield from _old_secrets(status.resources, patterns)
     if any(row.drifted for row in status.resources):
         yield f"Something was changed outside rpctl. To see what, run: {advice.command('plan')}"
     # What Runpod does not show, such as a secret's value, cannot be pulled.
-    if any(kind_of(row.address).field(path).readable for row in status.resources for path in row.drift):
-        yield f"To keep it, run: {advice.command('pull')}"
+    pullable = [
+        row.address for row in status.resources if any(kind_of(row.address).field(path).readable for path in row.drift)
+    ]
+    if pullable:
+        yield f"To keep it, run: {advice.command('pull', *(pullable if patterns else ()))}"
 
 
-def _old_secrets(rows: Sequence[Row]) -> Iterator[str]:
+def _old_secrets(rows: Sequence[Row], patterns: Sequence[str]) -> Iterator[str]:
     holders: dict[str, list[Address]] = defaultdict(list)
     for row in rows:
         for name in row.stale_secrets:
@@ -139,8 +148,10 @@ def _old_secrets(rows: Sequence[Row]) -> Iterator[str]:
     stale = [row for row in rows if row.stale_secrets]
     if others := [row.address for row in stale if row.existing or not disturbance_of(kind_of(row.address))]:
         yield from wrapped(f"rpctl cannot restart {', '.join(others)}.", sys.stdout)
-    if len(others) < len(stale):
-        yield f"To restart what holds an old secret, run: {advice.command('restart', '--stale')}"
+    if restartable := [row.address for row in stale if row.address not in others]:
+        # The user's own patterns, and not the addresses, since `restart` does not ask about a pod that is named.
+        named = [each for each in patterns if any(address.matches([each]) for address in restartable)]
+        yield f"To restart what holds an old secret, run: {advice.command('restart', '--stale', *named)}"
 
 
 def _shortened(lines: list[str], room: Screen) -> list[str]:
@@ -155,6 +166,8 @@ def _shortened(lines: list[str], room: Screen) -> list[str]:
 def _nothing_here(status: Status, other_stages: Sequence[str]) -> Iterator[str]:
     title = f"{status.stack}, stage {status.stage}"
     yield from wrapped(f"Nothing is deployed in {title}. To deploy, run: {advice.command('apply')}", sys.stdout)
+    if status.no_state and status.no_state.may_be_hidden:
+        yield from wrapped(f"{status.no_state.message} {status.no_state.remedy}", sys.stdout)
     if other_stages:
         more = f" and {len(other_stages) - _MOST_STAGES} more" if len(other_stages) > _MOST_STAGES else ""
         yield paint(f"These stages have something: {', '.join(other_stages[:_MOST_STAGES])}{more}.", bold=True)
