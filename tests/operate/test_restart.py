@@ -39,13 +39,11 @@ def test_an_endpoint_gets_new_workers_and_no_drift(world):
     assert (world.changes(), world.state()["resources"]) == ({}, record)
 
 
-def test_a_rotation_names_the_workloads_and_a_command_that_works(world):
+def test_a_restart_needs_none_of_the_secrets(world):
     world.env(TOKEN="first-value")
     world.deploy('[secret.t]\nvalue = "${env.TOKEN}"\n' + ENDPOINT + 'env.T = "${secret.t.ref}"')
-    world.env(TOKEN="second-value")
-    assert "rpctl restart endpoint.api" in world.apply().out
     world.env(TOKEN=None)
-    world.ok("restart", "--hard", "endpoint.api")
+    assert "Restarted endpoint.api" in world.ok("restart", "--hard", "endpoint.api").out
 
 
 def test_it_stays_at_zero_until_the_old_workers_have_gone(world):

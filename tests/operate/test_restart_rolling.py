@@ -206,7 +206,7 @@ MIXED = ENDPOINT + POD + MANY.format(["a", "b"], 0) + "[global_volume.g]\n"
 )
 def test_each_match_is_restarted_once(world, words, expected):
     world.deploy(MIXED)
-    world.ok("restart", *words)
+    world.ok("restart", "--yes", *words)
     assert patched(world) == expected
 
 
@@ -273,5 +273,5 @@ def test_fifty_pods_and_endpoints_are_never_refused_for_their_rate():
         world.deploy(MANY.format([f"n{number}" for number in range(25)], 1) + POD + "count = 25")
         world.settings.rate_limit, world.settings.stale_for, statuses = 180, 100, []
         world.on(".*", ".*", lambda request, forward: (r := forward(), statuses.append(r.status_code))[0], times=None)
-        world.ok("restart", "*")
+        world.ok("restart", "*", "--yes")
         assert (len(world.writes), 429 in statuses) == (50, False)

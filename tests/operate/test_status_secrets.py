@@ -33,6 +33,11 @@ def rotate(world, *options):
     return world.ok("apply", "--yes", *options)
 
 
+def rotate_alone(world):
+    """An apply rolls the endpoints that use the secret, unless they are left out."""
+    return rotate(world, "--exclude", "endpoint.*")
+
+
 def rotate_in_console(world):
     world.edit_live("secret.t", value="from-the-console")
 
@@ -46,7 +51,7 @@ def forget_what_is_held(world):
 
 
 @pytest.mark.parametrize("is_remembered", [True, False])
-@pytest.mark.parametrize("rotation", [rotate, rotate_in_console])
+@pytest.mark.parametrize("rotation", [rotate_alone, rotate_in_console])
 @pytest.mark.parametrize("hard", [[], ["--hard"]])
 def test_holders_show_from_the_rotation_until_the_restart(deployed, rotation, is_remembered, hard):
     world = deployed
@@ -59,33 +64,30 @@ def test_holders_show_from_the_rotation_until_the_restart(deployed, rotation, is
     said = world.ok("status").out
     assert "secret app-t is still held by endpoint.api, endpoint.idle, pod.box" in said
     assert "run: rpctl restart --stale" in said
-    assert world.ok("restart", "--stale", "pod.*").out == "Restarted pod.box.\n"
+    assert world.ok("restart", "--stale", "pod.*", "--yes").out.endswith("\nRestarted pod.box.\n")
     assert world.ok("restart", "--stale", *hard).out == "Restarted endpoint.api, endpoint.idle.\n"
     assert stale(world) == []
     assert ("holds an old secret" in world.ok("restart", "--stale").out, world.writes) == (True, [])
 
 
 @pytest.mark.parametrize("is_remembered", [True, False])
-def test_an_apply_that_rolls_a_holder_clears_it_and_one_that_scales_it_does_not(deployed, is_remembered):
+def test_an_apply_clears_the_holders_that_it_rolls_or_restarts(deployed, is_remembered):
     world = deployed
     if not is_remembered:
         forget_what_is_held(world)
     assert stale(world) == []
     world.edit("api:v1", "api:v2")
-    assert "run: rpctl restart endpoint.idle pod.box" in rotate(world).out.replace(
-        "pod.box endpoint.idle", "endpoint.idle pod.box"
-    )
+    rotate(world, "--exclude", "endpoint.idle")
     assert stale(world) == ["endpoint.idle", "pod.box"]
     world.edit("box:v1", "box:v2")
-    world.edit("workers.max = 1\nenv", "workers.max = 2\nenv")
-    world.apply()
+    world.ok("apply", "--yes", "--exclude", "endpoint.idle")
     assert stale(world) == ["endpoint.idle"]
     assert world.run("status", "--detailed-exitcode").code == 0
 
 
 def test_a_targeted_rotation_shows_and_restarts_in_the_console_count(deployed):
     world = deployed
-    rotate(world, "--target", "secret.t")
+    rotate(world, "--target", "secret.t", "--exclude", "endpoint.*")
     assert stale(world) == HOLDERS
     world.console("POST", f"/v2/pods/{world.one('pod')['id']}/action", {"action": "restart"})
     world.edit_live("endpoint.api", image="acme/api:v9")
@@ -106,7 +108,7 @@ def test_a_rotation_that_outlives_a_failed_apply_shows(deployed):
 def test_a_restart_that_timed_out_leaves_it_stale(deployed):
     world = deployed
     world.settings.stale_for = 600
-    rotate(world)
+    rotate_alone(world)
     assert world.run("restart", "api", "--wait-timeout", "10s").code == 3
     assert "endpoint.api" in stale(world)
 
@@ -115,9 +117,9 @@ def test_what_is_stopped_or_paused_holds_nothing_also_once_it_runs_again(deploye
     world = deployed
     off = STACK.replace("ssh = true", "running = false\nssh = true").replace("max = 1\nenv", "max = 0\nenv")
     world.deploy(off)
-    assert "run: rpctl restart endpoint.api\n" in rotate(world).out
+    rotate_alone(world)
     assert stale(world) == ["endpoint.api"]
-    world.deploy(STACK.replace("ssh = true", "running = true\nssh = true"))
+    world.deploy(STACK.replace("ssh = true", "running = true\nssh = true"), "--exclude", "endpoint.api")
     assert stale(world) == ["endpoint.api"]
 
 
@@ -129,9 +131,9 @@ def test_it_needs_no_time_from_runpod_for_its_own_rotations(world):
     world.on(".*", "/v2/account/secrets.*", edited(without_times), times=None)
     world.env(TOKEN="first-value")
     world.deploy(STACK)
-    rotate(world)
+    rotate_alone(world)
     assert stale(world) == HOLDERS
-    world.ok("restart", "--stale")
+    world.ok("restart", "--stale", "--yes")
     assert stale(world) == []
 
 
@@ -140,7 +142,8 @@ def test_a_holder_that_is_rolled_before_the_rotation_is_stale(world):
     world.deploy(SECRET + ENDPOINT)
     world.edit_live("endpoint.api", env={"T": "{{ RUNPOD_SECRET_app-t }}"})
     world.edit("api:v1", "api:v2")
-    assert "rpctl restart endpoint.api" in rotate(world).out
+    world.apply()
+    rotate_alone(world)
     assert stale(world) == ["endpoint.api"]
 
 
@@ -182,7 +185,7 @@ def test_working_workers_are_not_replaced_by_ones_that_would_lack_a_secret(deplo
 
 
 def test_a_secret_that_cannot_be_read_is_taken_for_neither_gone_nor_fresh(deployed):
-    rotate(deployed)
+    rotate_alone(deployed)
 
     def garble(body):
         for secret in body.get("secrets", [body]):
