@@ -15,6 +15,7 @@ from runpod_iac._engine.revisions import Contents, Item
 from runpod_iac._errors import Problem, StackError
 from runpod_iac._kinds import kind_of
 from runpod_iac._kinds.capabilities import Cost, estimated_cost
+from runpod_iac._kinds.images import RunsImage
 from runpod_iac._plan.context import Context
 from runpod_iac._plan.cost import total
 from runpod_iac._plan.model import Plan
@@ -61,8 +62,9 @@ def narrowed(
 
 def _is_shared(stack: Stack, matched: Match, last: Contents, item: Item, address: Address, path: str) -> bool:
     """Both revisions say the same of the field, and only a secret or an `existing` template has changed under it."""
-    resource = stack.resources[address]
-    if matched.tables[address].fields.get(path) != item.table.fields.get(path):
+    resource, table = stack.resources[address], matched.tables[address]
+    is_pinned = isinstance(resource.kind, RunsImage) and path == resource.kind.image_field.path
+    if table.fields.get(path) != item.table.fields.get(path) or (is_pinned and table.pin != item.table.pin):
         return False
     if sources := resource.secret_paths.get(path):
         return all(source in last.secrets and matched.secrets.get(source) == last.secrets[source] for source in sources)
