@@ -36,5 +36,5 @@ def canary_leftover(write: Write) -> Leftover:
 
 
 def as_it_stands(write: Write) -> str:
-    done = f"{write.action}d" + (f" ({', '.join(write.sent)})" if write.sent else "")
+    done = f"{write.action.removesuffix('e')}ed" + (f" ({', '.join(write.sent)})" if write.sent else "")
     return f"may have been {done}: Runpod gave no clear answer" if write.in_doubt else f"was {done}"

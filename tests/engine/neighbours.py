@@ -46,7 +46,8 @@ class Team:
     def would_delete(self, name, *arguments):
         """With no terminal and no --yes, a destroy shows its plan and stops."""
         events = self.world.run("destroy", "--json", "-f", f"{name}.toml", *arguments).events()
-        return {each["id"] for event in events for each in event.get("changes", ()) if each["action"] == "delete"}
+        changes = (change for event in events for change in event.get("changes", ()))
+        return {change["address"] for change in changes if change["action"] == "delete"}
 
     def commit(self):
         git(self.world.folder, "add", "--all", "--", "*.toml")

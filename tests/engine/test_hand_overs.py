@@ -19,9 +19,9 @@ def kill_each_hand_over(team, one, other):
         with killed_at(point) as killed:
             team.ok(giver, *command)
         assert id in {*team.held(giver).values(), *team.held(taker).values()}
-        assert id not in team.would_delete(giver) & team.would_delete(taker)
+        assert not team.would_delete(giver) & team.would_delete(taker)
         team.ok(giver, *command)
-        assert (id in team.held(giver).values(), id in team.would_delete(taker)) == (False, True)
+        assert (team.held(giver), team.would_delete(taker)) == ({}, {"endpoint.api"})
         if not killed:
             return point
 

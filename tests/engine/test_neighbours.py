@@ -22,9 +22,9 @@ def test_a_stack_is_split_by_following_the_advice(team, world):
     follow(world, team.refused("new", "apply", "--yes", "--adopt"))
     team.deploy("old", OTHER)
     assert (team.actions("new"), team.held("new")) == ({}, {"endpoint.api": id})
-    team.ok("old", "rollback", "--yes")
+    team.ok("old", "rollback", "1", "--yes")
     team.ok("old", "destroy", "--yes")
-    assert (world.one("endpoint")["id"], team.would_delete("new")) == (id, {id})
+    assert (world.one("endpoint")["id"], team.would_delete("new")) == (id, {"endpoint.api"})
 
 
 def test_the_advice_crosses_stages_and_addresses(team, world):
@@ -47,7 +47,12 @@ def test_what_an_earlier_split_left_in_two_stacks_is_deleted_only_by_the_last(te
     team.deploy("old", API)
     team.write("new", API)
     state = json.loads((world.folder / ".rpctl/old.default.state.json").read_text())
-    state |= {"stack": "new", "file": "new", "origin": None, "format_version": format_version or state["format_version"]}
+    state |= {
+        "stack": "new",
+        "file": "new",
+        "origin": None,
+        "format_version": format_version or state["format_version"],
+    }
     (world.folder / ".rpctl/new.default.state.json").write_text(json.dumps(state))
     assert 'the stack "new" (stage default) holds it too' in team.deploy("old", OTHER).out
     assert len(world.all("endpoint")) == 1
@@ -69,7 +74,7 @@ def test_a_renamed_file_takes_its_objects_back_by_name(team, world):
     team.deploy("app", API)
     (world.folder / "app.toml").rename(world.folder / "main.toml")
     team.ok("main", "apply", "--yes", "--adopt")
-    assert team.would_delete("main") == {world.one("endpoint")["id"]}
+    assert team.would_delete("main") == {"endpoint.api"}
 
 
 @in_places("local")

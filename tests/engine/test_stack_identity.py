@@ -139,15 +139,17 @@ def test_a_local_state_is_renamed_in_place(team, world):
     team.deploy("app", ENDPOINT, file="stack.toml")
     team.write("second", OTHER, "stack.toml")
     assert "state rename" in world.refused("plan")
-    assert world.ok("state", "rename", "app", "--json").json() == [{"from": "app", "stack": "second", "stage": "default"}]
+    assert world.ok("state", "rename", "app", "--json").json() == [
+        {"from": "app", "stack": "second", "stage": "default"}
+    ]
     assert team.actions("stack") == {"template.other": "create", "endpoint.api": "delete"}
 
 
 @shared
-def test_a_rename_survives_a_kill_at_every_write(team, world, monkeypatch):
-    without_uv(monkeypatch)
+def test_a_rename_survives_a_kill_at_every_write(team, world):
+    without_uv(world)
     stack = WITH_CODE + '\nname = "api"\n'
-    write_code(world, "one")
+    write_code(world, 1)
     team.deploy("a", stack, file="stack.toml")
     id = world.one("endpoint")["id"]
     for point in itertools.count():
@@ -158,13 +160,13 @@ def test_a_rename_survives_a_kill_at_every_write(team, world, monkeypatch):
         views = []
         for name in (old, new):
             team.write(name, stack, "stack.toml")
-            views.append((id in team.held("stack").values(), id in team.would_delete("stack")))
+            views.append((id in team.held("stack").values(), bool(team.would_delete("stack"))))
         assert views in ([(True, True), (False, False)], [(True, False), (True, True)], [(False, False), (True, True)])
         world.ok("state", "rename", old)
         if not killed:
             break
     assert point >= 12
-    write_code(world, "two")
+    write_code(world, 2)
     world.ok("apply", "--yes")
     world.ok("rollback", "1", "--yes")
-    assert running(world) == "one"
+    assert running(world.one("endpoint")) == 1
