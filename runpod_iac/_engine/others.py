@@ -229,7 +229,7 @@ class OtherStages:
         if not other.is_neighbour:
             return True
         if other.stack in state.former_names:
-            return other.state is not None and other.state.salt == state.salt
+            return other.state is not None and is_renamed_copy(state, other.state)
         # The stack file itself has been renamed, and a local state is filed under the name of that file.
         return other.stack == stack.name and isinstance(other.store, LocalStore) and not _beside(other.store)
 
@@ -241,6 +241,12 @@ class OtherStages:
             is_known = file and not is_same_file(file, self._stack.path)
             self._files[other] = os.path.relpath(file) if file and is_known else None
         return Owner(other.stage, other.stack, file=self._files[other])
+
+
+def is_renamed_copy(new: State, old: State) -> bool:
+    """Whether `state rename` made the one from the other. Names are only ever added, so it never holds both ways."""
+    names = [*old.former_names, old.stack]
+    return new.salt == old.salt and new.former_names[: len(names)] == names
 
 
 def _beside(store: Store) -> Path | None:

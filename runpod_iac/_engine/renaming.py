@@ -8,6 +8,7 @@ from typing import NamedTuple
 from attrs import evolve
 
 from runpod_iac import _advice as advice
+from runpod_iac._engine.others import is_renamed_copy
 from runpod_iac._engine.session import Session
 from runpod_iac._engine.stack_files import files_named
 from runpod_iac._engine.stack_identity import declares_any_of, refuse_other_file
@@ -17,7 +18,6 @@ from runpod_iac._errors import RpctlError, StackError, StateError, did_you_mean
 from runpod_iac._stack.files import display
 from runpod_iac._stack.loader import NAMES_ONLY, load
 from runpod_iac._stack.model import Stack
-from runpod_iac._state.document import State
 from runpod_iac._state.ledger import Ledger
 from runpod_iac._state.local import LocalStore
 from runpod_iac._state.origin import is_at, origin_of
@@ -99,7 +99,8 @@ def _may_move(move: _Move, old_name: str, old: Ledger, new: Ledger) -> bool:
         return True
     if not old.digest:
         return False
-    if _is_copied(old_name, state, new.state):
+    if is_renamed_copy(new.state, state):
+        # An earlier run was cut short after it had written the state under the new name.
         known = {*(entry.record.id for entry in new.state.mentioned()), *(each.id for each in new.state.former)}
         if all(entry.record.id in known for entry in state.mentioned()):
             return True
@@ -124,11 +125,6 @@ def _may_move(move: _Move, old_name: str, old: Ledger, new: Ledger) -> bool:
     return True
 
 
-def _is_copied(old_name: str, old: State, new: State) -> bool:
-    """An earlier run was cut short after it had written the state under the new name."""
-    return new.salt == old.salt and old_name in new.former_names
-
-
 def _carry_out(session: Session, move: _Move, old_name: str) -> None:
     """The new name is written first. Until the old one is retired, the old name sees it and so deletes nothing."""
     stack = move.stack
@@ -139,14 +135,14 @@ def _carry_out(session: Session, move: _Move, old_name: str) -> None:
         renamed = evolve(
             old.state,
             stack=stack.name,
-            former_names=[*(name for name in old.state.former_names if name not in (stack.name, old_name)), old_name],
+            former_names=[*old.state.former_names, old.state.stack],
             file=stack.path.stem,
             origin=origin_of(stack.path),
         )
         if move.old is move.new:
             old.save(renamed)
             return
-        if not _is_copied(old_name, old.state, new.state):
+        if not is_renamed_copy(new.state, old.state):
             copy_history(old, move.new)
             move.new.write(encode_state(evolve(renamed, serial=renamed.serial + 1)))
         # The history goes before the state does, since only a state is found by a second run.

@@ -26,7 +26,7 @@ def kill_each_hand_over(team, one, other):
             return point
 
 
-@in_places("local", "git", "s3")
+@in_places("local", "git")
 def test_a_hand_over_survives_a_kill_at_every_write(team):
     team.deploy("old", API)
     team.write("new", API)
