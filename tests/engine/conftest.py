@@ -1,6 +1,7 @@
 import pytest
 
 from tests.engine.console import Console
+from tests.engine.neighbours import team  # noqa: F401
 from tests.support.s3 import s3, s3_server  # noqa: F401
 
 

@@ -6,7 +6,7 @@ import re
 import pytest
 
 from tests.engine.console import actions
-from tests.engine.neighbours import API, OTHER, in_places, killed_at, team  # noqa: F401
+from tests.engine.neighbours import API, OTHER, in_places, killed_at
 from tests.support.stacks import ENDPOINT, POD, VOLUME
 
 
@@ -23,7 +23,8 @@ def kill_each_hand_over(team, one, other):
         team.ok(giver, *command)
         assert (team.held(giver), team.would_delete(taker)) == ({}, {"endpoint.api"})
         if not killed:
-            return point
+            break
+    return point
 
 
 @in_places("local", "git")

@@ -7,7 +7,7 @@ import pytest
 
 from runpod_iac._engine import others
 from tests.engine.console import SSH_KEY
-from tests.engine.neighbours import API, OTHER, follow, in_places, team  # noqa: F401
+from tests.engine.neighbours import API, OTHER, follow, in_places
 from tests.support.stacks import VOLUME
 
 UNREACHABLE = '[remote.gone]\nstate = "git:../no-such-repository.git"\n'

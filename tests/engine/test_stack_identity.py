@@ -6,7 +6,7 @@ import shutil
 
 import pytest
 
-from tests.engine.neighbours import API, OTHER, follow, in_places, killed_at, team  # noqa: F401
+from tests.engine.neighbours import API, OTHER, follow, in_places, killed_at
 from tests.shipping.helpers import ENDPOINT as WITH_CODE
 from tests.shipping.helpers import running, without_uv, write_code
 from tests.support.git import git
