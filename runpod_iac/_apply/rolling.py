@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from contextlib import suppress
 from datetime import UTC, datetime
 
 from runpod_iac import _advice as advice
@@ -13,6 +12,7 @@ from runpod_iac._apply.writes import LAG, News, Write, WriteLog
 from runpod_iac._errors import RpctlError
 from runpod_iac._kinds.base import Live
 from runpod_iac._kinds.capabilities import Rolls
+from runpod_iac._kinds.fleet import version_of
 from runpod_iac._polling import Poller
 
 _RETRY_SECONDS = 30.0
@@ -48,10 +48,3 @@ def _confirmed(api: Api, kind: Rolls, write: Write, after: Live, mark: str) -> L
             raise RpctlError("Runpod accepted the change, but made no new release", remedy)
         after = read(api, kind, before.id)
     return after if after.is_understood and not kind.is_partial(after) else read(api, kind, before.id)
-
-
-def version_of(live: Live) -> int:
-    """0 if Runpod gives none."""
-    with suppress(TypeError, ValueError, OverflowError):
-        return int(live.raw.get("version") or 0)
-    return 0

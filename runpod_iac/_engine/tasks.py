@@ -34,11 +34,12 @@ def load_task(session: Session, address: Address) -> Stack:
     """The stack, which needs no secret or variable except those of this task and its template."""
     stack = session.load(Needs(secrets=False, vars=False, task=address))
     task = stack.tasks[address]
-    if task.unsure_paths:
+    borrowed = [at for at in task.needs if at in stack.resources and "existing" in stack.resources[at].unsure_paths]
+    if task.unsure_paths or borrowed:
         try:
             session.load(Needs(task=address))
         except StackError as error:
-            own = [problem for problem in error.problems if problem.address in (address, task.template)]
+            own = [problem for problem in error.problems if problem.address in (address, task.template, *borrowed)]
             raise StackError(own or error.problems) from None
     return stack
 

@@ -114,6 +114,10 @@ class Pod(RunsCode, Machine, HoldsData, Checked, ClearsRegistry):
         stays_locked = live["locked"] and "locked" not in paths
         if stays_locked and "running" in paths and not desired["running"]:
             yield Finding("running", "it is locked, so it cannot be stopped", "Set `locked = false` in the same edit.")
+        restarts = "running" not in paths and any(self.field(path).disturbs for path in paths)
+        if restarts and live.get("gpu_count") == 0:
+            message = "it runs with no GPU, so this restart would wipe its container disk and then fail"
+            yield Finding("", message, "Name it with --target, which replaces it on another machine.")
 
     def replaces(self, path: str, desired: DesiredValues, live: LiveValues) -> bool:
         # A persistent disk cannot be removed, and cannot share a pod with volumes.

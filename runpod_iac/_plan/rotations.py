@@ -15,6 +15,7 @@ from runpod_iac._kinds.capabilities import (
     HasLogs,
     Rolls,
     Transient,
+    UpdateRules,
     checks_of,
     disturbance_of,
     provided_by,
@@ -119,6 +120,7 @@ def _is_due(each: Planned) -> bool:
 
 def note_rotations(context: Context, planned: Mapping[Address, Planned], deleted: set[str], remarks: Remarks) -> None:
     """Name everything on the account that will go on holding the old value of a secret."""
+    _note_shared_templates(planned.values(), remarks)
     for provider in planned.values():
         if not (provider.updates and (replaced := replaced_tokens([provider]))):
             continue
@@ -132,6 +134,16 @@ def note_rotations(context: Context, planned: Mapping[Address, Planned], deleted
             )
         for note in notes:
             remarks.notes.add(note, provider.address)
+
+
+def _note_shared_templates(planned: Iterable[Planned], remarks: Remarks) -> None:
+    """A roll writes the env, which for an imported endpoint may be that of a template."""
+    for each in planned:
+        kind, is_foreign = each.kind, each.record is not None and each.record.created is None
+        if each.roll and each.live and is_foreign and isinstance(kind, UpdateRules):
+            paths = [spec.path for spec in kind.fields if spec.keys]
+            if warning := kind.foreign_warning(paths, each.live):
+                remarks.notes.add(warning, each.address)
 
 
 def _on_own_holders(holders: list[Planned]) -> Iterator[str]:

@@ -37,12 +37,18 @@ class Sparing:
 
     def _costly_drift(self, causes: Mapping[str, Cause]) -> list[str]:
         """Drift is repaired along with an edit that costs as much."""
-        edits = [path for path, cause in causes.items() if cause != Cause.DRIFT]
+        edits = [path for path, cause in causes.items() if cause != Cause.DRIFT or self._was_never_set(path)]
         if any(map(self._replaces, edits)):
             return []
         is_wiped_anyway = any(map(self._wipes, edits))
-        drift = (path for path, cause in causes.items() if cause == Cause.DRIFT)
+        drift = (path for path in causes if path not in edits)
         return [path for path in drift if self._replaces(path) or (self._wipes(path) and not is_wiped_anyway)]
+
+    def _was_never_set(self, path: str) -> bool:
+        """The run that created it ended before this follow-up. Only a run that commits records the checks."""
+        record = self._planned.record
+        assert record
+        return self._planned.kind.field(path).after_create and record.unverified and record.check is None
 
     def _replaces(self, path: str) -> bool:
         return self._planned.kind.replaces(path, self._planned.values, self._live.values)

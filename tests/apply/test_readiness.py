@@ -270,7 +270,7 @@ def test_the_restarts_of_the_old_container_do_not_fail_its_fix(world):
     world.deploy(pod())
     world.edit_live("pod.box", image="acme/crash:2")
     world.clock.sleep(600)
-    world.apply()
+    world.apply("--target", "pod.box")
     assert world.one("pod")["image"] == "acme/box:1"
 
 

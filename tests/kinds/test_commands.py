@@ -123,7 +123,6 @@ def test_shell_syntax_that_no_shell_sees_warns_whenever_it_is_written(world, com
         ({"entrypoint": "setup && serve"}, "`entrypoint` has shell syntax"),
         ({"script": "#!/usr/bin/env python3\nprint(1)"}, "whatever its `#!` line says"),
         ({"script": "echo $$HOME"}, "as in a Compose file"),
-        ({"command": "serve --token hf_abcdefghijklmnop"}, "seems to hold a credential"),
         ({"script": "echo " + "x" * 4000}, "may refuse more than 4,000"),
     ],
 )

@@ -105,7 +105,7 @@ def test_a_pod_that_resumed_without_its_gpu_shows_as_drift(world):
     assert world.changes() == {}
     give_the_gpu_away(world)
     act(world, "start")
-    assert fields(world.changes()["pod.box"]) == {"gpu_count": (0, 1, "drift")}
+    assert fields(world.changes("--target", "pod.box")["pod.box"]) == {"gpu_count": (0, 1, "drift")}
 
 
 def test_a_start_that_gets_no_gpu_fails_and_is_stopped_again(world):

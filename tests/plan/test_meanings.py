@@ -134,12 +134,12 @@ def test_a_field_that_a_later_release_adds_is_left_alone_until_it_is_declared(wo
 def test_an_advised_command_reaches_the_same_stage(world, options):
     stack = '[stack]\nname = "app"\n[secret.s]\nvalue = "${env.K}"\n[global_volume.g]\n[stage.prod]\n'
     for file in ("stack.toml", "infra/stack.toml"):
-        world.write(stack + ENDPOINT + 'env.K = "${secret.s.ref}"', file)
+        world.write(stack + POD + 'env.K = "${secret.s.ref}"', file)
     for value in ("first-value", "second-value"):
         world.env(K=value)
         said = world.ok("apply", "--yes", *options.split()).out
     advised = said.partition("After the apply, run: rpctl ")[2].splitlines()[0].split()
-    assert advised[:2] == ["restart", "endpoint.api"]
+    assert advised[:2] == ["restart", "pod.box"]
     assert sorted(advised[2:]) == sorted(options.split())
     world.ok(*advised)
     kept = world.ok("destroy", "--yes", *options.split()).out

@@ -5,6 +5,8 @@ import shlex
 
 import pytest
 
+from tests.apply.faults import kill_before_effect
+from tests.apply.rig import KILLED, Rig
 from tests.support.stacks import ENDPOINT, POD, VOLUME, fields, rewriting
 
 CLUSTER = '[cluster.big]\nimage = "acme/train:1"\ntype = "training"\ngpu = "H200"\ngpu_count = 8\npods = 2\n'
@@ -166,3 +168,24 @@ def test_every_end_of_a_running_container_is_marked_and_none_is_protected(world)
     world.write(VOLUME)
     assert json.dumps(world.changes()).count("loses-data") == 2
     world.apply()
+
+
+def test_a_pod_that_lost_its_gpu_is_not_restarted_in_vain(world):
+    world.deploy(POD)
+    old = world.one("pod")["id"]
+    losing = rewriting(lambda pod: pod["id"] == old and pod["gpu"].update(count=0))
+    world.on("GET", "/v2/pods(/[^/]+)?", losing, times=None)
+    assert "would replace it" in left_alone(world)["pod.box"]["reason"]
+    world.edit("v1", "v2")
+    assert "--target" in world.refused()
+    world.apply("--target", "pod.box")
+    assert world.one("pod")["id"] != old
+
+
+def test_a_new_pod_that_a_killed_run_left_running_is_still_stopped(tmp_path):
+    with Rig(tmp_path) as rig:
+        rig.write(POD + "running = false\n")
+        rig.at_write(1, kill_before_effect)
+        assert rig.run("apply", "--yes") is KILLED
+        rig.apply()
+        assert rig.one("pod")["status"] == "EXITED"
