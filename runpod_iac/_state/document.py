@@ -70,6 +70,8 @@ class Record:
     """It was handed over or adopted, and no apply here has committed it yet. Until then only a destroy deletes it."""
     earlier_secrets: dict[str, list[str]] = field(factory=dict)
     """For each secret field, the fingerprints of the values that it had before, oldest first."""
+    sources: dict[str, list[str]] = field(factory=dict)
+    """For each field that is built from secrets, the variables and files that gave it text. Older formats lack it."""
 
     def is_of_another_member(self, account_id: str | None) -> bool:
         """Such an object is invisible to this account's API key, which does not mean that it is gone."""
