@@ -30,7 +30,9 @@ def _states(world):
 def pull(world, *arguments, left=()):
     """Returns the lines that were removed and added. `left` is what the next plan may still change."""
     before, states = text(world), _states(world)
-    world.said = world.ok("pull", "--yes", *arguments).out
+    code, world.said, errors = world.run("pull", "--yes", *arguments)
+    assert code == (4 if "Drift remains" in world.said else 0), errors
+    assert left or not code
     assert (world.writes, _states(world)) == ([], states)
     options = arguments[next((at for at, word in enumerate(arguments) if word.startswith("-")), len(arguments)) :]
     assert set(world.changes(*options)) == set(left), world.said

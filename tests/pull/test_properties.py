@@ -62,7 +62,7 @@ def test_an_edit_changes_that_key_and_keeps_every_comment_and_line_end(seed):
                 keys.append(random.choice([*table, *table, *KEYS[: 3 * bool(keys)]]))
                 table = table.get(keys[-1], {})
             value = None if random.random() < 0.4 and len(keys) > 2 else any_value(random, 0)
-            editor.remove(tuple(keys)) if value is None else editor.set(tuple(keys), value)
+            editor.make([Edit(tuple(keys), value)])
             assert without_empty_tables(parsed(editor.text)) == without_empty_tables(
                 edited(document, [Edit(tuple(keys), value)])
             ), before

@@ -2,13 +2,15 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Annotated
 
-from typer import Argument
+from typer import Argument, Exit
 
 from runpod_iac._cli import terminal
 from runpod_iac._cli.options import Yes
 
 if TYPE_CHECKING:
     from runpod_iac._engine.session import Settings
+
+_SOMETHING_IS_LEFT = 4
 
 
 def pull(
@@ -19,7 +21,7 @@ def pull(
     """Write what was changed in the console into the stack file.
 
     It shows a diff and asks. Comments and layout stay, and no other resource or stage changes. Nothing is written to
-    Runpod or the state, and credentials stay out of the file.
+    Runpod or the state, and credentials stay out of the file. It exits 4 if drift remains.
 
     Example:
     rpctl pull
@@ -37,4 +39,5 @@ def pull(
             confirm("Write this?")
 
     with Session(settings, Progress()) as session:
-        terminal.out(*summary_lines(puller.pull(session, addresses or (), approve)))
+        terminal.out(*summary_lines(result := puller.pull(session, addresses or (), approve)))
+    raise Exit(_SOMETHING_IS_LEFT if result.leaves_drift else 0)

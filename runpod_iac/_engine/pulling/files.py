@@ -2,41 +2,35 @@
 
 from __future__ import annotations
 
-import difflib
 import os
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from runpod_iac._engine.importing.stack_file import encoding_of
-from runpod_iac._engine.pulling.editing import BOM, Editor, parsed, value_at
-from runpod_iac._engine.pulling.layout import LINE_END, Keys
+from runpod_iac._engine.pulling.diffing import unified_diff
+from runpod_iac._engine.pulling.editing import Edit, Editor, parsed, value_at
+from runpod_iac._engine.pulling.layout import BOM, LINE_END, Keys
 from runpod_iac._errors import RpctlError
 from runpod_iac._stack.files import display
 from runpod_iac._stack.loader import read
 from runpod_iac._stack.overlay import Table
 from runpod_iac._state.local import write_atomically
 
-_CONTEXT_LINES = 2
-
-
-class Edit(NamedTuple):
-    """One key to set, or with None to remove."""
-
-    keys: Keys
-    value: Any
-
 
 def edited(document: Table, edits: Iterable[Edit]) -> Table:
     """A copy with the edits made. It shares the tables that they do not touch."""
     result = dict(document)
+    copies: dict[int, Table] = {}
     for keys, value in edits:
         if value is None and value_at(result, keys) is None:
             continue
         table = result
         for key in keys[:-1]:
-            table[key] = dict(table.get(key, {}))
+            if id(table.get(key)) not in copies:
+                table[key] = copy = dict(table.get(key, {}))
+                copies[id(copy)] = copy
             table = table[key]
         if value is None:
             del table[keys[-1]]
@@ -64,7 +58,7 @@ class File:
 
     def diff(self) -> Iterator[str]:
         before, after = (LINE_END.split(text.removeprefix(BOM).rstrip("\r\n")) for text in (self.before, self.text))
-        return difflib.unified_diff(before, after, self.name, self.name, n=_CONTEXT_LINES, lineterm="")
+        return unified_diff(before, after, self.name)
 
 
 class StackFiles:
@@ -87,13 +81,12 @@ class StackFiles:
         A copy of the stage `glob` goes beside its original, because a path in it is relative to its file.
         """
         editors = [Editor(file.before) for file in self._files]
-        for keys, value in edits:
-            places = [keys, *([(keys[0], glob, *keys[2:])] if glob else [])]
-            editor = max(editors, key=lambda each: max(_depth_in(each, place) for place in places))
-            if value is None:
-                editor.remove(keys)
-            else:
-                editor.set(keys, value)
+        shares: dict[Editor, list[Edit]] = {each: [] for each in editors}
+        for edit in edits:
+            places = [edit.keys, *([(edit.keys[0], glob, *edit.keys[2:])] if glob else [])]
+            shares[max(editors, key=lambda each: max(_depth_in(each, place) for place in places))].append(edit)
+        for editor, share in shares.items():
+            editor.make(share)
         found: list[Edit] = []
         for file, editor in zip(self._files, editors, strict=True):
             file.text = editor.text

@@ -9,6 +9,7 @@ from attrs import define, field
 
 Keys = tuple[str, ...]
 
+BOM = "\ufeff"
 LINE_END = re.compile(r"\r*\n|\r")
 _TOKEN = re.compile(
     r'"""(?:[^\\"]++|\\.|"(?!""))*+"{3,5}|\'\'\'.*?\'{3,5}|"(?:[^"\\]++|\\.)*+"|\'[^\']*\''

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import re
+from collections import Counter
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 from typing import Any, NamedTuple
 
 from runpod_iac._address import KEY, MODULE, Address
-from runpod_iac._engine.pulling.editing import value_at
-from runpod_iac._engine.pulling.files import Edit, edited
+from runpod_iac._engine.pulling.editing import Edit, value_at
+from runpod_iac._engine.pulling.files import edited
 from runpod_iac._engine.pulling.layout import Keys
 from runpod_iac._engine.pulling.spelling import value_of
 from runpod_iac._engine.pulling.wanted import Wanted, link_to
@@ -21,6 +23,7 @@ from runpod_iac._stack.overlay import Table, matching_stage
 from runpod_iac._stack.stored_values import to_stored
 
 STAGE = "stage"
+_COMPUTED = "${"
 _ONE_VARIABLE = re.compile(rf"([^$]*)\$\{{ *var\.({KEY}) *\}}([^$]*)")
 _VARYING = re.compile(r"(?<!\$)\$\{ *((?:var|stack|each|count)\.[^{}]*?) *\}")
 _BARE = re.compile(r"true|false|-?(0|[1-9][0-9]{0,14})(\.[0-9]+)?")
@@ -53,7 +56,7 @@ class Places:
         self._copy = list(_leaves(stages[self.glob], self._stage)) if self.glob else []
         self._document = edited(document, self._copy)
         self._is_alone = stack.stage == DEFAULT_STAGE and not stages.keys() - {DEFAULT_STAGE}
-        self._text = repr(document)
+        self._uses = Counter(re.findall(r"var\.([\w-]+)", repr(document)))
 
     def edits(self, chosen: Sequence[tuple[Wanted, Choice]]) -> list[Edit]:
         edits = [edit for _, choice in chosen for edit in choice.first]
@@ -127,15 +130,29 @@ class Places:
 
     def _may_be_shared_unseen(self, address: Address) -> bool:
         """Another stage may get variables that switch the table on, or give instances to what is made from it."""
-        sections = [self._document, *self._document.get(STAGE, {}).values()]
-        siblings = [section.get(address.kind, {}) for section in sections]
-        parents = (value_at(table, ("extends",)) for tables in siblings for table in tables.values())
-        switches = (value_at(tables, (address.key, "enabled")) for tables in siblings)
+        parents = self._parents[address.kind]
         return (
             isinstance(KINDS[address.kind], Copied)
-            or any(parent == address.key or "${" in str(parent) for parent in parents)
-            or any("${" in str(switch) for switch in switches)
+            or not parents.isdisjoint([address.key, _COMPUTED])
+            or (address.kind, address.key) in self._switched
         )
+
+    @cached_property
+    def _parents(self) -> dict[str, set[str]]:
+        """By kind, what its tables extend."""
+        found: dict[str, set[str]] = {kind: set() for kind in KINDS}
+        for kind, _, table in self._tables():
+            parent = str(value_at(table, ("extends",)) or "")
+            found[kind].add(_COMPUTED if _COMPUTED in parent else parent)
+        return found
+
+    @cached_property
+    def _switched(self) -> set[tuple[str, str]]:
+        return {(kind, key) for kind, key, table in self._tables() if _COMPUTED in str(value_at(table, ("enabled",)))}
+
+    def _tables(self) -> Iterator[tuple[str, str, Any]]:
+        for section in [self._document, *self._document.get(STAGE, {}).values()]:
+            yield from ((kind, key, table) for kind in KINDS for key, table in section.get(kind, {}).items())
 
     def _narrow_table(self, address: Address) -> Keys:
         return (*self._stage, *(key for step in address.module for key in (MODULE, step)), address.kind, address.step)
@@ -149,7 +166,7 @@ class Places:
         if not (match := _ONE_VARIABLE.fullmatch(old)) or old not in (value_at(self._document, at) for at in tables):
             return
         before, name, after = match.groups()
-        if len(re.findall(rf"var\.{re.escape(name)}(?![\w-])", self._text)) > 1:
+        if self._uses[name] > 1:
             return
         if before or after:
             if not (fits := re.fullmatch(f"{re.escape(before)}(.+){re.escape(after)}", str(new), re.DOTALL)):

@@ -28,7 +28,7 @@ from runpod_iac._live.account import read_account
 from runpod_iac._plan.context import Context, Options
 from runpod_iac._plan.model import Planned
 from runpod_iac._plan.notes import Remarks
-from runpod_iac._plan.operations import Cause, Create
+from runpod_iac._plan.operations import Create
 from runpod_iac._plan.planner import refuse_other_stack
 from runpod_iac._plan.tokens import required_providers
 from runpod_iac._plan.variables import note_variables
@@ -80,7 +80,7 @@ def pull(session: Session, patterns: Sequence[str], approve: Callable[[Pull], No
         pulled,
         left,
         {file.name: list(file.diff()) for file in files.changed},
-        [*_notes(trial, solution, stack), *_explanations(context, before, pulled, left)],
+        [*_notes(trial, solution, stack), *_explanations(context, before, pulled)],
         leaves_drift=bool(vanished) or any(each.path in causes_of(before[each.address]) for each in left),
     )
     approve(result)
@@ -162,7 +162,7 @@ def _notes(trial: Trial, solution: Solution, stack: Stack) -> Iterator[str]:
 
 
 def _explanations(
-    context: Context, before: Mapping[Address, Planned], pulled: Mapping[Address, list[str]], left: Sequence[Left]
+    context: Context, before: Mapping[Address, Planned], pulled: Mapping[Address, list[str]]
 ) -> Iterable[str]:
     """What a plan would say too: that Runpod itself may have made a change, or that an edit is a missing variable."""
     remarks = Remarks()
@@ -172,6 +172,5 @@ def _explanations(
             for path in paths:
                 if note := kind.explain(path, planned.values.get(path), planned.live.values.get(path), True):
                     remarks.notes.add(f"{note} Once it is pulled, it stays.", address)
-    if any(causes_of(before[each.address]).get(each.path) == Cause.BOTH for each in left):
-        note_variables(context, remarks)
+    note_variables(context, remarks)
     return remarks.notes.lines()

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from attrs import evolve
 
 from runpod_iac._address import Address
-from runpod_iac._engine.pulling.trial import Objection, Placed, Trial, declared, reaches
+from runpod_iac._engine.pulling.trial import Objection, Placed, Tables, Trial, declared
 from runpod_iac._engine.pulling.wanted import UNSAYABLE, CannotPullError, Drift, Left, Wanted, causes_of
 from runpod_iac._errors import Problem, StackError
 from runpod_iac._plan.context import Context
@@ -69,8 +69,9 @@ class Solver:
             if not solution.placed.objections:
                 return solution._replace(left=left)
             dropped: dict[Wanted, str] = {}
+            tables = Tables(wanted)
             for objection in solution.placed.objections:
-                if dropped.keys().isdisjoint(near := self._near(objection, wanted)):
+                if dropped.keys().isdisjoint(near := self._near(objection, tables) or wanted):
                     dropped |= dict.fromkeys(self._culprits(objection, near), objection.reason)
             left += [Left(each.address, each.path, reason) for each, reason in dropped.items()]
             wanted = [each for each in wanted if each not in dropped]
@@ -120,14 +121,13 @@ class Solver:
     def _refusals(self) -> set[tuple[str, str]]:
         return {(each.address, each.message) for each in refusals_of(self._context)}
 
-    def _near(self, objection: Objection, wanted: list[Wanted]) -> list[Wanted]:
+    def _near(self, objection: Objection, tables: Tables) -> list[Wanted]:
         """The values of the resource that is objected to, and of what it is made from or refers to."""
         address = Address.parse(objection.address)
         if not (address and (resource := self._trial.before.get(address))):
-            return wanted
-        # Another instance of its table has no bearing on it.
-        others = (each for each in wanted if each.address == address or each.address.table != address.table)
-        return [each for each in others if reaches(each.address, resource) or each.address in resource.needs] or wanted
+            return []
+        needed = (each for need in sorted(resource.needs) for each in tables.of(need))
+        return list(dict.fromkeys([*needed, *tables.above(resource), *tables.of(address)]))
 
     def _culprits(self, objection: Objection, near: list[Wanted]) -> list[Wanted]:
         """As few values as can be found to be to blame, and at least one."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 from attrs import evolve
 
 from runpod_iac._address import Address
-from runpod_iac._engine.pulling.files import Edit, edited
+from runpod_iac._engine.pulling.editing import Edit
+from runpod_iac._engine.pulling.files import edited
 from runpod_iac._engine.pulling.places import STAGE, Choice, Places
 from runpod_iac._engine.pulling.wanted import UNSAYABLE, Wanted
 from runpod_iac._errors import StackError
@@ -46,9 +47,28 @@ def declared(stack: Stack) -> dict[Address, Resource]:
     return stack.resources | stack.tasks
 
 
-def reaches(address: Address, resource: Resource) -> bool:
-    """Whether a resource may take values from the table of this address: its own, a parent's or a template's."""
-    return any(table[-2] == address.kind and table[-1] in (address.key, address.step) for table in resource.tables)
+class Tables:
+    """Wanted values by their tables, so that those which bear on a resource are found without going through all."""
+
+    def __init__(self, wanted: Iterable[Wanted]) -> None:
+        self._by_address: dict[Address, list[Wanted]] = {}
+        self._by_table: dict[tuple[object, ...], list[Wanted]] = {}
+        for each in wanted:
+            address = each.address
+            self._by_address.setdefault(address, []).append(each)
+            self._by_table.setdefault((address.module, address.kind, address.step), []).append(each)
+
+    def of(self, address: Address) -> list[Wanted]:
+        return self._by_address.get(address, [])
+
+    def above(self, resource: Resource) -> list[Wanted]:
+        """Those of the other resources that it takes values from: a parent, a template, or the template's parent."""
+        template = resource.template
+        modules = {resource.address.module, *([template.module] if template else [])}
+        tables = ((module, *table[-2:]) for table in resource.tables for module in modules)
+        found = [each for table in tables for each in self._by_table.get(table, ())]
+        found += self.of(template) if template else []
+        return [each for each in dict.fromkeys(found) if each.address != resource.address]
 
 
 class Trial:
@@ -116,25 +136,23 @@ class Trial:
 
     def _without_followers(self, unmet: list[Wanted]) -> list[Wanted]:
         """A value waits for that of its template or its parent, which may turn out to be the same."""
-        by_path: dict[str, list[Wanted]] = {}
-        for each in unmet:
-            by_path.setdefault(each.path, []).append(each)
+        tables = Tables(unmet)
 
         def follows(each: Wanted) -> bool:
-            others = (other.address for other in by_path[each.path] if other.address.table != each.address.table)
-            return any(reaches(address, self.before[each.address]) for address in others)
+            return any(other.path == each.path for other in tables.above(self.before[each.address]))
 
         return [each for each in unmet if not follows(each)] or unmet
 
     def dragged_along(self, wanted: Sequence[Wanted], stack: Stack) -> list[Wanted]:
         """The fields that have changed only because a template or a parent has."""
         known = {(each.address, each.path) for each in wanted}
+        tables = Tables(wanted)
         direct: list[Wanted] = []
         indirect: list[Wanted] = []
         for address, after in declared(stack).items():
             if not (before := self.before.get(address)) or before.values == after.values:
                 continue
-            sources = {each.path for each in wanted if each.address != address and reaches(each.address, before)}
+            sources = {each.path for each in tables.above(before)}
             for path in _differing(before.values, after.values) if sources else ():
                 if (address, path) not in known and not _is_a_default(path, before, after):
                     (direct if path in sources else indirect).append(self.places.kept(before, path))
@@ -146,12 +164,13 @@ class Trial:
         """The values whose edits change another stage. What is written under this stage cannot."""
         if not (shared := [each for each, choice in chosen.items() if choice.is_for_every_stage]):
             return []
+        tables = Tables(shared)
         found: dict[Wanted, None] = {}
         for name, before in self._other_stages.items():
             if not before or not (after := self._load_other(name, document)):
                 return shared
             for resource, paths in _changes(before, after):
-                near = [each for each in shared if reaches(each.address, resource)] or shared
+                near = [*tables.of(resource.address), *tables.above(resource)] or shared
                 found |= dict.fromkeys([each for each in near if each.path in paths] or near)
         return list(found)
 
