@@ -16,6 +16,7 @@ from runpod_iac._code.lock import Entry, Lock, Request, lock_path
 from runpod_iac._code.requirements import Requirements, name_of
 from runpod_iac._code.spec import CodeError, CodeSpec, display
 from runpod_iac._code.walking import Walk
+from runpod_iac._redaction import find_credential
 
 _MOST_NAMED = 10
 
@@ -60,6 +61,7 @@ class Bundler:
 
     def refuse_credentials(self, spec: CodeSpec) -> None:
         """This reads every byte, so it is for code that is about to be sent or stored."""
+        _refuse_credentials_in(Requirements(spec).read())
         files, path = self.files(spec), _path(spec)
         folder = path if os.path.isdir(path) else path.parent
         if found := [(name, each) for name in self._unsearched[path] if (each := credential_in(files[name].data))]:
@@ -92,6 +94,7 @@ class Bundler:
         self._lock = self._lock or self._read_lock()
         entry = self._lock.find(request)
         if entry is None or (self._upgrade and request not in self._renewed):
+            _refuse_credentials_in(requirements)
             entry = self._resolve(spec, requirements, request, self._lock)
             self._renewed.add(request)
             self._record(entry, user)
@@ -147,6 +150,13 @@ class Bundler:
     def _nearness(self, entry: Entry, spec: CodeSpec) -> tuple[bool, bool]:
         is_of_this_resource = any(user.endswith(f" {spec.address}") for user in entry.used_by)
         return self._user(spec.address) in entry.used_by, is_of_this_resource
+
+
+def _refuse_credentials_in(requirements: Requirements) -> None:
+    """They are copied into the lock file and the bundle, wherever their own file is."""
+    if found := find_credential("\n".join([*requirements.options, *requirements.packages, *requirements.constraints])):
+        remedy = "Write ${NAME} in its place in a requirements.txt. Set NAME in your shell and in the resource's `env`."
+        raise CodeError("requirements", f"the requirements hold {found.what}", remedy)
 
 
 def _path(spec: CodeSpec) -> Path:

@@ -20,6 +20,7 @@ from runpod_iac._code.syntax import Fault
 from runpod_iac._errors import did_you_mean
 from runpod_iac._redaction import looks_like_credential
 from runpod_iac._redaction.matching import TELLING_LENGTH
+from runpod_iac._redaction.passwords import SHORT_PASSWORD
 
 _MOST_WARNINGS = 5
 _MOST_OTHER_FILES = 200
@@ -206,6 +207,8 @@ class _Code:
 def _spellings(name: str, value: str) -> set[bytes]:
     """Everything from the environment counts as secret, but a short value or a plain word is in code by chance."""
     is_word = _PLAIN_WORD.fullmatch(value) and (value == "sandbox-key" or not looks_like_credential(name, value))
+    if SHORT_PASSWORD.fullmatch(value) and looks_like_credential(name, ""):
+        return {f"{quote}{value}{quote}".encode(errors="replace") for quote in "\"'"}
     if len(value) < TELLING_LENGTH or is_word:
         return set()
     plain = value.encode(errors="replace")

@@ -13,6 +13,8 @@ from typing import Any, NamedTuple
 from runpod_iac._redaction.matching import TELLING_LENGTH
 from runpod_iac._redaction.shapes import without_credentials
 
+SHORT_PASSWORD = re.compile(r"(?=.*[A-Za-z]{2})(?=.*[0-9!#%&*+@^])\S{6,7}")
+"""Short text that is still unlike a word or a number, such as `hunter2`."""
 _NAME = (
     r"(?:\A|_)(?:(?<!EOS_)(?<!BOS_)(?<!PAD_)(?<!UNK_)(?<!SEP_)(?<!STOP_)(?<!MAX_)TOKEN|SECRET|PWD?|PIN|CREDENTIALS?"
     r"|(?:DB|PG)?PASS|[A-Z]*PASS(?:WORD|WD|PHRASE|CODE)|(?:BASIC|PROXY|HTTP)_AUTH"

@@ -7,12 +7,11 @@ from collections.abc import Iterable
 from functools import cached_property, lru_cache
 
 from runpod_iac._redaction.matching import TELLING_LENGTH, Matcher
-from runpod_iac._redaction.passwords import Password
+from runpod_iac._redaction.passwords import SHORT_PASSWORD, Password
 from runpod_iac._redaction.spellings import spellings, url_passwords
 
 # Masking every "1" inside other words would garble a line and give the value away.
 _SHORTEST_INSIDE_A_WORD = 4
-_SHORT_PASSWORD = re.compile(r"(?=.*[A-Za-z]{2})(?=.*[0-9!#%&*+@^])\S{6,7}")
 _ORDINARY = re.compile(r"\W+|[a-z]{1,3}|[\d.]{1,3}")
 _LONGEST_NAME = 200
 _OWN_WORDS = """
@@ -61,7 +60,7 @@ class Redactor:
     @cached_property
     def in_own_text(self) -> Matcher:
         """For text that holds rpctl's own words, numbers, addresses or commands."""
-        telling = [each for each in self.secrets if len(each) >= TELLING_LENGTH or _SHORT_PASSWORD.fullmatch(each)]
+        telling = [each for each in self.secrets if len(each) >= TELLING_LENGTH or SHORT_PASSWORD.fullmatch(each)]
         # rpctl prints no secret of its own accord, so text that is as short as a count or "to" is its own.
         telling += [each for each in self.short_passwords if not _ORDINARY.fullmatch(each)]
         return self._matcher(self._sparing_names(telling, is_data=False), is_data=False)
@@ -80,7 +79,7 @@ class Redactor:
         return _spellings(private, is_data=is_data) - names
 
     def _matcher(self, strings: frozenset[str], *, is_data: bool) -> Matcher:
-        unlike_words = frozenset(filter(_SHORT_PASSWORD.fullmatch, self.short_passwords))
+        unlike_words = frozenset(filter(SHORT_PASSWORD.fullmatch, self.short_passwords))
         return _matcher(strings, words_below=TELLING_LENGTH, anywhere=unlike_words, is_data=is_data)
 
 

@@ -1,5 +1,7 @@
 """Secrets are planted in every field, live value, URL, log and error. None shows in any output or file."""
 
+import base64
+import gzip
 import io
 import json
 import logging
@@ -7,6 +9,8 @@ import random
 import re
 import string
 import traceback
+import zlib
+from contextlib import suppress
 from urllib.parse import quote
 
 import httpx
@@ -16,8 +20,13 @@ from attrs import asdict
 import runpod_iac
 from runpod_iac._cli.app import COMMANDS
 from runpod_iac._cli.views.dev import DevConsole
+from runpod_iac._code.bundle import Bundle
+from runpod_iac._code.carrier import launch_in
+from runpod_iac._errors import RpctlError
 from runpod_iac._kinds import KINDS
 from tests.operate.helpers import event, stream
+from tests.shipping.helpers import without_uv
+from tests.support.git import git, on_disk  # noqa: F401
 from tests.support.stacks import rewriting
 from tests.support.world import problem
 
@@ -180,7 +189,27 @@ class Planted:
     def check_files(self):
         for path in self.world.folder.rglob("*"):
             if path.is_file() and path.name not in GIVEN_FILES:
-                assert MARK not in path.read_text(errors="replace").upper(), path
+                assert_unmarked(path.read_bytes(), path)
+
+
+def unpacked(data):
+    """The data, and whatever is packed in it: base64, gzip and the files of a bundle, at any depth."""
+    yield data
+    with suppress(RpctlError):
+        yield from (file.data for file in Bundle.from_bytes(data).files.values())
+    if data.startswith(b"\x1f\x8b"):
+        with suppress(EOFError, OSError, zlib.error):
+            yield from unpacked(gzip.decompress(data))
+    for encoded in re.findall(rb"[A-Za-z0-9+/]{24,}", data):
+        with suppress(ValueError):
+            yield from unpacked(base64.b64decode(encoded + b"=="))
+
+
+def assert_unmarked(data, place):
+    for each in unpacked(data):
+        # Four letters turn up in random bytes by chance, and a secret has its mark every seven.
+        is_text = each.isascii() and not re.search(rb"[A-Za-z0-9+/]{200}", each)
+        assert not re.search(f"(?is){MARK}{'' if is_text else '.{3,18}' + MARK}".encode(), each), place
 
 
 def test_every_command_is_covered():
@@ -238,6 +267,64 @@ def test_in_every_field(world, kind):
         kept = [line for line in kept if not line.startswith(path.partition(".")[0])]
         world.write("\n".join([f"[{kind}.x]", *kept, f"{path} = {value}", ""]))
         planted.check(planted.random.choice(["plan", "plan --json", "plan --markdown"]))
+
+
+WITH_CODE = """
+[stack]
+name = "app"
+state = "git"
+[vars]
+note = "plain"
+[stage.prod]
+[stage."pr-*"]
+[secret.s]
+value = "${file:keys/${stack.stage}.txt}"
+[endpoint.api]
+code = "."
+function = "main:predict"
+gpu = "ADA_24"
+env = { TOKEN = "${env.TOKEN}", NOTE = "${var.note}" }
+"""
+
+
+def test_in_bundles_histories_saved_plans_and_on_the_git_remote(world, on_disk):  # noqa: F811
+    planted = Planted(world, 7)
+    on_disk.clone(world.folder)
+    without_uv(world)
+    issued = f"hf_{planted._secret()}"
+    given = ["keys/prod.txt", "keys/pr-1.txt", ".streamlit/secrets.toml", ".npmrc", "terraform.tfstate"]
+    for name in given:
+        world.write(planted._secret(), name)
+    world.write(WITH_CODE)
+    world.write("key.pem\njob.json\n", ".rpctlignore")
+    world.write("def predict():\n    return 'shipped'\n", "main.py")
+    world.write(json.dumps({"outputs": [issued]}), "train.ipynb")
+    planted.check("apply --yes --stage pr-1", code=1)
+    (world.folder / "train.ipynb").unlink()
+    planted.check(f"apply --yes --stage pr-1 --var note={issued}", code=1)
+    planted.check("apply --yes --stage pr-1", code=0)
+    (endpoint,) = world.all("endpoint")
+    pasted = {"NOTE": f"Authorization=Bearer {planted._secret()}"}
+    world.console("PATCH", f"/v2/serverless/{endpoint['id']}", {"env": endpoint["env"] | pasted})
+    planted.check("pull --yes --stage pr-1", code=4)
+    world.edit("shipped", "shipped again", "main.py")
+    planted.check("plan --stage pr-1 --out plan.json", code=0)
+    for command in ("apply plan.json", "history 2 --stage pr-1", "rollback --yes --stage pr-1"):
+        planted.check(command, code=0)
+
+    ids = git(on_disk.path, "cat-file", "--batch-all-objects", "--batch-check=%(objectname) %(objecttype)").decode()
+    places = {
+        "remote": [git(on_disk.path, "cat-file", *line.split()[::-1]) for line in ids.splitlines()],
+        "env": [launch_in(world.one("endpoint")["env"]).archive],
+        "saved plan": [(world.folder / "plan.json").read_bytes()],
+        "folder": [path.read_bytes() for path in world.folder.glob(".rpctl/**/*") if path.is_file()],
+    }
+    places["folder"] += [(world.folder / name).read_bytes() for name in ("stack.toml", "stack.lock")]
+    for place, contents in places.items():
+        for data in contents:
+            assert_unmarked(data, place)
+        # Finding the code shows that the search reaches into bundles.
+        assert place == "folder" or any(b"'shipped" in each for data in contents for each in unpacked(data)), place
 
 
 def test_in_arguments(world):

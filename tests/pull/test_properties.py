@@ -6,8 +6,9 @@ from random import Random
 
 import pytest
 
-from runpod_iac._engine.pulling.editing import Editor, parsed
-from runpod_iac._engine.pulling.files import Edit, edited
+from runpod_iac._engine.pulling.diffing import unified_diff
+from runpod_iac._engine.pulling.editing import Edit, Editor, parsed
+from runpod_iac._engine.pulling.files import edited
 from runpod_iac._engine.pulling.layout import LINE_END
 from tests.pull.forms import Writer
 from tests.pull.helpers import change, text
@@ -48,6 +49,34 @@ def any_value(random, depth):
     if depth and random.random() < 0.7:
         return {key: any_value(random, depth - 1) for key in random.sample(KEYS, random.randint(0, 3))}
     return random.choice([random.choice(TEXTS), random.randint(2, 9), random.sample(TEXTS[:6], random.randint(0, 4))])
+
+
+@pytest.mark.parametrize("seed", range(2 * TIMES))
+def test_many_edits_at_once_give_their_document_and_a_diff_that_leads_there(seed):
+    random = Random(seed)
+    for _ in range(40):
+        document = {"pod": {name: {key: any_value(random, 1) for key in KEYS[:3]} for name in "ABCD"}}
+        editor = Editor(before := Writer(random).saved(document))
+        places = [(*table, name, key) for table in (["pod"], ["stage", "s", "pod"]) for name in "ABCDE" for key in KEYS]
+        edits = [Edit(keys, random.choice([None, any_value(random, 1)])) for keys in random.sample(places, 20)]
+        editor.make(edits)
+        assert without_empty_tables(parsed(editor.text)) == without_empty_tables(edited(document, edits)), before
+        assert comments(editor.text) == comments(before)
+        old, new = LINE_END.split(before), LINE_END.split(editor.text)
+        assert patched(old, list(unified_diff(old, new, "f"))[2:]) == new
+
+
+def patched(lines, diff):
+    result, at = [], 0
+    for line in diff:
+        if line.startswith("@@"):
+            start = int(line.split()[1][1:].partition(",")[0]) - 1
+            result, at = result + lines[at:start], start
+            continue
+        assert line[0] == "+" or lines[at] == line[1:]
+        at += line[0] != "+"
+        result += [line[1:]] * (line[0] != "-")
+    return result + lines[at:]
 
 
 @pytest.mark.parametrize("seed", range(4 * TIMES))

@@ -179,8 +179,8 @@ def test_it_says_when_runpod_may_have_made_the_change(world):
 def test_it_says_when_the_edit_is_a_variable_that_was_not_given(world):
     world.deploy('[vars]\ntag = "1"\n' + API.replace(":1", ":${var.tag}"), "--var", "tag=2")
     change(world, "endpoint.api", image="acme/api:3")
-    assert pull(world, left=["endpoint.api"]) == []
-    assert "pass --var tag=2" in world.said
+    result = world.run("pull", "--yes")
+    assert result.code == 4 and "--var tag=2" in result.out and "Pulled" not in result.out
     assert pull(world, "--var", "tag=2")
 
 

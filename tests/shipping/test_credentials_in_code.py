@@ -32,6 +32,26 @@ def test_it_is_named_by_its_file_and_line(world, place, data):
     assert kept(world) == [] and not (world.folder / "plan.json").exists()
 
 
+def test_a_password_in_the_requirements_reaches_no_lock_file(world):
+    world.write(ENDPOINT + 'requirements = "r.txt"')
+    world.write("--extra-index-url https://me:QZpass@127.0.0.1:9/simple\nalpha", "r.txt")
+    for command in ("validate", "lock", "plan"):
+        assert "the requirements hold a password in a URL" in world.refused(command)
+    assert "QZ" not in world.on_disk(but=["r.txt"])
+    world.edit("QZpass", "${INDEX_PASSWORD}", "r.txt")
+    world.edit("env.MODE", 'env.INDEX_PASSWORD = "${env.INDEX_PASSWORD}"\nenv.MODE')
+    world.env(INDEX_PASSWORD="QZpassword")
+    world.apply()
+    assert "QZ" not in world.on_disk()
+
+
+def test_a_short_password_of_the_stack_is_found_between_quotes(world):
+    world.env(DB_PASSWORD="hunter2")
+    world.write("connect(password='hunter2')", "src/db.py")
+    world.write(ENDPOINT + 'env.P = "${env.DB_PASSWORD}"')
+    assert "db.py:1" in world.refused()
+
+
 def test_a_task_is_refused_too(world):
     world.write('[task.t]\ncode = "src"\ncommand = "python main.py"\ngpu = "L40S"')
     world.write(NOTEBOOK, "src/train.ipynb")

@@ -42,5 +42,5 @@ def summary_lines(pull: Pull) -> Iterator[str]:
     elif not pull.left:
         yield paint("Nothing to pull.", "green")
     if left := len(pull.left):
-        rest = " Drift remains, and an apply would overwrite it." * pull.leaves_drift
+        rest = f" Drift remains. {advice.quoted('plan')} shows what an apply would do about it." * pull.leaves_drift
         yield paint(f"{left} change{'s' * (left > 1)} could not be pulled.{rest}", "yellow", bold=True)

@@ -12,12 +12,14 @@ from runpod_iac._kinds.base import Kind
 from runpod_iac._kinds.values import Values
 from runpod_iac._live.account import Account
 from runpod_iac._redaction import looks_like_credential, masker
+from runpod_iac._redaction.matching import TELLING_LENGTH
+from runpod_iac._redaction.passwords import SHORT_PASSWORD
 from runpod_iac._redaction.unmistakable import credentials_in
 
 CREDENTIAL = "it may hold a credential"
 _PLACEHOLDER = re.compile(r"\{\{\s*RUNPOD_SECRET_[^\s{}]+\s*\}\}")
 _LOGIN_BEFORE_A_HOST = re.compile(r"[^/\s:]*+:[^/\s@]*+@[^/\s]*+/")
-_SHORTEST_TELLING = 8
+_INDEXED = 6
 
 
 class Credentials:
@@ -33,11 +35,11 @@ class Credentials:
 
     def learn(self, kind: Kind, live: Values) -> None:
         for credential in _credentials_in(kind, live):
-            if len(credential) >= _SHORTEST_TELLING:
-                self._seen.setdefault(credential[:_SHORTEST_TELLING], set()).add(credential)
+            if len(credential) >= TELLING_LENGTH or SHORT_PASSWORD.fullmatch(credential):
+                self._seen.setdefault(credential[:_INDEXED], set()).add(credential)
 
     def are_repeated_in(self, text: str) -> bool:
-        alike = ((at, self._seen.get(text[at : at + _SHORTEST_TELLING], ())) for at in range(len(text)))
+        alike = ((at, self._seen.get(text[at : at + _INDEXED], ())) for at in range(len(text)))
         return any(text.startswith(each, at) for at, found in alike for each in found) or self._redact(text) != text
 
     def are_plain_in(self, shown: Any) -> bool:
@@ -68,6 +70,6 @@ def _credentials_in(kind: Kind, live: Values) -> Iterator[str]:
     for path, value in live.items():
         if not kind.is_key(path):
             continue
-        if len(value) >= _SHORTEST_TELLING and _seems_secret(kind.field(path).key_in(path), value):
+        if len(value) >= _INDEXED and _seems_secret(kind.field(path).key_in(path), value):
             yield value
             yield from (value[each.start : each.end] for each in credentials_in(value))

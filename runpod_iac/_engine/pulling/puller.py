@@ -49,7 +49,7 @@ class Pull(NamedTuple):
     """By the name of a file, the lines of a unified diff."""
     notes: list[str]
     leaves_drift: bool
-    """An apply would undo some of what is left. It leaves a key that was only added in the console alone."""
+    """A plan still shows some of what is left. A key that was only added in the console is no drift."""
 
 
 def pull(session: Session, patterns: Sequence[str], approve: Callable[[Pull], None]) -> Pull:

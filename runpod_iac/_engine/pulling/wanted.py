@@ -70,8 +70,9 @@ class CannotPullError(Exception):
 
 
 def causes_of(planned: Planned) -> dict[str, Cause]:
-    """The fields in which a plan finds an object to differ from its resource."""
-    return {change.path: change.cause for change in planned.write.fields} if planned.write and planned.live else {}
+    """The fields in which a plan finds an object to differ from its resource, also those that an apply leaves alone."""
+    found = [each for each in (planned.write, planned.left_alone) if each and planned.live]
+    return {change.path: change.cause for each in found for change in each.fields}
 
 
 def link_to(target: Address, user: Address) -> str:
