@@ -56,8 +56,9 @@ _PREFIXES = tuple((what, prefix, body) for what, prefixes, body in _ISSUED for p
 _STARTS_A_WORD = r"(?:(?<![\w-])|(?<=\x1b\[\dm)|(?<=\x1b\[\d\dm)|(?<=\\[nrt])|(?<=%[23][0-9A-F])|(?<=:-))"
 
 _URL_PASSWORD = r"""://([^\s/:"'`]{0,255}+):([^\s/\\"'`<>{}\[\]]{1,512})@(?!sha\d+:)(?=[\w\[${%<])"""
+_QUERY_PASSWORD = r"""[?&;][Pp]assword=([^\s&;\\"'`<>{}\[\]]{1,512}+)(?![{<\[])"""
 _STANDS_FOR_A_PASSWORD = (
-    r"[$(].*|%\w|%\(.*|%\w+%|[*.x…_#-]+|\d{1,5}[?#,;&].*|x-oauth-basic|pw|pwd|change_?me"
+    r"[$(].*|%\w|%\(.*|%\w+%|[*.x…_#-]+|\d{1,5}[?#,;&].*|x-oauth-basic|pw|pwd|change_?me|my_?secret(?:_?password)?"
     r"|(?:(?:my|the|some|db|user|proxy|api|access|auth)[_-]?)?(?:pass(?:w(?:or)?d)?|token|key)"
     r"|(?-i:[A-Z_]*(?:PASS|PASSWORD|TOKEN|SECRET|KEY|PAT))"
 )
@@ -77,7 +78,7 @@ _PRIVATE_KEY = (
 _UNFILLED = r"(?i:x{6}|0{12}|your[_-]|your(?:token|key|api|pass|secret)|example|placeholder|redacted|[_-]here\Z)"
 # English has a long run of consonants only around an s or a t, as in "weights".
 _CLOTTED = r"\d{3}|\A[b-df-hj-np-tv-xz]{2,}\Z|(?i:[^aeiouy]{6}|[^aeiouyst]{4})"
-_MAY_HOLD_ONE = re.compile(r"[\w-]{16}|@|PRIVATE KEY|(?:asic|earer|oken|Key|Bot)[ %]|eyJ", re.ASCII)
+_MAY_HOLD_ONE = re.compile(r"[\w-]{16}|@|assword=|PRIVATE KEY|(?:asic|earer|oken|Key|Bot)[ %]|eyJ", re.ASCII)
 """Most of what rpctl prints and loads is ruled out by this one search."""
 _LONGEST_NAME = 29
 
@@ -132,15 +133,23 @@ def _issued_keys(text: str) -> Iterator[Credential]:
 
 
 def _url_passwords(text: str) -> Iterator[Credential]:
-    if "://" not in text or "@" not in text:
+    if "://" not in text:
         return
-    for match in re.finditer(_URL_PASSWORD, text):
+    for match in re.finditer(_URL_PASSWORD, text) if "@" in text else ():
         user, password = match.groups()
-        # `postgres:postgres` and `guest:guest` are published defaults.
-        if password == user or f"{user}:{password}" in _LOGINS_OF_MANUALS or re.search(_UNFILLED, password):
-            continue
-        if not re.fullmatch(_STANDS_FOR_A_PASSWORD, password, re.IGNORECASE):
+        # `postgres:postgres` is a published default, and `app:devpass@localhost` opens nothing to anyone else.
+        is_for_a_laptop = text.startswith("localhost", match.end()) and re.fullmatch("[a-z_-]{1,12}", password)
+        is_published = password == user or f"{user}:{password}" in _LOGINS_OF_MANUALS
+        if not (is_for_a_laptop or is_published or _stands_for_one(password)):
             yield Credential("a password in a URL", *match.span(2))
+    for match in re.finditer(_QUERY_PASSWORD, text) if "assword=" in text else ():
+        word = re.split(r"[\s\"']", text[max(match.start() - 512, 0) : match.start()])[-1]
+        if "://" in word and not _stands_for_one(match[1]):
+            yield Credential("a password in a URL", *match.span(1))
+
+
+def _stands_for_one(password: str) -> bool:
+    return bool(re.search(_UNFILLED, password) or re.fullmatch(_STANDS_FOR_A_PASSWORD, password, re.IGNORECASE))
 
 
 def _authorization_values(text: str) -> Iterator[Credential]:
@@ -170,7 +179,7 @@ def _is_a_login(encoded: str) -> bool:
 
 def _is_a_token(value: str, is_certain: bool) -> bool:
     """`is_certain` says that the text cannot be a sentence about tokens, so a short or wordy one counts too."""
-    if re.search(_UNFILLED, value) or re.fullmatch(_STANDS_FOR_A_PASSWORD, value, re.IGNORECASE):
+    if _stands_for_one(value):
         return False
     has_digits = bool(re.search(r"\d", value))
     if is_certain and has_digits and len(value) >= 6:

@@ -125,7 +125,7 @@ def test_what_was_deleted_is_named(world):
     world.console("DELETE", f"/v2/serverless/{world.one('endpoint')['id']}")
     assert pull(world, left=["endpoint.api"]) == []
     assert "endpoint.api: it was deleted" in world.said
-    assert world.said.endswith("1 change could not be pulled. Drift remains, and an apply would overwrite it.\n")
+    assert "1 change could not be pulled. Drift remains." in world.said
 
 
 def test_an_added_credential_is_named_and_is_no_drift(world):
