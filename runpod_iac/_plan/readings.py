@@ -11,7 +11,7 @@ from runpod_iac._kinds.values import DesiredValues
 from runpod_iac._plan.model import Planned
 from runpod_iac._redaction import masker
 from runpod_iac._stack.model import UNKNOWN, Resource
-from runpod_iac._stack.syntax import EnvRef, nodes_in
+from runpod_iac._stack.syntax import EnvRef, Expression, nodes_in
 from runpod_iac._state.document import Hashes, Record
 from runpod_iac._state.hashes import Hasher, is_fingerprint
 
@@ -48,9 +48,41 @@ def fallen_back(resource: Resource, changed: Collection[str], record: Record) ->
         path
         for path in changed
         if path in resource.fallback_paths
-        and path not in record.fallbacks
         and is_fingerprint(record.fields.get(path, Hashes()).applied)
+        and _has_lost_a_source(resource, path, record)
     ]
+
+
+def _has_lost_a_source(resource: Resource, path: str, record: Record) -> bool:
+    if _has_literal(resource, path) or path not in record.sources:
+        return path not in record.fallbacks
+    lost = set(record.sources[path]) - resource.secret_paths.get(path, set())
+    optional = _optional_beside_text(resource, path)
+    return bool(lost & optional if optional else lost)
+
+
+def _optional_beside_text(resource: Resource, path: str) -> set[str]:
+    """The sources of each `${env.X:-}` in a value that holds more than that."""
+    expanded = resource.expanded.get(path)
+    if isinstance(expanded, Expression) and expanded.is_optional:
+        return set()
+    return {f"env.{node.name}" for node in nodes_in(expanded) if isinstance(node, EnvRef) and node.fallback == ()}
+
+
+def dropped_edit(planned: Planned, path: str) -> Finding | None:
+    """A value is kept whole or written whole, so an edit beside the unset variable cannot take effect."""
+    assert planned.live
+    desired, live = planned.values.get(path), planned.live.values.get(path)
+    if not (_optional_beside_text(planned.resource, path) and planned.kind.field(path).readable and desired and live):
+        return None
+    if _has_literal(planned.resource, path) or not isinstance(desired, str | list | tuple):
+        return None
+    remaining = iter("".join(map(str, live)))
+    if all(character in remaining for character in "".join(map(str, desired))):
+        # It is the live value with something left out.
+        return None
+    message = f"`{path}` has changed, and part of it came from an environment variable that is not set now"
+    return Finding(path, message, "Set the variable. To do without it, take it out of the stack file.")
 
 
 def unset_findings(planned: Planned, written: Collection[str], *, is_replaced: bool) -> Iterator[Finding]:
@@ -79,7 +111,7 @@ def _has_literal(resource: Resource, path: str) -> bool:
 
 def with_live_values(planned: Planned) -> Planned:
     """For a replacement: the new object gets the kept values as the stack's own secrets, so it goes on owning them."""
-    assert planned.live
+    assert planned.live and planned.record
     resource, live = planned.resource, planned.live.values
     kept = {path: live[path] for path in planned.unset if path in live}
     # Runpod may quote the request in an error.
@@ -88,6 +120,6 @@ def with_live_values(planned: Planned) -> Planned:
         resource,
         ignore=tuple(path for path in resource.ignore if path not in kept),
         fallback_paths=resource.fallback_paths - kept.keys(),
-        secret_paths={path: set[str]() for path in kept} | resource.secret_paths,
+        secret_paths=resource.secret_paths | {path: set(planned.record.sources.get(path, ())) for path in kept},
     )
     return evolve(planned, resource=resource, values=DesiredValues(planned.values | kept))

@@ -71,9 +71,15 @@ def renewed(
         dependencies=sorted(resource.needs),
         protect=planned.protect,
         is_unclaimed=False,
+        sources=_sources(record, resource, up_to_date),
         unmanaged=[path for path in record.unmanaged if path not in up_to_date],
         fallbacks=sorted((set(record.fallbacks) - up_to_date) | (resource.fallback_paths & up_to_date)),
     )
+
+
+def _sources(record: Record, resource: Resource, up_to_date: Collection[str]) -> dict[str, list[str]]:
+    kept = {path: sources for path, sources in record.sources.items() if path not in up_to_date}
+    return kept | {path: sorted(each) for path, each in resource.secret_paths.items() if each and path in up_to_date}
 
 
 def adopted(planned: Planned, live: Live, created: int | None, hasher: Hasher) -> tuple[Record, list[str]]:

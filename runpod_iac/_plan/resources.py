@@ -207,6 +207,9 @@ class ResourcePlanner:
         if resource.fallback_paths and (unset := readings.fallen_back(resource, causes, record)):
             resource = evolve(resource, ignore=(*resource.ignore, *unset))
             planned = evolve(planned, resource=resource, unset=tuple(unset))
+            for path in unset:
+                if causes[path] == Cause.EDIT and (refusal := readings.dropped_edit(planned, path)):
+                    self._remarks.report(resource, refusal)
         return planned, {path: cause for path, cause in causes.items() if path not in planned.unset}
 
     def _with_kept_values(self, planned: Planned, causes: Causes) -> Planned:

@@ -88,3 +88,25 @@ def test_what_is_public_already_is_named_and_what_was_made_private_is_not_publis
     assert "Revoke" in notes(world)
     world.edit_live("template.base", public=False)
     assert "every Runpod user could read" in world.refused()
+
+
+def test_an_optional_variable_can_be_added_to_a_line_and_is_kept_once_it_has_been_set(world):
+    world.env(A="first-value", B=None, C=None)
+    world.deploy(ENDPOINT + 'env.T = "${env.A}"\n')
+    world.deploy(ENDPOINT + 'env.T = "${env.A}/v2${env.B:-}${env.C:-}"\n')
+    world.env(B="second-value")
+    world.apply()
+    world.env(B=None)
+    world.apply()
+    assert world.one("endpoint")["env"]["T"] == "first-value/v2second-value"
+
+
+def test_an_edit_beside_a_variable_that_is_no_longer_set_is_refused_and_not_dropped(world):
+    world.env(T="first-token")
+    world.deploy(ENDPOINT + 'command = "serve --port 80 ${env.T:-}"\n')
+    world.env(T=None)
+    assert world.changes() == {}
+    world.edit("80", "99")
+    assert "Set the variable" in world.refused()
+    world.env(T="first-token")
+    world.apply()
