@@ -105,7 +105,6 @@ class Development:
 
     def run(self, *, keep: bool) -> int:
         with Interrupts() as interrupts, self._host, closing(self._progress):
-            self._progress.begin()
             try:
                 self._apply()
                 self._settings = evolve(self._settings, lock_timeout=max(self._settings.lock_timeout, _LEAST_LOCK_WAIT))
@@ -135,6 +134,9 @@ class Development:
         with Session(self._settings, self._console.listener) as session:
             session.on_read = self._watcher.add
             stack = session.load()
+            if not self._stack:
+                self._progress.begin()
+                self._note_foreign(session, stack)
             self._watcher.follow_code(partial(code.watched, session, stack))
             if with_code := code.with_code(stack.resources.values()):
                 self._host.host_sandbox_code()
@@ -142,9 +144,6 @@ class Development:
             if self._stack and session.store(stack).location != self._session.store(self._stack).location:
                 remedy = "Undo the edit, or end `dev` and start it again."
                 raise RpctlError("This edit moves the state, which would strand what is running.", remedy)
-
-            if not self._stack:
-                self._note_foreign(session, stack)
 
             def remember() -> None:
                 self._session, self._stack = session, stack

@@ -58,8 +58,10 @@ class Progress:
 
     def note_save(self, *, is_live: bool) -> None:
         with suppress(OSError):
-            path = self._path.with_suffix(_REJECTED)
-            path.unlink(missing_ok=True) if is_live else path.touch()
+            if self._lock.is_locked and is_live:
+                self._path.with_suffix(_REJECTED).unlink(missing_ok=True)
+            elif self._lock.is_locked:
+                self._path.with_suffix(_REJECTED).touch()
 
     def created(self) -> set[str]:
         """The ids of what an earlier `dev` created in this stage, and left running."""

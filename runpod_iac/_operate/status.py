@@ -77,6 +77,8 @@ class Status:
     """Not a key of the JSON, where the notes say it."""
     no_state: NoStateError | None = None
     """Set if the stage has no state at all. Not a key of the JSON."""
+    locked: list[Address] = field(factory=list)
+    """What Runpod refuses to restart. Not a key of the JSON."""
 
     def exit_code(self) -> int:
         """For `--detailed-exitcode`. It raises if an object could not be compared, so 0 always means no drift."""
@@ -133,7 +135,10 @@ def read_status(session: Session, api: Api, stack: Stack) -> Status:
     leftovers = [*report.leftovers(), *_creates_in_doubt(seen.state, ledger.state)]
     unread = [each.address for each in seen.resources if each.live and not each.live.is_understood]
     no_state = None if ledger.digest else NoStateError(stack, ledger)
-    return Status(stack.name, stack.stage, resources, leftovers, [*seen.notes, *notes.lines()], unread, no_state)
+    locked = [each.address for each in seen.resources if each.live and each.live.values.get("locked")]
+    return Status(
+        stack.name, stack.stage, resources, leftovers, [*seen.notes, *notes.lines()], unread, no_state, locked
+    )
 
 
 def _creates_in_doubt(recovered: State, stored: State) -> Iterator[Leftover]:

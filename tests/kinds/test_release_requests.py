@@ -243,6 +243,32 @@ def test_failures_of_old_workers_do_not_fail_a_good_release(world, check, count)
     assert (len(set(failed)), images(world)) == (count, {"acme/app:v2"})
 
 
+@pytest.mark.parametrize("count", [1, 9])
+def test_the_first_failure_of_a_worker_that_moved_to_the_new_release_counts(world, count):
+    deploy(world, "check.input.n = 1", count=count, stale_for=30)
+    failed = []
+
+    def one_name(request, forward):
+        body = json.loads(forward().read())
+        if "app:v2" in str(body) and not failed:
+            failed.append(body := {"id": body["id"], "status": "FAILED", "error": "out of memory"})
+        return httpx.Response(200, json=body | {"workerId": "same"})
+
+    world.on("GET", "/jobs/.*/status/.*", one_name, times=None)
+    rewrite(
+        world, WORKERS, lambda body: body.update(workers=[w | {"id": "same"} for w in body["workers"] if w["image"]])
+    )
+    assert (world.run(*RELEASE).code, images(world)) == (3, {"acme/app:v1"})
+
+
+def test_a_rotation_that_rolls_fifty_checked_endpoints_lists_their_workers_as_seldom_as_a_release(world):
+    world.env(TOKEN="first-value")
+    deploy(world, 'check.input.n = 1\nenv.T = "${secret.t.ref}"\n[secret.t]\nvalue = "${env.TOKEN}"', stale_for=60)
+    world.env(TOKEN="second-value")
+    world.ok("apply", "--yes")
+    assert 50 <= sum(sent.path.endswith("/workers") for sent in world.requests) <= 150
+
+
 def test_a_listing_that_calls_an_old_version_current_passes_no_old_worker(world):
     deploy(world, "check.input.n = 1", count=1, least=1, stale_for=10_000)
     rewrite(world, WORKERS, lambda body: [worker.update(isStale=False) for worker in body["workers"]])

@@ -4,6 +4,7 @@ from contextlib import closing
 
 import pytest
 
+import runpod_iac
 from runpod_iac._engine.session import Session, Settings
 from runpod_iac._operate.dev_progress import Progress
 
@@ -26,6 +27,16 @@ def test_it_goes_to_the_stage_of_dev_only_while_that_runs(world, dev):
     assert "not deployed in the stage default" in world.run(*CALL, "--stage", "default").err
     dev.close()
     assert "not deployed in the stage default" in world.run(*CALL).err
+
+
+def test_a_caller_is_warned_for_as_long_as_the_last_save_is_not_live(world, dev):
+    dev.note_save(is_live=False)
+    assert "the old code answers" in world.ok(*CALL).err
+    world.env(RPCTL_STAGE="dev-a")
+    with pytest.warns(UserWarning, match="the old code answers"):
+        runpod_iac.invoke("stack.toml", "api", {"n": 1})
+    dev.close()
+    assert "old code" not in world.ok(*CALL).err
 
 
 def test_a_deployed_default_stage_is_still_the_one_that_is_called(world, dev):

@@ -45,6 +45,11 @@ def test_what_an_apply_deployed_outlives_every_dev(world, edit):
     assert world.all("endpoint") == []
 
 
+def test_a_mistyped_stack_file_leaves_no_folder_behind(world):
+    world.refused("dev", "--yes", "-f", "typo/stack.toml")
+    assert list(world.folder.iterdir()) == []
+
+
 def test_what_was_deployed_while_the_question_stood_is_not_destroyed(world):
     class Late(Answer):
         def readline(self):

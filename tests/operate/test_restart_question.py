@@ -74,6 +74,15 @@ def test_the_advice_for_a_part_of_the_stack_restarts_only_that_part(world):
     assert restarted(world) == ids(world, "endpoint.api")
 
 
+def test_status_advises_no_restart_that_a_lock_would_refuse(world):
+    world.edit_live("pod.box[0]", locked=True)
+    said = world.ok("status", "pod.box[0]").out
+    assert "unlock pod.box[0] first" in said and "rpctl restart" not in said
+    world.edit_live("pod.box[0]", locked=False)
+    world.ok(*advised(world, "pod.box[0]"))
+    assert restarted(world) == ids(world, "pod.box[0]")
+
+
 def test_the_question_holds_no_lock_and_what_appears_meanwhile_is_left_alone(world):
     def colleague():
         world.edit("count = 2", "count = 3")

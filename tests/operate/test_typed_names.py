@@ -20,6 +20,15 @@ def test_the_drift_gate_judges_what_a_key_stands_for(world):
     assert [world.run("status", key, "--detailed-exitcode").code for key in ("api", "box")] == [2, 0]
 
 
+def test_the_advice_to_keep_drift_pulls_only_what_status_showed(world):
+    world.deploy(ENDPOINT + ENDPOINT.replace("endpoint.api", "endpoint.web"))
+    for address in ("endpoint.api", "endpoint.web"):
+        world.edit_live(address, workers={"max": 1})
+    advice = world.ok("status", "api").out.partition("To keep it, run: rpctl ")[2].splitlines()[0]
+    world.ok(*advice.split(), "--yes")
+    assert [world.run("status", key, "--detailed-exitcode").code for key in ("api", "web")] == [0, 2]
+
+
 def test_a_key_of_two_tables_is_refused(world):
     world.deploy(ENDPOINT + POD.replace("pod.box", "pod.api"))
     for command in ("status", "restart", "logs"):

@@ -112,7 +112,9 @@ def has_nothing(status: Status) -> bool:
 
 def status_json(status: Status, other_stages: Sequence[str]) -> dict[str, Any]:
     totals = {"hourly_cost": status.hourly_cost, "monthly_cost": status.monthly_cost}
-    fields = asdict(status, filter=lambda attribute, value: attribute.name not in ("not_understood", "no_state"))
+    fields = asdict(
+        status, filter=lambda attribute, value: attribute.name not in ("not_understood", "no_state", "locked")
+    )
     return {"format_version": 1, **fields, **totals, "other_stages": list(other_stages)}
 
 
@@ -126,7 +128,7 @@ def _remarks(status: Status, patterns: Sequence[str]) -> Iterator[str]:
                 yield f"  To remove a task's pods, run: {advice.command('destroy', '--target', address)}"
         yield ""
     yield from note_lines(status.notes, sys.stdout)
-    yield from _old_secrets(status.resources, patterns)
+    yield from _old_secrets(status.resources, status.locked, patterns)
     if any(row.drifted for row in status.resources):
         yield f"Something was changed outside rpctl. To see what, run: {advice.command('plan')}"
     # What Runpod does not show, such as a secret's value, cannot be pulled.
@@ -137,7 +139,7 @@ def _remarks(status: Status, patterns: Sequence[str]) -> Iterator[str]:
         yield f"To keep it, run: {advice.command('pull', *(pullable if patterns else ()))}"
 
 
-def _old_secrets(rows: Sequence[Row], patterns: Sequence[str]) -> Iterator[str]:
+def _old_secrets(rows: Sequence[Row], locked: Sequence[Address], patterns: Sequence[str]) -> Iterator[str]:
     holders: dict[str, list[Address]] = defaultdict(list)
     for row in rows:
         for name in row.stale_secrets:
@@ -148,7 +150,9 @@ def _old_secrets(rows: Sequence[Row], patterns: Sequence[str]) -> Iterator[str]:
     stale = [row for row in rows if row.stale_secrets]
     if others := [row.address for row in stale if row.existing or not disturbance_of(kind_of(row.address))]:
         yield from wrapped(f"rpctl cannot restart {', '.join(others)}.", sys.stdout)
-    if restartable := [row.address for row in stale if row.address not in others]:
+    if locked := [row.address for row in stale if row.address in locked and row.address not in others]:
+        yield from wrapped(f"Runpod will not restart what is locked, so unlock {', '.join(locked)} first.", sys.stdout)
+    if restartable := [row.address for row in stale if row.address not in (*others, *locked)]:
         # The user's own patterns, and not the addresses, since `restart` does not ask about a pod that is named.
         named = [each for each in patterns if any(address.matches([each]) for address in restartable)]
         yield f"To restart what holds an old secret, run: {advice.command('restart', '--stale', *named)}"
