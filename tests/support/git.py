@@ -8,6 +8,7 @@ import threading
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 
 import pytest
 
@@ -15,6 +16,7 @@ from runpod_iac._state.git import remote, store
 from tests.support.lease_clock import LeaseClock
 
 STATE_REF = "refs/rpctl/chat/prod/state"
+RELEASED = Path(__file__).parents[1] / "fixtures" / "git-store-1"
 IDENTITY = ("-c", "user.name=Ada", "-c", "user.email=ada@example.invalid")
 
 
@@ -143,6 +145,28 @@ class Origin:
         listing = "".join(f"100644 blob {id.decode().strip()}\t{name}\n" for name, id in blobs.items())
         tree = git(self.path, "mktree", data=listing.encode()).decode().strip()
         git(self.path, "update-ref", ref, git(self.path, "commit-tree", tree, "-m", "By hand").decode().strip())
+
+    def files(self, ref=STATE_REF):
+        paths = git(self.path, "ls-tree", "-r", "--name-only", ref).decode().splitlines()
+        return {path: self.get(path, ref) for path in paths}
+
+    def put_many(self, files_by_ref):
+        """Like `put`, in one process however many there are."""
+        script = []
+        for ref, files in files_by_ref.items():
+            script.append(f"commit {ref}\ncommitter Ada <ada@example.invalid> 0 +0000\ndata 0\n".encode())
+            script += [b"M 100644 inline %b\ndata %d\n%b\n" % (at.encode(), len(to), to) for at, to in files.items()]
+        git(self.path, "fast-import", "--quiet", "--force", data=b"".join(script))
+
+    def restore_released(self):
+        """The stack `app` as the last release stored it: `default` has two revisions, and `pr-7` is destroyed."""
+        git(self.path, "fetch", RELEASED / "remote.bundle", "refs/rpctl/*:refs/rpctl/*")
+
+    def hook(self, script, name="pre-receive"):
+        path = self.path / "hooks" / name
+        path.parent.mkdir(exist_ok=True)
+        path.write_text(f"#!/bin/sh\n{script}\n")
+        path.chmod(0o755)
 
 
 @contextmanager
