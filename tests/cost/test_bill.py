@@ -226,7 +226,7 @@ def test_a_deleted_object_that_no_state_remembers_is_not_called_unmanaged(world)
     world.console("DELETE", f"/v2/pods/{pod}")
     text = world.ok("cost").out
     assert "Deleted, owner unknown" in text
-    assert "Unmanaged" not in text
+    assert "Owner unknown" not in text
     assert "first release" in report(world)["notes"][-1]
 
 

@@ -1,19 +1,14 @@
 """What `cost` calls waste, and that each command really ends it."""
 
-import os
 import shlex
-import shutil
-import subprocess
 
 import pytest
 
 from runpod_iac._engine.session import Session, Settings
 from runpod_iac._operate.dev_progress import Progress
 from tests.cost.helpers import answering, console_pod, console_volume, paged, report, wait
-from tests.support.openapi import Checked
-from tests.support.process import served
 from tests.support.stacks import ENDPOINT, POD, VOLUME
-from tests.support.world import ORIGIN, refuse
+from tests.support.world import refuse
 
 ALWAYS_ON = ENDPOINT + "workers = { min = 1, max = 1 }\n"
 STOPPED = POD + 'running = false\npersistent_disk = { size = 50, path = "/w" }\n'
@@ -51,10 +46,9 @@ def test_what_a_stage_holds_is_ended_by_its_command_whatever_stage_is_in_force(w
     assert world.all("pod") + world.all("endpoint") + world.all("volume") == []
 
 
-@pytest.mark.skipif(not shutil.which("curl"), reason="needs curl")
-def test_what_is_unmanaged_is_ended_by_its_command_in_a_shell(world):
+def test_what_no_state_holds_is_listed_with_its_cost_and_no_command(world):
     world.deploy(POD)
-    console_pod(world, "'; touch owned; $(touch owned)")
+    console_pod(world)
     world.console("PATCH", f"/v2/pods/{console_pod(world)}", {"locked": True})
     stopped = console_pod(world, mounts={"persistent": {"size": 30, "path": "/w"}})
     world.console("POST", f"/v2/pods/{stopped}/action", {"action": "stop"})
@@ -68,15 +62,11 @@ def test_what_is_unmanaged_is_ended_by_its_command_in_a_shell(world):
         *(("unmanaged", 719.4), ("unmanaged", 432.7), ("unmanaged", 432.7)),
         *(("unmounted", 7), ("stopped", 6)),
     ]
-    with served(Checked(world.sandbox)) as variables:
-        world.env(**variables)
-        for each in report(world)["waste"]:
-            assert variables["RUNPOD_API_BASE_URL"] in each["command"]
-            subprocess.run(each["command"], shell=True, check=True, env=os.environ, timeout=30)
-    world.env(RUNPOD_API_BASE_URL=ORIGIN)
-    assert findings(world) == []
-    assert [pod["name"] for pod in world.all("pod")] == ["app-box"]
-    assert not (world.folder / "owned").exists()
+    assert {each["command"] for each in report(world)["waste"]} == {None}
+    for text in (world.ok("cost").out, world.ok("cost", "--markdown").out.replace("\\$", "$")):
+        assert "Owner unknown: about $1,597.80 a month" in text
+        assert "Nothing with a known owner looks wasted" in text
+        assert not any(word in text for word in ("curl", "DELETE", "destroy"))
 
 
 @pytest.mark.parametrize(

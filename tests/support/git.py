@@ -51,8 +51,8 @@ class Request:
 
 
 class Server(ThreadingHTTPServer):
-    """`interfere(request)` may delay a request. It returns None to pass it on, or a status to answer with instead;
-    with 0 the connection is dropped. It can call `forward` itself first."""
+    """`interfere(request)` may delay a request. It returns None to pass it on, or a status to answer with instead,
+    alone or with a text; with 0 the connection is dropped. It can call `forward` itself first."""
 
     def __init__(self, root):
         super().__init__(("127.0.0.1", 0), _Handler)
@@ -91,6 +91,9 @@ class _Handler(BaseHTTPRequestHandler):
         status, headers, body = self.server.interfere(request), {"WWW-Authenticate": 'Basic realm="git"'}, b""
         if status is None:
             status, headers, body = self.server.forward(request)
+        elif isinstance(status, tuple):
+            status, body = status[0], status[1].encode()
+            headers["Content-Type"] = "text/plain"
         if status:
             with suppress(ConnectionError):
                 self.send_response_only(status)

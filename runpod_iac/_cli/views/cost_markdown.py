@@ -28,13 +28,14 @@ def cost_markdown(report: Report) -> Iterator[str]:
             label, spent = _cell(row.label), _prose(cost_rows.money(row.cents))
             label, spent = (f"**{label}**", f"**{spent}**") if row.is_heading else (f"&emsp;{label}", spent)
             yield f"| {label} | {_cell(row.id)} | {row.status} | {spent} | {_prose(row.monthly)} |"
-    yield from ["", f"**{_prose(cost_rows.waste_headline(report))}**"]
-    for waste in report.waste[: cost_rows.MOST_FINDINGS]:
-        yield from ["", f"{_prose(cost_rows.waste_price(waste))}: {cost_rows.waste_sentences(waste, _code)}"]
-        if waste.command:
-            yield from _fenced("sh", [masked(printable(waste.command))])
-    if footnotes := " ".join(cost_rows.waste_footnotes(report)):
-        yield from ["", inert(footnotes)]
+    for headline, findings, footnotes in cost_rows.sections(report):
+        yield from ["", f"**{_prose(headline)}**"]
+        for waste in findings:
+            yield from ["", f"{_prose(cost_rows.waste_price(waste))}: {cost_rows.waste_sentences(waste, _code)}"]
+            if waste.command:
+                yield from _fenced("sh", [masked(printable(waste.command))])
+        if footnotes:
+            yield from ["", inert(footnotes)]
     if report.notes:
         yield from ["", "Notes:", *_fenced("text", map(inert, report.notes))]
 

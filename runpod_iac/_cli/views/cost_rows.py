@@ -14,7 +14,7 @@ from runpod_iac._operate.spending.bill import NOT_ITEMISED, PUBLIC_MODELS
 from runpod_iac._operate.spending.report import Item, Report
 from runpod_iac._operate.spending.waste import Waste
 
-MOST_FINDINGS = 30
+_MOST_FINDINGS = 30
 _MOST_GROUPS = 15
 _MOST_ROWS = 12
 _UNTRACED = "Deleted, owner unknown"
@@ -58,7 +58,7 @@ def rows(report: Report) -> Iterator[Row]:
     if rest:
         yield _summed(f"{len(groups) - len(shown)} more stages", rest)._replace(is_heading=True)
     ownerless = [item for item in report.items if item.id and not item.stage]
-    for label, items in _grouped((_UNTRACED if item.deleted else "Unmanaged", item) for item in ownerless):
+    for label, items in _grouped((_UNTRACED if item.deleted else "Owner unknown", item) for item in ownerless):
         yield from _group(label, items)
     for item in (item for item in report.items if not item.id):
         yield Row(_NO_OBJECT[item.kind], "", "", item.cents, "", is_heading=True)
@@ -98,11 +98,35 @@ def _summed(label: str, items: list[Item]) -> Row:
     return Row(label, "", "", sum(item.cents for item in items), monthly)
 
 
-def waste_headline(report: Report) -> str:
-    if not report.waste:
-        return "Nothing looks wasted."
-    has_unknown = any(each.monthly_cost is None for each in report.waste)
-    return f"Looks wasted: {'at least' if has_unknown else 'about'} {dollars(report.monthly_waste)} a month."
+class Section(NamedTuple):
+    """A list of findings."""
+
+    headline: str
+    findings: list[Waste]
+    footnotes: str
+
+
+def sections(report: Report) -> Iterator[Section]:
+    """What has no known owner is kept apart, since it may be just what someone else needs."""
+    owned = [each for each in report.waste if each.stage]
+    unowned = [each for each in report.waste if not each.stage]
+    if owned:
+        yield _section("Looks wasted", owned, _footnotes(owned))
+    else:
+        yield Section("Nothing with a known owner looks wasted." if unowned else "Nothing looks wasted.", [], "")
+    if unowned:
+        footnote = (
+            "To see whose another stack's objects are, name that stack under [remote]. If one is yours and no stack "
+            f"manages it, {advice.quoted('import', 'KIND.KEY', 'ID')} takes it over."
+        )
+        yield _section("Owner unknown", unowned, [footnote])
+
+
+def _section(title: str, findings: list[Waste], footnotes: Iterable[str]) -> Section:
+    costs = [each.monthly_cost for each in findings]
+    headline = f"{title}: {'at least' if None in costs else 'about'} {dollars(sum(filter(None, costs)))} a month."
+    more = [f"{count} more are listed by --json."] if (count := len(findings) - _MOST_FINDINGS) > 0 else []
+    return Section(headline, findings[:_MOST_FINDINGS], " ".join([*more, *footnotes]))
 
 
 def waste_price(waste: Waste) -> str:
@@ -117,20 +141,12 @@ def waste_sentences(waste: Waste, quoted: Callable[[str], str] = str) -> str:
     elif waste.address:
         subject = f"{quoted(waste.address)} ({quoted(waste.id)}) in the {stage}"
     else:
-        subject = f'The unmanaged {waste.kind} "{quoted(waste.name or "")}" ({quoted(waste.id)})'
+        subject = f'The {waste.kind} "{quoted(waste.name or "")}" ({quoted(waste.id)})'
     return f"{subject} {waste.message}. {waste.remedy}".strip()
 
 
-def waste_footnotes(report: Report) -> Iterator[str]:
-    if (more := len(report.waste) - MOST_FINDINGS) > 0:
-        yield f"{more} more are listed by --json."
-    if any(each.stage and each.command for each in report.waste):
+def _footnotes(findings: list[Waste]) -> Iterator[str]:
+    if any(each.command for each in findings):
         yield "Each `destroy` shows its plan and asks first."
-    if any(each.address for each in report.waste):
+    if any(each.address and each.command for each in findings):
         yield "Remove a deleted resource from its stack too, or the next apply creates it again."
-    if any(each.command and not each.stage for each in report.waste):
-        yield (
-            "Each `curl` deletes at once, data included, and needs this account's key in RUNPOD_API_KEY. What is "
-            "unmanaged here may belong to a colleague or to another stack. "
-            f"To keep one, take it over with {advice.quoted('import', 'KIND.KEY', 'ID')}."
-        )

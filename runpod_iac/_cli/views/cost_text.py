@@ -24,14 +24,15 @@ def cost_lines(report: Report) -> Iterator[str]:
     if report.items:
         screen = screen_of(out)
         yield from ["", *_table(report, screen.columns if screen else sys.maxsize)]
-    yield from ["", paint(cost_rows.waste_headline(report), "yellow" if report.waste else "green", bold=True)]
-    for waste in report.waste[: cost_rows.MOST_FINDINGS]:
-        yield ""
-        yield from wrapped(cost_rows.waste_sentences(waste), out, paint(f"{cost_rows.waste_price(waste)}: ", bold=True))
-        if waste.command:
-            yield line("  ", paint(waste.command, "cyan"))
-    if footnotes := " ".join(cost_rows.waste_footnotes(report)):
-        yield from ["", *wrapped(footnotes, out)]
+    for headline, findings, footnotes in cost_rows.sections(report):
+        yield from ["", paint(headline, "yellow" if findings else "green", bold=True)]
+        for waste in findings:
+            price = paint(f"{cost_rows.waste_price(waste)}: ", bold=True)
+            yield from ["", *wrapped(cost_rows.waste_sentences(waste), out, price)]
+            if waste.command:
+                yield line("  ", paint(waste.command, "cyan"))
+        if footnotes:
+            yield from ["", *wrapped(footnotes, out)]
     if report.notes:
         yield from ["", *note_lines(report.notes, out)]
 

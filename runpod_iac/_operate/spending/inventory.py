@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from collections import defaultdict
 from collections.abc import Collection, Iterator
 from functools import cached_property
 from typing import NamedTuple
@@ -16,7 +17,8 @@ from runpod_iac._kinds.capabilities import Cost, Inspectable, product_of
 from runpod_iac._live.account import Account
 from runpod_iac._operate.costs import cost_as
 from runpod_iac._operate.spending.owners import Owner, holders
-from runpod_iac._operate.spending.stages import Stages
+from runpod_iac._operate.spending.stages import Stage, Stages
+from runpod_iac._plan import others
 from runpod_iac._plan.usage import linked_ids
 from runpod_iac._workers import Workers
 
@@ -58,6 +60,7 @@ class Inventory:
         self.unlisted: set[Kind] = set()
         self._api = api
         self._stages = stages
+        self._inspected: dict[str, set[str]] = {}
         self._account = account = Account()
         with Workers(len(BILLED)) as pool:
             for kind, listing in {kind: pool.submit(kind.list, api) for kind in BILLED}.items():
@@ -90,29 +93,63 @@ class Inventory:
     def borrowed(self) -> set[str]:
         """The ids of what a stack names as `existing`."""
         resources = (each for stack in self._stages.stacks() for each in stack.resources.values())
-        return {
-            live.id for each in resources if each.existing for live in self._account.look_up(each.kind, each.existing)
-        }
+        named = (self._account.look_up(each.kind, each.existing) for each in resources if each.existing)
+        # A neighbour's file is out of reach, but its state knows what it has borrowed.
+        states = (stage.state for stage in self._stages.found if not stage.state.is_empty)
+        return {live.id for found in named for live in found}.union(*((s.borrowed or {}).values() for s in states))
+
+    def other_owner(self, id: str, stage: Stage) -> others.Owner | None:
+        """Another state that holds what this stage holds, as the delete gate would be told."""
+        for other in self._holding[id]:
+            if other is not stage:
+                return others.Owner(other.name, other.state.stack)
+        heir = stage.state.handed_over.get(id)
+        is_in_sight = any(other.state.stack == heir for other in self._stages.found) if heir else True
+        return None if is_in_sight else others.Owner("", heir, is_presumed=True)
+
+    @cached_property
+    def _holding(self) -> dict[str, list[Stage]]:
+        found = defaultdict(list)
+        for stage in self._stages.found:
+            for entry in stage.state.entries():
+                found[entry.record.id].append(stage)
+        return found
+
+    def is_used_outside(self, id: str, stage: Stage) -> bool:
+        """Whether something that this stage does not hold borrows the object or links to it, or that is not known."""
+        found = self.objects.get(id)
+        if id in self.borrowed or not found:
+            return id in self.borrowed
+        if not (using := _kinds_that_use(found.kind)):
+            return False
+        outside = (each for each in self.objects.values() if not (each.owner and each.owner.stage is stage))
+        used = self._linked_by([each for each in outside if each.kind in using], {id})
+        return bool(using & self.unlisted) or used is None or id in used
 
     def in_use(self, kind: Kind) -> set[str] | None:
         """The ids that something links to, of this kind at least. None if that cannot be told."""
-        using = {each for each in BILLED if any(spec.link == kind.name for spec in each.sent_fields)}
+        using = _kinds_that_use(kind)
         if using & self.unlisted:
             return None
-        ids, users = (
-            set(self._account.objects[kind.name]),
-            [each for each in self.objects.values() if each.kind in using],
-        )
+        ids = set(self._account.objects[kind.name])
+        used = {*self._used_by_tasks(), *self.borrowed}
+        linked = self._linked_by([each for each in self.objects.values() if each.kind in using], ids - used)
+        return None if linked is None else used | linked
+
+    def _linked_by(self, users: list[Found], ids: set[str]) -> set[str] | None:
+        """What the users link to, among these ids at least. None if that cannot be told."""
         used = {id for user in users for id in _linked(user, ids)}
-        used.update(() if ids <= used else self._used_by_tasks())
         # A listing does not show what these link to.
         hiding = [] if ids <= used else [(each.kind, each.live) for each in users if isinstance(each.kind, Inspectable)]
         if len(hiding) > MOST_READ_SINGLY:
             return None
         try:
-            return used.union(*(linked_ids(user, user.inspect(self._api, live)) for user, live in hiding))
+            for kind, live in hiding:
+                if live.id not in self._inspected:
+                    self._inspected[live.id] = set(linked_ids(kind, kind.inspect(self._api, live)))
         except ApiError:
             return None
+        return used.union(*(self._inspected[live.id] for _, live in hiding))
 
     def _used_by_tasks(self) -> Iterator[str]:
         """A task mounts its volumes only while it runs."""
@@ -120,6 +157,10 @@ class Inventory:
             held = stage.state.resources
             for task in stage.stack.tasks.values() if held and stage.stack else ():
                 yield from (held[address].id for address in task.needs if address in held)
+
+
+def _kinds_that_use(kind: Kind) -> set[Kind]:
+    return {each for each in BILLED if any(spec.link == kind.name for spec in each.sent_fields)}
 
 
 def _linked(found: Found, ids: Collection[str]) -> Iterator[str]:

@@ -59,10 +59,6 @@ class Report:
     def cents(self) -> int:
         return sum(self.days.values())
 
-    @property
-    def monthly_waste(self) -> float:
-        return round(sum(each.monthly_cost or 0 for each in self.waste), 2)
-
 
 def period_since(text: str, now: float) -> Period:
     """Whole days in UTC, or whole hours for a short period."""
@@ -124,13 +120,15 @@ def _notes(stages: Stages, inventory: Inventory, bill: Bill, items: list[Item]) 
         yield '"Not itemised" is the difference between Runpod\'s total and the charges that it lists by object.'
     if any(item.deleted and not item.stage for item in items):
         yield (
-            "The bill has only the id of a deleted object. One that no state remembers may have been unmanaged, or "
-            "may have been deleted by the first release of rpctl, which kept no ids."
+            "The bill has only the id of a deleted object. One that no state remembers may have been someone else's, "
+            "or may have been deleted by the first release of rpctl, which kept no ids."
         )
     if not stages.stack:
-        yield "There is no stack file here, so what a stack manages counts as unmanaged. Point to yours with -f."
+        yield "There is no stack file here, so the owner of what a stack manages is unknown. Point to yours with -f."
     for reason in stages.unread:
-        yield f"{reason} What it holds counts as unmanaged, so nothing unmanaged is called waste."
+        yield f"{reason} The owner of what it holds is unknown."
+    if stages.lacks_a_known_state:
+        yield "While a state cannot be read, what has no known owner is only listed on the bill."
 
 
 def _dearest(objects: list[Found]) -> str:

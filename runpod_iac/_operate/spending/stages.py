@@ -1,32 +1,31 @@
-"""Every state that can be found from here: each stage of this stack, and of the stacks that are kept beside it."""
+"""Every state that can be found from here: each stage of this stack, and of its neighbours."""
 
 from __future__ import annotations
 
 import contextvars
 import os
-import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
 from attrs import define, evolve, field
 
 from runpod_iac import _advice as advice
+from runpod_iac._engine.others import OtherState, VisibleStates
 from runpod_iac._engine.session import Session, sandbox_folder
+from runpod_iac._engine.stack_files import file_of, is_same_file
 from runpod_iac._engine.undeclared import load_undeclared
-from runpod_iac._errors import RpctlError, StackError, StateError
+from runpod_iac._errors import RpctlError, StackError
 from runpod_iac._redaction import masker
 from runpod_iac._stack.loader import NAMES_ONLY, load
 from runpod_iac._stack.model import DEFAULT_STAGE, Stack
 from runpod_iac._state.document import State
-from runpod_iac._state.local import LocalStore
+from runpod_iac._state.local import FOLDER, LocalStore
 from runpod_iac._state.places import LOCAL
-from runpod_iac._state.state_file import parse_state
 from runpod_iac._state.store import Store
 
 _ANY_STAGE = evolve(NAMES_ONLY, stage=False)
-_LOCAL_STATE = re.compile(r"(.+)\.([\w-]+)\.state\.json")
 
 
 @define(eq=False, slots=False)
@@ -37,7 +36,8 @@ class Stage:
     name: str
     state: State = field(repr=False)
     store: Store
-    place: str
+    place: str | None
+    """None for a stack that is known only through `[remote]`."""
     file: Path | None
     """Its stack file. None for a stack of another folder."""
 
@@ -84,78 +84,66 @@ class Stages:
     """Reads the states once, with no lock. The stack's own store must answer; any other trouble is in `unread`."""
 
     def __init__(self, session: Session) -> None:
-        self.found: list[Stage] = []
-        self.unread: list[str] = []
-        """Why some state could not be read. What it holds cannot be told from what is unmanaged."""
         self.session = session
-        self._seen: set[str] = set()
         has_file = bool(session.settings.file or session.settings.state) or os.path.lexists(session.path)
         self.stack = session.load(_ANY_STAGE) if has_file else None
         if self.stack:
-            self._read_own(self.stack)
-        self._if_possible(self._read_folder)
+            session.store(self.stack).read()
+        variants = self._variants()
+        remotes = {remote: partial(session.remote_store, each, remote) for each in variants for remote in each.remotes}
+        visible = VisibleStates(partial(self._places, variants), remotes.items(), destroyed=True)
+        states = list(visible.stages)
+        lacks_own = bool(visible.unread)
+        states += visible.neighbours
+        self.found = [self._stage(each, each.state) for each in states if each.state]
+        # A bucket may hold other JSON beside the states.
+        damaged = [each for each in states if not each.state and (self._file_of(each) or b'"serial"' in each.data)]
+        self.unread = [*visible.unread, *(each.problem for each in damaged)]
+        """Why some state could not be read. What it holds has an unknown owner."""
+        self.lacks_a_known_state = lacks_own or bool(damaged)
+        """A state that is known to exist is among them, so what seems to have no owner is probably in it."""
         entries = [entry for stage in self.found for entry in stage.state.mentioned()]
         names = [name for stage in self.found for name in (stage.name, stage.state.stack)]
         masker.current().learn(names=[*names, *(name for each in entries for name in (each.address, each.record.id))])
 
-    def _read_own(self, stack: Stack) -> None:
-        session = self.session
-        places = {session.state_place(stack): stack}
-        self._read(session.store(stack), session.state_place(stack), session.path)
-        if session.settings.sandbox:
-            return
-        # A stage can keep its state in a place of its own.
-        for name in [DEFAULT_STAGE, *stack.stages]:
+    def _variants(self) -> list[Stack]:
+        """The stack as each stage has it, since a stage can name a place and remotes of its own."""
+        if not self.stack:
+            return []
+        variants = [self.stack]
+        for name in [DEFAULT_STAGE, *self.stack.stages]:
             with suppress(RpctlError):
-                other = _load(session, session.path, name)
-                places.setdefault(other.state or LOCAL, other)
-        for place in stack.state_places:
-            places.setdefault(place, stack)
-        for place in list(places)[1:]:
-            self._if_possible(self._read_place, places[place], place)
-        for place, owner in places.items():
-            # Credentials may reach this stack's state and no other.
-            with suppress(RpctlError):
-                for name, store in session.store(owner, place).neighbours(destroyed=True):
-                    self._if_possible(self._read_stage, name, store, place, None)
+                variants.append(_load(self.session, self.session.path, name))
+        return variants
 
-    def _read_place(self, stack: Stack, place: str) -> None:
-        self._read(self.session.store(stack, place), place, self.session.path)
+    def _places(self, variants: list[Stack]) -> Iterator[tuple[str, Store]]:
+        session, path = self.session, self.session.path
+        if self.stack and not session.settings.sandbox:
+            places = {session.state_place(self.stack): self.stack}
+            for each in variants:
+                for place in [each.state or LOCAL, *each.state_places]:
+                    places.setdefault(place, each)
+            for place, stack in places.items():
+                with suppress(RpctlError):
+                    yield from [(place, session.store(stack, place))] if place != LOCAL else []
+        folder = sandbox_folder(path) if session.settings.sandbox else path.parent / FOLDER
+        yield LOCAL, LocalStore(folder, path.stem, DEFAULT_STAGE)
 
-    def _read_folder(self) -> None:
-        """The local states of every stack file in this folder."""
+    def _stage(self, other: OtherState, state: State) -> Stage:
+        return Stage(self.session, other.stage, state, other.store, other.place, self._file_of(other))
+
+    def _file_of(self, other: OtherState) -> Path | None:
         path = self.session.path
-        folder = sandbox_folder(path) if self.session.settings.sandbox else path.parent / ".rpctl"
-        for stem in sorted(set(_stems_in(folder))):
-            file = path if stem == path.stem else path.with_name(f"{stem}.toml")
-            self._read(LocalStore(folder, stem, DEFAULT_STAGE), LOCAL, file if file.is_file() else None)
-
-    def _read(self, any_store: Store, place: str, file: Path | None) -> None:
-        for name, store in any_store.stages(destroyed=True).items():
-            self._read_stage(name, store, place, file)
-
-    def _read_stage(self, name: str, store: Store, place: str, file: Path | None) -> None:
-        if store.location in self._seen or (data := store.read()) is None:
-            return
-        self._seen.add(store.location)
-        try:
-            self.found.append(Stage(self.session, name, parse_state(data, store), store, place, file))
-        except StateError as error:
-            # A bucket may hold other JSON beside the states.
-            if file or b'"serial"' in data:
-                self.unread.append(error.message)
-
-    def _if_possible(self, read: Callable[..., None], *arguments: object) -> None:
-        try:
-            read(*arguments)
-        except RpctlError as error:
-            self.unread.append(error.message)
+        if other.place == LOCAL:
+            file = path.with_name(f"{other.store.stack}.toml") if other.is_neighbour else path
+            return file if file.is_file() else None
+        if other.is_neighbour:
+            return None
+        # A copy of a stack file finds the original's state by its name, and may not destroy what is in it.
+        writer = file_of(other.state, path) if other.state and not other.state.is_empty else None
+        return None if writer and not is_same_file(writer, path) else path
 
     def stacks(self) -> Iterable[Stack]:
         """What the stack files say, for each stage that has something on Runpod."""
         loaded = (stage.stack for stage in self.found if not stage.state.is_empty)
         return [stack for stack in (self.stack, *loaded) if stack]
-
-
-def _stems_in(folder: Path) -> Iterator[str]:
-    return (found[1] for path in folder.glob("*.state.json") if (found := _LOCAL_STATE.fullmatch(path.name)))

@@ -1,4 +1,4 @@
-"""What goes on costing money and seems to do nothing, each with the command that ends it."""
+"""What goes on costing money and seems to do nothing, with the command that ends it where one can be given."""
 
 from __future__ import annotations
 
@@ -70,7 +70,7 @@ class Finder:
                 by_stage[each.owner.stage].append(each)
         left = [stage for stage in self._stages.found if self._is_short_lived(stage, by_stage[stage])]
         rest = [each for each in self._inventory.objects.values() if self._is_judged(each, left)]
-        found = [_stage_waste(stage, by_stage[stage], self._now) for stage in left]
+        found = [_stage_waste(stage, by_stage[stage], self._inventory, self._now) for stage in left]
         found += [*self._machines(rest), *self._storage(rest), *self._idle_workers(rest)]
         return sorted(found, key=lambda each: (-(each.monthly_cost or 0), each.stage or "", each.address or ""))
 
@@ -91,7 +91,7 @@ class Finder:
         if not found.live.is_understood:
             return False
         if not (owner := found.owner):
-            return not self._stages.unread and found.live.id not in self._inventory.borrowed
+            return not self._stages.lacks_a_known_state and found.live.id not in self._inventory.borrowed
         # A task's pod, a canary and a replaced object share an address with something that must stay.
         current = owner.stage.state.resources.get(owner.address)
         return bool(current and current.id == found.live.id) and owner.stage not in left
@@ -141,8 +141,8 @@ class Finder:
                 path = BILLED[each.kind].reserve_path
                 workers, since = each.live.values[path], day_of(max(self._since, created_at(each.live) or 0))
                 message = f"keeps {workers} worker{'s' * (workers != 1)} on, and Runpod counts no request since {since}"
-                fix = f"set {path} = 0 and apply" if each.owner else "set its active workers to 0 in Runpod's console"
-                yield self._waste(each, "idle", message, f"To keep it and pay only for requests, {fix}.")
+                fix = f"To keep it and pay only for requests, set {path} = 0 and apply." if each.owner else ""
+                yield self._waste(each, "idle", message, fix)
 
     def _requests(self, found: Found) -> float | ApiError:
         try:
@@ -153,7 +153,7 @@ class Finder:
 
     def _waste(self, found: Found, reason: str, message: str, remedy: str = "") -> Waste:
         live, owner = found.live, found.owner
-        ending = endings.of_object(found, None if self._stages.session.settings.sandbox else self._api.origin)
+        ending = endings.of_object(found, self._inventory)
         where = (owner.stage.state.stack, owner.stage.name, owner.address) if owner else (None, None, None)
         remedy = f"{remedy} {ending.remedy}".strip()
         return Waste(
@@ -161,7 +161,7 @@ class Finder:
         )
 
 
-def _stage_waste(stage: Stage, objects: list[Found], now: float) -> Waste:
+def _stage_waste(stage: Stage, objects: list[Found], inventory: Inventory, now: float) -> Waste:
     message = "is named like a preview or dev stage"
     for last in stage.state.history[-1:]:
         days = int((now - (moment_of(last.time) or now)) // DAY)
@@ -171,5 +171,10 @@ def _stage_waste(stage: Stage, objects: list[Found], now: float) -> Waste:
     costs = [each.monthly for each in objects]
     monthly = round(sum(filter(None, costs)), 2) if costs and None not in costs else None
     return Waste(
-        "stage", message, monthly, *endings.of_stage(stage, objects), stack=stage.state.stack, stage=stage.name
+        "stage",
+        message,
+        monthly,
+        *endings.of_stage(stage, objects, inventory),
+        stack=stage.state.stack,
+        stage=stage.name,
     )

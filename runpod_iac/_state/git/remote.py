@@ -24,7 +24,7 @@ from runpod_iac._clock import Clock
 from runpod_iac._errors import StateError
 from runpod_iac._polling import Poller
 from runpod_iac._state.git import program, refusals
-from runpod_iac._state.git.address import without_credentials
+from runpod_iac._state.git.address import is_url, without_credentials
 from runpod_iac._state.git.checkout import ALIAS, Checkout
 
 ATTEMPTS = 3
@@ -101,6 +101,11 @@ class Remote:
         with self.opened(), self._fetching.setdefault(patterns, threading.Lock()):
             for is_last in self.attempts():
                 done = self._run(*_FETCH, "--stdin", ALIAS, data=refspecs.encode(), seconds=seconds)
+                if "mismatched algorithms" in done.err and is_url(self._name_or_url):
+                    # Only the remote can tell which hash it uses. Nothing has been fetched or committed yet.
+                    self.checkout.object_format = "sha256"
+                    self._write_config(Path(self._environ["GIT_DIR"]))
+                    done = self._run(*_FETCH, "--stdin", ALIAS, data=refspecs.encode(), seconds=seconds)
                 if done.code == 0:
                     break
                 if not (error := self._read_error(done)).may_pass or is_last:
@@ -169,14 +174,12 @@ class Remote:
 
     def _make_scratch(self) -> dict[str, str]:
         checkout, scratch = self.checkout, None
-        is_sha256 = checkout.object_format == "sha256"
-        config = f"[core]\nbare = true\nrepositoryFormatVersion = {int(is_sha256)}\n"
         try:
             scratch = Path(tempfile.mkdtemp(prefix="rpctl-git-")).absolute()
             for folder in ("objects", "refs"):
                 (scratch / folder).mkdir()
             (scratch / "HEAD").write_bytes(b"ref: refs/heads/unused\n")
-            (scratch / "config").write_text(config + ("[extensions]\nobjectFormat = sha256\n" if is_sha256 else ""))
+            self._write_config(scratch)
             return checkout.environment_for(scratch)
         except BaseException as error:
             if scratch:
@@ -184,6 +187,11 @@ class Remote:
             if isinstance(error, OSError):
                 raise _scratch_error(str(error)) from error
             raise
+
+    def _write_config(self, scratch: Path) -> None:
+        is_sha256 = self.checkout.object_format == "sha256"
+        config = f"[core]\nbare = true\nrepositoryFormatVersion = {int(is_sha256)}\n"
+        (scratch / "config").write_text(config + ("[extensions]\nobjectFormat = sha256\n" if is_sha256 else ""))
 
     def _files(self, trees: Collection[str]) -> dict[str, dict[str, bytes]]:
         """The files of each tree. Two processes read them all, however many stages there are."""
