@@ -52,14 +52,14 @@ class _Clone:
 
 
 def _crowd(origin: Origin, released: Origin) -> None:
-    """The neighbours are copies of the stack with other ids and files. The previews are as the last release left them."""
+    """The neighbours are the stack with other ids and files. The previews are as the last release left them."""
     released.restore_released()
     preview, own = released.files("refs/rpctl/app/pr-7/state"), origin.files("refs/rpctl/bench/default/state")
     commits = {}
     for number in range(NEIGHBOURS):
         name = b'"team%d"' % number
         commits[f"refs/rpctl/team{number}/default/state"] = {
-            path: re.sub(rb'"(id|path|copy|file)": "', rb'\g<0>n%d' % number, data).replace(b'"bench"', name)
+            path: re.sub(rb'"(id|path|copy|file)": "', rb"\g<0>n%d" % number, data).replace(b'"bench"', name)
             for path, data in own.items()
         }
     for number in range(PREVIEWS):

@@ -8,6 +8,7 @@ import pytest
 from runpod_iac._errors import StateError
 from tests.apply.stacks import APPLY, TEMPLATES, endpoint, template
 from tests.support.git import git
+from tests.support.s3 import new_bucket
 
 TABLES = template() + endpoint(depends_on=["template.base"])
 IN_GIT = '[stack]\nname = "app"\nstate = "git"\n'
@@ -39,8 +40,6 @@ def delete_state(request, world):
         world.write(IN_GIT + TABLES)
         return lambda: git(origin.path, "update-ref", "-d", "refs/rpctl/app/default/state")
     if request.param == "s3":
-        from tests.support.s3 import new_bucket
-
         s3 = new_bucket(request.getfixturevalue("s3_server")("moto"))
         world.env(**s3.environ)
         world.write(f'[stack]\nname = "app"\nstate = "{s3.url}"\n' + TABLES)

@@ -8,6 +8,7 @@ import pytest
 from runpod_iac._errors import RpctlError
 from runpod_iac._state.places import open_store, open_to_read
 from tests.support.git import basic, git, new_origin
+from tests.support.s3 import new_bucket
 
 TOKEN = "MARKERtoken0123"
 
@@ -112,8 +113,6 @@ def opener(request, tmp_path):
         with new_origin(tmp_path, "path") as origin:
             yield at("git", origin.folder, {})
     elif request.param == "s3":
-        from tests.support.s3 import new_bucket
-
         s3 = new_bucket(request.getfixturevalue("s3_server")("moto"))
         yield at(s3.url, tmp_path, s3.environ)
     else:

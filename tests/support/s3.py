@@ -58,6 +58,9 @@ class S3:
     def put(self, key, data):
         self.client.put_object(Bucket=self.bucket, Key=f"{self.prefix}/{key}", Body=data)
 
+    def delete(self, key):
+        self.client.delete_object(Bucket=self.bucket, Key=f"{self.prefix}/{key}")
+
     def keys(self):
         listed = self.client.list_objects_v2(Bucket=self.bucket).get("Contents", [])
         return sorted(entry["Key"].removeprefix(f"{self.prefix}/") for entry in listed)
