@@ -1,12 +1,15 @@
+import compileall
+import gc
 import os
 import signal
+import tempfile
 
 import pytest
 from hypothesis import HealthCheck, settings
 
 pytest.register_assert_rewrite("tests.support")
 
-from tests.support import registries  # noqa: E402
+from tests.support import quick_run, registries  # noqa: E402
 from tests.support.startup import loopback_only  # noqa: E402
 from tests.support.wheels import use_wheels  # noqa: E402
 
@@ -28,15 +31,33 @@ _PREFIXES = ("RUNPOD_", "RPCTL_", "AWS_", "GITHUB_", "SSL_CERT_")
 _NAMES = ("NO_COLOR", "FORCE_COLOR", "CURL_CA_BUNDLE", "REQUESTS_CA_BUNDLE", "DOCKER_CONFIG")
 
 
+def pytest_configure(config):
+    config.pluginmanager.register(quick_run)
+    if not hasattr(config, "workerinput"):
+        # Many tests start rpctl as a process. With PYTHONDONTWRITEBYTECODE set, each would compile it again.
+        compileall.compile_dir(config.rootpath / "runpod_iac", quiet=2)
+
+
+def pytest_collection_finish():
+    # The modules and the collected tests live until the end, so the garbage collector need not walk them again.
+    gc.freeze()
+
+
+@pytest.fixture(scope="session")
+def homes(tmp_path_factory):
+    return tmp_path_factory.mktemp("homes")
+
+
 @pytest.fixture(autouse=True)
-def isolated(monkeypatch, tmp_path_factory):
+def isolated(monkeypatch, homes):
     """No test sees the developer's keys and settings."""
     for name in list(os.environ):
         if name.startswith(_PREFIXES) or name in _NAMES or name.lower().endswith("_proxy"):
             monkeypatch.delenv(name)
     # uv is native code, which the guard on sockets cannot reach, so it is told to use no index.
     use_wheels(monkeypatch)
-    monkeypatch.setenv("HOME", str(tmp_path_factory.mktemp("home")))
+    # pytest's own `mktemp` lists every earlier test's folder to number the next one.
+    monkeypatch.setenv("HOME", tempfile.mkdtemp(dir=homes))
 
 
 @pytest.fixture

@@ -386,6 +386,7 @@ def test_any_next_run_deletes_it_first_even_with_a_full_quota_protection_or_a_us
     assert_all_tracked(rig)
 
 
+@pytest.mark.sampled(1)
 @pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")
 @pytest.mark.parametrize("signals", [["SIGKILL"], ["SIGINT", "SIGINT"]])
 def test_a_real_process_that_is_killed_or_stopped_at_once(rig, processes, signals):

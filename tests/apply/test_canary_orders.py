@@ -33,6 +33,7 @@ def random_stacks(seed):
     return before, after, rng.randrange(4)
 
 
+@pytest.mark.sampled(7)
 @pytest.mark.parametrize("seed", range(25))
 def test_a_random_plan(rig, seed):
     rig.skip_wire_checks()

@@ -17,6 +17,7 @@ def stack(tag, **fields):
     return guarded(image=image, **fields) + guarded("second", image=image) + endpoint("plain", image=image)
 
 
+@pytest.mark.sampled(2)
 @pytest.mark.parametrize("fault", FAULTS)
 @pytest.mark.parametrize(
     ("tag", "flags"),

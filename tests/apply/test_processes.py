@@ -117,6 +117,7 @@ def test_of_two_applies_at_once_one_is_refused_or_waits(rig, processes):
     assert_all_tracked(rig)
 
 
+@pytest.mark.slow
 def test_sigterm_and_kill_during_a_wait_against_the_sandbox_process(rig, processes):
     rig.write("pod_start = 1000\n", "slow.toml")
     rig.write(CHAIN)

@@ -38,6 +38,7 @@ def assert_deployed_once(rig, s3):
     assert not state.get("pending") and not state.get("retired")
 
 
+@pytest.mark.slow
 def test_eight_racing_processes_create_each_resource_once(rig, s3, processes):
     # Eight interpreters that start at once can starve a holder of a short lease.
     racers = [processes.start(*WAITING, folder=checkout(rig, f"ci{n}"), RPCTL_LEASE_SECONDS="15") for n in range(8)]
@@ -48,6 +49,7 @@ def test_eight_racing_processes_create_each_resource_once(rig, s3, processes):
     assert_deployed_once(rig, s3)
 
 
+@pytest.mark.slow
 def test_a_killed_holder_is_finished_from_another_folder(rig, s3, processes):
     create = processes.hold("POST", ENDPOINTS)
     holder = processes.start(*APPLY)
@@ -59,6 +61,7 @@ def test_a_killed_holder_is_finished_from_another_folder(rig, s3, processes):
     assert_deployed_once(rig, s3)
 
 
+@pytest.mark.slow
 def test_a_stalled_holder_that_wakes_writes_nothing_and_exits_4(rig, s3, processes):
     create = processes.hold("POST", TEMPLATES)
     stalled = processes.start(*APPLY)

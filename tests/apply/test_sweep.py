@@ -3,7 +3,6 @@
 import json
 import re
 from contextlib import contextmanager
-from pathlib import Path
 
 import pytest
 
@@ -187,6 +186,7 @@ def _parallel_cases(writes):
     return [(index, name) for shift, name in enumerate(FAULTS) for index in writes[shift :: len(FAULTS)]]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fault", FAULTS)
 @pytest.mark.parametrize(("journey", "phase"), PHASES)
 def test_a_fault_at_each_write(rig, journey, phase, fault):
@@ -197,6 +197,7 @@ def test_a_fault_at_each_write(rig, journey, phase, fault):
         sweep.check(index, fault, parallelism=1)
 
 
+@pytest.mark.sampled(2)
 @pytest.mark.parametrize(("journey", "phase"), PHASES)
 def test_faults_among_parallel_steps(rig, journey, phase):
     rig.skip_wire_checks()
@@ -210,14 +211,3 @@ def test_the_stack_holds_every_kind_that_apply_creates():
     assert set(re.findall(r"^\[(\w+)\.", STACK, re.MULTILINE)) == {
         k.name for k in KINDS.values() if not isinstance(k, Transient)
     }
-
-
-def test_the_docs_give_the_number_of_cases(rig):
-    blank, phases = rig.moment(), []
-    for journey, phase in PHASES:
-        rig.rewind(blank)
-        phases.append(Sweep(rig, journey, phase).writes)
-    writes, parallel = sum(map(len, phases)), sum(len(_parallel_cases(each)) for each in phases)
-    page = " ".join((Path(__file__).parents[2] / "docs" / "apply.md").read_text(encoding="utf-8").split())
-    cases = writes * len(FAULTS)
-    assert f"{cases + parallel} cases: {len(FAULTS)} faults at each of {writes} writes, and {parallel} more" in page

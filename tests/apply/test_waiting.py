@@ -60,6 +60,7 @@ def test_a_signal_during_a_wait_rolls_back(rig, number):
     assert result.err.endswith("Error: Interrupted.\nChanges rolled back.\n")
 
 
+@pytest.mark.sampled(1)
 @pytest.mark.parametrize("size", [3, 300])
 def test_the_state_is_saved_as_often_for_a_large_stack_as_for_a_small_one(rig, size):
     saves, write = [], LocalStore.write

@@ -54,6 +54,7 @@ def shell(world):
         yield made
 
 
+@pytest.mark.sampled(1)
 @pytest.mark.parametrize("redirect", ["2>&-", "<&- >&- 2>&-", ">/dev/full 2>/dev/full"])
 def test_a_failed_apply_that_leaves_a_volume_exits_4(world, shell, redirect):
     world.write(VOLUME + ENDPOINT + 'depends_on = ["volume.data"]')
@@ -83,6 +84,7 @@ def test_a_closed_pipe_does_not_stop_an_apply(world, shell):
     assert world.changes() == {}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("timeout", "number", "code"), [("1s", None, 124), ("1h", signal.SIGTERM, 130)])
 def test_a_task_ends_with_its_output_unread_and_a_late_reader_loses_nothing(world, shell, timeout, number, code):
     world.write(task("sleep 3000", f'timeout = "{timeout}"'))
@@ -125,6 +127,7 @@ def test_output_that_a_full_disk_lost_is_reported(shell):
     assert process.returncode == 1
 
 
+@pytest.mark.sampled(1)
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
 def test_a_signal_ends_a_plan_whose_requests_hang(world, shell, number):
     world.write(ENDPOINT)

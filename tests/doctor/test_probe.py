@@ -172,6 +172,7 @@ def test_what_cannot_be_deleted_is_named_now_and_by_later_runs(world):
     assert left in world.all("secret")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGKILL])
 def test_a_signal_during_a_create(world, bystanders, number):
     started = threading.Event()

@@ -1,3 +1,5 @@
+import pytest
+
 from tests.support.stacks import POD, VOLUME, fields, rewriting
 from tests.support.world import problem, refuse
 
@@ -139,6 +141,7 @@ def test_a_protected_pod_that_never_started_can_be_fixed_in_place(world):
     assert (world.one("pod")["id"], world.one("pod")["status"]) == (first, "RUNNING")
 
 
+@pytest.mark.slow
 def test_the_pod_of_a_lost_create_is_found_however_runpod_spells_it(world):
     def lost(request, forward):
         forward()

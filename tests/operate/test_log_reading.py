@@ -138,6 +138,7 @@ def test_a_failure_report_falls_back_to_the_next_log_and_then_to_the_host():
     assert last_lines(api, "/v2/a") == []
 
 
+@pytest.mark.slow
 def test_a_failure_report_ends_on_an_interrupt_and_without_an_answer():
     stop, over = threading.Event(), threading.Event()
     api = client(lambda request: stop.set() or (over.wait() and stream()))

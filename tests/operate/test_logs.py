@@ -96,6 +96,7 @@ def test_with_no_backfill_a_reconnect_starts_where_the_first_connection_did(worl
     assert ["since" in each.url.params for each in requests[:2]] == [False, True]
 
 
+@pytest.mark.slow
 def test_follow_picks_up_new_workers_and_keeps_within_the_rate_limit(world):
     world.deploy(ENDPOINT)
     fleets = [["w1"], *[["w1", "w2", "w3", "w4"]] * 30, ["w2"], ["w1"]]
@@ -136,6 +137,7 @@ def test_ctrl_c_ends_a_follow_on_an_open_connection(world, start):
     assert running.end(signal.SIGINT) == 0
 
 
+@pytest.mark.slow
 def test_an_empty_log_is_said_to_be_empty_and_the_network_is_not_blamed(world):
     world.deploy(POD)
 

@@ -11,6 +11,7 @@ def health(world):
     return row["health"], row["detail"]
 
 
+@pytest.mark.sampled(4)
 @pytest.mark.parametrize("seconds", [20, 40, 4000])
 @pytest.mark.parametrize(
     ("word", "expected"),

@@ -91,6 +91,7 @@ def slept(tmp_path):
     return [int(seconds) for seconds in (tmp_path / "bin" / "sleeps").read_text().split() if seconds != "3600"]
 
 
+@pytest.mark.sampled(1)
 @pytest.mark.parametrize("client", CLIENTS)
 def test_the_pod_removes_itself_with_its_own_key(world, alone, tmp_path, client):
     seen = removals(world)
@@ -118,6 +119,7 @@ def test_the_pod_enforces_its_timeout(world, alone, tmp_path):
     assert {20, 35} <= set(slept(tmp_path))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("client", CLIENTS)
 def test_a_refused_delete_is_tried_again_and_then_the_pod_stops_within_a_minute(world, alone, tmp_path, client):
     def only_stop(request, forward):
@@ -154,6 +156,7 @@ def test_a_living_rpctl_reads_the_exit_code_and_removes_the_pod_first(world, hos
     assert "Warning" not in running.text
 
 
+@pytest.mark.slow
 def test_a_living_rpctl_reports_the_scripts_timeout(world, host):
     running = host("trap 'echo saved; exit' TERM; sleep 900 & wait", extra='timeout = "1s"', speed=1)
     assert (running.end(), world.all("pod")) == (124, [])

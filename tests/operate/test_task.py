@@ -118,6 +118,7 @@ def test_what_can_be_known_is_refused_before_a_pod_is_made(world, stack, said):
     assert said in world.refused("run", "task.train")
 
 
+@pytest.mark.slow
 def test_timeout_counts_from_the_start_of_the_command(world):
     world.settings.pod_start = 70
     world.write(task("sleep 50", 'timeout = "1m"'))
@@ -126,6 +127,7 @@ def test_timeout_counts_from_the_start_of_the_command(world):
     assert run(world).code == 124
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("image", "said"),
     [("fatal", "ended as ERROR"), ("unpullable", "ended as EXITED"), ("crash", "never began"), ("stuck", "is still")],
@@ -199,6 +201,7 @@ def test_the_work_of_an_unfinished_apply_is_not_lost(world):
     assert world.state()["resources"]["endpoint.api"]["id"] == world.one("endpoint")["id"]
 
 
+@pytest.mark.sampled(1)
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_a_signal_removes_the_pod(world, start, number):
     world.write(task("sleep 5000"))
@@ -207,6 +210,7 @@ def test_a_signal_removes_the_pod(world, start, number):
     assert (running.end(number), world.all("pod")) == (130, [])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
 def test_the_create_is_written_ahead(world, start, number):
     world.write(task("sleep 5000"))
@@ -226,6 +230,7 @@ def test_the_create_is_written_ahead(world, start, number):
     assert world.all("pod") == []
 
 
+@pytest.mark.slow
 def test_running_tasks_hold_no_lock(world, start):
     world.write(ENDPOINT + task("sleep 5000"))
     both = [start("run", "task.train") for _ in range(2)]

@@ -30,6 +30,7 @@ def test_a_script_runs_under_the_wrapper(world):
     assert run(world).code == 4
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "answer",
     [
@@ -85,6 +86,7 @@ def test_a_task_that_cannot_be_seen_at_all_is_left_to_remove_itself(world):
     assert world.all("pod") == []
 
 
+@pytest.mark.slow
 def test_a_connection_that_has_gone_stale_does_not_lose_the_exit_code(world):
     world.patch.setattr(task_watch, "_SECONDS_BEFORE_RENEWING", 0.2)
     world.write(task("sleep 5000"))
@@ -99,6 +101,7 @@ def test_a_connection_that_has_gone_stale_does_not_lose_the_exit_code(world):
     assert run(world)[:2] == (6, "one\ntwo\n")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("lines", [["RPCTL_TASK_START $T"], ["the start is not in the log"]])
 def test_rpctl_enforces_a_timeout_that_the_pod_does_not(world, lines):
     world.write(task("sleep 5000", 'timeout = "10s"', image="acme/bare:v1"))
@@ -106,6 +109,7 @@ def test_rpctl_enforces_a_timeout_that_the_pod_does_not(world, lines):
     assert run(world).code == 124
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("extra", "number", "code"), [('timeout = "2s"', None, 124), ("", signal.SIGTERM, 130)])
 def test_a_timeout_and_a_signal_work_while_nobody_reads_the_output(world, extra, number, code):
     world.settings.pod_start = 0

@@ -125,6 +125,7 @@ def has_ended(pid_file):
 needs_proc = pytest.mark.skipif(not Path("/proc/self/stat").exists(), reason="a pod runs Linux")
 
 
+@pytest.mark.sampled(1)
 @needs_proc
 def test_a_timeout_lets_the_command_save_its_work(boot):
     output, code = boot("trap 'echo saved; exit 0' TERM; sleep 900 & wait", timeout=4)
@@ -132,6 +133,7 @@ def test_a_timeout_lets_the_command_save_its_work(boot):
     assert boot("echo again")[1] == TIMED_OUT
 
 
+@pytest.mark.slow
 @needs_proc
 def test_a_timeout_kills_every_process_that_ignores_it(boot, tmp_path):
     command = "trap '' TERM; sh -c 'sleep 900 & echo $! >grandchild; wait' & echo $$ >child; wait"

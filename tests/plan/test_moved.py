@@ -157,6 +157,7 @@ def account(world):
     return found
 
 
+@pytest.mark.slow
 @settings(max_examples=12, derandomize=True, deadline=None)
 @given(SERVICES, st.permutations([written_out, with_for_each, with_a_module]))
 def test_every_form_makes_the_same_account_and_moving_between_them_keeps_every_id(services, forms):

@@ -181,6 +181,7 @@ def test_every_field_of_every_kind_is_covered():
         assert isinstance(kind, Transient) or {spec.path for spec in kind.sent_fields} <= tried, name
 
 
+@pytest.mark.sampled(25)
 @pytest.mark.parametrize(
     ("shape", "path"),
     [(shape, path) for shape, (_, values) in SHAPES.items() for path in values if len(values[path]) > 1],
@@ -218,6 +219,7 @@ def histories(draw):
     return shape, draw(st.lists(table, min_size=2, max_size=3))
 
 
+@pytest.mark.slow
 @settings(max_examples=120)
 @given(histories(), st.integers())
 def test_the_plan_after_an_apply_is_empty_however_runpod_respells(history, seed):

@@ -21,6 +21,7 @@ def test_the_old_file_still_shows_drift(world):
     assert pull(world) == ["+workers.max = 5"]
 
 
+@pytest.mark.sampled(2)
 @pytest.mark.parametrize("what", ["value", "new key", "removed key", "new link", "removed link", "output"])
 def test_the_next_plan_is_empty_and_the_next_apply_records_it(world, console, what):
     output = '[output]\nname = "${endpoint.api.name}"\n'

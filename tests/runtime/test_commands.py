@@ -58,12 +58,14 @@ def test_the_images_packages_are_not_installed_again(host, tmp_path):
     assert "Installing 1 package." in host.log and "tiny 1.0" in host.log
 
 
+@pytest.mark.slow
 def test_an_image_without_torch_gets_it_with_what_it_needs(host):
     make_wheel(host.folder / "wheels", "torch", "2.8.0", requires=["tiny"])
     make_wheel(host.folder / "wheels", "tiny", "1.0")
     assert host.run(carried(bundle_of(SHOW, from_image=["torch==2.8.0"])), "python3", "show.py") == 0, host.log
 
 
+@pytest.mark.slow
 def test_pins_for_another_python_give_way_to_versions_that_fit(host):
     make_wheel(host.folder / "wheels", "tiny", "1.0")
     make_wheel(host.folder / "wheels", "tiny", "2.0", tag="cp399-none-any")
@@ -72,6 +74,7 @@ def test_pins_for_another_python_give_way_to_versions_that_fit(host):
     assert "tiny 1.0" in host.log and "The pins are for Python 3.99" in host.log
 
 
+@pytest.mark.slow
 def test_a_wheel_in_the_bundle_is_installed_again_when_it_changes(host, tmp_path):
     for word in ("first", "second"):
         wheel = make_wheel(tmp_path / "own", "tiny", "1.0", source=f"print({word!r})")
@@ -81,6 +84,7 @@ def test_a_wheel_in_the_bundle_is_installed_again_when_it_changes(host, tmp_path
         assert word in host.log
 
 
+@pytest.mark.slow
 def test_packages_are_kept_on_a_volume_and_a_bad_cache_only_costs_an_install(host, tmp_path):
     make_wheel(host.folder / "wheels", "tiny", "1.0", source="MARK = 'intact'")
     (volume := tmp_path / "volume").mkdir()

@@ -19,6 +19,7 @@ def http(request, api):
         yield client
 
 
+@pytest.mark.slow
 def test_a_log_sends_no_headers_until_it_has_a_line_and_never_ends(api, http):
     path = f"/v2/pods/{api.create('pods')['id']}/logs?source=container"
     with pytest.raises(httpx.ReadTimeout), http.stream("GET", path, timeout=0.1):

@@ -230,6 +230,7 @@ def test_bundles_go_with_the_last_revision_that_needs_them(world):
     assert len(kept(world)) == 2
 
 
+@pytest.mark.slow
 def test_bundles_move_with_the_state_to_s3_and_back(world, s3):
     world.env(**s3.environ)
     world.deploy(ENDPOINT)

@@ -72,6 +72,7 @@ def rig(tmp_path):
         yield rig
 
 
+@pytest.mark.sampled(2)
 @pytest.mark.parametrize("fault", SWEPT)
 @pytest.mark.parametrize("journey", ["env", "volume", "new-volume"])
 def test_a_fault_at_any_write_to_runpod(rig, journey, fault):
@@ -86,6 +87,7 @@ def test_a_fault_at_any_write_to_runpod(rig, journey, fault):
         release.assert_next_apply_finishes()
 
 
+@pytest.mark.sampled(3)
 @pytest.mark.parametrize("fault", SWEPT)
 @pytest.mark.parametrize("method", ["PUT", "DELETE"])
 def test_a_fault_at_the_upload_or_at_its_undo(rig, method, fault):

@@ -71,6 +71,7 @@ def test_every_kind_has_a_sample():
     assert VALID.keys() == KINDS.keys()
 
 
+@pytest.mark.sampled(2)
 @pytest.mark.parametrize("section", [name for (name,) in SECTIONS])
 def test_every_type_in_every_place_loads_or_is_refused_with_a_remedy(tmp_path, section):
     base = document(KINDS.keys() & {section, "global_volume"})
@@ -83,6 +84,7 @@ def test_every_type_in_every_place_loads_or_is_refused_with_a_remedy(tmp_path, s
                 assert all(problem.remedy for problem in error.problems), (place, value)
 
 
+@pytest.mark.slow
 @settings(max_examples=EXAMPLES)
 @given(st.lists(st.tuples(st.sampled_from(PLACES), values, st.booleans()), min_size=1, max_size=2))
 def test_any_edit_is_planned_or_refused_with_a_place(edits):
@@ -126,6 +128,7 @@ REUSE += ["m.toml", "stack.toml", ".", "pod.a", "pod.a[max]", "module.m", "modul
 REUSE += [{"source": "m.toml"}, {"required": True}, *([text] for text in REUSE[:8]), {"a": "${each.value}"}]
 
 
+@pytest.mark.slow
 def test_any_value_in_a_module_or_its_caller_loads_or_is_refused_with_a_remedy(tmp_path):
     inputs = Inputs(tmp_path / "stack.toml", "p", environ={"SET": "a"})
     # Each value takes another share of the places, unless FUZZ_EXAMPLES asks for a long run.
@@ -144,6 +147,7 @@ PLACES_OF_REUSE = [("stack.toml", *at, *place) for place in IN_A_CALLER for at i
 PLACES_OF_REUSE += [("m.toml", *place) for place in IN_A_MODULE]
 
 
+@pytest.mark.slow
 @settings(max_examples=EXAMPLES // 2)
 @given(st.lists(st.tuples(st.sampled_from(PLACES_OF_REUSE), st.sampled_from(REUSE) | values), min_size=1, max_size=2))
 def test_any_edit_of_a_module_or_its_caller_is_planned_or_refused_with_a_place(edits):

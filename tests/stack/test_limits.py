@@ -49,6 +49,7 @@ RUNAWAYS = {
 }
 
 
+@pytest.mark.sampled(6)
 @pytest.mark.parametrize("runaway", RUNAWAYS)
 def test_a_runaway_stack_is_refused(problems, runaway):
     text, words = RUNAWAYS[runaway]

@@ -107,6 +107,7 @@ def test_each_file_is_synced_before_its_rename_and_the_folder_after(store, monke
     assert steps == ["file", "file", ".backup", "folder", ".json", "folder"]
 
 
+@pytest.mark.sampled(2)
 @pytest.mark.parametrize("step", range(6))
 def test_a_kill_at_any_step_of_a_write_leaves_a_whole_state(store, tmp_path, spawn, step):
     script = f"""

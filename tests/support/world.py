@@ -1,7 +1,9 @@
 """A folder, a simulated account and the real command line, in one process and with no waiting."""
 
+import functools
 import io
 import json
+import os
 import re
 import tempfile
 import textwrap
@@ -12,9 +14,11 @@ from typing import NamedTuple
 
 import httpx
 import pytest
+import typer
 
 from runpod_iac._address import Address
-from runpod_iac._cli.app import run
+from runpod_iac._cli import app
+from runpod_iac._cli.app import build, run
 from runpod_iac._clock import SkippingClock
 from runpod_iac._engine import session
 from runpod_iac._sandbox import Sandbox, Settings
@@ -67,6 +71,12 @@ def refuse(status, detail="refused"):
     return lambda request, forward: problem(status, detail)
 
 
+@functools.cache
+def _built_once(only=None):
+    """The command line's parser. Building it takes a quarter of a small command's time."""
+    return typer.main.get_command(build(only))
+
+
 class World(httpx.BaseTransport):
     """Every request and response is checked against the OpenAPI document, when that is at hand."""
 
@@ -87,6 +97,9 @@ class World(httpx.BaseTransport):
         self.patch.chdir(self.folder)
         self.patch.setattr(session, "network", lambda: (self, self.clock))
         self.patch.setattr(hashes, "SCRYPT_COST", 4)
+        self.patch.setattr(app, "build", _built_once)
+        # Only a power cut would show the difference, and the tests of that put their own `fsync` here.
+        self.patch.setattr(os, "fsync", lambda descriptor: None)
         self.env(RUNPOD_API_KEY=API_KEY, RUNPOD_API_BASE_URL=ORIGIN, RPCTL_POD_URL=ORIGIN + "/proxy/{id}-{port}")
         return self
 

@@ -47,10 +47,11 @@ def guard_look_up(look_up):
 
 def guard_children(start):
     """Python imports `sitecustomize` from PYTHONPATH as it starts, so this folder is put there for every child."""
+    signature = inspect.signature(start)
 
     @wraps(start)
     def guarded(*arguments, **options):
-        call = inspect.signature(start).bind(*arguments, **options)
+        call = signature.bind(*arguments, **options)
         given = call.arguments.get("env")
         environ = dict(os.environ if given is None else given)
         paths = [path for path in str(environ.get("PYTHONPATH", "")).split(os.pathsep) if path]
