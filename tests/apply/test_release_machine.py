@@ -10,6 +10,7 @@ The three invariants are judged on the raw account, before and after each comman
 from collections import defaultdict
 from contextlib import ExitStack
 
+import pytest
 from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, precondition, rule
@@ -148,5 +149,5 @@ class Releases(RuleBasedStateMachine):
         self.by_flag -= {name for name in VARIABLES if after[name] != before[name]}
 
 
-TestReleases = Releases.TestCase
+TestReleases = pytest.mark.slow(Releases.TestCase)
 TestReleases.settings = settings(max_examples=25, stateful_step_count=12)

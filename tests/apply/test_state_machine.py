@@ -2,6 +2,7 @@
 
 from contextlib import ExitStack
 
+import pytest
 from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
@@ -123,5 +124,5 @@ class Deployments(RuleBasedStateMachine):
         assert self.strangers.items() <= self.rig.objects().items()
 
 
-TestDeployments = Deployments.TestCase
+TestDeployments = pytest.mark.slow(Deployments.TestCase)
 TestDeployments.settings = settings(max_examples=20, stateful_step_count=10)
