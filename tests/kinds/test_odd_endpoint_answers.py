@@ -87,6 +87,7 @@ class Trickle(BaseHTTPRequestHandler):
             return
 
 
+@pytest.mark.slow
 def test_a_reply_that_trickles_for_ever_ends_at_the_checks_timeout():
     with ThreadingHTTPServer(("127.0.0.1", 0), Trickle) as server:
         Thread(target=server.serve_forever, args=[0.02], daemon=True).start()

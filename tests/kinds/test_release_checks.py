@@ -80,6 +80,7 @@ def test_a_lingering_standby_worker_does_not_roll_back_a_good_release(world, sta
     assert {worker["status"] for worker in listed if worker["isStale"]} == {"IDLE", "THROTTLED", "INITIALIZING"}
 
 
+@pytest.mark.sampled(3)
 @BOTH
 @pytest.mark.parametrize("is_anonymous", [False, True])
 @pytest.mark.parametrize("stale_for", [1, 10_000])

@@ -77,6 +77,7 @@ def rewrite(world, path, change):
     world.on("GET", path, handler, times=None)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("check", "least", "is_warm", "cold_start", "stale_for", "listings"),
     [
@@ -115,6 +116,7 @@ def test_further_checks_of_an_endpoint_need_no_listing(world):
     assert sum(sent.path.endswith("/workers") for sent in world.requests) == 18
 
 
+@pytest.mark.slow
 @BOTH
 @pytest.mark.parametrize("is_anonymous", [False, True])
 @pytest.mark.parametrize(("least", "stale_for"), [(0, 0.2), (1, 10_000)])
@@ -131,12 +133,14 @@ def passed(result):
     return [event for event in result.events() if (event.get("event"), event.get("action")) == ("done", "verify")]
 
 
+@pytest.mark.slow
 def test_a_slow_job_does_not_count_if_its_old_worker_left_before_the_first_listing(world):
     deploy(world, "check.input.sleep = 20", count=9, stale_for=1)
     result = world.run("apply", "--yes", "--json", "--var", "tag=broken")
     assert (result.code, passed(result)) == (3, [])
 
 
+@pytest.mark.sampled(1)
 @pytest.mark.parametrize("count", [1, 9])
 @pytest.mark.parametrize("version_lags", [False, True])
 def test_a_worker_listing_that_lags_behind_the_update_passes_no_old_worker(world, count, version_lags):
@@ -211,6 +215,7 @@ def fail_once(world, is_meant, *, is_anonymous=False, times=1):
 @BOTH
 @pytest.mark.parametrize("count", [1, 9])
 @pytest.mark.parametrize(("least", "cold_start", "stale_for"), [(0, 0, 0), (0, 20, 30), (1, 20, 30)])
+@pytest.mark.sampled(2)
 def test_one_failure_of_a_new_worker_rolls_the_release_back(world, check, count, least, cold_start, stale_for):
     deploy(world, check, count=count, least=least, cold_start=cold_start, stale_for=stale_for)
     fail_once(world, lambda answer: "app:v2" in answer)
@@ -236,6 +241,7 @@ def test_a_failure_counts_although_runpod_has_already_removed_the_new_worker(wor
 
 @BOTH
 @pytest.mark.parametrize("count", [1, 9])
+@pytest.mark.sampled(2)
 def test_failures_of_old_workers_do_not_fail_a_good_release(world, check, count):
     deploy(world, check, count=count, stale_for=30)
     failed = fail_once(world, lambda answer: "app:v1" in answer, times=1000)
@@ -261,6 +267,7 @@ def test_the_first_failure_of_a_worker_that_moved_to_the_new_release_counts(worl
     assert (world.run(*RELEASE).code, images(world)) == (3, {"acme/app:v1"})
 
 
+@pytest.mark.slow
 def test_a_rotation_that_rolls_fifty_checked_endpoints_lists_their_workers_as_seldom_as_a_release(world):
     world.env(TOKEN="first-value")
     deploy(world, 'check.input.n = 1\nenv.T = "${secret.t.ref}"\n[secret.t]\nvalue = "${env.TOKEN}"', stale_for=60)
@@ -275,6 +282,7 @@ def test_a_listing_that_calls_an_old_version_current_passes_no_old_worker(world)
     assert (world.run("apply", "--yes", "--var", "tag=broken").code, images(world)) == (3, {"acme/app:v1"})
 
 
+@pytest.mark.slow
 def test_an_old_worker_that_a_check_has_woken_is_left_alone_until_it_stops(world):
     deploy(world, count=9, stale_for=200)
     rewrite(world, WORKERS, lambda body: [w.update(uptimeSeconds=None) for w in body["workers"] if w["isStale"]])

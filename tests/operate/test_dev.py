@@ -98,6 +98,7 @@ def test_a_session_follows_every_file_and_survives_broken_edits(world, start):
     assert "-value" not in running.text
 
 
+@pytest.mark.slow
 def test_a_canary_keeps_a_broken_save_from_the_endpoint_and_the_next_save_goes_out(world, start):
     world.write(ENDPOINT + 'check = { input.n = 1, contains = "api:v" }\ncanary = true')
     world.settings.stale_for, patched = 0, []

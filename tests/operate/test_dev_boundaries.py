@@ -61,6 +61,7 @@ def test_what_was_deployed_while_the_question_stood_is_not_destroyed(world):
     assert (world.run("dev", *STAGE).code, len(world.all("endpoint"))) == (1, 1)
 
 
+@pytest.mark.slow
 def test_a_task_that_is_running_in_the_stage_outlives_dev(world, start):
     world.write(ENDPOINT + task("sleep 600"))
     running = start("dev", "--yes", *STAGE)
@@ -70,6 +71,7 @@ def test_a_task_that_is_running_in_the_stage_outlives_dev(world, start):
     assert (running.end(signal.SIGINT), world.all("endpoint"), len(world.all("pod"))) == (0, [], 1)
 
 
+@pytest.mark.slow
 def test_a_session_follows_a_new_module_and_invoke_knows_of_a_rejected_save(world, start):
     def is_warned():
         calling = start("invoke", "api", "--input", '{"n": 1}')
@@ -95,6 +97,7 @@ def test_a_session_follows_a_new_module_and_invoke_knows_of_a_rejected_save(worl
     assert (running.end(signal.SIGINT), world.all("endpoint")) == (0, [])
 
 
+@pytest.mark.slow
 def test_a_session_follows_a_remembered_variable_in_the_file(world, start):
     stack = '[stack]\nname = "app"\nremember = ["tag"]\n[vars]\ntag = "v1"\n' + ENDPOINT.replace("v1", "${var.tag}")
     world.write(stack)

@@ -50,6 +50,7 @@ def forget_what_is_held(world):
     world.state_path().write_text(json.dumps(state))
 
 
+@pytest.mark.sampled(1)
 @pytest.mark.parametrize("is_remembered", [True, False])
 @pytest.mark.parametrize("rotation", [rotate_alone, rotate_in_console])
 @pytest.mark.parametrize("hard", [[], ["--hard"]])
