@@ -143,9 +143,20 @@ def _with_stakes(session: Session, stack: Stack, state: State) -> Stack:
         known = {address for name in lapsed for address in at_stake[name]}
         only_together = {at: of for at, of in variants.effects({}, dict.fromkeys(lapsed)).items() if at not in known}
         at_stake |= {name: at_stake[name] | only_together for name in lapsed}
+    at_stake |= _emptied(session, stack, state, now)
     if state.is_empty:
         at_stake |= {name: {at: of for at, of in at_stake[name].items() if at in stack.tasks} for name in lapsed}
     return evolve(stack, at_stake=at_stake)
+
+
+def _emptied(session: Session, stack: Stack, state: State, now: dict[str, Any]) -> dict[str, Effects]:
+    """What each list that was given as blank text would remove. That is most often a shell variable that is not set."""
+    applied = state.last_apply.vars if state.last_apply else {}
+    found: dict[str, Effects] = {}
+    for name in (name for name, var in stack.variables.items() if var.is_blank_list and name in applied):
+        declared = Variants(session, stack, now).declared({name: applied[name]})
+        found[name] = {address: set() for address in declared if address not in stack.resources}
+    return found
 
 
 def _values(entry: Given) -> list[Any]:

@@ -95,10 +95,13 @@ def problems(
         yield from rolled_back_promotions(stack, state)
     before = given.in_force(state, stack) if stack.at_stake else {}
     for name, effects in stack.at_stake.items():
-        if not (earlier := before.get(name)):
+        var, earlier = stack.variables[name], before.get(name)
+        if var.is_blank_list and (removed := sorted(effects.keys() & written.keys() & state.resources.keys())):
+            message = f"the variable `{name}` was given as empty text, which would delete {listed(removed)}"
+            yield Problem(message, f"Check that its shell variable is set. To have none, pass {_flag(name, [])}.")
+        elif not earlier or var.is_blank_list:
             continue
-        var = stack.variables[name]
-        if var.origin == Origin.REMEMBERED and given.conflicts(earlier, var):
+        elif var.origin == Origin.REMEMBERED and given.conflicts(earlier, var):
             if only is None or any(address in only for address in effects):
                 yield _conflict(name, var)
         elif changed := [at for at, paths in effects.items() if at in written and _meets(at, paths, written[at])]:

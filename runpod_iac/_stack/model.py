@@ -248,6 +248,10 @@ class Var:
     restates_default: bool = False
     """It came from outside the file, and is what the default would have come to."""
 
+    @property
+    def is_blank_list(self) -> bool:
+        return self.origin == Origin.GIVEN and isinstance(self.written, list) and not self.value.strip()
+
     def has_default(self, value: Any) -> bool:
         return is_same(value, self.written) or is_same(value, self.default)
 

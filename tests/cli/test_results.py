@@ -47,13 +47,15 @@ def test_invoke_leaves_short_values_says_when_it_masks_and_has_raw(world):
 
 
 def test_an_output_is_data(world):
-    world.env(BATCH="1", TOKEN=TOKEN)
+    # It has no shape by which a variable with this value would be refused.
+    token = "MARKER-an-outputs-value"
+    world.env(BATCH="1", TOKEN=token)
     outputs = '[vars]\nv = ""\n[output]\nshort = "a/1/b"\nlong = "${var.v}"\n'
-    world.deploy(ENDPOINT + 'env = { A = "${env.BATCH}", C = "${env.TOKEN}" }\n' + outputs, "--var", f"v={TOKEN}")
+    world.deploy(ENDPOINT + 'env = { A = "${env.BATCH}", C = "${env.TOKEN}" }\n' + outputs, "--var", f"v={token}")
     assert world.ok("output", "short")[1:] == ("a/1/b\n", "")
     result = world.ok("output", "long")
     assert (result.out, NOTE in result.err) == ("(secret)\n", True)
-    assert world.ok("output", "long", "--raw")[1:] == (f"{TOKEN}\n", "")
+    assert world.ok("output", "long", "--raw")[1:] == (f"{token}\n", "")
 
 
 def test_a_job_is_masked_across_its_chunks():

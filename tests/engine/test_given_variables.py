@@ -83,6 +83,13 @@ def test_whatever_the_variable_decides_the_advised_default_ends_it(world, defaul
     assert (world.changes(), world.state()["given"]) == ({}, {})
 
 
+def test_an_unset_shell_variable_does_not_empty_a_list(world):
+    world.deploy(with_vars(STACK, "names = []") + CUSTOMERS, "--var", "names=")
+    world.apply("--var", "names=a,b")
+    (flag,) = advised(world.refused("apply", "--yes", "--var", "names="))
+    assert list(world.changes(*flag)) == ["endpoint.c[a]", "endpoint.c[b]"]
+
+
 def test_a_default_that_changes_no_resource_is_not_refused(world):
     stack = with_vars(STACK, 'note = "a"').replace("gpu =", 'ignore = ["workers.max"]\ngpu =')
     world.deploy(stack + '[output]\nnote = "${var.note}"', "--var", "note=b", "--var", "n=3")

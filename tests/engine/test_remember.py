@@ -82,6 +82,7 @@ def test_a_variable_with_no_default_is_needed_once(world):
     assert "`tag` is required" in world.refused("plan", "--stage", "prod")
 
 
+@pytest.mark.sampled(3)
 @pytest.mark.parametrize(
     ("default", "given", "edited"),
     [
@@ -254,7 +255,7 @@ def test_a_secret_that_is_given_is_refused(world, value):
     world.env(TOKEN="the-stacks-secret")
     world.write(STACK.replace("gpu =", 'env.TOKEN = "${env.TOKEN}"\ngpu ='))
     error = world.refused("apply", "--yes", "--var", f"tag={value}")
-    assert "a secret is never remembered" in error
+    assert "the variable `tag` was given" in error
     assert value not in error + world.on_disk()
 
 

@@ -64,7 +64,8 @@ def test_destroy_selects_against_the_graph(world, selectors, left):
 
 def test_fail_on_drift_lets_edits_through_and_stops_at_drift(world):
     world.deploy(STACK, "--fail-on-drift")
-    world.apply("--fail-on-drift", "--var", "tag=v2")
+    world.edit('tag = "v1"', 'tag = "v2"')
+    world.apply("--fail-on-drift")
     world.edit_live("endpoint.api", workers={"min": 1})
     world.console("DELETE", f"/v2/pods/{ids(world)['pod.worker[0]']}")
     for command in (["plan", "--out", "plan.json"], ["apply", "--yes"]):

@@ -30,7 +30,7 @@ from tests.stack.test_saved_forms import SPELLINGS
 STRICT = Converter(forbid_extra_keys=True, omit_if_default=True)
 KEYS = {"HF_TOKEN": "MARKER-one", "GHCR_TOKEN": "MARKER-two", "SET": "MARKER-three", "MOUNT": "/MARKER"}
 SAME = (
-    "values secret_paths defaulted fallback_paths first_release_values needs "
+    "values secret_paths defaulted first_release_values needs "
     "existing protect ignore unset prune_env delete_first has_default_name"
 )
 
@@ -58,6 +58,9 @@ def round_trip(inputs):
         original = stack.resources[address]
         for name in SAME.split():
             assert getattr(resource, name) == getattr(original, name), (address, name)
+        # Where an unset variable gave way to a template's value, the revision has that value.
+        gave_way = {path for path in original.fallback_paths if original.template and path not in original.secret_paths}
+        assert original.fallback_paths - gave_way <= resource.fallback_paths <= original.fallback_paths
         assert resource.options | {"template": None} == original.options | {"template": None}
         assert resource.links | {"template": None} == original.links | {"template": None}
         assert resource.needs <= {*list(again.resources)[:position]} & needs_of(flats[address])
