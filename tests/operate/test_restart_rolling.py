@@ -275,3 +275,15 @@ def test_fifty_pods_and_endpoints_are_never_refused_for_their_rate():
         world.on(".*", ".*", lambda request, forward: (r := forward(), statuses.append(r.status_code))[0], times=None)
         world.ok("restart", "*", "--yes")
         assert (len(world.writes), 429 in statuses) == (50, False)
+
+
+@pytest.mark.parametrize(("then", "code"), [("IDLE", 0), ("UNHEALTHY", 4)])
+def test_a_failing_worker_beside_a_starting_one_is_waited_out(world, then, code):
+    def listing(second):
+        workers = [{"id": "a", "status": "UNHEALTHY"}, {"id": "b", "status": second}]
+        return edited(lambda body: body.update(workers=workers))
+
+    world.deploy(ENDPOINT.replace("min = 1", "min = 0"))
+    world.on("GET", ".*/workers", listing("INITIALIZING"), times=4)
+    world.on("GET", ".*/workers", listing(then), times=None)
+    assert world.run("restart", "api").code == code
