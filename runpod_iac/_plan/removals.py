@@ -18,7 +18,6 @@ from runpod_iac._plan.misspelt_moves import misspelt_moves
 from runpod_iac._plan.model import Planned
 from runpod_iac._plan.notes import Remarks
 from runpod_iac._plan.operations import Delete, Forget, Operation, Why
-from runpod_iac._plan.refusals import COPIED_FOLDER_REMEDY as COPIED_FOLDER_REMEDY
 from runpod_iac._plan.rename_hints import rename_hints
 from runpod_iac._plan.usage import Usage, Use, linked_ids
 from runpod_iac._state.document import Entry, Record, State

@@ -101,6 +101,8 @@ class Revision:
 @dataclass
 class Stage:
     name: str
+    stack: str = "app"
+    file: str = "stack.toml"
     tables: list = field(default_factory=list)
     held: set = field(default_factory=set)
     """The ids that it created or was told to take over, and has not let go of."""
@@ -112,6 +114,10 @@ class Stage:
     """The id of the object that each new one took the place of."""
     moved_back: dict = field(default_factory=dict)
     """The id that each address had before a rollback moved it away."""
+    unclaimed: set = field(default_factory=set)
+    """The ids that it was handed, and has not run a command with a table for."""
+    commits: list = field(default_factory=list)
+    """Those from which it has run a command, if the folder is a repository."""
 
     @property
     def declared(self):

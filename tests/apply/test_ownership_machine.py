@@ -1,22 +1,29 @@
-"""Whatever two stages and a person at the console do, rpctl deletes only what it may, and keeps the ids it can.
+"""Whatever two stages, a second stack, a clone that lags and a person at the console do, rpctl deletes only what it
+may, reverts nothing that another of them deployed, and keeps the ids it can.
 
 The verdicts come from `ownership_model` and the raw account. The state file is read only to learn which id is at which
 address, and whether a run made a revision.
 """
 
 import itertools
+import json
 import re
+import tempfile
 from contextlib import ExitStack
+from pathlib import Path
 from typing import NamedTuple
 
 from hypothesis import event, note, settings
 from hypothesis import strategies as st
-from hypothesis.stateful import RuleBasedStateMachine, initialize, rule
+from hypothesis.stateful import RuleBasedStateMachine, initialize, precondition, rule
 
+from runpod_iac._engine import provenance
+from runpod_iac._state.origin import ask_git
 from tests.apply.faults import FAULTS
 from tests.apply.ownership_model import USED, USERS, Deployed, Revision, Stage, Table, console_body, remaining_users
 from tests.apply.rig import KILLED, Rig
 from tests.apply.stacks import failing
+from tests.support.git import git
 from tests.support.world import COLLECTIONS
 
 
@@ -36,7 +43,7 @@ def rarely(one_in):
 
 
 PICK = st.sampled_from(range(12))
-STAGE = st.sampled_from(["default", "default", "default", "prod"])
+STAGE = st.sampled_from(["default", "default", "default", "prod", "next"])
 KIND = st.sampled_from([*USERS, *USED])
 PROTECT = st.sampled_from([None, False, True])
 FAULT = st.sampled_from([None] * 18 + [*itertools.product([0, 1, 2], ["refusal", "kill-before", "kill-after"])])
@@ -57,7 +64,12 @@ class Ownership(RuleBasedStateMachine):
         self.rig = self.exit.enter_context(Rig(worker_quota=None, volume_min_age=0, pod_start=0))
         self.rig.skip_wire_checks()
         self.rig.env(TOKEN="token-one")
-        self.stages = {name: Stage(name) for name in ("default", "prod")}
+        self.stages = {
+            "default": Stage("default"),
+            "prod": Stage("prod"),
+            "next": Stage("default", "next", "next.toml"),
+        }
+        self.has_git = False
         self.numbers = itertools.count()
 
     def teardown(self):
@@ -66,7 +78,8 @@ class Ownership(RuleBasedStateMachine):
     # Looking
 
     def state(self, stage):
-        return self.rig.state(stage.name) if self.rig.state_path(stage.name).exists() else {"resources": {}}
+        path = self.rig.folder / ".rpctl" / f"{Path(stage.file).stem}.{stage.name}.state.json"
+        return json.loads(path.read_text()) if path.exists() else {"resources": {}}
 
     def ids_at(self, stage):
         return {address: record["id"] for address, record in self.state(stage)["resources"].items()}
@@ -79,8 +92,11 @@ class Ownership(RuleBasedStateMachine):
             (r["number"] for r in self.state(stage).get("history", []) if r["number"] not in stage.revisions), 0
         )
 
-    def other(self, stage):
-        return next(each for each in self.stages.values() if each is not stage)
+    def others(self, stage):
+        return [each for each in self.stages.values() if each is not stage]
+
+    def held_elsewhere(self, stage):
+        return {id for each in self.others(stage) for id in each.held}
 
     def free_key(self, stage, kind):
         """Keys are few, so that one address comes to stand for several objects over time."""
@@ -89,15 +105,23 @@ class Ownership(RuleBasedStateMachine):
 
     # Running and judging
 
-    def rpctl(self, stage, *arguments, is_doomed=False):
+    def write(self, stage, is_doomed=False):
         """Each stage is deployed from its own version of the file, as from a branch."""
         text = "".join(each.toml(stage.declared) for each in stage.tables)
         text += failing(*(each.address for each in stage.declared)) * is_doomed
         # A name that is written under a stage is used as it is, with no stage added to it.
-        self.rig.write("[stage.prod]\n" + re.sub(r"(?m)^\[", f"[stage.{stage.name}.", text))
-        result = self.rig.run(*arguments, "--stage", stage.name)
+        text = "[stage.prod]\n" + re.sub(r"(?m)^\[", f"[stage.{stage.name}.", text)
+        self.rig.write(f'{text}\n[stack]\nname = "{stage.stack}"\n', stage.file)
+        if self.has_git:
+            git(self.rig.folder, "commit", "--all", "--allow-empty", "--message", "Edit the stack")
+            stage.commits.append(git(self.rig.folder, "rev-parse", "HEAD").decode().strip())
+
+    def rpctl(self, stage, *arguments, is_doomed=False):
+        self.write(stage, is_doomed)
+        arguments = (*arguments, "--stage", stage.name, "-f", stage.file)
+        result = self.rig.run(*arguments)
         self.rig.clock.sleep(60)
-        note(f"$ rpctl {' '.join(map(str, arguments))} --stage {stage.name}  # {result.code}\n{result.text}")
+        note(f"$ rpctl {' '.join(map(str, arguments))}  # {result.code}\n{result.text}")
         event(f"{arguments[0]} exits {result.code}")
         return result
 
@@ -109,7 +133,7 @@ class Ownership(RuleBasedStateMachine):
         rig, arguments, revision = self.rig, [command.verb], None
         if command.verb == "rollback":
             if not (number := pick(reversed(stage.revisions), command.number + 1)):
-                return
+                return None
             arguments, revision = ["rollback", number], stage.revisions[number]
         arguments += ["--yes", "--parallelism", 1, *["--allow-delete", "*"] * command.allow_delete]
         arguments += ["--no-rollback"] * (command.keeps_failure and command.verb == "apply") + ["--adopt"] * bool(
@@ -117,6 +141,7 @@ class Ownership(RuleBasedStateMachine):
         )
         before, ids_at, was_unfinished = rig.objects(), self.ids_at(stage), self.state(stage).get("pending")
         today = {id: each for id, each in stage.tables_by_id(ids_at).items() if id in before}
+        stage.unclaimed -= {*today, *(revision.objects if revision else ())}
         if was_unfinished:
             # An address may be about to stand for an object that the state file does not show yet.
             today = {id: each for id, each in today.items() if each.protect is False}
@@ -126,10 +151,10 @@ class Ownership(RuleBasedStateMachine):
         after = rig.objects()
         if result.code == 1:
             assert rig.writes == []
-            return
+            return result.code
 
         # A rollback takes back what its revision managed, as it is told to.
-        takes = {*adoptable, *(revision.held if revision else ())} - self.other(stage).held
+        takes = {*adoptable, *(revision.held if revision else ())} - self.held_elsewhere(stage)
         may_delete = stage.held | (takes if adoptable else set())
         protected = {id for id in before if stage.is_protected(id, today.get(id), revision)}
         for id in before.keys() - after.keys():
@@ -138,6 +163,7 @@ class Ownership(RuleBasedStateMachine):
             assert id in stage.created or not revision, f"a rollback deleted {id}, which this stage did not create"
             if not command.allow_delete:
                 assert id not in protected, f"{id} is protected"
+                assert id not in stage.unclaimed or command.verb == "destroy", f"{id} was only just handed over"
                 updated = {sent.path.rpartition("/")[2] for sent in rig.writes}
                 assert remaining_users(before[id], before, after, updated) == [], f"{id} is in use"
         for id in before.keys() - stage.held - takes:
@@ -155,9 +181,10 @@ class Ownership(RuleBasedStateMachine):
         self.learn_protection(stage, command, protected, revision, result)
         if number := self.new_revision(stage):
             self.learn_revision(stage, number, revision, ids_at, after)
+        return result.code
 
     def assert_went_back(self, stage, revision, before, after):
-        ids_at, elsewhere = self.ids_at(stage), self.other(stage).held
+        ids_at, elsewhere = self.ids_at(stage), self.held_elsewhere(stage)
         for id, then in revision.objects.items():
             assert id in after or id not in before, f"the rollback deleted {id}, which its revision holds"
             # An address that was given to somebody's own object since stays with that object.
@@ -221,8 +248,16 @@ class Ownership(RuleBasedStateMachine):
         )
         return new
 
-    @initialize(protections=st.lists(PROTECT, min_size=5, max_size=5))
-    def begin(self, protections):
+    @initialize(protections=st.lists(PROTECT, min_size=5, max_size=5), has_git=rarely(3))
+    def begin(self, protections, has_git):
+        for stage in self.stages.values():
+            self.write(stage)
+        # Asking git doubles the time of a command, so most examples do without.
+        if has_git:
+            self.has_git = True
+            self.rig.patch.setattr(provenance, "ask_git", ask_git)
+            git(self.rig.folder, "init", "--template=", "--initial-branch=main")
+            git(self.rig.folder, "add", "--all")
         stage = self.stages["default"]
         for kind, protect in zip([*USED, *USERS], protections, strict=True):
             self.declare(stage, kind, protect=protect)
@@ -315,7 +350,7 @@ class Ownership(RuleBasedStateMachine):
                 self.declare(stage, raw["kind"], raw["name"], existing=id)
                 self.learn_import(stage, address, None)
             elif result.code == 0:
-                assert id not in self.other(stage).held
+                assert id not in self.held_elsewhere(stage)
                 self.declare(stage, raw["kind"], raw["name"])
                 self.learn_import(stage, address, raw)
         self.run(stage, then)
@@ -330,7 +365,7 @@ class Ownership(RuleBasedStateMachine):
             stage.protected = stage.protected - {id} | ({id} if is_protected else set())
             objects[id] = Deployed(address, is_protected, raw.get("image"))
         # An import also writes an `existing` table for whatever the object uses.
-        text = (self.rig.folder / "stack.toml").read_text().rpartition("[stack]")[2]
+        text = (self.rig.folder / stage.file).read_text().rpartition("[stack]")[2]
         named = set(re.findall(r'existing = "(.*)"', text))
         borrowed = {id for id, each in self.rig.objects().items() if named & {id, each["name"]}}
         if number := self.new_revision(stage):
@@ -339,22 +374,56 @@ class Ownership(RuleBasedStateMachine):
                 objects, (last.borrowed | borrowed) - objects.keys(), last.held | stage.held
             )
 
-    @rule(name=STAGE, which=PICK, keeps_table=rarely(3), then=THEN, then_there=THEN)
-    def hand_over(self, name, which, keeps_table, then, then_there):
-        stage, other = self.stages[name], self.other(self.stages[name])
+    @rule(name=STAGE, which=PICK, to=PICK, keeps_table=rarely(3), is_early=rarely(3), then=THEN, then_there=THEN)
+    def hand_over(self, name, which, to, keeps_table, is_early, then, then_there):
+        stage, other = self.stages[name], pick(self.others(self.stages[name]), to)
         each = pick(stage.tables, which)
         id = self.ids_at(stage).get(each.address) if each else None
-        if id and self.rpctl(stage, "state", "mv", each.address, "--to-stage", other.name).code == 0:
+        taker = ["--to-stage", other.name, *(["--to-stack", other.stack] if other.stack != stage.stack else [])]
+        if id and self.rpctl(stage, "state", "mv", each.address, *taker).code == 0:
             other.held.add(id)
+            other.unclaimed.add(id)
             other.created.discard(id)
             other.protected = other.protected - {id} | (stage.protected & {id})
             stage.held.discard(id)
-            if not any(there.address == each.address for there in other.tables):
+            if not is_early and not any(there.address == each.address for there in other.tables):
                 other.tables.append(Table(each.kind, each.key, each.name, each.tag, each.variant, protect=each.protect))
             if not keeps_table:
                 stage.tables.remove(each)
         self.run(stage, then)
         self.run(other, then_there)
+
+    # A second clone
+
+    @precondition(lambda self: self.has_git)
+    @rule(name=STAGE, which=PICK, kind=st.sampled_from(USERS), commit=PICK)
+    def apply_from_a_clone_that_lags(self, name, which, kind, commit):
+        """Whatever that apply does is rewound, so the model need not learn it."""
+        rig, stage = self.rig, self.stages[name]
+        if not (commit := pick(reversed(stage.commits), commit)):
+            return
+        self.declare(stage, kind)
+        if each := pick((each for each in stage.tables if each.kind in USERS), which):
+            each.tag = next(self.numbers) + 2
+        if self.deploy(stage, Command("apply", allow_delete=True)) != 0:
+            return
+        moment, before, deployed = rig.moment(), rig.objects(), stage.tables_by_id(self.ids_at(stage))
+        with tempfile.TemporaryDirectory() as clone:
+            git(clone, "init", "--template=")
+            git(clone, "fetch", rig.folder, commit)
+            git(clone, "checkout", commit)
+            Path(clone, ".rpctl").symlink_to(rig.folder / ".rpctl")
+            # The flag lifts protection, and must not also lift this refusal.
+            result = rig.run(
+                "apply", "--yes", "--allow-delete", "*", "--stage", stage.name, "-f", Path(clone, stage.file)
+            )
+        note(f"$ rpctl apply --stage {stage.name}  # from {commit} of {stage.file}: {result.code}\n{result.text}")
+        event(f"a clone that lags is {'' if '--allow-older' in result.err else 'not '}refused for it")
+        after = rig.objects()
+        for id in {*deployed, *self.held_elsewhere(stage)} & before.keys():
+            assert id in after, f"the clone that lags deleted {id}"
+            assert after[id].get("image") == before[id].get("image"), f"the clone that lags reverted {id}"
+        rig.rewind(moment)
 
     # The console
 

@@ -14,8 +14,8 @@ def killed(rig, text, fault=kill_after_effect):
 def test_of_two_lookalikes_of_a_killed_create_neither_is_taken_or_deleted(rig):
     killed(rig, pod())
     rig.console("POST", PODS, rig.writes[0].body)
-    result = rig.ok("destroy", "--yes")
-    assert "None was taken" in result.text and all(id in result.text for id in rig.objects())
+    said = rig.refused("destroy", "--yes")
+    assert "--adopt" in said and all(id in said for id in rig.objects())
     assert (rig.writes, len(rig.objects())) == ([], 2)
 
 
