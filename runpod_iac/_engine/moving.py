@@ -15,7 +15,8 @@ from runpod_iac._engine.states import matching
 from runpod_iac._errors import RpctlError
 from runpod_iac._plan.operations import follow_moves
 from runpod_iac._stack.loader import NAMES_ONLY
-from runpod_iac._state.document import Entry, State
+from runpod_iac._stack.model import Stack
+from runpod_iac._state.document import Entry, Record, State
 
 
 def rename(session: Session, old: str, new: str) -> list[tuple[Address, Address, str]]:
@@ -28,7 +29,7 @@ def rename(session: Session, old: str, new: str) -> list[tuple[Address, Address,
         _refuse_clashes(state, moves, new)
         moved = [(former, address, state.resources[former].id) for former, address in moves.items()]
         state.resources = {
-            moves.get(at, at): evolve(record, moved_back_from=None) if at in moves else record
+            moves.get(at, at): _found_again(stack, at, record) if at in moves else record
             for at, record in state.resources.items()
         }
         state.retired = [Entry(moves.get(entry.address, entry.address), entry.record) for entry in state.retired]
@@ -42,6 +43,12 @@ def rename(session: Session, old: str, new: str) -> list[tuple[Address, Address,
             state.history[-1] = evolve(last, later_moves=first_time | earlier)
         ledger.save(state)
     return moved
+
+
+def _found_again(stack: Stack, former: Address, record: Record) -> Record:
+    """A file that still has the old address, as a colleague's may, moves the object back and does not delete it."""
+    is_second_move = record.moved_back_from in stack.resources and former not in stack.resources
+    return record if is_second_move else evolve(record, moved_back_from=former)
 
 
 def _renamed(address: Address, old: str, new: str) -> Address:

@@ -18,7 +18,15 @@ from runpod_iac._stack.model import Stack
 from runpod_iac._state.document import State
 from runpod_iac._state.ledger import Ledger
 from runpod_iac._state.local import LocalStore
-from runpod_iac._state.origin import ask_git, checkout_of, is_at, origin_of, path_in_checkout, repository_around
+from runpod_iac._state.origin import (
+    ask_git,
+    checkout_of,
+    copy_of,
+    is_at,
+    origin_of,
+    path_in_checkout,
+    repository_around,
+)
 from runpod_iac._state.places import LOCAL, open_store
 from runpod_iac._state.store import Store
 
@@ -156,7 +164,7 @@ def _look_for_former_name(stack: Stack, store: Store) -> list[str]:
     """
     if isinstance(store, LocalStore):
         return []
-    notes, signs = [], [*_addresses(stack), origin_of(stack.path).copy]
+    notes, signs = [], [*_addresses(stack), copy_of(stack.path)]
     for other in VisibleStates(lambda: [(None, store)]).neighbours:
         if not (any(map(other.mentions, signs)) and (state := other.state)) or state.is_empty:
             continue

@@ -6,7 +6,6 @@ import hashlib
 import os
 import re
 import socket
-import subprocess
 from pathlib import Path
 
 from attrs import frozen
@@ -29,7 +28,7 @@ class Origin:
 def origin_of(stack_file: Path, earlier: Origin | None = None) -> Origin:
     """`earlier` saves asking git, if it is of the same file."""
     file = _located(stack_file)
-    path, copy = path_in_checkout(file), _copy_of(file)
+    path, copy = path_in_checkout(file), copy_of(file)
     if earlier and (earlier.path, earlier.copy) == (path, copy):
         return earlier
     url = ask_git(file.parent, "config", "remote.origin.url") if repository_around(file) else None
@@ -38,10 +37,10 @@ def origin_of(stack_file: Path, earlier: Origin | None = None) -> Origin:
 
 def is_at(origin: Origin, stack_file: Path) -> bool:
     """Whether it is this very file on this machine."""
-    return origin.copy == _copy_of(stack_file)
+    return origin.copy == copy_of(stack_file)
 
 
-def _copy_of(stack_file: Path) -> str:
+def copy_of(stack_file: Path) -> str:
     return _hashed(f"{socket.gethostname()}:{_located(stack_file)}")
 
 
@@ -61,6 +60,8 @@ def path_in_checkout(stack_file: Path) -> str:
 
 def ask_git(folder: Path, *arguments: str) -> str | None:
     """What git printed, or None if it failed. Without optional locks, `status` leaves the index as it is."""
+    import subprocess
+
     command = ["git", "--no-optional-locks", "-c", "log.showSignature=false", *arguments]
     try:
         done = subprocess.run(command, cwd=folder, stdin=subprocess.DEVNULL, capture_output=True, timeout=_GIT_TIMEOUT)

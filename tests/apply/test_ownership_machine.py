@@ -306,7 +306,7 @@ class Ownership(RuleBasedStateMachine):
             if not by_state_mv:
                 each.key, each.renamed_from = key, each.key
             elif self.rpctl(stage, "state", "mv", each.address, f"{each.kind}.{key}").code == 0:
-                stage.moved_back = {}
+                stage.moved_back = {each.address: self.ids_at(stage)[f"{each.kind}.{key}"]}
                 each.key, each.renamed_from = key, None
         self.run(stage, then)
 

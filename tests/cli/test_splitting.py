@@ -37,6 +37,10 @@ def account(tmp_path):
 def test_the_recipe_ends_in_empty_plans_and_writes_nothing_to_runpod(account):
     before, commands = [account.all(kind) for kind in ("endpoint", "volume", "secret")], 0
     for language, text in re.findall(r"```(toml|console)\n(.*?)```", PAGE, re.DOTALL):
+        if 'name = "platform"' in text:
+            account.write(text, "platform.toml")
+            account.edit(re.search(r"\[stage.prod.volume.models\].*?\n\n", PAGE, re.DOTALL)[0], "")
+            continue
         if language == "toml":
             account.write(text)
             continue
@@ -46,7 +50,7 @@ def test_the_recipe_ends_in_empty_plans_and_writes_nothing_to_runpod(account):
             assert "state mv" not in command or result.err == ""
             for line in shown:
                 assert re.search(".*".join(map(re.escape, line.split("..."))), result.text), (line, result.text)
-    assert commands >= 8
+    assert commands >= 11
     account.edit('[stage.staging.moved]\n"endpoint.chat-test" = "endpoint.chat"\n', "")
     for stage, name in (("prod", "chat"), ("staging", "chat-test")):
         account.ok("plan", "--detailed-exitcode", "--stage", stage)

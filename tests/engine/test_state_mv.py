@@ -20,6 +20,13 @@ def test_a_rename_keeps_the_object_and_what_depends_on_it(world):
     assert actions(world) == {}
 
 
+def test_a_file_that_still_has_the_old_address_moves_the_object_back(world):
+    world.deploy(ENDPOINT)
+    world.ok("state", "mv", "endpoint.api", "endpoint.chat")
+    world.ok("state", "mv", "endpoint.chat", "endpoint.talk")
+    assert actions(world) == {"endpoint.api": "move"}
+
+
 @pytest.mark.parametrize(
     ("old", "new", "expected"),
     [

@@ -84,7 +84,7 @@ def mv(
 ) -> None:
     """Give a resource another address, or hand it to another stage or stack.
 
-    Nothing changes on Runpod. Edit the stack file to match, or the next apply undoes the move by deleting and creating.
+    Nothing changes on Runpod. Edit the stack file to match: until then, an apply moves a new address back.
 
     Example:
     rpctl state mv endpoint.api endpoint.chat
