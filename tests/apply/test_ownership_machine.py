@@ -248,8 +248,8 @@ class Ownership(RuleBasedStateMachine):
         )
         return new
 
-    @initialize(protections=st.lists(PROTECT, min_size=5, max_size=5), has_git=rarely(3))
-    def begin(self, protections, has_git):
+    @initialize(protections=st.lists(PROTECT, min_size=5, max_size=5), has_git=rarely(3), handed=st.none() | PICK)
+    def begin(self, protections, has_git, handed):
         for stage in self.stages.values():
             self.write(stage)
         # Asking git doubles the time of a command, so most examples do without.
@@ -263,6 +263,8 @@ class Ownership(RuleBasedStateMachine):
             self.declare(stage, kind, protect=protect)
         self.deploy(stage, Command("apply"))
         assert len(stage.held) == 5
+        if handed is not None:
+            self.hand_over("default", handed, handed // 3, handed % 3 == 0, handed % 4 == 0, [], [Command("apply")])
 
     @rule(name=STAGE, kind=KIND, protect=PROTECT, then=THEN)
     def add(self, name, kind, protect, then):

@@ -28,6 +28,7 @@ def kill_each_hand_over(team, one, other):
 
 
 @in_places("local", "git")
+@pytest.mark.slow
 def test_a_hand_over_survives_a_kill_at_every_write(team):
     team.deploy("old", API)
     team.write("new", API)
@@ -35,12 +36,14 @@ def test_a_hand_over_survives_a_kill_at_every_write(team):
 
 
 @in_places("local")
+@pytest.mark.slow
 def test_so_does_one_between_stacks_that_cannot_see_each_other(team):
     team.deploy("old", API, file="a/stack.toml")
     team.write("new", API, "b/stack.toml")
     assert kill_each_hand_over(team, ("a/stack", "old"), ("b/stack", "new")) == 6
 
 
+@pytest.mark.slow
 def test_a_remote_in_another_repository_takes_an_object(team, world, tmp_path_factory):
     elsewhere = team.origin.__class__(tmp_path_factory.mktemp("other"))
     team.deploy("old", API)
@@ -53,6 +56,7 @@ def test_a_remote_in_another_repository_takes_an_object(team, world, tmp_path_fa
     assert world.changes("-f", file, "--stage", "prod") == {}
 
 
+@pytest.mark.slow
 def test_an_unknown_stack_or_stage_takes_nothing(team, world):
     team.deploy("old", API)
     team.deploy("product", OTHER + "[stage.prod]", "--stage", "prod")
@@ -108,6 +112,7 @@ EACH = 'for_each = ["x", "y"]\n'
         (ENDPOINT + '[output]\nurl = "${endpoint.api.url}"\n', "endpoint.api"),
     ],
 )
+@pytest.mark.sampled(2)
 def test_the_advice_leaves_both_stages_with_nothing_to_send(world, stack, address):
     world.settings.worker_quota = None
     world.write(ENDPOINT + '[template.t]\nimage = "a"\n' + EACH + '[output]\nn = "1"', "m.toml")

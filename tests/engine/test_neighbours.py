@@ -14,6 +14,7 @@ UNREACHABLE = '[remote.gone]\nstate = "git:../no-such-repository.git"\n'
 
 
 @in_places("local", "git", "s3")
+@pytest.mark.slow
 def test_a_stack_is_split_by_following_the_advice(team, world):
     team.deploy("old", API + OTHER)
     id = world.one("endpoint")["id"]
@@ -27,6 +28,7 @@ def test_a_stack_is_split_by_following_the_advice(team, world):
     assert (world.one("endpoint")["id"], team.would_delete("new")) == (id, {"endpoint.api"})
 
 
+@pytest.mark.slow
 def test_the_advice_crosses_stages_and_addresses(team, world):
     team.deploy("old", API + '[stage.prod.endpoint.api]\nname = "api"', "--stage", "prod")
     team.write("new", API.replace("endpoint.api", "endpoint.chat") + "[vars]\nonly_here = 1", "new/stack.toml")

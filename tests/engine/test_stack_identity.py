@@ -29,6 +29,7 @@ def as_released(team, ref="refs/rpctl/app/default/state"):
 
 @shared
 @pytest.mark.parametrize("copy", ["b/stack.toml", "a/copy.toml"])
+@pytest.mark.slow
 def test_a_copy_is_refused_while_the_original_is_there(team, world, copy):
     team.deploy("app", ENDPOINT + OTHER, file="a/stack.toml")
     team.write("app", ENDPOINT.replace("v1", "v2"), copy)
@@ -39,6 +40,7 @@ def test_a_copy_is_refused_while_the_original_is_there(team, world, copy):
 
 
 @shared
+@pytest.mark.slow
 def test_a_folder_that_has_moved_goes_through_and_is_the_original_from_then_on(team, world):
     team.deploy("app", ENDPOINT, file="a/stack.toml")
     (world.folder / "a").rename(world.folder / "b")
@@ -49,6 +51,7 @@ def test_a_folder_that_has_moved_goes_through_and_is_the_original_from_then_on(t
     assert "is that of b/stack.toml" in world.refused("plan", "-f", "a")
 
 
+@pytest.mark.slow
 def test_a_state_of_the_last_release_knows_a_copy_and_a_new_name_too(team, world):
     team.deploy("app", ENDPOINT, file="a/stack.toml")
     as_released(team)
@@ -60,6 +63,7 @@ def test_a_state_of_the_last_release_knows_a_copy_and_a_new_name_too(team, world
     assert "state rename app" in world.refused("plan", "-f", "a")
 
 
+@pytest.mark.slow
 def test_another_clone_and_another_files_stage_are_no_copies(team, world):
     team.deploy("app", ENDPOINT, file="a/stack.toml")
     team.deploy("app", ENDPOINT + "[stage.prod]", "--stage", "prod", file="prod/stack.toml")
@@ -71,6 +75,7 @@ def test_another_clone_and_another_files_stage_are_no_copies(team, world):
 
 
 @shared
+@pytest.mark.slow
 def test_a_new_name_is_refused_until_every_stage_has_moved(team, world):
     stack = API + "[stage.prod]\n[stage.old]\n"
     for stage, tag in (("default", "v1"), ("default", "v2"), ("prod", "v1"), ("old", "v1")):
@@ -90,6 +95,7 @@ def test_a_new_name_is_refused_until_every_stage_has_moved(team, world):
 
 
 @pytest.mark.parametrize("how", ["clone", "shallow clone", "moved"])
+@pytest.mark.slow
 def test_a_new_name_is_noticed_far_from_where_the_stack_was_applied(team, world, tmp_path_factory, how):
     team.deploy("app", ENDPOINT, file="a/stack.toml")
     team.commit()
@@ -106,6 +112,7 @@ def test_a_new_name_is_noticed_far_from_where_the_stack_was_applied(team, world,
 
 
 @in_places("s3")
+@pytest.mark.slow
 def test_another_teams_stack_with_the_same_path_and_addresses_is_no_former_name(team, world, tmp_path_factory):
     team.deploy("theirs", ENDPOINT, file="stack.toml")
     file = team.origin.clone(url="/srv/git/ours.git") / "stack.toml"
@@ -115,6 +122,7 @@ def test_another_teams_stack_with_the_same_path_and_addresses_is_no_former_name(
     assert "is that of another repository" in world.refused("apply", "--yes", "-f", file)
 
 
+@pytest.mark.slow
 def test_one_file_can_be_several_stacks(team, world):
     stack = ENDPOINT + '[vars]\nwho = "ada"\n'
     team.deploy("app-${var.who}", stack, file="stack.toml")
@@ -122,6 +130,7 @@ def test_one_file_can_be_several_stacks(team, world):
     assert len(world.all("endpoint")) == 2
 
 
+@pytest.mark.slow
 def test_a_rename_takes_no_other_stacks_state_and_overwrites_none(team, world):
     team.deploy("a", ENDPOINT)
     team.deploy("b", ENDPOINT)
@@ -146,6 +155,7 @@ def test_a_local_state_is_renamed_in_place(team, world):
 
 
 @shared
+@pytest.mark.slow
 def test_a_rename_survives_a_kill_at_every_write(team, world):
     without_uv(world)
     stack = WITH_CODE + '\nname = "api"\n'

@@ -44,6 +44,7 @@ def test_tables_instances_and_globs(world, old, new, expected):
     assert addresses(world) == expected
 
 
+@pytest.mark.sampled(3)
 @pytest.mark.parametrize(
     ("arguments", "said"),
     [
