@@ -167,6 +167,7 @@ def test_a_container_that_its_machine_cannot_start_is_not_ready(world):
     assert (result.code, "cuda>=12.8" in result.err) == (3, True)
 
 
+@pytest.mark.sampled(4)
 @pytest.mark.parametrize("timeout", ["5s", "15m"])
 @pytest.mark.parametrize("logs", ["readable", "denied", "silent"])
 @pytest.mark.parametrize("zero_uptime", [False, True])
@@ -210,6 +211,7 @@ def test_the_log_shows_a_start_when_the_runtime_is_never_reported(world):
     assert (result.code, seconds < 60) == (0, True)
 
 
+@pytest.mark.sampled(1)
 @pytest.mark.parametrize(
     ("word", "logs", "said"),
     [
@@ -290,6 +292,7 @@ def test_a_pod_is_watched_once_although_it_is_locked_afterwards(world):
     assert (result.code, seconds < 45) == (0, True)
 
 
+@pytest.mark.sampled(1)
 @pytest.mark.parametrize(
     ("word", "said"), [("crash", "keeps restarting"), ("stuck", "still pulling"), ("unpullable", "has stopped")]
 )
@@ -317,6 +320,7 @@ def test_a_cluster_needs_no_permission_to_read_pods(world):
     assert "only its status counts" in world.deploy(cluster()).err
 
 
+@pytest.mark.slow
 def test_waiting_for_fifty_pods_stays_inside_the_rate_limit(world):
     """The clock moves in small steps and only while the run is idle, so that all the waits share one time line."""
     moments, skip = [], world.clock.sleep

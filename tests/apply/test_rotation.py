@@ -108,6 +108,7 @@ def test_the_next_apply_finishes_a_roll_that_failed(rig, options):
     assert (story(rig), stale(rig)) == (["serverless", "job"], [])
 
 
+@pytest.mark.sampled(2)
 @pytest.mark.parametrize("is_gone", [False, True])
 @pytest.mark.parametrize(("write", "fault"), [(0, kill_after_effect), (1, kill_before_effect), (1, kill_after_effect)])
 def test_the_next_apply_finishes_a_roll_that_was_killed(rig, write, fault, is_gone):

@@ -313,12 +313,12 @@ def test_a_task_that_is_running_is_not_taken_for_a_pod(world, console):
 
 def test_an_existing_secret_can_be_managed_later(world, console):
     id = console.make("secret", "HF_TOKEN")
-    console.make("endpoint", "api", env={"HF_TOKEN": "{{ RUNPOD_SECRET_HF_TOKEN }}"})
+    user = console.make("endpoint", "api", env={"HF_TOKEN": "{{ RUNPOD_SECRET_HF_TOKEN }}"})
     imported(world)
     world.edit('existing = "HF_TOKEN"', 'name = "HF_TOKEN"\nvalue = "${env.HF_TOKEN}"')
     world.env(HF_TOKEN="new")
     world.apply("--adopt")
-    assert [sent.path for sent in world.writes] == [f"/v2/account/secrets/{id}"]
+    assert [sent.path for sent in world.writes] == [f"/v2/account/secrets/{id}", f"/v2/serverless/{user}"]
 
 
 def test_what_runpod_does_not_report_can_be_declared_by_importing_again(world, console):

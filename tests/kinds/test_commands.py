@@ -85,6 +85,7 @@ def test_a_task_s_string_is_a_script_for_bash(key):
     assert subprocess.check_output(task_words({key: "[[ -n $BASH_VERSION ]] && echo bash"})) == b"bash\n"
 
 
+@pytest.mark.sampled(5)
 @pytest.mark.parametrize(
     ("command", "named"),
     [

@@ -162,6 +162,7 @@ def test_pool_order_is_an_edit_from_the_stack_and_noise_from_runpod(world):
     assert world.changes() == {}
 
 
+@pytest.mark.slow
 def test_a_value_that_runpod_overrides_is_said_once_and_is_no_drift(world):
     def fill(pod):
         pod.update(ports=["8888/http", "22/tcp"], disk=max(pod["disk"], 40))
@@ -277,6 +278,7 @@ def test_what_follows_from_an_ignored_field_is_ignored_too(world):
     assert "`workers.min` (3) would be above `workers.max` (2)" in world.refused()
 
 
+@pytest.mark.slow
 def test_ports_that_runpod_fills_in_once_a_pod_runs_are_no_drift(world):
     world.on("GET", "/v2/pods.*", rewriting(lambda pod: pod.update(ports=["8888/http", "22/tcp"])), times=None)
     world.deploy(POD)

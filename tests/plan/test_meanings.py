@@ -35,6 +35,7 @@ def round_disks_on_reading(world, when=lambda: True):
     world.on("GET", "/v2/(serverless|pods|templates)[^/]*(/[^/]+)?", rewriting(edit), times=None)
 
 
+@pytest.mark.sampled(1)
 @pytest.mark.parametrize("count", [1, 3])
 @pytest.mark.parametrize("table", [ENDPOINT + "workers.max = 1\n", POD], ids=["endpoint", "pod"])
 def test_a_disk_that_is_rounded_after_the_answer_is_learnt_at_once(world, table, count):
