@@ -10,9 +10,9 @@ import httpx
 from runpod_iac._api.deadline import Deadline
 
 MIB = 1024 * 1024
-_PIECE = 64 * 1024
+_CHUNK_BYTES = 64 * 1024
 _COMPRESSIONS = ("gzip", "x-gzip", "deflate")
-_MOST_COMPRESSIONS = 2
+_MAX_COMPRESSIONS = 2
 
 
 class SizeError(Exception):
@@ -37,7 +37,7 @@ def limit_body(response: httpx.Response, deadline: Deadline, max_bytes: float) -
 
 
 class _LimitedBody(httpx.SyncByteStream):
-    """The decompressed body, in pieces that are counted and timed."""
+    """The decompressed body. The size limit and the deadline are checked for each piece."""
 
     def __init__(
         self, source: httpx.SyncByteStream, encodings: list[str], deadline: Deadline, max_bytes: float
@@ -49,14 +49,14 @@ class _LimitedBody(httpx.SyncByteStream):
 
     def __iter__(self) -> Iterator[bytes]:
         compressions = sum(name in _COMPRESSIONS for name in self._encodings)
-        if compressions > _MOST_COMPRESSIONS:
+        if compressions > _MAX_COMPRESSIONS:
             raise httpx.DecodingError(f"the answer is compressed {compressions} times over")
-        pieces = self._counted(self._source)
+        pieces = self._within_limits(self._source)
         for _ in range(compressions):
-            pieces = self._counted(_decompressed(pieces))
+            pieces = self._within_limits(_decompressed(pieces))
         return pieces
 
-    def _counted(self, pieces: Iterable[bytes]) -> Iterator[bytes]:
+    def _within_limits(self, pieces: Iterable[bytes]) -> Iterator[bytes]:
         size = 0
         self._deadline.restart_idle_time()
         for piece in pieces:
@@ -80,7 +80,7 @@ def _decompressed(pieces: Iterable[bytes]) -> Iterator[bytes]:
             continue
         inflater = inflater or zlib.decompressobj(_window_bits(piece[0]))
         try:
-            while output := inflater.decompress(piece, _PIECE):
+            while output := inflater.decompress(piece, _CHUNK_BYTES):
                 yield output
                 piece = b"" if inflater.eof else inflater.unconsumed_tail
         except zlib.error:

@@ -17,14 +17,14 @@ class DeadlineError(Exception):
 
 
 class IdleError(DeadlineError):
-    """Nothing came for as long as the request may be idle."""
+    """The server sent nothing for longer than the request's idle limit."""
 
 
 class Deadline:
     """The time that one request has left. Everything that waits for the network calls `check` as it goes.
 
     The thread that sends the request does the checking, so there is no timer and no second thread. It counts real
-    time, even where the run's clock skips waits.
+    time, even when the run uses a clock that skips waits.
 
     `seconds` covers the whole request, and `connect` the part before its first byte goes out. `idle` covers everything
     up to the end of the headers, and then each wait for more of the body.
@@ -53,10 +53,10 @@ class Deadline:
 
     @property
     def left(self) -> float:
-        return min(self._started + self._allowed, self._idle_since + self._idle) - time.monotonic()
+        return min(self._started + self._time_limit, self._idle_since + self._idle) - time.monotonic()
 
     @property
-    def _allowed(self) -> float:
+    def _time_limit(self) -> float:
         return self._seconds if self.is_sent else min(self._seconds, self._connect)
 
     def start_sending(self) -> None:
@@ -68,7 +68,7 @@ class Deadline:
         self._idle_since = time.monotonic()
 
     def shorten(self, seconds: float) -> None:
-        """Allow at most this long in all."""
+        """Lower the limit for the whole request to `seconds`, if it is higher."""
         self._seconds = min(self._seconds, seconds)
 
     def check(self) -> None:
@@ -79,7 +79,7 @@ class Deadline:
             self._stopped_at = self._stopped_at or now
             if now - self._stopped_at >= self._grace:
                 raise DeadlineError("interrupted while waiting for it")
-        if now - self._started >= self._allowed:
-            raise DeadlineError(f"timed out after {self._allowed:.4g}s")
+        if now - self._started >= self._time_limit:
+            raise DeadlineError(f"timed out after {self._time_limit:.4g}s")
         if now - self._idle_since >= self._idle:
             raise IdleError(f"timed out after {self._idle:g}s of silence")

@@ -45,6 +45,10 @@ class NotSentError(ApiError):
         self.may_pass = may_pass
 
 
+class CertificateError(NotSentError):
+    """The server speaks TLS, but its certificate is not trusted."""
+
+
 class TooLargeError(ApiError):
     """The answer to a read is over the size limit. Asking again would not help."""
 

@@ -5,12 +5,16 @@ from __future__ import annotations
 import gc
 import sys
 
+# httpx and httpcore import these whenever they can, and do without them if the import fails. They bring a command line
+# (with click, rich and pygments), async support, HTTP/2 and SOCKS, which would slow the start of every command.
+_UNUSED_MODULES = ("httpx._main", "anyio", "trio", "h2", "httpcore._sync.socks_proxy", "httpcore._async.socks_proxy")
+
 
 def main() -> None:
     # Nearly all that a command allocates lives until it ends, so collections find nothing, also at exit.
     gc.set_threshold(1_000_000, 20, 20)
     from runpod_iac._cli.process import run_as_process
 
-    # httpx loads its own command line, with rich and pygments, whenever it can.
-    sys.modules.setdefault("httpx._main", None)  # type: ignore[arg-type]
+    for name in _UNUSED_MODULES:
+        sys.modules.setdefault(name, None)  # type: ignore[arg-type]
     run_as_process(sys.argv[1:])

@@ -43,22 +43,22 @@ class Trust(NamedTuple):
 
 
 def trust(environ: Mapping[str, str]) -> Trust:
-    """All the sources."""
+    """Load every source of certificates."""
     with _loading:
-        return _load(_named(environ), is_complete=True)
+        return _load(_paths_in_variables(environ), is_complete=True)
 
 
-def likely_trust(environ: Mapping[str, str]) -> Trust:
-    """Only the first usable source, until `trust` has been needed.
+def first_trust(environ: Mapping[str, str]) -> Trust:
+    """Load only the first usable source, unless `trust` has already loaded them all.
 
     Each bundle takes tens of milliseconds to load and they mostly overlap, so one is nearly always enough.
     """
     with _loading:
-        named = _named(environ)
+        named = _paths_in_variables(environ)
         return _load(named, is_complete=(named, True) in _loaded)
 
 
-def _named(environ: Mapping[str, str]) -> Sources:
+def _paths_in_variables(environ: Mapping[str, str]) -> Sources:
     return tuple(
         (name, path)
         for name in VARIABLES
@@ -74,26 +74,26 @@ def _load(named: Sources, *, is_complete: bool) -> Trust:
     import certifi
 
     found = Trust(_new_context(), [_SYSTEM] if _has_native_store() else [], [])
-    outcomes: dict[str, str | None] = {}
+    problem_of: dict[str, str | None] = {}
     for source, path in [*named, *((_SYSTEM, path) for path in _system_paths()), ("certifi", certifi.where())]:
         real = os.path.realpath(os.path.expanduser(path))
-        if real not in outcomes:
-            outcomes[real] = _add(found.context, Path(real))
-        if outcomes[real] is None:
+        if real not in problem_of:
+            problem_of[real] = _add_authorities(found.context, Path(real))
+        if problem_of[real] is None:
             found.sources.append(source if source == "certifi" else f"{source} ({path})")
             if not is_complete:
                 break
         elif source in VARIABLES:
-            found.problems.append(f"{source} names {path}, which {outcomes[real]}.")
+            found.problems.append(f"{source} names {path}, which {problem_of[real]}.")
     _loaded[named, is_complete] = found
     return found
 
 
 def named_authorities(environ: Mapping[str, str]) -> bytes:
-    """The certificates that the variables name, as PEM, for a library that makes its own connections."""
+    """Return the certificates that the variables name, as PEM, for a library that makes its own connections."""
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-    for _, path in _named(environ):
-        _add(context, Path(os.path.expanduser(path)))
+    for _, path in _paths_in_variables(environ):
+        _add_authorities(context, Path(os.path.expanduser(path)))
     return "".join(map(ssl.DER_cert_to_PEM_cert, context.get_ca_certs(binary_form=True))).encode()
 
 
@@ -122,8 +122,8 @@ def _system_paths() -> list[str]:
     return [*bundles[:1], built_in.openssl_capath]
 
 
-def _add(context: ssl.SSLContext, path: Path) -> str | None:
-    """Trust a file or a folder. Returns what is wrong with it, if anything is."""
+def _add_authorities(context: ssl.SSLContext, path: Path) -> str | None:
+    """Trust a file or a folder. Return what is wrong with it, or None if it was loaded."""
     try:
         if path.is_file():
             context.load_verify_locations(cafile=path)
@@ -134,7 +134,7 @@ def _add(context: ssl.SSLContext, path: Path) -> str | None:
         else:
             # OpenSSL finds a folder's certificates only by their hashed names, which few people know to make.
             files = [file for file in path.iterdir() if file.suffix in (".pem", ".crt", ".cer") and file.is_file()]
-            if None not in [_add(context, file) for file in files]:
+            if None not in [_add_authorities(context, file) for file in files]:
                 return "holds no certificate in PEM form"
     except ssl.SSLError:
         return "holds no certificate in PEM form"

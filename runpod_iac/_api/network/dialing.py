@@ -12,8 +12,8 @@ from typing import NamedTuple
 import httpx
 
 from runpod_iac._api.deadline import Deadline, DeadlineError
-from runpod_iac._api.errors import TRY_AGAIN, NotSentError
-from runpod_iac._api.network.certificates import likely_trust, trust
+from runpod_iac._api.errors import TRY_AGAIN, CertificateError, NotSentError
+from runpod_iac._api.network.certificates import first_trust, trust
 from runpod_iac._api.network.proxies import Proxy, proxy_for
 from runpod_iac._api.network.streams import Stream, TlsStream, connect, resolve
 
@@ -38,40 +38,45 @@ class Origin(NamedTuple):
 
 
 def dial(origin: Origin, deadline: Deadline) -> Stream:
-    """Plain HTTP never goes through a proxy: it is meant for loopback, and the proxy could read the API key."""
-    proxy = proxy_for(origin.host, origin.port, os.environ) if origin.is_secure else None
-    name = f"{origin.host} through {_name_of(proxy)}" if proxy else origin.host
+    """Open a connection that is ready for HTTP, or raise NotSentError.
 
-    def reach() -> Stream:
+    Plain HTTP never goes through a proxy: it is meant for loopback, and the proxy could read the API key.
+    """
+    proxy = proxy_for(origin.host, origin.port, os.environ) if origin.is_secure else None
+    name = f"{origin.host} through {_describe_proxy(proxy)}" if proxy else origin.host
+
+    def open_stream() -> Stream:
         if proxy:
-            return _through(proxy, origin, deadline)
+            return _open_through_proxy(proxy, origin, deadline)
         return connect(resolve(origin.host, origin.port, deadline), deadline)
 
-    with _explained(name):
-        return _secured(reach, origin.host, deadline) if origin.is_secure else reach()
+    with _explaining_errors(name):
+        return _open_with_tls(open_stream, origin.host, deadline) if origin.is_secure else open_stream()
 
 
-def _name_of(proxy: Proxy) -> str:
+def _describe_proxy(proxy: Proxy) -> str:
     return f"the proxy {proxy} (from {proxy.source})"
 
 
-def _secured(reach: Callable[[], Stream], host: str, deadline: Deadline) -> Stream:
-    def shake_hands(context: ssl.SSLContext) -> Stream:
-        with _closed_on_error(stream := reach()):
+def _open_with_tls(open_stream: Callable[[], Stream], host: str, deadline: Deadline) -> Stream:
+    """Connect and start TLS. If the first source of certificates is not enough, connect again with all of them."""
+
+    def handshake(context: ssl.SSLContext) -> Stream:
+        with _closed_on_error(stream := open_stream()):
             return TlsStream(stream, context, host, deadline)
 
-    likely = likely_trust(os.environ)
+    first = first_trust(os.environ)
     try:
-        return shake_hands(likely.context)
+        return handshake(first.context)
     except ssl.SSLCertVerificationError:
-        if (complete := trust(os.environ)) is likely:
+        if (complete := trust(os.environ)) is first:
             raise
-    return shake_hands(complete.context)
+    return handshake(complete.context)
 
 
-def _through(proxy: Proxy, origin: Origin, deadline: Deadline) -> Stream:
+def _open_through_proxy(proxy: Proxy, origin: Origin, deadline: Deadline) -> Stream:
     if proxy.scheme == "socks4":
-        return _tunnel(proxy, _ipv4_address(origin, deadline), origin.port, deadline)
+        return _tunnel(proxy, _look_up_address(origin, deadline), origin.port, deadline)
     try:
         return _tunnel(proxy, origin.host, origin.port, deadline)
     except NotSentError as error:
@@ -79,12 +84,12 @@ def _through(proxy: Proxy, origin: Origin, deadline: Deadline) -> Stream:
         # each, so the proxy is given the name first and our own look-up second.
         if proxy.scheme == "socks5" and error.may_pass and deadline.left > 0:
             with suppress(socket.gaierror):
-                return _tunnel(proxy, _ipv4_address(origin, deadline), origin.port, deadline)
+                return _tunnel(proxy, _look_up_address(origin, deadline), origin.port, deadline)
         raise
 
 
-def _ipv4_address(origin: Origin, deadline: Deadline) -> str:
-    """An IPv6 address only if the host has no other."""
+def _look_up_address(origin: Origin, deadline: Deadline) -> str:
+    """Return an IPv4 address of the host, or an IPv6 address if it has no other."""
     found = resolve(origin.host, origin.port, deadline)
     return str(min(found, key=lambda destination: destination[0] != socket.AF_INET)[1][0])
 
@@ -92,19 +97,19 @@ def _ipv4_address(origin: Origin, deadline: Deadline) -> str:
 def _tunnel(proxy: Proxy, host: str, port: int, deadline: Deadline) -> Stream:
     from runpod_iac._api.network.tunnels import TunnelError, open_tunnel
 
-    def reach() -> Stream:
+    def open_stream() -> Stream:
         if proxy.socket_path:
             return connect([(socket.AF_UNIX, proxy.socket_path)], deadline)
         return connect([each for number in proxy.ports for each in resolve(proxy.host, number, deadline)], deadline)
 
     check_setting = f"Check that the proxy is running, and that {proxy.source} is right."
-    with _explained(_name_of(proxy), check_setting):
-        stream = _secured(reach, proxy.host, deadline) if proxy.scheme == "https" else reach()
+    with _explaining_errors(_describe_proxy(proxy), check_setting):
+        stream = _open_with_tls(open_stream, proxy.host, deadline) if proxy.scheme == "https" else open_stream()
         try:
             with _closed_on_error(stream):
                 open_tunnel(stream, proxy, host, port, deadline)
         except TunnelError as error:
-            message = f"{_name_of(proxy)} {error}"
+            message = f"{_describe_proxy(proxy)} {error}"
             raise NotSentError(message, error.remedy or check_setting, may_pass=not error.remedy) from None
     return stream
 
@@ -119,7 +124,8 @@ def _closed_on_error(stream: Stream) -> Iterator[None]:
 
 
 @contextmanager
-def _explained(name: str, remedy: str = TRY_AGAIN) -> Iterator[None]:
+def _explaining_errors(name: str, remedy: str = TRY_AGAIN) -> Iterator[None]:
+    """Turn each failure to connect to `name` into a NotSentError that names the cause."""
     try:
         yield
     except ssl.SSLCertVerificationError as error:
@@ -143,7 +149,7 @@ def _explained(name: str, remedy: str = TRY_AGAIN) -> Iterator[None]:
         raise NotSentError(f"{name} is not a valid host name", "Check the URL.") from None
 
 
-def _bad_certificate(name: str, error: ssl.SSLCertVerificationError) -> NotSentError:
+def _bad_certificate(name: str, error: ssl.SSLCertVerificationError) -> CertificateError:
     code = getattr(error, "verify_code", None)
     cause = str(getattr(error, "verify_message", None) or error).rstrip(".")
     if code in (_NOT_YET_VALID, _EXPIRED):
@@ -155,4 +161,4 @@ def _bad_certificate(name: str, error: ssl.SSLCertVerificationError) -> NotSentE
             "If your network inspects HTTPS, add its authority to the system's certificates or set SSL_CERT_FILE to it."
         )
         remedy = " ".join([*trust(os.environ).problems, advice])
-    return NotSentError(f"the TLS certificate of {name} is not trusted ({cause})", remedy)
+    return CertificateError(f"the TLS certificate of {name} is not trusted ({cause})", remedy)

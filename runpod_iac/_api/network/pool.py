@@ -1,143 +1,173 @@
-"""HTTP/1.1 over connections that are kept for the next request."""
+"""Sending requests through httpcore's connection pool, with a network backend that obeys deadlines."""
 
 from __future__ import annotations
 
+import ssl
 import threading
-import time
-from collections.abc import Callable, Iterator
-from contextlib import suppress
-from functools import partial
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
+from typing import Any
 
-import h11
+import httpcore
 import httpx
 
 from runpod_iac._api.deadline import Deadline, DeadlineError
 from runpod_iac._api.errors import NotSentError
 from runpod_iac._api.network.dialing import Origin, dial
-from runpod_iac._api.network.streams import Stream
+from runpod_iac._api.network.streams import HttpStream, Stream
 
-# A write on a connection that the server is just closing would be in doubt, so none is kept for long.
+# A write on a connection that the server is just closing would be in doubt, so no connection stays idle for long.
 _KEEP_SECONDS = 4.0
+# Each pod and load balancer is a host of its own, and a process may hold only so many sockets.
 MOST_IDLE = 64
-_LONGEST_HEADERS = 100 * 1024
 
-
-class _Connection:
-    """One stream, and how far HTTP has got on it."""
-
-    def __init__(self, origin: Origin, stream: Stream) -> None:
-        self.origin = origin
-        self.stream = stream
-        self.idle_since = 0.0
-        self._http = h11.Connection(h11.CLIENT, max_incomplete_event_size=_LONGEST_HEADERS)
-
-    def ask(self, head: h11.Request, content: bytes, deadline: Deadline) -> h11.Response:
-        events = [head, *([h11.Data(content)] if content else []), h11.EndOfMessage()]
-        try:
-            data = b"".join(self._http.send(event) or b"" for event in events)
-        except h11.LocalProtocolError:
-            raise _bad_headers() from None
-        deadline.start_sending()
-        # A server may refuse a large request and hang up before it has all arrived. Its answer can still be read.
-        with suppress(OSError):
-            self.stream.write(data, deadline)
-        while not isinstance(event := self.next_event(deadline), h11.Response):
-            deadline.check()
-        return event
-
-    def next_event(self, deadline: Deadline) -> object:
-        received = None
-        try:
-            while (event := self._http.next_event()) is h11.NEED_DATA:
-                self._http.receive_data(received := self.stream.read(deadline))
-        except h11.RemoteProtocolError:
-            # h11's own message quotes the bytes, which can be anything.
-            cause = "the connection closed before the answer was whole" if received == b"" else "not valid HTTP"
-            raise httpx.RemoteProtocolError(cause) from None
-        except OSError as error:
-            raise httpx.ReadError(error.strerror or type(error).__name__) from None
-        return event
-
-    def reset(self) -> bool:
-        """Get ready for another request. False if this connection cannot carry one."""
-        http = self._http
-        if http.our_state is not h11.DONE or http.their_state is not h11.DONE or any(http.trailing_data):
-            return False
-        http.start_next_cycle()
-        self.idle_since = time.monotonic()
-        return True
-
-
-class _Body(httpx.SyncByteStream):
-    """The body of a response as it arrives. Closing it gives the connection back."""
-
-    def __init__(self, connection: _Connection, deadline: Deadline, give_back: Callable[[], None]) -> None:
-        self._connection = connection
-        self._deadline = deadline
-        self._give_back = give_back
-
-    def __iter__(self) -> Iterator[bytes]:
-        while isinstance(event := self._connection.next_event(self._deadline), h11.Data):
-            yield bytes(event.data)
-
-    def close(self) -> None:
-        self._give_back()
+# httpcore does not tell its backend which request a call is for.
+_current: ContextVar[_Exchange] = ContextVar("exchange")
 
 
 class Pool:
-    """Sends requests over the network. Safe to share between threads."""
+    """Sends requests over the network. It is safe to share between threads."""
 
     def __init__(self) -> None:
-        self._idle: list[_Connection] = []
-        self._lock = threading.Lock()
-
-    def send(self, request: httpx.Request, deadline: Deadline) -> httpx.Response:
-        """The response, up to its headers. NotSentError means that no byte of the request went out."""
-        origin = Origin.of(request.url)
-        try:
-            head = h11.Request(method=request.method, target=request.url.raw_path, headers=request.headers.raw)
-        except h11.LocalProtocolError:
-            raise _bad_headers() from None
-        connection = self._take(origin) or _Connection(origin, dial(origin, deadline))
-        try:
-            answer = connection.ask(head, request.content, deadline)
-        except BaseException as error:
-            connection.stream.close()
-            if isinstance(error, DeadlineError) and not deadline.is_sent:
-                raise NotSentError(f"no answer from {origin.host} ({error})", may_pass=True) from None
-            raise
-        return httpx.Response(
-            answer.status_code,
-            headers=answer.headers.raw_items(),
-            stream=_Body(connection, deadline, partial(self._give_back, connection)),
-            extensions={"reason_phrase": answer.reason},
+        self._connections = httpcore.ConnectionPool(
+            # This context is never used. Without one, httpcore would load certifi's bundle for every connection.
+            ssl_context=ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT),
+            max_connections=None,
+            max_keepalive_connections=MOST_IDLE,
+            keepalive_expiry=_KEEP_SECONDS,
+            network_backend=_Backend(),
         )
 
-    def _take(self, origin: Origin) -> _Connection | None:
-        while True:
-            with self._lock:
-                connection = next((each for each in reversed(self._idle) if each.origin == origin), None)
-                if connection is None:
-                    return None
-                self._idle.remove(connection)
-            if time.monotonic() - connection.idle_since < _KEEP_SECONDS and connection.stream.is_silent():
-                return connection
-            connection.stream.close()
+    def send(self, request: httpx.Request, deadline: Deadline) -> httpx.Response:
+        """Return the response once its headers are in. NotSentError means that no byte of the request went out."""
+        exchange = _Exchange(Origin.of(request.url), deadline)
+        token = _current.set(exchange)
+        try:
+            return exchange.send(self._connections, request)
+        except BaseException as error:
+            exchange.close()
+            if isinstance(error, DeadlineError | httpx.RequestError) and not deadline.is_sent:
+                raise NotSentError(f"no answer from {exchange.origin.host} ({error})", may_pass=True) from None
+            raise
+        finally:
+            _current.reset(token)
 
-    def _give_back(self, connection: _Connection) -> None:
-        if not connection.reset():
-            connection.stream.close()
-            return
+    def close(self) -> None:
+        self._connections.close()
+
+
+class _Exchange(httpx.SyncByteStream):
+    """One request and its response. Iterating it reads the body, and closing it gives the connection back."""
+
+    def __init__(self, origin: Origin, deadline: Deadline) -> None:
+        self.origin = origin
+        self.deadline = deadline
+        self.stream: _PooledStream | None = None
+        self._response: httpcore.Response | None = None
+
+    def send(self, connections: httpcore.ConnectionPool, request: httpx.Request) -> httpx.Response:
+        url, length = request.url, str(len(request.content))
+        if request.headers.get("content-length", length).strip() != length:
+            raise _bad_headers()
+        target = httpcore.URL(scheme=url.raw_scheme, host=url.raw_host, port=url.port, target=url.raw_path)
+        with self._translating_errors():
+            response = self._response = connections.handle_request(
+                httpcore.Request(request.method, target, headers=request.headers.raw, content=request.content)
+            )
+        if not self.deadline.is_sent:
+            raise httpx.RemoteProtocolError("it answered an earlier request twice")
+        extensions = {"reason_phrase": response.extensions["reason_phrase"]}
+        return httpx.Response(response.status, headers=response.headers, stream=self, extensions=extensions)
+
+    def __iter__(self) -> Iterator[bytes]:
+        assert self._response
+        with self._translating_errors():
+            yield from self._response.iter_stream()
+
+    def close(self) -> None:
+        if self._response:
+            self._response.close()
+        if self.stream:
+            self.stream.release(self)
+
+    @contextmanager
+    def _translating_errors(self) -> Iterator[None]:
+        """httpcore's own messages quote headers and the server's bytes, which could hold a secret."""
+        try:
+            yield
+        except httpcore.LocalProtocolError:
+            raise _bad_headers() from None
+        except httpcore.RemoteProtocolError:
+            has_ended = self.stream and self.stream.has_ended
+            cause = "the connection closed before the answer was whole" if has_ended else "not valid HTTP"
+            raise httpx.RemoteProtocolError(cause) from None
+        except OSError as error:
+            raise httpx.ReadError(error.strerror or type(error).__name__) from None
+
+
+class _Backend(httpcore.NetworkBackend):
+    """Opens httpcore's connections, with the proxy's tunnel and TLS already in place."""
+
+    def connect_tcp(self, *arguments: Any, **options: Any) -> httpcore.NetworkStream:
+        exchange = _current.get()
+        return _PooledStream(dial(exchange.origin, exchange.deadline), exchange.deadline)
+
+
+class _PooledStream(HttpStream):
+    """A stream that carries one exchange after another.
+
+    httpcore can give an idle connection to one thread while another thread closes it as expired or surplus. That would
+    leave a write in doubt for no reason, so a stream is not really closed until its exchange has released it.
+    """
+
+    def __init__(self, stream: Stream, deadline: Deadline) -> None:
+        super().__init__(stream, deadline)
+        self._lock = threading.Lock()
+        self._user: _Exchange | None = None
+        self._unsent: list[bytes] = []
+        self._is_new = True
+        self._is_closed = False
+
+    def start_tls(self, *arguments: Any, **options: Any) -> httpcore.NetworkStream:
+        """`dial` has done the handshake already, because it may have to reconnect to try more certificates."""
+        return self
+
+    def write(self, buffer: bytes, timeout: float | None = None) -> None:
+        """Hold the request back until httpcore reads, so that it goes out in one piece or not at all."""
+        if (exchange := _current.get()) is not self._user:
+            self._acquire(exchange)
+        self._unsent.append(buffer)
+
+    def read(self, max_bytes: int, timeout: float | None = None) -> bytes:
+        if self._unsent:
+            request, self._unsent = b"".join(self._unsent), []
+            self.deadline.start_sending()
+            # A server may refuse a large request and hang up before it has all arrived. Its answer can still be read.
+            with suppress(OSError):
+                super().write(request)
+        return super().read(max_bytes)
+
+    def _acquire(self, exchange: _Exchange) -> None:
         with self._lock:
-            self._idle.append(connection)
-            # Each pod and load balancer is a host of its own, and a process may hold only so many sockets.
-            if len(self._idle) > MOST_IDLE:
-                self._idle.pop(0).stream.close()
+            if self._is_closed or not (self._is_new or self.stream.is_silent()):
+                # The pool responds by trying another connection.
+                raise httpcore.ConnectionNotAvailable
+            self._user, self._is_new, self.deadline = exchange, False, exchange.deadline
+            exchange.stream = self
+
+    def release(self, exchange: _Exchange) -> None:
+        with self._lock:
+            if self._user is exchange:
+                self._user = None
+                if self._is_closed:
+                    super().close()
 
     def close(self) -> None:
         with self._lock:
-            while self._idle:
-                self._idle.pop().stream.close()
+            self._is_closed = True
+            if self._user is None:
+                super().close()
 
 
 def _bad_headers() -> NotSentError:

@@ -50,13 +50,13 @@ class Proxy:
 
 
 def proxy_for(host: str, port: int, environ: Mapping[str, str]) -> Proxy | None:
-    """None for a direct connection. A setting that cannot be read is an error only if it would be used."""
+    """Return None for a direct connection. A setting that cannot be read is an error only if it would be used."""
     source, url = proxy_setting(environ)
     return parse_proxy(source, url) if url and not bypassed_by(host, port, environ) else None
 
 
 def proxy_setting(environ: Mapping[str, str]) -> tuple[str, str]:
-    """Where the proxy is set, and its URL, password and all. Both are empty if none is set."""
+    """Return where the proxy is set and its URL, including any password. Both are empty if no proxy is set."""
     source, url = _first_set(_PROXY_VARIABLES, environ)
     if not url and sys.platform in ("darwin", "win32") and (url := urllib.request.getproxies().get("https", "")):
         source = "the system's proxy setting"
@@ -78,8 +78,8 @@ def parse_proxy(source: str, url: str) -> Proxy:
             f"Start it with one of {', '.join(f'{name}://' for name in _SCHEMES)}.",
         )
     # People paste passwords without escaping them, so everything before the last @ is taken as credentials.
-    credentials, _, place = rest.rpartition("@")
-    address, _, path = place.partition("/")
+    credentials, _, location = rest.rpartition("@")
+    address, _, path = location.partition("/")
     parts = _HOST_AND_PORT.fullmatch(address)
     if not parts or not 0 < int(parts["port"] or 1) < 65536:
         raise NotSentError(f"{source} is not the URL of a proxy", "Write it as http://[USER:PASSWORD@]HOST:PORT.")
@@ -98,7 +98,7 @@ def parse_proxy(source: str, url: str) -> Proxy:
 
 
 def bypassed_by(host: str, port: int, environ: Mapping[str, str]) -> str | None:
-    """The variable that exempts this host from the proxy, if one does. Entries that make no sense are ignored."""
+    """Return the variable that exempts this host from the proxy, if one does. Malformed entries are ignored."""
     source, entries = _first_set(_BYPASS_VARIABLES, environ)
     host = host.lower().rstrip(".")
     return source if any(_matches(entry, host, port) for entry in re.findall(r"[^\s,;]+", entries.lower())) else None

@@ -1,4 +1,4 @@
-"""The proxy and the certificates in force, in words that hold no secret."""
+"""Describing the proxy and the certificates in use, without showing any secret."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ class NetworkReport(NamedTuple):
 
 
 def describe_network(url: str) -> NetworkReport:
-    """It sends nothing. Like the client, it reads the variables of the process and not those of an env file."""
+    """This sends no request. Like the client, it reads the process's variables and not those of an env file."""
     origin = Origin.of(httpx.URL(url))
     if not origin.is_secure:
         return NetworkReport("none: plain HTTP never uses a proxy", "none: plain HTTP uses no certificates")

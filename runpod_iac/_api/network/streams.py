@@ -1,4 +1,4 @@
-"""Sockets and TLS on which no wait outlasts a deadline."""
+"""Sockets, name look-ups and TLS that never wait longer than a deadline allows."""
 
 from __future__ import annotations
 
@@ -15,22 +15,24 @@ from contextlib import suppress
 from itertools import chain, zip_longest
 from typing import Any, Protocol, TypeVar
 
+import httpcore
+
 from runpod_iac._api.deadline import CHECK_INTERVAL, Deadline
 
 T = TypeVar("T")
 Destination = tuple[int, Any]
 """An address family, and an address in the form that sockets of that family take."""
 
-_PIECE = 64 * 1024
-_MOST_ADDRESSES = 16
+_CHUNK_BYTES = 64 * 1024
+_MAX_ADDRESSES = 16
 _IN_PROGRESS = (0, errno.EINPROGRESS, errno.EWOULDBLOCK)
 
 
 class Stream(Protocol):
     """A connection that carries bytes both ways."""
 
-    def read(self, deadline: Deadline, most: int = _PIECE) -> bytes:
-        """At least one byte, or none once the other side has closed."""
+    def read(self, deadline: Deadline, max_bytes: int = _CHUNK_BYTES) -> bytes:
+        """Return at least one byte, or none once the other side has closed."""
 
     def write(self, data: bytes, deadline: Deadline) -> None: ...
 
@@ -47,13 +49,13 @@ class SocketStream:
         self._socket = connected
         connected.settimeout(CHECK_INTERVAL)
 
-    def read(self, deadline: Deadline, most: int = _PIECE) -> bytes:
-        return _until_done(self._socket.recv, most, deadline)
+    def read(self, deadline: Deadline, max_bytes: int = _CHUNK_BYTES) -> bytes:
+        return _retry_on_timeout(self._socket.recv, max_bytes, deadline)
 
     def write(self, data: bytes, deadline: Deadline) -> None:
         rest = memoryview(data)
         while rest:
-            rest = rest[_until_done(self._socket.send, rest, deadline) :]
+            rest = rest[_retry_on_timeout(self._socket.send, rest, deadline) :]
 
     def is_silent(self) -> bool:
         self._socket.setblocking(False)
@@ -69,19 +71,19 @@ class SocketStream:
         self._socket.close()
 
 
-def _until_done(call: Callable[[Any], T], argument: object, deadline: Deadline) -> T:
+def _retry_on_timeout(call: Callable[[Any], T], argument: object, deadline: Deadline) -> T:
     while True:
         deadline.check()
         try:
             return call(argument)
         except TimeoutError as error:
-            # With a number, it is the system that gave up on the connection.
+            # Our own short timeout has no errno. One that has an errno means that the system gave up the connection.
             if error.errno:
                 raise
 
 
 class TlsStream:
-    """TLS over any stream, which may itself be TLS to a proxy. Making one performs the handshake."""
+    """TLS over any stream, which may itself be TLS to a proxy. Creating one performs the handshake."""
 
     def __init__(self, inner: Stream, context: ssl.SSLContext, host: str, deadline: Deadline) -> None:
         self._inner = inner
@@ -107,17 +109,17 @@ class TlsStream:
         if self._outgoing.pending:
             self._inner.write(self._outgoing.read(), deadline)
 
-    def read(self, deadline: Deadline, most: int = _PIECE) -> bytes:
+    def read(self, deadline: Deadline, max_bytes: int = _CHUNK_BYTES) -> bytes:
         # Many servers close without saying so in TLS. HTTP's own framing shows whether the answer was whole.
         with suppress(ssl.SSLEOFError, ssl.SSLZeroReturnError):
-            return self._run(lambda: self._tls.read(most), deadline)
+            return self._run(lambda: self._tls.read(max_bytes), deadline)
         return b""
 
     def write(self, data: bytes, deadline: Deadline) -> None:
         rest = memoryview(data)
 
         def write_some() -> int:
-            return self._tls.write(rest[:_PIECE])
+            return self._tls.write(rest[:_CHUNK_BYTES])
 
         while rest:
             rest = rest[self._run(write_some, deadline) :]
@@ -129,8 +131,28 @@ class TlsStream:
         self._inner.close()
 
 
+class HttpStream(httpcore.NetworkStream):
+    """A stream in the form that httpcore uses. The deadline takes the place of httpcore's timeouts."""
+
+    def __init__(self, stream: Stream, deadline: Deadline) -> None:
+        self.stream = stream
+        self.deadline = deadline
+        self.has_ended = False
+
+    def read(self, max_bytes: int, timeout: float | None = None) -> bytes:
+        received = self.stream.read(self.deadline, max_bytes)
+        self.has_ended = not received
+        return received
+
+    def write(self, buffer: bytes, timeout: float | None = None) -> None:
+        self.stream.write(buffer, self.deadline)
+
+    def close(self) -> None:
+        self.stream.close()
+
+
 def resolve(host: str, port: int, deadline: Deadline) -> list[Destination]:
-    """The host's addresses, with the families taking turns, so that a broken IPv6 route costs only a moment."""
+    """Look up the host's addresses. IPv4 and IPv6 alternate, so that a broken IPv6 route costs only a moment."""
     with suppress(ValueError):
         if ipaddress.ip_address(host).version == 4:
             return [(socket.AF_INET, (host, port))]
@@ -152,28 +174,28 @@ def resolve(host: str, port: int, deadline: Deadline) -> list[Destination]:
     families: dict[int, list[Destination]] = {}
     for family, _, _, _, address in found.result():
         families.setdefault(family, []).append((family, address))
-    return [each for each in chain(*zip_longest(*families.values())) if each][:_MOST_ADDRESSES]
+    return [each for each in chain(*zip_longest(*families.values())) if each][:_MAX_ADDRESSES]
 
 
 def connect(destinations: Sequence[Destination], deadline: Deadline) -> SocketStream:
-    """The first that accepts. While one is slow to answer, the next is tried beside it."""
+    """Connect to the first address that accepts. While one is slow to answer, the next is tried as well."""
     untried, failure = list(destinations), OSError("the host has no address")
-    with selectors.DefaultSelector() as trying:
+    with selectors.DefaultSelector() as selector:
         try:
-            while untried or trying.get_map():
+            while untried or selector.get_map():
                 deadline.check()
                 try:
                     if untried:
                         attempt = _start_connecting(*untried.pop(0))
-                        trying.register(attempt, selectors.EVENT_WRITE, attempt)
-                    for key, _ in trying.select(2 * CHECK_INTERVAL):
-                        trying.unregister(key.data)
+                        selector.register(attempt, selectors.EVENT_WRITE, attempt)
+                    for key, _ in selector.select(2 * CHECK_INTERVAL):
+                        selector.unregister(key.data)
                         _raise_if_failed(key.data, key.data.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR))
                         return SocketStream(key.data)
                 except OSError as error:
                     failure = error
         finally:
-            for key in trying.get_map().values():
+            for key in selector.get_map().values():
                 key.data.close()
     raise failure
 

@@ -20,12 +20,12 @@ class Login:
 
     @property
     def encoded(self) -> str:
-        """As Basic authentication sends it."""
+        """The login in the form that Basic authentication sends."""
         return base64.b64encode(f"{self.username}:{self.password}".encode(errors="replace")).decode()
 
 
 def challenges(headers: Iterable[str]) -> dict[str, dict[str, str]]:
-    """The parameters of each scheme in the WWW-Authenticate headers, with the names in lower case."""
+    """Return the parameters of each scheme in the WWW-Authenticate headers, with the names in lower case."""
     found: dict[str, dict[str, str]] = {}
     parameters: dict[str, str] = {}
     for part in _PART.finditer(", ".join(headers)):

@@ -1,4 +1,4 @@
-"""From a tag to its digest, and whether that image runs on Runpod's machines."""
+"""Resolving a tag to its digest, and checking that the image runs on Runpod's machines."""
 
 from __future__ import annotations
 
@@ -19,16 +19,16 @@ _ACCEPT = ", ".join(
     ]
 )
 _DIGEST = re.compile(r"sha256:[0-9a-f]{64}|sha384:[0-9a-f]{96}|sha512:[0-9a-f]{128}")
-_MOST_MANIFESTS = 16
-"""How many are read for an index whose entries do not say their platforms."""
-_MOST_NAMED = 8
+_MAX_MANIFESTS = 16
+"""The most manifests that are read for an index whose entries do not name their platforms."""
+_MAX_PLATFORMS_SHOWN = 8
 _PUSH_AGAIN = "Push the image again."
 
 
 def digest_of(repository: Repository, reference: str, is_deployed: Callable[[str], bool]) -> str:
-    """The digest of a tag, or a digest itself, once the image is known to exist and to be for linux/amd64.
+    """Return the digest of a tag or a digest, after checking that the image exists and is for linux/amd64.
 
-    Docker Hub counts a GET of a manifest as a pull, and not a HEAD. So a digest that `is_deployed` is not read again.
+    Docker Hub counts a GET of a manifest as a pull, but not a HEAD. So a deployed digest is not read again.
     """
     head = repository.request("HEAD", f"manifests/{reference}", _ACCEPT)
     if head.status == 404 or head.status in range(502, 505):
@@ -37,7 +37,7 @@ def digest_of(repository: Repository, reference: str, is_deployed: Callable[[str
     if named and is_deployed(named):
         return named
     # The tag could move between the two requests, and a digest cannot.
-    digest, manifest = _manifest(repository, reference if _DIGEST.fullmatch(reference) else named or reference)
+    digest, manifest = _fetch_manifest(repository, reference if _DIGEST.fullmatch(reference) else named or reference)
     if not is_deployed(digest):
         _require_platform(repository, manifest)
     return digest
@@ -51,13 +51,13 @@ def _require_platform(repository: Repository, manifest: dict[str, Any]) -> None:
         found.append(platform)
     # An entry for "unknown/unknown" is an attestation.
     others = [each for each in dict.fromkeys(found) if re.fullmatch(r"(?!unknown)\w{1,20}/\w{1,20}", each, re.ASCII)]
-    only = f", only for {', '.join(others[:_MOST_NAMED])}" if others else ""
+    only = f", only for {', '.join(others[:_MAX_PLATFORMS_SHOWN])}" if others else ""
     raise RegistryError(
         f"it has no image for {_PLATFORM}{only}", f"Build it with `docker build --platform {_PLATFORM}`, and push it."
     )
 
 
-def _manifest(repository: Repository, reference: str) -> tuple[str, dict[str, Any]]:
+def _fetch_manifest(repository: Repository, reference: str) -> tuple[str, dict[str, Any]]:
     answer = repository.request("GET", f"manifests/{reference}", _ACCEPT)
     if answer.status != 200:
         raise _failure(repository, answer, reference)
@@ -68,13 +68,13 @@ def _manifest(repository: Repository, reference: str) -> tuple[str, dict[str, An
         message = f"the answer from {repository.host} is not the manifest of an image"
         raise RegistryError(message, "Check that this is a container registry, and that no proxy answers in its place.")
     expected = reference if _DIGEST.fullmatch(reference) else _digest_in(answer)
-    return _verified(repository, answer, expected), manifest
+    return _verify_digest(repository, answer, expected), manifest
 
 
 def _platforms(repository: Repository, manifest: dict[str, Any]) -> Iterator[str]:
-    """Those that an index names come first, since each of the others takes a request."""
+    """Yield the image's platforms. Those that an index names come first, since each other one takes a request."""
     unread: list[str] = []
-    for _ in range(_MOST_MANIFESTS):
+    for _ in range(_MAX_MANIFESTS):
         if isinstance(entries := manifest.get("manifests"), list):
             for entry in (each for each in entries if isinstance(each, dict)):
                 if platform := _platform_in(entry.get("platform")):
@@ -82,13 +82,13 @@ def _platforms(repository: Repository, manifest: dict[str, Any]) -> Iterator[str
                 elif _DIGEST.fullmatch(digest := str(entry.get("digest"))):
                     unread.append(digest)
         else:
-            yield _platform_in(_config(repository, str(manifest["config"].get("digest"))))
+            yield _platform_in(_fetch_config(repository, str(manifest["config"].get("digest"))))
         if not unread:
             return
-        manifest = _manifest(repository, unread.pop(0))[1]
+        manifest = _fetch_manifest(repository, unread.pop(0))[1]
 
 
-def _config(repository: Repository, digest: str) -> dict[str, Any]:
+def _fetch_config(repository: Repository, digest: str) -> dict[str, Any]:
     if not _DIGEST.fullmatch(digest):
         raise RegistryError("its manifest names no configuration", _PUSH_AGAIN)
     answer = repository.request("GET", f"blobs/{digest}")
@@ -96,7 +96,7 @@ def _config(repository: Repository, digest: str) -> dict[str, Any]:
         raise RegistryError(f"{repository.host} has its manifest, and not its configuration", _PUSH_AGAIN)
     if answer.status != 200:
         raise repository.unexpected(answer)
-    _verified(repository, answer, digest)
+    _verify_digest(repository, answer, digest)
     return answer.json()
 
 
@@ -106,12 +106,12 @@ def _platform_in(table: Any) -> str:
 
 
 def _digest_in(answer: Answer) -> str | None:
-    """Some registries, such as Amazon's, leave the header out."""
+    """Return the digest in the answer's header. Some registries, such as Amazon's, leave that header out."""
     digest: str = answer.headers.get("docker-content-digest", "").strip()
     return digest if _DIGEST.fullmatch(digest) else None
 
 
-def _verified(repository: Repository, answer: Answer, expected: str | None) -> str:
+def _verify_digest(repository: Repository, answer: Answer, expected: str | None) -> str:
     algorithm = expected.partition(":")[0] if expected else "sha256"
     digest = f"{algorithm}:{hashlib.new(algorithm, answer.content).hexdigest()}"
     if expected and digest != expected:

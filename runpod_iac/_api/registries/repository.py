@@ -18,7 +18,7 @@ import httpx
 from runpod_iac._api.bodies import MIB
 from runpod_iac._api.client import READ_ATTEMPTS, Api, Limits
 from runpod_iac._api.credentials import may_carry_key
-from runpod_iac._api.errors import TRY_AGAIN, ApiError, NotSentError, SilenceError, UnclearError
+from runpod_iac._api.errors import TRY_AGAIN, ApiError, CertificateError, SilenceError, UnclearError
 from runpod_iac._api.pacing import retry_after
 from runpod_iac._api.registries.logins import Login, challenges
 from runpod_iac._errors import RpctlError
@@ -26,18 +26,18 @@ from runpod_iac._polling import Poller
 
 _API_HOSTS = {"docker.io": "registry-1.docker.io"}
 _LIMITS = Limits(size=8 * MIB)
-_MOST_REDIRECTS = 5
+_MAX_REDIRECTS = 5
 _REDIRECTS = (301, 302, 303, 307, 308)
-_PASSING = (408, 429, 500, 502, 503, 504)
+_TRANSIENT_STATUSES = (408, 429, 500, 502, 503, 504)
 _TRY_AGAIN = "Check the registry's name, the network and the registry's status page, then try again."
 
 
 class RegistryError(RpctlError):
-    """A registry did not give what was asked for."""
+    """A request to a registry failed, or its answer is not usable."""
 
 
 class DeniedError(RegistryError):
-    """Another login might be let in. Docker Hub and GitHub answer the same for a repository that does not exist."""
+    """Access was denied, so another login may work. Docker Hub and GitHub also say this of a missing repository."""
 
 
 class LimitedError(RegistryError):
@@ -49,10 +49,10 @@ class Answer(NamedTuple):
     headers: httpx.Headers
     content: bytes
     url: httpx.URL
-    """Where it came from, after any redirects."""
+    """The URL that answered, after any redirects."""
 
     def json(self) -> dict[str, Any]:
-        """Empty unless it is a JSON object."""
+        """Return the body as a JSON object, or an empty one if it is anything else."""
         with suppress(ValueError, RecursionError):
             if isinstance(document := json.loads(self.content), dict):
                 return document
@@ -60,40 +60,40 @@ class Answer(NamedTuple):
 
 
 def is_loopback(host: str) -> bool:
-    """`host` may have a port."""
+    """Whether the host is this machine. `host` may include a port."""
     return may_carry_key(f"http://{host}")
 
 
 class Repository:
-    """One look-up's requests. `learn` is told each secret that comes up, so that it is masked."""
+    """Sends the requests of one look-up. `mask` is called with each password and token, to keep it out of output."""
 
     def __init__(
-        self, api: Api, host: str, path: str, login: Login | None, learn: Callable[[Iterable[str]], None]
+        self, api: Api, host: str, path: str, login: Login | None, mask: Callable[[Iterable[str]], None]
     ) -> None:
         self.host = host
         self._api = api
         self._path = path
         self._login = login
-        self._learn = learn
+        self._mask = mask
         self._is_local = is_loopback(host)
         self._scheme = "" if self._is_local else "https"
         self._authorization = ""
-        learn([login.password, login.encoded] if login else [])
+        mask([login.password, login.encoded] if login else [])
 
     def request(self, method: str, path: str, accept: str = "*/*") -> Answer:
-        """`path` follows the repository's own. A refused login and a rate limit raise; any other status is returned."""
-        answer = self._to_registry(method, path, accept)
+        """`path` is relative to the repository. A refused login or a rate limit raises; other statuses are returned."""
+        answer = self._send_to_registry(method, path, accept)
         # Only the registry itself may ask for a login, and not a host that it redirects to.
         if answer.status == 401 and _origin(answer.url) == _origin(self._url(path)):
             self._authorization = self._authorize(challenges(answer.headers.get_list("www-authenticate")))
-            answer = self._to_registry(method, path, accept)
-        self._raise_refusal(answer, self.host)
+            answer = self._send_to_registry(method, path, accept)
+        self._raise_if_refused(answer, self.host)
         return answer
 
     def unexpected(self, answer: Answer) -> RegistryError:
         return RegistryError(f"{self.host} answered with HTTP {answer.status}", _TRY_AGAIN)
 
-    def _raise_refusal(self, answer: Answer, who: str) -> None:
+    def _raise_if_refused(self, answer: Answer, who: str) -> None:
         if answer.status in (401, 403):
             why = "the login may not read it" if self._login else "it is private"
             raise DeniedError(f"{who} denied access (HTTP {answer.status}), so {why}, or it was never pushed")
@@ -110,24 +110,26 @@ class Repository:
         except (httpx.InvalidURL, ValueError):
             raise RegistryError("its registry is not a host name", "Check the spelling.") from None
 
-    def _to_registry(self, method: str, path: str, accept: str) -> Answer:
-        self._scheme = self._scheme or self._local_scheme()
+    def _send_to_registry(self, method: str, path: str, accept: str) -> Answer:
+        self._scheme = self._scheme or self._detect_local_scheme()
         return self._send(method, self._url(path), {"Accept": accept}, self._authorization)
 
-    def _local_scheme(self) -> str:
-        """A registry on loopback may speak either. One with TLS hangs up on plain HTTP, or answers it with a 400."""
+    def _detect_local_scheme(self) -> str:
+        """Find out whether a registry on loopback uses TLS. If so, it hangs up on plain HTTP or answers with a 400."""
         url = self._url("", "http").copy_with(path="/v2/")
         try:
-            return "https" if self._once("GET", url, {}, None).status == 400 else "http"
+            return "https" if self._send_once("GET", url, {}, None).status == 400 else "http"
         except SilenceError as error:
             raise RegistryError(error.message, _TRY_AGAIN) from None
         except ApiError:
             pass
         try:
-            self._once("GET", self._url("", "https").copy_with(path="/v2/"), {}, None)
-        except ApiError as error:
-            # A certificate that is not trusted is the user's to fix, and the request itself will say how.
-            return "https" if "certificate" in error.message else "http"
+            self._send_once("GET", self._url("", "https").copy_with(path="/v2/"), {}, None)
+        except CertificateError:
+            # The registry does speak TLS. The real request will fail in the same way, and tell the user what to do.
+            return "https"
+        except ApiError:
+            return "http"
         return "https"
 
     # Logging in
@@ -140,7 +142,7 @@ class Repository:
         return f"Basic {self._login.encoded}"
 
     def _token(self, challenge: Mapping[str, str]) -> str:
-        url = self._checked(None, challenge.get("realm", ""), "names a token service")
+        url = self._safe_url(None, challenge.get("realm", ""), "names a token service")
         scopes = challenge.get("scope", "").split() or [f"repository:{self._path}:pull"]
         service = {"service": challenge["service"]} if challenge.get("service") else {}
         login, who = self._login, f"the token service of {self.host}"
@@ -151,19 +153,19 @@ class Repository:
         else:
             url = url.copy_merge_params({**service, "scope": scopes})
             answer = self._send("GET", url, {}, f"Basic {login.encoded}" if login else "")
-        self._raise_refusal(answer, who)
+        self._raise_if_refused(answer, who)
         if answer.status in (400, 404):
             raise DeniedError(f"{who} refused the request (HTTP {answer.status})")
         token = answer.json().get("token") or answer.json().get("access_token")
         if answer.status != 200 or not (isinstance(token, str) and re.fullmatch(r"[!-~]+", token)):
             raise RegistryError(f"{who} gave no token (HTTP {answer.status})", _TRY_AGAIN)
-        self._learn([token])
+        self._mask([token])
         return token
 
     # Sending
 
-    def _checked(self, base: httpx.URL | None, location: str, what: str) -> httpx.URL:
-        """An address that the registry gave. Only a registry on loopback may send rpctl to plain HTTP, on loopback."""
+    def _safe_url(self, base: httpx.URL | None, location: str, what: str) -> httpx.URL:
+        """Check a URL that the registry gave. It must be https, unless both it and the registry are on loopback."""
         with suppress(httpx.InvalidURL, ValueError):
             url = base.join(location) if base else httpx.URL(location)
             if location and may_carry_key(str(url)) and (url.scheme == "https" or self._is_local):
@@ -173,34 +175,34 @@ class Repository:
     def _send(
         self, method: str, url: httpx.URL, headers: Mapping[str, str], authorization: str, body: bytes | None = None
     ) -> Answer:
-        home = _origin(url)
-        for _ in range(_MOST_REDIRECTS + 1):
-            credential = {"Authorization": authorization} if authorization and _origin(url) == home else {}
-            answer = self._patiently(method, url, {**headers, **credential}, body)
-            # A body holds a credential, so it is sent nowhere else.
+        first_origin = _origin(url)
+        for _ in range(_MAX_REDIRECTS + 1):
+            credential = {"Authorization": authorization} if authorization and _origin(url) == first_origin else {}
+            answer = self._send_with_retries(method, url, {**headers, **credential}, body)
+            # A request's body holds a credential, so such a request never follows a redirect.
             if answer.status not in _REDIRECTS or body:
                 return answer
-            url = self._checked(url, answer.headers.get("location", ""), "redirects to a place")
-        raise RegistryError(f"{self.host} redirects more than {_MOST_REDIRECTS} times", _TRY_AGAIN)
+            url = self._safe_url(url, answer.headers.get("location", ""), "redirects to a place")
+        raise RegistryError(f"{self.host} redirects more than {_MAX_REDIRECTS} times", _TRY_AGAIN)
 
-    def _patiently(self, method: str, url: httpx.URL, headers: Mapping[str, str], body: bytes | None) -> Answer:
+    def _send_with_retries(self, method: str, url: httpx.URL, headers: Mapping[str, str], body: bytes | None) -> Answer:
         poller = Poller(self._api, self._api.request_timeout, jitter=True)
         while True:
-            is_last, asked = poller.turns + 1 == READ_ATTEMPTS, None
+            is_last, requested_wait = poller.turns + 1 == READ_ATTEMPTS, None
             try:
-                answer = self._once(method, url, headers, body)
+                answer = self._send_once(method, url, headers, body)
             except ApiError as error:
-                # The client has already tried again and again to connect, if that is what failed.
-                if is_last or poller.is_over or isinstance(error, NotSentError) or not isinstance(error, UnclearError):
+                # Only an unclear failure is retried here. The client has already retried a failure to connect.
+                if is_last or poller.is_over or not isinstance(error, UnclearError):
                     remedy = error.remedy if error.remedy not in ("", TRY_AGAIN) else _TRY_AGAIN
                     raise RegistryError(error.message, remedy) from None
             else:
-                asked = retry_after(answer.headers)
-                if answer.status not in _PASSING or is_last or (asked or 0) >= poller.left:
+                requested_wait = retry_after(answer.headers)
+                if answer.status not in _TRANSIENT_STATUSES or is_last or (requested_wait or 0) >= poller.left:
                     return answer
-            self._api.sleep(max(poller.next_pause(), asked or 0))
+            self._api.sleep(max(poller.next_pause(), requested_wait or 0))
 
-    def _once(self, method: str, url: httpx.URL, headers: Mapping[str, str], body: bytes | None) -> Answer:
+    def _send_once(self, method: str, url: httpx.URL, headers: Mapping[str, str], body: bytes | None) -> Answer:
         with self._api.exchange(method, str(url), body, headers=headers, limits=_LIMITS, with_key=False) as response:
             return Answer(response.status_code, response.headers, response.read(), url)
 
