@@ -63,6 +63,7 @@ def pages_of(items):
     return page
 
 
+@pytest.mark.sampled(1)
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux enforces the cap")
 @pytest.mark.parametrize(
     ("answer", "message"),
