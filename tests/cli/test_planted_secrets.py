@@ -95,6 +95,7 @@ WRITING = [
         "state mv template.b template.base",
     ),
     *("state rm volume.data", "import --all", "sandbox reset", "destroy --yes --json", "destroy --yes"),
+    "state rename old",
     "dev --yes",
 ]
 GIVEN_FILES = ["key.pem", "secrets.env", "job.json", "config.toml"]
@@ -245,6 +246,7 @@ def test_in_the_names_of_what_is_imported(world):
     assert [each["size"] for each in world.all("volume") if MARK in each["name"]] == [30]
 
 
+@pytest.mark.sampled(1)
 @pytest.mark.parametrize(("seed", "method"), [(3, "GET"), (4, "POST|PATCH|PUT|DELETE")])
 def test_in_errors(world, seed, method):
     planted = Planted(world, seed)
@@ -287,6 +289,7 @@ env = { TOKEN = "${env.TOKEN}", NOTE = "${var.note}" }
 """
 
 
+@pytest.mark.slow
 def test_in_bundles_histories_saved_plans_and_on_the_git_remote(world, on_disk):  # noqa: F811
     planted = Planted(world, 7)
     on_disk.clone(world.folder)

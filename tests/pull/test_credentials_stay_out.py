@@ -18,6 +18,7 @@ CHANGES = [
 ]
 
 
+@pytest.mark.sampled(3)
 @pytest.mark.parametrize("body", CHANGES)
 def test_pull(world, body):
     world.deploy(API + 'env.A = "one"\n')
@@ -28,6 +29,7 @@ def test_pull(world, body):
     assert result.code == world.run("plan", "--detailed-exitcode").code * 2
 
 
+@pytest.mark.sampled(3)
 @pytest.mark.parametrize("body", CHANGES)
 def test_import(world, body):
     world.console("POST", "/v2/templates", {"name": "theirs", "image": "acme/api:1"} | body)

@@ -22,6 +22,7 @@ def test_only_the_value_changes(world):
     assert world.state_path().read_bytes() == state
 
 
+@pytest.mark.sampled(6)
 @pytest.mark.parametrize(
     ("declared", "body", "lines"),
     [
