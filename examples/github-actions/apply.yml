@@ -58,4 +58,4 @@ jobs:
         env:
           RUNPOD_API_KEY: ${{ secrets.RUNPOD_API_KEY }}
         # With `exec`, a cancellation signals rpctl and not the shell, so it starts to roll back.
-        run: exec rpctl apply --stage prod --vars-from staging --yes --lock-timeout 20m
+        run: exec rpctl apply --stage prod --vars-from staging --fail-on-drift --yes

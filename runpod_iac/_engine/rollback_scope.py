@@ -14,7 +14,8 @@ from runpod_iac._engine.matching import Match
 from runpod_iac._engine.revisions import Contents, Item
 from runpod_iac._errors import Problem, StackError
 from runpod_iac._kinds import kind_of
-from runpod_iac._kinds.capabilities import Cost, estimated_cost
+from runpod_iac._kinds.base import Kind, Live
+from runpod_iac._kinds.capabilities import Cost, Storage, estimated_cost
 from runpod_iac._kinds.images import RunsImage
 from runpod_iac._plan.context import Context
 from runpod_iac._plan.cost import total
@@ -142,7 +143,7 @@ def _note(context: Context, address: Address, message: str) -> None:
 def with_kept_named(plan: Plan, context: Context) -> Plan:
     """The plan, saying what it keeps of what was added since, and what that costs."""
     costs = {
-        address: estimated_cost(kind_of(address), live.values, context.account.catalog)
+        address: _cost(context, kind_of(address), live)
         for address in sorted(context.kept)
         if (live := context.live(address, context.state.resources.get(address)))
     }
@@ -158,6 +159,12 @@ def with_kept_named(plan: Plan, context: Context) -> Plan:
             "To delete some, pass --allow-delete with an address or a glob."
         ]
     return evolve(plan, kept=(*plan.kept, *lines))
+
+
+def _cost(context: Context, kind: Kind, live: Live) -> Cost:
+    """Storage is billed even where the catalog has no price for it."""
+    cost = estimated_cost(kind, live.values, context.account.catalog)
+    return cost._replace(priced=False) if isinstance(kind, Storage) and not cost.monthly_storage else cost
 
 
 def _price(cost: Cost) -> str:

@@ -9,7 +9,6 @@ import time
 
 from runpod_iac._errors import LockedError, LockLostError
 from runpod_iac._state.person import Person
-from runpod_iac._state.person import user_name as user_name
 
 UNKNOWN_HOLDER = "another run"
 WITHOUT_A_STATE = (

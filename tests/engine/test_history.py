@@ -66,7 +66,7 @@ def test_rollback_needs_nothing_of_todays_resources(world):
     world.deploy(API)
     world.deploy(API + "env.NEW = 1\n[template.extra]\nimage = 'a'\n")
     world.write("[endpoint.api]\nimgae = 1\n")
-    world.ok("rollback", "--yes")
+    world.ok("rollback", "--yes", "--allow-delete", "template.extra")
     assert "NEW" not in world.one("endpoint")["env"]
     assert world.all("template") == []
 
@@ -87,9 +87,9 @@ def test_a_stage_goes_back_with_its_overlay(world):
     assert [sent.body for sent in world.writes] == [{"image": "acme/api:v1"}]
 
 
-def test_a_variable_that_fell_back_is_noted(world):
+def test_a_variable_that_would_fall_back_is_refused(world):
     world.deploy(API, "--var", "tag=v2")
-    assert "--var tag=v2" in world.ok("plan").out
+    assert "--var tag=v2" in world.refused("plan")
     assert "fallen back" not in world.ok("plan", "--var", "tag=v1").out
 
 
@@ -139,8 +139,10 @@ def test_going_back_across_renames_keeps_the_object(world):
 def test_going_back_does_not_lose_data_silently(world):
     world.deploy(API)
     world.deploy(API + "[global_volume.data]\n")
-    assert "--allow-delete global_volume.data" in world.refused("rollback", "--yes")
+    assert "--allow-delete global_volume.data" in world.ok("rollback", "--yes").out
+    assert world.writes == []
     world.ok("rollback", "--yes", "--allow-delete", "global_volume.data")
+    assert world.all("global_volume") == []
 
 
 def test_a_volume_that_has_grown_stays_so(world):
@@ -186,7 +188,7 @@ def test_going_back_past_an_import_keeps_what_it_took_over(world, console):
     world.env(A=None)
     world.ok("import", "--all")
     world.env(A="MARKER-a")
-    assert "--var tag=v3" in world.ok("plan").out
+    assert "--var tag=v3" in world.refused("plan")
     assert "today's value" not in world.ok("rollback", "--yes").out
     assert [sent.body for sent in world.writes] == [{"image": "acme/api:v2"}]
     world.ok("rollback", "3", "--yes")

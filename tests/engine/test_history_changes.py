@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from runpod_iac._engine import history
-from runpod_iac._state.holder import user_name
+from runpod_iac._state.person import user_name
 from tests.cli.terminals import on_terminal, widest
 from tests.engine.stacks import API, EVERYTHING, SECRETS
 from tests.shipping.helpers import ENDPOINT, without_uv, write_code
