@@ -9,11 +9,12 @@ import os
 import re
 import stat
 import time
-import tomllib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
+
+import tomli
 
 from runpod_iac._errors import LockLostError, StateError
 from runpod_iac._state.holder import UNKNOWN_HOLDER, describe_holder, locked_error, lost_error, this_process
@@ -259,7 +260,7 @@ class LocalStore(Store):
 
 def _declared_name(stack_file: Path) -> object:
     with suppress(OSError, ValueError, KeyError, TypeError):
-        return tomllib.loads(stack_file.read_text(encoding="utf-8-sig"))["stack"]["name"]
+        return tomli.loads(stack_file.read_text(encoding="utf-8-sig"))["stack"]["name"]
     return None
 
 

@@ -29,7 +29,7 @@ def open_store(place: str, stack_file: Path, stack: str, stage: str, environ: Ma
 def _store_at(place: str, stack_file: Path, stack: str, stage: str, environ: Mapping[str, str]) -> Store:
     if place == LOCAL:
         return LocalStore(stack_file.parent / FOLDER, stack_file.stem, stage)
-    if git := _OWN_REMOTE.fullmatch(place):
+    if (git := _OWN_REMOTE.fullmatch(place)) and not is_url(git[1] or ""):
         from runpod_iac._state.git.store import GitStore
 
         return GitStore(stack_file.parent, git[1] or "origin", stack, stage, environ)

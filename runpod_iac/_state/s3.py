@@ -42,6 +42,8 @@ class S3Store(Store):
     # The state object as it was last read or written under the lock.
     _data: bytes | None
     _etag: str | None
+    _just_listed: Stored | None
+    """The state as `stages` found it, which saves the first read a request."""
 
     def __init__(
         self, url: str, stack: str, stage: str, environ: Mapping[str, str], clock: Clock | None = None
@@ -55,12 +57,21 @@ class S3Store(Store):
         self._point_at(stack, stage)
 
     def read(self) -> bytes | None:
-        stored = self._bucket.get(self._key)
-        return stored.data if stored and not _is_tombstone(stored.data) else None
+        stored, self._just_listed = self._just_listed or self._bucket.get(self._key), None
+        self._is_retired = bool(stored and _is_tombstone(stored.data))
+        return stored.data if stored and not self._is_retired else None
+
+    def was_retired(self) -> bool:
+        return self._is_retired
+
+    def read_retired(self) -> bytes | None:
+        stored = self._bucket.get(self._backup_key) if self._is_retired else None
+        return stored.data if stored else None
 
     @contextmanager
     def lock(self, timeout: float, on_wait: Callable[[str], None]) -> Iterator[None]:
         lease = Lease(self._bucket, f"{self._stem}.lock", self._key, self.person(), self._lease_seconds, self._clock)
+        self._just_listed = None
         try:
             lease.acquire(timeout, on_wait)
             stored = self._bucket.get(self._key)
@@ -123,21 +134,25 @@ class S3Store(Store):
 
     def stages(self, *, destroyed: bool = False) -> dict[str, Store]:
         live, ended = self._survey()
-        return {stage: self.of_stack(self.stack, stage) for stage in sorted([*live, *(ended if destroyed else ())])}
+        found: dict[str, Store] = {}
+        for stage in sorted([*live, *(ended if destroyed else ())]):
+            found[stage] = store = self.of_stack(self.stack, stage)
+            store._just_listed = live.get(stage)
+        return found
 
-    def _survey(self) -> tuple[list[str], dict[str, str]]:
-        """The stages that may hold something, and those that hold nothing with the ETags of their states."""
+    def _survey(self) -> tuple[dict[str, Stored | None], dict[str, str]]:
+        """The stages that may hold something, with their states, and those that hold nothing, with their ETags."""
         listed = self._bucket.etags(self._folder)
         index = destroyed_index.read_index(self._bucket, self._folder) if destroyed_index.NAME in listed else {}
         states = {match[1]: etag for name, etag in listed.items() if (match := _STATE_NAME.fullmatch(name))}
         ended = {stage: etag for stage, etag in states.items() if etag and index.get(stage) == etag}
-        live, unknown = [], [stage for stage in states if stage not in ended]
+        live, unknown = {}, [stage for stage in states if stage not in ended]
         with Workers(_READS_AT_ONCE) as pool:
             for stage, stored in zip(unknown, pool.map(self._peek, unknown), strict=True):
                 if stored and holds_nothing(stored.data):
                     ended[stage] = stored.etag
                 elif not (stored and _is_tombstone(stored.data)):
-                    live.append(stage)
+                    live[stage] = stored
         self._is_index_stale = ended != index
         return live, ended
 
@@ -154,15 +169,17 @@ class S3Store(Store):
             self._is_index_stale = False
 
     def neighbours(self, *, destroyed: bool = False) -> Iterator[tuple[str, Store]]:
-        return (found for other in self.other_stacks() for found in other.stages(destroyed=destroyed).items())
+        """A folder that cannot be listed hides no other. Its error is raised once those have been given."""
+        others = [self.of_stack(name) for name in self._bucket.folders(self._prefix) if name != self.stack]
+        with Workers(_READS_AT_ONCE) as pool:
+            listings = [pool.submit(other.stages, destroyed=destroyed) for other in others]
+        for listing in sorted(listings, key=lambda listing: listing.exception() is not None):
+            yield from listing.result().items()
 
     def of_stack(self, stack: str, stage: str | None = None) -> S3Store:
         store = copy.copy(self)
         store._point_at(stack, stage or self.stage)
         return store
-
-    def other_stacks(self) -> Iterator[Store]:
-        return (self.of_stack(name) for name in self._bucket.folders(self._prefix) if name != self.stack)
 
     def _point_at(self, stack: str, stage: str) -> None:
         self.stack, self.stage = stack, stage
@@ -172,8 +189,8 @@ class S3Store(Store):
         self._backup_key = f"{self._key}.backup"
         self.location = self._bucket.url(self._key)
         self.backup_location = self._bucket.url(self._backup_key)
-        self._lease = self._data = self._etag = None
-        self._is_index_stale = False
+        self._lease = self._data = self._etag = self._just_listed = None
+        self._is_index_stale = self._is_retired = False
         self._writing = threading.Lock()
 
     def _revision(self, name: str) -> str:

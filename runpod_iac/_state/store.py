@@ -102,13 +102,13 @@ class Store(ABC):
         """Whether the state has been moved to another place, if the store can tell without a further request."""
         return False
 
+    def read_retired(self) -> bytes | None:
+        """The last state before that move."""
+        return None
+
     def written_elsewhere(self) -> str | None:
         """The folder from which the state was last written, if the store knows that it is not this stack's."""
         return None
-
-    def other_stacks(self) -> Iterator[Store]:
-        """The store of this stage for each other stack in the same place, where a stack's name finds its state."""
-        return iter(())
 
 
 def copy_bundles(source: Store, target: Store, digests: Iterable[str]) -> None:

@@ -67,6 +67,7 @@ def assert_deployed_once(rig, origin):
     assert not state.get("pending") and not state.get("retired")
 
 
+@pytest.mark.slow
 def test_racing_processes_create_each_resource_once(rig, origin, processes):
     results = [finish(racer) for racer in [processes.start(*WAITING, folder=clone(rig, origin)) for _ in range(4)]]
     assert [result.code for result in results] == [0] * 4, [result.err for result in results]
@@ -74,6 +75,7 @@ def test_racing_processes_create_each_resource_once(rig, origin, processes):
     assert_deployed_once(rig, origin)
 
 
+@pytest.mark.slow
 def test_a_killed_apply_is_finished_from_another_clone(rig, origin, processes, start_holder):
     """The save of the pod's id is still waiting for a push, so the pod is found by its name."""
     rig.write(HEAD + endpoint() + pod(depends_on=["endpoint.api"]) + template(depends_on=["pod.box"]))
@@ -135,11 +137,12 @@ def test_a_stale_clone_sees_a_colleagues_release(rig, origin):
     assert rig.changes("-f", stale) == {}
     rig.apply("--var", "tag=2")
     assert rig.changes("-f", stale, "--var", "tag=2") == {}
-    assert not rig.ok("plan", "-f", stale, "--fail-on-drift").text.count("drift")
+    assert not rig.ok("plan", "-f", stale, "--var", "tag=2", "--fail-on-drift").text.count("drift")
     assert len(rig.ok("history", "-f", stale, "--json").json()) == 2
     assert not (rig.folder / ".rpctl").exists()
 
 
+@pytest.mark.slow
 def test_a_large_apply_stays_within_githubs_pushes_a_minute(rig, origin):
     rig.skip_wire_checks()
     chain = "".join(pod(f"p{n}", depends_on=[f"pod.p{n - 1}"] if n else []) for n in range(10))
@@ -164,6 +167,7 @@ def test_code_is_rolled_back_from_another_clone(rig, origin):
     assert running(rig.one("endpoint")) == 1
 
 
+@pytest.mark.sampled(1)
 @by_path
 def test_a_state_moves_between_all_three_stores(rig, origin, s3):
     without_uv(rig)

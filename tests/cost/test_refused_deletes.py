@@ -65,6 +65,7 @@ def deploy_elsewhere(world, origin, tables):
     world.apply("-f", folder)
 
 
+@pytest.mark.slow
 def test_what_a_neighbour_borrows_is_no_waste(world, origin):
     world.deploy('[stack]\nname = "app"\nstate = "git"\n' + VOLUME)
     ids = {"ours": world.one("volume")["id"], "nobodys": console_volume(world)}
@@ -73,6 +74,7 @@ def test_what_a_neighbour_borrows_is_no_waste(world, origin):
     assert report(world)["waste"] == []
 
 
+@pytest.mark.slow
 def test_another_repositorys_objects_have_an_unknown_owner_until_it_is_named(world, origin):
     deploy_elsewhere(world, origin, POD + VOLUME)
     world.write(ENDPOINT)

@@ -34,6 +34,7 @@ def live_refs(origin):
     return [ref.removeprefix("refs/rpctl/") for ref in origin.refs() if ref.endswith("/state")]
 
 
+@pytest.mark.slow
 def test_history_cost_and_rollback_reach_a_destroyed_stage(world, on_disk):
     on_disk.clone(world.folder)
     without_uv(world)
@@ -74,6 +75,7 @@ def test_the_released_layout_opens_whole_and_plans_no_change(world, released):
     assert released.refs() == before
 
 
+@pytest.mark.slow
 def test_the_first_apply_puts_away_what_the_last_release_destroyed(world, released):
     preview = released.files("refs/rpctl/app/pr-7/state")
     released.put_many({f"refs/rpctl/app/pr-{number}/state": preview for number in range(100, 400)})
@@ -130,6 +132,7 @@ def test_a_stage_that_is_deployed_while_it_is_put_away_stays(hosted):
 
 @pytest.mark.parametrize("is_atomic", ["true", "false"])
 @pytest.mark.parametrize("refused", ["destroyed", " 0000000000000000000000000000000000000000 "])
+@pytest.mark.sampled(1)
 def test_a_remote_that_refuses_the_move_loses_nothing(on_disk, refused, is_atomic):
     git(on_disk.path, "config", "receive.advertiseAtomic", is_atomic)
     on_disk.hook(f"! grep -q '{refused}'")
@@ -153,6 +156,7 @@ def test_old_stages_expire_with_their_code_except_the_latest(on_disk, monkeypatc
     assert kept_of(d=89, e=88, f=87) == {"prod", "d", "e", "f"}
 
 
+@pytest.mark.slow
 def test_a_bucket_does_not_read_its_destroyed_states_again(s3, monkeypatch):
     def open_store(stage):
         return S3Store(s3.url, "chat", stage, s3.environ)

@@ -75,6 +75,7 @@ def test_an_edit_that_may_be_lost_does_not_watch(on_disk):
         pass
 
 
+@pytest.mark.sampled(1)
 def test_a_stopped_holder_that_wakes_can_do_nothing(origin, spawn):
     script = """
         from runpod_iac._clock import SkippingClock
@@ -219,6 +220,7 @@ def test_a_short_outage_does_not_lose_the_lock_and_a_renewal_carries_a_write_tha
         store.write(b"four")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("answer", [0, 502])
 def test_a_push_whose_answer_is_lost_is_resolved_by_reading(hosted, answer):
     def lose_the_answer(request):

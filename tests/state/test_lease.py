@@ -29,6 +29,7 @@ def lock_at_once(store):
         pass
 
 
+@pytest.mark.slow
 def test_a_living_holder_outlasts_its_lease(s3):
     holder = open_store(s3, **SHORT)
     with holder.lock(0, pytest.fail):
@@ -37,6 +38,7 @@ def test_a_living_holder_outlasts_its_lease(s3):
         holder.write(b"one")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("holder_ahead", "newcomer_ahead"), [(-DAY, DAY), (DAY, -DAY)])
 def test_expiry_goes_by_the_stores_clock_even_for_a_newcomer_that_will_not_wait(
     s3, spawn, holder_ahead, newcomer_ahead
@@ -57,6 +59,7 @@ def test_expiry_goes_by_the_stores_clock_even_for_a_newcomer_that_will_not_wait(
     eventually(lambda: not newcomer_is_refused())
 
 
+@pytest.mark.slow
 def test_a_stopped_holder_that_wakes_can_do_nothing(s3, spawn):
     script = """
         with store.lock(0, print):
@@ -82,6 +85,7 @@ def test_a_stopped_holder_that_wakes_can_do_nothing(s3, spawn):
         successor.write(b"two")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("stalled_at", "inherited"), [(".lock", b"one"), (".json", b"two")])
 def test_a_request_that_arrives_after_a_takeover_changes_nothing(s3, relay, stalled_at, inherited):
     """The successor has read the state but not written it, so the state's own ETag would let the request through."""
@@ -132,6 +136,7 @@ def test_a_suspend_is_noticed_without_the_network(relay):
         assert raises(LockLostError, store.ensure_held)
 
 
+@pytest.mark.slow
 def test_failing_renewals_lose_the_lock_and_leaving_it_is_quiet(relay):
     store = relay.open(**SHORT)
     with store.lock(0, pytest.fail):

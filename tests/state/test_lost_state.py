@@ -16,6 +16,7 @@ IN_GIT = '[stack]\nname = "app"\nstate = "git"\n'
 
 @pytest.mark.parametrize("setting", ["transfer.hideRefs", "uploadpack.hideRefs"])
 @pytest.mark.parametrize("is_deployed", [True, False])
+@pytest.mark.sampled(1)
 def test_a_remote_that_hides_the_refs_passes_no_gate_and_gets_no_second_copy(world, on_disk, setting, is_deployed):
     on_disk.clone(world.folder)
     world.write(IN_GIT + TABLES)
@@ -48,6 +49,7 @@ def delete_state(request, world):
     return lambda: shutil.rmtree(world.folder / ".rpctl")
 
 
+@pytest.mark.sampled(1)
 def test_a_state_that_is_deleted_during_an_apply_is_said_to_be_gone(world, delete_state):
     def meanwhile(request, forward):
         delete_state()
@@ -62,13 +64,25 @@ def test_a_state_that_is_deleted_during_an_apply_is_said_to_be_gone(world, delet
     assert (len(world.all("template")), len(world.all("endpoint")), world.changes()) == (1, 1, {})
 
 
-def test_a_clone_that_missed_a_migration_deploys_no_second_copy(world, on_disk):
+@pytest.mark.slow
+@pytest.mark.parametrize("source", ["git", "s3"])
+def test_a_clone_that_missed_a_migration_starts_no_second_state(world, on_disk, s3_server, source):
+    if source == "s3":
+        s3 = new_bucket(s3_server("moto"))
+        world.env(**s3.environ)
+        source = s3.url
     on_disk.clone(world.folder)
-    world.deploy(IN_GIT + TABLES)
+    world.deploy(IN_GIT.replace("git", source) + TABLES)
     stale = on_disk.clone()
     shutil.copy(world.folder / "stack.toml", stale)
     world.ok("state", "migrate", "--to", "local")
-    assert "moved the state to another place" in world.refused(*APPLY, "-f", stale)
+    for command in (APPLY, (*APPLY, "--adopt"), ("destroy", "--yes", "--adopt")):
+        assert "The state was moved away from" in world.refused(*command, "-f", stale)
+    world.ok("state", "migrate", "--from", "local")
+    assert world.changes("-f", stale) == {}
+    world.ok("state", "migrate", "--to", "local")
+    world.ok("destroy", "--yes", "--state", "local")
+    world.apply("-f", stale)
 
 
 def refusal(origin, data=b"one"):

@@ -17,6 +17,7 @@ from tests.support.git import git
         ({"CIRCLE_USERNAME": "circle"}, "Grace Hopper", "circle"),
     ],
 )
+@pytest.mark.sampled(2)
 def test_one_name_everywhere(world, on_disk, variables, git_user, name):
     on_disk.clone(world.folder)
     if git_user:

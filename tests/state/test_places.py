@@ -119,6 +119,7 @@ def opener(request, tmp_path):
         yield at("local", tmp_path, {})
 
 
+@pytest.mark.sampled(1)
 def test_neighbours_are_every_stage_of_every_other_stack_and_destroyed_ones_are_asked_for(opener):
     live = [("chat", "prod"), ("web", "prod"), ("web", "eu"), ("chat-2", "dev")]
     for stack, stage in live:

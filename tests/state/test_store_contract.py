@@ -14,6 +14,9 @@ from tests.support.git import new_origin
 from tests.support.lease_clock import LeaseClock
 from tests.support.s3 import new_bucket
 
+# The quick run tries each rule on one of the stores.
+pytestmark = pytest.mark.sampled(1)
+
 
 class Folder:
     environ = mortal_environ = None
@@ -189,6 +192,7 @@ def test_a_write_that_may_lag_is_not_lost_and_overtakes_nothing(home):
     assert home.open().read() == b"7"
 
 
+@pytest.mark.slow
 def test_stages_are_those_of_this_stack_that_have_a_state(home):
     for stack, stage in [("chat", "prod"), ("chat", "pr-7"), ("chat.v2", "dev"), ("chatty", "dev")]:
         store = home.open(stage, stack)
@@ -250,6 +254,7 @@ def test_the_lock_covers_the_holders_threads(home):
     assert store.read() in versions
 
 
+@pytest.mark.slow
 def test_of_several_processes_that_will_not_wait_one_wins(home, spawn):
     script = """
         store.read()
@@ -267,6 +272,7 @@ def test_of_several_processes_that_will_not_wait_one_wins(home, spawn):
     assert sorted(racer.hear() for racer in racers) == ["lost"] * (home.racers - 1) + ["won"]
 
 
+@pytest.mark.slow
 def test_processes_that_queue_lose_no_update(home, spawn):
     script = f"""
         input("ready\\n")
@@ -283,6 +289,7 @@ def test_processes_that_queue_lose_no_update(home, spawn):
     assert (int(home.open().read()), int(home.backup())) == (total, total - 1)
 
 
+@pytest.mark.slow
 def test_a_killed_holder_is_succeeded(home, spawn):
     script = """
         with store.lock(0, print):

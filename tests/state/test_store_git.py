@@ -50,6 +50,7 @@ def with_commits(origin):
     git(origin.folder, "push", "origin", "main")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("origin", "options"),
     [("path", "--depth=1"), ("http", "--depth=1"), ("http", "--filter=blob:none")],
@@ -115,6 +116,7 @@ def test_a_repository_may_use_sha256(on_disk):
     assert on_disk.open(folder=folder).read() == b"one"
 
 
+@pytest.mark.sampled(1)
 @pytest.mark.parametrize(
     "where", ["config", "includeIf", "global", "environment", "helper", "askpass", "url", "insteadOf"]
 )
@@ -268,7 +270,7 @@ def test_every_name_has_a_ref_of_its_own(on_disk):
         save(on_disk.open(stage, stack), f"{stack} {stage}".encode())
     store = on_disk.open("Prod", "My app.lock")
     assert list(store.stages()) == ["Prod", "prod"]
-    (other,) = store.other_stacks()
+    ((_, other),) = store.neighbours()
     assert (other.read(), list(other.stages())) == (b"my app.lock Prod", ["Prod"])
 
 

@@ -277,3 +277,13 @@ def test_a_state_written_behind_the_lock_is_not_overwritten(s3, versions):
             store.ensure_held()
     save(store)
     assert store.read() == b"by hand"
+
+
+def test_a_neighbour_that_may_not_be_listed_hides_no_other(s3, relay):
+    for stack in ("closed", "open"):
+        s3.put(f"{stack}/prod.json", b"state")
+    relay.interfere = lambda request: (403, "AccessDenied") if "closed" in request.path else None
+    found = relay.open().neighbours()
+    assert next(found)[1].stack == "open"
+    with pytest.raises(StateError, match="closed"):
+        next(found)

@@ -144,13 +144,12 @@ class GitStore(Store):
         store._point_at(stack, stage or self.stage)
         return store
 
-    def other_stacks(self) -> Iterator[Store]:
-        found = self._stores(self._remote.fetch(f"{ROOT}/*/{ref_name(self.stage)}/state"), destroyed=False)
-        return (store for store in found if store._ref != self._ref)
-
     def was_retired(self) -> bool:
         files = self._files()
         return BACKUP in files and STATE not in files
+
+    def read_retired(self) -> bytes | None:
+        return self._files()[BACKUP] if self.was_retired() else None
 
     def written_elsewhere(self) -> str | None:
         last = self._files().get(_FOLDER)
