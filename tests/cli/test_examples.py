@@ -25,8 +25,8 @@ def examples(world):
 
 def stacks_in_the_docs():
     """Each TOML block that names an image is a whole stack, apart perhaps from its [stack] table."""
-    # The stack of that recipe needs the account that it describes, and has a test of its own.
-    for page in (page for page in PAGES if page.stem != "splitting"):
+    # The stacks of those recipes need the account that they describe, and have tests of their own.
+    for page in (page for page in PAGES if page.stem not in ("splitting", "repositories")):
         blocks = re.findall(r"```toml\n(.*?)```", page.read_text(), re.DOTALL)
         for number, text in enumerate(blocks, 1):
             tables = [table for kind in KINDS for table in tomllib.loads(text).get(kind, {}).values()]
@@ -75,6 +75,24 @@ def test_a_stack_in_the_docs_applies_and_is_destroyed(world, text):
     goes_up_and_down(world, Path("stack.toml"))
 
 
+def test_the_example_of_two_stacks(world):
+    platform, product = (("-f", f"examples/two-stacks/{name}.toml") for name in ("platform", "product"))
+    for stack in (platform, product):
+        assert world.ok("validate", *stack).err == ""
+        world.apply(*stack)
+    endpoint = world.one("endpoint")
+    assert endpoint["networkVolumes"] == [world.one("volume")["id"]]
+    assert world.one("secret")["name"] in endpoint["env"]["HF_TOKEN"]
+    for stack in (product, platform):
+        world.ok("destroy", "--yes", "--allow-delete", "*", *stack)
+    assert world.all("endpoint") == world.all("volume") == []
+
+
+@pytest.mark.slow
+def test_the_page_on_repositories(world):
+    assert follow(world, (ROOT / "docs/repositories.md").read_text()) == 8
+
+
 def test_the_first_command_of_the_readme(world):
     first = re.search(r"```sh\n(.*?)\n", (ROOT / "README.md").read_text())[1]
     arguments = shlex.split(first.partition("bin/rpctl ")[2])
@@ -96,7 +114,7 @@ def test_the_bad_image_is_rolled_back(world):
 
 
 def follow(world, chapters):
-    """A `toml` block is the stack file, and a `python` block is main.py.
+    """A `toml` block is the stack file, or the one that its first line names. A `python` block is main.py.
 
     In a `console` block, each line after a command is in what it prints. Returns the number of commands.
     """
@@ -105,7 +123,8 @@ def follow(world, chapters):
     commands = 0
     for language, text in blocks:
         if language != "console":
-            world.write(text, "stack.toml" if language == "toml" else "main.py")
+            named = re.match(r"# (\w+\.toml)\n", text)
+            world.write(text, named[1] if named else "stack.toml" if language == "toml" else "main.py")
             continue
         for command, *shown in (part.splitlines() for part in re.split(r"^\$ ", text, flags=re.MULTILINE)[1:]):
             program, *arguments = shlex.split(command)
