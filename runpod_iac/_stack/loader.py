@@ -32,19 +32,17 @@ from runpod_iac._stack.lookup import Globals
 from runpod_iac._stack.model import (
     DEFAULT_STAGE,
     KeptModule,
-    Origin,
     Recalled,
     Remote,
     SecretText,
     Snapshot,
     Stack,
-    Var,
     parts_in,
     redacted,
 )
 from runpod_iac._stack.module_files import ModuleFiles
 from runpod_iac._stack.modules import Module
-from runpod_iac._stack.overlay import Table, is_required, merged, with_stage_vars
+from runpod_iac._stack.overlay import Table, merged, with_stage_vars
 from runpod_iac._stack.references import Scope
 from runpod_iac._stack.remotes import Remotes
 from runpod_iac._stack.report import Report, TooManyProblemsError
@@ -54,7 +52,7 @@ from runpod_iac._stack.snapshot import plain
 from runpod_iac._stack.sources import Sources
 from runpod_iac._stack.suggestions import Suggester, unknown_field
 from runpod_iac._stack.tables import parse_setting
-from runpod_iac._stack.variables import described, from_environment, variables, with_recalled
+from runpod_iac._stack.variables import VarDeclarations, from_environment, variables, with_recalled
 
 DEFAULT_FILE = "stack.toml"
 _UNNAMED = "unnamed"
@@ -220,10 +218,10 @@ class _Loader:
         globals.differs_from_first_release = saved_vars is None and now != then
         values = variables(declared, given, self.fatal, self.sources)
         table = base.get("stack", {}) | overlay.get("stack", {})
-        describe = partial(self._described, declared, overlay.get("vars", {}), given)
+        declarations = VarDeclarations(declared, overlay.get("vars", {}), given, globals, self.sources)
         recalled = self.inputs.recalled or {}
         if self.inputs.recalled is None and "remember" in table and self.sources.overlay:
-            recalled = self._recall(table, values, given, describe)
+            recalled = self._recall(table, values, given, declarations)
         recalled = {name: each for name, each in recalled.items() if name in declared and name not in given}
         scope = Scope(globals, self.sources, with_recalled(values, recalled))
         settings = self._settings(table, scope, sections)
@@ -242,7 +240,7 @@ class _Loader:
             state=settings.get("state"),
             max_hourly_cost=settings.get("max_hourly_cost"),
             vars=plain(declared) | {name: each.value for name, each in recalled.items()} | given,
-            variables=describe(globals.stack_name, remember, scope.vars, recalled),
+            variables=declarations.described(globals.stack_name, remember, scope.vars, recalled),
             promoted_from=self.inputs.promoted_from,
             remember=remember,
             state_places=_state_places(sections),
@@ -267,7 +265,7 @@ class _Loader:
         return stack
 
     def _recall(
-        self, table: Table, values: Table, given: dict[str, str], describe: Callable[..., dict[str, Var]]
+        self, table: Table, values: Table, given: dict[str, str], declarations: VarDeclarations
     ) -> dict[str, Recalled]:
         from runpod_iac._stack.remembering import early_settings
 
@@ -280,30 +278,10 @@ class _Loader:
             return {}
         names = [name for name in early["remember"] or () if name in values]
         stack = Stack(early["name"], self.stage, inputs.path, Snapshot({}, given), [], [], remember=names)
-        stack = evolve(stack, state=early["state"], variables=describe(stack.name, names, values, {}))
+        stack = evolve(stack, state=early["state"], variables=declarations.described(stack.name, names, values, {}))
         if (recalled := inputs.recall(stack, inputs.needs)) is None:
             self.unknowable = names
         return {name: each for name, each in (recalled or {}).items() if name in names}
-
-    def _described(
-        self,
-        declared: Table,
-        staged: Table,
-        given: Mapping[str, str],
-        stack_name: str,
-        remember: list[str],
-        values: Mapping[str, Any],
-        recalled: Mapping[str, Recalled],
-    ) -> dict[str, Var]:
-        def scopes() -> tuple[Scope, Scope]:
-            globals = Globals(self.stage, self.suggester, SizeBudget(), stack_name=stack_name)
-            in_file = {name: Absent.REQUIRED if is_required(raw) else raw for name, raw in declared.items()}
-            return Scope(globals, self.sources, in_file), Scope(globals, self.sources, values)
-
-        outside = {name: (text, Origin.GIVEN) for name, text in given.items()}
-        for name, each in recalled.items():
-            outside[name] = each.value, Origin.REMEMBERED if each.stage == self.stage else Origin.PROMOTED
-        return described(declared, staged, outside, remember, scopes)
 
     def _declare_remotes(self, stack: Stack, tables: Table, scope: Scope) -> None:
         read = self.inputs.read_remote if self.inputs.needs.reads_remotes else None

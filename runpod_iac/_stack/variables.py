@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
+
+from attrs import frozen
 
 from runpod_iac._errors import Problem
 from runpod_iac._kinds.values import BadValueError
 from runpod_iac._stack.faults import Absent
+from runpod_iac._stack.limits import SizeBudget
+from runpod_iac._stack.lookup import Globals
 from runpod_iac._stack.model import Origin, Recalled, Var
 from runpod_iac._stack.overlay import Table, is_required
 from runpod_iac._stack.references import Scope
@@ -52,25 +56,38 @@ def with_recalled(values: Table, recalled: Mapping[str, Recalled]) -> Table:
     }
 
 
-def described(
-    declared: Table,
-    staged: Table,
-    outside: Mapping[str, tuple[Any, Origin]],
-    remembered: list[str],
-    scopes: Callable[[], tuple[Scope, Scope]],
-) -> dict[str, Var]:
-    """Each variable with its origin. `scopes` gives one with the file's values alone, and one with those in force."""
-    found, made = {}, None
-    for name, raw in declared.items():
-        written = default = would_be = plain(raw)
-        if (name in outside or name in remembered) and "${" in repr(written):
-            made = made or scopes()
-            default, would_be = (_resolved(raw, scope) for scope in made)
-        value, origin = outside.get(name, (would_be, Origin.FILE))
-        restates = name in outside and (is_same(value, would_be) or is_same(value, written))
-        is_staged = name in staged and not is_required(raw)
-        found[name] = Var(value, origin, written, default, is_staged, restates and not is_required(raw))
-    return found
+@frozen
+class VarDeclarations:
+    """The variables of one stage as the file declares them, and the text that was given for some."""
+
+    declared: Table
+    staged: Table
+    """What the stage's own table sets."""
+    given: Mapping[str, str]
+    globals: Globals
+    sources: Sources
+
+    def described(
+        self, stack_name: str, remember: list[str], values: Mapping[str, Any], recalled: Mapping[str, Recalled]
+    ) -> dict[str, Var]:
+        """Each variable with its origin. `values` are those in force, not yet expanded."""
+        outside: dict[str, tuple[Any, Origin]] = {name: (text, Origin.GIVEN) for name, text in self.given.items()}
+        for name, each in recalled.items():
+            outside[name] = each.value, Origin.REMEMBERED if each.stage == self.globals.stage else Origin.PROMOTED
+        # These scopes know no other stack, so a default that is not in use never has one read.
+        apart = Globals(self.globals.stage, self.globals.suggester, SizeBudget(), stack_name=stack_name)
+        in_file = {name: Absent.REQUIRED if is_required(raw) else raw for name, raw in self.declared.items()}
+        scopes = Scope(apart, self.sources, in_file), Scope(apart, self.sources, values)
+        found = {}
+        for name, raw in self.declared.items():
+            written = default = would_be = plain(raw)
+            if (name in outside or name in remember) and "${" in repr(written):
+                default, would_be = (_resolved(raw, scope) for scope in scopes)
+            value, origin = outside.get(name, (would_be, Origin.FILE))
+            has_default = not is_required(raw)
+            restates = has_default and name in outside and (is_same(value, would_be) or is_same(value, written))
+            found[name] = Var(value, origin, written, default, has_default and name in self.staged, restates)
+        return found
 
 
 def _resolved(raw: Any, scope: Scope) -> Any:

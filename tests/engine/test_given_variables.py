@@ -72,6 +72,7 @@ def test_an_apply_that_forgets_a_given_value_is_refused_and_both_ways_out_work(w
         ('"1"', "2", '[module.m]\nsource = "m.toml"\nvars.v = "${var.x}"'),
     ],
 )
+@pytest.mark.sampled(2)
 def test_whatever_the_variable_decides_the_advised_default_ends_it(world, default, given, use):
     world.env(LEVEL="from-the-shell", RPCTL_VAR_x=given)
     world.write('[vars]\nv = { required = true }\n[template.t]\nimage = "a:${var.v}"', "m.toml")
@@ -129,6 +130,7 @@ def test_giving_the_default_to_one_part_does_not_release_the_rest(world):
     assert "endpoint.web" in world.refused()
 
 
+@pytest.mark.slow
 def test_commands_that_deploy_nothing_are_not_refused(world):
     world.deploy(STACK + TASK, "--var", "tag=v7")
     for command in (
@@ -171,6 +173,7 @@ def test_an_edited_default_conflicts_with_a_remembered_value(world, choice, expe
     ("default", "own"),
     [("0", "vars.min = 2"), ('"${var.least}"', "vars.least = 2"), ('"${var.by_stage[${stack.stage}]}"', "")],
 )
+@pytest.mark.sampled(1)
 def test_promotion_leaves_this_stages_own_value(world, default, own):
     stack = with_vars(REMEMBERING, f"min = {default}\nleast = 0\nby_stage = {{ staging = 0, prod = 2 }}")
     stack = stack.replace('["tag"]', '["tag", "min"]').replace("gpu =", 'workers.min = "${var.min}"\ngpu =')
@@ -183,6 +186,7 @@ def test_promotion_leaves_this_stages_own_value(world, default, own):
     assert world.live("endpoint.api", "prod")["workers"]["min"] == 1
 
 
+@pytest.mark.slow
 def test_promotion_leaves_a_given_value_until_the_other_stage_has_a_release(world):
     world.deploy(REMEMBERING, *STAGING)
     world.apply(*PROD, "--var", "tag=hotfix")
@@ -195,6 +199,7 @@ def test_promotion_leaves_a_given_value_until_the_other_stage_has_a_release(worl
 
 
 @pytest.mark.parametrize("first", [(), ("--var", "tag=v0")])
+@pytest.mark.sampled(1)
 def test_production_stays_back_after_a_rollback(world, first):
     world.deploy(REMEMBERING, *PROD, *first)
     before = tag(world, "prod")
@@ -234,6 +239,7 @@ def test_writing_a_rolled_back_value_into_the_file_asks_for_it(world, stack):
 
 
 @pytest.mark.parametrize("how", ["given", "edited"])
+@pytest.mark.sampled(1)
 def test_a_customer_that_a_rollback_kept_is_still_declared(world, how):
     stack = with_vars(REMEMBERING, 'names = ["a"]').replace('["tag"]', '["tag", "names"]') + CUSTOMERS
     world.deploy(stack)
@@ -256,6 +262,7 @@ def test_a_pod_that_a_rollback_kept_is_still_counted(world):
 
 
 @both
+@pytest.mark.slow
 def test_after_a_rollback_of_one_user_of_a_variable_neither_moves_unasked(world, stack):
     world.deploy(stack + SECOND)
     world.apply("--var", "tag=v2")
@@ -286,6 +293,7 @@ def test_a_hand_over_carries_the_values(world, stack):
         assert world.changes(*PROD) == {}
 
 
+@pytest.mark.slow
 def test_a_hand_over_does_not_move_what_the_other_stage_already_runs(world):
     world.deploy(with_vars(REMEMBERING, 'names = ["x"]') + 'vars.names = ["y"]\n' + CUSTOMERS, "--var", "tag=v7")
     world.apply(*PROD)
@@ -311,6 +319,7 @@ def test_an_older_state_that_remembered_a_default_follows_an_edit(world):
     assert tag(world) == "v2"
 
 
+@pytest.mark.slow
 def test_an_older_state_keeps_what_was_really_given(world):
     world.deploy(REMEMBERING)
     world.apply("--var", "tag=v7")

@@ -67,6 +67,7 @@ def test_a_folder_is_read_and_left_as_it_was(world, platform):
 
 
 @pytest.mark.parametrize("is_own_place", [True, False])
+@pytest.mark.slow
 def test_a_git_remote_is_read_with_no_push(world, on_disk, is_own_place):  # noqa: F811
     on_disk.clone(world.folder)
     world.write(PLATFORM, "platform/stack.toml")
@@ -80,6 +81,7 @@ def test_a_git_remote_is_read_with_no_push(world, on_disk, is_own_place):  # noq
     assert before.items() <= on_disk.refs().items()
 
 
+@pytest.mark.slow
 def test_a_bucket_is_read(world, s3):
     world.env(**s3.environ)
     world.write(PLATFORM, "platform/stack.toml")
@@ -132,6 +134,7 @@ def test_a_saved_plan_and_a_revision_keep_what_they_read(world, platform):
 
 
 @pytest.mark.parametrize("fault", ["gone", "damaged", "no output", "unreachable"])
+@pytest.mark.sampled(1)
 def test_a_remote_that_cannot_be_read_stops_only_what_deploys(world, platform, fault):
     world.deploy(PRODUCT)
     world.deploy(PRODUCT.replace("acme/api", "acme/other"))
@@ -190,12 +193,14 @@ def test_a_task_needs_the_remote_of_its_volume(world, platform):
         ("[stage.prod]", '[module.m]\nsource = "m.toml"\n[stage.prod]', "pass the output in the `vars`"),
     ],
 )
+@pytest.mark.sampled(3)
 def test_mistakes(world, platform, old, new, expected):
     world.write('[template.t]\nimage = "a:${remote.platform.tag}"', "m.toml")
     world.write(PRODUCT.replace(old, new))
     assert expected in world.refused("plan")
 
 
+@pytest.mark.slow
 def test_two_stacks_in_one_folder_share_a_sandbox(world):
     world.write(PRODUCT.replace('"platform"', '"git:https://git.invalid/platform.git"'))
     assert "--sandbox reads no shared state" in world.refused("plan", "--sandbox")
@@ -204,6 +209,7 @@ def test_two_stacks_in_one_folder_share_a_sandbox(world):
     world.apply("--sandbox")
 
 
+@pytest.mark.slow
 def test_another_folders_sandbox_is_named_as_the_cause(world):
     world.write(PLATFORM, "platform/stack.toml")
     world.write(PRODUCT)

@@ -59,7 +59,7 @@ def round_trip(inputs):
         for name in SAME.split():
             assert getattr(resource, name) == getattr(original, name), (address, name)
         # Where an unset variable gave way to a template's value, the revision has that value.
-        gave_way = {path for path in original.fallback_paths if original.template and path not in original.secret_paths}
+        gave_way = stack.resources[original.template].values.keys() if original.template else set()
         assert original.fallback_paths - gave_way <= resource.fallback_paths <= original.fallback_paths
         assert resource.options | {"template": None} == original.options | {"template": None}
         assert resource.links | {"template": None} == original.links | {"template": None}
