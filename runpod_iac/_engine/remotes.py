@@ -5,6 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 from typing import Any
 
+from runpod_iac import _advice as advice
 from runpod_iac._engine.session import Session, sandbox_folder
 from runpod_iac._errors import StateError
 from runpod_iac._stack.model import Remote, Stack
@@ -26,6 +27,6 @@ def outputs_of(session: Session, stack: Stack, remote: Remote) -> dict[str, Any]
         session.say(
             f"remote.{remote.key} is in another folder, and each folder has a sandbox of its own. Its outputs are "
             "read, but its objects do not exist here. To share one account, keep both stack files in one folder, or "
-            "point both at `rpctl sandbox serve`."
+            f"point both at {advice.quoted('sandbox serve')}."
         )
     return state.outputs

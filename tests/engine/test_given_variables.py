@@ -3,10 +3,13 @@
 import json
 import re
 import shlex
+from contextlib import closing
 
 import pytest
 
 import runpod_iac
+from tests.pinning.mocks import Registry
+from tests.pinning.stacks import pinned
 
 STACK = """
 [stack]
@@ -331,3 +334,19 @@ def test_an_older_state_keeps_what_was_really_given(world):
     assert "`n` was given as 3" in world.refused()
     world.edit('"v1"', '"v2"')
     assert "edited to v2" in world.refused("plan", "--var", "n=3")
+
+
+@pytest.mark.slow
+def test_a_digest_that_was_rolled_back_is_not_promoted_again(world):
+    with closing(Registry()) as registry:
+        images = []
+        world.write(pinned(registry) + "[stage.staging]\n[stage.prod]\n")
+        for _ in range(2):
+            images.append(registry.push("acme/app:v1"))
+            world.apply(*STAGING)
+            world.apply(*PROMOTE)
+        world.ok("rollback", "--yes", *PROD)
+        assert "rolled back from" in world.refused("apply", "--yes", *PROMOTE)
+        assert world.live("endpoint.api", "prod")["image"] == images[0]
+        world.apply(*PROD)
+        assert (world.live("endpoint.api", "prod")["image"], world.changes(*PROMOTE)) == (images[1], {})
