@@ -9,6 +9,7 @@ from pathlib import Path
 from attrs import evolve
 
 from runpod_iac import _advice as advice
+from runpod_iac._engine.moved_state import refuse_if_moved
 from runpod_iac._engine.others import OtherState, VisibleStates
 from runpod_iac._engine.stack_files import files_named, is_inside, is_same_file, may_be_named
 from runpod_iac._errors import StateError
@@ -35,6 +36,7 @@ def check(stack: Stack, ledger: Ledger, account: Account) -> None:
     state = ledger.state
     if state.is_empty:
         account.notes += _look_for_former_name(stack, ledger.store)
+        refuse_if_moved(ledger.store, account)
         return
     if file := refuse_other_file(stack, ledger):
         account.notes.append(f"The state was last written from {file}.")

@@ -24,7 +24,7 @@ from runpod_iac._plan.notes import Remarks, warnings_about
 from runpod_iac._plan.operations import Create, Delete, Operation, SetOutput, prepared
 from runpod_iac._plan.policy import policy_problems
 from runpod_iac._plan.quota import plan_quota
-from runpod_iac._plan.refusals import COPIED_FOLDER_REMEDY
+from runpod_iac._plan.refusals import copied_folder_remedy
 from runpod_iac._plan.removals import Removals
 from runpod_iac._plan.resolving import Resolver
 from runpod_iac._plan.resources import ResourcePlanner
@@ -154,7 +154,7 @@ def refuse_other_stack(context: Context) -> None:
         raise StateError(
             f'The state belongs to the stack "{context.other_stack}", and holds nothing that "{context.today.name}" '
             "declares. Nothing was changed.",
-            COPIED_FOLDER_REMEDY,
+            copied_folder_remedy(context.other_stack),
         )
 
 

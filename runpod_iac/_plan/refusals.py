@@ -14,11 +14,12 @@ from runpod_iac._plan.context import Context
 from runpod_iac._plan.gate import Candidate, Obstacle, Reason, Refusal
 from runpod_iac._stack.model import Resource
 
-COPIED_FOLDER_REMEDY = (
-    "If this folder is a copy, delete its .rpctl folder. If the stack was renamed, run `rpctl state rename` with its "
-    "old name."
-)
 _MOST_KEPT_SINGLY = 3
+
+
+def copied_folder_remedy(other_stack: str) -> str:
+    rename = advice.quoted("state rename", other_stack)
+    return f"If this folder is a copy, delete its .rpctl folder. If the stack was renamed, run {rename}."
 
 
 def in_words(obstacles: Iterable[Obstacle]) -> str:
@@ -85,7 +86,7 @@ def _why_one_is_kept(context: Context, refusal: Refusal) -> str:
         case Reason.NOT_CREATED:
             return f"{what} is kept and stays managed, because a rollback deletes only what rpctl created."
         case Reason.OTHER_STACK:
-            remedy = COPIED_FOLDER_REMEDY
+            remedy = copied_folder_remedy(refusal.holder)
         case Reason.UNCLAIMED:
             remedy = f"To manage it, add its table. {remedy}"
     return f"{what} is kept, because {in_words(refusal.obstacles)}. {remedy}"
@@ -108,7 +109,7 @@ def _why_all_kept(refusals: Sequence[Refusal]) -> str:
             return f"{count} are kept, because another stack may hold them: {what}. {remedy}"
         case Reason.NOT_CREATED:
             return f"These are kept and stay managed, because a rollback deletes only what rpctl created: {what}."
-    return f"These are kept, because {in_words(first.obstacles)}: {what}. {COPIED_FOLDER_REMEDY}"
+    return f"These are kept, because {in_words(first.obstacles)}: {what}. {copied_folder_remedy(first.holder)}"
 
 
 def _details(refusal: Refusal) -> str:

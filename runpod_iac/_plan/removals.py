@@ -67,6 +67,14 @@ class Removals:
         unasked = [address for address in removed if not address.matches(self._context.options.allow_delete)]
         self._remarks.problems += misspelt_moves(self._context, self._planned, unasked)
 
+    def obstacles_to(self, addresses: Iterable[Address], claims: Claims) -> dict[Address, str]:
+        """For objects that are kept anyway: in words, what `--allow-delete` would lift along with that."""
+        found = (self._candidate(at, self._state.resources[at], is_current=True) for at in addresses)
+        if candidates := [each for each in found if each and not each.is_of_another_member]:
+            self._find_users(candidates, {}, claims)
+        obstacles = {each.address: gate.liftable_obstacles(each, claims, self._used_by(each)) for each in candidates}
+        return {address: refusals.in_words(each) for address, each in obstacles.items() if each}
+
     def _leaving(self, selected: Collection[Address]) -> Iterator[Candidate]:
         context, state = self._context, self._state
         declared = {address for address, each in self._planned.items() if not each.resource.existing}

@@ -55,7 +55,8 @@ def test_a_rollback_does_not_delete_what_only_todays_file_protects(world):
     world.deploy(ENDPOINT)
     world.deploy(ENDPOINT + POD)
     world.write(ENDPOINT + POD + "protect = true")
-    assert "pod.box: it is not in that revision, but it is protected" in world.refused("rollback", "--yes")
+    assert "was added since, and is kept" in world.ok("rollback", "--yes").out
+    assert len(world.all("pod")) == 1
 
 
 def test_dropping_protect_in_the_edit_that_replaces_is_not_enough(world):
@@ -150,7 +151,7 @@ def test_a_rollback_lets_go_of_a_newer_resource_that_the_file_now_borrows(world)
     world.deploy(ENDPOINT)
     world.deploy(ENDPOINT + POD)
     world.write(ENDPOINT + f'[pod.box]\nexisting = "{world.one("pod")["id"]}"')
-    world.ok("rollback", "--yes")
+    world.ok("rollback", "--yes", "--allow-delete", "pod.box")
     assert (len(world.all("pod")), list(held(world))) == (1, ["endpoint.api"])
 
 

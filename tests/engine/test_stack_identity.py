@@ -147,7 +147,7 @@ def test_a_rename_takes_no_other_stacks_state_and_overwrites_none(team, world):
 def test_a_local_state_is_renamed_in_place(team, world):
     team.deploy("app", ENDPOINT, file="stack.toml")
     team.write("second", OTHER, "stack.toml")
-    assert "state rename" in world.refused("plan")
+    assert "`rpctl state rename app`" in world.refused("plan")
     assert world.ok("state", "rename", "app", "--json").json() == [
         {"from": "app", "stack": "second", "stage": "default"}
     ]
