@@ -26,9 +26,6 @@ BILLED: dict[Kind, Billing] = {
     KINDS["volume"]: Billing("/v2/billing/network-volumes", "networkVolumeId"),
 }
 
-UNLOCK = '{"locked":false}'
-"""The body of a PATCH. Runpod refuses to delete what is locked."""
-
 
 def billed_as(kind: Kind) -> Kind | None:
     """The kind under which its objects are listed and billed. A task's are pods."""
@@ -42,7 +39,3 @@ def is_stopped(live: Live) -> bool:
 def is_load_balancer(live: Live) -> bool:
     """Its requests pass through no queue, and Runpod does not say whether its metrics count them."""
     return live.values.get("type") == LOAD_BALANCER
-
-
-def is_locked(live: Live) -> bool:
-    return bool(live.raw.get("locked"))

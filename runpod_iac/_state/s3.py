@@ -9,7 +9,6 @@ nothing to match. A holder that has been replaced can announce nothing.
 from __future__ import annotations
 
 import copy
-import os
 import re
 import threading
 from collections.abc import Callable, Iterator, Mapping
@@ -24,11 +23,9 @@ from runpod_iac._state.lease_length import lease_seconds
 from runpod_iac._state.s3_settings import split_url
 from runpod_iac._state.store import BUNDLE_SUFFIX, Store, digests_in
 from runpod_iac._state.summary import holds_nothing
+from runpod_iac._state.tombstone import is_tombstone, new_tombstone
 from runpod_iac._workers import Workers
 
-# A retired state is overwritten with this, since a DELETE cannot be made conditional everywhere.
-_TOMBSTONE = b'{"retired": "%b"}\n'
-_TOMBSTONE_PATTERN = re.compile(rb'\{"retired": "[0-9a-f]{16}"\}\n')
 _BUNDLE_SECONDS = 600
 """A bundle can be far larger than a state. It is named by its content, so a write that lands late does no harm."""
 _READS_AT_ONCE = 8
@@ -58,7 +55,7 @@ class S3Store(Store):
 
     def read(self) -> bytes | None:
         stored, self._just_listed = self._just_listed or self._bucket.get(self._key), None
-        self._is_retired = bool(stored and _is_tombstone(stored.data))
+        self._is_retired = bool(stored and is_tombstone(stored.data))
         return stored.data if stored and not self._is_retired else None
 
     def was_retired(self) -> bool:
@@ -102,8 +99,9 @@ class S3Store(Store):
             self._land(lease, write)
 
     def retire(self) -> None:
+        # The state is overwritten, since a DELETE cannot be made conditional everywhere.
         if self._held_lease().pending or self._data is not None:
-            self.write(_new_tombstone())
+            self.write(new_tombstone())
 
     def read_revision(self, name: str) -> bytes | None:
         stored = self._bucket.get(self._revision(name))
@@ -151,7 +149,7 @@ class S3Store(Store):
             for stage, stored in zip(unknown, pool.map(self._peek, unknown), strict=True):
                 if stored and holds_nothing(stored.data):
                     ended[stage] = stored.etag
-                elif not (stored and _is_tombstone(stored.data)):
+                elif not (stored and is_tombstone(stored.data)):
                     live[stage] = stored
         self._is_index_stale = ended != index
         return live, ended
@@ -219,7 +217,7 @@ class S3Store(Store):
 
     def _back_up(self, lease: Lease) -> None:
         lease.ensure_held()
-        if self._data is not None and not _is_tombstone(self._data):
+        if self._data is not None and not is_tombstone(self._data):
             self._bucket.put(self._backup_key, self._data)
 
     def _land(self, lease: Lease, write: PendingWrite) -> None:
@@ -230,11 +228,3 @@ class S3Store(Store):
             lease.forfeit_to_a_change("someone else has written the state since this run read it")
             lease.ensure_held()
         self._data, self._etag, lease.pending = write.data, etag, None
-
-
-def _new_tombstone() -> bytes:
-    return _TOMBSTONE % os.urandom(8).hex().encode()
-
-
-def _is_tombstone(data: bytes) -> bool:
-    return _TOMBSTONE_PATTERN.fullmatch(data) is not None

@@ -1,10 +1,12 @@
 """Plans in a git remote that is shared with other stacks and many destroyed previews, against the same plans alone.
 
-It can also be run by itself: `python -m tests.bench.crowded`.
+Run `python -m tests.bench.crowded` on Linux. It prints Markdown, and exits 2 if a target is missed.
 """
 
+import argparse
 import re
 import statistics
+import sys
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -100,6 +102,16 @@ def rows(repeats: int) -> Iterator[tuple[str, str, str, bool | None]]:
             yield f"{title}, {crowd}", target, *_in_turns(alone, crowded, missing, repeats)
 
 
+def main() -> int:
+    parser = argparse.ArgumentParser("python -m tests.bench.crowded", description=__doc__)
+    parser.add_argument("--repeats", type=int, default=5, help="runs behind each median (default: 5)")
+    repeats, verdicts = max(parser.parse_args().repeats, 1), []
+    print("| Measure | Target | Result |\n|---|---|---|")
+    for measure, target, result, holds in rows(repeats):
+        print(f"| {measure} | {target} | {result}{' (**missed**)' if holds is False else ''} |", flush=True)
+        verdicts.append(holds)
+    return 2 if False in verdicts else 0
+
+
 if __name__ == "__main__":
-    for row in rows(repeats=5):
-        print(*row, sep=" | ", flush=True)
+    sys.exit(main())

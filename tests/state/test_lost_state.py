@@ -1,11 +1,13 @@
 """A state that is hidden, deleted or moved, and a remote that refuses a push."""
 
+import json
 import shlex
 import shutil
 
 import pytest
 
 from runpod_iac._errors import StateError
+from runpod_iac._state.s3 import S3Store
 from tests.apply.stacks import APPLY, TEMPLATES, endpoint, template
 from tests.support.git import git
 from tests.support.s3 import new_bucket
@@ -83,6 +85,20 @@ def test_a_clone_that_missed_a_migration_starts_no_second_state(world, on_disk, 
     world.ok("state", "migrate", "--to", "local")
     world.ok("destroy", "--yes", "--state", "local")
     world.apply("-f", stale)
+
+
+def test_the_last_release_takes_a_state_that_has_moved_for_one_that_it_cannot_read(on_disk, s3):
+    """It would take no state for nothing deployed. It knows formats up to 2, and its own mark still reads as none."""
+    for store in (on_disk.open(), S3Store(s3.url, "chat", "prod", s3.environ)):
+        with store.lock(0, pytest.fail):
+            store.write(b"one")
+            store.retire()
+        assert (store.read(), store.read_retired(), store.stages(destroyed=True)) == (None, b"one", {})
+    assert [json.loads(data)["format_version"] for data in (on_disk.get(), s3.get("chat/prod.json"))] == [3, 3]
+    on_disk.put({"lock.json": on_disk.get("lock.json"), "state.json.backup": b"one"})
+    s3.put("chat/prod.json", b'{"retired": "0123456789abcdef"}\n')
+    for store in (on_disk.open(), S3Store(s3.url, "chat", "prod", s3.environ)):
+        assert (store.read(), store.read_retired()) == (None, b"one")
 
 
 def refusal(origin, data=b"one"):

@@ -22,6 +22,7 @@ from runpod_iac._state.git.remote import Commit, Remote, RemoteError, Update
 from runpod_iac._state.lease_length import lease_seconds
 from runpod_iac._state.store import BUNDLE_SUFFIX, Store
 from runpod_iac._state.summary import holds_nothing
+from runpod_iac._state.tombstone import is_tombstone, new_tombstone
 
 _TIDIES = "tidies"
 """A key of the lock file. An rpctl that does not write it has left its destroyed stages where they were."""
@@ -68,7 +69,7 @@ class GitStore(Store):
         if not self._is_just_fetched:
             self._last_read = None
         self._is_just_fetched = False
-        return self._files().get(STATE)
+        return _state_in(self._files())
 
     def lock(self, timeout: float, on_wait: Callable[[str], None]) -> AbstractContextManager[None]:
         return self._locked(timeout, on_wait, watch=True)
@@ -86,8 +87,8 @@ class GitStore(Store):
         self._replace(data, may_lag=self._held_lease().pushes_in_the_last_minute >= _SPARE_PUSHES)
 
     def retire(self) -> None:
-        if STATE in self._held_lease().files:
-            self._replace(None, may_lag=False)
+        if _state_in(self._held_lease().files) is not None:
+            self._replace(new_tombstone(), may_lag=False)
 
     def read_revision(self, name: str) -> bytes | None:
         return self._file(_revision(name))
@@ -146,7 +147,7 @@ class GitStore(Store):
 
     def was_retired(self) -> bool:
         files = self._files()
-        return BACKUP in files and STATE not in files
+        return BACKUP in files and _state_in(files) is None
 
     def read_retired(self) -> bytes | None:
         return self._files()[BACKUP] if self.was_retired() else None
@@ -169,7 +170,7 @@ class GitStore(Store):
 
     def _stores(self, commits: Mapping[str, Commit], *, destroyed: bool) -> Iterator[GitStore]:
         for ref, commit in commits.items():
-            if STATE in commit.files and (destroyed or not holds_nothing(commit.files[STATE])):
+            if (data := _state_in(commit.files)) is not None and (destroyed or not holds_nothing(data)):
                 store = self.of_stack(*names_of(ref, commit))
                 store._last_read, store._is_just_fetched = commit.files, True
                 yield store
@@ -241,12 +242,13 @@ class GitStore(Store):
         lease.ensure_held()
         return lease
 
-    def _replace(self, data: bytes | None, *, may_lag: bool) -> None:
+    def _replace(self, data: bytes, *, may_lag: bool) -> None:
         self._send_bundles()
         lease = self._held_lease()
         with lease.editing:
             files = lease.files
-            changes = {STATE: data, BACKUP: files.get(STATE, files.get(BACKUP))}
+            previous = _state_in(files)
+            changes = {STATE: data, BACKUP: files.get(BACKUP) if previous is None else previous}
             if not self._is_guest:
                 changes[_FOLDER] = self._folder()
             if may_lag:
@@ -281,6 +283,11 @@ class GitStore(Store):
     def _bundle_ref(self, entry: bytes) -> str:
         # Whoever can push can write an entry, so only hexadecimal digits reach a command line.
         return f"{self._stem}/code/{re.sub(rb'[^0-9a-f]', b'', entry)[:20].decode()}"
+
+
+def _state_in(files: Mapping[str, bytes]) -> bytes | None:
+    data = files.get(STATE)
+    return None if data is None or is_tombstone(data) else data
 
 
 def _revision(name: str) -> str:
