@@ -204,10 +204,10 @@ def test_a_state_that_does_not_name_its_file_is_named_by_its_folder(rig, origin)
     rig.deploy(HEAD + template())
     files = {name: origin.get(name, REF) for name in ("lock.json", "folder")}
     state = json.loads(origin.get(ref=REF))
-    del state["file"]
+    del state["file"], state["origin"]
     origin.put(files | {"state.json": json.dumps(state).encode()}, REF)
     rig.write(HEAD + template("other"), "b/stack.toml")
-    assert "is that of a stack file in ./, and" in rig.refused("plan", "-f", "b")
+    assert "is that of ./stack.toml, which is still in this checkout" in rig.refused("plan", "-f", "b")
 
 
 @by_path
