@@ -17,11 +17,14 @@ from runpod_iac._kinds import kind_of
 from runpod_iac._kinds.base import Kind, Live
 from runpod_iac._kinds.capabilities import Cost, Storage, estimated_cost
 from runpod_iac._kinds.images import RunsImage
+from runpod_iac._plan.claims import gather_claims
 from runpod_iac._plan.context import Context
 from runpod_iac._plan.cost import total
 from runpod_iac._plan.model import Plan
+from runpod_iac._plan.notes import Remarks
 from runpod_iac._plan.operations import Cause, Create, Update
 from runpod_iac._plan.planner import plan_resources
+from runpod_iac._plan.removals import Removals
 from runpod_iac._plan.selection import closure
 from runpod_iac._stack.flattening import same_meaning
 from runpod_iac._stack.model import Stack
@@ -147,6 +150,9 @@ def with_kept_named(plan: Plan, context: Context) -> Plan:
         for address in sorted(context.kept)
         if (live := context.live(address, context.state.resources.get(address)))
     }
+    # The flag that deletes one also lifts these, so they are shown beside it.
+    removals = Removals(context, context.state, plan.resources, {}, Remarks())
+    obstacles = removals.obstacles_to(costs, gather_claims(context)) if costs else {}
     if len(costs) <= _MOST_NAMED_SINGLY:
         lines = [
             f"{address} ({context.state.resources[address].id}) was added since, and is kept. {_price(cost)} "
@@ -158,6 +164,7 @@ def with_kept_named(plan: Plan, context: Context) -> Plan:
             f"{len(costs)} were added since, and are kept: {', '.join(costs)}. {_price(total(costs.values()))} "
             "To delete some, pass --allow-delete with an address or a glob."
         ]
+    lines += [f"--allow-delete would delete {address} although {why}." for address, why in obstacles.items()]
     return evolve(plan, kept=(*plan.kept, *lines))
 
 
