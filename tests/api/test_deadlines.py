@@ -86,6 +86,7 @@ def stuck_resolver(monkeypatch):
     released.set()
 
 
+@pytest.mark.sampled(1)
 @pytest.mark.parametrize("stall", STALLS)
 def test_a_write_whose_answer_never_ends_is_in_doubt_and_is_sent_once(keep, connect, stall):
     web = keep(Web(stall))
@@ -190,6 +191,7 @@ def test_a_write_that_is_stopped_while_it_connects_was_not_sent(keep, stop):
         api.stopped_by(stop).send("POST", PODS, {})
 
 
+@pytest.mark.slow
 def test_a_stream_outlasts_the_request_timeout_and_ends_at_a_silence(keep, connect):
     def lines(web):
         yield head()
@@ -250,6 +252,7 @@ def test_an_answer_that_is_broken_is_in_doubt(keep, connect, answer):
         connect(keep(Web(broken))).send("POST", PODS, {})
 
 
+@pytest.mark.sampled(1)
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_a_signal_ends_a_plan_whose_answers_trickle(keep, tmp_path, stop, number):
     web = keep(Web(stopping(stop, trickling_body)))

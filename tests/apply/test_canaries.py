@@ -68,6 +68,7 @@ def test_a_good_release_is_tried_and_the_canary_deleted_before_anything_is_writt
     assert_all_tracked(rig)
 
 
+@pytest.mark.sampled(1)
 @pytest.mark.parametrize("flags", [(), ("--no-rollback",)])
 @pytest.mark.parametrize("tag", ["broken", "crash", "missing"])
 def test_a_bad_release_touches_nothing_else(rig, tag, flags):
@@ -262,6 +263,7 @@ def test_new_secrets_credentials_and_volumes_come_first(rig):
     assert (body["networkVolumes"], body["registry"]) == ([rig.one("volume")["id"]], rig.one("registry")["id"])
 
 
+@pytest.mark.sampled(1)
 @pytest.mark.parametrize(("mounts", "code"), [({}, 3), ({"volumes": ["data"]}, 4)])
 def test_what_came_first_is_deleted_again_except_a_volume(rig, mounts, code):
     rig.env(TOKEN="a new value")
@@ -274,6 +276,7 @@ def test_what_came_first_is_deleted_again_except_a_volume(rig, mounts, code):
     assert_truthful(rig, result, before)
 
 
+@pytest.mark.slow
 def test_an_overwritten_secret_waits_and_the_plan_says_so(rig):
     rig.env(TOKEN="the first value")
     release(rig, SECRET + guarded(**USES_SECRET))

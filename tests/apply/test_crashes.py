@@ -86,6 +86,7 @@ def test_an_env_key_that_a_killed_run_added_is_still_owned(rig):
     assert rig.objects() == before
 
 
+@pytest.mark.sampled(2)
 @pytest.mark.parametrize("word", ["crash", "exits", "stuck", "unpullable", "fatal"])
 def test_a_pod_that_failed_to_start_while_nobody_waited_is_put_right(rig, word):
     rig.write(pod(image=f"acme/{word}:1"))

@@ -49,6 +49,7 @@ TRANSPORT_ERRORS = [
 STRANGER = {"name": "app-box", "image": "acme/box:1", "disk": 20, "gpu": {"id": "NVIDIA A40", "count": 1}}
 
 
+@pytest.mark.sampled(3)
 @pytest.mark.parametrize("error", TRANSPORT_ERRORS)
 def test_a_create_whose_answer_is_lost_is_found_and_not_resent(rig, error):
     def handler(request, forward):

@@ -68,6 +68,7 @@ def test_a_second_ctrl_c_during_the_clean_up_exits_5(rig, processes):
     assert_all_tracked(rig)
 
 
+@pytest.mark.slow
 def test_a_kill_during_a_rollback_is_finished_by_a_destroy(rig, processes):
     rig.write(CHAIN.replace("acme/box", "acme/fatal"))
     undo = processes.hold("DELETE", POD)
@@ -79,6 +80,7 @@ def test_a_kill_during_a_rollback_is_finished_by_a_destroy(rig, processes):
     assert rig.objects() == {}
 
 
+@pytest.mark.slow
 def test_a_real_timeout_and_a_real_hang_up_duplicate_nothing(rig, processes):
     rig.write(CHAIN)
     processes.hold("POST", ENDPOINTS)
@@ -88,6 +90,7 @@ def test_a_real_timeout_and_a_real_hang_up_duplicate_nothing(rig, processes):
     assert_all_tracked(rig)
 
 
+@pytest.mark.slow
 def test_a_closed_pipe_does_not_stop_an_apply(rig, processes):
     rig.write(CHAIN)
     create = processes.hold("POST", TEMPLATES)

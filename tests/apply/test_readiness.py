@@ -72,6 +72,7 @@ def test_a_fatal_pull_ends_as_exited_and_fails_early(world, timeout):
     assert seconds < 40
 
 
+@pytest.mark.sampled(1)
 @pytest.mark.parametrize("timeout", ["30s", "15m"])
 @pytest.mark.parametrize(("word", "last_line"), [("crash", "exec format error"), ("exits", "nothing left to do")])
 def test_a_restart_loop_fails_the_apply_with_the_last_lines(world, word, last_line, timeout):
@@ -92,6 +93,7 @@ def test_a_restart_loop_shows_in_the_runtime_when_the_log_cannot_be_read(world, 
     assert (result.code, "keeps restarting" in result.err) == (3, True)
 
 
+@pytest.mark.sampled(1)
 @pytest.mark.parametrize("uptimes", [[-5], [-1, 0, 0]])
 @pytest.mark.parametrize("logs", ["readable", "denied"])
 def test_a_negative_uptime_is_no_start(world, logs, uptimes):
@@ -141,6 +143,7 @@ def test_a_short_wait_reads_often_enough_to_see_a_fast_loop(world):
     assert "keeps restarting" in world.run(*APPLY, "--wait-timeout", "10s").err
 
 
+@pytest.mark.sampled(2)
 @pytest.mark.parametrize(
     ("uptime", "starts", "health"),
     [(-5, 1, "starting"), (-5, 2, "error"), (None, 2, "error"), (3, 2, "error"), (0, 4, "error"), (0, 2, "running")],
@@ -232,6 +235,7 @@ def test_the_old_runtime_does_not_pass_for_the_container_of_an_update(world, wor
     assert world.one("pod")["image"] == "acme/box:1"
 
 
+@pytest.mark.slow
 def test_the_old_runtime_does_not_pass_for_the_container_of_a_start(world):
     world.deploy(pod(running=False))
     world.write(pod(image="acme/stuck:2", running=True))
@@ -245,6 +249,7 @@ def test_a_pod_that_a_fatal_pull_stopped_runs_again_after_the_rollback(world):
     assert (world.one("pod")["image"], world.one("pod")["status"]) == ("acme/box:1", "RUNNING")
 
 
+@pytest.mark.sampled(1)
 @pytest.mark.parametrize("word", ["unpullable", "crash", "stuck"])
 def test_a_pod_that_was_left_failing_runs_once_its_image_is_fixed(world, word):
     world.write(pod(image=f"acme/{word}:1"))
@@ -276,6 +281,7 @@ def test_the_restarts_of_the_old_container_do_not_fail_its_fix(world):
     assert world.one("pod")["image"] == "acme/box:1"
 
 
+@pytest.mark.sampled(1)
 @pytest.mark.parametrize("skew", [-3600, 3600])
 def test_a_wrong_local_clock_changes_no_verdict(world, skew):
     world.sandbox.clock = type("Skewed", (), {"now": staticmethod(lambda: world.clock.now() + skew)})

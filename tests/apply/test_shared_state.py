@@ -79,6 +79,7 @@ def test_a_stalled_holder_that_wakes_writes_nothing_and_exits_4(rig, s3, process
     assert_deployed_once(rig, s3)
 
 
+@pytest.mark.slow
 def test_a_store_that_fails_midway_loses_nothing_and_lets_no_unannounced_write_out(rig, s3):
     announced = set()
 

@@ -82,6 +82,7 @@ def test_what_rpctl_writes_beside_the_code_is_no_change(world, project):
     assert world.changes() == {}
 
 
+@pytest.mark.sampled(1)
 @pytest.mark.parametrize(
     ("text", "expected"),
     [

@@ -29,6 +29,7 @@ def probe(world):
     return run
 
 
+@pytest.mark.sampled(1)
 @pytest.mark.parametrize(
     ("limit", "status", "verdict", "words"),
     [

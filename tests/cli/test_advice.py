@@ -99,6 +99,7 @@ def test_the_advice_after_a_failed_apply_finishes_it(world):
     assert len(world.all("volume")) == 1
 
 
+@pytest.mark.sampled(1)
 @pytest.mark.parametrize("secret", ["1", "0", "api", "apply", "endpoint", "production"])
 def test_a_secret_that_is_an_ordinary_word_garbles_nothing(world, secret):
     def said():

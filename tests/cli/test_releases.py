@@ -27,6 +27,7 @@ def commands_of(workflow, tag=""):
     return [shlex.split(line) for line in re.findall(r"(?m)^ +(?:run: exec )?rpctl ([^>\n]+)", text)]
 
 
+@pytest.mark.slow
 def test_the_page_on_releases(world):
     assert follow(world, (ROOT / "docs/releases.md").read_text()) >= 10
 

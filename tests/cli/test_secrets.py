@@ -36,6 +36,7 @@ def echo(status):
     return handler
 
 
+@pytest.mark.sampled(1)
 @pytest.mark.parametrize("where", [[], ["--sandbox"]], ids=["api", "sandbox"])
 def test_through_a_whole_life(world, where):
     world.write(STACK)
@@ -58,6 +59,7 @@ def test_through_a_whole_life(world, where):
     assert "MARKER" not in "".join(said) + world.on_disk(but=["key.pem"])
 
 
+@pytest.mark.sampled(4)
 @pytest.mark.parametrize("status", [400, 422, 500])
 @pytest.mark.parametrize("path", ["/v2/serverless", "/v2/registries", "/v2/account/secrets"])
 def test_when_an_error_echoes_the_request(world, path, status):

@@ -99,6 +99,7 @@ def test_a_task_ends_with_its_output_unread_and_a_late_reader_loses_nothing(worl
     assert said.index("created pod") < said.index("removed pod") < said.index("Error: ")
 
 
+@pytest.mark.sampled(1)
 @pytest.mark.parametrize("blocking", [True, False])
 def test_a_slow_reader_gets_the_whole_plan_in_order(world, shell, blocking):
     world.write(MANY_VARIABLES)
@@ -111,6 +112,7 @@ def test_a_slow_reader_gets_the_whole_plan_in_order(world, shell, blocking):
     assert process.wait(PATIENCE) == 2
 
 
+@pytest.mark.slow
 def test_a_signal_ends_the_wait_for_a_reader(world, shell):
     world.write(MANY_VARIABLES)
     _, writer = shell.pipe(full=True)

@@ -66,6 +66,7 @@ def test_the_sandbox_passes_within_one_minutes_requests_and_nothing_is_billed(wo
         assert not any((sent.body or {}).get("workers", {}).get(key) for key in ("min", "max"))
 
 
+@pytest.mark.sampled(3)
 @pytest.mark.parametrize(
     ("method", "path", "handler", "name", "words"),
     [

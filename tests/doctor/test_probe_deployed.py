@@ -22,6 +22,7 @@ def test_they_are_only_read_and_answer_where_no_endpoint_can_be_made(world):
     assert {sent.method for sent in world.requests[before:] if any(id in sent.path for id in ids)} == {"GET"}
 
 
+@pytest.mark.sampled(1)
 @pytest.mark.parametrize(
     ("path", "handler", "name", "status"),
     [

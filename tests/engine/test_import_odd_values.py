@@ -6,6 +6,7 @@ from tests.engine.console import imported, tables, text
 from tests.support.world import API_KEY
 
 
+@pytest.mark.sampled(4)
 @pytest.mark.parametrize(
     ("kind", "fields", "ignored"),
     [

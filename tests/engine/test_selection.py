@@ -20,6 +20,7 @@ STACK = (
 PODS = {"pod.worker[0]", "pod.worker[1]"}
 
 
+@pytest.mark.sampled(1)
 @pytest.mark.parametrize(
     ("selectors", "chosen"),
     [
@@ -62,6 +63,7 @@ def test_destroy_selects_against_the_graph(world, selectors, left):
     assert set(ids(world)) == left
 
 
+@pytest.mark.slow
 def test_fail_on_drift_lets_edits_through_and_stops_at_drift(world):
     world.deploy(STACK, "--fail-on-drift")
     world.edit('tag = "v1"', 'tag = "v2"')

@@ -26,6 +26,7 @@ def repository(world):
     git("init", "--initial-branch", "main")
 
 
+@pytest.mark.sampled(1)
 @pytest.mark.parametrize(("added", "kind"), [(POD, "pod"), (VOLUME, "volume")])
 def test_what_a_revert_drops_from_the_state_is_named_until_it_is_dealt_with(world, added, kind):
     deploy_and_commit(world, ENDPOINT)
@@ -49,6 +50,7 @@ def test_a_stray_that_was_deleted_is_not_named(world):
     assert notes(world) == ""
 
 
+@pytest.mark.sampled(1)
 @pytest.mark.parametrize("style", ["merge", "diff3"])
 def test_conflict_markers_are_named_and_the_advice_loses_nothing(world, style):
     deploy_and_commit(world, ENDPOINT)

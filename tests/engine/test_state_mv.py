@@ -27,6 +27,7 @@ def test_a_file_that_still_has_the_old_address_moves_the_object_back(world):
     assert actions(world) == {"endpoint.api": "move"}
 
 
+@pytest.mark.sampled(2)
 @pytest.mark.parametrize(
     ("old", "new", "expected"),
     [

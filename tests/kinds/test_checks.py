@@ -21,6 +21,7 @@ def test_a_new_resource_that_fails_its_check_is_removed_and_its_log_is_shown(wor
     assert world.all("endpoint") == world.all("pod") == []
 
 
+@pytest.mark.sampled(1)
 @pytest.mark.parametrize("stack", [QUEUE, BALANCER], ids=["queue", "balancer"])
 def test_a_warm_worker_of_the_old_release_never_passes_the_check(world, stack):
     world.settings.stale_for = 60

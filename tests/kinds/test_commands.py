@@ -35,6 +35,7 @@ def sent(world):
     return args
 
 
+@pytest.mark.sampled(3)
 @pytest.mark.parametrize(
     ("values", "expected"),
     [

@@ -84,6 +84,7 @@ def test_commas_make_a_list(world, kind, path, items):
         assert world.changes() == {}
 
 
+@pytest.mark.sampled(7)
 @pytest.mark.parametrize(
     ("image", "said"),
     [
@@ -282,6 +283,7 @@ def test_no_text_crashes_the_rules_for_env_or_the_image_parser():
             assert "is not an image reference" in error.message
 
 
+@pytest.mark.sampled(2)
 @pytest.mark.parametrize("unit", ["a", "a-", "1.", " ", "'", "\\\n", "{{ ", "${", "://a:", "{{RUNPOD_SECRET_"])
 def test_a_very_long_value_is_read_to_its_end(unit):
     """A pattern that took quadratic time would keep this test running for many minutes."""

@@ -54,6 +54,7 @@ def places(value):
         yield from places(value[key])
 
 
+@pytest.mark.sampled(2)
 @pytest.mark.parametrize("stack", STACKS)
 @pytest.mark.parametrize("paths", ["/jobs/.*|.*/workers", "/v2/serverless(/[^/]*)?"], ids=["jobs", "endpoint"])
 @pytest.mark.parametrize("seed", range(2))

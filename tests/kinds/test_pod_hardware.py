@@ -64,6 +64,7 @@ def test_the_disk_cap_does_not_block_a_pod_that_already_has_more(world):
     assert [sent.body for sent in world.writes] == [{"name": "other"}]
 
 
+@pytest.mark.sampled(2)
 @pytest.mark.parametrize("stack", [EITHER, CLUSTER], ids=["pod", "cluster"])
 @pytest.mark.parametrize(
     ("status", "detail"),
@@ -194,6 +195,7 @@ def test_stock_in_one_data_centre_counts_although_the_overall_level_is_none(worl
     assert "stock" not in notes(world)
 
 
+@pytest.mark.sampled(3)
 @pytest.mark.parametrize(
     ("typed", "suggested"),
     [

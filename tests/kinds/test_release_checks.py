@@ -49,6 +49,7 @@ def list_workers(world, *listings):
         world.on("GET", ".*/workers", answer(workers=workers), times=None if listing is listings[-1] else 1)
 
 
+@pytest.mark.sampled(1)
 @BOTH
 @pytest.mark.parametrize(("paused_for", "timeout"), [(60, "10s"), (400, "10m")])
 def test_a_release_to_a_paused_endpoint_waits_until_it_takes_work(world, stack, paused_for, timeout):
@@ -67,6 +68,7 @@ def test_an_endpoint_that_stays_paused_fails_its_check(world, stack):
     assert "not now" in failure(world)
 
 
+@pytest.mark.sampled(1)
 @BOTH
 @pytest.mark.parametrize("is_anonymous", [False, True])
 def test_a_lingering_standby_worker_does_not_roll_back_a_good_release(world, stack, is_anonymous):
@@ -97,6 +99,7 @@ def test_a_bad_release_never_passes_on_an_old_workers_answer(world, stack, is_an
 STOPPED, NEW = ("old", "IDLE", None, True), ("new", "IDLE", 5, False)
 
 
+@pytest.mark.sampled(1)
 @pytest.mark.parametrize(
     ("after", "passes"),
     [
@@ -299,6 +302,7 @@ def test_an_interrupt_rolls_back_without_waiting_for_the_cancel(world):
     assert world.one("endpoint")["image"] == "acme/app:v1"
 
 
+@pytest.mark.sampled(1)
 @BOTH
 @pytest.mark.parametrize(("status", "is_anonymous"), [("IDLE", False), ("THROTTLED", False), ("THROTTLED", True)])
 def test_a_release_passes_although_only_an_old_standby_worker_is_listed(world, stack, status, is_anonymous):

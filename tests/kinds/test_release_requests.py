@@ -98,6 +98,7 @@ def test_fifty_checked_updates_fit_the_quota(world, check, least, is_warm, cold_
     assert spent(world) <= QUOTA
 
 
+@pytest.mark.sampled(1)
 @BOTH
 @pytest.mark.parametrize("lacking", ["versions", "names"])
 def test_a_runpod_that_says_less_costs_two_listings_each(world, check, lacking):
@@ -302,6 +303,7 @@ def meanwhile(world, change):
     world.on("PATCH", ONE, handler)
 
 
+@pytest.mark.sampled(1)
 @pytest.mark.parametrize("listing", ["current", "lagging", "failing"])
 def test_a_change_since_the_plan_is_not_overwritten_when_reads_are_shared(world, listing):
     deploy(world, count=31, is_warm=False)

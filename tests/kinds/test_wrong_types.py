@@ -93,6 +93,7 @@ def use(kind, live, catalog):
         assert isinstance(kind.attribute(attribute, live, "https://{id}-{port}"), str | None)
 
 
+@pytest.mark.slow
 def test_whatever_is_understood_can_be_compared_shown_and_priced(world):
     make_others(world)
     catalog, failures = Catalog(), {}

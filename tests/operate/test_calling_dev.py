@@ -21,6 +21,7 @@ def dev(world):
         yield progress
 
 
+@pytest.mark.slow
 def test_it_goes_to_the_stage_of_dev_only_while_that_runs(world, dev):
     assert "Using the stage dev-a" in world.ok(*CALL).err
     assert "Using the stage dev-a" in world.ok("logs", "endpoint.api").err

@@ -125,6 +125,7 @@ def test_a_save_during_an_apply_is_not_lost_and_logs_are_optional(world, start):
     assert (running.end(signal.SIGHUP), world.all("endpoint")) == (0, [])
 
 
+@pytest.mark.slow
 def test_a_signal_during_an_apply_ends_the_session(world, start):
     world.write(ENDPOINT)
 

@@ -57,6 +57,7 @@ def test_the_wrapper_is_dropped_only_when_it_is_plainly_one(world, given, sent):
     assert echo(world, "--input", json.dumps(given)) == sent
 
 
+@pytest.mark.sampled(5)
 @pytest.mark.parametrize(
     ("arguments", "said"),
     [
@@ -131,6 +132,7 @@ def test_an_existing_endpoint_can_be_invoked_and_a_paused_one_says_so(world):
     assert "paused" in world.refused("invoke", "api", "--input", JOB)
 
 
+@pytest.mark.sampled(1)
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_a_signal_while_it_is_sent_cancels_the_job(world, start, number):
     world.deploy(ENDPOINT)

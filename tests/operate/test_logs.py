@@ -52,6 +52,7 @@ def test_split_chunks_multi_line_data_comments_and_crlf(world):
     assert world.ok("logs", "pod.box").out == "héllo ✓\nplain\ntext\n"
 
 
+@pytest.mark.slow
 def test_without_follow_it_ends_though_the_stream_never_does(world):
     world.deploy(POD)
     script(world, stream(event(T1, "one"), then="stay"))
@@ -121,6 +122,7 @@ def test_a_key_that_may_not_read_logs_is_an_error(world, flags):
     assert "Grant it" in world.refused("logs", "pod.box", *flags)
 
 
+@pytest.mark.slow
 def test_addresses_that_have_no_log(world):
     world.deploy(POD + "count = 2\n[global_volume.data]\n" + task())
     assert "pod.box[0], pod.box[1]" in world.refused("logs", "pod.box")
@@ -158,12 +160,14 @@ def test_tail_counts_both_sources_together_and_puts_them_in_order(world):
     assert world.ok("logs", "pod.box", "--tail", "3").out == "[system] b\nc\n[system] d\n"
 
 
+@pytest.mark.slow
 def test_a_stopped_pod_still_has_its_log(world):
     world.deploy(POD)
     world.console("POST", f"/v2/pods/{world.one('pod')['id']}/action", {"action": "stop"})
     assert "is ready" in world.ok("logs", "pod.box").out
 
 
+@pytest.mark.slow
 def test_follow_ends_with_the_pod_though_its_stream_stays_open(world):
     world.deploy(POD)
 

@@ -46,6 +46,7 @@ def test_a_pod_that_has_been_up_for_long_costs_no_log_read(world):
     assert not [sent for sent in world.requests if sent.path.endswith("/logs")]
 
 
+@pytest.mark.sampled(1)
 @pytest.mark.parametrize(
     ("word", "expected"),
     [("box", ("running", None)), ("stuck", ("starting", "pulling")), ("crash", ("error", "restarting"))],

@@ -45,6 +45,7 @@ def advised(world, *addresses):
     return shlex.split(line.partition("rpctl ")[2])
 
 
+@pytest.mark.sampled(1)
 @pytest.mark.parametrize("words", [["--stale"], ["*"], ["pod.*"], ["pod.bo?[0]"], ["pod.box[0]", "pod.box[*]"]])
 def test_nothing_is_restarted_without_a_yes(world, words):
     result = world.run("restart", *words)
@@ -56,6 +57,7 @@ def test_nothing_is_restarted_without_a_yes(world, words):
     assert world.live("pod.box[0]")["id"] in restarted(world)
 
 
+@pytest.mark.sampled(1)
 @pytest.mark.parametrize("words", [["pod.box[1]"], ["box[1]"], ["pod.box"], ["box", "--stale"], ["endpoint.*"]])
 def test_named_pods_and_endpoints_need_no_question(world, words):
     world.ok("restart", *words)

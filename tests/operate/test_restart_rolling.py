@@ -29,6 +29,7 @@ def patched(world):
     return sorted(ids[sent.path.split("/")[3]] for sent in world.writes)
 
 
+@pytest.mark.sampled(1)
 @pytest.mark.parametrize(
     "stack", [ENDPOINT, BALANCER, ENDPOINT + "prune_env = true", ENDPOINT + 'env.A = "1"\nignore = ["env"]']
 )
@@ -110,6 +111,7 @@ def test_a_stack_cannot_set_the_mark(world):
     assert "rpctl notes restarts" in world.refused()
 
 
+@pytest.mark.sampled(3)
 @pytest.mark.parametrize(
     ("worker", "code"),
     [
@@ -178,6 +180,7 @@ def test_it_puts_back_what_a_hard_restart_left_at_zero(world):
     assert (world.one("endpoint")["workers"]["max"], world.changes()) == (2, {})
 
 
+@pytest.mark.sampled(1)
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
 def test_an_interrupted_roll_keeps_serving_and_leaves_no_drift(world, start, number):
     world.deploy(ENDPOINT)
@@ -194,6 +197,7 @@ def test_an_interrupted_roll_keeps_serving_and_leaves_no_drift(world, start, num
 MIXED = ENDPOINT + POD + MANY.format(["a", "b"], 0) + "[global_volume.g]\n"
 
 
+@pytest.mark.sampled(1)
 @pytest.mark.parametrize(
     ("words", "expected"),
     [
@@ -210,6 +214,7 @@ def test_each_match_is_restarted_once(world, words, expected):
     assert patched(world) == expected
 
 
+@pytest.mark.sampled(2)
 @pytest.mark.parametrize(
     ("words", "said"),
     [
@@ -257,6 +262,7 @@ def test_a_hard_restart_brings_each_back_without_waiting_for_the_others(world):
     assert [sent.body["workers"]["max"] for sent in world.writes] == [0, 1, 0, 1]
 
 
+@pytest.mark.sampled(1)
 @pytest.mark.parametrize(("least", "most_requests"), [(0, 160), (1, 180)])
 def test_fifty_endpoints_stay_inside_the_rate_limit(least, most_requests):
     with World(worker_quota=None) as world:

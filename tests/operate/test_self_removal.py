@@ -105,6 +105,7 @@ def test_the_pod_removes_itself_with_its_own_key(world, alone, tmp_path, client)
         assert env["RUNPOD_API_KEY"] not in (tmp_path / "bin" / "arguments").read_text()
 
 
+@pytest.mark.slow
 def test_a_task_never_bills_for_ever_though_rpctl_is_killed(world, host):
     host("true", "curl", kill=True)
     until(lambda: not world.all("pod"))
@@ -112,6 +113,7 @@ def test_a_task_never_bills_for_ever_though_rpctl_is_killed(world, host):
     assert world.ok("status", "--json").json()["leftovers"] == []
 
 
+@pytest.mark.slow
 def test_the_pod_enforces_its_timeout(world, alone, tmp_path):
     container, _ = alone("sleep 9000", "curl", timeout=20)
     until(lambda: not world.all("pod"))

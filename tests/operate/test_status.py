@@ -38,6 +38,7 @@ def test_it_needs_no_secret_takes_no_lock_and_writes_nothing(world):
     assert rows(world)["endpoint.api"]["drift"] == ["env.A", "env.B"]
 
 
+@pytest.mark.sampled(2)
 @pytest.mark.parametrize(
     ("extra", "edit", "drift"),
     [
@@ -106,6 +107,7 @@ def test_an_endpoint_whose_workers_have_all_stopped_is_idle(world):
     assert (row["health"], row["detail"], row["hourly_cost"]) == ("idle", "stopped", 0)
 
 
+@pytest.mark.sampled(3)
 @pytest.mark.parametrize(
     ("fleet", "health", "detail", "shown"),
     [

@@ -25,6 +25,7 @@ def watch_once(world):
     return world.ok("status", "--watch").out.lstrip("\n")
 
 
+@pytest.mark.slow
 def test_status_fits_the_terminal_with_trouble_first(fifty):
     assert [row["address"] for row in fifty.ok("status", "--json").json()["resources"]] == [
         f"endpoint.{name}" for name in NAMES

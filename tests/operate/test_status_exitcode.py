@@ -55,6 +55,7 @@ def test_missing_secrets_and_variables_are_not_drift(without_secrets):
     }
 
 
+@pytest.mark.sampled(2)
 @pytest.mark.parametrize("key", ["A", "B", "C", "T", "FROM_TEMPLATE", "EXTRA"])
 def test_a_changed_env_value_is_found_without_its_secret(without_secrets, key):
     world = without_secrets
@@ -62,6 +63,7 @@ def test_a_changed_env_value_is_found_without_its_secret(without_secrets, key):
     assert code(world) == 2
 
 
+@pytest.mark.sampled(1)
 @pytest.mark.parametrize(
     ("address", "body"),
     [

@@ -71,6 +71,7 @@ def test_holders_show_from_the_rotation_until_the_restart(deployed, rotation, is
     assert ("holds an old secret" in world.ok("restart", "--stale").out, world.writes) == (True, [])
 
 
+@pytest.mark.sampled(1)
 @pytest.mark.parametrize("is_remembered", [True, False])
 def test_an_apply_clears_the_holders_that_it_rolls_or_restarts(deployed, is_remembered):
     world = deployed

@@ -28,6 +28,7 @@ def log_is(world, *lines, then="stay"):
     world.on("GET", LOGS, answer, times=None)
 
 
+@pytest.mark.sampled(1)
 @pytest.mark.parametrize("code", [0, 3, 42])
 def test_it_streams_the_log_exits_with_the_code_and_removes_the_pod(world, code):
     world.write(task(f"sleep 30; exit {code}"))
@@ -139,6 +140,7 @@ def test_a_pod_that_does_not_start_is_removed(world, image, said):
     assert said in result.err
 
 
+@pytest.mark.slow
 def test_a_pod_that_stops_or_goes_without_a_verdict_is_a_failure(world):
     world.write(task("sleep 5000"))
     world.on("GET", "/v2/pods/[^/]+", edited(lambda pod: pod.update(status="EXITED")), times=None)
@@ -148,6 +150,7 @@ def test_a_pod_that_stops_or_goes_without_a_verdict_is_a_failure(world):
     assert "was deleted" in run(world).err
 
 
+@pytest.mark.sampled(1)
 @pytest.mark.parametrize("status", [403, 404])
 def test_a_log_that_cannot_be_read_does_not_leave_the_pod_running(world, status):
     world.write(task())
@@ -161,6 +164,7 @@ def test_a_create_whose_answer_is_lost_runs_once(world):
     assert (run(world).code, len(creates(world))) == (0, 1)
 
 
+@pytest.mark.slow
 def test_a_twin_from_a_resent_create_is_removed(world):
     world.settings.list_lag = 15
     world.write(task("sleep 60"))

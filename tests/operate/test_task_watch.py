@@ -65,6 +65,7 @@ def test_a_log_that_is_refused_for_a_while_does_not_end_a_running_task(world):
     assert run(world).code == 6
 
 
+@pytest.mark.slow
 def test_an_exit_code_that_could_not_be_read_is_3_and_the_command_runs_to_its_end(world):
     world.write(task("sleep 40"))
     started_then(world, refuse(404))

@@ -115,6 +115,7 @@ def test_a_registry_that_takes_no_head(world, registry, image, status):
     assert planned_image(world) == image
 
 
+@pytest.mark.sampled(7)
 @pytest.mark.parametrize(
     ("pattern", "answer", "said"),
     [

@@ -8,6 +8,7 @@ OPTIONAL = 'env.T = "${env.T:-}"\n'
 TEMPLATE = '[template.base]\nimage = "acme/app:v1"\nserverless = true\n'
 
 
+@pytest.mark.sampled(1)
 @pytest.mark.parametrize("unset", [None, ""])
 @pytest.mark.parametrize(("text", "value"), [("${env.T:-}", "first-token"), ("id=${env.T:-}", "id=first-token")])
 def test_the_value_stays_until_its_line_is_deleted(world, unset, text, value):

@@ -83,6 +83,7 @@ FALLBACKS = {
 }
 
 
+@pytest.mark.sampled(1)
 @pytest.mark.parametrize("stack", FALLBACKS.values(), ids=FALLBACKS)
 def test_a_fallback_never_overwrites_a_credential_from_the_environment(world, stack):
     world.deploy(stack)

@@ -21,6 +21,7 @@ def call(key, more=""):
     return f'[module.{key}]\nsource = "m.toml"\n{more}\n'
 
 
+@pytest.mark.sampled(2)
 @pytest.mark.parametrize(
     ("before", "after", "lines", "expected"),
     [

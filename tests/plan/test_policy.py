@@ -9,6 +9,7 @@ def with_image(image):
     return ENDPOINT.replace("acme/app:v1", image)
 
 
+@pytest.mark.sampled(5)
 @pytest.mark.parametrize(
     ("rule", "image", "is_allowed"),
     [

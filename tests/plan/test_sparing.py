@@ -121,6 +121,7 @@ def test_a_cluster_that_was_resized_is_not_replaced(world):
     assert (world.changes(), list(left_alone(world))) == ({}, ["cluster.big"])
 
 
+@pytest.mark.sampled(1)
 @pytest.mark.parametrize("edit", ['env.A = "1"', "running = false", "gpu_count = 2"])
 def test_only_allow_delete_lifts_a_lock_that_the_stack_did_not_set(world, edit):
     world.deploy(POD)

@@ -1,9 +1,12 @@
 """A pull works on a state that any release wrote."""
 
+import pytest
+
 from tests.engine.test_formats import folder, recorded  # noqa: F401
 from tests.pull.helpers import pull
 
 
+@pytest.mark.sampled(1)
 def test_only_the_pulled_field_changes(world, recorded):  # noqa: F811
     answers, _ = recorded
     pending = world.changes()

@@ -116,6 +116,7 @@ def test_it_takes_no_lock(world):
         assert pull(world) == ["+workers.max = 5"]
 
 
+@pytest.mark.slow
 def test_with_state_in_git_nothing_is_pushed_and_only_the_stack_file_changes(world, tmp_path_factory):
     with new_origin(tmp_path_factory.mktemp("git"), "path") as origin:
         origin.clone(world.folder)

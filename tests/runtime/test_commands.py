@@ -13,6 +13,7 @@ from tests.support.wheels import make_wheel
 SHOW = {"show.py": "import tiny; print('tiny', tiny.__version__, tiny.__file__)"}
 
 
+@pytest.mark.slow
 def test_a_command_runs_in_the_codes_folder_with_its_packages_and_exit_code(host):
     make_wheel(host.folder / "wheels", "tiny", "1.0")
     script = "#!/bin/sh\nPYTHONPATH=elsewhere python show.py && yes | head -1 && exit $1"
@@ -40,6 +41,7 @@ def test_a_command_that_fails_on_a_queue_fails_the_job(host):
     assert "No module named 'nothing_like_it'" in host.ask(n=1)["error"]
 
 
+@pytest.mark.slow
 def test_a_failed_install_fails_the_job_with_the_installers_words(host):
     host.start(carried(bundle_of({}, "absent==1.0"), "function", "main:run"))
     report = json.loads(host.ask(n=1)["error"])
@@ -47,6 +49,7 @@ def test_a_failed_install_fails_the_job_with_the_installers_words(host):
     assert "absent==1.0" in report["error_traceback"]
 
 
+@pytest.mark.slow
 def test_the_images_packages_are_not_installed_again(host, tmp_path):
     image = tmp_path / "image"
     for name in ("torch-2.4.1+cu124", "Some_Tool-1.0+local", "tiny-0.9"):

@@ -73,6 +73,7 @@ def test_a_pod_that_runpod_would_refuse_is_refused_first(world, env, expected):
     assert expected in world.refused()
 
 
+@pytest.mark.sampled(1)
 @pytest.mark.parametrize(
     ("lines", "words"),
     [
@@ -169,6 +170,7 @@ def test_each_instance_of_a_count_gets_the_code(world):
     assert [running(pod) for pod in world.all("pod")] == [1, 1]
 
 
+@pytest.mark.slow
 def test_a_stack_with_no_code_imports_nothing_for_it(world):
     world.write(BARE + 'image = "acme/api:1"')
     program = (

@@ -108,6 +108,7 @@ def test_pruning_env_leaves_the_carrier(world):
     assert running(world.live("endpoint.api")) == 1
 
 
+@pytest.mark.sampled(1)
 @pytest.mark.parametrize(
     "edit",
     [
@@ -256,6 +257,7 @@ def test_an_import_leaves_the_carrier_out_of_the_file_and_on_the_endpoint(world)
     assert running(world.one("endpoint")) == 1
 
 
+@pytest.mark.sampled(1)
 @pytest.mark.parametrize("command", ["import", "adopt"])
 def test_taking_over_an_endpoint_that_runs_the_same_code_sends_nothing(world, command):
     world.deploy(ENDPOINT)

@@ -112,6 +112,7 @@ def test_a_value_cannot_grow_without_limit():
     assert sum(map(len, environ.values())) < 11_000_000
 
 
+@pytest.mark.sampled(3)
 @pytest.mark.parametrize("run", [" ", "\\", "${A:-", "${", "$", "{", '"', "'", "#", "\nB='", "\nB=1", "\u201c"])
 def test_a_long_run_of_anything_is_read(run):
     try:

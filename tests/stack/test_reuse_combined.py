@@ -63,6 +63,7 @@ def test_a_blank_variable_does_not_delete_every_instance(world, default):
     assert world.all("endpoint") == []
 
 
+@pytest.mark.sampled(1)
 @pytest.mark.parametrize(
     ("before", "after", "typo", "meant", "new"),
     [
@@ -104,6 +105,7 @@ def test_a_move_that_has_been_made_does_not_hold_up_later_deletes(world):
     assert list(world.state()["resources"]) == ["endpoint.api[c]"]
 
 
+@pytest.mark.sampled(1)
 @pytest.mark.parametrize(
     ("old", "new", "expected"),
     [
