@@ -90,6 +90,7 @@ def test_a_killed_apply_is_finished_from_another_clone(rig, origin, processes, s
     assert_deployed_once(rig, origin)
 
 
+@pytest.mark.slow
 def test_a_stalled_holder_that_wakes_writes_nothing_and_exits_4(rig, origin, processes, start_holder):
     create = processes.hold("POST", TEMPLATES)
     stalled = start_holder()
@@ -119,6 +120,7 @@ def test_a_ctrl_c_frees_the_lock_and_leaves_no_scratch_repository(rig, origin, p
     assert not list((origin.root / "tmp").iterdir())
 
 
+@pytest.mark.slow
 def test_a_remote_that_fails_midway_loses_nothing(rig, origin):
     def fail():
         origin.server.interfere = lambda request: 503
@@ -156,6 +158,7 @@ def test_a_large_apply_stays_within_githubs_pushes_a_minute(rig, origin):
         assert len(origin.server.pushes) <= most
 
 
+@pytest.mark.slow
 def test_code_is_rolled_back_from_another_clone(rig, origin):
     without_uv(rig)
     for version in (1, 2):
@@ -210,6 +213,7 @@ def test_a_state_that_does_not_name_its_file_is_named_by_its_folder(rig, origin)
     assert "is that of ./stack.toml, which is still in this checkout" in rig.refused("plan", "-f", "b")
 
 
+@pytest.mark.slow
 @by_path
 def test_other_stages_are_seen(rig, origin):
     rig.deploy(HEAD + template() + "[stage.Preview]\n[stage.prod]\n")
@@ -232,6 +236,7 @@ def test_stacks_in_one_repository_are_kept_apart_by_name(rig):
     assert (len(rig.all("template")), rig.changes()) == (2, {})
 
 
+@pytest.mark.slow
 def test_a_read_only_remote_plans_and_a_dead_one_does_not(rig, origin):
     rig.deploy(HEAD + template())
     rig.edit("base:1", "base:2")

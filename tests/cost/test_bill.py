@@ -19,6 +19,7 @@ TASK = '[task.train]\nimage = "acme/train:v1"\ngpu = "L4"\ncommand = "sleep 60"\
 STAGES = '[stage.prod]\n[stage."pr-*"]\n'
 
 
+@pytest.mark.slow
 def test_the_bill_is_traced_to_replaced_destroyed_and_short_lived_objects(world):
     world.deploy(POD + TASK + STAGES)
     world.apply("--stage", "pr-1")
@@ -309,6 +310,7 @@ def test_stacks_and_stages_on_a_git_remote(world, tmp_path_factory):
         assert "gone" in world.refused("cost")
 
 
+@pytest.mark.slow
 def test_stacks_in_a_bucket_and_a_stage_with_a_place_of_its_own(world, s3):
     world.env(**s3.environ)
     world.write(f'[stack]\nname = "other"\nstate = "{s3.url}"\n' + VOLUME + STAGES, "other/stack.toml")

@@ -49,7 +49,7 @@ def test_all_but_the_commands_fits_a_terminal_and_the_rows_add_up(world, columns
     on_terminal(world, columns)
     text = world.ok("cost").out
     table = text.partition("RESOURCE")[2].partition("\n\n")[0]
-    assert widest(text.partition("Owner unknown: about")[0]) <= columns
+    assert widest(text.partition("Looks wasted")[0]) <= columns
     assert "\x1b" not in text
     rows = [float(re.search(r"\$([\d.]+)", line)[1]) for line in table.splitlines()[1:] if line.startswith("  ")]
     assert (len(rows), sum(rows)) == (14, pytest.approx(report(world)["total"]))

@@ -27,6 +27,7 @@ def take_over(origin):
     origin.put({"state.json": b"theirs", "lock.json": json.dumps(lock).encode()})
 
 
+@pytest.mark.sampled(1)
 @pytest.mark.parametrize(("timeout", "waits"), [(0, 60), (30, 60), (100, 100)])
 def test_a_living_holder_is_watched_for_its_own_lease_or_a_longer_timeout(on_disk, timeout, waits):
     holder = on_disk.open(clock=LeaseClock(ahead=-DAY))
@@ -49,6 +50,7 @@ def test_a_silent_holder_is_replaced_after_one_lease_whatever_the_clocks_say(on_
     assert len(told) == 1 and "no life for 60 s" in told[0]
 
 
+@pytest.mark.slow
 def test_an_idle_holder_renews_in_real_time(hosted):
     with hosted.open(lease=2, clock=Clock()).lock(0, pytest.fail):
         eventually(lambda: len(hosted.server.pushes) > 2)
@@ -110,6 +112,7 @@ def test_a_stopped_holder_that_wakes_can_do_nothing(origin, spawn):
         successor.write(b"two")
 
 
+@pytest.mark.slow
 def test_a_push_that_arrives_after_a_takeover_changes_nothing(hosted):
     """The successor has not written the state, and git's own check in the client has already passed."""
     stalled, wake = threading.Event(), threading.Event()
@@ -159,6 +162,7 @@ def test_a_holder_whose_clocks_missed_the_takeover_writes_nothing(origin):
     assert origin.refs() == before
 
 
+@pytest.mark.sampled(1)
 def test_a_replaced_holder_deletes_no_bundle(origin):
     holder = origin.open()
     holder.write_bundle(DIGEST, b"code")
@@ -178,6 +182,7 @@ def test_a_deleted_ref_is_a_lost_lock(origin):
     assert origin.refs() == {}
 
 
+@pytest.mark.sampled(1)
 @pytest.mark.parametrize("meanwhile", ["nothing", "takeover", "outage"])
 def test_after_a_suspend_only_a_push_proves_the_lock(hosted, meanwhile):
     clock = LeaseClock()
@@ -204,6 +209,7 @@ def test_failing_renewals_lose_the_lock_and_leaving_it_is_quiet(hosted):
             store.ensure_held()
 
 
+@pytest.mark.slow
 def test_a_short_outage_does_not_lose_the_lock_and_a_renewal_carries_a_write_that_lags(hosted):
     refused = []
     store = hosted.open(lease=2, clock=(clock := LeaseClock()))
@@ -243,6 +249,7 @@ def test_a_push_that_never_arrived_is_sent_again(hosted):
     assert (hosted.get(), len(hosted.server.pushes)) == (b"one", 6)
 
 
+@pytest.mark.slow
 def test_a_write_that_failed_and_lands_later_does_not_cost_the_lock(hosted):
     store, server = hosted.open(), hosted.server
     with store.lock(0, pytest.fail):

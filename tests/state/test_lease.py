@@ -144,6 +144,7 @@ def test_failing_renewals_lose_the_lock_and_leaving_it_is_quiet(relay):
         eventually(lambda: raises(LockLostError, store.ensure_held))
 
 
+@pytest.mark.slow
 def test_a_short_outage_does_not_lose_the_lock(s3, relay):
     refused = []
     store = relay.open(RPCTL_LEASE_SECONDS="9")
@@ -167,6 +168,7 @@ def test_a_deleted_lease_is_lost(s3):
     assert s3.keys() == []
 
 
+@pytest.mark.sampled(1)
 @pytest.mark.parametrize("damage", [b"", b"[]", b'{"released": true}', b"\xff"])
 def test_a_damaged_lease_counts_as_held(s3, damage):
     s3.put(LOCK, damage)

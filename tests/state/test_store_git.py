@@ -170,6 +170,7 @@ def test_ssh_gets_no_terminal_to_ask_on(on_disk):
     assert "SSH agent" in said and f" {os.getsid(0)} " not in said
 
 
+@pytest.mark.sampled(3)
 @pytest.mark.parametrize("credentials", [f"ada:{TOKEN}", TOKEN, f"{TOKEN}:x", f"ada:{TOKEN}%40x"])
 @pytest.mark.parametrize("status", [401, 404, 0])
 def test_no_credential_of_the_url_is_shown(hosted, credentials, status, monkeypatch):
@@ -187,6 +188,7 @@ def test_no_credential_is_shown_when_the_server_quotes_it(hosted):
     assert "pre-receive hook declined" in said and "no *** basic ***" in said and "\033" not in said
 
 
+@pytest.mark.sampled(1)
 @pytest.mark.parametrize("status", [0, 403, 404, 500])
 def test_a_remote_that_fails_is_never_an_empty_state(hosted, status):
     store = hosted.open()
@@ -296,6 +298,7 @@ def test_a_push_carries_only_what_changed_and_the_remote_keeps_no_old_commit(hos
     assert git(hosted.path, "rev-list", "--count", STATE_REF) == b"1\n"
 
 
+@pytest.mark.sampled(1)
 @pytest.mark.parametrize(("origin", "is_atomic"), [("http", "true"), ("path", "false")], indirect=["origin"])
 def test_the_refs_of_unused_bundles_are_deleted(origin, is_atomic):
     git(origin.path, "config", "receive.advertiseAtomic", is_atomic)
