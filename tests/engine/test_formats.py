@@ -131,6 +131,7 @@ def test_the_history_can_still_be_gone_back_to(world, recorded):
     assert not any("today's value" in note for note in plan["notes"])
 
 
+@pytest.mark.sampled(1)
 def test_an_apply_and_a_rollback_go_through_and_leave_todays_format(world, recorded):
     answers, replay = recorded
 

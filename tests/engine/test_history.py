@@ -38,6 +38,7 @@ def test_only_an_apply_that_changed_something_and_held_is_a_revision(world):
     assert "no earlier revision" in world.refused("rollback", "--yes")
 
 
+@pytest.mark.slow
 def test_the_last_fifty_are_kept(world):
     world.write('[vars]\nn = 0\n[template.a]\nimage = "a:${var.n}"\n')
     world.patch.setattr(provenance, "ask_git", lambda *arguments: None)

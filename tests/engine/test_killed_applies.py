@@ -55,6 +55,7 @@ def test_the_next_run_records_a_killed_apply_and_what_it_overwrote(rig):
     assert overwritten(rig, 2) == {("endpoint.api", "image"): "acme/api:hotfix"}
 
 
+@pytest.mark.sampled(1)
 @pytest.mark.parametrize("is_reverted", [True, False])
 @pytest.mark.parametrize("edit", [{"image": "acme/api:2", "canary": True}, {"type": "load-balancer"}])
 def test_a_move_that_was_killed_keeps_its_url_whether_or_not_the_file_is_reverted(rig, edit, is_reverted):

@@ -65,6 +65,7 @@ def bob(ada, clone):
     return clone("bob")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("has_fetched", [False, True])
 @pytest.mark.parametrize("own_commit", [False, True])
 def test_a_clone_that_lacks_a_customer_does_not_delete_it(world, ada, bob, has_fetched, own_commit):
@@ -81,6 +82,7 @@ def test_a_clone_that_lacks_a_customer_does_not_delete_it(world, ada, bob, has_f
     assert world.changes("-f", bob.folder) == {}
 
 
+@pytest.mark.slow
 def test_allow_older_lifts_it_and_a_destroy_is_not_held_up(world, ada, bob):
     ada.commit(TWO).push().apply()
     bob.apply("--allow-older")
@@ -90,6 +92,7 @@ def test_allow_older_lifts_it_and_a_destroy_is_not_held_up(world, ada, bob):
     assert world.all("endpoint") == []
 
 
+@pytest.mark.slow
 def test_a_field_and_a_removal_are_not_undone_either(ada, clone):
     ada.commit(TWO).push().apply()
     bob = clone("bob").commit()
@@ -106,12 +109,14 @@ def test_a_commit_that_was_never_deployed_is_older_too(ada, clone):
     bob.refused()
 
 
+@pytest.mark.slow
 def test_a_targeted_apply_goes_through_and_does_not_hide_what_is_lacking(ada, bob):
     ada.commit(TWO).apply()
     bob.commit(endpoint(workers__max=2)).apply("--target", "endpoint.api")
     assert "endpoint.customer (delete)" in bob.refused()
 
 
+@pytest.mark.slow
 def test_edits_that_were_applied_before_they_were_committed_count(world, ada, bob):
     ada.write(TWO)
     ada.apply()
@@ -121,6 +126,7 @@ def test_edits_that_were_applied_before_they_were_committed_count(world, ada, bo
     assert len(world.all("endpoint")) == 1
 
 
+@pytest.mark.slow
 def test_after_a_squash_the_same_content_and_later_edits_go_through(world, ada, bob):
     ada.commit(TWO).apply()
     bob.commit(TWO, "-m", "Squashed")
@@ -129,12 +135,14 @@ def test_after_a_squash_the_same_content_and_later_edits_go_through(world, ada, 
     assert len(world.all("endpoint")) == 1
 
 
+@pytest.mark.slow
 def test_an_amended_or_rebased_commit_may_go_on_from_what_was_deployed(world, ada):
     ada.commit(endpoint(image="acme/api:2")).apply()
     ada.commit(endpoint(image="acme/api:3") + endpoint("web"), "--amend").apply()
     assert world.all("endpoint")[0]["image"] == "acme/api:3"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("commits_between", [0, 2])
 def test_a_shallow_clone_of_a_newer_commit_may_revert(world, ada, clone, commits_between):
     ada.commit(TWO).apply()
@@ -153,6 +161,7 @@ def test_a_shallow_clone_of_an_older_commit_is_refused_after_shallow_deploys(ada
     rerun.refused()
 
 
+@pytest.mark.slow
 def test_an_old_job_that_is_run_again_does_not_bring_its_tag_back(ada, clone):
     ada.commit('[vars]\ntag = "0"\n' + endpoint(image="acme/api:${var.tag}")).push().apply("--var", "tag=first")
     rerun = clone("rerun", "--depth=1")

@@ -13,6 +13,7 @@ def image(world):
     return world.one("endpoint")["image"]
 
 
+@pytest.mark.sampled(1)
 @pytest.mark.parametrize("state", ["local", "git"])
 def test_a_rollback_goes_ahead_while_an_apply_waits_for_its_answer(world, on_disk, state):  # noqa: F811
     on_disk.clone(world.folder)

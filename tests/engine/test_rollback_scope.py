@@ -122,6 +122,7 @@ LOGINS = {
 }
 
 
+@pytest.mark.sampled(1)
 @pytest.mark.parametrize("text", LOGINS.values(), ids=LOGINS)
 def test_a_user_name_goes_back_only_with_its_own_password(rig, text):
     def logins():
