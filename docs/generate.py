@@ -7,15 +7,14 @@ from pathlib import Path
 
 import tomli_w
 
-from runpod_iac._engine.authoring import SCHEMA_FILE, schema_text
 from runpod_iac._kinds import KINDS
-from runpod_iac._kinds.base import Effect, Kind
-from runpod_iac._kinds.capabilities import Transient, attributes_of, disturbance_of
-from runpod_iac._kinds.checks import CHECK_KEYS
-from runpod_iac._kinds.fields import Field
-from runpod_iac._kinds.values import Duration, Integer, show_duration
-from runpod_iac._stack.common import CALL, COMMON, POLICY, REMOTE, SETTINGS
-from runpod_iac._stack.schema import shown_default
+from runpod_iac._kinds.field_types.values import Duration, Integer, show_duration
+from runpod_iac._kinds.health.checks import CHECK_KEYS
+from runpod_iac._kinds.schema.capabilities import Transient, attributes_of, disturbance_of
+from runpod_iac._kinds.schema.fields import Field
+from runpod_iac._kinds.schema.kind import Effect, Kind
+from runpod_iac._stack.keys import CALL, COMMON, POLICY, REMOTE, SETTINGS
+from runpod_iac._stack.schema import SCHEMA_FILE, schema_text, shown_default
 
 ROOT = Path(__file__).resolve().parent.parent
 

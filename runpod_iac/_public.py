@@ -17,8 +17,8 @@ from runpod_iac._redaction.masker import masking
 
 # The functions import the engine when they are called. Every command imports this module, and most need far less.
 if TYPE_CHECKING:
-    from runpod_iac._engine import saved_plan
-    from runpod_iac._engine.session import Settings
+    from runpod_iac._deploy import saved_plan
+    from runpod_iac._deploy.session import Settings
     from runpod_iac._plan.as_json import ChangeJson, CostJson, LeftAloneJson, PlanJson
 
 
@@ -38,7 +38,7 @@ class Stack:
     """A stack that has been loaded and checked offline. Make one with `load`."""
 
     def __init__(self, settings: Settings) -> None:
-        from runpod_iac._engine.session import Session
+        from runpod_iac._deploy.session import Session
 
         session = Session(settings)
         self._desired = session.load()
@@ -73,7 +73,7 @@ def load(
     sandbox: bool = False,
 ) -> Stack:
     """Read a stack file or its folder. Raises StackError with every problem."""
-    from runpod_iac._engine.session import Settings
+    from runpod_iac._deploy.session import Settings
 
     with masking():
         given = {name: _as_text(name, value) for name, value in (vars or {}).items()}
@@ -92,9 +92,9 @@ def plan(
     allow_older: bool = False,
 ) -> Plan:
     """Compare the stack with the state and with Runpod. It takes no lock and writes nothing."""
-    from runpod_iac._engine import saved_plan
-    from runpod_iac._engine.deploying import StackGoal
-    from runpod_iac._engine.session import Session
+    from runpod_iac._deploy import saved_plan
+    from runpod_iac._deploy.deploy import StackGoal
+    from runpod_iac._deploy.session import Session
     from runpod_iac._plan.as_json import plan_json
     from runpod_iac._plan.context import Options
 
@@ -120,9 +120,9 @@ def apply(
     lock_timeout: float = 0,
 ) -> Outcome:
     """Do what the plan says and no more. Raises ApplyError if that fails, and another RpctlError if it never began."""
-    from runpod_iac._engine import saved_plan
-    from runpod_iac._engine.deploying import deploy
-    from runpod_iac._engine.session import Session
+    from runpod_iac._deploy import saved_plan
+    from runpod_iac._deploy.deploy import deploy
+    from runpod_iac._deploy.session import Session
 
     if parallelism < 1:
         raise ValueError("parallelism must be 1 or more")
@@ -158,8 +158,8 @@ def invoke(
 
     Given a path in place of a loaded stack, it needs none of the stack's secrets.
     """
-    from runpod_iac._engine.session import Session, Settings
-    from runpod_iac._operate.calling import call
+    from runpod_iac._commands.invoke.from_python import call
+    from runpod_iac._deploy.session import Session, Settings
     from runpod_iac._stack.loader import NAMES_ONLY
 
     settings = stack._settings if isinstance(stack, Stack) else Settings(Path(stack).absolute())
@@ -168,7 +168,7 @@ def invoke(
 
 
 def _as_text(name: str, value: object) -> str:
-    from runpod_iac._engine.importing.writing import inline
+    from runpod_iac._drafts.toml_text import inline
 
     try:
         return os.fspath(value) if isinstance(value, str | Path) else inline(value)

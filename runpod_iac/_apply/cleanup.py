@@ -10,12 +10,11 @@ from graphlib import CycleError, TopologicalSorter
 from runpod_iac._api.catalog import Catalog
 from runpod_iac._api.client import Api
 from runpod_iac._apply.deleting import delete
-from runpod_iac._apply.failures import explain
-from runpod_iac._apply.leftovers import ONLY_A_CANARY, priced
+from runpod_iac._apply.leftovers import ONLY_A_CANARY, explain, priced
 from runpod_iac._apply.scheduler import run_graph
 from runpod_iac._errors import LockLostError, StoppedError
 from runpod_iac._events import Event, Failure, Leftover, Listener
-from runpod_iac._plan.gate import Candidate, Permit
+from runpod_iac._plan.deletes.gate import Candidate, Permit
 
 
 class Cleanup:

@@ -10,15 +10,15 @@ from attrs import evolve
 from runpod_iac._apply.deployment import Deployment
 from runpod_iac._apply.held_secrets import record_held_secrets
 from runpod_iac._errors import RpctlError
-from runpod_iac._kinds.base import Kind, Live
-from runpod_iac._kinds.capabilities import checks_of
-from runpod_iac._kinds.starting import Starts
+from runpod_iac._kinds.health.starting import Starts
+from runpod_iac._kinds.schema.capabilities import checks_of
+from runpod_iac._kinds.schema.kind import Kind, Live
 from runpod_iac._plan import records
 from runpod_iac._plan.checks import with_check
 from runpod_iac._plan.model import Planned
 from runpod_iac._plan.planner import output_values
-from runpod_iac._stack.graph import refs_in
 from runpod_iac._stack.model import UNKNOWN, bind
+from runpod_iac._stack.resources.graph import refs_in
 from runpod_iac._state.document import Record, State
 
 _MOST_READ_SINGLY = 2

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable
 from typing import Any
 
-from runpod_iac._kinds.base import Kind, Live
-from runpod_iac._kinds.capabilities import UsesQuota
-from runpod_iac._kinds.fields import Field
-from runpod_iac._kinds.starting import Starts
-from runpod_iac._kinds.values import Values
+from runpod_iac._kinds.field_types.values import Values
+from runpod_iac._kinds.health.starting import Starts
+from runpod_iac._kinds.schema.capabilities import UsesQuota
+from runpod_iac._kinds.schema.fields import Field
+from runpod_iac._kinds.schema.kind import Kind, Live
 
 
 def has_moved(spec: Field, earlier: Any, later: Any) -> bool:

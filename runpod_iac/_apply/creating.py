@@ -13,13 +13,13 @@ from runpod_iac._apply.lost_creates import candidates, duplicate_record
 from runpod_iac._apply.transaction import Transaction
 from runpod_iac._apply.writes import LAG, News, Write
 from runpod_iac._errors import RpctlError
-from runpod_iac._kinds.base import Kind, Live
-from runpod_iac._kinds.capabilities import NeedsStock, is_name_taken
-from runpod_iac._kinds.fields import NAME
-from runpod_iac._kinds.names import with_fresh_suffix
-from runpod_iac._kinds.values import Values
+from runpod_iac._kinds.field_types.names import with_fresh_suffix
+from runpod_iac._kinds.field_types.values import Values
+from runpod_iac._kinds.schema.capabilities import NeedsStock, is_name_taken
+from runpod_iac._kinds.schema.fields import NAME
+from runpod_iac._kinds.schema.kind import Kind, Live
 from runpod_iac._live.listings import SharedListings
-from runpod_iac._plan.gate import Candidate
+from runpod_iac._plan.deletes.gate import Candidate
 from runpod_iac._polling import Poller
 
 _MOST_SENDS = 2

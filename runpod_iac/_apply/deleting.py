@@ -11,9 +11,9 @@ from runpod_iac._api.client import Api
 from runpod_iac._api.errors import ApiError, UnclearError
 from runpod_iac._errors import RpctlError
 from runpod_iac._events import Event, Listener
-from runpod_iac._kinds.base import Kind, Live
-from runpod_iac._kinds.capabilities import Storage
-from runpod_iac._plan import gate
+from runpod_iac._kinds.schema.capabilities import Storage
+from runpod_iac._kinds.schema.kind import Kind, Live
+from runpod_iac._plan.deletes import gate
 from runpod_iac._polling import Poller
 
 _MOST_UNCLEAR = 4

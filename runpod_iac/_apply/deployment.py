@@ -14,15 +14,15 @@ from runpod_iac._apply.transaction import Transaction
 from runpod_iac._apply.writes import Write
 from runpod_iac._errors import RpctlError
 from runpod_iac._events import Event
-from runpod_iac._kinds.base import Live
-from runpod_iac._kinds.capabilities import provided_by, wanted_by
-from runpod_iac._kinds.values import Values
+from runpod_iac._kinds.field_types.values import Values
+from runpod_iac._kinds.schema.capabilities import provided_by, wanted_by
+from runpod_iac._kinds.schema.kind import Live
 from runpod_iac._plan.context import Context
 from runpod_iac._plan.model import Plan, Planned
 from runpod_iac._plan.resolving import attribute_of
 from runpod_iac._plan.selection import closure
-from runpod_iac._stack.graph import refs_in
 from runpod_iac._stack.model import UNKNOWN, Deferred, Ref, bind
+from runpod_iac._stack.resources.graph import refs_in
 
 
 class Deployment:

@@ -9,13 +9,13 @@ from attrs import evolve
 
 from runpod_iac._address import Address
 from runpod_iac._apply.deployment import Deployment
-from runpod_iac._kinds.base import Kind, Live
-from runpod_iac._kinds.boots import boot_mark, is_on
-from runpod_iac._kinds.capabilities import disturbance_of, provided_by, wanted_by
+from runpod_iac._kinds.health.boots import boot_mark, is_on
+from runpod_iac._kinds.schema.capabilities import disturbance_of, provided_by, wanted_by
+from runpod_iac._kinds.schema.kind import Kind, Live
 from runpod_iac._live.account import Account
 from runpod_iac._plan.model import Planned
-from runpod_iac._plan.rotations import ROLL_IS_DUE, is_rollable, replaced_tokens, stale_after, tokens_held
-from runpod_iac._plan.tokens import required_providers
+from runpod_iac._plan.secrets.rotations import ROLL_IS_DUE, is_rollable, replaced_tokens, stale_after, tokens_held
+from runpod_iac._plan.secrets.tokens import required_providers
 from runpod_iac._state.document import Held, Record, State
 
 OUTDATED = ""

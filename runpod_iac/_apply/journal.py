@@ -16,7 +16,7 @@ from runpod_iac._address import Address
 from runpod_iac._apply.lost_creates import as_answered, duplicate_watch
 from runpod_iac._apply.writes import Write
 from runpod_iac._clock import Clock
-from runpod_iac._kinds.base import Live
+from runpod_iac._kinds.schema.kind import Live
 from runpod_iac._plan.context import Context
 from runpod_iac._state.document import Attempt, Entry, Intent, Record, State, Uploaded
 from runpod_iac._state.ledger import Ledger

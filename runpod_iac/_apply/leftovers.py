@@ -1,14 +1,16 @@
-"""Putting into words what a run leaves behind, and what that costs."""
+"""Putting into words why a run failed, what it leaves behind, and what that costs."""
 
 from __future__ import annotations
 
 from runpod_iac._address import Address
 from runpod_iac._api.catalog import Catalog
+from runpod_iac._api.client import Api
 from runpod_iac._apply.writes import Write
-from runpod_iac._events import Leftover
+from runpod_iac._errors import RpctlError
+from runpod_iac._events import Failure, Leftover
 from runpod_iac._kinds import kind_of
-from runpod_iac._kinds.capabilities import Cost, estimated_cost
-from runpod_iac._kinds.values import Values
+from runpod_iac._kinds.field_types.values import Values
+from runpod_iac._kinds.schema.capabilities import Cost, estimated_cost
 from runpod_iac._plan.model import Plan
 
 ONLY_A_CANARY = "is only a canary, and"
@@ -38,3 +40,13 @@ def canary_leftover(write: Write) -> Leftover:
 def as_it_stands(write: Write) -> str:
     done = f"{write.action.removesuffix('e')}ed" + (f" ({', '.join(write.sent)})" if write.sent else "")
     return f"may have been {done}: Runpod gave no clear answer" if write.in_doubt else f"was {done}"
+
+
+INTERRUPTED = Failure("", "Interrupted.")
+
+
+def explain(error: Exception, api: Api) -> tuple[str, str]:
+    """The message and the remedy. A bug in rpctl is reported like any failure, so that the rollback still runs."""
+    if isinstance(error, RpctlError):
+        return error.message, error.remedy
+    return f"unexpected {type(error).__name__}: {api.redact(str(error))}", "This is a bug in rpctl; please report it."

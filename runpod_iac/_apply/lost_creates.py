@@ -7,14 +7,14 @@ from collections.abc import Collection, Iterable
 from attrs import evolve
 
 from runpod_iac._kinds import kind_of
-from runpod_iac._kinds.base import Kind, Live
-from runpod_iac._kinds.capabilities import takes_suffix
-from runpod_iac._kinds.names import as_sent, with_fresh_suffix
+from runpod_iac._kinds.field_types.names import as_sent, with_fresh_suffix
+from runpod_iac._kinds.schema.capabilities import takes_suffix
+from runpod_iac._kinds.schema.kind import Kind, Live
 from runpod_iac._plan import records
 from runpod_iac._plan.context import Context
-from runpod_iac._plan.earlier_secrets import latest_record, superseded
 from runpod_iac._plan.model import Planned
 from runpod_iac._plan.operations import Create
+from runpod_iac._plan.secrets.earlier_values import latest_record, superseded
 from runpod_iac._state.document import Intent, Record
 from runpod_iac._state.hashes import plain_hash
 

@@ -16,7 +16,7 @@ from runpod_iac._apply.steps.roll import CheckRollStep, RollStep
 from runpod_iac._apply.steps.update import DrainStep, LowerStep, UpdateStep
 from runpod_iac._apply.steps.verify import VerifyStep
 from runpod_iac._apply.transaction import Order, Step
-from runpod_iac._kinds.base import Effect
+from runpod_iac._kinds.schema.kind import Effect
 from runpod_iac._plan.model import Plan
 from runpod_iac._plan.operations import Canary, Create, Delete, Roll, Update, Upload, Verify, Why
 

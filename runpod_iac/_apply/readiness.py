@@ -8,9 +8,9 @@ from runpod_iac._api.client import Api
 from runpod_iac._api.errors import UnclearError
 from runpod_iac._errors import RpctlError
 from runpod_iac._events import Event, Listener
-from runpod_iac._kinds.base import Live
-from runpod_iac._kinds.starting import Starts
-from runpod_iac._kinds.values import Values, show_duration
+from runpod_iac._kinds.field_types.values import Values, show_duration
+from runpod_iac._kinds.health.starting import Starts
+from runpod_iac._kinds.schema.kind import Live
 from runpod_iac._polling import Poller
 
 _STALLED_AFTER = 20

@@ -8,10 +8,10 @@ from runpod_iac._api.client import Api
 from runpod_iac._apply.lost_creates import candidates, duplicate_record, duplicate_watch
 from runpod_iac._apply.writes import LAG
 from runpod_iac._kinds import kind_of
-from runpod_iac._kinds.base import Kind, Live
-from runpod_iac._kinds.capabilities import Transient
+from runpod_iac._kinds.schema.capabilities import Transient
+from runpod_iac._kinds.schema.kind import Kind, Live
 from runpod_iac._live.account import Account
-from runpod_iac._plan.earlier_secrets import superseded
+from runpod_iac._plan.secrets.earlier_values import superseded
 from runpod_iac._polling import Poller
 from runpod_iac._state.document import Entry, Hashes, Intent, Record, State
 from runpod_iac._state.hashes import UNSURE, Hasher, is_fingerprint

@@ -10,9 +10,9 @@ from runpod_iac._api.errors import ApiError, UnclearError
 from runpod_iac._apply.updating import read
 from runpod_iac._apply.writes import LAG, News, Write, WriteLog
 from runpod_iac._errors import RpctlError
-from runpod_iac._kinds.base import Live
-from runpod_iac._kinds.capabilities import Rolls
-from runpod_iac._kinds.fleet import version_of
+from runpod_iac._kinds.health.fleet import version_of
+from runpod_iac._kinds.schema.capabilities import Rolls
+from runpod_iac._kinds.schema.kind import Live
 from runpod_iac._polling import Poller
 
 _RETRY_SECONDS = 30.0

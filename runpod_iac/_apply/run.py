@@ -13,21 +13,20 @@ from runpod_iac._apply.cleanup import Cleanup
 from runpod_iac._apply.commit import state_after_success
 from runpod_iac._apply.deleting import own_permit
 from runpod_iac._apply.deployment import Deployment
-from runpod_iac._apply.failures import INTERRUPTED, explain
 from runpod_iac._apply.held_secrets import with_rolls_due
 from runpod_iac._apply.journal import Journal
-from runpod_iac._apply.leftovers import as_it_stands, canary_leftover, leftover
+from runpod_iac._apply.leftovers import INTERRUPTED, as_it_stands, canary_leftover, explain, leftover
 from runpod_iac._apply.ordering import order_of, steps_of
-from runpod_iac._apply.rollback import state_after_undo
 from runpod_iac._apply.steps.canary import CanaryStep
 from runpod_iac._apply.transaction import Transaction
+from runpod_iac._apply.undo import state_after_undo
 from runpod_iac._apply.writes import Write, WriteStatus
 from runpod_iac._errors import Abandoned, LockLostError, StateError
 from runpod_iac._events import Event, Failure, Leftover, Listener, Outcome, Status
 from runpod_iac._kinds import kind_of
-from runpod_iac._kinds.capabilities import Storage
+from runpod_iac._kinds.schema.capabilities import Storage
 from runpod_iac._plan.context import Context
-from runpod_iac._plan.gate import Permit
+from runpod_iac._plan.deletes.gate import Permit
 from runpod_iac._plan.model import Plan
 from runpod_iac._plan.operations import Adopt, Move, Why, follow_moves, prepared
 from runpod_iac._state.document import Attempt, Entry, Intent, Record, State

@@ -12,9 +12,9 @@ from runpod_iac._api.client import Api
 from runpod_iac._api.errors import ApiError
 from runpod_iac._apply.comparing import moved
 from runpod_iac._apply.writes import Write
-from runpod_iac._kinds.base import Kind, Live
-from runpod_iac._kinds.capabilities import checks_of
-from runpod_iac._kinds.fleet import HasWorkers
+from runpod_iac._kinds.health.fleet import HasWorkers
+from runpod_iac._kinds.schema.capabilities import checks_of
+from runpod_iac._kinds.schema.kind import Kind, Live
 from runpod_iac._plan.context import Context
 from runpod_iac._plan.model import Plan
 

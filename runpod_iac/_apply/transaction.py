@@ -9,8 +9,8 @@ from functools import partial
 
 from runpod_iac._address import Address
 from runpod_iac._api.client import Api
-from runpod_iac._apply.failures import explain
 from runpod_iac._apply.journal import Journal
+from runpod_iac._apply.leftovers import explain
 from runpod_iac._apply.scheduler import reverse, run_graph
 from runpod_iac._apply.writes import WriteLog
 from runpod_iac._errors import LockLostError, StoppedError

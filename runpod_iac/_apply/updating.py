@@ -10,11 +10,11 @@ from runpod_iac._api.errors import ApiError, UnclearError
 from runpod_iac._apply.comparing import damaged, has_moved, moved, not_stuck
 from runpod_iac._apply.writes import LAG, News, Write, WriteLog
 from runpod_iac._errors import RpctlError
-from runpod_iac._kinds.base import Kind, Live
-from runpod_iac._kinds.capabilities import is_name_taken
-from runpod_iac._kinds.fields import NAME
-from runpod_iac._kinds.names import with_fresh_suffix
-from runpod_iac._kinds.values import Values
+from runpod_iac._kinds.field_types.names import with_fresh_suffix
+from runpod_iac._kinds.field_types.values import Values
+from runpod_iac._kinds.schema.capabilities import is_name_taken
+from runpod_iac._kinds.schema.fields import NAME
+from runpod_iac._kinds.schema.kind import Kind, Live
 from runpod_iac._polling import Poller
 
 ATTEMPTS = 10

@@ -25,8 +25,8 @@ from runpod_iac._api.errors import UnclearError
 from runpod_iac._clock import Clock
 from runpod_iac._errors import RpctlError
 from runpod_iac._kinds import kind_of
-from runpod_iac._kinds.base import Kind, Live
-from runpod_iac._kinds.values import Values
+from runpod_iac._kinds.field_types.values import Values
+from runpod_iac._kinds.schema.kind import Kind, Live
 
 LAG = 10.0
 """For how many seconds a write that has happened may not show."""

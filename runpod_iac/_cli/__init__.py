@@ -1,4 +1,4 @@
-"""The command line. Only this folder prints."""
+"""The program: its list of commands, its help, and its start and end."""
 
 from __future__ import annotations
 

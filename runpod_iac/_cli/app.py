@@ -14,50 +14,49 @@ from typing import Annotated
 import typer
 
 from runpod_iac import _advice as advice
-from runpod_iac._cli import terminal
-from runpod_iac._cli.command_help import OwnOptionsFirst
-from runpod_iac._cli.command_list import CommandsByJob
-from runpod_iac._cli.options import with_settings
+from runpod_iac._cli.help import CommandsByJob, OwnOptionsFirst
 from runpod_iac._cli.suggestions import refuse_unknown_command
-from runpod_iac._engine.signals import interrupting
+from runpod_iac._deploy.signals import interrupting
 from runpod_iac._errors import RpctlError
 from runpod_iac._redaction import looks_like_credential
 from runpod_iac._redaction.masker import Masker, masking
+from runpod_iac._terminal import terminal
+from runpod_iac._terminal.options import with_settings
 from runpod_iac._version import __version__
 
-# By command, its module under commands/ and its function. Only the one that is run gets built.
+# By command, its module under _commands/ and its function. Only the one that is run gets built.
 COMMANDS = {
-    "init": "authoring.init",
-    "validate": "authoring.validate",
-    "schema": "authoring.schema",
-    "graph": "graphing.graph",
-    "lock": "authoring.lock",
-    "plan": "deploying.plan",
-    "apply": "deploying.apply",
-    "destroy": "deploying.destroy",
-    "history": "lookups.history",
-    "rollback": "deploying.rollback",
-    "import": "importing.import_",
-    "pull": "pulling.pull",
-    "status": "operating.status",
-    "cost": "cost.cost",
-    "invoke": "operating.invoke",
-    "logs": "operating.logs",
-    "ssh": "operating.ssh",
-    "restart": "operating.restart",
-    "run": "running.run",
-    "dev": "running.dev",
-    "output": "lookups.output",
-    "catalog": "lookups.catalog",
-    "login": "account.login",
-    "doctor": "account.doctor",
-    "state list": "state.list_",
-    "state show": "state.show",
-    "state rm": "state.rm",
-    "state mv": "state.mv",
-    "state rename": "state.rename",
-    "state stages": "state.stages",
-    "state migrate": "state.migrate",
+    "init": "init.cli.init",
+    "validate": "validate.cli.validate",
+    "schema": "schema.schema",
+    "graph": "graph.cli.graph",
+    "lock": "lock.cli.lock",
+    "plan": "plan.plan",
+    "apply": "apply.apply",
+    "destroy": "destroy.destroy",
+    "history": "history.cli.history",
+    "rollback": "rollback.cli.rollback",
+    "import": "importing.cli.import_",
+    "pull": "pull.cli.pull",
+    "status": "status.cli.status",
+    "cost": "cost.cli.cost",
+    "invoke": "invoke.cli.invoke",
+    "logs": "logs.cli.logs",
+    "ssh": "ssh.cli.ssh",
+    "restart": "restart.cli.restart",
+    "run": "run.cli.run",
+    "dev": "dev.cli.dev",
+    "output": "output.output",
+    "catalog": "catalog.cli.catalog",
+    "login": "login.cli.login",
+    "doctor": "doctor.cli.doctor",
+    "state list": "state.cli.list_",
+    "state show": "state.cli.show",
+    "state rm": "state.cli.rm",
+    "state mv": "state.cli.mv",
+    "state rename": "state.cli.rename",
+    "state stages": "state.cli.stages",
+    "state migrate": "state.cli.migrate",
     "sandbox serve": "sandbox.serve",
     "sandbox reset": "sandbox.reset",
 }
@@ -100,8 +99,8 @@ def build(only: str | None = None) -> typer.Typer:
         first, _, second = name.partition(" ")
         if only not in (None, first):
             continue
-        module, _, function = place.partition(".")
-        command = getattr(importlib.import_module(f"runpod_iac._cli.commands.{module}"), function)
+        module, _, function = place.rpartition(".")
+        command = getattr(importlib.import_module(f"runpod_iac._commands.{module}"), function)
         text, _, example = inspect.cleandoc(command.__doc__).partition("Example:")
         if second and first not in groups:
             groups[first] = typer.Typer(

@@ -8,8 +8,9 @@ import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
-from runpod_iac._cli import app, streams, terminal
-from runpod_iac._engine import signals
+from runpod_iac._cli import app
+from runpod_iac._deploy import signals
+from runpod_iac._terminal import streams, terminal
 
 # The exit code of any other command tells what became of the account, whatever became of its output.
 _ONLY_PRINT = ("plan", "schema", "output", "history", "catalog", "status", "logs", "doctor", "cost")

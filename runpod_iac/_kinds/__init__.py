@@ -16,7 +16,7 @@ from runpod_iac._kinds import (
     template,
     volume,
 )
-from runpod_iac._kinds.base import Kind
+from runpod_iac._kinds.schema.kind import Kind
 
 KINDS: dict[str, Kind] = {
     kind.name: kind

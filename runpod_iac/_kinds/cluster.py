@@ -11,16 +11,16 @@ from runpod_iac._api.client import Api, Json, item_path
 from runpod_iac._api.errors import ApiError
 from runpod_iac._api.logs import last_lines, pod_logs
 from runpod_iac._errors import RpctlError
-from runpod_iac._kinds.base import Live, dig, put
-from runpod_iac._kinds.capabilities import Cost, Inspectable
-from runpod_iac._kinds.container import CONTAINER, ENV, TEMPLATE
-from runpod_iac._kinds.container_watch import ContainerWatch
-from runpod_iac._kinds.fields import NAME, Field
-from runpod_iac._kinds.machine import DATA_CENTERS, DEFAULT_DISK, GPU_TYPES, JUPYTER, SSH, Machine, Mounts
+from runpod_iac._kinds.field_types.values import Choice, Integer, Values
+from runpod_iac._kinds.health.container_watch import ContainerWatch
+from runpod_iac._kinds.health.starting import Health, Turns, Watch
 from runpod_iac._kinds.pod import Pod
-from runpod_iac._kinds.starting import Health, Turns, Watch
-from runpod_iac._kinds.values import Choice, Integer, Values
-from runpod_iac._kinds.workload import DISK_PRICE
+from runpod_iac._kinds.schema.capabilities import Cost, Inspectable
+from runpod_iac._kinds.schema.fields import NAME, Field
+from runpod_iac._kinds.schema.kind import Live, dig, put
+from runpod_iac._kinds.shared.container import CONTAINER, ENV, TEMPLATE
+from runpod_iac._kinds.shared.machine import DATA_CENTERS, DEFAULT_DISK, GPU_TYPES, JUPYTER, SSH, Machine, Mounts
+from runpod_iac._kinds.shared.workload import DISK_PRICE
 from runpod_iac._workers import Workers
 
 _POD = Pod()

@@ -12,21 +12,21 @@ from runpod_iac._api.errors import ApiError, UnclearError
 from runpod_iac._api.logs import last_lines, worker_logs
 from runpod_iac._api.workers import list_workers
 from runpod_iac._errors import RpctlError
-from runpod_iac._kinds.base import Effect, Finding, Live, Surroundings, dig
-from runpod_iac._kinds.capabilities import Cost, Rolls, UniqueNames, quota_taken
-from runpod_iac._kinds.checks import CHECK, validate_checks
-from runpod_iac._kinds.container import CONTAINER, ENV
 from runpod_iac._kinds.endpoint_fields import CUDA, ENDPOINT_FIELDS, LOAD_BALANCER, POOLS, EndpointCanary
-from runpod_iac._kinds.fleet import HasWorkers
-from runpod_iac._kinds.hardware import Implied
-from runpod_iac._kinds.job_input import job_input
-from runpod_iac._kinds.registry_link import ClearsRegistry
-from runpod_iac._kinds.release_check import check_balancer, check_queue
-from runpod_iac._kinds.rollout import Release
-from runpod_iac._kinds.runs_code import RunsCode
-from runpod_iac._kinds.scalars import typed
-from runpod_iac._kinds.values import BadValueError, DesiredValues, LiveValues, Values
-from runpod_iac._kinds.workload import volume_places
+from runpod_iac._kinds.field_types.hardware import Implied
+from runpod_iac._kinds.field_types.job_input import job_input
+from runpod_iac._kinds.field_types.scalars import BadValueError, Finding, typed
+from runpod_iac._kinds.field_types.values import DesiredValues, LiveValues, Values
+from runpod_iac._kinds.health.checks import CHECK, validate_checks
+from runpod_iac._kinds.health.fleet import HasWorkers
+from runpod_iac._kinds.health.release_check import check_balancer, check_queue
+from runpod_iac._kinds.health.rollout import Release
+from runpod_iac._kinds.schema.capabilities import Cost, Rolls, UniqueNames, quota_taken
+from runpod_iac._kinds.schema.kind import Effect, Live, Surroundings, dig
+from runpod_iac._kinds.shared.container import CONTAINER, ENV
+from runpod_iac._kinds.shared.registry_link import ClearsRegistry
+from runpod_iac._kinds.shared.runs_code import RunsCode
+from runpod_iac._kinds.shared.workload import volume_places
 from runpod_iac._polling import Poller
 
 _T = TypeVar("_T")

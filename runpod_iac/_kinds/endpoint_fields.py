@@ -7,18 +7,11 @@ from typing import Any
 
 from runpod_iac._api.client import Json
 from runpod_iac._errors import did_you_mean
-from runpod_iac._kinds.base import Finding, dig
-from runpod_iac._kinds.capabilities import HasCanary
-from runpod_iac._kinds.checks import CHECK
-from runpod_iac._kinds.code_fields import ENDPOINT_CODE
-from runpod_iac._kinds.container import CONTAINER, TEMPLATE
-from runpod_iac._kinds.fields import NAME, Field
-from runpod_iac._kinds.gpus import GpuPools
-from runpod_iac._kinds.hardware import CpuSizes, Cuda, DataCenters
-from runpod_iac._kinds.scalars import wire_number
-from runpod_iac._kinds.values import (
+from runpod_iac._kinds.field_types.gpus import GpuPools
+from runpod_iac._kinds.field_types.hardware import CpuSizes, Cuda, DataCenters
+from runpod_iac._kinds.field_types.scalars import BadValueError, Finding, as_number, tidy, wire_number
+from runpod_iac._kinds.field_types.values import (
     REFERENCE_SCHEMA,
-    BadValueError,
     Choice,
     Duration,
     Flag,
@@ -27,10 +20,14 @@ from runpod_iac._kinds.values import (
     ListOf,
     Values,
     ValueType,
-    as_number,
     parse_duration,
-    tidy,
 )
+from runpod_iac._kinds.health.checks import CHECK
+from runpod_iac._kinds.schema.capabilities import HasCanary
+from runpod_iac._kinds.schema.fields import NAME, Field
+from runpod_iac._kinds.schema.kind import dig
+from runpod_iac._kinds.shared.code_fields import ENDPOINT_CODE
+from runpod_iac._kinds.shared.container import CONTAINER, TEMPLATE
 
 LOAD_BALANCER = "load-balancer"
 POOLS = GpuPools()

@@ -1,8 +1,8 @@
 from __future__ import annotations
 
 from runpod_iac._api.errors import ApiError
-from runpod_iac._kinds.capabilities import Storage
-from runpod_iac._kinds.fields import NAME
+from runpod_iac._kinds.schema.capabilities import Storage
+from runpod_iac._kinds.schema.fields import NAME
 
 
 class GlobalVolume(Storage):

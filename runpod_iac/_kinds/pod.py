@@ -12,21 +12,21 @@ from runpod_iac._api.client import Api, Json, item_path
 from runpod_iac._api.errors import ApiError
 from runpod_iac._api.logs import last_lines, pod_logs
 from runpod_iac._errors import RpctlError
-from runpod_iac._kinds.base import Effect, Finding, Live, Surroundings, dig, put
-from runpod_iac._kinds.capabilities import Checked, Cost, HoldsData
-from runpod_iac._kinds.checks import CHECK, check_url, validate_checks
-from runpod_iac._kinds.container import env_of
-from runpod_iac._kinds.container_starts import uptime_of
-from runpod_iac._kinds.container_watch import ContainerWatch, container_health
-from runpod_iac._kinds.fields import Field
-from runpod_iac._kinds.machine import DEFAULT_DISK, GPU_TYPES, Machine
+from runpod_iac._kinds.field_types.scalars import Finding, wire_number
+from runpod_iac._kinds.field_types.values import DesiredValues, Flag, LiveValues, Values
+from runpod_iac._kinds.health.checks import CHECK, check_url, validate_checks
+from runpod_iac._kinds.health.container_starts import uptime_of
+from runpod_iac._kinds.health.container_watch import ContainerWatch, container_health
+from runpod_iac._kinds.health.starting import Health, Turns, Watch
 from runpod_iac._kinds.pod_fields import CPU, CUDA, POD_FIELDS
-from runpod_iac._kinds.registry_link import ClearsRegistry
-from runpod_iac._kinds.runs_code import RunsCode
-from runpod_iac._kinds.scalars import wire_number
-from runpod_iac._kinds.starting import Health, Turns, Watch
-from runpod_iac._kinds.values import DesiredValues, Flag, LiveValues, Values
-from runpod_iac._kinds.workload import DISK_PRICE
+from runpod_iac._kinds.schema.capabilities import Checked, Cost, HoldsData
+from runpod_iac._kinds.schema.fields import Field
+from runpod_iac._kinds.schema.kind import Effect, Live, Surroundings, dig, put
+from runpod_iac._kinds.shared.container import env_of
+from runpod_iac._kinds.shared.machine import DEFAULT_DISK, GPU_TYPES, Machine
+from runpod_iac._kinds.shared.registry_link import ClearsRegistry
+from runpod_iac._kinds.shared.runs_code import RunsCode
+from runpod_iac._kinds.shared.workload import DISK_PRICE
 
 _MOUNTS = {"volumes": "network", "global_volume": "global"}
 _STOPPED_DISK_PRICE = 0.20

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from attrs import evolve
 
-from runpod_iac._kinds.checks import CHECK
-from runpod_iac._kinds.code_fields import POD_CODE
-from runpod_iac._kinds.container import CONTAINER, PERSISTENT_DISK, TEMPLATE
-from runpod_iac._kinds.fields import NAME, Field
-from runpod_iac._kinds.hardware import CpuChoice, Cuda
-from runpod_iac._kinds.machine import DATA_CENTERS, GPU_TYPES, JUPYTER, SSH, Mounts
-from runpod_iac._kinds.values import Choice, Flag, Integer, Size
+from runpod_iac._kinds.field_types.hardware import CpuChoice, Cuda
+from runpod_iac._kinds.field_types.values import Choice, Flag, Integer, Size
+from runpod_iac._kinds.health.checks import CHECK
+from runpod_iac._kinds.schema.fields import NAME, Field
+from runpod_iac._kinds.shared.code_fields import POD_CODE
+from runpod_iac._kinds.shared.container import CONTAINER, PERSISTENT_DISK, TEMPLATE
+from runpod_iac._kinds.shared.machine import DATA_CENTERS, GPU_TYPES, JUPYTER, SSH, Mounts
 
 CUDA = Cuda()
 CPU = CpuChoice()

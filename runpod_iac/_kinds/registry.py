@@ -7,12 +7,13 @@ from attrs import evolve
 
 from runpod_iac._api.client import Api, Json
 from runpod_iac._api.errors import ApiError
-from runpod_iac._kinds.base import Finding, Live
-from runpod_iac._kinds.capabilities import UniqueNames
-from runpod_iac._kinds.env import pasting_slips
-from runpod_iac._kinds.fields import NAME, Field
-from runpod_iac._kinds.images import HoldsLogin
-from runpod_iac._kinds.values import Text, Values
+from runpod_iac._kinds.field_types.env import pasting_slips
+from runpod_iac._kinds.field_types.images import HoldsLogin
+from runpod_iac._kinds.field_types.scalars import Finding
+from runpod_iac._kinds.field_types.values import Text, Values
+from runpod_iac._kinds.schema.capabilities import UniqueNames
+from runpod_iac._kinds.schema.fields import NAME, Field
+from runpod_iac._kinds.schema.kind import Live
 
 
 class Login(Text):

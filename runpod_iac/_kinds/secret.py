@@ -7,12 +7,13 @@ from typing import Any
 from attrs import evolve
 
 from runpod_iac._api.client import Json
-from runpod_iac._kinds.base import Finding, Live
-from runpod_iac._kinds.capabilities import HasAttributes, Provider, UniqueNames, UpdateRules
-from runpod_iac._kinds.container import SECRET_TOKEN
-from runpod_iac._kinds.env import pasting_slips
-from runpod_iac._kinds.fields import NAME, Field
-from runpod_iac._kinds.values import Text, Values, typed
+from runpod_iac._kinds.field_types.env import pasting_slips
+from runpod_iac._kinds.field_types.scalars import Finding, typed
+from runpod_iac._kinds.field_types.values import Text, Values
+from runpod_iac._kinds.schema.capabilities import HasAttributes, Provider, UniqueNames, UpdateRules
+from runpod_iac._kinds.schema.fields import NAME, Field
+from runpod_iac._kinds.schema.kind import Live
+from runpod_iac._kinds.shared.container import SECRET_TOKEN
 
 
 class SecretValue(Text):

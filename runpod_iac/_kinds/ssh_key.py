@@ -8,11 +8,12 @@ from typing import Any
 
 from runpod_iac._api.client import Api, Json
 from runpod_iac._api.errors import ApiError
-from runpod_iac._kinds.base import Live
-from runpod_iac._kinds.capabilities import PerMember, Provider, UniqueNames
-from runpod_iac._kinds.container import SSH_TOKEN
-from runpod_iac._kinds.fields import Field
-from runpod_iac._kinds.values import BadValueError, Text, Values
+from runpod_iac._kinds.field_types.scalars import BadValueError
+from runpod_iac._kinds.field_types.values import Text, Values
+from runpod_iac._kinds.schema.capabilities import PerMember, Provider, UniqueNames
+from runpod_iac._kinds.schema.fields import Field
+from runpod_iac._kinds.schema.kind import Live
+from runpod_iac._kinds.shared.container import SSH_TOKEN
 
 # The account's keys are one list that a PUT replaces, so two steps must not edit it at once.
 _editing = threading.Lock()

@@ -6,11 +6,11 @@ from attrs import evolve
 
 from runpod_iac._api.catalog import Catalog
 from runpod_iac._api.client import Json
-from runpod_iac._kinds.base import Finding
-from runpod_iac._kinds.capabilities import Cost, Transient
-from runpod_iac._kinds.fields import Field
+from runpod_iac._kinds.field_types.scalars import Finding
+from runpod_iac._kinds.field_types.values import Duration, Values
 from runpod_iac._kinds.pod import Pod
-from runpod_iac._kinds.values import Duration, Values
+from runpod_iac._kinds.schema.capabilities import Cost, Transient
+from runpod_iac._kinds.schema.fields import Field
 
 _COMMAND_DOC = "What to run once. A string with no `entrypoint` is a script. A task needs this or `script`."
 

@@ -1,11 +1,11 @@
 from __future__ import annotations
 
-from runpod_iac._kinds.capabilities import Copied, UniqueNames
-from runpod_iac._kinds.container import CONTAINER, PERSISTENT_DISK, ContainerKind
-from runpod_iac._kinds.fields import NAME, Field
-from runpod_iac._kinds.hardware import CUDA_VERSIONS
-from runpod_iac._kinds.registry_link import ClearsRegistry
-from runpod_iac._kinds.values import Choice, Flag, Values
+from runpod_iac._kinds.field_types.hardware import CUDA_VERSIONS
+from runpod_iac._kinds.field_types.values import Choice, Flag, Values
+from runpod_iac._kinds.schema.capabilities import Copied, UniqueNames
+from runpod_iac._kinds.schema.fields import NAME, Field
+from runpod_iac._kinds.shared.container import CONTAINER, PERSISTENT_DISK, ContainerKind
+from runpod_iac._kinds.shared.registry_link import ClearsRegistry
 
 
 class Template(ContainerKind, Copied, UniqueNames, ClearsRegistry):

@@ -4,12 +4,13 @@ from collections.abc import Collection, Iterable
 
 from runpod_iac._api.catalog import Catalog
 from runpod_iac._api.errors import ApiError
-from runpod_iac._kinds.base import Finding, Live, Surroundings
-from runpod_iac._kinds.capabilities import Billed, Cost, HasAttributes, Storage, UsesCatalog
-from runpod_iac._kinds.fields import NAME, Field
-from runpod_iac._kinds.hardware import DataCenterId
-from runpod_iac._kinds.values import Choice, Size, Values
-from runpod_iac._kinds.workload import unknown_data_center
+from runpod_iac._kinds.field_types.hardware import DataCenterId
+from runpod_iac._kinds.field_types.scalars import Finding
+from runpod_iac._kinds.field_types.values import Choice, Size, Values
+from runpod_iac._kinds.schema.capabilities import Billed, Cost, HasAttributes, Storage, UsesCatalog
+from runpod_iac._kinds.schema.fields import NAME, Field
+from runpod_iac._kinds.schema.kind import Live, Surroundings
+from runpod_iac._kinds.shared.workload import unknown_data_center
 
 _TYPE = Choice.of("standard", "high-performance")
 # Runpod refuses to delete a volume under five minutes old; the rest allows for clocks that differ.

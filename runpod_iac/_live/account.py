@@ -16,8 +16,8 @@ from runpod_iac._api.catalog import Catalog, read_cpus, read_data_centers, read_
 from runpod_iac._api.client import POD_URL, Api, Json
 from runpod_iac._api.errors import ApiError
 from runpod_iac._errors import RpctlError
-from runpod_iac._kinds.base import Kind, Live, dig
-from runpod_iac._kinds.capabilities import UsesCatalog, UsesQuota, product_of
+from runpod_iac._kinds.schema.capabilities import UsesCatalog, UsesQuota, product_of
+from runpod_iac._kinds.schema.kind import Kind, Live, dig
 from runpod_iac._workers import Workers
 
 T = TypeVar("T")

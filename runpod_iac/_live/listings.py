@@ -6,7 +6,7 @@ import threading
 from collections import defaultdict
 
 from runpod_iac._api.client import Api
-from runpod_iac._kinds.base import Kind, Live
+from runpod_iac._kinds.schema.kind import Kind, Live
 
 
 class SharedListings:

@@ -6,9 +6,8 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from runpod_iac import _advice as advice
 from runpod_iac._address import Address
-from runpod_iac._kinds.base import Effect
-from runpod_iac._kinds.canary_names import is_canary_of
-from runpod_iac._kinds.capabilities import (
+from runpod_iac._kinds.field_types.names import is_canary_of
+from runpod_iac._kinds.schema.capabilities import (
     Copied,
     HasCanary,
     checks_of,
@@ -17,16 +16,17 @@ from runpod_iac._kinds.capabilities import (
     wanted_by,
     wants_canary,
 )
+from runpod_iac._kinds.schema.kind import Effect
 from runpod_iac._plan.context import Context
 from runpod_iac._plan.cost import cost_now, exceeds_cap, refuse_cost, total
-from runpod_iac._plan.gate import Candidate
+from runpod_iac._plan.deletes.gate import Candidate
 from runpod_iac._plan.model import Planned
 from runpod_iac._plan.notes import Remarks, listed
 from runpod_iac._plan.operations import Canary, Delete
 from runpod_iac._plan.quota import growth_of, quota_used
 from runpod_iac._plan.selection import closure
-from runpod_iac._stack.graph import refs_in
 from runpod_iac._stack.model import Deferred, samples
+from runpod_iac._stack.resources.graph import refs_in
 from runpod_iac._state.document import Record
 
 _SKIP = "--skip-checks deploys without a canary."

@@ -8,8 +8,8 @@ from enum import StrEnum
 
 from attrs import frozen
 
-from runpod_iac._kinds.base import Effect
-from runpod_iac._kinds.capabilities import deleting_loses_data
+from runpod_iac._kinds.schema.capabilities import deleting_loses_data
+from runpod_iac._kinds.schema.kind import Effect
 from runpod_iac._plan.operations import (
     Adopt,
     Canary,

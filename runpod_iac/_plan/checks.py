@@ -10,10 +10,10 @@ from attrs import evolve, frozen
 
 from runpod_iac._address import Address
 from runpod_iac._api.answers import Json
-from runpod_iac._kinds.capabilities import Checked
+from runpod_iac._kinds.schema.capabilities import Checked
 from runpod_iac._redaction import MASK, looks_like_credential
+from runpod_iac._stack.expand.syntax import nodes_in
 from runpod_iac._stack.model import Deferred, Resource
-from runpod_iac._stack.syntax import nodes_in
 from runpod_iac._state.document import Record
 from runpod_iac._state.hashes import UNSURE, plain_hash
 

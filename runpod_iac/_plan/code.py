@@ -11,9 +11,10 @@ from attrs import evolve
 from runpod_iac._address import Address
 from runpod_iac._api.volume_files import VolumeFile
 from runpod_iac._errors import RpctlError, StoppedError
-from runpod_iac._kinds.base import Finding, Live
-from runpod_iac._kinds.code import Carrier, Code
-from runpod_iac._kinds.runs_code import RunsCode
+from runpod_iac._kinds.field_types.code import Carrier, Code
+from runpod_iac._kinds.field_types.scalars import Finding
+from runpod_iac._kinds.schema.kind import Live
+from runpod_iac._kinds.shared.runs_code import RunsCode
 from runpod_iac._kinds.volume import data_center_of
 from runpod_iac._plan.context import Context
 from runpod_iac._plan.model import Planned

@@ -10,8 +10,8 @@ from attrs import field, frozen
 
 from runpod_iac._address import Address
 from runpod_iac._kinds import kind_of
-from runpod_iac._kinds.base import Kind, Live
-from runpod_iac._kinds.capabilities import PerMember
+from runpod_iac._kinds.schema.capabilities import PerMember
+from runpod_iac._kinds.schema.kind import Kind, Live
 from runpod_iac._live.account import Account
 from runpod_iac._plan.others import Others
 from runpod_iac._stack.model import Resource, Stack

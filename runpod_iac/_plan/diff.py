@@ -9,10 +9,10 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from runpod_iac._kinds.base import Live
-from runpod_iac._kinds.capabilities import UpdateRules
-from runpod_iac._kinds.fields import Field
-from runpod_iac._kinds.values import DesiredValues, LiveValues, Names, Values
+from runpod_iac._kinds.field_types.values import DesiredValues, LiveValues, Names, Values
+from runpod_iac._kinds.schema.capabilities import UpdateRules
+from runpod_iac._kinds.schema.fields import Field
+from runpod_iac._kinds.schema.kind import Live
 from runpod_iac._plan.model import Planned
 from runpod_iac._plan.operations import Cause, FieldChange
 from runpod_iac._plan.records import is_unmanaged, was_fixed_unseen

@@ -10,9 +10,9 @@ from typing import NamedTuple
 from attrs import field, frozen
 
 from runpod_iac._address import Address
-from runpod_iac._kinds.base import Kind, Live
-from runpod_iac._kinds.capabilities import Cost
-from runpod_iac._kinds.values import DesiredValues, Values
+from runpod_iac._kinds.field_types.values import DesiredValues, Values
+from runpod_iac._kinds.schema.capabilities import Cost
+from runpod_iac._kinds.schema.kind import Kind, Live
 from runpod_iac._plan.changes import Action, Change, changes_of
 from runpod_iac._plan.checks import PlannedChecks
 from runpod_iac._plan.context import Options

@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterator, Sequence
 from runpod_iac._address import Address
 from runpod_iac._errors import Problem, StackError
 from runpod_iac._kinds import KINDS
-from runpod_iac._kinds.base import Finding
+from runpod_iac._kinds.field_types.scalars import Finding
 from runpod_iac._stack.model import Resource, Stack
 from runpod_iac._stack.report import once_per_table
 

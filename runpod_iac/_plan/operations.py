@@ -10,8 +10,8 @@ from attrs import evolve, field, frozen
 
 from runpod_iac import _advice as advice
 from runpod_iac._address import Address
-from runpod_iac._kinds.base import Effect
-from runpod_iac._plan.gate import Candidate, Permit
+from runpod_iac._kinds.schema.kind import Effect
+from runpod_iac._plan.deletes.gate import Candidate, Permit
 from runpod_iac._state.document import Entry, Record, State
 
 if TYPE_CHECKING:

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple, Protocol
 
 from runpod_iac._address import Address
-from runpod_iac._kinds.base import Kind, Live
+from runpod_iac._kinds.schema.kind import Kind, Live
 
 
 class Owner(NamedTuple):

@@ -6,10 +6,10 @@ from collections.abc import Collection, Iterable
 
 from runpod_iac import _advice as advice
 from runpod_iac._address import Address
-from runpod_iac._kinds.base import Kind, Live
-from runpod_iac._kinds.capabilities import UniqueNames
-from runpod_iac._kinds.fields import NAME
-from runpod_iac._kinds.values import Values
+from runpod_iac._kinds.field_types.values import Values
+from runpod_iac._kinds.schema.capabilities import UniqueNames
+from runpod_iac._kinds.schema.fields import NAME
+from runpod_iac._kinds.schema.kind import Kind, Live
 from runpod_iac._plan.context import Context
 from runpod_iac._plan.model import Planned
 from runpod_iac._plan.notes import Remarks

@@ -10,29 +10,29 @@ from attrs import evolve
 from runpod_iac import _advice as advice
 from runpod_iac._address import Address
 from runpod_iac._errors import StateError
-from runpod_iac._kinds.capabilities import Copied, wants_canary
-from runpod_iac._plan import preflight, tokens, variables
-from runpod_iac._plan.change_costs import change_costs
+from runpod_iac._kinds.schema.capabilities import Copied, wants_canary
+from runpod_iac._plan import preflight, variables
 from runpod_iac._plan.checks import planned_checks
 from runpod_iac._plan.context import Context
-from runpod_iac._plan.cost import enforce_cap, enforce_cap_on_task, plan_costs
-from runpod_iac._plan.destroying import adopt_by_name
+from runpod_iac._plan.cost import change_costs, enforce_cap, enforce_cap_on_task, plan_costs
+from runpod_iac._plan.deletes.destroy import adopt_by_name
+from runpod_iac._plan.deletes.refusals import copied_folder_remedy
+from runpod_iac._plan.deletes.removals import Removals
 from runpod_iac._plan.diff import caught_up_paths
-from runpod_iac._plan.earlier_secrets import refuse_earlier_secrets
 from runpod_iac._plan.model import Plan, Planned, TaskPlan
 from runpod_iac._plan.notes import Remarks, warnings_about
 from runpod_iac._plan.operations import Create, Delete, Operation, SetOutput, prepared
 from runpod_iac._plan.policy import policy_problems
 from runpod_iac._plan.quota import plan_quota
-from runpod_iac._plan.refusals import copied_folder_remedy
-from runpod_iac._plan.removals import Removals
 from runpod_iac._plan.resolving import Resolver
 from runpod_iac._plan.resources import ResourcePlanner
-from runpod_iac._plan.rotations import note_rotations, with_rolls
+from runpod_iac._plan.secrets import tokens
+from runpod_iac._plan.secrets.earlier_values import refuse_earlier_secrets
+from runpod_iac._plan.secrets.rotations import note_rotations, with_rolls
 from runpod_iac._plan.selection import closure, select
-from runpod_iac._stack.graph import refs_in
 from runpod_iac._stack.model import UNKNOWN, Lookup, Stack, render
-from runpod_iac._stack.snapshot import plain
+from runpod_iac._stack.resources.graph import refs_in
+from runpod_iac._stack.stored.snapshot import plain
 from runpod_iac._state.document import Entry, State
 
 

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 
 from runpod_iac._address import Address
 from runpod_iac._errors import Problem
-from runpod_iac._kinds.policy import breaches
+from runpod_iac._kinds.schema.policy import breaches
 from runpod_iac._plan.context import Context
 from runpod_iac._plan.model import Planned
 from runpod_iac._stack.model import UNKNOWN, covers, samples

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterator
 
-from runpod_iac._kinds.base import Finding, Kind, Live, Surroundings
-from runpod_iac._kinds.capabilities import Checked, UpdateRules, UsesCatalog
-from runpod_iac._kinds.starting import Starts
+from runpod_iac._kinds.field_types.scalars import Finding
+from runpod_iac._kinds.health.starting import Starts
+from runpod_iac._kinds.schema.capabilities import Checked, UpdateRules, UsesCatalog
+from runpod_iac._kinds.schema.kind import Kind, Live, Surroundings
 from runpod_iac._plan.model import Planned
 from runpod_iac._plan.operations import Cause, Update
 from runpod_iac._stack.model import covers, samples

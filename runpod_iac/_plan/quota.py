@@ -6,8 +6,8 @@ from collections.abc import Mapping, Sequence
 
 from runpod_iac._address import Address
 from runpod_iac._kinds import KINDS
-from runpod_iac._kinds.base import Kind
-from runpod_iac._kinds.capabilities import UsesQuota, quota_taken
+from runpod_iac._kinds.schema.capabilities import UsesQuota, quota_taken
+from runpod_iac._kinds.schema.kind import Kind
 from runpod_iac._live.account import Account
 from runpod_iac._plan.model import Planned, QuotaOrder
 from runpod_iac._plan.notes import Remarks

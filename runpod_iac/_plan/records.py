@@ -7,12 +7,12 @@ from typing import Any
 
 from attrs import evolve
 
-from runpod_iac._kinds.base import Live
-from runpod_iac._kinds.fields import NAME, Field
-from runpod_iac._kinds.names import as_sent
-from runpod_iac._kinds.values import Values
-from runpod_iac._plan.earlier_secrets import superseded
+from runpod_iac._kinds.field_types.names import as_sent
+from runpod_iac._kinds.field_types.values import Values
+from runpod_iac._kinds.schema.fields import NAME, Field
+from runpod_iac._kinds.schema.kind import Live
 from runpod_iac._plan.model import Planned
+from runpod_iac._plan.secrets.earlier_values import superseded
 from runpod_iac._redaction import masker
 from runpod_iac._stack.model import UNKNOWN, Resource, covers
 from runpod_iac._state.document import Hashes, Record

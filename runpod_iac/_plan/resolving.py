@@ -9,17 +9,17 @@ from attrs import evolve
 
 from runpod_iac._address import Address
 from runpod_iac._errors import did_you_mean
-from runpod_iac._kinds.base import Kind, Live, Surroundings, not_understood
-from runpod_iac._kinds.capabilities import HasAttributes, UniqueNames, UsesCatalog
-from runpod_iac._kinds.fields import NAME
-from runpod_iac._kinds.scalars import BadValueError
-from runpod_iac._kinds.values import DeclaredValues, DesiredValues, Values
+from runpod_iac._kinds.field_types.scalars import BadValueError
+from runpod_iac._kinds.field_types.values import DeclaredValues, DesiredValues, Values
+from runpod_iac._kinds.schema.capabilities import HasAttributes, UniqueNames, UsesCatalog
+from runpod_iac._kinds.schema.fields import NAME
+from runpod_iac._kinds.schema.kind import Kind, Live, Surroundings, not_understood
 from runpod_iac._plan.context import Context
 from runpod_iac._plan.model import Planned
 from runpod_iac._plan.notes import Remarks
-from runpod_iac._stack.graph import refs_in
 from runpod_iac._stack.model import UNKNOWN, Deferred, Ref, Resource, bind
-from runpod_iac._stack.templates import complete
+from runpod_iac._stack.resources.graph import refs_in
+from runpod_iac._stack.resources.templates import complete
 
 
 class Resolver:

@@ -9,8 +9,9 @@ from functools import cached_property
 from attrs import evolve
 
 from runpod_iac._address import Address
-from runpod_iac._kinds.base import Effect, Live, not_understood
-from runpod_iac._kinds.capabilities import (
+from runpod_iac._kinds.field_types.values import DesiredValues, Names
+from runpod_iac._kinds.health.starting import Starts
+from runpod_iac._kinds.schema.capabilities import (
     Checked,
     HasAttributes,
     HasContainerDisk,
@@ -19,13 +20,14 @@ from runpod_iac._kinds.capabilities import (
     effects_of,
     holds_data,
 )
-from runpod_iac._kinds.fields import NAME
-from runpod_iac._kinds.starting import Starts
-from runpod_iac._kinds.values import DesiredValues, Names
-from runpod_iac._plan import gate, preflight, readings, records
-from runpod_iac._plan.claims import gather_claims
+from runpod_iac._kinds.schema.fields import NAME
+from runpod_iac._kinds.schema.kind import Effect, Live, not_understood
+from runpod_iac._plan import preflight, records
 from runpod_iac._plan.context import Context
+from runpod_iac._plan.deletes import gate
+from runpod_iac._plan.deletes.claims import gather_claims
 from runpod_iac._plan.diff import carried_over, caught_up_paths, differences, field_changes
+from runpod_iac._plan.left_alone import Sparing, with_knock_on_drift
 from runpod_iac._plan.model import Planned
 from runpod_iac._plan.notes import Remarks
 from runpod_iac._plan.operations import (
@@ -42,9 +44,9 @@ from runpod_iac._plan.operations import (
     with_moves,
 )
 from runpod_iac._plan.ownership import Ownership, find_moves
-from runpod_iac._plan.publishing import exposures
 from runpod_iac._plan.resolving import Resolution, Resolver
-from runpod_iac._plan.sparing import Sparing, with_knock_on_drift
+from runpod_iac._plan.secrets import unset_variables
+from runpod_iac._plan.secrets.public_templates import exposures
 from runpod_iac._stack.model import Resource, covers
 from runpod_iac._state.document import Record
 
@@ -190,7 +192,9 @@ class ResourcePlanner:
         causes = self._differences(planned := _with_values(planned, kept))
         if record.first_release and (edited := [path for path, cause in causes.items() if cause != Cause.DRIFT]):
             then = self.resolver.as_first_release(resolution)
-            paths = readings.only_read_differently(resource, edited, planned.values, then, record, self._context.hasher)
+            paths = unset_variables.only_read_differently(
+                resource, edited, planned.values, then, record, self._context.hasher
+            )
             if paths:
                 planned = evolve(_with_values(planned, {path: then.get(path) for path in paths}), first_release=True)
                 causes = self._differences(planned)
@@ -204,11 +208,11 @@ class ResourcePlanner:
                 self._remarks.notes.add(note, planned.address)
             planned = _with_values(planned, {NAME.path: live.name})
             del causes[NAME.path]
-        if resource.fallback_paths and (unset := readings.fallen_back(resource, causes, record)):
+        if resource.fallback_paths and (unset := unset_variables.fallen_back(resource, causes, record)):
             resource = evolve(resource, ignore=(*resource.ignore, *unset))
             planned = evolve(planned, resource=resource, unset=tuple(unset))
             for path in unset:
-                if causes[path] == Cause.EDIT and (refusal := readings.dropped_edit(planned, path)):
+                if causes[path] == Cause.EDIT and (refusal := unset_variables.dropped_edit(planned, path)):
                     self._remarks.report(resource, refusal)
         return planned, {path: cause for path, cause in causes.items() if path not in planned.unset}
 
@@ -217,9 +221,9 @@ class ResourcePlanner:
         if not planned.unset:
             return planned
         is_replaced = bool(self._why_replace(planned, causes))
-        for finding in readings.unset_findings(planned, causes, is_replaced=is_replaced):
+        for finding in unset_variables.unset_findings(planned, causes, is_replaced=is_replaced):
             self._remarks.report(planned.resource, finding)
-        return readings.with_live_values(planned) if is_replaced else planned
+        return unset_variables.with_live_values(planned) if is_replaced else planned
 
     def _sparing(self, planned: Planned, causes: Causes) -> Sparing | None:
         if not (causes and self._spares_data and isinstance(planned.kind, HasContainerDisk)):

@@ -14,9 +14,9 @@ from runpod_iac._plan.context import Context
 from runpod_iac._plan.notes import Remarks, listed
 from runpod_iac._plan.operations import Create, Delete, Forget, Operation, Update
 from runpod_iac._redaction.shapes import without_secrets
+from runpod_iac._stack.expand.var_values import as_typed, is_same
 from runpod_iac._stack.model import Origin, Stack, Var
-from runpod_iac._stack.overlay import is_required
-from runpod_iac._stack.var_values import as_typed, is_same
+from runpod_iac._stack.read.overlay import is_required
 from runpod_iac._state.document import State
 from runpod_iac._state.given import Given
 

@@ -12,8 +12,8 @@ from typing import Any
 from attrs import evolve
 
 from runpod_iac._address import Address
-from runpod_iac._kinds.base import Finding
-from runpod_iac._kinds.values import DeclaredValues
+from runpod_iac._kinds.field_types.scalars import Finding
+from runpod_iac._kinds.field_types.values import DeclaredValues
 from runpod_iac._stack.model import Resource, Stack
 
 

@@ -16,19 +16,19 @@ from runpod_iac import _advice as advice
 from runpod_iac._address import Address
 from runpod_iac._errors import Problem, StackError
 from runpod_iac._kinds import KINDS
-from runpod_iac._kinds.capabilities import Transient
-from runpod_iac._kinds.values import BadValueError
+from runpod_iac._kinds.field_types.scalars import BadValueError
+from runpod_iac._kinds.schema.capabilities import Transient
 from runpod_iac._redaction import MASK, Redactor
-from runpod_iac._stack.common import POLICY, SETTINGS
-from runpod_iac._stack.credentials import CredentialSearch
-from runpod_iac._stack.environment import Environment
-from runpod_iac._stack.faults import NOT_READ, Absent, Missing, UnsetError, VariableError
-from runpod_iac._stack.field_values import Disguise, FieldReader
-from runpod_iac._stack.files import display
+from runpod_iac._stack.expand.credentials import CredentialSearch
+from runpod_iac._stack.expand.faults import NOT_READ, Absent, Missing, UnsetError, VariableError
+from runpod_iac._stack.expand.lookup import Globals
+from runpod_iac._stack.expand.references import Scope
+from runpod_iac._stack.expand.remotes import Remotes
+from runpod_iac._stack.expand.secrets import Secrets
+from runpod_iac._stack.expand.variables import VarDeclarations, from_environment, variables, with_recalled
 from runpod_iac._stack.first_release import reconciled
+from runpod_iac._stack.keys import POLICY, SETTINGS
 from runpod_iac._stack.limits import SizeBudget, TooLargeError
-from runpod_iac._stack.loading import Loading
-from runpod_iac._stack.lookup import Globals
 from runpod_iac._stack.model import (
     DEFAULT_STAGE,
     KeptModule,
@@ -40,19 +40,19 @@ from runpod_iac._stack.model import (
     parts_in,
     redacted,
 )
-from runpod_iac._stack.module_files import ModuleFiles
-from runpod_iac._stack.modules import Module
-from runpod_iac._stack.overlay import Table, merged, with_stage_vars
-from runpod_iac._stack.references import Scope
-from runpod_iac._stack.remotes import Remotes
+from runpod_iac._stack.modules.files import ModuleFiles
+from runpod_iac._stack.modules.instances import Module
+from runpod_iac._stack.read.environment import Environment
+from runpod_iac._stack.read.files import display
+from runpod_iac._stack.read.overlay import Table, merged, with_stage_vars
+from runpod_iac._stack.read.sections import Sections
+from runpod_iac._stack.read.sources import Sources
 from runpod_iac._stack.report import Report, TooManyProblemsError
-from runpod_iac._stack.secret_values import Secrets
-from runpod_iac._stack.sections import Sections
-from runpod_iac._stack.snapshot import plain
-from runpod_iac._stack.sources import Sources
+from runpod_iac._stack.resources.field_values import Disguise, FieldReader
+from runpod_iac._stack.resources.shared import Loading
+from runpod_iac._stack.resources.tables import parse_setting
+from runpod_iac._stack.stored.snapshot import plain
 from runpod_iac._stack.suggestions import Suggester, unknown_field
-from runpod_iac._stack.tables import parse_setting
-from runpod_iac._stack.variables import VarDeclarations, from_environment, variables, with_recalled
 
 DEFAULT_FILE = "stack.toml"
 _UNNAMED = "unnamed"
@@ -267,7 +267,7 @@ class _Loader:
     def _recall(
         self, table: Table, values: Table, given: dict[str, str], declarations: VarDeclarations
     ) -> dict[str, Recalled]:
-        from runpod_iac._stack.remembering import early_settings
+        from runpod_iac._stack.expand.remember import early_settings
 
         inputs, scope = (
             self.inputs,
@@ -304,7 +304,7 @@ class _Loader:
             stack.vars = {name: MASK if search.first_in(value) else value for name, value in stack.vars.items()}
 
     def _check_remembered(self, stack: Stack, names: list[str], sections: Sections, scope: Scope) -> None:
-        from runpod_iac._stack import remembering
+        from runpod_iac._stack.expand import remember as remembering
 
         remembering.check_names(names, sections.all_vars, scope, self.report)
         remembering.refuse_secrets(stack, self.secrets, self.inputs.environ, self.report)

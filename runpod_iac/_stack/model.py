@@ -11,14 +11,15 @@ from attrs import define, field, frozen
 
 from runpod_iac._address import Address
 from runpod_iac._errors import Problem
-from runpod_iac._kinds.base import Finding, Kind
-from runpod_iac._kinds.capabilities import TakesTemplate
-from runpod_iac._kinds.images import Pin, RunsImage
-from runpod_iac._kinds.values import DeclaredValues, Values, ValueType
+from runpod_iac._kinds.field_types.images import Pin, RunsImage
+from runpod_iac._kinds.field_types.scalars import Finding
+from runpod_iac._kinds.field_types.values import DeclaredValues, Values, ValueType
+from runpod_iac._kinds.schema.capabilities import TakesTemplate
+from runpod_iac._kinds.schema.kind import Kind
 from runpod_iac._redaction import Redactor, passwords
-from runpod_iac._stack.lines import KeyPath
-from runpod_iac._stack.sources import Sources
-from runpod_iac._stack.var_values import is_same
+from runpod_iac._stack.expand.var_values import is_same
+from runpod_iac._stack.read.lines import KeyPath
+from runpod_iac._stack.read.sources import Sources
 
 DEFAULT_STAGE = "default"
 

@@ -6,11 +6,11 @@ from collections.abc import Callable, Hashable, Iterable
 
 from runpod_iac._address import Address, prefix_of
 from runpod_iac._errors import Problem, RpctlError
-from runpod_iac._kinds.values import BadValueError
+from runpod_iac._kinds.field_types.scalars import BadValueError
 from runpod_iac._stack import limits
-from runpod_iac._stack.faults import Missing, UnsetError, VariableError
-from runpod_iac._stack.lines import KeyPath
-from runpod_iac._stack.sources import Sources
+from runpod_iac._stack.expand.faults import Missing, UnsetError, VariableError
+from runpod_iac._stack.read.lines import KeyPath
+from runpod_iac._stack.read.sources import Sources
 
 IsNeeded = Callable[[str, Missing], bool]
 """Whether the command needs this secret or variable for this address."""

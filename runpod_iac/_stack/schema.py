@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Iterable, Iterator
 from itertools import islice
 
@@ -9,10 +10,11 @@ from runpod_iac._api.catalog import Catalog
 from runpod_iac._api.client import Json
 from runpod_iac._errors import Problem
 from runpod_iac._kinds import KINDS
-from runpod_iac._kinds.fields import Field
-from runpod_iac._kinds.values import REFERENCE_SCHEMA, Decimal, Names
-from runpod_iac._stack.common import CALL, COMMON, POLICY, REMOTE, SETTINGS
-from runpod_iac._stack.sources import Sources
+from runpod_iac._kinds.field_types.scalars import Decimal
+from runpod_iac._kinds.field_types.values import REFERENCE_SCHEMA, Names
+from runpod_iac._kinds.schema.fields import Field
+from runpod_iac._stack.keys import CALL, COMMON, POLICY, REMOTE, SETTINGS
+from runpod_iac._stack.read.sources import Sources
 
 _DRAFT = "http://json-schema.org/draft-07/schema#"
 _MOST_SPELLINGS = 20
@@ -127,3 +129,10 @@ def unusual_spellings(sources: Sources, document: Json, *, of_module: bool = Fal
             path = (*path, next(key for key in error.instance if key not in error.schema["properties"]))
         message = f"editors that use the schema will flag `{'.'.join(key for key in path if isinstance(key, str))}`"
         yield sources.problem(path, message, "docs/stack-reference.md has the usual spelling.")
+
+
+SCHEMA_FILE = "stack.schema.json"
+
+
+def schema_text(*, of_module: bool = False) -> str:
+    return json.dumps(module_schema() if of_module else stack_schema(), indent=1, ensure_ascii=False) + "\n"

@@ -7,7 +7,7 @@ import json
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from runpod_iac._kinds.fields import Field
+from runpod_iac._kinds.schema.fields import Field
 from runpod_iac._state.document import Hashes, Memo
 from runpod_iac._state.salts import Salts
 from runpod_iac._workers import Workers

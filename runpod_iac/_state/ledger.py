@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import hashlib
 import re
+import time
 from contextlib import suppress
 
 from runpod_iac._errors import StateError
-from runpod_iac._state.document import Entry, Record, State
-from runpod_iac._state.former import former_after
+from runpod_iac._state.document import Entry, Former, Record, State
 from runpod_iac._state.salts import NOT_SEALED
 from runpod_iac._state.state_file import encode_state, parse_state
-from runpod_iac._state.store import Store
+from runpod_iac._state.stores.store import Store
 
 _SERIAL = re.compile(rb'^ "serial": (\d{1,18})', re.MULTILINE)
 
@@ -64,3 +64,17 @@ def _has_clear_salt(state: State) -> bool:
 def _digest(data: bytes | None) -> str:
     # A checkout may have changed the line ends.
     return "" if data is None else hashlib.sha256(data.replace(b"\r", b"")).hexdigest()
+
+
+KEPT = 1000
+
+
+def former_after(before: State, after: State) -> list[Former]:
+    """Oldest first. No revision has a task's pod, a canary or a create that was undone, so this is their only trace."""
+    held = {entry.record.id for entry in after.mentioned()}
+    left = {
+        entry.record.id: Former(entry.address, entry.record.id, entry.record.name, int(time.time()))
+        for entry in reversed(before.mentioned())
+        if entry.record.id and entry.record.id not in held
+    }
+    return [*(each for each in before.former if each.id not in held), *left.values()][-KEPT:]

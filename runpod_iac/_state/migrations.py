@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from runpod_iac._address import Address
 from runpod_iac._kinds import KINDS
-from runpod_iac._kinds.capabilities import PerMember
+from runpod_iac._kinds.schema.capabilities import PerMember
 from runpod_iac._state.formats import Document
 from runpod_iac._state.salts import NOT_SEALED, hashed_id, name_of
 

@@ -10,7 +10,7 @@ from runpod_iac._kinds import KINDS
 from runpod_iac._state import migrations
 from runpod_iac._state.document import State
 from runpod_iac._state.formats import DamagedError, Document, Format
-from runpod_iac._state.store import Store
+from runpod_iac._state.stores.store import Store
 
 STATE = Format(State, 3, {1: migrations.from_version_1, 2: migrations.from_version_2})
 

@@ -10,7 +10,7 @@ import certifi
 import pytest
 
 from runpod_iac._errors import StateError
-from runpod_iac._state import bucket
+from runpod_iac._state.stores.s3 import bucket
 from tests.api.servers import HttpProxy, Web, head, reply
 from tests.support.s3 import environ_for
 

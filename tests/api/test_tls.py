@@ -10,7 +10,7 @@ from runpod_iac._api.errors import NotSentError
 from runpod_iac._api.network import certificates
 from runpod_iac._api.network.report import describe_network
 from runpod_iac._clock import SkippingClock
-from runpod_iac._engine import session
+from runpod_iac._deploy import session
 from tests.api.servers import PODS, Server, Web, client, tls_context
 
 

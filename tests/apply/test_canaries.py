@@ -8,7 +8,7 @@ import sys
 import httpx
 import pytest
 
-from runpod_iac._kinds.canary_names import canary_name, is_canary_name
+from runpod_iac._kinds.field_types.names import canary_name, is_canary_name
 from tests.apply.faults import gateway_error, kill_before_effect, lose_answer, meanwhile
 from tests.apply.processes import finish, read_until
 from tests.apply.rig import KILLED, assert_all_tracked, assert_truthful

@@ -9,8 +9,8 @@ from attrs import evolve
 import runpod_iac
 from runpod_iac._address import Address
 from runpod_iac._kinds import KINDS
-from runpod_iac._plan import gate
-from runpod_iac._plan.gate import Candidate, Claims, Declared, Permit, Reason
+from runpod_iac._plan.deletes import gate
+from runpod_iac._plan.deletes.gate import Candidate, Claims, Declared, Permit, Reason
 from runpod_iac._plan.others import Owner
 from runpod_iac._state.document import Record
 
@@ -127,7 +127,7 @@ def test_only_the_gate_knows_what_a_permit_is_issued_with():
             getattr(node, at, None) for at in ("id", "attr", "name")
         )
 
-    assert files_with("_ISSUED", names_it) | files_with("_issuer", names_it) == {"_plan/gate.py"}
+    assert files_with("_ISSUED", names_it) | files_with("_issuer", names_it) == {"_plan/deletes/gate.py"}
 
 
 def test_only_deleting_py_calls_the_delete_of_a_kind():
@@ -146,4 +146,4 @@ def test_only_a_kind_sends_a_delete_to_runpod():
         return any(isinstance(each, ast.Constant) and each.value == "DELETE" for each in arguments)
 
     # The second deletes files of code on a volume, and no object of the account.
-    assert files_with("DELETE", sends_it) == {"_kinds/base.py", "_api/volume_files.py"}
+    assert files_with("DELETE", sends_it) == {"_kinds/schema/kind.py", "_api/volume_files.py"}

@@ -8,7 +8,7 @@ from collections import Counter
 import pytest
 
 from runpod_iac._errors import StateError
-from runpod_iac._state.bucket import Bucket
+from runpod_iac._state.stores.s3.bucket import Bucket
 from tests.apply.faults import meanwhile
 from tests.apply.processes import finish
 from tests.apply.stacks import APPLY, ENDPOINTS, PODS, TEMPLATES, endpoint, pod, template

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 import pytest
 
 from runpod_iac._kinds import KINDS
-from runpod_iac._kinds.capabilities import Transient
+from runpod_iac._kinds.schema.capabilities import Transient
 from tests.apply.faults import FAULTS
 from tests.apply.rig import KILLED, assert_all_tracked, assert_truthful, shape, without_leftovers
 from tests.support.world import problem

@@ -4,7 +4,7 @@ import signal
 
 import pytest
 
-from runpod_iac._state.local import LocalStore
+from runpod_iac._state.stores.local import LocalStore
 from tests.apply.faults import gateway_error, meanwhile, send_signal
 from tests.apply.stacks import APPLY, POD, PODS, TEMPLATES, failing, pod, template
 from tests.support.world import problem, refuse

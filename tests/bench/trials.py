@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
-from runpod_iac._kinds.names import without_suffix
+from runpod_iac._kinds.field_types.names import without_suffix
 from tests.bench.served import serving
 from tests.bench.tools import OpenTofu, Rpctl, Sample, Tool
 

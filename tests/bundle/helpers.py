@@ -3,7 +3,7 @@ import subprocess
 
 from runpod_iac._code.bundler import Bundler
 from runpod_iac._code.spec import CodeSpec
-from runpod_iac._engine.secret_files import secret_files
+from runpod_iac._deploy.code.secret_files import secret_files
 
 MAIN = "def predict(text):\n    return text\n"
 

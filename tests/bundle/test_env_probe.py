@@ -6,7 +6,7 @@ import httpx
 import pytest
 
 from runpod_iac._code.carrier import MOST_IN_ENV, Launch, env_of
-from runpod_iac._operate.doctor.probe.env_size import NEEDED_KB
+from runpod_iac._commands.doctor.probe.env_size import NEEDED_KB
 from tests.doctor.helpers import examine, named, said
 from tests.support.world import problem
 

@@ -1,6 +1,6 @@
 """Running the command line as if on a terminal of a given size."""
 
-from runpod_iac._cli.views import layout
+from runpod_iac._terminal import layout
 
 
 def on_terminal(world, columns, lines=24):

@@ -9,7 +9,7 @@ import typer.main
 
 from runpod_iac import _advice as advice
 from runpod_iac._cli.app import COMMANDS, build
-from runpod_iac._engine.session import Settings
+from runpod_iac._deploy.session import Settings
 from runpod_iac._redaction.masker import masking
 from runpod_iac._workers import Workers
 from tests.support.stacks import ENDPOINT, VOLUME

@@ -7,10 +7,9 @@ import threading
 import pytest
 
 from runpod_iac import __version__
-from runpod_iac._cli import terminal
 from runpod_iac._cli.app import COMMANDS
-from runpod_iac._cli.views import progress
 from runpod_iac._events import Event
+from runpod_iac._terminal import progress, terminal
 from tests.support.process import RPCTL
 from tests.support.stacks import ENDPOINT
 

@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from runpod_iac._cli import command_list
+from runpod_iac._cli import help
 from runpod_iac._cli.app import COMMANDS
 
 NAMES = sorted({name.partition(" ")[0] for name in COMMANDS})
@@ -18,13 +18,13 @@ def sections(text):
 
 def test_each_command_is_listed_once_under_a_job(world):
     listed = sections(world.ok("--help").out)
-    assert list(listed) == list(command_list.JOBS)
+    assert list(listed) == list(help.JOBS)
     assert sorted(name for names in listed.values() for name in names) == NAMES
     assert listed["Deploy"][:2] == ["plan", "apply"]
 
 
 def test_a_command_with_no_job_is_still_listed(world):
-    world.patch.delitem(command_list.JOBS, "Try things out")
+    world.patch.delitem(help.JOBS, "Try things out")
     assert sections(world.ok("--help").out)["Other commands"] == ["dev", "sandbox"]
 
 

@@ -4,13 +4,13 @@ import random
 
 import pytest
 
-from runpod_iac._cli.terminal import uncoloured
-from runpod_iac._cli.views.plan_blocks import group_lines
-from runpod_iac._cli.views.plan_groups import Group, Item, grouped
-from runpod_iac._cli.views.plan_rows import Key, Part, Row
-from runpod_iac._cli.views.progress import Progress
 from runpod_iac._events import Event
 from runpod_iac._plan.changes import Action
+from runpod_iac._terminal.plan.blocks import group_lines
+from runpod_iac._terminal.plan.groups import Group, Item, grouped
+from runpod_iac._terminal.plan.rows import Key, Part, Row
+from runpod_iac._terminal.progress import Progress
+from runpod_iac._terminal.terminal import uncoloured
 from tests.cli.terminals import on_terminal, widest
 
 CUSTOMERS = [f"customer{number:02}" for number in range(18)]
@@ -28,7 +28,7 @@ def customers(names=CUSTOMERS):
 @pytest.fixture(autouse=True)
 def no_heartbeat(monkeypatch):
     """On a slow machine it would add lines of progress."""
-    monkeypatch.setattr("runpod_iac._cli.views.progress.HEARTBEAT_SECONDS", 10_000)
+    monkeypatch.setattr("runpod_iac._terminal.progress.HEARTBEAT_SECONDS", 10_000)
 
 
 @pytest.fixture

@@ -19,9 +19,9 @@ from attrs import asdict
 
 import runpod_iac
 from runpod_iac._cli.app import COMMANDS
-from runpod_iac._cli.views.dev import DevConsole
 from runpod_iac._code.bundle import Bundle
 from runpod_iac._code.carrier import launch_in
+from runpod_iac._commands.dev.view import DevConsole
 from runpod_iac._errors import RpctlError
 from runpod_iac._kinds import KINDS
 from tests.operate.helpers import event, stream

@@ -8,9 +8,9 @@ from contextlib import redirect_stderr, redirect_stdout
 import httpx
 import pytest
 
-from runpod_iac._cli import terminal
-from runpod_iac._cli.views.replies import Results
 from runpod_iac._redaction.masker import masking
+from runpod_iac._terminal import terminal
+from runpod_iac._terminal.results import Results
 from tests.support.stacks import ENDPOINT
 
 TOKEN = "hf_MARKERabcdefghijklmnop"

@@ -9,7 +9,7 @@ from contextlib import ExitStack, suppress
 
 import pytest
 
-from runpod_iac._cli import outlet
+from runpod_iac._terminal import outlet
 from tests.apply.processes import PATIENCE, Hold
 from tests.operate.helpers import task, until
 from tests.support.process import RPCTL, served

@@ -8,8 +8,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from runpod_iac._operate.spending.bill import in_cents
-from runpod_iac._state import former
+from runpod_iac._commands.cost.bill import in_cents
+from runpod_iac._state import ledger
 from tests.cost.helpers import DAY, answering, console_pod, console_volume, owners, paged, report, wait
 from tests.support.git import git, new_origin
 from tests.support.stacks import ENDPOINT, POD, VOLUME, rewriting
@@ -49,7 +49,7 @@ def test_the_bill_is_traced_to_replaced_destroyed_and_short_lived_objects(world)
 
 
 def test_revisions_trace_what_the_state_no_longer_remembers(world):
-    world.patch.setattr(former, "KEPT", 1)
+    world.patch.setattr(ledger, "KEPT", 1)
     world.deploy(POD + "count = 3\n")
     ids = {world.live(f"pod.box[{index}]")["id"]: f"pod.box[{index}]" for index in range(3)}
     world.ok("destroy", "--yes")

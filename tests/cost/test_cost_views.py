@@ -6,8 +6,8 @@ from datetime import date, timedelta
 
 import pytest
 
-from runpod_iac._cli.terminal import uncoloured
-from runpod_iac._cli.views.cost_chart import chart
+from runpod_iac._commands.cost.view_chart import chart
+from runpod_iac._terminal.terminal import uncoloured
 from tests.cli.terminals import on_terminal, widest
 from tests.cost.helpers import console_pod, report, wait
 from tests.support.stacks import VOLUME

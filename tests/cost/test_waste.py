@@ -4,8 +4,8 @@ import shlex
 
 import pytest
 
-from runpod_iac._engine.session import Session, Settings
-from runpod_iac._operate.dev_progress import Progress
+from runpod_iac._deploy.session import Session, Settings
+from runpod_iac._workloads.dev_progress import Progress
 from tests.cost.helpers import answering, console_pod, console_volume, paged, report, wait
 from tests.support.stacks import ENDPOINT, POD, VOLUME
 from tests.support.world import refuse

@@ -5,7 +5,7 @@ import httpx
 import pytest
 
 from runpod_iac._cli.app import run
-from runpod_iac._engine.importing import trial
+from runpod_iac._drafts import trial
 from tests.doctor.helpers import answering, examine, named, rewriting, said
 from tests.support.s3 import s3, s3_server  # noqa: F401
 from tests.support.world import API_KEY, refuse

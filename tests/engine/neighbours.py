@@ -6,9 +6,9 @@ from contextlib import contextmanager
 
 import pytest
 
-from runpod_iac._state.git.store import GitStore
-from runpod_iac._state.local import LocalStore
-from runpod_iac._state.s3 import S3Store
+from runpod_iac._state.stores.git.store import GitStore
+from runpod_iac._state.stores.local import LocalStore
+from runpod_iac._state.stores.s3.store import S3Store
 from tests.apply.faults import Killed
 from tests.support.git import git, new_origin
 from tests.support.s3 import new_bucket

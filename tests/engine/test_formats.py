@@ -7,13 +7,13 @@ from pathlib import Path
 import httpx
 import pytest
 
-from runpod_iac._engine.deploying import StackGoal
-from runpod_iac._engine.revisions import Revisions
-from runpod_iac._engine.saved_plan import SAVED_PLAN
-from runpod_iac._engine.session import Session, Settings
+from runpod_iac._deploy.deploy import StackGoal
+from runpod_iac._deploy.history.revisions import Revisions
+from runpod_iac._deploy.saved_plan import SAVED_PLAN
+from runpod_iac._deploy.session import Session, Settings
 from runpod_iac._state import hashes
-from runpod_iac._state.local import LocalStore
 from runpod_iac._state.state_file import STATE, encode_state, parse_state
+from runpod_iac._state.stores.local import LocalStore
 from tests.fixtures.record import REAL_COST, STATE_FOLDER
 from tests.support.world import problem, refuse
 

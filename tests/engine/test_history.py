@@ -2,7 +2,7 @@ import subprocess
 
 import pytest
 
-from runpod_iac._engine import provenance
+from runpod_iac._deploy.history import provenance
 from tests.engine.console import actions, imported
 from tests.engine.stacks import API, ids
 

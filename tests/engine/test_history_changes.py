@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from runpod_iac._engine import history
+from runpod_iac._deploy.history import recorder
 from runpod_iac._state.person import user_name
 from tests.cli.terminals import on_terminal, widest
 from tests.engine.stacks import API, EVERYTHING, SECRETS
@@ -126,7 +126,7 @@ def test_revisions_of_the_first_release(world):
 
 
 def test_the_oldest_revision_that_is_kept_still_says_what_it_touched(world):
-    world.patch.setattr(history, "KEPT", 1)
+    world.patch.setattr(recorder, "KEPT", 1)
     world.deploy(API)
     world.apply("--var", "tag=v2")
     shown = world.ok("history", 2).out

@@ -6,7 +6,7 @@ import tomllib
 import pytest
 
 from runpod_iac._errors import StateError
-from runpod_iac._state.local import LocalStore
+from runpod_iac._state.stores.local import LocalStore
 from tests.engine.console import actions, imported, text
 
 OWN = '# Ours, café.\n[stack]\nname   = "app"  # aligned'

@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from runpod_iac._engine import others
+from runpod_iac._deploy import neighbours
 from tests.engine.console import SSH_KEY
 from tests.engine.neighbours import API, OTHER, follow, in_places
 from tests.support.stacks import VOLUME
@@ -84,7 +84,7 @@ def test_only_a_state_that_mentions_the_object_is_parsed(team, world, monkeypatc
     for name in ("a", "b", "app"):
         team.deploy(name, OTHER)
     parsed = []
-    monkeypatch.setattr(others, "parse_state", lambda data, store: parsed.append(store.location))
+    monkeypatch.setattr(neighbours, "parse_state", lambda data, store: parsed.append(store.location))
     team.deploy("app", "")
     assert (len(world.all("template")), parsed) == (2, [])
 

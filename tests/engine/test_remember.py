@@ -5,8 +5,8 @@ import contextlib
 import pytest
 
 import runpod_iac
-from runpod_iac._engine import history
-from runpod_iac._state.local import LocalStore
+from runpod_iac._deploy.history import recorder
+from runpod_iac._state.stores.local import LocalStore
 from tests.support.world import API_KEY, refuse
 
 STACK = """
@@ -137,7 +137,7 @@ def test_it_outlives_a_destroy_and_an_import(world):
 
 
 def test_it_outlives_more_imports_than_the_history_keeps(world):
-    world.patch.setattr(history, "KEPT", 2)
+    world.patch.setattr(recorder, "KEPT", 2)
     world.deploy(STACK, "--var", "tag=v2")
     for name in ("a", "b"):
         made = world.console("POST", "/v2/templates", {"name": f"app-{name}", "image": "acme/other:1"})
@@ -287,6 +287,6 @@ def test_a_state_that_cannot_be_read_never_means_the_default(world):
 
 def test_offline_commands_do_not_ask_a_remote_store(world):
     world.write(REQUIRED.replace("[stack]", '[stack]\nstate = "s3://bucket/prefix"'))
-    world.patch.setattr("runpod_iac._engine.session.Session.store", lambda *arguments: pytest.fail("It was opened."))
+    world.patch.setattr("runpod_iac._deploy.session.Session.store", lambda *arguments: pytest.fail("It was opened."))
     world.ok("validate")
     world.ok("graph")

@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from runpod_iac._engine.session import Session
+from runpod_iac._deploy.session import Session
 from tests.support.git import on_disk  # noqa: F401
 
 PLATFORM = """

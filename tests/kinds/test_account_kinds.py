@@ -3,8 +3,8 @@
 import pytest
 
 from runpod_iac._kinds import KINDS
-from runpod_iac._kinds.base import Kind
-from runpod_iac._kinds.fields import NAME
+from runpod_iac._kinds.schema.fields import NAME
+from runpod_iac._kinds.schema.kind import Kind
 from tests.support.stacks import ENDPOINT, POD, fields
 from tests.support.world import refuse
 

@@ -6,8 +6,9 @@ import re
 import pytest
 import tomli_w
 
-from runpod_iac._kinds import KINDS, env, images
-from runpod_iac._kinds.values import BadValueError
+from runpod_iac._kinds import KINDS
+from runpod_iac._kinds.field_types import env, images
+from runpod_iac._kinds.field_types.scalars import BadValueError
 from tests.support.stacks import ENDPOINT, POD, notes
 from tests.support.world import refuse
 

@@ -8,8 +8,8 @@ import subprocess
 
 import pytest
 
-from runpod_iac._kinds import command_rules, commands
-from runpod_iac._kinds.words import (
+from runpod_iac._kinds.field_types import command_rules, commands
+from runpod_iac._kinds.field_types.words import (
     has_unclosed_quote,
     script_has_unclosed_quote,
     script_position,

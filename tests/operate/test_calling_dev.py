@@ -5,8 +5,8 @@ from contextlib import closing
 import pytest
 
 import runpod_iac
-from runpod_iac._engine.session import Session, Settings
-from runpod_iac._operate.dev_progress import Progress
+from runpod_iac._deploy.session import Session, Settings
+from runpod_iac._workloads.dev_progress import Progress
 
 CALL = ("invoke", "endpoint.api", "--input", '{"n": 1}')
 

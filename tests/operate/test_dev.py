@@ -3,8 +3,8 @@ import signal
 
 import pytest
 
-from runpod_iac._operate.dev import private_stage
-from runpod_iac._operate.file_watcher import FileWatcher
+from runpod_iac._commands.dev.file_watcher import FileWatcher
+from runpod_iac._commands.dev.loop import private_stage
 from tests.operate.helpers import ENDPOINT, LOGS, until
 from tests.support.world import refuse
 

@@ -5,8 +5,8 @@ from contextlib import closing
 
 import pytest
 
-from runpod_iac._engine.session import Session, Settings
-from runpod_iac._operate.dev_progress import Progress
+from runpod_iac._deploy.session import Session, Settings
+from runpod_iac._workloads.dev_progress import Progress
 from tests.operate.helpers import ENDPOINT, POD, task, until
 from tests.operate.test_dev import WATCHING, Answer, image, interrupt_once_watching
 

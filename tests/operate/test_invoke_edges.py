@@ -10,7 +10,7 @@ import threading
 import httpx
 import pytest
 
-from runpod_iac._operate import job as job_module
+from runpod_iac._commands.invoke import job
 from tests.operate.helpers import ENDPOINT
 from tests.support.world import API_KEY, problem, refuse
 
@@ -125,7 +125,7 @@ def test_a_stream_that_goes_on_after_its_job_is_given_up_on(world):
 
 def test_ctrl_c_does_not_wait_for_a_slow_cancel(world):
     world.deploy(ENDPOINT)
-    world.patch.setattr(job_module, "_CANCEL_WAIT", 0.05)
+    world.patch.setattr(job, "_CANCEL_WAIT", 0.05)
     arrived, ended = threading.Event(), threading.Event()
     world.on("GET", ".*/status/.*", lambda *_: signal.raise_signal(signal.SIGINT) or answer(status="IN_PROGRESS")(*_))
     world.on("GET", ".*/status/.*", lambda *_: ended.wait(0.01) or answer(status="IN_PROGRESS")(*_), times=None)

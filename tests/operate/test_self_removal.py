@@ -8,9 +8,9 @@ from contextlib import ExitStack
 import httpx
 import pytest
 
-from runpod_iac._kinds.commands import args_for
-from runpod_iac._kinds.container import env_of
-from runpod_iac._operate.wrapper import wrapped
+from runpod_iac._commands.run.wrapper import wrapped
+from runpod_iac._kinds.field_types.commands import args_for
+from runpod_iac._kinds.shared.container import env_of
 from tests.operate.containers import SPEED, Container, add_program, make_image
 from tests.operate.helpers import LOGS, event, task, until
 from tests.sandbox.driver import MINIMAL

@@ -30,7 +30,7 @@ def test_it_needs_no_secret_takes_no_lock_and_writes_nothing(world):
         ENDPOINT + 'env = { A = "${env.TOKEN}", B = "${var.b}" }\n[vars]\nb = { required = true }', "--var", "b=1"
     )
     world.env(TOKEN=None)
-    world.patch.setattr("runpod_iac._state.local.LocalStore.lock", None)
+    world.patch.setattr("runpod_iac._state.stores.local.LocalStore.lock", None)
     before = world.on_disk()
     assert not rows(world)["endpoint.api"]["drifted"]
     assert (world.writes, world.on_disk()) == ([], before)

@@ -2,7 +2,7 @@ from itertools import islice
 
 import pytest
 
-from runpod_iac._operate import status
+from runpod_iac._commands.status import status
 from tests.cli.terminals import on_terminal, widest
 
 ENDPOINT = '[endpoint.{}]\nimage = "acme/api:v1"\ngpu = "L4"\nworkers.max = 1\n'

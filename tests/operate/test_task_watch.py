@@ -5,7 +5,7 @@ import threading
 
 import pytest
 
-from runpod_iac._operate import task_watch
+from runpod_iac._commands.run import watch
 from tests.operate.helpers import LOGS, edited, event, stream, task, until
 from tests.operate.test_task import T, log_is, run
 from tests.support import process
@@ -89,7 +89,7 @@ def test_a_task_that_cannot_be_seen_at_all_is_left_to_remove_itself(world):
 
 @pytest.mark.slow
 def test_a_connection_that_has_gone_stale_does_not_lose_the_exit_code(world):
-    world.patch.setattr(task_watch, "_SECONDS_BEFORE_RENEWING", 0.2)
+    world.patch.setattr(watch, "_SECONDS_BEFORE_RENEWING", 0.2)
     world.write(task("sleep 5000"))
 
     def lines(count):

@@ -7,9 +7,9 @@ from pathlib import Path
 
 import pytest
 
-from runpod_iac._kinds.commands import args_for
-from runpod_iac._kinds.container import env_of
-from runpod_iac._operate.wrapper import CUT_SHORT, TIMED_OUT, report_in, wrapped
+from runpod_iac._commands.run.wrapper import CUT_SHORT, TIMED_OUT, report_in, wrapped
+from runpod_iac._kinds.field_types.commands import args_for
+from runpod_iac._kinds.shared.container import env_of
 from tests.operate.containers import Container, make_image
 from tests.operate.helpers import until
 from tests.support.world import ORIGIN

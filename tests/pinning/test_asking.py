@@ -16,7 +16,7 @@ from runpod_iac._api.registries.logins import Login, challenges
 from runpod_iac._api.registries.manifests import digest_of
 from runpod_iac._api.registries.repository import RegistryError, Repository
 from runpod_iac._clock import SkippingClock
-from runpod_iac._kinds.images import Reference
+from runpod_iac._kinds.field_types.images import Reference
 from runpod_iac._redaction import Redactor
 from tests.api.servers import tls_context
 from tests.pinning.mocks import AMD64, ARM64, BASIC, OCI, PASSWORD, TOKEN, USER, Registry

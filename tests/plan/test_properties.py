@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from runpod_iac._kinds import KINDS
-from runpod_iac._kinds.capabilities import Transient
+from runpod_iac._kinds.schema.capabilities import Transient
 from tests.support.stacks import rewriting
 from tests.support.world import COLLECTIONS, World
 

@@ -6,10 +6,10 @@ from random import Random
 
 import pytest
 
-from runpod_iac._engine.pulling.diffing import unified_diff
-from runpod_iac._engine.pulling.editing import Edit, Editor, parsed
-from runpod_iac._engine.pulling.files import edited
-from runpod_iac._engine.pulling.layout import LINE_END
+from runpod_iac._commands.pull.diffs import unified_diff
+from runpod_iac._commands.pull.editing import Edit, Editor, parsed
+from runpod_iac._commands.pull.files import edited
+from runpod_iac._commands.pull.layout import LINE_END
 from tests.pull.forms import Writer
 from tests.pull.helpers import change, text
 

@@ -5,7 +5,7 @@ import os
 
 import pytest
 
-from runpod_iac._cli import flow, terminal
+from runpod_iac._terminal import flow, terminal
 from tests.pull.helpers import API, change, pull, text
 
 

@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from runpod_iac._state.local import LocalStore
+from runpod_iac._state.stores.local import LocalStore
 from tests.pull.helpers import API, change, pull, text
 from tests.support.git import git, new_origin
 

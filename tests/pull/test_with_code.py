@@ -2,7 +2,7 @@
 
 import pytest
 
-from runpod_iac._kinds.code import is_carrier_key
+from runpod_iac._kinds.field_types.code import is_carrier_key
 from tests.pull.helpers import change, pull
 from tests.shipping.helpers import ENDPOINT, without_uv, write_code
 

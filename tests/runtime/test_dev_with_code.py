@@ -1,7 +1,7 @@
 """What `dev` does about code, with none of it run."""
 
-from runpod_iac._operate import dev
-from runpod_iac._operate.file_watcher import FileWatcher
+from runpod_iac._commands.dev import loop
+from runpod_iac._commands.dev.file_watcher import FileWatcher
 from tests.support.wheels import sdk_wheels, use_wheels
 
 
@@ -35,7 +35,7 @@ def test_old_workers_that_stay_are_scaled_away(world, monkeypatch):
         world.write("def run(): return 2", "main.py")
         return saves.pop()
 
-    monkeypatch.setattr(dev.Development, "_stream_until_saved", save)
+    monkeypatch.setattr(loop.Development, "_stream_until_saved", save)
     assert "workers with the old code" in world.ok("dev", "--yes", "--keep", "--stage", "dev-a").err
     workers = world.console("GET", f"/v2/serverless/{world.one('endpoint')['id']}/workers")["workers"]
     assert [worker["isStale"] for worker in workers] == [False]

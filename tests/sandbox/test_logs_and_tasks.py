@@ -3,9 +3,9 @@ import threading
 import httpx
 import pytest
 
-from runpod_iac._kinds.commands import args_for
-from runpod_iac._kinds.container import env_of
-from runpod_iac._operate.wrapper import wrapped
+from runpod_iac._commands.run.wrapper import wrapped
+from runpod_iac._kinds.field_types.commands import args_for
+from runpod_iac._kinds.shared.container import env_of
 from tests.operate.helpers import until
 from tests.sandbox.test_server import served
 

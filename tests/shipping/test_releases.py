@@ -8,7 +8,7 @@ import pytest
 
 import runpod_iac
 from runpod_iac._code import carrier
-from runpod_iac._engine import history
+from runpod_iac._deploy.history import recorder
 from tests.shipping.helpers import ENDPOINT, assert_no_carrier, kept, running, write_code
 from tests.support.world import refuse
 
@@ -222,7 +222,7 @@ def test_the_python_api_applies_the_code_that_it_planned(world):
 
 
 def test_bundles_go_with_the_last_revision_that_needs_them(world):
-    world.patch.setattr(history, "KEPT", 2)
+    world.patch.setattr(recorder, "KEPT", 2)
     world.write(ENDPOINT)
     for version in (1, 2, 3):
         write_code(world, version)

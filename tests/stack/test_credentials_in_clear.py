@@ -3,7 +3,7 @@
 import pytest
 
 import runpod_iac
-from runpod_iac._stack import credentials
+from runpod_iac._stack.expand import credentials
 
 TOKEN = "hf_" + "Zq8Kx3Vb7Nm2Lp9Rt4Wc6Yd1Fg5Hj0SaQe"
 STACK = '[vars]\nt = "none"\n[endpoint.api]\nimage = "a:1"\ngpu = "ADA_24"\nenv.T = "${var.t}"\n'

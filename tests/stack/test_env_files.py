@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from runpod_iac._errors import StackError
-from runpod_iac._stack.environment import combined
+from runpod_iac._stack.read.environment import combined
 from tests.stack.samples import ENDPOINT
 
 ABOVE = "HOST=db\nEMPTY=\n"

@@ -3,9 +3,9 @@
 import pytest
 from attrs import evolve
 
-from runpod_iac._stack.environment import combined
 from runpod_iac._stack.first_release import as_first_release
 from runpod_iac._stack.loader import load
+from runpod_iac._stack.read.environment import combined
 from tests.stack.samples import ENDPOINT, POD, TEMPLATE
 from tests.stack.test_flattening import flat_of, inputs_for, round_trip
 

@@ -11,7 +11,8 @@ from hypothesis import strategies as st
 
 from runpod_iac._address import Address
 from runpod_iac._errors import StackError
-from runpod_iac._stack.flattening import (
+from runpod_iac._stack.loader import NAMES_ONLY, Inputs, load
+from runpod_iac._stack.stored.flat import (
     FlatResource,
     flatten,
     flatten_outputs,
@@ -21,8 +22,7 @@ from runpod_iac._stack.flattening import (
     renamed_outputs,
     same_meaning,
 )
-from runpod_iac._stack.loader import NAMES_ONLY, Inputs, load
-from runpod_iac._stack.snapshot import plain
+from runpod_iac._stack.stored.snapshot import plain
 from tests.stack.samples import ENDPOINT, POD, SERVICE, TEMPLATE
 from tests.stack.test_fuzz import VALID
 from tests.stack.test_saved_forms import SPELLINGS

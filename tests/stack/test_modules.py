@@ -4,7 +4,7 @@ import shutil
 import pytest
 from jsonschema import Draft7Validator
 
-from runpod_iac._stack.files import parse_toml
+from runpod_iac._stack.read.files import parse_toml
 
 SERVICE = """
 [vars]

@@ -7,7 +7,7 @@ import pytest
 
 from runpod_iac._errors import StackError
 from runpod_iac._stack import limits
-from runpod_iac._stack.files import environment, read_text
+from runpod_iac._stack.read.files import environment, read_text
 from tests.stack.samples import ENDPOINT, POD
 
 pytestmark = pytest.mark.skipif(os.name == "nt", reason="Windows has no such files")

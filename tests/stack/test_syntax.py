@@ -5,9 +5,19 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from runpod_iac._address import Address
+from runpod_iac._stack.expand.syntax import (
+    Builtin,
+    EnvRef,
+    FileRef,
+    Invalid,
+    ShellVariable,
+    Variable,
+    escape,
+    joined,
+    parse,
+)
 from runpod_iac._stack.loader import NAMES_ONLY, load
 from runpod_iac._stack.model import Ref
-from runpod_iac._stack.syntax import Builtin, EnvRef, FileRef, Invalid, ShellVariable, Variable, escape, joined, parse
 from tests.stack.samples import ENDPOINT, POD, TEMPLATE
 from tests.stack.test_flattening import inputs_for
 

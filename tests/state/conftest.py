@@ -12,8 +12,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from runpod_iac._state import bucket
-from runpod_iac._state.s3 import S3Store
+from runpod_iac._state.stores.s3 import bucket
+from runpod_iac._state.stores.s3.store import S3Store
 from tests.support.git import hosted, on_disk, origin  # noqa: F401
 from tests.support.s3 import environ_for, s3, s3_server  # noqa: F401
 

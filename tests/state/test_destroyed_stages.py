@@ -7,10 +7,10 @@ import httpx
 import pytest
 
 from runpod_iac._state import hashes
-from runpod_iac._state.bucket import Bucket
-from runpod_iac._state.git import tidying
-from runpod_iac._state.git.layout import DESTROYED, destroyed_ref
-from runpod_iac._state.s3 import S3Store
+from runpod_iac._state.stores.git import tidying
+from runpod_iac._state.stores.git.layout import DESTROYED, destroyed_ref
+from runpod_iac._state.stores.s3.bucket import Bucket
+from runpod_iac._state.stores.s3.store import S3Store
 from tests.cost.helpers import owners, report, wait
 from tests.shipping.helpers import ENDPOINT, running, without_uv, write_code
 from tests.support.git import RELEASED, STATE_REF, git

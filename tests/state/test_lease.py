@@ -7,7 +7,7 @@ import pytest
 
 from runpod_iac._clock import SkippingClock
 from runpod_iac._errors import LockedError, LockLostError, StateError
-from runpod_iac._state.s3 import S3Store
+from runpod_iac._state.stores.s3.store import S3Store
 from tests.state.waiting import eventually, raises
 from tests.support.s3 import environ_for, free_port
 

@@ -7,7 +7,7 @@ import shutil
 import pytest
 
 from runpod_iac._errors import StateError
-from runpod_iac._state.s3 import S3Store
+from runpod_iac._state.stores.s3.store import S3Store
 from tests.apply.stacks import APPLY, TEMPLATES, endpoint, template
 from tests.support.git import git
 from tests.support.s3 import new_bucket

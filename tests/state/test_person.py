@@ -2,7 +2,7 @@
 
 import pytest
 
-from runpod_iac._engine.session import Session, Settings
+from runpod_iac._deploy.session import Session, Settings
 from runpod_iac._state.person import user_name
 from tests.apply.stacks import APPLY, template
 from tests.support.git import git

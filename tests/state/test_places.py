@@ -6,7 +6,7 @@ import shutil
 import pytest
 
 from runpod_iac._errors import RpctlError
-from runpod_iac._state.places import open_store, open_to_read
+from runpod_iac._state.stores.places import open_store, open_to_read
 from tests.support.git import basic, git, new_origin
 from tests.support.s3 import new_bucket
 

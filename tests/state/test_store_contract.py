@@ -8,8 +8,8 @@ from contextlib import suppress
 import pytest
 
 from runpod_iac._errors import LockedError, LockLostError
-from runpod_iac._state.local import LocalStore
-from runpod_iac._state.s3 import S3Store
+from runpod_iac._state.stores.local import LocalStore
+from runpod_iac._state.stores.s3.store import S3Store
 from tests.support.git import new_origin
 from tests.support.lease_clock import LeaseClock
 from tests.support.s3 import new_bucket

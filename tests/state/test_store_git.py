@@ -9,9 +9,9 @@ import threading
 import pytest
 
 from runpod_iac._errors import StateError
-from runpod_iac._state.git import program
-from runpod_iac._state.git.layout import ref_name
-from runpod_iac._state.git.remote import Remote
+from runpod_iac._state.stores.git import program
+from runpod_iac._state.stores.git.layout import ref_name
+from runpod_iac._state.stores.git.remote import Remote
 from tests.support.git import STATE_REF, basic, git
 
 TOKEN = "ghs_MARKERtoken0123"

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from runpod_iac._errors import LockedError, LockLostError, StateError
-from runpod_iac._state.local import LocalStore, write_atomically
+from runpod_iac._state.stores.local import LocalStore, write_atomically
 
 
 @pytest.fixture

@@ -4,8 +4,8 @@ import traceback
 import pytest
 
 from runpod_iac._errors import LockLostError, StateError
-from runpod_iac._state.s3 import S3Store
-from runpod_iac._state.s3_settings import read_settings, split_url
+from runpod_iac._state.stores.s3.settings import read_settings, split_url
+from runpod_iac._state.stores.s3.store import S3Store
 from tests.support.s3 import ACCESS_KEY, SECRET_KEY, environ_for, free_port
 
 KEYS = {"AWS_ACCESS_KEY_ID": ACCESS_KEY, "AWS_SECRET_ACCESS_KEY": SECRET_KEY}

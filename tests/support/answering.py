@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 import pytest
 
-from runpod_iac._cli import terminal
+from runpod_iac._terminal import terminal
 
 
 class _Keyboard:

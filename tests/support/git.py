@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 
-from runpod_iac._state.git import remote, store
+from runpod_iac._state.stores.git import remote, store
 from tests.support.lease_clock import LeaseClock
 
 STATE_REF = "refs/rpctl/chat/prod/state"

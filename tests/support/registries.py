@@ -10,7 +10,7 @@ import httpx
 
 from runpod_iac._api.client import Api
 from runpod_iac._api.registries.repository import is_loopback
-from runpod_iac._engine.pinning import asking
+from runpod_iac._deploy.pins import registries
 
 INDEX = json.dumps({"schemaVersion": 2, "manifests": [{"platform": {"os": "linux", "architecture": "amd64"}}]}).encode()
 DIGEST = "sha256:" + hashlib.sha256(INDEX).hexdigest()
@@ -25,4 +25,4 @@ class _StaysHere(Api):
 
 
 def install():
-    asking.Api = _StaysHere
+    registries.Api = _StaysHere

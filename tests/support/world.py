@@ -20,7 +20,7 @@ from runpod_iac._address import Address
 from runpod_iac._cli import app
 from runpod_iac._cli.app import build, run
 from runpod_iac._clock import SkippingClock
-from runpod_iac._engine import session
+from runpod_iac._deploy import session
 from runpod_iac._sandbox import Sandbox, Settings
 from runpod_iac._state import hashes
 from tests.support.openapi import Checked

@@ -5,13 +5,12 @@ from __future__ import annotations
 from runpod_iac._address import Address
 from runpod_iac._api.client import Api
 from runpod_iac._apply.deployment import Deployment
-from runpod_iac._apply.failures import explain
-from runpod_iac._apply.leftovers import as_it_stands
+from runpod_iac._apply.leftovers import as_it_stands, explain
 from runpod_iac._apply.transaction import Step
 from runpod_iac._apply.updating import MovedError
 from runpod_iac._apply.writes import Action, News, Write, WriteStatus
 from runpod_iac._events import Event
-from runpod_iac._kinds.base import Live
+from runpod_iac._kinds.schema.kind import Live
 from runpod_iac._stack.model import covers
 
 

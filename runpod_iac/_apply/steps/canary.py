@@ -13,12 +13,12 @@ from runpod_iac._apply.transaction import Step
 from runpod_iac._apply.writes import LAG, News, WriteStatus
 from runpod_iac._errors import LockLostError, RpctlError, StoppedError
 from runpod_iac._events import Event
-from runpod_iac._kinds.base import Live, not_understood
-from runpod_iac._kinds.canary_names import canary_name
-from runpod_iac._kinds.capabilities import HasCanary, HasLogs, checks_of
-from runpod_iac._kinds.fields import NAME
-from runpod_iac._kinds.values import Values
-from runpod_iac._plan.gate import Candidate, Permit
+from runpod_iac._kinds.field_types.names import canary_name
+from runpod_iac._kinds.field_types.values import Values
+from runpod_iac._kinds.schema.capabilities import HasCanary, HasLogs, checks_of
+from runpod_iac._kinds.schema.fields import NAME
+from runpod_iac._kinds.schema.kind import Live, not_understood
+from runpod_iac._plan.deletes.gate import Candidate, Permit
 from runpod_iac._plan.model import Planned
 from runpod_iac._plan.operations import Create
 from runpod_iac._state.document import Intent, Record

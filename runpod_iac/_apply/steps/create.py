@@ -13,10 +13,11 @@ from runpod_iac._apply.steps.base import ApplyStep
 from runpod_iac._apply.updating import MovedError
 from runpod_iac._apply.writes import LAG, News, Write
 from runpod_iac._errors import RpctlError
-from runpod_iac._kinds.base import Live
-from runpod_iac._kinds.capabilities import Copied, Storage
-from runpod_iac._kinds.values import Values
-from runpod_iac._plan import gate, records
+from runpod_iac._kinds.field_types.values import Values
+from runpod_iac._kinds.schema.capabilities import Copied, Storage
+from runpod_iac._kinds.schema.kind import Live
+from runpod_iac._plan import records
+from runpod_iac._plan.deletes import gate
 from runpod_iac._plan.model import Planned
 from runpod_iac._plan.operations import Create
 from runpod_iac._state.document import Intent

@@ -11,7 +11,7 @@ from runpod_iac._apply.steps.base import ApplyStep
 from runpod_iac._apply.steps.verify import VerifyStep
 from runpod_iac._errors import RpctlError
 from runpod_iac._plan.model import Planned
-from runpod_iac._plan.rotations import replaced_tokens, tokens_held
+from runpod_iac._plan.secrets.rotations import replaced_tokens, tokens_held
 from runpod_iac._state.document import Intent, Record
 
 

@@ -11,7 +11,7 @@ from runpod_iac._apply.journal import Journal
 from runpod_iac._apply.lost_creates import create_intent
 from runpod_iac._apply.transaction import Step, Transaction
 from runpod_iac._errors import RpctlError
-from runpod_iac._kinds.base import Live
+from runpod_iac._kinds.schema.kind import Live
 from runpod_iac._plan.context import Context
 from runpod_iac._plan.model import Planned
 from runpod_iac._state.document import Entry, Intent

@@ -15,12 +15,12 @@ from runpod_iac._apply.steps.base import ApplyStep
 from runpod_iac._apply.updating import MovedError, Updater
 from runpod_iac._apply.writes import News, Write
 from runpod_iac._errors import RpctlError
-from runpod_iac._kinds.base import Effect, Live
-from runpod_iac._kinds.capabilities import UpdateRules, UsesQuota, effects_of, is_reversible
-from runpod_iac._kinds.fields import NAME
-from runpod_iac._kinds.names import with_fresh_suffix
-from runpod_iac._kinds.starting import Starts, is_broken
-from runpod_iac._kinds.values import Values
+from runpod_iac._kinds.field_types.names import with_fresh_suffix
+from runpod_iac._kinds.field_types.values import Values
+from runpod_iac._kinds.health.starting import Starts, is_broken
+from runpod_iac._kinds.schema.capabilities import UpdateRules, UsesQuota, effects_of, is_reversible
+from runpod_iac._kinds.schema.fields import NAME
+from runpod_iac._kinds.schema.kind import Effect, Live
 from runpod_iac._plan import records
 from runpod_iac._plan.model import Planned
 from runpod_iac._plan.operations import Cause, Delete, Update

@@ -10,11 +10,11 @@ from collections.abc import Callable, Mapping
 from runpod_iac._address import Address
 from runpod_iac._api.errors import ApiError, UnclearError
 from runpod_iac._api.volume_files import VolumeFile, VolumeFiles
-from runpod_iac._apply.failures import explain
 from runpod_iac._apply.journal import Journal
+from runpod_iac._apply.leftovers import explain
 from runpod_iac._apply.transaction import Step, Transaction
 from runpod_iac._events import Event
-from runpod_iac._kinds.base import Live
+from runpod_iac._kinds.schema.kind import Live
 from runpod_iac._plan.code import volume_file
 from runpod_iac._plan.operations import Upload
 from runpod_iac._polling import Poller

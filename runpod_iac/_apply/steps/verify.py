@@ -9,10 +9,10 @@ from runpod_iac._apply.deployment import Deployment
 from runpod_iac._apply.steps.update import SettingStep
 from runpod_iac._errors import LockLostError, RpctlError, StoppedError
 from runpod_iac._events import Event
-from runpod_iac._kinds.base import Live
-from runpod_iac._kinds.capabilities import Checked, HasLogs, checks_of
-from runpod_iac._kinds.starting import Starts
-from runpod_iac._kinds.values import Values
+from runpod_iac._kinds.field_types.values import Values
+from runpod_iac._kinds.health.starting import Starts
+from runpod_iac._kinds.schema.capabilities import Checked, HasLogs, checks_of
+from runpod_iac._kinds.schema.kind import Live
 from runpod_iac._plan import records
 from runpod_iac._plan.model import Planned
 

@@ -1,1 +1,0 @@
-"""One module per group of commands. Each imports the rest of rpctl only when it runs."""

@@ -1,1 +1,0 @@
-"""How plans, events and outcomes read."""

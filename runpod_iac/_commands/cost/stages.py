@@ -1,0 +1,149 @@
+"""Every state that can be found from here: each stage of this stack, and of its neighbours."""
+
+from __future__ import annotations
+
+import contextvars
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from functools import cached_property, partial
+from pathlib import Path
+
+from attrs import define, evolve, field
+
+from runpod_iac import _advice as advice
+from runpod_iac._deploy.guards.other_files import file_of, is_same_file
+from runpod_iac._deploy.neighbours import OtherState, VisibleStates
+from runpod_iac._deploy.session import Session, sandbox_folder
+from runpod_iac._deploy.undeclared import load_undeclared
+from runpod_iac._errors import RpctlError, StackError
+from runpod_iac._redaction import masker
+from runpod_iac._stack.loader import NAMES_ONLY, load
+from runpod_iac._stack.model import DEFAULT_STAGE, Stack
+from runpod_iac._state.document import State
+from runpod_iac._state.stores.local import FOLDER, LocalStore
+from runpod_iac._state.stores.places import LOCAL
+from runpod_iac._state.stores.store import Store
+
+_ANY_STAGE = evolve(NAMES_ONLY, stage=False)
+
+
+@define(eq=False, slots=False)
+class Stage:
+    """One stage's state, and what a command needs in order to reach it."""
+
+    session: Session = field(repr=False)
+    name: str
+    state: State = field(repr=False)
+    store: Store
+    place: str | None
+    """None for a stack that is known only through `[remote]`."""
+    file: Path | None
+    """Its stack file. None for a stack of another folder."""
+
+    @cached_property
+    def stack(self) -> Stack | None:
+        """None if its file is elsewhere, or does not load."""
+        with suppress(RpctlError):
+            return _load(self.session, self.file, self.name) if self.file else None
+        return None
+
+    def command(self, name: str, *arguments: str) -> str:
+        """The command line that acts on this stage, whichever one the options in force name."""
+        session, stack = self.session, self.stack
+        settings = session.settings
+        is_implied = self.name == DEFAULT_STAGE and not (
+            session.environ.get("RPCTL_STAGE") or (stack and stack.requires_stage)
+        )
+        # The stage comes first, so that a command that is copied only in part cannot act on another.
+        arguments = arguments if is_implied else ("--stage", self.name, *arguments)
+        settings = evolve(settings, stage=None)
+        if self.file != session.path:
+            settings = evolve(settings, file=self.file, vars={})
+        if stack and session.state_place(stack) != self.place and not settings.sandbox:
+            settings = evolve(settings, state=self.place)
+        context = contextvars.copy_context()
+        context.run(advice.set_options, settings.as_options(None))
+        return context.run(advice.command, name, *arguments)
+
+
+def _load(session: Session, file: Path, stage: str) -> Stack:
+    inputs = session.inputs(NAMES_ONLY)
+    inputs = evolve(inputs, path=file, stage=stage, vars=inputs.vars if file == session.path else {})
+    try:
+        stack = load(inputs)
+    except StackError:
+        if not (undeclared := load_undeclared(inputs)):
+            raise
+        stack = undeclared
+    masker.current().learn(stack.redact.secrets)
+    return stack
+
+
+class Stages:
+    """Reads the states once, with no lock. The stack's own store must answer; any other trouble is in `unread`."""
+
+    def __init__(self, session: Session) -> None:
+        self.session = session
+        has_file = bool(session.settings.file or session.settings.state) or os.path.lexists(session.path)
+        self.stack = session.load(_ANY_STAGE) if has_file else None
+        if self.stack:
+            session.store(self.stack).read()
+        variants = self._variants()
+        remotes = {remote: partial(session.remote_store, each, remote) for each in variants for remote in each.remotes}
+        visible = VisibleStates(partial(self._places, variants), remotes.items(), destroyed=True)
+        states = list(visible.stages)
+        lacks_own = bool(visible.unread)
+        states += visible.neighbours
+        self.found = [self._stage(each, each.state) for each in states if each.state]
+        # A bucket may hold other JSON beside the states.
+        damaged = [each for each in states if not each.state and (self._file_of(each) or b'"serial"' in each.data)]
+        self.unread = [*visible.unread, *(each.problem for each in damaged)]
+        """Why some state could not be read. What it holds has an unknown owner."""
+        self.lacks_a_known_state = lacks_own or bool(damaged)
+        """A state that is known to exist is among them, so what seems to have no owner is probably in it."""
+        entries = [entry for stage in self.found for entry in stage.state.mentioned()]
+        names = [name for stage in self.found for name in (stage.name, stage.state.stack)]
+        masker.current().learn(names=[*names, *(name for each in entries for name in (each.address, each.record.id))])
+
+    def _variants(self) -> list[Stack]:
+        """The stack as each stage has it, since a stage can name a place and remotes of its own."""
+        if not self.stack:
+            return []
+        variants = [self.stack]
+        for name in [DEFAULT_STAGE, *self.stack.stages]:
+            with suppress(RpctlError):
+                variants.append(_load(self.session, self.session.path, name))
+        return variants
+
+    def _places(self, variants: list[Stack]) -> Iterator[tuple[str, Store]]:
+        session, path = self.session, self.session.path
+        if self.stack and not session.settings.sandbox:
+            places = {session.state_place(self.stack): self.stack}
+            for each in variants:
+                for place in [each.state or LOCAL, *each.state_places]:
+                    places.setdefault(place, each)
+            for place, stack in places.items():
+                with suppress(RpctlError):
+                    yield from [(place, session.store(stack, place))] if place != LOCAL else []
+        folder = sandbox_folder(path) if session.settings.sandbox else path.parent / FOLDER
+        yield LOCAL, LocalStore(folder, path.stem, DEFAULT_STAGE)
+
+    def _stage(self, other: OtherState, state: State) -> Stage:
+        return Stage(self.session, other.stage, state, other.store, other.place, self._file_of(other))
+
+    def _file_of(self, other: OtherState) -> Path | None:
+        path = self.session.path
+        if other.place == LOCAL:
+            file = path.with_name(f"{other.store.stack}.toml") if other.is_neighbour else path
+            return file if file.is_file() else None
+        if other.is_neighbour:
+            return None
+        # A copy of a stack file finds the original's state by its name, and may not destroy what is in it.
+        writer = file_of(other.state, path) if other.state and not other.state.is_empty else None
+        return None if writer and not is_same_file(writer, path) else path
+
+    def stacks(self) -> Iterable[Stack]:
+        """What the stack files say, for each stage that has something on Runpod."""
+        loaded = (stage.stack for stage in self.found if not stage.state.is_empty)
+        return [stack for stack in (self.stack, *loaded) if stack]

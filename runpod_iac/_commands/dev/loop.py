@@ -1,0 +1,302 @@
+"""Live development: a private stage that follows the files for as long as the command runs."""
+
+from __future__ import annotations
+
+import hashlib
+import re
+import signal
+import socket
+import threading
+import time
+from collections.abc import Callable, Iterable
+from contextlib import ExitStack, closing, suppress
+from functools import partial
+from typing import Protocol, Self
+
+from attrs import evolve
+
+from runpod_iac import _advice as advice
+from runpod_iac._address import Address
+from runpod_iac._api.client import Api
+from runpod_iac._commands.dev.file_watcher import FileWatcher
+from runpod_iac._commands.dev.old_workers import retire_old_workers
+from runpod_iac._deploy.code import attach
+from runpod_iac._deploy.deploy import Applied, Goal, StackGoal
+from runpod_iac._deploy.session import Session, Settings
+from runpod_iac._deploy.signals import STOPPING, catchable, interrupt, stopping_on_signals
+from runpod_iac._errors import Abandoned, RpctlError
+from runpod_iac._events import Listener, Outcome
+from runpod_iac._kinds import kind_of
+from runpod_iac._kinds.health.fleet import HasWorkers
+from runpod_iac._kinds.schema.capabilities import HasLogs
+from runpod_iac._plan.context import Options
+from runpod_iac._plan.notes import listed
+from runpod_iac._stack.loader import NAMES_ONLY
+from runpod_iac._stack.model import Stack
+from runpod_iac._stack.read.files import display
+from runpod_iac._state.document import State
+from runpod_iac._state.person import user_name
+from runpod_iac._workloads.dev_progress import PREFIX, Progress
+from runpod_iac._workloads.logs import Follower, Logged, Workload
+
+_LONGEST_USER = 32
+_BACKFILL = 20
+_SECONDS_BETWEEN_LOOKS = 0.05
+_MOST_TIME_LOOKING = 0.1
+"""The share of its time that `dev` spends on looking at files, however many there are."""
+_MOST_NAMED = 5
+_LEAST_LOCK_WAIT = 30.0
+_NOT_DESTROYED = 5
+
+
+class Console(Protocol):
+    """What `dev` shows and asks."""
+
+    listener: Listener
+
+    @property
+    def is_confirmed(self) -> bool:
+        """Whether an apply has begun, which the user has agreed to."""
+
+    @property
+    def is_closed(self) -> bool: ...
+
+    def deploy(self, session: Session, goal: Goal, on_planned: Callable[[], None]) -> Applied: ...
+
+    def show_logs(self, lines: Iterable[Logged]) -> None: ...
+
+    def show_error(self, error: RpctlError) -> None: ...
+
+    def show_left_running(self, what: str) -> None: ...
+
+
+def private_stage(user: str) -> str:
+    plain = re.sub(r"[^a-z0-9_]+", "-", user.lower()).strip("-")
+    if not user.isascii() or not plain or len(plain) > _LONGEST_USER:
+        # What was dropped may be all that tells two people apart.
+        digest = hashlib.sha256(user.encode(errors="replace")).hexdigest()[:6]
+        plain = f"{plain[:_LONGEST_USER]}-{digest}".strip("-")
+    return PREFIX + plain
+
+
+class Development:
+    """One run of `dev`. However it ends, what it created is destroyed, or the user is told that it still runs."""
+
+    def __init__(self, settings: Settings, console: Console) -> None:
+        if settings.stage and not settings.stage.startswith(PREFIX):
+            raise RpctlError(
+                f"`dev` applies without asking and destroys on exit, so it will not use the stage {settings.stage}.",
+                f"Leave out --stage, or name one that starts with {PREFIX}",
+            )
+        self._settings = evolve(
+            settings, stage=settings.stage or private_stage(user_name()), real_time=True, follows_file=True
+        )
+        self._console = console
+        self._session = Session(self._settings, console.listener)
+        """That of the last stack that could be planned. With it the stage is destroyed if the files are broken."""
+        self._stack: Stack | None = None
+        self._watcher = FileWatcher(self._session.path, settings.env_files)
+        self._workloads: list[Workload] = []
+        self._secrets: set[str] = set()
+        self._foreign: dict[Address, str] = {}
+        """The ids of what was in the stage before, and was not created by a `dev` in this folder."""
+        self._host = Session(self._settings, console.listener)
+        """It lasts as long as the command, so that the sandbox's workers do."""
+        self._progress = Progress(self._host, str(self._settings.stage))
+
+    def run(self, *, keep: bool) -> int:
+        with Interrupts() as interrupts, self._host, closing(self._progress):
+            try:
+                self._apply()
+                self._settings = evolve(self._settings, lock_timeout=max(self._settings.lock_timeout, _LEAST_LOCK_WAIT))
+                self._follow(interrupts)
+            except BaseException as error:
+                if not self._console.is_confirmed:
+                    raise
+                if not isinstance(error, KeyboardInterrupt):
+                    self._leave(keep)
+                    raise
+            if interrupts.insist and not keep:
+                self._console.show_left_running(str(self._settings.stage))
+                return _NOT_DESTROYED
+            return self._leave(keep)
+
+    def _apply(self) -> None:
+        is_live = False
+        try:
+            is_live = self._deploy_files()
+        finally:
+            self._progress.note_save(is_live=is_live)
+
+    def _deploy_files(self) -> bool:
+        """Whether what runs is now what the files say."""
+        self._watcher.mark()
+        # A new session reads the env files again.
+        with Session(self._settings, self._console.listener) as session:
+            session.on_read = self._watcher.add
+            stack = session.load()
+            if not self._stack:
+                self._progress.begin()
+                self._note_foreign(session, stack)
+            self._watcher.follow_code(partial(attach.watched, session, stack))
+            if with_code := attach.with_code(stack.resources.values()):
+                self._host.host_sandbox_code()
+            self._secrets.update(stack.secrets.values())
+            if self._stack and session.store(stack).location != self._session.store(self._stack).location:
+                remedy = "Undo the edit, or end `dev` and start it again."
+                raise RpctlError("This edit moves the state, which would strand what is running.", remedy)
+
+            def remember() -> None:
+                self._session, self._stack = session, stack
+
+            # It follows the files, also when they change because another branch was checked out.
+            applied = self._console.deploy(session, StackGoal(stack, Options(allow_older=True)), remember)
+            records = applied.state.resources
+            foreign = self._foreign_in(applied.state)
+            self._progress.note_created(record.id for at, record in records.items() if at not in foreign)
+            self._workloads = [
+                Workload(address, record.id)
+                for address, record in records.items()
+                if isinstance(kind_of(address), HasLogs)
+            ]
+            # Scaling to zero is an outage, which is acceptable only for an endpoint that is this user's own.
+            for resource in (each for each in with_code if each.address not in foreign):
+                if isinstance(resource.kind, HasWorkers) and (record := records.get(resource.address)):
+                    self._retire_old_workers(session, stack, resource.address, record.id)
+            return applied.outcome.status not in ("rolled-back", "incomplete")
+
+    def _note_foreign(self, session: Session, stack: Stack) -> None:
+        """The stage may have been deployed by `apply`, or be that of a `dev` in another clone."""
+        created, records = self._progress.created(), session.ledger(stack).state.resources
+        self._foreign = {address: record.id for address, record in records.items() if record.id not in created}
+        if self._foreign:
+            session.say(
+                f"The stage {stack.stage} already has {listed(sorted(self._foreign))}, which no `dev` in this folder "
+                "created. Saves are applied to it, but it is not destroyed on exit."
+            )
+
+    def _foreign_in(self, state: State) -> tuple[Address, ...]:
+        """A save may have moved it to another address, or replaced it with another object."""
+        ids = set(self._foreign.values())
+        return tuple(at for at, record in state.resources.items() if at in self._foreign or record.id in ids)
+
+    def _retire_old_workers(self, session: Session, stack: Stack, address: Address, endpoint_id: str) -> None:
+        try:
+            retire_old_workers(session, stack, session.api(stack), address, endpoint_id)
+        except RpctlError as error:
+            self._console.show_error(error)
+
+    def _follow(self, interrupts: Interrupts) -> None:
+        with ExitStack() as opened:
+            session = opened.enter_context(Session(self._settings, self._console.listener))
+            api = session.api(self._stack)
+            follower = opened.enter_context(Follower(api, self._workloads, _BACKFILL))
+            for resource in attach.with_code(self._stack.resources.values() if self._stack else ()):
+                if isinstance(resource.kind, HasWorkers):
+                    session.say(f"To call it from another terminal: {advice.command('invoke', resource.address)}")
+                    break
+            while not interrupts.came:
+                session.say(f"Watching {display(session.path)} and what it reads. Ctrl-C ends the session.")
+                if not (saved := self._stream_until_saved(api, follower)):
+                    return
+                more = f" and {len(saved) - _MOST_NAMED} more" if len(saved) > _MOST_NAMED else ""
+                session.say(f"{', '.join(saved[:_MOST_NAMED])}{more} changed.")
+                try:
+                    self._apply()
+                except RpctlError as error:
+                    self._console.show_error(error)
+                    session.say("What is running was left as it is.")
+                api.redact = api.redact.knowing(self._secrets)
+                follower.follow(self._workloads)
+
+    def _stream_until_saved(self, api: Api, follower: Follower) -> list[str]:
+        has_logs, next_look = True, time.monotonic()
+        while not self._console.is_closed:
+            try:
+                if has_logs:
+                    self._console.show_logs(follower.poll(_SECONDS_BETWEEN_LOOKS))
+                else:
+                    api.sleep(_SECONDS_BETWEEN_LOOKS)
+            except RpctlError as error:
+                self._console.show_error(error)
+                api.say("Logs are off until the next save.")
+                has_logs = False
+            if time.monotonic() >= next_look:
+                began, moment, spent = time.monotonic(), time.time_ns(), time.thread_time()
+                if changed := self._watcher.changed():
+                    return list(dict.fromkeys(map(display, changed)))
+                if self._watcher.is_unchanged:
+                    self._progress.caught_up(moment)
+                next_look = began + max(_SECONDS_BETWEEN_LOOKS, (time.thread_time() - spent) / _MOST_TIME_LOOKING)
+        return []
+
+    def _leave(self, keep: bool) -> int:
+        self._progress.close()
+        exit_code = 0 if keep else _NOT_DESTROYED
+        if not keep:
+            with suppress(Abandoned), stopping_on_signals(threading.Event()):
+                try:
+                    return self._destroy().exit_code
+                except RpctlError as error:
+                    self._console.show_error(error)
+        self._console.show_left_running(str(self._settings.stage))
+        return exit_code
+
+    def _destroy(self) -> Outcome:
+        assert self._stack
+        # The env files may be broken by now, and the sandbox need no longer wait in real time.
+        session = Session(evolve(self._settings, env_files=()), self._console.listener)
+        session.settings, session.environ = evolve(self._settings, real_time=False), self._session.environ
+        with session:
+            stack = _as_saved_last(session, self._stack)
+            state = session.ledger(stack).state
+            # A task was started by `run`, which removes its pod when the command ends.
+            foreign = (*self._foreign_in(state), *(entry.address for entry in state.tasks))
+            session.say(f"Destroying {'what `dev` created in ' if foreign else ''}the stage {stack.stage}.")
+            goal = StackGoal(stack, Options(destroy=True, excludes=foreign, allow_older=True))
+            outcome = self._console.deploy(session, goal, lambda: None).outcome
+            if foreign:
+                self._console.show_left_running(f"What `dev` did not create in {stack.stage}")
+            return outcome
+
+
+def _as_saved_last(session: Session, planned: Stack) -> Stack:
+    """The file has its say at the delete gate, also if its last edit was never applied."""
+    with suppress(RpctlError):
+        today = session.load(NAMES_ONLY)
+        if (today.name, session.store(today).location) == (planned.name, session.store(planned).location):
+            return today
+    return planned
+
+
+class Interrupts:
+    """Counts the signals that come inside `with`, whichever handler deals with them."""
+
+    def __enter__(self) -> Self:
+        self._undo = ExitStack()
+        self._numbers: list[int] = []
+        self._reader, writer = map(self._undo.enter_context, socket.socketpair())
+        self._reader.setblocking(False)
+        writer.setblocking(False)
+        if numbers := catchable():
+            self._undo.callback(signal.set_wakeup_fd, signal.set_wakeup_fd(writer.fileno()))
+        for number in numbers:
+            self._undo.callback(signal.signal, number, signal.signal(number, interrupt))
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._undo.close()
+
+    def _received(self) -> list[int]:
+        with suppress(BlockingIOError):
+            self._numbers += [number for number in self._reader.recv(4096) if number in STOPPING]
+        return self._numbers
+
+    @property
+    def came(self) -> bool:
+        return bool(self._received())
+
+    @property
+    def insist(self) -> bool:
+        """A second Ctrl-C means stop at once."""
+        return self._received().count(signal.SIGINT) > 1

@@ -1,0 +1,48 @@
+"""The arguments of `rpctl lock`."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Option
+
+from runpod_iac._terminal import terminal
+
+if TYPE_CHECKING:
+    from runpod_iac._deploy.session import Settings
+
+
+_MOST_MOVES_SHOWN = 30
+
+
+def lock(
+    settings: Settings,
+    upgrade: Annotated[bool, Option("--upgrade", help="Take the newest versions that the requirements allow.")] = False,
+) -> None:
+    """Pin the requirements of the stack's code in its lock file.
+
+    A plan does this too when requirements change. Without --stage, every declared stage is locked.
+
+    Example: rpctl lock --upgrade
+    """
+    from runpod_iac._commands.lock import update
+    from runpod_iac._deploy.session import Session
+    from runpod_iac._stack.read.files import display
+
+    locked = update.lock(Session(settings), upgrade=upgrade)
+    if not locked.has_code:
+        terminal.out("There is nothing to lock: no resource has `code`.")
+        return
+    # A first lock adds a hundred packages for the SDK alone. A version that moved is always worth a line.
+    is_long = len(locked.moves) > _MOST_MOVES_SHOWN
+    shown = [move for move in locked.moves if not is_long or (move.before and move.after)]
+    for name, before, after in shown:
+        terminal.out(
+            f"~ {name} {before} -> {after}" if before and after else f"{'+' if after else '-'} {name} {before or after}"
+        )
+    name = display(locked.path)
+    if not locked.was_written:
+        terminal.out(f"{name} is up to date." if locked.path.exists() else "There are no requirements to lock.")
+    else:
+        more = f" It adds or removes {len(locked.moves) - len(shown)} more pins." if is_long and shown else ""
+        terminal.out(f"Wrote {name}.{more} Commit it with the stack.")

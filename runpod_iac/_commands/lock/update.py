@@ -1,0 +1,97 @@
+"""`rpctl lock`: bringing the lock file up to date, with no key and no secrets."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import NamedTuple
+
+from attrs import evolve
+
+from runpod_iac._code.lock import Lock, lock_path
+from runpod_iac._code.requirements import name_of
+from runpod_iac._code.spec import CodeError
+from runpod_iac._deploy.code.attach import bundler_for, located, specs_of
+from runpod_iac._deploy.session import Session
+from runpod_iac._errors import Problem, StackError
+from runpod_iac._stack.loader import Needs, load
+from runpod_iac._stack.model import Stack
+from runpod_iac._stack.read.sections import sample_stage
+from runpod_iac._stack.report import once_each
+
+
+class Move(NamedTuple):
+    """A package, or the default image, whose version in the lock file changed. An empty version means none."""
+
+    name: str
+    before: str
+    after: str
+
+
+class Locked(NamedTuple):
+    """What the command did."""
+
+    path: Path
+    has_code: bool
+    was_written: bool
+    moves: list[Move]
+
+
+def lock(session: Session, *, upgrade: bool) -> Locked:
+    """With no stage named, every declared stage is locked, so that CI finds the pins of each."""
+    path, problems, has_code = lock_path(session.path), [], False
+    before = _read(path)
+    for stack in _stacks(session):
+        has_code |= bool(specs_of(stack))
+        problems += _lock_stage(session, stack, upgrade)
+    if problems:
+        raise StackError(once_each(problems))
+    after = _read(path)
+    old, new = _versions(before), _versions(after)
+    moves = [Move(name, old.get(name, ""), new.get(name, "")) for name in sorted(old.keys() | new.keys())]
+    return Locked(path, has_code, before != after, [move for move in moves if move.before != move.after])
+
+
+def _stacks(session: Session) -> list[Stack]:
+    inputs = evolve(session.inputs(Needs(secrets=False, vars=False, stage=False)), disguise=None)
+    first = load(inputs)
+    if inputs.stage:
+        return [first]
+    staged = [load(evolve(inputs, stage=sample_stage(name), overlay=name)) for name in first.stages]
+    return staged if first.requires_stage and staged else [first, *staged]
+
+
+def _lock_stage(session: Session, stack: Stack, upgrade: bool) -> list[Problem]:
+    bundler, specs, problems = bundler_for(session, stack, upgrade=upgrade), specs_of(stack), []
+    resources = stack.resources | stack.tasks
+    for address, spec in specs.items():
+        try:
+            if unsure := sorted(resources[address].unsure_paths & {"requirements", "python"}):
+                raise CodeError(unsure[0], f"`{unsure[0]}` needs a variable that is not set", "Give it with --var.")
+            if "image" in resources[address].unsure_paths:
+                spec = evolve(spec, image=spec.image or "unknown")
+            bundler.pins(spec)
+        except CodeError as error:
+            problems.append(located(resources[address], error))
+    if specs and not problems:
+        try:
+            bundler.forget_others(specs)
+        except CodeError as error:
+            problems.append(Problem(error.message, error.remedy, file=error.file))
+    return problems
+
+
+def _read(path: Path) -> Lock:
+    try:
+        return Lock.read(path)
+    except CodeError:
+        return Lock(path)  # Locking reports it, unless an upgrade replaces the file.
+
+
+def _versions(lock: Lock) -> dict[str, str]:
+    found: dict[str, set[str]] = {}
+    for entry in lock.entries:
+        for pin in entry.install + entry.from_image:
+            found.setdefault(name_of(pin), set()).add("(a URL)" if "@" in pin else pin.partition("==")[2])
+        if entry.image:
+            found.setdefault("(image)", set()).add(entry.image)
+    return {name: ", ".join(sorted(versions)) for name, versions in found.items()}

@@ -1,0 +1,130 @@
+"""The stack's own files as a pull edits them: in memory first, and then on disk in their own encoding."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from runpod_iac._commands.pull.diffs import unified_diff
+from runpod_iac._commands.pull.editing import Edit, Editor, parsed, value_at
+from runpod_iac._commands.pull.layout import BOM, LINE_END, Keys
+from runpod_iac._drafts.stack_file import encoding_of
+from runpod_iac._errors import RpctlError
+from runpod_iac._stack.loader import read
+from runpod_iac._stack.read.files import display
+from runpod_iac._stack.read.overlay import Table
+from runpod_iac._state.stores.local import write_atomically
+
+
+def edited(document: Table, edits: Iterable[Edit]) -> Table:
+    """A copy with the edits made. It shares the tables that they do not touch."""
+    result = dict(document)
+    copies: dict[int, Table] = {}
+    for keys, value in edits:
+        if value is None and value_at(result, keys) is None:
+            continue
+        table = result
+        for key in keys[:-1]:
+            if id(table.get(key)) not in copies:
+                table[key] = copy = dict(table.get(key, {}))
+                copies[id(copy)] = copy
+            table = table[key]
+        if value is None:
+            del table[keys[-1]]
+        else:
+            table[keys[-1]] = value
+    return result
+
+
+class File:
+    """One file as it was read, and the text that it is to have."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.name = display(path)
+        self.data = self.on_disk()
+        self.before = self.text = self.data.decode(encoding_of(self.data), errors="replace")
+
+    def on_disk(self) -> bytes:
+        try:
+            return self.path.read_bytes()
+        except OSError as error:
+            raise RpctlError(
+                f"Couldn't read {self.name}: {error.strerror}", "Check the file, and pull again."
+            ) from None
+
+    def diff(self) -> Iterator[str]:
+        before, after = (LINE_END.split(text.removeprefix(BOM).rstrip("\r\n")) for text in (self.before, self.text))
+        return unified_diff(before, after, self.name)
+
+
+class StackFiles:
+    """The stack file and what it includes. A module's file may be shared with other stacks, so it is never edited."""
+
+    def __init__(self, path: Path) -> None:
+        if os.path.exists(path) and not os.path.isfile(path):
+            raise RpctlError(f"{display(path)} is not a regular file, so it cannot be edited.", "Give one with -f.")
+        self._files = [File(each) for each in read(path)[0].paths]
+        # It is read again after the bytes, so that `save` notices any change that the document may hold.
+        self.document = read(path)[1]
+
+    @property
+    def changed(self) -> list[File]:
+        return [file for file in self._files if file.text != file.before]
+
+    def edit(self, edits: Iterable[Edit], glob: str | None) -> Table:
+        """Make each edit in the file that has its table. Returns the stack's document as the new texts give it.
+
+        A copy of the stage `glob` goes beside its original, because a path in it is relative to its file.
+        """
+        editors = [Editor(file.before) for file in self._files]
+        shares: dict[Editor, list[Edit]] = {each: [] for each in editors}
+        for edit in edits:
+            places = [edit.keys, *([(edit.keys[0], glob, *edit.keys[2:])] if glob else [])]
+            shares[max(editors, key=lambda each: max(_depth_in(each, place) for place in places))].append(edit)
+        for editor, share in shares.items():
+            editor.make(share)
+        found: list[Edit] = []
+        for file, editor in zip(self._files, editors, strict=True):
+            file.text = editor.text
+            found += _differences(parsed(file.before), editor.document, ())
+        return edited(self.document, found)
+
+    def save(self) -> None:
+        for file in self._files:
+            if file.on_disk() != file.data:
+                raise RpctlError(f"{file.name} changed during the pull, so nothing was written.", "Pull again.")
+        for file in self.changed:
+            try:
+                # Replacing a file needs no permission on it, and a read-only one is meant to stay as it is.
+                file.path.open("ab").close()
+                write_atomically(file.path, file.text.encode(encoding_of(file.data)))
+            except OSError as error:
+                self._put_back()
+                remedy = "Nothing was changed. Make it and its folder writable, and pull again."
+                raise RpctlError(f"Couldn't write {file.name}: {error.strerror}", remedy) from None
+
+    def _put_back(self) -> None:
+        for file in self.changed:
+            with suppress(OSError):
+                if file.path.read_bytes() == file.text.encode(encoding_of(file.data)):
+                    write_atomically(file.path, file.data)
+
+
+def _depth_in(editor: Editor, keys: Keys) -> int:
+    return sum(value_at(editor.document, keys[: at + 1]) is not None for at in range(len(keys)))
+
+
+def _differences(old: Any, new: Any, keys: Keys) -> Iterator[Edit]:
+    """Tables are gone through key by key, because another file may have other keys in them."""
+    if isinstance(new, dict) and (isinstance(old, dict) or (old is None and new)):
+        for key in (old or {}) | new:
+            yield from _differences((old or {}).get(key), new.get(key), (*keys, key))
+    elif isinstance(old, dict) and new is None and len(keys) < (4 if keys[0] == "stage" else 2):
+        for key in old:
+            yield from _differences(old[key], None, (*keys, key))
+    elif repr(old) != repr(new):
+        yield Edit(keys, new)

@@ -1,0 +1,178 @@
+"""One pull: read, work out the edits, prove them, ask, and then write the files.
+
+The state is only read. Until the edit is applied, anyone who has the old file still sees the change as drift.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from typing import NamedTuple
+
+from attrs import evolve
+
+from runpod_iac import _advice as advice
+from runpod_iac._address import Address
+from runpod_iac._api.client import Api
+from runpod_iac._commands.pull.files import StackFiles
+from runpod_iac._commands.pull.solver import Solution, Solver, planned_in
+from runpod_iac._commands.pull.trial import Trial
+from runpod_iac._commands.pull.unapplied import Fields, Unapplied
+from runpod_iac._commands.pull.wanted import Drift, Left, Wanted, causes_of, changed_paths
+from runpod_iac._deploy import context as planning
+from runpod_iac._deploy.code import attach
+from runpod_iac._deploy.pins import attach as pins
+from runpod_iac._deploy.session import Session
+from runpod_iac._errors import RpctlError, did_you_mean
+from runpod_iac._kinds import KINDS
+from runpod_iac._kinds.schema.capabilities import UpdateRules
+from runpod_iac._live.account import read_account
+from runpod_iac._plan.context import Context, Options
+from runpod_iac._plan.model import Planned
+from runpod_iac._plan.notes import Remarks
+from runpod_iac._plan.operations import Create
+from runpod_iac._plan.planner import refuse_other_stack
+from runpod_iac._plan.secrets.tokens import required_providers
+from runpod_iac._plan.variables import note_variables
+from runpod_iac._stack.loader import Needs
+from runpod_iac._stack.model import Stack
+from runpod_iac._stack.read.overlay import Table
+from runpod_iac._stack.stored.flat import kept_code
+
+_DELETED = "it was deleted", "Remove it from the stack, or apply to create it again."
+
+
+class Pull(NamedTuple):
+    """What a pull would write, and what it leaves."""
+
+    pulled: dict[Address, list[str]]
+    left: list[Left]
+    diffs: dict[str, list[str]]
+    """By the name of a file, the lines of a unified diff."""
+    notes: list[str]
+    leaves_drift: bool
+    """A plan still shows some of what is left. A key that was only added in the console is no drift."""
+
+
+def pull(session: Session, patterns: Sequence[str], approve: Callable[[Pull], None]) -> Pull:
+    """`approve` raises to refuse it."""
+    files = StackFiles(session.path)
+    stack = session.load()
+    api, ledger = session.api(stack), session.ledger(stack)
+    stack = session.renewed(stack, ledger)
+    context = planning.context_for(session, api, stack, ledger, Options())
+    refuse_other_stack(context)
+    context = pins.from_registries(session, ledger, attach.from_disk(session, api, ledger.store, context))
+    before, unapplied = planned_in(context), Unapplied(session, context)
+    selected, earlier = _selected(before, patterns), unapplied.fields_in(before)
+    _read_what_they_may_name(api, context, selected, earlier)
+    drift = Drift(api, context, before, _addresses_in(files.document, context), earlier)
+    found = [each for planned in selected for each in drift.of(planned)]
+    vanished = [Left(each.address, "", *_DELETED) for each in selected if _has_vanished(each)]
+
+    trial = Trial(session.inputs(Needs()), files.document, stack, context, before)
+    solver = Solver(trial, drift, context, before, _completed_like(context.stack))
+    solution = solver.solve([each for each in found if isinstance(each, Wanted)])
+    pulled: dict[Address, list[str]] = {}
+    for each in solution.wanted:
+        pulled.setdefault(each.address, []).append(each.path)
+    edited = solver.context_with(_edit(files, trial, solver, solution)) if pulled else context
+    left = [*vanished, *(each for each in found if isinstance(each, Left)), *solution.left]
+    result = Pull(
+        pulled,
+        left,
+        {file.name: list(file.diff()) for file in files.changed},
+        [*_notes(trial, solution, stack), *_explanations(context, before, pulled)],
+        leaves_drift=bool(vanished) or any(each.path in causes_of(before[each.address]) for each in left),
+    )
+    approve(result)
+    if pulled:
+        files.save()
+        unapplied.save(planned_in(edited), earlier | {(each.address, each.path) for each in solution.wanted})
+    return result
+
+
+def _selected(planned: Mapping[Address, Planned], patterns: Sequence[str]) -> list[Planned]:
+    for pattern in patterns:
+        if not any(address.matches([pattern]) for address in planned):
+            remedy = did_you_mean(pattern, planned, f"{advice.quoted('status')} lists the addresses.")
+            raise RpctlError(f"{pattern} matches nothing in the stack.", remedy)
+    return [each for address, each in planned.items() if not patterns or address.matches(patterns)]
+
+
+def _has_vanished(planned: Planned) -> bool:
+    return isinstance(planned.write, Create) and planned.write.vanished
+
+
+def _read_what_they_may_name(api: Api, context: Context, selected: Sequence[Planned], earlier: Fields) -> None:
+    """A changed field can name a volume, a credential or a secret, of a kind that the stack has none of."""
+    specs = [each.kind.field(path) for each in selected for path in changed_paths(each, earlier)]
+    kinds = [KINDS[spec.link] for spec in specs if spec.link]
+    kinds += required_providers() if any(spec.keys for spec in specs) else []
+    if missing := [kind for kind in dict.fromkeys(kinds) if kind.name not in context.account.objects]:
+        for name, objects in read_account(api, {}, if_allowed=missing, with_catalog=False).objects.items():
+            context.account.add(KINDS[name], objects.values())
+
+
+def _addresses_in(document: Table, context: Context) -> Iterator[Address]:
+    """Those that a new table must not take."""
+    for table in [document, *document.get("stage", {}).values()]:
+        yield from filter(None, (Address.parse(f"{kind}.{key}") for kind in KINDS for key in table.get(kind, {})))
+    yield from (former for each in context.stack.resources.values() for former in each.former_addresses)
+    yield from (entry.address for entry in context.state.entries())
+
+
+def _completed_like(stack: Stack) -> Callable[[Stack], Stack]:
+    """An edited stack gets the same code and the same pins, so nothing is packed or looked up again."""
+    kept = {address: found for address, each in stack.resources.items() if (found := kept_code(each))}
+    bundles, pinned = attach.bundles_of(stack), {at: each.pin for at, each in stack.resources.items() if each.pin}
+    return lambda edited: pins.with_pins(attach.with_bundles(edited, kept, bundles.get), pinned)
+
+
+def _edit(files: StackFiles, trial: Trial, solver: Solver, solution: Solution) -> Stack:
+    """Make the edits in the texts, and check once more what those then say."""
+    chosen = solution.placed.chosen
+    with suppress(ValueError):
+        stack = trial.load(document := files.edit(solution.placed.edits, trial.places.glob))
+        if not (
+            trial.unmet(list(chosen), stack)
+            or trial.dragged_along(list(chosen), stack)
+            or trial.harmful(chosen, document)
+            or any(solver.check(solution.wanted, stack))
+        ):
+            return evolve(stack, warnings=[])
+    remedy = f"Make the change by hand. {advice.quoted('plan')} shows it."
+    raise RpctlError("The way in which the stack is laid out leaves no safe edit, so nothing was written.", remedy)
+
+
+def _notes(trial: Trial, solution: Solution, stack: Stack) -> Iterator[str]:
+    if (glob := trial.places.glob) and solution.placed.edits:
+        yield f'[stage.{stack.stage}] takes the place of [stage."{glob}"] for this stage, so it starts as a copy of it.'
+    if attach.with_code(stack.resources.values()):
+        after = attach.specs_of(solution.placed.stack)
+        for address in (at for at, spec in attach.specs_of(stack).items() if spec.image != after[at].image):
+            yield f"{address}: the next plan pins its requirements for the new image, and shows any that differ."
+    for wanted, choice in solution.placed.chosen.items():
+        if wanted.is_kept:
+            yield f"{wanted.address} is given its own `{wanted.path}`, so that it stays as it is."
+        elif any("vars" not in edit.keys[:3] for edit in choice.edits) or choice.unset_in:
+            for name in trial.places.variables_of(trial.before[wanted.address], wanted.path):
+                yield (
+                    f"{wanted.address}: `{wanted.path}` no longer follows ${{{name}}} in this stage. "
+                    "Another value of that variable will not change it until you remove the override."
+                )
+
+
+def _explanations(
+    context: Context, before: Mapping[Address, Planned], pulled: Mapping[Address, list[str]]
+) -> Iterable[str]:
+    """What a plan would say too: that Runpod itself may have made a change, or that an edit is a missing variable."""
+    remarks = Remarks()
+    for address, paths in pulled.items():
+        planned = before[address]
+        if planned.live and isinstance(kind := planned.kind, UpdateRules):
+            for path in paths:
+                if note := kind.explain(path, planned.values.get(path), planned.live.values.get(path), True):
+                    remarks.notes.add(f"{note} Once it is pulled, it stays.", address)
+    note_variables(context, remarks)
+    return remarks.notes.lines()

@@ -1,0 +1,60 @@
+"""A note, on this machine, of what was pulled since the last revision.
+
+Until an apply records it, a pulled value looks like the user's own edit, which a pull never replaces. The note tells
+the two apart, so that a field can be pulled again. Nothing else reads it, and without it a pull only leaves more alone.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import json
+from collections.abc import Mapping
+from contextlib import suppress
+
+from runpod_iac._address import Address
+from runpod_iac._deploy.session import Session, sandbox_folder
+from runpod_iac._plan.context import Context
+from runpod_iac._plan.model import Planned
+from runpod_iac._stack.model import UNKNOWN
+from runpod_iac._state.stores.local import write_atomically
+
+Fields = set[tuple[Address, str]]
+
+
+class Unapplied:
+    """The note of one stage. It holds a hash for each pulled value, of which none is a secret."""
+
+    def __init__(self, session: Session, context: Context) -> None:
+        folder = sandbox_folder(session.path)
+        self._folder = (folder if session.settings.sandbox else folder.parent) / "pulled"
+        self._path = self._folder / f"{session.path.stem}.{context.stack.stage}"
+        self._hasher = context.hasher
+        self._revision = [[each.number, each.time] for each in context.state.history[-1:]]
+
+    def fields_in(self, planned: Mapping[Address, Planned]) -> Fields:
+        """The fields for which the stack still says what a pull wrote."""
+        try:
+            marks = set(self._path.read_text(encoding="ascii", errors="replace").split())
+        except OSError:
+            return set()
+        return {
+            (address, path)
+            for address, each in planned.items()
+            if each.live and each.record
+            for path in each.kind.paths(each.values, each.record.fields, each.live.values)
+            if self._mark(each, path) in marks
+        }
+
+    def save(self, planned: Mapping[Address, Planned], fields: Fields) -> None:
+        marks = sorted(filter(None, (self._mark(planned[address], path) for address, path in fields)))
+        with suppress(OSError):
+            self._folder.mkdir(parents=True, exist_ok=True)
+            (self._folder / ".gitignore").write_text("*\n")
+            write_atomically(self._path, "".join(f"{mark}\n" for mark in marks).encode())
+
+    def _mark(self, planned: Planned, path: str) -> str | None:
+        value = planned.values.get(path)
+        if not planned.live or value is UNKNOWN or planned.resource.secret_paths.get(path):
+            return None
+        said = self._hasher.applied(planned.kind.field(path), value, slow=False)
+        return hashlib.sha256(json.dumps([self._revision, planned.live.id, path, said]).encode()).hexdigest()[:24]

@@ -1,0 +1,231 @@
+"""The steps of a restart that stops what it restarts: an endpoint with `--hard`, and a pod."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from contextlib import suppress
+
+from attrs import evolve
+
+from runpod_iac import _advice as advice
+from runpod_iac._address import Address
+from runpod_iac._api.client import Api
+from runpod_iac._api.errors import ApiError, UnclearError
+from runpod_iac._api.workers import list_workers
+from runpod_iac._apply.journal import Journal
+from runpod_iac._apply.readiness import Readiness
+from runpod_iac._apply.transaction import Step, Transaction
+from runpod_iac._apply.updating import MovedError, Updater, read
+from runpod_iac._apply.writes import LAG, News
+from runpod_iac._errors import RpctlError, StoppedError
+from runpod_iac._events import Failure, Leftover
+from runpod_iac._kinds.field_types.values import show_duration
+from runpod_iac._kinds.health.starting import Starts
+from runpod_iac._kinds.pod import act
+from runpod_iac._kinds.schema.capabilities import HasLogs, UsesQuota
+from runpod_iac._polling import Poller
+from runpod_iac._workloads.lookup import Deployed
+
+_LONGEST_OUTAGE = 120.0
+_BLIND_PAUSE = 20.0
+"""How long to stay at zero when the workers cannot be listed."""
+HOW_TO_START = "To start it, set `running = true` and apply."
+
+
+class Restart(Step):
+    """The restart of one object."""
+
+    verb = "restart"
+
+    def __init__(self, transaction: Transaction, target: Deployed) -> None:
+        super().__init__(transaction, target.address)
+        self.live = target.live
+        """The latest reading of the object."""
+        self.is_done = False
+        self.failures: list[Failure] = []
+        """Beside the error that `do` raised."""
+
+    @property
+    def was_sent(self) -> bool:
+        raise NotImplementedError
+
+    def leftover(self) -> Leftover | None:
+        """How it was left, if that is worse than before."""
+        raise NotImplementedError
+
+
+class ScaleToZeroAndBack(Restart):
+    """Takes an endpoint to zero workers until the old ones have stopped. The state knows the way back before that."""
+
+    def __init__(self, transaction: Transaction, journal: Journal, endpoint: Deployed, recorded_at: Address) -> None:
+        super().__init__(transaction, endpoint)
+        assert isinstance(endpoint.kind, UsesQuota)
+        self._journal = journal
+        self._recorded_at = recorded_at
+        self._zero = dict(endpoint.kind.scaled_to_zero)
+        self._write = transaction.log.begin(self, "update", self.address)
+        now = {path: endpoint.live.values[path] for path in self._zero}
+        self._was_at_zero = now == self._zero
+        self._is_back = False
+        self.bounds = journal.state.resources[recorded_at].restore if self._was_at_zero else now
+        """What to scale back to. An earlier restart that was cut short has left it in the state."""
+
+    @property
+    def was_sent(self) -> bool:
+        return self._write.may_stand
+
+    @property
+    def may_be_at_zero(self) -> bool:
+        return (self._write.may_stand or self._was_at_zero) and not self._is_back
+
+    def leftover(self) -> Leftover | None:
+        message = f"may still be scaled to zero; {advice.quoted('apply')} or another restart puts it back"
+        return Leftover(str(self.address), self.live.id, message) if self.may_be_at_zero else None
+
+    def do(self) -> str:
+        api = self.transaction.api
+        self.remember(self.bounds)
+        try:
+            old = running_workers(api, self.live.id)
+            api.say(f"{self.address}: scaling to zero workers")
+            Updater(api, self.transaction.log, self._write, {}).set(self._zero, self.live, self._zero)
+            self._wait_until_gone(old)
+        finally:
+            # This does not wait for the transaction's undo, or the slowest endpoint would keep all the others down.
+            if self.may_be_at_zero:
+                self._scale_back()
+            # A write that is still in doubt may yet land, so the way back stays in the state.
+            if not (self.may_be_at_zero or self._write.in_doubt):
+                self.remember({})
+        self.is_done = not self.failures
+        return self.live.id
+
+    def _wait_until_gone(self, old: set[str] | None) -> None:
+        api = self.transaction.api
+        patience = min(_LONGEST_OUTAGE, api.wait_timeout)
+        if old is None:
+            return api.sleep(min(_BLIND_PAUSE, patience))
+        poller = Poller(api, patience)
+        while old:
+            if not poller.wait():
+                raise RpctlError(
+                    f"{', '.join(sorted(old))} did not stop within {show_duration(patience)}",
+                    "A worker finishes its job first. Try again once the endpoint is quiet.",
+                )
+            old = old if (listed := running_workers(api, self.live.id)) is None else old & listed
+        return None
+
+    def _scale_back(self) -> None:
+        # Neither a signal nor a lost lock holds this up, because an endpoint at zero serves nobody.
+        api, log = self.transaction.api.stopped_by(None).guarded_by(lambda: None), self.transaction.log
+        api.say(f"{self.address}: scaling back to {'-'.join(str(self.bounds[path]) for path in self._zero)}")
+        seen, guarded = (self._write.after, self._zero) if self._write.after else (self.live, {})
+        try:
+            Updater(api, log, log.begin(None, "update", self.address), {}).set(self.bounds, seen, guarded)
+        except MovedError as error:
+            api.say(f"{self.address}: {error.message}, so it is left as it is.")
+        except RpctlError as error:
+            message = f"Couldn't scale {self.address} back: {error.message}"
+            self.failures.append(Failure(str(self.address), message, error.remedy))
+            # The others may not come back either, so no more are taken down.
+            self.transaction.halt.set()
+            return
+        self._is_back = True
+
+    def remember(self, restore: dict[str, int]) -> None:
+        record = self._journal.state.resources[self._recorded_at]
+        self._journal.record(self._recorded_at, evolve(record, restore=restore))
+
+
+def save_the_way_back(journal: Journal, steps: Sequence[ScaleToZeroAndBack]) -> None:
+    """In one save for all. A step that never starts then leaves nothing in the state that is saved at the end."""
+    for step in steps:
+        step.remember(step.bounds)
+    if steps:
+        journal.save(journal.state)
+    for step in steps:
+        step.remember(step.bounds if step.may_be_at_zero else {})
+
+
+def running_workers(api: Api, endpoint_id: str) -> set[str] | None:
+    """Those with a container, also one that keeps failing: `--hard` is how users get rid of a worker that is stuck."""
+    try:
+        return {worker.id for worker in list_workers(api, endpoint_id) if worker.has_container}
+    except ApiError:
+        return None
+
+
+class RestartPod(Restart):
+    """Restarts a pod and waits for it. That cannot be undone, so its undo only says how the pod was left."""
+
+    def __init__(self, transaction: Transaction, pod: Deployed, readiness: Readiness) -> None:
+        """The pods of one run share `readiness`, and with it their part of the rate limit."""
+        super().__init__(transaction, pod)
+        self.write = transaction.log.begin(self, "restart", pod.address, pod.live)
+        self._pod = pod
+        self._readiness = readiness
+        self._status = pod.live.raw.get("status")
+        self._was_stopped = False
+
+    @property
+    def was_sent(self) -> bool:
+        return self.write.may_stand
+
+    def leftover(self) -> Leftover | None:
+        return Leftover(str(self.address), self.live.id, left.message) if (left := self.write.left) else None
+
+    def do(self) -> str:
+        api, kind, live = self.transaction.api, self._pod.kind, self._pod.live
+        assert isinstance(kind, Starts)
+        api.say(f"{self.address}: restarting")
+        try:
+            self._send("restart" if self._status == "RUNNING" else "start")
+        except ApiError as error:
+            self._after_refusal(error)
+        self.transaction.log.advance(self.write, News.SEEN, live)
+        try:
+            self.live = self._readiness.wait(api, str(self.address), kind, live, {}, live)
+        except StoppedError:
+            self._was_stopped = True
+            raise
+        self.is_done = True
+        return live.id
+
+    def undo(self) -> None:
+        # A pod whose wait was cut short by another one's failure goes on restarting.
+        if self.is_done or self._was_stopped:
+            return
+        status = None
+        with suppress(RpctlError):
+            status = read(self._patient_api, self._pod.kind, self._pod.live.id).raw.get("status")
+        if status == "EXITED":
+            self.transaction.log.leave(self.write, f"is EXITED. {HOW_TO_START}")
+        elif status != self._status:
+            self.transaction.log.leave(self.write, f"is {status}" if status else "may not be running")
+        elif self.write.after:
+            self.transaction.log.leave(self.write, "was restarted, and is not ready")
+
+    def logs(self) -> list[str]:
+        kind = self._pod.kind
+        return list(kind.last_logs(self._patient_api, self._pod.live.id)) if isinstance(kind, HasLogs) else []
+
+    @property
+    def _patient_api(self) -> Api:
+        return self.transaction.api.stopped_by(None)
+
+    def _send(self, action: str) -> None:
+        with self.transaction.log.sending(self.write):
+            act(self._patient_api, self._pod.live.id, action)
+
+    def _after_refusal(self, error: ApiError) -> None:
+        """Returns if the pod is restarting all the same."""
+        api, before = self._patient_api, self._pod.live
+        for _ in Poller(api, LAG if isinstance(error, UnclearError) else 0, first=2):
+            now = read(api, self._pod.kind, before.id).raw
+            if now.get("status") == "EXITED":
+                # A refused restart has been seen to leave the pod stopped.
+                api.say(f"{self.address}: Runpod stopped it instead ({error.message}); starting it")
+                return self._send("start")
+            if any(now.get(key) != before.raw.get(key) for key in ("status", "startedAt")):
+                return None
+        raise error

@@ -1,0 +1,1 @@
+"""`rpctl rollback`."""

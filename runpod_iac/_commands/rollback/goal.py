@@ -1,0 +1,223 @@
+"""Planning the way back to a revision. Its resources are matched with today's objects by id."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Container
+
+from attrs import evolve, frozen
+
+from runpod_iac import _advice as advice
+from runpod_iac._address import Address
+from runpod_iac._api.client import Api
+from runpod_iac._commands.rollback.matching import Match, match
+from runpod_iac._commands.rollback.scope import narrowed, with_kept_named
+from runpod_iac._deploy import context as planning
+from runpod_iac._deploy.code import attach
+from runpod_iac._deploy.deploy import Proposal
+from runpod_iac._deploy.history.recorder import KEPT, latest
+from runpod_iac._deploy.history.revisions import Revisions
+from runpod_iac._deploy.neighbours import other_stages
+from runpod_iac._deploy.saved_plan import Review
+from runpod_iac._deploy.session import Session
+from runpod_iac._deploy.stack_copy import changed_secrets
+from runpod_iac._errors import Problem, RpctlError, StackError
+from runpod_iac._kinds import kind_of
+from runpod_iac._kinds.schema.capabilities import Transient
+from runpod_iac._kinds.shared.runs_code import RunsCode
+from runpod_iac._plan.context import Binding, Context, Options
+from runpod_iac._plan.planner import make_plan
+from runpod_iac._stack.loader import Needs
+from runpod_iac._stack.model import Stack, covers
+from runpod_iac._stack.stored.flat import load_flat
+from runpod_iac._state.document import Revision, State
+from runpod_iac._state.hashes import Hasher
+from runpod_iac._state.ledger import Ledger
+
+
+@frozen
+class RevisionGoal:
+    """Taking back what has been deployed since a revision."""
+
+    stack: Stack
+    """Today's file. It finds the state, and has its say at the delete gate."""
+    number: int | None
+    options: Options
+    review: Review | None = None
+    """The plan that the user has agreed to."""
+
+    def propose(self, session: Session, api: Api, ledger: Ledger, *, skip_checks: bool = False) -> Proposal:
+        if self.review:
+            self.review.resume(ledger)
+        revisions, stages = Revisions(session, ledger), other_stages(session, self.stack, ledger)
+        revision = choose(revisions, ledger.state, self.number, self.stack.remember)
+        matched = match(revisions, revision, ledger.state, stages.owner_of)
+        stack = _load(session, self.stack, revision, matched)
+        if not self.review:
+            session.say(f"Going back to revision {revision.number} of {revision.time}. The stack file stays as it is.")
+        api = session.api(stack)
+        context = evolve(
+            planning.read_context(api, stack, ledger, stack.resources.values(), stages=stages),
+            options=self.options,
+            file_today=self.stack,
+            is_rollback=True,
+            skip_checks=skip_checks,
+        )
+        _bind_existing(context, matched)
+        changed = _changed_secrets(stack, matched, context.hasher)
+        now_at = {address: revisions.address_now(address, revision) for address in stack.resources}
+        context = evolve(context, bindings=_now_borrowed(context, now_at) | matched.bindings)
+        gone = _taken_over_and_gone(context, revisions.read(revision).resources)
+        context = evolve(
+            context, options=evolve(context.options, excludes=(*self.options.excludes, *matched.untouched, *gone))
+        )
+        _adjust_to_today(context, now_at)
+        kept = {address: table.code for address, table in matched.tables.items() if table.code}
+        _leave_unrecorded_code(stack, kept)
+        context = attach.from_kept(session, api, ledger.store, context, kept)
+        context = narrowed(context, matched, latest(revisions, ledger.state), changed, is_exact=_is_exact(ledger.state))
+        _report_secrets(context, revision, changed)
+        proposal = Proposal(with_kept_named(make_plan(context), context), context, api, revision.number)
+        return self.review.confirm(proposal, ledger) if self.review else proposal
+
+    def as_reviewed(self, proposal: Proposal, ledger: Ledger) -> RevisionGoal:
+        return evolve(self, number=proposal.revision, review=Review.without_code(proposal, ledger))
+
+
+def _is_exact(state: State) -> bool:
+    """Whether the last revision is what was last deployed. It is not after a destroy, or a run that did not commit."""
+    writes = (intent for intent in state.pending if intent.action in ("create", "update") and not intent.record.canary)
+    return not state.past_history and all(isinstance(kind_of(intent.address), Transient) for intent in writes)
+
+
+def choose(revisions: Revisions, state: State, number: int | None, remembered: Collection[str] = ()) -> Revision:
+    """By default the latest that asked for something else than the last apply. Repairing drift is no release."""
+    history = state.history
+    if number is not None:
+        found = next((revision for revision in history if revision.number == number), None)
+    elif not _is_exact(state):
+        # What is to be gone back from never became a revision.
+        found = history[-1] if history else None
+    else:
+        applies = [index for index, revision in enumerate(history) if not revision.is_import]
+        earlier = reversed(history[: applies[-1]]) if applies else ()
+        found = next((each for each in earlier if _differ(revisions, each, history[applies[-1]], remembered)), None)
+    if not found:
+        which = "earlier revision to go back to" if number is None else f"revision {number}"
+        raise RpctlError(f"There is no {which}.", f"{advice.quoted('history')} lists the last {KEPT} revisions.")
+    return found
+
+
+def _differ(revisions: Revisions, one: Revision, other: Revision, remembered: Collection[str]) -> bool:
+    in_both = (name for name in remembered if name in one.vars and name in other.vars)
+    if any(str(one.vars[name]) != str(other.vars[name]) for name in in_both):
+        return True
+    return not revisions.read(one).asks_the_same_as(revisions.read(other))
+
+
+def _load(session: Session, today: Stack, revision: Revision, matched: Match) -> Stack:
+    label, inputs = f"revision {revision.number}", evolve(session.inputs(Needs()), vars={})
+    stack = load_flat(inputs, today, matched.tables, matched.outputs, label)
+    warnings = [*stack.warnings, *matched.warnings]
+    for flag, is_given in (("--var", session.settings.vars), ("--vars-from", session.settings.vars_from)):
+        if is_given:
+            warnings.append(Problem(f"{flag} was ignored: the variables are those of {label}."))
+    given = {name: revision.vars[name] for name in revision.given_vars}
+    snapshot = evolve(stack.snapshot, vars=given, recalled={})
+    remember = [name for name in stack.remember if name in revision.vars]
+    # The revision was within its own cost cap, and today's must not block the way back.
+    return evolve(
+        stack, vars=revision.vars, snapshot=snapshot, remember=remember, warnings=warnings, max_hourly_cost=None
+    )
+
+
+def _bind_existing(context: Context, matched: Match) -> None:
+    """The revision's own objects come before those that today's names are bound to, unless they are gone."""
+    for address, id in matched.borrowed.items():
+        resource = context.stack.resources.get(address)
+        if resource and resource.existing and context.account.find(resource.kind, id):
+            context.account.bound[resource.kind.name, resource.existing] = id
+
+
+def _changed_secrets(stack: Stack, matched: Match, hasher: Hasher) -> set[str]:
+    """The sources whose value today is not the one that they had in the revision."""
+    changed = changed_secrets(stack, matched.secrets, hasher)
+    return {source for source in changed if source in matched.secrets or not matched.may_lack_secrets}
+
+
+def _report_secrets(context: Context, revision: Revision, changed: set[str]) -> None:
+    used = [
+        (resource, path, source)
+        for resource in context.stack.resources.values()
+        for path, sources in resource.secret_paths.items()
+        if path not in context.left_alone.get(resource.address, ())
+        for source in sorted(sources & changed)
+    ]
+    problems = [
+        Problem(
+            f"its `{path}` is built from ${{{source}}}, which has another value than in revision {revision.number}",
+            "Set it to the value that it had. Use --var for an image tag: variables are remembered.",
+            str(resource.address),
+        )
+        for resource, path, source in used
+        if resource.kind.field(path).decides_release
+    ]
+    if problems:
+        raise StackError(problems)
+    if sources := ", ".join(sorted({f"${{{source}}}" for *_, source in used})):
+        message = f"Not as in revision {revision.number}, and used with today's value: {sources}"
+        context.stack.warnings.append(Problem(message))
+
+
+def _now_borrowed(context: Context, now_at: dict[Address, Address]) -> dict[Address, Binding]:
+    """A revision of the first release has no ids. Where a table has become `existing` since, that names the object."""
+    bindings = {}
+    for address, resource in context.stack.resources.items():
+        table = context.today.resources.get(now_at[address])
+        if table and table.existing and not resource.existing:
+            found = context.account.look_up(resource.kind, table.existing)
+            name = resource.kind.name_of(resource.values)
+            if len(found) == 1 and name and found[0] in context.account.named(resource.kind, name):
+                bindings[address] = Binding(found[0].id)
+    return bindings
+
+
+def _leave_unrecorded_code(stack: Stack, kept: Container[Address]) -> None:
+    """An import records a table and bundles nothing, so its revision has no code to go back to."""
+    for resource in attach.with_code(stack.resources.values()):
+        if resource.address not in kept and isinstance(resource.kind, RunsCode):
+            spec = resource.kind.code_field
+            resource.ignore += (spec.path, *(path for path in spec.supplies if path not in resource.values))
+            message = "That revision did not record its code, so the code stays as it is."
+            stack.warnings.append(Problem(message, address=str(resource.address)))
+
+
+def _taken_over_and_gone(context: Context, in_revision: Container[Address]) -> list[Address]:
+    """What was imported after the revision is only kept. If it has been deleted since, nothing asks for a new one."""
+    return [
+        address
+        for address, record in context.state.resources.items()
+        if record.created is None
+        and address in context.stack.resources
+        and address not in in_revision
+        and not context.live(address, record)
+    ]
+
+
+def _adjust_to_today(context: Context, now_at: dict[Address, Address]) -> None:
+    for address, resource in context.stack.resources.items():
+        if table := context.today.resources.get(now_at[address]):
+            # A rollback needs the same quota as the deploy did, so it keeps `delete_first`.
+            resource.delete_first |= table.delete_first
+            # Adding `ignore` makes no revision, so an earlier one would overwrite what is now set elsewhere.
+            if ignored := tuple(path for path in table.ignore if not covers(resource.ignore, path)):
+                resource.ignore += ignored
+                message = f"The stack file ignores {', '.join(ignored)}, so the rollback does too."
+                context.stack.warnings.append(Problem(message, address=str(address)))
+        live = context.account.find(resource.kind, binding.id) if (binding := context.bindings.get(address)) else None
+        for spec in resource.kind.sent_fields if live else ():
+            size, now = resource.values.get(spec.path), live and live.values.get(spec.path)
+            # A disk that cannot shrink must not stand in the way of the rest.
+            if spec.grows_only and isinstance(size, int) and isinstance(now, int) and size < now:
+                resource.ignore += (spec.path,)
+                message = f"`{spec.path}` cannot shrink, so it stays as it is."
+                context.stack.warnings.append(Problem(message, address=str(address)))

@@ -1,0 +1,136 @@
+"""A task's pod in the state: written ahead, recorded, and forgotten. The lock is held only while saving."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from functools import partial
+
+from attrs import evolve
+
+from runpod_iac import _advice as advice
+from runpod_iac._address import Address
+from runpod_iac._api.client import Api
+from runpod_iac._apply.deleting import delete_own
+from runpod_iac._apply.journal import Journal
+from runpod_iac._apply.steps.task import TaskStep
+from runpod_iac._apply.transaction import Step, Transaction
+from runpod_iac._deploy.code import attach, storage
+from runpod_iac._deploy.context import read_context
+from runpod_iac._deploy.pins import attach as pins
+from runpod_iac._deploy.session import Session, edit_if_free
+from runpod_iac._deploy.variables import recall
+from runpod_iac._errors import RpctlError, StackError, StoppedError
+from runpod_iac._kinds.field_types.values import DesiredValues, Values
+from runpod_iac._kinds.schema.kind import Live
+from runpod_iac._plan.planner import plan_task
+from runpod_iac._plan.selection import closure
+from runpod_iac._stack.loader import Needs
+from runpod_iac._stack.model import UNKNOWN, Stack
+from runpod_iac._state.document import State
+from runpod_iac._state.ledger import Ledger
+
+
+def load_task(session: Session, address: Address) -> Stack:
+    """The stack, which needs no secret or variable except those of this task and its template."""
+    stack = session.load(Needs(secrets=False, vars=False, task=address))
+    task = stack.tasks[address]
+    borrowed = [at for at in task.needs if at in stack.resources and "existing" in stack.resources[at].unsure_paths]
+    if task.unsure_paths or borrowed:
+        try:
+            session.load(Needs(task=address))
+        except StackError as error:
+            own = [problem for problem in error.problems if problem.address in (address, task.template, *borrowed)]
+            raise StackError(own or error.problems) from None
+    return stack
+
+
+class TaskPod:
+    """The pod of one run of a task. It is planned and created under the lock, and removed without it."""
+
+    def __init__(self, session: Session, api: Api, stack: Stack, ledger: Ledger, address: Address) -> None:
+        recall.check_task(session, stack, ledger.state, address)
+        task = stack.tasks[address]
+        needed = closure(task.needs, {at: resource.needs for at, resource in stack.resources.items()})
+        resources = [task, *(resource for at, resource in stack.resources.items() if at in needed)]
+        self._context = attach.from_disk(
+            session, api, ledger.store, read_context(api, stack, ledger, resources), address
+        )
+        self._context = pins.from_registries(session, ledger, self._context, address)
+        self._plan = plan_task(self._context, address)
+        self._planned, self.notes = self._plan.task, self._plan.notes
+        if unknown := [path for path, value in self._planned.values.items() if value is UNKNOWN]:
+            message = f"{address}: {', '.join(unknown)} refers to something that is not deployed."
+            raise RpctlError(message, f"Run {advice.quoted('apply')} first.")
+        self.address, self.kind, self.options = address, task.kind, task.options
+        self.values: Values = self._planned.values
+        """What the stack asks of the pod."""
+        self.catalog = self._context.account.catalog
+        self.duplicates: list[Live] = []
+        """Further pods that have not been deleted, from a create that was sent twice."""
+        self._api = api
+        self._ledger = ledger
+        self._session = session
+        self._listener = session.listener
+        self._step: TaskStep | None = None
+
+    @property
+    def live(self) -> Live | None:
+        """The pod as it was created, once that is known."""
+        return self._step.write.after if self._step else None
+
+    @property
+    def may_exist(self) -> bool:
+        """Whether a create got no answer and no pod was found for it."""
+        return bool(self._step and self._step.write.in_doubt)
+
+    def create(self, api: Api, values: Values) -> Live:
+        """`values` are `self.values` with the wrapper around the command. See `live` and `may_exist` if it raises."""
+        resource = self._planned.resource
+        if resource.secret_paths:
+            # The wrapper moves text from field to field, so whatever it has touched may hold a secret.
+            touched = {path: set[str]() for path in values if values[path] != self.values.get(path)}
+            resource = evolve(resource, secret_paths=touched | resource.secret_paths)
+        planned = evolve(self._planned, resource=resource, values=DesiredValues(values))
+        journal = Journal(self._context, self._context.state, self._ledger, api.clock)
+        transaction = Transaction(api, journal, self._listener)
+        step = self._step = TaskStep(transaction, journal, planned, self._context)
+        transaction.run_in_turn(*self._uploads(transaction, journal), step)
+        if not step.write.may_stand:
+            transaction.undo()
+        step.commit()
+        if transaction.errors:
+            raise transaction.errors[0]
+        if not self.live:
+            raise StoppedError
+        return self.live
+
+    def _uploads(self, transaction: Transaction, journal: Journal) -> Iterator[Step]:
+        for upload in self._plan.uploads:
+            from runpod_iac._apply.steps.upload import UploadStep
+
+            assert self._context.shipping
+            live = {upload.volume: self._plan.deployed[upload.volume].live}
+            yield UploadStep(transaction, journal, self._context.shipping.volumes, upload, live, lambda: False)
+
+    def delete_duplicates(self) -> None:
+        """A duplicate would run the command a second time. One that escapes this is found by the state's watch."""
+        self.duplicates += self._step.duplicates() if self._step else []
+        with suppress(RpctlError):
+            while self.duplicates:
+                delete_own(self._api, self.address, self.duplicates[-1], self._listener)
+                self.duplicates.pop()
+
+    def remove(self, on_gone: Callable[[], None]) -> None:
+        live = self.live
+        assert live
+        delete_own(self._api, self.address, live, self._listener)
+        on_gone()
+        # If another run has the lock, it or the next one drops a task that is gone.
+        edit_if_free(self._ledger.store, self._context.stack, partial(self._forget, live.id))
+
+    def _forget(self, id: str, state: State) -> None:
+        state.drop({id})
+        if self._context.shipping and state.uploads and not state.is_unfinished:
+            needed = storage.needed_by_history(state)
+            state.uploads = storage.remove_files(self._session, self._api, state, needed, {id})

@@ -1,0 +1,75 @@
+"""What Runpod says about a task's pod. It is read in a thread, so a slow or rate-limited answer delays nothing."""
+
+from __future__ import annotations
+
+import threading
+
+from runpod_iac._api.client import Api
+from runpod_iac._errors import RpctlError
+from runpod_iac._kinds.schema.kind import Kind, Live, dig
+from runpod_iac._polling import Poller
+
+GONE = "gone"
+_SECONDS_TO_BELIEVE_AN_END = 10.0
+"""A new pod can be unknown, or EXITED, for a moment."""
+_LEAST_UPTIME = 3
+"""A container that is started again and again also has an uptime, of about zero."""
+_USUAL_ANSWER_SECONDS = 0.5
+
+
+class PodStatus:
+    """The latest reading. One that fails changes nothing, because not knowing is no reason to end a task."""
+
+    def __init__(self, api: Api, kind: Kind, live: Live) -> None:
+        self.word = str(live.raw.get("status"))
+        """Runpod's own, or GONE."""
+        self.has_ended = False
+        self.has_been_up = False
+        self.unreadable_since: float | None = None
+        self._closed = threading.Event()
+        self._api = api.stopped_by(self._closed)
+        self._kind = kind
+        self._id = live.id
+        self._pauses = Poller(api, first=1, longest=10)
+        self._due_at = api.clock.now() + self._pauses.next_pause()
+        self._ended_since: float | None = None
+        self._reader: threading.Thread | None = None
+        self._bug: Exception | None = None
+
+    @property
+    def may_have_ended(self) -> bool:
+        return self._ended_since is not None
+
+    def refresh(self, *, at_once: bool = False) -> None:
+        """Start a reading if one is due, and wait a moment for it."""
+        if self._bug:
+            raise self._bug
+        is_reading = self._reader and self._reader.is_alive()
+        if not is_reading and (at_once or self._api.clock.now() >= self._due_at):
+            self._reader = threading.Thread(target=self._read, daemon=True)
+            self._reader.start()
+            self._reader.join(_USUAL_ANSWER_SECONDS)
+
+    def close(self) -> None:
+        self._closed.set()
+
+    def _read(self) -> None:
+        try:
+            self._note(self._kind.get(self._api, self._id))
+        except RpctlError:
+            self.unreadable_since = self.unreadable_since or self._api.clock.now()
+        except Exception as error:
+            self._bug = error
+        self._due_at = self._api.clock.now() + self._pauses.next_pause()
+
+    def _note(self, live: Live | None) -> None:
+        now, uptime = self._api.clock.now(), dig(live.raw, "runtime.uptime") if live else None
+        self.word, self.unreadable_since = str(live.raw.get("status")) if live else GONE, None
+        if self.word not in (GONE, "EXITED", "ERROR"):
+            self._ended_since = None
+            self.has_been_up |= isinstance(uptime, int | float) and uptime >= _LEAST_UPTIME
+            return
+        if self._ended_since is None:
+            self._ended_since = now
+            self._pauses.hurry()
+        self.has_ended = self.word == "ERROR" or now - self._ended_since >= _SECONDS_TO_BELIEVE_AN_END

@@ -1,0 +1,86 @@
+"""Putting `wrapper.sh` around a task's command, and reading what it reports.
+
+A pod reports no exit code, has no time limit, and is started again when its command exits. So the script prints the
+exit code to the log, enforces the timeout, and removes the pod with the key that Runpod gives to that pod alone.
+"""
+
+from __future__ import annotations
+
+import math
+import re
+import shlex
+from enum import StrEnum
+from importlib.resources import files
+from typing import NamedTuple
+
+from runpod_iac._kinds.field_types.commands import PATHS, task_words
+from runpod_iac._kinds.field_types.values import Values
+from runpod_iac._kinds.shared.container import ENV
+from runpod_iac._kinds.shared.runs_code import started_by_command
+from runpod_iac._version import __version__
+
+TIMED_OUT = 124
+CUT_SHORT = 125
+"""The exit code of a command whose container was restarted under it."""
+GRACE = 10
+"""Seconds between TERM and KILL for a command that has timed out."""
+LINGER = 35
+"""Seconds that the pod waits before it removes itself. The rest of a minute is for retries."""
+
+# The script travels in env, because Runpod limits a start command to about 4,000 characters.
+_ENTRYPOINT = ("/bin/sh", "-c", 'eval "$RPCTL_TASK_SCRIPT"', "rpctl-task")
+_OURS = ENV + "RPCTL_TASK_"
+_SET_BY_RUNPOD = ("RUNPOD_API_KEY", "RUNPOD_POD_ID")
+
+
+def wrapped(values: Values, token: str, origin: str, timeout: float | None) -> Values:
+    """The task's values, with the script in place of the image's ENTRYPOINT."""
+    sent = {path: value for path, value in values.items() if path not in PATHS}
+    # The script needs Runpod's values of these. It hands the task's own to the command.
+    for name in _SET_BY_RUNPOD:
+        if ENV + name in sent:
+            sent[_OURS + name] = sent.pop(ENV + name)
+    if lasting := min(values.get("volumes", {}).values(), default=values.get("persistent_disk.path")):
+        sent[_OURS + "DIR"] = lasting
+    sent |= {_OURS + "TOKEN": token, _OURS + "SCRIPT": _script(origin, timeout)}
+    # The script comes before the bootstrap too, so that a failed install is reported like a failed command.
+    return started_by_command(sent | {"entrypoint": list(_ENTRYPOINT), "command": task_words(values)})
+
+
+def _script(origin: str, timeout: float | None) -> str:
+    settings = {
+        "origin": origin,
+        "agent": f"rpctl/{__version__}",
+        "limit": math.ceil(timeout or 0),
+        "grace": GRACE,
+        "linger": LINGER,
+    }
+    source = files(__package__).joinpath("wrapper.sh").read_text(encoding="utf-8")
+    code = [line for line in map(str.strip, source.splitlines()) if line and not line.startswith("#")]
+    return "\n".join([*(f"_{name}={shlex.quote(str(value))}" for name, value in settings.items()), *code])
+
+
+class News(StrEnum):
+    """What the script can report."""
+
+    STAYS = "STAYS"
+    """The pod will not be able to remove itself. The text before the report says why."""
+    START = "START"
+    TIMEOUT = "TIMEOUT"
+    EXIT = "EXIT"
+
+
+class Report(NamedTuple):
+    """A line that the script printed."""
+
+    news: News
+    before: str
+    """The text that shares the line."""
+    exit_code: int | None
+
+
+def report_in(text: str, token: str) -> Report | None:
+    match = re.search(rf"RPCTL_TASK_(?:(STAYS|START|TIMEOUT) {token}|EXIT {token} ([0-9]{{1,9}}))\s*+\Z", text)
+    if not match:
+        return None
+    return Report(News(match[1] or News.EXIT), text[: match.start()], int(match[2]) if match[2] else None)

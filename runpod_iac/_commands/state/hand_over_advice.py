@@ -1,0 +1,109 @@
+"""What the next applies would do after a hand-over, and the edits that prevent it."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Iterator, Mapping
+
+from runpod_iac._address import MODULE, Address
+from runpod_iac._kinds.field_types.names import without_suffix
+from runpod_iac._kinds.schema.fields import NAME
+from runpod_iac._plan.notes import listed
+from runpod_iac._plan.others import Owner
+from runpod_iac._stack.model import DEFAULT_STAGE, Resource, Stack, samples
+from runpod_iac._stack.read.overlay import matching_stage
+from runpod_iac._stack.resources.graph import refs_in
+from runpod_iac._state.document import Record
+
+
+def for_the_taker(taker: Owner, there: Stack | None, moved: Mapping[Address, Record]) -> Iterator[str]:
+    """`there` is None if the taker's file is out of reach."""
+    who = f"T{str(taker)[1:]}"
+    if not there:
+        names = ", ".join(f"{address} with name = {_name(record)}" for address, record in moved.items())
+        yield f"{who} keeps what it is given as it is, until its file declares {names}."
+        return
+    said = [line for at, record in moved.items() if (line := _next_apply(who, there, at, record))]
+    yield from said
+    yield from _own_table_first(there) if any("[stage." in line for line in said) else ()
+
+
+def _next_apply(who: str, there: Stack, address: Address, record: Record) -> str | None:
+    """Each stage gives its own names, and some kinds can be renamed only by replacing them."""
+    if not (resource := _declaring(there, address)):
+        return f"{who} does not declare {address}. Add its table: until then, an apply there leaves it as it is."
+    table = _stage_table(there, resource.address)
+    if resource.is_existing:
+        return (
+            f"{who} has {resource.address} as `existing`, so its next apply forgets it. To manage it there, write "
+            f'unset = ["existing"] and its fields under {table}.'
+        )
+    kind = resource.kind
+    name = kind.name_of(samples(resource.values))
+    if NAME.path not in kind.by_path or not name or kind.name_key(name) == kind.name_key(record.name):
+        return None
+    if resource.has_default_name and kind.field(NAME.path).replaces:
+        # A plan keeps a default name that Runpod cannot change.
+        return None
+    verb = "replaces" if kind.field(NAME.path).replaces else "renames"
+    return (
+        f'{who} calls {address} "{name}", so its next apply {verb} it. To keep it as it is, set '
+        f"name = {_name(record)} under {table}."
+    )
+
+
+def for_the_giver(here: Stack, moved: Mapping[Address, Record], *, has_left_the_stack: bool) -> Iterator[str]:
+    is_default = here.stage == DEFAULT_STAGE
+    found = ((_declaring(here, address), record) for address, record in moved.items())
+    declared = {each.address: record for each, record in found if each and not each.is_existing}
+    if not declared or (is_default and here.requires_stage):
+        return
+    staying = [each for each in (here.resources | here.tasks).values() if each.address not in declared]
+    # A table that is switched off cannot be referred to, so what is still needed is borrowed instead.
+    needed = {address for each in staying for address in each.needs}
+    needed |= {ref.address for raw in here.outputs.values() for ref in refs_in(raw)}
+    edits = [
+        f"set {f'existing = {json.dumps(record.id)}' if address in needed else 'enabled = false'} under "
+        + _stage_table(here, address)
+        for address, record in declared.items()
+    ]
+    if has_left_the_stack:
+        otherwise = " What no stage needs any more can simply be removed from the file."
+    else:
+        otherwise = " If the whole stage is no longer used, set require_stage = true under [stack]." * is_default
+    yield (
+        f"The stage {here.stage} still declares {listed(list(declared))}, so an apply there would make a copy. To "
+        f"prevent that, {', and '.join(edits)}.{otherwise}"
+    )
+    yield from _own_table_first(here)
+
+
+def _declaring(stack: Stack, address: Address) -> Resource | None:
+    moved_to = (each for each in stack.resources.values() if address in each.former_addresses)
+    return stack.resources.get(address) or next(moved_to, None)
+
+
+def _stage_table(stack: Stack, address: Address) -> str:
+    """The header of the table in which a stage changes this one resource, and no other instance."""
+    calls = (part for step in address.module for part in (MODULE, step))
+    return _header("stage", stack.stage, *calls, address.kind, address.step)
+
+
+def _own_table_first(stack: Stack) -> Iterator[str]:
+    pattern = matching_stage(stack.stage, dict.fromkeys(stack.stages))
+    if pattern not in (None, stack.stage):
+        own, shared = _header("stage", stack.stage), _header("stage", str(pattern))
+        yield f"A table under {own} takes the place of {shared} for that stage, so first copy what that one says."
+
+
+def _header(*keys: str) -> str:
+    return "[" + ".".join(key if re.fullmatch(r"[A-Za-z0-9_-]+", key) else _text(key) for key in keys) + "]"
+
+
+def _name(record: Record) -> str:
+    return _text(without_suffix(record.name).replace("${", "$${"))
+
+
+def _text(text: str) -> str:
+    return json.dumps(text, ensure_ascii=False)

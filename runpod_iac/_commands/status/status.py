@@ -1,0 +1,255 @@
+"""How everything of a stage is doing."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from threading import Event
+from typing import NamedTuple
+
+from attrs import evolve, field, frozen
+
+from runpod_iac import _advice as advice
+from runpod_iac._address import Address
+from runpod_iac._api.client import Api
+from runpod_iac._api.errors import ApiError
+from runpod_iac._apply.held_secrets import Version
+from runpod_iac._commands.status.drift import Compared, Overview, overview
+from runpod_iac._deploy.session import Session
+from runpod_iac._deploy.variables.recall import as_last_applied
+from runpod_iac._errors import RpctlError
+from runpod_iac._events import Leftover
+from runpod_iac._kinds import kind_of
+from runpod_iac._kinds.health.fleet import Fleet, HasWorkers
+from runpod_iac._kinds.health.starting import Health, Starts
+from runpod_iac._kinds.schema.capabilities import HasAttributes, Transient, attributes_of, quota_taken
+from runpod_iac._kinds.schema.kind import Kind, Live
+from runpod_iac._plan.notes import Notes, listed
+from runpod_iac._stack.model import Stack
+from runpod_iac._state.document import Held, State
+from runpod_iac._workers import Workers
+from runpod_iac._workloads.lookup import NoStateError, cost_of, left
+from runpod_iac._workloads.old_secrets import old_secrets, read_versions
+
+_AT_ONCE = 16
+_SHORTEST_ROUND = 5.0
+_FIXED_REQUESTS = 6
+"""About how many requests a round takes, beside one listing for each kind and the reads of single objects."""
+_NOT_UNDERSTOOD = "Runpod describes it in a form that this rpctl cannot read. Try again, or upgrade rpctl."
+
+
+@frozen
+class Row:
+    """One resource. The names of these fields are the keys of `status --json`."""
+
+    address: Address
+    health: str
+    id: str | None = None
+    name: str | None = None
+    existing: bool = False
+    workers: dict[str, int] | None = None
+    """An endpoint's bounds, and its workers by Runpod's word for them if they could be listed."""
+    rollout: dict[str, int] | None = None
+    url: str | None = None
+    hourly_cost: float | None = 0
+    """None when the price is not known."""
+    monthly_cost: float = 0
+    drifted: bool = False
+    drift: list[str] = field(factory=list)
+    detail: str | None = None
+    """What its containers are doing, where `health` does not say it all."""
+    worker_states: dict[str, int] | None = None
+    """An endpoint's workers by what their containers are doing."""
+    stale_secrets: list[str] = field(factory=list)
+    """The names of the secrets that were rotated after its containers started."""
+
+
+@frozen
+class Status:
+    """Everything that `rpctl status` shows of a stage."""
+
+    stack: str
+    stage: str
+    resources: list[Row]
+    leftovers: list[Leftover]
+    notes: list[str]
+    not_understood: list[Address] = field(factory=list)
+    """Not a key of the JSON, where the notes say it."""
+    no_state: NoStateError | None = None
+    """Set if the stage has no state at all. Not a key of the JSON."""
+    locked: list[Address] = field(factory=list)
+    """What Runpod refuses to restart. Not a key of the JSON."""
+
+    def exit_code(self) -> int:
+        """For `--detailed-exitcode`. It raises if an object could not be compared, so 0 always means no drift."""
+        if self.no_state:
+            raise RpctlError(f"Nothing could be checked for drift. {self.no_state.message}", self.no_state.remedy)
+        if any(row.drifted or row.health == "missing" for row in self.resources):
+            return 2
+        if unread := [row.address for row in self.resources if row.address in self.not_understood]:
+            raise RpctlError(f"{listed(unread)} could not be checked for drift.", _NOT_UNDERSTOOD)
+        return 0
+
+    @property
+    def _own(self) -> list[Row | Leftover]:
+        return [*(row for row in self.resources if not row.existing), *self.leftovers]
+
+    @property
+    def hourly_cost(self) -> float:
+        return round(sum(each.hourly_cost or 0 for each in self._own), 4)
+
+    @property
+    def monthly_cost(self) -> float:
+        return round(sum(each.monthly_cost for each in self._own), 2)
+
+
+def watch_status(session: Session, stack: Stack, api: Api) -> Iterator[Status]:
+    """Until it is interrupted, at about one request a second: the rate limit is shared with whatever else runs."""
+    status = read_status(session, api, stack)
+    yield status
+    while True:
+        kinds = [kind_of(row.address) for row in status.resources]
+        read_alone = sum(isinstance(kind, HasWorkers | Starts) for kind in kinds) + len(status.leftovers)
+        api.sleep(max(_SHORTEST_ROUND, (_FIXED_REQUESTS + len(set(kinds))) / 2 + read_alone))
+        try:
+            status = read_status(session, api, stack)
+        except RpctlError as error:
+            if isinstance(error, ApiError) and error.status == 401:
+                raise
+            yield evolve(status, notes=[f"This is out of date. {error.message}"])
+        else:
+            yield status
+
+
+def read_status(session: Session, api: Api, stack: Stack) -> Status:
+    ledger = session.ledger(stack)
+    stack = as_last_applied(session, stack, ledger.state)
+    seen, notes = overview(session, api, stack, ledger), Notes()
+    if stack.problems:
+        notes.add(f"The stack has errors, so drift is judged by the state alone. See {advice.quoted('validate')}.")
+    report = _Report(api, seen, notes)
+    resources = [report.row(each) for each in seen.resources]
+    for each in seen.resources:
+        if not (each.is_declared or stack.problems):
+            notes.add(f"no longer in the stack; see {advice.quoted('plan')}.", each.address)
+    leftovers = [*report.leftovers(), *_creates_in_doubt(seen.state, ledger.state)]
+    unread = [each.address for each in seen.resources if each.live and not each.live.is_understood]
+    no_state = None if ledger.digest else NoStateError(stack, ledger)
+    locked = [each.address for each in seen.resources if each.live and each.live.values.get("locked")]
+    return Status(
+        stack.name, stack.stage, resources, leftovers, [*seen.notes, *notes.lines()], unread, no_state, locked
+    )
+
+
+def _creates_in_doubt(recovered: State, stored: State) -> Iterator[Leftover]:
+    earlier = {entry.record.id for entry in stored.entries()}
+    found = {entry.address for entry in recovered.entries() if entry.record.id not in earlier}
+    for intent in stored.pending:
+        if intent.action == "create" and intent.address not in found and not intent.record.id:
+            yield Leftover(intent.address, None, f'may have been created as "{intent.record.name}"; none is listed yet')
+
+
+class _Reading(NamedTuple):
+    """What the kind of one object has found out about it."""
+
+    health: Health
+    fleet: Fleet | None = None
+    note: str = ""
+    stale_secrets: Sequence[str] = ()
+
+
+def _read(api: Api, kind: Kind, live: Live, held: Held | None, versions: Mapping[str, Version]) -> _Reading:
+    reading = _read_health(api, kind, live)
+    workers = (reading.fleet.workers or []) if reading.fleet else None
+    return reading._replace(stale_secrets=old_secrets(api, kind, live, held, versions, workers))
+
+
+def _read_health(api: Api, kind: Kind, live: Live) -> _Reading:
+    if not live.is_understood:
+        return _Reading(Health("unknown"), note=_NOT_UNDERSTOOD)
+    if isinstance(kind, HasWorkers):
+        fleet = kind.fleet(api, live)
+        return _Reading(fleet.health, fleet, fleet.problem)
+    return _Reading(kind.health(api, live) if isinstance(kind, Starts) else Health("ok"))
+
+
+class _Report:
+    """Asks each object's kind how it is doing, all at once, and turns the answers into rows."""
+
+    def __init__(self, api: Api, seen: Overview, notes: Notes) -> None:
+        self._account = seen.account
+        self._notes = notes
+        self._canaries = {entry.record.id for entry in seen.state.retired if entry.record.canary}
+        self._left = [
+            (address, live)
+            for entry in [*seen.state.retired, *seen.state.tasks]
+            if (live := seen.account.find(kind_of(address := Address(entry.address)), entry.record.id))
+        ]
+        objects = [(each.address, each.live) for each in seen.resources if each.live]
+        held = {each.record.id: each.record.held for each in seen.resources if each.record}
+        versions, problems = read_versions(api, seen.account, [(kind_of(at), live) for at, live in objects])
+        for problem in problems:
+            notes.add(problem)
+        objects += [(address, live) for address, live in self._left if isinstance(kind_of(address), Transient)]
+        stoppable = api.stopped_by(stop := Event())
+        with Workers(_AT_ONCE) as pool:
+            try:
+                asked = {
+                    (at, live.id): pool.submit(_read, stoppable, kind_of(at), live, held.get(live.id), versions)
+                    for at, live in objects
+                }
+                self._readings = {key: future.result() for key, future in asked.items()}
+            finally:
+                stop.set()
+
+    def leftovers(self) -> Iterator[Leftover]:
+        for address, live in self._left:
+            message = "was replaced or made twice; the next apply deletes it"
+            if live.id in self._canaries:
+                message = "is only a canary; if no apply is running, the next one deletes it"
+            if isinstance(kind_of(address), Transient):
+                health = self._readings[address, live.id].health
+                message = (
+                    f"is a task's pod ({health.detail or health.health}); it stays until its run ends or `destroy`"
+                )
+            yield left(address, live, message, self._account.catalog)
+
+    def row(self, each: Compared) -> Row:
+        address, record, live = each.address, each.record, each.live
+        if not live:
+            if record:
+                return Row(address, "missing", record.id, record.name, drifted=True)
+            return Row(address, "missing" if each.is_existing else "not-deployed", existing=each.is_existing)
+        reading = self._readings[address, live.id]
+        if reading.note:
+            self._notes.add(reading.note, address)
+        row = Row(address, reading.health.health, live.id, live.name, each.is_existing, detail=reading.health.detail)
+        if not live.is_understood:
+            return evolve(row, hourly_cost=None)
+        if record and record.restore and not quota_taken(kind_of(address), live.values):
+            note = "a restart has scaled it to zero. If that has ended, apply or restart puts it back."
+            self._notes.add(note, address)
+        if record and record.unverified:
+            self._notes.add("not yet seen to start or to pass its check; the next apply tries.", address)
+        cost = cost_of(address, live, self._account.catalog)
+        hourly = cost.hourly_min
+        if fleet := reading.fleet:
+            row = evolve(row, workers=fleet.counts, rollout=fleet.rollout, worker_states=fleet.states)
+            hourly = max(hourly, cost.hourly_max * fleet.busy_share)
+        return evolve(
+            row,
+            url=_url(kind_of(address), live, self._account.pod_url),
+            hourly_cost=round(hourly, 4) if cost.priced else None,
+            monthly_cost=round(cost.monthly_storage, 2),
+            drifted=bool(each.drift),
+            drift=list(each.drift),
+            stale_secrets=list(reading.stale_secrets),
+        )
+
+
+def _url(kind: Kind, live: Live, pod_url: str) -> str | None:
+    if not isinstance(kind, HasAttributes):
+        return None
+    ports = [port.removesuffix("/http") for port in live.values.get("ports", []) if port.endswith("/http")]
+    if "url.PORT" in attributes_of(kind):
+        return kind.attribute(f"url.{ports[0]}", live, pod_url) if ports else None
+    return kind.attribute("url", live, pod_url) if "url" in attributes_of(kind) else None

@@ -1,0 +1,126 @@
+"""The table of `status`: trouble first, and no wider than the terminal."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from enum import IntEnum
+
+from runpod_iac._commands.status.status import Row
+from runpod_iac._kinds import kind_of
+from runpod_iac._kinds.schema.capabilities import product_of
+from runpod_iac._terminal.layout import padded, width_of
+from runpod_iac._terminal.terminal import line, masked, paint, printable
+
+_HEADER = ("RESOURCE", "ID", "HEALTH", "WORKERS", "ROLLOUT", "$/HOUR", "DRIFT", "URL")
+_DROPPED_FIRST = ("URL", "ID", "ROLLOUT")
+_SHORTENED_FIRST = {"DRIFT": 12, "WORKERS": 16}
+"""The columns that are cut when dropping others is not enough, each with the least that is left of it."""
+_DROPPED_LAST = ("WORKERS", "$/HOUR")
+_SHORTEST_ADDRESS = 12
+_MOST_PATHS = 3
+_GAP = "  "
+_CUT = "..."
+
+
+class Concern(IntEnum):
+    """How much a resource needs looking at, the most first."""
+
+    BROKEN = 0
+    DOUBTFUL = 1
+    PENDING = 2
+    NONE = 3
+
+
+_CONCERNS = {
+    **dict.fromkeys(("missing", "error", "unhealthy"), Concern.BROKEN),
+    **dict.fromkeys(("degraded", "throttled", "unknown"), Concern.DOUBTFUL),
+    **dict.fromkeys(("starting", "stopped", "paused", "not-deployed"), Concern.PENDING),
+}
+_COLOURS = {Concern.BROKEN: "red", Concern.DOUBTFUL: "yellow"}
+
+
+def concern_of(row: Row) -> Concern:
+    concern = Concern.BROKEN if row.detail in ("restarting", "no-gpu") and not row.workers else Concern.NONE
+    is_outdated = row.drifted or row.stale_secrets
+    return min(concern, _CONCERNS.get(row.health, Concern.NONE), Concern.DOUBTFUL if is_outdated else Concern.NONE)
+
+
+def trouble_first(rows: Iterable[Row]) -> list[Row]:
+    """Among the rest, what costs money now comes first, because the end of the table may be left out."""
+    return sorted(rows, key=lambda row: (concern_of(row), row.hourly_cost == 0))
+
+
+def table_lines(rows: Sequence[Row], width: int | None) -> list[str]:
+    """With no width, every column is shown in full."""
+    cells = [_HEADER, *([masked(printable(cell or "-")) for cell in _cells(row)] for row in rows)]
+    columns = dict(zip(_HEADER, zip(*cells, strict=True), strict=True))
+    widths = {name: max(map(width_of, column)) for name, column in columns.items()}
+    if width:
+        _narrow(widths, width, [name for name, column in columns.items() if set(column[1:]) == {"-"}])
+    header, *body = (
+        _GAP.join(
+            padded(_cut(columns[name][number], size, keeps_end=name == "RESOURCE"), size)
+            for name, size in widths.items()
+        ).rstrip()
+        for number in range(len(cells))
+    )
+    colours = (_COLOURS.get(concern_of(row)) for row in rows)
+    coloured = (paint(text, colour) if colour else line(text) for text, colour in zip(body, colours, strict=True))
+    return [paint(header, bold=True), *coloured]
+
+
+def _narrow(widths: dict[str, int], width: int, empty: Sequence[str]) -> None:
+    def excess() -> int:
+        return sum(widths.values()) + len(_GAP) * (len(widths) - 1) - width
+
+    def drop(names: Iterable[str]) -> None:
+        for name in names:
+            if excess() > 0:
+                widths.pop(name, None)
+
+    def shorten(name: str, least: int) -> None:
+        if excess() > 0 and widths.get(name, 0) > least:
+            widths[name] = max(least, widths[name] - excess())
+
+    drop([*empty, *_DROPPED_FIRST])
+    for name, least in _SHORTENED_FIRST.items():
+        shorten(name, least)
+    drop(_DROPPED_LAST)
+    shorten("RESOURCE", _SHORTEST_ADDRESS)
+
+
+def _cut(text: str, width: int, *, keeps_end: bool) -> str:
+    """Addresses differ at their ends too, so they lose their middle."""
+    if width_of(text) <= width:
+        return text
+    from rich.cells import set_cell_size
+
+    room = width - len(_CUT)
+    end = set_cell_size(text[::-1], room // 2)[::-1] if keeps_end else ""
+    return set_cell_size(text, room - width_of(end)) + _CUT + end
+
+
+def _cells(row: Row) -> list[str | None]:
+    is_priced = row.id and row.health != "missing" and product_of(kind_of(row.address))
+    cost = "?" if row.hourly_cost is None else f"{row.hourly_cost:.2f}" if is_priced else None
+    rollout = "{on_latest}/{total}".format(**row.rollout) if row.rollout and row.rollout["total"] else None
+    return [row.address, row.id, _health(row), _workers(row), rollout, cost, _drift(row), row.url]
+
+
+def _health(row: Row) -> str:
+    # The next column already tells what an endpoint's workers are doing.
+    return (f"{row.health} ({row.detail})" if row.detail and not row.workers else row.health).replace("-", " ")
+
+
+def _workers(row: Row) -> str | None:
+    if not row.workers:
+        return None
+    counts = [f"{count} {state}" for state, count in (row.worker_states or {}).items()]
+    return f"{', '.join(counts) or ('0' if row.rollout else '?')} ({row.workers['min']}-{row.workers['max']})"
+
+
+def _drift(row: Row) -> str | None:
+    if row.existing or not row.id:
+        return "(existing)" if row.existing else None
+    more = f" and {len(row.drift) - _MOST_PATHS} more" if len(row.drift) > _MOST_PATHS else ""
+    return ", ".join(row.drift[:_MOST_PATHS]) + more or ("deleted" if row.drifted else "no")

@@ -1,0 +1,1 @@
+"""Giving a stack the bundles of its `code`, and keeping those bundles."""

@@ -1,0 +1,163 @@
+"""Lock, plan, apply. Every command and the Python API deploy through the one function here."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext, suppress
+from typing import NamedTuple, Protocol
+
+from attrs import evolve, field, frozen
+
+from runpod_iac._api.client import Api
+from runpod_iac._deploy import context as planning
+from runpod_iac._deploy import existing
+from runpod_iac._deploy.code import attach
+from runpod_iac._deploy.guards.stack_file import with_new_place
+from runpod_iac._deploy.known_checks import with_edited_checks, with_known_checks
+from runpod_iac._deploy.session import Session
+from runpod_iac._deploy.signals import stopping_on_signals
+from runpod_iac._errors import Abandoned, StackError
+from runpod_iac._events import Outcome
+from runpod_iac._plan.context import Context, Options
+from runpod_iac._plan.model import Plan
+from runpod_iac._plan.planner import make_plan, with_catching_up
+from runpod_iac._stack.model import Stack
+from runpod_iac._state.document import State
+from runpod_iac._state.ledger import Ledger
+
+Question = Callable[[], None]
+"""Asks the user, and raises unless the answer is yes."""
+
+
+class Proposal(NamedTuple):
+    """A plan, with what it was made from."""
+
+    plan: Plan
+    context: Context
+    api: Api
+    revision: int | None = None
+    """The one that it goes back to."""
+
+
+class Goal(Protocol):
+    """What to deploy: the stack file, a plan that was reviewed, or an earlier revision."""
+
+    @property
+    def stack(self) -> Stack:
+        """The stack whose state to lock."""
+
+    def propose(self, session: Session, api: Api, ledger: Ledger, *, skip_checks: bool = False) -> Proposal: ...
+
+    def as_reviewed(self, proposal: Proposal, ledger: Ledger) -> Goal:
+        """A goal that gives this same plan later, or refuses because something has moved."""
+
+
+@frozen
+class StackGoal:
+    """The stack as it was loaded, or with `options.destroy` nothing of it."""
+
+    stack: Stack
+    options: Options = field(factory=Options)
+
+    def propose(self, session: Session, api: Api, ledger: Ledger, *, skip_checks: bool = False) -> Proposal:
+        stack = self.stack if self.options.destroy else session.renewed(self.stack, ledger)
+        context = evolve(planning.context_for(session, api, stack, ledger, self.options), skip_checks=skip_checks)
+        if not self.options.destroy:
+            context = with_known_checks(session, ledger, attach.from_disk(session, api, ledger.store, context))
+            if stack.has_pins:
+                from runpod_iac._deploy.pins.attach import from_registries
+
+                context = from_registries(session, ledger, context)
+        plan = checked_plan(context)
+        if plan.changes and not (self.options.destroy or self.options.allow_older):
+            from runpod_iac._deploy.guards.older_checkout import refuse_undoing
+
+            refuse_undoing(session, ledger, plan, context)
+        return Proposal(plan, context, api)
+
+    def as_reviewed(self, proposal: Proposal, ledger: Ledger) -> Goal:
+        from runpod_iac._deploy.saved_plan import Review, ReviewedGoal
+
+        return ReviewedGoal(proposal.context.stack, Review.of(proposal, ledger))
+
+
+def checked_plan(context: Context) -> Plan:
+    """The plan of a stack file, which names what it borrows as it is called today."""
+    if not context.options.destroy and (problems := list(existing.reassigned_names(context))):
+        raise StackError(problems)
+    return make_plan(context)
+
+
+class Applied(NamedTuple):
+    """A plan that was carried out, and what came of it."""
+
+    plan: Plan
+    outcome: Outcome
+    state: State
+    revision: int | None
+    """The one that it went back to."""
+
+
+def deploy(
+    session: Session,
+    goal: Goal,
+    *,
+    approve: Callable[[Plan], Question | None] = lambda plan: None,
+    progress: AbstractContextManager[object] | None = None,
+    rollback: bool = True,
+    skip_checks: bool = False,
+) -> Applied:
+    """`approve` sees the plan under the lock, and raises to refuse it. `progress` is entered while the plan runs.
+
+    A question that `approve` returns is asked without the lock, since an answer can take hours. The plan is then made
+    again, and goes ahead only if nothing has moved.
+    """
+    api = session.api(goal.stack)
+    with session.locked(goal.stack) as ledger:
+        proposal = _proposed(session, goal, api, ledger, skip_checks)
+        if not (question := approve(proposal.plan)):
+            return _carry_out(session, ledger, proposal, progress, rollback)
+        goal = goal.as_reviewed(proposal, ledger)
+    question()
+    with session.locked(goal.stack) as ledger:
+        return _carry_out(session, ledger, _proposed(session, goal, api, ledger, skip_checks), progress, rollback)
+
+
+def _proposed(session: Session, goal: Goal, api: Api, ledger: Ledger, skip_checks: bool) -> Proposal:
+    proposal = goal.propose(session, api, ledger, skip_checks=skip_checks)
+    return proposal._replace(plan=with_catching_up(proposal.plan, proposal.context))
+
+
+def _carry_out(
+    session: Session,
+    ledger: Ledger,
+    proposal: Proposal,
+    progress: AbstractContextManager[object] | None,
+    rollback: bool,
+) -> Applied:
+    # A plan alone does not pay for these imports.
+    from runpod_iac._apply.run import Run, RunOptions
+    from runpod_iac._deploy.code import storage
+    from runpod_iac._deploy.history import recorder
+
+    plan, context, api, revision = proposal
+    storage.keep(ledger, plan, context)
+    run = Run(plan, context, api, ledger, RunOptions(session.settings.parallelism, rollback), session.listener)
+    earlier = ledger.state.history
+    with progress or nullcontext(), stopping_on_signals(run.halt, session.say):
+        outcome = run.run(recorder.Recorder(session, ledger, plan, context, revision))
+        if outcome.status == "unchanged":
+            _keep_books(ledger, plan, context)
+        with suppress(Abandoned):
+            recorder.prune(ledger, earlier)
+            storage.prune(session, api.guarded_by(ledger.store.ensure_held), ledger, plan, context, outcome)
+    return Applied(plan, outcome, ledger.state, revision)
+
+
+def _keep_books(ledger: Ledger, plan: Plan, context: Context) -> None:
+    """For an apply that had nothing to send. It deployed nothing, so it makes no revision."""
+    state = with_new_place(with_edited_checks(ledger.state, plan), ledger.store, context)
+    if (borrowed := existing.after(plan, context)) != (state.borrowed or {}) and not state.is_empty:
+        state.borrowed = borrowed
+    if state != ledger.state or ledger.is_salt_exposed:
+        ledger.save(state)

@@ -1,0 +1,61 @@
+"""Who ran a command, and from which checkout."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import NamedTuple
+
+from runpod_iac._deploy.code import attach
+from runpod_iac._deploy.history import ancestry
+from runpod_iac._stack.model import Stack
+from runpod_iac._state.document import Lineage
+from runpod_iac._state.origin import ask_git
+from runpod_iac._state.person import current_person
+
+_COMMITS = ("GITHUB_SHA", "CI_COMMIT_SHA")
+# The local state may be committed, and then every apply would leave an edit behind.
+_NOT_THE_STATE = ":(top,exclude,glob)**/.rpctl/**"
+
+
+class Provenance(NamedTuple):
+    """What the history says about the origin of a run."""
+
+    who: str
+    """Scripts compare it with a login, so its sources stay those of the first release."""
+    author: str | None
+    """A better name for the person than the login, which is often `root` or shared."""
+    commit: str | None
+    dirty: bool | None
+    """Whether the checkout had uncommitted edits. None if git could not tell."""
+    lineage: Lineage | None
+
+
+def provenance(stack: Stack, environ: Mapping[str, str]) -> Provenance:
+    folder = stack.path.parent
+    commit = ask_git(folder, "rev-parse", "HEAD")
+    dirty = is_dirty(stack) if commit else None
+    lineage = ancestry.lineage(stack) if commit else None
+    return Provenance(*current_person(folder, environ), commit or _first(environ, _COMMITS), dirty, lineage)
+
+
+def _first(environ: Mapping[str, str], names: tuple[str, ...]) -> str | None:
+    return next(filter(None, map(environ.get, names)), None)
+
+
+def is_dirty(stack: Stack) -> bool | None:
+    """A file that git does not track counts only if it is deployed, so that a saved plan or a log does not."""
+    folder, status = stack.path.parent, ("status", "--porcelain")
+    edited = ask_git(folder, *status, "--untracked-files=no", "--", ":/", _NOT_THE_STATE)
+    if edited != "" or not (top := ask_git(folder, "rev-parse", "--show-toplevel")):
+        return True if edited else None
+    inside = [f":(literal){path}" for path in _deployed(stack) if path.is_relative_to(Path(top).resolve())]
+    added = ask_git(folder, *status, "--untracked-files=all", "--", *inside, _NOT_THE_STATE) if inside else ""
+    return None if added is None else bool(added)
+
+
+def _deployed(stack: Stack) -> Iterator[Path]:
+    # The stack's other files hold secrets, which are not meant to be committed.
+    yield from (path.resolve() for path in stack.files if path == stack.path or path.suffix == ".toml")
+    if not (stack.is_revision or stack.problems):
+        yield from {(spec.folder / spec.code).resolve() for spec in attach.specs_of(stack).values()}

@@ -1,0 +1,177 @@
+"""Asking the registries: once for each distinct image, side by side, with the logins that its users have."""
+
+from __future__ import annotations
+
+import threading
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+from itertools import chain
+from typing import NamedTuple
+
+from runpod_iac._address import Address
+from runpod_iac._api.client import Api
+from runpod_iac._api.registries.docker_config import DockerConfig
+from runpod_iac._api.registries.logins import Login
+from runpod_iac._api.registries.manifests import digest_of
+from runpod_iac._api.registries.repository import DeniedError, LimitedError, RegistryError, Repository, is_loopback
+from runpod_iac._deploy import session as sessions
+from runpod_iac._deploy.pins.images import Wanted
+from runpod_iac._deploy.session import Session
+from runpod_iac._kinds.field_types.images import HoldsLogin, Pin, Reference
+from runpod_iac._plan.notes import Remarks
+from runpod_iac._redaction import masker
+from runpod_iac._stack.loader import Needs
+from runpod_iac._stack.model import Resource
+from runpod_iac._workers import Workers
+
+_NEEDS_A_CREDENTIAL = (
+    "Its image was found only with Docker's login. Runpod cannot pull it unless a `registry` is linked."
+)
+
+
+class _Answer(NamedTuple):
+    digest: str = ""
+    error: RegistryError | None = None
+    note: str = ""
+
+
+def ask_registries(session: Session, wanted: Sequence[Wanted], remarks: Remarks) -> dict[Address, Pin]:
+    """What cannot be pinned is reported to `remarks`."""
+    users: dict[Reference, list[Wanted]] = defaultdict(list)
+    for each in wanted:
+        users[each.reference].append(each)
+    if not users:
+        return {}
+    asker = _Asker(session, is_traced=not any(each.is_secret for each in wanted))
+    with closing(asker), Workers(session.settings.parallelism) as pool:
+        answers = list(pool.map(asker.answer, users.values()))
+    pins = {}
+    for group, answer in zip(users.values(), answers, strict=True):
+        for each in group:
+            if answer.error:
+                what = f"its `{each.path}`" if each.is_secret else each.image
+                remarks.refuse(
+                    each.resource, each.path, f"cannot pin {what}: {answer.error.message}", answer.error.remedy
+                )
+                continue
+            pins[each.resource.address] = each.pin(answer.digest)
+            if answer.note:
+                remarks.notes.add(answer.note, each.resource.address)
+            if each.is_secret:
+                # Without its tag, the masker might no longer know it for the secret that it is.
+                masker.current().learn([Pin(answer.digest).applied_to(each.image)])
+    return pins
+
+
+class _Asker:
+    """Safe to share between threads."""
+
+    def __init__(self, session: Session, *, is_traced: bool) -> None:
+        settings = session.settings
+        self._session = session
+        self._masker = masker.current()
+        self._docker = DockerConfig(session.environ, settings.request_timeout)
+        self._disguise = session.inputs(Needs()).disguise
+        self._stop = threading.Event()
+        # This client is not given the API key, so it cannot send that to a registry.
+        self._api = Api(
+            "",
+            "",
+            clock=sessions.network()[1],
+            redact=self._masker.redactor,
+            request_timeout=settings.request_timeout,
+            trace=session.say if settings.verbose and is_traced else lambda message: None,
+        ).stopped_by(self._stop)
+
+    def close(self) -> None:
+        self._stop.set()
+        self._api.close()
+
+    def answer(self, users: Sequence[Wanted]) -> _Answer:
+        """For one image, which all these name."""
+        reference = users[0].reference
+        if reference.digest and all(each.was_applied(reference.digest) for each in users):
+            return _Answer(reference.digest)
+        if self._session.settings.sandbox and not is_loopback(str(reference.host)):
+            return _simulated(reference)
+        has_credential = any(each.kind.has_credential(each.values) for each in users)
+        own = list(dict.fromkeys(filter(None, map(self._linked_login, users))))
+        # The literal of `${env.X:-literal}` may only be there so that the stack loads without its secrets.
+        is_sure = bool(own) and not any(linked.fallback_paths for linked in map(_linked, users) if linked)
+        others = () if is_sure else self._other_logins(str(reference.host), has_credential=has_credential)
+        refusals: list[RegistryError] = []
+        for login in chain(own, others):
+            try:
+                digest = self._digest(users, login)
+            except (DeniedError, LimitedError) as error:
+                refusals.append(error)
+            except RegistryError as error:
+                return _Answer(error=error)
+            else:
+                is_private = any(isinstance(each, DeniedError) for each in refusals) and not has_credential
+                return _Answer(digest, note=_NEEDS_A_CREDENTIAL if is_private else "")
+        if limited := next((each for each in refusals if isinstance(each, LimitedError)), None):
+            return _Answer(error=limited)
+        # The attempt that had a login says the most.
+        message = refusals[0 if has_credential else -1].message
+        return _Answer(error=RegistryError(message, self._remedy(str(reference.host), is_sure, has_credential)))
+
+    def _digest(self, users: Sequence[Wanted], login: Login | None) -> str:
+        host, path, tag, digest = users[0].reference
+        repository = Repository(self._api, str(host), path, login, self._masker.learn)
+        return digest_of(repository, digest or str(tag), lambda found: all(each.was_applied(found) for each in users))
+
+    def _other_logins(self, host: str, *, has_credential: bool) -> Iterator[Login | None]:
+        """For where the stack has no password. What Runpod would pull with comes first: a login, or none."""
+        if not has_credential:
+            yield None
+        if login := self._docker.login(host):
+            yield login
+        if has_credential:
+            yield None
+
+    def _linked_login(self, wanted: Wanted) -> Login | None:
+        if not ((linked := _linked(wanted)) and isinstance(linked.kind, HoldsLogin)):
+            return None
+        username, password = (self._real_value(wanted, linked, path) for path in linked.kind.login_paths)
+        return Login(username, password) if username and password else None
+
+    def _real_value(self, wanted: Wanted, linked: Resource, path: str) -> str | None:
+        """None if this command does not know it. The sandbox is given stand-ins for secrets, and a registry is not."""
+        if not isinstance(value := linked.values.get(path), str) or path in linked.unsure_paths:
+            return None
+        for source in linked.secret_paths.get(path, ()):
+            if self._disguise and (secret := wanted.context.stack.secrets.get(source)):
+                value = value.replace(self._disguise(secret), secret)
+        return value.strip()
+
+    def _remedy(self, host: str, has_password: bool, has_credential: bool) -> str:
+        if has_password:
+            return "Check that the image was pushed under this name, and the user and password of its `registry`."
+        if has_credential:
+            remedy = (
+                f"The stack has no password for it, so rpctl uses Docker's own config. Run `docker login {host}`, "
+                "or set DOCKER_CONFIG to a folder whose config.json has a login."
+            )
+        else:
+            remedy = (
+                "Check that the image was pushed under this name. If it is private, link a `registry` that has the "
+                f"password, or run `docker login {host}` so that Docker's own config has it."
+            )
+        return " ".join(filter(None, [remedy, self._docker.trouble(host)]))
+
+
+def _linked(wanted: Wanted) -> Resource | None:
+    addresses = wanted.resource.links.get(wanted.kind.credential_field.path)
+    return wanted.context.stack.resources.get(addresses[0]) if addresses else None
+
+
+def _simulated(reference: Reference) -> _Answer:
+    from runpod_iac._sandbox.images import made_up_digest
+
+    if not (digest := made_up_digest(str(reference))):
+        return _Answer(error=RegistryError("the sandbox has no image with `missing` in its name", "Name another."))
+    if reference.digest:
+        return _Answer(reference.digest)
+    return _Answer(digest, note="The sandbox asks no registry outside this machine, so the digest is made up.")

@@ -1,0 +1,55 @@
+"""A stack as it was loaded, with fingerprints in place of its secrets. A saved plan holds one."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from attrs import field, frozen
+
+from runpod_iac._errors import StateError
+from runpod_iac._stack.model import Resource, Snapshot, Stack
+from runpod_iac._stack.stored import snapshot
+from runpod_iac._state.hashes import Hasher
+
+
+@frozen
+class StackCopy:
+    """This is also all that a revision of version 1 holds."""
+
+    stack: dict[str, Any]
+    secrets: dict[str, str]
+    """The fingerprint of each secret, by its source."""
+    imported: list[str] = field(factory=list)
+    """In a revision of version 1, the addresses that an import took over."""
+
+    @classmethod
+    def of(cls, stack: Stack, hasher: Hasher) -> StackCopy:
+        return cls(snapshot.to_json(stack.snapshot), fingerprints(stack, stack.resources.values(), hasher))
+
+    def as_snapshot(self, what: str) -> Snapshot:
+        try:
+            return snapshot.from_json(self.stack)
+        except (KeyError, TypeError, ValueError, AttributeError, IndexError):
+            raise StateError(f"{what} is damaged: it holds no stack.", "Plan from the stack file instead.") from None
+
+
+def fingerprints(stack: Stack, resources: Iterable[Resource], hasher: Hasher) -> dict[str, str]:
+    """Of the secrets that these resources use, by source."""
+    used = _sources(resources)
+    return {source: hasher.fingerprint(text) for source, text in stack.secrets.items() if source in used}
+
+
+def changed_secrets(stack: Stack, earlier: Mapping[str, str], hasher: Hasher) -> list[str]:
+    """The sources that the stack uses whose value is not the one with the earlier fingerprint."""
+
+    def is_same(source: str) -> bool:
+        texts = (values.get(source) for values in (stack.secrets, stack.first_release_secrets))
+        found = [hasher.fingerprint(text) for text in texts if text is not None]
+        return earlier[source] in found if source in earlier else not found
+
+    return sorted(source for source in _sources(stack.resources.values()) if not is_same(source))
+
+
+def _sources(resources: Iterable[Resource]) -> set[str]:
+    return {source for resource in resources for sources in resource.secret_paths.values() for source in sources}

@@ -1,0 +1,1 @@
+"""Giving a stack the variables of earlier applies, and recording those of this one."""

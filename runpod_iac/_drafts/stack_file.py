@@ -1,0 +1,115 @@
+"""The stack file as an import adds to it. Every byte that is there stays."""
+
+from __future__ import annotations
+
+import codecs
+from typing import Any
+
+from runpod_iac import _advice as advice
+from runpod_iac._address import Address
+from runpod_iac._drafts import toml_text
+from runpod_iac._errors import RpctlError
+from runpod_iac._kinds import KINDS
+from runpod_iac._stack import limits
+from runpod_iac._stack.loader import Inputs, load, load_snapshot
+from runpod_iac._stack.model import DEFAULT_STAGE, Snapshot, Stack
+from runpod_iac._stack.read.files import display, parse_toml, read_text
+from runpod_iac._stack.read.overlay import Table, matching_stage
+from runpod_iac._stack.read.sources import Sources
+from runpod_iac._stack.resources.naming import stack_name_for
+from runpod_iac._state.stores.local import write_atomically
+
+_MARKS = ((codecs.BOM_UTF32_LE, "utf-32-le"), (codecs.BOM_UTF16_LE, "utf-16-le"), (codecs.BOM_UTF16_BE, "utf-16-be"))
+
+
+class StackFile:
+    """The stack file that an import adds tables to."""
+
+    def __init__(self, inputs: Inputs) -> None:
+        self._inputs = inputs
+        self._path = inputs.path
+        self.name = display(self._path)
+        self._stage = inputs.stage or DEFAULT_STAGE
+        self._bytes = self._read()
+        self._text = "" if self._bytes is None else read_text(self._path, limits.STACK_BYTES)
+        self._document = {} if self._bytes is None else Sources(self.name).read(self._path)
+        self._heading = "" if self._document else toml_text.heading(stack_name_for(self._path), self._stage)
+        self.stack = self.loaded_with("") if self._heading else load(inputs)
+
+    def _read(self) -> bytes | None:
+        try:
+            return self._path.read_bytes()
+        except FileNotFoundError:
+            return None
+        except OSError as error:
+            raise RpctlError(f"Couldn't read {self.name}: {error.strerror}", "Check the path given with -f.") from None
+
+    def addresses(self) -> set[Address]:
+        """Those that a new table would clash with, or be overlaid by."""
+        stages = self._document.get("stage", {})
+        overlays = stages.values() if self._stage == DEFAULT_STAGE else [stages.get(self._stage, {})]
+        tables = [self._document, *overlays]
+        texts = (f"{kind}.{key}" for table in tables for kind in KINDS for key in table.get(kind, {}))
+        return {address for text in texts if (address := Address.parse(text))}
+
+    def loaded_with(self, tables: str) -> Stack:
+        document = _joined(self._document, parse_toml(self._heading + tables))
+        given = self.stack.snapshot.vars if self._document else {}
+        return load_snapshot(self._inputs, Snapshot(document, given), self.name)
+
+    def refuse_if_closed(self, tables: str) -> None:
+        stages = self._document.get("stage", {})
+        if self._stage not in [DEFAULT_STAGE, *stages] and (glob := matching_stage(self._stage, stages)):
+            raise RpctlError(
+                f'A table for the stage {self._stage} alone would take the place of [stage."{glob}"].',
+                f"Declare it yourself, then run {advice.quoted('import', 'ADDR', 'ID')}, which only binds it.",
+            )
+        try:
+            parse_toml(self._text + self._addition(tables))
+        except ValueError:
+            raise RpctlError(
+                f"Tables cannot be appended to {self.name}, as it declares their kind or stage as an inline table.",
+                "Write that one with [headers], and import again.",
+            ) from None
+
+    def _addition(self, tables: str) -> str:
+        gap = "\n" if self._text and not self._text.endswith("\n") else ""
+        return gap + ("\n" if self._text and self._heading else "") + self._heading + tables
+
+    def append(self, tables: str) -> None:
+        if self._read() != self._bytes:
+            raise RpctlError(f"{self.name} changed during the import, so nothing was written.", "Import again.")
+        self._write((self._bytes or b"") + _encoded_like(self._bytes or b"", self._addition(tables)))
+
+    def put_back(self) -> None:
+        if self._bytes is None:
+            self._path.unlink(missing_ok=True)
+        else:
+            self._write(self._bytes)
+
+    def _write(self, data: bytes) -> None:
+        try:
+            self._path.parent.mkdir(parents=True, exist_ok=True)
+            write_atomically(self._path, data)
+        except OSError as error:
+            remedy = "Nothing was recorded. Make it writable, and import again."
+            raise RpctlError(f"Couldn't write {self.name}: {error.strerror}", remedy) from None
+
+
+def _joined(base: Table, more: Table) -> Table:
+    joined: dict[str, Any] = dict(base)
+    for key, value in more.items():
+        joined[key] = _joined(base[key], value) if isinstance(base.get(key), dict) else value
+    return joined
+
+
+def encoding_of(data: bytes) -> str:
+    """One that reads a BOM as a character, so that writing the text gives the same bytes again."""
+    if marked := next((name for mark, name in _MARKS if data.startswith(mark)), None):
+        return marked
+    return "utf-8" if b"\0" not in data[:2] else "utf-16-be" if data[0] == 0 else "utf-16-le"
+
+
+def _encoded_like(data: bytes, text: str) -> bytes:
+    encoding = encoding_of(data)
+    return text.replace("\n", "\r\n" if "\r\n".encode(encoding) in data else "\n").encode(encoding)

@@ -1,1 +1,0 @@
-"""The use cases, shared by the command line and the Python API."""

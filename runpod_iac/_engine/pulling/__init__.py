@@ -1,1 +1,0 @@
-"""Writing what was changed on Runpod into the stack file."""

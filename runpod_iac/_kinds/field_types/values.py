@@ -1,0 +1,366 @@
+"""The types of fields: how each is typed in a stack, compared, and sent to Runpod.
+
+Desired and live values share one canonical form, in which None stands for absent and for everything empty.
+"""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Callable, Iterable, Mapping
+from typing import TYPE_CHECKING, Any, NewType
+
+from attrs import field, frozen
+
+from runpod_iac._api.catalog import Catalog
+from runpod_iac._api.client import Json
+from runpod_iac._errors import did_you_mean
+from runpod_iac._kinds.field_types.scalars import (
+    LARGEST_NUMBER,
+    BadValueError,
+    as_number,
+    as_text,
+    describe,
+    tidy,
+    typed,
+    wire_number,
+)
+
+if TYPE_CHECKING:
+    from runpod_iac._kinds.field_types.scalars import Finding
+
+Values = dict[str, Any]
+"""Canonical values by field path, such as `workers.min` or `env.DEBUG`."""
+
+DeclaredValues = NewType("DeclaredValues", Values)
+"""What a resource's table says. A value that refers to another resource is still `Deferred`."""
+
+DesiredValues = NewType("DesiredValues", Values)
+"""What an object should have, with the catalog and references resolved. A value may be `UNKNOWN` until the apply."""
+
+LiveValues = NewType("LiveValues", Values)
+"""What Runpod reported."""
+
+REFERENCE_SCHEMA = {"type": "string", "pattern": r"\$\{[^}]+\}"}
+
+
+@frozen
+class Names:
+    """What is needed to spell a value as a stack would."""
+
+    catalog: Catalog
+    keys: Mapping[str, str] = field(factory=dict)
+    """The key in the stack of each known id."""
+
+
+class ValueType:
+    """How the values of a field are parsed, read, sent, shown and compared."""
+
+    label = "text"
+    is_text = False
+    """Whether any text is valid, so that the sandbox can be given a stand-in for a secret."""
+    takes_references = True
+    """False if the plan must know the value, so that it cannot wait for another resource."""
+    has_named_parts = False
+    """Whether it is a table, or a list of tables, whose keys can each be parsed alone to locate a mistake."""
+
+    def parse(self, raw: Any) -> Any:
+        """The canonical form of what a stack says."""
+        raise NotImplementedError
+
+    def schema(self) -> Json:
+        return {"type": "string"}
+
+    def remarks(self, path: str, value: Any, is_secret: bool) -> Iterable[Finding]:
+        """Findings about a parsed value that count only when a plan writes it.
+
+        They belong here, and not in `Kind.refuse_writing`, if they depend on whether the value is a secret.
+        """
+        return ()
+
+    def stand_in(self, secret: str, disguise: Callable[[str], str]) -> str:
+        """What the sandbox is given in place of a secret in a value of this type."""
+        return disguise(secret)
+
+    def from_wire(self, value: Any) -> Any:
+        """The canonical form of what Runpod reported. A wrong type raises TypeError or ValueError."""
+        return typed(value, str)
+
+    def to_wire(self, value: Any) -> Any:
+        return value
+
+    def show(self, value: Any, names: Names) -> Any:
+        """The value as a stack would spell it."""
+        return value
+
+    def discreet(self, shown: Any) -> Any:
+        """A shown value that someone else wrote, without the credentials that they may have put in it."""
+        return shown
+
+    def live_form(self, value: Any) -> Any:
+        """What is compared and hashed of a value, with whatever has no meaning taken out."""
+        return value
+
+    def applied_form(self, value: Any) -> Any:
+        """What is hashed to tell whether the stack has moved."""
+        return self.live_form(value)
+
+    def same(self, desired: Any, live: Any) -> bool:
+        if desired is None or live is None:
+            return desired is live
+        if type(desired) in (str, int) and desired == live and type(live) is type(desired):
+            return True
+        return bool(self.live_form(desired) == self.live_form(live))
+
+    def alike(self, desired: Any, live: Any) -> bool:
+        """The same, or different only in a way that Runpod may have normalised."""
+        loose = [value if value is None else self.loose_form(value) for value in (desired, live)]
+        return self.same(desired, live) or bool(loose[0] == loose[1])
+
+    def reordered(self, desired: Any, live: Any) -> bool:
+        """Whether two values that are the same differ in an order of preference."""
+        return False
+
+    def loose_form(self, value: Any) -> Any:
+        """What is left of a value after any normalising that Runpod might do."""
+        form = self.live_form(value)
+        return form.strip().casefold() if isinstance(form, str) else form
+
+
+class Text(ValueType):
+    """A string, which must match `pattern` if there is one."""
+
+    def __init__(self, pattern: str = "", example: str = "", *, trim: bool = True) -> None:
+        self.pattern = pattern
+        self.example = example
+        self.trim = trim
+        self.is_text = not pattern
+
+    def parse(self, raw: Any) -> Any:
+        text = as_text(raw).strip() if self.trim else as_text(raw)
+        if text and self.pattern and not re.fullmatch(self.pattern, text):
+            raise BadValueError(f"{describe(raw)} is not valid here", f'Write it like "{self.example}".')
+        return text or None
+
+    def to_wire(self, value: Any) -> Any:
+        return value or ""
+
+
+class Flag(ValueType):
+    """True or false."""
+
+    label = "boolean"
+
+    def parse(self, raw: Any) -> bool:
+        word = as_text(raw).strip().lower() if isinstance(raw, bool | str) else ""
+        if word not in ("true", "false"):
+            raise BadValueError(f"expected true or false, not {describe(raw)}", "Write `true` or `false`.")
+        return word == "true"
+
+    def schema(self) -> Json:
+        return {"anyOf": [{"type": "boolean"}, REFERENCE_SCHEMA]}
+
+    def from_wire(self, value: Any) -> Any:
+        return bool(value) if value in (0, 1) else typed(value, bool)
+
+
+class Integer(ValueType):
+    """A whole number within bounds."""
+
+    label = "integer"
+    expected = "a whole number"
+    remedy = "Write it in digits, such as {}."
+
+    def __init__(self, least: int = 0, most: int = 1_000_000) -> None:
+        self.least = least
+        self.most = most
+
+    def parse(self, raw: Any) -> int:
+        number = as_number(raw)
+        if not isinstance(number, int):
+            raise BadValueError(f"expected {self.expected}, not {describe(raw)}", self.remedy.format(self.least + 1))
+        if not self.least <= number <= self.most:
+            bound = f"{self.least} or more" if number < self.least else f"{self.most} or less"
+            raise BadValueError(f"{describe(raw)} is out of range", f"Use {bound}.")
+        return number
+
+    def schema(self) -> Json:
+        return {"anyOf": [{"type": "integer", "minimum": self.least, "maximum": self.most}, REFERENCE_SCHEMA]}
+
+    def from_wire(self, value: Any) -> Any:
+        return wire_number(value)
+
+
+class Size(Integer):
+    """Whole gigabytes."""
+
+    label = "GB"
+    expected = "a size in whole GB"
+    remedy = 'Write it like 100 or "100GB".'
+
+    def parse(self, raw: Any) -> int:
+        size = re.fullmatch(r"([\d.]++)\s*+([kmgt])(i?)b?", raw.strip().lower()) if isinstance(raw, str) else None
+        if size and (size[2], size[3]) != ("g", "") and (amount := as_number(size[1])):
+            # Tools disagree on whether these units count in 1,000s or 1,024s, and a volume can never shrink.
+            gigabytes = amount * (1024 if size[3] else 1000) ** ("kmgt".index(size[2]) - 2)
+            message = f"{describe(raw)} is not in GB, the only unit that Runpod takes"
+            guess = f"; that is about {math.ceil(gigabytes)}" if gigabytes < LARGEST_NUMBER else ""
+            raise BadValueError(message + guess, self.remedy)
+        return super().parse(size[1] if size else raw)
+
+    def schema(self) -> Json:
+        return {"anyOf": [*super().schema()["anyOf"], {"type": "string", "pattern": r"^\d+ ?[Gg][Bb]$"}]}
+
+    def from_wire(self, value: Any) -> Any:
+        return super().from_wire(value) or None
+
+
+_UNITS = {"d": 86400, "h": 3600, "m": 60, "s": 1, "ms": 0.001}
+_AMOUNT = r"(\d{1,12}(?:\.\d+)?) ?(ms|s|m|h|d) ?"
+
+
+def parse_duration(raw: Any) -> float:
+    text = raw.strip().lower() if isinstance(raw, str) else ""
+    if not re.fullmatch(f"(?:{_AMOUNT})+", text):
+        raise BadValueError(
+            f"expected a duration with a unit, not {describe(raw)}",
+            'Write it like "90s", "10m" or "2h". Runpod counts some in seconds and some in milliseconds.',
+        )
+    return tidy(round(sum(float(amount) * _UNITS[unit] for amount, unit in re.findall(_AMOUNT, text)), 3))
+
+
+def show_duration(seconds: float) -> str:
+    milliseconds = round(seconds * 1000)
+    for unit in ("h", "m", "s", "ms"):
+        if milliseconds and milliseconds % (size := round(_UNITS[unit] * 1000)) == 0:
+            return f"{milliseconds // size}{unit}"
+    return "0s"
+
+
+class Duration(ValueType):
+    """Canonical in seconds."""
+
+    label = "duration"
+
+    def __init__(self, least: float = 0, most: float = math.inf, *, wire_unit: str = "s") -> None:
+        self.least = least
+        self.most = most
+        self.per_second = round(1 / _UNITS[wire_unit])
+
+    def parse(self, raw: Any) -> float:
+        seconds = parse_duration(raw)
+        if not self.least <= seconds <= self.most:
+            bound = (
+                f"{show_duration(self.least)} or more"
+                if seconds < self.least
+                else f"{show_duration(self.most)} or less"
+            )
+            raise BadValueError(f"{describe(raw)} is out of range", f"Use {bound}.")
+        if self.per_second == 1 and not isinstance(seconds, int):
+            raise BadValueError(f"{describe(raw)} is not a whole number of seconds", "Round it to whole seconds.")
+        return seconds
+
+    def schema(self) -> Json:
+        return {"anyOf": [{"type": "string", "pattern": f"^({_AMOUNT})+$"}, REFERENCE_SCHEMA]}
+
+    def from_wire(self, value: Any) -> Any:
+        return None if (number := wire_number(value)) is None else tidy(number / self.per_second)
+
+    def to_wire(self, value: Any) -> Any:
+        return None if value is None else round(value * self.per_second)
+
+    def show(self, value: Any, names: Names) -> str:
+        return show_duration(value)
+
+
+class Choice(ValueType):
+    """One of a few words. `on_wire` gives Runpod's word for each."""
+
+    def __init__(self, on_wire: Mapping[Any, str]) -> None:
+        self.on_wire = on_wire
+        self.label = " or ".join(describe(choice) for choice in on_wire)
+        self._by_word = {_word(wire): choice for choice, wire in on_wire.items()}
+        self._by_word |= {_word(choice): choice for choice in on_wire}
+
+    @classmethod
+    def of(cls, *words: str) -> Choice:
+        return cls({word: word.upper().replace("-", "_") for word in words})
+
+    def parse(self, raw: Any) -> Any:
+        if (word := _word(raw) if isinstance(raw, bool | str) else "") not in self._by_word:
+            raise BadValueError(
+                f"expected {self.label}, not {describe(raw)}",
+                did_you_mean(word, map(as_text, self.on_wire), "Use one of those."),
+            )
+        return self._by_word[word]
+
+    def schema(self) -> Json:
+        return {"anyOf": [{"enum": list(self.on_wire)}, REFERENCE_SCHEMA]}
+
+    def from_wire(self, value: Any) -> Any:
+        word = _word(value if value is True else typed(value, str) or "")
+        return self._by_word.get(word, word or None)
+
+    def to_wire(self, value: Any) -> Any:
+        return self.on_wire.get(value) or (value and value.upper().replace("-", "_"))
+
+
+def _word(raw: Any) -> str:
+    return re.sub("[_ ]", "-", as_text(raw).strip().lower())
+
+
+class ListOf(ValueType):
+    """A set, unless `ordered`. One item alone may stand for the list.
+
+    With `commas`, so may a string of items with commas between them, as Runpod's older APIs and its CLI take them.
+    """
+
+    def __init__(self, item: ValueType, *, ordered: bool = False, commas: bool = False) -> None:
+        self.commas = commas
+        self.item = item
+        self.ordered = ordered
+        self.label = f"list of {item.label}"
+
+    def parse(self, raw: Any) -> Any:
+        listed = raw if isinstance(raw, list) else [raw]
+        items = (self.item.parse(item) for each in listed for item in self._split(each))
+        return list(dict.fromkeys(item for item in items if item is not None)) or None
+
+    def _split(self, raw: Any) -> list[Any]:
+        if self.commas and isinstance(raw, str) and "," in raw:
+            return [item.strip() for item in raw.split(",") if item.strip()]
+        return [raw]
+
+    def schema(self) -> Json:
+        return {"anyOf": [{"type": "array", "items": self.item.schema()}, self.item.schema()]}
+
+    def from_wire(self, value: Any) -> Any:
+        items = (self.item.from_wire(item) for item in typed(value, list) or [])
+        return list(dict.fromkeys(item for item in items if item is not None)) or None
+
+    def to_wire(self, value: Any) -> Any:
+        return [self.item.to_wire(item) for item in value or []]
+
+    def show(self, value: Any, names: Names) -> Any:
+        return [self.item.show(item, names) for item in value]
+
+    def live_form(self, value: Any) -> Any:
+        return sorted(value)
+
+    def applied_form(self, value: Any) -> Any:
+        return list(value) if self.ordered else sorted(value)
+
+    def reordered(self, desired: Any, live: Any) -> bool:
+        return self.ordered and desired != live
+
+
+class Link(Text):
+    """The key of another resource in a stack, and its id everywhere else."""
+
+    label = "key"
+
+    def to_wire(self, value: Any) -> Any:
+        return value
+
+    def show(self, value: Any, names: Names) -> Any:
+        return names.keys.get(value, value)

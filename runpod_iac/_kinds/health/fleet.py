@@ -1,0 +1,92 @@
+"""The capability of a kind that runs workers, and how they are doing as a whole."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable
+from contextlib import suppress
+from typing import NamedTuple
+
+from runpod_iac._api.client import Api
+from runpod_iac._api.errors import ApiError
+from runpod_iac._api.workers import STATES, Worker, list_workers
+from runpod_iac._kinds.health.starting import Health
+from runpod_iac._kinds.schema.capabilities import UsesQuota
+from runpod_iac._kinds.schema.kind import Live
+
+_STATUSES = ("running", "idle", "initializing", "throttled", "unhealthy")
+
+
+def count_states(workers: Iterable[Worker]) -> dict[str, int]:
+    counts = Counter(worker.state for worker in workers)
+    return {state: counts[state] for state in STATES if counts[state]}
+
+
+def version_of(live: Live) -> int:
+    """The number of an endpoint's release, or 0 if Runpod gives none."""
+    with suppress(TypeError, ValueError, OverflowError):
+        return int(live.raw.get("version") or 0)
+    return 0
+
+
+class Fleet(NamedTuple):
+    """The workers of an endpoint, and their bounds."""
+
+    least: int
+    most: int
+    workers: list[Worker] | None
+    """None if they could not be listed."""
+    problem: str = ""
+    """Why they could not."""
+
+    @property
+    def health(self) -> Health:
+        """The one judgement of an endpoint's health, which `status` shows and `restart` acts on."""
+        if not self.most or self.workers is None:
+            return Health("unknown" if self.most else "paused")
+        states = {worker.state for worker in self.workers}
+        if states & {"running", "idle"}:
+            return Health("degraded", "restarting") if "restarting" in states else Health("ready")
+        if "restarting" in states:
+            return Health("unhealthy", "restarting")
+        if "stopped" in states:
+            # Standby workers of an old release can wait to start for a long time, and no request depends on them.
+            states = {"stopped"} | {worker.state for worker in self.workers if not worker.is_stale}
+        if states & {"starting", "pulling"}:
+            return Health("starting", None if "starting" in states else "pulling")
+        if "throttled" in states and (self.least or "stopped" not in states):
+            return Health("throttled")
+        return Health("idle", "stopped") if "stopped" in states else Health("unknown" if states else "idle")
+
+    @property
+    def counts(self) -> dict[str, int]:
+        """The bounds, and the workers by Runpod's own word for them."""
+        bounds = {"min": self.least, "max": self.most}
+        listed = Counter(worker.status.lower() for worker in self.workers or [])
+        return bounds if self.workers is None else bounds | {status: listed[status] for status in _STATUSES}
+
+    @property
+    def states(self) -> dict[str, int] | None:
+        return None if self.workers is None else count_states(self.workers)
+
+    @property
+    def rollout(self) -> dict[str, int] | None:
+        if self.workers is None:
+            return None
+        return {"on_latest": sum(not worker.is_stale for worker in self.workers), "total": len(self.workers)}
+
+    @property
+    def busy_share(self) -> float:
+        """The running workers as a share of `workers.max`, which is what the highest cost is worked out for."""
+        return self.counts.get("running", 0) / (self.most or 1)
+
+
+class HasWorkers(UsesQuota):
+    """Runpod starts and stops its workers as requests come and go."""
+
+    def fleet(self, api: Api, live: Live) -> Fleet:
+        least, most = live.values["workers.min"], live.values["workers.max"]
+        try:
+            return Fleet(least, most, list_workers(api, live.id))
+        except ApiError as error:
+            return Fleet(least, most, None, f"Couldn't list workers: {error.message}")

@@ -1,0 +1,1 @@
+"""What a kind is made of: its fields and its capabilities."""

@@ -1,0 +1,230 @@
+"""The core of every kind: its fields, and how to read and write its objects."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from enum import StrEnum
+from functools import cached_property
+from typing import Any, ClassVar, NamedTuple
+
+from attrs import field, frozen
+
+from runpod_iac import _advice as advice
+from runpod_iac._api.catalog import Catalog
+from runpod_iac._api.client import Api, Json, item_path
+from runpod_iac._api.errors import ApiError
+from runpod_iac._kinds.field_types.names import as_sent, without_suffix
+from runpod_iac._kinds.field_types.scalars import Finding
+from runpod_iac._kinds.field_types.values import DesiredValues, LiveValues, Values
+from runpod_iac._kinds.schema.fields import NAME, Field
+
+_MALFORMED = (TypeError, ValueError, AttributeError, LookupError, ArithmeticError)
+"""What reading a value of an unexpected type can raise."""
+
+
+class Effect(StrEnum):
+    ROLLS_WORKERS = "rolls-workers"
+    RESTARTS_POD = "restarts-pod"
+    LOSES_DATA = "loses-data"
+    NEW_URL = "new-url"
+    ONE_WAY = "one-way"
+
+
+@frozen
+class Live:
+    """An object as Runpod reported it."""
+
+    id: str
+    values: LiveValues
+    raw: Json = field(repr=False)
+    is_understood: bool = True
+    """False if a field has a type that rpctl cannot read. Only its id and name are known then."""
+
+    @property
+    def name(self) -> str:
+        return str(self.raw.get("name") or "")
+
+
+class Surroundings(NamedTuple):
+    catalog: Catalog
+    linked: Mapping[str, Mapping[str, Values]]
+    """By link field and then by address, the values of the resources that are linked to."""
+
+
+def dig(raw: Any, dotted: str) -> Any:
+    if "." not in dotted:
+        return raw.get(dotted) if isinstance(raw, dict) else None
+    for key in dotted.split("."):
+        raw = raw.get(key) if isinstance(raw, dict) else None
+    return raw
+
+
+def put(body: Json, dotted: str, value: Any) -> None:
+    *parents, last = dotted.split(".")
+    for key in parents:
+        body = body.setdefault(key, {})
+    body[last] = value
+
+
+class Kind:
+    """A type of Runpod object. The schema, the loader, the diff, the apply and the import all follow from it.
+
+    This core is enough for a plain collection with create, read, update and delete. A kind that does more
+    also inherits from the classes in `capabilities.py`.
+    """
+
+    name: ClassVar[str]
+    doc: ClassVar[str]
+    collection: ClassVar[str]
+    list_key: ClassVar[str]
+    fields: ClassVar[tuple[Field, ...]]
+    varying_defaults: ClassVar[tuple[str, ...]] = ()
+    """The paths for which `default` looks at other values."""
+    has_get: ClassVar[bool] = True
+    """False if Runpod only lists these objects and cannot be asked for one by its id."""
+
+    @cached_property
+    def by_path(self) -> dict[str, Field]:
+        return {spec.path: spec for spec in self.fields}
+
+    @cached_property
+    def sent_fields(self) -> list[Field]:
+        """The fields that Runpod is sent, except the tables with keys of the user's own."""
+        return [spec for spec in self.fields if not spec.local and not spec.keys]
+
+    def field(self, path: str) -> Field:
+        """The field of a path. A key of a table such as `env` has the field of that table."""
+        spec = self.by_path.get(path) or self.by_path[path.partition(".")[0]]
+        if spec.path != path and not spec.keys:
+            raise KeyError(path)
+        return spec
+
+    def is_key(self, path: str) -> bool:
+        """Whether the path is a key of a table such as `env`."""
+        spec = None if path in self.by_path else self.by_path.get(path.partition(".")[0])
+        return spec is not None and spec.keys is not None
+
+    @cached_property
+    def _sent_paths(self) -> list[str]:
+        return [spec.path for spec in self.sent_fields]
+
+    def paths(self, *maps: Mapping[str, Any]) -> Sequence[str]:
+        """Every field that is sent, in the order declared, followed by the user's own keys in the given maps."""
+        keys = {path for values in maps for path in values.keys() - self.by_path.keys() if self.is_key(path)}
+        return self._sent_paths + sorted(keys)
+
+    # What a stack means
+
+    def default(self, path: str, values: Values) -> Any:
+        return self.field(path).default
+
+    def with_defaults(self, values: Values) -> Values:
+        filled = {path: value for path, value in values.items() if value is not None}
+        for path, default, varies in self._defaults:
+            if path not in filled and (value := self.default(path, filled) if varies else default) is not None:
+                filled[path] = value
+        return filled
+
+    @cached_property
+    def _defaults(self) -> list[tuple[str, Any, bool]]:
+        """Most fields have none, and a plan fills in defaults three times for each resource."""
+        specs = ((spec, spec.path in self.varying_defaults) for spec in self.sent_fields)
+        return [(spec.path, spec.default, varies) for spec, varies in specs if varies or spec.default is not None]
+
+    def validate(self, values: Values) -> Iterable[Finding]:
+        """The rules that span fields, checked offline by every command that loads resources.
+
+        `values` has the template, the defaults and the local fields. A rule that the first release did not have
+        belongs in `refuse_writing`, so that an upgrade blocks nothing that worked.
+        """
+        return ()
+
+    def refuse_writing(self, values: Values) -> Iterable[Finding]:
+        """Offline rules that count only when the field is written, or when the check would run.
+
+        A plan reports a finding when it writes the finding's path or a field that it involves. `validate` shows
+        them all as warnings. `values` has the local fields too.
+        """
+        return ()
+
+    def interpret(self, values: Values) -> Values:
+        """What the values mean together, once the template is merged in and the references are known."""
+        return values
+
+    def interpret_as_first_release(self, values: Values) -> Values:
+        """What the first release took the same values to mean. That holds for a field until it is edited."""
+        return values
+
+    def name_of(self, values: Values) -> str | None:
+        """The name that the object gets. A kind with no `name` field gives what stands in for one."""
+        return values.get(NAME.path)
+
+    def name_key(self, name: str) -> str:
+        """Names with the same key are the same name."""
+        return without_suffix(as_sent(name))
+
+    def replaces(self, path: str, desired: DesiredValues, live: LiveValues) -> bool:
+        return self.field(path).replaces
+
+    # Reading
+
+    def read(self, raw: Json) -> Values:
+        return {
+            spec.path: spec.type.from_wire(dig(raw, spec.wire))
+            for spec in self.sent_fields
+            if spec.wire and spec.readable
+        }
+
+    def observe(self, raw: Json) -> Live:
+        """Never raises for a field of the wrong type, because the object may be nobody's concern."""
+        try:
+            values = self.with_defaults(self.read(raw))
+        except _MALFORMED:
+            return Live(str(raw["id"]), LiveValues({}), raw, is_understood=False)
+        return Live(str(raw["id"]), LiveValues(values), raw)
+
+    def is_partial(self, live: Live) -> bool:
+        """Whether the answer to a write lacks something that a read may show."""
+        return False
+
+    def list(self, api: Api) -> list[Live]:
+        listed = api.listing(self.collection, self.list_key)
+        return [self.observe(raw) for raw in listed if isinstance(raw, dict) and raw.get("id")]
+
+    def get(self, api: Api, id: str) -> Live | None:
+        """None if it is gone. Unlike a listing, this raises for an object that cannot be understood."""
+        if self.has_get:
+            raw = api.find(item_path(self.collection, id))
+            live = None if raw is None else self.observe(raw | {"id": raw.get("id") or id})
+        else:
+            live = next((live for live in self.list(api) if live.id == id), None)
+        if live and not live.is_understood:
+            raise not_understood(self, live)
+        return live
+
+    # Writing
+
+    def body(self, values: Values, paths: Collection[str], live: Live | None) -> Json:
+        """The JSON that sets `paths`; for a create `live` is None. `values` is the whole object as it should be."""
+        body: Json = {}
+        for spec in self.sent_fields:
+            if spec.wire and spec.path in paths:
+                put(body, spec.wire, spec.type.to_wire(values.get(spec.path)))
+        return body
+
+    def create(self, api: Api, body: Json) -> Json | None:
+        return api.send("POST", self.collection, body)
+
+    def update(self, api: Api, live: Live, values: Values, paths: Collection[str]) -> Json | None:
+        return api.send("PATCH", item_path(self.collection, live.id), self.body(values, paths, live))
+
+    def delete(self, api: Api, id: str) -> None:
+        """Only `_apply/deleting.py` calls this, and it needs a permit from the delete gate."""
+        api.send("DELETE", item_path(self.collection, id))
+
+
+def not_understood(kind: Kind, live: Live) -> ApiError:
+    return ApiError(
+        f"Runpod describes the {kind.name} {live.id} in a form that this rpctl cannot read",
+        f"Try again, or upgrade rpctl. {advice.quoted('doctor', '--json')} gives a report to attach to a bug.",
+    )

@@ -1,0 +1,230 @@
+"""What endpoints, pods and tasks share in running `code`: its rules, and its place in their env and start words.
+
+One request carries the whole carrier, so a release is never half made, and its undo is exact.
+"""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, ClassVar, TypeVar
+
+from attrs import evolve
+
+from runpod_iac._api.client import Json
+from runpod_iac._kinds.field_types import commands
+from runpod_iac._kinds.field_types.code import (
+    DEFAULT_PYTHON,
+    KEY_PREFIX,
+    Carrier,
+    Code,
+    Release,
+    carrier_of,
+    is_carrier_key,
+)
+from runpod_iac._kinds.field_types.scalars import Finding
+from runpod_iac._kinds.field_types.values import Values
+from runpod_iac._kinds.schema.fields import Field
+from runpod_iac._kinds.schema.kind import Live
+from runpod_iac._kinds.shared.code_fields import (
+    APP,
+    CODE,
+    CODE_VOLUME,
+    CONCURRENCY,
+    ENDPOINT_CODE,
+    ENTRIES,
+    PYTHON,
+    REQUIREMENTS,
+)
+from runpod_iac._kinds.shared.container import ENV, env_of
+from runpod_iac._kinds.shared.workload import Workload
+
+if TYPE_CHECKING:
+    from runpod_iac._code.spec import CodeSpec
+
+_T = TypeVar("_T")
+_CARRIER_PATHS = ENV + KEY_PREFIX
+_PORT_PATHS = (ENV + "PORT", ENV + "PORT_HEALTH")
+_LARGEST_POD = 102_400
+_MOST_POD_VARIABLES = 50
+_REST_OF_A_POD = 1_000
+"""Bytes, for the name, the hardware, the mounts and the ports."""
+
+
+class RunsCode(Workload):
+    """A workload that can run a folder of code in place of an image that holds it."""
+
+    code_field: ClassVar[Field] = CODE
+    path_fields: ClassVar[tuple[Field, ...]] = (CODE, REQUIREMENTS)
+    """The fields that hold paths, each of which is relative to the file that says it."""
+    wrapper_size: ClassVar[tuple[int, int]] = (0, 0)
+    """The variables and the bytes that rpctl adds to the env when it creates one."""
+
+    def mounts(self, values: Values) -> Mapping[str, str]:
+        """Where each network volume is mounted, by its id."""
+        raise NotImplementedError
+
+    def code_volumes(self, links: Mapping[str, Sequence[_T]]) -> Sequence[_T]:
+        """Of what each field links to, the volumes that must hold a bundle that is too large for env."""
+        return links.get(CODE_VOLUME.path, ())
+
+    # From the stack's fields to the code's value. `values` has the local fields too.
+
+    def code_spec(self, address: str, values: Values, folders: Mapping[str, Path]) -> CodeSpec:
+        """`folders` has the folder for each of `path_fields`."""
+        from runpod_iac._code.spec import CodeSpec
+
+        entry_field, entry = _entry_of(values)
+        requirements = values.get(REQUIREMENTS.path, ())
+        words = [*values.get("entrypoint", []), *commands.words_of(values.get("command"))]
+        return CodeSpec(
+            address=address,
+            code=values[CODE.path].source,
+            folder=folders[CODE.path],
+            entry_field=entry_field,
+            entry=entry or values.get("script") or " ".join(words),
+            requirements=requirements if isinstance(requirements, str) else tuple(requirements),
+            requirements_folder=folders[REQUIREMENTS.path],
+            python=values.get(PYTHON.path, DEFAULT_PYTHON),
+            image=values.get("image"),
+            has_gpu="gpu" in values,
+            takes_jobs=values.get("type") == "queue",
+        )
+
+    def released(self, values: Values, digest: str, key: str) -> Code:
+        """The code's value for the bundle of this digest, which on a volume has the name `key`."""
+        mounts = self.mounts(values)
+        mount = mounts.get(values.get(CODE_VOLUME.path, ""))
+        release = Release(
+            digest,
+            *_entry_of(values),
+            values.get(CONCURRENCY.path, 1),
+            values.get(PYTHON.path, DEFAULT_PYTHON),
+            mount or min(mounts.values(), default=None),
+        )
+        return Code(values[CODE.path].source, release, mount=mount, key=key)
+
+    def with_defaults(self, values: Values) -> Values:
+        filled = super().with_defaults(values)
+        if not (isinstance(code := filled.get(CODE.path), Code) and code.release):
+            return filled
+        if code.release.entry_field == APP.path and (ports := _ports_of_an_app(filled)):
+            filled.setdefault("ports", ports)
+        if code.default_image and "image" not in filled:
+            filled["image"] = code.default_image
+            if "gpu" in filled and code.default_image.startswith("python:"):
+                # Images for GPUs set this themselves. The host reads it before the container starts.
+                filled.setdefault(ENV + "NVIDIA_DRIVER_CAPABILITIES", "compute,utility")
+        return filled
+
+    # Rules
+
+    def inherits(self, path: str, own: Values) -> bool:
+        return super().inherits(path, own) and not (path in commands.PATHS and _entry_of(own)[0])
+
+    def validate(self, values: Values) -> Iterable[Finding]:
+        yield from super().validate(values)
+        if CODE.path in values:
+            yield from self._code_mistakes(values)
+        elif stray := next((spec.path for spec in ENDPOINT_CODE if spec.path in values), None):
+            remedy = 'Add the folder or the file to run, such as code = "src".'
+            yield Finding(stray, f"`{stray}` needs `code`", remedy, involves=(CODE.path,))
+
+    def _code_mistakes(self, values: Values) -> Iterable[Finding]:
+        entries = [spec.path for spec in ENTRIES if spec.path in self.by_path]
+        given = [path for path in (*entries, *commands.PATHS) if path in values]
+        if not given:
+            *others, last = (f"`{path}`" for path in (*entries, "command", "script"))
+            example = 'function = "main:predict"' if entries else 'command = "python main.py"'
+            message = f"`code` needs {', '.join(others)} or {last}, to say what to run"
+            yield Finding(CODE.path, message, f"Add one, such as {example}.", involves=(*entries, *commands.PATHS))
+        elif given[0] in entries and given[1:]:
+            remedy = f'Keep one. To drop an inherited one: unset = ["{given[1]}"].'
+            yield Finding(given[0], f"it has both `{given[0]}` and `{given[1]}`", remedy, involves=(given[1],))
+        if CODE_VOLUME.path in values and values[CODE_VOLUME.path] not in self.mounts(values):
+            message = "`code_volume` names a volume that is not mounted"
+            yield Finding(CODE_VOLUME.path, message, "Add it to `volumes`.", involves=("volumes",))
+
+    def refuse_writing(self, values: Values) -> Iterable[Finding]:
+        yield from super().refuse_writing(values)
+        env = env_of(values)
+        for name in filter(is_carrier_key, env):
+            yield Finding(ENV + name, f"rpctl keeps code in the variable {name}", "Choose another name.")
+        exposed = values.get("ports") if APP.path in values else None
+        if exposed and (hidden := [port for port in _ports_of_an_app(values) if port not in exposed]):
+            message = f"`app` listens on {hidden[0]}, which `ports` does not expose"
+            remedy = "Remove `ports`, or set the port in `env.PORT`."
+            yield Finding("ports", message, remedy, is_warning=True, involves=(CODE.path, *_PORT_PATHS))
+        if CODE.path in values and not self.is_serverless:
+            yield from self._over_pod_limits(values, env)
+
+    def _over_pod_limits(self, values: Values, env: Mapping[str, str]) -> Iterable[Finding]:
+        carried, (more_variables, more_bytes) = carrier_of(values[CODE.path]).env, self.wrapper_size
+        own = tuple(ENV + name for name in env)
+        if (added := len(carried) + more_variables) + len(env) > _MOST_POD_VARIABLES:
+            message = f"it has {len(env)} variables, rpctl adds {added}, and a pod takes {_MOST_POD_VARIABLES}"
+            yield Finding(CODE.path, message, "Move some of them to a file in the code.", involves=own)
+        body = json.dumps([{**env, **carried}, commands.args_for(values)], ensure_ascii=False, separators=(",", ":"))
+        if (size := len(body.encode(errors="replace")) + more_bytes + _REST_OF_A_POD) > _LARGEST_POD:
+            message = f"its env and its code come to {size:,} bytes, and Runpod takes {_LARGEST_POD:,} for a whole pod"
+            yield Finding(CODE.path, message, "Move large values to a [secret] or a volume.", involves=own)
+
+    # Reading and writing
+
+    def read(self, raw: Json) -> Values:
+        values = super().read(raw)
+        paths = [path for path in values if path.startswith(_CARRIER_PATHS) and is_carrier_key(path[len(ENV) :])]
+        entrypoint = values["entrypoint"] or []
+        if not paths and not any(KEY_PREFIX in word for word in entrypoint):
+            return values
+        from runpod_iac._code.carrier import START, users_words
+
+        env = env_of({path: values.pop(path) for path in paths})
+        if (own := users_words(entrypoint)) is not None:
+            values |= commands.read_args({"entrypoint": own, "cmd": values["command"]})
+        if env or own is not None:
+            values[CODE.path] = Carrier.read(env, () if own is None else START)
+        return values
+
+    def body(self, values: Values, paths: Collection[str], live: Live | None) -> Json:
+        body = super().body(values, paths, live)
+        if CODE.path in paths:
+            body["env"] = env_of(values)
+            body.setdefault("args", commands.args_for(values, paths))
+        if CODE.path in values and ("env" in body or "args" in body):
+            carrier = carrier_of(values[CODE.path])
+            if "env" in body:
+                body["env"] |= carrier.env
+            if "args" in body and carrier.words:
+                body["args"] = _after_words(carrier.words, body["args"])
+        return body
+
+
+def _entry_of(values: Values) -> tuple[str, str]:
+    return next(((spec.path, values[spec.path]) for spec in ENTRIES if values.get(spec.path)), ("", ""))
+
+
+def _ports_of_an_app(values: Values) -> list[str]:
+    """A load balancer reaches only ports that are exposed, and it reads the same two variables as the bootstrap."""
+    port, health = (str(values.get(path, "")).strip() for path in _PORT_PATHS)
+    numbers = [port or "80", health]
+    return sorted({f"{int(number)}/http" for number in numbers if re.fullmatch(r"[0-9]{1,5}", number)})
+
+
+def _after_words(words: Sequence[str], args: str) -> str:
+    """`args` with these words before its entrypoint, so that reading it gives the same three fields back."""
+    own = commands.read_args({"args": args})
+    entrypoint, command = own["entrypoint"] or [], own["command"]
+    if own["script"]:
+        entrypoint, command = commands.SCRIPT_RUNNER, [own["script"]]
+    return commands.args_for({"entrypoint": [*words, *entrypoint], "command": commands.words_of(command)})
+
+
+def started_by_command(values: Values) -> Values:
+    """The values with the bootstrap at the start of `command`, for an entrypoint that must run before it."""
+    if CODE.path not in values:
+        return values
+    carrier = carrier_of(values[CODE.path])
+    return values | {CODE.path: evolve(carrier, words=()), "command": [*carrier.words, *values["command"]]}

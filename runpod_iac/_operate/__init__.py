@@ -1,1 +1,0 @@
-"""Working with what is deployed: invoke, logs, ssh, restart, run and dev."""

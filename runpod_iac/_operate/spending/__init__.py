@@ -1,1 +1,0 @@
-"""What the account has spent, on what, and what looks wasted."""

@@ -1,0 +1,1 @@
+"""Planning deletes. Each one passes the gate in `gate.py`."""

@@ -1,0 +1,183 @@
+"""The delete gate: the one function that decides whether an object may be deleted or replaced.
+
+Deleting needs a `Permit`, and only `decide` can make one. So apply, destroy, rollback, dev, the recovery after a
+crash and the undo of a failed run all follow the rules below, and a new path cannot forget one.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from enum import Enum, auto
+from typing import NamedTuple
+
+from attrs import field, frozen
+
+from runpod_iac._address import Address
+from runpod_iac._kinds import kind_of
+from runpod_iac._kinds.schema.capabilities import HoldsData, holds_data
+from runpod_iac._kinds.schema.kind import Kind, Live
+from runpod_iac._plan.others import Owner
+from runpod_iac._state.document import Record
+
+
+@frozen
+class Candidate:
+    """An object that something would like to delete."""
+
+    address: Address
+    record: Record
+    live: Live = field(repr=False)
+    is_current: bool = True
+    """False for an object that has already been replaced, a duplicate, or a task's pod."""
+    is_of_another_member: bool = False
+    """This API key can neither see it nor delete it, so `live` holds only its id and name."""
+    is_locked: bool = False
+    """It has a lock that the stack did not set."""
+
+    @property
+    def kind(self) -> Kind:
+        return kind_of(self.address)
+
+    @property
+    def id(self) -> str:
+        return self.record.id
+
+    @property
+    def holds_data(self) -> bool:
+        if not self.live.is_understood:
+            return isinstance(self.kind, HoldsData)
+        return holds_data(self.kind, self.live.values)
+
+
+class Declared(NamedTuple):
+    """What a stack says about the table that stands for an object."""
+
+    address: Address
+    protect: bool | None
+    """None if the table has no `protect`."""
+
+
+@frozen
+class Claims:
+    """Who else has a say about the objects of a state. The mappings are by object id."""
+
+    other_stack: str | None = None
+    borrowed: Mapping[str, Address] = field(factory=dict)
+    """What a table names as `existing`."""
+    owner_of: Callable[[str], Owner | None] = lambda id: None
+    is_rollback: bool = False
+    is_destroy: bool = False
+    in_file: Mapping[str, Declared] = field(factory=dict)
+    in_revision: Mapping[str, Declared] = field(factory=dict)
+    allow_delete: tuple[str, ...] = ()
+
+
+class Reason(Enum):
+    """Why the gate refuses, in the order in which it asks."""
+
+    OTHER_STACK = auto()
+    BORROWED = auto()
+    OTHER_STAGE = auto()
+    NOT_CREATED = auto()
+    PROTECTED = auto()
+    LOCKED = auto()
+    UNCLAIMED = auto()
+    MAY_HAVE_LEFT = auto()
+    IN_USE = auto()
+
+
+class Obstacle(NamedTuple):
+    """One reason to keep an object."""
+
+    reason: Reason
+    holder: str = ""
+    """The stack, table, stage or object that the reason is about."""
+
+
+@frozen
+class Refusal:
+    """The gate's answer for an object that must stay. The caller decides whether that stops the plan."""
+
+    candidate: Candidate
+    reason: Reason
+    holder: str = ""
+    further: tuple[Obstacle, ...] = ()
+    """The other reasons that `--allow-delete` would lift together with this one."""
+
+    @property
+    def obstacles(self) -> list[Obstacle]:
+        return [Obstacle(self.reason, self.holder), *self.further]
+
+    @property
+    def can_be_lifted(self) -> bool:
+        return self.reason.value > Reason.NOT_CREATED.value
+
+    @property
+    def leaves_state(self) -> bool:
+        """Someone else looks after the object, so this state lets go of it."""
+        return self.reason in (Reason.BORROWED, Reason.OTHER_STAGE)
+
+
+_ISSUED_BY_THE_GATE = object()
+
+
+@frozen
+class Permit:
+    """Proof that the gate allowed a delete."""
+
+    candidate: Candidate
+    _issuer: object = field(repr=False, eq=False)
+
+    def __attrs_post_init__(self) -> None:
+        if self._issuer is not _ISSUED_BY_THE_GATE:
+            raise TypeError("only the delete gate can issue a permit")
+
+
+def decide(candidate: Candidate, claims: Claims, used_by: str | None = None) -> Permit | Refusal:
+    """`used_by` names something that stays on the account and still uses the object."""
+    if claims.other_stack is not None:
+        return Refusal(candidate, Reason.OTHER_STACK, claims.other_stack)
+    if table := claims.borrowed.get(candidate.id):
+        return Refusal(candidate, Reason.BORROWED, table)
+    if (owner := claims.owner_of(candidate.id)) and not owner.is_presumed:
+        return Refusal(candidate, Reason.OTHER_STAGE, str(owner))
+    if claims.is_rollback and candidate.record.created is None:
+        return Refusal(candidate, Reason.NOT_CREATED)
+    if not is_allowed(candidate, claims) and (found := liftable_obstacles(candidate, claims, used_by)):
+        return Refusal(candidate, *found[0], tuple(found[1:]))
+    return Permit(candidate, _ISSUED_BY_THE_GATE)
+
+
+def liftable_obstacles(candidate: Candidate, claims: Claims, used_by: str | None) -> list[Obstacle]:
+    """Everything that `--allow-delete` lifts. It lifts them all at once, so they are all found at once."""
+    found = [Obstacle(Reason.PROTECTED)] if is_protected(candidate, claims) else []
+    found += [Obstacle(Reason.LOCKED)] if candidate.is_locked else []
+    is_wanted = claims.is_destroy or candidate.id in claims.in_file
+    if candidate.record.is_unclaimed and candidate.is_current and not is_wanted:
+        found.append(Obstacle(Reason.UNCLAIMED))
+    if (owner := claims.owner_of(candidate.id)) and owner.is_presumed:
+        found.append(Obstacle(Reason.MAY_HAVE_LEFT, str(owner)))
+    return [*found, *([Obstacle(Reason.IN_USE, used_by)] if used_by else [])]
+
+
+def is_allowed(candidate: Candidate, claims: Claims) -> bool:
+    """Whether `--allow-delete` names the object, by its address in the state or in today's file."""
+    declared = claims.in_file.get(candidate.id)
+    addresses = [candidate.address, *([declared.address] if declared else [])]
+    return any(address.matches(claims.allow_delete) for address in addresses)
+
+
+def is_protected(candidate: Candidate, claims: Claims) -> bool:
+    if not candidate.is_current and candidate.record.protect is False:
+        # The apply that replaced it was allowed to delete it. The table now stands for its successor.
+        return False
+    in_file, in_revision = claims.in_file.get(candidate.id), claims.in_revision.get(candidate.id)
+    if in_file and in_file.protect is False:
+        return False
+    verdicts = [candidate.record.protect, *(table.protect for table in (in_file, in_revision) if table)]
+    return any(candidate.holds_data if protect is None else protect for protect in verdicts)
+
+
+def made_by_this_run(address: Address, live: Live, *, protect: bool = False) -> Candidate:
+    """An object that no state has committed to, so that nobody else has a claim on it."""
+    return Candidate(address, Record(live.id, live.name, protect=protect), live, is_current=False)

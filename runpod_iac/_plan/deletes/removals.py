@@ -1,0 +1,212 @@
+"""What a plan would like to delete or replace, what the gate says to that, and what becomes of each refusal."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+
+from runpod_iac._address import Address
+from runpod_iac._kinds import kind_of
+from runpod_iac._kinds.field_types.values import LiveValues
+from runpod_iac._kinds.schema.capabilities import Storage, UpdateRules
+from runpod_iac._kinds.schema.kind import Live
+from runpod_iac._plan.context import Context
+from runpod_iac._plan.deletes import gate, refusals
+from runpod_iac._plan.deletes.gate import Candidate, Claims, Obstacle, Permit, Reason, Refusal
+from runpod_iac._plan.deletes.locks import foreign_lock
+from runpod_iac._plan.deletes.rename_hints import misspelt_moves, rename_hints
+from runpod_iac._plan.deletes.usage import Usage, Use, linked_ids
+from runpod_iac._plan.model import Planned
+from runpod_iac._plan.notes import Remarks
+from runpod_iac._plan.operations import Delete, Forget, Operation, Why
+from runpod_iac._state.document import Entry, Record, State
+
+_MOST_USERS_NAMED = 8
+
+
+class Removals:
+    """Plans every delete. A refusal stops an apply, unless the object can wait or is someone else's to keep."""
+
+    def __init__(
+        self,
+        context: Context,
+        state: State,
+        planned: Mapping[Address, Planned],
+        why_replaced: Mapping[Address, str],
+        remarks: Remarks,
+    ) -> None:
+        """`state` is the context's, after the operations of the declared resources."""
+        self.operations: list[Operation] = []
+        self.kept: list[str] = []
+        self._staying: list[Refusal] = []
+        self._context = context
+        self._state = state
+        self._planned = planned
+        self._why_replaced = why_replaced
+        self._remarks = remarks
+        self._lasting_uses: set[str] = set()
+        self._users: dict[str, dict[str, None]] = defaultdict(dict)
+        """By id, what stays and still uses the object, in the order in which it was found."""
+
+    def plan(self, selected: Collection[Address], claims: Callable[[], Claims]) -> None:
+        if not (leaving := list(self._leaving(selected))):
+            return
+        verdicts = self._verdicts(leaving, claims())
+        hints = rename_hints(self._planned, leaving, self._context.hasher)
+        for candidate in leaving:
+            verdict, hint = verdicts[candidate.id], hints.get(candidate.address)
+            if isinstance(verdict, Refusal):
+                self._refused(verdict, hint)
+            else:
+                self._permitted(verdict, hint)
+                self._note_what_was_lifted(candidate, claims())
+        self.kept += refusals.why_kept(self._context, self._staying)
+        self._refuse_deleting_mounted()
+        removed = (each.address for each in self.operations if isinstance(each, Delete) and each.why == Why.REMOVED)
+        unasked = [address for address in removed if not address.matches(self._context.options.allow_delete)]
+        self._remarks.problems += misspelt_moves(self._context, self._planned, unasked)
+
+    def obstacles_to(self, addresses: Iterable[Address], claims: Claims) -> dict[Address, str]:
+        """For objects that are kept anyway: in words, what `--allow-delete` would lift along with that."""
+        found = (self._candidate(at, self._state.resources[at], is_current=True) for at in addresses)
+        if candidates := [each for each in found if each and not each.is_of_another_member]:
+            self._find_users(candidates, {}, claims)
+        obstacles = {each.address: gate.liftable_obstacles(each, claims, self._used_by(each)) for each in candidates}
+        return {address: refusals.in_words(each) for address, each in obstacles.items() if each}
+
+    def _leaving(self, selected: Collection[Address]) -> Iterator[Candidate]:
+        context, state = self._context, self._state
+        declared = {address for address, each in self._planned.items() if not each.resource.existing}
+        for each in self._planned.values():
+            declared.update(() if each.is_managed else context.former_addresses(each.resource))
+        for address, record in state.resources.items():
+            if address in self._why_replaced or (address in selected and address not in declared):
+                if candidate := self._candidate(address, record, is_current=True):
+                    yield candidate
+                else:
+                    self.operations.append(Forget(address, record.id, "it is already gone"))
+        for entry in [*state.retired, *(state.tasks if context.options.destroy else [])]:
+            is_selected = entry.address in selected or entry.record.canary
+            if is_selected and (candidate := self._candidate(entry.address, entry.record, is_current=False)):
+                yield candidate
+        if context.options.adopt:
+            from runpod_iac._plan.canaries import lost_canaries
+
+            yield from lost_canaries(context, selected)
+
+    def _candidate(self, address: Address, record: Record, *, is_current: bool) -> Candidate | None:
+        """None if the object is gone."""
+        if self._context.is_of_another_member(record):
+            unseen = Live(record.id, LiveValues({}), {"name": record.name})
+            return Candidate(address, record, unseen, is_current, is_of_another_member=True)
+        if not (live := self._context.live(address, record)):
+            return None
+        return Candidate(
+            address, record, live, is_current, is_locked=bool(foreign_lock(kind_of(address), live, record))
+        )
+
+    def _verdicts(self, leaving: list[Candidate], claims: Claims) -> dict[str, Permit | Refusal]:
+        """By id. The users of a protected object are looked for too, since one flag lifts both reasons."""
+        verdicts = {candidate.id: gate.decide(candidate, claims) for candidate in leaving}
+        going = {id: verdict.candidate for id, verdict in verdicts.items() if isinstance(verdict, Permit)}
+        at_risk = [
+            verdict.candidate
+            for verdict in verdicts.values()
+            if (isinstance(verdict, Permit) or verdict.can_be_lifted)
+            and not (verdict.candidate.record.canary or verdict.candidate.is_of_another_member)
+        ]
+        if at_risk:
+            self._find_users(at_risk, going, claims)
+        used = (candidate for candidate in at_risk if candidate.id in self._users)
+        return verdicts | {each.id: gate.decide(each, claims, self._used_by(each)) for each in used}
+
+    def _find_users(self, at_risk: list[Candidate], going: dict[str, Candidate], claims: Claims) -> None:
+        """Whatever is in use stays, and may in turn use something else that was to be deleted."""
+        usage = Usage(self._context, self._planned, at_risk)
+        staying = [entry for entry in self._state.entries() if entry.record.id not in going]
+
+        def count(uses: Iterable[Use]) -> None:
+            for candidate, user, is_lasting in uses:
+                self._users[candidate.id][user] = None
+                self._lasting_uses.update([candidate.id] if is_lasting else [])
+                if candidate.id in going and not gate.is_allowed(candidate, claims):
+                    del going[candidate.id]
+                    staying.append(Entry(candidate.address, candidate.record))
+
+        count(usage.by_new_objects())
+        # A canary that `--adopt` has found is this stage's own, although the state does not hold it.
+        canaries = [Entry(each.address, each.record) for each in going.values() if each.record.canary]
+        count(usage.by_others([*self._state.entries(), *canaries], at_risk))
+        count(usage.by_borrowers(at_risk))
+        while staying:
+            count(usage.by_entry(staying.pop()))
+
+    def _used_by(self, candidate: Candidate) -> str | None:
+        if not (users := list(self._users.get(candidate.id, ()))):
+            return None
+        rest = users[1:_MOST_USERS_NAMED]
+        rest += [f"{len(users) - _MOST_USERS_NAMED} more"] if len(users) > _MOST_USERS_NAMED else []
+        return f"{users[0]}, like {', '.join(rest)}," if rest else users[0]
+
+    def _note_what_was_lifted(self, candidate: Candidate, claims: Claims) -> None:
+        """Whoever passes the flag from the start, or with a glob, has seen no refusal."""
+        if gate.is_allowed(candidate, claims):
+            lifted = gate.liftable_obstacles(candidate, claims, self._used_by(candidate))
+            if unexpected := [each for each in lifted if each != Obstacle(Reason.PROTECTED)]:
+                note = f"--allow-delete deletes it, although {refusals.in_words(unexpected)}."
+                self._remarks.notes.add(note, candidate.address)
+
+    def _permitted(self, permit: Permit, hint: str | None) -> None:
+        candidate, note = permit.candidate, self._remarks.notes.add
+        address, kind = candidate.address, candidate.kind
+        if not candidate.is_current:
+            why = Why.LEFT_OVER
+        elif address in self._why_replaced and not candidate.is_of_another_member:
+            why = Why.REPLACED_FIRST if self._planned[address].deletes_first else Why.REPLACED
+        else:
+            why = Why.REMOVED
+        self.operations.append(Delete(permit, why))
+        if candidate.is_of_another_member:
+            note("Only the member who added it can delete it. Until they do, every apply ends with exit 5.", address)
+        is_foreign = candidate.record.created is None and candidate.live.is_understood
+        if is_foreign and isinstance(kind, UpdateRules) and (warning := kind.foreign_warning(None, candidate.live)):
+            note(warning, address)
+        if hint:
+            note(hint, address)
+
+    def _refused(self, refusal: Refusal, hint: str | None) -> None:
+        candidate = refusal.candidate
+        if refusal.leaves_state:
+            reason = f"{refusal.holder} holds it too, so it is not deleted and only leaves this state"
+            if refusal.reason == Reason.BORROWED:
+                reason = "it is now `existing`, so it is no longer managed"
+            self.operations.append(Forget(candidate.address, candidate.id, reason))
+        elif not self._stops_the_plan(refusal):
+            self._staying.append(refusal)
+        elif why := self._why_replaced.get(candidate.address):
+            resource = self._planned[candidate.address].resource
+            self._remarks.problems.append(refusals.cannot_replace(self._context, refusal, resource, why))
+        else:
+            self._remarks.problems.append(refusals.cannot_delete(self._context, refusal, hint))
+
+    def _stops_the_plan(self, refusal: Refusal) -> bool:
+        candidate, reasons = refusal.candidate, {obstacle.reason for obstacle in refusal.obstacles}
+        if self._context.options.destroy or not candidate.is_current:
+            return False
+        planned = self._planned.get(candidate.address)
+        if reasons & {Reason.NOT_CREATED, Reason.UNCLAIMED, Reason.MAY_HAVE_LEFT}:
+            # No edit of this file asked for the delete, so it must not hold up the rest.
+            return candidate.address in self._why_replaced
+        if reasons == {Reason.IN_USE}:
+            return candidate.id in self._lasting_uses or bool(planned and planned.deletes_first)
+        return True
+
+    def _refuse_deleting_mounted(self) -> None:
+        """Runpod does not delete storage that is mounted, and its users can only move once there is new storage."""
+        planned = self._planned.values()
+        first = {p.live.id: p for p in planned if p.live and p.deletes_first and isinstance(p.kind, Storage)}
+        for user in planned if first else ():
+            for id in linked_ids(user.kind, user.live.values) if user.live and not user.deletes_first else ():
+                if id in first:
+                    message = f"it cannot be deleted first, as {user.address} still mounts it"
+                    self._remarks.refuse(first[id].resource, "delete_first", message, "Remove `delete_first`.")

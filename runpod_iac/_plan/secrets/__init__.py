@@ -1,0 +1,1 @@
+"""Planning what depends on secrets: rotations, unset variables and public templates."""

@@ -1,0 +1,176 @@
+"""Making a rotated secret take effect. A container reads its secrets only when it starts."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable, Iterator, Mapping
+
+from attrs import evolve
+
+from runpod_iac import _advice as advice
+from runpod_iac._address import Address
+from runpod_iac._kinds import KINDS
+from runpod_iac._kinds.health.boots import boot_mark, is_on
+from runpod_iac._kinds.schema.capabilities import (
+    HasLogs,
+    Rolls,
+    Transient,
+    UpdateRules,
+    checks_of,
+    disturbance_of,
+    provided_by,
+    wanted_by,
+    wants_canary,
+)
+from runpod_iac._kinds.schema.kind import Effect
+from runpod_iac._plan.context import Context
+from runpod_iac._plan.model import Planned
+from runpod_iac._plan.notes import Remarks
+from runpod_iac._plan.operations import Cause, Operation, Roll, Verify
+from runpod_iac._plan.secrets.tokens import required_providers
+from runpod_iac._plan.selection import closure
+
+ROLL_IS_DUE = "due"
+"""In place of a held secret's version: an apply overwrote it, and left the roll to a later apply."""
+
+_MOST_NAMED = 3
+
+
+def replaced_tokens(everything: Iterable[Planned]) -> dict[str, Address]:
+    """The tokens whose value a plan overwrites or makes anew, each with the address of what provides it."""
+    providers = required_providers()
+    return {
+        token: each.address
+        for each in everything
+        if each.kind in providers and (each.creates or any(each.kind.field(path).secret for path in each.updates))
+        for token in provided_by(each.kind, each.result)
+    }
+
+
+def tokens_held(each: Planned, replaced: Collection[str]) -> list[str]:
+    """Of the replaced tokens, those that it has read already and goes on using."""
+    if not (replaced and each.live and is_on(each.kind, each.result)) or each.creates:
+        return []
+    # An object whose containers cannot be changed does not report them either.
+    values = each.result if disturbance_of(each.kind) else each.resource.values | each.known
+    return sorted(set(wanted_by(each.kind, values)).intersection(replaced))
+
+
+def stale_after(each: Planned, replaced: Mapping[str, Address], everything: Mapping[Address, Planned]) -> list[str]:
+    """Of the replaced tokens, those whose old value it will go on holding."""
+    tokens = [] if each.roll else tokens_held(each, replaced)
+    if not (tokens and each.write and each.live):
+        return tokens
+    if is_on(each.kind, each.live.values) and disturbance_of(each.kind) not in each.write.effects:
+        return tokens
+    # Only what depends on a secret is sure to be written after it. An env key that the stack does not declare is not.
+    earlier = closure([each.address], {address: other.resource.needs for address, other in everything.items()})
+    return [token for token in tokens if replaced[token] not in earlier]
+
+
+def is_rollable(each: Planned) -> bool:
+    return isinstance(each.kind, Rolls) and bool(each.record and each.live and each.live.is_understood)
+
+
+def with_rolls(context: Context, planned: dict[Address, Planned], operations: list[Operation]) -> list[Operation]:
+    """The operations with a roll for each of the stack's users of a rotated secret. It updates `planned` to match."""
+    rolls = {roll.address: roll for roll in _rolls(context, planned)}
+    for address, roll in rolls.items():
+        each = planned[address]
+        planned[address] = evolve(each, roll=roll, verifies=bool(checks_of(each.kind, each.resource.options)))
+
+    def is_checked_after_its_roll(operation: Operation) -> bool:
+        """Until then its workers hold the old value, which may have been revoked."""
+        return (
+            isinstance(operation, Verify)
+            and operation.address in rolls
+            and not _is_released(planned[operation.address])
+        )
+
+    return [*(each for each in operations if not is_checked_after_its_roll(each)), *rolls.values()]
+
+
+def _is_released(each: Planned) -> bool:
+    return each.write is not None and Effect.ROLLS_WORKERS in each.write.effects
+
+
+def _rolls(context: Context, planned: Mapping[Address, Planned]) -> Iterator[Roll]:
+    replaced = replaced_tokens(planned.values())
+    needs = {address: each.resource.needs for address, each in planned.items()} if replaced else {}
+    has_canaries = bool(replaced) and any(wants_canary(each.kind, each.resource.options) for each in planned.values())
+    for address, each in planned.items():
+        secrets = sorted({replaced[token] for token in tokens_held(each, replaced)})
+        if not (secrets or _is_due(each)) or not is_rollable(each) or address.matches(context.options.excludes):
+            continue
+        assert each.live
+        # It can use a secret that it does not depend on, through an env key that the stack does not declare. Waiting
+        # for that one is safe only if the secret itself waits for nothing, or the two could wait for each other.
+        unlinked = set(secrets) - closure([address], needs)
+        can_wait = not any(needs[secret] or has_canaries for secret in unlinked)
+        yield Roll(address, each.live.id, tuple(secrets), can_wait, by_release=can_wait and _is_released(each))
+
+
+def _is_due(each: Planned) -> bool:
+    """An earlier run wrote one of its secrets and did not roll it, and nothing else has since."""
+    held = each.record.held if each.record else None
+    if not (held and each.live and each.is_managed and ROLL_IS_DUE in held.secrets.values()):
+        return False
+    is_same_boot = held.boot == boot_mark(each.kind, each.live)
+    return is_same_boot and is_on(each.kind, each.result) and not (each.creates or _is_released(each))
+
+
+def note_rotations(context: Context, planned: Mapping[Address, Planned], deleted: set[str], remarks: Remarks) -> None:
+    """Name everything on the account that will go on holding the old value of a secret."""
+    _note_shared_templates(planned.values(), remarks)
+    for provider in planned.values():
+        if not (provider.updates and (replaced := replaced_tokens([provider]))):
+            continue
+        assert provider.write
+        holders = [each for each in planned.values() if each.record and stale_after(each, replaced, planned)]
+        notes = [*_on_own_holders(holders), *_on_other_holders(context, planned, replaced, deleted)]
+        if any(change.cause == Cause.DRIFT and change.secret for change in provider.write.fields):
+            notes.append(
+                "Its value was set outside rpctl, and the apply puts the stack's back. If that was a rotation, "
+                "first give the stack the new value."
+            )
+        for note in notes:
+            remarks.notes.add(note, provider.address)
+
+
+def _note_shared_templates(planned: Iterable[Planned], remarks: Remarks) -> None:
+    """A roll writes the env, which for an imported endpoint may be that of a template."""
+    for each in planned:
+        kind, is_foreign = each.kind, each.record is not None and each.record.created is None
+        if each.roll and each.live and is_foreign and isinstance(kind, UpdateRules):
+            paths = [spec.path for spec in kind.fields if spec.keys]
+            if warning := kind.foreign_warning(paths, each.live):
+                remarks.notes.add(warning, each.address)
+
+
+def _on_own_holders(holders: list[Planned]) -> Iterator[str]:
+    if excluded := [each.address for each in holders if is_rollable(each)]:
+        yield f"{', '.join(excluded)} will hold the old value until an apply that does not exclude it."
+    if pods := [each.address for each in holders if disturbance_of(each.kind) and not is_rollable(each)]:
+        command = advice.command("restart", *(pods if len(pods) <= _MOST_NAMED else ["--stale"]))
+        yield (
+            f"{', '.join(pods)} will hold the old value until restarted, which wipes the container disk. "
+            f"After the apply, run: {command}"
+        )
+    if fixed := [each.address for each in holders if not disturbance_of(each.kind)]:
+        yield f"{', '.join(fixed)} will hold the old value, and rpctl cannot restart that."
+
+
+def _on_other_holders(
+    context: Context, planned: Mapping[Address, Planned], tokens: Collection[str], deleted: set[str]
+) -> Iterator[str]:
+    known = deleted | {each.record.id for each in planned.values() if each.record}
+    addresses = {entry.record.id: entry.address for entry in context.state.entries()}
+    addresses |= {each.live.id: address for address, each in planned.items() if each.live}
+    kinds = [kind for kind in KINDS.values() if isinstance(kind, HasLogs) and not isinstance(kind, Transient)]
+    names = []
+    for kind, live in context.others.objects(kinds):
+        if live.id not in known and is_on(kind, live.values) and set(wanted_by(kind, live.values)).intersection(tokens):
+            owner = context.others.owner_of(live.id)
+            what = addresses.get(live.id) or f'the {kind.name} "{live.name}"'
+            names.append(f"{what} ({live.id}{f', of {owner}' if owner else ''})")
+    if names:
+        yield f"These use it too, and hold the old value until their owners restart them: {', '.join(names)}."

@@ -1,0 +1,105 @@
+"""Refusing a credential that is written in a stack file or given as a variable.
+
+Both are kept in clear: in a saved plan, in the history, and so wherever the state is shared.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from runpod_iac._errors import Problem
+from runpod_iac._redaction import find_credential
+from runpod_iac._stack.expand.syntax import Expression
+from runpod_iac._stack.model import Pieces, Stack
+from runpod_iac._stack.read.lines import KeyPath
+from runpod_iac._stack.read.sources import Sources
+
+_FROM_THE_ENVIRONMENT = 'Export it, and write "${env.NAME}" in its place. Or keep it in a file, with "${file:PATH}".'
+_SHORTEST = 7
+_MOST_MASKED = 200
+
+
+class CredentialSearch:
+    """Looks through everything that one load reads. Each distinct text is judged once."""
+
+    def __init__(self) -> None:
+        self.problems: list[Problem] = []
+        self.secrets: list[str] = []
+        """What was found, so that it can be masked."""
+        self._judged: dict[str, str] = {}
+
+    def in_document(self, document: Mapping[str, Any], sources: Sources) -> None:
+        """Every stage counts, also one that is not in force."""
+        for path, what in self._found(document, ()):
+            key = ".".join(step for step in path if isinstance(step, str))
+            is_output = "output" in (path[:1] + path[2:3] if path[:1] == ("stage",) else path[:1])
+            remedy = "Remove it, since outputs are kept in the state." if is_output else _FROM_THE_ENVIRONMENT
+            message = f"{f'`{key}`' if key else 'a key'} holds {what}, which would be stored in clear"
+            remedy += " If the file has been committed, revoke the credential too."
+            self.problems.append(Problem(message, remedy, "", *sources.locate([()], path)))
+
+    def in_variables(self, values: Mapping[str, Any]) -> None:
+        """`values` are those from outside the file."""
+        for name, value in values.items():
+            if what := self.first_in(value):
+                message = f"the variable `{name}` was given {what}, and variables are stored and shown in clear"
+                remedy = f'Export it instead, and write "${{env.NAME}}" where the stack has ${{var.{name}}}.'
+                self.problems.append(Problem(message, remedy))
+
+    def in_results(self, stack: Stack, sources: Sources) -> None:
+        """A credential can be put together from harmless parts, such as a URL and a variable with its password."""
+        if self.problems:
+            return
+        remedy = 'Export the secret part, and write "${env.NAME}" in place of the variable.'
+        for resource in (stack.resources | stack.tasks).values():
+            for path, value in resource.expanded.items():
+                if what := self.first_in(value):
+                    message = f"with its variables filled in, `{path}` holds {what}, which would be stored in clear"
+                    self.problems.append(resource.problem(path, message, remedy))
+        for name, value in stack.outputs.items():
+            if what := self.first_in(value):
+                message = f"with its variables filled in, it holds {what}, which would be stored in clear"
+                self.problems.append(sources.problem(("output", name), message, "Remove it.", f"output.{name}"))
+
+    def first_in(self, value: Any) -> str:
+        if isinstance(value, str):
+            return self._judge(value)
+        return "" if isinstance(value, int) else next((what for _, what in self._found(value, ())), "")
+
+    def _found(self, value: Any, path: KeyPath) -> Iterator[tuple[KeyPath, str]]:
+        if isinstance(value, dict):
+            for key, item in value.items():
+                if isinstance(key, str) and (what := self._judge(key)):
+                    yield path, what
+                elif not isinstance(item, str):
+                    yield from self._found(item, (*path, key))
+                elif what := self._judge(item):
+                    yield (*path, key), what
+        elif isinstance(value, list):
+            found = [each for index, item in enumerate(value) for each in self._found(item, (*path, index))]
+            # The words of a command can make a credential between them.
+            is_words = not found and len(value) > 1 and all(isinstance(item, str) for item in value)
+            yield from self._found(" ".join(value), path) if is_words else found
+        elif what := self._judge(_text_of(value)):
+            yield path, what
+
+    def _judge(self, text: str) -> str:
+        """What kind of credential the text holds, or nothing."""
+        if len(text) < _SHORTEST:
+            return ""
+        if (what := self._judged.get(text)) is None:
+            what, rest = "", text
+            while found := find_credential(rest):
+                self.secrets.append(rest[found.start : found.end])
+                what, rest = what or found.what, rest[found.end :] if len(self.secrets) < _MOST_MASKED else ""
+            self._judged[text] = what
+        return what
+
+
+def _text_of(value: Any) -> str:
+    """A reference stands in it as `${x}`, which is never taken for a credential."""
+    if isinstance(value, Expression | Pieces):
+        parts = value.nodes if isinstance(value, Expression) else value.parts
+        return "".join(part if isinstance(part, str) else "${x}" for part in parts)
+    return value if isinstance(value, str) else ""

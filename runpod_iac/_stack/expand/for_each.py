@@ -1,0 +1,64 @@
+"""The instances that a `for_each` declares."""
+
+from __future__ import annotations
+
+import re
+from typing import Any
+
+from runpod_iac._address import KEY
+from runpod_iac._kinds.field_types.scalars import BadValueError, describe
+from runpod_iac._stack import limits
+from runpod_iac._stack.expand.lookup import Instance
+from runpod_iac._stack.expand.references import Scope
+from runpod_iac._stack.expand.syntax import Expression, escaped
+from runpod_iac._stack.read.files import structured
+
+_FORMS = 'Write a table, a list of names such as ["a", "b"], or "${var.NAME}" for a variable that holds one.'
+
+
+def instances_of(scope: Scope, raw: Any) -> list[Instance]:
+    """Raises BadValueError. The values of a table are expanded only where `${each.value}` uses them."""
+    collection = scope.shape(raw)
+    if collection is None:
+        collection = _from_text(scope.expand(raw), is_typed=isinstance(raw, str) and "${" not in raw)
+    limits.enforce(len(collection), limits.RESOURCES, "resources")
+    if isinstance(collection, dict):
+        return [Instance(_checked(key), value) for key, value in collection.items()]
+    instances: dict[str, Instance] = {}
+    for item in collection:
+        if (key := _checked(scope.expand(item))) in instances:
+            raise BadValueError(f"{describe(key)} is in the list twice", "Remove one.")
+        instances[key] = Instance(key, key)
+    return list(instances.values())
+
+
+def _from_text(value: Any, *, is_typed: bool) -> dict[str, Any] | list[Any]:
+    """A required variable has no default to take its shape from, so `--var` gives it text."""
+    if isinstance(value := structured(value), str) and not is_typed:
+        if not value.strip():
+            # In CI that is most often a shell variable that is not set, and it would delete every instance.
+            raise BadValueError("its variable is empty", "To have no instances, pass [] or {}.")
+        value = [item.strip() for item in value.split(",") if item.strip()]
+    if not isinstance(value, dict | list):
+        _refuse_unknown(value)
+        raise BadValueError(f"expected a table or a list, not {describe(value)}", _FORMS)
+    collection: dict[str, Any] | list[Any] = escaped(value)
+    return collection
+
+
+def _checked(key: Any) -> str:
+    _refuse_unknown(key)
+    if isinstance(key, dict | list):
+        remedy = "Give each one a name, as in { small = { ... }, large = { ... } }."
+        raise BadValueError(f"a list holds names, and this one holds {describe(key)}", remedy)
+    if type(key) not in (str, int) or not re.fullmatch(KEY, str(key)) or len(str(key)) > limits.NAME_LENGTH:
+        remedy = f"A name has up to {limits.NAME_LENGTH} letters, digits, `_` and `-`. "
+        remedy += 'For other text use a table, as in { qwen = "Qwen/Qwen3-8B" }, and ${each.value}.'
+        raise BadValueError(f"{describe(key)} cannot name an instance", remedy)
+    return str(key)
+
+
+def _refuse_unknown(value: Any) -> None:
+    if isinstance(value, Expression):
+        message = "the names of instances cannot come from a secret or from a resource's attribute"
+        raise BadValueError(message, "They must be known before the plan, and they are shown. Use a variable.")

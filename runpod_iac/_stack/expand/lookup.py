@@ -1,0 +1,257 @@
+"""Finding what `${var.*}`, `${each.*}`, `${module.*}` and `${remote.*}` stand for, expanding no more than needed."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, suppress
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+
+from attrs import define, evolve, field, frozen
+
+from runpod_iac._errors import Problem
+from runpod_iac._kinds.field_types.scalars import BadValueError
+from runpod_iac._stack import limits
+from runpod_iac._stack.expand.syntax import (
+    AllInstances,
+    Computed,
+    Each,
+    Expression,
+    ModuleOutput,
+    Named,
+    Node,
+    RemoteOutput,
+    Variable,
+    sole_node,
+    steps,
+)
+from runpod_iac._stack.model import Ref
+from runpod_iac._stack.read.files import structured
+from runpod_iac._stack.suggestions import Suggester
+
+if TYPE_CHECKING:
+    from runpod_iac._stack.expand.references import Scope
+    from runpod_iac._stack.expand.remotes import Remotes
+
+_STEP_SIZE = 100
+"""What following one reference counts for against the size limit, which thereby bounds the time too."""
+
+
+@define
+class Globals:
+    """What the stack file and all its modules share."""
+
+    stage: str
+    suggester: Suggester
+    budget: limits.SizeBudget
+    is_first_release: bool = False
+    """Whether to read the stack as the first release did."""
+    stack_name: str = ""
+    differs_from_first_release: bool = False
+    """Set on meeting something that the first release may have read differently."""
+    remotes: Remotes | None = None
+    """None until the settings that say where they are have been read."""
+
+
+class Instance(NamedTuple):
+    """One of the resources or modules that a table declares with `count` or `for_each`."""
+
+    key: int | str
+    """A number with `count`, and text with `for_each`."""
+    value: Any = None
+    """For `${each.value}`, not yet expanded."""
+
+
+@frozen
+class Foreign:
+    """A value that another file wrote, and that only that file's scope can expand.
+
+    A caller passes its variables to a module in this form, and a module gives its outputs back in it.
+    """
+
+    raw: Any
+    scope: Scope = field(repr=False)
+    instance: Instance | None
+    place: Callable[[], Problem]
+
+    def part(self, raw: Any) -> Foreign:
+        return raw if isinstance(raw, Foreign) else evolve(self, raw=raw)
+
+
+class Found(NamedTuple):
+    """A value that is not yet expanded, and the steps into it that can only be taken once it is."""
+
+    raw: Any
+    rest: tuple[str, ...] = ()
+
+
+class Neighbours(Protocol):
+    """The resources and the modules of the same file."""
+
+    def find(self, node: ModuleOutput | AllInstances) -> Found: ...
+
+
+class Lookup:
+    """The names that one file knows. `Scope` adds the expanding."""
+
+    def __init__(self, globals: Globals, vars: Mapping[str, Any], module: tuple[str, ...]) -> None:
+        self.globals = globals
+        self.budget = globals.budget
+        self.suggester = globals.suggester
+        self.vars = vars
+        self.module = module
+        self.instance: Instance | None = None
+        self.neighbours: Neighbours | None = None
+        self._used: set[str] = set()
+
+    def at(self, instance: Instance | None) -> AbstractContextManager[None]:
+        """Set aside whatever is being expanded, and look at values as this instance sees them."""
+        raise NotImplementedError
+
+    def computed(self, node: Computed) -> Node:
+        """The reference that results once the references in its name are filled in."""
+        raise NotImplementedError
+
+    def each(self, *, is_in_variable: bool = False) -> Instance:
+        if is_in_variable or not self.instance or not isinstance(self.instance.key, str):
+            remedy = "Pass it in `vars`, or add `for_each` here." if self.module else "Add `for_each`, or remove it."
+            raise BadValueError("`${each.key}` and `${each.value}` are only known in a table with `for_each`", remedy)
+        return self.instance
+
+    def root_of(self, node: Variable) -> list[str]:
+        """The variable's own name, and the steps into it."""
+        path = [node.name] if node.name in self.vars else steps(node.name)
+        if path and path[0] in self.vars and ":-" not in node.name[len(path[0]) :]:
+            self._used.add(path[0])
+            return path
+        name = path[0] if path else node.name
+        remedy = self.suggester.suggest(name, self.vars, "Declare it in [vars].")
+        if ":-" in node.name:
+            name, remedy = node.name.partition(":-")[0] + ":-...", "A variable takes its default from [vars]."
+        raise BadValueError(f"`{name}` is not a variable", remedy)
+
+    def find(self, node: Named, depth: int = 0) -> Found:
+        path: Sequence[str]
+        if isinstance(node, Variable):
+            name, *path = self.root_of(node)
+            raw = self.vars[name]
+        elif isinstance(node, Each):
+            raw, path = (self.each().key, ()) if node.path is None else (self.each().value, node.path)
+        elif isinstance(node, RemoteOutput):
+            raw, path = self._remotes().find(node)
+        elif self.neighbours:
+            raw, path = self.neighbours.find(node)
+        else:
+            raise BadValueError("it cannot refer to a resource or a module", "Use a variable.")
+        for index, step in enumerate(path):
+            table = self.followed(raw, depth + 1)
+            inside = table.raw if isinstance(table, Foreign) else table
+            if not isinstance(inside, dict | list):
+                return Found(raw, tuple(path[index:]))
+            raw = self._member(inside, step, node)
+            raw = table.part(raw) if isinstance(table, Foreign) else raw
+        return Found(raw)
+
+    def _remotes(self) -> Remotes:
+        if self.module:
+            remedy = "Give the module a variable, and pass the output in the `vars` of its call."
+            raise BadValueError("a module cannot refer to another stack", remedy)
+        if not self.globals.remotes:
+            raise BadValueError("[stack] and [remote] cannot use another stack's output", "Use a plain value.")
+        return self.globals.remotes
+
+    def reach(self, value: Any, path: Sequence[str], node: Named) -> Any:
+        """Go on into an expanded value. From a link, the way leads to an attribute of its resource."""
+        for index, step in enumerate(path):
+            match value := structured(value):
+                case Expression((Ref(address, ""),)):
+                    return Expression((Ref(address, ".".join(path[index:])),))
+                case dict() | list():
+                    value = self._member(value, step, node)
+                case _:
+                    remedy = "Only a table, a list or a link has parts."
+                    raise BadValueError(f"{_written(node)} goes into a plain value at `{step[:200]}`", remedy)
+        return value
+
+    def _member(self, table: dict[str, Any] | list[Any], step: str, node: Named) -> Any:
+        if isinstance(table, dict) and step in table:
+            return table[step]
+        if step == "*":
+            remedy = "`[*]` is for a resource or a module that has instances. Name one key."
+        elif isinstance(table, dict):
+            remedy = self.suggester.suggest(step, table, f"Add `{step[:200]}` to that table.")
+        elif step.isascii() and step.isdigit() and len(step) < 10 and int(step) < len(table):
+            return table[int(step)]
+        else:
+            remedy = f"That is a list of {len(table)}, and the first is [0]."
+        raise BadValueError(f"{_written(node)} finds no `{step[:200]}`", remedy)
+
+    def followed(self, raw: Any, depth: int = 0) -> Any:
+        """Where a chain of whole references ends. It may be a table that is not yet expanded."""
+        while True:
+            if (depth := depth + 1) > 4 * limits.REFERENCE_DEPTH:
+                raise too_deep()
+            if isinstance(raw, Foreign):
+                with raw.scope.at(raw.instance), suppress(BadValueError):
+                    return raw.part(raw.scope.followed(raw.raw, depth))
+                # Expanding it will report the fault where it was written.
+                return raw
+            node = sole_node(raw)
+            node = self.computed(node) if isinstance(node, Computed) else node
+            if not isinstance(node, Named):
+                return raw
+            self.budget.spend(_STEP_SIZE)
+            if (found := self.find(node, depth)).rest:
+                return raw
+            raw = found.raw
+
+    def shape(self, raw: Any) -> dict[str, Any] | list[Any] | None:
+        """The table or the list that a value is or stands for, with its parts not yet expanded."""
+        try:
+            value = self.followed(raw) if isinstance(raw, str | Foreign) else raw
+        except BadValueError:
+            return None
+        if isinstance(value, Foreign) and isinstance(value.raw, dict | list):
+            value = _opened(value, value.raw)
+        return value if isinstance(value, dict | list) else None
+
+    def unfold(self, raw: Any) -> Any:
+        """The table or list that a whole reference stands for, so that it merges. Anything else as it is."""
+        if not isinstance(raw, str | Foreign) or (value := self.shape(raw)) is None:
+            return raw
+        # The first release did not unfold `${ var.x }`, so that it replaced a table instead of merging with it.
+        has_spaces = self._has_spaces(raw)
+        self.globals.differs_from_first_release |= has_spaces
+        return raw if has_spaces and self.globals.is_first_release else value
+
+    def width(self, raw: Any) -> int:
+        """How many fields the value of one key may set."""
+        return len(table) if isinstance(table := self.shape(raw), dict) else 1
+
+    def _has_spaces(self, raw: Any) -> bool:
+        """Whether a variable in a chain that is known to end was written with spaces."""
+        while isinstance(node := sole_node(raw), Variable) and node.name in self.vars:
+            if raw != f"${{var.{node.name}}}":
+                return True
+            raw = self.vars[node.name]
+        return False
+
+
+def _opened(foreign: Foreign, raw: Any) -> Any:
+    """The same tables and lists, in which only the strings with references still belong to the other file."""
+    if isinstance(raw, dict):
+        return {key: _opened(foreign, item) for key, item in raw.items()}
+    if isinstance(raw, list):
+        return [_opened(foreign, item) for item in raw]
+    return foreign.part(raw) if isinstance(raw, str) and "${" in raw else raw
+
+
+def _written(node: Named) -> str:
+    if isinstance(node, Each):
+        return f"`${{{'.'.join(['each.value', *(node.path or ())])[:200]}}}`"
+    if isinstance(node, ModuleOutput | RemoteOutput):
+        return f"the output `{node.rest[:200]}`"
+    return f"`${{var.{node.name[:200]}}}`" if isinstance(node, Variable) else "the reference"
+
+
+def too_deep() -> BadValueError:
+    return BadValueError(f"variables nest deeper than the limit of {limits.REFERENCE_DEPTH}", "Flatten them.")

@@ -1,0 +1,194 @@
+"""The second step in reading a value: filling in its secrets, from the environment and from files."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Mapping
+from itertools import groupby
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from runpod_iac._errors import StackError
+from runpod_iac._kinds.field_types.scalars import BadValueError
+from runpod_iac._stack import limits
+from runpod_iac._stack.expand.faults import Absent, Missing, UnsetError, too_large
+from runpod_iac._stack.expand.syntax import EnvRef, Expression, FileRef, Invalid, Node, ShellVariable
+from runpod_iac._stack.model import Pieces, Ref, SecretText
+from runpod_iac._stack.read.environment import Environment
+from runpod_iac._stack.read.files import read_text
+
+_Part = str | SecretText | Ref
+
+
+class UnreadableSecretError(BadValueError):
+    """A secret is there, and is not text that can be used."""
+
+
+class Filled(NamedTuple):
+    """A value with its secrets in it."""
+
+    value: Any
+    """TOML data in which each string that holds secrets or references is `Pieces`, or else `Absent.OMITTED`."""
+    sources: frozenset[str] = frozenset()
+    uses_literal_fallback: bool = False
+    lacks_variable: bool = False
+
+
+class Secrets:
+    """Reads each secret once, and remembers it so that it can be masked."""
+
+    def __init__(self, folder: Path, environ: Mapping[str, str], budget: limits.SizeBudget) -> None:
+        self.environ = Environment.of(environ)
+        self.values: dict[str, str] = {}
+        """By source: `env.X` or `file:PATH`."""
+        self.first_release_values: dict[str, str] = {}
+        """The same, as the first release read and named them."""
+        self.names: set[str] = set()
+        """The environment variables that were asked for."""
+        self.files: list[Path] = []
+        self._folder = folder
+        self.budget = budget
+        self._texts: dict[str, str | Missing | BadValueError] = {}
+
+    @property
+    def read_differently(self) -> dict[str, str]:
+        return {source: text for source, text in self.first_release_values.items() if self.values.get(source) != text}
+
+    def fill(self, expanded: Any, *, as_first_release: bool = False) -> Filled:
+        """Raises UnsetError with every secret that is missing."""
+        if not isinstance(expanded, Expression | dict | list):
+            return Filled(expanded)
+        filler = _Filler(self, as_first_release)
+        value = filler.walk(expanded)
+        if not as_first_release:
+            self.budget.spend(filler.size)
+        if filler.missing:
+            raise UnsetError(list(filler.missing))
+        return Filled(value, frozenset(filler.sources), filler.uses_literal_fallback, filler.lacks_variable)
+
+    def text_of(self, name: str) -> str | Missing:
+        """The whole text of a file. It is read only once, since it may be a pipe."""
+        if name not in self._texts:
+            self._texts[name] = self._read(name)
+        if isinstance(text := self._texts[name], BadValueError):
+            raise text.with_traceback(None)
+        return text
+
+    def _read(self, name: str) -> str | Missing | BadValueError:
+        path = self._folder / (os.path.expanduser(name) if name.startswith("~/") else name)
+        self.files.append(path)
+        try:
+            return read_text(path, limits.VALUE_SIZE)
+        except StackError as error:
+            message, remedy = f"{error.problems[0].file}: {error.problems[0].message}", error.problems[0].remedy
+        is_there = os.path.exists(path) and os.access(path, os.R_OK)
+        return UnreadableSecretError(message, remedy) if is_there else Missing(message, remedy, is_secret=True)
+
+
+class _Filler:
+    """Fills in one value."""
+
+    def __init__(self, secrets: Secrets, as_first_release: bool) -> None:
+        self.size = 0
+        self.sources: set[str] = set()
+        self.missing: dict[Missing, None] = {}
+        self.uses_literal_fallback = False
+        self.lacks_variable = False
+        self._secrets = secrets
+        self._as_first_release = as_first_release
+        self._found = secrets.first_release_values if as_first_release else secrets.values
+
+    def walk(self, value: Any) -> Any:
+        if isinstance(value, Expression):
+            parts = self._parts(value.nodes)
+            return Absent.OMITTED if not parts and value.is_optional else _joined(parts)
+        if isinstance(value, dict):
+            return {key: filled for key, item in value.items() if (filled := self.walk(item)) is not Absent.OMITTED}
+        if isinstance(value, list):
+            return [filled for item in value if (filled := self.walk(item)) is not Absent.OMITTED]
+        return value
+
+    def _parts(self, nodes: tuple[Node, ...]) -> list[_Part]:
+        parts: list[_Part] = []
+        for node in nodes:
+            match node:
+                case str() | Ref():
+                    parts.append(node)
+                case ShellVariable(_, text):
+                    parts.append(text)
+                case EnvRef():
+                    parts += self._variable(node)
+                case FileRef():
+                    parts += self._file(node)
+                case Invalid(UnsetError() as error):
+                    self.missing |= dict.fromkeys(error.missing)
+                case Invalid(error):
+                    raise error.with_traceback(None)
+                case _:
+                    raise BadValueError("it refers to a variable, and there are none here", "Write the value itself.")
+        return parts
+
+    def _variable(self, node: EnvRef) -> list[_Part]:
+        name, environ = node.name, self._secrets.environ
+        self._secrets.names.add(name)
+        text = environ.first_release.get(name) if self._as_first_release else None
+        if text := environ.get(name) if text is None else text:
+            if not text.isascii() and re.search("[\ud800-\udfff]", text):
+                message = f"the environment variable {name} is not valid text"
+                raise UnreadableSecretError(message, "Set it to UTF-8 text.")
+            return [self._secret(f"env.{name}", text)]
+        if node.fallback is None or (name in environ.why_unset and not self._as_first_release):
+            self.missing[_not_set(name, environ)] = None
+        if not node.fallback:
+            self.lacks_variable = True
+            return []
+        self.uses_literal_fallback |= has_literal(node.fallback)
+        # The field stays secret, so that it is hashed the same way whether or not the variable is set.
+        self.sources.add(source := f"env.{name}")
+        return [SecretText("", source), *self._parts(node.fallback)]
+
+    def _file(self, node: FileRef) -> list[_Part]:
+        if not isinstance(name := _joined(self._parts(node.path)), str):
+            raise BadValueError("a file's path can only be built from variables", "Use ${var.x} in it.")
+        if self._as_first_release and node.typed in self._found:
+            # The first release knew a file by its reference, so every `${count.index}` got the first one's file.
+            return [self._secret(node.typed, self._found[node.typed])]
+        if isinstance(text := self._secrets.text_of(name), Missing):
+            self.missing[text] = None
+            return []
+        if self._as_first_release:
+            return [self._secret(node.typed, text)]
+        # An editor or `echo` ends a token with a line end, while a key or a certificate needs its last one.
+        is_one_line = text.find("\n") == len(text) - 1
+        return [self._secret(f"file:{name}", text[:-1] if is_one_line else text)]
+
+    def _secret(self, source: str, text: str) -> SecretText:
+        self._found[source] = text
+        self.sources.add(source)
+        self.size += len(text)
+        if self.size > limits.VALUE_SIZE:
+            raise too_large()
+        return SecretText(text, source)
+
+
+def has_literal(fallback: tuple[Node, ...]) -> bool:
+    """Whether a fallback is text from the stack file, and takes nothing from another secret or a resource."""
+    return all(isinstance(node, str) for node in fallback) and bool(fallback)
+
+
+def _not_set(name: str, environ: Environment) -> Missing:
+    if reason := environ.why_unset.get(name):
+        return Missing(f"{reason.message} ({reason.file}:{reason.line})", reason.remedy, is_secret=True)
+    remedy = "Export it, or put it in a file and pass that with --env-file."
+    return Missing(f"the environment variable {name} is not set", remedy, is_secret=True)
+
+
+def _joined(parts: list[_Part]) -> str | Pieces:
+    merged: list[_Part] = []
+    for is_text, run in groupby(parts, key=lambda part: isinstance(part, str)):
+        if not is_text:
+            merged += run
+        elif text := "".join(map(str, run)):
+            merged.append(text)
+    return only if len(merged) <= 1 and isinstance(only := merged[0] if merged else "", str) else Pieces(tuple(merged))

@@ -1,0 +1,51 @@
+"""The values of variables as text, which is how they are given, and comparing such text with the file's data."""
+
+from __future__ import annotations
+
+import json
+import re
+from typing import Any
+
+from runpod_iac._kinds.field_types.scalars import Decimal
+from runpod_iac._stack.read.files import structured
+
+
+def shaped_like(default: Any, text: str) -> Any:
+    """Text that is given for a list or a table is read as one."""
+    value = structured(text) if isinstance(default, list | dict) else text
+    if isinstance(default, list) and isinstance(value, str):
+        return [item.strip() for item in text.split(",") if item.strip()]
+    return value
+
+
+def is_same(one: Any, other: Any) -> bool:
+    """Whether two values mean the same, although either may be the text that --var gave."""
+    if isinstance(one, str) != isinstance(other, str):
+        one, other = (shaped_like(other, one), other) if isinstance(one, str) else (one, shaped_like(one, other))
+    return bool(_as_texts(one) == _as_texts(other))
+
+
+def _as_texts(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _as_texts(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_as_texts(item) for item in value]
+    return None if value is None else as_typed(value)
+
+
+def as_typed(value: Any) -> str:
+    """The text with which --var gives this value."""
+    return value if isinstance(value, str) else _as_toml(value)
+
+
+def _as_toml(value: Any) -> str:
+    if isinstance(value, dict):
+        keys = (key if re.fullmatch(r"[\w-]+", key, re.ASCII) else _as_toml(key) for key in value)
+        return (
+            "{" + ", ".join(f"{key} = {_as_toml(item)}" for key, item in zip(keys, value.values(), strict=True)) + "}"
+        )
+    if isinstance(value, list):
+        return "[" + ", ".join(map(_as_toml, value)) + "]"
+    if isinstance(value, str | int):
+        return json.dumps(value, ensure_ascii=False)
+    return value.text if isinstance(value, Decimal) else str(value)

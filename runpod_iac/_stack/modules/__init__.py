@@ -1,0 +1,1 @@
+"""Modules: files of resources that a stack calls with variables of their own."""

@@ -1,0 +1,118 @@
+"""Modules: a file of resources that a stack, or another module, calls with variables of its own."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+from runpod_iac._address import MODULE, Address
+from runpod_iac._errors import Problem
+from runpod_iac._kinds import KINDS
+from runpod_iac._kinds.field_types.scalars import BadValueError
+from runpod_iac._stack.expand.faults import UnsetError, VariableError
+from runpod_iac._stack.expand.lookup import Foreign, Found
+from runpod_iac._stack.expand.references import Scope
+from runpod_iac._stack.expand.syntax import AllInstances, ModuleOutput, nodes_in, steps
+from runpod_iac._stack.model import Ref
+from runpod_iac._stack.modules.calls import Call, Calls
+from runpod_iac._stack.read.overlay import Table
+from runpod_iac._stack.resources.declaring import Declarations
+from runpod_iac._stack.resources.graph import Graph
+from runpod_iac._stack.resources.moved import Moved
+from runpod_iac._stack.resources.shared import Loading
+from runpod_iac._stack.resources.templates import complete_all
+
+
+class Module:
+    """The stack file, or one call of a module's file. It sees only its own tables and what it was passed."""
+
+    def __init__(
+        self, loading: Loading, scope: Scope, base: Table, overlay: Table, callers: tuple[str, ...] = ()
+    ) -> None:
+        """`callers` are the files that led here, this one included."""
+        self.scope = scope
+        self.outputs: Table = base.get("output", {}) | overlay.get("output", {})
+        self._loading = loading
+        self._moved: Table = base.get("moved", {}) | overlay.get("moved", {})
+        self._declarations = Declarations(loading, scope, base, overlay)
+        self._calls = Calls(loading, scope, base.get(MODULE, {}), overlay.get(MODULE, {}), callers)
+        self._modules: dict[Address, Module] = {}
+        scope.neighbours = self
+
+    def declare(self) -> Graph:
+        """For the stack file: read every resource of every module, and give the graph that checks what they name."""
+        loading, resources = self._loading, self._loading.declared.resources
+        # Everything is counted before any field is read, so that a stack past a limit is refused at once.
+        modules = list(self._outlined())
+        for module in modules:
+            module._declarations.read()
+        for resource in resources.values():
+            if (link := resource.template) and (template := resources.get(link)):
+                loading.count(fields=len(template.values))
+                self.scope.budget.spend(loading.sizes[link.table])
+        complete_all(resources, loading.report)
+        moved = Moved(loading.declared, loading.report)
+        for module in modules:
+            moved.read(module._moved, module.scope)
+        moved.apply()
+        graph = Graph(loading.declared, loading.report, self.scope.suggester)
+        for module in modules[1:]:
+            module._check_what_is_unused(graph)
+        return graph
+
+    def _outlined(self) -> Iterator[Module]:
+        self._declarations.outline()
+        yield self
+        for call in self._calls.all():
+            yield from self._module(call)._outlined()
+
+    def _module(self, call: Call) -> Module:
+        if call.address not in self._modules:
+            self._modules[call.address] = Module(self._loading, call.scope, call.document, call.overlay, call.callers)
+        return self._modules[call.address]
+
+    def _check_what_is_unused(self, graph: Graph) -> None:
+        """A mistake in a variable or an output counts even while nothing uses it."""
+        scope, report = self.scope, self._loading.report
+        for name, raw in self.outputs.items():
+            try:
+                graph.check(node for node in nodes_in(scope.expand(raw)) if isinstance(node, Ref))
+            except BadValueError as error:
+                if not isinstance(error, UnsetError):
+                    report.refuse(error, self._place_of_output(name))
+        for name in scope.unused_vars:
+            try:
+                scope.variable(name)
+            except BadValueError as error:
+                if isinstance(error, VariableError):
+                    report.refuse(error, Problem(""))
+
+    def _place_of_output(self, name: str) -> Problem:
+        return self.scope.problem(("output", name), "", "", f"output.{name}")
+
+    def find(self, node: ModuleOutput | AllInstances) -> Found:
+        if isinstance(node, AllInstances):
+            return Found(self._declarations.all_instances(node))
+        calls = self._calls.named(node.key, node.instance)
+        if isinstance(calls, BadValueError):
+            return Found(calls)
+        if node.instance != "*":
+            return self._module(calls[0])._output(node.rest)
+        found = {str(call.address.instance): self._module(call)._output(node.rest) for call in calls}
+        if any(each.rest for each in found.values()):
+            raise BadValueError("after `[*]` comes the name of an output, and no more", "Give the module that output.")
+        return Found({name: each.raw for name, each in found.items()})
+
+    def _output(self, path: str) -> Found:
+        name, *rest = steps(path) or [""]
+        raw: Any = self.outputs.get(name)
+        if name not in self.outputs:
+            if not (rest and (name in KINDS or name == MODULE)):
+                names = ", ".join(list(self.outputs)[:20])
+                otherwise = f"Its outputs are {names}." if names else "Add it to the module's [output]."
+                remedy = self.scope.suggester.suggest(name, self.outputs, otherwise)
+                raise BadValueError(f"the module has no output `{name[:200]}`", remedy)
+            # The address of one of its resources will do as well.
+            raw, rest = f"${{{path}}}", []
+        return Found(Foreign(raw, self.scope, None, partial(self._place_of_output, name)), tuple(rest))

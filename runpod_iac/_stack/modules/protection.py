@@ -1,0 +1,37 @@
+"""`protect = true` in the file of a module that is not called, which the delete gate must still know of."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import suppress
+
+from runpod_iac._address import MODULE, Address
+from runpod_iac._errors import StackError
+from runpod_iac._kinds import KINDS
+from runpod_iac._kinds.field_types.scalars import BadValueError
+from runpod_iac._stack import limits
+from runpod_iac._stack.modules.files import ModuleFile
+from runpod_iac._stack.read.overlay import Table
+from runpod_iac._stack.resources.shared import Loading
+
+
+def protect_tables(loading: Loading, file: ModuleFile, call: Address, callers: tuple[str, ...]) -> None:
+    """Such a module may be unfinished, so only plain values count and nothing is reported."""
+    if file.identity in callers or len(callers) > limits.REFERENCE_DEPTH:
+        return
+    for address, table in _tables(file.document, call):
+        loading.count(fields=1)
+        if address.kind != MODULE and table.get("protect") is True:
+            loading.declared.protected.add(address.declaration)
+        elif address.kind == MODULE and isinstance(source := table.get("source"), str):
+            loading.count(resources=1)
+            with suppress(BadValueError, StackError):
+                protect_tables(loading, loading.files.read(file.folder, source), address, (*callers, file.identity))
+
+
+def _tables(document: Table, call: Address) -> Iterator[tuple[Address, Table]]:
+    for kind in (*KINDS, MODULE):
+        tables = document.get(kind)
+        for key, table in tables.items() if isinstance(tables, dict) else ():
+            if isinstance(table, dict) and (address := Address.parse(f"{call}.{kind}.{key}")):
+                yield address, table

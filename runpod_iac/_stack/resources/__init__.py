@@ -1,0 +1,1 @@
+"""The third phase of loading: from tables to typed resources, in the order of their needs."""

@@ -1,0 +1,204 @@
+"""What each resource needs: links, references, `depends_on`, and what kinds imply."""
+
+from __future__ import annotations
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from graphlib import CycleError, TopologicalSorter
+from typing import Any
+
+from runpod_iac._address import MODULE, Address
+from runpod_iac._kinds import KINDS
+from runpod_iac._kinds.field_types.scalars import BadValueError
+from runpod_iac._kinds.schema.capabilities import Transient, UniqueNames, attributes_of, provided_by, wanted_by
+from runpod_iac._kinds.schema.fields import NAME
+from runpod_iac._stack import limits
+from runpod_iac._stack.model import Deferred, Ref, Resource, parts_in, samples
+from runpod_iac._stack.report import Report
+from runpod_iac._stack.resources.declared import Declared
+from runpod_iac._stack.resources.links import not_a_value
+from runpod_iac._stack.suggestions import Suggester, section_remedy
+
+_MOST_CYCLES = 10
+_LONGEST_LOOP_SHOWN = 20
+_DEPENDS_ON = "depends_on"
+
+
+class Graph:
+    """Checks what resources refer to, and puts them in an order in which they can be created."""
+
+    def __init__(self, declared: Declared, report: Report, suggester: Suggester) -> None:
+        self._declared = declared
+        self._resources = declared.resources
+        self._report = report
+        self._suggester = suggester
+        self._keys: dict[tuple[tuple[str, ...], str], list[str]] = defaultdict(list)
+        self._members: dict[Address, list[Address]] = defaultdict(list)
+        """By module, the resources that an apply creates for it."""
+        self._suggestions: dict[Address, str] = {}
+        for address, resource in self._resources.items():
+            self._keys[address.module, address.kind].append(address.step)
+            if address.module and not isinstance(resource.kind, Transient):
+                for call in {form for each in address.calls for form in (each, each.table)}:
+                    self._members[call].append(address)
+
+    def connect(self) -> dict[Address, Resource]:
+        """Fill in `needs`, and return the resources with each after what it needs."""
+        providers = defaultdict(list)
+        for resource in self._resources.values():
+            for token in provided_by(resource.kind, samples(resource.values)):
+                providers[token].append(resource.address)
+        edges, of_modules = 0, self._needs_of_modules()
+        for resource in self._resources.values():
+            resource.needs = {*self._ordered_after(resource), *self._referred_to(resource)}
+            for call in resource.address.calls if of_modules and not resource.is_existing else ():
+                resource.needs.update(of_modules.get(call, ()))
+            for token in wanted_by(resource.kind, samples(resource.values)) if providers else ():
+                resource.needs.update(providers.get(token, ()))
+            limits.enforce(edges := edges + len(resource.needs), limits.DEPENDENCIES, "dependencies")
+        self._check_claims()
+        return self._ordered()
+
+    def checked(self, raw: Any) -> Any:
+        """The value itself. Raises BadValueError if it refers to something that is not there."""
+        for link in (ref for ref in refs_in(raw) if not ref.attribute):
+            raise not_a_value(link)
+        self.check(refs_in(raw))
+        return raw
+
+    def check(self, refs: Iterable[Ref]) -> None:
+        for fault in filter(None, map(self._fault, refs)):
+            raise BadValueError(*fault)
+
+    def _ordered(self) -> dict[Address, Resource]:
+        needs = {address: sorted(resource.needs) for address, resource in self._resources.items()}
+        for _ in range(_MOST_CYCLES):
+            try:
+                return {address: self._resources[address] for address in TopologicalSorter(needs).static_order()}
+            except CycleError as error:
+                loop = error.args[1][::-1]
+            self._report_cycle(loop)
+            # With this one broken in every instance, the next try finds any other.
+            needed = {address for address in needs if address.declaration == loop[1].declaration}
+            for address in [each for each in needs if each.declaration == loop[0].declaration]:
+                needs[address] = [need for need in needs[address] if need not in needed]
+        return self._resources
+
+    def _report_cycle(self, loop: list[Address]) -> None:
+        resource = self._resources[loop[0]]
+        path = next((path for path, ref in _references(resource) if ref.address == loop[1]), _DEPENDS_ON)
+        shown = [*loop] if len(loop) <= _LONGEST_LOOP_SHOWN else [*loop[: _LONGEST_LOOP_SHOWN - 2], "...", loop[-1]]
+        message = f"resources need each other in a cycle: {' -> '.join(shown)}"
+        self._report.add(resource.problem(path, message, "Remove one link or reference."))
+
+    def _check_claims(self) -> None:
+        """No two resources can have one name where Runpod forbids it, or come from one former address."""
+        names: dict[tuple[str, str], Address] = {}
+        moved_to: dict[Address, Address] = {}
+        for address, resource in self._resources.items():
+            kind, name = resource.kind, resource.values.get(NAME.path)
+            if isinstance(kind, UniqueNames) and name:
+                first = names.setdefault((kind.name, kind.name_key(name)), address)
+                if first != address:
+                    self._report.add(resource.problem("name", f'{first} has the same name, "{name}"', "Rename one."))
+            for former in resource.former_addresses:
+                if former in self._resources or moved_to.setdefault(former, address) != address:
+                    remedy = "Remove `renamed_from`, or the other table."
+                    fate = "is still in use" if former in self._resources else f"is also that of {moved_to[former]}"
+                    self._report.add(resource.problem("renamed_from", f"its former address {former} {fate}", remedy))
+                    break
+
+    def _ordered_after(self, resource: Resource) -> Iterator[Address]:
+        for text in sorted(self._declared.orderings.get(resource.address, ())):
+            try:
+                yield from self._meant_by(text)
+            except BadValueError as error:
+                self._refuse(resource, _DEPENDS_ON, error.message, error.remedy)
+
+    def _needs_of_modules(self) -> dict[Address, list[Address]]:
+        needs: dict[Address, list[Address]] = defaultdict(list)
+        edges = 0
+        for call, ordering in self._declared.module_orderings.items():
+            for text in ordering.needs:
+                try:
+                    needs[call] += self._meant_by(text)
+                except BadValueError as error:
+                    self._report.refuse(error, ordering.place())
+                limits.enforce(edges + len(needs[call]), limits.DEPENDENCIES, "dependencies")
+            edges += len(needs[call])
+        return needs
+
+    def _meant_by(self, text: str) -> list[Address]:
+        """In `depends_on`, a table or a module means all that it declares."""
+        if not (address := Address.parse(text.removesuffix("[*]"))):
+            raise BadValueError(f"{text} is not declared", "Write an address: KIND.KEY.")
+        if address in self._declared.modules and address not in self._declared.disabled_modules:
+            return self._members[address]
+        meant = self._declared.instances.get(address, [address])
+        self.check(Ref(each, "id") for each in meant[:1])
+        return [each for each in meant if each in self._resources]
+
+    def _referred_to(self, resource: Resource) -> Iterator[Address]:
+        return (ref.address for path, ref in _references(resource) if self._is_usable(resource, path, ref))
+
+    def _is_usable(self, resource: Resource, path: str, ref: Ref) -> bool:
+        if fault := self._fault(ref):
+            self._refuse(resource, path, *fault)
+        return not fault and ref.address in self._resources
+
+    def _refuse(self, resource: Resource, path: str, message: str, remedy: str) -> None:
+        self._report.add(resource.problem(path, f"`{path}`: {message}", remedy))
+
+    def _fault(self, ref: Ref) -> tuple[str, str] | None:
+        """The message and the remedy, if the reference leads nowhere."""
+        address = ref.address
+        if not (target := self._resources.get(address)):
+            return None if self._declared.is_unsure(address) else self._why_absent(address)
+        if self._declared.is_unsure(address):
+            return None
+        if isinstance(target.kind, Transient):
+            return f"{address} exists only while it runs", "Remove what refers to it."
+        readable = ("id", "name", *attributes_of(target.kind))
+        if re.sub(r"\.\d++\Z", ".PORT", ref.attribute or "id") not in readable or ref.attribute.endswith(".PORT"):
+            return f"{address} has no `{ref.attribute}`", f"It has {', '.join(readable)}."
+        return None
+
+    def _why_absent(self, address: Address) -> tuple[str, str]:
+        if off := self._declared.switched_off(address):
+            return f"{off} is disabled", "Enable it, or remove what refers to it."
+        if address in self._declared.counted:
+            return f"{address} has a `count`", f"Name one of them, such as {address}[0]."
+        if address in self._declared.instances:
+            example = next(iter(self._declared.instances[address]), f"{address}[NAME]")
+            return f"{address} has `for_each`", f"Name one of them, such as {example}, or all with [*]."
+        if address not in self._suggestions:
+            self._suggestions[address] = self._suggest(address)
+        return f"{address} is not declared", self._suggestions[address]
+
+    def _suggest(self, address: Address) -> str:
+        table, keys = address.table, self._keys[address.module, address.kind]
+        if address.kind == MODULE:
+            return self._suggester.suggest(address, self._declared.modules, f"Declare [{table}].")
+        if address.kind not in KINDS:
+            return section_remedy(address.kind, KINDS)
+        if table in self._declared.counted:
+            return f"{table} has a `count` of {len(self._declared.instances[table])}, and the first is [0]."
+        if table in self._declared.instances:
+            return self._suggester.suggest(address.step, keys, f"Add it to the `for_each` of {table}.")
+        if table != address:
+            return f"Leave out the index, or declare [{table}] with a `count` or `for_each`."
+        otherwise = f'Declare [{address}]. For something made elsewhere, give it `existing = "ID or name"`.'
+        if address.module:
+            otherwise = f"A module sees only its own resources. Its caller can pass ${{{address}}} in `vars`."
+        return self._suggester.suggest(address.key, keys, otherwise)
+
+
+def _references(resource: Resource) -> Iterator[tuple[str, Ref]]:
+    for path, value in (resource.values | resource.options).items():
+        if isinstance(value, Deferred):
+            yield from ((path, ref) for ref in refs_in(value.raw))
+
+
+def refs_in(raw: Any) -> Iterator[Ref]:
+    return (part for part in parts_in(raw) if isinstance(part, Ref))

@@ -1,0 +1,110 @@
+"""`[moved]`: the addresses at which the state may still hold a resource."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+from runpod_iac._address import MODULE, Address, prefix_of
+from runpod_iac._kinds import KINDS
+from runpod_iac._kinds.field_types.scalars import BadValueError, describe
+from runpod_iac._stack import limits
+from runpod_iac._stack.expand.references import Scope
+from runpod_iac._stack.model import Move
+from runpod_iac._stack.read.overlay import Table
+from runpod_iac._stack.report import Report
+from runpod_iac._stack.resources.declared import Declared
+
+_EXAMPLE = 'Write "endpoint.old" = "endpoint.new", with each address in quotes.'
+
+
+class Moved:
+    """Gives each resource its former addresses. A line for a table or a module moves all that it declares."""
+
+    def __init__(self, declared: Declared, report: Report) -> None:
+        self._declared = declared
+        self._report = report
+        self._lines: dict[Address, Move] = {}
+        """By the new address."""
+        self._olds: set[Address] = set()
+        self._used: set[Address] = set()
+
+    def read(self, table: Table, scope: Scope) -> None:
+        for path, typed in _entries(table):
+            problem = partial(scope.problem, ("moved", *path), address="moved")
+            try:
+                old, new = _address(".".join(path), scope), _address(scope.expand(typed), scope)
+                self._check(old, new)
+            except BadValueError as error:
+                self._report.refuse(error, problem("", ""))
+            else:
+                self._lines[new] = Move(old, new, problem)
+                self._olds.add(old)
+
+    def _check(self, old: Address, new: Address) -> None:
+        if old.kind != new.kind:
+            raise BadValueError(f"{old} cannot become {new}", "An object keeps its kind, and a module stays a module.")
+        if old == new:
+            raise BadValueError(f"{old} moves to itself", "Remove the line.")
+        if new in self._lines:
+            raise BadValueError(f"{self._lines[new].old} also moves to {new}", "Keep one of the two lines.")
+
+    def apply(self) -> None:
+        resources, self._declared.moves = self._declared.resources, list(self._lines.values())
+        for address, resource in resources.items() if self._lines else ():
+            # A line says more than the rule that adding or removing `count` keeps the first resource.
+            own = [former for former in resource.former_addresses if former not in self._olds]
+            resource.former_addresses = [*own, *self._formers([address, *own])]
+        for address in self._declared.unread() if self._lines else ():
+            list(self._formers([address]))
+        for new, line in self._lines.items():
+            if new not in self._used and not self._declared.may_hold(new):
+                remedy = "Correct it, or remove the line. A move in one stage alone goes under [stage.NAME.moved]."
+                self._report.add(line.problem(f"{line.old} moves to {new}, which is not declared", remedy))
+
+    def _formers(self, addresses: list[Address]) -> Iterator[Address]:
+        """Lines can follow on from each other, so that a stage which is several moves behind catches up."""
+        seen, frontier = set(addresses), [(address, frozenset[Address]()) for address in addresses]
+        while frontier:
+            address, taken = frontier.pop(0)
+            for new, former in self._one_move_back(address):
+                if new in taken:
+                    continue
+                line = self._lines[new]
+                self._used.add(new)
+                if former in self._declared.resources:
+                    remedy = "Remove this line, or the table of that address."
+                    self._report.add(line.problem(f"{line.old} moves, and is still declared", remedy))
+                elif len(seen) > limits.MOVES:
+                    message = f"one resource has more than the limit of {limits.MOVES} former addresses"
+                    self._report.add(line.problem(message, "Remove the lines that every stage has applied."))
+                    return
+                elif former not in seen:
+                    seen.add(former)
+                    frontier.append((former, taken | {new}))
+                    yield former
+
+    def _one_move_back(self, address: Address) -> Iterator[tuple[Address, Address]]:
+        """Each line that leads to the address, by its new address, with the address before that move."""
+        for part in [address, *reversed(address.calls)]:
+            for new in dict.fromkeys([part, part.table]):
+                if not (line := self._lines.get(new)) or (new != part and line.old.instance is not None):
+                    continue
+                old = line.old if new == part else line.old.with_instance(part.instance)
+                yield new, Address(old + address[len(part) :])
+
+
+def _entries(table: Table, at: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], Any]]:
+    """Without quotes, TOML reads an address as tables inside each other."""
+    for key, value in table.items():
+        yield from _entries(value, (*at, key)) if isinstance(value, dict) else [((*at, key), value)]
+
+
+def _address(text: Any, scope: Scope) -> Address:
+    typed = text.strip().removesuffix("[*]") if isinstance(text, str) else ""
+    address = Address.parse(prefix_of(scope.module) + typed)
+    if not address or (address.kind not in KINDS and address.kind != MODULE):
+        what = describe(text) if isinstance(text, str | int | list) else "this"
+        raise BadValueError(f"{what} is not an address", _EXAMPLE)
+    return address

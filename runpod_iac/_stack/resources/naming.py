@@ -1,0 +1,81 @@
+"""What a resource is called on Runpod, and which addresses it may have had."""
+
+from __future__ import annotations
+
+import re
+from pathlib import Path
+
+from runpod_iac._address import Address
+from runpod_iac._kinds.field_types.scalars import describe
+from runpod_iac._kinds.schema.fields import NAME
+from runpod_iac._stack.expand.references import Scope
+from runpod_iac._stack.keys import COMMON
+from runpod_iac._stack.model import DEFAULT_STAGE, Resource
+from runpod_iac._stack.read.overlay import Table
+from runpod_iac._stack.report import Report
+from runpod_iac._stack.resources.tables import TableReader
+
+
+class Namer:
+    """Gives each stage, module and instance its own names, unless the stack has seen to that itself."""
+
+    def __init__(self, scope: Scope, reader: TableReader, report: Report) -> None:
+        self._scope = scope
+        self._reader = reader
+        self._report = report
+
+    def name(self, resource: Resource, table: Table, *, is_the_stages: bool, is_the_instances: bool) -> None:
+        """The two flags say whether the name was written for this stage, and for this instance of it."""
+        address, scope, globals = resource.address, self._scope, self._scope.globals
+        stage = [] if globals.stage == DEFAULT_STAGE else [globals.stage]
+        if explicit := self._reader.setting(resource, resource.kind.field(NAME.path), table):
+            resource.has_default_name = False
+            # A preview must never find production by name.
+            words = [explicit] if is_the_stages or scope.holds_stage else [explicit, *stage]
+            if not scope.holds_foreign:
+                words += [str(call.instance) for call in address.calls if call.instance is not None]
+            is_the_instances |= self._holds_instance(table)
+        else:
+            modules = (str(word) for call in address.calls for word in (call.key, call.instance) if word is not None)
+            words, is_the_instances = [globals.stack_name, *stage, *modules, address.key], False
+        if address.instance is not None and not is_the_instances:
+            words.append(str(address.instance))
+        if NAME.path not in resource.unsure_paths:
+            resource.values[NAME.path] = resource.expanded[NAME.path] = "-".join(words)
+
+    def _holds_instance(self, table: Table) -> bool:
+        scope = self._scope
+        if not scope.instance or isinstance(scope.instance.key, str):
+            return scope.holds_index
+        # The first release looked for this exact text, and so missed `${ count.index }`.
+        as_first_release = "${count.index}" in str(table[NAME.path])
+        scope.globals.differs_from_first_release |= as_first_release != scope.holds_index
+        return as_first_release if scope.globals.is_first_release else scope.holds_index
+
+    def former_addresses(self, resource: Resource, table: Table) -> list[Address]:
+        address, scope = resource.address, self._scope
+        is_named = bool(scope.instance and isinstance(scope.instance.key, str))
+        formers = [] if is_named else _same_index(address.table, address.instance)
+        if typed := self._reader.setting(resource, COMMON["renamed_from"], table):
+            if not (former := Address.parse(f"{address.kind}.{typed.removeprefix(address.kind + '.')}")):
+                message = f"`renamed_from`: {describe(typed)} is not the key of a {address.kind}"
+                self._report.add(resource.problem("renamed_from", message, "Write the key that its table had before."))
+            elif not is_named:
+                formers += _same_index(former.inside(scope.module), address.instance)
+            else:
+                is_exact = scope.holds_index or former.instance is not None
+                formers.append((former if is_exact else former.with_instance(address.instance)).inside(scope.module))
+        return [former for former in formers if former != address]
+
+
+def _same_index(former: Address, index: int | str | None) -> list[Address]:
+    """The addresses that this instance may have had. Adding or removing `count` keeps the first resource."""
+    is_first = index in (None, 0)
+    if former.instance is not None:
+        return [former] if is_first else []
+    return [former, former.with_instance(0)] if is_first else [former.with_instance(index)]
+
+
+def stack_name_for(path: Path) -> str:
+    name = re.sub(r"[^a-z0-9]+", "-", path.resolve().parent.name.lower()).strip("-")[:40]
+    return name if re.match("(?!runpod)[a-z]", name) else "app"

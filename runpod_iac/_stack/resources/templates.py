@@ -1,0 +1,145 @@
+"""Completing a resource: its template is merged in, defaults are filled, and the rules across fields are checked."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import TypeVar
+
+from attrs import evolve
+
+from runpod_iac._address import Address
+from runpod_iac._errors import Problem
+from runpod_iac._kinds import KINDS
+from runpod_iac._kinds.field_types.scalars import Finding
+from runpod_iac._kinds.field_types.values import DeclaredValues
+from runpod_iac._kinds.schema.capabilities import Copied, TakesTemplate
+from runpod_iac._kinds.schema.fields import NAME
+from runpod_iac._kinds.schema.kind import Kind
+from runpod_iac._stack.model import Resource, covers, samples
+from runpod_iac._stack.report import Report
+
+_T = TypeVar("_T")
+
+
+def template_path(kind: Kind) -> str | None:
+    """The field that links to a template, if the kind has one."""
+    return kind.template_field.path if isinstance(kind, TakesTemplate) else None
+
+
+def complete_all(resources: dict[Address, Resource], report: Report) -> None:
+    """Replace each resource with its completed form."""
+    # Users take what a template declares, and not its defaults.
+    templates = {address: each for address, each in resources.items() if isinstance(each.kind, Copied)}
+    for address, resource in resources.items():
+        if resource.is_existing:
+            continue
+        link = resource.template
+        template = templates.get(link) if link else None
+        if link and (not template or template.is_existing):
+            # An existing template is merged in by the plan, once it has been read.
+            unsure = resource.unsure_paths | {template_path(resource.kind) or ""}
+            _, problems = complete(evolve(resource, unsure_paths=unsure), None)
+        else:
+            resource = resources[address] = evolve(resource) if address in templates else resource
+            problems = _complete_in_place(resource, template)
+            if template and (mismatch := template_mismatch(resource, template)):
+                # This reports the mismatch once, however many resources use the template.
+                template.unsure_paths.update(mismatch.involves)
+                report.addresses.add(address)
+        for problem in problems:
+            report.add(problem)
+
+
+def complete(resource: Resource, template: Resource | None) -> tuple[Resource, list[Problem]]:
+    """`template` has the values that its table declares or, if it is `existing`, those that Runpod reports."""
+    completed = evolve(resource)
+    return completed, _complete_in_place(completed, template)
+
+
+def _complete_in_place(resource: Resource, template: Resource | None) -> list[Problem]:
+    """It gives the resource new dictionaries and sets, and leaves the old ones as they are for any copy."""
+    problems = []
+    if template:
+        if (mismatch := template_mismatch(resource, template)) and template.unsure_paths.isdisjoint(mismatch.involves):
+            problems.append(resource.report(mismatch))
+        _merge(resource, template)
+    declared = resource.values
+    resource.values = DeclaredValues(resource.kind.with_defaults(declared))
+    resource.defaulted = {path for path in resource.values if path not in declared or path in resource.defaulted}
+    return problems + _check(resource)
+
+
+def template_mismatch(resource: Resource, template: Resource) -> Finding | None:
+    kind = resource.kind
+    return kind.template_mismatch(template.address, template.values) if isinstance(kind, TakesTemplate) else None
+
+
+def _merge(resource: Resource, template: Resource) -> None:
+    kind = resource.kind
+    assert isinstance(kind, TakesTemplate)
+    # What a declared template lacks is reported there.
+    lacking = {spec.path for spec in template.kind.fields if spec.required and not template.values.get(spec.path)}
+    unsure = template.unsure_paths | (set() if template.existing else lacking)
+    declared = resource.values | resource.options
+    paths = {
+        path
+        for path in {*template.values, *template.expanded, *template.first_release_values, *unsure}
+        if path not in resource.values and path not in resource.unsure_paths
+        if not covers(resource.unset, path) and kind.inherits(path, declared)
+    }
+
+    def under(own: dict[str, _T], theirs: Mapping[str, _T]) -> dict[str, _T]:
+        return {path: value for path, value in theirs.items() if path in paths} | own
+
+    # A local field that is false is not among the options, so only its declaration shows that it overrides.
+    resource.options = under(
+        resource.options, {p: v for p, v in template.options.items() if p not in resource.expanded}
+    )
+    # A field of its own that `${env.X:-}` leaves out gives way to a value from the template.
+    own = {path: value for path, value in resource.expanded.items() if path not in paths or path not in template.values}
+    resource.expanded = under(own, template.expanded)
+    resource.values = DeclaredValues(under(resource.values, template.values))
+    resource.secret_paths = under(resource.secret_paths, template.secret_paths)
+    resource.links = under(resource.links, template.links)
+    resource.unsure_paths = resource.unsure_paths | (unsure & paths)
+    resource.fallback_paths = resource.fallback_paths | (template.fallback_paths & paths)
+    resource.write_findings = resource.write_findings + [each for each in template.write_findings if each.path in paths]
+    resource.tables = resource.tables + template.tables
+    if template.first_release_values or template.first_release_sources:
+        resource.first_release_values = under(resource.first_release_values, template.first_release_values)
+        resource.first_release_sources = under(resource.first_release_sources, template.first_release_sources)
+        resource.first_release_expanded = under(resource.first_release_expanded, template.first_release_expanded)
+
+
+def _check(resource: Resource) -> list[Problem]:
+    kind, values = resource.kind, samples(resource.values | resource.options)
+    unsure = _unsure_tables(resource)
+    problems = []
+    for spec in kind.fields:
+        if spec.required and spec.path not in values and spec.path not in unsure | _supplied(kind, values, unsure):
+            problems.append(resource.problem("", f"`{spec.path}` is missing", f"Add it. {spec.doc}"))
+    if isinstance(kind, Copied) and kind.is_public(values):
+        remedy = "Everyone can read a public template. Use a [secret] and its `ref`, or make it private."
+        problems += [resource.problem(path, f"`{path}` holds a secret", remedy) for path in resource.secret_paths]
+    if unsure and any(spec.selects_rules and spec.path in unsure for spec in kind.fields):
+        return problems
+    for finding in kind.validate({NAME.path: "unknown"} | values):
+        # A rule about a field whose value is not known could be a false alarm.
+        involved = {finding.path, *finding.involves}
+        if not unsure & {path.partition(".")[0] for path in involved}:
+            problems.append(resource.report(finding))
+    return problems
+
+
+def _supplied(kind: Kind, values: Mapping[str, object], unsure: set[str]) -> set[str]:
+    return {path for spec in kind.fields if spec.path in values or spec.path in unsure for path in spec.supplies}
+
+
+def _unsure_tables(resource: Resource) -> set[str]:
+    """The fields that may turn out to have a value that is not known now, with `workers.min` as `workers`."""
+    paths = set(resource.unsure_paths)
+    if isinstance(kind := resource.kind, TakesTemplate) and kind.template_field.path in paths:
+        paths |= KINDS[kind.template_field.link].by_path.keys() - resource.values.keys()
+    if "extends" in paths:
+        paths |= resource.kind.by_path.keys() - {NAME.path}
+    return {path.partition(".")[0] for path in paths}

@@ -1,0 +1,1 @@
+"""A loaded stack as plain data, for revisions and saved plans."""

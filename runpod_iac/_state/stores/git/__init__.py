@@ -1,0 +1,1 @@
+"""State under `refs/rpctl/` on a git remote."""

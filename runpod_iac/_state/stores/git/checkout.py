@@ -1,0 +1,167 @@
+"""What the user's repository says about reaching a remote. The repository is only ever asked for its settings."""
+
+from __future__ import annotations
+
+import base64
+import os
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import NamedTuple
+
+from runpod_iac._errors import StateError, did_you_mean
+from runpod_iac._redaction import credentials
+from runpod_iac._state.stores.git import program
+from runpod_iac._state.stores.git.address import is_url, without_credentials
+
+ALIAS = "rpctl-state"
+"""The remote's name in the scratch repository, where it has no refspec and is no mirror."""
+_FOR_THE_TRANSPORT = re.compile(r"(http|credential|url|protocol|ssh)\..*|core\.(sshcommand|askpass|gitproxy)")
+_OF_THE_REMOTE = ("url", "pushurl", "proxy", "proxyauthmethod", "uploadpack", "receivepack", "vcs")
+_OWN_SETTINGS = {
+    "core.hooksPath": os.devnull,
+    "core.fsmonitor": "",
+    "core.fsync": "none",
+    "gc.auto": "0",
+    "maintenance.auto": "false",
+    "fetch.writeCommitGraph": "false",
+    "fetch.bundleURI": "",
+    "push.negotiate": "false",
+    "push.pushOption": "",
+}
+_SHORTEST_SECRET = 3
+_MOST_CHARACTERS = 8000
+"""Far more than any reason takes. It only keeps a hook that prints a whole log from flooding the terminal."""
+
+Pairs = Iterable[tuple[str, str]]
+
+
+class Setting(NamedTuple):
+    origin: str
+    key: str
+    value: str
+
+
+class Checkout:
+    """The repository around a folder, and one of its remotes. With a URL for the remote, no repository is needed."""
+
+    def __init__(self, folder: Path, remote: str) -> None:
+        self.remote = remote
+        self._secrets: list[str] = []
+        self._environ = program.environment()
+        self._for_scratch: dict[str, str] | None = None
+        self._of_the_remote: dict[str, str]
+        if is_url(remote):
+            self._use_url(folder, remote)
+        else:
+            self.root, self.prefix, self.object_format = self._find(folder)
+            self._settings = self._list(self._environ)
+            self._of_the_remote = self._remote_settings()
+        self._secrets = sorted(set(_secrets_in(self._settings)), key=len, reverse=True)
+        self.has_job_token = "gitlab-ci-token" in self._of_the_remote.get("pushurl", self._of_the_remote["url"])
+        self.may_push_elsewhere = any(each.key.endswith((".pushurl", ".pushinsteadof")) for each in self._settings)
+
+    def environment_for(self, scratch: Path) -> dict[str, str]:
+        """With this, git in `scratch` reaches the remote as it does in the user's repository.
+
+        Git itself has resolved every `includeIf`, which is where actions/checkout keeps its token. The settings travel
+        in the environment, so no credential is written to a file or shown in a list of processes.
+        """
+        place = {"GIT_DIR": str(scratch)}
+        if self._for_scratch is None:
+            own = [*_OWN_SETTINGS.items(), *((f"remote.{ALIAS}.{key}", to) for key, to in self._of_the_remote.items())]
+            seen = self._list(_with_settings(self._environ | place, own))
+            if not any(each.key == f"remote.{ALIAS}.url" for each in seen):
+                raise StateError("The state is kept in git, but this `git` program is too old.", program.NEEDS_GIT)
+            # What git finds anyway must not be given again: a header that is sent twice is refused.
+            missing = [each for each in self._settings if each not in seen and _FOR_THE_TRANSPORT.fullmatch(each.key)]
+            self._for_scratch = _with_settings(self._environ, own, [(each.key, each.value) for each in missing])
+        return self._for_scratch | place
+
+    def quote(self, said: str) -> str:
+        """Git's words on one line, with no credential in them."""
+        said = without_credentials(said)
+        for secret in self._secrets:
+            said = said.replace(secret, "***")
+        said = said.partition("Could not read from remote repository.")[0]
+        lines = [re.sub(r"^(fatal|error): ?|^remote:$", "", line.strip()) for line in said.splitlines()]
+        useful = [line for line in lines if line and not line.startswith(("hint:", "failed to push some refs"))]
+        text = "".join(filter(str.isprintable, " ".join(useful).replace("\t", " "))).rstrip(". ")
+        half = _MOST_CHARACTERS // 2
+        return text if len(text) <= _MOST_CHARACTERS else f"{text[:half]} [...] {text[-half:]}"
+
+    def _use_url(self, folder: Path, url: str) -> None:
+        """Git lists the user's own settings anywhere, and adds those of a repository if there is one."""
+        self.root, self.prefix, self.object_format = folder, "", "sha1"
+        self._of_the_remote = {"url": url}
+        self._settings = [*self._list(self._environ), Setting("", f"remote.{ALIAS}.url", url)]
+        if re.match(r"https?://[^/]*:[^/]*@", url):
+            # The header that a CI checkout leaves behind opens only its own repository, and would win over the URL.
+            self._settings = [each for each in self._settings if not _is_authorization(each)]
+
+    def _find(self, folder: Path) -> tuple[Path, str, str]:
+        """The top of the work tree, the path from there to the folder, and the hash that names objects."""
+        found = program.run(
+            ["rev-parse", "--show-object-format", "--show-prefix", "--show-toplevel"], folder, self._environ
+        )
+        if found.code == 0:
+            object_format, prefix, root = os.fsdecode(found.out).removesuffix("\n").split("\n", 2)
+            return Path(root), prefix, object_format
+        if "not a git repository" in found.err:
+            raise StateError(
+                f"The state is kept in git, but {folder} is not in a git repository.",
+                "Run this in a clone of the repository. For a trial with a state of its own, pass `--state local`.",
+            )
+        raise self._unusable(folder, found.err)
+
+    def _list(self, environ: Mapping[str, str]) -> list[Setting]:
+        listed = program.run(["config", "--list", "--show-origin", "--null"], self.root, environ)
+        if listed.code != 0:
+            raise self._unusable(self.root, listed.err)
+        parts = os.fsdecode(listed.out).split("\0")
+        entries = ((origin, *entry.partition("\n")) for origin, entry in zip(parts[::2], parts[1::2], strict=False))
+        return [Setting(origin, key, value if has_value else "true") for origin, key, has_value, value in entries]
+
+    def _unusable(self, folder: Path, said: str) -> StateError:
+        message = f"Git cannot use the repository at {folder}: {self.quote(said)}."
+        return StateError(message, "Make `git status` work in that folder, then run the command again.")
+
+    def _remote_settings(self) -> dict[str, str]:
+        found: dict[str, dict[str, str]] = {}
+        for each in self._settings:
+            if (match := re.fullmatch(r"remote\.(.+)\.(\w+)", each.key)) and match[2] in _OF_THE_REMOTE:
+                # Git pushes to every URL of a remote. A compare-and-swap needs one, and git reads from the first.
+                found.setdefault(match[1], {}).setdefault(match[2], each.value)
+        names = [name for name, settings in found.items() if "url" in settings]
+        if self.remote not in names:
+            others = f'Or name one that it has ({", ".join(names)}), as in state = "git:{names[0]}".' if names else ""
+            raise StateError(
+                f"The state is kept in git, but the repository at {self.root} has no remote named `{self.remote}`.",
+                did_you_mean(self.remote, names, f"Add it with `git remote add`. {others}".strip()),
+            )
+        return found[self.remote]
+
+
+def _is_authorization(setting: Setting) -> bool:
+    return setting.key.endswith(".extraheader") and setting.value.lower().startswith("authorization:")
+
+
+def _with_settings(environ: Mapping[str, str], above: Pairs, below: Pairs = ()) -> dict[str, str]:
+    """Later settings win, so those that the user gives in the environment stay above those of their repository."""
+    numbers = range(int(environ.get("GIT_CONFIG_COUNT") or 0))
+    given = [(environ[f"GIT_CONFIG_KEY_{n}"], environ[f"GIT_CONFIG_VALUE_{n}"]) for n in numbers]
+    settings = [*below, *given, *above]
+    result = {**environ, "GIT_CONFIG_COUNT": str(len(settings))}
+    for number, (key, value) in enumerate(settings):
+        result |= {f"GIT_CONFIG_KEY_{number}": key, f"GIT_CONFIG_VALUE_{number}": value}
+    return result
+
+
+def _secrets_in(settings: Iterable[Setting]) -> Iterator[str]:
+    for _, key, value in settings:
+        found = value.split()[-1:] if key.endswith(".extraheader") else []
+        for url in (text for text in (key, value) if "://" in text and key.startswith(("remote.", "url.", "http."))):
+            for secret in credentials.in_url(url):
+                # Git quotes pieces of a password that was not escaped, and a server may quote the header that it got.
+                found += [secret, *re.split(r"[/@?#:]", secret), base64.b64encode(os.fsencode(secret)).decode()]
+        yield from (secret for secret in found if len(secret) >= _SHORTEST_SECRET and secret != "git")

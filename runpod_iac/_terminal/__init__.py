@@ -1,0 +1,1 @@
+"""What commands share on the command line: options, questions, and the views of plans and events."""

@@ -1,0 +1,103 @@
+"""What apply, destroy and rollback share: show the plan, ask, run, and report."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from attrs import frozen
+
+from runpod_iac._deploy import context
+from runpod_iac._deploy.deploy import Applied, Goal, Question, deploy
+from runpod_iac._deploy.session import Session, Settings
+from runpod_iac._errors import Problem, RpctlError, StackError
+from runpod_iac._events import Failure, Outcome
+from runpod_iac._plan.as_json import plan_json
+from runpod_iac._plan.model import Plan
+from runpod_iac._terminal import terminal
+from runpod_iac._terminal.outcome import outcome_json, show_failure, show_success
+from runpod_iac._terminal.plan.text import plan_lines
+from runpod_iac._terminal.progress import Progress
+
+_MOST_SHOWN_SINGLY = 8
+"""The progress of a plan with more changes is shown with many addresses to a line."""
+
+
+def question(text: str) -> Question:
+    """Raises at once if nobody could answer it."""
+    if not terminal.is_terminal(sys.stdin):
+        raise RpctlError("There is no terminal to ask for confirmation, so nothing was changed.", "Pass --yes.")
+
+    def ask() -> None:
+        terminal.prompt(f"{text} [y/N] ")
+        if sys.stdin.readline().strip().lower() not in ("y", "yes"):
+            raise RpctlError("Cancelled. Nothing was changed.", "Answer `y` to go ahead.")
+
+    return ask
+
+
+def confirm(text: str) -> None:
+    question(text)()
+
+
+@frozen
+class Flow:
+    """The flags that say how to show, confirm and run a plan."""
+
+    yes: bool
+    as_json: bool = False
+    rollback: bool = True
+    skip_checks: bool = False
+    fail_on_drift: bool = False
+
+    def session(self, settings: Settings) -> Session:
+        return Session(settings, Progress(as_json=self.as_json))
+
+    @contextmanager
+    def refusals(self) -> Iterator[None]:
+        """With --json the last line is the outcome, also when nothing began."""
+        try:
+            yield
+        except RpctlError as error:
+            if self.as_json:
+                problems = error.problems if isinstance(error, StackError) else [Problem(error.message, error.remedy)]
+                failures = [Failure(p.address, str(p._replace(remedy="")), p.remedy) for p in problems]
+                outcome = outcome_json(Outcome("unchanged", failures=failures)) | {"status": "refused", "exit_code": 1}
+                terminal.out_json(outcome, indent=None)
+            raise
+
+    def approve(self, plan: Plan) -> Question | None:
+        if self.as_json:
+            terminal.out_json({"event": "plan", **plan_json(plan)}, indent=None)
+        else:
+            terminal.out(*plan_lines(plan))
+        if self.fail_on_drift:
+            context.refuse_drift(plan)
+        if plan.changes and not self.yes:
+            return question("Destroy these?" if plan.options.destroy else "Apply this plan?")
+        return None
+
+    def deploy(self, session: Session, goal: Goal, approve: Callable[[Plan], Question | None] | None = None) -> Applied:
+        progress = session.listener
+        assert isinstance(progress, Progress)
+
+        def before_running(plan: Plan) -> Question | None:
+            progress.is_brief = len(plan.changes) > _MOST_SHOWN_SINGLY and not session.settings.verbose
+            return (approve or self.approve)(plan)
+
+        applied = deploy(
+            session,
+            goal,
+            approve=before_running,
+            progress=progress,
+            rollback=self.rollback,
+            skip_checks=self.skip_checks,
+        )
+        if not applied.outcome.ok:
+            show_failure(applied.outcome, applied.plan.options, applied.revision)
+        if self.as_json:
+            terminal.out_json(outcome_json(applied.outcome), indent=None)
+        elif applied.outcome.ok:
+            show_success(applied.outcome, applied.plan)
+        return applied

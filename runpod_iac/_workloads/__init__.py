@@ -1,0 +1,1 @@
+"""Finding what is deployed, and reading its logs, its cost and the age of its secrets."""

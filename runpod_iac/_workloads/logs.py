@@ -1,0 +1,186 @@
+"""The logs of a workload, whose containers come and go."""
+
+from __future__ import annotations
+
+from collections import defaultdict, deque
+from collections.abc import Iterable, Mapping
+from contextlib import closing
+from typing import NamedTuple, Self
+
+from runpod_iac._address import Address
+from runpod_iac._api.client import Api, item_path
+from runpod_iac._api.errors import ApiError, UnclearError
+from runpod_iac._api.log_events import LogLine
+from runpod_iac._api.logs import MOST_LINES, masked, pod_logs, worker_logs
+from runpod_iac._api.workers import list_workers
+from runpod_iac._errors import RpctlError
+from runpod_iac._kinds import kind_of
+from runpod_iac._workloads.tailing import Tail
+
+_SECONDS_BETWEEN_LOOKS = 3.0
+_SECONDS_PER_WORKLOAD = 1.5
+_MOST_KEPT = 32 << 20
+"""How many characters of earlier lines are held, so that they can be put in order."""
+
+
+class Workload(NamedTuple):
+    """A deployed resource that runs containers."""
+
+    address: Address
+    id: str
+
+
+class Origin(NamedTuple):
+    """The container that a log belongs to."""
+
+    workload: Workload
+    container: str
+    """The id of a worker or of a cluster's member; empty for a pod."""
+    is_standby: bool = False
+    """A worker that runs no container. Its log is usually empty."""
+
+
+class Logged(NamedTuple):
+    """A line, cleaned and masked, and where it came from."""
+
+    origin: Origin
+    line: LogLine
+
+
+def _origins(api: Api, workload: Workload) -> dict[str, Origin]:
+    """By the path of its log, each container that the workload has now."""
+    kind, id = kind_of(workload.address), workload.id
+    if kind.name == "endpoint":
+        # A standby worker that never started has no log.
+        listed = [w for w in list_workers(api, id) if w.started_at or w.state not in ("stopped", "throttled")]
+        return {worker_logs(id, w.id): Origin(workload, w.id, not w.has_container) for w in listed}
+    if kind.name == "cluster":
+        members = api.listing(item_path(kind.collection, id) + "/pods", "pods")
+        ids = [str(each["id"]) for each in members if isinstance(each, dict) and each.get("id")]
+        return {pod_logs(member): Origin(workload, member) for member in ids}
+    return {pod_logs(id): Origin(workload, "")}
+
+
+def _by_time(lines: Iterable[LogLine]) -> list[tuple[float, LogLine]]:
+    """The host's lines and the container's can arrive apart. A line with no time stays after the one before it."""
+    timed, moment = [], 0.0
+    for line in lines:
+        moment = line.moment or moment
+        timed.append((moment, line))
+    return sorted(timed, key=lambda pair: pair[0])
+
+
+def _in_order(
+    api: Api, origins: Mapping[str, Origin], lines: Mapping[str, Iterable[LogLine]], most: int = 0
+) -> list[Logged]:
+    """The last `most` lines of each log, or all of them, merged."""
+    timed = [(at, path, line) for path in lines for at, line in _by_time(lines[path])[-most:]]
+    return [Logged(origins[path], masked(api, line)) for _, path, line in sorted(timed, key=lambda each: each[0])]
+
+
+def _collect(api: Api, batches: Iterable[tuple[str, list[LogLine]]]) -> dict[str, deque[LogLine]]:
+    """The newest lines of each log, as many as fit."""
+    kept: dict[str, deque[LogLine]] = defaultdict(deque)
+    size, is_cut = 0, False
+    for path, batch in batches:
+        lines = kept[path]
+        lines += batch
+        size += sum(len(line.text) for line in batch)
+        while lines and (size > _MOST_KEPT or len(lines) > 2 * MOST_LINES):
+            is_cut |= size > _MOST_KEPT
+            size -= len(lines.popleft().text)
+    if is_cut:
+        api.say(f"The log is over {_MOST_KEPT >> 20} MiB, so its oldest lines are left out.")
+    return kept
+
+
+def recent(api: Api, workload: Workload, count: int) -> list[Logged]:
+    """The last `count` lines of each container. Runpod sends that many from each source."""
+    if not (origins := _origins(api, workload)):
+        api.say(f"{workload.address} has no workers now, and Runpod lists no past ones. --follow waits for the next.")
+        return []
+    if not count:
+        return []
+    standby = {path for path, origin in origins.items() if origin.is_standby}
+    with closing(Tail(api)) as tail:
+        tail.add(origins, count)
+        lines = _collect(api, tail.drain(origins, likely_empty=standby))
+    _raise_any_refusal(tail)
+    errors = {path: feed.error for path, feed in tail.feeds.items() if feed.error}
+    errors = {path: error for path, error in errors.items() if not (path in standby and error.status == 404)}
+    for path, error in errors.items():
+        message = f"Couldn't read all of the log of {origins[path].container or workload.address}: {error.message}"
+        if len(errors) == len(origins) and not lines:
+            raise RpctlError(message, error.remedy or "It may not have started yet; --follow waits for it.")
+        api.say(message)
+    if not (lines or errors):
+        api.say(f"Runpod sent no lines for {workload.address}, so its log is empty so far. --follow waits for one.")
+    return _in_order(api, origins, lines, count)
+
+
+def _raise_any_refusal(tail: Tail) -> None:
+    for feed in tail.feeds.values():
+        if refusal := feed.refusal:
+            raise refusal
+
+
+class Follower:
+    """Follows the logs of several workloads, and picks up each new container."""
+
+    def __init__(self, api: Api, workloads: Iterable[Workload], backfill: int) -> None:
+        self.workloads = list(workloads)
+        """One that is deleted leaves this list."""
+        self._api = api
+        self._tail = Tail(api)
+        self._backfill = backfill
+        self._origins: dict[str, Origin] = {}
+        self._next_look = 0.0
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._tail.close()
+
+    def follow(self, workloads: Iterable[Workload]) -> None:
+        self.workloads, self._next_look = list(workloads), 0
+
+    def poll(self, longest: float = 1.0) -> list[Logged]:
+        if self._api.clock.now() >= self._next_look and (last_lines := self._look()):
+            return _in_order(self._api, self._origins, last_lines)
+        _raise_any_refusal(self._tail)
+        return _in_order(self._api, self._origins, self._tail.poll(longest))
+
+    def _look(self) -> Mapping[str, Iterable[LogLine]]:
+        """Find out which containers there are now. Gives the last lines of those that have gone."""
+        is_first, current = not self._next_look and not self._origins, dict[str, Origin]()
+        for workload in self.workloads.copy():
+            found = self._containers(workload)
+            if found is None:
+                self._api.say(f"{workload.address} ({workload.id}) has been deleted.")
+                self.workloads.remove(workload)
+            elif is_first and not found:
+                self._api.say(f"{workload.address} has no workers now. Its logs follow once one starts.")
+            current |= found or {}
+        self._origins |= current
+        self._tail.add(current, self._backfill)
+        # Whatever starts from now on is shown from its first line.
+        self._backfill = MOST_LINES
+        pause = max(_SECONDS_BETWEEN_LOOKS, _SECONDS_PER_WORKLOAD * len(self.workloads))
+        self._next_look = self._api.clock.now() + pause
+        return _collect(self._api, self._tail.remove(self._tail.feeds.keys() - current.keys()))
+
+    def _containers(self, workload: Workload) -> dict[str, Origin] | None:
+        """None if the workload has been deleted."""
+        known = {path: self._origins[path] for path in self._tail.feeds if self._origins[path].workload == workload}
+        try:
+            found = _origins(self._api, workload)
+            # A pod's log stays open after the pod has gone, so only the pod itself can tell.
+            is_pod = pod_logs(workload.id) in known
+            return None if is_pod and not kind_of(workload.address).get(self._api, workload.id) else found
+        except ApiError as error:
+            if isinstance(error, UnclearError) or error.status == 429:
+                return known
+            if error.status == 404:
+                return None
+            raise

@@ -1,0 +1,122 @@
+"""Which objects still hold a secret from before its rotation.
+
+The state knows what rpctl has started. Runpod's own times decide the rest: a rotation or a restart in the console, a
+run that was killed, an import, and a state of the first release.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from contextlib import suppress
+
+from runpod_iac._api.client import Api
+from runpod_iac._api.errors import ApiError
+from runpod_iac._api.times import moment_of
+from runpod_iac._api.workers import Worker, list_workers
+from runpod_iac._apply.held_secrets import Version, versions_in
+from runpod_iac._kinds.health.boots import all_started_after, boot_mark, booted_at, created_at, is_on
+from runpod_iac._kinds.health.fleet import HasWorkers
+from runpod_iac._kinds.schema.capabilities import disturbance_of, wanted_by
+from runpod_iac._kinds.schema.fields import NAME
+from runpod_iac._kinds.schema.kind import Kind, Live
+from runpod_iac._live.account import Account
+from runpod_iac._plan.secrets.tokens import required_providers
+from runpod_iac._state.document import Held
+
+
+def read_versions(
+    api: Api, account: Account, users: Iterable[tuple[Kind, Live]]
+) -> tuple[dict[str, Version], list[str]]:
+    """The account's secrets, and why any of theirs is not known. They are listed only if these objects use one."""
+    tokens = {token for kind, live in users for token in wanted_by(kind, live.values)}
+    more, problems = Account(), []
+    for kind in required_providers():
+        if kind.name not in account.objects and any(token.startswith(kind.token_prefix) for token in tokens):
+            try:
+                more.add(kind, kind.list(api))
+            except ApiError as error:
+                problems.append(
+                    f"Couldn't list each {kind.name} ({error.message}), so what holds an old one is unknown."
+                )
+        for live in (account.objects | more.objects).get(kind.name, {}).values():
+            if not (live.is_understood or tokens.isdisjoint(kind.provides({NAME.path: live.name}))):
+                problems.append(f"Couldn't read the {kind.name} {live.name}, so what holds an old one is unknown.")
+    return versions_in(account) | versions_in(more), problems
+
+
+def missing_secrets(kind: Kind, live: Live, versions: Mapping[str, Version]) -> list[str]:
+    """The names of the secrets that it uses and the account does not have, if `read_versions` had no problem."""
+    absent = set(wanted_by(kind, live.values)) - versions.keys()
+    prefixes = [provider.token_prefix for provider in required_providers()]
+    return sorted(token.removeprefix(prefix) for prefix in prefixes for token in absent if token.startswith(prefix))
+
+
+def old_secrets(
+    api: Api,
+    kind: Kind,
+    live: Live,
+    held: Held | None,
+    versions: Mapping[str, Version],
+    workers: Sequence[Worker] | None = None,
+) -> list[str]:
+    """The names of the secrets of which it holds an old value. `workers` saves a request, if they were listed."""
+    if not is_on(kind, live.values):
+        return []
+    boots, stamps = _Boots(api, kind, live, workers), held.secrets if held else {}
+    is_same_boot = bool(held and held.boot and held.boot == boot_mark(kind, live))
+
+    def is_old(token: str) -> bool:
+        stamp, version = stamps.get(token), versions[token]
+        if stamp is None:
+            return boots.predate(version)
+        return stamp != version.stamp and (is_same_boot or not boots.follow(version))
+
+    return sorted(versions[token].secret.name for token in _used(kind, live, stamps) & versions.keys() if is_old(token))
+
+
+def _used(kind: Kind, live: Live, remembered: Collection[str]) -> set[str]:
+    # An object whose containers cannot be changed does not report them either.
+    return set(wanted_by(kind, live.values) if disturbance_of(kind) else remembered)
+
+
+class _Boots:
+    """What Runpod shows of when one object's containers started. It asks at most once, and only if it must."""
+
+    def __init__(self, api: Api, kind: Kind, live: Live, workers: Sequence[Worker] | None) -> None:
+        self._api = api
+        self._kind = kind
+        self._live = live
+        self._workers = workers
+        self._latest: list[float | None] = []
+
+    def follow(self, version: Version) -> bool:
+        """Whether it has surely been restarted since the secret was set, and nothing from before still serves."""
+        set_at, latest = moment_of(version.stamp), self._latest_boot()
+        if set_at is None or latest is None or latest <= set_at:
+            return False
+        return all_started_after([worker for worker in self._serving() if worker.is_stale], set_at)
+
+    def predate(self, version: Version) -> bool:
+        """Whether the secret has surely been rotated since it was started."""
+        set_at = moment_of(version.stamp)
+        if set_at is None or set_at <= max(created_at(version.secret) or 0, created_at(self._live) or 0):
+            return False
+        # Scaling to zero and back makes no release, so only the workers show such a restart.
+        if (serving := self._serving()) and all_started_after(serving, set_at):
+            return False
+        return self._latest_boot() not in (None, set_at) and not self.follow(version)
+
+    def _latest_boot(self) -> float | None:
+        if not self._latest:
+            try:
+                self._latest = [booted_at(self._api, self._kind, self._live)]
+            except ApiError:
+                self._latest = [created_at(self._live)]
+        return self._latest[0]
+
+    def _serving(self) -> list[Worker]:
+        if self._workers is None and isinstance(self._kind, HasWorkers):
+            self._workers = []
+            with suppress(ApiError):
+                self._workers = list_workers(self._api, self._live.id)
+        return [worker for worker in self._workers or () if worker.may_serve]
