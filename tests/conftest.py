@@ -10,6 +10,8 @@ from hypothesis import HealthCheck, settings
 pytest.register_assert_rewrite("tests.support")
 
 from tests.support import quick_run, registries  # noqa: E402
+from tests.support.neighbours import team  # noqa: E402, F401
+from tests.support.s3 import s3, s3_server  # noqa: E402, F401
 from tests.support.startup import loopback_only  # noqa: E402
 from tests.support.wheels import use_wheels  # noqa: E402
 
@@ -66,3 +68,11 @@ def world(tmp_path):
 
     with World(tmp_path) as made:
         yield made
+
+
+@pytest.fixture
+def console(world):
+    from tests.support.console import Console
+
+    world.settings.worker_quota = None
+    return Console(world)

@@ -4,7 +4,6 @@ pytest.register_assert_rewrite("tests.apply.processes", "tests.apply.rig")
 
 from tests.apply.processes import Processes  # noqa: E402
 from tests.apply.rig import Rig  # noqa: E402
-from tests.support.s3 import s3, s3_server  # noqa: E402, F401
 
 
 @pytest.fixture

@@ -11,7 +11,7 @@ import pytest
 from tests.apply.faults import meanwhile
 from tests.apply.processes import finish
 from tests.apply.stacks import APPLY, ENDPOINTS, PODS, TEMPLATES, endpoint, pod, template
-from tests.shipping.helpers import ENDPOINT, running, without_uv, write_code
+from tests.code.shipping.helpers import ENDPOINT, running, without_uv, write_code
 from tests.support import process
 from tests.support.git import git, new_origin
 

@@ -9,7 +9,7 @@ import pytest
 import tomli_w
 
 from runpod_iac._kinds.field_types.commands import task_words
-from tests.engine.console import Console, imported, tables
+from tests.support.console import Console, imported, tables
 from tests.support.stacks import ENDPOINT, POD, fields, notes
 from tests.support.world import refuse
 

@@ -13,7 +13,7 @@ from runpod_iac._kinds import KINDS
 from runpod_iac._kinds.field_types.values import Names
 from runpod_iac._kinds.schema.capabilities import attributes_of, estimated_cost, wanted_by
 from runpod_iac._state.hashes import Hasher
-from tests.engine.console import Console
+from tests.support.console import Console
 from tests.support.stacks import ENDPOINT, POD, VOLUME
 from tests.support.world import COLLECTIONS, World
 

@@ -5,7 +5,7 @@ from attrs import evolve
 
 from runpod_iac._kinds import KINDS
 from runpod_iac._kinds.template import Template
-from tests.engine.console import Console, actions
+from tests.support.console import Console, actions
 from tests.support.stacks import ENDPOINT, POD, fields, notes, rewriting
 
 

@@ -176,7 +176,7 @@ def respelling(seed):
 def test_every_field_of_every_kind_is_covered():
     for name, kind in KINDS.items():
         tried = {path for shape, (_, values) in SHAPES.items() if shape.startswith(name + "/") for path in values}
-        # Code needs files on disk, so tests/shipping covers it.
+        # Code needs files on disk, so tests/code/shipping covers it.
         tried.add("code")
         assert isinstance(kind, Transient) or {spec.path for spec in kind.sent_fields} <= tried, name
 

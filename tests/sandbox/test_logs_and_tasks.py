@@ -6,7 +6,7 @@ import pytest
 from runpod_iac._commands.run.wrapper import wrapped
 from runpod_iac._kinds.field_types.commands import args_for
 from runpod_iac._kinds.shared.container import env_of
-from tests.operate.helpers import until
+from tests.commands.helpers import until
 from tests.sandbox.test_server import served
 
 

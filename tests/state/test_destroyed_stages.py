@@ -11,8 +11,8 @@ from runpod_iac._state.stores.git import tidying
 from runpod_iac._state.stores.git.layout import DESTROYED, destroyed_ref
 from runpod_iac._state.stores.s3.bucket import Bucket
 from runpod_iac._state.stores.s3.store import S3Store
-from tests.cost.helpers import owners, report, wait
-from tests.shipping.helpers import ENDPOINT, running, without_uv, write_code
+from tests.code.shipping.helpers import ENDPOINT, running, without_uv, write_code
+from tests.commands.cost.helpers import owners, report, wait
 from tests.support.git import RELEASED, STATE_REF, git
 from tests.support.lease_clock import LeaseClock
 from tests.support.world import refuse

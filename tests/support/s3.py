@@ -1,9 +1,4 @@
-"""S3 servers on loopback: moto always, and a real MinIO when RPCTL_TEST_MINIO is the path of its binary.
-
-To use the `s3` fixture, import it with its one dependency into a conftest.py:
-
-    from tests.support.s3 import s3, s3_server  # noqa: F401
-"""
+"""S3 servers on loopback: moto always, and a real MinIO when RPCTL_TEST_MINIO is the path of its binary."""
 
 import os
 import socket

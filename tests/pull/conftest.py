@@ -1,9 +1,0 @@
-import pytest
-
-from tests.engine.console import Console
-
-
-@pytest.fixture(autouse=True)
-def console(world):
-    world.settings.worker_quota = None
-    return Console(world)
