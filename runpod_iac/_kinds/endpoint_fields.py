@@ -114,13 +114,21 @@ ENDPOINT_FIELDS = (
     Field("cpu", CpuSizes(), 'CPU sizes such as `"cpu5c-4"`, instead of `gpu`.', "cpu", disturbs=True),
     Field("gpu_count", Integer(1, 1024), "GPUs per worker.", "gpu.count", default=1, disturbs=True),
     Field("cuda", CUDA, "The CUDA versions that a host may have.", chosen=True, disturbs=True),
-    Field("workers.min", Integer(), "Workers that are always on, and always billed.", "workers.min", default=0),
+    Field(
+        "workers.min",
+        Integer(),
+        "Workers that are always on, and always billed.",
+        "workers.min",
+        default=0,
+        constrained_by=("workers.max",),
+    ),
     Field(
         "workers.max",
         Integer(),
         "The most workers; 0 pauses it. Counts against the account's quota.",
         "workers.max",
         default=3,
+        constrained_by=("workers.min",),
     ),
     Field(
         "scaling",
