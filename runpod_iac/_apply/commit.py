@@ -39,7 +39,6 @@ def state_after_success(deployment: Deployment) -> State:
                 with_check(record, planned.resource),
                 restore={},
                 unverified=record.unverified and bool(can_be_verified),
-                first_release=planned.first_release,
             )
     record_held_secrets(deployment, state)
     if plan.options.destroy:

@@ -64,12 +64,9 @@ class Deployment:
         values, kind = planned.known, planned.kind
         if late := {path: planned.resource.values[path] for path in planned.values.keys() - values.keys()}:
             values = values | self.bound(late)
-            if not planned.first_release:
-                affected = {path for path in values if path in late or late.keys() & kind.field(path).read_with}
-                meant = kind.interpret(values)
-                values = {
-                    p: meant[p] if p in affected else values[p] for p in values if p in meant or p not in affected
-                }
+            affected = {path for path in values if path in late or late.keys() & kind.field(path).read_with}
+            meant = kind.interpret(values)
+            values = {p: meant[p] if p in affected else values[p] for p in values if p in meant or p not in affected}
         self.values[planned.address] = values
         return values
 

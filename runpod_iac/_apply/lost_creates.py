@@ -36,7 +36,6 @@ def create_intent(planned: Planned, context: Context, now: float) -> Intent:
         created=round(now),
         unverified=planned.verifies,
         unmanaged=[path for path in planned.record.unmanaged if path in carried] if planned.record else [],
-        first_release=planned.first_release,
         fallbacks=sorted(resource.fallback_paths),
         member=context.member_of(kind),
         earlier_secrets=superseded(old, fields) if (old := latest_record(context, planned)) else {},

@@ -35,8 +35,6 @@ class Planned:
     """What the state will remember of its protection."""
     write: Create | Update | None = None
     verifies: bool = False
-    first_release: bool = False
-    """Some of its values keep the meaning that the first release gave them."""
     unset: tuple[str, ...] = ()
     """The fields that keep a value from the environment, although their variable is not set now."""
     left_alone: LeftAlone | None = None

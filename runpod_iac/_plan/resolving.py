@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from typing import NamedTuple
 
 from attrs import evolve
@@ -60,30 +59,20 @@ class Resolver:
             for path, addresses in resource.links.items()
         }
         around = Surroundings(self._context.account.catalog, linked)
-        values = self._desired(resource, resource.values, around, as_first_release=self._context.as_first_release)
+        values = self._desired(resource, around)
         if resource.pin or resource.is_pinned:
             from runpod_iac._plan.pins import pinned
 
             resource, values = pinned(resource, values, self._context, self._remarks)
         return Resolution(resource, values, around)
 
-    def as_first_release(self, resolution: Resolution) -> DesiredValues:
-        """The values that the first release took the same table to ask for."""
-        resource = resolution.resource
-        declared = resource.values | resource.first_release_values
-        sent = {path: value for path, value in declared.items() if not resource.kind.field(path).local}
-        return self._desired(resource, sent, resolution.around, as_first_release=True)
-
-    def _desired(
-        self, resource: Resource, declared: Mapping[str, object], around: Surroundings, *, as_first_release: bool
-    ) -> DesiredValues:
+    def _desired(self, resource: Resource, around: Surroundings) -> DesiredValues:
         kind, known, unknown = resource.kind, Values(), Values()
-        for path, value in declared.items():
+        for path, value in resource.values.items():
             if isinstance(value, Deferred):
                 value = self._bound(resource, path, value)
             (unknown if value is UNKNOWN else known)[path] = value
-        known = kind.with_defaults(known)
-        known = kind.interpret_as_first_release(known) if as_first_release else kind.interpret(known)
+        known = kind.interpret(kind.with_defaults(known))
         return DesiredValues((kind.resolve(known, around) if isinstance(kind, UsesCatalog) else known) | unknown)
 
     def _bound(self, resource: Resource, path: str, value: Deferred) -> object:

@@ -110,7 +110,7 @@ class ResourcePlanner:
         found = self._with_object(planned)
         if found is None:
             return evolve(planned, is_managed=False, record=None, live=None)
-        planned = self._with_write(found, resolution, vanished=vanished and not found.live)
+        planned = self._with_write(found, vanished=vanished and not found.live)
         self._check(planned, resolution)
         is_untouched = len(self.operations) == earlier
         # Finding what has caught up hashes every field, so it waits until there is something that it could explain.
@@ -184,23 +184,12 @@ class ResourcePlanner:
         assert planned.live and planned.record
         return differences(planned.resource, planned.values, planned.live.values, planned.record, self._context.hasher)
 
-    def _compared(self, planned: Planned, resolution: Resolution) -> tuple[Planned, Causes]:
+    def _compared(self, planned: Planned) -> tuple[Planned, Causes]:
         """The differences, and the resource with the values that it keeps although its table says otherwise."""
         resource, record, live = planned.resource, planned.record, planned.live
         assert record and live
         kept = {path: value for path, value in record.restore.items() if covers(resource.ignore, path)}
         causes = self._differences(planned := _with_values(planned, kept))
-        if record.first_release and (edited := [path for path, cause in causes.items() if cause != Cause.DRIFT]):
-            then = self.resolver.as_first_release(resolution)
-            paths = unset_variables.only_read_differently(
-                resource, edited, planned.values, then, record, self._context.hasher
-            )
-            if paths:
-                planned = evolve(_with_values(planned, {path: then.get(path) for path in paths}), first_release=True)
-                causes = self._differences(planned)
-            for path in paths:
-                note = f"`{path}` is now read differently, and stays as it was deployed until it is edited."
-                self._remarks.notes.add(note, planned.address)
         if NAME.path in causes and planned.kind.field(NAME.path).replaces and resource.has_default_name:
             # The name differs for good, so this is said only by the plan that makes it differ.
             if planned.address in self._moves or self._state.stack != self._context.stack.name:
@@ -259,11 +248,11 @@ class ResourcePlanner:
 
     # Choosing the write
 
-    def _with_write(self, planned: Planned, resolution: Resolution, *, vanished: bool) -> Planned:
+    def _with_write(self, planned: Planned, *, vanished: bool) -> Planned:
         write: Create | Update | None
         if planned.live and planned.record:
             is_adopted = any(isinstance(each, Adopt) and each.record is planned.record for each in self.operations[-1:])
-            planned, causes = self._compared(planned, resolution)
+            planned, causes = self._compared(planned)
             planned, causes = self._spared(planned, dict.fromkeys(causes, Cause.EDIT) if is_adopted else causes)
             planned = self._with_kept_values(planned, causes)
             why = self._why_replace(planned, causes)
@@ -281,7 +270,6 @@ class ResourcePlanner:
             write=write,
             verifies=verify is not None,
             protect=_protect(planned, None if isinstance(write, Create) else planned.live),
-            first_release=planned.first_release or self._context.as_first_release,
         )
 
     def _fields(self, planned: Planned, causes: Causes) -> tuple[FieldChange, ...]:
@@ -339,8 +327,7 @@ class ResourcePlanner:
 
     def _check(self, planned: Planned, resolution: Resolution) -> None:
         findings = list(preflight.catalog_findings(planned, resolution.around))
-        if not self._context.as_first_release:
-            findings += preflight.writing_findings(planned, skip_checks=self._context.skip_checks)
+        findings += preflight.writing_findings(planned, skip_checks=self._context.skip_checks)
         if planned.live and not planned.creates:
             findings += exposures(planned)
             findings += preflight.update_refusals(planned, planned.live)

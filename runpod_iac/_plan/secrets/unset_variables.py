@@ -11,35 +11,9 @@ from runpod_iac._kinds.field_types.values import DesiredValues
 from runpod_iac._plan.model import Planned
 from runpod_iac._redaction import masker
 from runpod_iac._stack.expand.syntax import EnvRef, Expression, nodes_in
-from runpod_iac._stack.model import UNKNOWN, Resource
+from runpod_iac._stack.model import Resource
 from runpod_iac._state.document import Hashes, Record
-from runpod_iac._state.hashes import Hasher, is_fingerprint
-
-
-def only_read_differently(
-    resource: Resource,
-    edited: Collection[str],
-    today: DesiredValues,
-    then: DesiredValues,
-    record: Record,
-    hasher: Hasher,
-) -> list[str]:
-    """Of the fields that look edited, those whose text is what the first release applied.
-
-    `then` holds that release's reading of today's file. An upgrade must change nothing on Runpod, so these fields
-    keep that reading until someone edits them.
-    """
-    kind = resource.kind
-
-    def was_applied(values: DesiredValues, path: str) -> bool:
-        value, hashes = values.get(path), record.fields.get(path, Hashes())
-        return value is not UNKNOWN and not hasher.applied_has_moved(kind.field(path), value, hashes)
-
-    return [
-        path
-        for path in edited
-        if not was_applied(today, path) and all(was_applied(then, each) for each in (path, *kind.field(path).read_with))
-    ]
+from runpod_iac._state.hashes import is_fingerprint
 
 
 def fallen_back(resource: Resource, changed: Collection[str], record: Record) -> list[str]:
