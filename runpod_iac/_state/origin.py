@@ -10,7 +10,8 @@ from pathlib import Path
 
 from attrs import frozen
 
-_GIT_TIMEOUT = 10
+from runpod_iac._git import ask_git as ask_git
+from runpod_iac._git import repository_root
 
 
 @frozen
@@ -45,7 +46,7 @@ def copy_of(stack_file: Path) -> str:
 
 
 def repository_around(stack_file: Path) -> Path | None:
-    return next((folder for folder in _located(stack_file).parents if os.path.lexists(folder / ".git")), None)
+    return repository_root(_located(stack_file).parent)
 
 
 def checkout_of(stack_file: Path) -> Path:
@@ -56,18 +57,6 @@ def checkout_of(stack_file: Path) -> Path:
 
 def path_in_checkout(stack_file: Path) -> str:
     return _located(stack_file).relative_to(checkout_of(stack_file)).as_posix()
-
-
-def ask_git(folder: Path, *arguments: str) -> str | None:
-    """What git printed, or None if it failed. Without optional locks, `status` leaves the index as it is."""
-    import subprocess
-
-    command = ["git", "--no-optional-locks", "-c", "log.showSignature=false", *arguments]
-    try:
-        done = subprocess.run(command, cwd=folder, stdin=subprocess.DEVNULL, capture_output=True, timeout=_GIT_TIMEOUT)
-    except (OSError, subprocess.SubprocessError):
-        return None
-    return os.fsdecode(done.stdout).strip() if done.returncode == 0 else None
 
 
 def _located(stack_file: Path) -> Path:

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import getpass
-import subprocess
+import os
 from collections.abc import Mapping
-from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
+
+from runpod_iac._git import ask_git
 
 _LOGINS = ("GITHUB_ACTOR", "GITLAB_USER_LOGIN")
 _AUTHORS = (
@@ -16,7 +16,6 @@ _AUTHORS = (
     "BUILD_REQUESTEDFOR",  # Azure Pipelines
     "BUILD_USER_ID",  # Jenkins
 )
-_GIT_SECONDS = 5
 
 
 class Person(NamedTuple):
@@ -41,6 +40,8 @@ def current_person(folder: Path, environ: Mapping[str, str]) -> Person:
 
 
 def user_name() -> str:
+    import getpass
+
     try:
         return getpass.getuser()
     except (KeyError, OSError):  # A container may run under an id that has no name.
@@ -52,9 +53,7 @@ def _first(environ: Mapping[str, str], names: tuple[str, ...]) -> str | None:
 
 
 def _git_user(folder: Path) -> str | None:
-    command = ["git", "config", "--null", "--get-regexp", r"^user\.(name|email)$"]
-    with suppress(OSError, subprocess.SubprocessError):
-        done = subprocess.run(command, cwd=folder, stdin=subprocess.DEVNULL, capture_output=True, timeout=_GIT_SECONDS)
-        entries = (entry.partition("\n") for entry in done.stdout.decode(errors="replace").split("\0"))
-        return _first({key: value.strip() for key, _, value in entries}, ("user.name", "user.email"))
-    return None
+    listed = ask_git(folder, "config", "--null", "--get-regexp", r"^user\.(name|email)$") or ""
+    # A name that is not valid UTF-8 could be neither stored nor printed.
+    entries = (entry.partition("\n") for entry in os.fsencode(listed).decode(errors="replace").split("\0"))
+    return _first({key: value.strip() for key, _, value in entries}, ("user.name", "user.email"))

@@ -9,7 +9,7 @@ import threading
 import pytest
 
 from runpod_iac._errors import StateError
-from runpod_iac._state.stores.git import program
+from runpod_iac._state.stores.git.checkout import NEEDS_GIT
 from runpod_iac._state.stores.git.layout import ref_name
 from runpod_iac._state.stores.git.remote import Remote
 from tests.support.git import STATE_REF, basic, git
@@ -250,7 +250,7 @@ def test_what_is_missing_is_named(on_disk, monkeypatch):
 def test_a_git_that_ignores_settings_in_the_environment_is_too_old(on_disk, monkeypatch):
     old = script(on_disk.root / "bin" / "git", f'unset GIT_CONFIG_COUNT; exec {shutil.which("git")} "$@"')
     monkeypatch.setenv("PATH", f"{old.parent}{os.pathsep}{os.environ['PATH']}")
-    assert program.NEEDS_GIT in refusal(on_disk.open().read)
+    assert NEEDS_GIT in refusal(on_disk.open().read)
     assert not list((on_disk.root / "tmp").iterdir())
 
 

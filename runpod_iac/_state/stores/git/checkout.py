@@ -5,15 +5,16 @@ from __future__ import annotations
 import base64
 import os
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from runpod_iac._errors import StateError, did_you_mean
+from runpod_iac._git import DEFAULT_TIMEOUT, GitResult, git_environment, run_git
 from runpod_iac._redaction import credentials
-from runpod_iac._state.stores.git import program
 from runpod_iac._state.stores.git.address import is_url, without_credentials
 
+NEEDS_GIT = "Install git 2.31 or later, or keep the state elsewhere (`state` under [stack])."
 ALIAS = "rpctl-state"
 """The remote's name in the scratch repository, where it has no refspec and is no mirror."""
 _FOR_THE_TRANSPORT = re.compile(r"(http|credential|url|protocol|ssh)\..*|core\.(sshcommand|askpass|gitproxy)")
@@ -48,7 +49,7 @@ class Checkout:
     def __init__(self, folder: Path, remote: str) -> None:
         self.remote = remote
         self._secrets: list[str] = []
-        self._environ = program.environment()
+        self._environ = git_environment()
         self._for_scratch: dict[str, str] | None = None
         self._of_the_remote: dict[str, str]
         if is_url(remote):
@@ -72,7 +73,7 @@ class Checkout:
             own = [*_OWN_SETTINGS.items(), *((f"remote.{ALIAS}.{key}", to) for key, to in self._of_the_remote.items())]
             seen = self._list(_with_settings(self._environ | place, own))
             if not any(each.key == f"remote.{ALIAS}.url" for each in seen):
-                raise StateError("The state is kept in git, but this `git` program is too old.", program.NEEDS_GIT)
+                raise StateError("The state is kept in git, but this `git` program is too old.", NEEDS_GIT)
             # What git finds anyway must not be given again: a header that is sent twice is refused.
             missing = [each for each in self._settings if each not in seen and _FOR_THE_TRANSPORT.fullmatch(each.key)]
             self._for_scratch = _with_settings(self._environ, own, [(each.key, each.value) for each in missing])
@@ -101,7 +102,7 @@ class Checkout:
 
     def _find(self, folder: Path) -> tuple[Path, str, str]:
         """The top of the work tree, the path from there to the folder, and the hash that names objects."""
-        found = program.run(
+        found = run_or_explain(
             ["rev-parse", "--show-object-format", "--show-prefix", "--show-toplevel"], folder, self._environ
         )
         if found.code == 0:
@@ -115,7 +116,7 @@ class Checkout:
         raise self._unusable(folder, found.err)
 
     def _list(self, environ: Mapping[str, str]) -> list[Setting]:
-        listed = program.run(["config", "--list", "--show-origin", "--null"], self.root, environ)
+        listed = run_or_explain(["config", "--list", "--show-origin", "--null"], self.root, environ)
         if listed.code != 0:
             raise self._unusable(self.root, listed.err)
         parts = os.fsdecode(listed.out).split("\0")
@@ -140,6 +141,22 @@ class Checkout:
                 did_you_mean(self.remote, names, f"Add it with `git remote add`. {others}".strip()),
             )
         return found[self.remote]
+
+
+def run_or_explain(
+    arguments: Sequence[str],
+    folder: Path,
+    environ: Mapping[str, str],
+    data: bytes = b"",
+    timeout: float = DEFAULT_TIMEOUT,
+) -> GitResult:
+    """Run git. If git cannot be started, the error says why the state needs it."""
+    try:
+        return run_git(arguments, folder, environ, data, timeout)
+    except OSError as error:
+        is_missing = isinstance(error, FileNotFoundError) and error.filename == "git"
+        problem = "is not installed" if is_missing else f"cannot be run: {error}"
+        raise StateError(f"The state is kept in git, but the `git` program {problem}.", NEEDS_GIT) from error
 
 
 def _is_authorization(setting: Setting) -> bool:

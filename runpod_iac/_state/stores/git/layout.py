@@ -16,7 +16,7 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from runpod_iac._errors import StateError
-from runpod_iac._state.stores.git import program
+from runpod_iac._git import DEFAULT_TIMEOUT
 from runpod_iac._state.stores.git.remote import Commit, Remote
 
 ROOT = "refs/rpctl"
@@ -38,7 +38,7 @@ class StageRefs(NamedTuple):
         return self.destroyed[max(self.destroyed)].files if self.destroyed and is_only_a_lock(own) else own
 
 
-def read_stage(remote: Remote, ref: str, seconds: float = program.SECONDS) -> StageRefs:
+def read_stage(remote: Remote, ref: str, seconds: float = DEFAULT_TIMEOUT) -> StageRefs:
     found = remote.fetch(f"{ref}*", seconds=seconds)
     tip = found.get(ref)
     if tip and LOCK_FILE not in tip.files:

@@ -20,8 +20,8 @@ from typing import NamedTuple
 
 from runpod_iac._clock import Clock
 from runpod_iac._errors import StateError
+from runpod_iac._git import DEFAULT_TIMEOUT
 from runpod_iac._state.person import Person
-from runpod_iac._state.stores.git import program
 from runpod_iac._state.stores.git.layout import LOCK_FILE, StageRefs, is_only_a_lock, read_stage, record_of
 from runpod_iac._state.stores.git.refusals import UNHIDE
 from runpod_iac._state.stores.git.remote import Commit, Remote, RemoteError, Update
@@ -200,7 +200,7 @@ class Lease:
                     return
                 if self._silence() >= interval:
                     with suppress(StateError):
-                        self._push({}, seconds=program.SECONDS if self._staged else _RENEWAL_SECONDS)
+                        self._push({}, seconds=DEFAULT_TIMEOUT if self._staged else _RENEWAL_SECONDS)
 
     def _renew_late(self) -> None:
         """A run that was paused may go on if nobody has taken over, which only a push can prove."""
@@ -212,7 +212,7 @@ class Lease:
             if not self._lost_because and self._is_overdue():
                 self._lost_because = f"no renewal for {silence:.0f} s (the remote was out of reach, or this run paused)"
 
-    def _push(self, changes: Changes, *, released: bool = False, seconds: float = program.SECONDS) -> bool:
+    def _push(self, changes: Changes, *, released: bool = False, seconds: float = DEFAULT_TIMEOUT) -> bool:
         """False if someone else has moved the ref."""
         sent: dict[str, tuple[float, float]] = {}
         for is_last in self._remote.attempts():
@@ -261,7 +261,7 @@ class Lease:
             self._is_state_gone, self._lost_because = True, "its ref was deleted"
         return False
 
-    def _read(self, seconds: float = program.SECONDS) -> Commit | None:
+    def _read(self, seconds: float = DEFAULT_TIMEOUT) -> Commit | None:
         self._last_read = read_stage(self._remote, self._ref, seconds)
         return self._last_read.tip
 

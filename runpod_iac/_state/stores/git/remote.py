@@ -22,10 +22,11 @@ from typing import NamedTuple
 
 from runpod_iac._clock import Clock
 from runpod_iac._errors import StateError
+from runpod_iac._git import DEFAULT_TIMEOUT, GitResult
 from runpod_iac._polling import Poller
-from runpod_iac._state.stores.git import program, refusals
+from runpod_iac._state.stores.git import refusals
 from runpod_iac._state.stores.git.address import is_url, without_credentials
-from runpod_iac._state.stores.git.checkout import ALIAS, Checkout
+from runpod_iac._state.stores.git.checkout import ALIAS, Checkout, run_or_explain
 
 ATTEMPTS = 3
 FIRST_PAUSE = 0.5
@@ -91,7 +92,7 @@ class Remote:
                 if not self._users:
                     shutil.rmtree(self._environ["GIT_DIR"], ignore_errors=True)
 
-    def fetch(self, *patterns: str, seconds: float = program.SECONDS) -> dict[str, Commit]:
+    def fetch(self, *patterns: str, seconds: float = DEFAULT_TIMEOUT) -> dict[str, Commit]:
         """The commit of each ref that matches. With a `*` in a pattern, git takes no match for an answer.
 
         What matches a pattern that starts with `^` is not fetched.
@@ -146,7 +147,7 @@ class Remote:
         ]
         return Commit(self._local("fast-import", "--quiet", data=b"".join(script)).decode().strip(), dict(files))
 
-    def push(self, *updates: Update, seconds: float = program.SECONDS, together: bool = True) -> None:
+    def push(self, *updates: Update, seconds: float = DEFAULT_TIMEOUT, together: bool = True) -> None:
         """One attempt. A server that cannot update several refs `together` gets the deletes once the rest landed."""
         if together and updates[1:] and not self._is_atomic:
             for part in ([each for each in updates if each.new], [each for each in updates if not each.new]):
@@ -211,9 +212,9 @@ class Remote:
         contents = {id: stream.read(int(stream.readline()) + 1)[:-1] for id in ids}
         return {tree: {path: contents[id] for path, id in paths.items()} for tree, paths in blobs.items()}
 
-    def _run(self, *arguments: str, data: bytes = b"", seconds: float = program.SECONDS) -> program.Finished:
+    def _run(self, *arguments: str, data: bytes = b"", seconds: float = DEFAULT_TIMEOUT) -> GitResult:
         # From the top of the work tree, which is where a remote's relative path starts.
-        return program.run(arguments, self.checkout.root, self._environ, data, seconds)
+        return run_or_explain(arguments, self.checkout.root, self._environ, data, seconds)
 
     def _local(self, *arguments: str, data: bytes = b"") -> bytes:
         done = self._run(*arguments, data=data)
@@ -221,16 +222,16 @@ class Remote:
             raise _scratch_error(self.checkout.quote(done.err))
         return done.out
 
-    def _read_error(self, done: program.Finished) -> RemoteError:
+    def _read_error(self, done: GitResult) -> RemoteError:
         return self._error("read the state from", done, done.err, refusals.of_read(done.err, self._check))
 
-    def _push_error(self, done: program.Finished) -> RemoteError:
+    def _push_error(self, done: GitResult) -> RemoteError:
         rejections = re.findall(r"^!\t.*\t(.*)$", done.out.decode(errors="replace"), re.MULTILINE)
         said = "\n".join([*dict.fromkeys(rejections), done.err])
         diagnosis = refusals.of_push(said, self._check, has_job_token=self.checkout.has_job_token)
         return self._error("write the state to", done, said, diagnosis)
 
-    def _error(self, action: str, done: program.Finished, said: str, diagnosis: refusals.Diagnosis) -> RemoteError:
+    def _error(self, action: str, done: GitResult, said: str, diagnosis: refusals.Diagnosis) -> RemoteError:
         message = f"Cannot {action} the git remote {self.name}: {self.checkout.quote(said.replace(ALIAS, self.name))}."
         may_pass = diagnosis.may_pass and done.code is not None
         return RemoteError(message, diagnosis.remedy, may_pass=may_pass, is_stale="(stale info)" in said)
