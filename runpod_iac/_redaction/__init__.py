@@ -9,7 +9,7 @@ There are three kinds of text, and they differ in which secrets are looked for:
 
 from runpod_iac._redaction.matching import MASK
 from runpod_iac._redaction.redactor import Redactor
-from runpod_iac._redaction.shapes import looks_like_credential
+from runpod_iac._redaction.shapes import looks_like_credential, may_be_secret
 from runpod_iac._redaction.unmistakable import find_credential
 
-__all__ = ["MASK", "Redactor", "find_credential", "looks_like_credential"]
+__all__ = ["MASK", "Redactor", "find_credential", "looks_like_credential", "may_be_secret"]

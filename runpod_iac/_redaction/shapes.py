@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from runpod_iac._redaction.matching import MASK
+from runpod_iac._redaction.matching import MASK, Span, masked
 from runpod_iac._redaction.unmistakable import find_credential, masked_credentials
 
 _CREDENTIAL_NAME = re.compile(
@@ -47,6 +47,13 @@ _CREDENTIAL_IN_CODE = re.compile(
     rf"({_LABELLED_OPTION.pattern} ++|{_LABEL}=|\bBearer ){_VALUE}"
     r"|(://[^/\s:@]*+:)[^\s/@$]++(?=@)"
 )
+_PASSWORD_OPTIONS = {
+    "mysql|mariadb": "-p",
+    "login|sshpass": "-p *+",
+    "redis-cli": "-a ++",
+    "curl": r"""(?:-[a-zA-Z]{0,5}u|--user|--proxy-user)[ =]*+["']?[^\s:"']{0,255}+:""",
+}
+"""For each program, what comes before a password. The option's name alone does not tell, as `-p` is often a port."""
 
 
 def without_credentials(code: Any) -> Any:
@@ -67,12 +74,44 @@ def without_secrets(name: str, value: Any) -> Any:
     return MASK if is_labelled else _masked_text(value)
 
 
+def may_be_secret(path: str, value: Any) -> bool:
+    """Whether the live value of a field could hold a secret, so that it is not shown or stored. In doubt it says yes.
+
+    `value` is plain data, such as text, the words of a command or a table.
+    """
+    if isinstance(value, dict):
+        return any(may_be_secret(key, item) for key, item in value.items())
+    if isinstance(value, list | tuple):
+        texts = " ".join(item for item in value if isinstance(item, str))
+        return may_be_secret(path, texts) or any(may_be_secret(path, item) for item in value)
+    if not (isinstance(value, str) and value):
+        return False
+    return looks_like_credential(path.rpartition(".")[2], value) or _masked_text(value) != value
+
+
+def _password_options(command: str) -> list[Span]:
+    """Where a command passes a password to a well-known program, as in `mysql -pX` or `curl -u user:X`."""
+    return sorted(
+        match.span(1)
+        for programs, option in _PASSWORD_OPTIONS.items()
+        if re.search(programs, command)
+        for match in re.finditer(rf"\b(?:{programs})(?:(?!\b(?:{programs}))[^;&|\n])*? {option}({_VALUE})", command)
+    )
+
+
 def _masked_text(text: str) -> str:
+    text = masked(text, _password_options(text))
     return _CREDENTIAL_IN_CODE.sub(lambda match: (match[1] or match[2] or "") + MASK, masked_credentials(text))
 
 
 def _masked_words(words: list[str]) -> Iterator[str]:
+    passwords, offset = _password_options(" ".join(words)), 0
     for earlier, word in zip(["", *words], words, strict=False):
+        start = next((start - offset for start, _ in passwords if 0 <= start - offset < len(word)), None)
+        offset += len(word) + 1
+        # A word that is a whole command, as after `sh -c`, is masked as text.
+        if start is not None and not _password_options(word):
+            word = word[:start] + MASK
         yield MASK if _LABELLED_OPTION.fullmatch(earlier) and not word.startswith("-") else _masked_text(word)
 
 

@@ -2,11 +2,12 @@
 
 import json
 import random
+import shlex
 import string
 
 import pytest
 
-from runpod_iac._redaction import find_credential, looks_like_credential
+from runpod_iac._redaction import find_credential, looks_like_credential, may_be_secret
 from runpod_iac._redaction.shapes import without_credentials
 
 BODY = "QZk3vTn8LwPb5XcRj2MhYd7GsFa9UeNq4K"
@@ -82,3 +83,33 @@ def test_random_keys_are_not_taken_for_words(prefix, letters, length):
     for _ in range(500):
         key = prefix + "".join(chance.choices(string.ascii_letters + letters, k=length))
         assert find_credential(f"TOKEN={key}"), key
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "sh -c 'mysql -u root -pQZ2026 && curl -u bob:QZ2027 x'",
+        "mysqldump -u root -pQZ2026 shop",
+        "curl -fsSu bob:QZ2027 x",
+        "docker login -u bob -p QZ2026",
+        "redis-cli -a QZ2026 ping",
+    ],
+)
+def test_a_password_after_a_short_option_may_be_secret_and_is_hidden(command):
+    for value in (command, shlex.split(command)):
+        assert may_be_secret("command", value)
+        assert "QZ" not in str(without_credentials(value))
+
+
+@pytest.mark.parametrize(
+    ("path", "value"),
+    [
+        ("command", "mysql -u root -p shop && serve -p 80"),
+        ("command", ["python", "-u", "main.py", "--max-tokens", "9"]),
+        ("image", "acme/api:v1@sha256:" + "0f" * 32),
+        ("env.MAX_MODEL_LEN", "4096"),
+        ("workers.max", 4),
+    ],
+)
+def test_an_ordinary_value_is_no_secret(path, value):
+    assert not may_be_secret(path, value)
