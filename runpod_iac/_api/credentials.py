@@ -12,8 +12,8 @@ from urllib.parse import urlsplit
 from attrs import field, frozen
 
 from runpod_iac import _advice as advice
-from runpod_iac._api.key_file import KeyFile, decode
 from runpod_iac._errors import RpctlError
+from runpod_iac._text import decode
 
 DEFAULT_ORIGIN = "https://api.runpod.io"
 KEY_VARIABLE = "RUNPOD_API_KEY"
@@ -53,6 +53,8 @@ def locate_key(environ: Mapping[str, str], profile: str | None) -> ApiKey:
     """A profile that was asked for by name wins, because the variable may belong to another account."""
     if not profile and (key := bare_key(environ.get(KEY_VARIABLE, ""))):
         return ApiKey(checked_key(key, f"The API key in {KEY_VARIABLE}"), KEY_VARIABLE)
+    from runpod_iac._api.key_file import KeyFile
+
     file = KeyFile()
     if found := file.key(profile):
         written, place = found

@@ -5,7 +5,6 @@ The SDK and Flash keep one table for each profile, with an `api_key`. runpodctl 
 
 from __future__ import annotations
 
-import codecs
 import os
 import sys
 import tempfile
@@ -18,21 +17,13 @@ import tomli
 
 from runpod_iac import _advice as advice
 from runpod_iac._errors import RpctlError, did_you_mean
+from runpod_iac._text import decode
 
 NAME = "~/.runpod/config.toml"
 DEFAULT_PROFILE = "default"
 _LARGEST = 1 << 20
 _FIELD = "api_key"
 _RUNPODCTL_FIELD = "apikey"
-
-
-def decode(data: bytes) -> str:
-    """Text as an editor or a shell saved it. Windows PowerShell writes UTF-16. Raises ValueError if it is not text."""
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return data.decode("utf-16")
-    if b"\0" in data[:2]:
-        return data.decode("utf-16-be" if data[0] == 0 else "utf-16-le")
-    return data.decode("utf-8-sig")
 
 
 class KeyFile:

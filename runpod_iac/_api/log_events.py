@@ -8,8 +8,9 @@ from __future__ import annotations
 import json
 import re
 from contextlib import suppress
-from datetime import UTC, datetime
 from typing import NamedTuple
+
+from runpod_iac._api.times import moment_of
 
 LARGEST_EVENT = 1 << 20
 """In bytes. The rest of a larger event is dropped, and its line ends in CUT."""
@@ -34,10 +35,7 @@ class LogLine(NamedTuple):
     @property
     def moment(self) -> float | None:
         """Its time in seconds since the epoch, if it has a valid one."""
-        with suppress(ValueError, OverflowError):
-            parsed = datetime.fromisoformat(self.time)
-            return parsed.replace(tzinfo=parsed.tzinfo or UTC).timestamp()
-        return None
+        return moment_of(self.time)
 
 
 class EventReader:

@@ -9,10 +9,8 @@ from attrs import evolve
 from runpod_iac._api.catalog import Catalog
 from runpod_iac._api.client import Api, Json, item_path
 from runpod_iac._api.errors import ApiError
-from runpod_iac._api.logs import last_lines, pod_logs
 from runpod_iac._errors import RpctlError
 from runpod_iac._kinds.field_types.values import Choice, Integer, Values
-from runpod_iac._kinds.health.container_watch import ContainerWatch
 from runpod_iac._kinds.health.starting import Health, Turns, Watch
 from runpod_iac._kinds.pod import Pod
 from runpod_iac._kinds.schema.capabilities import Cost, Inspectable
@@ -130,6 +128,8 @@ class Cluster(Machine, Inspectable):
         return "One of its pods has failed or stopped. Runpod cannot start it again, so replace the cluster."
 
     def last_logs(self, api: Api, id: str) -> Iterable[str]:
+        from runpod_iac._api.logs import last_lines, pod_logs
+
         member, _ = _worst(api, _members(api, id))
         return last_lines(api, pod_logs(member.id)) if member else ()
 
@@ -141,7 +141,7 @@ class _ClusterWatch:
         self._api = api
         self._turns = turns
         self._address = address
-        self._waiting: dict[str, ContainerWatch] | None = None
+        self._waiting: dict[str, Watch] | None = None
 
     def doing(self, live: Live, *, is_last: bool) -> str | None:
         try:
@@ -157,7 +157,7 @@ class _ClusterWatch:
         if not self._waiting:
             self._turns.take()
             self._waiting = {
-                member.id: ContainerWatch(self._api, self._turns, f"The pod {member.id} of {self._address}", None)
+                member.id: _POD.watch(self._api, self._turns, f"The pod {member.id} of {self._address}", None)
                 for member in _members(self._api, live.id)
             }
         doing = None

@@ -9,26 +9,46 @@ from typing import Any, ClassVar, TypeVar
 from runpod_iac._api.catalog import Catalog
 from runpod_iac._api.client import Api, Json, item_path
 from runpod_iac._api.errors import ApiError, UnclearError
-from runpod_iac._api.logs import last_lines, worker_logs
 from runpod_iac._api.workers import list_workers
-from runpod_iac._errors import RpctlError
-from runpod_iac._kinds.endpoint_fields import CUDA, ENDPOINT_FIELDS, LOAD_BALANCER, POOLS, EndpointCanary
-from runpod_iac._kinds.field_types.hardware import Implied
+from runpod_iac._errors import RpctlError, did_you_mean
+from runpod_iac._kinds.field_types.gpus import GpuPools
+from runpod_iac._kinds.field_types.hardware import CpuSizes, Cuda, DataCenters, Implied
 from runpod_iac._kinds.field_types.job_input import job_input
-from runpod_iac._kinds.field_types.scalars import BadValueError, Finding, typed
-from runpod_iac._kinds.field_types.values import DesiredValues, LiveValues, Values
-from runpod_iac._kinds.health.checks import CHECK, validate_checks
+from runpod_iac._kinds.field_types.scalars import BadValueError, Finding, as_number, tidy, typed, wire_number
+from runpod_iac._kinds.field_types.values import (
+    REFERENCE_SCHEMA,
+    Choice,
+    DesiredValues,
+    Duration,
+    Flag,
+    Integer,
+    Link,
+    ListOf,
+    LiveValues,
+    Values,
+    ValueType,
+    parse_duration,
+)
 from runpod_iac._kinds.health.fleet import HasWorkers
-from runpod_iac._kinds.health.release_check import check_balancer, check_queue
-from runpod_iac._kinds.health.rollout import Release
-from runpod_iac._kinds.schema.capabilities import Cost, Rolls, UniqueNames, quota_taken
+from runpod_iac._kinds.schema.capabilities import Cost, HasCanary, Rolls, UniqueNames, quota_taken
+from runpod_iac._kinds.schema.fields import NAME, Field
 from runpod_iac._kinds.schema.kind import Effect, Live, Surroundings, dig
-from runpod_iac._kinds.shared.container import CONTAINER, ENV
+from runpod_iac._kinds.shared.check_fields import CHECK, validate_checks
+from runpod_iac._kinds.shared.code_fields import ENDPOINT_CODE
+from runpod_iac._kinds.shared.container import CONTAINER, ENV, TEMPLATE
 from runpod_iac._kinds.shared.registry_link import ClearsRegistry
 from runpod_iac._kinds.shared.runs_code import RunsCode
 from runpod_iac._kinds.shared.workload import volume_places
 from runpod_iac._polling import Poller
 
+LOAD_BALANCER = "load-balancer"
+POOLS = GpuPools()
+CUDA = Cuda()
+# As many milliseconds as a 32-bit integer holds.
+_LONGEST_JOB = 24 * 86400
+_LONGEST_CANARY_IDLE = 60
+_CANARY_JOB_MARGIN = 120
+_LONGEST_TTL = 7 * 86400
 _T = TypeVar("_T")
 _MOUNT_PATH = "/runpod-volume"
 _LISTING_SECONDS = 5
@@ -39,6 +59,139 @@ _RESTART_KEY = "RPCTL_RESTARTED_AT"
 RESTART_PATH = ENV + _RESTART_KEY
 """A rolling restart changes this to get a new release. It is never among the values, so nothing sees it as drift."""
 _CLASH_WORDS = ("unique", "taken", "exist", "in use", "already", "duplicate", "reserved")
+
+
+CANARY = Field(
+    "canary", Flag(), "Run `check` on a temporary one-worker copy before any workers are rolled.", local=True
+)
+
+
+class Scaling(ValueType):
+    """When an endpoint adds workers: a table with exactly one of two keys."""
+
+    label = "table"
+    _REMEDY = "Write { queue_delay = 4 } (seconds, 0.5 or more) or { request_count = 1 }."
+
+    def parse(self, raw: Any) -> Any:
+        if raw == {}:
+            return None
+        if not isinstance(raw, dict) or len(raw) != 1:
+            raise BadValueError("expected one of `queue_delay` and `request_count`", self._REMEDY)
+        ((signal, amount),) = raw.items()
+        if signal == "request_count":
+            return {signal: Integer(1).parse(amount)}
+        if signal != "queue_delay":
+            raise BadValueError(
+                f"unknown key `{signal}`", did_you_mean(signal, ["queue_delay", "request_count"], self._REMEDY)
+            )
+        seconds = as_number(amount)
+        if (seconds := parse_duration(amount) if seconds is None else seconds) < 0.5:
+            raise BadValueError(f"a queue delay of {seconds} is too short", self._REMEDY)
+        return {signal: seconds}
+
+    def schema(self) -> Json:
+        properties = {
+            "queue_delay": {
+                "description": "Add a worker when a job has waited this many seconds.",
+                "anyOf": [{"type": "number", "minimum": 0.5}, Duration().schema(), REFERENCE_SCHEMA],
+            },
+            "request_count": {"description": "Add a worker for every this many requests.", **Integer(1).schema()},
+        }
+        return {"type": "object", "properties": properties, "additionalProperties": False, "maxProperties": 1}
+
+    def from_wire(self, value: Any) -> Any:
+        if dig(value, "type") == "REQUEST_COUNT":
+            return {"request_count": wire_number(value.get("requestCount")) or 1}
+        return {"queue_delay": wire_number(value.get("queueDelay")) or 4} if value else None
+
+    def to_wire(self, value: Any) -> Json:
+        if "request_count" in value:
+            return {"type": "REQUEST_COUNT", "requestCount": value["request_count"]}
+        return {"type": "QUEUE_DELAY", "queueDelay": value["queue_delay"]}
+
+    def live_form(self, value: Any) -> Any:
+        # Runpod keeps the delay as a 32-bit float.
+        return {signal: tidy(round(amount, 3)) for signal, amount in value.items()}
+
+
+ENDPOINT_FIELDS = (
+    NAME,
+    TEMPLATE,
+    *CONTAINER,
+    *ENDPOINT_CODE,
+    Field(
+        "type",
+        Choice.of("queue", LOAD_BALANCER),
+        "How requests reach workers.",
+        "type",
+        default="queue",
+        selects_rules=True,
+        replaces=True,
+        identifies=True,
+    ),
+    Field(
+        "gpu",
+        POOLS,
+        'Pools or GPU types in order of preference, or `"any"`. Switching to `cpu` replaces it.',
+        disturbs=True,
+    ),
+    Field("cpu", CpuSizes(), 'CPU sizes such as `"cpu5c-4"`, instead of `gpu`.', "cpu", disturbs=True),
+    Field("gpu_count", Integer(1, 1024), "GPUs per worker.", "gpu.count", default=1, disturbs=True),
+    Field("cuda", CUDA, "The CUDA versions that a host may have.", chosen=True, disturbs=True),
+    Field("workers.min", Integer(), "Workers that are always on, and always billed.", "workers.min", default=0),
+    Field(
+        "workers.max",
+        Integer(),
+        "The most workers; 0 pauses it. Counts against the account's quota.",
+        "workers.max",
+        default=3,
+    ),
+    Field(
+        "scaling",
+        Scaling(),
+        "When to add workers. Default `{ queue_delay = 4 }`; on a load balancer `{ request_count = 1 }`.",
+        "scaling",
+        merges=False,
+    ),
+    Field(
+        "idle_timeout",
+        Duration(1, 3600),
+        "How long an idle worker stays. Default 10s; none on a queue that scales by request count.",
+        "workers.idleTimeout",
+    ),
+    Field("job_timeout", Duration(0, _LONGEST_JOB, wire_unit="ms"), "How long a job may run.", "timeout", default=300),
+    Field(
+        "init_timeout",
+        Duration(60, 14400),
+        "How long a worker may take to become ready.",
+        "workers.initTimeout",
+        chosen=True,
+    ),
+    Field(
+        "flashboot",
+        Choice({False: "OFF", True: "FLASHBOOT", "priority": "PRIORITY_FLASHBOOT"}),
+        "Faster cold starts.",
+        "flashboot",
+        default=False,
+    ),
+    Field(
+        "data_centers",
+        DataCenters(),
+        "Where workers may run. Default: where its volumes are, or anywhere.",
+        "dataCenterIds",
+        disturbs=True,
+    ),
+    Field(
+        "volumes",
+        ListOf(Link()),
+        "Network volumes, one per data centre, at `/runpod-volume`.",
+        link="volume",
+        disturbs=True,
+    ),
+    Field("global_volume", Link(), "A global volume, instead of `volumes`.", link="global_volume", disturbs=True),
+    CHECK,
+    CANARY,
+)
 
 
 class _NameTakenError(ApiError):
@@ -65,7 +218,7 @@ def endpoint_url(live: Live) -> str:
     return (request_url(live, "run") or f"https://api.runpod.ai/v2/{live.id}").removesuffix("/run")
 
 
-class Endpoint(EndpointCanary, RunsCode, UniqueNames, HasWorkers, Rolls, ClearsRegistry):
+class Endpoint(HasCanary, RunsCode, UniqueNames, HasWorkers, Rolls, ClearsRegistry):
     """A serverless endpoint. A change to its container or hardware is a new release, which its workers roll over to."""
 
     name = "endpoint"
@@ -78,6 +231,7 @@ class Endpoint(EndpointCanary, RunsCode, UniqueNames, HasWorkers, Rolls, ClearsR
     has_url = True
     is_serverless = True
     check_field = CHECK
+    canary_field = CANARY
     quota_path = "workers.max"
     name_outlives_it = True
     gpu_type = POOLS
@@ -125,6 +279,9 @@ class Endpoint(EndpointCanary, RunsCode, UniqueNames, HasWorkers, Rolls, ClearsR
         yield from _entry_mistakes(values)
         what, needed = ("a load balancer", "path") if balances else ("a queue endpoint", "input")
         yield from validate_checks(values.get("check", []), what, needed)
+        if values.get(CANARY.path) and not values.get(CHECK.path):
+            remedy = "Add a `check` for the canary to pass, or remove `canary`."
+            yield Finding(CANARY.path, "`canary` needs a `check`", remedy, involves=(CHECK.path,))
 
     def refuse_writing(self, values: Values) -> Iterable[Finding]:
         yield from super().refuse_writing(values)
@@ -308,6 +465,9 @@ class Endpoint(EndpointCanary, RunsCode, UniqueNames, HasWorkers, Rolls, ClearsR
         return quota_taken(self, values) > 0
 
     def check(self, api: Api, live: Live, before: Live | None, checks: Sequence[Json], among: int) -> None:
+        from runpod_iac._kinds.health.release_check import check_balancer, check_queue
+        from runpod_iac._kinds.health.rollout import Release
+
         release = Release(api, live, before, among)
         for check in checks:
             if live.values["type"] == LOAD_BALANCER:
@@ -315,7 +475,18 @@ class Endpoint(EndpointCanary, RunsCode, UniqueNames, HasWorkers, Rolls, ClearsR
             else:
                 check_queue(api, live, check, release)
 
+    def as_canary(self, values: Values) -> Values:
+        # If rpctl is killed, the one worker stops by itself soon after its last request.
+        idle = {"idle_timeout": min(values["idle_timeout"], _LONGEST_CANARY_IDLE)} if "idle_timeout" in values else {}
+        return values | {"workers.min": 0, "workers.max": 1, "flashboot": False} | idle
+
+    def as_canary_check(self, check: Json) -> Json:
+        # If rpctl is killed, a job that stays queued would have Runpod start a crashing worker for a whole day.
+        return check | {"ttl": min(check["timeout"] + _CANARY_JOB_MARGIN, _LONGEST_TTL)}
+
     def last_logs(self, api: Api, id: str) -> Iterable[str]:
+        from runpod_iac._api.logs import last_lines, worker_logs
+
         current = [worker for worker in list_workers(api, id, _LISTING_SECONDS) if not worker.is_stale]
         # A standby worker that never started has no log, and finding that out would delay the rollback.
         current = [worker for worker in current if worker.started_at or worker.state not in ("stopped", "throttled")]

@@ -6,24 +6,24 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, ClassVar
 
+from attrs import evolve
+
 from runpod_iac import _advice as advice
 from runpod_iac._api.catalog import Catalog
 from runpod_iac._api.client import Api, Json, item_path
 from runpod_iac._api.errors import ApiError
-from runpod_iac._api.logs import last_lines, pod_logs
 from runpod_iac._errors import RpctlError
+from runpod_iac._kinds.field_types.hardware import CpuChoice, Cuda
 from runpod_iac._kinds.field_types.scalars import Finding, wire_number
-from runpod_iac._kinds.field_types.values import DesiredValues, Flag, LiveValues, Values
-from runpod_iac._kinds.health.checks import CHECK, check_url, validate_checks
-from runpod_iac._kinds.health.container_starts import uptime_of
-from runpod_iac._kinds.health.container_watch import ContainerWatch, container_health
+from runpod_iac._kinds.field_types.values import Choice, DesiredValues, Flag, Integer, LiveValues, Size, Values
 from runpod_iac._kinds.health.starting import Health, Turns, Watch
-from runpod_iac._kinds.pod_fields import CPU, CUDA, POD_FIELDS
 from runpod_iac._kinds.schema.capabilities import Checked, Cost, HoldsData
-from runpod_iac._kinds.schema.fields import Field
+from runpod_iac._kinds.schema.fields import NAME, Field
 from runpod_iac._kinds.schema.kind import Effect, Live, Surroundings, dig, put
-from runpod_iac._kinds.shared.container import env_of
-from runpod_iac._kinds.shared.machine import DEFAULT_DISK, GPU_TYPES, Machine
+from runpod_iac._kinds.shared.check_fields import CHECK, validate_checks
+from runpod_iac._kinds.shared.code_fields import POD_CODE
+from runpod_iac._kinds.shared.container import CONTAINER, PERSISTENT_DISK, TEMPLATE, env_of
+from runpod_iac._kinds.shared.machine import DATA_CENTERS, DEFAULT_DISK, GPU_TYPES, JUPYTER, SSH, Machine, Mounts
 from runpod_iac._kinds.shared.registry_link import ClearsRegistry
 from runpod_iac._kinds.shared.runs_code import RunsCode
 from runpod_iac._kinds.shared.workload import DISK_PRICE
@@ -34,6 +34,103 @@ _RESTART_GRACE = 10
 _LARGEST_CREATE = 102_400
 _NO_GPU_REMEDY = "Stop it and start it later, or replace it to get another machine."
 _HEALTH = {"PROVISIONING": "starting", "STARTING": "starting", "EXITED": "stopped", "ERROR": "error"}
+
+
+CUDA = Cuda()
+CPU = CpuChoice()
+
+POD_FIELDS: tuple[Field, ...] = (
+    NAME,
+    TEMPLATE,
+    *CONTAINER,
+    *POD_CODE,
+    Field("gpu", GPU_TYPES, 'GPU types or pools, tried in turn, or `"any"`.', replaces=True),
+    Field("cpu", CPU, 'CPU sizes such as `"cpu5c-4"`, tried in turn, instead of `gpu`.', replaces=True),
+    Field("gpu_count", Integer(1, 1024), "How many GPUs.", default=1, replaces=True),
+    Field(
+        "cuda",
+        CUDA,
+        "The CUDA versions that the host may have.",
+        chosen=True,
+        clearable=False,
+        replaces=True,
+        readable=False,
+    ),
+    Field(
+        "min_ram_per_gpu",
+        Size(1, 65536),
+        "The least host memory per GPU.",
+        "gpu.minRamPerGpu",
+        chosen=True,
+        clearable=False,
+        replaces=True,
+        readable=False,
+    ),
+    Field(
+        "min_vcpus_per_gpu",
+        Integer(1, 4096),
+        "The fewest vCPUs per GPU.",
+        "gpu.minVcpuCountPerGpu",
+        chosen=True,
+        clearable=False,
+        replaces=True,
+        readable=False,
+    ),
+    Field(
+        "cloud",
+        Choice.of("secure", "community"),
+        "Runpod's own machines, or its partners'.",
+        "cloud",
+        default="secure",
+        replaces=True,
+    ),
+    DATA_CENTERS,
+    Field(
+        "volumes",
+        Mounts(4),
+        'Network volumes, as `{ KEY = "/path" }`.',
+        "mounts.network",
+        link="volume",
+        disturbs=True,
+    ),
+    Field(
+        "global_volume",
+        Mounts(1),
+        'A global volume, as `{ KEY = "/path" }`.',
+        "mounts.global",
+        link="global_volume",
+        disturbs=True,
+    ),
+    evolve(PERSISTENT_DISK[0], disturbs=True, grows_only=True),
+    evolve(PERSISTENT_DISK[1], disturbs=True),
+    SSH,
+    JUPYTER,
+    Field(
+        "global_networking",
+        Flag(),
+        "Join the account's private network, from its next start.",
+        default=False,
+        shows_after_restart=True,
+    ),
+    Field("locked", Flag(), "Refuse stops and resets.", "locked", default=False, after_create=True, protects=True),
+    Field(
+        "running",
+        Flag(),
+        "Keep it running, or stopped. A stopped pod may not get its GPU back.",
+        chosen=True,
+        clearable=False,
+        volatile=True,
+        after_create=True,
+    ),
+    Field(
+        "count",
+        Integer(0, 20_000),
+        "Make this many, as `pod.KEY[0]` and up, with `${count.index}`.",
+        local=True,
+        counts=True,
+    ),
+    CHECK,
+)
 
 
 def url_of(pod_id: str, port: int | str, pattern: str) -> str:
@@ -223,9 +320,14 @@ class Pod(RunsCode, Machine, HoldsData, Checked, ClearsRegistry):
         return None if status == "RUNNING" else status
 
     def watch(self, api: Api, turns: Turns, address: str, restarted: Live | None) -> Watch:
+        from runpod_iac._kinds.health.container_watch import ContainerWatch
+
         return ContainerWatch(api, turns, address, restarted)
 
     def health(self, api: Api, live: Live) -> Health:
+        from runpod_iac._kinds.health.container_starts import uptime_of
+        from runpod_iac._kinds.health.container_watch import container_health
+
         if live.raw.get("status") == "RUNNING" and uptime_of(live) is None:
             # A listing never has the runtime.
             try:
@@ -263,6 +365,8 @@ class Pod(RunsCode, Machine, HoldsData, Checked, ClearsRegistry):
             self._check_one(api, live, before, check)
 
     def _check_one(self, api: Api, live: Live, before: Live | None, check: Json) -> None:
+        from runpod_iac._kinds.health.checks import check_url
+
         patient_until = api.clock.now() + min(_RESTART_GRACE, check["timeout"] / 2)
 
         def has_restarted() -> bool:
@@ -277,6 +381,8 @@ class Pod(RunsCode, Machine, HoldsData, Checked, ClearsRegistry):
         check_url(api, url_of(live.id, check["port"], api.pod_url), check, with_key=False, is_new=has_restarted)
 
     def last_logs(self, api: Api, id: str) -> Iterable[str]:
+        from runpod_iac._api.logs import last_lines, pod_logs
+
         return last_lines(api, pod_logs(id))
 
 

@@ -7,14 +7,13 @@ import secrets
 from collections.abc import Callable
 from datetime import UTC, datetime
 from http import HTTPStatus
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import attrs
 import httpx
 
 from runpod_iac._sandbox.account import Account, Json, Row
 from runpod_iac._sandbox.catalog import Catalog
-from runpod_iac._sandbox.running.host import Host
 from runpod_iac._sandbox.settings import Settings
 from runpod_iac._sandbox.shapes import Shape
 
@@ -56,6 +55,22 @@ def _refuse_constant(name: str) -> None:
     raise ValueError(name)
 
 
+class ProcessHost(Protocol):
+    """What routes need from the host that runs code as local processes. `running/host.py` implements it."""
+
+    def note_secret(self, name: str, value: str) -> None:
+        """Remember a secret's value, so that containers can be given it."""
+
+    def is_alive(self, host_id: str) -> bool:
+        """Whether the command with this host id still runs."""
+
+    def resident(self) -> str | None:
+        """Return the id of a host that stays running between commands, if there is one."""
+
+    def choose(self) -> str:
+        """Return the id of the host that should run a new process."""
+
+
 @attrs.define
 class Call:
     """One request, at one instant."""
@@ -66,7 +81,7 @@ class Call:
     catalog: Catalog
     now: float
     from_console: bool
-    host: Host | None = None
+    host: ProcessHost | None = None
     """None where code is not run."""
     path: dict[str, str] = attrs.Factory(dict)
     from_pod: bool = False

@@ -5,10 +5,9 @@ from __future__ import annotations
 import math
 from datetime import datetime
 
-from runpod_iac._sandbox import images
+from runpod_iac._sandbox import images, processes
 from runpod_iac._sandbox.account import Json, Row
 from runpod_iac._sandbox.call import Call, Refusal, new_id
-from runpod_iac._sandbox.running import processes
 
 _WARM_FOR = 600.0
 """Far longer than an idle timeout, so that a worker is still warm when the user types the next command."""

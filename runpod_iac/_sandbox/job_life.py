@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import json
 
-from runpod_iac._sandbox import fleet, images
+from runpod_iac._sandbox import fleet, images, processes, real_jobs
 from runpod_iac._sandbox.account import Json, Row
 from runpod_iac._sandbox.call import Call
 from runpod_iac._sandbox.logs import Line, printed
-from runpod_iac._sandbox.running import processes, queue
 
 _SECONDS_PER_CHUNK = 0.5
 _LONGEST_SLEEP = 7 * 86400
@@ -35,8 +34,8 @@ def _duration(job: Row) -> float:
 
 def dispatched(call: Call, endpoint: Row, job: Row) -> Row:
     """The job with a worker, if it needs one and one can take it."""
-    if queue.is_real(job) or (job["input"] and processes.runs_code(call, endpoint["doc"])):
-        return queue.followed(call, endpoint, job)
+    if real_jobs.is_real(job) or (job["input"] and processes.runs_code(call, endpoint["doc"])):
+        return real_jobs.followed(call, endpoint, job)
     if "run" in job or job["cancelled"]:
         return job
     duration = _duration(job)
@@ -83,13 +82,13 @@ def view(call: Call, job: Row) -> Json:
     if shown["status"] == "IN_PROGRESS":
         return shown | ({"output": run["progress"]} if "progress" in run else {})
     played = _steering(job).get("return", {"echo": job["input"], "image": run["image"]})
-    output = run.get("output") if queue.is_real(job) else played
+    output = run.get("output") if real_jobs.is_real(job) else played
     result = {"error": run["error"]} if "error" in run else {} if output in (None, {}) else {"output": output}
     return shown | result | {"executionTime": round((run["ends"] - run["starts"]) * 1000)}
 
 
 def chunks_so_far(call: Call, job: Row) -> list[object]:
-    if queue.is_real(job):
+    if real_jobs.is_real(job):
         return list(job["run"]["chunks"])
     run, chunks = job.get("run"), _chunks(job)
     if not run or not chunks or images.is_broken(run["image"]):

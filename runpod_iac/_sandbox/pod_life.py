@@ -9,12 +9,11 @@ from __future__ import annotations
 import math
 import secrets
 
-from runpod_iac._sandbox import images, tasks
+from runpod_iac._sandbox import images, processes, tasks
 from runpod_iac._sandbox.account import Json, Row
 from runpod_iac._sandbox.call import Call, timestamp
 from runpod_iac._sandbox.images import Fate
 from runpod_iac._sandbox.logs import Line, printed
-from runpod_iac._sandbox.running import processes
 
 _ACTIONS = {
     "PROVISIONING": ["stop", "terminate"],

@@ -16,18 +16,16 @@ from typing import Any
 import httpx
 
 from runpod_iac._clock import Clock, SkippingClock
-from runpod_iac._sandbox import gate, meters, routes, tasks
+from runpod_iac._sandbox import gate, meters, processes, routes, tasks
 from runpod_iac._sandbox.account import Account, Json
 from runpod_iac._sandbox.call import Call, Refusal, invalid, reply
 from runpod_iac._sandbox.catalog import Catalog
-from runpod_iac._sandbox.crowding import PodCreates
-from runpod_iac._sandbox.holding import delivered
+from runpod_iac._sandbox.forwarding import Awaited, Forward, forwarded
 from runpod_iac._sandbox.log_streams import LogStream
 from runpod_iac._sandbox.logs import Events
-from runpod_iac._sandbox.running import processes
-from runpod_iac._sandbox.running.forwarding import Awaited, Forward, forwarded
 from runpod_iac._sandbox.running.host import Host
 from runpod_iac._sandbox.settings import Settings
+from runpod_iac._sandbox.timing import PodCreates, delivered
 
 _CONSOLE = httpx.URL("https://sandbox.invalid")
 _NO_REQUEST = httpx.Request("GET", _CONSOLE)

@@ -1,7 +1,7 @@
 import httpx
 import pytest
 
-from runpod_iac._sandbox.crowding import PodCreates
+from runpod_iac._sandbox.timing import PodCreates
 from tests.sandbox.driver import L4
 
 

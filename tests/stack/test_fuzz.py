@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from runpod_iac._errors import StackError
 from runpod_iac._kinds import KINDS
-from runpod_iac._kinds.health.checks import CHECK_KEYS
+from runpod_iac._kinds.shared.check_fields import CHECK_KEYS
 from runpod_iac._stack.keys import CALL, COMMON, POLICY, SETTINGS
 from runpod_iac._stack.loader import Inputs, load_snapshot
 from runpod_iac._stack.model import KeptModule, Snapshot

@@ -153,17 +153,6 @@ def interpret(values: Values) -> Values:
     return meant
 
 
-def interpret_as_first_release(values: Values) -> Values:
-    """It split every string by quotes and backslashes alone, or sent it as typed for Runpod to split."""
-    command, entrypoint, meant = values.get("command"), values.get("entrypoint"), dict(values)
-    if isinstance(entrypoint, WordsFromText):
-        meant["entrypoint"] = WordsFromText.of(entrypoint.text, split_simply(entrypoint.text))
-    if isinstance(command, str):
-        words = split_simply(command)
-        meant["command"] = WordsFromText.of(command, words) if entrypoint else StoredText(command)
-    return meant
-
-
 def is_overridden(path: str, own: Values) -> bool:
     """Whether a resource with its `own` fields does without this field of its template."""
     if path == "script":

@@ -32,20 +32,15 @@ class Gpus:
     """The names that the catalog does not have, or that cannot be read without it."""
     forbidden: tuple[str, ...] = ()
     """The types that the stack rules out with a minus."""
-    minus_excludes: bool = True
-    """False for the first release's reading, which dropped the minus and so asked for the card."""
-
-    def _has_minus(self, name: str) -> bool:
-        return self.minus_excludes and name[0] in _MINUS
 
     @property
     def wanted(self) -> list[str]:
-        return [name for name in self.asked if not self._has_minus(name)]
+        return [name for name in self.asked if name[0] not in _MINUS]
 
     @property
     def unwanted(self) -> list[str]:
         """The names that have a minus, without it."""
-        return [name.lstrip(_MINUS + " ") or name for name in self.asked if self._has_minus(name)]
+        return [name.lstrip(_MINUS + " ") or name for name in self.asked if name[0] in _MINUS]
 
 
 def mistakes(gpus: Gpus | None) -> Iterator[Finding]:
@@ -96,8 +91,7 @@ class GpuNames(ValueType):
         return [sorted(value.ids), sorted(value.excluded), sorted(value.unknown)]
 
     def show(self, value: Gpus, names: Names) -> Any:
-        asked = [name if value.minus_excludes else name.lstrip("- ") for name in value.asked]
-        shown = asked or self._live_names(value, names.catalog)
+        shown = list(value.asked) or self._live_names(value, names.catalog)
         return shown[0] if len(shown) == 1 else shown
 
     def _live_names(self, value: Gpus, catalog: Catalog) -> list[str]:

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import math
 import re
-from datetime import UTC, datetime
 from typing import NamedTuple
 
 from runpod_iac._api.client import Api
 from runpod_iac._api.logs import pod_logs, recent_lines
+from runpod_iac._api.times import moment_of
 from runpod_iac._kinds.schema.kind import Live, dig
 
 OLD_RUNTIME_SECONDS = 40
@@ -59,12 +59,12 @@ def uptime_of(live: Live) -> float | None:
 
 def start_asked_at(live: Live) -> float | None:
     """When the pod was last asked to start, by Runpod's clock. Its image is pulled after that."""
-    return _moment(live.raw.get("startedAt"))
+    return moment_of(live.raw.get("startedAt"))
 
 
 def restart_asked_at(live: Live) -> float | None:
     """Like `start_asked_at`, but None if that start came with the create, so that no container can be older."""
-    asked, created = start_asked_at(live), _moment(live.raw.get("createdAt"))
+    asked, created = start_asked_at(live), moment_of(live.raw.get("createdAt"))
     return None if asked is None or created is None or asked - created < 1 else asked
 
 
@@ -72,11 +72,3 @@ def predates_start(live: Live, now: float) -> bool:
     """Whether the reported container seems older than the pod's last start, and so is the one from before."""
     asked = restart_asked_at(live)
     return asked is not None and (uptime_of(live) or 0) > max(now - asked, 0) + _CLOCK_TOLERANCE
-
-
-def _moment(text: object) -> float | None:
-    try:
-        moment = datetime.fromisoformat(str(text))
-        return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
-    except (ValueError, OverflowError):
-        return None

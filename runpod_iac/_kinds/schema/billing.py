@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from runpod_iac._kinds import KINDS
-from runpod_iac._kinds.endpoint_fields import LOAD_BALANCER
+from runpod_iac._kinds.endpoint import LOAD_BALANCER
 from runpod_iac._kinds.schema.kind import Kind, Live
 
 

@@ -83,8 +83,6 @@ class Field:
     """The required fields that a stack may leave out once it gives this one."""
     read_with: tuple[str, ...] = ()
     """The other fields on which its meaning depends."""
-    constrained_by: tuple[str, ...] = ()
-    """The other fields that limit its value. `UpdateRules.refusals` says whether a given update would conflict."""
 
     @property
     def only_while_declared(self) -> bool:

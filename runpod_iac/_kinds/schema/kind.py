@@ -151,10 +151,6 @@ class Kind:
         """What the values mean together, once the template is merged in and the references are known."""
         return values
 
-    def interpret_as_first_release(self, values: Values) -> Values:
-        """What the first release took the same values to mean. That holds for a field until it is edited."""
-        return values
-
     def name_of(self, values: Values) -> str | None:
         """The name that the object gets. A kind with no `name` field gives what stands in for one."""
         return values.get(NAME.path)

@@ -6,8 +6,6 @@ import re
 from collections.abc import Collection, Iterable
 from typing import Any, ClassVar
 
-from attrs import evolve
-
 from runpod_iac._api.client import Json
 from runpod_iac._kinds.field_types import command_rules, commands, env, gpus, ports
 from runpod_iac._kinds.field_types.commands import Command, Entrypoint, Script
@@ -165,12 +163,6 @@ class ContainerKind(Consumer, UpdateRules, RunsImage):
 
     def interpret(self, values: Values) -> Values:
         return commands.interpret(super().interpret(values))
-
-    def interpret_as_first_release(self, values: Values) -> Values:
-        values = super().interpret_as_first_release(values)
-        if asked := values.get("gpu"):
-            values = values | {"gpu": evolve(asked, minus_excludes=False)}
-        return commands.interpret_as_first_release(values)
 
     def follows(self, path: str, desired: DesiredValues, live: LiveValues) -> str | None:
         # Runpod keeps the three in one field, so setting a script takes the place of a command, and the reverse.

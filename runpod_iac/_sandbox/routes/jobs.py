@@ -7,15 +7,14 @@ from collections import Counter
 
 import httpx
 
-from runpod_iac._sandbox import fleet, job_life
+from runpod_iac._sandbox import fleet, job_life, processes
 from runpod_iac._sandbox.account import Row
 from runpod_iac._sandbox.call import Call, Refusal, Route, reply
-from runpod_iac._sandbox.holding import held
+from runpod_iac._sandbox.forwarding import Awaited
 from runpod_iac._sandbox.routes import workers
 from runpod_iac._sandbox.routes.endpoints import ENDPOINTS
-from runpod_iac._sandbox.running import processes
-from runpod_iac._sandbox.running.forwarding import Awaited
 from runpod_iac._sandbox.shapes import anything, integer, record
+from runpod_iac._sandbox.timing import held
 
 _POLICY = record({"ttl": integer(10_000, 7 * 86_400_000), "executionTimeout": anything, "lowPriority": anything})
 _JOB = record(dict.fromkeys(("input", "webhook", "s3Config"), anything) | {"policy": _POLICY}, "input")

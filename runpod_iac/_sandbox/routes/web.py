@@ -6,14 +6,13 @@ import json
 
 import httpx
 
-from runpod_iac._sandbox import fleet, images, pod_life, tasks
+from runpod_iac._sandbox import fleet, images, pod_life, processes, tasks
 from runpod_iac._sandbox.account import Row
 from runpod_iac._sandbox.call import Call, Refusal, Route, reply
-from runpod_iac._sandbox.holding import held
+from runpod_iac._sandbox.forwarding import Forward, bad_gateway
 from runpod_iac._sandbox.routes.endpoints import ENDPOINTS
 from runpod_iac._sandbox.routes.pods import any_pod
-from runpod_iac._sandbox.running import processes
-from runpod_iac._sandbox.running.forwarding import Forward, bad_gateway
+from runpod_iac._sandbox.timing import held
 
 _WORKER_HEADER = "X-Runpod-Worker-Id"
 _LONGEST_HOLD = 300.0

@@ -6,11 +6,10 @@ from collections import Counter
 
 import httpx
 
-from runpod_iac._sandbox import fleet, job_life, logs
+from runpod_iac._sandbox import fleet, job_life, logs, processes
 from runpod_iac._sandbox.account import Json, Row
 from runpod_iac._sandbox.call import Call, Refusal, Route, reply, timestamp
 from runpod_iac._sandbox.routes.endpoints import ENDPOINTS
-from runpod_iac._sandbox.running import processes
 
 
 def _listed(call: Call, endpoint: Row) -> list[Json]:

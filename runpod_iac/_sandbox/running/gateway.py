@@ -12,10 +12,9 @@ from contextlib import AbstractContextManager
 import httpx
 
 from runpod_iac._errors import RpctlError
-from runpod_iac._sandbox import gate
+from runpod_iac._sandbox import gate, processes, real_jobs
 from runpod_iac._sandbox.call import Call, Refusal, reply
 from runpod_iac._sandbox.log_streams import HAS_HUNG_UP
-from runpod_iac._sandbox.running import processes, queue
 
 Calling = Callable[[httpx.Request | None], AbstractContextManager[Call]]
 """Locks the account for one step."""
@@ -60,9 +59,9 @@ def _answer(call: Call, path: re.Match[str]) -> httpx.Response | None:
     if not process or process["run"] != path["run"] or process["ended"]:
         return httpx.Response(204)
     if verb in ("job-take", "job-take-batch"):
-        return queue.take(call, process, call.query_integer("batch_size", 1, 1, 10**6) if "batch" in verb else None)
+        return real_jobs.take(call, process, call.query_integer("batch_size", 1, 1, 10**6) if "batch" in verb else None)
     if verb == "job-stop":
-        return queue.to_stop(call, process)
+        return real_jobs.to_stop(call, process)
     if verb in ("job-done", "job-stream") and path["job"]:
-        return queue.receive(call, process, path["job"], is_chunk=verb == "job-stream")
+        return real_jobs.receive(call, process, path["job"], is_chunk=verb == "job-stream")
     return reply({}) if verb == "ping" else Refusal(404, "no such route").response()

@@ -12,10 +12,10 @@ from pathlib import Path
 import httpx
 
 from runpod_iac._errors import RpctlError
-from runpod_iac._sandbox import fleet, gate, server, tasks
+from runpod_iac._sandbox import fleet, gate, processes, real_jobs, server, tasks
 from runpod_iac._sandbox.account import Row
 from runpod_iac._sandbox.call import Call
-from runpod_iac._sandbox.running import environment, processes, queue
+from runpod_iac._sandbox.running import environment
 from runpod_iac._sandbox.running.container import Container
 from runpod_iac._sandbox.running.gateway import Calling, Gateway
 from runpod_iac._sandbox.running.presence import Presence
@@ -62,7 +62,7 @@ class Runner:
             for process in self._ours(call):
                 if not process.get("is_leaving"):
                     call.account.put(processes.TABLE, process | {"is_leaving": True})
-            return any(not each["ended"] and queue.in_hand(call, each) for each in self._ours(call))
+            return any(not each["ended"] and real_jobs.in_hand(call, each) for each in self._ours(call))
         return False
 
     def _ours(self, call: Call) -> list[Row]:
@@ -103,8 +103,8 @@ class Runner:
         # A job that was sent by a command that has ended, or that was left by an old worker, still needs a worker.
         for endpoint_id in {process["endpoint"] for process in ours}:
             endpoint = call.account.get("serverless", endpoint_id)
-            if endpoint and (jobs := queue.waiting(call, endpoint_id)):
-                queue.followed(call, endpoint, jobs[0])
+            if endpoint and (jobs := real_jobs.waiting(call, endpoint_id)):
+                real_jobs.followed(call, endpoint, jobs[0])
 
     def _watch(self, call: Call, key: tuple[str, str], container: Container) -> None:
         exit_code, lines, process = container.exit_code, container.new_lines(), processes.of(call, key[0])
@@ -117,9 +117,9 @@ class Runner:
         elif exit_code is not None:
             processes.add_output(call, process["id"], "system", [f"container exited with code {exit_code}"])
             call.account.put(processes.TABLE, process | {"ended": call.now})
-            for job in queue.in_hand(call, process):
-                queue.lose(call, job, has_crashed=True)
-        elif not (_is_wanted(call, process) or queue.in_hand(call, process)):
+            for job in real_jobs.in_hand(call, process):
+                real_jobs.lose(call, job, has_crashed=True)
+        elif not (_is_wanted(call, process) or real_jobs.in_hand(call, process)):
             container.stop()
         elif news := _news(call, process, container, lines):
             call.account.put(processes.TABLE, process | news)
@@ -203,11 +203,11 @@ def is_busy(call: Call) -> bool:
     for process in call.account.newest_first(processes.TABLE):
         if not processes.is_hosted(call, process):
             continue
-        is_awaited = bool(process["endpoint"] and queue.waiting(call, process["endpoint"]))
+        is_awaited = bool(process["endpoint"] and real_jobs.waiting(call, process["endpoint"]))
         if process["ended"]:
             has_work = processes.is_due_again(call, process) and (is_awaited or not process["endpoint"])
         else:
             has_work = is_awaited or not process["is_ready"] or bool(process.get("awaited_port"))
-        if (has_work and _is_wanted(call, process)) or (not process["ended"] and queue.in_hand(call, process)):
+        if (has_work and _is_wanted(call, process)) or (not process["ended"] and real_jobs.in_hand(call, process)):
             return True
     return False

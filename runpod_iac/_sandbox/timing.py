@@ -1,4 +1,7 @@
-"""Runpod answers 500 when three or more pods are created at once."""
+"""Behaviour that depends on real time: answers that Runpod holds back, and its 500 for too many creates at once.
+
+The transport applies both outside the account's lock. A route only says how long its answer is held back.
+"""
 
 from __future__ import annotations
 
@@ -8,7 +11,27 @@ from collections.abc import Callable
 
 import httpx
 
+from runpod_iac._clock import Clock
 from runpod_iac._sandbox.call import Refusal
+
+_HELD_FOR = "held_for"
+
+
+def held(response: httpx.Response, seconds: float) -> httpx.Response:
+    response.extensions[_HELD_FOR] = seconds
+    return response
+
+
+def delivered(response: httpx.Response, clock: Clock) -> httpx.Response:
+    """The response once its wait is over. Raises as a real connection would if the client gives up sooner."""
+    if (seconds := response.extensions.pop(_HELD_FOR, 0)) <= 0:
+        return response
+    patience = response.request.extensions.get("timeout", {}).get("read") or seconds
+    clock.sleep(min(seconds, patience))
+    if seconds > patience:
+        raise httpx.ReadTimeout("timed out", request=response.request)
+    return response
+
 
 _MOST_AT_ONCE = 2
 _CREATE_SECONDS = 0.002

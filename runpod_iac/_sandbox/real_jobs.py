@@ -10,10 +10,9 @@ import math
 
 import httpx
 
-from runpod_iac._sandbox import fleet
+from runpod_iac._sandbox import fleet, processes
 from runpod_iac._sandbox.account import Json, Row
 from runpod_iac._sandbox.call import Call, Refusal, reply
-from runpod_iac._sandbox.running import processes
 
 _MOST_RESULT_BYTES = 20 << 20
 
