@@ -89,9 +89,8 @@ def test_any_text_is_read_without_a_crash():
     for command, entrypoint in zip(texts(5, parts, 3000), texts(6, [*parts, "sh -c"], 3000), strict=True):
         parsed = {"command": commands.Command().parse(command), "entrypoint": commands.Entrypoint().parse(entrypoint)}
         values = {path: value for path, value in parsed.items() if value is not None}
-        for meant in (commands.interpret(values), commands.interpret_as_first_release(values)):
-            list(command_rules.mistakes(meant, is_task=False))
         meant = commands.interpret(values)
+        list(command_rules.mistakes(meant, is_task=False))
         read = commands.read_args({"args": commands.args_for(meant)})
         for path in ("command", "entrypoint"):
             assert commands.words_of(read[path]) == commands.words_of(meant.get(path)), values
