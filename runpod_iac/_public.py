@@ -168,10 +168,10 @@ def invoke(
 
 
 def _as_text(name: str, value: object) -> str:
-    from runpod_iac._drafts.toml_text import inline
+    from runpod_iac._toml.writing import to_toml
 
     try:
-        return os.fspath(value) if isinstance(value, str | Path) else inline(value)
+        return os.fspath(value) if isinstance(value, str | Path) else to_toml(value)
     except TypeError:
         remedy = "Give text, a number, a boolean, or a list or dict of those."
         raise StackError([Problem(f"the variable `{name}` cannot take that value", remedy)]) from None

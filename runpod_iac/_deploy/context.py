@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterable
+from functools import cache
 
 from attrs import evolve
 
@@ -22,6 +23,7 @@ from runpod_iac._kinds.schema.capabilities import Copied, UsesCatalog
 from runpod_iac._kinds.schema.kind import Kind
 from runpod_iac._live.account import Account, read_account
 from runpod_iac._plan.context import Context, Options
+from runpod_iac._plan.history import History
 from runpod_iac._plan.model import Plan
 from runpod_iac._plan.operations import Cause
 from runpod_iac._plan.secrets.tokens import providers_named_by
@@ -76,7 +78,18 @@ def context_for(session: Session, api: Api, stack: Stack, ledger: Ledger, option
     declared = () if options.destroy and not options.adopt and ledger.state.entries() else stack.resources.values()
     existing.learn_from_history(session, ledger, stack)
     context = read_context(api, stack, ledger, declared, stages=other_stages(session, stack, ledger))
-    return evolve(context, options=options)
+    return with_history(session, ledger, evolve(context, options=options))
+
+
+def with_history(session: Session, ledger: Ledger, context: Context) -> Context:
+    def history() -> History:
+        # Most plans never ask, and these modules are slow to import.
+        from runpod_iac._deploy.history.for_plans import RevisionHistory
+        from runpod_iac._deploy.history.revisions import Revisions
+
+        return RevisionHistory(Revisions(session, ledger), ledger.state.history, context.hasher)
+
+    return evolve(context, history=cache(history))
 
 
 def _markets(resources: list[Resource]) -> set[str]:

@@ -68,12 +68,21 @@ class StackGoal:
                 from runpod_iac._deploy.pins.attach import from_registries
 
                 context = from_registries(session, ledger, context)
-        plan = checked_plan(context)
-        if plan.changes and not (self.options.destroy or self.options.allow_older):
+        try:
+            plan = checked_plan(context)
+        except StackError:
+            # An old checkout is the real cause of other refusals, and their advice would do harm.
+            self._refuse_undoing(session, ledger, context)
+            raise
+        if plan.changes or any(checks.edit for checks in plan.checks.values()):
+            self._refuse_undoing(session, ledger, context)
+        return Proposal(plan, context, api)
+
+    def _refuse_undoing(self, session: Session, ledger: Ledger, context: Context) -> None:
+        if not (self.options.destroy or self.options.allow_older):
             from runpod_iac._deploy.guards.older_checkout import refuse_undoing
 
-            refuse_undoing(session, ledger, plan, context)
-        return Proposal(plan, context, api)
+            refuse_undoing(session, ledger, context)
 
     def as_reviewed(self, proposal: Proposal, ledger: Ledger) -> Goal:
         from runpod_iac._deploy.saved_plan import Review, ReviewedGoal
@@ -157,7 +166,7 @@ def _carry_out(
 def _keep_books(ledger: Ledger, plan: Plan, context: Context) -> None:
     """For an apply that had nothing to send. It deployed nothing, so it makes no revision."""
     state = with_new_place(with_edited_checks(ledger.state, plan), ledger.store, context)
-    if (borrowed := existing.after(plan, context)) != (state.borrowed or {}) and not state.is_empty:
+    if (borrowed := existing.after(plan, context)) != (state.borrowed or {}):
         state.borrowed = borrowed
     if state != ledger.state or ledger.is_salt_exposed:
         ledger.save(state)

@@ -26,7 +26,6 @@ from runpod_iac._kinds.schema.kind import Effect
 from runpod_iac._plan.changes import Change
 from runpod_iac._plan.context import Context, Options
 from runpod_iac._plan.model import Plan
-from runpod_iac._stack.first_release import as_first_release
 from runpod_iac._stack.loader import NAMES_ONLY, Needs, load, load_snapshot
 from runpod_iac._stack.model import UNKNOWN, Stack
 from runpod_iac._stack.read.files import environment
@@ -72,8 +71,6 @@ class Review:
     changes: list[Reviewed]
     drained: list[str] = field(factory=list)
     organization: str | None = None
-    first_release: bool = False
-    """The first release made it, so its values mean what they meant then."""
     code: dict[Address, KeptCode] = field(factory=dict)
     bundles: dict[str, str] = field(factory=dict)
     """By digest, in base64. Making a plan writes nothing to the store, so the plan itself carries them."""
@@ -153,15 +150,13 @@ class SavedPlan:
     sandbox: bool
 
 
-def _from_version_1(saved: Document) -> Document:
-    return saved | {"review": saved["review"] | {"first_release": True}}
-
-
 def _from_version_2(saved: Document) -> Document:
-    return saved | {"review": with_hidden_identity(saved["review"]) | {"marks_every_loss": False}}
+    review = with_hidden_identity(saved["review"]) | {"marks_every_loss": False}
+    review.pop("first_release", None)
+    return saved | {"review": review}
 
 
-SAVED_PLAN = Format(SavedPlan, 3, {1: _from_version_1, 2: _from_version_2})
+SAVED_PLAN = Format(SavedPlan, 3, {1: lambda saved: saved, 2: _from_version_2})
 
 
 def _reviewed(plan: Plan, change: Change, hasher: Hasher) -> Reviewed:
@@ -240,7 +235,7 @@ class ReviewedGoal:
         if today and today.name != stack.name:
             message = f'The plan is for the stack "{stack.name}", and {session.path} is "{today.name}".'
             raise RpctlError(message, "Name the right stack file with -f.")
-        return cls(as_first_release(stack) if review.first_release else stack, review, today)
+        return cls(stack, review, today)
 
     def propose(self, session: Session, api: Api, ledger: Ledger, *, skip_checks: bool = False) -> Proposal:
         review = self.review
@@ -249,7 +244,6 @@ class ReviewedGoal:
             planning.context_for(session, api, pins.with_pins(self.stack, review.pins), ledger, review.options),
             file_today=self.file_today,
             skip_checks=skip_checks,
-            as_first_release=review.first_release,
             has_new_pins=review.has_new_pins,
         )
         review.refuse_other_account(context)

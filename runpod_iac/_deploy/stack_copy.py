@@ -42,13 +42,8 @@ def fingerprints(stack: Stack, resources: Iterable[Resource], hasher: Hasher) ->
 
 def changed_secrets(stack: Stack, earlier: Mapping[str, str], hasher: Hasher) -> list[str]:
     """The sources that the stack uses whose value is not the one with the earlier fingerprint."""
-
-    def is_same(source: str) -> bool:
-        texts = (values.get(source) for values in (stack.secrets, stack.first_release_secrets))
-        found = [hasher.fingerprint(text) for text in texts if text is not None]
-        return earlier[source] in found if source in earlier else not found
-
-    return sorted(source for source in _sources(stack.resources.values()) if not is_same(source))
+    now = fingerprints(stack, stack.resources.values(), hasher)
+    return sorted(source for source in _sources(stack.resources.values()) if now.get(source) != earlier.get(source))
 
 
 def _sources(resources: Iterable[Resource]) -> set[str]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
@@ -13,6 +13,7 @@ from runpod_iac._kinds import kind_of
 from runpod_iac._kinds.schema.capabilities import PerMember
 from runpod_iac._kinds.schema.kind import Kind, Live
 from runpod_iac._live.account import Account
+from runpod_iac._plan.history import History
 from runpod_iac._plan.others import Others
 from runpod_iac._stack.model import Resource, Stack
 from runpod_iac._state.document import Record, State
@@ -86,9 +87,9 @@ class Context:
     """The fields that a rollback has added to each resource's `ignore`, for this run only."""
     secrets_left_alone: Mapping[str, str] = field(factory=dict)
     """For the secrets that only such fields use, the fingerprint of the value that stays deployed."""
+    history: Callable[[], History] | None = None
+    """None for a command that deploys nothing."""
     skip_checks: bool = False
-    as_first_release: bool = False
-    """Values mean what they meant in the first release, which saved the plan that is being applied."""
     has_new_pins: bool = False
     """The last revision has other pins, as it does after a new tag for the same digest."""
     shipping: Shipping | None = None
@@ -103,8 +104,8 @@ class Context:
 
     def former_addresses(self, resource: Resource) -> list[Address]:
         """Where the state may hold a resource until an apply has moved it."""
-        moved_back = self._moved_back.get(resource.address)
-        return [*resource.former_addresses, *([moved_back] if moved_back else [])]
+        elsewhere = self._bound_elsewhere.get(resource.address) or self._moved_back.get(resource.address)
+        return [*resource.former_addresses, *([elsewhere] if elsewhere else [])]
 
     def recorded_at(self, resource: Resource) -> Address | None:
         """The address under which the state holds a resource now."""
@@ -117,6 +118,13 @@ class Context:
 
     def is_of_another_member(self, record: Record) -> bool:
         return record.is_of_another_member(self.account.id)
+
+    @cached_property
+    def _bound_elsewhere(self) -> dict[Address, Address]:
+        """For a resource of a revision whose object has moved since, the address that the object has now."""
+        held_at = {record.id: address for address, record in self.state.resources.items()} if self.bindings else {}
+        found = {address: held_at.get(binding.id, address) for address, binding in self.bindings.items()}
+        return {address: now for address, now in found.items() if now != address}
 
     @cached_property
     def _moved_back(self) -> dict[Address, Address]:

@@ -50,8 +50,6 @@ class Record:
     """Values that a restart has lowered and not yet put back."""
     unmanaged: list[str] = field(factory=list)
     """Fields that the kind gained after this was written. They are left alone until the stack declares them."""
-    first_release: bool = False
-    """Some of its hashes may be of values as the first release read them."""
     fallbacks: list[str] = field(factory=list)
     """Secret fields that hold the literal of `${env.X:-literal}`, and not a value from the environment."""
     repaired: dict[str, str] = field(factory=dict)
@@ -138,8 +136,6 @@ class Lineage:
 
     committed: int
     """The time of the commit, in seconds since the epoch."""
-    files: list[str]
-    """The ids that git gives the contents of the stack's own files."""
     checkout: str
     """A hash that stands for the clone."""
     ancestors: str = ""
@@ -219,6 +215,8 @@ class Attempt:
     more: int = 0
     failed: list[str] = field(factory=list)
     """The first few addresses at which it failed."""
+    given: dict[str, Given] | None = None
+    """What `State.given` would have become if the run had succeeded."""
     author: str | None = None
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import cache
@@ -14,12 +15,14 @@ from cattrs import BaseValidationError, Converter, transform_error
 from runpod_iac._address import Address
 from runpod_iac._errors import StateError
 from runpod_iac._state.document import Hashes
+from runpod_iac._version import __version__
 
 T = TypeVar("T")
 Document = dict[str, Any]
 Migration = Callable[[Document], Document]
 
 _LINE_DEPTH = 2
+_VERSION = re.compile(r"[0-9A-Za-z.+!-]{1,40}")
 _one_line = json.JSONEncoder(sort_keys=True).encode
 
 
@@ -37,7 +40,7 @@ class Format(Generic[T]):
     """By version, the step that turns a document of that version into one of the next."""
 
     def encode(self, model: T, finish: Migration = lambda document: document) -> bytes:
-        document = finish(_converter().unstructure(model)) | {"format_version": self.version}
+        document = finish(_converter().unstructure(model)) | {"format_version": self.version, "written_by": __version__}
         return (_laid_out(document, depth=0) + "\n").encode()
 
     def decode(self, data: bytes, what: str, if_damaged: str, prepare: Migration = lambda document: document) -> T:
@@ -45,10 +48,13 @@ class Format(Generic[T]):
         with _reported(what, if_damaged):
             document = json.loads(data)
             found = _exactly(document.pop("format_version"), int)
+            writer = document.pop("written_by", None)
             if found > self.version:
+                newer = f"rpctl {writer}" if isinstance(writer, str) and _VERSION.fullmatch(writer) else "a newer rpctl"
                 raise StateError(
-                    f"{what} has format {found}, and this rpctl knows formats up to {self.version}.",
-                    "A newer rpctl wrote it. Upgrade rpctl; the file was left as it is.",
+                    f"{what} has format {found}, and was written by {newer}. "
+                    f"This is rpctl {__version__}, which knows formats up to {self.version}.",
+                    "Upgrade rpctl. The file was left as it is.",
                 )
             for version in range(found, self.version):
                 document = self.migrations[version](document)

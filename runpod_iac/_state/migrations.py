@@ -38,7 +38,6 @@ _FIELDS_IN_VERSION_1 = {
 
 def from_version_1(state: Document) -> Document:
     for kind, record in _records(state):
-        record["first_release"] = True
         if isinstance(KINDS.get(kind), PerMember) and state.get("account"):
             record["member"] = state["account"]
     for intent in state.get("pending", []):
@@ -57,6 +56,7 @@ def from_version_2(state: Document) -> Document:
             revision["back_to"] = int(back_to[1])
     state = with_hidden_identity(state)
     for _, record in _records(state):
+        record.pop("first_release", None)
         if "member" in record:
             record["member"] = hashed_id(record["member"])
         for path, hashes in record.get("fields", {}).items():

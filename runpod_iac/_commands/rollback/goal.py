@@ -9,8 +9,9 @@ from attrs import evolve, frozen
 from runpod_iac import _advice as advice
 from runpod_iac._address import Address
 from runpod_iac._api.client import Api
+from runpod_iac._commands.rollback.kept import with_kept_named
 from runpod_iac._commands.rollback.matching import Match, match
-from runpod_iac._commands.rollback.scope import narrowed, with_kept_named
+from runpod_iac._commands.rollback.scope import MissingSecretError, narrowed
 from runpod_iac._deploy import context as planning
 from runpod_iac._deploy.code import attach
 from runpod_iac._deploy.deploy import Proposal
@@ -19,8 +20,7 @@ from runpod_iac._deploy.history.revisions import Revisions
 from runpod_iac._deploy.neighbours import other_stages
 from runpod_iac._deploy.saved_plan import Review
 from runpod_iac._deploy.session import Session
-from runpod_iac._deploy.stack_copy import changed_secrets
-from runpod_iac._errors import Problem, RpctlError, StackError
+from runpod_iac._errors import Problem, RpctlError
 from runpod_iac._kinds import kind_of
 from runpod_iac._kinds.schema.capabilities import Transient
 from runpod_iac._kinds.shared.runs_code import RunsCode
@@ -30,7 +30,6 @@ from runpod_iac._stack.loader import Needs
 from runpod_iac._stack.model import Stack, covers
 from runpod_iac._stack.stored.flat import load_flat
 from runpod_iac._state.document import Revision, State
-from runpod_iac._state.hashes import Hasher
 from runpod_iac._state.ledger import Ledger
 
 
@@ -51,7 +50,8 @@ class RevisionGoal:
         revisions, stages = Revisions(session, ledger), other_stages(session, self.stack, ledger)
         revision = choose(revisions, ledger.state, self.number, self.stack.remember)
         matched = match(revisions, revision, ledger.state, stages.owner_of)
-        stack = _load(session, self.stack, revision, matched)
+        # A rollback needs only the secrets that it writes, and those are known once it has been planned.
+        stack = _load(session, self.stack, revision, matched, Needs(secrets=False))
         if not self.review:
             session.say(f"Going back to revision {revision.number} of {revision.time}. The stack file stays as it is.")
         api = session.api(stack)
@@ -62,8 +62,8 @@ class RevisionGoal:
             is_rollback=True,
             skip_checks=skip_checks,
         )
+        context = planning.with_history(session, ledger, context)
         _bind_existing(context, matched)
-        changed = _changed_secrets(stack, matched, context.hasher)
         now_at = {address: revisions.address_now(address, revision) for address in stack.resources}
         context = evolve(context, bindings=_now_borrowed(context, now_at) | matched.bindings)
         gone = _taken_over_and_gone(context, revisions.read(revision).resources)
@@ -74,8 +74,13 @@ class RevisionGoal:
         kept = {address: table.code for address, table in matched.tables.items() if table.code}
         _leave_unrecorded_code(stack, kept)
         context = attach.from_kept(session, api, ledger.store, context, kept)
-        context = narrowed(context, matched, latest(revisions, ledger.state), changed, is_exact=_is_exact(ledger.state))
-        _report_secrets(context, revision, changed)
+        last = latest(revisions, ledger.state)
+        try:
+            context = narrowed(context, matched, last, revision.number, is_exact=_is_exact(ledger.state))
+        except MissingSecretError:
+            # This raises the loader's own error, which says what to set.
+            _load(session, self.stack, revision, matched, Needs())
+            raise
         proposal = Proposal(with_kept_named(make_plan(context), context), context, api, revision.number)
         return self.review.confirm(proposal, ledger) if self.review else proposal
 
@@ -114,8 +119,8 @@ def _differ(revisions: Revisions, one: Revision, other: Revision, remembered: Co
     return not revisions.read(one).asks_the_same_as(revisions.read(other))
 
 
-def _load(session: Session, today: Stack, revision: Revision, matched: Match) -> Stack:
-    label, inputs = f"revision {revision.number}", evolve(session.inputs(Needs()), vars={})
+def _load(session: Session, today: Stack, revision: Revision, matched: Match, needs: Needs) -> Stack:
+    label, inputs = f"revision {revision.number}", evolve(session.inputs(needs), vars={})
     stack = load_flat(inputs, today, matched.tables, matched.outputs, label)
     warnings = [*stack.warnings, *matched.warnings]
     for flag, is_given in (("--var", session.settings.vars), ("--vars-from", session.settings.vars_from)):
@@ -136,36 +141,6 @@ def _bind_existing(context: Context, matched: Match) -> None:
         resource = context.stack.resources.get(address)
         if resource and resource.existing and context.account.find(resource.kind, id):
             context.account.bound[resource.kind.name, resource.existing] = id
-
-
-def _changed_secrets(stack: Stack, matched: Match, hasher: Hasher) -> set[str]:
-    """The sources whose value today is not the one that they had in the revision."""
-    changed = changed_secrets(stack, matched.secrets, hasher)
-    return {source for source in changed if source in matched.secrets or not matched.may_lack_secrets}
-
-
-def _report_secrets(context: Context, revision: Revision, changed: set[str]) -> None:
-    used = [
-        (resource, path, source)
-        for resource in context.stack.resources.values()
-        for path, sources in resource.secret_paths.items()
-        if path not in context.left_alone.get(resource.address, ())
-        for source in sorted(sources & changed)
-    ]
-    problems = [
-        Problem(
-            f"its `{path}` is built from ${{{source}}}, which has another value than in revision {revision.number}",
-            "Set it to the value that it had. Use --var for an image tag: variables are remembered.",
-            str(resource.address),
-        )
-        for resource, path, source in used
-        if resource.kind.field(path).decides_release
-    ]
-    if problems:
-        raise StackError(problems)
-    if sources := ", ".join(sorted({f"${{{source}}}" for *_, source in used})):
-        message = f"Not as in revision {revision.number}, and used with today's value: {sources}"
-        context.stack.warnings.append(Problem(message))
 
 
 def _now_borrowed(context: Context, now_at: dict[Address, Address]) -> dict[Address, Binding]:

@@ -16,11 +16,11 @@ from runpod_iac._stack.model import Ref
 from runpod_iac._stack.stored.flat import FlatResource
 from runpod_iac._stack.stored.values import from_stored, secrets_in
 
-# Two env keys belong together if they differ only in these endings, as DB_USER and DB_PASSWORD do.
-_USER_KEY = re.compile(r"(.*?)(USER(_?NAME)?|LOGIN|ACCESS_KEY(_ID)?|CLIENT_ID|KEY_ID)", re.IGNORECASE)
-_PASSWORD_KEY = re.compile(
-    r"(.*?)(PASS(WORD|WD)?|PWD|TOKEN|SECRET(_ACCESS)?(_KEY)?|(CLIENT|KEY)_SECRET)", re.IGNORECASE
+_USER_KEY = re.compile(
+    r"(.*_)?(USER(_?NAME)?|LOGIN|E?MAIL|(ACCESS|PUBLIC)_KEY|(CLIENT|KEY|TOKEN|APP|ACCOUNT)_S?ID)", re.IGNORECASE
 )
+_PASSWORD_KEY = re.compile(r".*(PASS(WORD|WD)?|PWD?)", re.IGNORECASE)
+_USER_IN_COMMAND = re.compile(r"(?:^|\s)--user(?:name)?[ =](\S+)")
 _USER_IN_URL = re.compile(r"://(\$\{[^}]*\}|[^/:@\s]+):\$\{")
 
 
@@ -48,24 +48,34 @@ def mixed_logins(matched: Match, last: Contents, changed: Collection[str]) -> It
 
 def _logins(tables: Mapping[Address, FlatResource], secrets: Mapping[str, str]) -> Iterator[Login]:
     for address, table in tables.items():
-        for user, paths in _pairs(address, table.fields):
+        for user, paths in _pairs(address, tables):
             identity = (user, [secrets.get(source) for source in sorted(_sources(user, tables))])
             sources = {source for path in paths for source in _sources(table.fields.get(path), tables)}
             yield Login(address, paths, identity, sorted(sources))
 
 
-def _pairs(address: Address, fields: Mapping[str, Any]) -> Iterator[tuple[Any, list[str]]]:
+def _pairs(address: Address, tables: Mapping[Address, FlatResource]) -> Iterator[tuple[Any, list[str]]]:
     """The stored user name and the fields of each login."""
-    kind = kind_of(address)
+    kind, fields = kind_of(address), tables[address].fields
     if isinstance(kind, HoldsLogin):
         yield fields.get(kind.login_paths[0]), list(kind.login_paths)
-    keys = [path for path in fields if kind.is_key(path)]
-    passwords = {found[1]: path for path in keys if (found := _PASSWORD_KEY.fullmatch(path))}
+    keys = {path: kind.field(path).key_in(path) for path in fields if kind.is_key(path)}
+    secret = [path for path in keys if _sources(fields[path], tables)]
+    passwords = [path for path in secret if _PASSWORD_KEY.fullmatch(keys[path])]
     for path, stored in fields.items():
-        if path in keys and (found := _USER_KEY.fullmatch(path)) and found[1] in passwords:
-            yield stored, [path, passwords[found[1]]]
-        elif isinstance(stored, str) and (found := _USER_IN_URL.search(stored)):
+        text = " ".join(map(str, stored)) if isinstance(stored, list) else str(stored)
+        if path in keys and _USER_KEY.fullmatch(keys[path]):
+            # DB_USER goes with DB_PASSWORD or DB_TOKEN if there is one, and otherwise with any password.
+            related = [each for each in secret if each != path and _first_word(keys[each]) == _first_word(keys[path])]
+            yield stored, [path, *(related or (each for each in passwords if each != path))]
+        elif found := _USER_IN_URL.search(text):
             yield found[1], [path]
+        elif path not in keys and (found := _USER_IN_COMMAND.search(text)):
+            yield found[1], [path, *passwords]
+
+
+def _first_word(key: str) -> str:
+    return key.partition("_")[0].upper()
 
 
 def _sources(stored: Any, tables: Mapping[Address, FlatResource]) -> set[str]:

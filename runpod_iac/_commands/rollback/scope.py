@@ -2,182 +2,224 @@
 
 from __future__ import annotations
 
-import shlex
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
 from attrs import evolve
 
 from runpod_iac._address import Address
 from runpod_iac._commands.rollback.logins import mixed_logins
 from runpod_iac._commands.rollback.matching import Match
-from runpod_iac._deploy.history.revisions import Contents, Item
-from runpod_iac._errors import Problem, StackError
-from runpod_iac._kinds import kind_of
+from runpod_iac._deploy.history.revisions import Contents
+from runpod_iac._deploy.stack_copy import fingerprints
+from runpod_iac._errors import Problem, RpctlError, StackError
 from runpod_iac._kinds.field_types.images import RunsImage
-from runpod_iac._kinds.schema.capabilities import Cost, Storage, estimated_cost
-from runpod_iac._kinds.schema.kind import Kind, Live
+from runpod_iac._kinds.field_types.values import DesiredValues
+from runpod_iac._kinds.schema.capabilities import UpdateRules
 from runpod_iac._plan.context import Context
-from runpod_iac._plan.cost import total
-from runpod_iac._plan.deletes.claims import gather_claims
-from runpod_iac._plan.deletes.removals import Removals
-from runpod_iac._plan.model import Plan
 from runpod_iac._plan.notes import Remarks
 from runpod_iac._plan.operations import Cause, Create, Update
 from runpod_iac._plan.planner import plan_resources
-from runpod_iac._plan.selection import closure
-from runpod_iac._stack.model import Stack
-from runpod_iac._stack.stored.flat import same_meaning
-
-_MOST_NAMED_SINGLY = 8
-Writes = dict[Address, Create | Update]
+from runpod_iac._plan.selection import closure, select
+from runpod_iac._stack.model import Resource, covers, samples
+from runpod_iac._stack.stored.flat import FlatResource, same_meaning
+from runpod_iac._stack.stored.values import secrets_in
 
 
-def narrowed(
-    context: Context, matched: Match, last: Contents | None, changed: Collection[str], *, is_exact: bool
-) -> Context:
-    """The context in which the plan writes only what differs between the revision and the `last` one.
+class MissingSecretError(RpctlError):
+    """The rollback must write a field whose secret is not set."""
 
-    `changed` are the secrets that no longer have the revision's value. `is_exact` is false if something has been
-    deployed that no revision records.
+
+def narrowed(context: Context, matched: Match, last: Contents | None, number: int, *, is_exact: bool) -> Context:
+    """The context in which the plan writes only what differs between revision `number` and the `last` one.
+
+    `is_exact` is false if something has been deployed that no revision records.
     """
-    stack = context.stack
-    trial = plan_resources(context, stack.resources)
-    writes: Writes = {each.address: each for each in trial if isinstance(each, Create | Update)}
-    by_id = {item.id: item for item in last.resources.values() if not item.table.existing} if last else {}
-    left: dict[Address, list[str]] = defaultdict(list)
-    for address, write in writes.items():
-        if id := write.id if isinstance(write, Update) else write.replaces:
-            item = by_id.get(id) if is_exact else None
-            drifted = [each.path for each in write.fields if each.cause == Cause.DRIFT]
-            left[address] += drifted
-            if last and item:
-                edited = (each.path for each in write.fields if each.cause != Cause.DRIFT)
-                left[address] += (path for path in edited if _is_shared(stack, matched, last, item, address, path))
-            if drifted:
-                _note(context, address, f"The rollback leaves what was changed outside rpctl: {', '.join(drifted)}.")
-    for address, paths in _logins_to_leave(context, matched, last, changed, writes) if last else ():
-        left[address] += paths
-    for address, paths in left.items():
-        stack.resources[address].ignore += tuple(paths)
-    kept = frozenset([*_added_since(context), *_deleted_outside(context, writes, matched, by_id)])
-    return evolve(context, kept=kept, left_alone=dict(left), secrets_left_alone=_unwritten_secrets(context, left, last))
+    return _Scope(context, matched, last or Contents({}), number, is_exact).narrowed()
 
 
-def _is_shared(stack: Stack, matched: Match, last: Contents, item: Item, address: Address, path: str) -> bool:
-    """Both revisions say the same of the field, and only a secret or an `existing` template has changed under it."""
-    resource, table = stack.resources[address], matched.tables[address]
-    is_pinned = isinstance(resource.kind, RunsImage) and path == resource.kind.image_field.path
-    if table.fields.get(path) != item.table.fields.get(path) or (is_pinned and table.pin != item.table.pin):
-        return False
-    if sources := resource.secret_paths.get(path):
-        return all(source in last.secrets and matched.secrets.get(source) == last.secrets[source] for source in sources)
-    template = stack.resources.get(resource.template) if resource.template else None
-    same_template = template and (before := last.resources.get(template.address)) and before.id
-    return path not in resource.values and bool(
-        template and same_template == matched.borrowed.get(template.address, "")
-    )
+class _Scope:
+    """Plans the whole revision once, and then decides for each field that this would write whether to leave it."""
 
+    def __init__(self, context: Context, matched: Match, last: Contents, number: int, is_exact: bool) -> None:
+        self._context = context
+        self._resources = context.stack.resources
+        self._matched = matched
+        self._last = last
+        self._number = number
+        self._is_exact = is_exact
+        self._deployed = {item.id: item.table for item in last.resources.values() if not item.table.existing}
+        self._today = fingerprints(context.stack, self._resources.values(), context.hasher)
+        self._left: dict[Address, list[str]] = defaultdict(list)
+        self._problems: list[Problem] = []
 
-def _logins_to_leave(
-    context: Context, matched: Match, last: Contents, changed: Collection[str], writes: Writes
-) -> Iterator[tuple[Address, list[str]]]:
-    problems = []
-    for login in mixed_logins(matched, last, changed):
-        if not (write := writes.get(login.address)):
-            continue
-        sources = ", ".join(f"${{{source}}}" for source in login.sources)
-        reason = (
-            f"`{login.paths[0]}` names another user in that revision, and {sources} no longer has that user's value"
-        )
-        remedy = f"To go back to that login, set {sources} to what it was then."
-        if isinstance(write, Create):
-            problems.append(Problem(reason, remedy, str(login.address)))
+    def narrowed(self) -> Context:
+        context = self._context
+        for address, resource in self._resources.items():
+            self._leave(address, resource.unsure_paths)
+        trial = plan_resources(context, self._resources)
+        writes = {each.address: each for each in trial if isinstance(each, Create | Update)}
+        kept = frozenset([*self._added_since(), *self._deleted_outside(writes)])
+        selected = select(context, Remarks()) - kept
+        self._leave_mixed_logins({address: write for address, write in writes.items() if address in selected})
+        for address in (address for address in self._resources if address in selected):
+            if write := writes.get(address):
+                self._leave_drift(write)
+                self._leave_unasked_edits(write)
+            self._check_unset_secrets(self._resources[address], write)
+        if self._problems:
+            raise StackError(self._problems)
+        return evolve(context, kept=kept, left_alone=dict(self._left), secrets_left_alone=self._unwritten_secrets())
+
+    def _leave(self, address: Address, paths: Iterable[str]) -> None:
+        resource = self._resources[address]
+        for path in (path for path in paths if not covers(resource.ignore, path)):
+            self._left[address].append(path)
+            resource.ignore += (path,)
+
+    def _note(self, address: Address, message: str) -> None:
+        self._context.stack.warnings.append(Problem(message, address=str(address)))
+
+    def _deployed_table(self, address: Address) -> FlatResource | None:
+        """What the last revision says of the object that this resource stands for."""
+        recorded_at = self._context.recorded_at(self._resources[address])
+        return self._deployed.get(self._context.state.resources[recorded_at].id) if recorded_at else None
+
+    # Changes that no revision made
+
+    def _leave_drift(self, write: Create | Update) -> None:
+        id = write.id if isinstance(write, Update) else write.replaces
+        paths = [each.path for each in write.fields if each.cause == Cause.DRIFT]
+        if not (id and paths):
+            return
+        resource = self._resources[write.address]
+        kind, live = resource.kind, self._context.account.find(resource.kind, id)
+        if isinstance(write, Update) and isinstance(kind, UpdateRules) and live:
+            # One limit cannot go back past another limit that someone has set by hand.
+            rest = [path for path in write.paths if path not in paths]
+            desired = DesiredValues(kind.with_defaults(samples(resource.values)))
+            if not any(kind.refusals(write.paths, desired, live.values)):
+                paths += [each.path for each in kind.refusals(rest, desired, live.values) if each.path in rest]
+        self._leave(write.address, paths)
+        self._note(write.address, f"The rollback leaves what was changed outside rpctl: {', '.join(paths)}.")
+
+    def _leave_unasked_edits(self, write: Create | Update) -> None:
+        """A field also looks edited when a secret or an `existing` template has changed under it."""
+        address, resource = write.address, self._resources[write.address]
+        is_new = isinstance(write, Create) and not write.replaces
+        deployed = None if is_new else self._deployed_table(address)
+        for path in [each.path for each in write.fields if is_new or not covers(resource.ignore, each.path)]:
+            is_same = deployed is not None and self._says_the_same(resource, path, deployed)
+            if sources := self._changed_sources(address, path):
+                self._handle_changed_secret(resource, path, sources, is_same=is_same)
+            elif is_same and self._is_exact and self._is_from_same_template(resource, path):
+                self._leave(address, [path])
+
+    def _says_the_same(self, resource: Resource, path: str, deployed: FlatResource) -> bool:
+        table = self._matched.tables[resource.address]
+        is_image = isinstance(resource.kind, RunsImage) and path == resource.kind.image_field.path
+        return table.fields.get(path) == deployed.fields.get(path) and not (is_image and table.pin != deployed.pin)
+
+    def _is_from_same_template(self, resource: Resource, path: str) -> bool:
+        if (
+            not resource.template
+            or path in resource.values
+            or not (id := self._matched.borrowed.get(resource.template))
+        ):
+            return False
+        return any(item.id == id for item in self._last.resources.values())
+
+    # Secrets
+
+    def _changed_sources(self, address: Address, path: str) -> list[str]:
+        """The secrets of this field that are not set, or that have another value than in the revision."""
+        then = self._matched.secrets
+        sources = secrets_in(self._matched.tables[address].fields.get(path))
+        return sorted(source for source in sources if source in then and then[source] != self._today.get(source))
+
+    def _handle_changed_secret(self, resource: Resource, path: str, sources: list[str], *, is_same: bool) -> None:
+        """A value that is in neither revision is never written, as it may be revoked or someone's own."""
+        address, then, last = resource.address, self._matched.secrets, self._last.secrets
+        rotated = [source for source in sources if then[source] != last.get(source)]
+        remedy = f"To go back, set {_named(rotated or sources)} to the value that it had then."
+        if is_same and not (rotated and resource.kind.field(path).decides_release):
+            self._leave(address, [path])
+            if rotated:
+                self._note(address, f"`{path}` stays as it is, because its secret has been rotated since. {remedy}")
+            return
+        is_deployed = all(source not in last or last[source] == self._today.get(source) for source in sources)
+        if is_deployed and not resource.kind.field(path).decides_release:
+            self._note(address, f"Not as in revision {self._number}, and used with today's value: {_named(sources)}")
         else:
-            _note(context, login.address, f"Its login stays as it is: {reason}. {remedy}")
-            yield login.address, login.paths
-    if problems:
-        raise StackError(problems)
+            message = f"its `{path}` is built from {_named(sources)}, which has another value than in revision"
+            self._problems.append(Problem(f"{message} {self._number}", remedy, str(address)))
 
+    def _check_unset_secrets(self, resource: Resource, write: Create | Update | None) -> None:
+        """A field whose secret is not set can only be left as it is."""
+        deployed, kind = self._deployed_table(resource.address), resource.kind
+        written = [each.path for each in write.fields if not covers(resource.ignore, each.path)] if write else []
+        for path in sorted(resource.unsure_paths):
+            can_stay = deployed and (path in kind.by_path or kind.is_key(path)) and not isinstance(write, Create)
+            if not (deployed and can_stay and self._says_the_same(resource, path, deployed)):
+                raise MissingSecretError(f"The `{path}` of {resource.address} needs a secret that is not set.")
+            spec = kind.field(path)
+            # Fields that cannot be read back are sent together, and a check runs after any write.
+            if any(spec.local or not (spec.readable or kind.field(other).readable) for other in written):
+                raise MissingSecretError(f"The `{path}` of {resource.address} needs a secret that is not set.")
+            if sources := self._changed_sources(resource.address, path):
+                self._handle_changed_secret(resource, path, sources, is_same=True)
 
-def _unwritten_secrets(context: Context, left: dict[Address, list[str]], last: Contents | None) -> dict[str, str]:
-    """For the secrets that only fields use which are left alone, the fingerprints that the last revision has."""
-    written: set[str] = set()
-    unwritten: set[str] = set()
-    for address, resource in context.stack.resources.items():
-        for path, sources in resource.secret_paths.items():
-            (unwritten if path in left.get(address, ()) else written).update(sources)
-    return {source: last.secrets[source] for source in unwritten - written if last and source in last.secrets}
+    def _leave_mixed_logins(self, writes: Mapping[Address, Create | Update]) -> None:
+        changed = {source for source, then in self._matched.secrets.items() if then != self._today.get(source)}
+        for login in mixed_logins(self._matched, self._last, changed):
+            if not (write := writes.get(login.address)):
+                continue
+            sources = _named(login.sources)
+            reason = (
+                f"`{login.paths[0]}` names another user in that revision, and {sources} is not that user's any more"
+            )
+            remedy = f"To go back to that login, set {sources} to what it was then."
+            if isinstance(write, Create):
+                self._problems.append(Problem(reason, remedy, str(login.address)))
+            else:
+                self._note(login.address, f"Its login stays as it is: {reason}. {remedy}")
+                self._leave(login.address, login.paths)
 
+    def _unwritten_secrets(self) -> dict[str, str]:
+        """The last revision's fingerprint of each secret that is used only by fields which are left alone."""
+        written: set[str] = set()
+        unwritten: set[str] = set()
+        for address in self._resources:
+            for path, stored in self._matched.tables[address].fields.items():
+                (unwritten if path in self._left.get(address, ()) else written).update(secrets_in(stored))
+        return {source: self._last.secrets[source] for source in unwritten - written if source in self._last.secrets}
 
-def _added_since(context: Context) -> Iterator[Address]:
-    bound = {binding.id for binding in context.bindings.values()}
-    for address, record in context.state.resources.items():
-        is_added = address not in context.stack.resources and record.id not in bound and record.created is not None
-        if is_added and context.live(address, record) and not address.matches(context.options.allow_delete):
+    # Whole resources
+
+    def _added_since(self) -> Iterator[Address]:
+        context = self._context
+        bound = {binding.id for binding in context.bindings.values()}
+        for address, record in context.state.resources.items():
+            is_added = address not in self._resources and record.id not in bound and record.created is not None
+            if is_added and context.live(address, record) and not address.matches(context.options.allow_delete):
+                yield address
+
+    def _deleted_outside(self, writes: Mapping[Address, Create | Update]) -> Iterator[Address]:
+        """What both revisions have alike and someone has deleted stays deleted, unless something else needs it."""
+        gone = {
+            address
+            for address, write in writes.items()
+            if isinstance(write, Create)
+            and write.vanished
+            and (deployed := self._deployed_table(address))
+            and same_meaning(address, deployed, self._matched.tables[address])
+            and not address.matches(self._context.options.targets)
+        }
+        needs = {address: each.needs for address, each in self._resources.items()}
+        for address in sorted(gone - closure(self._resources.keys() - gone, needs)):
+            self._note(address, "It was deleted outside rpctl, and the rollback leaves it deleted.")
             yield address
 
 
-def _deleted_outside(
-    context: Context, writes: Writes, matched: Match, by_id: Mapping[str | None, Item]
-) -> Iterator[Address]:
-    """What both revisions have alike and someone has deleted stays deleted, unless the rest needs it."""
-    resources = context.stack.resources
-    gone = {
-        address
-        for address, write in writes.items()
-        if isinstance(write, Create)
-        and write.vanished
-        and (record := context.state.resources.get(address))
-        and (item := by_id.get(record.id))
-        and same_meaning(address, item.table, matched.tables[address])
-        and not address.matches(context.options.targets)
-    }
-    needed = closure(resources.keys() - gone, {address: each.needs for address, each in resources.items()})
-    for address in sorted(gone - needed):
-        _note(context, address, "It was deleted outside rpctl, and the rollback leaves it deleted.")
-        yield address
-
-
-def _note(context: Context, address: Address, message: str) -> None:
-    context.stack.warnings.append(Problem(message, address=str(address)))
-
-
-def with_kept_named(plan: Plan, context: Context) -> Plan:
-    """The plan, saying what it keeps of what was added since, and what that costs."""
-    costs = {
-        address: _cost(context, kind_of(address), live)
-        for address in sorted(context.kept)
-        if (live := context.live(address, context.state.resources.get(address)))
-    }
-    # The flag that deletes one also lifts these, so they are shown beside it.
-    removals = Removals(context, context.state, plan.resources, {}, Remarks())
-    obstacles = removals.obstacles_to(costs, gather_claims(context)) if costs else {}
-    if len(costs) <= _MOST_NAMED_SINGLY:
-        lines = [
-            f"{address} ({context.state.resources[address].id}) was added since, and is kept. {_price(cost)} "
-            f"To delete it, pass {shlex.join(['--allow-delete', address])}."
-            for address, cost in costs.items()
-        ]
-    else:
-        lines = [
-            f"{len(costs)} were added since, and are kept: {', '.join(costs)}. {_price(total(costs.values()))} "
-            "To delete some, pass --allow-delete with an address or a glob."
-        ]
-    lines += [f"--allow-delete would delete {address} although {why}." for address, why in obstacles.items()]
-    return evolve(plan, kept=(*plan.kept, *lines))
-
-
-def _cost(context: Context, kind: Kind, live: Live) -> Cost:
-    """Storage is billed even where the catalog has no price for it."""
-    cost = estimated_cost(kind, live.values, context.account.catalog)
-    return cost._replace(priced=False) if isinstance(kind, Storage) and not cost.monthly_storage else cost
-
-
-def _price(cost: Cost) -> str:
-    hourly = f"${cost.hourly_min:.2f}" + (f" to ${cost.hourly_max:.2f}" if cost.hourly_max > cost.hourly_min else "")
-    parts = [f"{hourly} an hour"] if cost.hourly_max else []
-    parts += [f"${cost.monthly_storage:.2f} a month"] if cost.monthly_storage else []
-    if not parts:
-        return "That costs nothing." if cost.priced else "Its price is not known."
-    return f"That costs {' and '.join(parts)}."
+def _named(sources: Iterable[str]) -> str:
+    return ", ".join(f"${{{source}}}" for source in sources)

@@ -1,9 +1,12 @@
 """Refusing a plan that would undo what was deployed from a commit that this checkout lacks.
 
-A missing commit alone proves nothing, since a squash or a rebase replaces commits and keeps what they say. So each
-change of the plan is traced to the revision that deployed the value which it replaces. If the checkout lacks that
-revision's commit, three signs are weighed: the checkout is behind that commit, the change asks for a value from before
-it, and the checkout has never had that revision's stack files.
+A missing commit alone proves nothing, because a squash or a rebase replaces commits and keeps their content. So each
+change is traced to the revision that deployed the value which it replaces. If the checkout lacks that revision's
+source, there are three signs of an undo, and any two of them refuse the plan:
+
+- The checkout is behind the revision's commit.
+- The change asks for a value from before the revision.
+- No commit of the checkout has ever asked for the deployed value.
 """
 
 from __future__ import annotations
@@ -11,136 +14,268 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cached_property
-from itertools import pairwise
-from typing import Any
+from itertools import chain, pairwise
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from attrs import evolve
 
 from runpod_iac._address import Address
-from runpod_iac._deploy.history.ancestry import Checkout, Relation, checkout_id
-from runpod_iac._deploy.history.provenance import is_dirty
+from runpod_iac._deploy.code import attach
+from runpod_iac._deploy.guards.checkout import Checkout, Relation
+from runpod_iac._deploy.history.provenance import checkout_id
 from runpod_iac._deploy.history.revisions import Contents, Item, Revisions
 from runpod_iac._deploy.session import Session
 from runpod_iac._deploy.stack_copy import fingerprints
 from runpod_iac._errors import Problem, RpctlError, StackError
 from runpod_iac._kinds import kind_of
 from runpod_iac._kinds.shared.runs_code import RunsCode
-from runpod_iac._plan.changes import Action, Change
 from runpod_iac._plan.context import Context
-from runpod_iac._plan.model import Plan
-from runpod_iac._plan.notes import listed
-from runpod_iac._plan.operations import Cause
-from runpod_iac._stack.stored.flat import flatten
+from runpod_iac._plan.notes import Remarks, listed
+from runpod_iac._plan.operations import Cause, Create, Update
+from runpod_iac._plan.planner import plan_resources
+from runpod_iac._plan.selection import select
+from runpod_iac._stack.expand.var_values import as_typed
+from runpod_iac._stack.loader import NAMES_ONLY, Inputs, load
+from runpod_iac._stack.model import Stack
+from runpod_iac._stack.stored.flat import FlatResource, flatten, flatten_outputs, needs_of
 from runpod_iac._stack.stored.values import secrets_in
-from runpod_iac._state.document import Revision
+from runpod_iac._state.document import Attempt, Revision
 from runpod_iac._state.ledger import Ledger
 
-_WHOLE = ""
-"""In place of a field's path: whether the resource is there at all."""
+_OUTPUT = "output"
+# These stand in place of a field's path, and mean whether the resource is declared at all.
+_CREATE, _DELETE = "create", "delete"
+_PROTECT = "protect"
 
 
-def refuse_undoing(session: Session, ledger: Ledger, plan: Plan, context: Context) -> None:
-    if not any(revision.commit for revision in context.state.history):
+class _Edit(NamedTuple):
+    """One thing that the plan would change. An output has its name in `path`, and no address."""
+
+    address: Address | None
+    path: str
+
+    def __str__(self) -> str:
+        return f"{self.address} ({self.path})" if self.address else f"{_OUTPUT}.{self.path}"
+
+
+def refuse_undoing(session: Session, ledger: Ledger, context: Context) -> None:
+    runs: list[Revision | Attempt] = [*context.state.history, *context.state.attempts]
+    if not any(run.commit for run in runs):
         return
-    tracer = _Tracer(Revisions(session, ledger), context)
-    undone: dict[int, tuple[Revision, list[str]]] = {}
+    undone: dict[str, list[str]] = {}
     # A revision that cannot be read must not stand in the way of every later apply.
-    with suppress(RpctlError):
-        for change in plan.changes if tracer.doubtful else ():
-            for path, revision in tracer.undone_by(change):
-                what = f"{change.address} ({path or change.action.value})"
-                undone.setdefault(revision.number, (revision, []))[1].append(what)
+    with Checkout(context.stack.path) as checkout, suppress(RpctlError):
+        for edit, run in _Tracer(session, ledger, context, checkout).undone() if checkout.head else ():
+            undone.setdefault(_describe(run), []).append(str(edit))
     if undone:
-        raise StackError(_problem(*undone[number]) for number in sorted(undone))
+        remedy = "Pull or merge that work, and plan again. To undo it on purpose, pass --allow-older."
+        raise StackError(
+            Problem(f"this checkout lacks what {run}, and the plan would undo it: {listed(edits)}", remedy)
+            for run, edits in undone.items()
+        )
 
 
-def _problem(revision: Revision, changes: list[str]) -> Problem:
-    source = f"the commit {(revision.commit or '')[:8]}{' with uncommitted edits' if revision.dirty else ''}"
-    return Problem(
-        f"this checkout lacks what {revision.author or revision.who} deployed in revision {revision.number} at "
-        f"{revision.time}, from {source}, and the plan would undo it: {listed(changes)}",
-        "Pull or merge that work, and plan again. To undo it on purpose, pass --allow-older.",
-    )
+def _describe(run: Revision | Attempt) -> str:
+    when = f"revision {run.number}" if isinstance(run, Revision) else "an apply that did not finish"
+    source = f"the commit {(run.commit or '')[:8]}{' with uncommitted edits' if run.dirty else ''}"
+    return f"{run.author or run.who} deployed in {when} at {run.time}, from {source}"
 
 
 class _Tracer:
-    """Finds the revisions that a change would undo."""
+    """Finds the edits of a plan that undo a revision."""
 
-    def __init__(self, revisions: Revisions, context: Context) -> None:
-        self._revisions = revisions
+    def __init__(self, session: Session, ledger: Ledger, context: Context, checkout: Checkout) -> None:
+        self._session = session
+        self._store = ledger.store
+        self._revisions = Revisions(session, ledger)
         self._context = context
-        self._checkout = Checkout(context.stack, context.state.history)
+        self._checkout = checkout
+        self._loaded: dict[tuple[Path, int], Contents] = {}
+
+    def undone(self) -> Iterator[tuple[_Edit, Revision | Attempt]]:
+        yield from self._deletes_of_unfinished_work()
+        for edit in self._edits() if self._recent else ():
+            if revision := self._undone_by(edit):
+                yield edit, revision
 
     @cached_property
-    def doubtful(self) -> list[Revision]:
-        """Newest first, the revisions since the last whole apply that this checkout has, and then that apply."""
+    def _recent(self) -> list[Revision]:
+        """The revisions back to the last whole apply that this checkout contains, newest first. Empty if it has all."""
         found = []
-        for revision in reversed(self._context.state.history) if self._checkout.head else ():
+        for revision in reversed(self._context.state.history):
             found.append(revision)
             is_whole = not (revision.is_partial or revision.is_import or revision.back_to)
-            if is_whole and not self._lacks(revision):
+            if is_whole and not self._may_lack(revision):
                 break
-        return found if any(map(self._lacks, found)) else []
+        return found if any(map(self._may_lack, found)) else []
 
-    def undone_by(self, change: Change) -> Iterator[tuple[str, Revision]]:
-        if not (address := Address.parse(change.address)) or change.action == Action.RECORD or change.vanished:
-            return
-        paths = [each.path for each in change.fields if each.cause != Cause.DRIFT]
-        for path in [_WHOLE] if change.action in (Action.CREATE, Action.DELETE, Action.ADOPT) else paths:
-            values = [
-                _value(self._revisions.read(each), self._address_in(each, address), path) for each in self.doubtful
-            ]
-            # Before its first revision a stage had nothing.
-            values += [_value(Contents({}), address, path)] if self.doubtful[-1].number == 1 else []
-            wanted = _value(self._wanted, address, path)
-            index = next((index for index, (now, was) in enumerate(pairwise(values)) if now != was), None)
-            if index is None or wanted == values[0] or not self._lacks(revision := self.doubtful[index]):
-                continue
-            is_behind = self._checkout.relation_to(revision) == Relation.BEHIND
-            is_earlier = wanted in values[index + 1 :]
-            # The stack files say nothing of the code, or of another file that a field reads.
-            has_source = not isinstance(values[0], tuple) and self._checkout.has_had_files_of(revision)
-            # Any two of these make it an undo. One alone is an edit, or a squash that has been built on.
-            if is_behind + is_earlier + (not has_source) >= 2:
-                yield path, revision
-
-    def _lacks(self, revision: Revision) -> bool:
-        """A rollback deploys nothing from the checkout in which it was run."""
+    def _may_lack(self, revision: Revision) -> bool:
         if revision.back_to:
+            # A rollback deploys nothing from the checkout in which it was run.
             return False
-        return self._checkout.relation_to(revision) != Relation.HAS or self._lacks_edits_of(revision)
+        return self._checkout.relation_to(revision) != Relation.CONTAINS or self._has_foreign_edits(revision)
 
-    def _lacks_edits_of(self, revision: Revision) -> bool:
-        """People apply first and commit later. A clean checkout elsewhere then has the commit, but not the edits."""
-        lineage, stack = revision.lineage, self._context.stack
-        if not (revision.dirty and lineage and lineage.files) or lineage.checkout == checkout_id(stack.path.parent):
+    def _has_foreign_edits(self, revision: Revision) -> bool:
+        """People often apply first and commit later. Another clone then has the commit, but not the edits."""
+        if not (revision.dirty and revision.lineage):
             return False
-        return revision.commit == self._checkout.head and self._is_clean
+        is_elsewhere = revision.lineage.checkout != checkout_id(self._context.stack.path.parent)
+        return is_elsewhere and self._checkout.tracks_stack_file
 
     @cached_property
-    def _is_clean(self) -> bool:
-        return is_dirty(self._context.stack) is False
+    def _selected(self) -> set[Address]:
+        return select(self._context, Remarks())
 
-    def _address_in(self, revision: Revision, address: Address) -> Address:
-        """Where that revision had the object that is at this address now."""
-        record = self._context.state.resources.get(address)
-        items = self._revisions.read(revision).resources
-        if not record or (address in items and items[address].id == record.id):
-            return address
-        return next((at for at, item in items.items() if item.id == record.id and not item.table.existing), address)
+    @cached_property
+    def _deleted(self) -> list[Address]:
+        context = self._context
+        declared = {context.recorded_at(resource) for resource in context.stack.resources.values()}
+        records = context.state.resources.items()
+        return [
+            at for at, record in records if at in self._selected and at not in declared and context.live(at, record)
+        ]
+
+    def _edits(self) -> Iterator[_Edit]:
+        context, last = self._context, self._revisions.read(self._recent[0])
+        yield from (_Edit(address, _DELETE) for address in self._deleted)
+        for write in plan_resources(context, self._selected):
+            if isinstance(write, Create) and not (write.replaces or write.vanished):
+                yield _Edit(write.address, _CREATE)
+            elif isinstance(write, Create | Update):
+                yield from (_Edit(write.address, each.path) for each in write.fields if each.cause != Cause.DRIFT)
+        # These send nothing to Runpod, so the plan has no write for them.
+        for address in sorted(self._selected & last.resources.keys() & context.stack.resources.keys()):
+            yield from (_Edit(address, path) for path in (_PROTECT, "check"))
+        yield from (_Edit(None, name) for name in last.outputs)
+
+    def _deletes_of_unfinished_work(self) -> Iterator[tuple[_Edit, Attempt]]:
+        """An apply that failed and was not undone has no revision, but what it created is deployed."""
+        state = self._context.state
+        last = state.history[-1].number if state.history else 0
+        for attempt in (each for each in state.attempts if each.after == last and each.status != "rolled-back"):
+            created = {change.address for change in attempt.changes if change.action == _CREATE}
+            source = Revision(0, attempt.time, attempt.who, "", "", attempt.commit)
+            if created and self._checkout.relation_to(source) in (Relation.BEHIND, Relation.DIVERGED):
+                yield from ((_Edit(address, _DELETE), attempt) for address in self._deleted if address in created)
+
+    def _undone_by(self, edit: _Edit) -> Revision | None:
+        wanted = _value(self._wanted, edit)
+        if wanted == self._value_in(self._recent[0], edit):
+            return None
+        values = [self._value_in(revision, edit) for revision in self._recent]
+        if self._recent[-1].number == 1:
+            values.append(_value(Contents({}), edit))
+        index = next((index for index, (now, before) in enumerate(pairwise(values)) if now != before), None)
+        if index is None or not self._may_lack(revision := self._recent[index]):
+            return None
+        deployed, earlier = values[0], values[index + 1 :]
+        if isinstance(deployed, _Code):
+            reverted = self._reverted_files(edit, deployed, earlier)
+            asks_for_earlier = wanted in earlier or bool(reverted)
+        else:
+            reverted, asks_for_earlier = [], wanted in earlier
+        if asks_for_earlier:
+            self._checkout.fetch_history()
+        relation = self._relation(revision)
+        if relation == Relation.CONTAINS and not self._has_foreign_edits(revision):
+            return None
+        signs = (relation == Relation.BEHIND) + asks_for_earlier
+        if signs == 1 and isinstance(deployed, _Code):
+            signs += not (reverted and all(data is not None and self._checkout.has_had(data) for data in reverted))
+        elif signs == 1:
+            signs += not self._has_asked_for(edit, revision)
+        return revision if signs >= 2 else None
+
+    def _relation(self, revision: Revision) -> Relation:
+        if (relation := self._checkout.relation_to(revision)) != Relation.UNKNOWN:
+            return relation
+        history = self._context.state.history
+        was_deployed_before = any(
+            each.commit == self._checkout.head for each in history if each.number < revision.number
+        )
+        return Relation.BEHIND if was_deployed_before or self._checkout.is_older_than(revision) else Relation.CONTAINS
+
+    def _reverted_files(self, edit: _Edit, deployed: _Code, earlier: list[Any]) -> list[bytes | None]:
+        """The deployed content of each file that this checkout has in an earlier version. None for a removed file."""
+        wanted, versions = _value(self._wanted, edit), {each for each in earlier if isinstance(each, _Code)}
+        own = attach.bundles_of(self._context.stack).get(wanted.digest) if isinstance(wanted, _Code) else None
+        now, *before = (
+            attach.unpacked(self._store.read_bundle(each.digest), each.digest) for each in (deployed, *versions)
+        )
+        if not (own and now):
+            return []
+        paths = {
+            path
+            for old in filter(None, before)
+            for path in old.files.keys() | now.files.keys()
+            if old.files.get(path) == own.files.get(path) != now.files.get(path)
+        }
+        return [now.files[path].data if path in now.files else None for path in sorted(paths)]
+
+    def _has_asked_for(self, edit: _Edit, revision: Revision) -> bool:
+        """Whether the stack files, now or in a recent commit, give the deployed value with the same variables."""
+        deployed = self._value_in(revision, edit)
+        contained = (each for each in self._recent if self._checkout.relation_to(each) == Relation.CONTAINS)
+        after = [each.commit for each in contained if each.commit and each.number <= revision.number][:1]
+        files = chain([self._context.stack.path], self._checkout.earlier_stack_files(after))
+        return any(_value(self._load(file, revision), edit) == deployed for file in files)
+
+    def _load(self, file: Path, revision: Revision) -> Contents:
+        if (file, revision.number) not in self._loaded:
+            given = {name: as_typed(revision.vars[name]) for name in revision.given_vars if name in revision.vars}
+            inputs = Inputs(file, self._context.stack.stage, given, self._session.environ, NAMES_ONLY)
+            try:
+                self._loaded[file, revision.number] = _contents(load(inputs))
+            except RpctlError:
+                self._loaded[file, revision.number] = _UNREADABLE
+        return self._loaded[file, revision.number]
+
+    def _value_in(self, revision: Revision, edit: _Edit) -> Any:
+        """The object may have had another address in that revision."""
+        contents, address = self._revisions.read(revision), edit.address
+        record = self._context.state.resources.get(address) if address else None
+        if record and not (address in contents.resources and contents.resources[address].id == record.id):
+            held = (at for at, item in contents.resources.items() if item.id == record.id and not item.table.existing)
+            address = next(held, address)
+        return _value(contents, _Edit(address, edit.path))
 
     @cached_property
     def _wanted(self) -> Contents:
         stack = self._context.stack
-        items = {at: Item(table) for at, each in stack.resources.items() if (table := flatten(stack, each))}
-        return Contents(items, secrets=fingerprints(stack, stack.resources.values(), self._context.hasher))
+        return evolve(_contents(stack), secrets=fingerprints(stack, stack.resources.values(), self._context.hasher))
 
 
-def _value(contents: Contents, address: Address, path: str) -> Any:
-    """What a revision asked of one field. It is a tuple if the field also depends on files other than the stack's."""
-    item = contents.resources.get(address)
-    if not item or path == _WHOLE:
-        return bool(item and not item.table.existing) if path == _WHOLE else None
-    kind, stored = kind_of(address), item.table.fields.get(path)
-    if isinstance(kind, RunsCode) and path == kind.code_field.path and item.table.code:
-        return stored, item.table.code.digest
-    files = sorted(source for source in secrets_in(stored) if source.startswith("file:"))
-    return (stored, *map(contents.secrets.get, files)) if files else stored
+class _Code(NamedTuple):
+    """The value of a `code` field."""
+
+    digest: str
+
+
+_UNREADABLE = Contents({})
+
+
+def _contents(stack: Stack) -> Contents:
+    items = {at: Item(table) for at, each in stack.resources.items() if (table := flatten(stack, each))}
+    return Contents(items, flatten_outputs(stack))
+
+
+def _value(contents: Contents, edit: _Edit) -> Any:
+    """What these contents ask of the thing that the edit changes, in a form that can be compared."""
+    if contents is _UNREADABLE:
+        return _UNREADABLE
+    if not edit.address:
+        return contents.outputs.get(edit.path)
+    item = contents.resources.get(edit.address)
+    if edit.path in (_CREATE, _DELETE):
+        return item is not None and not item.table.existing
+    if edit.path == _PROTECT:
+        return item.table.protect if item else None
+    item = item or Item(FlatResource())
+    kind, stored = kind_of(edit.address), item.table.fields.get(edit.path)
+    if isinstance(kind, RunsCode) and edit.path == kind.code_field.path and item.table.code:
+        return _Code(item.table.code.digest)
+    # The same text means something else once a file that it reads, or an `existing` that it links to, has changed.
+    files = [contents.secrets.get(source) for source in sorted(secrets_in(stored)) if source.startswith("file:")]
+    linked = (contents.resources.get(need) for need in sorted(needs_of(FlatResource({edit.path: stored}))))
+    return stored, files, [each.table.existing for each in linked if each and each.table.existing]

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+import re
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any
@@ -22,8 +23,8 @@ from runpod_iac._plan.changes import Action, Change
 from runpod_iac._plan.context import Context
 from runpod_iac._plan.model import Plan, Planned
 from runpod_iac._plan.operations import Adopt, Cause, FieldChange
-from runpod_iac._redaction import masker
-from runpod_iac._redaction.shapes import without_secrets
+from runpod_iac._plan.variables import given_after
+from runpod_iac._redaction import masker, may_be_secret
 from runpod_iac._stack.model import Stack
 from runpod_iac._stack.stored.flat import FlatResource, flatten, flatten_outputs, needs_of, renamed, renamed_outputs
 from runpod_iac._stack.stored.snapshot import plain
@@ -34,6 +35,7 @@ from runpod_iac._state.ledger import Ledger
 
 KEPT = 50
 _KEPT_WITH_ANCESTORS = 5
+_PLAIN_SETTING = re.compile(r"-?\d{1,7}(\.\d{1,4})?|[A-Za-z][a-z]{0,7}|[A-Z]{1,8}")
 MOST_LISTED = 10
 """Of changes, fields and failures in one line of the history. Every plan reads all the lines."""
 
@@ -103,7 +105,8 @@ class Recorder:
         summary = f"{self._label}{self._plan.summary()}; {ending}"
         attempt = _attempt(self._origin, self._context.stack, state, status, summary)
         changes, more = _listed(self._plan, first=failed)
-        return evolve(attempt, changes=changes, more=more, failed=list(map(str, failed[:MOST_LISTED])))
+        given = None if self._back_to or self._plan.options.destroy else given_after(self._context)
+        return evolve(attempt, changes=changes, more=more, failed=list(map(str, failed[:MOST_LISTED])), given=given)
 
     def _contents(self, state: State) -> Contents:
         """What is deployed now. A resource that was not selected stays as the revision before had it."""
@@ -115,12 +118,14 @@ class Recorder:
             if borrowed.resource.existing and (table := flatten(stack, stack.resources[address])):
                 resources[address] = Item(table, borrowed.live.id if borrowed.live else None)
         for address, record in state.resources.items():
-            planned = plan.resources.get(address)
+            planned = plan.resources.get(address) if address in stack.resources else None
             if not (planned and planned.is_managed) and (item := by_id.get(record.id)) and not item.table.existing:
                 resources[address] = evolve(item, table=renamed(item.table, plan.moves))
             elif planned and not planned.resource.existing and (table := flatten(stack, stack.resources[address])):
                 table = _without(table, self._context.left_alone.get(address, ()))
-                resources[address] = Item(_with_borrowed_image(table, planned), record.id, record.created)
+                whole = _with_borrowed_image(table, planned)
+                supplied = sorted(whole.fields.keys() - table.fields.keys()) if planned.resource.template else None
+                resources[address] = Item(whole, record.id, record.created, supplied)
         managed = [stack.resources[address] for address, planned in plan.resources.items() if planned.is_managed]
         hasher = self._context.hasher
         secrets = fingerprints(stack, stack.resources.values(), hasher)
@@ -148,21 +153,29 @@ class Recorder:
 def _listed(plan: Plan, first: Collection[str] = ()) -> tuple[list[Changed], int]:
     """The first few changes, and how many more there are. All drift is listed, since nothing else keeps its values."""
     changes = sorted(plan.changes, key=lambda change: (change.address not in first, not change.drifted))
-    listed = [_changed(change) for number, change in enumerate(changes) if number < MOST_LISTED or _drift(change)]
+    listed = [_changed(plan, change) for number, change in enumerate(changes) if number < MOST_LISTED or _drift(change)]
     return listed, len(changes) - len(listed)
 
 
-def _changed(change: Change) -> Changed:
+def _changed(plan: Plan, change: Change) -> Changed:
     drift = _drift(change)
     edits = [] if change.action == Action.CREATE else [each for each in change.fields if each.cause == Cause.EDIT]
-    overwritten = {
-        each.path: value
-        for each in drift
-        if not (each.secret or each.before_hidden or each.write_only)
-        and (value := plain(each.before)) == masker.current().value(without_secrets(each.path, value))
-    }
+    overwritten = dict(_overwritten(plan.resources[Address(change.address)], drift)) if drift else {}
     paths = [each.path for each in [*drift, *edits][: max(len(drift), MOST_LISTED)]]
     return Changed(str(change.address), change.action.value, paths, [each.path for each in drift], overwritten)
+
+
+def _overwritten(planned: Planned, drift: list[FieldChange]) -> Iterator[tuple[str, Any]]:
+    """What each of these fields holds on Runpod, unless that may be secret."""
+    for change in (each for each in drift if not (each.secret or each.write_only)):
+        value = plain(change.before)
+        if change.before_hidden:
+            # Anyone can paste a secret into env, so only what is plainly a setting is kept.
+            value = planned.live.values.get(change.path) if planned.live else None
+            if not (isinstance(value, str) and _PLAIN_SETTING.fullmatch(value)):
+                continue
+        if not may_be_secret(change.path, value) and masker.current().value(value) == value:
+            yield change.path, value
 
 
 def _drift(change: Change) -> list[FieldChange]:

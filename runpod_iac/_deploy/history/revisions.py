@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Mapping
 from datetime import datetime
+from functools import partial
 from typing import Any
 
 from attrs import evolve, field, frozen
@@ -32,6 +33,8 @@ class Item:
     id: str | None = None
     """None where a revision of the first release cannot tell."""
     created: int | None = None
+    borrowed: list[str] | None = None
+    """The fields of `table` that its template supplied. None if it has no template, and in older revisions."""
 
 
 @frozen
@@ -59,7 +62,13 @@ class Contents:
         return all(same_meaning(at, item.table, other.resources[at].table) for at, item in self.resources.items())
 
 
-CONTENTS = Format(Contents, 2)
+def _from_version_2(contents: Document) -> Document:
+    for item in contents["resources"].values():
+        item["table"].pop("first_release_fields", None)
+    return contents
+
+
+CONTENTS = Format(Contents, 3, {2: _from_version_2})
 
 
 def with_import(earlier: Contents | None, stack: Stack, imported: Collection[Address]) -> Contents:
@@ -98,7 +107,7 @@ class Revisions:
             )
             if (data := self._store.read_revision(revision.config)) is None:
                 raise StateError(f"{what} is missing from beside {self._store.location}.", remedy)
-            migrating = evolve(CONTENTS, migrations={1: lambda document: self._from_version_1(revision, document)})
+            migrating = evolve(CONTENTS, migrations={**CONTENTS.migrations, 1: partial(self._from_version_1, revision)})
             self._read[revision.number] = migrating.decode(data, what, remedy)
         return self._read[revision.number]
 
