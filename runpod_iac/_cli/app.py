@@ -15,7 +15,6 @@ import typer
 
 from runpod_iac import _advice as advice
 from runpod_iac._cli.help import CommandsByJob, OwnOptionsFirst
-from runpod_iac._cli.suggestions import refuse_unknown_command
 from runpod_iac._deploy.signals import interrupting
 from runpod_iac._errors import RpctlError
 from runpod_iac._redaction import looks_like_credential
@@ -41,7 +40,7 @@ COMMANDS = {
     "status": "status.cli.status",
     "cost": "cost.cli.cost",
     "invoke": "invoke.cli.invoke",
-    "logs": "logs.cli.logs",
+    "logs": "logs.logs",
     "ssh": "ssh.cli.ssh",
     "restart": "restart.cli.restart",
     "run": "run.cli.run",
@@ -88,6 +87,8 @@ def build(only: str | None = None) -> typer.Typer:
     """A command's docstring is its help, and ends in `Example:`."""
     app = typer.Typer(
         cls=CommandsByJob,
+        # The options for shell completion come before any command, so a named command does not need them.
+        add_completion=only is None,
         rich_markup_mode=None,
         pretty_exceptions_enable=False,
         context_settings={"help_option_names": ["--help", "-h"], "max_content_width": 110},
@@ -133,7 +134,10 @@ def _run(arguments: list[str], masker: Masker) -> int:
     only = arguments[0] if arguments[0] in {name.partition(" ")[0] for name in COMMANDS} else None
     try:
         with interrupting():
-            refuse_unknown_command(arguments, COMMANDS)
+            if arguments[0] not in COMMANDS:
+                from runpod_iac._cli.suggestions import refuse_unknown_command
+
+                refuse_unknown_command(arguments, COMMANDS)
             code = build(only)(arguments, prog_name="rpctl", standalone_mode=False)
         return code if isinstance(code, int) else 0
     except typer.TyperException as error:

@@ -10,6 +10,7 @@ from typer import Argument
 
 from runpod_iac._errors import RpctlError, did_you_mean
 from runpod_iac._terminal import terminal
+from runpod_iac._terminal.opening import stored_state
 from runpod_iac._terminal.options import Json, Raw
 
 if TYPE_CHECKING:
@@ -26,11 +27,10 @@ def output(
 
     Example: curl "$(rpctl output url)/health"
     """
-    from runpod_iac._commands.state.records import stored
     from runpod_iac._terminal.outcome import output_text
     from runpod_iac._terminal.results import Results
 
-    outputs = stored(settings).outputs
+    outputs = stored_state(settings).outputs
     if name is not None and json:
         Results(raw=raw).value({name: _output_named(name, outputs)})
     elif name is not None:

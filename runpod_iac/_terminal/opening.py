@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from runpod_iac._api.client import Api
     from runpod_iac._deploy.session import Session, Settings
     from runpod_iac._stack.model import Stack
+    from runpod_iac._state.document import State
 
 
 INTERRUPTED = 130
@@ -36,6 +37,15 @@ def open_stack(
 
             stack = stack_to_call(session, stack)
         yield session, stack, session.api(stack)
+
+
+def stored_state(settings: Settings) -> State:
+    """Read the stage's state, for a command that asks nothing of Runpod."""
+    from runpod_iac._deploy.session import Session
+    from runpod_iac._stack.loader import NAMES_ONLY
+
+    session = Session(settings)
+    return session.ledger(session.load(NAMES_ONLY)).state
 
 
 @contextmanager

@@ -87,6 +87,15 @@ def find(api: Api, stack: Stack, ledger: Ledger, typed: str, kinds: Sequence[str
     return find_in(api, stack, state, address)
 
 
+def find_endpoint(api: Api, stack: Stack, ledger: Ledger, typed: str) -> Deployed:
+    """Find an endpoint to call. A paused endpoint is an error, because no worker would ever answer."""
+    endpoint = find(api, stack, ledger, typed, ("endpoint",))
+    if not endpoint.live.values["workers.max"]:
+        remedy = f"Raise `workers.max` in the stack if need be, and run {advice.quoted('apply')}."
+        raise RpctlError(f"{endpoint.address} is paused: its `workers.max` is 0.", remedy)
+    return endpoint
+
+
 def recorded_address(stack: Stack, state: State, address: Address) -> Address:
     """Until the next apply, a renamed resource is in the state under its former address."""
     former = stack.resources[address].former_addresses if address in stack.resources else []

@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
-from runpod_iac import _advice as advice
 from runpod_iac._errors import RpctlError
 from runpod_iac._terminal import terminal
 from runpod_iac._terminal.opening import exiting_on_interrupt, open_stack
@@ -54,17 +53,14 @@ def invoke(
     from runpod_iac._kinds.endpoint_fields import LOAD_BALANCER
     from runpod_iac._terminal.results import Results
     from runpod_iac._workloads.dev_progress import wait_for_dev
-    from runpod_iac._workloads.lookup import find
+    from runpod_iac._workloads.lookup import find_endpoint
 
     http = HttpOptions(path, method, data or (), form or (), header or ())
     opened = open_stack(settings, finds_dev=True)
     with exiting_on_interrupt(), opened as (session, stack, api), Results(raw=raw) as results:
         if warning := wait_for_dev(session, stack):
             terminal.err(warning)
-        endpoint = find(api, stack, session.ledger(stack), address, ("endpoint",))
-        if not endpoint.live.values["workers.max"]:
-            remedy = f"Raise `workers.max` in the stack if need be, and run {advice.quoted('apply')}."
-            raise RpctlError(f"{endpoint.address} is paused: its `workers.max` is 0.", remedy)
+        endpoint = find_endpoint(api, stack, session.ledger(stack), address)
         if endpoint.live.values["type"] == LOAD_BALANCER:
             with balancer.send(api, endpoint, http.request(input), streaming=stream) as response:
                 results.reply(response, streaming=stream)

@@ -18,7 +18,7 @@ from runpod_iac._kinds.field_types.job_input import job_input
 from runpod_iac._kinds.field_types.scalars import BadValueError
 from runpod_iac._stack.model import Stack
 from runpod_iac._workloads.dev_progress import wait_for_dev
-from runpod_iac._workloads.lookup import find
+from runpod_iac._workloads.lookup import find_endpoint
 
 
 def call(session: Session, stack: Stack, address: str, input: Mapping[str, Any]) -> Any:
@@ -26,13 +26,10 @@ def call(session: Session, stack: Stack, address: str, input: Mapping[str, Any])
     body, api = _as_json(input), session.api(stack)
     if warning := wait_for_dev(session, stack):
         warnings.warn(warning, stacklevel=3)
-    endpoint = find(api, stack, session.ledger(stack), address, ("endpoint",))
+    endpoint = find_endpoint(api, stack, session.ledger(stack), address)
     if endpoint.live.values["type"] == LOAD_BALANCER:
         remedy = f"Call its URL with an HTTP client, or use {advice.quoted('invoke', endpoint.address)}."
         raise RpctlError(f"{endpoint.address} is a load balancer, which takes no jobs.", remedy)
-    if not endpoint.live.values["workers.max"]:
-        remedy = f"Raise `workers.max` in the stack if need be, and run {advice.quoted('apply')}."
-        raise RpctlError(f"{endpoint.address} is paused: its `workers.max` is 0.", remedy)
     outputs: list[Any] = []
     run_job(api, endpoint, body, lambda output, is_chunk: outputs.append(output), streaming=False)
     return outputs[0]

@@ -24,9 +24,9 @@ from runpod_iac._kinds.schema.capabilities import estimated_cost
 from runpod_iac._kinds.schema.kind import Live, dig
 from runpod_iac._stack.loader import Needs
 from runpod_iac._state.document import State
+from runpod_iac._terminal.opening import INTERRUPTED
 from runpod_iac._workloads.lookup import cost_of, known_address, left
 
-INTERRUPTED = 130
 _FAILED, _FAILED_AND_LEFT, _DONE_BUT_LEFT = 3, 4, 5
 # Another task holds the lock only for as long as its create takes.
 _LEAST_LOCK_WAIT = 15.0

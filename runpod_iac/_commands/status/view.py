@@ -13,7 +13,7 @@ from attrs import asdict, evolve, frozen
 from runpod_iac import _advice as advice
 from runpod_iac._address import Address
 from runpod_iac._commands.status.status import Row, Status
-from runpod_iac._commands.status.view_table import Concern, concern_of, table_lines, trouble_first
+from runpod_iac._commands.status.table import Concern, concern_of, table_lines, trouble_first
 from runpod_iac._errors import RpctlError, did_you_mean
 from runpod_iac._kinds import kind_of
 from runpod_iac._kinds.schema.capabilities import Transient, disturbance_of

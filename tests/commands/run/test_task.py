@@ -47,13 +47,13 @@ def test_only_its_own_verdict_counts_wherever_on_the_line(world):
     assert (result.code, result.out) == (9, "a\n\nRPCTL_TASK_EXIT other 0\ntail\n")
 
 
-def test_its_output_is_data_in_which_only_a_long_secret_is_masked(world):
-    world.env(PIN="7", KEY="MARKERlongsecret")
-    world.write(task(extra='env = { PIN = "${env.PIN}", KEY = "${env.KEY}" }'))
-    log_is(world, "pin 7 MARKER\x1b[1mlongsecret", "", "RPCTL_TASK_EXIT $T 7")
+def test_its_output_is_data_in_which_only_a_credential_or_a_long_secret_is_masked(world):
+    world.env(PIN="42", EPOCHS="7", KEY="MARKERlongsecret")
+    world.write(task(extra='env = { PIN = "${env.PIN}", EPOCHS = "${env.EPOCHS}", KEY = "${env.KEY}" }'))
+    log_is(world, "epoch 7 pin 42 MARKER\x1b[1mlongsecret", "", "RPCTL_TASK_EXIT $T 7")
     result = run(world)
-    assert (result.code, result.out) == (7, "pin 7 (secret)\n")
-    assert run(world, "--raw").out == "pin 7 MARKERlongsecret\n"
+    assert (result.code, result.out) == (7, "epoch 7 pin (secret) (secret)\n")
+    assert run(world, "--raw").out == "epoch 7 pin 42 MARKERlongsecret\n"
 
 
 def test_a_second_start_is_stopped(world):
