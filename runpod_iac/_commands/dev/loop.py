@@ -4,14 +4,12 @@ from __future__ import annotations
 
 import hashlib
 import re
-import signal
-import socket
 import threading
 import time
 from collections.abc import Callable, Iterable
 from contextlib import ExitStack, closing, suppress
 from functools import partial
-from typing import Protocol, Self
+from typing import Protocol
 
 from attrs import evolve
 
@@ -19,11 +17,13 @@ from runpod_iac import _advice as advice
 from runpod_iac._address import Address
 from runpod_iac._api.client import Api
 from runpod_iac._commands.dev.file_watcher import FileWatcher
+from runpod_iac._commands.dev.interrupts import Interrupts
 from runpod_iac._commands.dev.old_workers import retire_old_workers
+from runpod_iac._commands.dev.ownership import DevGoal, Ownership
 from runpod_iac._deploy.code import attach
-from runpod_iac._deploy.deploy import Applied, Goal, StackGoal
+from runpod_iac._deploy.deploy import Applied, Goal
 from runpod_iac._deploy.session import Session, Settings
-from runpod_iac._deploy.signals import STOPPING, catchable, interrupt, stopping_on_signals
+from runpod_iac._deploy.signals import stopping_on_signals
 from runpod_iac._errors import Abandoned, RpctlError
 from runpod_iac._events import Listener, Outcome
 from runpod_iac._kinds import kind_of
@@ -98,8 +98,9 @@ class Development:
         self._watcher = FileWatcher(self._session.path, settings.env_files)
         self._workloads: list[Workload] = []
         self._secrets: set[str] = set()
-        self._foreign: dict[Address, str] = {}
-        """The ids of what was in the stage before, and was not created by a `dev` in this folder."""
+        self._ownership = Ownership()
+        self._declared: set[Address] = set()
+        """Every address that the stack has had since the command began."""
         self._host = Session(self._settings, console.listener)
         """It lasts as long as the command, so that the sandbox's workers do."""
         self._progress = Progress(self._host, str(self._settings.stage))
@@ -137,7 +138,7 @@ class Development:
             stack = session.load()
             if not self._stack:
                 self._progress.begin()
-                self._note_foreign(session, stack)
+                self._ownership = Ownership(self._progress.created())
             self._watcher.follow_code(partial(attach.watched, session, stack))
             if with_code := attach.with_code(stack.resources.values()):
                 self._host.host_sandbox_code()
@@ -149,36 +150,37 @@ class Development:
             def remember() -> None:
                 self._session, self._stack = session, stack
 
-            # It follows the files, also when they change because another branch was checked out.
-            applied = self._console.deploy(session, StackGoal(stack, Options(allow_older=True)), remember)
+            goal = DevGoal(stack, self._ownership, lambda state: self._apply_options(session, stack))
+            applied = self._console.deploy(session, goal, remember)
+            self._ownership.after_apply(applied.state)
+            self._progress.note_created(self._ownership.created_ids)
             records = applied.state.resources
-            foreign = self._foreign_in(applied.state)
-            self._progress.note_created(record.id for at, record in records.items() if at not in foreign)
             self._workloads = [
                 Workload(address, record.id)
                 for address, record in records.items()
                 if isinstance(kind_of(address), HasLogs)
             ]
             # Scaling to zero is an outage, which is acceptable only for an endpoint that is this user's own.
-            for resource in (each for each in with_code if each.address not in foreign):
-                if isinstance(resource.kind, HasWorkers) and (record := records.get(resource.address)):
+            for resource in with_code:
+                record = records.get(resource.address)
+                if isinstance(resource.kind, HasWorkers) and record and record.id in self._ownership.created_ids:
                     self._retire_old_workers(session, stack, resource.address, record.id)
             return applied.outcome.status not in ("rolled-back", "incomplete")
 
-    def _note_foreign(self, session: Session, stack: Stack) -> None:
-        """The stage may have been deployed by `apply`, or be that of a `dev` in another clone."""
-        created, records = self._progress.created(), session.ledger(stack).state.resources
-        self._foreign = {address: record.id for address, record in records.items() if record.id not in created}
-        if self._foreign:
+    def _apply_options(self, session: Session, stack: Stack) -> Options:
+        foreign = sorted(self._ownership.foreign)
+        self._declared.update(stack.resources, *(each.former_addresses for each in stack.resources.values()))
+        # Nobody reviews the plan of a save, so a save must not delete what another clone has added.
+        added = [address for address in foreign if address not in self._declared] if self._stack else []
+        if foreign and not self._stack:
             session.say(
-                f"The stage {stack.stage} already has {listed(sorted(self._foreign))}, which no `dev` in this folder "
+                f"The stage {stack.stage} already has {listed(foreign)}, which no `dev` in this folder "
                 "created. Saves are applied to it, but it is not destroyed on exit."
             )
-
-    def _foreign_in(self, state: State) -> tuple[Address, ...]:
-        """A save may have moved it to another address, or replaced it with another object."""
-        ids = set(self._foreign.values())
-        return tuple(at for at, record in state.resources.items() if at in self._foreign or record.id in ids)
+        elif added:
+            session.say(f"Someone else added {listed(added)} to the stage, so this save leaves that as it is.")
+        # `dev` follows the files, even if they change because an older branch was checked out.
+        return Options(excludes=tuple(added), allow_older=True)
 
     def _retire_old_workers(self, session: Session, stack: Stack, address: Address, endpoint_id: str) -> None:
         try:
@@ -249,11 +251,15 @@ class Development:
         session.settings, session.environ = evolve(self._settings, real_time=False), self._session.environ
         with session:
             stack = _as_saved_last(session, self._stack)
-            state = session.ledger(stack).state
-            # A task was started by `run`, which removes its pod when the command ends.
-            foreign = (*self._foreign_in(state), *(entry.address for entry in state.tasks))
-            session.say(f"Destroying {'what `dev` created in ' if foreign else ''}the stage {stack.stage}.")
-            goal = StackGoal(stack, Options(destroy=True, excludes=foreign, allow_older=True))
+            foreign: list[Address] = []
+
+            def destroy_options(state: State) -> Options:
+                # A task was started by `run`, which removes the task's pod itself.
+                foreign.extend([*self._ownership.foreign, *(entry.address for entry in state.tasks)])
+                session.say(f"Destroying {'what `dev` created in ' if foreign else ''}the stage {stack.stage}.")
+                return Options(destroy=True, excludes=tuple(foreign), allow_older=True)
+
+            goal = DevGoal(stack, self._ownership, destroy_options)
             outcome = self._console.deploy(session, goal, lambda: None).outcome
             if foreign:
                 self._console.show_left_running(f"What `dev` did not create in {stack.stage}")
@@ -267,36 +273,3 @@ def _as_saved_last(session: Session, planned: Stack) -> Stack:
         if (today.name, session.store(today).location) == (planned.name, session.store(planned).location):
             return today
     return planned
-
-
-class Interrupts:
-    """Counts the signals that come inside `with`, whichever handler deals with them."""
-
-    def __enter__(self) -> Self:
-        self._undo = ExitStack()
-        self._numbers: list[int] = []
-        self._reader, writer = map(self._undo.enter_context, socket.socketpair())
-        self._reader.setblocking(False)
-        writer.setblocking(False)
-        if numbers := catchable():
-            self._undo.callback(signal.set_wakeup_fd, signal.set_wakeup_fd(writer.fileno()))
-        for number in numbers:
-            self._undo.callback(signal.signal, number, signal.signal(number, interrupt))
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self._undo.close()
-
-    def _received(self) -> list[int]:
-        with suppress(BlockingIOError):
-            self._numbers += [number for number in self._reader.recv(4096) if number in STOPPING]
-        return self._numbers
-
-    @property
-    def came(self) -> bool:
-        return bool(self._received())
-
-    @property
-    def insist(self) -> bool:
-        """A second Ctrl-C means stop at once."""
-        return self._received().count(signal.SIGINT) > 1

@@ -5,6 +5,7 @@ from contextlib import closing
 
 import pytest
 
+from runpod_iac._commands.dev.loop import Development
 from runpod_iac._deploy.session import Session, Settings
 from runpod_iac._workloads.dev_progress import Progress
 from tests.commands.dev.test_dev import WATCHING, Answer, image, interrupt_once_watching
@@ -42,6 +43,28 @@ def test_what_an_apply_deployed_outlives_every_dev(world, edit):
     said = dev(world).err
     assert (world.one("endpoint")["id"], world.all("pod")) == (id, [])
     world.ok(*said.rpartition("run: rpctl ")[2].split(), "--yes")
+    assert world.all("endpoint") == []
+
+
+@pytest.mark.parametrize("saves", [[], ["v2"]], ids=["at-exit", "after-a-save"])
+def test_what_another_clone_adds_while_dev_runs_outlives_it(world, saves):
+    tags = iter(saves)
+
+    def wait_for_a_save(*_):
+        if not world.all("pod"):
+            assert world.all("endpoint") and image(world) == "acme/api:v1"
+            world.write(ENDPOINT + POD)
+            world.ok("apply", "--yes", *STAGE)
+        tag = next(tags, None)
+        world.write(ENDPOINT.replace("v1", tag or "v1"))
+        seen.append((image(world), world.one("pod")["id"]))
+        return ["stack.toml"] if tag else []
+
+    seen = []
+    world.write(ENDPOINT)
+    world.patch.setattr(Development, "_stream_until_saved", wait_for_a_save)
+    assert "did not create" in world.ok("dev", "--yes", *STAGE).err
+    assert seen == [(f"acme/api:{tag}", world.one("pod")["id"]) for tag in ["v1", *saves]]
     assert world.all("endpoint") == []
 
 
