@@ -7,10 +7,10 @@ from collections.abc import Iterable
 from functools import lru_cache
 
 KEY = r"[\w-]+"
-"""What a user may call a resource, a module or an instance."""
+"""The pattern for the key of a resource, a module or an instance."""
 
 MODULE = "module"
-"""Stands in place of a kind in the address of a module's call, such as `module.chat`."""
+"""The word that takes the place of a kind in the address of a module call, such as `module.chat`."""
 
 _ADDRESS = re.compile(rf"((?:module\.{KEY}(?:\[{KEY}\])?\.)*)(\w+)\.({KEY})(?:\[({KEY})\])?")
 
@@ -24,11 +24,11 @@ class Address(str):
     __slots__ = ("instance", "key", "kind", "module")
 
     module: tuple[str, ...]
-    """The modules that it is in, outermost first."""
+    """The modules that contain the resource, outermost first."""
     kind: str
     key: str
     instance: int | str | None
-    """Its index or its name, when one table declares several resources."""
+    """The instance's index or name, when one table declares several resources."""
 
     def __new__(cls, text: str) -> Address:
         """Raises ValueError if the text is not an address. Use `parse` for what a user typed."""
@@ -51,33 +51,36 @@ class Address(str):
 
     @property
     def link(self) -> str:
-        """How a link field of the stack file names it: `worker[0]` for `pod.worker[0]`. In a module it is all of it."""
+        """The name in a link field: `worker[0]` for `pod.worker[0]`. Inside a module, it is the whole address."""
         return str(self) if self.module else self.step
 
     @property
     def step(self) -> str:
-        """Its key with its instance."""
+        """The key together with the instance, such as `worker[0]`."""
         return self.key + _brackets(self.instance)
 
     @property
     def declaration(self) -> Address:
-        """With every instance left out, also those of its modules. It names one table of one file."""
+        """The address without any instance, including those of its modules. It names one table in one file."""
         return Address.of(self.kind, self.key, None, (step.partition("[")[0] for step in self.module))
 
     @property
     def calls(self) -> list[Address]:
-        """The calls of the modules that it is in, outermost first."""
+        """The addresses of the module calls that contain the resource, outermost first."""
         return [Address(f"{prefix_of(self.module[:at])}{MODULE}.{step}") for at, step in enumerate(self.module)]
 
     def inside(self, module: tuple[str, ...]) -> Address:
-        """The address that this one stands for when that module says it."""
+        """Return the full address, given that this one was written inside `module`."""
         return Address(prefix_of(module) + self) if module else self
 
     def with_instance(self, instance: int | str | None) -> Address:
         return Address.of(self.kind, self.key, instance, self.module)
 
     def matches(self, patterns: Iterable[str]) -> bool:
-        """In a pattern `*` and `?` are wild and brackets are not. A table or a module means all that it declares."""
+        """Whether any pattern matches.
+
+        `*` and `?` are wildcards, and brackets are literal. A table or a module matches everything that it declares.
+        """
         names = [self, self.table]
         if self.module:
             names += [form for each in (self, *self.calls) for form in (each, each.table, each.declaration)]
@@ -85,7 +88,7 @@ class Address(str):
 
 
 def prefix_of(module: Iterable[str]) -> str:
-    """What the addresses in a module start with."""
+    """Return the prefix of all addresses in a module."""
     return "".join(f"{MODULE}.{step}." for step in module)
 
 

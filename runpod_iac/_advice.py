@@ -1,4 +1,4 @@
-"""Commands that rpctl advises. They carry the options in force, so that a pasted one reaches the same stage."""
+"""Builds the commands that rpctl advises. They repeat the current options, so that they reach the same stage."""
 
 from __future__ import annotations
 
@@ -12,40 +12,40 @@ from runpod_iac._redaction.matching import TELLING_LENGTH
 Option = tuple[str, ...]
 """A flag, and its value if it takes one."""
 
-# The commands that do not take all the shared options, with those that they do take.
+# The commands that take only some of the shared options, and the options that each one takes.
 _TAKES_ONLY = {"schema": (), "sandbox serve": (), "sandbox reset": ("-f",)}
 _OF_ANY_STACK = ("--state", "--profile", "--env-file", "--sandbox")
 
-_in_force: ContextVar[Sequence[Option]] = ContextVar("options_in_force", default=())
+_current_options: ContextVar[Sequence[Option]] = ContextVar("options_in_force", default=())
 
 
 def set_options(options: Sequence[Option]) -> None:
-    """They hold in this thread, and in any thread that runs in a copy of its context."""
-    _in_force.set(tuple(options))
+    """Set the options to repeat, for this thread and for any thread that runs in a copy of its context."""
+    _current_options.set(tuple(options))
 
 
 def command(name: str, *arguments: str) -> str:
-    """The command line for `name`, such as "state rm". A flag among the arguments wins over the one in force."""
+    """Return the command line for `name`, such as "state rm". A flag in `arguments` replaces the current one."""
     words = [*name.split(), *arguments]
     # What follows `--` belongs to another program.
     end = words.index("--") if "--" in words else len(words)
-    words[end:end] = [word for option in _in_force.get() if _is_carried(option, words[:end]) for word in option]
+    words[end:end] = [word for option in _current_options.get() if _is_repeated(option, words[:end]) for word in option]
     pairs = zip(["", *words], words, strict=False)
     return " ".join(["rpctl", *(_variable(word) if flag == "--var" else shlex.quote(word) for flag, word in pairs)])
 
 
 def quoted(name: str, *arguments: str) -> str:
-    """The same in backticks, for the middle of a sentence."""
+    """Return the command line in backticks, for use inside a sentence."""
     return f"`{command(name, *arguments)}`"
 
 
 def for_another_stack(name: str, *arguments: str) -> str:
-    """A command line without the options that belong to this stack's file, such as its variables."""
-    shared = (word for option in _in_force.get() if option[0] in _OF_ANY_STACK for word in option)
+    """Return a command line without the options that belong to this stack's file, such as its variables."""
+    shared = (word for option in _current_options.get() if option[0] in _OF_ANY_STACK for word in option)
     return shlex.join(["rpctl", *name.split(), *arguments, *shared])
 
 
-def _is_carried(option: Option, words: list[str]) -> bool:
+def _is_repeated(option: Option, words: list[str]) -> bool:
     flag = option[0]
     if flag not in _TAKES_ONLY.get(" ".join(words[:2]), _TAKES_ONLY.get(words[0], (flag,))):
         return False
@@ -61,7 +61,10 @@ def _is_carried(option: Option, words: list[str]) -> bool:
 
 
 def _variable(pair: str) -> str:
-    """The mask is not quoted, so that a shell refuses the pasted command instead of deploying the mask."""
+    """Quote a --var argument, masking a secret value.
+
+    The mask is not quoted, so that a shell refuses the pasted command instead of deploying the mask.
+    """
     name, _, value = pair.partition("=")
     seems_secret = len(value) >= TELLING_LENGTH and looks_like_credential(name, value, may_be_digest=True)
     if seems_secret or masker.current().text(value) != value:

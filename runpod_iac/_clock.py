@@ -1,4 +1,4 @@
-"""Time, in one replaceable place."""
+"""The clock, which tests and the sandbox can replace."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 from runpod_iac._errors import StoppedError
 
-_SECONDS_BETWEEN_LOOKS = 0.02
+_POLL_SECONDS = 0.02
 
 
 class Clock:
@@ -17,7 +17,7 @@ class Clock:
         return time.time()
 
     def monotonic(self) -> float:
-        """Seconds that setting the time does not change. They may stand still while the machine is suspended."""
+        """Seconds on a clock that cannot be set. It may stand still while the machine is suspended."""
         return time.monotonic()
 
     def sleep(self, seconds: float, stop: threading.Event | None = None) -> None:
@@ -27,14 +27,14 @@ class Clock:
 
 
 class SkippingClock(Clock):
-    """Jumps over waits, so that the sandbox plays five minutes in a moment."""
+    """Moves the time forward instead of waiting, so that five minutes in the sandbox pass in a moment."""
 
     def __init__(self, ahead: float = 0.0, pause: float = 0.0) -> None:
         self.ahead = ahead
         self._pause = pause
         self._lock = threading.Lock()
         self.must_wait: Callable[[], bool] = lambda: False
-        """While it is true, time passes as it really does, because something real is being waited for."""
+        """While this returns true, the clock really waits, because a real process is still working."""
 
     def now(self) -> float:
         return time.time() + self.ahead
@@ -43,6 +43,6 @@ class SkippingClock(Clock):
         wake = self.now() + seconds
         super().sleep(min(seconds, self._pause), stop)
         while self.now() < wake and self.must_wait():
-            super().sleep(min(wake - self.now(), _SECONDS_BETWEEN_LOOKS), stop)
+            super().sleep(min(wake - self.now(), _POLL_SECONDS), stop)
         with self._lock:
             self.ahead += max(wake - self.now(), 0)

@@ -34,7 +34,7 @@ class Failure:
 
 @frozen
 class Leftover:
-    """Something that is neither as it was nor as desired."""
+    """An object that a run left neither in its old condition nor in the desired one."""
 
     address: str
     id: str | None

@@ -1,4 +1,4 @@
-"""Trying again after pauses that grow. Every retry and every wait in rpctl takes its pauses from here."""
+"""Polling with growing pauses. Every retry and every wait in rpctl gets its pauses from here."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ _GROWTH = 1.5
 
 
 class Waiter(Protocol):
-    """What a poller sleeps with. An `Api` is one, and its sleep ends early when the run is interrupted."""
+    """Provides a poller's clock and sleep. An `Api` does, and its sleep ends early when the run is interrupted."""
 
     clock: Clock
 
@@ -21,11 +21,11 @@ class Waiter(Protocol):
 
 
 class Poller:
-    """Paces a loop that asks the same question until it gets an answer, or until `seconds` have passed.
+    """Paces a loop that polls until it gets an answer, or until `seconds` have passed.
 
-    Each pause is half as long again as the one before, from `first` up to `longest`, and none goes past the
-    deadline. Iterating gives one turn at once and a last one at the deadline. A loop that counts attempts and
-    not time leaves `seconds` out. `jitter` shortens each pause at random, so that threads do not retry in step.
+    Each pause is 1.5 times the one before, from `first` up to `longest`, and no pause goes past the deadline.
+    Iterating yields once at the start, and for the last time at the deadline. A loop that counts attempts leaves
+    `seconds` out. `jitter` shortens each pause at random, so that threads do not all retry at the same moment.
     """
 
     def __init__(
@@ -44,7 +44,7 @@ class Poller:
         self.started = waiter.clock.now()
         self.deadline = self.started + seconds
         self.turns = 0
-        """How many pauses it has given out."""
+        """The number of pauses so far."""
 
     @property
     def left(self) -> float:
@@ -55,14 +55,14 @@ class Poller:
         return self.left <= 0
 
     def next_pause(self) -> float:
-        """The next pause, for a caller that waits in its own way."""
+        """Return the length of the next pause, for a caller that does its own waiting."""
         pause = self._pause * (random.uniform(0.5, 1.0) if self._jitter else 1)
         self._pause = min(self._pause * _GROWTH, self._longest)
         self.turns += 1
         return max(min(pause, self.left), 0)
 
     def wait(self) -> bool:
-        """Sleep until the next turn. False, at once, if the time is up."""
+        """Sleep until the next poll. Returns False without sleeping if the time is up."""
         if self.is_over:
             return False
         self._waiter.sleep(self.next_pause())
@@ -73,7 +73,7 @@ class Poller:
         self._pause = self._first
 
     def __iter__(self) -> Iterator[bool]:
-        """Yields whether this turn is the last."""
+        """Yields whether this poll is the last one."""
         while True:
             is_last = self.is_over
             yield is_last

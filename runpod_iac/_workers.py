@@ -1,4 +1,4 @@
-"""Running calls side by side."""
+"""Runs calls in parallel."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ class Workers(ThreadPoolExecutor):
     """A thread pool for calls that only read. Ctrl-C does not wait for those that are still running."""
 
     def submit(self, call: Callable[P, T], /, *arguments: P.args, **keywords: P.kwargs) -> Future[T]:
-        # The context holds the options that advised commands carry.
+        # The context holds the options that advised commands repeat.
         context = contextvars.copy_context()
         return super().submit(lambda: context.run(call, *arguments, **keywords))
 

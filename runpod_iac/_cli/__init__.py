@@ -5,13 +5,13 @@ from __future__ import annotations
 import gc
 import sys
 
-# httpx and httpcore import these whenever they can, and do without them if the import fails. They bring a command line
-# (with click, rich and pygments), async support, HTTP/2 and SOCKS, which would slow the start of every command.
+# httpx and httpcore try to import these modules, and work without them. They provide a command line (with click, rich
+# and pygments), async support, HTTP/2 and SOCKS. Blocking them makes every command start faster.
 _UNUSED_MODULES = ("httpx._main", "anyio", "trio", "h2", "httpcore._sync.socks_proxy", "httpcore._async.socks_proxy")
 
 
 def main() -> None:
-    # Nearly all that a command allocates lives until it ends, so collections find nothing, also at exit.
+    # Nearly all objects live until the command ends, so garbage collection would only waste time.
     gc.set_threshold(1_000_000, 20, 20)
     from runpod_iac._cli.process import run_as_process
 

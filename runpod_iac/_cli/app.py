@@ -1,4 +1,4 @@
-"""The commands, and what becomes of an error."""
+"""The table of commands, and how an error becomes a message and an exit code."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ from runpod_iac._terminal import terminal
 from runpod_iac._terminal.options import with_settings
 from runpod_iac._version import __version__
 
-# By command, its module under _commands/ and its function. Only the one that is run gets built.
+# Each command's module under _commands/, and its function. Only the command that runs is imported.
 COMMANDS = {
     "init": "init.cli.init",
     "validate": "validate.cli.validate",
@@ -84,7 +84,10 @@ def _example(text: str) -> str:
 
 
 def build(only: str | None = None) -> typer.Typer:
-    """A command's docstring is its help, and ends in `Example:`."""
+    """Build the command line, or only the command named `only`.
+
+    A command's docstring is its help text, and must end with `Example:`.
+    """
     app = typer.Typer(
         cls=CommandsByJob,
         # The options for shell completion come before any command, so a named command does not need them.
@@ -141,7 +144,7 @@ def _run(arguments: list[str], masker: Masker) -> int:
             code = build(only)(arguments, prog_name="rpctl", standalone_mode=False)
         return code if isinstance(code, int) else 0
     except typer.TyperException as error:
-        # No stack has said yet which variables are secrets, and the message may quote an argument.
+        # The message may quote an argument, and no stack has been loaded yet to say which values are secrets.
         masker.learn(value for name, value in os.environ.items() if _may_be_secret(name, value))
         terminal.error(
             error.format_message(), f"See `rpctl {only + ' ' if only else ''}--help`. Options follow the command."
@@ -151,7 +154,7 @@ def _run(arguments: list[str], masker: Masker) -> int:
     except (typer.Abort, KeyboardInterrupt):
         terminal.error("Interrupted.")
     except Exception as error:
-        # Its text could hold a secret that is not known yet, so only its type and place are shown.
+        # The exception's text could hold a secret that is not known yet, so only its type and location are shown.
         frame = traceback.extract_tb(error.__traceback__)[-1]
         where = f"{frame.filename.rpartition('/')[2]}:{frame.lineno}"
         terminal.error(f"Unexpected {type(error).__name__} at {where}.", "This is a bug in rpctl; please report it.")

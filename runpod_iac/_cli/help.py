@@ -10,11 +10,14 @@ from runpod_iac._terminal.options import SHARED_NAMES
 
 
 class OwnOptionsFirst(TyperCommand):
-    """Keeps a command's few options apart from the many shared ones, and spells its arguments as the docs do."""
+    """Lists a command's own options apart from the shared ones, and writes its arguments as the docs do."""
 
     def collect_usage_pieces(self, ctx: Any) -> list[str]:
         arguments = (each for each in self.params if each.param_type_name == "argument")
-        return ["[OPTIONS]", *(_spelt(each) if each.required else f"[{_spelt(each)}]" for each in arguments)]
+        return [
+            "[OPTIONS]",
+            *(_argument_name(each) if each.required else f"[{_argument_name(each)}]" for each in arguments),
+        ]
 
     def format_options(self, ctx: Any, formatter: Any) -> None:
         sections: dict[str, list[tuple[str, str]]] = {"Arguments": [], "Options": [], "Shared options": []}
@@ -23,7 +26,7 @@ class OwnOptionsFirst(TyperCommand):
             if (row := parameter.get_help_record(ctx)) is None:
                 continue
             if parameter.param_type_name == "argument":
-                sections["Arguments"].append((_spelt(parameter), row[1]))
+                sections["Arguments"].append((_argument_name(parameter), row[1]))
             elif has_shared and (parameter.name in SHARED_NAMES or "--help" in parameter.opts):
                 sections["Shared options"].append(row)
             else:
@@ -34,7 +37,7 @@ class OwnOptionsFirst(TyperCommand):
                     formatter.write_dl(rows)
 
 
-def _spelt(argument: Any) -> str:
+def _argument_name(argument: Any) -> str:
     if choices := getattr(argument.type, "choices", None):
         return "|".join(choices)
     name: str = "ADDR" if argument.name in ("address", "addresses") else argument.name.upper()
@@ -53,7 +56,7 @@ _OTHERS = "Other commands"
 
 
 class CommandsByJob(TyperGroup):
-    """Typer groups commands only when it prints with Rich, which is slow to import."""
+    """Lists the commands in groups. Typer can do that only with Rich, which is slow to import."""
 
     def format_commands(self, ctx: Any, formatter: Any) -> None:
         placed = {name for names in JOBS.values() for name in names}

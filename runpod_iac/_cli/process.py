@@ -12,18 +12,18 @@ from runpod_iac._cli import app
 from runpod_iac._deploy import signals
 from runpod_iac._terminal import streams, terminal
 
-# The exit code of any other command tells what became of the account, whatever became of its output.
+# These commands fail if their output is lost. For the others, the exit code reports only what happened on Runpod.
 _ONLY_PRINT = ("plan", "schema", "output", "history", "catalog", "status", "logs", "doctor", "cost")
 
 
 def run_as_process(arguments: Sequence[str]) -> NoReturn:
     streams.take_over(terminal.masked)
-    # Once the command has its exit code, a signal only ends the wait for a reader.
+    # After the command has finished, a signal only stops the wait for its output to be read.
     signals.only_note()
     try:
         code = app.run(arguments)
     except SystemExit as ending:
-        # Shell completion ends this way.
+        # Typer raises SystemExit after it has answered a request for shell completion.
         code = ending.code if isinstance(ending.code, int) else 1
     only_prints = bool(arguments) and arguments[0] in _ONLY_PRINT
     streams.drain(patient=only_prints, was_signalled=signals.came)
@@ -41,7 +41,7 @@ def run_as_process(arguments: Sequence[str]) -> NoReturn:
 
 
 def _why_output_was_lost() -> str | None:
-    """A reader that has left, as `head` does, has lost nothing."""
+    """Return why output was lost, if it was. A reader that closed the pipe, as `head` does, is not a loss."""
     if dropped := streams.dropped():
         return f"its reader was too far behind, so {dropped:,} bytes were dropped"
     error = terminal.lost.error

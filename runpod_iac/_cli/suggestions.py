@@ -1,4 +1,4 @@
-"""What to say when the command is not one of rpctl's."""
+"""Suggests a command when the user types one that rpctl does not have."""
 
 from __future__ import annotations
 
@@ -7,8 +7,8 @@ from collections.abc import Collection, Sequence
 
 from runpod_iac._errors import RpctlError
 
-# By command, what people type for it in Terraform, Pulumi, Docker, Compose, kubectl and runpodctl.
-_ALSO_CALLED = {
+# For each command, the words that Terraform, Pulumi, Docker, Compose, kubectl and runpodctl use for it.
+_SYNONYMS = {
     "init": "new, setup, scaffold, project create",
     "validate": "check, lint, verify, fmt, test",
     "plan": "preview, diff, dry-run, refresh, drift",
@@ -38,14 +38,14 @@ _ALSO_CALLED = {
     "--version": "version",
     "--help": "help",
 }
-_MEANT = {word: command for command, words in _ALSO_CALLED.items() for word in words.split(", ")}
-_EXPLAINED = {
+_COMMAND_BY_SYNONYM = {word: command for command, words in _SYNONYMS.items() for word in words.split(", ")}
+_EXPLANATIONS = {
     "stop": "To stop a pod, set `running = false` in the stack and apply. For an endpoint, set `workers.max = 0`.",
     "build": "rpctl builds no images. Push yours to a registry, and name it in `image`.",
     "force-unlock": "There is no need: a lock ends by itself when the run that holds it has ended.",
 }
 _DESTRUCTIVE = ("destroy", "rollback", "restart", "state rm", "sandbox reset")
-_ALIKE, _NEARLY_THE_SAME = 0.7, 0.85
+_SIMILAR_RATIO, _TYPO_RATIO = 0.7, 0.85
 
 
 def refuse_unknown_command(arguments: Sequence[str], commands: Collection[str]) -> None:
@@ -54,25 +54,25 @@ def refuse_unknown_command(arguments: Sequence[str], commands: Collection[str]) 
     typed = f"{first} {second}" if is_group else first
     if typed in commands or first.startswith("-") or (is_group and second[:1] in ("", "-")):
         return
-    meant = _MEANT.get(f"{first} {second}") or _closest(typed.casefold()[:100], commands)
+    meant = _COMMAND_BY_SYNONYM.get(f"{first} {second}") or _closest(typed.casefold()[:100], commands)
     if meant and (meant in commands or meant.startswith("-")):
         remedy = f"Did you mean `rpctl {meant}`?"
     else:
         remedy = f"See `rpctl {first + ' ' if is_group else ''}--help`."
-    raise RpctlError(f"No such command '{typed}'.", _EXPLAINED.get(typed, remedy))
+    raise RpctlError(f"No such command '{typed}'.", _EXPLANATIONS.get(typed, remedy))
 
 
 def _closest(typed: str, commands: Collection[str]) -> str | None:
-    known = _MEANT | {command: command for command in commands}
+    known = _COMMAND_BY_SYNONYM | {command: command for command in commands}
     if typed in known:
         return known[typed]
     # Within a group only the second words are compared, since the first is the same for all.
     group, _, word = typed.rpartition(" ")
     choices = {name.rpartition(" ")[2]: meant for name, meant in known.items() if name.rpartition(" ")[0] == group}
-    for close in difflib.get_close_matches(word, choices, n=5, cutoff=_ALIKE):
+    for close in difflib.get_close_matches(word, choices, n=5, cutoff=_SIMILAR_RATIO):
         meant = choices[close]
-        # A destructive command is suggested only for a slip in its own name.
-        is_slip = meant.endswith(close) and difflib.SequenceMatcher(None, word, close).ratio() >= _NEARLY_THE_SAME
-        if meant not in _DESTRUCTIVE or is_slip:
+        # A destructive command is suggested only for a typo in its own name.
+        is_typo = meant.endswith(close) and difflib.SequenceMatcher(None, word, close).ratio() >= _TYPO_RATIO
+        if meant not in _DESTRUCTIVE or is_typo:
             return meant
     return None

@@ -44,8 +44,8 @@ def output(
 
 
 def _output_named(name: str, outputs: dict[str, Any]) -> Any:
-    """An output or a part of one, in any form that `plan` or `apply` shows: `url`, `output.url` or `models.chat`."""
-    # Names are listed, and not parsed, because a key may itself hold a dot. The outermost reading wins.
+    """Find an output or a part of one, by any name that `plan` or `apply` shows, such as `models.chat`."""
+    # A key may contain a dot, so the name cannot be parsed. All names are listed instead, and the outermost one wins.
     values, level = dict(outputs), outputs
     while level := {f"{outer}.{key}": part for outer, value in level.items() for key, part in _parts(value)}:
         values = level | values

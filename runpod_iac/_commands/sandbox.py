@@ -40,7 +40,7 @@ def serve(
         chosen.rate_limit = rate_limit or None
     shown_key = "..." if chosen.api_key else "sandbox-key"
     if run_code:
-        # Whoever has the key can run programs as this user, so a key that others could guess or read will not do.
+        # Anyone who has the key can run programs as this user, so the key must be random and private.
         chosen.api_key = shown_key = f"sandbox-{secrets.token_hex(20)}"
         chosen.run_code = True
     account = sandbox.Sandbox(chosen, run_code=run_code)

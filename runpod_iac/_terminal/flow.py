@@ -20,12 +20,12 @@ from runpod_iac._terminal.outcome import outcome_json, show_failure, show_succes
 from runpod_iac._terminal.plan.text import plan_lines
 from runpod_iac._terminal.progress import Progress
 
-_MOST_SHOWN_SINGLY = 8
-"""The progress of a plan with more changes is shown with many addresses to a line."""
+_MAX_SHOWN_SINGLY = 8
+"""If a plan has more changes than this, its progress lists many addresses on each line."""
 
 
 def question(text: str) -> Question:
-    """Raises at once if nobody could answer it."""
+    """Return a function that asks for confirmation. Raises at once if there is no terminal to answer from."""
     if not terminal.is_terminal(sys.stdin):
         raise RpctlError("There is no terminal to ask for confirmation, so nothing was changed.", "Pass --yes.")
 
@@ -56,7 +56,7 @@ class Flow:
 
     @contextmanager
     def refusals(self) -> Iterator[None]:
-        """With --json the last line is the outcome, also when nothing began."""
+        """With --json, print an outcome as the last line even if the run is refused before it begins."""
         try:
             yield
         except RpctlError as error:
@@ -83,7 +83,7 @@ class Flow:
         assert isinstance(progress, Progress)
 
         def before_running(plan: Plan) -> Question | None:
-            progress.is_brief = len(plan.changes) > _MOST_SHOWN_SINGLY and not session.settings.verbose
+            progress.is_brief = len(plan.changes) > _MAX_SHOWN_SINGLY and not session.settings.verbose
             return (approve or self.approve)(plan)
 
         applied = deploy(

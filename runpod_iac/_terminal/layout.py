@@ -1,4 +1,4 @@
-"""Fitting text to a terminal."""
+"""Fits text to a terminal."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ class Screen(NamedTuple):
 
 
 def screen_of(stream: TextIO) -> Screen | None:
-    """None for a file or a pipe. COLUMNS and LINES win over what the terminal reports."""
+    """Return the terminal's size, or None for a file or a pipe. COLUMNS and LINES override the reported size."""
     if not is_terminal(stream):
         return None
     columns, lines = 0, 0
@@ -33,7 +33,7 @@ def screen_of(stream: TextIO) -> Screen | None:
 
 
 def width_for(stream: TextIO) -> int:
-    """The width at which to wrap lists. A file or a pipe gets a fixed one, so that logs compare well."""
+    """Return the width at which to wrap lists. It is fixed for a file or a pipe, so that logs can be compared."""
     return screen.columns if (screen := screen_of(stream)) else _LOG_WIDTH
 
 
@@ -57,7 +57,7 @@ def padded(text: str, width: int) -> str:
 
 
 def flowed(items: Iterable[str], width: int, first: str, indent: str) -> Iterator[str]:
-    """A list with commas, on as few lines as fit. An item is never split, so a long one overflows its line."""
+    """Join items with commas on as few lines as possible. An item is never split, so a long one overflows."""
     parts, used = [first], width_of(first)
     for item in items:
         size = width_of(item)
@@ -74,11 +74,11 @@ def flowed(items: Iterable[str], width: int, first: str, indent: str) -> Iterato
 
 
 def wrapped(text: str, stream: TextIO, label: str = "") -> list[str]:
-    """Sentences, broken between words on a terminal. An advised command stays whole, so that it can be copied."""
+    """Wrap text between words if the stream is a terminal. An advised command stays whole, so it can be copied."""
     if not (screen := screen_of(stream)):
         return [line(label, text)]
     lines, used = [[label]], width_of(label)
-    # It is masked first, because a secret may hold a space.
+    # The text is masked before it is split, because a secret may contain a space.
     for number, word in enumerate(_WORD.findall(masked(printable(text)))):
         size = width_of(word)
         if number and used + 1 + size > screen.columns:

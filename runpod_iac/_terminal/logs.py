@@ -1,4 +1,4 @@
-"""Log lines."""
+"""Formats the lines of container logs."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""How a run ended."""
+"""Prints how a run ended."""
 
 from __future__ import annotations
 
@@ -40,10 +40,10 @@ def outcome_json(outcome: Outcome) -> dict[str, Any]:
 
 def show_success(outcome: Outcome, plan: Plan) -> None:
     if outcome.status == "applied":
-        said = (
+        message = (
             f"{'Destroyed' if plan.options.destroy else 'Applied'}: {outcome.summary}." if plan.changes else _RECOVERED
         )
-        terminal.out(paint(said, "green", bold=True))
+        terminal.out(paint(message, "green", bold=True))
         terminal.out(*(text for kept in plan.kept for text in wrapped(kept, sys.stdout)))
         terminal.out(*(text for name, value in outcome.outputs.items() for text in _output_lines(name, value)))
     elif plan.has_caught_up:
@@ -60,15 +60,15 @@ def show_failures(failures: Sequence[Failure]) -> None:
         terminal.error(failure.message, failure.remedy)
 
 
-def show_trouble(failures: Sequence[Failure], leftovers: Sequence[Leftover], way_on: str) -> None:
-    """For what goes wrong outside an apply."""
+def show_trouble(failures: Sequence[Failure], leftovers: Sequence[Leftover], next_step: str) -> None:
+    """Print the failures and leftovers of a command other than an apply."""
     show_failures(failures)
     if leftovers:
-        terminal.err(paint(_SOMETHING_IS_LEFT, bold=True), *map(leftover_line, leftovers), way_on)
+        terminal.err(paint(_SOMETHING_IS_LEFT, bold=True), *map(leftover_line, leftovers), next_step)
 
 
 def show_failure(outcome: Outcome, options: Options, revision: int | None) -> None:
-    """`revision` is the one that a rollback was going back to."""
+    """Print why an apply failed, and what to run next. For a rollback, `revision` is its target."""
     show_failures(outcome.failures)
     if outcome.status == "rolled-back":
         terminal.err("Changes rolled back.")
@@ -91,7 +91,7 @@ def show_failure(outcome: Outcome, options: Options, revision: int | None) -> No
 
 
 def _selectors(options: Options) -> list[str]:
-    """Without them, the advice after `destroy --target` would be to destroy everything."""
+    """Return the flags that limited the run. Without them, the advice after `destroy --target` would destroy all."""
     flags = {"--target": options.targets, "--exclude": options.excludes, "--allow-delete": options.allow_delete}
     words = [word for flag, patterns in flags.items() for pattern in patterns for word in (flag, pattern)]
     return [*words, *(["--adopt"] if options.adopt else [])]

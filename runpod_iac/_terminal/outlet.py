@@ -1,4 +1,4 @@
-"""Writing to a file descriptor without ever waiting for its reader."""
+"""Writes to a file descriptor without ever waiting for its reader."""
 
 from __future__ import annotations
 
@@ -12,17 +12,17 @@ from collections import deque
 from contextlib import suppress
 from typing import IO
 
-MOST_IN_MEMORY = 4 << 20
-MOST_ON_DISK = 1 << 30
+MAX_IN_MEMORY = 4 << 20
+MAX_ON_DISK = 1 << 30
 _BLOCK = 1 << 16
 
 
 class Backlog:
-    """Bytes that wait for a reader, in order: the first in memory, the rest in a temporary file that has no name."""
+    """A queue of unwritten bytes. The first ones are kept in memory, and the rest in an unnamed temporary file."""
 
     def __init__(self) -> None:
         self.dropped = 0
-        """How many bytes there was no room for."""
+        """The number of bytes that were dropped because the queue was full."""
         self._blocks: deque[memoryview] = deque()
         self._in_memory = 0
         self._file: IO[bytes] | None = None
@@ -32,13 +32,13 @@ class Backlog:
         return self._in_memory + self._write_at - self._read_at
 
     def add(self, data: bytes) -> None:
-        if self._write_at == 0 and self._in_memory < MOST_IN_MEMORY:
+        if self._write_at == 0 and self._in_memory < MAX_IN_MEMORY:
             self._keep(data)
-        elif self._write_at + len(data) > MOST_ON_DISK or not self._spill(data):
+        elif self._write_at + len(data) > MAX_ON_DISK or not self._spill(data):
             self.dropped += len(data)
 
-    def first(self, most: int) -> bytes:
-        """Up to `most` bytes from the front. They stay until they are removed."""
+    def first(self, limit: int) -> bytes:
+        """Return up to `limit` bytes from the front, without removing them."""
         if not self._blocks and self._file and self._write_at:
             self._keep(os.pread(self._file.fileno(), min(_BLOCK, self._write_at - self._read_at), self._read_at))
             self._read_at += self._in_memory
@@ -46,8 +46,8 @@ class Backlog:
                 self._read_at = self._write_at = 0
         found = bytearray()
         for block in self._blocks:
-            found += block[: most - len(found)]
-            if len(found) == most:
+            found += block[: limit - len(found)]
+            if len(found) == limit:
                 break
         return bytes(found)
 
@@ -92,15 +92,15 @@ class Outlet:
     def __init__(self, descriptor: int) -> None:
         self.descriptor = descriptor
         self.error: OSError | None = None
-        """Why nothing more can be written."""
+        """The error that ended writing, if there was one."""
         self.backlog = Backlog()
         self.moved_at = time.monotonic()
-        """When the reader last took something, or the backlog began."""
+        """When the reader last took some bytes, or when the backlog began."""
         self._is_behind = False
         self._changed = threading.Condition()
         self._writing = threading.Lock()
-        # A pipe that is ready takes this much without blocking.
-        self._most_at_once = _BLOCK if stat.S_ISREG(os.fstat(descriptor).st_mode) else select.PIPE_BUF
+        # A writable pipe accepts PIPE_BUF bytes without blocking.
+        self._write_size = _BLOCK if stat.S_ISREG(os.fstat(descriptor).st_mode) else select.PIPE_BUF
         threading.Thread(target=self._keep_writing, name="output", daemon=True).start()
 
     def send(self, data: bytes) -> None:
@@ -111,12 +111,12 @@ class Outlet:
                 self._changed.notify_all()
 
     def wait(self, seconds: float) -> bool:
-        """Whether everything was written within this time."""
+        """Wait until everything is written, and return False if that takes longer than `seconds`."""
         with self._changed:
             return self._changed.wait_for(lambda: not self.backlog, seconds)
 
     def let_catch_up(self, seconds: float) -> None:
-        """Wait a moment for the reader, unless it has already been waited for in vain."""
+        """Wait briefly for the reader, unless the previous wait timed out."""
         self._is_behind = not self.wait(0 if self._is_behind else seconds)
 
     def hand_over(self) -> None:
@@ -129,9 +129,9 @@ class Outlet:
             try:
                 for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
                     signal.signal(number, signal.SIG_DFL)
-                # Whoever reads the other stream waits for it to close.
+                # The child must not hold the other stream open, because its reader waits for it to close.
                 _close_all_except([self.descriptor, *self.backlog.descriptors()])
-                while data := self.backlog.first(self._most_at_once):
+                while data := self.backlog.first(self._write_size):
                     select.select([], [self.descriptor], [])
                     self.backlog.remove(self._write(data))
             finally:
@@ -142,7 +142,7 @@ class Outlet:
             while True:
                 with self._changed:
                     self._changed.wait_for(lambda: self.backlog)
-                    data = self.backlog.first(self._most_at_once)
+                    data = self.backlog.first(self._write_size)
                 select.select([], [self.descriptor], [])
                 with self._writing:
                     written = self._write(data)

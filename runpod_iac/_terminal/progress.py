@@ -1,4 +1,4 @@
-"""Events as they happen: a live list on a terminal, and otherwise one line each, with a heartbeat."""
+"""Shows events as they happen. A terminal gets a live list, and a log gets one line each and a heartbeat."""
 
 from __future__ import annotations
 
@@ -21,8 +21,8 @@ if TYPE_CHECKING:
 
 HEARTBEAT_SECONDS = 15.0
 _REDRAW_SECONDS = 0.125
-_MOST_SHOWN = 12
-_WORDS = {
+_MAX_SHOWN = 12
+_VERBS = {
     "create": ("creating", "created"),
     "update": ("updating", "updated"),
     "delete": ("deleting", "deleted"),
@@ -40,17 +40,17 @@ def _elapsed(since: float) -> str:
 
 
 def _failure(event: Event) -> str:
-    """On one line. The error at the end of the run has the whole message."""
+    """Describe a failure on one line. The error at the end of the run has the whole message."""
     reason = event.message.partition("\n")[0]
     return paint("not wholly undone" if event.action == "undo" else f"failed: {reason}", "red")
 
 
 class Progress:
-    """A listener. Inside `with`, it also shows what is still going on."""
+    """Prints each event. Inside a `with` block, it also shows the steps that are still running."""
 
     def __init__(self, *, as_json: bool = False) -> None:
         self.is_brief = False
-        """Say only what has been done, with many addresses to a line. The first failure is still shown at once."""
+        """Print only finished steps, with many addresses on each line. The first failure is still shown at once."""
         self._tally = Tally()
         self._has_failed = False
         self._as_json = as_json
@@ -58,7 +58,7 @@ class Progress:
         self._active: dict[tuple[str, str], tuple[float, str]] = {}
         self._live: Live | None = None
         self._ended = threading.Event()
-        self._last_said = time.monotonic()
+        self._last_printed_at = time.monotonic()
 
     def __enter__(self) -> Self:
         self._ended, self._tally, self._has_failed = threading.Event(), Tally(), False
@@ -77,7 +77,7 @@ class Progress:
             self._live.start()
             threading.Thread(target=self._redraw, args=[self._ended], daemon=True).start()
         else:
-            threading.Thread(target=self._beat, args=[self._ended], daemon=True).start()
+            threading.Thread(target=self._heartbeat, args=[self._ended], daemon=True).start()
         return self
 
     def __exit__(self, *exception: object) -> None:
@@ -91,7 +91,7 @@ class Progress:
             live.stop()
 
     def __call__(self, event: Event) -> None:
-        key, doing = (event.address, event.action), _WORDS.get(event.action, ("", ""))[0]
+        key, doing = (event.address, event.action), _VERBS.get(event.action, ("", ""))[0]
         with self._lock:
             since = self._active.get(key, (time.monotonic(), ""))[0]
             if event.type in ("started", "waiting"):
@@ -102,11 +102,11 @@ class Progress:
                 fields = {"address": event.address, "action": event.action, "id": event.id, "message": event.message}
                 self._emit({"event": event.type} | {name: value for name, value in fields.items() if value})
             elif self.is_brief and event.type == "done":
-                self._tally.add_done(_WORDS[event.action][1], event.address)
+                self._tally.add_done(_VERBS[event.action][1], event.address)
             elif self.is_brief and event.type == "note" and event.address:
                 self._tally.add_note(event.message, event.address)
             elif self.is_brief and event.type == "failed" and self._has_failed:
-                # One failure stops every other step, and those must not push it off the screen.
+                # One failure stops every other step. Their messages must not push the first failure off the screen.
                 self._tally.add_note(_failure(event), event.address)
             elif not (self._live or self.is_brief) or event.type not in ("started", "waiting"):
                 self._say_tally()
@@ -118,7 +118,7 @@ class Progress:
             self._say(text)
 
     def _describe(self, event: Event, since: float) -> str:
-        doing, done = _WORDS.get(event.action, ("", ""))
+        doing, done = _VERBS.get(event.action, ("", ""))
         where = f"{event.address}: " if event.address else ""
         if event.type == "done":
             id = f" {event.id}" if event.id else ""
@@ -128,11 +128,11 @@ class Progress:
         return where + {"started": doing, "waiting": f"waiting: {event.message}"}.get(event.type, event.message)
 
     def _emit(self, data: dict[str, Any]) -> None:
-        self._last_said = time.monotonic()
+        self._last_printed_at = time.monotonic()
         terminal.out_json(data, indent=None)
 
     def _say(self, text: str) -> None:
-        self._last_said = time.monotonic()
+        self._last_printed_at = time.monotonic()
         if self._live:
             from rich.text import Text
 
@@ -142,30 +142,30 @@ class Progress:
 
     def _rows(self) -> list[str]:
         active = list(self._active.copy().items())
-        rows = [f"{address}: {doing} {_elapsed(since)}" for (address, _), (since, doing) in active[:_MOST_SHOWN]]
-        return rows + ([f"and {len(active) - _MOST_SHOWN} more"] if len(active) > _MOST_SHOWN else [])
+        rows = [f"{address}: {doing} {_elapsed(since)}" for (address, _), (since, doing) in active[:_MAX_SHOWN]]
+        return rows + ([f"and {len(active) - _MAX_SHOWN} more"] if len(active) > _MAX_SHOWN else [])
 
     def _render(self) -> RenderableType:
         from rich.text import Text
 
         mark = "|/-\\"[int(time.monotonic() * 8) % 4]
-        # Masked here, because rich cuts each row to the width of the terminal.
+        # The rows are masked first, because rich could cut a secret in half at the edge of the terminal.
         rows = [f"{mark} {terminal.masked(printable(row))}" for row in self._rows()]
         rows += [f"So far: {so_far}."] if (so_far := self._tally.so_far) else []
         return Text("\n".join(rows), style="cyan", no_wrap=True)
 
     def _redraw(self, ended: threading.Event) -> None:
-        """Under the lock, because a line that is printed while the list changes its height leaves rows behind."""
+        """Redraw under the lock, because printing a line while the list changes its height leaves stale rows."""
         while not ended.wait(_REDRAW_SECONDS):
             with self._lock:
                 if self._live and not ended.is_set():
                     self._live.refresh()
 
-    def _beat(self, ended: threading.Event) -> None:
+    def _heartbeat(self, ended: threading.Event) -> None:
         while not ended.wait(HEARTBEAT_SECONDS / 5):
             with self._lock:
                 self._say_tally()
-                if ended.is_set() or not self._active or time.monotonic() - self._last_said < HEARTBEAT_SECONDS:
+                if ended.is_set() or not self._active or time.monotonic() - self._last_printed_at < HEARTBEAT_SECONDS:
                     continue
                 message = "Still going: " + "; ".join(self._rows())
                 if self._as_json:
@@ -175,7 +175,7 @@ class Progress:
 
 
 class Tally:
-    """Collects what has happened to which addresses, until it is asked for the lines that say so."""
+    """Collects events by address, so that many can be printed on one line."""
 
     def __init__(self) -> None:
         self._counts: Counter[str] = Counter()
@@ -191,11 +191,11 @@ class Tally:
 
     @property
     def so_far(self) -> str:
-        """Another thread may ask while this grows."""
+        """The counts so far. They are copied first, because another thread may be adding to them."""
         return ", ".join(f"{count} {word}" for word, count in dict(self._counts).items())
 
     def take_lines(self, width: int) -> list[str]:
-        """For everything since the last call."""
+        """Return the lines for all events since the last call."""
         lines = list(self._lines(width))
         self._done.clear()
         self._notes.clear()

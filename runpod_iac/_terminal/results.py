@@ -1,7 +1,7 @@
-"""Results: what an endpoint answered, what a task printed, and the outputs of a stack.
+"""Prints results: an endpoint's answer, a task's output, and the outputs of a stack.
 
-A result is data that another program may read. Only a password, or a secret too long to match by chance, is masked in
-it, and stderr says when one was.
+A result is data that another program may read. So only credentials, and secrets that are too long to match by
+chance, are masked. A note on stderr says when that has happened.
 """
 
 from __future__ import annotations
@@ -27,8 +27,8 @@ if TYPE_CHECKING:
 _Path = tuple[str, ...]
 _NOTHING = Matcher(())
 _TEXT_TYPE = re.compile(r"text/|[^;]*(json|xml)", re.IGNORECASE)
-_MOST_CHUNKS_HELD = 256
-_SHORTEST_PIN = 4
+_MAX_CHUNKS_HELD = 256
+_MIN_PIN_LENGTH = 4
 
 
 class Results:
@@ -48,7 +48,10 @@ class Results:
         self._release_chunks(everything=True)
 
     def value(self, value: Any, is_chunk: bool = False) -> None:
-        """A job's output as JSON. A chunk takes one line, and waits for the next if a secret may go on there."""
+        """Print a job's output as JSON.
+
+        A chunk takes one line, and is held back if a secret may continue in the next.
+        """
         if not is_chunk:
             _show_json(self._masked_json(value), indent=2)
             return
@@ -60,21 +63,21 @@ class Results:
         for path, texts in added.items():
             self._texts.setdefault(path, StreamedText(self._matcher)).add("".join(texts))
         self._chunks.append(value)
-        self._release_chunks(everything=len(self._chunks) > _MOST_CHUNKS_HELD)
+        self._release_chunks(everything=len(self._chunks) > _MAX_CHUNKS_HELD)
 
     def lines(self, *lines: str) -> None:
-        """Lines of text, with control characters shown as escapes."""
+        """Print lines of text, with control characters shown as escapes."""
         terminal.out_result(self._masked(terminal.as_shown(lines, sys.stdout)))
 
     def text(self, text: str) -> None:
-        """Exactly this text and a line end, unless it goes to a terminal."""
+        """Print exactly this text and a line end. On a terminal, control characters are escaped."""
         if terminal.is_terminal(sys.stdout):
             self.lines(*text.split("\n"))
         else:
             terminal.out_result(self._masked(text) + "\n")
 
     def reply(self, response: httpx.Response, *, streaming: bool) -> None:
-        """The body of a load balancer's reply. That of an error goes to stderr."""
+        """Print the body of a load balancer's reply. The body of an error goes to stderr."""
         if streaming and response.is_success:
             self._stream(response)
             return
@@ -103,7 +106,7 @@ class Results:
 
     def _masked_json(self, value: Any) -> Any:
         value = _map_strings(value, lambda path, text: self._masked(text), self._masked)
-        pins = {each for each in terminal.redactor().short_passwords if each.isdigit() and len(each) >= _SHORTEST_PIN}
+        pins = {each for each in terminal.redactor().short_passwords if each.isdigit() and len(each) >= _MIN_PIN_LENGTH}
         return self._without_numbers(value, pins) if pins else value
 
     def _without_numbers(self, value: Any, pins: set[str]) -> Any:
@@ -114,7 +117,7 @@ class Results:
         return self._masked(str(value)) if isinstance(value, int) and str(value) in pins and not self._raw else value
 
     def _body(self, text: str) -> None:
-        """JSON that holds a secret is masked value by value, so that it stays JSON."""
+        """Print a text body. JSON that holds a secret is masked value by value, so that it stays valid."""
         if self._matcher.spans(text):
             with suppress(ValueError, RecursionError):
                 _show_json(self._masked_json(json.loads(text)), indent=None)
@@ -130,7 +133,7 @@ class Results:
         while self._chunks and (everything or self._is_ready(self._chunks[0])):
             chunk = _map_strings(self._chunks.popleft(), lambda path, text: self._take(self._texts[path], len(text)))
             _show_json(self._masked_json(chunk), indent=None)
-        if not self._chunks and len(self._texts) > _MOST_CHUNKS_HELD:
+        if not self._chunks and len(self._texts) > _MAX_CHUNKS_HELD:
             self._texts.clear()
 
     def _is_ready(self, chunk: Any) -> bool:
@@ -166,7 +169,7 @@ class Results:
             terminal.out_result(self._take(streamed, streamed.ready) + ("" if last == "\n" else "\n"))
 
     def _bytes(self, chunks: Iterable[bytes]) -> None:
-        """Never masked, since a changed byte can ruin the whole file."""
+        """Write binary data. It is never masked, because one changed byte can ruin the whole file."""
         if terminal.is_terminal(sys.stdout):
             terminal.err(f"The reply is {sum(map(len, chunks)):,} bytes that are not text. Redirect it to a file.")
             return
@@ -175,7 +178,7 @@ class Results:
 
 
 def _show_json(value: Any, indent: int | None) -> None:
-    """Letters outside ASCII are kept as they are, unless something in the text needs escaping."""
+    """Print JSON. Non-ASCII letters are kept as they are, unless something in the text needs escaping."""
     text = json.dumps(value, indent=indent, ensure_ascii=False)
     is_utf8 = (sys.stdout.encoding or "utf-8").lower() == "utf-8"
     if not (is_utf8 and all(terminal.printable(line) == line for line in text.split("\n"))):
@@ -186,7 +189,7 @@ def _show_json(value: Any, indent: int | None) -> None:
 def _map_strings(
     value: Any, convert: Callable[[_Path, str], str], convert_key: Callable[[str], str] = str, path: _Path = ()
 ) -> Any:
-    """The items of a list share one path, as they are often the tokens of one text."""
+    """Convert every string in a value. The items of a list share one path, since they are often tokens of one text."""
     if isinstance(value, dict):
         return {convert_key(key): _map_strings(item, convert, convert_key, (*path, key)) for key, item in value.items()}
     if isinstance(value, list):

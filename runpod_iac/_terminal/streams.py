@@ -1,4 +1,4 @@
-"""The standard streams of the real process. Whatever becomes of them, the command goes on."""
+"""The process's standard streams. A slow, closed or broken stream never stops the command."""
 
 from __future__ import annotations
 
@@ -47,7 +47,7 @@ class _Bytes(io.RawIOBase):
 
 
 class Stream(io.TextIOWrapper):
-    """Stands in for stdout or stderr, so that what a library or a dying thread prints is masked too."""
+    """Replaces stdout or stderr, so that text printed by a library or a crashing thread is masked too."""
 
     def __init__(self, descriptor: int, outlet: Outlet, encoding: str, mask: Callable[[str], str]) -> None:
         super().__init__(_Bytes(descriptor, outlet), encoding, "backslashreplace", write_through=True)
@@ -80,7 +80,10 @@ def take_over(mask: Callable[[str], str]) -> None:
 
 
 def _fill_closed_descriptors() -> None:
-    """Otherwise the state file or a socket would get the number, and with it whatever is printed."""
+    """Open /dev/null on any closed standard descriptor.
+
+    Otherwise the state file or a socket would get that descriptor's number, and receive whatever is printed.
+    """
     while (descriptor := os.open(os.devnull, os.O_RDWR)) <= 2:
         os.set_inheritable(descriptor, True)
     os.close(descriptor)
@@ -99,14 +102,17 @@ def dropped() -> int:
 
 
 def catch_up() -> None:
-    """Before another program, or a prompt, uses the terminal."""
+    """Wait for pending output. Call this before another program or a prompt uses the terminal."""
     for outlet in _outlets:
         outlet.let_catch_up(_SECONDS_UNTIL_STALLED)
 
 
 def drain(*, patient: bool, was_signalled: Callable[[], bool]) -> None:
-    """Wait for the readers: for as long as they read or, if `patient`, for ever. A signal cuts either short."""
-    # When the first process of a container ends, so does any child that it handed the rest to.
+    """Wait until the output has been read.
+
+    The wait ends when a reader stalls, unless `patient` is set. A signal always cuts the wait short.
+    """
+    # When a container's first process ends, its children are killed, so no child could finish the output.
     patient = patient or os.getpid() == 1
     deadline = float("inf")
     for outlet in _outlets:
@@ -119,7 +125,7 @@ def drain(*, patient: bool, was_signalled: Callable[[], bool]) -> None:
 
 
 def hand_over(*, was_signalled: bool) -> None:
-    """Let the command end now, with nothing lost for a reader that comes back later."""
+    """Pass the unread output to a child process, so that the command can end now and nothing is lost."""
     for outlet in _outlets:
         # After Ctrl-C, nobody wants a terminal to go on scrolling.
         if not (was_signalled and os.isatty(outlet.descriptor)):

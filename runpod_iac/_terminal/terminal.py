@@ -60,24 +60,24 @@ def uncoloured(text: str) -> str:
 
 
 def use_masker(masker: Masker) -> None:
-    """At the start of a command."""
+    """Set the masker for all output. Call this at the start of a command."""
     global _masker
     _masker = masker
     lost.forget()
 
 
 def redactor() -> Redactor:
-    """All the secrets that this command knows by now."""
+    """Return a redactor for all the secrets that this command has met so far."""
     return _masker.redactor if _masker else Redactor()
 
 
 def masked(text: str) -> str:
-    """Printing does this anyway. Call it only on text that is about to be shortened or measured."""
+    """Mask secrets. Printing does this anyway, so call it only on text that is about to be shortened or measured."""
     return _masker.text(text) if _masker else text
 
 
 def as_shown(lines: Iterable[str], stream: TextIO) -> str:
-    """The lines cleaned for this stream, and not yet masked."""
+    """Return the lines cleaned for this stream, but not yet masked."""
     text = "".join(printable(each) + "\n" for each in lines)
     return text if has_colour(stream) else uncoloured(text)
 
@@ -101,7 +101,7 @@ def _write(stream: TextIO, data: str | bytes) -> None:
 
 
 class _Lost:
-    """True once stdout can no longer be written, so that a command that only follows something can end."""
+    """Is true once stdout can no longer be written, so that a command such as `logs --follow` can end."""
 
     _error: OSError | None = None
 
@@ -131,12 +131,12 @@ def err(*lines: str) -> None:
 
 
 def out_json(data: Any, *, indent: int | None = 2) -> None:
-    """Masked value by value, so that it stays JSON."""
+    """Print JSON. It is masked value by value, so that it stays valid."""
     _write(sys.stdout, json.dumps(_masker.value(data) if _masker else data, indent=indent) + "\n")
 
 
 def out_result(data: str | bytes) -> None:
-    """Exactly this. It is for `views.replies.Results` alone, which masks by the rules for data."""
+    """Write data without masking it. Only `Results` may call this, because it masks data by its own rules."""
     _write(sys.stdout, data)
 
 

@@ -1,1 +1,1 @@
-"""Finding what is deployed, and reading its logs, its cost and the age of its secrets."""
+"""What the commands that work on deployed resources share: lookup, logs, costs and the age of secrets."""

@@ -1,7 +1,8 @@
-"""What `dev` tells other commands in the same folder, and the next `dev`.
+"""The files through which `dev` informs other commands in the same folder, and the next `dev`.
 
-While it runs it holds a lock, and keeps a file with its stage's name. The file's time is the last moment when nothing
-was left to apply. Beside it, one file exists while the last save is not what runs, and one lists what `dev` created.
+A running `dev` holds a lock file, and keeps a file that contains its stage's name. The modification time of that
+file is the last moment at which every save had been applied. A `.rejected` file exists while the last save is not
+live, and a `.created` file lists the ids of the objects that `dev` created.
 """
 
 from __future__ import annotations
@@ -24,7 +25,7 @@ from runpod_iac._stack.model import Stack
 
 PREFIX = "dev-"
 _REJECTED, _CREATED = ".rejected", ".created"
-_SECONDS_BETWEEN_LOOKS = 0.01
+_POLL_SECONDS = 0.01
 _SAY_AFTER = 2.0
 
 
@@ -35,7 +36,7 @@ def _path(session: Session, stage: str) -> Path:
 
 
 class Progress:
-    """The side of `dev`. In a folder that it cannot write, other commands simply do not wait."""
+    """Writes the files for a running `dev`. If the folder is read-only, other commands just do not wait for it."""
 
     def __init__(self, session: Session, stage: str) -> None:
         self._stage = stage
@@ -64,7 +65,7 @@ class Progress:
                 self._path.with_suffix(_REJECTED).touch()
 
     def created(self) -> set[str]:
-        """The ids of what an earlier `dev` created in this stage, and left running."""
+        """Return the ids of the objects that an earlier `dev` in this folder created and left running."""
         try:
             return set(self._path.with_suffix(_CREATED).read_text(encoding="utf-8", errors="replace").split())
         except OSError:
@@ -84,7 +85,7 @@ class Progress:
 
 
 def stack_to_call(session: Session, stack: Stack) -> Stack:
-    """With no stage named and nothing deployed, a call is meant for the stage that `dev` is running here."""
+    """Switch to the stage that `dev` runs here, if the user named no stage and the default one is empty."""
     if session.inputs(NAMES_ONLY).stage or len(stages := running_stages(session)) != 1:
         return stack
     if session.ledger(stack).state.resources:
@@ -108,7 +109,7 @@ def running_stages(session: Session) -> list[str]:
 
 
 def wait_for_dev(session: Session, stack: Stack) -> str | None:
-    """If `dev` runs this stage, wait until it has applied every save so far. Returns a warning if it has not."""
+    """If `dev` runs this stage, wait until it has applied every save. Returns a warning if old code may answer."""
     path, asked, has_said = _path(session, stack.stage), time.time_ns(), False
     with suppress(OSError):
         while stack.stage.startswith(PREFIX) and path.stat().st_mtime_ns < asked and _is_held(path):
@@ -118,7 +119,7 @@ def wait_for_dev(session: Session, stack: Stack) -> str | None:
             if waited > _SAY_AFTER and not has_said:
                 session.say("Waiting for `dev` to apply the last save.")
                 has_said = True
-            time.sleep(_SECONDS_BETWEEN_LOOKS)
+            time.sleep(_POLL_SECONDS)
         if path.with_suffix(_REJECTED).exists() and _is_held(path):
             return "The last save was rejected, so the old code answers. The terminal of `dev` says why."
     return None

@@ -1,4 +1,4 @@
-"""The logs of a workload, whose containers come and go."""
+"""Reads the logs of a workload, whose containers can start and stop at any time."""
 
 from __future__ import annotations
 
@@ -17,9 +17,9 @@ from runpod_iac._errors import RpctlError
 from runpod_iac._kinds import kind_of
 from runpod_iac._workloads.tailing import Tail
 
-_SECONDS_BETWEEN_LOOKS = 3.0
+_POLL_SECONDS = 3.0
 _SECONDS_PER_WORKLOAD = 1.5
-_MOST_KEPT = 32 << 20
+_MAX_CHARACTERS = 32 << 20
 """How many characters of earlier lines are held, so that they can be put in order."""
 
 
@@ -37,7 +37,7 @@ class Origin(NamedTuple):
     container: str
     """The id of a worker or of a cluster's member; empty for a pod."""
     is_standby: bool = False
-    """A worker that runs no container. Its log is usually empty."""
+    """Whether it is a worker that runs no container. Such a worker's log is usually empty."""
 
 
 class Logged(NamedTuple):
@@ -48,7 +48,7 @@ class Logged(NamedTuple):
 
 
 def _origins(api: Api, workload: Workload) -> dict[str, Origin]:
-    """By the path of its log, each container that the workload has now."""
+    """Return each container that the workload has now, keyed by the API path of its log."""
     kind, id = kind_of(workload.address), workload.id
     if kind.name == "endpoint":
         # A standby worker that never started has no log.
@@ -62,7 +62,7 @@ def _origins(api: Api, workload: Workload) -> dict[str, Origin]:
 
 
 def _by_time(lines: Iterable[LogLine]) -> list[tuple[float, LogLine]]:
-    """The host's lines and the container's can arrive apart. A line with no time stays after the one before it."""
+    """Sort lines by time, since host and container lines arrive separately. A line with no time keeps its place."""
     timed, moment = [], 0.0
     for line in lines:
         moment = line.moment or moment
@@ -71,31 +71,31 @@ def _by_time(lines: Iterable[LogLine]) -> list[tuple[float, LogLine]]:
 
 
 def _in_order(
-    api: Api, origins: Mapping[str, Origin], lines: Mapping[str, Iterable[LogLine]], most: int = 0
+    api: Api, origins: Mapping[str, Origin], lines: Mapping[str, Iterable[LogLine]], limit: int = 0
 ) -> list[Logged]:
-    """The last `most` lines of each log, or all of them, merged."""
-    timed = [(at, path, line) for path in lines for at, line in _by_time(lines[path])[-most:]]
+    """Merge the logs by time. If `limit` is not zero, only that many lines are kept from the end of each log."""
+    timed = [(at, path, line) for path in lines for at, line in _by_time(lines[path])[-limit:]]
     return [Logged(origins[path], masked(api, line)) for _, path, line in sorted(timed, key=lambda each: each[0])]
 
 
 def _collect(api: Api, batches: Iterable[tuple[str, list[LogLine]]]) -> dict[str, deque[LogLine]]:
-    """The newest lines of each log, as many as fit."""
+    """Collect the newest lines of each log, up to the memory limit."""
     kept: dict[str, deque[LogLine]] = defaultdict(deque)
     size, is_cut = 0, False
     for path, batch in batches:
         lines = kept[path]
         lines += batch
         size += sum(len(line.text) for line in batch)
-        while lines and (size > _MOST_KEPT or len(lines) > 2 * MOST_LINES):
-            is_cut |= size > _MOST_KEPT
+        while lines and (size > _MAX_CHARACTERS or len(lines) > 2 * MOST_LINES):
+            is_cut |= size > _MAX_CHARACTERS
             size -= len(lines.popleft().text)
     if is_cut:
-        api.say(f"The log is over {_MOST_KEPT >> 20} MiB, so its oldest lines are left out.")
+        api.say(f"The log is over {_MAX_CHARACTERS >> 20} MiB, so its oldest lines are left out.")
     return kept
 
 
 def recent(api: Api, workload: Workload, count: int) -> list[Logged]:
-    """The last `count` lines of each container. Runpod sends that many from each source."""
+    """Return the last `count` lines of each container."""
     if not (origins := _origins(api, workload)):
         api.say(f"{workload.address} has no workers now, and Runpod lists no past ones. --follow waits for the next.")
         return []
@@ -129,12 +129,12 @@ class Follower:
 
     def __init__(self, api: Api, workloads: Iterable[Workload], backfill: int) -> None:
         self.workloads = list(workloads)
-        """One that is deleted leaves this list."""
+        """A workload is removed from this list when it is deleted."""
         self._api = api
         self._tail = Tail(api)
         self._backfill = backfill
         self._origins: dict[str, Origin] = {}
-        self._next_look = 0.0
+        self._next_refresh = 0.0
 
     def __enter__(self) -> Self:
         return self
@@ -143,17 +143,17 @@ class Follower:
         self._tail.close()
 
     def follow(self, workloads: Iterable[Workload]) -> None:
-        self.workloads, self._next_look = list(workloads), 0
+        self.workloads, self._next_refresh = list(workloads), 0
 
     def poll(self, longest: float = 1.0) -> list[Logged]:
-        if self._api.clock.now() >= self._next_look and (last_lines := self._look()):
+        if self._api.clock.now() >= self._next_refresh and (last_lines := self._refresh()):
             return _in_order(self._api, self._origins, last_lines)
         _raise_any_refusal(self._tail)
         return _in_order(self._api, self._origins, self._tail.poll(longest))
 
-    def _look(self) -> Mapping[str, Iterable[LogLine]]:
-        """Find out which containers there are now. Gives the last lines of those that have gone."""
-        is_first, current = not self._next_look and not self._origins, dict[str, Origin]()
+    def _refresh(self) -> Mapping[str, Iterable[LogLine]]:
+        """Update the set of containers, and return the last lines of the containers that have gone."""
+        is_first, current = not self._next_refresh and not self._origins, dict[str, Origin]()
         for workload in self.workloads.copy():
             found = self._containers(workload)
             if found is None:
@@ -164,18 +164,18 @@ class Follower:
             current |= found or {}
         self._origins |= current
         self._tail.add(current, self._backfill)
-        # Whatever starts from now on is shown from its first line.
+        # A container that starts from now on is shown from its first line.
         self._backfill = MOST_LINES
-        pause = max(_SECONDS_BETWEEN_LOOKS, _SECONDS_PER_WORKLOAD * len(self.workloads))
-        self._next_look = self._api.clock.now() + pause
+        pause = max(_POLL_SECONDS, _SECONDS_PER_WORKLOAD * len(self.workloads))
+        self._next_refresh = self._api.clock.now() + pause
         return _collect(self._api, self._tail.remove(self._tail.feeds.keys() - current.keys()))
 
     def _containers(self, workload: Workload) -> dict[str, Origin] | None:
-        """None if the workload has been deleted."""
+        """Return the workload's containers, or None if the workload has been deleted."""
         known = {path: self._origins[path] for path in self._tail.feeds if self._origins[path].workload == workload}
         try:
             found = _origins(self._api, workload)
-            # A pod's log stays open after the pod has gone, so only the pod itself can tell.
+            # A pod's log stays open after the pod is deleted, so the pod itself must be read.
             is_pod = pod_logs(workload.id) in known
             return None if is_pod and not kind_of(workload.address).get(self._api, workload.id) else found
         except ApiError as error:

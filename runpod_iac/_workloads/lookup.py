@@ -1,4 +1,4 @@
-"""From an address to the object that it stands for, and what that object costs now."""
+"""Finds the live object at an address, and its current cost."""
 
 from __future__ import annotations
 
@@ -34,7 +34,7 @@ class Deployed(NamedTuple):
 
 
 class NoStateError(RpctlError):
-    """A stage has no state, so finding nothing in it proves nothing about what runs."""
+    """The stage has no state, so rpctl cannot tell whether anything is running."""
 
     def __init__(self, stack: Stack, ledger: Ledger) -> None:
         self.may_be_hidden = not isinstance(ledger.store, LocalStore)
@@ -47,7 +47,7 @@ class NoStateError(RpctlError):
 
 
 def as_pattern(typed: str, known: Collection[Address]) -> str:
-    """The address or glob that was meant. A key alone, such as `api` or `worker[0]`, will do if one table has it."""
+    """Turn an argument into an address or a glob. A key such as `api` is enough if only one table has it."""
     if any(address.matches([typed]) for address in known):
         return typed
     meant = sorted({at.table if typed == at.key else at for at in known if typed in (at.key, at.step)})
@@ -57,7 +57,7 @@ def as_pattern(typed: str, known: Collection[Address]) -> str:
 
 
 def known_address(typed: str, stack: Stack, state: State, kinds: Sequence[str]) -> Address:
-    """The address that was meant. A bare key or a glob will do when it fits only one resource of these kinds."""
+    """Turn an argument into one address. A key or a glob is enough if it matches one resource of these kinds."""
     known = {*stack.resources, *stack.tasks, *(entry.address for entry in state.mentioned())}
     fitting = sorted(address for address in known if address.kind in kinds)
     pattern = as_pattern(typed, fitting)
@@ -97,7 +97,7 @@ def find_endpoint(api: Api, stack: Stack, ledger: Ledger, typed: str) -> Deploye
 
 
 def recorded_address(stack: Stack, state: State, address: Address) -> Address:
-    """Until the next apply, a renamed resource is in the state under its former address."""
+    """Return the resource's address in the state. A renamed resource keeps its old address until the next apply."""
     former = stack.resources[address].former_addresses if address in stack.resources else []
     former = [*former, *(at for at, record in state.resources.items() if record.moved_back_from == address)]
     return next((each for each in [address, *former] if each in state.resources), address)
@@ -127,7 +127,7 @@ def cost_of(address: str, live: Live, catalog: Catalog) -> Cost:
 
 
 def cost_as(kind: Kind, live: Live, catalog: Catalog) -> Cost:
-    """A running pod's own rate wins over the catalog's. A stopped pod reports a rate too, but does not pay it."""
+    """Estimate the cost. A running pod's own rate is preferred. A stopped pod reports a rate, but does not pay it."""
     cost, rate = estimated_cost(kind, live.values, catalog), live.raw.get("cost")
     if live.values.get("running") and isinstance(rate, int | float) and rate > 0:
         return cost._replace(hourly_min=rate, hourly_max=rate, priced=True)

@@ -1,7 +1,7 @@
-"""Which objects still hold a secret from before its rotation.
+"""Finds the objects that still hold a secret's value from before its rotation.
 
-The state knows what rpctl has started. Runpod's own times decide the rest: a rotation or a restart in the console, a
-run that was killed, an import, and a state of the first release.
+The state records the secrets of the containers that rpctl started. Runpod's timestamps decide all other cases: a
+rotation or a restart in the console, a run that was killed, an import, and a state in an older format.
 """
 
 from __future__ import annotations
@@ -27,7 +27,10 @@ from runpod_iac._state.document import Held
 def read_versions(
     api: Api, account: Account, users: Iterable[tuple[Kind, Live]]
 ) -> tuple[dict[str, Version], list[str]]:
-    """The account's secrets, and why any of theirs is not known. They are listed only if these objects use one."""
+    """Return the versions of the account's secrets, and a message for each problem in reading them.
+
+    The secrets are listed only if one of these objects uses a secret.
+    """
     tokens = {token for kind, live in users for token in wanted_by(kind, live.values)}
     more, problems = Account(), []
     for kind in required_providers():
@@ -45,7 +48,7 @@ def read_versions(
 
 
 def missing_secrets(kind: Kind, live: Live, versions: Mapping[str, Version]) -> list[str]:
-    """The names of the secrets that it uses and the account does not have, if `read_versions` had no problem."""
+    """Return the secrets that the object uses and the account lacks. Use it only if `read_versions` had no problem."""
     absent = set(wanted_by(kind, live.values)) - versions.keys()
     prefixes = [provider.token_prefix for provider in required_providers()]
     return sorted(token.removeprefix(prefix) for prefix in prefixes for token in absent if token.startswith(prefix))
@@ -59,28 +62,28 @@ def old_secrets(
     versions: Mapping[str, Version],
     workers: Sequence[Worker] | None = None,
 ) -> list[str]:
-    """The names of the secrets of which it holds an old value. `workers` saves a request, if they were listed."""
+    """Return the secrets of which the object holds an old value. Passing `workers` saves a request."""
     if not is_on(kind, live.values):
         return []
-    boots, stamps = _Boots(api, kind, live, workers), held.secrets if held else {}
+    starts, stamps = _StartTimes(api, kind, live, workers), held.secrets if held else {}
     is_same_boot = bool(held and held.boot and held.boot == boot_mark(kind, live))
 
     def is_old(token: str) -> bool:
         stamp, version = stamps.get(token), versions[token]
         if stamp is None:
-            return boots.predate(version)
-        return stamp != version.stamp and (is_same_boot or not boots.follow(version))
+            return starts.is_before(version)
+        return stamp != version.stamp and (is_same_boot or not starts.is_after(version))
 
     return sorted(versions[token].secret.name for token in _used(kind, live, stamps) & versions.keys() if is_old(token))
 
 
 def _used(kind: Kind, live: Live, remembered: Collection[str]) -> set[str]:
-    # An object whose containers cannot be changed does not report them either.
+    # Runpod does not report the container settings of a kind that cannot change them, so the state's list is used.
     return set(wanted_by(kind, live.values) if disturbance_of(kind) else remembered)
 
 
-class _Boots:
-    """What Runpod shows of when one object's containers started. It asks at most once, and only if it must."""
+class _StartTimes:
+    """The times at which one object's containers started. Each is requested at most once, and only if needed."""
 
     def __init__(self, api: Api, kind: Kind, live: Live, workers: Sequence[Worker] | None) -> None:
         self._api = api
@@ -89,22 +92,22 @@ class _Boots:
         self._workers = workers
         self._latest: list[float | None] = []
 
-    def follow(self, version: Version) -> bool:
-        """Whether it has surely been restarted since the secret was set, and nothing from before still serves."""
+    def is_after(self, version: Version) -> bool:
+        """Whether the object was certainly restarted after the secret was set, and no older worker still serves."""
         set_at, latest = moment_of(version.stamp), self._latest_boot()
         if set_at is None or latest is None or latest <= set_at:
             return False
         return all_started_after([worker for worker in self._serving() if worker.is_stale], set_at)
 
-    def predate(self, version: Version) -> bool:
-        """Whether the secret has surely been rotated since it was started."""
+    def is_before(self, version: Version) -> bool:
+        """Whether the secret was certainly rotated after the object was started."""
         set_at = moment_of(version.stamp)
         if set_at is None or set_at <= max(created_at(version.secret) or 0, created_at(self._live) or 0):
             return False
         # Scaling to zero and back makes no release, so only the workers show such a restart.
         if (serving := self._serving()) and all_started_after(serving, set_at):
             return False
-        return self._latest_boot() not in (None, set_at) and not self.follow(version)
+        return self._latest_boot() not in (None, set_at) and not self.is_after(version)
 
     def _latest_boot(self) -> float | None:
         if not self._latest:

@@ -1,6 +1,6 @@
-"""Reading several logs at once, with no line lost or repeated when a connection breaks.
+"""Reads several logs at once, and loses or repeats no line when a connection breaks.
 
-A thread only reads one connection. When to connect and how long to wait is decided by whoever polls.
+Each thread only reads one connection. The caller of `poll` decides when to connect and how long to wait.
 """
 
 from __future__ import annotations
@@ -18,13 +18,13 @@ from runpod_iac._api.logs import MOST_LINES
 from runpod_iac._polling import Poller
 
 _TICK = 0.2
-_FAILURES_WORTH_SAYING = 5
+_FAILURES_BEFORE_WARNING = 5
 _SOURCES = 2
-# Nothing marks the end of the backfill, so it is over when the stream goes quiet or has plainly moved on.
+# Nothing marks the end of the earlier lines. They count as complete when the stream goes quiet, or after a time limit.
 _QUIET = 1.0
 _QUIET_BEFORE_ANY_LINE = 2.5
-_LONGEST_BACKFILL = 8.0
-_LONGEST_SILENCE = 600.0
+_MAX_BACKFILL_SECONDS = 8.0
+_MAX_SILENCE_SECONDS = 600.0
 _SECONDS_BEFORE_RENEWING = 30.0
 
 
@@ -39,7 +39,7 @@ class Feed:
     def __init__(self, api: Api, path: str, tail: int, arrivals: Arrivals) -> None:
         self.connection: Connection | None = None
         self.error: ApiError | None = None
-        """What ended the last connection, until another one works."""
+        """The error that ended the last connection. It is cleared when a new connection works."""
         self.was_opened = False
         self.ended_at = 0.0
         self.pause = 0.0
@@ -63,7 +63,7 @@ class Feed:
 
     def _open(self, silence: float) -> Connection:
         after = self._last_id if self._takes_ids else ""
-        # A log that showed nothing was empty, so all that it holds by now is new.
+        # If the earlier connections gave no line, the log was empty, so every line in it now is new.
         tail = MOST_LINES if self._has_tried and self._tail and not self._seen else self._tail
         params = {"tail": str(tail)} | ({"since": self._since} if self._since and not after else {})
         if not self._tail and not self._since:
@@ -73,7 +73,8 @@ class Feed:
     def _use(self, connection: Connection) -> None:
         self.drop()
         self.connection = connection
-        # Lines can share an id and a resume can start before it, so repeats are told by content, and counted.
+        # Lines can share an id, and a resumed stream can start too early. So repeated lines are recognised by their
+        # content.
         self._may_repeat = Counter(self._seen)
 
     def renew_if_quiet(self, seconds: float) -> None:
@@ -82,7 +83,7 @@ class Feed:
             if self._spare:
                 self._spare.drop()
             self._has_tried = True
-            self._spare, self._spare_made_at = self._open(_LONGEST_SILENCE), now
+            self._spare, self._spare_made_at = self._open(_MAX_SILENCE_SECONDS), now
 
     def take(self) -> list[LogLine]:
         fresh = self._take()
@@ -97,8 +98,8 @@ class Feed:
             return []
         has_ended = connection.has_ended
         fresh = [line for line in connection.take() if self._is_fresh(line)]
-        # A refusal comes at once, so a request that is being held has been accepted.
-        is_held = not has_ended and time.monotonic() - connection.made_at >= _LONGEST_BACKFILL
+        # Runpod refuses a request at once, so a request that is still open has been accepted.
+        is_held = not has_ended and time.monotonic() - connection.made_at >= _MAX_BACKFILL_SECONDS
         if connection.opened_at is not None or is_held or (has_ended and not connection.error):
             self._has_tried, self.error, self._failures = True, None, 0
         self.was_opened |= connection.opened_at is not None
@@ -124,9 +125,10 @@ class Feed:
         if not isinstance(error, ApiError):
             raise error
         self.error, self._failures = error, self._failures + 1
-        # The spec calls the header a timestamp, and its examples of ids are not.
+        # The API's spec describes Last-Event-ID as a timestamp, but its example ids are not. If an id is refused,
+        # resume by time.
         self._takes_ids &= not (self._last_id and self._since and error.status in (400, 422))
-        if self._failures == _FAILURES_WORTH_SAYING and error.status != 404:
+        if self._failures == _FAILURES_BEFORE_WARNING and error.status != 404:
             self._api.say(f"Couldn't read the log ({error.message}). Still trying.")
 
     @property
@@ -141,10 +143,10 @@ class Feed:
             return True
         now = time.monotonic()
         if connection.opened_at is None:
-            # One that was made for this question ends by its own timeout, which does not count a rate limit's wait.
+            # A connection that this drain opened has its own timeout, which leaves out any wait for the rate limit.
             return connection.made_at < asked_at and now - asked_at >= _QUIET_BEFORE_ANY_LINE
         quiet = _QUIET if connection.count or not self._tail else _QUIET_BEFORE_ANY_LINE
-        longest = _QUIET if connection.count >= _SOURCES * self._tail else _LONGEST_BACKFILL
+        longest = _QUIET if connection.count >= _SOURCES * self._tail else _MAX_BACKFILL_SECONDS
         return now - max(connection.heard_at, asked_at) >= quiet or now - max(connection.opened_at, asked_at) >= longest
 
     def drop(self) -> None:
@@ -154,46 +156,46 @@ class Feed:
 
 
 class Tail:
-    """Several feeds, by path. Its lines are as Runpod sent them, and may hold secrets."""
+    """Several feeds, keyed by path. The lines are not masked yet, so they may hold secrets."""
 
     def __init__(self, api: Api, renew_after: float = _SECONDS_BEFORE_RENEWING) -> None:
         self.feeds: dict[str, Feed] = {}
         self._api = api
         self._renew_after = renew_after
         self._arrivals = Arrivals()
-        self._resting: dict[str, Feed] = {}
+        self._stopped: dict[str, Feed] = {}
 
     def add(self, paths: Iterable[str], tail: int) -> None:
         for path in paths:
-            if path in self._resting:
-                self.feeds[path] = self._resting.pop(path)
+            if path in self._stopped:
+                self.feeds[path] = self._stopped.pop(path)
             elif path not in self.feeds:
                 self.feeds[path] = Feed(self._api, path, tail, self._arrivals)
 
     def remove(self, paths: Iterable[str]) -> Iterator[tuple[str, list[LogLine]]]:
-        """Their last lines. A worker can come back under its id, so its place in the log is remembered."""
+        """Stop these feeds and yield their last lines. A worker can come back, so each feed keeps its position."""
         yield from self.drain(leaving := list(paths))
         for path in leaving:
-            self._resting[path] = self.feeds.pop(path)
-            self._resting[path].drop()
+            self._stopped[path] = self.feeds.pop(path)
+            self._stopped[path].drop()
 
     def close(self) -> None:
         for feed in self.feeds.values():
             feed.drop()
 
     def poll(self, longest: float) -> dict[str, list[LogLine]]:
-        """What has arrived, by path. If nothing has, it waits for at most this long."""
+        """Return the new lines, keyed by path. If there are none, wait for at most `longest` seconds."""
         self._arrivals.clear()
         lines = {path: taken for path, feed in self.feeds.items() if (taken := feed.take())}
         now, wait, may_skip = self._api.clock.now(), 0 if lines else longest, True
-        # However many logs there are, together they reconnect at a pace that the rate limit can bear.
-        crowding = max(len(self.feeds) / 2, 1)
+        # The pause grows with the number of logs, so that their reconnects together stay within the rate limit.
+        slowdown = max(len(self.feeds) / 2, 1)
         for feed in self.feeds.values():
-            if not feed.connection and (left := feed.ended_at + feed.pause * crowding - now) > 0:
+            if not feed.connection and (left := feed.ended_at + feed.pause * slowdown - now) > 0:
                 wait = min(wait, left)
                 continue
             if not feed.connection:
-                feed.connect(_LONGEST_SILENCE)
+                feed.connect(_MAX_SILENCE_SECONDS)
             feed.renew_if_quiet(max(self._renew_after, len(self.feeds)))
             # The sandbox's clock must not run ahead of a request that is still on its way.
             if (made := feed.connection) and made.opened_at is None and time.monotonic() - made.made_at < _QUIET:
@@ -202,9 +204,9 @@ class Tail:
         return lines
 
     def drain(self, paths: Iterable[str], likely_empty: Container[str] = ()) -> Iterator[tuple[str, list[LogLine]]]:
-        """Everything that has been logged so far, in batches. A feed that could not be read has its `error`.
+        """Yield everything that has been logged so far, in batches. A feed that could not be read has its `error` set.
 
-        A log that is likely to be empty is waited for only as long as it takes the others to arrive.
+        A log in `likely_empty` is waited for only until the other logs have arrived.
         """
         asked_at, attempts, waiting = time.monotonic(), Counter[str](), list(paths)
         while waiting:

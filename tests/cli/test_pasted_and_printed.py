@@ -89,14 +89,19 @@ def test_what_only_looks_like_one_draws_none(world, field):
         (f"K={SECRET}\u200b", "invisible"),
         (f"K='\"{SECRET}\"'", "quotes around"),
         ("K=<your key>", "placeholder"),
-        ("K=$(cat token)", "shell code"),
-        ("K=`vault read`", "shell code"),
         (f"K={SECRET}\\\nrest", "backslash"),
     ],
 )
 def test_a_slip_in_a_hidden_value_is_named(world, table, line, cause):
     world.write(line, ".env")
     assert cause in notes(world, table + ' = "${env.K}"', "--env-file", ".env")
+
+
+@pytest.mark.parametrize("line", ["K=$(cat token)", "K=`vault read`"])
+def test_shell_code_in_a_hidden_value_is_refused(world, line):
+    world.write(line, ".env")
+    world.write('[secret.s]\nvalue = "${env.K}"')
+    assert "shell code" in world.refused("plan", "--env-file", ".env")
 
 
 @pytest.mark.parametrize(

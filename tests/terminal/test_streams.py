@@ -153,8 +153,8 @@ def test_what_a_library_prints_is_masked_too():
 
 
 def test_a_backlog_keeps_its_order_and_its_limits(monkeypatch):
-    monkeypatch.setattr(outlet, "MOST_IN_MEMORY", 1000)
-    monkeypatch.setattr(outlet, "MOST_ON_DISK", 100_000)
+    monkeypatch.setattr(outlet, "MAX_IN_MEMORY", 1000)
+    monkeypatch.setattr(outlet, "MAX_ON_DISK", 100_000)
     backlog, lines = outlet.Backlog(), [b"%09d\n" % number for number in range(12_000)]
     for line in lines:
         backlog.add(line)
@@ -167,7 +167,7 @@ def test_a_backlog_keeps_its_order_and_its_limits(monkeypatch):
 
 
 def test_an_outlet_loses_nothing_while_it_spills(monkeypatch):
-    monkeypatch.setattr(outlet, "MOST_IN_MEMORY", 5000)
+    monkeypatch.setattr(outlet, "MAX_IN_MEMORY", 5000)
     reader, writer = os.pipe()
     sending, lines = outlet.Outlet(writer), [b"%099d\n" % number for number in range(20_000)]
     sender = threading.Thread(target=lambda: [sending.send(line) for line in lines])

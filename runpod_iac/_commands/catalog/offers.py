@@ -1,4 +1,4 @@
-"""The catalog as `rpctl catalog` shows it. Stock differs by product and by cloud, so each is read."""
+"""Reads the data for `rpctl catalog`. Stock differs by product and by cloud, so it takes several requests."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Noticing that a file of the stack, or of its code, has been saved."""
+"""Detects when a file of the stack, or of its code, is saved."""
 
 from __future__ import annotations
 
@@ -29,7 +29,8 @@ class _Code:
         self._files: dict[Path, Stamp] | None = None
 
     def stamps(self) -> dict[Path, Stamp]:
-        # A folder also changes when an editor or Python puts a file there that no bundle takes. That is no save.
+        # A folder also changes when an editor or Python adds a file that no bundle includes. That does not count as a
+        # save.
         if self._files is None or (now := {path: _stamp(path) for path in self._all}) != self._all:
             before = now if self._files is not None else {}
             self._all = {path: before[path] if path in before else _stamp(path) for path in self._list_paths()}
@@ -38,7 +39,7 @@ class _Code:
 
 
 class FileWatcher:
-    """Compares the files as they are with how they were when the stack was last read."""
+    """Compares the files on disk with their versions when the stack was last read."""
 
     def __init__(self, stack_file: Path, env_files: Iterable[Path]) -> None:
         self._stack_file = stack_file
@@ -50,12 +51,15 @@ class FileWatcher:
         self._code = _Code(list)
 
     def mark(self) -> None:
-        """Call it before the files are read, so that a save during the apply still counts."""
+        """Record the files' versions. Call this before reading them, so that a save during the apply is noticed."""
         self._marked_at = time.time_ns()
         self._loaded = self._latest = self._stamps()
 
     def add(self, files: Iterable[Path], includes: Iterable[str] = ()) -> None:
-        """What the loader read or looked for. A file that is newer than the mark may have been read too early."""
+        """Watch the files that the loader read or looked for.
+
+        A file that is newer than the mark counts as changed, because the loader may have read its older version.
+        """
         self._globs.update(includes)
         self._files.update(files)
         for path in {*self._files, *self._included()} - self._loaded.keys():
@@ -63,14 +67,14 @@ class FileWatcher:
             self._loaded[path] = stamp if stamp and stamp[0] < self._marked_at else None
 
     def follow_code(self, list_paths: Callable[[], list[Path]]) -> None:
-        """Call it before the code is read. `list_paths` gives the files and folders that could change it."""
+        """Watch the files and folders that `list_paths` returns. Call this before the code is read."""
         old, self._code = self._code.stamps(), _Code(list_paths)
         kept = {path: stamp for path, stamp in self._loaded.items() if path not in old or path in self._files}
         self._loaded = self._latest = self._code.stamps() | kept
 
     @property
     def is_unchanged(self) -> bool:
-        """At the last look."""
+        """Whether the last call of `changed` saw no difference at all."""
         return not self._differences()
 
     def _included(self) -> Iterator[Path]:
@@ -82,7 +86,10 @@ class FileWatcher:
         return self._code.stamps() | {path: _stamp(path) for path in {*self._files, *self._included()}}
 
     def changed(self) -> list[Path]:
-        """Since the mark, once two looks in a row agree: an editor saves in several steps."""
+        """Return the files that changed since the mark.
+
+        Editors save in several steps, so a change is reported only when two polls in a row agree.
+        """
         earlier, self._latest = self._latest, self._stamps()
         return self._differences() if earlier == self._latest else []
 

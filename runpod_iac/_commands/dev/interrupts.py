@@ -1,4 +1,4 @@
-"""Counting the signals that end `dev`."""
+"""Counts the signals that end `dev`."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from runpod_iac._deploy.signals import STOPPING, catchable, interrupt
 
 
 class Interrupts:
-    """Counts the signals that come inside `with`, whichever handler deals with them."""
+    """Counts the signals that arrive inside the `with` block, whichever handler receives them."""
 
     def __enter__(self) -> Self:
         self._undo = ExitStack()
@@ -34,10 +34,10 @@ class Interrupts:
         return self._numbers
 
     @property
-    def came(self) -> bool:
+    def has_any(self) -> bool:
         return bool(self._received())
 
     @property
-    def insist(self) -> bool:
-        """A second Ctrl-C means stop at once."""
+    def is_repeated(self) -> bool:
+        """Whether Ctrl-C was pressed twice, which means that `dev` must stop at once."""
         return self._received().count(signal.SIGINT) > 1

@@ -39,13 +39,13 @@ from runpod_iac._state.person import user_name
 from runpod_iac._workloads.dev_progress import PREFIX, Progress
 from runpod_iac._workloads.logs import Follower, Logged, Workload
 
-_LONGEST_USER = 32
+_MAX_USER_LENGTH = 32
 _BACKFILL = 20
-_SECONDS_BETWEEN_LOOKS = 0.05
-_MOST_TIME_LOOKING = 0.1
-"""The share of its time that `dev` spends on looking at files, however many there are."""
-_MOST_NAMED = 5
-_LEAST_LOCK_WAIT = 30.0
+_POLL_SECONDS = 0.05
+_MAX_POLLING_SHARE = 0.1
+"""The largest share of CPU time that `dev` spends on polling files, however many there are."""
+_MAX_NAMED = 5
+_MIN_LOCK_WAIT = 30.0
 _NOT_DESTROYED = 5
 
 
@@ -56,7 +56,7 @@ class Console(Protocol):
 
     @property
     def is_confirmed(self) -> bool:
-        """Whether an apply has begun, which the user has agreed to."""
+        """Whether the user has agreed to an apply, and that apply has begun."""
 
     @property
     def is_closed(self) -> bool: ...
@@ -72,15 +72,15 @@ class Console(Protocol):
 
 def private_stage(user: str) -> str:
     plain = re.sub(r"[^a-z0-9_]+", "-", user.lower()).strip("-")
-    if not user.isascii() or not plain or len(plain) > _LONGEST_USER:
-        # What was dropped may be all that tells two people apart.
+    if not user.isascii() or not plain or len(plain) > _MAX_USER_LENGTH:
+        # The dropped characters may be the only difference between two users' names.
         digest = hashlib.sha256(user.encode(errors="replace")).hexdigest()[:6]
-        plain = f"{plain[:_LONGEST_USER]}-{digest}".strip("-")
+        plain = f"{plain[:_MAX_USER_LENGTH]}-{digest}".strip("-")
     return PREFIX + plain
 
 
 class Development:
-    """One run of `dev`. However it ends, what it created is destroyed, or the user is told that it still runs."""
+    """One run of `dev`. However it ends, it destroys what it created or tells the user what is still running."""
 
     def __init__(self, settings: Settings, console: Console) -> None:
         if settings.stage and not settings.stage.startswith(PREFIX):
@@ -93,7 +93,10 @@ class Development:
         )
         self._console = console
         self._session = Session(self._settings, console.listener)
-        """That of the last stack that could be planned. With it the stage is destroyed if the files are broken."""
+        """The session of the last stack that could be planned.
+
+        It can destroy the stage even if the files are broken.
+        """
         self._stack: Stack | None = None
         self._watcher = FileWatcher(self._session.path, settings.env_files)
         self._workloads: list[Workload] = []
@@ -102,25 +105,25 @@ class Development:
         self._declared: set[Address] = set()
         """Every address that the stack has had since the command began."""
         self._host = Session(self._settings, console.listener)
-        """It lasts as long as the command, so that the sandbox's workers do."""
+        """This session lasts for the whole command, which keeps the sandbox's workers running."""
         self._progress = Progress(self._host, str(self._settings.stage))
 
     def run(self, *, keep: bool) -> int:
         with Interrupts() as interrupts, self._host, closing(self._progress):
             try:
                 self._apply()
-                self._settings = evolve(self._settings, lock_timeout=max(self._settings.lock_timeout, _LEAST_LOCK_WAIT))
+                self._settings = evolve(self._settings, lock_timeout=max(self._settings.lock_timeout, _MIN_LOCK_WAIT))
                 self._follow(interrupts)
             except BaseException as error:
                 if not self._console.is_confirmed:
                     raise
                 if not isinstance(error, KeyboardInterrupt):
-                    self._leave(keep)
+                    self._finish(keep)
                     raise
-            if interrupts.insist and not keep:
+            if interrupts.is_repeated and not keep:
                 self._console.show_left_running(str(self._settings.stage))
                 return _NOT_DESTROYED
-            return self._leave(keep)
+            return self._finish(keep)
 
     def _apply(self) -> None:
         is_live = False
@@ -130,7 +133,7 @@ class Development:
             self._progress.note_save(is_live=is_live)
 
     def _deploy_files(self) -> bool:
-        """Whether what runs is now what the files say."""
+        """Apply the files, and return whether they are now live."""
         self._watcher.mark()
         # A new session reads the env files again.
         with Session(self._settings, self._console.listener) as session:
@@ -197,12 +200,12 @@ class Development:
                 if isinstance(resource.kind, HasWorkers):
                     session.say(f"To call it from another terminal: {advice.command('invoke', resource.address)}")
                     break
-            while not interrupts.came:
+            while not interrupts.has_any:
                 session.say(f"Watching {display(session.path)} and what it reads. Ctrl-C ends the session.")
                 if not (saved := self._stream_until_saved(api, follower)):
                     return
-                more = f" and {len(saved) - _MOST_NAMED} more" if len(saved) > _MOST_NAMED else ""
-                session.say(f"{', '.join(saved[:_MOST_NAMED])}{more} changed.")
+                more = f" and {len(saved) - _MAX_NAMED} more" if len(saved) > _MAX_NAMED else ""
+                session.say(f"{', '.join(saved[:_MAX_NAMED])}{more} changed.")
                 try:
                     self._apply()
                 except RpctlError as error:
@@ -212,27 +215,27 @@ class Development:
                 follower.follow(self._workloads)
 
     def _stream_until_saved(self, api: Api, follower: Follower) -> list[str]:
-        has_logs, next_look = True, time.monotonic()
+        has_logs, next_poll = True, time.monotonic()
         while not self._console.is_closed:
             try:
                 if has_logs:
-                    self._console.show_logs(follower.poll(_SECONDS_BETWEEN_LOOKS))
+                    self._console.show_logs(follower.poll(_POLL_SECONDS))
                 else:
-                    api.sleep(_SECONDS_BETWEEN_LOOKS)
+                    api.sleep(_POLL_SECONDS)
             except RpctlError as error:
                 self._console.show_error(error)
                 api.say("Logs are off until the next save.")
                 has_logs = False
-            if time.monotonic() >= next_look:
+            if time.monotonic() >= next_poll:
                 began, moment, spent = time.monotonic(), time.time_ns(), time.thread_time()
                 if changed := self._watcher.changed():
                     return list(dict.fromkeys(map(display, changed)))
                 if self._watcher.is_unchanged:
                     self._progress.caught_up(moment)
-                next_look = began + max(_SECONDS_BETWEEN_LOOKS, (time.thread_time() - spent) / _MOST_TIME_LOOKING)
+                next_poll = began + max(_POLL_SECONDS, (time.thread_time() - spent) / _MAX_POLLING_SHARE)
         return []
 
-    def _leave(self, keep: bool) -> int:
+    def _finish(self, keep: bool) -> int:
         self._progress.close()
         exit_code = 0 if keep else _NOT_DESTROYED
         if not keep:
@@ -250,7 +253,7 @@ class Development:
         session = Session(evolve(self._settings, env_files=()), self._console.listener)
         session.settings, session.environ = evolve(self._settings, real_time=False), self._session.environ
         with session:
-            stack = _as_saved_last(session, self._stack)
+            stack = _last_saved_stack(session, self._stack)
             foreign: list[Address] = []
 
             def destroy_options(state: State) -> Options:
@@ -266,8 +269,8 @@ class Development:
             return outcome
 
 
-def _as_saved_last(session: Session, planned: Stack) -> Stack:
-    """The file has its say at the delete gate, also if its last edit was never applied."""
+def _last_saved_stack(session: Session, planned: Stack) -> Stack:
+    """Return the stack as last saved, if it loads, so that a new `protect` counts even if it was never applied."""
     with suppress(RpctlError):
         today = session.load(NAMES_ONLY)
         if (today.name, session.store(today).location) == (planned.name, session.store(planned).location):

@@ -1,4 +1,4 @@
-"""Getting rid of the workers that would go on answering with the code from before a save."""
+"""Removes the workers that would keep answering with the code from before a save."""
 
 from __future__ import annotations
 
@@ -14,12 +14,12 @@ from runpod_iac._errors import RpctlError
 from runpod_iac._polling import Poller
 from runpod_iac._stack.model import Stack
 
-_PATIENCE = 15.0
-"""An idle worker usually goes by itself in this time, which is quicker than scaling to zero and back."""
+_WAIT_SECONDS = 15.0
+"""An idle worker usually stops by itself within this time, which is quicker than scaling to zero and back."""
 
 
 def retire_old_workers(session: Session, stack: Stack, api: Api, address: Address, endpoint_id: str) -> None:
-    poller = Poller(api, _PATIENCE, longest=1)
+    poller = Poller(api, _WAIT_SECONDS, longest=1)
     while _has_old_workers(api, endpoint_id):
         if not poller.turns:
             session.say(f"{address}: waiting for the workers with the old code to stop")

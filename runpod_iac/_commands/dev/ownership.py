@@ -24,15 +24,14 @@ class Ownership:
     def __init__(self, created_ids: Iterable[str] = ()) -> None:
         self.created_ids = set(created_ids)
         self.foreign: dict[Address, str] = {}
-        """The id of each object that someone else created. The id is empty if that create was cut short."""
+        """The id of each object that someone else created."""
         self._creating: set[str] = set()
         """The addresses at which this `dev` may have created an object whose id it does not know yet."""
 
     def before_plan(self, state: State) -> None:
-        records = {intent.address: intent.record for intent in state.pending if intent.action == "create"}
         self.foreign = {
             address: record.id
-            for address, record in (records | state.resources).items()
+            for address, record in state.resources.items()
             if record.id not in self.created_ids and address not in self._creating
         }
 

@@ -35,7 +35,7 @@ class DevConsole:
 
     @property
     def is_confirmed(self) -> bool:
-        """A yes is not enough: the plan is still refused if someone else has deployed while the question stood."""
+        """An answer of yes is not enough, because the plan is refused if someone else deployed in the meantime."""
         return self._progress.has_begun
 
     @property
@@ -43,7 +43,10 @@ class DevConsole:
         return bool(terminal.lost)
 
     def deploy(self, session: Session, goal: Goal, on_planned: Callable[[], None]) -> Applied:
-        """The one question covers every later apply and the destroy, so it is asked even with nothing to change."""
+        """Deploy the goal.
+
+        The first confirmation covers all later applies and the destroy, so it is asked for even if nothing changes.
+        """
         flow = Flow(yes=self._yes or self.is_confirmed)
 
         def approve(plan: Plan) -> Question | None:

@@ -1,4 +1,4 @@
-"""One request to a load balancer, which has no queue to keep it in while a worker starts."""
+"""Sends one request to a load balancer. It has no queue, so rpctl itself waits for a worker to start."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ _SILENT_WAIT = 5.0
 
 @contextmanager
 def send(api: Api, endpoint: Deployed, request: Request, *, streaming: bool) -> Iterator[httpx.Response]:
-    """The response, still to be read. After that, an error status raises."""
+    """Yield the unread response. An error status raises after the caller has read the body."""
     method, path, headers, body = request
     url, cold_start = endpoint_url(endpoint.live) + path, _ColdStart(api, endpoint)
     cold_start.wait_until_healthy()
@@ -56,7 +56,7 @@ def send(api: Api, endpoint: Deployed, request: Request, *, streaming: bool) -> 
 
 
 class _ColdStart:
-    """The wait for a worker, which lasts at most as long as --wait-timeout."""
+    """Waits for a worker to start, for at most --wait-timeout."""
 
     def __init__(self, api: Api, endpoint: Deployed) -> None:
         self._api = api
@@ -64,11 +64,12 @@ class _ColdStart:
         self._poller = Poller(api, api.wait_timeout)
 
     def wait_until_healthy(self) -> None:
-        """The health path wakes a worker and is safe to ask again, which the request itself may not be."""
+        """Poll the health path, which wakes a worker. Unlike the user's request, it is always safe to repeat."""
         live = self._endpoint.live
         url = request_url(live, "health") or endpoint_url(live) + "/ping"
         while True:
-            # Runpod holds a request while a worker starts. The first is cut short, to tell the user about the wait.
+            # Runpod holds a request while a worker starts. The first request has a short timeout, so that the user
+            # hears about the wait.
             seconds = max(self._poller.left, _SILENT_WAIT) if self._poller.turns else _SILENT_WAIT
             if response := balancers.ask(self._api, url, min(seconds, self._api.request_timeout), self.wait):
                 if not balancers.is_starting(response):

@@ -1,4 +1,4 @@
-"""Calling a deployed function from a program."""
+"""Sends a job for the Python API's `invoke`."""
 
 from __future__ import annotations
 

@@ -14,6 +14,7 @@ from attrs import frozen
 
 from runpod_iac._commands.invoke.payload import json_body, read_file, within_limit
 from runpod_iac._errors import RpctlError
+from runpod_iac._text import encoding_of
 
 _HEADER = re.compile(r"([\w!#$%&'*+.^`|~-]+)(?::([^\x00-\x08\x0a-\x1f\x7f]*)|;)", re.ASCII)
 _FORM_OPTION = re.compile(r";\s{0,8}(type|filename)=")
@@ -70,7 +71,7 @@ class HttpOptions:
 
 
 def _headers(arguments: Sequence[str]) -> dict[str, str | None]:
-    """`Name:` leaves a header out, which is None here, and `Name;` sends it empty."""
+    """Parse the --header arguments. As in curl, `Name:` removes a header (None here) and `Name;` sends it empty."""
     headers: dict[str, str | None] = {}
     for line in _header_lines(arguments):
         if not (match := _HEADER.fullmatch(line.strip())):
@@ -86,7 +87,8 @@ def _headers(arguments: Sequence[str]) -> dict[str, str | None]:
 def _header_lines(arguments: Sequence[str]) -> Iterator[str]:
     for argument in arguments:
         if argument.startswith("@"):
-            yield from filter(str.strip, read_file(argument[1:]).decode("utf-8-sig", "replace").split("\n"))
+            data = read_file(argument[1:])
+            yield from filter(str.strip, data.decode(encoding_of(data), "replace").split("\n"))
         else:
             yield argument
 
@@ -96,7 +98,7 @@ def _data(argument: str) -> bytes:
 
 
 def _content_type(argument: str, body: bytes) -> str:
-    """curl calls every body a form. That is kept only for typed text that is not JSON."""
+    """Guess the content type. curl sends every body as a form, but here only typed text that is not JSON is one."""
     is_file = argument.startswith("@")
     if is_file and (by_name := _type_of_file(argument[1:])):
         return by_name
@@ -115,7 +117,7 @@ def _type_of_file(path: str) -> str | None:
 
 
 def _multipart(fields: Sequence[str]) -> tuple[bytes, str]:
-    """The body, and the `boundary=` parameter that its content type needs."""
+    """Return the body, and the `boundary=` parameter that its content type needs."""
     try:
         request = httpx.Request("POST", "/", files=[_form_part(field) for field in fields])
         body = within_limit(request.read(), "--form")
@@ -125,7 +127,11 @@ def _multipart(fields: Sequence[str]) -> tuple[bytes, str]:
 
 
 def _form_part(field: str) -> tuple[str, tuple[str | None, bytes, str | None]]:
-    """`NAME=TEXT`, `NAME=@FILE` to upload a file or `NAME=<FILE` for its text, then `;type=` and `;filename=`."""
+    """Parse one --form argument.
+
+    It is `NAME=TEXT`, `NAME=@FILE` to upload a file, or `NAME=<FILE` to send a file's text. The options `;type=` and
+    `;filename=` may follow.
+    """
     name, equals, rest = field.partition("=")
     if not (name and equals):
         raise RpctlError("--form takes NAME=VALUE or NAME=@FILE.", "Write it like --form file=@speech.wav.")

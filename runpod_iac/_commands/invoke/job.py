@@ -1,4 +1,4 @@
-"""One job on a queue endpoint: sent once, and cancelled if nobody is going to wait for it."""
+"""Runs one job on a queue endpoint. The job is sent once, and is cancelled if rpctl stops waiting for it."""
 
 from __future__ import annotations
 
@@ -22,14 +22,14 @@ _SUBMIT_GRACE, _CANCEL_WAIT = 4.0, 2.0
 _NEW_ENDPOINT_SECONDS = 15.0
 _USUAL_LIFETIME = 86400
 """Runpod forgets a job a day after it was sent."""
-_DOING = {"IN_QUEUE": "is waiting for a worker", "IN_PROGRESS": "is running"}
+_STATUS_TEXT = {"IN_QUEUE": "is waiting for a worker", "IN_PROGRESS": "is running"}
 
 Show = Callable[[Any, bool], None]
 """Takes a value, and whether it is one chunk of several."""
 
 
 def run_job(api: Api, endpoint: Deployed, input: Json, show: Show, *, streaming: bool) -> None:
-    """Raises KeyboardInterrupt after a signal, once the job has been cancelled."""
+    """Send a job and show its output. After a signal, it cancels the job and raises KeyboardInterrupt."""
     stop = threading.Event()
     invocation = _Invocation(api.stopped_by(stop), endpoint, show, streaming)
     try:
@@ -103,7 +103,7 @@ class _Invocation:
         def wait(job: Job) -> None:
             nonlocal said
             if job.status not in ("", said):
-                self._api.say(f"Job {job.id} {_DOING.get(said := job.status, f'is {job.status}')}.")
+                self._api.say(f"Job {job.id} {_STATUS_TEXT.get(said := job.status, f'is {job.status}')}.")
             if self._api.clock.now() - seen_running >= self._api.wait_timeout:
                 raise RpctlError(
                     f"Job {job.id} was not seen to run for {show_duration(self._api.wait_timeout)}.",
@@ -151,6 +151,6 @@ class _Invocation:
                     f"Job {job.id} completed with no output. The handler returned nothing, or Runpod refused its "
                     f"result as too large.{hint} See {self._logs}."
                 )
-        # One failed item of a batch does not make the rest worthless, so this is no failure here, unlike in a check.
+        # One failed item does not spoil the rest of a batch, so this is only a warning here. A check would fail.
         if error := error_in(self._last_chunks or job.output):
             self._api.say(f"Job {job.id} completed, but its output reports an error: {excerpt(self._api, error)}")

@@ -1,4 +1,4 @@
-"""What `invoke` is given to send: from an argument, a file or standard input."""
+"""Reads the data that `invoke` sends, from an argument, a file or standard input."""
 
 from __future__ import annotations
 
@@ -12,9 +12,9 @@ from runpod_iac._errors import RpctlError
 from runpod_iac._kinds.field_types import job_input as inputs
 from runpod_iac._kinds.field_types.scalars import BadValueError
 
-LARGEST = 32 << 20
+_MAX_BYTES = 32 << 20
 _EXAMPLE = """Write it like --input '{"prompt": "hello"}', or put it in a file and pass --input @FILE."""
-_PATIENCE_FOR_A_PIPE = 1.0
+_STDIN_WAIT_SECONDS = 1.0
 
 
 def job_input(argument: str | None) -> Json:
@@ -27,7 +27,7 @@ def job_input(argument: str | None) -> Json:
 
 
 def json_body(argument: str | None, method: str | None) -> Any:
-    """None for no body. Scripts often leave standard input open, and a plain GET must not hang on it."""
+    """Return the JSON body, or None. Scripts often leave standard input open, and a GET must not wait for it."""
     needs_body = (method or "").upper() in ("POST", "PUT", "PATCH")
     if argument is None and not needs_body and (method or not _is_stdin_ready()):
         return None
@@ -39,25 +39,25 @@ def json_body(argument: str | None, method: str | None) -> Any:
 
 
 def read_file(path: str) -> bytes:
-    """The path `-` is standard input."""
+    """Read a file, or standard input if the path is `-`."""
     try:
         if path == "-":
             return within_limit(_standard_input(), "Standard input")
         with Path(path).expanduser().open("rb") as file:
-            return within_limit(file.read(LARGEST + 1), path)
+            return within_limit(file.read(_MAX_BYTES + 1), path)
     except (OSError, RuntimeError, ValueError) as error:
         reason = getattr(error, "strerror", None) or error
         raise RpctlError(f"Couldn't read {path}: {reason}.", "Check the path after the @.") from None
 
 
 def within_limit(data: bytes, what: str) -> bytes:
-    if len(data) > LARGEST:
+    if len(data) > _MAX_BYTES:
         raise RpctlError(f"{what} is larger than Runpod takes.", "Put the data in storage, and send its URL.")
     return data
 
 
 def _given(argument: str | None) -> tuple[bytes, str] | None:
-    """The bytes of `--input`, and what to call them in an error."""
+    """Return the bytes of `--input`, and the name of their source for error messages."""
     if argument is None:
         data = b"" if sys.stdin is None or sys.stdin.isatty() else read_file("-")
         return (data, "Standard input") if data.strip() else None
@@ -72,13 +72,13 @@ def _given(argument: str | None) -> tuple[bytes, str] | None:
 
 def _is_stdin_ready() -> bool:
     try:
-        return sys.stdin.isatty() or bool(select.select([sys.stdin], [], [], _PATIENCE_FOR_A_PIPE)[0])
+        return sys.stdin.isatty() or bool(select.select([sys.stdin], [], [], _STDIN_WAIT_SECONDS)[0])
     except (OSError, ValueError, AttributeError):
         return True
 
 
 def _standard_input() -> bytes:
     try:
-        return sys.stdin.buffer.read(LARGEST + 1)
+        return sys.stdin.buffer.read(_MAX_BYTES + 1)
     except (OSError, ValueError, AttributeError):
         return b""

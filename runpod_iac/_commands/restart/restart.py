@@ -1,4 +1,4 @@
-"""Restarting workloads, so that they read their secrets and pull their images again."""
+"""Restarts workloads, so that they read their secrets and pull their images again."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from runpod_iac._apply.journal import Journal
 from runpod_iac._apply.readiness import Readiness
 from runpod_iac._apply.transaction import Step, Transaction
 from runpod_iac._commands.restart.rolling import AwaitRollout, Roll
-from runpod_iac._commands.restart.steps import Restart, RestartPod, ScaleToZeroAndBack, save_the_way_back
+from runpod_iac._commands.restart.steps import Restart, RestartPod, ScaleToZeroAndBack, save_worker_limits
 from runpod_iac._commands.restart.targets import Choice, NotRestartableError, Targets, addresses_for
 from runpod_iac._deploy.context import read_context
 from runpod_iac._deploy.history import recorder
@@ -33,19 +33,19 @@ from runpod_iac._state.ledger import Ledger
 from runpod_iac._workloads.lookup import Deployed, NoStateError, recorded_address
 from runpod_iac._workloads.old_secrets import missing_secrets, old_secrets, read_versions
 
-_MOST_ADVISED = 8
+_MAX_ADDRESSES_IN_ADVICE = 8
 
 
 @frozen
 class RestartOptions:
     stale: bool = False
-    """Only what holds an old secret."""
+    """Restart only the workloads that hold an old secret."""
     hard: bool = False
     """Scale endpoints to zero and back."""
     show: Callable[[Sequence[Deployed]], None] = lambda targets: None
-    """It is given all that will be restarted, if a pod that the user did not name is among it."""
+    """Called with everything that will be restarted, if that includes a pod that the user did not name."""
     confirm: Callable[[], None] | None = None
-    """It is called after `show`, while no lock is held, and raises to refuse."""
+    """Called after `show`, while no lock is held. It raises to cancel the restart."""
 
 
 def loses_data(address: Address) -> bool:
@@ -54,7 +54,7 @@ def loses_data(address: Address) -> bool:
 
 
 def restart(session: Session, stack: Stack, api: Api, typed: Sequence[str], options: RestartOptions) -> Outcome:
-    """Raises only while nothing has been sent."""
+    """Restart the workloads that `typed` selects. After the first write, errors are reported in the outcome."""
     ledger = session.ledger(stack)
     addresses = addresses_for(typed, stack, ledger.state)
     if options.stale and not ledger.digest:
@@ -65,7 +65,7 @@ def restart(session: Session, stack: Stack, api: Api, typed: Sequence[str], opti
         found = preview.choose(addresses)
         if preview.show_if_unnamed(addresses):
             options.confirm()
-        # The answer may take long, so everything is read again. Only the very objects that were shown are restarted.
+        # The user may take long to answer, so the state is read again. Only the objects that were shown are restarted.
         agreed, ledger = {each.live.id for each in found}, session.ledger(stack)
     if not all(map(loses_data, addresses)):
         with session.locked(stack) as ledger:
@@ -93,7 +93,7 @@ def _includes_unnamed_pod(addresses: Iterable[Address], choices: Mapping[Address
 
 
 def _without_lock(api: Api, stack: Stack, ledger: Ledger, addresses: Mapping[Address, Choice]) -> Targets:
-    """For one object, one read is enough."""
+    """Read what a restart needs without taking the lock. A single object needs no listing of the account."""
     if len(addresses) > 1 or ledger.state.is_unfinished:
         context = read_context(api, stack, ledger, ())
         return Targets(api, stack, context.state, context.account)
@@ -105,7 +105,7 @@ class _Run:
 
     def __init__(self, session: Session, targets: Targets, options: RestartOptions, journal: Journal | None) -> None:
         self.steps: list[Restart] = []
-        """One for each object."""
+        """One step for each object."""
         self._session = session
         self._targets = targets
         self._options = options
@@ -116,7 +116,7 @@ class _Run:
         self._readiness = Readiness(self._transaction.tell)
 
     def restart(self, addresses: Mapping[Address, Choice], agreed: set[str] | None) -> Outcome:
-        """`agreed` holds the ids that may be restarted, if they were settled beforehand."""
+        """Restart the objects. If the user has confirmed a list, `agreed` holds the ids on that list."""
         targets = self._targets
         self.choose(addresses)
         if agreed is None:
@@ -137,7 +137,7 @@ class _Run:
         self.steps = list(map(self._step_for, targets.found))
         return self._outcome(self._carry_out())
 
-    # Choosing
+    # Choosing what to restart
 
     def show_if_unnamed(self, addresses: Mapping[Address, Choice]) -> bool:
         found = self._targets.found
@@ -161,16 +161,16 @@ class _Run:
                 targets.add(each, is_required=is_required, lacks=lacks if self._rolls(each) else [])
             except NotRestartableError as error:
                 errors[each.address] = error
-        # A glob that fits nothing deployed most likely meant another stage.
-        is_in_vain = not is_filtered and len(errors) == len(addresses)
+        # If a glob matches nothing that is deployed, the user most likely meant another stage.
+        found_nothing = not is_filtered and len(errors) == len(addresses)
         for address, refusal in errors.items():
-            if addresses[address].is_required or is_in_vain:
+            if addresses[address].is_required or found_nothing:
                 raise refusal
             targets.skipped += [] if is_filtered else [f"{refusal.message} It is skipped."]
         return targets.found
 
     def _read_versions(self, objects: Sequence[Deployed]) -> bool:
-        """Whether all that they use could be read."""
+        """Read the versions of the secrets that the objects use, and return whether all could be read."""
         users = [(each.kind, each.live) for each in objects]
         self._versions, problems = read_versions(self._targets.api, self._targets.account, users)
         if self._options.stale and problems:
@@ -201,7 +201,7 @@ class _Run:
             return ScaleToZeroAndBack(transaction, self._journal, each, recorded_at)
         return Roll(transaction, each, is_foreign=targets.state.resources[recorded_at].created is None)
 
-    # Doing
+    # Running the steps
 
     def _carry_out(self) -> list[Failure]:
         transaction = self._transaction
@@ -209,7 +209,7 @@ class _Run:
         order: dict[Step, list[Step]] = {step: [] for step in self.steps}
         order |= {AwaitRollout(roll, rolls): [roll] for roll in rolls}
         if self._journal:
-            save_the_way_back(self._journal, [step for step in self.steps if isinstance(step, ScaleToZeroAndBack)])
+            save_worker_limits(self._journal, [step for step in self.steps if isinstance(step, ScaleToZeroAndBack)])
         stopped = "Interrupted."
         try:
             with stopping_on_signals(transaction.halt, transaction.api.say):
@@ -228,7 +228,7 @@ class _Run:
         summary = f"Restarted {listed(done)}." if done else ""
         left = [leftover for step in self.steps if (leftover := step.leftover())]
         if failures:
-            # Trying again is not advised for what was left, because a pod that was left stopped cannot be restarted.
+            # A retry is not advised for a leftover, because a pod that was left stopped cannot be restarted.
             named = {leftover.address for leftover in left}
             failures = [each if each.address in named else _with_remedy(each) for each in failures]
             failures += self._unfinished({failure.address for failure in failures} | named)
@@ -244,12 +244,12 @@ class _Run:
             failures.append(Failure("", f"Begun, and not seen to end: {listed(begun)}. Old containers may still run."))
         if rest:
             failures.append(Failure("", f"Not restarted: {listed(rest)}."))
-        if failures and len(steps) <= _MOST_ADVISED:
+        if failures and len(steps) <= _MAX_ADDRESSES_IN_ADVICE:
             again = advice.command("restart", *(step.address for step in steps), *["--hard"] * self._options.hard)
             failures[-1] = evolve(failures[-1], remedy=f"To go on, run: {again}")
         return failures
 
-    # Remembering
+    # Updating the state
 
     def record(self, state: State, outcome: Outcome) -> None:
         stack, done = self._targets.stack, [step for step in self.steps if step.is_done]

@@ -20,14 +20,14 @@ from runpod_iac._polling import Poller
 from runpod_iac._workloads.lookup import Deployed
 
 _SECONDS_PER_WAITER = 1.25
-"""However many endpoints are awaited, together they list workers less than once a second."""
-_HEAD_START, _LONGEST_HEAD_START = 0.2, 8.0
-_SNAPSHOT_PATIENCE = 60.0
+"""Each waiting endpoint adds this much to the pause, so that all together make less than one request a second."""
+_INITIAL_PAUSE, _MAX_INITIAL_PAUSE = 0.2, 8.0
+_SNAPSHOT_WAIT_SECONDS = 60.0
 """How long to wait for stopped workers that FlashBoot could resume. Runpod can keep standby workers far longer."""
 
 
 class Roll(Restart):
-    """Makes a new release. It is never undone, since taking it back would only be one more release."""
+    """Makes a new release. This step is never undone, because an undo would only make one more release."""
 
     def __init__(self, transaction: Transaction, endpoint: Deployed, *, is_foreign: bool) -> None:
         super().__init__(transaction, endpoint)
@@ -59,25 +59,25 @@ class Roll(Restart):
 
 
 class AwaitRollout(Restart):
-    """Waits until no worker from before the release serves, and an endpoint with a minimum has a new one."""
+    """Waits until no old worker serves and, if `workers.min` is above zero, until a new worker has started."""
 
     mostly_waits = True
 
-    def __init__(self, roll: Roll, everyone: Sequence[Roll]) -> None:
+    def __init__(self, roll: Roll, all_rolls: Sequence[Roll]) -> None:
         super().__init__(roll.transaction, Deployed(roll.address, roll.live))
         self._roll = roll
-        self._everyone = everyone
+        self._all_rolls = all_rolls
         self._was_failing = False
 
     def do(self) -> None:
         api, said = self.transaction.api, ""
         poller = Poller(api, api.wait_timeout, first=1, longest=5)
-        # Idle workers go within seconds. With many endpoints, a pause now can save a whole round of listings.
-        api.sleep(min(_HEAD_START * (len(self._everyone) - 1), _LONGEST_HEAD_START, api.wait_timeout))
+        # Idle workers stop within seconds. With many endpoints, a pause now can save a whole round of listings.
+        api.sleep(min(_INITIAL_PAUSE * (len(self._all_rolls) - 1), _MAX_INITIAL_PAUSE, api.wait_timeout))
         while awaited := self._awaited(api.clock.now() - poller.started, is_last=poller.is_over):
             if awaited != said:
                 api.say(f"{self.address}: waiting for {(said := awaited)}")
-            share = _SECONDS_PER_WAITER * sum(not roll.is_done for roll in self._everyone)
+            share = _SECONDS_PER_WAITER * sum(not roll.is_done for roll in self._all_rolls)
             api.sleep(min(max(poller.next_pause(), share), max(poller.left, 0)))
         self._roll.is_done = True
         api.say(f"{self.address}: no old worker serves")
@@ -87,7 +87,7 @@ class AwaitRollout(Restart):
         return list(roll.kind.last_logs(self.transaction.api.stopped_by(None), roll.live.id)) if roll.is_failing else []
 
     def _awaited(self, waited: float, *, is_last: bool) -> str:
-        """What there is still to wait for, if anything. On the last turn it returns nothing, or raises."""
+        """Describe what is still awaited, or return empty text. The last poll returns empty text or raises."""
         api, live = self.transaction.api, self._roll.live
         try:
             workers = list_workers(api, live.id)
@@ -113,13 +113,16 @@ class AwaitRollout(Restart):
             api.say(f"{self.address}: its new workers are still starting")
         resumable = sorted(worker.id for worker in old if worker.state == "stopped" and worker.started_at)
         if resumable and live.values["flashboot"]:
-            if waited < _SNAPSHOT_PATIENCE and not is_last:
+            if waited < _SNAPSHOT_WAIT_SECONDS and not is_last:
                 return "Runpod to replace the stopped workers that FlashBoot keeps"
             api.say(f"{self.address}: FlashBoot may resume these stopped workers as they were: {listed(resumable)}")
         return ""
 
     def _raise_if_failing(self, is_unhealthy: bool, new: Sequence[Worker], *, is_last: bool) -> None:
-        """One worker can fail because of its host, so this takes two readings in a row in which no other may serve."""
+        """Raise if the new workers keep failing.
+
+        One worker can fail because of its host, so two polls in a row must find no new worker that may serve.
+        """
         is_failing = is_unhealthy and not any(worker.may_serve for worker in new)
         if (is_failing and self._was_failing) or (is_unhealthy and is_last):
             self._roll.is_failing = True

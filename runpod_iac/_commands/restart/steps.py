@@ -1,4 +1,4 @@
-"""The steps of a restart that stops what it restarts: an endpoint with `--hard`, and a pod."""
+"""The restart steps that cause an outage: an endpoint with `--hard`, and a pod."""
 
 from __future__ import annotations
 
@@ -26,8 +26,8 @@ from runpod_iac._kinds.schema.capabilities import HasLogs, UsesQuota
 from runpod_iac._polling import Poller
 from runpod_iac._workloads.lookup import Deployed
 
-_LONGEST_OUTAGE = 120.0
-_BLIND_PAUSE = 20.0
+_MAX_OUTAGE_SECONDS = 120.0
+_FALLBACK_PAUSE = 20.0
 """How long to stay at zero when the workers cannot be listed."""
 HOW_TO_START = "To start it, set `running = true` and apply."
 
@@ -43,19 +43,22 @@ class Restart(Step):
         """The latest reading of the object."""
         self.is_done = False
         self.failures: list[Failure] = []
-        """Beside the error that `do` raised."""
+        """Failures in addition to the error that `do` raised."""
 
     @property
     def was_sent(self) -> bool:
         raise NotImplementedError
 
     def leftover(self) -> Leftover | None:
-        """How it was left, if that is worse than before."""
+        """Describe the object if the restart left it worse than before."""
         raise NotImplementedError
 
 
 class ScaleToZeroAndBack(Restart):
-    """Takes an endpoint to zero workers until the old ones have stopped. The state knows the way back before that."""
+    """Scales an endpoint to zero until its old workers have stopped, and then back.
+
+    The worker limits are saved in the state first, so that they can be restored after a crash.
+    """
 
     def __init__(self, transaction: Transaction, journal: Journal, endpoint: Deployed, recorded_at: Address) -> None:
         super().__init__(transaction, endpoint)
@@ -68,7 +71,7 @@ class ScaleToZeroAndBack(Restart):
         self._was_at_zero = now == self._zero
         self._is_back = False
         self.bounds = journal.state.resources[recorded_at].restore if self._was_at_zero else now
-        """What to scale back to. An earlier restart that was cut short has left it in the state."""
+        """The worker limits to restore. After an interrupted restart, they come from the state."""
 
     @property
     def was_sent(self) -> bool:
@@ -94,7 +97,7 @@ class ScaleToZeroAndBack(Restart):
             # This does not wait for the transaction's undo, or the slowest endpoint would keep all the others down.
             if self.may_be_at_zero:
                 self._scale_back()
-            # A write that is still in doubt may yet land, so the way back stays in the state.
+            # A write with an unknown result may still take effect, so the saved limits stay in the state.
             if not (self.may_be_at_zero or self._write.in_doubt):
                 self.remember({})
         self.is_done = not self.failures
@@ -102,21 +105,21 @@ class ScaleToZeroAndBack(Restart):
 
     def _wait_until_gone(self, old: set[str] | None) -> None:
         api = self.transaction.api
-        patience = min(_LONGEST_OUTAGE, api.wait_timeout)
+        timeout = min(_MAX_OUTAGE_SECONDS, api.wait_timeout)
         if old is None:
-            return api.sleep(min(_BLIND_PAUSE, patience))
-        poller = Poller(api, patience)
+            return api.sleep(min(_FALLBACK_PAUSE, timeout))
+        poller = Poller(api, timeout)
         while old:
             if not poller.wait():
                 raise RpctlError(
-                    f"{', '.join(sorted(old))} did not stop within {show_duration(patience)}",
+                    f"{', '.join(sorted(old))} did not stop within {show_duration(timeout)}",
                     "A worker finishes its job first. Try again once the endpoint is quiet.",
                 )
             old = old if (listed := running_workers(api, self.live.id)) is None else old & listed
         return None
 
     def _scale_back(self) -> None:
-        # Neither a signal nor a lost lock holds this up, because an endpoint at zero serves nobody.
+        # Neither a signal nor a lost lock may stop this write, because an endpoint at zero serves nobody.
         api, log = self.transaction.api.stopped_by(None).guarded_by(lambda: None), self.transaction.log
         api.say(f"{self.address}: scaling back to {'-'.join(str(self.bounds[path]) for path in self._zero)}")
         seen, guarded = (self._write.after, self._zero) if self._write.after else (self.live, {})
@@ -127,7 +130,7 @@ class ScaleToZeroAndBack(Restart):
         except RpctlError as error:
             message = f"Couldn't scale {self.address} back: {error.message}"
             self.failures.append(Failure(str(self.address), message, error.remedy))
-            # The others may not come back either, so no more are taken down.
+            # Other endpoints may fail to scale back too, so no more are scaled down.
             self.transaction.halt.set()
             return
         self._is_back = True
@@ -137,8 +140,11 @@ class ScaleToZeroAndBack(Restart):
         self._journal.record(self._recorded_at, evolve(record, restore=restore))
 
 
-def save_the_way_back(journal: Journal, steps: Sequence[ScaleToZeroAndBack]) -> None:
-    """In one save for all. A step that never starts then leaves nothing in the state that is saved at the end."""
+def save_worker_limits(journal: Journal, steps: Sequence[ScaleToZeroAndBack]) -> None:
+    """Store the worker limits of all endpoints in one save.
+
+    The limits are then dropped from memory, so that a step that never starts leaves nothing in the final state.
+    """
     for step in steps:
         step.remember(step.bounds)
     if steps:
@@ -148,7 +154,10 @@ def save_the_way_back(journal: Journal, steps: Sequence[ScaleToZeroAndBack]) -> 
 
 
 def running_workers(api: Api, endpoint_id: str) -> set[str] | None:
-    """Those with a container, also one that keeps failing: `--hard` is how users get rid of a worker that is stuck."""
+    """Return the ids of the workers that have a container, or None if they cannot be listed.
+
+    A crashing worker counts too, because users run `--hard` to remove a worker that is stuck.
+    """
     try:
         return {worker.id for worker in list_workers(api, endpoint_id) if worker.has_container}
     except ApiError:
@@ -156,10 +165,10 @@ def running_workers(api: Api, endpoint_id: str) -> set[str] | None:
 
 
 class RestartPod(Restart):
-    """Restarts a pod and waits for it. That cannot be undone, so its undo only says how the pod was left."""
+    """Restarts a pod and waits for it. A restart cannot be undone, so `undo` only reports the pod's condition."""
 
     def __init__(self, transaction: Transaction, pod: Deployed, readiness: Readiness) -> None:
-        """The pods of one run share `readiness`, and with it their part of the rate limit."""
+        """All pods of a run share `readiness`, so that their polling together stays within the rate limit."""
         super().__init__(transaction, pod)
         self.write = transaction.log.begin(self, "restart", pod.address, pod.live)
         self._pod = pod
@@ -192,12 +201,12 @@ class RestartPod(Restart):
         return live.id
 
     def undo(self) -> None:
-        # A pod whose wait was cut short by another one's failure goes on restarting.
+        # If another pod's failure ended the wait, this pod still finishes its restart.
         if self.is_done or self._was_stopped:
             return
         status = None
         with suppress(RpctlError):
-            status = read(self._patient_api, self._pod.kind, self._pod.live.id).raw.get("status")
+            status = read(self._uninterruptible_api, self._pod.kind, self._pod.live.id).raw.get("status")
         if status == "EXITED":
             self.transaction.log.leave(self.write, f"is EXITED. {HOW_TO_START}")
         elif status != self._status:
@@ -207,19 +216,19 @@ class RestartPod(Restart):
 
     def logs(self) -> list[str]:
         kind = self._pod.kind
-        return list(kind.last_logs(self._patient_api, self._pod.live.id)) if isinstance(kind, HasLogs) else []
+        return list(kind.last_logs(self._uninterruptible_api, self._pod.live.id)) if isinstance(kind, HasLogs) else []
 
     @property
-    def _patient_api(self) -> Api:
+    def _uninterruptible_api(self) -> Api:
         return self.transaction.api.stopped_by(None)
 
     def _send(self, action: str) -> None:
         with self.transaction.log.sending(self.write):
-            act(self._patient_api, self._pod.live.id, action)
+            act(self._uninterruptible_api, self._pod.live.id, action)
 
     def _after_refusal(self, error: ApiError) -> None:
-        """Returns if the pod is restarting all the same."""
-        api, before = self._patient_api, self._pod.live
+        """Raise the error, unless the pod turns out to be restarting or can be started."""
+        api, before = self._uninterruptible_api, self._pod.live
         for _ in Poller(api, LAG if isinstance(error, UnclearError) else 0, first=2):
             now = read(api, self._pod.kind, before.id).raw
             if now.get("status") == "EXITED":

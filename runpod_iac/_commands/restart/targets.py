@@ -1,4 +1,7 @@
-"""Which objects a restart is for. What a user names must be restartable; what a glob only matches is skipped."""
+"""Selects the objects to restart.
+
+It is an error if a named object cannot be restarted. An object that only matches a glob is skipped instead.
+"""
 
 from __future__ import annotations
 
@@ -30,16 +33,16 @@ class NotRestartableError(RpctlError):
 
 
 class Choice(NamedTuple):
-    """How the user's words led to an address."""
+    """How the user's arguments selected an address."""
 
     is_required: bool = False
-    """A word stands for it alone, so it is an error if it cannot be restarted."""
+    """An argument selects only this address, so it is an error if the object cannot be restarted."""
     is_named: bool = False
-    """A word spells out its address, its key or its table. Otherwise the user may not know that it is included."""
+    """An argument gives its address, key or table. Otherwise the user may not know that it is included."""
 
 
 def addresses_for(typed: Sequence[str], stack: Stack, state: State) -> dict[Address, Choice]:
-    """Each address that is meant. No words mean all."""
+    """Return the addresses that the arguments select. With no arguments, all endpoints and pods are selected."""
     recorded = {recorded_address(stack, state, address) for address in stack.resources}
     known = {*stack.resources, *(entry.address for entry in state.mentioned() if entry.address not in recorded)}
     fitting = sorted(address for address in known if address.kind in _KINDS)
@@ -56,7 +59,7 @@ def addresses_for(typed: Sequence[str], stack: Stack, state: State) -> dict[Addr
 
 @define
 class Targets:
-    """Finds the object at each address, and sorts out those that cannot be restarted."""
+    """Finds the object at each address, and sets aside those that cannot be restarted."""
 
     api: Api
     stack: Stack
@@ -64,9 +67,9 @@ class Targets:
     account: Account
     found: list[Deployed] = field(factory=list)
     skipped: list[str] = field(factory=list)
-    """Why each one has nothing to restart."""
+    """One reason for each object that has nothing to restart."""
     refused: list[RpctlError] = field(factory=list)
-    """For each one that runs on as it is, although it should be restarted."""
+    """One error for each object that should be restarted, but cannot be."""
 
     def record_of(self, address: Address) -> Record | None:
         return self.state.resources.get(recorded_address(self.stack, self.state, address))
@@ -90,7 +93,10 @@ class Targets:
         return Deployed(address, live)
 
     def add(self, target: Deployed, *, is_required: bool, lacks: Sequence[str]) -> None:
-        """`lacks` has the names of the secrets that its new workers would find missing."""
+        """Add the target to `found`, `skipped` or `refused`.
+
+        `lacks` names the secrets that it uses and that are gone.
+        """
         address, live, record = target.address, target.live, self.record_of(target.address)
         if isinstance(target.kind, UsesQuota):
             if not (quota_taken(target.kind, live.values) or (record and record.restore)):

@@ -31,7 +31,7 @@ def run(settings: Settings, address: Annotated[str, Argument(help="task.KEY")], 
     from runpod_iac._terminal.results import Results
 
     with exiting_on_interrupt():
-        ending = run_task(settings, address, Progress(), partial(show_task_line, Results(raw=raw)))
-    removal = advice.command("destroy", "--target", ending.address)
-    show_trouble(ending.failures, ending.leftovers, f"To remove it, run: {removal}")
-    raise typer.Exit(ending.exit_code)
+        result = run_task(settings, address, Progress(), partial(show_task_line, Results(raw=raw)))
+    removal = advice.command("destroy", "--target", result.address)
+    show_trouble(result.failures, result.leftovers, f"To remove it, run: {removal}")
+    raise typer.Exit(result.exit_code)

@@ -1,4 +1,4 @@
-"""A task's pod in the state: written ahead, recorded, and forgotten. The lock is held only while saving."""
+"""Creates and removes a task's pod, and records it in the state. The lock is held only while saving."""
 
 from __future__ import annotations
 
@@ -32,7 +32,7 @@ from runpod_iac._state.ledger import Ledger
 
 
 def load_task(session: Session, address: Address) -> Stack:
-    """The stack, which needs no secret or variable except those of this task and its template."""
+    """Load the stack, requiring only the secrets and variables of this task and its template."""
     stack = session.load(Needs(secrets=False, vars=False, task=address))
     task = stack.tasks[address]
     borrowed = [at for at in task.needs if at in stack.resources and "existing" in stack.resources[at].unsure_paths]
@@ -64,10 +64,10 @@ class TaskPod:
             raise RpctlError(message, f"Run {advice.quoted('apply')} first.")
         self.address, self.kind, self.options = address, task.kind, task.options
         self.values: Values = self._planned.values
-        """What the stack asks of the pod."""
+        """The pod's values as the stack declares them, without the wrapper."""
         self.catalog = self._context.account.catalog
         self.duplicates: list[Live] = []
-        """Further pods that have not been deleted, from a create that was sent twice."""
+        """Extra pods that a repeated create made, and that have not been deleted yet."""
         self._api = api
         self._ledger = ledger
         self._session = session
@@ -76,7 +76,7 @@ class TaskPod:
 
     @property
     def live(self) -> Live | None:
-        """The pod as it was created, once that is known."""
+        """The pod as Runpod created it, or None until that is known."""
         return self._step.write.after if self._step else None
 
     @property
@@ -85,10 +85,13 @@ class TaskPod:
         return bool(self._step and self._step.write.in_doubt)
 
     def create(self, api: Api, values: Values) -> Live:
-        """`values` are `self.values` with the wrapper around the command. See `live` and `may_exist` if it raises."""
+        """Create the pod from `values`, which are `self.values` with the wrapper around the command.
+
+        If this raises, `live` and `may_exist` tell whether a pod was left.
+        """
         resource = self._planned.resource
         if resource.secret_paths:
-            # The wrapper moves text from field to field, so whatever it has touched may hold a secret.
+            # The wrapper moves text between fields, so any field that it changed may hold a secret.
             touched = {path: set[str]() for path in values if values[path] != self.values.get(path)}
             resource = evolve(resource, secret_paths=touched | resource.secret_paths)
         planned = evolve(self._planned, resource=resource, values=DesiredValues(values))
@@ -114,7 +117,7 @@ class TaskPod:
             yield UploadStep(transaction, journal, self._context.shipping.volumes, upload, live, lambda: False)
 
     def delete_duplicates(self) -> None:
-        """A duplicate would run the command a second time. One that escapes this is found by the state's watch."""
+        """Delete extra pods, which would run the command again. A later run finds any that are missed here."""
         self.duplicates += self._step.duplicates() if self._step else []
         with suppress(RpctlError):
             while self.duplicates:
@@ -126,7 +129,7 @@ class TaskPod:
         assert live
         delete_own(self._api, self.address, live, self._listener)
         on_gone()
-        # If another run has the lock, it or the next one drops a task that is gone.
+        # If another run holds the lock, that run or the next one drops the deleted pod from the state.
         edit_if_free(self._ledger.store, self._context.stack, partial(self._forget, live.id))
 
     def _forget(self, id: str, state: State) -> None:

@@ -1,4 +1,4 @@
-"""What Runpod says about a task's pod. It is read in a thread, so a slow or rate-limited answer delays nothing."""
+"""Polls the status of a task's pod in a thread, so that a slow or rate-limited answer does not delay the log."""
 
 from __future__ import annotations
 
@@ -10,19 +10,19 @@ from runpod_iac._kinds.schema.kind import Kind, Live, dig
 from runpod_iac._polling import Poller
 
 GONE = "gone"
-_SECONDS_TO_BELIEVE_AN_END = 10.0
-"""A new pod can be unknown, or EXITED, for a moment."""
-_LEAST_UPTIME = 3
-"""A container that is started again and again also has an uptime, of about zero."""
+_SECONDS_TO_CONFIRM_END = 10.0
+"""How long a pod must seem to have ended before rpctl believes it. A new pod can briefly be unknown or EXITED."""
+_MIN_UPTIME = 3
+"""A container in a crash loop also has an uptime, of about zero."""
 _USUAL_ANSWER_SECONDS = 0.5
 
 
 class PodStatus:
-    """The latest reading. One that fails changes nothing, because not knowing is no reason to end a task."""
+    """The pod's latest status. A failed read keeps the previous status, so that it cannot end a healthy task."""
 
     def __init__(self, api: Api, kind: Kind, live: Live) -> None:
         self.word = str(live.raw.get("status"))
-        """Runpod's own, or GONE."""
+        """The status that Runpod reports, or GONE."""
         self.has_ended = False
         self.has_been_up = False
         self.unreadable_since: float | None = None
@@ -67,9 +67,9 @@ class PodStatus:
         self.word, self.unreadable_since = str(live.raw.get("status")) if live else GONE, None
         if self.word not in (GONE, "EXITED", "ERROR"):
             self._ended_since = None
-            self.has_been_up |= isinstance(uptime, int | float) and uptime >= _LEAST_UPTIME
+            self.has_been_up |= isinstance(uptime, int | float) and uptime >= _MIN_UPTIME
             return
         if self._ended_since is None:
             self._ended_since = now
             self._pauses.hurry()
-        self.has_ended = self.word == "ERROR" or now - self._ended_since >= _SECONDS_TO_BELIEVE_AN_END
+        self.has_ended = self.word == "ERROR" or now - self._ended_since >= _SECONDS_TO_CONFIRM_END

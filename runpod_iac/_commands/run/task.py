@@ -1,4 +1,4 @@
-"""Running a task: its pod is created, watched until the command reports, and then removed."""
+"""Runs a task: creates its pod, watches it until the command reports an exit code, and removes it."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from runpod_iac._api.client import Api
 from runpod_iac._api.log_events import LogLine
 from runpod_iac._apply.leftovers import explain
 from runpod_iac._commands.run.pod import TaskPod, load_task
-from runpod_iac._commands.run.watch import LostSightError, TimedOutError, Watch
+from runpod_iac._commands.run.watch import TimedOutError, UnreachableError, Watch
 from runpod_iac._commands.run.wrapper import TIMED_OUT, wrapped
 from runpod_iac._deploy.session import Session, Settings
 from runpod_iac._deploy.signals import stopping_on_signals
@@ -29,11 +29,11 @@ from runpod_iac._workloads.lookup import cost_of, known_address, left
 
 _FAILED, _FAILED_AND_LEFT, _DONE_BUT_LEFT = 3, 4, 5
 # Another task holds the lock only for as long as its create takes.
-_LEAST_LOCK_WAIT = 15.0
+_MIN_LOCK_WAIT = 15.0
 
 
 @define
-class Ending:
+class TaskResult:
     """How a run ended, and what it left on the account."""
 
     address: str
@@ -46,9 +46,9 @@ class Ending:
         self.failures.append(Failure(self.address, message, remedy))
 
 
-def run_task(settings: Settings, typed: str, listener: Listener, show: Callable[[LogLine], None]) -> Ending:
-    """Raises only while nothing has been sent."""
-    settings = evolve(settings, lock_timeout=max(settings.lock_timeout, _LEAST_LOCK_WAIT))
+def run_task(settings: Settings, typed: str, listener: Listener, show: Callable[[LogLine], None]) -> TaskResult:
+    """Run the task that `typed` names. After the first write, errors are reported in the result."""
+    settings = evolve(settings, lock_timeout=max(settings.lock_timeout, _MIN_LOCK_WAIT))
     with Session(settings, listener) as session, ExitStack() as lock:
         stack = session.load(Needs(secrets=False, vars=False))
         address = known_address(typed, stack, State.blank(stack.name, stack.stage), ("task",))
@@ -68,28 +68,28 @@ class _Run:
         self._pod = pod
         self._show = show
         self._address = pod.address
-        self._ending = Ending(self._address)
+        self._result = TaskResult(self._address)
         self._is_gone = self._must_stay = False
         self._watch: Watch | None = None
         self._token = secrets.token_hex(8)
 
-    def carry_out(self, unlock: Callable[[], None]) -> Ending:
-        stop, ending = threading.Event(), self._ending
+    def carry_out(self, unlock: Callable[[], None]) -> TaskResult:
+        stop, result = threading.Event(), self._result
         try:
             with stopping_on_signals(stop, self._api.say):
                 has_reported = self._run(self._api.stopped_by(stop), unlock)
                 self._clean_up()
         except Abandoned:
-            ending.fail(INTERRUPTED, "Stopped at once.")
+            result.fail(INTERRUPTED, "Stopped at once.")
             has_reported = False
-        ending.leftovers = self._leftovers()
-        if ending.leftovers and ending.exit_code == (0 if has_reported else _FAILED):
-            ending.exit_code = _DONE_BUT_LEFT if has_reported else _FAILED_AND_LEFT
-        return ending
+        result.leftovers = self._leftovers()
+        if result.leftovers and result.exit_code == (0 if has_reported else _FAILED):
+            result.exit_code = _DONE_BUT_LEFT if has_reported else _FAILED_AND_LEFT
+        return result
 
     def _run(self, api: Api, unlock: Callable[[], None]) -> bool:
-        """Whether the command reported its exit code."""
-        address, ending = self._address, self._ending
+        """Create the pod and follow it. Returns whether the command reported its exit code."""
+        address, result = self._address, self._result
         try:
             try:
                 values = wrapped(self._pod.values, self._token, api.origin, self._pod.options.get("timeout"))
@@ -100,19 +100,19 @@ class _Run:
             self._pod.delete_duplicates()
             self._watch = Watch(api, self._pod, live, self._token, self._show)
             with closing(self._watch):
-                ending.exit_code = self._watch.exit_code()
+                result.exit_code = self._watch.exit_code()
         except StoppedError:
-            ending.fail(INTERRUPTED, "Interrupted.")
+            result.fail(INTERRUPTED, "Interrupted.")
         except TimedOutError as error:
-            ending.fail(TIMED_OUT, error.message, error.remedy)
-        except LostSightError as error:
+            result.fail(TIMED_OUT, error.message, error.remedy)
+        except UnreachableError as error:
             self._must_stay = True
-            ending.fail(_FAILED, f"Couldn't follow {address}: {error.message}", error.remedy)
+            result.fail(_FAILED, f"Couldn't follow {address}: {error.message}", error.remedy)
         except Exception as error:
             message, remedy = explain(error, api)
-            ending.fail(_FAILED, f"Couldn't run {address}: {message}", remedy or "Check the task, and try again.")
+            result.fail(_FAILED, f"Couldn't run {address}: {message}", remedy or "Check the task, and try again.")
         else:
-            api.say(f"{address}: the command exited with {ending.exit_code}")
+            api.say(f"{address}: the command exited with {result.exit_code}")
             return True
         return False
 
@@ -130,7 +130,7 @@ class _Run:
             self._pod.remove(on_gone=self._note_gone)
         except RpctlError as error:
             message = f"Couldn't remove the pod {live.id}: {error.message}"
-            self._ending.failures.append(Failure(self._address, message, error.remedy))
+            self._result.failures.append(Failure(self._address, message, error.remedy))
         self._pod.delete_duplicates()
 
     def _note_gone(self) -> None:

@@ -1,4 +1,4 @@
-"""Following a task's log and its pod, until the log holds an exit code or something rules that out."""
+"""Follows a task's log and its pod, until the log has an exit code or can no longer get one."""
 
 from __future__ import annotations
 
@@ -9,26 +9,26 @@ from runpod_iac._api.log_events import LogLine
 from runpod_iac._api.logs import CONTAINER, MOST_LINES, SYSTEM, container_starts, masked, pod_logs, recent_lines
 from runpod_iac._commands.run.pod import TaskPod
 from runpod_iac._commands.run.pod_status import GONE, PodStatus
-from runpod_iac._commands.run.wrapper import GRACE, LINGER, News, Report, report_in
+from runpod_iac._commands.run.wrapper import GRACE, LINGER, Report, ReportType, report_in
 from runpod_iac._errors import RpctlError
 from runpod_iac._kinds.field_types.values import show_duration
 from runpod_iac._kinds.schema.kind import Live
 from runpod_iac._workloads.tailing import Tail
 
-_LONGEST_POLL = 2.0
+_MAX_POLL_SECONDS = 2.0
 _SECONDS_BEFORE_RENEWING = LINGER / 4
 """The exit code must be read before the pod removes itself, even if one connection has silently died."""
 _SECONDS_OF_REFUSALS = 10.0
 _STARTS_IN_A_LOOP = 3
-_LINES_IN_LAST_LOOK = 100
+_LINES_IN_FINAL_READ = 100
 
 
 class TimedOutError(RpctlError):
     """The command ran for longer than the task's timeout."""
 
 
-class LostSightError(RpctlError):
-    """Runpod cannot be asked about a command that may be running well. Its pod must be left to remove itself."""
+class UnreachableError(RpctlError):
+    """Neither the log nor the pod can be read. The command may be fine, so the pod is left to remove itself."""
 
 
 class Watch:
@@ -50,7 +50,7 @@ class Watch:
         self._created_at = api.clock.now()
         self._started_at: float | None = None
         self._log_unreadable_since: float | None = None
-        self._reported_at: dict[News, float] = {}
+        self._reported_at: dict[ReportType, float] = {}
         self._container_starts = self._command_starts = 0
         self._has_printed = False
         self._blank: LogLine | None = None
@@ -60,38 +60,38 @@ class Watch:
         self._status.close()
 
     def exit_code(self) -> int:
-        """Raises RpctlError if the command gives none."""
+        """Wait for the command's exit code. Raises RpctlError if none will come."""
         while (code := self._read(self._tail.poll(self._seconds_to_wait()).get(self._path, []))) is None:
             self._status.refresh()
-            if self._trouble():
+            if self._failure():
                 # The exit code may be in the log and not have arrived yet.
-                if (code := self._last_look()) is not None:
+                if (code := self._final_read()) is not None:
                     break
-                if trouble := self._trouble():
-                    raise trouble
-        if News.TIMEOUT in self._reported_at:
+                if failure := self._failure():
+                    raise failure
+        if ReportType.TIMEOUT in self._reported_at:
             raise self._timed_out()
         return code
 
     def _seconds_to_wait(self) -> float:
         left = self._seconds_left()
-        return left if left is not None and 0 < left < _LONGEST_POLL else _LONGEST_POLL
+        return left if left is not None and 0 < left < _MAX_POLL_SECONDS else _MAX_POLL_SECONDS
 
     def _seconds_left(self) -> float | None:
         if not (self._timeout and self._started_at):
             return None
         return self._started_at + self._timeout - self._api.clock.now()
 
-    def _last_look(self) -> int | None:
+    def _final_read(self) -> int | None:
         for _, lines in self._tail.drain([self._path]):
             if (code := self._read(lines)) is not None:
                 return code
         self._status.refresh(at_once=True)
         # A new connection can have lines that an old one has not been sent yet.
-        for line in recent_lines(self._api, self._path, CONTAINER, _LINES_IN_LAST_LOOK) or ():
-            if (report := report_in(line.text, self._token)) and report.news not in self._reported_at:
+        for line in recent_lines(self._api, self._path, CONTAINER, _LINES_IN_FINAL_READ) or ():
+            if (report := report_in(line.text, self._token)) and report.type not in self._reported_at:
                 self._note(report)
-                if report.news is News.EXIT:
+                if report.type is ReportType.EXIT:
                     return report.exit_code
         return None
 
@@ -104,14 +104,14 @@ class Watch:
                 self._show(masked(self._api, line))
                 continue
             report, self._has_printed = report_in(line.text, self._token), True
-            # The script prints the exit code on a fresh line, and that blank is not the command's.
-            if self._blank and not (report and report.news is News.EXIT):
+            # The script prints a line break before the exit code. That blank line is not the command's output.
+            if self._blank and not (report and report.type is ReportType.EXIT):
                 self._show(self._blank)
             self._blank = None if line.text else line
             text = report.before if report else line.text
-            if text and not (report and report.news is News.STAYS):
+            if text and not (report and report.type is ReportType.STAYS):
                 self._show(line._replace(text=text))
-            self._command_starts += bool(report and report.news is News.START)
+            self._command_starts += bool(report and report.type is ReportType.START)
             if self._command_starts > 1:
                 raise RpctlError(
                     "its container was restarted with an empty disk, so the command began again and was stopped",
@@ -119,17 +119,17 @@ class Watch:
                 )
             if report:
                 self._note(report)
-            if report and report.news is News.EXIT:
+            if report and report.type is ReportType.EXIT:
                 return report.exit_code
         return None
 
     def _note(self, report: Report) -> None:
-        if report.news in self._reported_at:
+        if report.type in self._reported_at:
             return
-        self._reported_at[report.news] = self._api.clock.now()
-        if report.news is News.START:
-            self._started_at, self.removes_itself = self._api.clock.now(), News.STAYS not in self._reported_at
-        elif report.news is News.STAYS:
+        self._reported_at[report.type] = self._api.clock.now()
+        if report.type is ReportType.START:
+            self._started_at, self.removes_itself = self._api.clock.now(), ReportType.STAYS not in self._reported_at
+        elif report.type is ReportType.STAYS:
             self._api.say(
                 f"Warning: the pod of {self._address} cannot remove itself. {report.before.strip()} "
                 "If rpctl is killed, the pod will keep billing."
@@ -137,14 +137,14 @@ class Watch:
 
     # Reasons to stop waiting
 
-    def _trouble(self) -> RpctlError | None:
+    def _failure(self) -> RpctlError | None:
         now = self._api.clock.now()
         self._log_unreadable_since = (self._log_unreadable_since or now) if self._feed.error else None
-        # The script's own report is better, but the log may not show it.
+        # The script's START report is more exact, but the log may not show it.
         if self._started_at is None and self._status.has_been_up:
             self._started_at = now
-        if (timed_out_at := self._reported_at.get(News.TIMEOUT)) is not None:
-            return self._timed_out() if now - timed_out_at >= GRACE + _LONGEST_POLL else None
+        if (timed_out_at := self._reported_at.get(ReportType.TIMEOUT)) is not None:
+            return self._timed_out() if now - timed_out_at >= GRACE + _MAX_POLL_SECONDS else None
         if self._status.may_have_ended:
             return self._ended() if self._status.has_ended else self._unreadable(now)
         return self._not_started(now) or self._overdue() or self._unreadable(now)
@@ -162,7 +162,7 @@ class Watch:
         )
 
     def _not_started(self, now: float) -> RpctlError | None:
-        if News.START in self._reported_at:
+        if ReportType.START in self._reported_at:
             return None
         if self._container_starts >= _STARTS_IN_A_LOOP:
             return RpctlError(
@@ -178,7 +178,7 @@ class Watch:
         )
 
     def _overdue(self) -> RpctlError | None:
-        """The script enforces the timeout. This is for when it has not, or the log does not show it."""
+        """Enforce the timeout in case the script has not done so, or the log does not show that it has."""
         if (left := self._seconds_left()) is None or left > 0:
             return None
         if not self._feed.error:
@@ -188,19 +188,19 @@ class Watch:
     def _unreadable(self, now: float) -> RpctlError | None:
         if self._log_unreadable_since is None:
             return None
-        seconds, patience = now - self._log_unreadable_since, self._api.wait_timeout
-        if not self._feed.was_opened and seconds >= min(_SECONDS_OF_REFUSALS, patience) and self._feed.refusal:
+        seconds, timeout = now - self._log_unreadable_since, self._api.wait_timeout
+        if not self._feed.was_opened and seconds >= min(_SECONDS_OF_REFUSALS, timeout) and self._feed.refusal:
             return self._feed.refusal
-        if seconds < patience:
+        if seconds < timeout:
             return None
         if not (self.removes_itself or (self._timeout and self._started_at)):
             return self._no_log("so its end would never be seen")
-        if now - (self._status.unreadable_since or now) < patience:
+        if now - (self._status.unreadable_since or now) < timeout:
             return None
         if not self.removes_itself:
             return self._no_log("nor can its pod")
-        return LostSightError(
-            f"neither its log nor its pod could be read for {show_duration(patience)}{self._cause()}",
+        return UnreachableError(
+            f"neither its log nor its pod could be read for {show_duration(timeout)}{self._cause()}",
             "The command was left to run, and its pod removes itself when it ends.",
         )
 

@@ -21,28 +21,28 @@ from runpod_iac._version import __version__
 
 TIMED_OUT = 124
 CUT_SHORT = 125
-"""The exit code of a command whose container was restarted under it."""
+"""The exit code of a command whose container was restarted while it ran."""
 GRACE = 10
 """Seconds between TERM and KILL for a command that has timed out."""
 LINGER = 35
-"""Seconds that the pod waits before it removes itself. The rest of a minute is for retries."""
+"""Seconds that the pod waits before it removes itself. This leaves time for retries within one minute."""
 
 # The script travels in env, because Runpod limits a start command to about 4,000 characters.
 _ENTRYPOINT = ("/bin/sh", "-c", 'eval "$RPCTL_TASK_SCRIPT"', "rpctl-task")
-_OURS = ENV + "RPCTL_TASK_"
+_ENV_PREFIX = ENV + "RPCTL_TASK_"
 _SET_BY_RUNPOD = ("RUNPOD_API_KEY", "RUNPOD_POD_ID")
 
 
 def wrapped(values: Values, token: str, origin: str, timeout: float | None) -> Values:
-    """The task's values, with the script in place of the image's ENTRYPOINT."""
+    """Return the task's values, with the script in place of the image's ENTRYPOINT."""
     sent = {path: value for path, value in values.items() if path not in PATHS}
-    # The script needs Runpod's values of these. It hands the task's own to the command.
+    # The script needs Runpod's values of these variables, and passes the task's own values on to the command.
     for name in _SET_BY_RUNPOD:
         if ENV + name in sent:
-            sent[_OURS + name] = sent.pop(ENV + name)
-    if lasting := min(values.get("volumes", {}).values(), default=values.get("persistent_disk.path")):
-        sent[_OURS + "DIR"] = lasting
-    sent |= {_OURS + "TOKEN": token, _OURS + "SCRIPT": _script(origin, timeout)}
+            sent[_ENV_PREFIX + name] = sent.pop(ENV + name)
+    if persistent_dir := min(values.get("volumes", {}).values(), default=values.get("persistent_disk.path")):
+        sent[_ENV_PREFIX + "DIR"] = persistent_dir
+    sent |= {_ENV_PREFIX + "TOKEN": token, _ENV_PREFIX + "SCRIPT": _script(origin, timeout)}
     # The script comes before the bootstrap too, so that a failed install is reported like a failed command.
     return started_by_command(sent | {"entrypoint": list(_ENTRYPOINT), "command": task_words(values)})
 
@@ -60,7 +60,7 @@ def _script(origin: str, timeout: float | None) -> str:
     return "\n".join([*(f"_{name}={shlex.quote(str(value))}" for name, value in settings.items()), *code])
 
 
-class News(StrEnum):
+class ReportType(StrEnum):
     """What the script can report."""
 
     STAYS = "STAYS"
@@ -73,9 +73,9 @@ class News(StrEnum):
 class Report(NamedTuple):
     """A line that the script printed."""
 
-    news: News
+    type: ReportType
     before: str
-    """The text that shares the line."""
+    """The text that comes before the report on the same line."""
     exit_code: int | None
 
 
@@ -83,4 +83,4 @@ def report_in(text: str, token: str) -> Report | None:
     match = re.search(rf"RPCTL_TASK_(?:(STAYS|START|TIMEOUT) {token}|EXIT {token} ([0-9]{{1,9}}))\s*+\Z", text)
     if not match:
         return None
-    return Report(News(match[1] or News.EXIT), text[: match.start()], int(match[2]) if match[2] else None)
+    return Report(ReportType(match[1] or ReportType.EXIT), text[: match.start()], int(match[2]) if match[2] else None)

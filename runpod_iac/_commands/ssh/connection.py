@@ -1,4 +1,4 @@
-"""Reaching a pod with the system's ssh."""
+"""Connects to a pod with the system's ssh."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ _WAIT_FOR_SERVER = 300
 """Runpod lists port 22 minutes before the SSH server listens, and also for images that have none."""
 _CONNECT_SECONDS = 3
 _SSH_FAILED = 255
-# ssh hands both to a ProxyCommand's shell, so nothing but a plain name gets through.
+# ssh may pass the user and the host to the shell of a ProxyCommand, so only plain names are accepted.
 _USER = re.compile(r"\w[\w.+-]*", re.ASCII)
 _HOST = re.compile(r"[\w:][\w.:-]*", re.ASCII)
 
@@ -86,7 +86,7 @@ class _RouteFinder:
         raise RpctlError(f"{self._pod.address} ({self._pod.live.id}) has been deleted.", remedy)
 
     def _route(self, live: Live, *, is_last: bool) -> _Route | str:
-        """The route to use, or what the pod has yet to do."""
+        """Return the route to use, or text that says what the pod must do first."""
         address, status, now = self._pod.address, live.raw.get("status"), self._api.clock.now()
         if status in ("EXITED", "ERROR"):
             remedy = f"See {advice.quoted('logs', address)}. To start it, set `running = true` and apply."
@@ -108,7 +108,7 @@ class _RouteFinder:
         return "get an SSH address"
 
     def _may_be_old(self, live: Live, now: float) -> bool:
-        # This machine's clock may be wrong, so the time that this has waited is a limit too.
+        # This machine's clock may be wrong, so the time spent waiting here also counts.
         since_start = max(now - (start_asked_at(live) or 0), now - self._poller.started)
         return since_start < OLD_RUNTIME_SECONDS and predates_start(live, now)
 
@@ -122,9 +122,9 @@ class _RouteFinder:
 
 
 def _is_not_listening(route: _Route) -> bool:
-    """True if the machine answers, but nothing greets us on the port. An SSH server speaks first.
+    """Whether the machine answers, but no SSH server sends its greeting on the port.
 
-    When the machine cannot be reached from here, ssh may still have a way, such as a jump host, so that is False.
+    An unreachable machine gives False, because ssh may still have a way to it, such as a jump host.
     """
     # The sandbox's pods are in this reserved domain, which never resolves.
     if route.host.endswith(".invalid"):
@@ -150,7 +150,7 @@ def run_ssh(arguments: Sequence[str], say: Callable[[str], None] = lambda messag
         try:
             code = process.wait()
         except KeyboardInterrupt:
-            # Not a kill, so that ssh puts the terminal back as it was.
+            # SIGTERM lets ssh restore the terminal's settings, which SIGKILL would not.
             process.terminate()
             raise
     if code == _SSH_FAILED:

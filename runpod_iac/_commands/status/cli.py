@@ -37,7 +37,7 @@ def status(
     from functools import cache
 
     from runpod_iac._commands.status.status import watch_status
-    from runpod_iac._commands.status.view import StatusView, has_nothing
+    from runpod_iac._commands.status.view import StatusView, is_stage_empty
     from runpod_iac._deploy.neighbours import other_stages
 
     if watch and detailed_exitcode:
@@ -49,7 +49,7 @@ def status(
             for round, report in enumerate(watch_status(session, stack, api)):
                 if not round:
                     view = view.resolved(report, stack.tasks)
-                view.show(report, elsewhere() if has_nothing(report) else ())
+                view.show(report, elsewhere() if is_stage_empty(report) else ())
                 if not watch or terminal.lost:
                     break
     if detailed_exitcode:

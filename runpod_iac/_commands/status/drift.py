@@ -1,6 +1,7 @@
-"""What each resource of a stage stands for now, and which of its fields have drifted.
+"""Finds the live object of each resource in a stage, and the fields that have drifted.
 
-This needs none of the secrets and variables that a plan needs.
+Unlike a plan, this needs no secrets, no variables and no outputs of other stacks. Where the stack cannot be
+evaluated without them, the last apply is used.
 """
 
 from __future__ import annotations
@@ -48,7 +49,7 @@ class Compared:
 @frozen
 class Overview:
     state: State
-    """With what an unfinished run did taken into account."""
+    """The stored state, updated with what an unfinished run did."""
     account: Account
     resources: list[Compared]
     notes: list[str]
@@ -85,9 +86,9 @@ def overview(session: Session, api: Api, stack: Stack, ledger: Ledger) -> Overvi
         record, live, drift = planned.record, planned.live, []
         if record and live and live.is_understood:
             if stack.problems:
-                drift = _by_hashes(resource.kind, live, record, context.hasher, resource.ignore)
+                drift = _drift_by_hashes(resource.kind, live, record, context.hasher, resource.ignore)
             else:
-                drift = _as_a_plan_would(resolver.resolve(resource), live, record, context.hasher)
+                drift = _drift_by_plan(resolver.resolve(resource), live, record, context.hasher)
             if stack.problems or resource.unsure_paths & {"ignore", "extends"}:
                 drift = ignored.without(drift, record)
             if keys := undeclared_keys(resource.kind, live, {*record.fields, *resource.expanded, *resource.values}):
@@ -102,7 +103,9 @@ def overview(session: Session, api: Api, stack: Stack, ledger: Ledger) -> Overvi
         if record.id not in declared:
             live = context.live(address, record)
             drift = (
-                _by_hashes(kind_of(address), live, record, context.hasher, ()) if live and live.is_understood else []
+                _drift_by_hashes(kind_of(address), live, record, context.hasher, ())
+                if live and live.is_understood
+                else []
             )
             resources.append(Compared(address, record, live, is_declared=False, drift=ignored.without(drift, record)))
     visible = []
@@ -117,15 +120,15 @@ def overview(session: Session, api: Api, stack: Stack, ledger: Ledger) -> Overvi
 
 
 def _lacks_its_name(resource: Resource, environ: Mapping[str, str]) -> bool:
-    """A fallback may name something other than what the apply was given."""
+    """Whether `existing` depends on an unset variable. Its fallback may differ from the value that was applied."""
     nodes = nodes_in(resource.expanded.get("existing"))
     return not resource.existing or any(isinstance(node, EnvRef) and not environ.get(node.name) for node in nodes)
 
 
-def _as_a_plan_would(resolution: Resolution, live: Live, record: Record, hasher: Hasher) -> list[str]:
-    """Where the desired value is not known, the state's hashes decide alone."""
+def _drift_by_plan(resolution: Resolution, live: Live, record: Record, hasher: Hasher) -> list[str]:
+    """Return the paths that a plan would call drift. A path with no known desired value is judged by its hashes."""
     resource, desired, _ = resolution
-    moved = _by_hashes(resource.kind, live, record, hasher, resource.ignore)
+    moved = _drift_by_hashes(resource.kind, live, record, hasher, resource.ignore)
     causes = differences(resource, desired, live.values, record, hasher)
 
     def is_drift(path: str) -> bool:
@@ -135,7 +138,7 @@ def _as_a_plan_would(resolution: Resolution, live: Live, record: Record, hasher:
     return list(filter(is_drift, resource.kind.paths(record.fields, causes)))
 
 
-def _by_hashes(kind: Kind, live: Live, record: Record, hasher: Hasher, ignore: tuple[str, ...]) -> list[str]:
+def _drift_by_hashes(kind: Kind, live: Live, record: Record, hasher: Hasher, ignore: tuple[str, ...]) -> list[str]:
     left_alone = (*ignore, *record.restore, *record.unmanaged)
     return [
         path

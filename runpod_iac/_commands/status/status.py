@@ -1,4 +1,4 @@
-"""How everything of a stage is doing."""
+"""Reads the health, cost and drift of everything in a stage."""
 
 from __future__ import annotations
 
@@ -30,10 +30,10 @@ from runpod_iac._workers import Workers
 from runpod_iac._workloads.lookup import NoStateError, cost_of, left
 from runpod_iac._workloads.old_secrets import old_secrets, read_versions
 
-_AT_ONCE = 16
-_SHORTEST_ROUND = 5.0
+_PARALLEL_READS = 16
+_MIN_REFRESH_SECONDS = 5.0
 _FIXED_REQUESTS = 6
-"""About how many requests a round takes, beside one listing for each kind and the reads of single objects."""
+"""The approximate number of requests in one refresh, apart from the listings and the reads of single objects."""
 _NOT_UNDERSTOOD = "Runpod describes it in a form that this rpctl cannot read. Try again, or upgrade rpctl."
 
 
@@ -47,7 +47,7 @@ class Row:
     name: str | None = None
     existing: bool = False
     workers: dict[str, int] | None = None
-    """An endpoint's bounds, and its workers by Runpod's word for them if they could be listed."""
+    """An endpoint's worker limits and, if its workers could be listed, their number in each Runpod status."""
     rollout: dict[str, int] | None = None
     url: str | None = None
     hourly_cost: float | None = 0
@@ -56,9 +56,9 @@ class Row:
     drifted: bool = False
     drift: list[str] = field(factory=list)
     detail: str | None = None
-    """What its containers are doing, where `health` does not say it all."""
+    """What the containers are doing, when `health` alone is not enough."""
     worker_states: dict[str, int] | None = None
-    """An endpoint's workers by what their containers are doing."""
+    """The number of an endpoint's workers in each container state."""
     stale_secrets: list[str] = field(factory=list)
     """The names of the secrets that were rotated after its containers started."""
 
@@ -73,14 +73,14 @@ class Status:
     leftovers: list[Leftover]
     notes: list[str]
     not_understood: list[Address] = field(factory=list)
-    """Not a key of the JSON, where the notes say it."""
+    """The objects that rpctl could not parse. The JSON reports them in `notes` instead."""
     no_state: NoStateError | None = None
-    """Set if the stage has no state at all. Not a key of the JSON."""
+    """Set if the stage has no state at all. This field is left out of the JSON."""
     locked: list[Address] = field(factory=list)
-    """What Runpod refuses to restart. Not a key of the JSON."""
+    """The locked objects, which Runpod refuses to restart. This field is left out of the JSON."""
 
     def exit_code(self) -> int:
-        """For `--detailed-exitcode`. It raises if an object could not be compared, so 0 always means no drift."""
+        """Return the code for `--detailed-exitcode`. Raises if an object could not be compared, so 0 means no drift."""
         if self.no_state:
             raise RpctlError(f"Nothing could be checked for drift. {self.no_state.message}", self.no_state.remedy)
         if any(row.drifted or row.health == "missing" for row in self.resources):
@@ -103,13 +103,16 @@ class Status:
 
 
 def watch_status(session: Session, stack: Stack, api: Api) -> Iterator[Status]:
-    """Until it is interrupted, at about one request a second: the rate limit is shared with whatever else runs."""
+    """Yield a fresh status until interrupted.
+
+    It averages about one request a second, because other programs share the rate limit.
+    """
     status = read_status(session, api, stack)
     yield status
     while True:
         kinds = [kind_of(row.address) for row in status.resources]
         read_alone = sum(isinstance(kind, HasWorkers | Starts) for kind in kinds) + len(status.leftovers)
-        api.sleep(max(_SHORTEST_ROUND, (_FIXED_REQUESTS + len(set(kinds))) / 2 + read_alone))
+        api.sleep(max(_MIN_REFRESH_SECONDS, (_FIXED_REQUESTS + len(set(kinds))) / 2 + read_alone))
         try:
             status = read_status(session, api, stack)
         except RpctlError as error:
@@ -149,7 +152,7 @@ def _creates_in_doubt(recovered: State, stored: State) -> Iterator[Leftover]:
 
 
 class _Reading(NamedTuple):
-    """What the kind of one object has found out about it."""
+    """The health of one object, as its kind reports it."""
 
     health: Health
     fleet: Fleet | None = None
@@ -173,7 +176,7 @@ def _read_health(api: Api, kind: Kind, live: Live) -> _Reading:
 
 
 class _Report:
-    """Asks each object's kind how it is doing, all at once, and turns the answers into rows."""
+    """Reads the health of all objects in parallel, and turns the results into rows."""
 
     def __init__(self, api: Api, seen: Overview, notes: Notes) -> None:
         self._account = seen.account
@@ -191,7 +194,7 @@ class _Report:
             notes.add(problem)
         objects += [(address, live) for address, live in self._left if isinstance(kind_of(address), Transient)]
         stoppable = api.stopped_by(stop := Event())
-        with Workers(_AT_ONCE) as pool:
+        with Workers(_PARALLEL_READS) as pool:
             try:
                 asked = {
                     (at, live.id): pool.submit(_read, stoppable, kind_of(at), live, held.get(live.id), versions)

@@ -1,4 +1,4 @@
-"""The table of `status`: trouble first, and no wider than the terminal."""
+"""The table that `status` prints. Problems come first, and the table is no wider than the terminal."""
 
 from __future__ import annotations
 
@@ -14,16 +14,16 @@ from runpod_iac._terminal.terminal import line, masked, paint, printable
 _HEADER = ("RESOURCE", "ID", "HEALTH", "WORKERS", "ROLLOUT", "$/HOUR", "DRIFT", "URL")
 _DROPPED_FIRST = ("URL", "ID", "ROLLOUT")
 _SHORTENED_FIRST = {"DRIFT": 12, "WORKERS": 16}
-"""The columns that are cut when dropping others is not enough, each with the least that is left of it."""
+"""The columns to shorten if dropping others is not enough, each with its minimum width."""
 _DROPPED_LAST = ("WORKERS", "$/HOUR")
-_SHORTEST_ADDRESS = 12
-_MOST_PATHS = 3
+_MIN_ADDRESS_WIDTH = 12
+_MAX_PATHS = 3
 _GAP = "  "
-_CUT = "..."
+_ELLIPSIS = "..."
 
 
-class Concern(IntEnum):
-    """How much a resource needs looking at, the most first."""
+class Urgency(IntEnum):
+    """How urgently a resource needs attention. The most urgent value sorts first."""
 
     BROKEN = 0
     DOUBTFUL = 1
@@ -31,27 +31,27 @@ class Concern(IntEnum):
     NONE = 3
 
 
-_CONCERNS = {
-    **dict.fromkeys(("missing", "error", "unhealthy"), Concern.BROKEN),
-    **dict.fromkeys(("degraded", "throttled", "unknown"), Concern.DOUBTFUL),
-    **dict.fromkeys(("starting", "stopped", "paused", "not-deployed"), Concern.PENDING),
+_URGENCIES = {
+    **dict.fromkeys(("missing", "error", "unhealthy"), Urgency.BROKEN),
+    **dict.fromkeys(("degraded", "throttled", "unknown"), Urgency.DOUBTFUL),
+    **dict.fromkeys(("starting", "stopped", "paused", "not-deployed"), Urgency.PENDING),
 }
-_COLOURS = {Concern.BROKEN: "red", Concern.DOUBTFUL: "yellow"}
+_COLOURS = {Urgency.BROKEN: "red", Urgency.DOUBTFUL: "yellow"}
 
 
-def concern_of(row: Row) -> Concern:
-    concern = Concern.BROKEN if row.detail in ("restarting", "no-gpu") and not row.workers else Concern.NONE
+def urgency_of(row: Row) -> Urgency:
+    urgency = Urgency.BROKEN if row.detail in ("restarting", "no-gpu") and not row.workers else Urgency.NONE
     is_outdated = row.drifted or row.stale_secrets
-    return min(concern, _CONCERNS.get(row.health, Concern.NONE), Concern.DOUBTFUL if is_outdated else Concern.NONE)
+    return min(urgency, _URGENCIES.get(row.health, Urgency.NONE), Urgency.DOUBTFUL if is_outdated else Urgency.NONE)
 
 
-def trouble_first(rows: Iterable[Row]) -> list[Row]:
-    """Among the rest, what costs money now comes first, because the end of the table may be left out."""
-    return sorted(rows, key=lambda row: (concern_of(row), row.hourly_cost == 0))
+def problems_first(rows: Iterable[Row]) -> list[Row]:
+    """Sort by urgency, and then put the rows that cost money first, because the end of the table may be cut off."""
+    return sorted(rows, key=lambda row: (urgency_of(row), row.hourly_cost == 0))
 
 
 def table_lines(rows: Sequence[Row], width: int | None) -> list[str]:
-    """With no width, every column is shown in full."""
+    """Format the table. If `width` is None, every column is shown in full."""
     cells = [_HEADER, *([masked(printable(cell or "-")) for cell in _cells(row)] for row in rows)]
     columns = dict(zip(_HEADER, zip(*cells, strict=True), strict=True))
     widths = {name: max(map(width_of, column)) for name, column in columns.items()}
@@ -64,7 +64,7 @@ def table_lines(rows: Sequence[Row], width: int | None) -> list[str]:
         ).rstrip()
         for number in range(len(cells))
     )
-    colours = (_COLOURS.get(concern_of(row)) for row in rows)
+    colours = (_COLOURS.get(urgency_of(row)) for row in rows)
     coloured = (paint(text, colour) if colour else line(text) for text, colour in zip(body, colours, strict=True))
     return [paint(header, bold=True), *coloured]
 
@@ -86,18 +86,18 @@ def _narrow(widths: dict[str, int], width: int, empty: Sequence[str]) -> None:
     for name, least in _SHORTENED_FIRST.items():
         shorten(name, least)
     drop(_DROPPED_LAST)
-    shorten("RESOURCE", _SHORTEST_ADDRESS)
+    shorten("RESOURCE", _MIN_ADDRESS_WIDTH)
 
 
 def _cut(text: str, width: int, *, keeps_end: bool) -> str:
-    """Addresses differ at their ends too, so they lose their middle."""
+    """Shorten text to a width. `keeps_end` cuts out the middle, since addresses often differ only at the end."""
     if width_of(text) <= width:
         return text
     from rich.cells import set_cell_size
 
-    room = width - len(_CUT)
+    room = width - len(_ELLIPSIS)
     end = set_cell_size(text[::-1], room // 2)[::-1] if keeps_end else ""
-    return set_cell_size(text, room - width_of(end)) + _CUT + end
+    return set_cell_size(text, room - width_of(end)) + _ELLIPSIS + end
 
 
 def _cells(row: Row) -> list[str | None]:
@@ -122,5 +122,5 @@ def _workers(row: Row) -> str | None:
 def _drift(row: Row) -> str | None:
     if row.existing or not row.id:
         return "(existing)" if row.existing else None
-    more = f" and {len(row.drift) - _MOST_PATHS} more" if len(row.drift) > _MOST_PATHS else ""
-    return ", ".join(row.drift[:_MOST_PATHS]) + more or ("deleted" if row.drifted else "no")
+    more = f" and {len(row.drift) - _MAX_PATHS} more" if len(row.drift) > _MAX_PATHS else ""
+    return ", ".join(row.drift[:_MAX_PATHS]) + more or ("deleted" if row.drifted else "no")

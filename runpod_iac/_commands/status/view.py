@@ -13,7 +13,7 @@ from attrs import asdict, evolve, frozen
 from runpod_iac import _advice as advice
 from runpod_iac._address import Address
 from runpod_iac._commands.status.status import Row, Status
-from runpod_iac._commands.status.table import Concern, concern_of, table_lines, trouble_first
+from runpod_iac._commands.status.table import Urgency, problems_first, table_lines, urgency_of
 from runpod_iac._errors import RpctlError, did_you_mean
 from runpod_iac._kinds import kind_of
 from runpod_iac._kinds.schema.capabilities import Transient, disturbance_of
@@ -24,12 +24,12 @@ from runpod_iac._terminal.terminal import dollars, line, paint
 from runpod_iac._workloads.lookup import as_pattern
 
 _CLEAR_SCREEN = "\x1b[H\x1b[2J"
-_MOST_STAGES = 10
+_MAX_STAGES = 10
 
 
 @frozen
 class StatusView:
-    """The flags that say what to show of a status, and how."""
+    """The command-line options that select what is shown of a status, and in which form."""
 
     patterns: Sequence[str] = ()
     as_json: bool = False
@@ -37,7 +37,7 @@ class StatusView:
     watching: bool = False
 
     def resolved(self, status: Status, tasks: Iterable[Address]) -> StatusView:
-        """The view with each pattern as an address or a glob. One that fits nothing is an error."""
+        """Return the view with each pattern turned into an address or a glob. Raises if a pattern matches nothing."""
         known = [*(row.address for row in status.resources), *(Address(each.address) for each in status.leftovers)]
         known += tasks
         patterns = [as_pattern(typed, known) for typed in self.patterns]
@@ -48,14 +48,14 @@ class StatusView:
         return evolve(self, patterns=patterns)
 
     def show(self, status: Status, other_stages: Sequence[str]) -> None:
-        """`other_stages` are those that have something, when this one has nothing."""
-        is_empty, status = has_nothing(status), self.selected(status)
+        """Print the status. If the stage is empty, `other_stages` names the stages that are not."""
+        is_empty, status = is_stage_empty(status), self.selected(status)
         if self.as_json:
             terminal.out_json(status_json(status, other_stages), indent=None if self.watching else 2)
             return
         heading = [paint(f"{time.strftime('%H:%M:%S')}, until Ctrl-C", dim=True)] if self.watching else []
-        ending = list(_nothing_here(status, other_stages)) if is_empty else self._cost_lines(status)
-        rows, remarks = trouble_first(status.resources), list(_remarks(status, self.patterns))
+        ending = list(_empty_stage_lines(status, other_stages)) if is_empty else self._cost_lines(status)
+        rows, remarks = problems_first(status.resources), list(_remarks(status, self.patterns))
         if self.in_full or not (screen := screen_of(sys.stdout)):
             body = [*table_lines(rows, None), "", *remarks] if rows else remarks
         else:
@@ -83,7 +83,10 @@ class StatusView:
         return [paint(part, bold=True) for part in wrapped(text, sys.stdout)]
 
     def _fitted(self, rows: list[Row], remarks: list[str], room: Screen) -> list[str]:
-        """Trouble is cut only while watching, when what scrolls off the screen could not be read anyway."""
+        """Fit the table to the screen.
+
+        Rows with problems are left out only with --watch, where the user cannot scroll back to read them.
+        """
         if self.watching:
             remarks = _shortened(remarks, room._replace(lines=max(room.lines // 3, room.lines - len(rows) - 2)))
         if not rows:
@@ -91,7 +94,7 @@ class StatusView:
         free = room.lines - height_of(remarks, room.columns) - len(["header", "gap"])
         shown = len(rows)
         if shown > free:
-            least = 1 if self.watching else max(1, sum(concern_of(row) <= Concern.DOUBTFUL for row in rows))
+            least = 1 if self.watching else max(1, sum(urgency_of(row) <= Urgency.DOUBTFUL for row in rows))
             shown = max(free, least)
             while shown > least and shown + height_of(self._rest(rows[shown:]), room.columns) > free:
                 shown -= 1
@@ -102,11 +105,11 @@ class StatusView:
             return []
         counts = Counter(f"{row.health.replace('-', ' ')}{' with drift' * row.drifted}" for row in rows)
         summary = f"and {len(rows)} more: {', '.join(f'{count} {health}' for health, count in counts.items())}."
-        is_trouble = concern_of(rows[0]) <= Concern.DOUBTFUL
+        is_trouble = urgency_of(rows[0]) <= Urgency.DOUBTFUL
         return [line(paint(summary, "yellow" if is_trouble else None), paint(" --all shows everything.", dim=True))]
 
 
-def has_nothing(status: Status) -> bool:
+def is_stage_empty(status: Status) -> bool:
     return not status.leftovers and all(row.existing or not row.id for row in status.resources)
 
 
@@ -119,7 +122,7 @@ def status_json(status: Status, other_stages: Sequence[str]) -> dict[str, Any]:
 
 
 def _remarks(status: Status, patterns: Sequence[str]) -> Iterator[str]:
-    """If only a part of the stack is shown, the advice is limited to that part."""
+    """Yield the notes and advice below the table. The advice covers only the resources that are shown."""
     if status.leftovers:
         yield paint("Tasks, and what unfinished runs have left:", bold=True)
         yield from map(leftover_line, status.leftovers)
@@ -131,7 +134,7 @@ def _remarks(status: Status, patterns: Sequence[str]) -> Iterator[str]:
     yield from _old_secrets(status.resources, status.locked, patterns)
     if any(row.drifted for row in status.resources):
         yield f"Something was changed outside rpctl. To see what, run: {advice.command('plan')}"
-    # What Runpod does not show, such as a secret's value, cannot be pulled.
+    # A field that Runpod does not return, such as a secret's value, cannot be pulled.
     pullable = [
         row.address for row in status.resources if any(kind_of(row.address).field(path).readable for path in row.drift)
     ]
@@ -153,7 +156,7 @@ def _old_secrets(rows: Sequence[Row], locked: Sequence[Address], patterns: Seque
     if locked := [row.address for row in stale if row.address in locked and row.address not in others]:
         yield from wrapped(f"Runpod will not restart what is locked, so unlock {', '.join(locked)} first.", sys.stdout)
     if restartable := [row.address for row in stale if row.address not in (*others, *locked)]:
-        # The user's own patterns, and not the addresses, since `restart` does not ask about a pod that is named.
+        # Advise the user's own patterns. Given an exact address, `restart` would wipe a pod's disk without asking.
         named = [each for each in patterns if any(address.matches([each]) for address in restartable)]
         yield f"To restart what holds an old secret, run: {advice.command('restart', '--stale', *named)}"
 
@@ -167,12 +170,12 @@ def _shortened(lines: list[str], room: Screen) -> list[str]:
     return [*lines[:kept], paint(f"and {len(lines) - kept} more lines, which --all shows.", "yellow")]
 
 
-def _nothing_here(status: Status, other_stages: Sequence[str]) -> Iterator[str]:
+def _empty_stage_lines(status: Status, other_stages: Sequence[str]) -> Iterator[str]:
     title = f"{status.stack}, stage {status.stage}"
     yield from wrapped(f"Nothing is deployed in {title}. To deploy, run: {advice.command('apply')}", sys.stdout)
     if status.no_state and status.no_state.may_be_hidden:
         yield from wrapped(f"{status.no_state.message} {status.no_state.remedy}", sys.stdout)
     if other_stages:
-        more = f" and {len(other_stages) - _MOST_STAGES} more" if len(other_stages) > _MOST_STAGES else ""
-        yield paint(f"These stages have something: {', '.join(other_stages[:_MOST_STAGES])}{more}.", bold=True)
+        more = f" and {len(other_stages) - _MAX_STAGES} more" if len(other_stages) > _MAX_STAGES else ""
+        yield paint(f"These stages have something: {', '.join(other_stages[:_MAX_STAGES])}{more}.", bold=True)
         yield f"To see one, run: {advice.command('status', '--stage', other_stages[0])}"

@@ -1,4 +1,4 @@
-"""The lines for one change, or for a group of changes that are alike. Nothing that differs is left out."""
+"""Formats one change, or a group of similar changes. Every difference within a group is shown."""
 
 from __future__ import annotations
 
@@ -32,15 +32,15 @@ _EFFECTS = {
     Effect.NEW_URL: "new URL",
     Effect.ONE_WAY: "one-way",
 }
-_LONGEST_ALIGNED_LABEL = 28
-_MOST_TABLES = 2
-_FEWEST_ROWS = 4
+_MAX_ALIGNED_LABEL = 28
+_MAX_TABLES = 2
+_MIN_ROWS = 4
 _INDENT = "    "
 _GAP = "  "
 
 
 def groups_of(plan: Plan) -> list[Group]:
-    """The plan's changes, and then the resources of which only the checks change."""
+    """Group the plan's changes, followed by the resources whose only change is to their checks."""
     items = [Item(each.address, each.id, each.action, each.effects, rows_of(plan, each)) for each in plan.changes]
     shown = {checks.address for change in plan.changes if (checks := plan.checks_of(change))}
     items += [Item(at, None, None, (), check_rows(each)) for at, each in plan.checks.items() if at not in shown]
@@ -79,7 +79,7 @@ def _counted(group: Group) -> str:
 
 def _row_lines(rows: Rows, break_at: int | None, *, is_new: bool, is_for_each: bool) -> Iterator[str]:
     labels = (len(key.label) for key in rows if key.part == Part.FIELD)
-    width = min(max(labels, default=0), _LONGEST_ALIGNED_LABEL)
+    width = min(max(labels, default=0), _MAX_ALIGNED_LABEL)
     for key, row in rows.items():
         if key.part == Part.FIELD:
             start = f"{_INDENT}{key.label:<{width}} {'=' if is_new else ' '} "
@@ -96,7 +96,7 @@ def _row_lines(rows: Rows, break_at: int | None, *, is_new: bool, is_for_each: b
 
 
 def _member_lines(group: Group, width: int, *, is_new: bool) -> Iterator[str]:
-    """Who is in the group, with what is each one's own: as a table, or as lists where that is shorter or must be."""
+    """List the members of a group with the values that differ. A table is used if it fits and is shorter."""
     keys = sorted(group.differing, key=lambda key: key.part.value)
     by_rows: dict[tuple[Row | None, ...], list[Item]] = defaultdict(list)
     for item in group.items:
@@ -111,18 +111,18 @@ def _member_lines(group: Group, width: int, *, is_new: bool) -> Iterator[str]:
 
 
 def _name(item: Item) -> str:
-    """With the id only where the plan ends or takes over that object."""
+    """Return the address, with the id if the plan deletes, replaces or adopts the object."""
     has_id = item.id and item.action in (Action.DELETE, Action.REPLACE, Action.ADOPT)
     return line(paint(item.address, _MARKS[item.action][1]), paint(f" ({item.id})", dim=True) if has_id else "")
 
 
 def _inline(key: Key, row: Row, *, is_new: bool) -> str:
-    joint = (" = " if is_new else " ") if key.part == Part.FIELD else ": "
-    return line(key.label + joint if key.label else "", row.value, row.remark)
+    separator = (" = " if is_new else " ") if key.part == Part.FIELD else ": "
+    return line(key.label + separator if key.label else "", row.value, row.remark)
 
 
 def _tables(items: Sequence[Item], keys: Sequence[Key], width: int) -> list[str]:
-    """One table, or two with a part of the columns each. Empty if even that does not fit."""
+    """Return one table, or two that divide the columns between them. The result is empty if neither fits."""
     names = _aligned(["", *map(_name, items)])
     tables = [[names]]
     for key in keys:
@@ -131,7 +131,7 @@ def _tables(items: Sequence[Item], keys: Sequence[Key], width: int) -> list[str]
         if _table_width([*tables[-1], column]) > width:
             tables.append([names])
         tables[-1].append(column)
-        if len(tables) > _MOST_TABLES or _table_width(tables[-1]) > width:
+        if len(tables) > _MAX_TABLES or _table_width(tables[-1]) > width:
             return []
     return [text for table in tables for text in _table_lines(table, width)]
 
@@ -146,9 +146,9 @@ def _table_width(columns: Sequence[list[str]]) -> int:
 
 
 def _table_lines(columns: Sequence[list[str]], width: int) -> Iterator[str]:
-    """A long and narrow table goes on beside itself."""
+    """Format a table. A long and narrow one is split into parts that stand side by side."""
     header, *rows = (line(*cells) for cells in zip(*columns, strict=True))
-    beside = max(1, min(width // (_table_width(columns) + len(_GAP)), len(rows) // _FEWEST_ROWS))
+    beside = max(1, min(width // (_table_width(columns) + len(_GAP)), len(rows) // _MIN_ROWS))
     height = -(-len(rows) // beside)
     for parts in [[header] * len(rows[::height]), *(rows[start::height] for start in range(height))]:
         if uncoloured(text := _GAP.join(parts).rstrip()).strip():

@@ -1,4 +1,4 @@
-"""Finding the changes that are alike, in time that grows only with their number."""
+"""Groups similar changes, in linear time."""
 
 from __future__ import annotations
 
@@ -13,10 +13,10 @@ from runpod_iac._kinds.schema.kind import Effect
 from runpod_iac._plan.changes import Action
 from runpod_iac._terminal.plan.rows import COST, Key, Part, Rows
 
-FEWEST_IN_A_GROUP = 3
-_MOST_DIFFERENCES = 6
-_MOST_CANDIDATES = 16
-"""A change is compared with only so many of the groups that were last added to."""
+_MIN_GROUP_SIZE = 3
+_MAX_DIFFERENCES = 6
+_MAX_CANDIDATES = 16
+"""A change is compared only with this many of the most recently used groups."""
 
 
 class Item(NamedTuple):
@@ -32,13 +32,13 @@ class Item(NamedTuple):
 
 @define
 class Group:
-    """Changes with one action, kind and set of effects. It has one item if nothing is like that one."""
+    """Changes that have the same action, kind and effects. A change that is like no other is a group of one."""
 
     items: list[Item]
     common: Rows
     """The rows that every item has."""
     differing: dict[Key, None] = field(factory=dict)
-    """The keys of all other rows, in the order in which they were met."""
+    """The keys of all other rows, in the order in which they first appeared."""
 
     @classmethod
     def of(cls, items: Sequence[Item]) -> Group:
@@ -58,25 +58,25 @@ class Group:
             self.differing[key] = None
 
     def has_room_for(self, differences: Sequence[Key]) -> bool:
-        # The cost follows from the fields, so it is no difference of its own.
-        return sum(key != COST for key in [*self.differing, *differences]) <= _MOST_DIFFERENCES
+        # The cost follows from the fields, so it does not count as another difference.
+        return sum(key != COST for key in [*self.differing, *differences]) <= _MAX_DIFFERENCES
 
 
 def grouped(items: Sequence[Item]) -> list[Group]:
-    """Each group takes the place of its first item."""
+    """Group the items. The groups are in the order of their first items."""
     by_shape: dict[Hashable, list[Item]] = defaultdict(list)
     for item in items:
         by_shape[_shape(item)].append(item)
     groups = []
     for alike in by_shape.values():
         for group in _groups_of_creates(alike) if alike[0].action == Action.CREATE else _groups_of_others(alike):
-            groups += [group] if len(group.items) >= FEWEST_IN_A_GROUP else [Group.of([item]) for item in group.items]
+            groups += [group] if len(group.items) >= _MIN_GROUP_SIZE else [Group.of([item]) for item in group.items]
     position = {id(item): number for number, item in enumerate(items)}
     return sorted(groups, key=lambda group: position[id(group.items[0])])
 
 
 def _shape(item: Item) -> Hashable:
-    """What all items of a group have in common. Only creates may differ in which fields they have."""
+    """Return what all items of a group must share. Only creates may differ in which fields they have."""
     rows = frozenset(
         (key, row if row.details else row.remark)
         for key, row in item.rows.items()
@@ -87,12 +87,12 @@ def _shape(item: Item) -> Hashable:
 
 
 def _groups_of_others(items: list[Item]) -> Iterator[Group]:
-    """The very same change to several resources is a group. What remains, with other values, is one more."""
+    """Group identical changes. The remaining changes, whose values differ, form one more group."""
     by_rows: dict[Hashable, list[Item]] = defaultdict(list)
     for item in items:
         by_rows[frozenset((key, row) for key, row in item.rows.items() if key != COST)].append(item)
-    yield from (Group.of(same) for same in by_rows.values() if len(same) >= FEWEST_IN_A_GROUP)
-    if rest := [item for same in by_rows.values() if len(same) < FEWEST_IN_A_GROUP for item in same]:
+    yield from (Group.of(same) for same in by_rows.values() if len(same) >= _MIN_GROUP_SIZE)
+    if rest := [item for same in by_rows.values() if len(same) < _MIN_GROUP_SIZE for item in same]:
         yield Group.of(rest)
 
 
@@ -103,7 +103,7 @@ def _groups_of_creates(items: list[Item]) -> Iterator[Group]:
         by_table[Address(item.address).declaration].append(item)
     recent: list[Group] = []
     for instances in by_table.values():
-        if len(instances) >= FEWEST_IN_A_GROUP:
+        if len(instances) >= _MIN_GROUP_SIZE:
             yield Group.of(instances)
             continue
         for item in instances:
@@ -115,6 +115,6 @@ def _groups_of_creates(items: list[Item]) -> Iterator[Group]:
                 recent.append(recent.pop(number))
             else:
                 recent.append(Group.of([item]))
-            if len(recent) > _MOST_CANDIDATES:
+            if len(recent) > _MAX_CANDIDATES:
                 yield recent.pop(0)
     yield from recent

@@ -22,9 +22,9 @@ from runpod_iac._terminal.terminal import Styled, masked, printable, uncoloured
 _CHANGES_BYTES = 52_000
 _LEFT_ALONE_BYTES = 8_000
 _NOTES_BYTES = 8_000
-_LONGEST_LINE = 400
-_MOST_LINES = 60
-_MOST_IN_A_BLOCK = 100
+_MAX_LINE_LENGTH = 400
+_MAX_LINES = 60
+_MAX_IN_A_BLOCK = 100
 _WIDTH = 100
 
 
@@ -45,7 +45,7 @@ def plan_markdown(plan: Plan) -> list[Styled]:
     if checks := check_summary(plan):
         lines += ["", checks]
     if groups := groups_of(plan):
-        # If some must be left out, the destructive ones are not among them.
+        # Destructive changes come first, so that they are still shown if the list is cut.
         groups.sort(key=lambda group: not _is_destructive(group))
         total = sum(len(group.items) for group in groups)
         lines += _folded(
@@ -65,20 +65,20 @@ def _is_destructive(group: Group) -> bool:
 
 
 class _Block(NamedTuple):
-    """Lines that are shown whole or not at all, and how many changes or notes they stand for."""
+    """Lines that are shown together or not at all, and the number of changes or notes that they describe."""
 
     entries: int
     lines: list[str]
 
 
 def _blocks(groups: Iterable[Group]) -> Iterator[_Block]:
-    """A large group is shown in parts, so that as much of it is shown as fits."""
+    """Split large groups into blocks, so that a group that does not fit can be shown in part."""
     for group in groups:
-        for start in range(0, len(group.items), _MOST_IN_A_BLOCK):
-            part = Group.of(group.items[start : start + _MOST_IN_A_BLOCK])
+        for start in range(0, len(group.items), _MAX_IN_A_BLOCK):
+            part = Group.of(group.items[start : start + _MAX_IN_A_BLOCK])
             lines = list(group_lines(part, _WIDTH))
-            if len(part.items) == 1 and len(lines) > _MOST_LINES:
-                lines[_MOST_LINES:] = [f"    ... and {len(lines) - _MOST_LINES} more fields"]
+            if len(part.items) == 1 and len(lines) > _MAX_LINES:
+                lines[_MAX_LINES:] = [f"    ... and {len(lines) - _MAX_LINES} more fields"]
             yield _Block(len(part.items), lines)
 
 
@@ -109,6 +109,6 @@ def _folded(heading: str, language: str, blocks: Iterable[_Block], total: int, b
 
 def inert(text: str) -> str:
     text = masked(uncoloured(printable(text)))
-    text = text if len(text) <= _LONGEST_LINE else text[:_LONGEST_LINE] + "..."
+    text = text if len(text) <= _MAX_LINE_LENGTH else text[:_MAX_LINE_LENGTH] + "..."
     # Zero-width spaces keep a fence, a tag or a mention harmless even for a tool that cuts the comment short.
     return re.sub(r"`(?=`)|<(?=[/!A-Za-z])|(?<!\w)@(?=\w)", lambda match: match[0] + "\u200b", text)

@@ -1,4 +1,4 @@
-"""One change as rows of text, so that changes can be compared row by row and the alike shown together."""
+"""Turns a change into rows of text, so that changes can be compared row by row and grouped."""
 
 from __future__ import annotations
 
@@ -18,8 +18,8 @@ from runpod_iac._terminal.terminal import dollars, line, paint
 
 _CAUSES = {Cause.EDIT: "edit", Cause.DRIFT: "drift", Cause.BOTH: "edit and drift"}
 _FILE_COLOURS = {"+": "green", "~": "yellow", "-": "red"}
-_MOST_FILES = 20
-_MOST_PINS = 6
+_MAX_FILES = 20
+_MAX_PINS = 6
 _RUNS = {
     Runs.NOW: "",
     Runs.SKIPPED: " (skipped)",
@@ -30,7 +30,7 @@ _RUNS = {
 
 
 class Part(Enum):
-    """What a row tells. Rows are shown in this order."""
+    """The subject of a row. Rows are shown in this order."""
 
     REASON = auto()
     FIELD = auto()
@@ -39,12 +39,12 @@ class Part(Enum):
 
 
 class Key(NamedTuple):
-    """Rows of two changes that have the same key tell the same thing, perhaps with different values."""
+    """Identifies a row. Two changes can have rows with the same key and different values."""
 
     part: Part
     label: str = ""
     number: int = 0
-    """Tells apart the rows that share a label."""
+    """Distinguishes the rows that share a label."""
 
 
 class Row(NamedTuple):
@@ -95,7 +95,7 @@ def _check_text(check: Json) -> str:
 
 
 def cost_text(costs: Costs) -> str:
-    """Empty if the cost stays as it is."""
+    """Describe the change in cost, or return empty text if there is none."""
     before, after = costs
     least, most, storage = (_signed(now - then) for then, now in zip(before[:3], after[:3], strict=True))
     if least == most:
@@ -127,7 +127,7 @@ def field_row(field: FieldChange, *, is_new: bool) -> Row:
 
 
 def _differing_parts(before: Any, after: Any) -> tuple[Any, Any]:
-    """Two tables without what they have in common."""
+    """Return both tables without the entries that they share."""
     if not (isinstance(before, dict) and isinstance(after, dict)) or before == after:
         return before, after
     keys = [key for key in before | after if before.get(key) != after.get(key)]
@@ -137,15 +137,15 @@ def _differing_parts(before: Any, after: Any) -> tuple[Any, Any]:
 def _file_lines(files: FileChanges) -> Iterator[str]:
     rows = [*((path, "+") for path in files.added), *((path, "~") for path in files.changed)]
     rows += [(path, "-") for path in files.removed]
-    for path, mark in sorted(rows)[:_MOST_FILES]:
+    for path, mark in sorted(rows)[:_MAX_FILES]:
         yield paint(f"{mark} {path}", _FILE_COLOURS[mark])
-    if len(rows) > _MOST_FILES:
+    if len(rows) > _MAX_FILES:
         counts = f"{len(files.added)} added, {len(files.changed)} changed, {len(files.removed)} removed"
-        yield paint(f"and {len(rows) - _MOST_FILES} more files ({counts}); --json lists them all", dim=True)
+        yield paint(f"and {len(rows) - _MAX_FILES} more files ({counts}); --json lists them all", dim=True)
     for mark, pins in (("-", files.pins_removed), ("+", files.pins_added)):
-        more = f" and {len(pins) - _MOST_PINS} more" if len(pins) > _MOST_PINS else ""
+        more = f" and {len(pins) - _MAX_PINS} more" if len(pins) > _MAX_PINS else ""
         if pins:
-            yield paint(f"{mark} pins: {', '.join(pins[:_MOST_PINS])}{more}", _FILE_COLOURS[mark])
+            yield paint(f"{mark} pins: {', '.join(pins[:_MAX_PINS])}{more}", _FILE_COLOURS[mark])
 
 
 def value_text(value: Any) -> str:

@@ -74,8 +74,8 @@ def _nothing_to_do(plan: Plan) -> str:
     if plan.checks:
         return "No changes on Runpod. An apply only records the checks."
     if options.is_partial:
-        verdict = "Nothing to destroy" if options.destroy else "No changes"
-        return f"{verdict} in what was selected. The rest was not compared."
+        result = "Nothing to destroy" if options.destroy else "No changes"
+        return f"{result} in what was selected. The rest was not compared."
     if not options.destroy:
         return f"No changes. {title(plan)} is up to date."
     if plan.has_state or options.adopt:
@@ -92,7 +92,7 @@ def cost_rows(costs: Costs) -> list[tuple[str, str, str, str]]:
 
 
 def check_summary(plan: Plan) -> str:
-    """Empty if no check bears on the plan."""
+    """Summarise the plan's checks and canaries, or return empty text if there are none."""
     runs = Counter(each.runs for each in plan.checks.values())
     edits = Counter(each.edit for each in plan.checks.values())
     parts = [f"{runs[Runs.NOW]} must pass"] if runs[Runs.NOW] else []
@@ -101,6 +101,6 @@ def check_summary(plan: Plan) -> str:
     parts += [f"{edits[edit]} {edit}" for edit in Edit if edits[edit]]
     summary = f"Checks: {', '.join(parts)}." if parts else ""
     if canaries := plan.canaries:
-        fate = "skipped" if canaries[0].is_skipped else "must pass before anything that serves is written"
-        summary += f" Canaries: {len(canaries)} {fate}."
+        outcome = "skipped" if canaries[0].is_skipped else "must pass before anything that serves is written"
+        summary += f" Canaries: {len(canaries)} {outcome}."
     return summary
