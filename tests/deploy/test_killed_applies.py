@@ -32,12 +32,15 @@ def test_the_history_keeps_every_hotfix_that_an_apply_overwrote(world):
 
 
 def test_what_may_be_secret_is_not_kept(world):
-    world.deploy(endpoint(env__MODE="a", command="serve"))
-    world.edit_live("endpoint.api", env={"MODE": "MARKER-pasted"}, args="serve --password MARKER-typed")
+    world.deploy(endpoint(env__MODE="a", env__LOG_LEVEL="info", env__PASSWORD="none", command="serve"))
+    env = {"MODE": "MARKER-pasted", "LOG_LEVEL": "debug", "PASSWORD": "summer"}
+    world.edit_live("endpoint.api", env=env, args="mysql -u root -pMARKER2026")
     world.apply()
     assert overwritten(world, 2) == {
         ("endpoint.api", "env.MODE"): None,
-        ("endpoint.api", "command"): "serve --password (secret)",
+        ("endpoint.api", "env.LOG_LEVEL"): "debug",
+        ("endpoint.api", "env.PASSWORD"): None,
+        ("endpoint.api", "command"): None,
     }
     assert "MARKER" not in world.on_disk()
 

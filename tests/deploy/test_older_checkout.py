@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.apply.stacks import endpoint
+from tests.apply.stacks import endpoint, failing
 from tests.code.shipping.helpers import ENDPOINT as WITH_CODE
 from tests.code.shipping.helpers import without_uv, write_code
 from tests.support.git import git, on_disk  # noqa: F401
@@ -179,8 +179,73 @@ def test_old_code_is_not_deployed_although_the_stack_file_is_the_same(world, clo
     ada.write(WITH_CODE)
     ada.apply()
     ada.commit().push()
-    bob = clone("bob").commit()
+    bob = clone("bob")
+    (bob.folder / next(ada.folder.rglob("*.py")).relative_to(ada.folder)).with_name("more.py").write_text("")
+    bob.commit()
     (main,) = ada.folder.rglob("*.py")
     main.write_text(main.read_text() + "# A fix.\n")
     ada.commit().apply()
     assert "(code)" in bob.refused()
+    (bob.folder / main.relative_to(ada.folder)).write_text(main.read_text())
+    bob.commit().apply()
+
+
+@pytest.mark.parametrize("is_committed", [False, True])
+def test_an_edit_of_ones_own_does_not_hide_what_a_colleague_applied_and_then_committed(world, ada, bob, is_committed):
+    ada.write(TWO)
+    ada.apply()
+    ada.commit().push()
+    bob.write(endpoint(image="acme/api:2"))
+    if is_committed:
+        bob.commit()
+    assert "endpoint.customer (delete)" in bob.refused()
+    bob.git("fetch")
+    bob.git("reset", "--hard", "origin/main")
+    bob.commit(ONE).apply()
+    assert len(world.all("endpoint")) == 1
+
+
+def test_a_squash_onto_other_edits_may_be_reverted(world, ada, bob):
+    ada.commit(TWO).apply()
+    bob.commit("# A comment.\n" + TWO)
+    bob.commit("# A comment.\n" + ONE).apply()
+    assert len(world.all("endpoint")) == 1
+
+
+def test_a_shallow_clone_of_a_stale_branch_is_refused_although_its_commit_is_the_later(ada, bob, clone):
+    ada.commit(TWO).push().apply()
+    bob.commit().commit(None, "--date=2040-01-01T00:00:00Z").git("push", "origin", "HEAD:hotfix")
+    ci = clone("ci", "--depth=1", "--branch=hotfix")
+    ci.refused()
+    assert ci.git("rev-list", "--count", "HEAD") == "1"
+
+
+@pytest.mark.parametrize(
+    ("text", "undone"),
+    [
+        (endpoint(protect=True), "endpoint.api (protect)"),
+        (ONE + '[output]\nurl = "${endpoint.api.url}"\n', "output.url"),
+        (ONE + '[volume.data]\nsize = 10\ndata_center = "EU-RO-1"\n', "volume.data (delete)"),
+    ],
+    ids=["protection", "output", "volume"],
+)
+def test_what_sends_nothing_or_is_refused_anyway_is_named_as_an_undo(ada, bob, text, undone):
+    ada.commit(text + endpoint("web")).apply()
+    said = bob.refused()
+    assert undone in said and "--allow-delete" not in said
+
+
+def test_an_old_checkout_does_not_move_back_to_the_volume_that_it_knew(world, console, clone):
+    first, second = (console.make("volume", name) for name in ("first", "second"))
+    text = '[volume.data]\nexisting = "{}"\n' + endpoint(volumes=["data"])
+    ada = clone("ada").commit(text.format(first)).push()
+    ada.apply()
+    bob = clone("bob")
+    ada.commit(text.format(second)).apply()
+    assert "endpoint.api (volumes)" in bob.refused()
+
+
+def test_what_an_apply_without_rollback_created_is_not_deleted(world, ada, bob):
+    ada.commit(TWO + failing("endpoint.customer")).push()
+    assert world.run("apply", "--yes", "--no-rollback", "-f", ada.folder).code == 4
+    assert "an apply that did not finish" in bob.refused()

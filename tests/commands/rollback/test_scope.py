@@ -118,6 +118,8 @@ LOGINS = {
     "env": endpoint(env__DB_USER="USER", env__DB_PASSWORD="${env.PW}").replace("DB_USER", "DB_User"),
     "secret": table("secret.db", value="${env.PW}")
     + endpoint(env__DB_User="USER", env__DB_PASSWORD="${secret.db.ref}"),
+    "key": endpoint(env__KAGGLE_Username="USER", env__KAGGLE_KEY="${env.PW}"),
+    "command": endpoint(command="serve --user USER", env__DATABASE_PASSWORD="${env.PW}"),
     "url": endpoint(env__DB="postgres://USER:${env.PW}@db/app"),
 }
 
@@ -150,3 +152,48 @@ def test_a_login_that_would_be_made_anew_with_another_password_is_refused(world)
     world.deploy(table("registry.new", username="bob", password="${env.PW}"))
     assert "names another user in that revision" in world.refused("rollback", "--yes")
     assert "another user" not in notes(world)
+
+
+@pytest.mark.parametrize("typed", ["endpoint.api", "endpoint.chat"])
+@pytest.mark.parametrize("flag", ["--target", "--exclude"])
+def test_either_address_selects_an_object_that_was_renamed(world, flag, typed):
+    world.deploy(endpoint() + endpoint("web"))
+    world.deploy((endpoint("chat", renamed_from="api") + endpoint("web")).replace(":1", ":2"))
+    id = world.live("endpoint.chat")["id"]
+    world.ok("rollback", "--yes", flag, typed)
+    found = {each["id"] == id: each["image"] for each in world.all("endpoint")}
+    assert found == {flag == "--target": "acme/api:1", flag != "--target": "acme/api:2"}
+
+
+@pytest.mark.parametrize("exported", ["MARKER-first", "MARKER-second", "MARKER-third", "MARKER-own", None])
+def test_a_secret_is_written_only_with_the_value_that_the_revision_had(rig, exported):
+    for number, value in enumerate(["MARKER-first", "MARKER-second", "MARKER-third"], 1):
+        rig.env(TOKEN=value)
+        rig.deploy(table("secret.token", value="${env.TOKEN}") + endpoint(image=f"acme/api:{number}"))
+    rig.env(TOKEN=exported)
+    said = "\n".join(plan_of(rig)["notes"])
+    value = rig.objects()[rig.one("secret")["id"]]["value"]
+    assert (value, rig.one("endpoint")["image"]) == (
+        "MARKER-second" if exported == "MARKER-second" else "MARKER-third",
+        "acme/api:2",
+    )
+    assert ("has been rotated since" in said) == (exported not in ("MARKER-second", "MARKER-third"))
+
+
+def test_it_needs_only_the_secrets_that_it_writes(world):
+    world.env(TOKEN="MARKER-token")
+    world.deploy(endpoint(env__TOKEN="${env.TOKEN}"))
+    world.deploy(endpoint(env__TOKEN="${env.TOKEN}", image="acme/api:2"))
+    world.env(TOKEN=None)
+    world.ok("rollback", "--yes")
+    assert [sent.body for sent in world.writes] == [{"image": "acme/api:1"}]
+    world.deploy(endpoint())
+    assert "TOKEN is not set" in world.refused("rollback", "--yes")
+
+
+def test_scaling_by_hand_does_not_stand_in_the_way(world):
+    world.deploy(endpoint(workers__max=2))
+    world.deploy(endpoint(workers__max=6, image="acme/api:2"))
+    world.edit_live("endpoint.api", workers={"min": 4})
+    world.ok("rollback", "--yes")
+    assert [sent.body for sent in world.writes] == [{"image": "acme/api:1"}]
