@@ -29,14 +29,14 @@ def history(
     Example: rpctl history --stage prod --diff 3 5
     """
     from runpod_iac._commands.history.view_list import history_json, history_lines
-    from runpod_iac._commands.state.records import stored
+    from runpod_iac._terminal.opening import stored_state
 
     if (revision is not None) + (diff is not None) + all > 1:
         raise RpctlError("A revision, --diff and --all cannot be combined.", "Choose one.")
     if revision is not None or diff:
         _compare(settings, revision or 0, diff, as_json=json)
         return
-    state = stored(settings)
+    state = stored_state(settings)
     entries = history_json(state, with_attempts=all)
     if json:
         terminal.out_json(entries)

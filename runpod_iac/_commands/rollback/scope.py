@@ -65,7 +65,8 @@ class _Scope:
         for address in (address for address in self._resources if address in selected):
             if write := writes.get(address):
                 self._leave_drift(write)
-                self._leave_unasked_edits(write)
+                self._leave_template_changes(write)
+            self._check_changed_secrets(self._resources[address], write)
             self._check_unset_secrets(self._resources[address], write)
         if self._problems:
             raise StackError(self._problems)
@@ -103,17 +104,12 @@ class _Scope:
         self._leave(write.address, paths)
         self._note(write.address, f"The rollback leaves what was changed outside rpctl: {', '.join(paths)}.")
 
-    def _leave_unasked_edits(self, write: Create | Update) -> None:
-        """A field also looks edited when a secret or an `existing` template has changed under it."""
-        address, resource = write.address, self._resources[write.address]
-        is_new = isinstance(write, Create) and not write.replaces
-        deployed = None if is_new else self._deployed_table(address)
-        for path in [each.path for each in write.fields if is_new or not covers(resource.ignore, each.path)]:
-            is_same = deployed is not None and self._says_the_same(resource, path, deployed)
-            if sources := self._changed_sources(address, path):
-                self._handle_changed_secret(resource, path, sources, is_same=is_same)
-            elif is_same and self._is_exact and self._is_from_same_template(resource, path):
-                self._leave(address, [path])
+    def _leave_template_changes(self, write: Create | Update) -> None:
+        """A field also looks edited when an `existing` template has changed under it."""
+        resource, deployed = self._resources[write.address], self._deployed_table(write.address)
+        if deployed and self._is_exact and not _is_new(write):
+            paths = (each.path for each in write.fields if self._is_from_same_template(resource, each.path))
+            self._leave(write.address, [path for path in paths if self._says_the_same(resource, path, deployed)])
 
     def _says_the_same(self, resource: Resource, path: str, deployed: FlatResource) -> bool:
         table = self._matched.tables[resource.address]
@@ -136,6 +132,16 @@ class _Scope:
         then = self._matched.secrets
         sources = secrets_in(self._matched.tables[address].fields.get(path))
         return sorted(source for source in sources if source in then and then[source] != self._today.get(source))
+
+    def _check_changed_secrets(self, resource: Resource, write: Create | Update | None) -> None:
+        deployed = None if _is_new(write) else self._deployed_table(resource.address)
+        written = {each.path for each in write.fields} if write else set()
+        for path in sorted(resource.secret_paths.keys() - resource.unsure_paths):
+            is_left = covers(resource.ignore, path) and not _is_new(write)
+            if not is_left and (sources := self._changed_sources(resource.address, path)):
+                is_same = deployed is not None and self._says_the_same(resource, path, deployed)
+                if is_same or path in written:
+                    self._handle_changed_secret(resource, path, sources, is_same=is_same)
 
     def _handle_changed_secret(self, resource: Resource, path: str, sources: list[str], *, is_same: bool) -> None:
         """A value that is in neither revision is never written, as it may be revoked or someone's own."""
@@ -219,6 +225,10 @@ class _Scope:
         for address in sorted(gone - closure(self._resources.keys() - gone, needs)):
             self._note(address, "It was deleted outside rpctl, and the rollback leaves it deleted.")
             yield address
+
+
+def _is_new(write: Create | Update | None) -> bool:
+    return isinstance(write, Create) and not write.replaces
 
 
 def _named(sources: Iterable[str]) -> str:

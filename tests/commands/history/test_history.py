@@ -94,13 +94,13 @@ def test_a_variable_that_would_fall_back_is_refused(world):
     assert "fallen back" not in world.ok("plan", "--var", "tag=v1").out
 
 
-def test_secrets_have_todays_values_and_those_that_differ_are_named(world):
+def test_a_secret_that_was_rotated_since_stays_and_is_named(world):
     world.env(A="MARKER-a", B="MARKER-b")
     world.deploy(API + 'env = { A = "${env.A}", B = "${env.B}" }\n')
     world.env(A="MARKER-new")
     world.apply("--var", "tag=v2")
     result = world.ok("rollback", "--yes")
-    assert "today's value: ${env.A}\n" in result.out
+    assert "set ${env.A} to the value that it had" in result.out and "${env.B}" not in result.out
     assert world.one("endpoint")["env"]["A"] == "MARKER-new"
     assert "MARKER" not in result.text + world.on_disk()
 
