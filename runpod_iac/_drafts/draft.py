@@ -9,6 +9,8 @@ from attrs import define, field
 from runpod_iac._address import Address
 from runpod_iac._drafts.inventory import Found
 
+NOT_EXPRESSIBLE = "a stack cannot say what Runpod has there"
+
 
 @define
 class Draft:

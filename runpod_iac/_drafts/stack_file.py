@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import codecs
+from collections.abc import Iterable
 from typing import Any
 
 from runpod_iac import _advice as advice
@@ -12,21 +13,20 @@ from runpod_iac._errors import RpctlError
 from runpod_iac._kinds import KINDS
 from runpod_iac._stack import limits
 from runpod_iac._stack.loader import Inputs, load, load_snapshot
-from runpod_iac._stack.model import DEFAULT_STAGE, Snapshot, Stack
+from runpod_iac._stack.model import DEFAULT_STAGE, Snapshot
 from runpod_iac._stack.read.files import display, parse_toml, read_text
 from runpod_iac._stack.read.overlay import Table, matching_stage
 from runpod_iac._stack.read.sources import Sources
 from runpod_iac._stack.resources.naming import stack_name_for
 from runpod_iac._state.stores.local import write_atomically
-
-_MARKS = ((codecs.BOM_UTF32_LE, "utf-32-le"), (codecs.BOM_UTF16_LE, "utf-16-le"), (codecs.BOM_UTF16_BE, "utf-16-be"))
+from runpod_iac._text import encoding_of
 
 
 class StackFile:
     """The stack file that an import adds tables to."""
 
     def __init__(self, inputs: Inputs) -> None:
-        self._inputs = inputs
+        self.inputs = inputs
         self._path = inputs.path
         self.name = display(self._path)
         self._stage = inputs.stage or DEFAULT_STAGE
@@ -34,7 +34,10 @@ class StackFile:
         self._text = "" if self._bytes is None else read_text(self._path, limits.STACK_BYTES)
         self._document = {} if self._bytes is None else Sources(self.name).read(self._path)
         self._heading = "" if self._document else toml_text.heading(stack_name_for(self._path), self._stage)
-        self.stack = self.loaded_with("") if self._heading else load(inputs)
+        if self._heading:
+            self.stack = load_snapshot(inputs, Snapshot(self.document_with(""), {}), self.name)
+        else:
+            self.stack = load(inputs)
 
     def _read(self) -> bytes | None:
         try:
@@ -45,17 +48,13 @@ class StackFile:
             raise RpctlError(f"Couldn't read {self.name}: {error.strerror}", "Check the path given with -f.") from None
 
     def addresses(self) -> set[Address]:
-        """Those that a new table would clash with, or be overlaid by."""
+        """Return the addresses that a new table would clash with, or that a stage would lay over it."""
         stages = self._document.get("stage", {})
         overlays = stages.values() if self._stage == DEFAULT_STAGE else [stages.get(self._stage, {})]
-        tables = [self._document, *overlays]
-        texts = (f"{kind}.{key}" for table in tables for kind in KINDS for key in table.get(kind, {}))
-        return {address for text in texts if (address := Address.parse(text))}
+        return addresses_in([self._document, *overlays])
 
-    def loaded_with(self, tables: str) -> Stack:
-        document = _joined(self._document, parse_toml(self._heading + tables))
-        given = self.stack.snapshot.vars if self._document else {}
-        return load_snapshot(self._inputs, Snapshot(document, given), self.name)
+    def document_with(self, tables: str) -> Table:
+        return _joined(self._document, parse_toml(self._heading + tables))
 
     def refuse_if_closed(self, tables: str) -> None:
         stages = self._document.get("stage", {})
@@ -103,13 +102,20 @@ def _joined(base: Table, more: Table) -> Table:
     return joined
 
 
-def encoding_of(data: bytes) -> str:
-    """One that reads a BOM as a character, so that writing the text gives the same bytes again."""
-    if marked := next((name for mark, name in _MARKS if data.startswith(mark)), None):
-        return marked
-    return "utf-8" if b"\0" not in data[:2] else "utf-16-be" if data[0] == 0 else "utf-16-le"
+def addresses_in(sections: Iterable[Table]) -> set[Address]:
+    """Return the address of each resource table in these sections, which are whole documents or stages."""
+    texts = (f"{kind}.{key}" for section in sections for kind in KINDS for key in section.get(kind, {}))
+    return {address for text in texts if (address := Address.parse(text))}
+
+
+def exact_encoding(data: bytes) -> str:
+    """Return a codec that keeps the byte order, and reads a BOM as a character, so that no byte changes on saving."""
+    name = encoding_of(data).removesuffix("-sig")
+    if name in ("utf-16", "utf-32"):
+        return f"{name}-le" if data.startswith(codecs.BOM_LE) else f"{name}-be"
+    return name
 
 
 def _encoded_like(data: bytes, text: str) -> bytes:
-    encoding = encoding_of(data)
+    encoding = exact_encoding(data)
     return text.replace("\n", "\r\n" if "\r\n".encode(encoding) in data else "\n").encode(encoding)

@@ -3,35 +3,19 @@
 from __future__ import annotations
 
 import textwrap
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from typing import Any
-
-import tomli_w
 
 from runpod_iac._drafts.draft import Draft
 from runpod_iac._redaction import MASK, looks_like_credential, masker
 from runpod_iac._stack.model import DEFAULT_STAGE
+from runpod_iac._toml.writing import assignment, dotted_key, to_toml
 
 _WIDTH = 100
 
 
-def inline(value: object) -> str:
-    """One line of TOML."""
-    if isinstance(value, Mapping):
-        return "{ " + ", ".join(f"{_key(key)} = {inline(item)}" for key, item in value.items()) + " }"
-    if isinstance(value, list | tuple):
-        return "[" + ", ".join(map(inline, value)) + "]"
-    if isinstance(value, str) and '"' in value and "'" not in value and value.isprintable():
-        return f"'{value}'"
-    return tomli_w.dumps({"v": value}).removeprefix("v = ").removesuffix("\n")
-
-
-def _key(key: str) -> str:
-    return tomli_w.dumps({key: 0}).removesuffix(" = 0\n")
-
-
 def heading(name: str, stage: str) -> str:
-    return f"[stack]\nname = {inline(name)}\n" + ("" if stage == DEFAULT_STAGE else f"\n[stage.{_key(stage)}]\n")
+    return f"[stack]\nname = {to_toml(name)}\n" + ("" if stage == DEFAULT_STAGE else f"\n[stage.{dotted_key(stage)}]\n")
 
 
 def tables(drafts: Iterable[Draft], stage: str) -> str:
@@ -43,11 +27,11 @@ def tables(drafts: Iterable[Draft], stage: str) -> str:
 
 
 def _lines(draft: Draft, under: list[str]) -> Iterator[str]:
-    header = ".".join(map(_key, [*under, draft.found.kind.name, draft.key]))
+    header = dotted_key(*under, draft.found.kind.name, draft.key)
     yield from ("", f"[{header}]")
     if draft.existing:
         yield from _comment(f"Used and never changed: {draft.existing}.")
-        yield f"existing = {inline(draft.handle)}"
+        yield f"existing = {to_toml(draft.handle)}"
         return
     table: dict[str, Any] = {}
     for path, value in draft.fields.items():
@@ -55,30 +39,23 @@ def _lines(draft: Draft, under: list[str]) -> Iterator[str]:
         table[key] = table.get(key, {}) | {member: value} if dot else value
     keyed = {spec.path: table.pop(spec.path) for spec in draft.found.kind.fields if spec.keys and spec.path in table}
     for key, value in table.items():
-        yield from _assignment(key, value)
+        yield assignment(key, value, _WIDTH)
     for path, reason in draft.ignored.items():
         yield from _comment(f"`{path}` is left as it is on Runpod: {reason}.")
     if draft.ignored:
-        yield from _assignment("ignore", list(draft.ignored))
+        yield assignment("ignore", list(draft.ignored), _WIDTH)
     for name, keys in keyed.items():
         yield from ("", f"[{header}.{name}]")
         for key, value in keys.items():
-            yield from _assignment(key, value)
+            yield assignment(key, value, _WIDTH)
     for reason, keys in draft.kept_env.items():
         yield from _comment(f"Env kept on Runpod only ({reason}): {', '.join(map(_named, keys))}")
-
-
-def _assignment(key: str, value: Any) -> list[str]:
-    line = f"{_key(key)} = {inline(value)}"
-    if len(line) > _WIDTH and isinstance(value, list):
-        return [f"{_key(key)} = [", *(f"    {inline(item)}," for item in value), "]"]
-    return [line]
 
 
 def _named(env_key: str) -> str:
     # A line that was pasted whole into the console's name box has its value in the key.
     name, equals, _ = env_key.partition("=")
-    return MASK if looks_like_credential("", name) else _key(name + equals)
+    return MASK if looks_like_credential("", name) else dotted_key(name + equals)
 
 
 def _comment(text: str) -> list[str]:

@@ -1,122 +1,41 @@
-"""Trying the tables with the real loader and the real planner, and giving way wherever they object."""
+"""Loads and plans a stack document that is not saved yet, so that `import` and `pull` can check their edits."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
-from typing import NamedTuple
+from collections.abc import Callable
 
-from attrs import evolve
+from attrs import evolve, frozen
 
 from runpod_iac._address import Address
-from runpod_iac._drafts import toml_text
-from runpod_iac._drafts.draft import Draft
-from runpod_iac._drafts.inventory import Found, Inventory
-from runpod_iac._drafts.stack_file import StackFile
-from runpod_iac._errors import StackError
-from runpod_iac._kinds.schema.fields import NAME
-from runpod_iac._plan.changes import changes_of
-from runpod_iac._plan.context import Binding
-from runpod_iac._plan.operations import Adopt
-from runpod_iac._plan.planner import plan_resources
-from runpod_iac._plan.selection import closure
-from runpod_iac._stack.model import Deferred, Resource, Stack, samples
-from runpod_iac._state.document import Hashes, Record, State
-from runpod_iac._state.hashes import UNSURE
+from runpod_iac._plan.context import Context
+from runpod_iac._plan.model import Planned
+from runpod_iac._plan.notes import Remarks
+from runpod_iac._plan.resources import ResourcePlanner
+from runpod_iac._stack.loader import Inputs, load_snapshot
+from runpod_iac._stack.model import Stack
+from runpod_iac._stack.read.files import display
+from runpod_iac._stack.read.overlay import Table
 
 
-class Tried(NamedTuple):
-    """The new tables, and the stack and the records that they lead to."""
+@frozen
+class Trial:
+    """Tries edited documents of one stack against one reading of the account."""
 
-    tables: str
+    inputs: Inputs
     stack: Stack
-    records: dict[Address, Record]
-    assumed: dict[Address, Sequence[str]]
-    """The fields that Runpod does not report, and that were taken to match."""
+    """The unedited stack, as it was loaded."""
+    context: Context
+    complete: Callable[[Stack], Stack]
+    """Adds to a loaded stack what a plan would add: its code and its pinned images."""
+
+    def load(self, document: Table) -> Stack:
+        """Load the document with the variables and modules of the unedited stack."""
+        return load_snapshot(self.inputs, evolve(self.stack.snapshot, document=document), display(self.inputs.path))
+
+    def context_for(self, edited: Stack) -> Context:
+        return evolve(self.context, stack=self.complete(edited))
 
 
-def correct_drafts(
-    file: StackFile,
-    inventory: Inventory,
-    drafts: list[Draft],
-    declared: dict[Address, Found],
-    with_code: Callable[[Stack], Stack] = lambda stack: stack,
-) -> Tried:
-    """Plan the drafts, and leave out what would show as a change. Each round leaves out more, so the loop ends."""
-    while True:
-        tables = toml_text.tables(drafts, inventory.stack.stage)
-        stack = with_code(file.loaded_with(tables))
-        managed = [draft for draft in drafts if not draft.existing]
-        refused = {problem.address for problem in stack.problems}
-        if troubled := [draft for draft in managed if draft.address in refused]:
-            for draft in troubled:
-                _give_way_to_loader(draft, stack.resources[draft.address])
-            continue
-        if stack.problems:
-            raise StackError(file.stack.problems or stack.problems)
-        bound = declared | {draft.address: draft.found for draft in managed}
-        records, assumed = _records(
-            stack, inventory, {address: Binding(found.live.id) for address, found in bound.items()}
-        )
-        if not _give_way_to_plan(managed, stack, inventory, records):
-            return Tried(tables, stack, records, assumed)
-
-
-def _give_way_to_loader(draft: Draft, resource: Resource) -> None:
-    kind = resource.kind
-    paths = resource.unsure_paths or {finding.path for finding in kind.validate(samples(resource.values))}
-    missing = {spec.path for spec in kind.sent_fields if spec.required and spec.path not in resource.values}
-    if optional := sorted(path for path in paths if path in draft.fields and not kind.field(path).required):
-        for path in optional:
-            draft.leave_out(path, "a stack cannot say what Runpod has there")
-    elif not paths and not missing and NAME.path in draft.fields:
-        draft.leave_out(NAME.path, "another table has this name, apart from a suffix")
-    else:
-        draft.existing = f"a stack cannot say what Runpod has as its {', '.join(sorted(paths | missing)) or 'hardware'}"
-
-
-def _part(stack: Stack, addresses: Iterable[Address]) -> Stack:
-    """These resources and what they need. The others are left out, because their secrets may not be set."""
-    needed = closure(addresses, {address: resource.needs for address, resource in stack.resources.items()})
-    resources = {address: resource for address, resource in stack.resources.items() if address in needed}
-    return evolve(stack, resources=resources, warnings=[])
-
-
-def _with_records(state: State, records: dict[Address, Record]) -> State:
-    return evolve(state.copy(), resources=state.resources | records)
-
-
-def _records(
-    stack: Stack, inventory: Inventory, bindings: dict[Address, Binding]
-) -> tuple[dict[Address, Record], dict[Address, Sequence[str]]]:
-    state = inventory.state.copy()
-    state.resources = {address: record for address, record in state.resources.items() if address not in bindings}
-    context = evolve(inventory.context, stack=_part(stack, bindings), state=state, bindings=bindings)
-    adoptions = [each for each in plan_resources(context, context.stack.resources) if isinstance(each, Adopt)]
-    records = {each.address: each.record for each in adoptions}
-    for address, record in records.items():
-        # What refers to something that is not deployed yet is taken to match too, or it would force a replacement.
-        resource = stack.resources[address]
-        unseen = {
-            path: Hashes(UNSURE, UNSURE)
-            for path, value in resource.values.items()
-            if isinstance(value, Deferred) and (spec := resource.kind.field(path)).replaces and not spec.readable
-        }
-        records[address] = evolve(record, fields=unseen | record.fields)
-    return records, {each.address: each.assumed for each in adoptions if each.assumed}
-
-
-def _give_way_to_plan(drafts: list[Draft], stack: Stack, inventory: Inventory, records: dict[Address, Record]) -> bool:
-    state, by_address = _with_records(inventory.state, records), {draft.address: draft for draft in drafts}
-    context = evolve(inventory.context, stack=_part(stack, by_address), state=state)
-    changes = list(changes_of(plan_resources(context, by_address)))
-    for change in changes:
-        draft = by_address[Address(change.address)]
-        paths = [field.path for field in change.fields if field.path not in draft.ignored]
-        for path in paths:
-            if draft.found.kind.is_key(path) and path in draft.fields:
-                draft.leave_out(path, "a stack cannot say what Runpod has there")
-            else:
-                draft.ignored[path] = "rpctl cannot write exactly what Runpod has there"
-        if not paths:
-            draft.existing = "no table would match it"
-    return bool(changes)
+def plan_leniently(context: Context) -> dict[Address, Planned]:
+    """Plan each resource and refuse nothing, because drift is often the very reason why a whole plan is refused."""
+    return ResourcePlanner(context, context.stack.resources, Remarks()).plan_all()

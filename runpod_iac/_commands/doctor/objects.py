@@ -13,7 +13,7 @@ from runpod_iac._api.client import Api
 from runpod_iac._api.errors import ApiError
 from runpod_iac._commands.doctor.account import is_not_offered
 from runpod_iac._commands.doctor.report import Verdict, counted, fail, ok, skip, warn
-from runpod_iac._drafts import trial
+from runpod_iac._drafts import corrections
 from runpod_iac._drafts.credentials import CREDENTIAL
 from runpod_iac._drafts.draft import Draft
 from runpod_iac._drafts.drafter import Drafter
@@ -111,7 +111,7 @@ class Listings:
             choice = request.choose(inventory)
             choice.new = [found for found in choice.new if found.live.is_understood]
             drafts = Drafter(inventory, choice, Keys(stack, [])).drafts()
-            trial.correct_drafts(file, inventory, drafts, choice.declared)
+            corrections.correct_drafts(file, inventory, drafts, choice.declared)
         return drafts
 
 

@@ -15,7 +15,7 @@ from runpod_iac._deploy.history import recorder
 from runpod_iac._deploy.neighbours import other_stages
 from runpod_iac._deploy.pins import attach as pins
 from runpod_iac._deploy.session import Session
-from runpod_iac._drafts import trial
+from runpod_iac._drafts import corrections
 from runpod_iac._drafts.credentials import CREDENTIAL
 from runpod_iac._drafts.draft import Draft
 from runpod_iac._drafts.drafter import Drafter
@@ -57,7 +57,7 @@ def import_resources(session: Session, request: Everything | One) -> Report:
         bound = {address: found.live for address, found in choice.declared.items()}
         with_code = attach.as_imported(session, ledger.store, file.stack, bound)
         found = pins.as_imported(session, evolve(inventory.context, stack=with_code(file.stack)), bound)
-        tried = trial.correct_drafts(
+        tried = corrections.correct_drafts(
             file, inventory, drafts, choice.declared, lambda stack: pins.with_pins(with_code(stack), found)
         )
         _write(session, file, ledger, inventory, tried)
@@ -84,7 +84,7 @@ def _keys(request: Everything | One, file: StackFile, inventory: Inventory, choi
     return keys
 
 
-def _write(session: Session, file: StackFile, ledger: Ledger, inventory: Inventory, tried: trial.Tried) -> None:
+def _write(session: Session, file: StackFile, ledger: Ledger, inventory: Inventory, tried: corrections.Tried) -> None:
     """The file goes first. Tables without records can be bound again; records without tables would be deleted."""
     earlier = ledger.state.history
     state = stamped(inventory.state.copy(), inventory.context)

@@ -21,10 +21,9 @@ def init(
 
     Example: rpctl init -f infra/
     """
-    from runpod_iac._commands.init import starters
-    from runpod_iac._commands.init.starters import init_with_code
+    from runpod_iac._commands.init.starters import write_stack, write_stack_and_code
 
-    path, main = init_with_code(settings.file) if code else (starters.init(settings.file), None)
+    path, main = write_stack_and_code(settings.file) if code else (write_stack(settings.file), None)
     advice.set_options(settings.as_options(None))
     apply = advice.command("apply", "--sandbox")
     if not code:

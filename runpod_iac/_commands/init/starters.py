@@ -9,7 +9,7 @@ from runpod_iac._stack.loader import DEFAULT_FILE
 from runpod_iac._stack.resources.naming import stack_name_for
 from runpod_iac._stack.schema import SCHEMA_FILE, schema_text
 
-_STARTER = """\
+_IMAGE_STACK = """\
 #:schema ./{schema}
 
 [stack]
@@ -36,25 +36,7 @@ url = "${{endpoint.api.url}}"
 [stage.prod]
 """
 
-
-def init(place: Path | None) -> Path:
-    path = place if place and place.suffix == ".toml" else (place or Path()) / DEFAULT_FILE
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with path.open("x", encoding="utf-8") as file:
-            file.write(_STARTER.format(schema=SCHEMA_FILE, name=stack_name_for(path)))
-        if not (schema := path.with_name(SCHEMA_FILE)).exists():
-            schema.write_text(schema_text(), encoding="utf-8")
-    except FileExistsError as error:
-        raise RpctlError(f"{error.filename} already exists.", "Edit it, or name another file with -f.") from None
-    except OSError as error:
-        raise RpctlError(
-            f"Couldn't write {error.filename}: {error.strerror}", "Choose another place with -f."
-        ) from None
-    return path
-
-
-_STACK = """\
+_CODE_STACK = """\
 #:schema ./{schema}
 
 [stack]
@@ -81,12 +63,28 @@ def predict(name: str = "world", **others: object) -> dict[str, str]:
 """
 
 
-def init_with_code(place: Path | None) -> tuple[Path, Path | None]:
+def write_stack(place: Path | None, template: str = _IMAGE_STACK) -> Path:
+    path = place if place and place.suffix == ".toml" else (place or Path()) / DEFAULT_FILE
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with path.open("x", encoding="utf-8") as file:
+            file.write(template.format(schema=SCHEMA_FILE, name=stack_name_for(path)))
+        if not (schema := path.with_name(SCHEMA_FILE)).exists():
+            schema.write_text(schema_text(), encoding="utf-8")
+    except FileExistsError as error:
+        raise RpctlError(f"{error.filename} already exists.", "Edit it, or name another file with -f.") from None
+    except OSError as error:
+        raise RpctlError(
+            f"Couldn't write {error.filename}: {error.strerror}", "Choose another place with -f."
+        ) from None
+    return path
+
+
+def write_stack_and_code(place: Path | None) -> tuple[Path, Path | None]:
     """The stack file, and main.py unless there already was one. That is the user's code, and stays as it is."""
-    stack = init(place)
+    stack = write_stack(place, _CODE_STACK)
     main = stack.with_name("main.py")
     try:
-        stack.write_text(_STACK.format(schema=SCHEMA_FILE, name=stack_name_for(stack)), encoding="utf-8")
         with main.open("x", encoding="utf-8") as file:
             file.write(_MAIN)
     except FileExistsError:

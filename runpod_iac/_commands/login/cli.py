@@ -10,6 +10,7 @@ from runpod_iac import _advice as advice
 from runpod_iac._errors import RpctlError
 from runpod_iac._terminal import terminal
 from runpod_iac._terminal.terminal import line, paint
+from runpod_iac._text import decode
 
 if TYPE_CHECKING:
     from runpod_iac._deploy.session import Settings
@@ -60,8 +61,6 @@ def _ask_for_key(page: str) -> str:
 
 
 def _read_key() -> str:
-    from runpod_iac._api.key_file import decode
-
     remedy = f"Send it the key alone, as in `{advice.command('login')} < key.txt`, or run it on a terminal."
     try:
         data = sys.stdin.buffer.read(_LONGEST_INPUT + 1) if sys.stdin else b""

@@ -7,11 +7,12 @@ from collections.abc import Iterable, Iterator
 from itertools import groupby
 from typing import Any, NamedTuple
 
-from runpod_iac._commands.pull.layout import BOM, LINE_END, Keys
 from runpod_iac._commands.pull.splices import TABLE_DEPTH, Change, Splicer, spliced
-from runpod_iac._commands.pull.toml_values import is_same, key_text
+from runpod_iac._commands.pull.toml_values import is_same
 from runpod_iac._stack.read.files import parse_toml
 from runpod_iac._stack.read.overlay import Table
+from runpod_iac._toml.scanning import BOM, LINE_END, Keys
+from runpod_iac._toml.writing import dotted_key
 
 _DECLARED: Table = {}
 """As a value, it asks for an empty table only where there is none."""
@@ -100,7 +101,7 @@ class Editor:
             elif change := next((step := batch[0][0]).ways, None):
                 batch = [(step, change)]
             else:
-                raise ValueError(f"there is no place for {key_text(step.queue[0].keys)}")
+                raise ValueError(f"there is no place for {dotted_key(*step.queue[0].keys)}")
 
     def _try(self, batch: list[tuple[_Step, Change]]) -> bool:
         text = spliced(self.text, [change for _, change in batch])
@@ -133,3 +134,23 @@ def _apart(planned: list[tuple[_Step, Change]]) -> list[tuple[_Step, Change]]:
             headers.add(change.header)
             taken.append((step, change))
     return taken
+
+
+def edited(document: Table, edits: Iterable[Edit]) -> Table:
+    """A copy with the edits made. It shares the tables that they do not touch."""
+    result = dict(document)
+    copies: dict[int, Table] = {}
+    for keys, value in edits:
+        if value is None and value_at(result, keys) is None:
+            continue
+        table = result
+        for key in keys[:-1]:
+            if id(table.get(key)) not in copies:
+                table[key] = copy = dict(table.get(key, {}))
+                copies[id(copy)] = copy
+            table = table[key]
+        if value is None:
+            del table[keys[-1]]
+        else:
+            table[keys[-1]] = value
+    return result

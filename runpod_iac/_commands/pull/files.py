@@ -9,34 +9,14 @@ from pathlib import Path
 from typing import Any
 
 from runpod_iac._commands.pull.diffs import unified_diff
-from runpod_iac._commands.pull.editing import Edit, Editor, parsed, value_at
-from runpod_iac._commands.pull.layout import BOM, LINE_END, Keys
-from runpod_iac._drafts.stack_file import encoding_of
+from runpod_iac._commands.pull.editing import Edit, Editor, edited, parsed, value_at
+from runpod_iac._drafts.stack_file import exact_encoding
 from runpod_iac._errors import RpctlError
 from runpod_iac._stack.loader import read
 from runpod_iac._stack.read.files import display
 from runpod_iac._stack.read.overlay import Table
 from runpod_iac._state.stores.local import write_atomically
-
-
-def edited(document: Table, edits: Iterable[Edit]) -> Table:
-    """A copy with the edits made. It shares the tables that they do not touch."""
-    result = dict(document)
-    copies: dict[int, Table] = {}
-    for keys, value in edits:
-        if value is None and value_at(result, keys) is None:
-            continue
-        table = result
-        for key in keys[:-1]:
-            if id(table.get(key)) not in copies:
-                table[key] = copy = dict(table.get(key, {}))
-                copies[id(copy)] = copy
-            table = table[key]
-        if value is None:
-            del table[keys[-1]]
-        else:
-            table[keys[-1]] = value
-    return result
+from runpod_iac._toml.scanning import BOM, LINE_END, Keys
 
 
 class File:
@@ -46,7 +26,7 @@ class File:
         self.path = path
         self.name = display(path)
         self.data = self.on_disk()
-        self.before = self.text = self.data.decode(encoding_of(self.data), errors="replace")
+        self.before = self.text = self.data.decode(exact_encoding(self.data), errors="replace")
 
     def on_disk(self) -> bytes:
         try:
@@ -101,7 +81,7 @@ class StackFiles:
             try:
                 # Replacing a file needs no permission on it, and a read-only one is meant to stay as it is.
                 file.path.open("ab").close()
-                write_atomically(file.path, file.text.encode(encoding_of(file.data)))
+                write_atomically(file.path, file.text.encode(exact_encoding(file.data)))
             except OSError as error:
                 self._put_back()
                 remedy = "Nothing was changed. Make it and its folder writable, and pull again."
@@ -110,7 +90,7 @@ class StackFiles:
     def _put_back(self) -> None:
         for file in self.changed:
             with suppress(OSError):
-                if file.path.read_bytes() == file.text.encode(encoding_of(file.data)):
+                if file.path.read_bytes() == file.text.encode(exact_encoding(file.data)):
                     write_atomically(file.path, file.data)
 
 

@@ -9,9 +9,7 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from runpod_iac._address import KEY, MODULE, Address
-from runpod_iac._commands.pull.editing import Edit, value_at
-from runpod_iac._commands.pull.files import edited
-from runpod_iac._commands.pull.layout import Keys
+from runpod_iac._commands.pull.editing import Edit, edited, value_at
 from runpod_iac._commands.pull.toml_values import value_of
 from runpod_iac._commands.pull.wanted import Wanted, link_to
 from runpod_iac._kinds import KINDS
@@ -21,6 +19,7 @@ from runpod_iac._stack.keys import EXISTING, UNSET
 from runpod_iac._stack.model import DEFAULT_STAGE, Deferred, Resource, Stack, render
 from runpod_iac._stack.read.overlay import Table, matching_stage
 from runpod_iac._stack.stored.values import to_stored
+from runpod_iac._toml.scanning import Keys
 
 STAGE = "stage"
 _COMPUTED = "${"

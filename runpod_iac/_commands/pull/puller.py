@@ -15,14 +15,16 @@ from runpod_iac import _advice as advice
 from runpod_iac._address import Address
 from runpod_iac._api.client import Api
 from runpod_iac._commands.pull.files import StackFiles
-from runpod_iac._commands.pull.solver import Solution, Solver, planned_in
-from runpod_iac._commands.pull.trial import Trial
+from runpod_iac._commands.pull.placement import Placer
+from runpod_iac._commands.pull.solver import Solution, Solver
 from runpod_iac._commands.pull.unapplied import Fields, Unapplied
 from runpod_iac._commands.pull.wanted import Drift, Left, Wanted, causes_of, changed_paths
 from runpod_iac._deploy import context as planning
 from runpod_iac._deploy.code import attach
 from runpod_iac._deploy.pins import attach as pins
 from runpod_iac._deploy.session import Session
+from runpod_iac._drafts.stack_file import addresses_in
+from runpod_iac._drafts.trial import Trial, plan_leniently
 from runpod_iac._errors import RpctlError, did_you_mean
 from runpod_iac._kinds import KINDS
 from runpod_iac._kinds.schema.capabilities import UpdateRules
@@ -63,32 +65,33 @@ def pull(session: Session, patterns: Sequence[str], approve: Callable[[Pull], No
     context = planning.context_for(session, api, stack, ledger, Options())
     refuse_other_stack(context)
     context = pins.from_registries(session, ledger, attach.from_disk(session, api, ledger.store, context))
-    before, unapplied = planned_in(context), Unapplied(session, context)
+    before, unapplied = plan_leniently(context), Unapplied(session, context)
     selected, earlier = _selected(before, patterns), unapplied.fields_in(before)
     _read_what_they_may_name(api, context, selected, earlier)
     drift = Drift(api, context, before, _addresses_in(files.document, context), earlier)
     found = [each for planned in selected for each in drift.of(planned)]
     vanished = [Left(each.address, "", *_DELETED) for each in selected if _has_vanished(each)]
 
-    trial = Trial(session.inputs(Needs()), files.document, stack, context, before)
-    solver = Solver(trial, drift, context, before, _completed_like(context.stack))
+    trial = Trial(session.inputs(Needs(resources=False)), stack, context, _completed_like(context.stack))
+    placer = Placer(trial, files.document, before)
+    solver = Solver(trial, placer, drift, before)
     solution = solver.solve([each for each in found if isinstance(each, Wanted)])
     pulled: dict[Address, list[str]] = {}
     for each in solution.wanted:
         pulled.setdefault(each.address, []).append(each.path)
-    edited = solver.context_with(_edit(files, trial, solver, solution)) if pulled else context
+    edited = trial.context_for(_edit(files, trial, placer, solver, solution)) if pulled else context
     left = [*vanished, *(each for each in found if isinstance(each, Left)), *solution.left]
     result = Pull(
         pulled,
         left,
         {file.name: list(file.diff()) for file in files.changed},
-        [*_notes(trial, solution, stack), *_explanations(context, before, pulled)],
+        [*_notes(placer, solution, stack), *_explanations(context, before, pulled)],
         leaves_drift=bool(vanished) or any(each.path in causes_of(before[each.address]) for each in left),
     )
     approve(result)
     if pulled:
         files.save()
-        unapplied.save(planned_in(edited), earlier | {(each.address, each.path) for each in solution.wanted})
+        unapplied.save(plan_leniently(edited), earlier | {(each.address, each.path) for each in solution.wanted})
     return result
 
 
@@ -116,8 +119,7 @@ def _read_what_they_may_name(api: Api, context: Context, selected: Sequence[Plan
 
 def _addresses_in(document: Table, context: Context) -> Iterator[Address]:
     """Those that a new table must not take."""
-    for table in [document, *document.get("stage", {}).values()]:
-        yield from filter(None, (Address.parse(f"{kind}.{key}") for kind in KINDS for key in table.get(kind, {})))
+    yield from addresses_in([document, *document.get("stage", {}).values()])
     yield from (former for each in context.stack.resources.values() for former in each.former_addresses)
     yield from (entry.address for entry in context.state.entries())
 
@@ -129,15 +131,15 @@ def _completed_like(stack: Stack) -> Callable[[Stack], Stack]:
     return lambda edited: pins.with_pins(attach.with_bundles(edited, kept, bundles.get), pinned)
 
 
-def _edit(files: StackFiles, trial: Trial, solver: Solver, solution: Solution) -> Stack:
+def _edit(files: StackFiles, trial: Trial, placer: Placer, solver: Solver, solution: Solution) -> Stack:
     """Make the edits in the texts, and check once more what those then say."""
     chosen = solution.placed.chosen
     with suppress(ValueError):
-        stack = trial.load(document := files.edit(solution.placed.edits, trial.places.glob))
+        stack = trial.load(document := files.edit(solution.placed.edits, placer.places.glob))
         if not (
-            trial.unmet(list(chosen), stack)
-            or trial.dragged_along(list(chosen), stack)
-            or trial.harmful(chosen, document)
+            placer.unmet(list(chosen), stack)
+            or placer.dragged_along(list(chosen), stack)
+            or placer.harmful(chosen, document)
             or any(solver.check(solution.wanted, stack))
         ):
             return evolve(stack, warnings=[])
@@ -145,8 +147,8 @@ def _edit(files: StackFiles, trial: Trial, solver: Solver, solution: Solution) -
     raise RpctlError("The way in which the stack is laid out leaves no safe edit, so nothing was written.", remedy)
 
 
-def _notes(trial: Trial, solution: Solution, stack: Stack) -> Iterator[str]:
-    if (glob := trial.places.glob) and solution.placed.edits:
+def _notes(placer: Placer, solution: Solution, stack: Stack) -> Iterator[str]:
+    if (glob := placer.places.glob) and solution.placed.edits:
         yield f'[stage.{stack.stage}] takes the place of [stage."{glob}"] for this stage, so it starts as a copy of it.'
     if attach.with_code(stack.resources.values()):
         after = attach.specs_of(solution.placed.stack)
@@ -156,7 +158,7 @@ def _notes(trial: Trial, solution: Solution, stack: Stack) -> Iterator[str]:
         if wanted.is_kept:
             yield f"{wanted.address} is given its own `{wanted.path}`, so that it stays as it is."
         elif any("vars" not in edit.keys[:3] for edit in choice.edits) or choice.unset_in:
-            for name in trial.places.variables_of(trial.before[wanted.address], wanted.path):
+            for name in placer.places.variables_of(placer.before[wanted.address], wanted.path):
                 yield (
                     f"{wanted.address}: `{wanted.path}` no longer follows ${{{name}}} in this stage. "
                     "Another value of that variable will not change it until you remove the override."

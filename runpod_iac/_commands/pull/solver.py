@@ -2,35 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
 from attrs import evolve
 
 from runpod_iac._address import Address
-from runpod_iac._commands.pull.trial import Objection, Placed, Tables, Trial, declared
-from runpod_iac._commands.pull.wanted import UNSAYABLE, CannotPullError, Drift, Left, Wanted, causes_of
+from runpod_iac._commands.pull.placement import Objection, Placed, Placer, Tables, declared
+from runpod_iac._commands.pull.wanted import CannotPullError, Drift, Left, Wanted, causes_of
+from runpod_iac._drafts.draft import NOT_EXPRESSIBLE
+from runpod_iac._drafts.trial import Trial, plan_leniently
 from runpod_iac._errors import Problem, StackError
 from runpod_iac._plan.context import Context
 from runpod_iac._plan.model import Planned
-from runpod_iac._plan.notes import Remarks
 from runpod_iac._plan.planner import make_plan
-from runpod_iac._plan.resources import ResourcePlanner
+from runpod_iac._plan.policy import policy_problems
 from runpod_iac._stack.model import Stack
 
-
-def planned_in(context: Context) -> dict[Address, Planned]:
-    """Unlike a whole plan this refuses nothing. Drift is often the very reason why a plan is refused."""
-    return ResourcePlanner(context, context.stack.resources, Remarks()).plan_all()
-
-
-def refusals_of(context: Context) -> list[Problem]:
-    try:
-        make_plan(context)
-    except StackError as error:
-        return error.problems
-    return []
+_Refusals = dict[tuple[str, str], list[Problem]]
 
 
 class Solution(NamedTuple):
@@ -44,23 +35,12 @@ class Solution(NamedTuple):
 class Solver:
     """Leaves out whatever the loader or the planner objects to. Each round leaves out more, so it ends."""
 
-    def __init__(
-        self,
-        trial: Trial,
-        drift: Drift,
-        context: Context,
-        planned: Mapping[Address, Planned],
-        completed: Callable[[Stack], Stack],
-    ) -> None:
-        """`completed` gives a loaded stack what a plan adds to it, such as its code."""
+    def __init__(self, trial: Trial, placer: Placer, drift: Drift, planned: Mapping[Address, Planned]) -> None:
+        """`planned` is the plan of the unedited stack."""
         self._trial = trial
+        self._placer = placer
         self._drift = drift
-        self._context = context
         self._planned = planned
-        self._completed = completed
-
-    def context_with(self, stack: Stack) -> Context:
-        return evolve(self._context, stack=self._completed(stack))
 
     def solve(self, wanted: list[Wanted]) -> Solution:
         left: list[Left] = []
@@ -78,7 +58,7 @@ class Solver:
 
     def _attempt(self, wanted: list[Wanted]) -> Solution:
         while True:
-            placed = self._trial.place(wanted)
+            placed = self._placer.place(wanted)
             if placed.objections or not wanted:
                 return Solution(wanted, placed, [])
             objections, more = self.check(wanted, placed.stack)
@@ -89,11 +69,12 @@ class Solver:
     def check(self, wanted: Sequence[Wanted], stack: Stack) -> tuple[list[Objection], list[Wanted]]:
         """What is wrong with the edited stack, and the fields that it must say as well for its plan to be empty."""
         if stack.problems:
-            return [_objection(problem, stack, "the stack would not be valid") for problem in stack.problems], []
-        context = self.context_with(stack)
+            return [_objection([problem], stack, "the stack would not be valid") for problem in stack.problems], []
+        context = self._trial.context_for(stack)
+        planned = plan_leniently(context)
         objections, more, pulled = [], [], {(each.address, each.path) for each in wanted}
         addresses = {each.address for each in wanted}
-        for address, path in self._differences(planned_in(context), pulled):
+        for address, path in self._differences(planned, pulled):
             # A value that only followed from another, as data centres follow from volumes, may have to be said now.
             if address in addresses and (address, path) not in pulled:
                 try:
@@ -101,11 +82,14 @@ class Solver:
                 except CannotPullError:
                     objections.append(Objection(address, frozenset(), f"the next plan would change `{path}`"))
             else:
-                reason = UNSAYABLE if address in addresses else f"the next plan would change {address}"
+                reason = NOT_EXPRESSIBLE if address in addresses else f"the next plan would change {address}"
                 objections.append(Objection(address, frozenset([path]), reason))
-        if not (objections or more) and (refusals := refusals_of(context)):
-            new = (each for each in refusals if (each.address, each.message) not in self._refusals)
-            objections = [_objection(each, stack, "the next plan would be refused") for each in new]
+        if not (objections or more):
+            objections = [
+                _objection(problems, stack, "the next plan would be refused")
+                for group, problems in _refusals(context, planned).items()
+                if len(problems) > len(self._refusals_before.get(group, ()))
+            ]
         return objections, more
 
     def _differences(
@@ -118,13 +102,13 @@ class Solver:
             )
 
     @cached_property
-    def _refusals(self) -> set[tuple[str, str]]:
-        return {(each.address, each.message) for each in refusals_of(self._context)}
+    def _refusals_before(self) -> _Refusals:
+        return _refusals(self._trial.context, self._planned)
 
     def _near(self, objection: Objection, tables: Tables) -> list[Wanted]:
         """The values of the resource that is objected to, and of what it is made from or refers to."""
         address = Address.parse(objection.address)
-        if not (address and (resource := self._trial.before.get(address))):
+        if not (address and (resource := self._placer.before.get(address))):
             return []
         needed = (each for need in sorted(resource.needs) for each in tables.of(need))
         return list(dict.fromkeys([*needed, *tables.above(resource), *tables.of(address)]))
@@ -144,7 +128,29 @@ class Solver:
         return [each for each in near if each not in fine] or near
 
 
-def _objection(problem: Problem, stack: Stack, lead: str) -> Objection:
-    resource = declared(stack).get(address) if (address := Address.parse(problem.address)) else None
+def _refusals(context: Context, planned: Mapping[Address, Planned]) -> _Refusals:
+    """Return the reasons for which a whole plan would be refused, in groups.
+
+    A plan may be refused before the pull too, so an edit is blamed only if it makes a group larger. Breaches of the
+    policy have groups of their own. Otherwise one could hide behind a refusal that the pull has just removed.
+    """
+    groups: _Refusals = defaultdict(list)
+    for address, each in planned.items():
+        if each.is_managed:
+            groups["policy", address] += policy_problems(context, [each])
+    try:
+        make_plan(evolve(context, stack=evolve(context.stack, policy={})))
+    except StackError as error:
+        for problem in error.problems:
+            # The planner names the table, and not the instance, when several instances have the same problem.
+            parsed = Address.parse(problem.address)
+            groups["plan", parsed.declaration if parsed else ""].append(problem)
+    return groups
+
+
+def _objection(problems: Sequence[Problem], stack: Stack, consequence: str) -> Objection:
+    """The problems are all about one table."""
+    address = Address.parse(problems[0].address)
+    resource = declared(stack).get(address) if address else None
     paths = frozenset(resource.unsure_paths if resource else ())
-    return Objection(problem.address, paths, f"{lead}: {problem.message}")
+    return Objection(problems[0].address, paths, f"{consequence}: {'; '.join(each.message for each in problems)}")

@@ -10,8 +10,9 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
-from runpod_iac._commands.pull.layout import BOM, LINE_END, Block, Entry, Keys, Layout, comments_in
-from runpod_iac._commands.pull.toml_values import key_text, spelt
+from runpod_iac._commands.pull.toml_values import to_toml_like
+from runpod_iac._toml.scanning import BOM, LINE_END, Block, Entry, Keys, Layout, comments_in
+from runpod_iac._toml.writing import dotted_key
 
 TABLE_DEPTH = 2
 """A resource and a stage are both two keys deep."""
@@ -65,7 +66,9 @@ class Splicer:
         if not (entry := self._entries.get(keys)):
             return None
         old = LINE_END.sub("\n", self._text[entry.value_start : entry.end])
-        return self._put(entry.value_start, entry.end, spelt(value, old).replace("\n", self._line_end), entry.start)
+        return self._put(
+            entry.value_start, entry.end, to_toml_like(value, old).replace("\n", self._line_end), entry.start
+        )
 
     def removing(self, keys: Keys) -> Change:
         """One entry under these keys, or with none left one header."""
@@ -73,11 +76,11 @@ class Splicer:
             return self._without(*found)
         if (block := self._first_block.get(keys)) and not block.is_inline:
             return self._cut(block.start, block.end)
-        raise ValueError(f"{key_text(keys)} cannot be removed")
+        raise ValueError(f"{dotted_key(*keys)} cannot be removed")
 
     def adding(self, keys: Keys, new: Any) -> Iterator[Change]:
         """The key in each place where it might stand, the most natural one first."""
-        value = spelt(new).replace("\n", self._line_end)
+        value = to_toml_like(new).replace("\n", self._line_end)
         block = next(self._blocks[start] for start in _starts(keys[:-1]) if start in self._blocks)
         nearest = next((start for start in _starts(keys) if (block.keys, start) in self._last_entry), ())
         sibling, shared = self._last_entry.get((block.keys, nearest)), len(nearest)
@@ -92,7 +95,7 @@ class Splicer:
         if shared and not block.keys:
             yield self._added_to(block, sibling, keys, value)
         for depth in depths:
-            yield self._appended(f"[{key_text(keys[:depth])}]", f"{key_text(keys[depth:])} = {value}")
+            yield self._appended(f"[{dotted_key(*keys[:depth])}]", f"{dotted_key(*keys[depth:])} = {value}")
 
     # Lines
 
@@ -154,7 +157,7 @@ class Splicer:
 
     def _added_to(self, block: Block, sibling: Entry | None, keys: Keys, value: str) -> Change:
         is_tight = sibling is not None and self._text[sibling.key_end : sibling.value_start] == "="
-        new = key_text(keys[len(block.keys) :]) + ("=" if is_tight else " = ") + value
+        new = dotted_key(*keys[len(block.keys) :]) + ("=" if is_tight else " = ") + value
         if block.is_inline:
             return self._added_inline(block, new)
         end = self._end_of_line(sibling.end if sibling else block.end)

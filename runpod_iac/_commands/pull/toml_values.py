@@ -12,6 +12,7 @@ from tomlkit.items import Array
 
 from runpod_iac._kinds.field_types.scalars import Decimal
 from runpod_iac._stack.read.files import parse_toml
+from runpod_iac._toml.writing import basic_string, prefers_literal, to_toml
 
 
 def value_of(text: str) -> Any:
@@ -31,35 +32,17 @@ def is_same(one: Any, other: Any) -> bool:
     return bool(one == other) and isinstance(one, bool) == isinstance(other, bool)
 
 
-def key_text(keys: tuple[str, ...]) -> str:
-    return ".".join(tomlkit.key(key).as_string() if key.isprintable() else _basic(key) for key in keys)
-
-
-def spelt(value: Any, old: str = "") -> str:
-    """`old` is the text of the value that was there."""
+def to_toml_like(value: Any, old: str = "") -> str:
+    """Write the value in the style of `old`, which is the text of the value that it replaces."""
     if isinstance(value, str):
         return _string(str(value), old)
-    if isinstance(value, dict):
-        pairs = ", ".join(f"{key_text((key,))} = {spelt(item)}" for key, item in value.items())
-        return f"{{ {pairs} }}" if pairs else "{}"
-    if isinstance(value, list):
-        return (old.startswith("[") and _edited_list(value, old)) or f"[{', '.join(map(spelt, value))}]"
-    return value.text if isinstance(value, Decimal) else tomlkit.item(value).as_string()
-
-
-def _basic(text: str) -> str:
-    return '"' + "".join(map(_escaped, text)) + '"'
-
-
-def _escaped(character: str) -> str:
-    """tomlkit writes `\\e`, which TOML 1.0 lacks, and does not escape invisible characters such as U+202E."""
-    if character.isprintable() or character in "\t\n\r":
-        return tomlkit.string(character).as_string()[1:-1]
-    return f"\\u{ord(character):04x}" if ord(character) <= 0xFFFF else f"\\U{ord(character):08x}"
+    if isinstance(value, list) and old.startswith("["):
+        return _edited_list(value, old) or to_toml(value)
+    return to_toml(value)
 
 
 def _string(text: str, old: str) -> str:
-    is_literal = old.startswith("'") or (not old.startswith('"') and ('"' in text or "\\" in text))
+    is_literal = old.startswith("'") or (not old.startswith('"') and prefers_literal(text))
     is_long = old.startswith(('"""', "'''")) or "\n" in text.strip("\n")
     # The line end after the opening quotes is not part of the value.
     lead = "\n" if is_long and (old[3:4] == "\n" or not old.startswith(('"""', "'''"))) else ""
@@ -69,7 +52,7 @@ def _string(text: str, old: str) -> str:
             for candidate in (typed[:3] + lead + typed[3:], typed):
                 if value_of(candidate) == text:
                     return candidate
-    return _basic(text)
+    return basic_string(text)
 
 
 def _edited_list(items: list[Any], old: str) -> str | None:
@@ -78,11 +61,13 @@ def _edited_list(items: list[Any], old: str) -> str | None:
         array, before = tomlkit.value(old), value_of(old)
         assert isinstance(array, Array)
         quote = array[0].as_string()[:1] if before and isinstance(before[0], str) else ""
-        steps = SequenceMatcher(None, list(map(spelt, before)), list(map(spelt, items)), autojunk=False).get_opcodes()
+        steps = SequenceMatcher(
+            None, list(map(to_toml, before)), list(map(to_toml, items)), autojunk=False
+        ).get_opcodes()
         for tag, start, end, first, last in reversed(steps):
             if tag == "equal":
                 continue
-            new = [tomlkit.value(spelt(item, quote)) for item in items[first:last]]
+            new = [tomlkit.value(to_toml_like(item, quote)) for item in items[first:last]]
             for offset, item in enumerate(new):
                 if start + offset < end:
                     array[start + offset] = item

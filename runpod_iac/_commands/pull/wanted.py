@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import shlex
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
@@ -12,6 +13,7 @@ from runpod_iac._address import Address
 from runpod_iac._api.client import Api
 from runpod_iac._commands.pull.unapplied import Fields
 from runpod_iac._drafts.credentials import CREDENTIAL, Credentials, texts_in
+from runpod_iac._drafts.draft import NOT_EXPRESSIBLE
 from runpod_iac._drafts.drafter import handle_of
 from runpod_iac._drafts.inventory import Found
 from runpod_iac._drafts.keys import Keys
@@ -23,18 +25,19 @@ from runpod_iac._kinds.field_types.values import Names
 from runpod_iac._kinds.schema.capabilities import attributes_of, wanted_by
 from runpod_iac._kinds.schema.fields import NAME, Field
 from runpod_iac._kinds.schema.kind import Kind
+from runpod_iac._plan import given
 from runpod_iac._plan.context import Context
 from runpod_iac._plan.model import Planned
 from runpod_iac._plan.operations import Cause
 from runpod_iac._plan.resolving import attribute_of
 from runpod_iac._plan.secrets.tokens import required_providers
 from runpod_iac._redaction.matching import MASK
-from runpod_iac._redaction.shapes import looks_like_credential
+from runpod_iac._redaction.shapes import looks_like_credential, without_secrets
 from runpod_iac._stack.expand.syntax import escaped
-from runpod_iac._stack.model import UNKNOWN, covers
+from runpod_iac._stack.expand.var_values import as_typed
+from runpod_iac._stack.model import UNKNOWN, Origin, covers
 from runpod_iac._state.hashes import is_fingerprint
 
-UNSAYABLE = "a stack cannot say what Runpod has there"
 _AT_ITS_SOURCE = "Change it at its source."
 _BY_HAND = "Make the change by hand."
 
@@ -123,7 +126,7 @@ class Drift:
             shown = spec.type.live_form(shown) if path == NAME.path else shown
             value = spec.type.parse(_as_toml(shown))
         except BadValueError:
-            raise CannotPullError(UNSAYABLE) from None
+            raise CannotPullError(NOT_EXPRESSIBLE) from None
         if spec.keys and live in self._references:
             return Wanted(planned.address, path, (self._references[live],), value)
         self._refuse_credentials(planned, spec, path, shown)
@@ -141,6 +144,7 @@ class Drift:
         if not spec.readable:
             raise CannotPullError("Runpod does not give out its value", _AT_ITS_SOURCE)
         if causes_of(planned).get(path) == Cause.BOTH and (planned.address, path) not in self._earlier:
+            self._refuse_missing_variable(planned.address, path)
             remedy = "To take Runpod's value, undo that edit and pull again."
             raise CannotPullError("the stack has an edit of its own there that is not applied yet", remedy)
         if _is_pinned(planned, spec) and (not Reference.of(live or "").digest or fault(live)):
@@ -151,6 +155,19 @@ class Drift:
             raise CannotPullError("what the stack says there is only known after an apply", _BY_HAND)
         if live is None and not spec.clearable:
             raise CannotPullError("Runpod does not report it just now", "Pull again later.")
+
+    def _refuse_missing_variable(self, address: Address, path: str) -> None:
+        """Without a --var that the last apply had, a field looks edited although the file has not changed."""
+        stack = self._context.stack
+        for name, earlier in given.in_force(self._context.state, stack).items():
+            effects = stack.at_stake.get(name, {})
+            # An empty set of paths stands for the whole resource.
+            is_affected = address in effects and (path in effects[address] or not effects[address])
+            if is_affected and stack.variables[name].origin == Origin.FILE:
+                values = (without_secrets("", each) for each in (earlier.value, earlier.rest) if each is not None)
+                flags = " or ".join(f"`--var {shlex.quote(f'{name}={as_typed(value)}')}`" for value in values)
+                reason = f"it was deployed with another value of the variable `{name}` than the file has"
+                raise CannotPullError(reason, f"Pull again with {flags}.")
 
     def _refuse_credentials(self, planned: Planned, spec: Field, path: str, shown: Any) -> None:
         assert planned.record

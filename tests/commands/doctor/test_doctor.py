@@ -5,7 +5,7 @@ import httpx
 import pytest
 
 from runpod_iac._cli.app import run
-from runpod_iac._drafts import trial
+from runpod_iac._drafts import corrections
 from tests.commands.doctor.helpers import answering, examine, named, rewriting, said
 from tests.support.s3 import s3, s3_server  # noqa: F401
 from tests.support.world import API_KEY, refuse
@@ -184,7 +184,7 @@ def test_a_check_that_breaks_is_reported_without_its_text(deployed, capsys):
     def broken(*arguments):
         raise KeyError("MARKER")
 
-    deployed.patch.setattr(trial, "correct_drafts", broken)
+    deployed.patch.setattr(corrections, "correct_drafts", broken)
     assert run(["doctor"]) == 1
     out = capsys.readouterr().out
     assert ("Unexpected KeyError at" in out, "1 check failed" in out, "MARKER" in out) == (True, True, False)

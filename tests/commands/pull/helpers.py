@@ -3,7 +3,7 @@
 import difflib
 
 from runpod_iac._address import Address
-from runpod_iac._commands.pull.layout import comments_in
+from runpod_iac._toml.scanning import comments_in
 from tests.support.world import COLLECTIONS
 
 API = '[endpoint.api]\nimage = "acme/api:1"\ngpu = "ADA_24"\n'

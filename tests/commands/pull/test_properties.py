@@ -7,9 +7,8 @@ from random import Random
 import pytest
 
 from runpod_iac._commands.pull.diffs import unified_diff
-from runpod_iac._commands.pull.editing import Edit, Editor, parsed
-from runpod_iac._commands.pull.files import edited
-from runpod_iac._commands.pull.layout import LINE_END
+from runpod_iac._commands.pull.editing import Edit, Editor, edited, parsed
+from runpod_iac._toml.scanning import LINE_END
 from tests.commands.pull.forms import Writer
 from tests.commands.pull.helpers import change, text
 

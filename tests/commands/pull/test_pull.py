@@ -164,6 +164,15 @@ def test_a_value_that_the_policy_forbids_is_left(world):
     assert "rpctl apply" not in world.said
 
 
+def test_a_breach_of_the_policy_is_seen_although_the_plan_was_refused_before(world):
+    volume = '[volume.data]\nsize = 20\ndata_center = "EU-RO-1"\n'
+    world.deploy(volume + "[policy]\nmax_volume_gb = 50\n")
+    change(world, "volume.data", size=100)
+    world.refused("plan")
+    result = world.run("pull", "--yes")
+    assert result.code == 4 and "(size): the next plan would be refused" in result.out
+
+
 def test_what_is_ignored_and_what_runpod_adds_is_no_change(world):
     world.deploy(API + 'ignore = ["workers.max", "env.A"]\n')
     change(world, "endpoint.api", workers={"max": 5}, env={"A": "a", "RUNPOD_X": "x"})
@@ -182,6 +191,8 @@ def test_it_says_when_the_edit_is_a_variable_that_was_not_given(world):
     change(world, "endpoint.api", image="acme/api:3")
     result = world.run("pull", "--yes")
     assert result.code == 4 and "--var tag=2" in result.out and "Pulled" not in result.out
+    said = " ".join(result.out.split())
+    assert "Pull again with `--var tag=2`" in said and "edit of its own" not in said
     assert pull(world, "--var", "tag=2")
 
 

@@ -10,18 +10,17 @@ from typing import Any, NamedTuple
 from attrs import evolve
 
 from runpod_iac._address import Address
-from runpod_iac._commands.pull.editing import Edit
-from runpod_iac._commands.pull.files import edited
+from runpod_iac._commands.pull.editing import Edit, edited
 from runpod_iac._commands.pull.places import STAGE, Choice, Places
-from runpod_iac._commands.pull.wanted import UNSAYABLE, Wanted
+from runpod_iac._commands.pull.wanted import Wanted
+from runpod_iac._drafts.draft import NOT_EXPRESSIBLE
+from runpod_iac._drafts.trial import Trial
 from runpod_iac._errors import StackError
 from runpod_iac._kinds.field_types.scalars import BadValueError
-from runpod_iac._plan.context import Context
 from runpod_iac._plan.model import Planned
 from runpod_iac._plan.resolving import attribute_of
-from runpod_iac._stack.loader import NAMES_ONLY, Inputs, load_snapshot
+from runpod_iac._stack.loader import NAMES_ONLY, load_snapshot
 from runpod_iac._stack.model import DEFAULT_STAGE, Ref, Resource, Stack, bind, covers
-from runpod_iac._stack.read.files import display
 from runpod_iac._stack.read.overlay import Table
 from runpod_iac._stack.read.sections import sample_stage
 
@@ -71,24 +70,17 @@ class Tables:
         return [each for each in dict.fromkeys(found) if each.address != resource.address]
 
 
-class Trial:
+class Placer:
     """Loads edited documents of one stack, for this stage and for the others."""
 
-    def __init__(
-        self, inputs: Inputs, document: Table, stack: Stack, context: Context, planned: Mapping[Address, Planned]
-    ) -> None:
-        """`stack` is as it was loaded, before it was given its code."""
-        self.places = Places(document, stack)
-        self.before = declared(stack)
-        self._inputs = inputs
+    def __init__(self, trial: Trial, document: Table, planned: Mapping[Address, Planned]) -> None:
+        self.places = Places(document, trial.stack)
+        self.before = declared(trial.stack)
+        self._trial = trial
         self._document = document
-        self._stack = stack
-        self._pod_url = context.account.pod_url
+        self._stack = trial.stack
+        self._pod_url = trial.context.account.pod_url
         self._objects = {address: (each.kind, each.live) for address, each in planned.items()}
-
-    def load(self, document: Table) -> Stack:
-        inputs = evolve(self._inputs, needs=evolve(self._inputs.needs, resources=False))
-        return load_snapshot(inputs, evolve(self._stack.snapshot, document=document), display(inputs.path))
 
     def place(self, wanted: Sequence[Wanted]) -> Placed:
         """Each value starts at its first choice, and moves on to the next while that does not work or does harm."""
@@ -99,12 +91,11 @@ class Trial:
             chosen = {each: left[0] for each, left in choices.items()}
             edits = self.places.edits(list(chosen.items()))
             document = edited(self._document, edits)
-            stack = self.load(document) if edits else self._stack
+            stack = self._trial.load(document) if edits else self._stack
             failed = self._without_followers(self.unmet(list(chosen), stack)) or self.harmful(chosen, document)
             if stuck := [each for each in failed if len(choices[each]) == 1]:
-                return Placed(
-                    edits, stack, chosen, [Objection(e.address, frozenset([e.path]), UNSAYABLE) for e in stuck]
-                )
+                objections = [Objection(each.address, frozenset([each.path]), NOT_EXPRESSIBLE) for each in stuck]
+                return Placed(edits, stack, chosen, objections)
             for each in failed:
                 choices[each] = choices[each][1:]
             if failed:
@@ -180,7 +171,7 @@ class Trial:
         return {name: self._load_other(name, self._document) for name in names if name != self._stack.stage}
 
     def _load_other(self, name: str, document: Table) -> Stack | None:
-        inputs = evolve(self._inputs, stage=sample_stage(name), overlay=name, vars={}, needs=NAMES_ONLY)
+        inputs = evolve(self._trial.inputs, stage=sample_stage(name), overlay=name, vars={}, needs=NAMES_ONLY)
         with suppress(StackError):
             return load_snapshot(inputs, evolve(self._stack.snapshot, document=document, vars={}), name)
         return None
