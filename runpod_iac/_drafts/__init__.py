@@ -1,1 +1,1 @@
-"""From objects on Runpod to tables for a stack file. `import`, `pull` and `doctor` share this."""
+"""Turns objects on Runpod into tables for a stack file. `import`, `pull` and `doctor` share this."""

@@ -1,4 +1,4 @@
-"""Trying the tables with the real loader and the real planner, and giving way wherever they object."""
+"""Loads and plans the drafted tables, and drops the fields that the loader or the planner objects to."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from attrs import evolve
 from runpod_iac._address import Address
 from runpod_iac._drafts import toml_text
 from runpod_iac._drafts.draft import NOT_EXPRESSIBLE, Draft
-from runpod_iac._drafts.inventory import Found, Inventory
+from runpod_iac._drafts.inventory import AccountObject, Inventory
 from runpod_iac._drafts.stack_file import StackFile
 from runpod_iac._drafts.trial import Trial
 from runpod_iac._errors import StackError
@@ -25,8 +25,8 @@ from runpod_iac._state.document import Hashes, Record
 from runpod_iac._state.hashes import UNSURE
 
 
-class Tried(NamedTuple):
-    """The new tables, and the stack and the records that they lead to."""
+class CorrectedTables(NamedTuple):
+    """The new tables, the stack that has them, and the records for its state."""
 
     tables: str
     stack: Stack
@@ -39,30 +39,30 @@ def correct_drafts(
     file: StackFile,
     inventory: Inventory,
     drafts: list[Draft],
-    declared: dict[Address, Found],
+    declared: dict[Address, AccountObject],
     complete: Callable[[Stack], Stack] = lambda stack: stack,
-) -> Tried:
+) -> CorrectedTables:
     """Plan the drafts, and leave out what would show as a change. Each round leaves out more, so the loop ends."""
     trial = Trial(file.inputs, file.stack, inventory.context, complete)
     while True:
         tables = toml_text.tables(drafts, inventory.stack.stage)
         context = trial.context_for(trial.load(file.document_with(tables)))
         stack = context.stack
-        managed = [draft for draft in drafts if not draft.existing]
+        managed = [draft for draft in drafts if not draft.why_existing]
         refused = {problem.address for problem in stack.problems}
-        if troubled := [draft for draft in managed if draft.address in refused]:
-            for draft in troubled:
-                _give_way_to_loader(draft, stack.resources[draft.address])
+        if invalid := [draft for draft in managed if draft.address in refused]:
+            for draft in invalid:
+                _drop_invalid_fields(draft, stack.resources[draft.address])
             continue
         if stack.problems:
             raise StackError(file.stack.problems or stack.problems)
         bound = declared | {draft.address: draft.found for draft in managed}
-        records, assumed = _records(context, {address: Binding(found.live.id) for address, found in bound.items()})
-        if not _give_way_to_plan(managed, context, records):
-            return Tried(tables, stack, records, assumed)
+        records, assumed = _adopt(context, {address: Binding(found.live.id) for address, found in bound.items()})
+        if not _drop_fields_that_still_differ(managed, context, records):
+            return CorrectedTables(tables, stack, records, assumed)
 
 
-def _give_way_to_loader(draft: Draft, resource: Resource) -> None:
+def _drop_invalid_fields(draft: Draft, resource: Resource) -> None:
     kind = resource.kind
     paths = resource.unsure_paths or {finding.path for finding in kind.validate(samples(resource.values))}
     missing = {spec.path for spec in kind.sent_fields if spec.required and spec.path not in resource.values}
@@ -72,26 +72,29 @@ def _give_way_to_loader(draft: Draft, resource: Resource) -> None:
     elif not paths and not missing and NAME.path in draft.fields:
         draft.leave_out(NAME.path, "another table has this name, apart from a suffix")
     else:
-        draft.existing = f"a stack cannot say what Runpod has as its {', '.join(sorted(paths | missing)) or 'hardware'}"
+        draft.why_existing = (
+            f"a stack cannot say what Runpod has as its {', '.join(sorted(paths | missing)) or 'hardware'}"
+        )
 
 
-def _part(stack: Stack, addresses: Iterable[Address]) -> Stack:
-    """These resources and what they need. The others are left out, because their secrets may not be set."""
+def _subset(stack: Stack, addresses: Iterable[Address]) -> Stack:
+    """Return the stack with only these resources and what they need. The secrets of others may not be set."""
     needed = closure(addresses, {address: resource.needs for address, resource in stack.resources.items()})
     resources = {address: resource for address, resource in stack.resources.items() if address in needed}
     return evolve(stack, resources=resources, warnings=[])
 
 
-def _records(
+def _adopt(
     context: Context, bindings: dict[Address, Binding]
 ) -> tuple[dict[Address, Record], dict[Address, Sequence[str]]]:
+    """Plan the adoption of the bound objects. Returns their records, and the fields that were assumed to match."""
     stack, state = context.stack, context.state.copy()
     state.resources = {address: record for address, record in state.resources.items() if address not in bindings}
-    context = evolve(context, stack=_part(stack, bindings), state=state, bindings=bindings)
+    context = evolve(context, stack=_subset(stack, bindings), state=state, bindings=bindings)
     adoptions = [each for each in plan_resources(context, context.stack.resources) if isinstance(each, Adopt)]
     records = {each.address: each.record for each in adoptions}
     for address, record in records.items():
-        # What refers to something that is not deployed yet is taken to match too, or it would force a replacement.
+        # Also assume a match for a reference to something that is not deployed yet, or it would force a replacement.
         resource = stack.resources[address]
         unseen = {
             path: Hashes(UNSURE, UNSURE)
@@ -102,11 +105,11 @@ def _records(
     return records, {each.address: each.assumed for each in adoptions if each.assumed}
 
 
-def _give_way_to_plan(drafts: list[Draft], context: Context, records: dict[Address, Record]) -> bool:
+def _drop_fields_that_still_differ(drafts: list[Draft], context: Context, records: dict[Address, Record]) -> bool:
     """Plan as if the import were recorded. Returns whether that plan had any change."""
     by_address = {draft.address: draft for draft in drafts}
     state = evolve(context.state.copy(), resources=context.state.resources | records)
-    context = evolve(context, stack=_part(context.stack, by_address), state=state)
+    context = evolve(context, stack=_subset(context.stack, by_address), state=state)
     changes = list(changes_of(plan_resources(context, by_address)))
     for change in changes:
         draft = by_address[Address(change.address)]
@@ -117,5 +120,5 @@ def _give_way_to_plan(drafts: list[Draft], context: Context, records: dict[Addre
             else:
                 draft.ignored[path] = "rpctl cannot write exactly what Runpod has there"
         if not paths:
-            draft.existing = "no table would match it"
+            draft.why_existing = "no table would match it"
     return bool(changes)

@@ -1,4 +1,4 @@
-"""Telling which live values may be credentials, and so must stay out of a stack file."""
+"""Tells which live values may be credentials, and so must stay out of a stack file."""
 
 from __future__ import annotations
 
@@ -19,16 +19,16 @@ from runpod_iac._redaction.unmistakable import credentials_in
 CREDENTIAL = "it may hold a credential"
 _PLACEHOLDER = re.compile(r"\{\{\s*RUNPOD_SECRET_[^\s{}]+\s*\}\}")
 _LOGIN_BEFORE_A_HOST = re.compile(r"[^/\s:]*+:[^/\s@]*+@[^/\s]*+/")
-_INDEXED = 6
+_PREFIX_LENGTH = 6
 
 
-class Credentials:
+class CredentialDetector:
     """Knows the API key, the secrets of the stack, and what looks like a credential anywhere on the account."""
 
     def __init__(self, api: Api, account: Account) -> None:
         self._redact = api.redact
         self._seen: dict[str, set[str]] = {}
-        """By their first characters, so that a search costs the same however many the account has."""
+        """The credentials by their first characters, so that the cost of a search does not grow with their number."""
         for name, objects in account.objects.items():
             for live in objects.values():
                 self.learn(KINDS[name], live.values)
@@ -36,24 +36,25 @@ class Credentials:
     def learn(self, kind: Kind, live: Values) -> None:
         for credential in _credentials_in(kind, live):
             if len(credential) >= TELLING_LENGTH or SHORT_PASSWORD.fullmatch(credential):
-                self._seen.setdefault(credential[:_INDEXED], set()).add(credential)
+                self._seen.setdefault(credential[:_PREFIX_LENGTH], set()).add(credential)
 
-    def are_repeated_in(self, text: str) -> bool:
-        alike = ((at, self._seen.get(text[at : at + _INDEXED], ())) for at in range(len(text)))
+    def has_known_credential(self, text: str) -> bool:
+        """Whether the text holds the API key, a secret of the stack, or a credential from elsewhere on the account."""
+        alike = ((at, self._seen.get(text[at : at + _PREFIX_LENGTH], ())) for at in range(len(text)))
         return any(text.startswith(each, at) for at, found in alike for each in found) or self._redact(text) != text
 
-    def are_plain_in(self, shown: Any) -> bool:
-        """For a field of any type. It says no in doubt, since an image's tag or a port is no free text."""
+    def has_obvious_credential(self, shown: Any) -> bool:
+        """A cautious test for a field of any type, where an image's tag or a port must not count as a secret."""
         return any(masker.current().text(text) != text or _LOGIN_BEFORE_A_HOST.match(text) for text in texts_in(shown))
 
-    def may_be_in(self, name: str, value: str | list[str]) -> bool:
-        """By the name of its key, by its shape, or because it repeats one that is known."""
+    def may_be_credential(self, name: str, value: str | list[str]) -> bool:
+        """Judge free text by the name of its key, by its shape, and by the credentials that are known."""
         text = value if isinstance(value, str) else " ".join(map(str, value))
-        return _seems_secret(name, text) or self.are_repeated_in(text)
+        return _seems_secret(name, text) or self.has_known_credential(text)
 
 
 def _seems_secret(name: str, text: str) -> bool:
-    # `$` is how a shell variable starts, which is taken to be no secret where one would otherwise stand.
+    # Treat a secret's placeholder like a shell variable, which never counts as a secret.
     text = _PLACEHOLDER.sub("$", text)
     return text.strip().lower() not in ("", "$", "true", "false") and looks_like_credential(name, text)
 
@@ -70,6 +71,6 @@ def _credentials_in(kind: Kind, live: Values) -> Iterator[str]:
     for path, value in live.items():
         if not kind.is_key(path):
             continue
-        if len(value) >= _INDEXED and _seems_secret(kind.field(path).key_in(path), value):
+        if len(value) >= _PREFIX_LENGTH and _seems_secret(kind.field(path).key_in(path), value):
             yield value
             yield from (value[each.start : each.end] for each in credentials_in(value))

@@ -1,4 +1,4 @@
-"""The table for one object, while it is being worked out."""
+"""The table for one object, while an import works it out."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from typing import Any
 from attrs import define, field
 
 from runpod_iac._address import Address
-from runpod_iac._drafts.inventory import Found
+from runpod_iac._drafts.inventory import AccountObject
 
 NOT_EXPRESSIBLE = "a stack cannot say what Runpod has there"
 
@@ -16,19 +16,19 @@ NOT_EXPRESSIBLE = "a stack cannot say what Runpod has there"
 class Draft:
     """The table that an import will write for one object, and what it had to leave out."""
 
-    found: Found
+    found: AccountObject
     key: str
-    handle: str
-    """What `existing` would say."""
+    name_or_id: str
+    """The name or id that identifies the object in `existing`."""
     fields: dict[str, Any] = field(factory=dict, repr=False)
-    """By path, written as in a stack."""
+    """The values by path, in the form that a stack file has."""
     ignored: dict[str, str] = field(factory=dict)
-    """By path, the reason."""
+    """For each path under `ignore`, the reason."""
     kept_env: dict[str, list[str]] = field(factory=dict)
-    """The env keys that stay on Runpod alone, by the reason."""
+    """The env keys that stay on Runpod only, grouped by the reason."""
     unreported: list[str] = field(factory=list)
-    existing: str | None = None
-    """Why it is only used and not managed, if it is."""
+    why_existing: str | None = None
+    """If the object is only used and not managed, the reason."""
 
     @property
     def address(self) -> Address:
@@ -37,7 +37,7 @@ class Draft:
     def leave_out(self, path: str, reason: str) -> None:
         self.fields.pop(path, None)
         if self.found.kind.is_key(path):
-            # A key that is not declared is left alone without being ignored.
+            # A plan leaves an undeclared key alone, so the key needs no `ignore`.
             self.kept_env.setdefault(reason, []).append(self.found.kind.field(path).key_in(path))
         else:
             self.ignored[path] = reason

@@ -1,4 +1,4 @@
-"""What is on the account, and which of it this stack already knows."""
+"""Reads what is on the account, and finds the objects that this stack already knows."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ Identity = tuple[str, str]
 """The collection and the id. A task and a pod can be the same object."""
 
 
-class Found(NamedTuple):
+class AccountObject(NamedTuple):
     """An object on the account, with its kind."""
 
     kind: Kind
@@ -34,7 +34,7 @@ class Found(NamedTuple):
 
 
 class Inventory:
-    """One reading of the account for an import, with the objects that the stack owns or borrows."""
+    """One reading of the account, with the objects that the stack owns or declares as `existing`."""
 
     def __init__(
         self, api: Api, stack: Stack, ledger: Ledger, kinds: Collection[Kind], stages: OtherStages | None = None
@@ -44,41 +44,43 @@ class Inventory:
         linked = [KINDS[spec.link] for kind in kinds for spec in kind.sent_fields if spec.link]
         linked += required_providers() if any(isinstance(kind, Consumer) for kind in kinds) else []
         listed = read_account(api, {}, if_allowed=[*kinds, *linked], with_catalog=False)
-        # Reading the context fails on a kind that the key may not list. It reads the catalog for the given kinds.
+        # `read_context` fails on a kind that the key may not list, so it gets only the kinds that need the catalog.
         with_hardware = [kind for kind in kinds if isinstance(kind, UsesCatalog) and listed.objects.get(kind.name)]
-        borrowed = [resource for resource in stack.resources.values() if resource.existing]
-        self.context = context.read_context(api, stack, ledger, borrowed, with_hardware, stages)
+        existing = [resource for resource in stack.resources.values() if resource.existing]
+        self.context = context.read_context(api, stack, ledger, existing, with_hardware, stages)
         self.state, self.account = self.context.state, self.context.account
         for name in listed.objects.keys() - self.account.objects.keys():
             self.account.add(KINDS[name], listed.objects[name].values())
         self._listing_notes = listed.notes
         self.owners = {(kind_of(e.address).collection, e.record.id): e.address for e in self.state.entries()}
-        self.borrowers = {
+        self.existing_addresses = {
             (resource.kind.collection, live.id): resource.address
-            for resource in borrowed
+            for resource in existing
             for live in self.account.look_up(resource.kind, resource.existing or "")
         }
 
     @property
     def notes(self) -> list[str]:
-        """Asking for an owner can add one."""
+        """Read these last, because `owner_of` can add a note."""
         return list(dict.fromkeys([*self._listing_notes, *self.account.notes]))
 
-    def owner_of(self, found: Found) -> Owner | None:
+    def owner_of(self, found: AccountObject) -> Owner | None:
         return self.context.others.owner_of(found.live.id)
 
-    def objects(self, kind: Kind) -> list[Found]:
-        """By name, and among namesakes the oldest first."""
+    def objects(self, kind: Kind) -> list[AccountObject]:
+        """Return the objects sorted by name, and the oldest first among those of one name."""
         oldest_first = reversed(self.account.objects.get(kind.name, {}).values())
-        return [Found(kind, live) for live in sorted(oldest_first, key=lambda live: live.name.casefold())]
+        return [AccountObject(kind, live) for live in sorted(oldest_first, key=lambda live: live.name.casefold())]
 
-    def declared_at(self, found: Found) -> Address | None:
-        """The address by which the stack can link to it."""
+    def declared_at(self, found: AccountObject) -> Address | None:
+        """Return the address by which the stack can link to the object."""
         owner = self.owners.get(found.identity)
-        is_current = owner in self.stack.resources and owner and self.held_by(self.stack.resources[owner]) is found.live
-        return self.borrowers.get(found.identity) or (owner if is_current else None)
+        is_current = (
+            owner in self.stack.resources and owner and self.recorded_object(self.stack.resources[owner]) is found.live
+        )
+        return self.existing_addresses.get(found.identity) or (owner if is_current else None)
 
-    def held_by(self, resource: Resource) -> Live | None:
-        """The object that the state has for a declared resource."""
+    def recorded_object(self, resource: Resource) -> Live | None:
+        """Return the object that the state records for a declared resource."""
         address = self.context.recorded_at(resource)
         return self.context.live(address, self.state.resources[address]) if address else None

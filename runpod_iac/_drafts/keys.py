@@ -1,4 +1,4 @@
-"""A tidy key for each object, unlike any that is in use."""
+"""Chooses a short, unused key for each object."""
 
 from __future__ import annotations
 
@@ -8,19 +8,19 @@ import unicodedata
 from collections.abc import Iterable
 
 from runpod_iac._address import Address
-from runpod_iac._drafts.inventory import Found
+from runpod_iac._drafts.inventory import AccountObject
 from runpod_iac._kinds.schema.fields import NAME
 from runpod_iac._redaction import masker
 from runpod_iac._stack.model import DEFAULT_STAGE, Stack
 
-_LONGEST = 40
+_MAX_KEY_LENGTH = 40
 
 
 def default_name_prefix(stack: Stack) -> str:
     return f"{stack.name}-" if stack.stage == DEFAULT_STAGE else f"{stack.name}-{stack.stage}-"
 
 
-class Keys:
+class KeyChooser:
     """Chooses a key for each new table, and never one that is in use."""
 
     def __init__(self, stack: Stack, addresses_in_use: Iterable[Address]) -> None:
@@ -30,7 +30,7 @@ class Keys:
     def reserve(self, address: Address) -> None:
         self._in_use.add(address)
 
-    def fresh(self, found: Found) -> str:
+    def fresh(self, found: AccountObject) -> str:
         kind = found.kind.name
         stem = _slug(_label(found).removeprefix(self._prefix)) or "unnamed"
         candidates = itertools.chain([stem], (f"{stem}-{number}" for number in itertools.count(2)))
@@ -39,9 +39,9 @@ class Keys:
         return key
 
 
-def _label(found: Found) -> str:
+def _label(found: AccountObject) -> str:
     kind, live = found
-    # It is masked first, because a secret that has become part of a key is no longer recognised.
+    # Mask the name first, because a secret is no longer recognised once it has become part of a key.
     mask = masker.current().text
     if NAME.path in kind.by_path:
         return kind.name_key(mask(live.name))
@@ -52,4 +52,4 @@ def _label(found: Found) -> str:
 
 def _slug(name: str) -> str:
     unaccented = "".join(letter for letter in unicodedata.normalize("NFKD", name) if not unicodedata.combining(letter))
-    return re.sub(r"[^a-z0-9_]+", "-", unaccented.lower()).strip("-_")[:_LONGEST].rstrip("-_")
+    return re.sub(r"[^a-z0-9_]+", "-", unaccented.lower()).strip("-_")[:_MAX_KEY_LENGTH].rstrip("-_")

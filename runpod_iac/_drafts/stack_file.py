@@ -1,4 +1,4 @@
-"""The stack file as an import adds to it. Every byte that is there stays."""
+"""Appends tables to the stack file, and keeps every byte that is there."""
 
 from __future__ import annotations
 
@@ -56,7 +56,7 @@ class StackFile:
     def document_with(self, tables: str) -> Table:
         return _joined(self._document, parse_toml(self._heading + tables))
 
-    def refuse_if_closed(self, tables: str) -> None:
+    def refuse_unless_appendable(self, tables: str) -> None:
         stages = self._document.get("stage", {})
         if self._stage not in [DEFAULT_STAGE, *stages] and (glob := matching_stage(self._stage, stages)):
             raise RpctlError(
@@ -80,7 +80,7 @@ class StackFile:
             raise RpctlError(f"{self.name} changed during the import, so nothing was written.", "Import again.")
         self._write((self._bytes or b"") + _encoded_like(self._bytes or b"", self._addition(tables)))
 
-    def put_back(self) -> None:
+    def restore(self) -> None:
         if self._bytes is None:
             self._path.unlink(missing_ok=True)
         else:

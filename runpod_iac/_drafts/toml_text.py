@@ -1,4 +1,4 @@
-"""Tables as text that a person would have typed."""
+"""Writes drafts as the tables that a person would have typed."""
 
 from __future__ import annotations
 
@@ -19,19 +19,19 @@ def heading(name: str, stage: str) -> str:
 
 
 def tables(drafts: Iterable[Draft], stage: str) -> str:
-    """Outside the default stage they go under it, so that no other stage has them and names stay as they are."""
-    under = [] if stage == DEFAULT_STAGE else ["stage", stage]
-    text = "".join(f"{line}\n" for draft in drafts for line in _lines(draft, under))
-    # Half of a surrogate pair fits in JSON and not in a file. The trial plan sees that the value then differs.
+    """Write the tables. In a named stage they go under its table, so that no other stage gets them."""
+    prefix = [] if stage == DEFAULT_STAGE else ["stage", stage]
+    text = "".join(f"{line}\n" for draft in drafts for line in _lines(draft, prefix))
+    # JSON can hold half of a surrogate pair, but a file cannot. The trial plan notices the changed value.
     return text.encode(errors="replace").decode()
 
 
-def _lines(draft: Draft, under: list[str]) -> Iterator[str]:
-    header = dotted_key(*under, draft.found.kind.name, draft.key)
+def _lines(draft: Draft, prefix: list[str]) -> Iterator[str]:
+    header = dotted_key(*prefix, draft.found.kind.name, draft.key)
     yield from ("", f"[{header}]")
-    if draft.existing:
-        yield from _comment(f"Used and never changed: {draft.existing}.")
-        yield f"existing = {to_toml(draft.handle)}"
+    if draft.why_existing:
+        yield from _comment(f"Used and never changed: {draft.why_existing}.")
+        yield f"existing = {to_toml(draft.name_or_id)}"
         return
     table: dict[str, Any] = {}
     for path, value in draft.fields.items():
@@ -49,11 +49,11 @@ def _lines(draft: Draft, under: list[str]) -> Iterator[str]:
         for key, value in keys.items():
             yield assignment(key, value, _WIDTH)
     for reason, keys in draft.kept_env.items():
-        yield from _comment(f"Env kept on Runpod only ({reason}): {', '.join(map(_named, keys))}")
+        yield from _comment(f"Env kept on Runpod only ({reason}): {', '.join(map(_safe_key, keys))}")
 
 
-def _named(env_key: str) -> str:
-    # A line that was pasted whole into the console's name box has its value in the key.
+def _safe_key(env_key: str) -> str:
+    # If `KEY=value` was pasted into the console as a name, the key holds the value.
     name, equals, _ = env_key.partition("=")
     return MASK if looks_like_credential("", name) else dotted_key(name + equals)
 

@@ -1,4 +1,4 @@
-"""The checks of the account itself: its organisation, its limits, its money, and the catalog that it is offered."""
+"""Checks the account: its organisation, its limits, its balance and its catalog."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from typing import Any
 from runpod_iac._api.catalog import read_cpus, read_data_centers, read_gpus
 from runpod_iac._api.client import Api, Json
 from runpod_iac._api.errors import ApiError
-from runpod_iac._commands.doctor.report import Verdict, counted, fail, ok, skip, warn
+from runpod_iac._commands.doctor.report import Result, counted, fail, ok, skip, warn
 from runpod_iac._kinds.schema.capabilities import UsesQuota, quota_taken
 from runpod_iac._kinds.schema.kind import Kind, Live, dig
 from runpod_iac._live.identity import is_scope_missing
@@ -18,7 +18,7 @@ _ADD_CREDIT = "Add credit in the Runpod console. At zero, Runpod stops pods with
 
 
 def is_not_offered(error: ApiError) -> bool:
-    """Whether this key, or this Runpod, simply does not have the route."""
+    """Whether the key lacks the scope for the route, or Runpod does not have the route."""
     return is_scope_missing(error) or error.status in (404, 405)
 
 
@@ -35,7 +35,7 @@ def _number(value: Any) -> float | None:
     return value if isinstance(value, int | float) and not isinstance(value, bool) else None
 
 
-def check_organization(api: Api) -> Verdict:
+def check_organization(api: Api) -> Result:
     found = _read(api, "/v2/organization")
     if isinstance(found, ApiError):
         if found.status != 403:
@@ -50,7 +50,7 @@ def check_organization(api: Api) -> Verdict:
     return ok(f"The key acts as {role} in the organisation {found['id']}, whose members can share a state.")
 
 
-def check_catalog(api: Api) -> Verdict:
+def check_catalog(api: Api) -> Result:
     try:
         gpus, cpus, places = read_gpus(api, ()), read_cpus(api), read_data_centers(api)
     except ApiError as error:
@@ -63,7 +63,7 @@ def check_catalog(api: Api) -> Verdict:
     return ok(f"The catalog has {sizes}.")
 
 
-def check_quota(api: Api, objects: Mapping[Kind, list[Live]]) -> Iterator[Verdict]:
+def check_quota(api: Api, objects: Mapping[Kind, list[Live]]) -> Iterator[Result]:
     limits = _read(api, "/v2/account/limits")
     if isinstance(limits, ApiError):
         yield skip("The key may not read the account's limits (account:read), so plans cannot check the worker quota.")
@@ -84,15 +84,15 @@ def check_quota(api: Api, objects: Mapping[Kind, list[Live]]) -> Iterator[Verdic
             f"The worker quota is full: endpoints take {used} of {quota}.",
             "To add or replace an endpoint, lower `workers.max` on another, or have Runpod raise the quota.",
         )
-    spending, most = _number(dig(limits, "spendRate.current")), _number(dig(limits, "spendRate.limit"))
-    if spending is not None and most is not None and spending >= most:
+    spending, limit = _number(dig(limits, "spendRate.current")), _number(dig(limits, "spendRate.limit"))
+    if spending is not None and limit is not None and spending >= limit:
         yield warn(
-            f"The account spends ${spending:,.2f} an hour, and its limit is ${most:,.2f}.",
+            f"The account spends ${spending:,.2f} an hour, and its limit is ${limit:,.2f}.",
             "No more pods or workers can start. Stop some, or have Runpod raise the limit.",
         )
 
 
-def check_balance(api: Api) -> Verdict:
+def check_balance(api: Api) -> Result:
     found = _read(api, "/v2/billing/balance")
     if isinstance(found, ApiError):
         lacks_scope = found.status == 403
@@ -102,10 +102,10 @@ def check_balance(api: Api) -> Verdict:
         return ok("The account pays by invoice, so its balance stops nothing.")
     if balance is None:
         return warn("Runpod's answer holds no number at balanceAmount.")
-    said = f"The balance is {'-' if balance < 0 else ''}${abs(balance):,.2f}"
+    message = f"The balance is {'-' if balance < 0 else ''}${abs(balance):,.2f}"
     if balance <= 0:
-        return (fail if mode == "PREPAID" else warn)(f"{said}, so no pod or worker can start.", _ADD_CREDIT)
+        return (fail if mode == "PREPAID" else warn)(f"{message}, so no pod or worker can start.", _ADD_CREDIT)
     spending = _number(dig(_read(api, "/v2/account/limits"), "spendRate.current"))
     if spending and balance < spending * _LOW_BALANCE_HOURS:
-        return warn(f"{said}, which lasts {balance / spending:.1f} hours at ${spending:,.2f} an hour.", _ADD_CREDIT)
-    return ok(f"{said}.")
+        return warn(f"{message}, which lasts {balance / spending:.1f} hours at ${spending:,.2f} an hour.", _ADD_CREDIT)
+    return ok(f"{message}.")

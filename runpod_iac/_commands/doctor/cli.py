@@ -31,12 +31,12 @@ def doctor(
     rpctl doctor --probe --json > report.json
     """
     from runpod_iac._commands.doctor import view
-    from runpod_iac._commands.doctor.run import examine
+    from runpod_iac._commands.doctor.run import run_checks
     from runpod_iac._deploy.session import Session
     from runpod_iac._terminal.progress import Progress
 
     with Session(settings, Progress()) as session:
-        report = examine(session, with_probe=probe, show=(lambda check: None) if json else view.show)
+        report = run_checks(session, with_probe=probe, show=(lambda check: None) if json else view.show)
     if json:
         terminal.out_json(view.as_json(report))
     else:

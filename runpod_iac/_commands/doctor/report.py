@@ -1,4 +1,4 @@
-"""What `rpctl doctor` finds. People attach it to bugs, so nothing private is kept in it."""
+"""The report of `rpctl doctor`. People attach it to bugs, so it holds nothing private."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ class Status(StrEnum):
     SKIP = "skip"
 
 
-class Verdict(NamedTuple):
+class Result(NamedTuple):
     """What one check found, and what the user can do about it."""
 
     status: Status
@@ -33,24 +33,24 @@ class Verdict(NamedTuple):
     remedy: str = ""
 
 
-def ok(message: str) -> Verdict:
-    return Verdict(Status.OK, message)
+def ok(message: str) -> Result:
+    return Result(Status.OK, message)
 
 
-def warn(message: str, remedy: str = "") -> Verdict:
-    return Verdict(Status.WARN, message, remedy)
+def warn(message: str, remedy: str = "") -> Result:
+    return Result(Status.WARN, message, remedy)
 
 
-def fail(message: str, remedy: str = "") -> Verdict:
-    return Verdict(Status.FAIL, message, remedy)
+def fail(message: str, remedy: str = "") -> Result:
+    return Result(Status.FAIL, message, remedy)
 
 
-def skip(message: str, remedy: str = "") -> Verdict:
-    return Verdict(Status.SKIP, message, remedy)
+def skip(message: str, remedy: str = "") -> Result:
+    return Result(Status.SKIP, message, remedy)
 
 
 class Check(NamedTuple):
-    """A verdict under the name of what was checked. Scripts rely on the names."""
+    """A result, with the name of its check. Scripts rely on the names."""
 
     name: str
     status: Status
@@ -74,31 +74,33 @@ class Report:
     def hide(self, secrets: Iterable[str]) -> None:
         self._redact = self._redact.knowing(secrets)
 
-    def add(self, name: str, verdict: Verdict) -> None:
-        check = Check(name, verdict.status, self._public(verdict.message), self._public(verdict.remedy))
+    def add(self, name: str, result: Result) -> None:
+        check = Check(
+            name, result.status, self._without_private_text(result.message), self._without_private_text(result.remedy)
+        )
         self.checks.append(check)
         self._show(check)
 
-    def run(self, name: str, check: Callable[[], Verdict | Iterable[Verdict]]) -> bool:
-        """Add what a check finds, and say whether it passed. One that breaks does not stop the others."""
+    def run(self, name: str, check: Callable[[], Result | Iterable[Result]]) -> bool:
+        """Add the results of a check, and return whether it passed. A check that raises does not stop the others."""
         before = len(self.checks)
         try:
             found = check()
-            for verdict in [found] if isinstance(found, Verdict) else found:
-                self.add(name, verdict)
+            for result in [found] if isinstance(found, Result) else found:
+                self.add(name, result)
         except StoppedError:
             raise
         except RpctlError as error:
             self.add(name, fail(error.message, error.remedy))
         except Exception as error:
-            # Its text could hold a secret, so only its type and place are kept.
+            # The error's text could hold a secret, so only its type and place are kept.
             frame = traceback.extract_tb(error.__traceback__)[-1]
             message = f"Unexpected {type(error).__name__} at {os.path.basename(frame.filename)}:{frame.lineno}."
             self.add(name, fail(message, "This is a bug in rpctl; please report it."))
         return all(check.status != Status.FAIL for check in self.checks[before:])
 
-    def _public(self, text: str) -> str:
-        """An error from Runpod, a proxy or a bucket can quote anything, and a home folder names its owner."""
+    def _without_private_text(self, text: str) -> str:
+        """Remove secrets, emails and the home folder. An error from Runpod, a proxy or a bucket can quote anything."""
         text = _EMAIL.sub("(email)", _USER_IN_URL.sub("", self._redact(text)))
         home = os.path.expanduser("~").rstrip(os.sep)
         return re.sub(rf"(?<![\w./-]){re.escape(home + os.sep)}", lambda _: "~" + os.sep, text) if home else text

@@ -1,4 +1,4 @@
-"""`rpctl doctor`: whether this machine, this key and this account are fit for rpctl."""
+"""Runs the checks of whether rpctl can work with this machine, this key and this account."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from runpod_iac._commands.doctor.setup import Setup
 from runpod_iac._deploy.session import Session
 
 
-def examine(session: Session, *, with_probe: bool, show: Callable[[Check], None]) -> Report:
+def run_checks(session: Session, *, with_probe: bool, show: Callable[[Check], None]) -> Report:
     report = Report(show, sandbox=session.settings.sandbox)
     # Advised commands repeat each --var, whose value may end up in an env variable.
     report.hide(f"{name}={value}" for name, value in session.settings.vars.items())

@@ -1,4 +1,4 @@
-"""The checks of the user's own side: the stack, its state, the route to Runpod and the key."""
+"""Checks the user's own setup: the stack, its state, the route to Runpod and the key."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from runpod_iac._api.client import Api
 from runpod_iac._api.credentials import KEY_VARIABLE, ORIGIN_VARIABLE
 from runpod_iac._api.errors import ApiError
 from runpod_iac._api.network.report import describe_network
-from runpod_iac._commands.doctor.report import Report, Verdict, counted, fail, ok, skip, warn
+from runpod_iac._commands.doctor.report import Report, Result, counted, fail, ok, skip, warn
 from runpod_iac._deploy.session import Session
 from runpod_iac._drafts.inventory import Inventory
 from runpod_iac._drafts.stack_file import StackFile
@@ -38,12 +38,12 @@ _OTHER_TOOLS_ORIGINS = (
     "RUNPOD_ENDPOINT_BASE_URL",
     "RUNPOD_INVOKE_URL",
 )
-_MOST_PLACES = 5
-_SHORTEST_HIDDEN = 8
+_MAX_PLACES = 5
+_MIN_HIDDEN_LENGTH = 8
 
 
 class Setup:
-    """Runs the first checks, in the order of its methods, and keeps what the later ones need."""
+    """The first checks. Call them in the order of the methods, because each keeps what the later ones need."""
 
     def __init__(self, session: Session, report: Report) -> None:
         self._session = session
@@ -63,7 +63,7 @@ class Setup:
         stored = self._ledger.state.entries() if self._ledger else []
         return {resource.kind for resource in declared} | {kind_of(entry.address) for entry in stored}
 
-    def check_stack(self) -> Verdict:
+    def check_stack(self) -> Result:
         session, name = self._session, display(self._session.path)
         if not os.path.lexists(session.path):
             if session.settings.file and not os.path.isdir(session.settings.file):
@@ -72,21 +72,21 @@ class Setup:
         try:
             stack = self._stack = session.load(_NEEDS)
         except StackError as error:
-            return _broken(name, error.problems)
-        # Hiding a secret such as "1" would garble every count. Runpod's errors come with the short ones masked.
-        self._report.hide(secret for secret in stack.secrets.values() if len(secret) >= _SHORTEST_HIDDEN)
+            return _invalid_stack(name, error.problems)
+        # Hiding a secret such as "1" would garble every count. The client masks short secrets in Runpod's errors.
+        self._report.hide(secret for secret in stack.secrets.values() if len(secret) >= _MIN_HIDDEN_LENGTH)
         if stack.problems:
-            return _broken(name, stack.problems)
+            return _invalid_stack(name, stack.problems)
         count = counted(len(stack.resources) + len(stack.tasks), "resource")
         return ok(f"{name} declares {count} for the stage {stack.stage}.")
 
-    def check_state(self) -> Iterator[Verdict]:
+    def check_state(self) -> Iterator[Result]:
         session, stack = self._session, self._stack
         if not stack:
             if os.path.lexists(session.path) or not (session.settings.state or session.environ.get("RPCTL_STATE")):
                 yield skip("Without a stack there is no state to read.")
                 return
-            # A bucket can be tried before there is a stack, under the name that a new stack would get.
+            # A bucket can be checked before there is a stack, under the name that a new stack would get.
             stack = StackFile(session.inputs(_NEEDS)).stack
         ledger = self._ledger = session.ledger(stack)
         state, store = ledger.state, ledger.store
@@ -103,7 +103,7 @@ class Setup:
                 f"{advice.quoted('plan')} shows what is left, and the next apply finishes it.",
             )
 
-    def check_network(self) -> Iterator[Verdict]:
+    def check_network(self) -> Iterator[Result]:
         environ = self._session.environ
         if self._session.settings.sandbox:
             yield skip("The sandbox uses no network.")
@@ -125,7 +125,7 @@ class Setup:
                 f"To send rpctl somewhere else, set {ORIGIN_VARIABLE}.",
             )
 
-    def check_key(self) -> Iterator[Verdict]:
+    def check_key(self) -> Iterator[Result]:
         session = self._session
         if session.settings.sandbox:
             yield skip("The sandbox needs no key.")
@@ -144,7 +144,7 @@ class Setup:
         if key.file and not session.settings.profile and credentials.key_in_dotenv() not in ("", key.value):
             yield warn(".env has another key. Flash would use that one.", "For rpctl to use it, add --env-file .env.")
 
-    def check_account(self) -> Verdict:
+    def check_account(self) -> Result:
         try:
             account = identify(self.api)
         except ApiError as error:
@@ -159,18 +159,18 @@ class Setup:
             )
         return ok(f"Runpod accepts the key, for the account {account['id']}.")
 
-    def check_ownership(self) -> Verdict:
+    def check_ownership(self) -> Result:
         if not self._stack or not self._ledger or self._ledger.state.is_empty:
             return skip("There is no state to compare with the account.")
         try:
-            # It reads the account as a plan does, and so refuses the state for the same reasons.
+            # The inventory reads the account as a plan does, so it refuses the state for the same reasons.
             inventory = Inventory(self.api, self._stack, self._ledger, [])
         except StateError as error:
             return fail(error.message, error.remedy)
         missing = [
             address
             for address, record in inventory.state.resources.items()
-            # What a colleague made of such a kind is out of this key's sight.
+            # This key cannot see a colleague's objects of such a kind.
             if not isinstance(kind := kind_of(address), PerMember) and not inventory.account.find(kind, record.id)
         ]
         if missing:
@@ -181,10 +181,10 @@ class Setup:
         return ok("The state belongs to this account, and all that it holds is there.")
 
 
-def _broken(name: str, problems: list[Problem]) -> Verdict:
+def _invalid_stack(name: str, problems: list[Problem]) -> Result:
     """A problem's message can quote a command or an env value, so only its place is given."""
     places = dict.fromkeys(f"{each.file}:{each.line}" if each.line else each.file or name for each in problems)
     return fail(
-        f"The stack has {counted(len(problems), 'problem')}: see {', '.join(list(places)[:_MOST_PLACES])}.",
+        f"The stack has {counted(len(problems), 'problem')}: see {', '.join(list(places)[:_MAX_PLACES])}.",
         f"{advice.quoted('validate')} says what is wrong.",
     )

@@ -1,4 +1,4 @@
-"""What needs what in a stack, worked out offline."""
+"""Works out the dependencies between the resources of a stack, offline."""
 
 from __future__ import annotations
 
@@ -27,11 +27,11 @@ class Graph(NamedTuple):
     name: str
     nodes: Sequence[Node]
     is_complete: bool
-    """False if a variable was not set, so that what depends on it may be missing."""
+    """False if a variable was not set. Resources that depend on that variable may then be missing."""
 
 
 def graph_of(session: Session, patterns: Sequence[str]) -> Graph:
-    """With patterns, only what they match and what that needs."""
+    """If there are patterns, the graph has only the matching resources and their dependencies."""
     try:
         stack, is_complete = _load(session, with_vars=True), True
     except StackError:
@@ -58,6 +58,6 @@ def _load(session: Session, *, with_vars: bool) -> Stack:
 
 
 def _needs(resource: Resource) -> set[Address]:
-    """A value whose secret is not set was never parsed, and may refer to a resource all the same."""
+    """A value whose secret is not set was never parsed, but it may still refer to a resource."""
     unparsed = [resource.expanded.get(path) for path in resource.unsure_paths]
     return resource.needs | {node.address for node in nodes_in(unparsed) if isinstance(node, Ref)}

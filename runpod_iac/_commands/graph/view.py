@@ -1,4 +1,4 @@
-"""What needs what, as Mermaid or DOT. Nodes have made-up ids, so that users' text appears only in quoted labels."""
+"""Writes a graph as Mermaid or DOT. Nodes have made-up ids, so that users' text appears only in quoted labels."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ _MERMAID_SYNTAX = re.compile(r"[^\w .\[\]()-]|(?<![^\W_])_|_(?![^\W_])")
 
 @define
 class _Module:
-    """The stack itself or one module, with what it holds directly."""
+    """The stack itself or one module, with the nodes and modules that are directly in it."""
 
     nodes: list[Node] = field(factory=list)
     modules: dict[str, _Module] = field(factory=dict)

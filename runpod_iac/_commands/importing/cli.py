@@ -34,7 +34,7 @@ def import_(
     """
     from runpod_iac._commands.importing.importer import import_resources
     from runpod_iac._deploy.session import Session
-    from runpod_iac._drafts.selection import Everything, One
+    from runpod_iac._drafts.selection import ImportAll, ImportOne
     from runpod_iac._terminal.progress import Progress
 
     if all == bool(address) or bool(address) != bool(id):
@@ -43,7 +43,7 @@ def import_(
         )
     if (kind or match) and not all:
         raise RpctlError("--kind and --match narrow --all.", "Leave them out, or use --all instead of an address.")
-    request = One.of(address, id) if address and id else Everything.of(kind or [], match or [])
+    request = ImportOne.of(address, id) if address and id else ImportAll.of(kind or [], match or [])
     with Session(settings, Progress()) as session:
         report = import_resources(session, request)
     if report.rows:

@@ -1,4 +1,4 @@
-"""One import: read, choose, draft, try, and then write the file and the state."""
+"""Runs one import: read, select, draft, check, and then write the file and the state."""
 
 from __future__ import annotations
 
@@ -20,8 +20,8 @@ from runpod_iac._drafts.credentials import CREDENTIAL
 from runpod_iac._drafts.draft import Draft
 from runpod_iac._drafts.drafter import Drafter
 from runpod_iac._drafts.inventory import Inventory
-from runpod_iac._drafts.keys import Keys
-from runpod_iac._drafts.selection import Choice, Everything, One
+from runpod_iac._drafts.keys import KeyChooser
+from runpod_iac._drafts.selection import ImportAll, ImportOne, Selection
 from runpod_iac._drafts.stack_file import StackFile
 from runpod_iac._errors import RpctlError, StateError
 from runpod_iac._plan.notes import Notes
@@ -36,12 +36,12 @@ class Report(NamedTuple):
     """What an import tells the user."""
 
     rows: list[tuple[str, str, str, str]]
-    """The address, the id, the name, and how it came in."""
+    """For each object: the address, the id, the name, and whether it is managed, existing or bound."""
     notes: list[str]
     summary: str
 
 
-def import_resources(session: Session, request: Everything | One) -> Report:
+def import_resources(session: Session, request: ImportAll | ImportOne) -> Report:
     if not session.path.exists() and session.path.suffix != ".toml":
         session.path /= DEFAULT_FILE
     file = StackFile(session.inputs(NAMES_ONLY))
@@ -49,31 +49,33 @@ def import_resources(session: Session, request: Everything | One) -> Report:
     with session.locked(file.stack) as ledger:
         inventory = Inventory(api, file.stack, ledger, request.kinds, other_stages(session, file.stack, ledger))
         refuse_other_stack(inventory.context)
-        choice = request.choose(inventory)
-        notes = [*inventory.notes, *choice.notes]
-        if not (choice.new or choice.declared):
+        selection = request.select(inventory)
+        notes = [*inventory.notes, *selection.notes]
+        if not (selection.new or selection.declared):
             return Report([], notes, "Nothing to import.")
-        drafts = Drafter(inventory, choice, _keys(request, file, inventory, choice)).drafts()
-        bound = {address: found.live for address, found in choice.declared.items()}
+        drafts = Drafter(inventory, selection, _keys(request, file, inventory, selection)).drafts()
+        bound = {address: found.live for address, found in selection.declared.items()}
         with_code = attach.as_imported(session, ledger.store, file.stack, bound)
         found = pins.as_imported(session, evolve(inventory.context, stack=with_code(file.stack)), bound)
-        tried = corrections.correct_drafts(
-            file, inventory, drafts, choice.declared, lambda stack: pins.with_pins(with_code(stack), found)
+        corrected = corrections.correct_drafts(
+            file, inventory, drafts, selection.declared, lambda stack: pins.with_pins(with_code(stack), found)
         )
-        _write(session, file, ledger, inventory, tried)
-    rows = [(str(address), live.id, live.name, "bound") for address, (_, live) in choice.declared.items()]
-    rows += [(d.address, d.found.live.id, d.found.live.name, "existing" if d.existing else "managed") for d in drafts]
-    notes += [f"{at}: {assumption_note(paths)}" for at, paths in tried.assumed.items() if at in choice.declared]
+        _write(session, file, ledger, inventory, corrected)
+    rows = [(str(address), live.id, live.name, "bound") for address, (_, live) in selection.declared.items()]
+    rows += [
+        (d.address, d.found.live.id, d.found.live.name, "existing" if d.why_existing else "managed") for d in drafts
+    ]
+    notes += [f"{at}: {assumption_note(paths)}" for at, paths in corrected.assumed.items() if at in selection.declared]
     summary = f"Imported {len(rows)}" + (f" into {file.name}" if drafts else "") + ". Nothing was changed on Runpod."
-    if choice.declared:
+    if selection.declared:
         summary += f" {advice.quoted('plan')} shows whether what was bound differs from its table."
     return Report(rows, [*notes, *_remarks(drafts, file.stack)], summary)
 
 
-def _keys(request: Everything | One, file: StackFile, inventory: Inventory, choice: Choice) -> Keys:
+def _keys(request: ImportAll | ImportOne, file: StackFile, inventory: Inventory, selection: Selection) -> KeyChooser:
     in_file = file.addresses() | {former for r in file.stack.resources.values() for former in r.former_addresses}
-    keys = Keys(file.stack, [*in_file, *(entry.address for entry in inventory.state.entries())])
-    if isinstance(request, One) and choice.new:
+    keys = KeyChooser(file.stack, [*in_file, *(entry.address for entry in inventory.state.entries())])
+    if isinstance(request, ImportOne) and selection.new:
         if request.address in in_file or request.address != Address.of(request.kind.name, request.address.key):
             raise RpctlError(
                 f"{request.address} cannot be added to {file.name}, and is not a resource of this stage.",
@@ -84,36 +86,42 @@ def _keys(request: Everything | One, file: StackFile, inventory: Inventory, choi
     return keys
 
 
-def _write(session: Session, file: StackFile, ledger: Ledger, inventory: Inventory, tried: corrections.Tried) -> None:
-    """The file goes first. Tables without records can be bound again; records without tables would be deleted."""
+def _write(
+    session: Session, file: StackFile, ledger: Ledger, inventory: Inventory, corrected: corrections.CorrectedTables
+) -> None:
+    """Write the file first. Tables without records can be bound again, but records without tables mean a delete."""
     earlier = ledger.state.history
     state = stamped(inventory.state.copy(), inventory.context)
     for address, record in state.resources.items():
-        # An image in ECR, say, comes to depend on its delegation with no link.
-        if (resource := tried.stack.resources.get(address)) and (gained := resource.needs & tried.records.keys()):
+        # A resource can gain a dependency without a link, as an image in ECR does on its delegation.
+        if (resource := corrected.stack.resources.get(address)) and (
+            gained := resource.needs & corrected.records.keys()
+        ):
             state.resources[address] = evolve(record, dependencies=sorted({*record.dependencies, *gained}))
-    state.resources |= tried.records
-    imported = {record.id for record in tried.records.values()}
+    state.resources |= corrected.records
+    imported = {record.id for record in corrected.records.values()}
     state.strays = [stray for stray in state.strays if stray.record.id not in imported]
-    if tried.tables:
-        file.refuse_if_closed(tried.tables)
-        file.append(tried.tables)
+    if corrected.tables:
+        file.refuse_unless_appendable(corrected.tables)
+        file.append(corrected.tables)
     try:
-        if tried.records:
-            recorder.add_import(session, ledger, tried.stack, list(tried.records), inventory.context.hasher, state)
+        if corrected.records:
+            recorder.add_import(
+                session, ledger, corrected.stack, list(corrected.records), inventory.context.hasher, state
+            )
             ledger.save(state)
     except StateError:
-        # A write to a bucket can fail and land all the same.
+        # A write to a bucket can succeed although it reports a failure, so check before restoring the file.
         with suppress(OSError, RpctlError):
-            if tried.tables and session.ledger(file.stack).digest == ledger.digest:
-                file.put_back()
+            if corrected.tables and session.ledger(file.stack).digest == ledger.digest:
+                file.restore()
         raise
     recorder.prune(ledger, earlier)
 
 
 def _remarks(drafts: list[Draft], stack: Stack) -> list[str]:
     notes = Notes()
-    managed = [draft for draft in drafts if not draft.existing]
+    managed = [draft for draft in drafts if not draft.why_existing]
     for draft in managed:
         if CREDENTIAL in [*draft.kept_env, *draft.ignored.values()]:
             notes.add("What may be a credential stays on Runpod only; comments in the file say what.", draft.address)

@@ -81,7 +81,7 @@ def write_stack(place: Path | None, template: str = _IMAGE_STACK) -> Path:
 
 
 def write_stack_and_code(place: Path | None) -> tuple[Path, Path | None]:
-    """The stack file, and main.py unless there already was one. That is the user's code, and stays as it is."""
+    """Return the paths of the stack file and of main.py. An existing main.py is kept, and gives None."""
     stack = write_stack(place, _CODE_STACK)
     main = stack.with_name("main.py")
     try:

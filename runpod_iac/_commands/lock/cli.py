@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from runpod_iac._deploy.session import Settings
 
 
-_MOST_MOVES_SHOWN = 30
+_MAX_CHANGES_SHOWN = 30
 
 
 def lock(
@@ -33,9 +33,9 @@ def lock(
     if not locked.has_code:
         terminal.out("There is nothing to lock: no resource has `code`.")
         return
-    # A first lock adds a hundred packages for the SDK alone. A version that moved is always worth a line.
-    is_long = len(locked.moves) > _MOST_MOVES_SHOWN
-    shown = [move for move in locked.moves if not is_long or (move.before and move.after)]
+    # A first lock adds a hundred packages for the SDK alone, so a long list shows only the changed versions.
+    is_long = len(locked.changes) > _MAX_CHANGES_SHOWN
+    shown = [change for change in locked.changes if not is_long or (change.before and change.after)]
     for name, before, after in shown:
         terminal.out(
             f"~ {name} {before} -> {after}" if before and after else f"{'+' if after else '-'} {name} {before or after}"
@@ -44,5 +44,5 @@ def lock(
     if not locked.was_written:
         terminal.out(f"{name} is up to date." if locked.path.exists() else "There are no requirements to lock.")
     else:
-        more = f" It adds or removes {len(locked.moves) - len(shown)} more pins." if is_long and shown else ""
+        more = f" It adds or removes {len(locked.changes) - len(shown)} more pins." if is_long and shown else ""
         terminal.out(f"Wrote {name}.{more} Commit it with the stack.")

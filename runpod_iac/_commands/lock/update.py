@@ -1,4 +1,4 @@
-"""`rpctl lock`: bringing the lock file up to date, with no key and no secrets."""
+"""Brings the lock file up to date, with no key and no secrets."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ from runpod_iac._stack.read.sections import sample_stage
 from runpod_iac._stack.report import once_each
 
 
-class Move(NamedTuple):
+class VersionChange(NamedTuple):
     """A package, or the default image, whose version in the lock file changed. An empty version means none."""
 
     name: str
@@ -27,17 +27,17 @@ class Move(NamedTuple):
     after: str
 
 
-class Locked(NamedTuple):
+class LockResult(NamedTuple):
     """What the command did."""
 
     path: Path
     has_code: bool
     was_written: bool
-    moves: list[Move]
+    changes: list[VersionChange]
 
 
-def lock(session: Session, *, upgrade: bool) -> Locked:
-    """With no stage named, every declared stage is locked, so that CI finds the pins of each."""
+def lock(session: Session, *, upgrade: bool) -> LockResult:
+    """If no stage is named, every declared stage is locked, so that CI finds the pins of each."""
     path, problems, has_code = lock_path(session.path), [], False
     before = _read(path)
     for stack in _stacks(session):
@@ -47,8 +47,8 @@ def lock(session: Session, *, upgrade: bool) -> Locked:
         raise StackError(once_each(problems))
     after = _read(path)
     old, new = _versions(before), _versions(after)
-    moves = [Move(name, old.get(name, ""), new.get(name, "")) for name in sorted(old.keys() | new.keys())]
-    return Locked(path, has_code, before != after, [move for move in moves if move.before != move.after])
+    changes = [VersionChange(name, old.get(name, ""), new.get(name, "")) for name in sorted(old.keys() | new.keys())]
+    return LockResult(path, has_code, before != after, [change for change in changes if change.before != change.after])
 
 
 def _stacks(session: Session) -> list[Stack]:

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from runpod_iac._deploy.session import Settings
 
 
-_LONGEST_INPUT = 8192
+_MAX_INPUT_BYTES = 8192
 
 
 def login(settings: Settings) -> None:
@@ -51,7 +51,7 @@ def _ask_for_key(page: str) -> str:
     )
     if has_display and terminal.is_terminal(sys.stderr):
         webbrowser.open(page)
-    # This only waits for the line above to be shown. getpass asks, because it first turns the echo off.
+    # An empty prompt waits until the line above is shown. getpass asks the question, after it turns the echo off.
     terminal.prompt("")
     try:
         return getpass.getpass("Paste the key (it is not shown): ")
@@ -63,10 +63,10 @@ def _ask_for_key(page: str) -> str:
 def _read_key() -> str:
     remedy = f"Send it the key alone, as in `{advice.command('login')} < key.txt`, or run it on a terminal."
     try:
-        data = sys.stdin.buffer.read(_LONGEST_INPUT + 1) if sys.stdin else b""
+        data = sys.stdin.buffer.read(_MAX_INPUT_BYTES + 1) if sys.stdin else b""
         text = decode(data)
     except (OSError, ValueError):
         raise RpctlError("Standard input could not be read as text.", remedy) from None
-    if not text.strip() or len(data) > _LONGEST_INPUT:
+    if not text.strip() or len(data) > _MAX_INPUT_BYTES:
         raise RpctlError(f"Standard input is {'too long for a key' if text.strip() else 'empty'}.", remedy)
     return text

@@ -1,4 +1,4 @@
-"""Checking an API key with Runpod, and saving it."""
+"""Checks an API key with Runpod, and saves it."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from runpod_iac._live.identity import identify
 KEY_PAGE = "https://console.runpod.io/user/credentials"
 
 
-class Saved(NamedTuple):
+class LoginResult(NamedTuple):
     """What `login` tells the user."""
 
     summary: str
@@ -22,14 +22,14 @@ class Saved(NamedTuple):
 
 
 def refuse_early(session: Session) -> None:
-    """Raise for what would stop a login, before the user makes a key that the console shows only once."""
+    """Raise any error that would stop a login, before the user makes a key that the console shows only once."""
     if session.settings.sandbox:
         raise RpctlError("The sandbox needs no key.", "Leave out --sandbox to log in to Runpod.")
     find_origin(session.environ)
     KeyFile().refuse_unusable(session.settings.profile or DEFAULT_PROFILE)
 
 
-def log_in(session: Session, pasted: str) -> Saved:
+def log_in(session: Session, pasted: str) -> LoginResult:
     key, profile = checked_key(pasted, "The key that you gave"), session.settings.profile or DEFAULT_PROFILE
     try:
         account = identify(session.api(key=key))
@@ -54,4 +54,4 @@ def log_in(session: Session, pasted: str) -> Saved:
         summary += f" Use it with --profile {profile}."
     elif file.runpodctl_key not in (None, key):
         warnings.append("runpodctl has another key in that file (`apikey`), and goes on using it.")
-    return Saved(summary, [warning.strip() for warning in warnings])
+    return LoginResult(summary, [warning.strip() for warning in warnings])

@@ -12,7 +12,7 @@ from runpod_iac._terminal.options import Yes
 if TYPE_CHECKING:
     from runpod_iac._deploy.session import Settings
 
-_SOMETHING_IS_LEFT = 4
+_EXIT_DRIFT_REMAINS = 4
 
 
 def pull(
@@ -42,4 +42,4 @@ def pull(
 
     with Session(settings, Progress()) as session:
         terminal.out(*summary_lines(result := puller.pull(session, addresses or (), approve)))
-    raise Exit(_SOMETHING_IS_LEFT if result.leaves_drift else 0)
+    raise Exit(_EXIT_DRIFT_REMAINS if result.leaves_drift else 0)

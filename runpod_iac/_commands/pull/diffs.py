@@ -1,4 +1,4 @@
-"""A unified diff of a file with many small edits. Alone, difflib takes time that grows with the square of them."""
+"""A unified diff of a file with many small edits. On its own, difflib takes quadratic time for these."""
 
 from __future__ import annotations
 
@@ -7,12 +7,12 @@ from collections.abc import Iterator
 from difflib import Match, SequenceMatcher
 
 _CONTEXT_LINES = 2
-_LONGEST_COMPARED = 200
+_MAX_ANCHOR_SHIFT = 200
 
 
 def unified_diff(before: list[str], after: list[str], name: str) -> Iterator[str]:
     yield from (f"--- {name}", f"+++ {name}")
-    for hunk in _Anchored(before, after).get_grouped_opcodes(_CONTEXT_LINES):
+    for hunk in _AnchoredMatcher(before, after).get_grouped_opcodes(_CONTEXT_LINES):
         yield f"@@ -{_range(hunk[0][1], hunk[-1][2])} +{_range(hunk[0][3], hunk[-1][4])} @@"
         for tag, start, end, new_start, new_end in hunk:
             yield from ((" " if tag == "equal" else "-") + line for line in before[start:end])
@@ -23,8 +23,11 @@ def _range(start: int, end: int) -> str:
     return str(end) if end - start == 1 else f"{start + (end > start)},{end - start}"
 
 
-class _Anchored(SequenceMatcher[str]):
-    """Matches the lines that occur once in each text first. A pull moves no line, so those are in the same order."""
+class _AnchoredMatcher(SequenceMatcher[str]):
+    """A matcher that first pairs the lines which occur once in each text, and compares only what is between them.
+
+    A pull moves no line, so these anchors are in the same order in both texts.
+    """
 
     def __init__(self, before: list[str], after: list[str]) -> None:
         super().__init__(None, before, after)
@@ -47,8 +50,8 @@ class _Anchored(SequenceMatcher[str]):
         anchors = [Match(at, places[line], 1) for at, line in enumerate(before) if line in places]
         old = new = 0
         for anchor in [*anchors, Match(len(before), len(after), 0)]:
-            # A value that two resources have swapped looks like a line that moved, and is no anchor.
-            is_far = abs((anchor.b - new) - (anchor.a - old)) > _LONGEST_COMPARED
+            # When two resources swap a value, its line seems to have moved, so it cannot be an anchor.
+            is_far = abs((anchor.b - new) - (anchor.a - old)) > _MAX_ANCHOR_SHIFT
             if anchor.b < new or (is_far and anchor.size and not before[anchor.a].lstrip().startswith("[")):
                 continue
             between = SequenceMatcher(None, before[old : anchor.a], after[new : anchor.b])

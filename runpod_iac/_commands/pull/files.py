@@ -1,4 +1,4 @@
-"""The stack's own files as a pull edits them: in memory first, and then on disk in their own encoding."""
+"""Edits the stack's own files: in memory first, and then on disk in their own encoding."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from runpod_iac._commands.pull.diffs import unified_diff
-from runpod_iac._commands.pull.editing import Edit, Editor, edited, parsed, value_at
+from runpod_iac._commands.pull.editing import Edit, Editor, parsed, value_at, with_edits
 from runpod_iac._drafts.stack_file import exact_encoding
 from runpod_iac._errors import RpctlError
 from runpod_iac._stack.loader import read
@@ -20,7 +20,7 @@ from runpod_iac._toml.scanning import BOM, LINE_END, Keys
 
 
 class File:
-    """One file as it was read, and the text that it is to have."""
+    """One file as it was read, and its text after the edits."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -48,7 +48,7 @@ class StackFiles:
         if os.path.exists(path) and not os.path.isfile(path):
             raise RpctlError(f"{display(path)} is not a regular file, so it cannot be edited.", "Give one with -f.")
         self._files = [File(each) for each in read(path)[0].paths]
-        # It is read again after the bytes, so that `save` notices any change that the document may hold.
+        # The document is read after the bytes, so that `save` notices a change that was made in between.
         self.document = read(path)[1]
 
     @property
@@ -56,9 +56,9 @@ class StackFiles:
         return [file for file in self._files if file.text != file.before]
 
     def edit(self, edits: Iterable[Edit], glob: str | None) -> Table:
-        """Make each edit in the file that has its table. Returns the stack's document as the new texts give it.
+        """Make each edit in the file that has its table, and return the document that the new texts give.
 
-        A copy of the stage `glob` goes beside its original, because a path in it is relative to its file.
+        A copy of the stage `glob` goes into the same file as the original, because paths are relative to their file.
         """
         editors = [Editor(file.before) for file in self._files]
         shares: dict[Editor, list[Edit]] = {each: [] for each in editors}
@@ -71,7 +71,7 @@ class StackFiles:
         for file, editor in zip(self._files, editors, strict=True):
             file.text = editor.text
             found += _differences(parsed(file.before), editor.document, ())
-        return edited(self.document, found)
+        return with_edits(self.document, found)
 
     def save(self) -> None:
         for file in self._files:
@@ -79,15 +79,15 @@ class StackFiles:
                 raise RpctlError(f"{file.name} changed during the pull, so nothing was written.", "Pull again.")
         for file in self.changed:
             try:
-                # Replacing a file needs no permission on it, and a read-only one is meant to stay as it is.
+                # Replacing a file needs no permission on the file, so check first that it is not read-only.
                 file.path.open("ab").close()
                 write_atomically(file.path, file.text.encode(exact_encoding(file.data)))
             except OSError as error:
-                self._put_back()
+                self._restore()
                 remedy = "Nothing was changed. Make it and its folder writable, and pull again."
                 raise RpctlError(f"Couldn't write {file.name}: {error.strerror}", remedy) from None
 
-    def _put_back(self) -> None:
+    def _restore(self) -> None:
         for file in self.changed:
             with suppress(OSError):
                 if file.path.read_bytes() == file.text.encode(exact_encoding(file.data)):
@@ -95,11 +95,12 @@ class StackFiles:
 
 
 def _depth_in(editor: Editor, keys: Keys) -> int:
+    """Count how many of the leading keys exist in the editor's document."""
     return sum(value_at(editor.document, keys[: at + 1]) is not None for at in range(len(keys)))
 
 
 def _differences(old: Any, new: Any, keys: Keys) -> Iterator[Edit]:
-    """Tables are gone through key by key, because another file may have other keys in them."""
+    """Yield the edits that turn `old` into `new`, key by key, because another file may add to the same table."""
     if isinstance(new, dict) and (isinstance(old, dict) or (old is None and new)):
         for key in (old or {}) | new:
             yield from _differences((old or {}).get(key), new.get(key), (*keys, key))

@@ -1,4 +1,4 @@
-"""Trying edits with the real loader and the real planner, until they change nothing but what they should."""
+"""Chooses where each pulled value is written, by loading the edited stack until only those values change."""
 
 from __future__ import annotations
 
@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 from attrs import evolve
 
 from runpod_iac._address import Address
-from runpod_iac._commands.pull.editing import Edit, edited
+from runpod_iac._commands.pull.editing import Edit, with_edits
 from runpod_iac._commands.pull.places import STAGE, Choice, Places
-from runpod_iac._commands.pull.wanted import Wanted
+from runpod_iac._commands.pull.wanted import WantedValue
 from runpod_iac._drafts.draft import NOT_EXPRESSIBLE
 from runpod_iac._drafts.trial import Trial
 from runpod_iac._errors import StackError
@@ -26,19 +26,19 @@ from runpod_iac._stack.read.sections import sample_stage
 
 
 class Objection(NamedTuple):
-    """Why some edits will not do. The address is empty, and there are no paths, where they are not known."""
+    """A reason to reject some edits. The address and the paths are empty if they are not known."""
 
     address: str
     paths: frozenset[str]
     reason: str
 
 
-class Placed(NamedTuple):
+class Placement(NamedTuple):
     """Edits that give every wanted value, unless there are objections."""
 
     edits: list[Edit]
     stack: Stack
-    chosen: dict[Wanted, Choice]
+    chosen: dict[WantedValue, Choice]
     objections: list[Objection]
 
 
@@ -46,22 +46,22 @@ def declared(stack: Stack) -> dict[Address, Resource]:
     return stack.resources | stack.tasks
 
 
-class Tables:
-    """Wanted values by their tables, so that those which bear on a resource are found without going through all."""
+class ValueIndex:
+    """An index of wanted values, to find those that affect one resource without a search through all of them."""
 
-    def __init__(self, wanted: Iterable[Wanted]) -> None:
-        self._by_address: dict[Address, list[Wanted]] = {}
-        self._by_table: dict[tuple[object, ...], list[Wanted]] = {}
+    def __init__(self, wanted: Iterable[WantedValue]) -> None:
+        self._by_address: dict[Address, list[WantedValue]] = {}
+        self._by_table: dict[tuple[object, ...], list[WantedValue]] = {}
         for each in wanted:
             address = each.address
             self._by_address.setdefault(address, []).append(each)
             self._by_table.setdefault((address.module, address.kind, address.step), []).append(each)
 
-    def of(self, address: Address) -> list[Wanted]:
+    def of(self, address: Address) -> list[WantedValue]:
         return self._by_address.get(address, [])
 
-    def above(self, resource: Resource) -> list[Wanted]:
-        """Those of the other resources that it takes values from: a parent, a template, or the template's parent."""
+    def inherited_by(self, resource: Resource) -> list[WantedValue]:
+        """Return the values of the resources that this one inherits from: a parent, a template or its parent."""
         template = resource.template
         modules = {resource.address.module, *([template.module] if template else [])}
         tables = ((module, *table[-2:]) for table in resource.tables for module in modules)
@@ -71,7 +71,7 @@ class Tables:
 
 
 class Placer:
-    """Loads edited documents of one stack, for this stage and for the others."""
+    """Tries the places for each value, and checks the effect on this stage and on the others."""
 
     def __init__(self, trial: Trial, document: Table, planned: Mapping[Address, Planned]) -> None:
         self.places = Places(document, trial.stack)
@@ -82,39 +82,42 @@ class Placer:
         self._pod_url = trial.context.account.pod_url
         self._objects = {address: (each.kind, each.live) for address, each in planned.items()}
 
-    def place(self, wanted: Sequence[Wanted]) -> Placed:
-        """Each value starts at its first choice, and moves on to the next while that does not work or does harm."""
+    def place(self, wanted: Sequence[WantedValue]) -> Placement:
+        """Each value starts at its first choice, and takes the next if that fails or changes another stage."""
         for each in wanted:
-            self._objects.update((address, found) for address, found, _ in each.borrows)
+            self._objects.update((address, found) for address, found, _ in each.new_links)
         choices = {each: self.places.choices(each, self.before[each.address]) for each in wanted}
         while True:
-            chosen = {each: left[0] for each, left in choices.items()}
+            chosen = {each: remaining[0] for each, remaining in choices.items()}
             edits = self.places.edits(list(chosen.items()))
-            document = edited(self._document, edits)
+            document = with_edits(self._document, edits)
             stack = self._trial.load(document) if edits else self._stack
-            failed = self._without_followers(self.unmet(list(chosen), stack)) or self.harmful(chosen, document)
+            failed = self._without_inheritors(self.unmet(list(chosen), stack)) or self.changing_other_stages(
+                chosen, document
+            )
             if stuck := [each for each in failed if len(choices[each]) == 1]:
                 objections = [Objection(each.address, frozenset([each.path]), NOT_EXPRESSIBLE) for each in stuck]
-                return Placed(edits, stack, chosen, objections)
+                return Placement(edits, stack, chosen, objections)
             for each in failed:
                 choices[each] = choices[each][1:]
             if failed:
                 continue
-            if not (kept := self.dragged_along(list(chosen), stack)):
-                return Placed(edits, stack, chosen, [])
+            if not (kept := self.inherited_changes(list(chosen), stack)):
+                return Placement(edits, stack, chosen, [])
             choices |= {each: self.places.choices(each, self.before[each.address])[1:] for each in kept}
 
     # This stage
 
-    def unmet(self, wanted: Sequence[Wanted], stack: Stack) -> list[Wanted]:
+    def unmet(self, wanted: Sequence[WantedValue], stack: Stack) -> list[WantedValue]:
+        """Return the values that the stack does not give yet."""
         after = declared(stack)
         return [each for each in wanted if each.address not in after or not self._is_met(each, after[each.address])]
 
-    def _is_met(self, wanted: Wanted, resource: Resource) -> bool:
+    def _is_met(self, wanted: WantedValue, resource: Resource) -> bool:
         value, spec = resource.values.get(wanted.path), resource.kind.field(wanted.path)
         if wanted.path in resource.unsure_paths or (wanted.needs_unset and not covers(resource.unset, wanted.path)):
             return False
-        if wanted.is_kept or value is None or wanted.value is None:
+        if wanted.is_unchanged or value is None or wanted.value is None:
             return bool(value == wanted.value)
         with suppress(BadValueError):
             bound = bind({wanted.path: value}, self._lookup).get(wanted.path)
@@ -125,25 +128,25 @@ class Placer:
         kind, live = self._objects.get(ref.address, (None, None))
         return (kind and attribute_of(kind, live, ref.attribute, self._pod_url)) or "unknown"
 
-    def _without_followers(self, unmet: list[Wanted]) -> list[Wanted]:
-        """A value waits for that of its template or its parent, which may turn out to be the same."""
-        tables = Tables(unmet)
+    def _without_inheritors(self, unmet: list[WantedValue]) -> list[WantedValue]:
+        """Leave out a value whose template or parent is unmet too, because it may inherit the right value later."""
+        index = ValueIndex(unmet)
 
-        def follows(each: Wanted) -> bool:
-            return any(other.path == each.path for other in tables.above(self.before[each.address]))
+        def follows(each: WantedValue) -> bool:
+            return any(other.path == each.path for other in index.inherited_by(self.before[each.address]))
 
         return [each for each in unmet if not follows(each)] or unmet
 
-    def dragged_along(self, wanted: Sequence[Wanted], stack: Stack) -> list[Wanted]:
-        """The fields that have changed only because a template or a parent has."""
+    def inherited_changes(self, wanted: Sequence[WantedValue], stack: Stack) -> list[WantedValue]:
+        """Return the fields that have changed only because a template or a parent has, with their old values."""
         known = {(each.address, each.path) for each in wanted}
-        tables = Tables(wanted)
-        direct: list[Wanted] = []
-        indirect: list[Wanted] = []
+        index = ValueIndex(wanted)
+        direct: list[WantedValue] = []
+        indirect: list[WantedValue] = []
         for address, after in declared(stack).items():
             if not (before := self.before.get(address)) or before.values == after.values:
                 continue
-            sources = {each.path for each in tables.above(before)}
+            sources = {each.path for each in index.inherited_by(before)}
             for path in _differing(before.values, after.values) if sources else ():
                 if (address, path) not in known and not _is_a_default(path, before, after):
                     (direct if path in sources else indirect).append(self.places.kept(before, path))
@@ -151,18 +154,18 @@ class Placer:
 
     # The other stages
 
-    def harmful(self, chosen: Mapping[Wanted, Choice], document: Table) -> list[Wanted]:
-        """The values whose edits change another stage. What is written under this stage cannot."""
+    def changing_other_stages(self, chosen: Mapping[WantedValue, Choice], document: Table) -> list[WantedValue]:
+        """Return the values whose edits change another stage. An edit under this stage's table never does."""
         if not (shared := [each for each, choice in chosen.items() if choice.is_for_every_stage]):
             return []
-        tables = Tables(shared)
-        found: dict[Wanted, None] = {}
+        index = ValueIndex(shared)
+        found: dict[WantedValue, None] = {}
         for name, before in self._other_stages.items():
             if not before or not (after := self._load_other(name, document)):
                 return shared
             for resource, paths in _changes(before, after):
-                near = [*tables.of(resource.address), *tables.above(resource)] or shared
-                found |= dict.fromkeys([each for each in near if each.path in paths] or near)
+                related = [*index.of(resource.address), *index.inherited_by(resource)] or shared
+                found |= dict.fromkeys([each for each in related if each.path in paths] or related)
         return list(found)
 
     @cached_property
@@ -178,7 +181,7 @@ class Placer:
 
 
 def _is_a_default(path: str, before: Resource, after: Resource) -> bool:
-    """A default that depends on other fields comes right by itself once they are right."""
+    """A default that depends on other fields needs no override, since it is right once those fields are."""
     return all(path in each.defaulted or path not in each.values for each in (before, after))
 
 
@@ -191,7 +194,7 @@ def _changes(before: Stack, after: Stack) -> Iterator[tuple[Resource, set[str]]]
     for address, old in declared(before).items():
         if not (new := now.get(address)):
             yield old, set()
-        # A value that needs a secret or a variable which is not set shows only in what was expanded.
+        # If a value needs a secret or a variable that is not set, only its expanded text can be compared.
         elif paths := {
             *_differing(old.values, new.values),
             *(path for path in old.unsure_paths if old.expanded.get(path) != new.expanded.get(path)),

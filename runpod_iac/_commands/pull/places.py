@@ -1,4 +1,4 @@
-"""The places in a stack where a value could be written, from the plainest to the narrowest."""
+"""Lists the places in a stack where a value could be written, from the simplest to the most specific."""
 
 from __future__ import annotations
 
@@ -9,9 +9,9 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from runpod_iac._address import KEY, MODULE, Address
-from runpod_iac._commands.pull.editing import Edit, edited, value_at
+from runpod_iac._commands.pull.editing import Edit, value_at, with_edits
 from runpod_iac._commands.pull.toml_values import value_of
-from runpod_iac._commands.pull.wanted import Wanted, link_to
+from runpod_iac._commands.pull.wanted import WantedValue, link_to
 from runpod_iac._kinds import KINDS
 from runpod_iac._kinds.field_types.scalars import Decimal, as_text
 from runpod_iac._kinds.schema.capabilities import Copied
@@ -24,8 +24,8 @@ from runpod_iac._toml.scanning import Keys
 STAGE = "stage"
 _COMPUTED = "${"
 _ONE_VARIABLE = re.compile(rf"([^$]*)\$\{{ *var\.({KEY}) *\}}([^$]*)")
-_VARYING = re.compile(r"(?<!\$)\$\{ *((?:var|stack|each|count)\.[^{}]*?) *\}")
-_BARE = re.compile(r"true|false|-?(0|[1-9][0-9]{0,14})(\.[0-9]+)?")
+_VARYING_REFERENCE = re.compile(r"(?<!\$)\$\{ *((?:var|stack|each|count)\.[^{}]*?) *\}")
+_UNQUOTED_VALUE = re.compile(r"true|false|-?(0|[1-9][0-9]{0,14})(\.[0-9]+)?")
 
 
 class Choice(NamedTuple):
@@ -35,7 +35,7 @@ class Choice(NamedTuple):
     unset_in: Keys | None = None
     """The table whose `unset` must name the field."""
     first: tuple[Edit, ...] = ()
-    """What must be done before any other edit."""
+    """The edits that must be made before those of any other choice."""
 
     @property
     def is_for_every_stage(self) -> bool:
@@ -43,7 +43,7 @@ class Choice(NamedTuple):
 
 
 class Places:
-    """Knows one stage's tables in the document as it was read."""
+    """Finds the tables of one stage in the unedited document."""
 
     def __init__(self, document: Table, stack: Stack) -> None:
         self._stack = stack
@@ -51,13 +51,14 @@ class Places:
         stages = document.get(STAGE, {})
         matched = None if stack.stage == DEFAULT_STAGE else matching_stage(stack.stage, stages)
         self.glob = matched if matched != stack.stage else None
-        """A table for this stage alone takes the place of this one, so it starts as a copy of it."""
+        """The glob that declares this stage. A table of the stage's own replaces it, and so starts as its copy."""
         self._copy = list(_leaves(stages[self.glob], self._stage)) if self.glob else []
-        self._document = edited(document, self._copy)
-        self._is_alone = stack.stage == DEFAULT_STAGE and not stages.keys() - {DEFAULT_STAGE}
+        self._document = with_edits(document, self._copy)
+        self._is_only_stage = stack.stage == DEFAULT_STAGE and not stages.keys() - {DEFAULT_STAGE}
         self._uses = Counter(re.findall(r"var\.([\w-]+)", repr(document)))
 
-    def edits(self, chosen: Sequence[tuple[Wanted, Choice]]) -> list[Edit]:
+    def edits(self, chosen: Sequence[tuple[WantedValue, Choice]]) -> list[Edit]:
+        """Return all the edits that these choices need, in the order in which to make them."""
         edits = [edit for _, choice in chosen for edit in choice.first]
         edits += [edit for _, choice in chosen for edit in choice.edits]
         unset: dict[Keys, list[Any]] = {}
@@ -66,79 +67,79 @@ class Places:
                 listed = value_at(self._document, keys := (*choice.unset_in, UNSET.path)) or []
                 paths = unset.setdefault(keys, list(listed) if isinstance(listed, list) else [listed])
                 paths += [wanted.path] * (wanted.path not in paths)
-            for address, _, handle in wanted.borrows:
-                table = (*(() if self._is_alone else self._stage), address.kind, address.key)
-                edits.append(Edit((*table, EXISTING.path), handle))
+            for address, _, name_or_id in wanted.new_links:
+                table = (*(() if self._is_only_stage else self._stage), address.kind, address.key)
+                edits.append(Edit((*table, EXISTING.path), name_or_id))
         edits += [Edit(keys, paths) for keys, paths in unset.items()]
         return [*self._copy, *edits] if edits else []
 
-    def choices(self, wanted: Wanted, resource: Resource) -> list[Choice]:
-        """The first one writes nothing, since an edit of a template or a parent may be enough."""
+    def choices(self, wanted: WantedValue, resource: Resource) -> list[Choice]:
+        """Return the ways to write a value. The first writes nothing, as an edit of a template may be enough."""
         path = _keys_of(wanted.path)
-        own, narrow = self._own_table(wanted.address), self._narrow_table(wanted.address)
-        if own and not _is_open(self._document, (*own, *path)):
+        own, in_stage = self._own_table(wanted.address), self._stage_table(wanted.address)
+        if own and not _can_set(self._document, (*own, *path)):
             own = None
-        first = () if _is_open(self._document, (*narrow, *path)) else (_written_out(resource, narrow, path[0]),)
-        if not wanted.spellings:
-            gone = (Edit((*narrow, *path), None),)
-            both = [Choice((*gone, Edit((*own, *path), None)), each, first) for each in (None, own)] if own else []
-            return [Choice(), Choice(gone, None, first), *both, Choice(gone, narrow, first)]
+        first = () if _can_set(self._document, (*in_stage, *path)) else (_expand_table(resource, in_stage, path[0]),)
+        if not wanted.forms:
+            removal = (Edit((*in_stage, *path), None),)
+            both = [Choice((*removal, Edit((*own, *path), None)), each, first) for each in (None, own)] if own else []
+            return [Choice(), Choice(removal, None, first), *both, Choice(removal, in_stage, first)]
         old = self.as_typed(resource, wanted.path)
-        if own and (value_at(self._document, (*narrow, *path)) is not None or first):
+        if own and (value_at(self._document, (*in_stage, *path)) is not None or first):
             own = None
         # An expression that varies is the user's work, so it stays and the stage overrides it.
-        if own and _VARYING.search(repr(value_at(self._document, (*own, *path)))):
+        if own and _VARYING_REFERENCE.search(repr(value_at(self._document, (*own, *path)))):
             own = None
-        found = [Choice(), *([] if wanted.is_kept else self._of_a_variable(wanted, narrow, old))]
-        # One item alone may stand for a list, and a list that the user wrote stays one.
-        listed = [[each] for each in wanted.spellings if isinstance(old, list) and isinstance(each, str)]
-        for table in filter(None, (own, narrow)):
-            for spelling in [*listed, *wanted.spellings]:
-                edits = (Edit((*table, *path), _typed_like(old, spelling, resource.kind.is_key(wanted.path))),)
+        found = [Choice(), *([] if wanted.is_unchanged else self._variable_choices(wanted, in_stage, old))]
+        # A field may accept one item in place of a list, but a list that the user wrote stays a list.
+        listed = [[each] for each in wanted.forms if isinstance(old, list) and isinstance(each, str)]
+        for table in filter(None, (own, in_stage)):
+            for form in [*listed, *wanted.forms]:
+                edits = (Edit((*table, *path), _typed_like(old, form, resource.kind.is_key(wanted.path))),)
                 found.append(Choice(edits, None, first))
-                # A table merges with the one under it, unless that is dropped.
-                found += [Choice(edits, table, first)] * isinstance(spelling, dict)
+                # A table merges with the table that it overrides, unless `unset` names the field.
+                found += [Choice(edits, table, first)] * isinstance(form, dict)
         return found
 
     def as_typed(self, resource: Resource, path: str) -> Any:
-        """What the stack file says for a field, wherever the resource has it from."""
+        """Return the text of a field in the stack file, from whichever table supplies it."""
         tables = [] if resource.address.module else [tuple(map(str, table)) for table in resource.tables]
         found = (value_at(self._document, (*table, *_keys_of(path))) for table in tables)
-        narrow = value_at(self._document, (*self._narrow_table(resource.address), *_keys_of(path)))
-        return next((each for each in (narrow, *found) if each is not None), None)
+        in_stage = value_at(self._document, (*self._stage_table(resource.address), *_keys_of(path)))
+        return next((each for each in (in_stage, *found) if each is not None), None)
 
     def variables_of(self, resource: Resource, path: str) -> list[str]:
-        found = _VARYING.findall(repr(self.as_typed(resource, path)))
+        found = _VARYING_REFERENCE.findall(repr(self.as_typed(resource, path)))
         return [name for name in dict.fromkeys(found) if name.startswith("var.")]
 
-    def kept(self, resource: Resource, path: str) -> Wanted:
-        """For a field that must stay as it is now."""
+    def kept(self, resource: Resource, path: str) -> WantedValue:
+        """Return the field's current value as a wanted value, so that an override keeps it unchanged."""
         value = resource.values.get(path)
         if value is None or path in resource.defaulted:
-            return Wanted(resource.address, path, (), value, is_kept=True)
-        spellings = (self.as_typed(resource, path), _spelt_out(resource, path))
-        return Wanted(resource.address, path, tuple(each for each in spellings if each is not None), value, True)
+            return WantedValue(resource.address, path, (), value, is_unchanged=True)
+        forms = (self.as_typed(resource, path), _expanded_value(resource, path))
+        return WantedValue(resource.address, path, tuple(each for each in forms if each is not None), value, True)
 
     def _own_table(self, address: Address) -> Keys | None:
-        """Outside the default stage no table is the stage's alone, and neither is one that declares several."""
+        """Return the resource's top-level table, unless an edit there could reach another stage or instance."""
         if self._stack.stage != DEFAULT_STAGE or address.module or address.instance is not None:
             return None
         if address.key not in self._document.get(address.kind, {}):
             return None
-        return (address.kind, address.key) if self._is_alone or not self._may_be_shared_unseen(address) else None
+        return (address.kind, address.key) if self._is_only_stage or not self._may_reach_other_stages(address) else None
 
-    def _may_be_shared_unseen(self, address: Address) -> bool:
-        """Another stage may get variables that switch the table on, or give instances to what is made from it."""
+    def _may_reach_other_stages(self, address: Address) -> bool:
+        """Whether a --var of another stage could enable this table, or create instances that inherit from it."""
         parents = self._parents[address.kind]
         return (
             isinstance(KINDS[address.kind], Copied)
             or not parents.isdisjoint([address.key, _COMPUTED])
-            or (address.kind, address.key) in self._switched
+            or (address.kind, address.key) in self._enabled_by_variable
         )
 
     @cached_property
     def _parents(self) -> dict[str, set[str]]:
-        """By kind, what its tables extend."""
+        """For each kind, the keys that its tables extend."""
         found: dict[str, set[str]] = {kind: set() for kind in KINDS}
         for kind, _, table in self._tables():
             parent = str(value_at(table, ("extends",)) or "")
@@ -146,22 +147,23 @@ class Places:
         return found
 
     @cached_property
-    def _switched(self) -> set[tuple[str, str]]:
+    def _enabled_by_variable(self) -> set[tuple[str, str]]:
         return {(kind, key) for kind, key, table in self._tables() if _COMPUTED in str(value_at(table, ("enabled",)))}
 
     def _tables(self) -> Iterator[tuple[str, str, Any]]:
         for section in [self._document, *self._document.get(STAGE, {}).values()]:
             yield from ((kind, key, table) for kind in KINDS for key, table in section.get(kind, {}).items())
 
-    def _narrow_table(self, address: Address) -> Keys:
+    def _stage_table(self, address: Address) -> Keys:
+        """Return the table in which this stage overrides this one resource."""
         return (*self._stage, *(key for step in address.module for key in (MODULE, step)), address.kind, address.step)
 
-    def _of_a_variable(self, wanted: Wanted, narrow: Keys, old: Any) -> Iterator[Choice]:
-        """A variable that only this field uses is changed itself, so that the field still follows it."""
-        address, new = wanted.address, wanted.spellings[0]
+    def _variable_choices(self, wanted: WantedValue, in_stage: Keys, old: Any) -> Iterator[Choice]:
+        """If only this field uses a variable, change the variable, so that the field still follows it."""
+        address, new = wanted.address, wanted.forms[0]
         if address.module or address.instance is not None or not isinstance(old, str):
             return
-        tables = [(*table, *_keys_of(wanted.path)) for table in (narrow, (address.kind, address.key))]
+        tables = [(*table, *_keys_of(wanted.path)) for table in (in_stage, (address.kind, address.key))]
         if not (match := _ONE_VARIABLE.fullmatch(old)) or old not in (value_at(self._document, at) for at in tables):
             return
         before, name, after = match.groups()
@@ -180,7 +182,7 @@ class Places:
 
 
 def _keys_of(path: str) -> Keys:
-    """The key of a table such as `env` may hold dots."""
+    """Split only at the first dot, because a key of a table such as `env` may hold dots."""
     return tuple(path.split(".", 1))
 
 
@@ -189,18 +191,19 @@ def _leaves(table: Table, keys: Keys) -> Iterator[Edit]:
         yield from _leaves(value, (*keys, key)) if isinstance(value, dict) and value else [Edit((*keys, key), value)]
 
 
-def _is_open(document: Table, keys: Keys) -> bool:
-    """False if a table on the way is given as a reference, as in `env = "${var.env}"`."""
+def _can_set(document: Table, keys: Keys) -> bool:
+    """Whether a key can be set here. It cannot if a parent table is a reference, as in `env = "${var.env}"`."""
     return all(isinstance(value_at(document, keys[:depth]), dict | None) for depth in range(1, len(keys)))
 
 
-def _written_out(resource: Resource, table: Keys, group: str) -> Edit:
+def _expand_table(resource: Resource, table: Keys, group: str) -> Edit:
+    """Return an edit that replaces a reference such as `env = "${var.env}"` with the table that it stands for."""
     paths = [path for path in resource.expanded if path.startswith(f"{group}.")]
-    return Edit((*table, group), {_keys_of(path)[1]: _spelt_out(resource, path) for path in paths})
+    return Edit((*table, group), {_keys_of(path)[1]: _expanded_value(resource, path) for path in paths})
 
 
-def _spelt_out(resource: Resource, path: str) -> Any:
-    """A field with its variables filled in. Secrets and other resources are still references."""
+def _expanded_value(resource: Resource, path: str) -> Any:
+    """Return a field with its variables filled in. Secrets and other resources stay references."""
     spec, value = resource.kind.field(path), resource.values.get(path)
     if spec.link and isinstance(value, Deferred) and not resource.secret_paths.get(path):
         return render(value.raw, lambda ref: link_to(ref.address, resource.address))
@@ -216,11 +219,11 @@ def _with_references(expanded: Any) -> Any:
 
 
 def _typed_like(old: Any, new: Any, may_be_bare: bool) -> Any:
-    """The new value in the form that the user chose for the old one."""
+    """Return the new value in the form that the user chose for the old one, such as a number without quotes."""
     if isinstance(old, list) and isinstance(new, list):
         # An item that stays keeps its type, as a number in a command does.
         bare = {as_text(item): item for item in old if isinstance(item, int | Decimal)}
         return [bare.get(item, item) if isinstance(item, str) else item for item in new]
-    if may_be_bare and isinstance(old, int | Decimal) and isinstance(new, str) and _BARE.fullmatch(new):
+    if may_be_bare and isinstance(old, int | Decimal) and isinstance(new, str) and _UNQUOTED_VALUE.fullmatch(new):
         return typed if as_text(typed := value_of(new)) == new else new
     return new

@@ -1,4 +1,4 @@
-"""One pull: read, work out the edits, prove them, ask, and then write the files.
+"""Runs one pull: read, work out the edits, check them, ask, and then write the files.
 
 The state is only read. Until the edit is applied, anyone who has the old file still sees the change as drift.
 """
@@ -17,8 +17,8 @@ from runpod_iac._api.client import Api
 from runpod_iac._commands.pull.files import StackFiles
 from runpod_iac._commands.pull.placement import Placer
 from runpod_iac._commands.pull.solver import Solution, Solver
-from runpod_iac._commands.pull.unapplied import Fields, Unapplied
-from runpod_iac._commands.pull.wanted import Drift, Left, Wanted, causes_of, changed_paths
+from runpod_iac._commands.pull.unapplied import Fields, PulledNote
+from runpod_iac._commands.pull.wanted import Drift, Skipped, WantedValue, causes_of, changed_paths
 from runpod_iac._deploy import context as planning
 from runpod_iac._deploy.code import attach
 from runpod_iac._deploy.pins import attach as pins
@@ -45,19 +45,19 @@ _DELETED = "it was deleted", "Remove it from the stack, or apply to create it ag
 
 
 class Pull(NamedTuple):
-    """What a pull would write, and what it leaves."""
+    """What a pull would write, and what it skips."""
 
     pulled: dict[Address, list[str]]
-    left: list[Left]
+    skipped: list[Skipped]
     diffs: dict[str, list[str]]
-    """By the name of a file, the lines of a unified diff."""
+    """The lines of a unified diff, by file name."""
     notes: list[str]
     leaves_drift: bool
-    """A plan still shows some of what is left. A key that was only added in the console is no drift."""
+    """Whether a plan still shows a skipped change. A key that was only added in the console is not drift."""
 
 
 def pull(session: Session, patterns: Sequence[str], approve: Callable[[Pull], None]) -> Pull:
-    """`approve` raises to refuse it."""
+    """Pull the resources that match the patterns. `approve` raises an error to stop before anything is written."""
     files = StackFiles(session.path)
     stack = session.load()
     api, ledger = session.api(stack), session.ledger(stack)
@@ -65,28 +65,28 @@ def pull(session: Session, patterns: Sequence[str], approve: Callable[[Pull], No
     context = planning.context_for(session, api, stack, ledger, Options())
     refuse_other_stack(context)
     context = pins.from_registries(session, ledger, attach.from_disk(session, api, ledger.store, context))
-    before, unapplied = plan_leniently(context), Unapplied(session, context)
+    before, unapplied = plan_leniently(context), PulledNote(session, context)
     selected, earlier = _selected(before, patterns), unapplied.fields_in(before)
-    _read_what_they_may_name(api, context, selected, earlier)
+    _list_linked_kinds(api, context, selected, earlier)
     drift = Drift(api, context, before, _addresses_in(files.document, context), earlier)
     found = [each for planned in selected for each in drift.of(planned)]
-    vanished = [Left(each.address, "", *_DELETED) for each in selected if _has_vanished(each)]
+    vanished = [Skipped(each.address, "", *_DELETED) for each in selected if _has_vanished(each)]
 
-    trial = Trial(session.inputs(Needs(resources=False)), stack, context, _completed_like(context.stack))
+    trial = Trial(session.inputs(Needs(resources=False)), stack, context, _completer_for(context.stack))
     placer = Placer(trial, files.document, before)
     solver = Solver(trial, placer, drift, before)
-    solution = solver.solve([each for each in found if isinstance(each, Wanted)])
+    solution = solver.solve([each for each in found if isinstance(each, WantedValue)])
     pulled: dict[Address, list[str]] = {}
     for each in solution.wanted:
         pulled.setdefault(each.address, []).append(each.path)
     edited = trial.context_for(_edit(files, trial, placer, solver, solution)) if pulled else context
-    left = [*vanished, *(each for each in found if isinstance(each, Left)), *solution.left]
+    skipped = [*vanished, *(each for each in found if isinstance(each, Skipped)), *solution.skipped]
     result = Pull(
         pulled,
-        left,
+        skipped,
         {file.name: list(file.diff()) for file in files.changed},
         [*_notes(placer, solution, stack), *_explanations(context, before, pulled)],
-        leaves_drift=bool(vanished) or any(each.path in causes_of(before[each.address]) for each in left),
+        leaves_drift=bool(vanished) or any(each.path in causes_of(before[each.address]) for each in skipped),
     )
     approve(result)
     if pulled:
@@ -107,8 +107,8 @@ def _has_vanished(planned: Planned) -> bool:
     return isinstance(planned.write, Create) and planned.write.vanished
 
 
-def _read_what_they_may_name(api: Api, context: Context, selected: Sequence[Planned], earlier: Fields) -> None:
-    """A changed field can name a volume, a credential or a secret, of a kind that the stack has none of."""
+def _list_linked_kinds(api: Api, context: Context, selected: Sequence[Planned], earlier: Fields) -> None:
+    """A changed field can name a volume, a credential or a secret, although the stack has none of that kind."""
     specs = [each.kind.field(path) for each in selected for path in changed_paths(each, earlier)]
     kinds = [KINDS[spec.link] for spec in specs if spec.link]
     kinds += required_providers() if any(spec.keys for spec in specs) else []
@@ -118,28 +118,28 @@ def _read_what_they_may_name(api: Api, context: Context, selected: Sequence[Plan
 
 
 def _addresses_in(document: Table, context: Context) -> Iterator[Address]:
-    """Those that a new table must not take."""
+    """Yield the addresses that a new table must not take."""
     yield from addresses_in([document, *document.get("stage", {}).values()])
     yield from (former for each in context.stack.resources.values() for former in each.former_addresses)
     yield from (entry.address for entry in context.state.entries())
 
 
-def _completed_like(stack: Stack) -> Callable[[Stack], Stack]:
-    """An edited stack gets the same code and the same pins, so nothing is packed or looked up again."""
+def _completer_for(stack: Stack) -> Callable[[Stack], Stack]:
+    """Return a function that gives an edited stack the same code and pins, so that nothing is packed again."""
     kept = {address: found for address, each in stack.resources.items() if (found := kept_code(each))}
     bundles, pinned = attach.bundles_of(stack), {at: each.pin for at, each in stack.resources.items() if each.pin}
     return lambda edited: pins.with_pins(attach.with_bundles(edited, kept, bundles.get), pinned)
 
 
 def _edit(files: StackFiles, trial: Trial, placer: Placer, solver: Solver, solution: Solution) -> Stack:
-    """Make the edits in the texts, and check once more what those then say."""
+    """Make the edits in the texts, and check the stack that those texts give once more."""
     chosen = solution.placed.chosen
     with suppress(ValueError):
         stack = trial.load(document := files.edit(solution.placed.edits, placer.places.glob))
         if not (
             placer.unmet(list(chosen), stack)
-            or placer.dragged_along(list(chosen), stack)
-            or placer.harmful(chosen, document)
+            or placer.inherited_changes(list(chosen), stack)
+            or placer.changing_other_stages(chosen, document)
             or any(solver.check(solution.wanted, stack))
         ):
             return evolve(stack, warnings=[])
@@ -155,7 +155,7 @@ def _notes(placer: Placer, solution: Solution, stack: Stack) -> Iterator[str]:
         for address in (at for at, spec in attach.specs_of(stack).items() if spec.image != after[at].image):
             yield f"{address}: the next plan pins its requirements for the new image, and shows any that differ."
     for wanted, choice in solution.placed.chosen.items():
-        if wanted.is_kept:
+        if wanted.is_unchanged:
             yield f"{wanted.address} is given its own `{wanted.path}`, so that it stays as it is."
         elif any("vars" not in edit.keys[:3] for edit in choice.edits) or choice.unset_in:
             for name in placer.places.variables_of(placer.before[wanted.address], wanted.path):
@@ -168,7 +168,7 @@ def _notes(placer: Placer, solution: Solution, stack: Stack) -> Iterator[str]:
 def _explanations(
     context: Context, before: Mapping[Address, Planned], pulled: Mapping[Address, list[str]]
 ) -> Iterable[str]:
-    """What a plan would say too: that Runpod itself may have made a change, or that an edit is a missing variable."""
+    """Repeat two notes of a plan: that Runpod itself may have made a change, and that a variable is missing."""
     remarks = Remarks()
     for address, paths in pulled.items():
         planned = before[address]

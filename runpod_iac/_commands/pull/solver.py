@@ -1,4 +1,4 @@
-"""Finding the edits for as much of the drift as can be pulled, with an empty plan as the proof."""
+"""Finds the edits for as much of the drift as can be pulled, and checks that they give an empty plan."""
 
 from __future__ import annotations
 
@@ -10,8 +10,8 @@ from typing import NamedTuple
 from attrs import evolve
 
 from runpod_iac._address import Address
-from runpod_iac._commands.pull.placement import Objection, Placed, Placer, Tables, declared
-from runpod_iac._commands.pull.wanted import CannotPullError, Drift, Left, Wanted, causes_of
+from runpod_iac._commands.pull.placement import Objection, Placement, Placer, ValueIndex, declared
+from runpod_iac._commands.pull.wanted import CannotPullError, Drift, Skipped, WantedValue, causes_of
 from runpod_iac._drafts.draft import NOT_EXPRESSIBLE
 from runpod_iac._drafts.trial import Trial, plan_leniently
 from runpod_iac._errors import Problem, StackError
@@ -25,15 +25,15 @@ _Refusals = dict[tuple[str, str], list[Problem]]
 
 
 class Solution(NamedTuple):
-    """What can be pulled and how, and what cannot."""
+    """The values that can be pulled, the edits for them, and the changes that are skipped."""
 
-    wanted: list[Wanted]
-    placed: Placed
-    left: list[Left]
+    wanted: list[WantedValue]
+    placed: Placement
+    skipped: list[Skipped]
 
 
 class Solver:
-    """Leaves out whatever the loader or the planner objects to. Each round leaves out more, so it ends."""
+    """Skips the values that the loader or the planner objects to. Each round skips more, so the search ends."""
 
     def __init__(self, trial: Trial, placer: Placer, drift: Drift, planned: Mapping[Address, Planned]) -> None:
         """`planned` is the plan of the unedited stack."""
@@ -42,21 +42,21 @@ class Solver:
         self._drift = drift
         self._planned = planned
 
-    def solve(self, wanted: list[Wanted]) -> Solution:
-        left: list[Left] = []
+    def solve(self, wanted: list[WantedValue]) -> Solution:
+        skipped: list[Skipped] = []
         while True:
             solution = self._attempt(wanted)
             if not solution.placed.objections:
-                return solution._replace(left=left)
-            dropped: dict[Wanted, str] = {}
-            tables = Tables(wanted)
+                return solution._replace(skipped=skipped)
+            dropped: dict[WantedValue, str] = {}
+            tables = ValueIndex(wanted)
             for objection in solution.placed.objections:
-                if dropped.keys().isdisjoint(near := self._near(objection, tables) or wanted):
-                    dropped |= dict.fromkeys(self._culprits(objection, near), objection.reason)
-            left += [Left(each.address, each.path, reason) for each, reason in dropped.items()]
+                if dropped.keys().isdisjoint(related := self._related_values(objection, tables) or wanted):
+                    dropped |= dict.fromkeys(self._values_to_blame(objection, related), objection.reason)
+            skipped += [Skipped(each.address, each.path, reason) for each, reason in dropped.items()]
             wanted = [each for each in wanted if each not in dropped]
 
-    def _attempt(self, wanted: list[Wanted]) -> Solution:
+    def _attempt(self, wanted: list[WantedValue]) -> Solution:
         while True:
             placed = self._placer.place(wanted)
             if placed.objections or not wanted:
@@ -66,16 +66,16 @@ class Solver:
                 return Solution(wanted, placed._replace(objections=objections), [])
             wanted = [*wanted, *more]
 
-    def check(self, wanted: Sequence[Wanted], stack: Stack) -> tuple[list[Objection], list[Wanted]]:
-        """What is wrong with the edited stack, and the fields that it must say as well for its plan to be empty."""
+    def check(self, wanted: Sequence[WantedValue], stack: Stack) -> tuple[list[Objection], list[WantedValue]]:
+        """Return what is wrong with the edited stack, and the other fields that it must set to get an empty plan."""
         if stack.problems:
             return [_objection([problem], stack, "the stack would not be valid") for problem in stack.problems], []
         context = self._trial.context_for(stack)
         planned = plan_leniently(context)
         objections, more, pulled = [], [], {(each.address, each.path) for each in wanted}
         addresses = {each.address for each in wanted}
-        for address, path in self._differences(planned, pulled):
-            # A value that only followed from another, as data centres follow from volumes, may have to be said now.
+        for address, path in self._new_differences(planned, pulled):
+            # A derived value, such as the data centres that follow from volumes, may now have to be written out.
             if address in addresses and (address, path) not in pulled:
                 try:
                     more.append(self._drift.wanted(self._planned[address], path))
@@ -92,9 +92,10 @@ class Solver:
             ]
         return objections, more
 
-    def _differences(
+    def _new_differences(
         self, after: Mapping[Address, Planned], pulled: set[tuple[Address, str]]
     ) -> Iterator[tuple[Address, str]]:
+        """Yield the fields that differ from Runpod after the edit, and were either pulled or equal before."""
         for address, planned in after.items():
             before = causes_of(self._planned[address]) if address in self._planned else {}
             yield from (
@@ -105,27 +106,27 @@ class Solver:
     def _refusals_before(self) -> _Refusals:
         return _refusals(self._trial.context, self._planned)
 
-    def _near(self, objection: Objection, tables: Tables) -> list[Wanted]:
-        """The values of the resource that is objected to, and of what it is made from or refers to."""
+    def _related_values(self, objection: Objection, tables: ValueIndex) -> list[WantedValue]:
+        """Return the wanted values of the resource in the objection, and of those that it inherits from or uses."""
         address = Address.parse(objection.address)
         if not (address and (resource := self._placer.before.get(address))):
             return []
         needed = (each for need in sorted(resource.needs) for each in tables.of(need))
-        return list(dict.fromkeys([*needed, *tables.above(resource), *tables.of(address)]))
+        return list(dict.fromkeys([*needed, *tables.inherited_by(resource), *tables.of(address)]))
 
-    def _culprits(self, objection: Objection, near: list[Wanted]) -> list[Wanted]:
-        """As few values as can be found to be to blame, and at least one."""
-        named = [each for each in near if each.path in objection.paths]
-        if named or len(near) == 1:
-            return [each for each in named if each.address == objection.address] or named or near
-        # Some values are only valid together, so leaving one out is tried before adding them one by one.
-        for suspect in near:
-            if not self._attempt([each for each in near if each is not suspect]).placed.objections:
+    def _values_to_blame(self, objection: Objection, related: list[WantedValue]) -> list[WantedValue]:
+        """Return the fewest values that can be blamed for the objection, and at least one."""
+        named = [each for each in related if each.path in objection.paths]
+        if named or len(related) == 1:
+            return [each for each in named if each.address == objection.address] or named or related
+        # Some values are only valid together, so try leaving one out before adding them one by one.
+        for suspect in related:
+            if not self._attempt([each for each in related if each is not suspect]).placed.objections:
                 return [suspect]
-        fine: list[Wanted] = []
-        for each in near:
-            fine += [] if self._attempt([*fine, each]).placed.objections else [each]
-        return [each for each in near if each not in fine] or near
+        accepted: list[WantedValue] = []
+        for each in related:
+            accepted += [] if self._attempt([*accepted, each]).placed.objections else [each]
+        return [each for each in related if each not in accepted] or related
 
 
 def _refusals(context: Context, planned: Mapping[Address, Planned]) -> _Refusals:

@@ -1,4 +1,4 @@
-"""A new value as TOML, in the style of the one that it replaces. All text here has `\\n` line ends."""
+"""Writes a new value in the style of the value that it replaces. All text here has `\\n` line ends."""
 
 from __future__ import annotations
 
@@ -42,6 +42,7 @@ def to_toml_like(value: Any, old: str = "") -> str:
 
 
 def _string(text: str, old: str) -> str:
+    """Keep the old string's kind of quotes if they can hold the new text."""
     is_literal = old.startswith("'") or (not old.startswith('"') and prefers_literal(text))
     is_long = old.startswith(('"""', "'''")) or "\n" in text.strip("\n")
     # The line end after the opening quotes is not part of the value.

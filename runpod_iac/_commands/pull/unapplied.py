@@ -1,7 +1,7 @@
-"""A note, on this machine, of what was pulled since the last revision.
+"""Keeps a local note of the values that were pulled since the last revision.
 
 Until an apply records it, a pulled value looks like the user's own edit, which a pull never replaces. The note tells
-the two apart, so that a field can be pulled again. Nothing else reads it, and without it a pull only leaves more alone.
+the two apart, so that a field can be pulled again. If the note is lost, a pull only skips more fields.
 """
 
 from __future__ import annotations
@@ -21,8 +21,8 @@ from runpod_iac._state.stores.local import write_atomically
 Fields = set[tuple[Address, str]]
 
 
-class Unapplied:
-    """The note of one stage. It holds a hash for each pulled value, of which none is a secret."""
+class PulledNote:
+    """The note of one stage. It holds a hash of each pulled value, and no pulled value is a secret."""
 
     def __init__(self, session: Session, context: Context) -> None:
         folder = sandbox_folder(session.path)
@@ -32,9 +32,9 @@ class Unapplied:
         self._revision = [[each.number, each.time] for each in context.state.history[-1:]]
 
     def fields_in(self, planned: Mapping[Address, Planned]) -> Fields:
-        """The fields for which the stack still says what a pull wrote."""
+        """Return the fields that still have the value that a pull wrote."""
         try:
-            marks = set(self._path.read_text(encoding="ascii", errors="replace").split())
+            hashes = set(self._path.read_text(encoding="ascii", errors="replace").split())
         except OSError:
             return set()
         return {
@@ -42,19 +42,19 @@ class Unapplied:
             for address, each in planned.items()
             if each.live and each.record
             for path in each.kind.paths(each.values, each.record.fields, each.live.values)
-            if self._mark(each, path) in marks
+            if self._hash(each, path) in hashes
         }
 
     def save(self, planned: Mapping[Address, Planned], fields: Fields) -> None:
-        marks = sorted(filter(None, (self._mark(planned[address], path) for address, path in fields)))
+        hashes = sorted(filter(None, (self._hash(planned[address], path) for address, path in fields)))
         with suppress(OSError):
             self._folder.mkdir(parents=True, exist_ok=True)
             (self._folder / ".gitignore").write_text("*\n")
-            write_atomically(self._path, "".join(f"{mark}\n" for mark in marks).encode())
+            write_atomically(self._path, "".join(f"{digest}\n" for digest in hashes).encode())
 
-    def _mark(self, planned: Planned, path: str) -> str | None:
+    def _hash(self, planned: Planned, path: str) -> str | None:
         value = planned.values.get(path)
         if not planned.live or value is UNKNOWN or planned.resource.secret_paths.get(path):
             return None
-        said = self._hasher.applied(planned.kind.field(path), value, slow=False)
-        return hashlib.sha256(json.dumps([self._revision, planned.live.id, path, said]).encode()).hexdigest()[:24]
+        value_hash = self._hasher.applied(planned.kind.field(path), value, slow=False)
+        return hashlib.sha256(json.dumps([self._revision, planned.live.id, path, value_hash]).encode()).hexdigest()[:24]

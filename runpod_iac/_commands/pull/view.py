@@ -1,4 +1,4 @@
-"""A pull, for a person at a terminal."""
+"""Shows a pull in the terminal."""
 
 from __future__ import annotations
 
@@ -24,9 +24,9 @@ def proposal_lines(pull: Pull) -> Iterator[str]:
         yield ""
     if pull.notes:
         yield from (*note_lines(pull.notes, sys.stdout), "")
-    if pull.left:
+    if pull.skipped:
         yield paint("Cannot be pulled:", "yellow", bold=True)
-        for address, path, reason, remedy in pull.left:
+        for address, path, reason, remedy in pull.skipped:
             text = f"{address}{f' ({path})' if path else ''}: {reason.rstrip('.')}. {remedy}"
             yield from wrapped(text.rstrip(), sys.stdout, "- ")
         yield ""
@@ -36,11 +36,11 @@ def summary_lines(pull: Pull) -> Iterator[str]:
     if count := sum(map(len, pull.pulled.values())):
         changes = f"{count} change{'s' * (count > 1)}"
         yield paint(f"Pulled {changes} into {', '.join(pull.diffs)}. Nothing was changed on Runpod.", bold=True)
-        # An apply would also overwrite the drift that remains.
+        # Do not advise an apply while drift remains, because it would overwrite that drift.
         if not pull.leaves_drift:
             yield from wrapped(f"Commit it, and run {advice.quoted('apply')} to record it.", sys.stdout)
-    elif not pull.left:
+    elif not pull.skipped:
         yield paint("Nothing to pull.", "green")
-    if left := len(pull.left):
+    if skipped := len(pull.skipped):
         rest = f" Drift remains. {advice.quoted('plan')} shows what an apply would do about it." * pull.leaves_drift
-        yield paint(f"{left} change{'s' * (left > 1)} could not be pulled.{rest}", "yellow", bold=True)
+        yield paint(f"{skipped} change{'s' * (skipped > 1)} could not be pulled.{rest}", "yellow", bold=True)

@@ -1,4 +1,4 @@
-"""What a pull is to write for each field that was changed on Runpod, or why it cannot."""
+"""Works out the value to write for each field that was changed on Runpod, or why it cannot be written."""
 
 from __future__ import annotations
 
@@ -12,11 +12,11 @@ from attrs import frozen
 from runpod_iac._address import Address
 from runpod_iac._api.client import Api
 from runpod_iac._commands.pull.unapplied import Fields
-from runpod_iac._drafts.credentials import CREDENTIAL, Credentials, texts_in
+from runpod_iac._drafts.credentials import CREDENTIAL, CredentialDetector, texts_in
 from runpod_iac._drafts.draft import NOT_EXPRESSIBLE
-from runpod_iac._drafts.drafter import handle_of
-from runpod_iac._drafts.inventory import Found
-from runpod_iac._drafts.keys import Keys
+from runpod_iac._drafts.drafter import name_or_id_of
+from runpod_iac._drafts.inventory import AccountObject
+from runpod_iac._drafts.keys import KeyChooser
 from runpod_iac._kinds import KINDS
 from runpod_iac._kinds.field_types.code import Carrier, Code
 from runpod_iac._kinds.field_types.images import Reference, RunsImage, fault
@@ -43,24 +43,24 @@ _BY_HAND = "Make the change by hand."
 
 
 @frozen(eq=False)
-class Wanted:
-    """One field of one resource, and the value that the stack is to give it."""
+class WantedValue:
+    """One field of one resource, and the value that the stack must give it."""
 
     address: Address
     path: str
-    spellings: tuple[Any, ...]
-    """The ways to write it, the best one first. There are none if the field is to be left out."""
+    forms: tuple[Any, ...]
+    """The ways to write the value, with the best one first. There are none if the field must be removed."""
     value: Any
-    """What it must load as."""
-    is_kept: bool = False
-    """It has not changed on Runpod, and must not follow the template or the parent that has."""
+    """The value that the loader must give."""
+    is_unchanged: bool = False
+    """The field has not changed on Runpod, and must not follow a template or a parent that has."""
     needs_unset: bool = False
-    """It is to be left out, and an `existing` template would supply it. The loader cannot see that."""
-    borrows: tuple[tuple[Address, Found, str], ...] = ()
-    """The objects that it links to and the stack lacks, each with its new address and what `existing` says."""
+    """The field must be removed, but an `existing` template would supply it, which the loader cannot see."""
+    new_links: tuple[tuple[Address, AccountObject, str], ...] = ()
+    """The linked objects that the stack lacks, each with its new address and its value for `existing`."""
 
 
-class Left(NamedTuple):
+class Skipped(NamedTuple):
     """A change on Runpod that is not pulled."""
 
     address: Address
@@ -74,32 +74,32 @@ class CannotPullError(Exception):
 
 
 def causes_of(planned: Planned) -> dict[str, Cause]:
-    """The fields in which a plan finds an object to differ from its resource, also those that an apply leaves alone."""
+    """Return why each field differs from Runpod, including the fields that an apply leaves alone."""
     found = [each for each in (planned.write, planned.left_alone) if each and planned.live]
     return {change.path: change.cause for each in found for change in each.fields}
 
 
 def link_to(target: Address, user: Address) -> str:
-    """A module's resource names its neighbours by key, and a stage gives it anything else as a reference."""
+    """Within a module a link is a key. A link from a module to anything outside it must be a reference."""
     if target.module == user.module:
         return target.step
     return f"${{{target}}}" if user.module else target.link
 
 
 class Drift:
-    """Turns the live values of one stage into what its tables would say."""
+    """Turns the live values of one stage into values for its tables."""
 
     def __init__(
         self, api: Api, context: Context, planned: Mapping[Address, Planned], in_use: Iterable[Address], earlier: Fields
     ) -> None:
-        """`earlier` has the fields whose edit is that of an earlier pull, and not the user's."""
+        """`earlier` has the fields that were edited by an earlier pull, and not by the user."""
         self._earlier = earlier
         self._context = context
         self._planned = planned
-        self._credentials = Credentials(api, context.account)
-        self._keys = Keys(context.stack, in_use)
+        self._credentials = CredentialDetector(api, context.account)
+        self._keys = KeyChooser(context.stack, in_use)
         self._addresses = {(each.kind.name, each.live.id): at for at, each in planned.items() if each.live}
-        self._borrowed: dict[Address, Found] = {}
+        self._newly_linked: dict[Address, AccountObject] = {}
         self._references = {
             attribute_of(each.kind, each.live, attribute, ""): f"${{{address}.{attribute}}}"
             for address, each in planned.items()
@@ -108,31 +108,33 @@ class Drift:
         }
         """By its text, each attribute that stands for a secret in an env value."""
 
-    def of(self, planned: Planned) -> Iterator[Wanted | Left]:
+    def of(self, planned: Planned) -> Iterator[WantedValue | Skipped]:
         for path in changed_paths(planned, self._earlier):
             try:
                 yield self.wanted(planned, path)
             except CannotPullError as error:
-                yield Left(planned.address, _named(planned.kind, path), *error.args)
+                yield Skipped(planned.address, _safe_path(planned.kind, path), *error.args)
 
-    def wanted(self, planned: Planned, path: str) -> Wanted:
+    def wanted(self, planned: Planned, path: str) -> WantedValue:
         assert planned.live
         spec, live = planned.kind.field(path), planned.live.values.get(path)
         self._refuse(planned, spec, path, live)
         if live is None:
-            return Wanted(planned.address, path, (), None, needs_unset=self._is_in_existing_template(planned, path))
+            return WantedValue(
+                planned.address, path, (), None, needs_unset=self._is_in_existing_template(planned, path)
+            )
         try:
             shown = spec.type.show(live, Names(self._context.account.catalog))
             shown = spec.type.live_form(shown) if path == NAME.path else shown
-            value = spec.type.parse(_as_toml(shown))
+            value = spec.type.parse(_as_loaded(shown))
         except BadValueError:
             raise CannotPullError(NOT_EXPRESSIBLE) from None
         if spec.keys and live in self._references:
-            return Wanted(planned.address, path, (self._references[live],), value)
+            return WantedValue(planned.address, path, (self._references[live],), value)
         self._refuse_credentials(planned, spec, path, shown)
         if spec.link:
             return self._linked(planned.address, spec, live, value)
-        return Wanted(planned.address, path, (escaped(_as_toml(shown)),), value)
+        return WantedValue(planned.address, path, (escaped(_as_loaded(shown)),), value)
 
     def _is_in_existing_template(self, planned: Planned, path: str) -> bool:
         template = self._planned.get(planned.resource.template) if planned.resource.template else None
@@ -179,26 +181,29 @@ class Drift:
         name, text = spec.key_in(path) if spec.keys else "", " ".join(texts_in(shown))
         if re.search("[\ud800-\udfff]", name + text):
             raise CannotPullError("it is not valid text")
-        # Text that has taken the place of a secret's placeholder is most likely that secret.
+        # Text that replaced a secret's placeholder is most likely the secret itself.
         had, has = (_names_a_secret(planned.kind, path, value) for value in (planned.values.get(path), shown))
         is_free_text = spec.type.is_text and not (spec.required or spec.link)
         if (
             (spec.keys and had and not has)
-            or (is_free_text and (self._credentials.may_be_in(name, text) or _named(planned.kind, path) != path))
-            or self._credentials.are_repeated_in(name)
-            or self._credentials.are_repeated_in(text)
-            or self._credentials.are_plain_in([name, shown])
+            or (
+                is_free_text
+                and (self._credentials.may_be_credential(name, text) or _safe_path(planned.kind, path) != path)
+            )
+            or self._credentials.has_known_credential(name)
+            or self._credentials.has_known_credential(text)
+            or self._credentials.has_obvious_credential([name, shown])
         ):
             raise CannotPullError(CREDENTIAL, "Add it by hand, with any secret in a [secret] or ${env.NAME}.")
 
-    def _linked(self, user: Address, spec: Field, live: Any, value: Any) -> Wanted:
+    def _linked(self, user: Address, spec: Field, live: Any, value: Any) -> WantedValue:
         account = self._context.account
         targets = {id: self._address_of(KINDS[spec.link], id) for id in ([live] if isinstance(live, str) else live)}
         shown = spec.type.show(live, Names(account.catalog, {id: link_to(at, user) for id, at in targets.items()}))
         shown = {key: escaped(item) for key, item in shown.items()} if isinstance(shown, dict) else shown
-        new = ((at, self._borrowed[at]) for at in targets.values() if at in self._borrowed)
-        borrows = tuple((at, found, handle_of(found, account)) for at, found in new)
-        return Wanted(user, spec.path, (shown,), value, borrows=borrows)
+        new = ((at, self._newly_linked[at]) for at in targets.values() if at in self._newly_linked)
+        new_links = tuple((at, found, name_or_id_of(found, account)) for at, found in new)
+        return WantedValue(user, spec.path, (shown,), value, new_links=new_links)
 
     def _address_of(self, kind: Kind, id: str) -> Address:
         if (kind.name, id) not in self._addresses:
@@ -206,15 +211,17 @@ class Drift:
                 is_listed = kind.name in self._context.account.objects
                 why = "is gone or cannot be read" if is_listed else "this API key may not list"
                 raise CannotPullError(f"it names a {kind.name} that {why} ({id})")
-            if self._credentials.are_repeated_in(live.name):
+            if self._credentials.has_known_credential(live.name):
                 raise CannotPullError(f"the name of its {kind.name} may hold a credential", _BY_HAND)
-            address = self._addresses[kind.name, id] = Address.of(kind.name, self._keys.fresh(Found(kind, live)))
-            self._borrowed[address] = Found(kind, live)
+            address = self._addresses[kind.name, id] = Address.of(
+                kind.name, self._keys.fresh(AccountObject(kind, live))
+            )
+            self._newly_linked[address] = AccountObject(kind, live)
         return self._addresses[kind.name, id]
 
 
 def changed_paths(planned: Planned, earlier: Fields) -> list[str]:
-    """The fields that have drifted, and then the keys that someone has added. A plan leaves those alone."""
+    """Return the fields that have drifted, and then the keys that someone has added, which a plan ignores."""
     if not (planned.is_managed and planned.live and planned.record):
         return []
     kind, causes = planned.kind, causes_of(planned)
@@ -225,7 +232,7 @@ def changed_paths(planned: Planned, earlier: Fields) -> list[str]:
         if not (path in planned.values or path in planned.record.fields or path in causes)
         if not covers(planned.resource.ignore, path)
     )
-    # A pulled value that is changed back in the console, or a pulled key that is changed at all, looks like an edit.
+    # A plan sees an edit when the console changes a pulled value back, or changes a pulled key at all.
     drifted = (path for path, cause in causes.items() if cause != Cause.EDIT or (planned.address, path) in earlier)
     return [*drifted, *added]
 
@@ -241,8 +248,8 @@ def _names_a_secret(kind: Kind, path: str, value: Any) -> bool:
     return isinstance(value, str) and any(wanted_by(kind, {path: value}))
 
 
-def _named(kind: Kind, path: str) -> str:
-    """A line that was pasted whole into the console's name box has its value in the key."""
+def _safe_path(kind: Kind, path: str) -> str:
+    """Return the path with no secret in it. If `KEY=value` was pasted as a name, the key holds the value."""
     if not kind.is_key(path):
         return path
     spec = kind.field(path)
@@ -250,12 +257,12 @@ def _named(kind: Kind, path: str) -> str:
     return f"{spec.path}.{MASK if looks_like_credential('', name) else name + equals}"
 
 
-def _as_toml(shown: Any) -> Any:
-    """With the types that the loader gives."""
+def _as_loaded(shown: Any) -> Any:
+    """Convert a value to the types that the loader gives."""
     if isinstance(shown, dict):
-        return {key: _as_toml(item) for key, item in shown.items()}
+        return {key: _as_loaded(item) for key, item in shown.items()}
     if isinstance(shown, list):
-        return [_as_toml(item) for item in shown]
+        return [_as_loaded(item) for item in shown]
     if isinstance(shown, float):
         return Decimal(repr(round(shown, 3)))
     return str(shown) if isinstance(shown, str) else shown

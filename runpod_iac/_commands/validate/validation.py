@@ -1,4 +1,4 @@
-"""Checking a stack offline, in every stage."""
+"""Checks a stack offline, in every stage."""
 
 from __future__ import annotations
 
@@ -21,13 +21,13 @@ from runpod_iac._stack.read.sources import Sources
 from runpod_iac._stack.report import once_each
 from runpod_iac._stack.schema import unusual_spellings
 
-_MOST_MODULES_FOR_THE_SCHEMA = 100
-_MOST_FOR_THE_SCHEMA = 2000
-"""Beyond so many resources a stack is generated, not edited, and the schema would take longer than all else."""
+_MAX_MODULES_FOR_SCHEMA = 100
+_MAX_RESOURCES_FOR_SCHEMA = 2000
+"""A larger stack is generated and not edited by hand, and the schema check would take most of the time."""
 
 
 def validate_stack(session: Session) -> tuple[Stack, list[Problem]]:
-    """The stack and its warnings. With no stage named, every declared stage is checked too."""
+    """Return the stack and its warnings. If no stage is named, every declared stage is checked too."""
     inputs = evolve(session.inputs(Needs(secrets=False, stage=False, is_offline=True)), disguise=None)
     sources, document = read(inputs.path)
     runs = [inputs] if inputs.stage else _every_stage(inputs, document)
@@ -41,28 +41,28 @@ def validate_stack(session: Session) -> tuple[Stack, list[Problem]]:
             for problem in error.problems:
                 problems[problem].append(run.overlay)
         else:
-            in_code, about_code = check_offline(session, stacks[-1])
-            for problem in in_code:
+            code_problems, code_warnings = check_offline(session, stacks[-1])
+            for problem in code_problems:
                 problems[problem].append(run.overlay)
-            for warning in dict.fromkeys([*stacks[-1].warnings, *_write_warnings(stacks[-1]), *about_code]):
+            for warning in dict.fromkeys([*stacks[-1].warnings, *_write_warnings(stacks[-1]), *code_warnings]):
                 warnings[warning].append(run.overlay)
     if problems:
         raise StackError(_with_stages(problems, len(runs)))
     sources.overlay = None
-    spellings = unusual_spellings(sources, document) if len(stacks[0].resources) <= _MOST_FOR_THE_SCHEMA else ()
+    spellings = unusual_spellings(sources, document) if len(stacks[0].resources) <= _MAX_RESOURCES_FOR_SCHEMA else ()
     found = [*_with_stages(warnings, len(runs)), *spellings, *_spellings_in_modules(stacks)]
     return stacks[0], sorted(found, key=lambda warning: (warning.file, warning.line))
 
 
 def _spellings_in_modules(stacks: list[Stack]) -> Iterator[Problem]:
     paths = {stack.path.parent / kept.name for stack in stacks for kept in stack.snapshot.modules.values()}
-    for path in sorted(paths)[:_MOST_MODULES_FOR_THE_SCHEMA]:
+    for path in sorted(paths)[:_MAX_MODULES_FOR_SCHEMA]:
         sources = Sources(display(path))
         yield from unusual_spellings(sources, sources.read_alone(path), of_module=True)
 
 
 def _write_warnings(stack: Stack) -> Iterable[Problem]:
-    """What a plan would say when it writes a field. Only a plan knows whether it does, so here all are warnings."""
+    """Return the problems that a write would have. Only a plan knows what it writes, so here they are warnings."""
     found = []
     for resource in [*stack.resources.values(), *stack.tasks.values()]:
         for finding in _write_findings(resource):
@@ -86,7 +86,7 @@ def _write_findings(resource: Resource) -> Iterator[Finding]:
 def _every_stage(inputs: Inputs, document: dict[str, Any]) -> list[Inputs]:
     settings, stages = document.get("stack"), document.get("stage")
     names = list(stages) if isinstance(stages, dict) and len(stages) <= limits.STAGES else []
-    # A stage that was not named gets its variables when it is.
+    # A stage gets its --var values only when a command names it, so they are not required here.
     needs = evolve(inputs.needs, vars=False)
     staged = [evolve(inputs, stage=sample_stage(name), overlay=name, needs=needs) for name in names if name]
     requires_stage = isinstance(settings, dict) and str(settings.get("require_stage")).lower() == "true"
@@ -94,7 +94,7 @@ def _every_stage(inputs: Inputs, document: dict[str, Any]) -> list[Inputs]:
 
 
 def _with_stages(found: dict[Problem, list[str | None]], runs: int) -> Iterator[Problem]:
-    """Say where a problem shows, unless that is everywhere or with no stage at all."""
+    """Add the stages to each problem, unless it shows in all of them or without a stage."""
     for problem, stages in found.items():
         if None in stages or len(stages) == runs > 1:
             yield problem

@@ -7,7 +7,7 @@ from random import Random
 import pytest
 
 from runpod_iac._commands.pull.diffs import unified_diff
-from runpod_iac._commands.pull.editing import Edit, Editor, edited, parsed
+from runpod_iac._commands.pull.editing import Edit, Editor, parsed, with_edits
 from runpod_iac._toml.scanning import LINE_END
 from tests.commands.pull.forms import Writer
 from tests.commands.pull.helpers import change, text
@@ -59,7 +59,7 @@ def test_many_edits_at_once_give_their_document_and_a_diff_that_leads_there(seed
         places = [(*table, name, key) for table in (["pod"], ["stage", "s", "pod"]) for name in "ABCDE" for key in KEYS]
         edits = [Edit(keys, random.choice([None, any_value(random, 1)])) for keys in random.sample(places, 20)]
         editor.make(edits)
-        assert without_empty_tables(parsed(editor.text)) == without_empty_tables(edited(document, edits)), before
+        assert without_empty_tables(parsed(editor.text)) == without_empty_tables(with_edits(document, edits)), before
         assert comments(editor.text) == comments(before)
         old, new = LINE_END.split(before), LINE_END.split(editor.text)
         assert patched(old, list(unified_diff(old, new, "f"))[2:]) == new
@@ -92,7 +92,7 @@ def test_an_edit_changes_that_key_and_keeps_every_comment_and_line_end(seed):
             value = None if random.random() < 0.4 and len(keys) > 2 else any_value(random, 0)
             editor.make([Edit(tuple(keys), value)])
             assert without_empty_tables(parsed(editor.text)) == without_empty_tables(
-                edited(document, [Edit(tuple(keys), value)])
+                with_edits(document, [Edit(tuple(keys), value)])
             ), before
             document = editor.document
         assert comments(editor.text) == comments(before)

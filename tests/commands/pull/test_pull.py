@@ -164,13 +164,14 @@ def test_a_value_that_the_policy_forbids_is_left(world):
     assert "rpctl apply" not in world.said
 
 
-def test_a_breach_of_the_policy_is_seen_although_the_plan_was_refused_before(world):
-    volume = '[volume.data]\nsize = 20\ndata_center = "EU-RO-1"\n'
-    world.deploy(volume + "[policy]\nmax_volume_gb = 50\n")
-    change(world, "volume.data", size=100)
+@pytest.mark.parametrize(("image", "is_pulled"), [("acme/api:2", True), ("evil/api:1", False)])
+def test_only_a_new_refusal_stops_a_pull(world, image, is_pulled):
+    world.deploy(API)
+    world.write(API + '[policy]\nimages = ["acme/*"]\nrequire_check = true\n')
+    change(world, "endpoint.api", image=image)
     world.refused("plan")
-    result = world.run("pull", "--yes")
-    assert result.code == 4 and "(size): the next plan would be refused" in result.out
+    assert world.run("pull", "--yes").code == (0 if is_pulled else 4)
+    assert (image in text(world)) == is_pulled
 
 
 def test_what_is_ignored_and_what_runpod_adds_is_no_change(world):

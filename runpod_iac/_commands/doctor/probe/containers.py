@@ -7,10 +7,10 @@ from collections.abc import Iterable
 from runpod_iac._api.client import Json
 from runpod_iac._api.errors import ApiError, UnclearError
 from runpod_iac._commands.doctor.probe.credentials import LOGIN
+from runpod_iac._commands.doctor.probe.probe_object import body_of
 from runpod_iac._commands.doctor.probe.scratch import REGISTRY, TEMPLATE
-from runpod_iac._commands.doctor.probe.specimen import body_of
-from runpod_iac._commands.doctor.probe.suite import Question, Suite, answer
-from runpod_iac._commands.doctor.report import Status, Verdict, ok, skip
+from runpod_iac._commands.doctor.probe.suite import Question, Suite, status_and_message
+from runpod_iac._commands.doctor.report import Result, Status, ok, skip
 from runpod_iac._kinds.schema.kind import Live
 
 # Runpod can refuse an image that its registry does not have, so these are real ones.
@@ -29,7 +29,7 @@ _DIGEST = "@sha256:" + "0" * 64
 
 
 class ContainerSuite(Suite):
-    """The part that templates and endpoints share."""
+    """The questions that templates and endpoints share."""
 
     credential: Live | None = None
     """A registry credential that Runpod has let this object use."""
@@ -44,41 +44,41 @@ class ContainerSuite(Suite):
         yield Question("disk", lambda: self.change({"disk": 11}, "The disk can shrink, so a rollback can restore it."))
         yield Question("registry", self.registry)
 
-    def update(self) -> Verdict:
+    def update(self) -> Result:
         changes = {"image": OTHER_IMAGE, "entrypoint": None, "command": "echo 'two words'", "env.REMOVED": None}
         return self.change(changes, "A new image and command are kept, one env key can go, and nothing else moves.")
 
-    def script(self) -> Verdict:
+    def script(self) -> Result:
         changes = {"command": None, "entrypoint": None, "script": 'cd /tmp && echo "$HOME" > a\ncat a'}
         return self.change(changes, "A script of several lines reads back whole.")
 
-    def clear(self) -> Verdict:
+    def clear(self) -> Result:
         changes = dict.fromkeys(["entrypoint", "command", "script", "ports", "env.KEPT", "env.REMOVED"])
         return self.change(changes, "The command, the ports and the env can be removed.")
 
-    def registry(self) -> Verdict:
-        scratch, specimen = self.scratch, self.specimen
+    def registry(self) -> Result:
+        scratch, subject = self.scratch, self.subject
         try:
             name = scratch.name(f"for-{self.kind.name}")
             credential = scratch.create(REGISTRY, body_of(REGISTRY, LOGIN | {"name": name}))
-            specimen.update({"registry": credential.id})
+            subject.update({"registry": credential.id})
         except UnclearError:
             raise
         except ApiError as error:
             # Runpod may try the made-up password, and the key may lack the scope for credentials.
-            return skip(f"Couldn't attach a credential to try removing it: {answer(error)}.")
-        if (attached := specimen.verdict("")).status != Status.OK:
+            return skip(f"Couldn't attach a credential to try removing it: {status_and_message(error)}.")
+        if (attached := subject.check("")).status != Status.OK:
             return attached
         self.credential = credential
         ways = f"null {self._try_clearing(None)}"
-        scratch.patch(self.kind, specimen.live, {"registry": credential.id})
+        scratch.patch(self.kind, subject.live, {"registry": credential.id})
         ways += f', and "" {self._try_clearing("")}'
-        scratch.patch(self.kind, specimen.live, {"registry": credential.id})
+        scratch.patch(self.kind, subject.live, {"registry": credential.id})
         return self.change({"registry": None}, f"A credential can be removed: {ways}.")
 
     def _try_clearing(self, nothing: str | None) -> str:
         try:
-            live = self.scratch.patch(self.kind, self.specimen.live, {"registry": nothing})
+            live = self.scratch.patch(self.kind, self.subject.live, {"registry": nothing})
         except ApiError as error:
             return f"is refused with {error.status}"
         return "is ignored" if live.values.get("registry") else "clears it"
@@ -99,29 +99,29 @@ class Templates(ContainerSuite):
         yield Question("defaults", self.defaults, is_relied_on=False)
         yield Question("words", self.words, is_relied_on=False)
         yield Question("cmd-alone", self.cmd_alone, is_relied_on=False)
-        yield Question("udp", lambda: self._stored("A UDP port", "ports", ["53/udp"]), is_relied_on=False)
-        yield Question("digest", lambda: self._stored("A new digest", "image", IMAGE + _DIGEST), is_relied_on=False)
+        yield Question("udp", lambda: self._how_stored("A UDP port", "ports", ["53/udp"]), is_relied_on=False)
+        yield Question("digest", lambda: self._how_stored("A new digest", "image", IMAGE + _DIGEST), is_relied_on=False)
 
-    def order(self) -> Verdict:
-        raw, sent = self.specimen.read().raw, self.body(self.specimen.live.name)
+    def order(self) -> Result:
+        raw, sent = self.subject.read().raw, self.body(self.subject.live.name)
         moved = [key for key in ("ports", "allowedCudaVersions") if raw.get(key) != sent[key]]
         return ok(f"Runpod reorders {' and '.join(moved)}." if moved else "Ports and CUDA versions keep their order.")
 
-    def defaults(self) -> Verdict:
+    def defaults(self) -> Result:
         bare = self.scratch.post(TEMPLATE, {"name": self.scratch.name("bare-template"), "image": IMAGE})
         self.scratch.delete(TEMPLATE, bare)
         return ok(f"Left out, the disk reads {bare.raw.get('disk')} and the ports read {bare.raw.get('ports')}.")
 
-    def words(self) -> Verdict:
-        live = self.scratch.patch(TEMPLATE, self.specimen.live, {"args": "echo 'a b' && true"})
+    def words(self) -> Result:
+        live = self.scratch.patch(TEMPLATE, self.subject.live, {"args": "echo 'a b' && true"})
         words = live.raw.get("cmd")
         return ok(f"The string `echo 'a b' && true` is shown {f'as the words {words}' if words else 'only as text'}.")
 
-    def cmd_alone(self) -> Verdict:
-        self.scratch.patch(TEMPLATE, self.specimen.live, {"args": '{"entrypoint":["/usr/bin/env"],"cmd":["true"]}'})
-        live = self.scratch.patch(TEMPLATE, self.specimen.live, {"cmd": ["false"]})
+    def cmd_alone(self) -> Result:
+        self.scratch.patch(TEMPLATE, self.subject.live, {"args": '{"entrypoint":["/usr/bin/env"],"cmd":["true"]}'})
+        live = self.scratch.patch(TEMPLATE, self.subject.live, {"cmd": ["false"]})
         return ok(f"Sending `cmd` alone {'keeps' if live.values.get('entrypoint') else 'removes'} the entrypoint.")
 
-    def _stored(self, what: str, key: str, value: object) -> Verdict:
-        live = self.scratch.patch(TEMPLATE, self.specimen.live, {key: value})
+    def _how_stored(self, what: str, key: str, value: object) -> Result:
+        live = self.scratch.patch(TEMPLATE, self.subject.live, {key: value})
         return ok(f"{what} is stored as {'it was sent' if live.raw.get(key) == value else live.raw.get(key)}.")

@@ -1,4 +1,4 @@
-"""The questions that need a container. Starting one would cost, so they only read what the account already runs."""
+"""The questions that need a container. Starting one would cost money, so they only read what already runs."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from runpod_iac._api.errors import ApiError, UnclearError
 from runpod_iac._api.jobs import Queue
 from runpod_iac._api.workers import list_workers
 from runpod_iac._commands.doctor.probe.scratch import ENDPOINT
-from runpod_iac._commands.doctor.report import Verdict, counted, ok, skip, warn
+from runpod_iac._commands.doctor.report import Result, counted, ok, skip, warn
 from runpod_iac._kinds import KINDS
 from runpod_iac._kinds.health.container_starts import read_starts, uptime_of
 from runpod_iac._kinds.health.fleet import count_states
@@ -21,8 +21,8 @@ _POD = KINDS["pod"]
 _SECONDS = 5
 
 
-def questions(api: Api, objects: Mapping[Kind, list[Live]]) -> Iterator[tuple[str, Callable[[], Verdict]]]:
-    """None of them fails the probe, because rpctl can do without each of these signs."""
+def questions(api: Api, objects: Mapping[Kind, list[Live]]) -> Iterator[tuple[str, Callable[[], Result]]]:
+    """None of these questions fails the probe, because rpctl can work without each of their signals."""
     pod = next((live for live in objects.get(_POD, []) if live.raw.get("status") == "RUNNING"), None)
     endpoints = sorted(objects.get(ENDPOINT, []), key=lambda live: not live.values.get("workers.max"))
     queue = next((live for live in endpoints if dig(live.raw, "requestUrls.status")), None)
@@ -36,14 +36,14 @@ def questions(api: Api, objects: Mapping[Kind, list[Live]]) -> Iterator[tuple[st
             yield name, partial(_or_skip, ask, api, live)
 
 
-def _or_skip(ask: Callable[[Api, Live], Verdict], api: Api, live: Live) -> Verdict:
+def _or_skip(ask: Callable[[Api, Live], Result], api: Api, live: Live) -> Result:
     try:
         return ask(api, live)
     except ApiError as error:
         return skip(f"No answer about {live.id}: {error.message}")
 
 
-def _uptime(api: Api, listed: Live) -> Verdict:
+def _uptime(api: Api, listed: Live) -> Result:
     live = _POD.get(api, listed.id)
     if not live or (uptime := uptime_of(live)) is None:
         return skip(f"The pod {listed.id} has no container now.")
@@ -53,7 +53,7 @@ def _uptime(api: Api, listed: Live) -> Verdict:
     return ok(f"A read by id shows the uptime of the pod {live.id}, and the listing {listing}.")
 
 
-def _log(api: Api, pod: Live) -> Verdict:
+def _log(api: Api, pod: Live) -> Result:
     if not (log := read_starts(api, pod.id, None)):
         return warn(
             f"The system log of the pod {pod.id} is empty or cannot be read.",
@@ -64,7 +64,7 @@ def _log(api: Api, pod: Live) -> Verdict:
     return ok(f"The system log of the pod {pod.id} shows {counted(log.starts, 'start')} of its container.")
 
 
-def _workers(api: Api, endpoint: Live) -> Verdict:
+def _workers(api: Api, endpoint: Live) -> Result:
     workers = list_workers(api, endpoint.id, _SECONDS)
     if unknown := sorted({worker.status for worker in workers if worker.state == "unknown"}):
         return warn(f"The endpoint {endpoint.id} lists workers in a status that rpctl does not know: {unknown}.")
@@ -72,7 +72,7 @@ def _workers(api: Api, endpoint: Live) -> Verdict:
     return ok(f"With a max of {endpoint.values.get('workers.max')}, the workers of {endpoint.id} are: {states}.")
 
 
-def unknown_job(api: Api, endpoint: Live) -> Verdict:
+def unknown_job(api: Api, endpoint: Live) -> Result:
     """Asking for a job's status starts no worker."""
     try:
         job = Queue(api, endpoint.raw).status(str(uuid.uuid4()), _SECONDS)

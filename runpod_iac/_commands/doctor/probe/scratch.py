@@ -1,4 +1,4 @@
-"""The objects that the probe makes: none costs anything, each has a name that no one else uses, and all are deleted."""
+"""Manages the objects that the probe makes. They cost nothing, have unique names, and are all deleted."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from runpod_iac._address import Address
 from runpod_iac._api.client import Api, Json, item_path
 from runpod_iac._api.errors import ApiError, UnclearError
 from runpod_iac._apply.deleting import delete_own
-from runpod_iac._commands.doctor.report import Verdict, counted, fail, ok, warn
+from runpod_iac._commands.doctor.report import Result, counted, fail, ok, warn
 from runpod_iac._errors import RpctlError
 from runpod_iac._kinds import KINDS
 from runpod_iac._kinds.schema.kind import Kind, Live, dig
@@ -25,10 +25,10 @@ T = TypeVar("T")
 ENDPOINT, TEMPLATE, REGISTRY, SECRET = FREE_KINDS = tuple(
     KINDS[name] for name in ("endpoint", "template", "registry", "secret")
 )
-"""In the order of deletion: each can use those after it."""
+"""These are in the order of deletion, because each kind can use those after it."""
 
-LAG = 10.0
-"""For how many seconds a listing or a read may be behind a write."""
+MAX_LAG = 10.0
+"""The number of seconds by which a listing or a read may lag behind a write."""
 
 _NAME = re.compile(r"rpctl-probe-[0-9a-f]{10}-[a-z-]+", re.IGNORECASE)
 _ATTEMPTS = 3
@@ -37,20 +37,20 @@ _BY_HAND = "They cost nothing. Delete them in the Runpod console."
 
 @define
 class _Create:
-    """A create request. It is noted before it is sent, so that the clean-up knows of it whatever happens next."""
+    """A create request. It is recorded before it is sent, so that the clean-up knows of it whatever happens."""
 
     kind: Kind
     name: str
     in_doubt: bool = True
-    """It may have made an object whose id is not known."""
+    """Whether the request may have made an object whose id is not known."""
 
 
-class Scratch:
+class ScratchObjects:
     """Makes, changes and deletes the objects of one probe, and no others."""
 
     def __init__(self, api: Api) -> None:
         self.api = api
-        self._patient = api.stopped_by(None)
+        self._uninterruptible_api = api.stopped_by(None)
         self._prefix = f"rpctl-probe-{secrets.token_hex(5)}-"
         self._creates: list[_Create] = []
         self._alive: dict[tuple[Kind, str], Live] = {}
@@ -61,22 +61,22 @@ class Scratch:
         return self._prefix + label
 
     def post(self, kind: Kind, body: Json) -> Live:
-        """Send one create. This is the only place that does, so it is where the promise of no cost is kept."""
+        """Send one create. Every create goes through here, so this is where the probe checks that it is free."""
         has_workers = kind is ENDPOINT and (dig(body, "workers.min"), dig(body, "workers.max")) != (0, 0)
         if kind not in FREE_KINDS or has_workers or not body["name"].lower().startswith(self._prefix):
             raise ValueError("the probe only makes what is free, under its own names")
-        self.api.sleep(0)  # Raises if the run was interrupted, which saves looking for an object that was never sent.
+        self.api.sleep(0)  # Raises after an interrupt, so that the clean-up does not look for this object.
         self._creates.append(create := _Create(kind, body["name"]))
         try:
-            # An answer that was cut short by a signal would leave the object in doubt, so it is waited for.
-            raw = self._patient.send("POST", kind.collection, body)
+            # Wait for the answer even after a signal, or it would be unknown whether the object exists.
+            raw = self._uninterruptible_api.send("POST", kind.collection, body)
         except ApiError as error:
             create.in_doubt = isinstance(error, UnclearError)
             raise
         if not (raw and raw.get("id")):
             raise UnclearError("Runpod's answer names no object")
         create.in_doubt = False
-        return self._keep(kind, kind.observe(raw))
+        return self._track(kind, kind.observe(raw))
 
     def create(self, kind: Kind, body: Json) -> Live:
         """Like `post`, but after an unclear answer it looks for the object, and then sends the request once more."""
@@ -84,8 +84,8 @@ class Scratch:
             return self.post(kind, body)
         except UnclearError:
             create = self._creates[-1]
-        for _ in Poller(self.api, LAG):
-            for live in self._claim(self.api, kind):
+        for _ in Poller(self.api, MAX_LAG):
+            for live in self._find_lost(self.api, kind):
                 if kind.name_key(live.name) == kind.name_key(create.name):
                     return live
         create.in_doubt = False  # The clean-up still looks for the name, but need not wait for it again.
@@ -93,18 +93,18 @@ class Scratch:
         return self.post(kind, body | {"name": body["name"] + "-again"})
 
     def read(self, kind: Kind, live: Live) -> Live:
-        for _ in Poller(self.api, LAG):
+        for _ in Poller(self.api, MAX_LAG):
             if found := kind.get(self.api, live.id):
                 return found
         raise ApiError(f"Runpod does not find the {kind.name} that it has just made")
 
     def patch(self, kind: Kind, live: Live, body: Json) -> Live:
         """Send a request that rpctl itself would not, and return the result."""
-        raw = self.repeating(lambda: self.api.send("PATCH", item_path(kind.collection, live.id), body))
+        raw = self.retrying(lambda: self.api.send("PATCH", item_path(kind.collection, live.id), body))
         after = kind.observe(raw) if raw and raw.get("id") else None
         return after if after and not kind.is_partial(after) else self.read(kind, live)
 
-    def repeating(self, send: Callable[[], T]) -> T:
+    def retrying(self, send: Callable[[], T]) -> T:
         """Send an update again after an unclear answer, as an apply does."""
         poller = Poller(self.api)
         while poller.turns < _ATTEMPTS - 1:
@@ -114,28 +114,28 @@ class Scratch:
         return send()
 
     def delete(self, kind: Kind, live: Live) -> None:
-        delete_own(self._patient, Address.of(kind.name, "probe"), self._alive[kind, live.id])
+        delete_own(self._uninterruptible_api, Address.of(kind.name, "probe"), self._alive[kind, live.id])
         del self._alive[kind, live.id]
         self._deleted.add((kind, live.id))
 
     def refusal_of(self, kind: Kind, body: Json) -> ApiError | None:
-        """Send a create to see whether Runpod takes it. What it makes is deleted at once."""
+        """Send a create, and return the error if Runpod refuses it. If it makes an object, delete that at once."""
         try:
-            made = self.post(kind, body)
+            created = self.post(kind, body)
         except ApiError as error:
             if error.status in (None, 401, 403, 429):
                 raise
             return error
         with suppress(ApiError):
-            self.delete(kind, made)
+            self.delete(kind, created)
         return None
 
-    def _keep(self, kind: Kind, live: Live) -> Live:
+    def _track(self, kind: Kind, live: Live) -> Live:
         self._alive[kind, live.id] = live
         return live
 
-    def _claim(self, api: Api, kind: Kind) -> list[Live]:
-        """Take on the listed objects that have a name that this run sent, and whose id it never learnt."""
+    def _find_lost(self, api: Api, kind: Kind) -> list[Live]:
+        """Track the listed objects whose name this run sent, but whose id it never learnt."""
         found = []
         for live in kind.list(api):
             if (kind, live.id) in self._alive or (kind, live.id) in self._deleted:
@@ -143,17 +143,17 @@ class Scratch:
             name = kind.name_key(live.name)
             if creates := [each for each in self._creates if each.kind is kind and kind.name_key(each.name) == name]:
                 max(creates, key=lambda create: create.in_doubt).in_doubt = False
-                found.append(self._keep(kind, live))
+                found.append(self._track(kind, live))
         return found
 
     def clean_up(self) -> None:
-        """Delete what is known first, as a cancelled CI job has only seconds. Then look for what was never seen."""
-        for is_last in Poller(self._patient, LAG):
+        """Delete the known objects first, as a cancelled CI job has only seconds. Then look for unknown ones."""
+        for is_last in Poller(self._uninterruptible_api, MAX_LAG):
             self._delete_known()
             is_listed = True
             for kind in dict.fromkeys(create.kind for create in self._creates):
                 try:
-                    self._claim(self._patient, kind)
+                    self._find_lost(self._uninterruptible_api, kind)
                 except ApiError as error:
                     is_listed &= not isinstance(error, UnclearError)
             self._delete_known()
@@ -170,7 +170,7 @@ class Scratch:
             except RpctlError as error:
                 self._refusal = error.message
 
-    def outcome(self) -> Verdict:
+    def outcome(self) -> Result:
         left = [f"{kind.name} {live.name} ({live.id})" for (kind, _), live in self._alive.items()]
         left += [f"perhaps {create.kind.name} {create.name}" for create in self._creates if create.in_doubt]
         if left:
@@ -179,8 +179,8 @@ class Scratch:
         return ok(f"The probe made {counted(len(self._deleted), 'object')}, and none is left.")
 
 
-def check_leftovers(objects: Mapping[Kind, list[Live]]) -> Iterator[Verdict]:
-    """They are only named, because nothing tells them from the objects of a probe that is running somewhere else."""
+def check_leftovers(objects: Mapping[Kind, list[Live]]) -> Iterator[Result]:
+    """Name leftovers but do not delete them, because they may belong to a probe that is running elsewhere."""
     left = [
         f"{kind.name} {live.name} ({live.id})"
         for kind in FREE_KINDS
