@@ -49,7 +49,7 @@ class Journal:
         self._saved_at = 0.0
 
     def write_ahead(self, intents: Mapping[Hashable, Intent]) -> None:
-        """`intents` is by step."""
+        """Save the intent of every step, before any write is sent."""
         self._intents.update(intents)
         if intents:
             self._save_intents()
@@ -67,7 +67,7 @@ class Journal:
             self._edits += 1
 
     def rename(self, write: Write, name: str) -> None:
-        """A recovery claims only a name that was sent, so the new one is saved first."""
+        """Save the new name before it is sent, because a recovery looks only for names that the state has."""
         intent = self.intent(write)
         earlier = [*intent.earlier_names, *([intent.record.name] if write.in_doubt else [])]
         self._amend(write, evolve(intent, record=evolve(intent.record, name=name), earlier_names=earlier))
@@ -84,7 +84,7 @@ class Journal:
             self.flush()
 
     def announce_upload(self, upload: Uploaded) -> None:
-        """It cannot be among the first intents, because its volume may not have existed then."""
+        """An upload is saved just before it is sent, because its volume may not exist when the run starts."""
         with self._lock:
             self._uploads[upload.place] = upload
             self._edits += 1
@@ -114,7 +114,7 @@ class Journal:
         self._saved_edits, self._saved_at = edits, self._clock.now()
 
     def record(self, address: Address, record: Record | None) -> None:
-        """What the address now stands for. An object that this displaces awaits deletion."""
+        """Set the record of an address. An object that the record replaces is marked for deletion."""
         with self._lock:
             old = self.state.resources.pop(address, None)
             if record:
@@ -122,7 +122,7 @@ class Journal:
                 self.state.retired += [Entry(address, old)] if old and old.id != record.id else []
 
     def unfinished(self, in_doubt: Iterable[Write], sent_twice: Collection[Write]) -> list[Intent]:
-        """The intents that outlive the run."""
+        """The intents that must stay in the state after the run."""
         doubts = {(write.action, write.address, self.is_canary(write)) for write in in_doubt}
         return [
             *self.start.pending,
@@ -141,7 +141,7 @@ def stamped(state: State, context: Context) -> State:
     stack, account = context.stack, context.account
     return evolve(
         state,
-        # Another stack's state keeps that stack's name, which is what stops this one from deleting its objects.
+        # Another stack's state keeps its name. That name stops this stack from deleting the other's objects.
         stack=stack.name if context.other_stack is None else state.stack,
         file=stack.path.stem,
         origin=origin_of(stack.path, state.origin) if context.other_stack is None else state.origin,

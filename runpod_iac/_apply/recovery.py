@@ -20,7 +20,7 @@ _WATCH_SECONDS = 3600
 
 
 def recover(stored: State, account: Account, api: Api, hasher: Hasher, patience: float = LAG) -> State:
-    """The state with what did happen recorded. Nothing is written, to Runpod or to the store."""
+    """Return the state with the writes that did happen. Nothing is written, to Runpod or to the store."""
     state = evolve(stored.copy(), pending=[], running=None)
     if stored.running:
         state.attempts = [*state.attempts, stored.running]
@@ -85,7 +85,7 @@ def _recover_create(state: State, intent: Intent, account: Account, known_ids: s
 
 
 def _as_created(kind: Kind, expected: Record, live: Live, hasher: Hasher) -> Record:
-    """Nobody checked the answer, so a field that can be updated is held to exactly what was sent."""
+    """The answer to the create was never seen, so each field that can be updated must equal what was sent."""
     fields = dict(expected.fields)
     for path in kind.paths(fields):
         spec, now, hashes = kind.field(path), live.values.get(path), fields.get(path)
@@ -107,17 +107,17 @@ def _recover_update(state: State, intent: Intent, account: Account, hasher: Hash
     ):
         return
     if intent.record.held:
-        # The run was to roll it, and the next one must if this one did not get that far.
+        # The run was going to roll this endpoint. If it did not, the next run must.
         unverified = record.unverified or intent.record.unverified
         record = state.resources[intent.address] = evolve(record, held=intent.record.held, unverified=unverified)
     fields, may_have_landed = dict(record.fields), False
     for path, hashes in intent.record.fields.items():
         spec, now, old = kind.field(path), live.values.get(path), fields.get(path, Hashes())
         if spec.shows_after_restart and hasher.live_has_moved(spec, now, hashes):
-            # It may have been written without showing, so the next apply sends the desired value in any case.
+            # Runpod may have the new value without showing it, so the next apply sends the value again.
             fields[path], may_have_landed = Hashes(UNSURE, hasher.live(spec, now, slow=False)), True
         elif not spec.readable or hashes.live == UNSURE:
-            # Whether it was written cannot be told, so the next apply makes sure.
+            # It is not known whether the write happened, so the next apply sends the value again.
             if (not spec.readable and not now) or hasher.live_has_moved(spec, now, old):
                 fields[path] = Hashes(UNSURE, hasher.live(spec, now, slow=True))
                 may_have_landed = True

@@ -90,25 +90,25 @@ class Run:
             self._delete_canaries([each.permit for each in self._plan.deletes if each.is_canary], transaction.api)
             transaction.run(steps, order)
             if transaction.lost_lock:
-                return self._as_it_stands()
+                return self._end_unsaved()
             for step in (step for step in steps.values() if isinstance(step, CanaryStep)):
                 self._canaries |= {permit.candidate.id: permit for permit in step.hand_over()}
             duplicates = self._duplicates()
             return self._give_up(duplicates, history) if self.halt.is_set() else self._commit(duplicates, history)
         except Abandoned:
             transaction.end()
-            return self._as_it_stands(Failure("", "Stopped at once."))
+            return self._end_unsaved(Failure("", "Stopped at once."))
         except Exception as error:
             if not self._has_sent():
                 raise
-            return self._as_it_stands(Failure("", *explain(error, transaction.api)))
+            return self._end_unsaved(Failure("", *explain(error, transaction.api)))
         finally:
             transaction.end()
 
     def _has_sent(self) -> bool:
         return any(write.status != WriteStatus.PLANNED for write in self._transaction.log.all())
 
-    def _standing(self) -> list[Leftover]:
+    def _writes_not_undone(self) -> list[Leftover]:
         writes = self._transaction.log.all()
         created = {write.id for write in writes if write.action == "create"}
         return [
@@ -125,13 +125,13 @@ class Run:
     def _undeleted(self, permits: Iterable[Permit]) -> list[Leftover]:
         return Cleanup(permits, self._transaction.api, self._transaction.tell).leftovers(self._catalog)
 
-    def _as_it_stands(self, *failures: Failure) -> Outcome:
-        """The store still holds this run's intents, from which the next run goes on."""
-        left = [*self._standing(), *self._undeleted(self._canaries.values())]
+    def _end_unsaved(self, *failures: Failure) -> Outcome:
+        """End without saving. The store still has this run's intents, and the next run continues from them."""
+        left = [*self._writes_not_undone(), *self._undeleted(self._canaries.values())]
         return Outcome("incomplete", failures=[*self._transaction.failures, *failures], leftovers=left)
 
     def _delete_canaries(self, permits: list[Permit], api: Api) -> None:
-        """One that cannot be deleted stops nothing. It is tried again at the end, and then listed."""
+        """A canary that cannot be deleted does not stop the run. It is tried again at the end, and then listed."""
         self._canaries |= {permit.candidate.id: permit for permit in permits}
         if self._canaries:
             cleanup = Cleanup(self._canaries.values(), api, self._transaction.tell)
@@ -145,7 +145,7 @@ class Run:
 
     def _with_unfinished_work(self, state: State, duplicates: list[Permit]) -> State:
         writes, found = self._transaction.log.all(), [permit.candidate for permit in duplicates]
-        # A duplicate may yet show up for a create that was sent twice, unless it already has.
+        # A create that was sent twice may still produce a duplicate, unless one has been found already.
         accounted_for = {(duplicate.address, duplicate.record.canary) for duplicate in found}
         sent_twice = filter(self._deployment.creator.was_sent_twice, writes)
         watched = [
@@ -162,14 +162,14 @@ class Run:
     # After a failure
 
     def _give_up(self, duplicates: list[Permit], history: HistoryWriter) -> Outcome:
-        # Canaries go even without a rollback.
+        # Canaries are deleted even with --no-rollback.
         canaries = [permit for permit in duplicates if permit.candidate.record.canary]
         duplicates = [permit for permit in duplicates if permit not in canaries]
         self._delete_canaries(canaries, self._transaction.api.stopped_by(None))
         if not self._options.rollback:
-            return self._end(self._journal.state, duplicates, self._standing(), history)
+            return self._end(self._journal.state, duplicates, self._writes_not_undone(), history)
         self._transaction.tell(Event("note", message="Rolling back."))
-        # Duplicates go first, as they may hold something else that this run has made. More may show meanwhile.
+        # Duplicates are deleted first, as they may use another new object. More may appear during the undo.
         duplicates = self._delete_duplicates(duplicates)
         self._transaction.undo()
         duplicates += self._delete_duplicates(self._duplicates())
@@ -178,7 +178,7 @@ class Run:
         return self._end(state_after_undo(self._deployment), duplicates, list(dict.fromkeys(left)), history)
 
     def _delete_duplicates(self, duplicates: list[Permit]) -> list[Permit]:
-        """Returns those that are left."""
+        """Return the duplicates that were not deleted."""
         disposable = [permit for permit in duplicates if not isinstance(permit.candidate.kind, Storage)]
         cleanup = Cleanup(disposable, self._transaction.api.stopped_by(None), self._transaction.tell)
         cleanup.run(self._options.parallelism)
@@ -220,7 +220,7 @@ class Run:
         except StateError as error:
             if not self._has_sent():
                 raise
-            return self._as_it_stands(Failure("", f"Deployed, but not recorded. {error.message}", error.remedy))
+            return self._end_unsaved(Failure("", f"Deployed, but not recorded. {error.message}", error.remedy))
         cleanup = Cleanup(permits, self._transaction.api, self._transaction.tell)
         if permits:
             self._clean_up(cleanup, state)
@@ -257,6 +257,6 @@ def _mark_provisional(state: State, plan: Plan, is_provisional: bool) -> None:
 
 
 def _releases(state: State) -> dict[str, tuple[str, str]]:
-    """The id and settings of everything except storage, whose changes no rollback would take back."""
+    """The id and settings of each object except storage, since a rollback never changes storage."""
     records = ((at, record) for at, record in state.resources.items() if not isinstance(kind_of(at), Storage))
     return {address: (record.id, record.config_hash) for address, record in records}

@@ -42,7 +42,7 @@ def read_context(
     kinds: Iterable[Kind] = (),
     stages: OtherStages | None = None,
 ) -> Context:
-    """Read the kinds of everything in the state, of these resources, and these further kinds."""
+    """Read from Runpod every kind that the state or these resources use, and the further `kinds`."""
     stored, resources, backup = ledger.state, list(resources), ledger.newer_backup()
     ids: dict[Kind, set[str]] = defaultdict(set, {kind: set() for kind in [*kinds, *(r.kind for r in resources)]})
     for entry in stored.mentioned():
@@ -98,7 +98,7 @@ def _markets(resources: list[Resource]) -> set[str]:
 
 
 def _secret_texts(stack: Stack) -> list[str]:
-    """What a plan with no changes would have to fingerprint, in a stable order."""
+    """The secrets that even a plan with no changes must fingerprint, in a stable order."""
     write_only = (
         value
         for _, resource in sorted(stack.resources.items())
@@ -109,9 +109,9 @@ def _secret_texts(stack: Stack) -> list[str]:
 
 
 def _strays(state: State, backup: State | None, account: Account, api: Api, salts: Salts) -> list[Entry]:
-    """What the state knew before it went back in time and does not know now, as far as it may still exist."""
+    """The objects that may still exist, but that the state lost when it went back to an older version."""
     lost = [stray for stray in state.strays if stray.record.id]
-    # A command that asks Runpod nothing may have saved only the name under which one was to be created.
+    # If an offline command saved the stray, only the name of its planned create may be known.
     for stray in (stray for stray in state.strays if not stray.record.id):
         named = account.named(kind_of(stray.address), stray.record.name)
         lost += [Entry(stray.address, Record(o.id, o.name)) for o in named if as_sent(o.name) == stray.record.name]

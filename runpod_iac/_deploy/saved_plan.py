@@ -42,7 +42,7 @@ from runpod_iac._state.stores.local import write_atomically
 if TYPE_CHECKING:
     from runpod_iac._code.bundle import Bundle
 
-_LARGEST = 512 << 20
+_MAX_BYTES = 512 << 20
 """It has room for the largest bundle of code, in base64."""
 _PLAN_AGAIN = "Nothing was changed. Plan again, and review that."
 
@@ -56,12 +56,12 @@ class Reviewed:
     id: str | None
     effects: list[str]
     fields: dict[str, Hashes]
-    """Of the desired and the live value."""
+    """For each field, the hashes of the desired value and of the live value."""
 
 
 @frozen
 class Review:
-    """What a plan rests on and what it does, in hashes."""
+    """The inputs and the changes of a plan, with hashes in place of values."""
 
     config: StackCopy
     options: Options
@@ -73,7 +73,7 @@ class Review:
     organization: str | None = None
     code: dict[Address, KeptCode] = field(factory=dict)
     bundles: dict[str, str] = field(factory=dict)
-    """By digest, in base64. Making a plan writes nothing to the store, so the plan itself carries them."""
+    """The bundles by digest, in base64. Planning writes nothing to the store, so the plan must carry them."""
     canaries: list[str] = field(factory=list)
     pins: dict[Address, Pin] = field(factory=dict)
     has_new_pins: bool = False
@@ -111,7 +111,7 @@ class Review:
         )
 
     def resume(self, ledger: Ledger) -> None:
-        """Before planning again. A stage with no state yet takes the salt with which the review was hashed."""
+        """Check that the state has not changed, and give it the salt that the review's hashes were made with."""
         state = ledger.state
         if ledger.digest != self.state_digest:
             raise StateError(f"The state {ledger.store.location} has changed since the plan was made.", _PLAN_AGAIN)
@@ -119,7 +119,7 @@ class Review:
 
     def refuse_other_account(self, context: Context) -> None:
         id, organization = hashed_id(context.account.id), hashed_id(context.account.organization)
-        # A state that holds something has been matched with the key already, and that allows for a colleague's.
+        # The key has already been checked against a state that is not empty, and that check accepts a colleague's.
         is_one_organization = self.organization == organization if self.organization else not context.state.is_empty
         if self.account and id and self.account != id and not is_one_organization:
             message = "the plan was made for the account of another API key"
@@ -185,9 +185,9 @@ def save(path: Path, session: Session, proposal: Proposal, ledger: Ledger) -> No
     files = [Path(os.path.relpath(session.path, start)).as_posix() for start in (path.parent, Path.cwd())]
     place = session.settings.state or session.environ.get("RPCTL_STATE")
     saved = SavedPlan(Review.of(proposal, ledger), files, proposal.plan.stage, place, session.settings.sandbox)
-    if len(data := SAVED_PLAN.encode(saved)) > _LARGEST:
+    if len(data := SAVED_PLAN.encode(saved)) > _MAX_BYTES:
         remedy = "Plan part of the stack with --target, or leave large files out in .rpctlignore."
-        raise RpctlError(f"With its code, the plan is over the limit of {_LARGEST >> 20} MiB.", remedy)
+        raise RpctlError(f"With its code, the plan is over the limit of {_MAX_BYTES >> 20} MiB.", remedy)
     try:
         write_atomically(path, data)
     except OSError as error:
@@ -195,13 +195,13 @@ def save(path: Path, session: Session, proposal: Proposal, ledger: Ledger) -> No
 
 
 def read(path: Path, settings: Settings) -> tuple[Review, Settings]:
-    """The review, and the settings under which it was made."""
+    """Return the review in a saved plan, and the settings under which the plan was made."""
     remedy = f"Make one with {advice.quoted('plan', '--out', 'FILE')}. To name a stack file, use -f."
     try:
-        data = read_bytes(path, _LARGEST + 1)
+        data = read_bytes(path, _MAX_BYTES + 1)
     except OSError as error:
         raise RpctlError(f"Couldn't read the saved plan {path}: {error.strerror or error}", remedy) from None
-    if len(data) > _LARGEST:
+    if len(data) > _MAX_BYTES:
         raise RpctlError(f"{path} is too large to be a saved plan.", remedy)
     saved = SAVED_PLAN.decode(data, f"The saved plan {path}", remedy)
     stage = settings.stage or environment(settings.env_files).get("RPCTL_STAGE", saved.stage)
@@ -231,7 +231,7 @@ class ReviewedGoal:
         today = None
         with suppress(StackError):
             today = load(evolve(session.inputs(NAMES_ONLY), vars=stack.snapshot.vars))
-        # Before the first apply there is no state by which to tell that this is another stack's folder.
+        # Before the first apply, only the name shows that this is another stack's folder.
         if today and today.name != stack.name:
             message = f'The plan is for the stack "{stack.name}", and {session.path} is "{today.name}".'
             raise RpctlError(message, "Name the right stack file with -f.")

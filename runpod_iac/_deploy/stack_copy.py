@@ -15,7 +15,7 @@ from runpod_iac._state.hashes import Hasher
 
 @frozen
 class StackCopy:
-    """This is also all that a revision of version 1 holds."""
+    """A loaded stack as plain data. A revision of version 1 is in this format too."""
 
     stack: dict[str, Any]
     secrets: dict[str, str]
@@ -35,13 +35,13 @@ class StackCopy:
 
 
 def fingerprints(stack: Stack, resources: Iterable[Resource], hasher: Hasher) -> dict[str, str]:
-    """Of the secrets that these resources use, by source."""
+    """The fingerprint of each secret that these resources use, by source."""
     used = _sources(resources)
     return {source: hasher.fingerprint(text) for source, text in stack.secrets.items() if source in used}
 
 
 def changed_secrets(stack: Stack, earlier: Mapping[str, str], hasher: Hasher) -> list[str]:
-    """The sources that the stack uses whose value is not the one with the earlier fingerprint."""
+    """The sources of the secrets whose fingerprint is not the earlier one."""
     now = fingerprints(stack, stack.resources.values(), hasher)
     return sorted(source for source in _sources(stack.resources.values()) if now.get(source) != earlier.get(source))
 

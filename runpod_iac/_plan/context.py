@@ -52,7 +52,7 @@ class Binding(NamedTuple):
 
 
 class Shipping(Protocol):
-    """What lies outside the stack and bears on its code."""
+    """The stored bundles and the volumes, as far as planning code needs them."""
 
     api: Api
 
@@ -72,7 +72,7 @@ class Context:
 
     stack: Stack
     state: State
-    """With whatever an unfinished run did taken into account."""
+    """It includes the writes of any run that did not finish."""
     account: Account
     hasher: Hasher = field(repr=False)
     others: Others
@@ -82,11 +82,11 @@ class Context:
     """The stack file as it is now, when `stack` comes from a revision or a saved plan."""
     is_rollback: bool = False
     kept: frozenset[Address] = frozenset()
-    """What a rollback neither deletes nor makes anew."""
+    """The addresses that a rollback neither deletes nor creates again."""
     left_alone: Mapping[Address, Collection[str]] = field(factory=dict)
     """The fields that a rollback has added to each resource's `ignore`, for this run only."""
     secrets_left_alone: Mapping[str, str] = field(factory=dict)
-    """For the secrets that only such fields use, the fingerprint of the value that stays deployed."""
+    """For each secret that only those fields use, the fingerprint of the value that stays deployed."""
     history: Callable[[], History] | None = None
     """None for a command that deploys nothing."""
     skip_checks: bool = False
@@ -103,7 +103,7 @@ class Context:
         return self.account.find(kind_of(address), record.id) if record else None
 
     def former_addresses(self, resource: Resource) -> list[Address]:
-        """Where the state may hold a resource until an apply has moved it."""
+        """The other addresses under which the state may hold this resource."""
         elsewhere = self._bound_elsewhere.get(resource.address) or self._moved_back.get(resource.address)
         return [*resource.former_addresses, *([elsewhere] if elsewhere else [])]
 
@@ -113,7 +113,7 @@ class Context:
         return next((address for address in addresses if address in self.state.resources), None)
 
     def member_of(self, kind: Kind) -> str | None:
-        """Whose a new object of this kind is, if the other members of an organisation cannot see it."""
+        """The member to record on a new object, if the organisation's other members cannot see this kind."""
         return hashed_id(self.account.id) if isinstance(kind, PerMember) else None
 
     def is_of_another_member(self, record: Record) -> bool:
@@ -138,11 +138,11 @@ class Context:
 
     @cached_property
     def other_stack(self) -> str | None:
-        """The stack that the state belongs to, if that has another name and nothing in common with this one."""
+        """The name of the state's stack, if that is another name and the two stacks share no address."""
         state, today = self.state, self.today
         if state.stack == today.name or not state.entries():
             return None
-        # A copy often borrows the first project's volume or secret under the same key. That is nothing in common.
+        # A copied stack often uses the first one's volume or secret under the same key, so `existing` is not counted.
         borrowed = {at for at, resource in today.resources.items() if resource.is_existing}
         held = {entry.address for entry in state.entries()} - borrowed
         declared = [*today.resources.values(), *today.tasks.values()]

@@ -1,4 +1,4 @@
-"""The state document: what was applied, and what is unfinished. It holds hashes and never a field's value."""
+"""The state document: what was applied, and what is unfinished. A record holds hashes, and no field's value."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from runpod_iac._state.salts import Sealed, hashed_id
 
 
 class Hashes(NamedTuple):
-    """Of what was applied, and of what Runpod showed right after. Empty stands for absent or the default."""
+    """The hashes of the applied value and of the value that Runpod then showed. Empty means absent or default."""
 
     applied: str = ""
     live: str = ""
@@ -26,9 +26,9 @@ class Held:
     """The secrets that an object's containers read when they started."""
 
     boot: str
-    """What tells that start from a later one."""
+    """A marker that changes each time the containers start."""
     secrets: dict[str, str]
-    """By token, when its value had last been set. Empty for one that an apply has overwritten since."""
+    """For each secret, the time when its value was set. The time is empty if an apply has overwritten the secret."""
 
 
 @frozen
@@ -38,41 +38,41 @@ class Record:
     id: str
     name: str
     fields: dict[str, Hashes] = field(factory=dict)
-    """By path. For a table such as `env`, these are the keys that the stack owns."""
+    """The hashes by field path. For a table such as `env`, these are the keys that the stack owns."""
     dependencies: list[Address] = field(factory=list)
     protect: bool | None = None
-    """None means that it is protected if it holds data by then."""
+    """None means that the object is protected only if it holds data."""
     created: int | None = None
-    """When rpctl created it. None for an object that was imported or adopted."""
+    """The time when rpctl created the object. None if the object was imported or adopted."""
     unverified: bool = False
-    """It has not been seen to start, or its check has not passed."""
+    """The object has not been seen to start, or has not passed its check."""
     restore: dict[str, int] = field(factory=dict)
     """Values that a restart has lowered and not yet put back."""
     unmanaged: list[str] = field(factory=list)
-    """Fields that the kind gained after this was written. They are left alone until the stack declares them."""
+    """Fields that the kind gained in a later release. They are left alone until the stack declares them."""
     fallbacks: list[str] = field(factory=list)
     """Secret fields that hold the literal of `${env.X:-literal}`, and not a value from the environment."""
     repaired: dict[str, str] = field(factory=dict)
     """For a field that Runpod may round, the hash of the live value that the last apply overwrote as drift."""
     moved_back_from: Address | None = None
-    """Its address before a rollback or an unfinished apply moved it. A file that still declares that one finds it."""
+    """The address before a rollback or an unfinished apply. A file that still uses it finds this object."""
     member: str | None = None
-    """The hashed id of its owner, for a kind of which each member of an organisation sees only their own."""
+    """The hashed id of the member who added it, for a kind that other members cannot see."""
     check: str | None = None
-    """A hash of its checks at the last apply. Empty if it had none, and None if that is not known."""
+    """A hash of the checks at the last apply. Empty if there were none, and None if that is not known."""
     canary: bool = False
-    """It is a temporary copy of the resource at its address. It never serves, and any apply deletes it."""
+    """The object is a temporary copy of the resource at its address. Any apply deletes it."""
     held: Held | None = None
-    """None if it uses no secret, or if rpctl has not seen it start."""
+    """None if the object uses no secret, or if rpctl has not seen it start."""
     is_unclaimed: bool = False
-    """It was handed over or adopted, and no apply here has committed it yet. Until then only a destroy deletes it."""
+    """The object was handed over or adopted, and no apply has committed it yet. Only a destroy may delete it."""
     earlier_secrets: dict[str, list[str]] = field(factory=dict)
     """For each secret field, the fingerprints of the values that it had before, oldest first."""
     sources: dict[str, list[str]] = field(factory=dict)
     """For each field that is built from secrets, the variables and files that gave it text. Older formats lack it."""
 
     def is_of_another_member(self, account_id: str | None) -> bool:
-        """Such an object is invisible to this account's API key, which does not mean that it is gone."""
+        """Another member's object is invisible to this API key, although it still exists."""
         return bool(self.member and account_id and self.member != hashed_id(account_id))
 
     @property
@@ -83,7 +83,7 @@ class Record:
 
 @frozen
 class Entry:
-    """A record with its address, where several can share one address."""
+    """A record and its address, for lists in which several records can have the same address."""
 
     address: Address
     record: Record
@@ -97,19 +97,19 @@ class Former:
     id: str
     name: str
     left: int
-    """When it left, in seconds since the epoch."""
+    """The time when the object left the state, in seconds since the epoch."""
 
 
 @frozen
 class Intent:
-    """A write that may have gone out, or may have been undone since. `record` is what it would lead to."""
+    """A write that may have been sent, and may have been undone. `record` is the result if it succeeded."""
 
     action: Literal["create", "update", "delete", "watch"]
     """`watch` looks out for a duplicate, after a create that was sent twice."""
     address: Address
     record: Record
     prior_ids: list[str] = field(factory=list)
-    """The objects that already had the name."""
+    """The ids of the objects that had this name before the create."""
     likeness: dict[str, str] = field(factory=dict)
     """Hashes that tell the new object from someone else's of the same name."""
     resent: bool = False
@@ -125,26 +125,26 @@ class Changed:
     action: str
     fields: list[str] = field(factory=list)
     drifted: list[str] = field(factory=list)
-    """Those of the fields that had been changed outside rpctl."""
+    """The fields that had been changed outside rpctl."""
     overwritten: dict[str, Any] = field(factory=dict)
-    """What those fields held, unless it may be secret. None means that the field was not set."""
+    """The values that the drifted fields had, unless they may be secret. None means that a field was not set."""
 
 
 @frozen
 class Lineage:
-    """What lets another checkout tell whether it has what a revision was deployed from, also without that commit."""
+    """Facts about a revision's commit, so that a checkout without that commit can tell whether it is older."""
 
     committed: int
     """The time of the commit, in seconds since the epoch."""
     checkout: str
     """A hash that stands for the clone."""
     ancestors: str = ""
-    """The first digits of the commits before it, with spaces between them. Only the latest revisions keep these."""
+    """The first digits of each earlier commit, separated by spaces. Only the latest revisions keep these."""
 
 
 @frozen
 class Revision:
-    """One line of the history. What it deployed is kept beside the state, under the name `config`."""
+    """One line of the history. The deployed values are in a file beside the state, which `config` names."""
 
     number: int
     time: str
@@ -157,27 +157,27 @@ class Revision:
     """The variables that were set from outside the file, or taken from an earlier apply."""
     is_import: bool = False
     moves: dict[Address, Address] = field(factory=dict)
-    """The new address of each resource that it moved."""
+    """The new address of each resource that this revision moved."""
     later_moves: dict[Address, Address] = field(factory=dict)
-    """The same for what `state mv` moved between this revision and the next."""
+    """The new address of each resource that `state mv` moved between this revision and the next."""
     adopted: list[Address] = field(factory=list)
-    """The addresses at which it took over an object that rpctl did not create."""
+    """The addresses of the objects that this revision imported or adopted."""
     bundles: list[str] = field(factory=list)
-    """The digests of its code. They are here so that finding what no revision needs reads no revision."""
+    """The digests of the revision's bundles, so that unused bundles can be found without reading any revision."""
     dirty: bool | None = None
     """Whether the checkout had uncommitted edits. None if that is not known."""
     changes: list[Changed] = field(factory=list)
-    """The first few, so that listing the history reads no revision and the state stays small."""
+    """The first few changes, and all drift. They are here so that listing the history reads no revision."""
     more: int = 0
-    """How many changes are not among them."""
+    """The number of changes that are not in `changes`."""
     author: str | None = None
     """The person's name, where `who` is only a login."""
     is_partial: bool = False
-    """It was made with --target or --exclude."""
+    """The apply was run with --target or --exclude."""
     back_to: int | None = None
     """For a rollback, the number of the revision that it went back to."""
     lineage: Lineage | None = None
-    """None if it was not deployed from a git checkout, or by a release that did not record this."""
+    """None if the apply did not run in a git checkout, or if an older release recorded it."""
 
 
 @frozen
@@ -222,7 +222,7 @@ class Attempt:
 
 @frozen
 class Memo:
-    """The fingerprints of all the stack's secrets. They are valid while the fingerprint of all together is."""
+    """A cache of the fingerprints of all secrets. It is valid while `together`, one hash of them all, matches."""
 
     together: str
     fingerprints: list[str]
@@ -236,14 +236,14 @@ class State:
     stage: str
     serial: int
     salt: str
-    """The name of its own salt. It is empty until an API key is at hand to seal one."""
+    """The name of the state's own salt. It is empty until a command that has an API key creates one."""
     resources: dict[Address, Record]
     account: str | None = None
-    """The hashed id of the account, or of the organisation's member, that last wrote it."""
+    """The hashed id of the account, or of the organisation's member, that last wrote the state."""
     organization: str | None = None
-    """Its hashed id. Empty if the account is in none, and None if that is not known."""
+    """The hashed id of the organisation. Empty if the account is in none, and None if that is not known."""
     salts: dict[str, Sealed] = field(factory=dict)
-    """By name: its own, and those of the states that handed it records."""
+    """The encrypted salts by name: the state's own, and those of states that handed records to it."""
     retired: list[Entry] = field(factory=list)
     """Replaced or duplicate objects that await deletion."""
     tasks: list[Entry] = field(factory=list)
@@ -251,26 +251,26 @@ class State:
     strays: list[Entry] = field(factory=list)
     """Objects that dropped out of the state when its file went back in time. They are named, and never deleted."""
     former: list[Former] = field(factory=list, eq=False)
-    """Objects that have left the state, so that the bill can be traced to them. Each save works this out."""
+    """Objects that have left the state, so that `cost` can still name them. Each save updates this list."""
     uploads: list[Uploaded] = field(factory=list)
     outputs: dict[str, Any] = field(factory=dict)
     history: list[Revision] = field(factory=list)
     attempts: list[Attempt] = field(factory=list)
     running: Attempt | None = None
-    """The apply that is under way. If a later run finds it here, it was killed, and it joins the attempts."""
+    """The apply that is running. If a later run finds it here, it was killed, and is added to `attempts`."""
     borrowed: dict[str, str] | None = None
     """The id that each name in an `existing` stood for, by the kind and a hash of the name. None in older formats."""
     memo: Memo | None = None
     file: str | None = None
-    """The stem of the stack file, since on S3 two files with one stack name would share this state."""
+    """The stem of the stack file. Two files with the same stack name would otherwise share one state unnoticed."""
     origin: Origin | None = None
     """The stack file that last wrote it. None in a state of an earlier format."""
     former_names: list[str] = field(factory=list)
     """The names that the stack had before `state rename`."""
     handed_over: dict[str, str] = field(factory=dict)
-    """By id, the stack in another place that an object was handed to. It counts while that state cannot be seen."""
+    """For each object that was handed to a stack in another place, that stack. It is used if it cannot be read."""
     given: dict[str, Given] | None = None
-    """The variables in force that came from outside the file. None if an older format left only the history to tell."""
+    """The variables whose value is not the file's. None in older formats, where the history is used instead."""
     past_history: bool = False
     """A destroy, or a run that did not commit, has changed something since the last revision."""
 
@@ -293,7 +293,7 @@ class State:
         return [*(Entry(*item) for item in self.resources.items()), *self.retired, *self.tasks]
 
     def mentioned(self) -> list[Entry]:
-        """Those, and the records of unfinished writes. The id of a create that got no answer is empty."""
+        """The entries, and the records of unfinished writes. A create that got no answer has an empty id."""
         return [*self.entries(), *(Entry(intent.address, intent.record) for intent in self.pending)]
 
     def drop(self, ids: set[str]) -> None:

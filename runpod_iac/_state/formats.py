@@ -32,7 +32,7 @@ class DamagedError(StateError):
 
 @frozen
 class Format(Generic[T]):
-    """One kind of stored file. Whatever any release wrote opens, and what a later release wrote is refused."""
+    """One kind of stored file. Files of earlier releases are migrated, and files of later releases are refused."""
 
     model: type[T]
     version: int
@@ -41,11 +41,11 @@ class Format(Generic[T]):
 
     def encode(self, model: T, finish: Migration = lambda document: document) -> bytes:
         document = finish(_converter().unstructure(model)) | {"format_version": self.version, "written_by": __version__}
-        return (_laid_out(document, depth=0) + "\n").encode()
+        return (_format_json(document, depth=0) + "\n").encode()
 
     def decode(self, data: bytes, what: str, if_damaged: str, prepare: Migration = lambda document: document) -> T:
         """`what` names the file for the user. `prepare` sees the document after its migrations."""
-        with _reported(what, if_damaged):
+        with _as_damaged_error(what, if_damaged):
             document = json.loads(data)
             found = _exactly(document.pop("format_version"), int)
             writer = document.pop("written_by", None)
@@ -61,7 +61,7 @@ class Format(Generic[T]):
             return structure(prepare(document), self.model)
 
 
-def _laid_out(value: Any, depth: int) -> str:
+def _format_json(value: Any, depth: int) -> str:
     """JSON with a line for each resource, so that a diff shows which ones changed.
 
     With `indent`, the json module would give each hash a line, and would not use its fast encoder.
@@ -69,9 +69,9 @@ def _laid_out(value: Any, depth: int) -> str:
     if depth == _LINE_DEPTH or not value or not isinstance(value, dict | list):
         return _one_line(value)
     if isinstance(value, dict):
-        brackets, parts = "{}", [f"{_one_line(key)}: {_laid_out(value[key], depth + 1)}" for key in sorted(value)]
+        brackets, parts = "{}", [f"{_one_line(key)}: {_format_json(value[key], depth + 1)}" for key in sorted(value)]
     else:
-        brackets, parts = "[]", [_laid_out(item, depth + 1) for item in value]
+        brackets, parts = "[]", [_format_json(item, depth + 1) for item in value]
     margin = "\n" + " " * depth
     return f"{brackets[0]}{margin} " + f",{margin} ".join(parts) + margin + brackets[1]
 
@@ -80,7 +80,7 @@ def structure(document: Document, model: type[T]) -> T:
     try:
         return _converter().structure(document, model)
     except Exception:
-        # Only this slower converter says where the fault is.
+        # The slower converter is used only after a failure, because only it says where the fault is.
         return _converter(locates_faults=True).structure(document, model)
 
 
@@ -89,7 +89,7 @@ def unstructure(model: object) -> Any:
 
 
 @contextmanager
-def _reported(what: str, remedy: str) -> Iterator[None]:
+def _as_damaged_error(what: str, remedy: str) -> Iterator[None]:
     try:
         yield
     except BaseValidationError as error:

@@ -47,7 +47,7 @@ class Hasher:
     def __init__(
         self, salt: str, secrets: Sequence[str] = (), memo: Memo | None = None, salts: Salts | None = None
     ) -> None:
-        """`salt` is a name in `salts`. While none of `secrets` has changed, one slow hash stands for them all."""
+        """`salt` is a name in `salts`. `secrets` must be in a stable order, because `memo` is matched by position."""
         self.salts = salts or Salts(())
         self._salt = salt
         self._secrets = list(dict.fromkeys(secrets))
@@ -93,7 +93,7 @@ class Hasher:
         return self.digest(spec.type.live_form(value), slow and spec.readable)
 
     def pair(self, spec: Field, desired: Any, live: Any, is_secret: bool) -> Hashes:
-        # In a table such as `env`, a value that is not the one that was sent may be anybody's secret.
+        # In a table such as `env`, a value that the stack did not send may be somebody's secret.
         is_foreign = spec.keys is not None and live != desired
         applied = self.applied(spec, desired, is_secret)
         if live == desired and isinstance(live, str | int) and spec.readable:
@@ -109,7 +109,7 @@ class Hasher:
         return hasher.live(spec, live, is_fingerprint(digest)) != digest
 
     def _maker_of(self, stored: str) -> tuple[Hasher, str]:
-        """The hasher with the salt that a stored hash was made with, and the hash without that salt."""
+        """Return the hasher that made a stored hash, and the hash without the name of its salt."""
         if _SALT_MARK not in stored:
             return self, stored
         digest, _, salt = stored.partition(_SALT_MARK)

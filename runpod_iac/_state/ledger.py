@@ -70,7 +70,7 @@ KEPT = 1000
 
 
 def former_after(before: State, after: State) -> list[Former]:
-    """Oldest first. No revision has a task's pod, a canary or a create that was undone, so this is their only trace."""
+    """The objects that have left the state, oldest first. Tasks, canaries and undone creates have no other trace."""
     held = {entry.record.id for entry in after.mentioned()}
     left = {
         entry.record.id: Former(entry.address, entry.record.id, entry.record.name, int(time.time()))

@@ -15,7 +15,7 @@ from runpod_iac._state.stores.store import Store
 STATE = Format(State, 3, {1: migrations.from_version_1, 2: migrations.from_version_2})
 
 _CONFLICT_MARKER = re.compile(rb"^<{7}", re.MULTILINE)
-_MOST_NAMED = 20
+_MAX_NAMED = 20
 
 
 def encode_state(state: State) -> bytes:
@@ -57,7 +57,7 @@ def _decode(data: bytes, what: str, store: Store) -> State:
 
 
 def _conflict(data: bytes, what: str, store: Store) -> StateError:
-    """Neither side nor the backup knows every object, so the advice names what each choice would leave out."""
+    """No version of the file knows every object, so the advice names the objects that would be lost."""
     message = f"{what} has git's conflict markers: two branches each applied from the same state."
     keep = "Do not merge it by hand or use the backup, as either can lose track of a resource. Keep our side with"
     lines = [f"{keep} `git checkout --ours` on that file."]
@@ -69,13 +69,13 @@ def _conflict(data: bytes, what: str, store: Store) -> StateError:
         known = {entry.record.id for entry in ours.entries()}
         lost = [entry for entry in theirs.entries() if entry.record.id not in known]
         lines.append("Then take over what only their side knows:" if lost else "Their side knows no other object.")
-        for entry in lost[:_MOST_NAMED]:
+        for entry in lost[:_MAX_NAMED]:
             # Both branches may have created an object at one address, and both objects are billed.
             key = entry.address.key + ("-theirs" if entry.address in ours.resources else "")
             address = entry.address if key == entry.address.key else f"{entry.address.kind}.{key}"
             lines.append(f"  {advice.command('import', address, entry.record.id)}")
-        if len(lost) > _MOST_NAMED:
-            lines.append(f"  and {len(lost) - _MOST_NAMED} more, which {advice.quoted('import', '--all')} finds")
+        if len(lost) > _MAX_NAMED:
+            lines.append(f"  and {len(lost) - _MAX_NAMED} more, which {advice.quoted('import', '--all')} finds")
     return StateError(message, "\n".join([*lines, 'state = "git" avoids this: see docs/git-state.md.']))
 
 

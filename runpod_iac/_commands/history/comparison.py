@@ -63,7 +63,7 @@ class History:
         return Comparison(before, after, _variables(before, after), list(changes.values()))
 
     def between(self, one: int, other: int) -> Comparison:
-        """The second may be the earlier one."""
+        """How two revisions differ. They may be given in either order."""
         before, after = self._find(one), self._find(other)
         return Comparison(before, after, _variables(before, after), list(self._changes(before, after)))
 
@@ -131,7 +131,7 @@ class History:
                 yield _shown(path, was, now)
 
     def _files(self, old: FlatResource, new: FlatResource) -> FileChanges | None:
-        """None if either bundle is no longer kept."""
+        """The files that differ between two bundles, or None if either bundle is no longer kept."""
         from runpod_iac._plan.code import compare
 
         before, after = (
@@ -193,13 +193,13 @@ def _variables(before: Revision | None, after: Revision) -> list[FieldChange]:
 
 
 def _change_of(recorded: Changed) -> Change:
-    """Where the values are not known, the apply's own list still says what it touched."""
+    """The change as the apply listed it, for when its values are not known."""
     reasons = [f"changed {', '.join(recorded.fields)}"] if recorded.fields else []
     return Change(recorded.address, Action(recorded.action), reasons=reasons)
 
 
 def _with_repairs(change: Change | None, recorded: Changed, resources: Mapping[Address, Item]) -> Change:
-    """A revision holds what was asked for, so what an apply overwrote comes from its line in the history."""
+    """Add the drift that the apply overwrote. Only its line in the history has that, and not the revision."""
     address = Address.parse(recorded.address)
     if not (address and recorded.drifted and (item := resources.get(address))):
         return change or _change_of(recorded)

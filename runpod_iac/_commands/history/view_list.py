@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 from typing import Any
 
-from runpod_iac._deploy.history.recorder import MOST_LISTED
+from runpod_iac._deploy.history.recorder import MAX_LISTED
 from runpod_iac._redaction.shapes import without_secrets
 from runpod_iac._state.document import Attempt, Changed, Revision, State
 from runpod_iac._terminal.layout import screen_of, width_of, wrapped
@@ -15,8 +15,8 @@ from runpod_iac._terminal.terminal import table
 _ENDINGS = {"rolled-back": " (rolled back)", "incomplete": " (not wholly undone)"}
 _HEADER = ("REVISION", "WHEN", "WHO", "COMMIT", "SUMMARY", "CHANGED", "VARS")
 _SHORT_COLUMNS = 4
-_MOST_ADDRESSES = 2
-_MOST_FIELDS = 3
+_MAX_ADDRESSES = 2
+_MAX_FIELDS = 3
 
 
 def history_json(state: State, *, with_attempts: bool) -> list[dict[str, Any]]:
@@ -45,14 +45,14 @@ def _facts(entry: Revision | Attempt) -> dict[str, Any]:
         # Scripts pass these back with --var, so a name such as `hf_secret` is no reason to mask a value.
         "vars": {name: without_secrets("", value) for name, value in entry.vars.items()},
         "summary": entry.summary,
-        "changed": [_changed_json(each) for each in entry.changes[:MOST_LISTED]],
-        "more_changed": entry.more + len(entry.changes[MOST_LISTED:]),
+        "changed": [_changed_json(each) for each in entry.changes[:MAX_LISTED]],
+        "more_changed": entry.more + len(entry.changes[MAX_LISTED:]),
     }
 
 
 def _changed_json(changed: Changed) -> dict[str, Any]:
     overwritten = {"overwritten": changed.overwritten} if changed.overwritten else {}
-    return {"address": changed.address, "action": changed.action, "fields": changed.fields[:MOST_LISTED], **overwritten}
+    return {"address": changed.address, "action": changed.action, "fields": changed.fields[:MAX_LISTED], **overwritten}
 
 
 def history_lines(entries: list[dict[str, Any]]) -> list[str]:
@@ -81,11 +81,11 @@ def history_lines(entries: list[dict[str, Any]]) -> list[str]:
 
 
 def _changed(changes: list[dict[str, Any]], more: int) -> str:
-    shown = [each["address"] + _fields(each["fields"]) for each in changes[:_MOST_ADDRESSES]]
+    shown = [each["address"] + _fields(each["fields"]) for each in changes[:_MAX_ADDRESSES]]
     more += len(changes) - len(shown)
     return ", ".join(shown) + (f" and {more} more" if more else "")
 
 
 def _fields(paths: list[str]) -> str:
-    shown = [*paths[:_MOST_FIELDS], *(["..."] if len(paths) > _MOST_FIELDS else [])]
+    shown = [*paths[:_MAX_FIELDS], *(["..."] if len(paths) > _MAX_FIELDS else [])]
     return f" ({', '.join(shown)})" if shown else ""

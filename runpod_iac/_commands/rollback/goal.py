@@ -38,7 +38,7 @@ class RevisionGoal:
     """Taking back what has been deployed since a revision."""
 
     stack: Stack
-    """Today's file. It finds the state, and has its say at the delete gate."""
+    """The stack file as it is now. It says where the state is, and what is protected."""
     number: int | None
     options: Options
     review: Review | None = None
@@ -95,12 +95,12 @@ def _is_exact(state: State) -> bool:
 
 
 def choose(revisions: Revisions, state: State, number: int | None, remembered: Collection[str] = ()) -> Revision:
-    """By default the latest that asked for something else than the last apply. Repairing drift is no release."""
+    """The revision to go back to. By default it is the latest one that differs from the last apply."""
     history = state.history
     if number is not None:
         found = next((revision for revision in history if revision.number == number), None)
     elif not _is_exact(state):
-        # What is to be gone back from never became a revision.
+        # The changes to take back are in no revision, so the latest revision is the one to restore.
         found = history[-1] if history else None
     else:
         applies = [index for index, revision in enumerate(history) if not revision.is_import]
@@ -144,7 +144,7 @@ def _bind_existing(context: Context, matched: Match) -> None:
 
 
 def _now_borrowed(context: Context, now_at: dict[Address, Address]) -> dict[Address, Binding]:
-    """A revision of the first release has no ids. Where a table has become `existing` since, that names the object."""
+    """A revision of version 1 has no ids. If a table is `existing` by now, its value finds the object."""
     bindings = {}
     for address, resource in context.stack.resources.items():
         table = context.today.resources.get(now_at[address])
@@ -167,7 +167,7 @@ def _leave_unrecorded_code(stack: Stack, kept: Container[Address]) -> None:
 
 
 def _taken_over_and_gone(context: Context, in_revision: Container[Address]) -> list[Address]:
-    """What was imported after the revision is only kept. If it has been deleted since, nothing asks for a new one."""
+    """The objects that were imported after the revision and have been deleted since. They are not created again."""
     return [
         address
         for address, record in context.state.resources.items()
@@ -183,7 +183,7 @@ def _adjust_to_today(context: Context, now_at: dict[Address, Address]) -> None:
         if table := context.today.resources.get(now_at[address]):
             # A rollback needs the same quota as the deploy did, so it keeps `delete_first`.
             resource.delete_first |= table.delete_first
-            # Adding `ignore` makes no revision, so an earlier one would overwrite what is now set elsewhere.
+            # Adding `ignore` makes no revision, so an earlier revision would overwrite a field that is now ignored.
             if ignored := tuple(path for path in table.ignore if not covers(resource.ignore, path)):
                 resource.ignore += ignored
                 message = f"The stack file ignores {', '.join(ignored)}, so the rollback does too."

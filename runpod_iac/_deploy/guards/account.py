@@ -18,7 +18,7 @@ def refuse_other_account(api: Api, ledger: Ledger, account: Account) -> None:
     remedy = "Use that account's key (RUNPOD_API_KEY or --profile), or another --stage for this account."
     id = hashed_id(account.id)
     if state.account != id and account.organization is None:
-        # The question was skipped if the state's own account is in no organisation.
+        # The organisation has not been read yet if the state's account is in none.
         account.organization = read_organization(api) if state.organization == "" else None
         if account.organization is None:
             consequence = "a colleague's key is recognised only by the objects that it sees"
@@ -32,7 +32,7 @@ def refuse_other_account(api: Api, ledger: Ledger, account: Account) -> None:
     has_left = state.organization and account.organization == ""
     if state.account == id and not has_left:
         return
-    # One side's organisation is not known. A key that sees the state's objects belongs with them all the same.
+    # One of the two organisations is not known, so the key is accepted if it sees the state's objects.
     is_someone_else = id not in (None, state.account) and account.organization == ""
     if not is_someone_else and _sees_any(account, state):
         return
@@ -47,7 +47,7 @@ def refuse_other_account(api: Api, ledger: Ledger, account: Account) -> None:
 
 
 def open_salts(api: Api, state: State, account: Account) -> Salts:
-    """The state is given its salts sealed for this API key too, and a salt of its own if it has none."""
+    """Open the state's salts, and seal them for this API key too. A state with no usable salt gets a new one."""
     missing_scope = None
     if account.id is None:
         missing_scope = "account:read"

@@ -36,7 +36,7 @@ from runpod_iac._state.ledger import Ledger
 KEPT = 50
 _KEPT_WITH_ANCESTORS = 5
 _PLAIN_SETTING = re.compile(r"-?\d{1,7}(\.\d{1,4})?|[A-Za-z][a-z]{0,7}|[A-Z]{1,8}")
-MOST_LISTED = 10
+MAX_LISTED = 10
 """Of changes, fields and failures in one line of the history. Every plan reads all the lines."""
 
 
@@ -50,7 +50,7 @@ class Recorder:
         self._context = context
         self._back_to = revision
         self._label = f"back to {revision}: " if revision else ""
-        # An apply can take long, and what is edited or committed meanwhile is no part of it.
+        # Git is asked before the run, because the user may edit or commit while a long apply is running.
         self._early = provenance(context.stack, session.environ) if plan.changes else None
 
     @property
@@ -96,7 +96,7 @@ class Recorder:
         _append(state, revision)
 
     def failed(self, state: State, outcome: Outcome) -> None:
-        # Runpod's own words stay out, because the state is safe to commit and they may quote a secret.
+        # Runpod's error text is not stored, because it may quote a secret.
         failed = sorted({failure.address for failure in outcome.failures if failure.address})
         ending = f"failed at {', '.join(failed[:3])}{' and more' * (len(failed) > 3)}" if failed else "interrupted"
         state.attempts = [*state.attempts, self._unsuccessful(state, outcome.status, ending, failed)][-KEPT:]
@@ -106,10 +106,10 @@ class Recorder:
         attempt = _attempt(self._origin, self._context.stack, state, status, summary)
         changes, more = _listed(self._plan, first=failed)
         given = None if self._back_to or self._plan.options.destroy else given_after(self._context)
-        return evolve(attempt, changes=changes, more=more, failed=list(map(str, failed[:MOST_LISTED])), given=given)
+        return evolve(attempt, changes=changes, more=more, failed=list(map(str, failed[:MAX_LISTED])), given=given)
 
     def _contents(self, state: State) -> Contents:
-        """What is deployed now. A resource that was not selected stays as the revision before had it."""
+        """What is deployed now. A resource that was not selected is copied from the previous revision."""
         plan, stack = self._plan, self._context.stack
         earlier = latest(self._revisions, state) if plan.options.is_partial or self._context.kept else None
         by_id = {item.id: item for item in earlier.resources.values()} if earlier else {}
@@ -153,7 +153,7 @@ class Recorder:
 def _listed(plan: Plan, first: Collection[str] = ()) -> tuple[list[Changed], int]:
     """The first few changes, and how many more there are. All drift is listed, since nothing else keeps its values."""
     changes = sorted(plan.changes, key=lambda change: (change.address not in first, not change.drifted))
-    listed = [_changed(plan, change) for number, change in enumerate(changes) if number < MOST_LISTED or _drift(change)]
+    listed = [_changed(plan, change) for number, change in enumerate(changes) if number < MAX_LISTED or _drift(change)]
     return listed, len(changes) - len(listed)
 
 
@@ -161,7 +161,7 @@ def _changed(plan: Plan, change: Change) -> Changed:
     drift = _drift(change)
     edits = [] if change.action == Action.CREATE else [each for each in change.fields if each.cause == Cause.EDIT]
     overwritten = dict(_overwritten(plan.resources[Address(change.address)], drift)) if drift else {}
-    paths = [each.path for each in [*drift, *edits][: max(len(drift), MOST_LISTED)]]
+    paths = [each.path for each in [*drift, *edits][: max(len(drift), MAX_LISTED)]]
     return Changed(str(change.address), change.action.value, paths, [each.path for each in drift], overwritten)
 
 
@@ -190,7 +190,7 @@ def _overwritten_by_unfinished(state: State) -> list[Changed]:
 
 
 def _without(table: FlatResource, left_alone: Collection[str]) -> FlatResource:
-    """A rollback ignores some fields for that one run, which no later one must take over."""
+    """Take out of `ignore` what a rollback added for its own run, so that the revision does not keep it."""
     return evolve(table, ignore=[path for path in table.ignore if path not in left_alone]) if left_alone else table
 
 
@@ -220,7 +220,7 @@ def latest(revisions: Revisions, state: State) -> Contents | None:
 def add_import(
     session: Session, ledger: Ledger, stack: Stack, imported: list[Address], hasher: Hasher, state: State
 ) -> None:
-    """So that the first apply after it can be rolled back, to what the import found."""
+    """Add a revision for an import, so that the first apply after it can be rolled back."""
     revisions = Revisions(session, ledger)
     contents = with_import(latest(revisions, state), stack, imported)
     resources = {
@@ -233,7 +233,7 @@ def add_import(
     name = revisions.write(contents)
     revision = _next_revision(provenance(stack, session.environ), stack, state, f"{len(imported)} imported", name)
     revision = evolve(revision, is_import=True, adopted=sorted(imported), bundles=contents.bundles)
-    changes = [Changed(str(address), Action.ADOPT.value) for address in revision.adopted[:MOST_LISTED]]
+    changes = [Changed(str(address), Action.ADOPT.value) for address in revision.adopted[:MAX_LISTED]]
     revision = evolve(revision, changes=changes, more=len(imported) - len(changes))
     for last in state.history[-1:]:
         # It deployed nothing, so the variables in force are still those of the last apply.

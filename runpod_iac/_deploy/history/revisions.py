@@ -31,7 +31,7 @@ class Item:
 
     table: FlatResource
     id: str | None = None
-    """None where a revision of the first release cannot tell."""
+    """None if the revision is of version 1 and its object cannot be found."""
     created: int | None = None
     borrowed: list[str] | None = None
     """The fields of `table` that its template supplied. None if it has no template, and in older revisions."""
@@ -46,7 +46,7 @@ class Contents:
     secrets: dict[str, str] = field(factory=dict)
     """The fingerprint of each secret, by its source."""
     may_lack_secrets: bool = False
-    """Some of it comes from an import, which does without secrets."""
+    """Some resources come from an import, which reads no secrets, so `secrets` may be incomplete."""
 
     @property
     def bundles(self) -> list[str]:
@@ -72,7 +72,7 @@ CONTENTS = Format(Contents, 3, {2: _from_version_2})
 
 
 def with_import(earlier: Contents | None, stack: Stack, imported: Collection[Address]) -> Contents:
-    """An import deploys nothing. So it adds its tables to the revision before, whatever else the file says by then."""
+    """Add the imported tables to the previous revision. Other edits of the file have not been deployed."""
     resources = dict(earlier.resources) if earlier else {}
     needed = closure(imported, {address: resource.needs for address, resource in stack.resources.items()})
     for address, resource in stack.resources.items():
@@ -94,7 +94,7 @@ class Revisions:
         self._imported_in_version_1: dict[int, list[str]] = {}
 
     def write(self, contents: Contents) -> str:
-        """Returns the name under which it is kept."""
+        """Store the contents, and return the name of their file."""
         data = CONTENTS.encode(contents)
         self._store.write_revision(name := name_of(data), data)
         return name
@@ -115,7 +115,7 @@ class Revisions:
         return [later for later in self._state.history if later.number > revision.number]
 
     def address_now(self, address: Address, revision: Revision, until: Revision | None = None) -> Address:
-        """Where the resource that had this address in that revision has moved since, or had moved by a later one."""
+        """The address that a resource of this revision has now, or had in the revision `until`."""
         for moves in self._moves_since(revision, until):
             address = moves.get(address, address)
         return address
@@ -146,7 +146,7 @@ class Revisions:
             contents = Contents({at: Item(table) for at, table in tables.items()}, flatten_outputs(stack))
         taken_over_later = self._taken_over_after(revision)
         resources = {at: self._with_id(at, item, revision, taken_over_later) for at, item in contents.resources.items()}
-        # That release named a file by its path as typed, variables and all, so its fingerprint cannot be found.
+        # Version 1 stored a file's path with its variables unresolved, so such a fingerprint cannot be looked up.
         may_lack = contents.may_lack_secrets or any("${" in source for source in copy.secrets)
         migrated: Document = unstructure(
             Contents(resources, contents.outputs, copy.secrets | contents.secrets, may_lack)
@@ -154,7 +154,7 @@ class Revisions:
         return migrated
 
     def _with_id(self, address: Address, item: Item, revision: Revision, taken_over_later: set[Address]) -> Item:
-        """Today's object at the resource's address is the revision's own, unless it came later."""
+        """Give the item the id of today's object at its address, unless that object came after the revision."""
         now_at = self.address_now(address, revision)
         if item.table.existing or not (record := self._state.resources.get(now_at)):
             return Item(item.table)
@@ -180,7 +180,7 @@ class Revisions:
         return later
 
     def _imported_by(self, revision: Revision) -> list[Address]:
-        """Only an import of the first release kept these in its file. A later one has them in `adopted`."""
+        """The addresses that an import of version 1 took over. Later versions have them in `adopted`."""
         if revision.adopted:
             return []
         if revision.number not in self._imported_in_version_1:

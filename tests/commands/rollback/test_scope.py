@@ -177,7 +177,7 @@ def test_a_secret_is_written_only_with_the_value_that_the_revision_had(rig, expo
         "MARKER-second" if exported == "MARKER-second" else "MARKER-third",
         "acme/api:2",
     )
-    assert ("has been rotated since" in said) == (exported not in ("MARKER-second", "MARKER-third"))
+    assert ("has been rotated since" in said) == (exported != "MARKER-second")
 
 
 def test_it_needs_only_the_secrets_that_it_writes(world):
