@@ -18,20 +18,20 @@ DEEPEST = 100
 TOO_DEEP = "(nested too deeply)"
 _CONTAINER_WEIGHT = 32
 _FEW_CONTAINERS = 50_000
-_LARGEST_QUANTITY = 2.0**64
-_LONGEST_QUANTITY = 20
-_LONGEST_INTEGER = 4000  # Python refuses to read or print one of over 4,300 digits.
+_MAX_QUANTITY = 2.0**64
+_MAX_QUANTITY_DIGITS = 20
+_MAX_INTEGER_DIGITS = 4000  # Python refuses to read or print one of over 4,300 digits.
 _STRING_OR_BRACKET = re.compile(r'"(?:[^"\\]++|\\.)*+"?|(?P<opens>[\[{])|(?P<closes>[\]}])', re.DOTALL)
 _NEXT_STRING_WITH_BRACKETS = re.compile(rb'(?:[^"]++|"(?:[^"\\\[{]++|\\.)*+")*+("(?:[^"\\]++|\\.)*+"?)?', re.DOTALL)
 
-_LONGEST_ERROR_READ = 256 * 1024
-_LONGEST_DETAIL = 600
+_MAX_ERROR_BYTES = 256 * 1024
+_MAX_DETAIL_LENGTH = 600
 # A script that is never closed runs to the end, so that the rest of the page is not searched again for each one.
 _MARKUP = re.compile(r"<(script|style)\b.*?(?:</\1>|\Z)|<[^<>]*>", re.DOTALL | re.IGNORECASE)
 
 
 def weight(content: bytes) -> int:
-    """The size that counts against a limit. A list or an object takes far more memory than its two brackets."""
+    """Return the size that counts against a limit. A list or an object takes far more memory than its two brackets."""
     containers = _containers(content)
     # A bracket inside a string takes no more memory than a letter. Telling them apart is slow, and seldom matters.
     if containers > _FEW_CONTAINERS:
@@ -50,21 +50,21 @@ def _finite(text: str) -> float | None:
 _DATA = json.JSONDecoder(
     parse_constant=_finite,
     parse_float=_finite,
-    parse_int=lambda text: int(text) if len(text) <= _LONGEST_INTEGER else None,
+    parse_int=lambda text: int(text) if len(text) <= _MAX_INTEGER_DIGITS else None,
 )
 _QUANTITIES = json.JSONDecoder(
     parse_constant=_finite,
-    parse_float=lambda text: number if abs(number := float(text)) <= _LARGEST_QUANTITY else None,
-    parse_int=lambda text: int(text) if len(text) <= _LONGEST_QUANTITY else None,
+    parse_float=lambda text: number if abs(number := float(text)) <= _MAX_QUANTITY else None,
+    parse_int=lambda text: int(text) if len(text) <= _MAX_QUANTITY_DIGITS else None,
 )
 
 
 def json_object(content: bytes, *, is_data: bool = False) -> Json | None:
     """The JSON object in `content`, or None if it holds none.
 
-    One odd value must not cost us the rest of an answer, nor crash whatever works with it later. So NaN, infinity and
-    a number too large to be a count or a price become null, and whatever is nested too deeply becomes a short text.
-    In a job's result (`is_data`), which is only passed on, large numbers are kept.
+    One odd value must not lose the rest of an answer, or crash later code. So NaN, infinity and numbers too large to be
+    a count or a price become null, and values that are nested too deeply become a short text. Large numbers are kept in
+    a job's result (`is_data`), which is only passed on.
     """
     decoder = _DATA if is_data else _QUANTITIES
     text = content.decode("utf-8-sig", errors="replace")
@@ -113,25 +113,28 @@ def error_of(response: httpx.Response, sent: Any, redact: Redactor) -> ApiError:
     status, content = response.status_code, bytearray()
     for piece in response.iter_bytes():
         content += piece
-        if len(content) >= _LONGEST_ERROR_READ:
+        if len(content) >= _MAX_ERROR_BYTES:
             break
     if problem := json_object(bytes(content)):
         detail = str(problem.get("detail") or problem.get("error") or problem.get("title") or "")
         if isinstance(problem.get("errors"), list):
             detail += " " + "; ".join(map(str, problem["errors"]))
     else:
-        detail = content[:_LONGEST_ERROR_READ].decode(errors="replace")
-    # Tidying can both break a secret up and put one together, so the text is masked before it and after it.
+        detail = content[:_MAX_ERROR_BYTES].decode(errors="replace")
+    # Removing markup and spaces can split a secret or join one, so the text is masked both before and after.
     redact = redact.knowing(_private_parts(sent))
     detail = redact(detail) if problem else f"HTTP {status} {_MARKUP.sub(' ', redact(detail))}"
-    detail = redact(" ".join(detail.split()))[:_LONGEST_DETAIL] or f"HTTP {status}"
+    detail = redact(" ".join(detail.split()))[:_MAX_DETAIL_LENGTH] or f"HTTP {status}"
     if status >= 500 or status == 408:
         return UnclearError(f"{detail} (HTTP {status})" if problem else detail, TRY_AGAIN, status)
     return refusal(status, detail, is_json=bool(problem))
 
 
 def _private_parts(body: Any) -> list[str]:
-    """An error may echo the request, whose env and command may have come from Runpod and not from the stack."""
+    """Return the parts of a request to mask if an error echoes it.
+
+    They may hold secrets that the stack does not know.
+    """
     if not isinstance(body, dict):
         return []
     env = body.get("env")

@@ -30,7 +30,7 @@ def ask(
     with_key: bool = True,
     headers: Mapping[str, str] | None = None,
 ) -> httpx.Response | None:
-    """The whole reply to one GET. If none came, this calls `wait` with the reason and returns None."""
+    """Send one GET and return the whole reply. If none came, call `wait` with the reason and return None."""
     limits = Limits(seconds=seconds, idle=api.request_timeout)
     try:
         with api.exchange("GET", url, headers=headers, with_key=with_key, limits=limits) as response:
@@ -47,7 +47,10 @@ def worker_of(response: httpx.Response) -> str:
 
 
 def reached_no_worker(response: httpx.Response) -> bool:
-    """The status cannot tell: an application answers 400 and 409 too, and its work must not be done twice."""
+    """Whether Runpod found no worker for the request.
+
+    The status alone does not show this. An application can answer 400 or 409 too, and its work must not be repeated.
+    """
     body = response.read().lower() if response.is_error else b""
     return any(words in body for words in _NO_WORKER)
 

@@ -15,7 +15,7 @@ METRICS_DAYS = 89
 
 _TOTAL = "/v2/billing"
 _PUBLIC_MODELS = "/v2/billing/endpoints"
-_LARGEST_AMOUNT = 1e12
+_MAX_AMOUNT = 1e12
 
 
 class Period(NamedTuple):
@@ -35,7 +35,7 @@ class Period(NamedTuple):
 
 
 class Charge(NamedTuple):
-    """USD, for one object on one day in UTC."""
+    """The USD charged for one object on one day in UTC."""
 
     id: str
     day: date
@@ -72,7 +72,7 @@ def read_total(api: Api, period: Period) -> Total:
 
 
 def read_public_models(api: Api, period: Period) -> list[Charge]:
-    """The total holds these too, so they are needed only when it cannot be read."""
+    """Read the charges for public models. The total includes them, so this is needed only if it cannot be read."""
     return [_charge(_PUBLIC_MODELS, record, "") for record in _records(api, _PUBLIC_MODELS, period)]
 
 
@@ -97,7 +97,7 @@ def _records(api: Api, path: str, period: Period) -> list[Json]:
 
 
 def _every_page(api: Api, path: str, query: dict[str, str]) -> list[Json]:
-    """The bill has no pages today. If it gains them, its first page must not pass for all of it."""
+    """Read all records. The bill has no pages today, but a first page must never be taken for the whole bill."""
     records = api.listing(path, "records", query)
     if not all(isinstance(record, dict) for record in records):
         raise _unreadable(path)
@@ -112,7 +112,7 @@ def _charge(path: str, record: Json, id: str) -> Charge:
 
 
 def _number(path: str, value: Any) -> float:
-    if type(value) not in (int, float) or not abs(value) < _LARGEST_AMOUNT:
+    if type(value) not in (int, float) or not abs(value) < _MAX_AMOUNT:
         raise _unreadable(path)
     return float(value)
 

@@ -13,7 +13,7 @@ from runpod_iac._api.errors import ApiError, UnclearError
 
 COMMUNITY = "community"
 _LEVELS = ("NONE", "LOW", "MEDIUM", "HIGH")
-_LARGEST_NUMBER = 10**9
+_MAX_NUMBER = 10**9
 
 
 @frozen
@@ -38,7 +38,7 @@ class Gpu:
     """USD per GPU-hour, by `secure`, `community` or `serverless`, wherever it is on offer."""
     max_count: dict[str, int]
     stock: str | None
-    """In the secure cloud, which serverless workers use too."""
+    """The stock in the secure cloud, which serverless workers use too."""
     stock_by_data_center: dict[str, str]
     community_stock: Stock = field(factory=Stock)
 
@@ -92,7 +92,7 @@ class Catalog:
         self._by_name = {_fold(gpu.name): gpu for gpu in self.gpus} | {_fold(gpu.id): gpu for gpu in self.gpus}
 
     def gpu(self, name: str) -> Gpu | None:
-        """By id or short name, in any letter case."""
+        """Find a GPU by its id or short name, in any letter case."""
         return self._by_name.get(_fold(name))
 
     def pool(self, name: str) -> str | None:
@@ -194,7 +194,7 @@ def _cpu(raw: Json) -> Cpu:
 def _data_center(raw: Json) -> DataCenter:
     types = raw.get("networkVolumeTypes") or []
     are_types_readable = isinstance(types, list) and all(isinstance(each, str) for each in types)
-    # What cannot be read counts as offered, so that Runpod decides and the plan goes on.
+    # A value that cannot be read counts as offered, so that the plan goes on and Runpod decides.
     return DataCenter(
         id=raw["id"],
         name=_text(raw.get("name")) or raw["id"],
@@ -224,7 +224,7 @@ def _number(value: Any) -> float | None:
     if isinstance(value, str) and re.fullmatch(r"[0-9]{1,9}(\.[0-9]{1,9})?", value):
         return float(value)
     is_number = isinstance(value, int | float) and not isinstance(value, bool)
-    return value if is_number and 0 <= value < _LARGEST_NUMBER else None
+    return value if is_number and 0 <= value < _MAX_NUMBER else None
 
 
 def _numbers(value: Any) -> dict[str, float]:

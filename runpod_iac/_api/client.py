@@ -37,21 +37,21 @@ MANAGEMENT_BYTES = 32 * MIB
 REPLY_BYTES = 64 * MIB
 _CONNECT_ATTEMPTS = 4
 _RATE_LIMITED_ATTEMPTS = 10
-_LARGEST_PAGE = 1000
+_MAX_PAGE_SIZE = 1000
 _HEADERS = {"Accept": "*/*", "Accept-Encoding": "gzip, deflate", "User-Agent": f"rpctl/{__version__}"}
 
 
 class Limits(NamedTuple):
-    """What one request may cost. Pass it for a stream or a large reply; the defaults suit everything else."""
+    """The time and size limits of one request. Only streams and large replies need other values than the defaults."""
 
     seconds: float | None = None
-    """From looking up the host to the last byte. It may be infinite. By default it is the request timeout."""
+    """The time from looking up the host to the last byte. It may be infinite. The default is the request timeout."""
     idle: float = math.inf
-    """For the headers to be complete, and after that for each piece of the body."""
+    """The time for the headers to arrive, and then for each piece of the body."""
     size: float | None = None
-    """Of the body, after decompression. It may be infinite if the reader keeps only a bounded part."""
+    """The size of the body after decompression. It may be infinite if the reader keeps only a bounded part."""
     grace: float | None = None
-    """After a stop, for a request that is on its way. By default only a management write has any."""
+    """The time that a request in flight still gets after a stop. By default only a management write gets any."""
 
 
 _DEFAULT_LIMITS = Limits()
@@ -98,13 +98,13 @@ class Api:
         self._pool = Pool()
 
     def stopped_by(self, stop: threading.Event | None) -> Api:
-        """The same client, whose waits and requests end once `stop` is set."""
+        """Return a copy of the client whose waits and requests end once `stop` is set."""
         view = copy.copy(self)
         view.stop = stop
         return view
 
     def guarded_by(self, before_write: Callable[[], None]) -> Api:
-        """The same client, which calls `before_write` at the last moment before each write."""
+        """Return a copy of the client that calls `before_write` just before it sends each write."""
         view = copy.copy(self)
         view._before_write = before_write
         return view
@@ -142,14 +142,14 @@ class Api:
             raise
 
     def listing(self, path: str, key: str, query: Mapping[str, str] | None = None) -> list[Any]:
-        """Every page, or an error: part of a listing would make the rest look deleted.
+        """Return the items of every page, or raise. A partial listing would make the missing objects look deleted.
 
         With a `query`, an answer that is too large is left to the caller, who can ask for less.
         """
-        pages, page_size = Pages(path, key), _LARGEST_PAGE
+        pages, page_size = Pages(path, key), _MAX_PAGE_SIZE
         give_up_at = self.clock.now() + max(self.wait_timeout, READ_ATTEMPTS * self.request_timeout)
         while self.clock.now() < give_up_at:
-            params = dict(query or {}) if page_size == _LARGEST_PAGE else {"limit": str(page_size)}
+            params = dict(query or {}) if page_size == _MAX_PAGE_SIZE else {"limit": str(page_size)}
             try:
                 pages.add(*self._read(path, params | ({"cursor": pages.cursor} if pages.cursor else {})))
             except ApiError as error:
@@ -197,7 +197,10 @@ class Api:
         timeout: float | None = None,
         limits: Limits = _DEFAULT_LIMITS,
     ) -> Iterator[httpx.Response]:
-        """A successful response whose body is still to be read. A 429 had no effect, so any method is resent."""
+        """Yield a successful response whose body is not read yet.
+
+        A 429 has no effect, so any method is retried after it.
+        """
         paced = path.startswith("/")
         url = self.origin + path if paced else path
         poller = Poller(self, self.wait_timeout, first=1, longest=8, jitter=True)
@@ -252,7 +255,7 @@ class Api:
             message = f"the answer from {request.url.host} is {error}"
             raise (TooLargeError if is_read else UnclearError)(message) from None
         except NotSentError as error:
-            if is_read and error.may_pass:
+            if is_read and error.is_transient:
                 # For a read this error only means that asking again may help.
                 raise UnclearError(error.message, error.remedy) from None
             raise
@@ -316,7 +319,7 @@ class Api:
         return response
 
     def _send_write(self, request: httpx.Request, deadline: Deadline) -> httpx.Response:
-        """Callers do not repeat a write that failed plainly, so a short outage is waited out here."""
+        """Retry a write that could not be sent, because callers do not repeat a write that has clearly failed."""
         poller = Poller(self, deadline.left, first=0.5, jitter=True)
         while True:
             if self.stop and self.stop.is_set():
@@ -325,7 +328,12 @@ class Api:
             try:
                 return self._send_once(request, deadline)
             except NotSentError as error:
-                if not error.may_pass or poller.turns + 1 == _CONNECT_ATTEMPTS or not poller.wait() or poller.is_over:
+                if (
+                    not error.is_transient
+                    or poller.turns + 1 == _CONNECT_ATTEMPTS
+                    or not poller.wait()
+                    or poller.is_over
+                ):
                     raise
 
     def _send_once(self, request: httpx.Request, deadline: Deadline) -> httpx.Response:

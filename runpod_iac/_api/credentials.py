@@ -20,7 +20,7 @@ KEY_VARIABLE = "RUNPOD_API_KEY"
 ORIGIN_VARIABLE = "RUNPOD_API_BASE_URL"
 
 # Quotes stay in a value that was set by `docker run --env-file` or by `set` on Windows.
-_AROUND = " \t\r\n\xa0\ufeff\u200b\"'`\u2018\u2019\u201c\u201d"
+_SURROUNDING_CHARACTERS = " \t\r\n\xa0\ufeff\u200b\"'`\u2018\u2019\u201c\u201d"
 _BEFORE_KEY = re.compile(r"(export +)?(RUNPOD_API_KEY|api_?key) *[=:]|(authorization: *)?bearer\s", re.IGNORECASE)
 _NOT_KEYS = (
     (r"\A(\$|%\w+%\Z|\{\{|op://)", "is a reference that nothing has replaced with its value"),
@@ -33,12 +33,12 @@ _NOT_KEYS = (
 _SIMILAR_VARIABLES = ("RUNPOD_KEY", "RUNPOD_APIKEY", "RUNPOD_TOKEN", "RUNPOD_API_TOKEN")
 _OLD_FILES = {"~/.runpod.yaml": "runpodctl", "~/.config/runpod/credentials.toml": "Flash"}
 _OTHER_SERVICES = {"api.runpod.ai": "the host that takes jobs", "rest.runpod.io": "the host of REST v1"}
-_LONGEST_DOTENV = 1 << 20
+_MAX_DOTENV_BYTES = 1 << 20
 
 
 @frozen
 class ApiKey:
-    """A key, with words for where it was found."""
+    """An API key, and a description of where it was found."""
 
     value: str = field(repr=False)
     source: str
@@ -50,7 +50,7 @@ def find_key(environ: Mapping[str, str], profile: str | None) -> str:
 
 
 def locate_key(environ: Mapping[str, str], profile: str | None) -> ApiKey:
-    """A profile that was asked for by name wins, because the variable may belong to another account."""
+    """Find the key. A named profile wins over the variable, which may belong to another account."""
     if not profile and (key := bare_key(environ.get(KEY_VARIABLE, ""))):
         return ApiKey(checked_key(key, f"The API key in {KEY_VARIABLE}"), KEY_VARIABLE)
     from runpod_iac._api.key_file import KeyFile
@@ -60,21 +60,21 @@ def locate_key(environ: Mapping[str, str], profile: str | None) -> ApiKey:
         written, place = found
         return ApiKey(checked_key(written, f"The API key in {place}"), place, file.path)
     raise RpctlError(
-        f"No Runpod API key was found.{_where_else(environ)}",
+        f"No Runpod API key was found.{_hint_about_other_keys(environ)}",
         f"Run {advice.quoted('login')}, or set {KEY_VARIABLE}. To try rpctl without an account, add --sandbox.",
     )
 
 
 def bare_key(text: str) -> str:
-    """A key without what gets copied along with it: quotes, `Bearer `, or the name that it was assigned to."""
-    key = text.strip().strip(_AROUND)
+    """Remove what gets copied along with a key: quotes, `Bearer `, or the name that it was assigned to."""
+    key = text.strip().strip(_SURROUNDING_CHARACTERS)
     while prefix := _BEFORE_KEY.match(key):
-        key = key[prefix.end() :].strip(_AROUND)
+        key = key[prefix.end() :].strip(_SURROUNDING_CHARACTERS)
     return key
 
 
 def checked_key(text: str, subject: str) -> str:
-    """The bare key, or an error that starts with `subject` and never quotes the text."""
+    """Return the bare key, or raise an error that starts with `subject` and never quotes the text."""
     key = bare_key(text)
     fault = next((fault for pattern, fault in _NOT_KEYS if re.search(pattern, key)), None) if key else "is empty"
     if fault:
@@ -83,7 +83,7 @@ def checked_key(text: str, subject: str) -> str:
 
 
 def why_rejected(key: str) -> str:
-    """A sentence for a key that Runpod has refused, if its shape shows the reason."""
+    """Explain why Runpod refused a key, if the key's form shows the reason."""
     if key.startswith(("rps_", "user_")):
         return "It looks like half of a key pair for Runpod's S3 API. An API key starts with rpa_."
     return "" if key.startswith("rpa_") else "An API key starts with rpa_, and this one does not."
@@ -95,15 +95,15 @@ def key_in_dotenv() -> str:
         if not os.path.isfile(".env"):
             return ""
         with open(".env", "rb") as file:
-            text = decode(file.read(_LONGEST_DOTENV))
+            text = decode(file.read(_MAX_DOTENV_BYTES))
     except (OSError, ValueError):
         return ""
     values = re.findall(rf"^[ \t]*(?:export +)?{KEY_VARIABLE} *= *([^\s#]*)", text, re.MULTILINE)
     return bare_key(values[-1]) if values else ""
 
 
-def _where_else(environ: Mapping[str, str]) -> str:
-    """A sentence about a key in a place where rpctl does not look."""
+def _hint_about_other_keys(environ: Mapping[str, str]) -> str:
+    """Return a hint if there is a key in a place where rpctl does not look."""
     if key_in_dotenv():
         return " The file .env has one, which is read only with --env-file .env."
     if name := next((name for name in _SIMILAR_VARIABLES if environ.get(name)), None):
@@ -114,14 +114,17 @@ def _where_else(environ: Mapping[str, str]) -> str:
 
 
 def find_origin(environ: Mapping[str, str]) -> str:
-    origin = environ.get(ORIGIN_VARIABLE, "").strip(_AROUND).rstrip("/").removesuffix("/v2") or DEFAULT_ORIGIN
+    origin = (
+        environ.get(ORIGIN_VARIABLE, "").strip(_SURROUNDING_CHARACTERS).rstrip("/").removesuffix("/v2")
+        or DEFAULT_ORIGIN
+    )
     if fault := _fault_of_origin(origin):
         raise RpctlError(f"{ORIGIN_VARIABLE} {fault}.", f"Set it to an origin such as {DEFAULT_ORIGIN}, or unset it.")
     return origin
 
 
 def _fault_of_origin(origin: str) -> str:
-    """The value is never quoted: an address that was copied from a GraphQL client ends in `?api_key=`."""
+    """Explain why the origin is invalid. It is never quoted, because a GraphQL address may end in `?api_key=`."""
     if not may_carry_key(origin):
         return "must be an https:// origin, or http:// on loopback, with no user name"
     parts = urlsplit(origin)

@@ -18,7 +18,10 @@ class ApiError(RpctlError):
         self.status = status
 
     def says(self, *phrases: str) -> bool:
-        """Runpod's errors carry no code, so their prose is all there is to match."""
+        """Whether the message has one of the phrases.
+
+        Runpod's errors have no code, so only their text tells them apart.
+        """
         return any(phrase in self.message.casefold() for phrase in phrases)
 
 
@@ -27,7 +30,7 @@ class UnclearError(ApiError):
 
 
 class SilenceError(UnclearError):
-    """The request went out, and then nothing came for as long as it may be idle."""
+    """The request was sent, and nothing arrived within its idle limit."""
 
 
 class BlockedError(ApiError):
@@ -37,12 +40,12 @@ class BlockedError(ApiError):
 class NotSentError(ApiError):
     """No connection could be made, so the request certainly had no effect.
 
-    `may_pass` is true for an outage, and false for a cause that only the user can fix, such as a bad certificate.
+    `is_transient` is true for an outage, and false for a cause that only the user can fix, such as a bad certificate.
     """
 
-    def __init__(self, message: str, remedy: str = TRY_AGAIN, *, may_pass: bool = False) -> None:
+    def __init__(self, message: str, remedy: str = TRY_AGAIN, *, is_transient: bool = False) -> None:
         super().__init__(message, remedy)
-        self.may_pass = may_pass
+        self.is_transient = is_transient
 
 
 class CertificateError(NotSentError):
@@ -54,7 +57,7 @@ class TooLargeError(ApiError):
 
 
 def refusal(status: int, detail: str, *, is_json: bool = True) -> ApiError:
-    """Runpod's own refusals are JSON."""
+    """Build the error for a refused request. Runpod's own refusals are JSON, so any other may be from a proxy."""
     if status == 403 and re.search(r"\b1010\b", detail):
         remedy = "Cloudflare blocked the request; the key is not at fault. Try another network or proxy."
         return BlockedError(detail, remedy, status)

@@ -20,10 +20,10 @@ PAUSED = 409
 """The status with which a paused endpoint refuses work, also for a while after `workers.max` has risen from 0."""
 
 _ENDED = ("COMPLETED", "FAILED", "CANCELLED", "TIMED_OUT")
-_LARGEST_RUN = 10_000_000
+_MAX_RUN_BYTES = 10_000_000
 _SYNC_SECONDS = 1
-_MOST_LAST_READS = 1000
-_DEEPEST_ERROR = 4
+_MAX_LAST_READS = 1000
+_MAX_ERROR_DEPTH = 4
 
 
 class JobGoneError(ApiError):
@@ -31,7 +31,7 @@ class JobGoneError(ApiError):
 
 
 class Job(NamedTuple):
-    """What one answer says of a job. A field that is missing or has the wrong type is empty."""
+    """A job as one answer describes it. A field that is missing or has the wrong type is empty."""
 
     id: str
     status: str
@@ -61,7 +61,7 @@ class Job(NamedTuple):
         return None if self.status == "COMPLETED" else f"the job ended as {self.status}"
 
 
-def error_in(output: Any, depth: int = _DEEPEST_ERROR) -> str | None:
+def error_in(output: Any, depth: int = _MAX_ERROR_DEPTH) -> str | None:
     """An error that a handler returned or a generator yielded, which Runpod does not always count as a failure.
 
     It may be in a list of chunks, under `output`, in JSON text or in server-sent events. An `error` under any other
@@ -124,7 +124,8 @@ class Queue:
         timeout: Callable[[], float | None] = lambda: None,
         ttl: float | None = None,
     ) -> Job:
-        """Send a job until it is accepted, which it is at most once. An `UnclearError` means that it may have been.
+        """Send a job, and retry until it is accepted. It is queued at most once, and may be queued after an
+        `UnclearError`.
 
         The job host learns late of a new endpoint, and of one that is no longer paused. Such a refusal queues nothing,
         so the job is sent again after `wait`, which raises to give up. After a stop, the request gets `grace` seconds
@@ -155,13 +156,13 @@ class Queue:
         return job
 
     def _send(self, input: Json, limits: Limits, ttl: float | None) -> Job:
-        """`run` keeps a result for 30 minutes and `runsync` for only one, so `runsync` gets only what is too large.
+        """Use `runsync` only for input that is too large for `run`, because it keeps a result for 1 minute and not 30.
 
         Runpod drops the job after `ttl` seconds, or by default after a day.
         """
         body = {"input": input}
         body |= {"policy": {"ttl": round(ttl * 1000)}} if ttl else {}
-        if len(json.dumps(body)) <= _LARGEST_RUN:
+        if len(json.dumps(body)) <= _MAX_RUN_BYTES:
             answer = self._api.send("POST", self._url("run"), body, limits=limits)
         else:
             params = {"wait": str(_SYNC_SECONDS * 1000)}
@@ -181,10 +182,10 @@ class Queue:
         return self._read("stream", job_id, timeout)
 
     def last_chunks(self, job_id: str, previous: list[Any], seconds: float) -> list[Any]:
-        """The chunks that still wait after a job has ended. `previous` are those of the answer before."""
+        """Read the chunks that are left after a job has ended. `previous` has the chunks of the last answer."""
         chunks: list[Any] = []
         poller = Poller(self._api, seconds, first=0.01, longest=0.01)
-        while poller.turns < _MOST_LAST_READS:
+        while poller.turns < _MAX_LAST_READS:
             batch = self.new_chunks(job_id, max(poller.left, 1)).chunks
             if not batch or batch == previous:
                 return chunks

@@ -21,7 +21,7 @@ from runpod_iac._text import decode
 
 NAME = "~/.runpod/config.toml"
 DEFAULT_PROFILE = "default"
-_LARGEST = 1 << 20
+_MAX_BYTES = 1 << 20
 _FIELD = "api_key"
 _RUNPODCTL_FIELD = "apikey"
 
@@ -37,8 +37,8 @@ class KeyFile:
         remedy = "Correct the file or remove it. RUNPOD_API_KEY works without it."
         try:
             with self.path.open("rb") as file:
-                data = file.read(_LARGEST + 1)
-            if len(data) > _LARGEST:
+                data = file.read(_MAX_BYTES + 1)
+            if len(data) > _MAX_BYTES:
                 raise RpctlError(f"{NAME} is larger than 1 MiB.", remedy)
             self._text = decode(data)
             self._config = tomli.loads(self._text)
@@ -61,7 +61,9 @@ class KeyFile:
         return next((self._config[name] for name in spellings if self._config[name]), None)
 
     def key(self, profile: str | None) -> tuple[str, str] | None:
-        """The key as it is written, and words for its place. None if the file holds no key that could be meant."""
+        """Return the key as it is written and a description of its place, or None if the file has no key for the
+        profile.
+        """
         name = profile or DEFAULT_PROFILE
         if name not in self._profiles and name != DEFAULT_PROFILE:
             remedy = did_you_mean(name, self._profiles, f"Run {advice.quoted('login')} to add it.")
@@ -103,7 +105,7 @@ class KeyFile:
         target = Path(os.path.realpath(self.path))
         try:
             target.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-            with _alone_in(target.parent):
+            with _folder_lock(target.parent):
                 # Another login may have saved its key since the file was read.
                 self._read()
                 _replace_privately(target, self._text_with(profile, key).encode())
@@ -122,10 +124,10 @@ class KeyFile:
             text = document.as_string()
             if "\r\n" in self._text:
                 text = text.replace("\r\n", "\n").replace("\n", "\r\n")
-            is_faithful = tomli.loads(text) == expected
+            keeps_the_rest = tomli.loads(text) == expected
         except (ValueError, tomlkit.exceptions.TOMLKitError):
-            is_faithful = False
-        if not is_faithful:
+            keeps_the_rest = False
+        if not keeps_the_rest:
             remedy = f'Nothing was changed. Add {_FIELD} = "KEY" under [{profile}] yourself.'
             raise RpctlError(f"The key cannot be added to {NAME} without changing something else in it.", remedy)
         return text
@@ -141,8 +143,11 @@ def _misnamed_key(table: dict[str, Any]) -> str | None:
 
 
 @contextmanager
-def _alone_in(folder: Path) -> Iterator[None]:
-    """Logins take turns. The folder is locked, because the file is replaced and a lock file would be left behind."""
+def _folder_lock(folder: Path) -> Iterator[None]:
+    """Lock the folder, so that two logins do not write at once.
+
+    The file itself cannot be locked, because it is replaced, and a lock file would be left behind.
+    """
     with ExitStack() as stack:
         if sys.platform != "win32":
             import fcntl
@@ -156,7 +161,7 @@ def _alone_in(folder: Path) -> Iterator[None]:
 
 
 def _replace_privately(path: Path, data: bytes) -> None:
-    """Leave the old content or the new. The new file has mode 0600 from the start, so no one else can open it."""
+    """Replace the file atomically. The new file has mode 0600 from the start, so nobody else can open it."""
     descriptor, temporary = tempfile.mkstemp(dir=path.parent, prefix=f".{path.name}.", suffix=".tmp")
     try:
         with open(descriptor, "wb") as file:

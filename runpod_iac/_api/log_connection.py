@@ -20,46 +20,46 @@ MOST_BUFFERED = 4 << 20
 
 _BYTES_PER_LINE = 300
 _TICK = 0.05
-_LEAST_REAL_WAIT = 0.03
+_MIN_REAL_WAIT = 0.03
 
 
 class Arrivals(threading.Event):
-    """Set when a connection has news."""
+    """An event that is set when a connection has new lines or has ended."""
 
     def wait_for(self, api: Api, seconds: float, *, may_skip: bool = True) -> None:
-        """Wait until there is news, for at most this long. An interrupt raises StoppedError.
+        """Wait until the event is set, for at most this long. An interrupt raises StoppedError.
 
         The sandbox's clock skips waits, but a thread needs real time to deliver. So the wait starts with a moment
         of real time, and without `may_skip` all of it is real.
         """
-        signal = _NewsOrStop(self, api.stop, min(seconds, _LEAST_REAL_WAIT) if may_skip else seconds)
+        signal = _ArrivalOrStop(self, api.stop, min(seconds, _MIN_REAL_WAIT) if may_skip else seconds)
         with suppress(StoppedError):
             api.clock.sleep(seconds, signal)
         if api.stop and api.stop.is_set():
             raise StoppedError
 
 
-class _NewsOrStop(threading.Event):
+class _ArrivalOrStop(threading.Event):
     """Lets a clock's sleep, which watches one event, end on either of two."""
 
-    def __init__(self, news: threading.Event, stop: threading.Event | None, least: float) -> None:
+    def __init__(self, arrivals: threading.Event, stop: threading.Event | None, min_wait: float) -> None:
         super().__init__()
-        self._news = news
+        self._arrivals = arrivals
         self._stop = stop or threading.Event()
-        self._least = least
+        self._min_wait = min_wait
 
     def is_set(self) -> bool:
-        return self._news.is_set() or self._stop.is_set()
+        return self._arrivals.is_set() or self._stop.is_set()
 
     def wait(self, timeout: float | None = None) -> bool:
-        deadline = time.monotonic() + max(timeout or 0, self._least)
+        deadline = time.monotonic() + max(timeout or 0, self._min_wait)
         while not self.is_set() and (left := deadline - time.monotonic()) > 0:
-            self._news.wait(min(left, _TICK))
+            self._arrivals.wait(min(left, _TICK))
         return self.is_set()
 
 
 class Connection:
-    """It ends by itself after `silence` seconds without a byte. Its times are those of `time.monotonic`."""
+    """Reads a log until `silence` seconds pass without a byte. Its times come from `time.monotonic`."""
 
     def __init__(
         self, api: Api, path: str, params: Mapping[str, str], arrivals: Arrivals, silence: float, after: str = ""
@@ -73,7 +73,7 @@ class Connection:
         """Silence is not an error, because that is how Runpod answers for an empty log."""
         self._arrivals = arrivals
         self._dropped = threading.Event()
-        self._room = threading.Condition()
+        self._has_room = threading.Condition()
         self._lines: list[LogLine] = []
         self._size = 0
         headers = {"Accept": "text/event-stream"} | ({"Last-Event-ID": after} if after else {})
@@ -81,9 +81,9 @@ class Connection:
         threading.Thread(target=self._run, args=arguments, daemon=True).start()
 
     def take(self) -> list[LogLine]:
-        with self._room:
+        with self._has_room:
             lines, self._lines, self._size = self._lines, [], 0
-            self._room.notify()
+            self._has_room.notify()
         return lines
 
     def drop(self) -> None:
@@ -114,8 +114,8 @@ class Connection:
                 return
 
     def _keep(self, lines: list[LogLine]) -> None:
-        with self._room:
-            self._room.wait_for(lambda: self._size < MOST_BUFFERED or self._dropped.is_set())
+        with self._has_room:
+            self._has_room.wait_for(lambda: self._size < MOST_BUFFERED or self._dropped.is_set())
             self._lines += lines
             self._size += sum(len(line.text) + _BYTES_PER_LINE for line in lines)
             self.count, self.heard_at = self.count + len(lines), time.monotonic()

@@ -13,11 +13,11 @@ from typing import NamedTuple
 from runpod_iac._api.times import moment_of
 
 LARGEST_EVENT = 1 << 20
-"""In bytes. The rest of a larger event is dropped, and its line ends in CUT."""
+"""The limit in bytes. The rest of a larger event is dropped, and its line ends in CUT."""
 CUT = " [cut: the line is over 1 MiB]"
 
-_LONGEST_LABEL = 200
-_LONGEST_ESCAPE = len(r"\u0000")
+_MAX_LABEL_LENGTH = 200
+_MAX_ESCAPE_LENGTH = len(r"\u0000")
 _LINE_END = re.compile(rb"\r\n|\n|\r")
 _LINE_EVENTS = (b"", b"message", b"log")
 _START_OF_TEXT = re.compile(r'"line"\s*+:\s*+(?=")')
@@ -86,13 +86,13 @@ class EventReader:
 
 
 def _extend(buffer: bytearray, more: bytes) -> None:
-    # The room past the limit holds a field's name, and shows that the limit was passed.
-    buffer += more[: LARGEST_EVENT + _LONGEST_LABEL - len(buffer)]
+    # The extra bytes leave room for a field's name, and show that the limit was passed.
+    buffer += more[: LARGEST_EVENT + _MAX_LABEL_LENGTH - len(buffer)]
 
 
 def _label(value: object) -> str:
-    """An id, a time or a source. The first two go back to Runpod in a request, so only plain text is kept."""
-    is_plain = isinstance(value, str) and len(value) <= _LONGEST_LABEL and value.isascii() and value.isprintable()
+    """Clean an id, a time or a source. Ids and times are sent back to Runpod, so only plain text is kept."""
+    is_plain = isinstance(value, str) and len(value) <= _MAX_LABEL_LENGTH and value.isascii() and value.isprintable()
     return str(value).strip() if is_plain else ""
 
 
@@ -107,9 +107,9 @@ def _line(id: str, data: str) -> LogLine:
 
 
 def _start_of(data: str) -> str:
-    """The text in JSON that was cut short, perhaps in the middle of an escape."""
+    """Return the line's text from JSON that was cut short, perhaps in the middle of an escape."""
     if found := _START_OF_TEXT.search(data):
-        for spare in range(_LONGEST_ESCAPE + 1):
+        for spare in range(_MAX_ESCAPE_LENGTH + 1):
             with suppress(ValueError):
                 return str(_JSON.raw_decode(data[found.end() : len(data) - spare] + '"')[0])
     return data

@@ -10,7 +10,7 @@ _BACK_TO_THE_MARGIN = re.compile(r"\x1b\[(?:[01]?G|[0-9]*+[DEF])|\x08")
 
 
 def plain_lines(text: str) -> list[str]:
-    """At least one line. Each redraw of a progress bar is a line of its own, and one that only erases is left out.
+    """Return at least one line. Each redraw of a progress bar is a line, unless it only erases.
 
     Other control characters stay, for the terminal module to spell out. Mask secrets after this step, because
     a colour code can stand in the middle of one.

@@ -1,4 +1,4 @@
-"""Where logs are, and a quick look at the end of one."""
+"""The paths of logs, and reading their last lines quickly."""
 
 from __future__ import annotations
 
@@ -17,12 +17,12 @@ MOST_LINES = 5000
 """The largest `tail` that Runpod takes. It applies to each of the two sources."""
 SYSTEM, CONTAINER = "system", "container"
 
-_LONGEST_LOOK = 2.0
-# Nothing marks the end of the earlier lines, so a look ends when the stream goes quiet.
+_MAX_READ_SECONDS = 2.0
+# Nothing marks the end of the existing lines, so a read ends when the stream goes quiet.
 _QUIET = 0.5
 _QUIET_BEFORE_WANTED_LINES = 1.0
 _REPORTED_LINES = 15
-_LONGEST_REPORTED_LINE = 2000
+_MAX_REPORTED_LINE_LENGTH = 2000
 
 
 def pod_logs(pod_id: str) -> str:
@@ -39,16 +39,16 @@ def masked(api: Api, line: LogLine) -> LogLine:
 
 
 def container_starts(lines: Iterable[LogLine]) -> list[LogLine]:
-    """The host logs one of these each time that it starts the container. Runpod keeps no other count of restarts."""
+    """Return the lines that the host logs when it starts the container. Runpod has no other count of restarts."""
     return [line for line in lines if line.source == SYSTEM and line.text.lstrip().startswith("start container for")]
 
 
-class _Look:
+class _Tail:
     """The last lines of one log, by source."""
 
     def __init__(self, api: Api, path: str, source: str | None, count: int, arrivals: Arrivals) -> None:
         params = {"tail": str(count)} | ({"source": source} if source else {})
-        self.connection = Connection(api, path, params, arrivals, _LONGEST_LOOK)
+        self.connection = Connection(api, path, params, arrivals, _MAX_READ_SECONDS)
         self.lines = {each: deque[LogLine](maxlen=count) for each in (SYSTEM, CONTAINER)}
         self.wanted = self.lines[source or CONTAINER]
         self.is_complete = False
@@ -62,34 +62,34 @@ class _Look:
         self.is_complete = has_ended or len(self.wanted) == self.wanted.maxlen
 
 
-def _finish(api: Api, looks: Sequence[_Look], arrivals: Arrivals) -> None:
-    deadline = time.monotonic() + _LONGEST_LOOK
+def _finish(api: Api, tails: Sequence[_Tail], arrivals: Arrivals) -> None:
+    deadline = time.monotonic() + _MAX_READ_SECONDS
     try:
         while True:
             arrivals.clear()
-            for look in looks:
-                look.take()
-            unfinished = [look for look in looks if not look.is_complete]
+            for tail in tails:
+                tail.take()
+            unfinished = [tail for tail in tails if not tail.is_complete]
             if not unfinished or (left := deadline - time.monotonic()) <= 0:
                 return
-            has_wanted = any(look.wanted for look in looks)
-            if not (has_wanted or all(look.connection.count for look in unfinished)):
+            has_wanted = any(tail.wanted for tail in tails)
+            if not (has_wanted or all(tail.connection.count for tail in unfinished)):
                 arrivals.wait_for(api, left, may_skip=False)
                 continue
             arrivals.wait_for(api, min(_QUIET if has_wanted else _QUIET_BEFORE_WANTED_LINES, left))
             if not arrivals.is_set():
                 return
     finally:
-        for look in looks:
-            look.connection.drop()
+        for tail in tails:
+            tail.connection.drop()
 
 
 def recent_lines(api: Api, path: str, source: str, count: int) -> list[LogLine] | None:
     """The last lines of one source, within two seconds. None if the log could not be read."""
     arrivals = Arrivals()
-    look = _Look(api, path, source, count, arrivals)
-    _finish(api, [look], arrivals)
-    return None if look.connection.error and not look.wanted else list(look.wanted)
+    tail = _Tail(api, path, source, count, arrivals)
+    _finish(api, [tail], arrivals)
+    return None if tail.connection.error and not tail.wanted else list(tail.wanted)
 
 
 def last_lines(api: Api, *paths: str) -> list[str]:
@@ -100,14 +100,14 @@ def last_lines(api: Api, *paths: str) -> list[str]:
     if api.stop and api.stop.is_set():
         return []
     arrivals = Arrivals()
-    looks = [_Look(api, path, None, _REPORTED_LINES, arrivals) for path in paths]
+    tails = [_Tail(api, path, None, _REPORTED_LINES, arrivals) for path in paths]
     with suppress(StoppedError):
-        _finish(api, looks, arrivals)
-    found = (look.lines[source] for source in (CONTAINER, SYSTEM) for look in looks)
+        _finish(api, tails, arrivals)
+    found = (tail.lines[source] for source in (CONTAINER, SYSTEM) for tail in tails)
     rows = [row for line in next(filter(None, found), ()) for row in masked(api, line).text.split("\n")]
     return [_shortened(row) for row in rows[-_REPORTED_LINES:]]
 
 
 def _shortened(row: str) -> str:
-    """Only for text that is already masked, because half a secret would no longer be recognised."""
-    return row if len(row) <= _LONGEST_REPORTED_LINE else row[:_LONGEST_REPORTED_LINE] + "..."
+    """Cut a long line. It must already be masked, because half a secret would not be recognised."""
+    return row if len(row) <= _MAX_REPORTED_LINE_LENGTH else row[:_MAX_REPORTED_LINE_LENGTH] + "..."

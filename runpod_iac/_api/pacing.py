@@ -17,15 +17,15 @@ from runpod_iac._errors import StoppedError
 # Reset times are whole seconds, so two reports of one window can differ by this much.
 _ROUNDING = 1.5
 # Runpod's longest window is a day. A report far beyond that is nonsense, and must not hold up a rollback.
-_LONGEST_WINDOW = 2 * 86_400
-_MOST_WINDOWS = 16
-_SHORTEST_RETRY = 0.25
+_MAX_WINDOW_SECONDS = 2 * 86_400
+_MAX_WINDOWS = 16
+_MIN_RETRY_SECONDS = 0.25
 _PARAMETER = re.compile(r";\s*(\w+)=([0-9]{1,15})(?![0-9])")
 _SECONDS = re.compile(r"[0-9]{1,15}(\.[0-9]{1,15})?")
 
 
 class _Window(NamedTuple):
-    """How many requests one limit still allows, and when it starts afresh."""
+    """How many requests one limit still allows, and when it resets."""
 
     left: float
     resets_at: float
@@ -34,9 +34,9 @@ class _Window(NamedTuple):
 class Pacer:
     """Lets requests go at full speed while the quota lasts, then holds them until it resets."""
 
-    def __init__(self, clock: Clock, longest_wait: float, say: Callable[[str], None]) -> None:
+    def __init__(self, clock: Clock, max_wait: float, say: Callable[[str], None]) -> None:
         self._clock = clock
-        self._longest_wait = longest_wait
+        self._max_wait = max_wait
         self._say = say
         self._changed = threading.Condition()
         self._windows: dict[str, _Window] = {}
@@ -46,7 +46,7 @@ class Pacer:
 
     def acquire(self, stop: threading.Event | None) -> None:
         """Wait for a turn to send. Each call that returns must be followed by one of `release`."""
-        give_up_at = self._clock.now() + self._longest_wait
+        give_up_at = self._clock.now() + self._max_wait
         while True:
             with self._changed:
                 now = self._clock.now()
@@ -84,15 +84,15 @@ class Pacer:
             self.learn(headers, took)
 
     def learn(self, headers: Mapping[str, str], took: float = 0) -> None:
-        """Take note of what an answer says about the limit. It may have been true at any time in `took` seconds."""
+        """Record what an answer says about the limit. It may have been true at any time in the last `took` seconds."""
         with self._changed:
             now = self._clock.now()
             for name, policy in _parse(headers.get("ratelimit-policy", "")).items():
-                if name in self._quotas or len(self._quotas) < _MOST_WINDOWS:
+                if name in self._quotas or len(self._quotas) < _MAX_WINDOWS:
                     self._quotas[name] = policy.get("q", 1)
             for name, report in _parse(headers.get("ratelimit", "")).items():
-                has_room = name in self._windows or len(self._windows) < _MOST_WINDOWS
-                if has_room and "r" in report and report.get("t", math.inf) <= _LONGEST_WINDOW:
+                has_room = name in self._windows or len(self._windows) < _MAX_WINDOWS
+                if has_room and "r" in report and report.get("t", math.inf) <= _MAX_WINDOW_SECONDS:
                     self._note(name, _Window(report["r"], now + report["t"]), now, took)
             self._changed.notify_all()
 
@@ -101,14 +101,14 @@ class Pacer:
         if known is None or known.resets_at <= now or seen.resets_at - took > known.resets_at + _ROUNDING:
             self._windows[name] = seen
         elif seen.resets_at > known.resets_at + _ROUNDING:
-            # A slow answer only seems to be of a later window, and its count is an old one.
+            # A slow answer can seem to belong to a later window, but its count is from the current one.
             self._windows[name] = _Window(min(seen.left, known.left), known.resets_at)
         elif seen.resets_at > known.resets_at - _ROUNDING:
             # Answers arrive out of order, so within a window the lowest count is the latest.
             self._windows[name] = _Window(min(seen.left, known.left), max(seen.resets_at, known.resets_at))
 
     def hold(self, seconds: float) -> None:
-        """After a 429: nothing goes out for this long."""
+        """Send nothing for this long. The client calls this after a 429."""
         with self._changed:
             held = self._windows.get("retry-after", _Window(0, 0))
             self._windows["retry-after"] = _Window(0, max(held.resets_at, self._clock.now() + seconds))
@@ -134,7 +134,7 @@ def retry_after(headers: Mapping[str, str]) -> float | None:
         if then is None or now is None or then < now:
             return None
         seconds = then - now
-    return max(seconds, _SHORTEST_RETRY) if seconds <= _LONGEST_WINDOW else None
+    return max(seconds, _MIN_RETRY_SECONDS) if seconds <= _MAX_WINDOW_SECONDS else None
 
 
 def _timestamp(date: str) -> int | None:
@@ -150,5 +150,5 @@ def _parse(header: str) -> dict[str, dict[str, float]]:
         return {}
     return {
         item.partition(";")[0].strip(): {key: float(value) for key, value in _PARAMETER.findall(item)}
-        for item in header.split(",")[:_MOST_WINDOWS]
+        for item in header.split(",")[:_MAX_WINDOWS]
     }

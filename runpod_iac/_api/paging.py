@@ -12,9 +12,9 @@ MOST_PAGES = 1000
 MOST_ITEMS = 50_000
 MOST_BYTES = 64 * MIB
 MOST_IDLE_PAGES = 25
-"""In a row, that are empty or repeat the page before."""
+"""The limit on consecutive pages that are empty or repeat the previous page."""
 
-_LONGEST_CURSOR = 8192
+_MAX_CURSOR_LENGTH = 8192
 
 
 class Pages:
@@ -31,7 +31,7 @@ class Pages:
         self._last_page: list[Any] = []
 
     def add(self, page: Json, size: int) -> None:
-        """Afterwards `cursor` is None if this page was the last."""
+        """Add a page. Afterwards `cursor` is None if this page was the last."""
         found, paging = page.get(self._key), page.get("pagination") or {}
         if not (isinstance(found, list | None) and isinstance(paging, dict) and (self._key in page or paging)):
             raise ApiError(f"Runpod's answer to GET {self._path} holds no list of {self._key}", TRY_AGAIN)
@@ -51,7 +51,7 @@ class Pages:
         if has_more is False or not (has_more or cursor):
             return None
         cursor = str(cursor) if type(cursor) is int else cursor
-        is_usable = isinstance(cursor, str) and 0 < len(cursor) <= _LONGEST_CURSOR and cursor.isprintable()
+        is_usable = isinstance(cursor, str) and 0 < len(cursor) <= _MAX_CURSOR_LENGTH and cursor.isprintable()
         if not is_usable or cursor in self._cursors:
             raise ApiError(f"Runpod's listing of {self._path} broke off before its last page", TRY_AGAIN)
         return str(cursor)

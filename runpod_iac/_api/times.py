@@ -7,7 +7,7 @@ from typing import Any
 
 
 def moment_of(text: Any) -> float | None:
-    """Seconds since the epoch, or None for what is not a time."""
+    """Parse an ISO 8601 time into seconds since the epoch, or return None. A time with no zone is in UTC."""
     try:
         time = datetime.fromisoformat(text)
         return time.replace(tzinfo=time.tzinfo or UTC).astimezone(UTC).timestamp()

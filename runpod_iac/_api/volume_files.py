@@ -28,8 +28,8 @@ _URL = "RPCTL_VOLUME_S3_URL"
 _MAKE_KEYS = "Make an S3 API key under Settings in Runpod's console, and set {} and {}.".format(*_KEYS)
 _BAD_KEYS = ("InvalidAccessKeyId", "SignatureDoesNotMatch")
 _ATTEMPTS = 4
-_SLOWEST_UPLOAD = 50_000
-"""Bytes a second."""
+_MIN_UPLOAD_SPEED = 50_000
+"""In bytes per second. An upload's deadline allows for this speed."""
 
 
 class VolumeFile(NamedTuple):
@@ -109,7 +109,7 @@ class Gateway:
         if not re.fullmatch(r"[a-z0-9-]+", region) or not re.fullmatch(r"[\w-]+", file.volume, re.ASCII):
             raise ApiError(f"Runpod does not say where the volume {file.volume} is", TRY_AGAIN)
         url = httpx.URL(f"{self._url or f'https://s3api-{region}.runpod.io'}/{file.volume}/{file.key}")
-        limits = Limits(seconds=api.request_timeout + len(data) / _SLOWEST_UPLOAD, size=math.inf)
+        limits = Limits(seconds=api.request_timeout + len(data) / _MIN_UPLOAD_SPEED, size=math.inf)
         retries, payload_hash = Poller(api, jitter=True), hashlib.sha256(data).hexdigest()
         while True:
             signed = {**self._signature(method, url, region, payload_hash), **(headers or {})}
@@ -154,7 +154,7 @@ def _is_safe_url(url: str) -> bool:
 
 
 def _refusal(answer: _Answer) -> ApiError:
-    """It never quotes the gateway's own words, which may echo the access key."""
+    """Build the error for a refusal. It never quotes the gateway's text, which may echo the access key."""
     said = " ".join(filter(None, [str(answer.status), answer.code]))
     if answer.code == "RequestTimeTooSkewed":
         remedy = "Set this machine's clock."

@@ -14,7 +14,7 @@ _BY_STATUS = {"RUNNING": "running", "THROTTLED": "throttled", "UNHEALTHY": "rest
 
 
 class Worker(NamedTuple):
-    """One entry of the listing. That also holds standby workers beyond `workers.max`, which run no container."""
+    """One entry of the listing, which also has standby workers beyond `workers.max` that run no container."""
 
     id: str
     status: str
@@ -22,7 +22,7 @@ class Worker(NamedTuple):
     state: str
     """What its container is doing: one of `STATES`."""
     is_stale: bool
-    """It belongs to an earlier release."""
+    """Whether it belongs to an earlier release."""
     started_at: str
     """When its container last started. Empty if it never has."""
     version: int | None = None
@@ -34,20 +34,21 @@ class Worker(NamedTuple):
 
     @property
     def has_container(self) -> bool:
-        """Whether a container of it runs, or may."""
+        """Whether the worker has a running container, or may have one."""
         return self.state not in ("stopped", "pulling", "throttled")
 
     @property
     def may_serve(self) -> bool:
-        """Whether it takes requests, or soon will, with what it read when it started.
+        """Whether the worker takes requests, or soon will, with the settings and secrets that it read at its start.
 
-        Every wait for old workers asks this. One that keeps failing takes no request, and starts anew each time.
+        Use this to wait for old workers to go. A worker that keeps restarting does not count, because it takes no
+        requests and reads its secrets again at each start.
         """
         return self.has_container and self.state != "restarting"
 
     @property
     def is_working(self) -> bool:
-        """Whether it is ready, and so can answer a request right now."""
+        """Whether the worker can answer a request right now."""
         return self.state in ("running", "idle")
 
 

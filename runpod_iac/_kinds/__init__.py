@@ -1,4 +1,11 @@
-"""One module per kind: its fields, its wire mapping and its hooks."""
+"""The kinds of Runpod object. Each module here declares one kind: its fields, and how it is read and written.
+
+The sub-folders depend one way. `field_types` imports none of the others, `schema` builds on it, then `health`, then
+`shared`, and the kinds use them all. To add a field, declare it in its kind's module, or in `shared` if several kinds
+have it.
+
+Every plan imports all kinds. Code that only an apply or `status` needs is therefore imported where it is used.
+"""
 
 from __future__ import annotations
 

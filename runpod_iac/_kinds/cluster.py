@@ -23,7 +23,7 @@ from runpod_iac._workers import Workers
 
 _POD = Pod()
 _WORST_FIRST = ("error", "stopped", "starting", "unknown", "running")
-_MOST_PODS_READ = 16
+_MAX_PODS_READ = 16
 """How many pods of a cluster are read for its health, or to find the log that explains a failure."""
 
 
@@ -36,7 +36,7 @@ class Cluster(Machine, Inspectable):
     list_key = "clusters"
     attributes = ("data_center",)
     product = "CLUSTER"
-    # A cluster does not report its container, and its pods refuse writes, so that cannot drift.
+    # Runpod does not report a cluster's container, and its pods refuse writes, so these fields cannot drift.
     fields = (
         NAME,
         TEMPLATE,
@@ -118,7 +118,7 @@ class Cluster(Machine, Inspectable):
         if self.not_ready(live, live.values):
             return Health("starting")
         try:
-            return _worst(api, _members(api, live.id))[1]
+            return _least_healthy(api, _members(api, live.id))[1]
         except ApiError:
             return Health("running")
 
@@ -130,7 +130,7 @@ class Cluster(Machine, Inspectable):
     def last_logs(self, api: Api, id: str) -> Iterable[str]:
         from runpod_iac._api.logs import last_lines, pod_logs
 
-        member, _ = _worst(api, _members(api, id))
+        member, _ = _least_healthy(api, _members(api, id))
         return last_lines(api, pod_logs(member.id)) if member else ()
 
 
@@ -149,7 +149,7 @@ class _ClusterWatch:
         except ApiError as error:
             if error.status not in (403, 404):
                 raise
-            # A key needs only the kinds that its stack uses, so it may not be allowed to read pods.
+            # An API key needs permissions only for the kinds in its stack, so it may not be allowed to read pods.
             self._api.say(f"Couldn't read the pods of {self._address} ({error.message}), so only its status counts.")
             return None
 
@@ -181,10 +181,10 @@ def _members(api: Api, id: str) -> list[Live]:
     return [_POD.observe(raw) for raw in listed if isinstance(raw, dict) and raw.get("id")]
 
 
-def _worst(api: Api, members: list[Live]) -> tuple[Live | None, Health]:
-    """The pod that is doing worst, and how it is doing."""
-    read = sorted(members, key=lambda member: not _POD.is_down(member))[:_MOST_PODS_READ]
-    with Workers(_MOST_PODS_READ) as pool:
+def _least_healthy(api: Api, members: list[Live]) -> tuple[Live | None, Health]:
+    """Return the least healthy pod and its health."""
+    read = sorted(members, key=lambda member: not _POD.is_down(member))[:_MAX_PODS_READ]
+    with Workers(_MAX_PODS_READ) as pool:
         healths = list(pool.map(lambda member: _POD.health(api, member), read))
     pairs: Iterable[tuple[Live | None, Health]] = zip(read, healths, strict=True)
     return min(pairs, key=lambda pair: _WORST_FIRST.index(pair[1].health), default=(None, Health("running")))

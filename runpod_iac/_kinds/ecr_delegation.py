@@ -57,13 +57,13 @@ class EcrDelegation(Provider, Inspectable):
             yield ecr_token(account=arn[2], region=arn[1], repository=arn[3])
 
     def provides_now(self, live: Live) -> Iterable[str]:
-        return self.provides(self._worked_out(live))
+        return self.provides(self._rebuilt_arn(live))
 
     def inspect(self, api: Api, live: Live) -> Values:
-        return self._worked_out(live)
+        return self._rebuilt_arn(live)
 
-    def _worked_out(self, live: Live) -> Values:
-        """Runpod does not return the ARN, but it returns the parts of one."""
+    def _rebuilt_arn(self, live: Live) -> Values:
+        """Rebuild the ARN from its parts, because Runpod returns only those."""
         raw = live.raw
         account = re.match(r"\d+", str(raw.get("dockerRegistryUri") or raw.get("awsUser")))
         if not account:

@@ -44,11 +44,11 @@ from runpod_iac._polling import Poller
 LOAD_BALANCER = "load-balancer"
 POOLS = GpuPools()
 CUDA = Cuda()
-# As many milliseconds as a 32-bit integer holds.
-_LONGEST_JOB = 24 * 86400
-_LONGEST_CANARY_IDLE = 60
+# Runpod stores the job timeout in milliseconds, as a 32-bit integer.
+_MAX_JOB_SECONDS = 24 * 86400
+_MAX_CANARY_IDLE_SECONDS = 60
 _CANARY_JOB_MARGIN = 120
-_LONGEST_TTL = 7 * 86400
+_MAX_TTL_SECONDS = 7 * 86400
 _T = TypeVar("_T")
 _MOUNT_PATH = "/runpod-volume"
 _LISTING_SECONDS = 5
@@ -57,8 +57,8 @@ _PAUSING_SECONDS = 10
 _HEALTH_PATH = "env.HEALTH_CHECK_PATH"
 _RESTART_KEY = "RPCTL_RESTARTED_AT"
 RESTART_PATH = ENV + _RESTART_KEY
-"""A rolling restart changes this to get a new release. It is never among the values, so nothing sees it as drift."""
-_CLASH_WORDS = ("unique", "taken", "exist", "in use", "already", "duplicate", "reserved")
+"""A rolling restart changes this variable to get a new release. `read` removes it, so it never shows as drift."""
+_NAME_TAKEN_WORDS = ("unique", "taken", "exist", "in use", "already", "duplicate", "reserved")
 
 
 CANARY = Field(
@@ -159,7 +159,9 @@ ENDPOINT_FIELDS = (
         "How long an idle worker stays. Default 10s; none on a queue that scales by request count.",
         "workers.idleTimeout",
     ),
-    Field("job_timeout", Duration(0, _LONGEST_JOB, wire_unit="ms"), "How long a job may run.", "timeout", default=300),
+    Field(
+        "job_timeout", Duration(0, _MAX_JOB_SECONDS, wire_unit="ms"), "How long a job may run.", "timeout", default=300
+    ),
     Field(
         "init_timeout",
         Duration(60, 14400),
@@ -195,7 +197,7 @@ ENDPOINT_FIELDS = (
 
 
 class _NameTakenError(ApiError):
-    """A create was refused for a conflict. The name is all that a new endpoint can share with another."""
+    """A create was refused with a conflict. Only its name can conflict with another endpoint."""
 
 
 def _has_idle_timeout(values: Values) -> bool:
@@ -240,8 +242,8 @@ class Endpoint(HasCanary, RunsCode, UniqueNames, HasWorkers, Rolls, ClearsRegist
     varying_defaults = ("scaling", "idle_timeout")
 
     def __init__(self) -> None:
-        self._not_created_paused: set[str] = set()
-        """The names for which Runpod has just failed on a create with no workers."""
+        self._failed_paused_creates: set[str] = set()
+        """The names of the endpoints whose last create with `workers.max` 0 failed on Runpod's side."""
 
     def default(self, path: str, values: Values) -> Any:
         if path == "scaling":
@@ -252,15 +254,15 @@ class Endpoint(HasCanary, RunsCode, UniqueNames, HasWorkers, Rolls, ClearsRegist
 
     def validate(self, values: Values) -> Iterable[Finding]:
         yield from super().validate(values)
-        least, most = values["workers.min"], values["workers.max"]
-        if least > most:
+        minimum, maximum = values["workers.min"], values["workers.max"]
+        if minimum > maximum:
             yield Finding(
                 "workers.min",
-                f"`workers.min` ({least}) is above `workers.max` ({most})",
-                f"Lower it, or raise `workers.max` to {least}.",
+                f"`workers.min` ({minimum}) is above `workers.max` ({maximum})",
+                f"Lower it, or raise `workers.max` to {minimum}.",
             )
-        balances = values["type"] == LOAD_BALANCER
-        if balances and "queue_delay" in values["scaling"]:
+        is_balancer = values["type"] == LOAD_BALANCER
+        if is_balancer and "queue_delay" in values["scaling"]:
             yield Finding("scaling", "a load balancer has no queue to scale by", "Write { request_count = 1 }.")
         if "idle_timeout" in values and not _has_idle_timeout(values):
             yield Finding(
@@ -277,7 +279,7 @@ class Endpoint(HasCanary, RunsCode, UniqueNames, HasWorkers, Rolls, ClearsRegist
                 involves=("volumes",),
             )
         yield from _entry_mistakes(values)
-        what, needed = ("a load balancer", "path") if balances else ("a queue endpoint", "input")
+        what, needed = ("a load balancer", "path") if is_balancer else ("a queue endpoint", "input")
         yield from validate_checks(values.get("check", []), what, needed)
         if values.get(CANARY.path) and not values.get(CHECK.path):
             remedy = "Add a `check` for the canary to pass, or remove `canary`."
@@ -335,9 +337,9 @@ class Endpoint(HasCanary, RunsCode, UniqueNames, HasWorkers, Rolls, ClearsRegist
         return "scaling" if is_coupled else super().follows(path, desired, live)
 
     def refusals(self, paths: Collection[str], desired: DesiredValues, live: LiveValues) -> Iterable[Finding]:
-        least, most = ((desired if path in paths else live)[path] for path in self.scaled_to_zero)
-        if least > most and (changed := next((path for path in self.scaled_to_zero if path in paths), None)):
-            message = f"`workers.min` ({least}) would be above `workers.max` ({most})"
+        minimum, maximum = ((desired if path in paths else live)[path] for path in self.scaled_to_zero)
+        if minimum > maximum and (changed := next((path for path in self.scaled_to_zero if path in paths), None)):
+            message = f"`workers.min` ({minimum}) would be above `workers.max` ({maximum})"
             yield Finding(changed, message, "The other is under `ignore`, so its live value counts. Fit the two.")
 
     def replaces(self, path: str, desired: DesiredValues, live: LiveValues) -> bool:
@@ -353,7 +355,7 @@ class Endpoint(HasCanary, RunsCode, UniqueNames, HasWorkers, Rolls, ClearsRegist
         return None
 
     def foreign_warning(self, paths: Collection[str] | None, live: Live) -> str | None:
-        # Runpod does not report whether there is such a link. The endpoints that rpctl creates never have one.
+        # Runpod does not report whether an endpoint is linked to a template. rpctl never creates such a link.
         if paths is None:
             effect = "deleting it may delete that template"
         elif "name" in paths:
@@ -369,8 +371,8 @@ class Endpoint(HasCanary, RunsCode, UniqueNames, HasWorkers, Rolls, ClearsRegist
 
     def cost(self, values: Values, catalog: Catalog) -> Cost:
         price = self.unit_price(values, catalog)
-        least, most = values.get("workers.min", 0), quota_taken(self, values)
-        return Cost((price or 0) * least, (price or 0) * most, priced=price is not None or not most)
+        minimum, maximum = values.get("workers.min", 0), quota_taken(self, values)
+        return Cost((price or 0) * minimum, (price or 0) * maximum, priced=price is not None or not maximum)
 
     def attribute(self, attribute: str, live: Live, pod_url: str) -> str:
         return endpoint_url(live)
@@ -399,7 +401,7 @@ class Endpoint(HasCanary, RunsCode, UniqueNames, HasWorkers, Rolls, ClearsRegist
             body["env"][_RESTART_KEY] = mark
         if "gpu" in paths:
             gpus = values["gpu"]
-            # Sending the pools clears the exclusions, so they travel together.
+            # Sending the pools clears the exclusions, so both are always sent together.
             exclusions = {"excludedTypes": list(gpus.excluded)} if gpus.excluded else {}
             body.setdefault("gpu", {}).update(pools=list(gpus.ids), **exclusions)
         if "cuda" in paths:
@@ -418,7 +420,7 @@ class Endpoint(HasCanary, RunsCode, UniqueNames, HasWorkers, Rolls, ClearsRegist
         return restart_mark(live)
 
     def release_again(self, api: Api, live: Live, mark: str) -> Json | None:
-        """Runpod makes a release only for a change, and env is the one place where a change does no harm."""
+        """Runpod makes a new release only when something changes, and an extra env variable is a harmless change."""
         env = {key: str(value) for key, value in (live.raw.get("env") or {}).items() if value is not None}
         return api.send("PATCH", item_path(self.collection, live.id), {"env": env | {_RESTART_KEY: mark}})
 
@@ -433,24 +435,27 @@ class Endpoint(HasCanary, RunsCode, UniqueNames, HasWorkers, Rolls, ClearsRegist
     def _create_paused(self, api: Api, body: Json) -> Json | None:
         """Runpod has been seen to fail on a create with `workers.max` 0. The next attempt then asks for one worker.
 
-        That is not tried first, because it needs a worker of the quota for a moment.
+        Asking for one worker is not the first choice, because it needs a worker of the quota for a moment.
         """
         name = self.name_key(body["name"])
-        if name not in self._not_created_paused:
+        if name not in self._failed_paused_creates:
             try:
                 return super().create(api, body)
             except UnclearError as error:
                 if error.status == 500:
-                    self._not_created_paused.add(name)
+                    self._failed_paused_creates.add(name)
                 raise
-        made = super().create(api, body | {"workers": body["workers"] | {"max": 1}})
-        self._not_created_paused.discard(name)
-        if made and made.get("id"):
-            made |= self._pause(api.stopped_by(None), str(made["id"])) or {}
-        return made
+        created = super().create(api, body | {"workers": body["workers"] | {"max": 1}})
+        self._failed_paused_creates.discard(name)
+        if created and created.get("id"):
+            created |= self._pause(api.stopped_by(None), str(created["id"])) or {}
+        return created
 
     def _pause(self, api: Api, id: str) -> Json | None:
-        """Never raises, because the caller must learn of the new endpoint. It sees for itself if this did not work."""
+        """Set `workers.max` to 0.
+
+        This never raises, because the caller must get the new endpoint's id. The caller notices if the pause failed.
+        """
         with suppress(RpctlError):
             for _ in Poller(api, _PAUSING_SECONDS):
                 with suppress(UnclearError):
@@ -458,8 +463,9 @@ class Endpoint(HasCanary, RunsCode, UniqueNames, HasWorkers, Rolls, ClearsRegist
         return None
 
     def is_name_taken(self, error: ApiError) -> bool:
-        # A clash is usually a 400, as is a full quota. Each refused create uses up a name, so the words must decide.
-        return isinstance(error, _NameTakenError) or (error.says("name") and error.says(*_CLASH_WORDS))
+        # A taken name is usually a 400, and so is a full quota. Each refused create uses up a name, so the text of
+        # Runpod's error has to tell them apart.
+        return isinstance(error, _NameTakenError) or (error.says("name") and error.says(*_NAME_TAKEN_WORDS))
 
     def can_check(self, values: Values) -> bool:
         return quota_taken(self, values) > 0
@@ -477,18 +483,20 @@ class Endpoint(HasCanary, RunsCode, UniqueNames, HasWorkers, Rolls, ClearsRegist
 
     def as_canary(self, values: Values) -> Values:
         # If rpctl is killed, the one worker stops by itself soon after its last request.
-        idle = {"idle_timeout": min(values["idle_timeout"], _LONGEST_CANARY_IDLE)} if "idle_timeout" in values else {}
+        idle = (
+            {"idle_timeout": min(values["idle_timeout"], _MAX_CANARY_IDLE_SECONDS)} if "idle_timeout" in values else {}
+        )
         return values | {"workers.min": 0, "workers.max": 1, "flashboot": False} | idle
 
     def as_canary_check(self, check: Json) -> Json:
         # If rpctl is killed, a job that stays queued would have Runpod start a crashing worker for a whole day.
-        return check | {"ttl": min(check["timeout"] + _CANARY_JOB_MARGIN, _LONGEST_TTL)}
+        return check | {"ttl": min(check["timeout"] + _CANARY_JOB_MARGIN, _MAX_TTL_SECONDS)}
 
     def last_logs(self, api: Api, id: str) -> Iterable[str]:
         from runpod_iac._api.logs import last_lines, worker_logs
 
         current = [worker for worker in list_workers(api, id, _LISTING_SECONDS) if not worker.is_stale]
-        # A standby worker that never started has no log, and finding that out would delay the rollback.
+        # A standby worker that never started has no log, and waiting for its log would delay the rollback.
         current = [worker for worker in current if worker.started_at or worker.state not in ("stopped", "throttled")]
         current.sort(key=lambda worker: (worker.state != "restarting", not worker.has_container))
         return last_lines(api, *(worker_logs(id, worker.id) for worker in current[:3]))

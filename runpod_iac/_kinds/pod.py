@@ -31,7 +31,7 @@ from runpod_iac._kinds.shared.workload import DISK_PRICE
 _MOUNTS = {"volumes": "network", "global_volume": "global"}
 _STOPPED_DISK_PRICE = 0.20
 _RESTART_GRACE = 10
-_LARGEST_CREATE = 102_400
+_MAX_CREATE_BYTES = 102_400
 _NO_GPU_REMEDY = "Stop it and start it later, or replace it to get another machine."
 _HEALTH = {"PROVISIONING": "starting", "STARTING": "starting", "EXITED": "stopped", "ERROR": "error"}
 
@@ -163,7 +163,7 @@ class Pod(RunsCode, Machine, HoldsData, Checked, ClearsRegistry):
         return dict(values.get("volumes", {}))
 
     def inherits(self, path: str, own: Values) -> bool:
-        if path.startswith("persistent_disk.") and any(own.get(rival) for rival in ("cpu", *_MOUNTS)):
+        if path.startswith("persistent_disk.") and any(own.get(other) for other in ("cpu", *_MOUNTS)):
             return False
         return super().inherits(path, own)
 
@@ -183,8 +183,8 @@ class Pod(RunsCode, Machine, HoldsData, Checked, ClearsRegistry):
                 "global_networking", "global networking needs a GPU", "Remove it, or use `gpu`.", involves=("gpu",)
             )
         size = sum(len(key.encode()) + len(value.encode()) for key, value in env_of(values).items())
-        if size > _LARGEST_CREATE:
-            message = f"its env is {size:,} bytes, and Runpod takes {_LARGEST_CREATE:,} for a whole pod"
+        if size > _MAX_CREATE_BYTES:
+            message = f"its env is {size:,} bytes, and Runpod takes {_MAX_CREATE_BYTES:,} for a whole pod"
             yield Finding("env", message, "Move large values to a [secret] or a volume.")
         yield from validate_checks(values.get("check", []), "a pod", "path", "port")
         for port in {check.get("port") for check in values.get("check", [])} - {None}:
@@ -280,7 +280,7 @@ class Pod(RunsCode, Machine, HoldsData, Checked, ClearsRegistry):
         return body
 
     def requests(self, paths: Collection[str], values: Values) -> Iterable[Collection[str]]:
-        """Unlock first and lock last, and change a pod while it is stopped rather than restart it twice."""
+        """Unlock first and lock last. Change settings while the pod is stopped, so that it does not restart twice."""
         settings, action, lock = set(paths) - {"running", "locked"}, {"running"} & {*paths}, {"locked"} & {*paths}
         order = [settings, action] if values.get("running") else [action, settings]
         return filter(None, [*order, lock] if values.get("locked") else [lock, *order])
@@ -367,11 +367,11 @@ class Pod(RunsCode, Machine, HoldsData, Checked, ClearsRegistry):
     def _check_one(self, api: Api, live: Live, before: Live | None, check: Json) -> None:
         from runpod_iac._kinds.health.checks import check_url
 
-        patient_until = api.clock.now() + min(_RESTART_GRACE, check["timeout"] / 2)
+        grace_ends = api.clock.now() + min(_RESTART_GRACE, check["timeout"] / 2)
 
         def has_restarted() -> bool:
-            # The old container can answer for a moment after the PATCH, and Runpod may never say that it went.
-            if not before or api.clock.now() >= patient_until:
+            # The old container can answer for a moment after the PATCH, and Runpod may never report that it has gone.
+            if not before or api.clock.now() >= grace_ends:
                 return True
             with suppress(ApiError):
                 now = self.get(api, live.id)

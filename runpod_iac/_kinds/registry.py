@@ -7,7 +7,7 @@ from attrs import evolve
 
 from runpod_iac._api.client import Api, Json
 from runpod_iac._api.errors import ApiError
-from runpod_iac._kinds.field_types.env import pasting_slips
+from runpod_iac._kinds.field_types.env import pasting_mistakes
 from runpod_iac._kinds.field_types.images import HoldsLogin
 from runpod_iac._kinds.field_types.scalars import Finding
 from runpod_iac._kinds.field_types.values import Text, Values
@@ -20,7 +20,7 @@ class Login(Text):
     """A user name or a password, without the spaces around it."""
 
     def remarks(self, path: str, value: Any, is_secret: bool) -> Iterable[Finding]:
-        return pasting_slips(path, value) if is_secret else ()
+        return pasting_mistakes(path, value) if is_secret else ()
 
 
 class Registry(UniqueNames, HoldsLogin):

@@ -7,7 +7,7 @@ from typing import Any
 from attrs import evolve
 
 from runpod_iac._api.client import Json
-from runpod_iac._kinds.field_types.env import pasting_slips
+from runpod_iac._kinds.field_types.env import pasting_mistakes
 from runpod_iac._kinds.field_types.scalars import Finding, typed
 from runpod_iac._kinds.field_types.values import Text, Values
 from runpod_iac._kinds.schema.capabilities import HasAttributes, Provider, UniqueNames, UpdateRules
@@ -23,7 +23,7 @@ class SecretValue(Text):
         super().__init__(trim=False)
 
     def remarks(self, path: str, value: Any, is_secret: bool) -> Iterable[Finding]:
-        return pasting_slips(path, value)
+        return pasting_mistakes(path, value)
 
 
 class Secret(UniqueNames, Provider, HasAttributes, UpdateRules):
@@ -60,7 +60,7 @@ class Secret(UniqueNames, Provider, HasAttributes, UpdateRules):
         return f"{{{{ RUNPOD_SECRET_{values.get('name', '')} }}}}"
 
     def read(self, raw: Json) -> Values:
-        # The value cannot be read. The time it was last set stands for it, and shows a rotation from outside.
+        # The value cannot be read. The time of its last update is used in its place, and shows an outside rotation.
         updated = raw.get("valueLastUpdatedAt")
         return super().read(raw) | {"value": updated if isinstance(updated, int) and updated else typed(updated, str)}
 
@@ -68,5 +68,5 @@ class Secret(UniqueNames, Provider, HasAttributes, UpdateRules):
         return "value" not in live.values
 
     def requests(self, paths: Collection[str], values: Values) -> Iterable[Collection[str]]:
-        """Runpod does not set the two atomically, so the one that cannot be undone goes alone, and last."""
+        """Runpod does not set both fields atomically. The value cannot be undone, so it is sent alone and last."""
         return [[path] for path in ("description", "value") if path in paths]

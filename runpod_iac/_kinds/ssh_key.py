@@ -16,7 +16,7 @@ from runpod_iac._kinds.schema.kind import Live
 from runpod_iac._kinds.shared.container import SSH_TOKEN
 
 # The account's keys are one list that a PUT replaces, so two steps must not edit it at once.
-_editing = threading.Lock()
+_keys_lock = threading.Lock()
 
 
 _NOT_A_KEY = (
@@ -43,7 +43,7 @@ class PublicKey(Text):
         try:
             return super().parse(raw)
         except BadValueError:
-            # The value stays out of the message: it may be the private key.
+            # The message never quotes the value, because it may be the private key.
             cause = next((cause for sign, cause in _NOT_A_KEY if re.search(sign, str(raw).strip())), None)
             remedy = (f"{cause} " if cause else "") + "Use the one line of a .pub file."
             raise BadValueError("this is not an SSH public key", remedy) from None
@@ -53,7 +53,7 @@ class PublicKey(Text):
 
 
 class SshKey(UniqueNames, Provider, PerMember):
-    """One entry in the account's list of SSH keys. Runpod gives it no id, so its fingerprint is one."""
+    """One entry in the account's list of SSH keys. Runpod gives it no id, so its fingerprint is used as the id."""
 
     name = "ssh_key"
     doc = "One public key on the account, for pods that are created later. The account's other keys are kept."
@@ -86,7 +86,7 @@ class SshKey(UniqueNames, Provider, PerMember):
             raise ApiError("Runpod accepted the new list of keys, and this key is still in it")
 
     def _replace(self, api: Api, id: str, new: Iterable[str]) -> Json | None:
-        with _editing:
+        with _keys_lock:
             keys = api.listing(self.collection, self.list_key)
             edited = [*(key for key in keys if _fingerprint(key) != id), *new]
             return None if edited == keys else api.send("PUT", self.collection, {"keys": edited})

@@ -9,7 +9,7 @@ from runpod_iac._kinds.shared.registry_link import ClearsRegistry
 
 
 class Template(ContainerKind, Copied, UniqueNames, ClearsRegistry):
-    """A template on Runpod. rpctl merges its fields into each user, because Runpod only ever copies them once."""
+    """A template. rpctl merges its fields into each resource that uses it, because Runpod copies them only once."""
 
     name = "template"
     doc = "Container settings to share. rpctl merges them into each user, so an edit reaches them all."

@@ -13,8 +13,8 @@ from runpod_iac._kinds.schema.kind import Live, Surroundings
 from runpod_iac._kinds.shared.workload import unknown_data_center
 
 _TYPE = Choice.of("standard", "high-performance")
-# Runpod refuses to delete a volume under five minutes old; the rest allows for clocks that differ.
-_YOUNG_FOR = 330
+# Runpod refuses to delete a volume under five minutes old. The extra 30 seconds allow for clocks that differ.
+_MIN_AGE_TO_DELETE = 330
 # USD per GB-month. The API does not give these.
 _FIRST_TB_PRICE, _FURTHER_PRICE, _HIGH_PERFORMANCE_PRICE = 0.07, 0.05, 0.14
 
@@ -70,6 +70,6 @@ class Volume(Storage, UsesCatalog, HasAttributes, Billed):
 
     def delete_patience(self, error: ApiError, age: float | None) -> float:
         if error.status == 409:
-            return max(_YOUNG_FOR - (age or 0), self.release_seconds)
+            return max(_MIN_AGE_TO_DELETE - (age or 0), self.release_seconds)
         # A volume that is in use is a 400, and a workload that was just deleted may still hold it.
         return self.release_seconds if error.status == 400 else 0

@@ -1,4 +1,4 @@
-"""The account's data: tables of JSON rows, with the indexes that keep a request's cost flat."""
+"""The account's data: tables of JSON rows, with indexes so that a request does not slow down as the account grows."""
 
 from __future__ import annotations
 
@@ -42,7 +42,7 @@ class Account:
         self.changes.append((table, row_id, None))
 
     def replay(self, table: str, row_id: str, row: Row | None) -> None:
-        """Make a change without noting it as new."""
+        """Apply a change without adding it to `changes`."""
         if old := self._tables[table].pop(row_id, None):
             self.quota_used -= old.get("quota", 0)
             del self._order[table][bisect.bisect_left(self._order[table], (old["seq"], row_id))]
@@ -62,7 +62,7 @@ class Account:
         return (table, label) in self._labelled
 
     def labelled(self, table: str, label: str) -> list[Row]:
-        """The rows that bear a label, oldest first."""
+        """Return the rows that have this label, oldest first."""
         return sorted(self._labelled.get((table, label), {}).values(), key=lambda row: row["seq"])
 
     def newest_first(self, table: str, before: int | None = None) -> Iterator[Row]:

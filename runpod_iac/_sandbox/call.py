@@ -1,4 +1,4 @@
-"""What a route is given, and what it may answer."""
+"""The request that a route gets, and the helpers with which it answers."""
 
 from __future__ import annotations
 
@@ -82,7 +82,7 @@ class Call:
     now: float
     from_console: bool
     host: ProcessHost | None = None
-    """None where code is not run."""
+    """None if the sandbox does not run code."""
     path: dict[str, str] = attrs.Factory(dict)
     from_pod: bool = False
     """The request carries a pod's own key."""

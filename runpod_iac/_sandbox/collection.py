@@ -21,7 +21,7 @@ def plain_view(call: Call, row: Row) -> Json:
 @attrs.frozen(kw_only=True)
 class Collection:
     table: str
-    """Also its path after /v2/."""
+    """The table's name, which is also its path after /v2/."""
     list_key: str
     noun: str
     scope: str

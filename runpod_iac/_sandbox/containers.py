@@ -29,7 +29,7 @@ def container_of(doc: Json) -> Json:
 
 
 def named_template(call: Call, body: Json, serverless: bool) -> Json:
-    """The template that a body names, or nothing."""
+    """Return the template that the body names, or an empty dict."""
     if "templateId" not in body:
         return {}
     template: Json = call.find("templates", body["templateId"], "template")["doc"]
@@ -44,7 +44,7 @@ def without_null_registry(body: Json) -> Json:
 
 
 def edited(call: Call, old: Json, body: Json, template: Json | None = None) -> Json:
-    """The container fields of `old`, under those of a template, under those of the body."""
+    """Merge the container fields. The body overrides the template, which overrides `old`."""
     container = container_of(template or old)
     container |= {key: body[key] for key in BLANK if key in body}
     if template:
@@ -62,7 +62,7 @@ def edited(call: Call, old: Json, body: Json, template: Json | None = None) -> J
 
 
 def replaced(doc: Json, container: Json) -> Json:
-    """`doc` with other container fields. An empty `cmd` or `entrypoint` is left out, so the old one must go."""
+    """Replace the container fields of `doc`. The old `cmd` and `entrypoint` go too, because empty ones are omitted."""
     return {key: value for key, value in doc.items() if key not in _EXEC_FORM} | container
 
 

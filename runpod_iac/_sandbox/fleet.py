@@ -1,4 +1,4 @@
-"""An endpoint's workers over time. Each carries the moments at which it is ready and retires, so nothing ticks."""
+"""An endpoint's workers over time. Each stores when it becomes ready and when it retires, so no timer is needed."""
 
 from __future__ import annotations
 
@@ -11,9 +11,9 @@ from runpod_iac._sandbox.call import Call, Refusal, new_id
 
 _WARM_FOR = 600.0
 """Far longer than an idle timeout, so that a worker is still warm when the user types the next command."""
-_MOST_PLAYED = 100
+_MAX_SIMULATED_WORKERS = 100
 _RETIRED_KEPT = 10
-"""So that the logs of a worker that has just gone can still be read."""
+"""Retired workers are kept, so that the log of a worker that has just gone can still be read."""
 
 
 def _is_alive(call: Call, worker: Json) -> bool:
@@ -96,7 +96,7 @@ def _with_workers(call: Call, endpoint: Row, workers: list[Json]) -> Row:
 
 
 def after_edit(call: Call, endpoint: Row, rolled: bool) -> Row:
-    """Bring the workers in line with the endpoint's release and its bounds."""
+    """Start and retire workers to match the endpoint's release and its limits."""
     bounds, workers, on_latest = endpoint["doc"]["workers"], [], 0
     is_real = processes.runs_code(call, endpoint["doc"])
     for worker in map(dict, alive(call, endpoint)):
@@ -112,8 +112,10 @@ def after_edit(call: Call, endpoint: Row, rolled: bool) -> Row:
         elif rolled and worker["version"] == endpoint["doc"]["version"] - 1:
             worker |= {"ready": min(worker["ready"], call.now), "retires": call.now + call.settings.stale_for}
         workers.append(worker)
-    workers += [_new_worker(call, endpoint["doc"]) for _ in range(on_latest, min(bounds["min"], _MOST_PLAYED))]
-    # Where a command stays to run it, a worker starts before it is asked, so that its log shows how the code fares.
+    workers += [
+        _new_worker(call, endpoint["doc"]) for _ in range(on_latest, min(bounds["min"], _MAX_SIMULATED_WORKERS))
+    ]
+    # With a resident host, a worker starts before any request, so that its log shows whether the code works.
     if is_real and rolled and bounds["max"] and call.host and call.host.resident():
         if not bounds["min"]:
             workers.append(_new_worker(call, endpoint["doc"]) | {"retires": call.now + _WARM_FOR})
@@ -122,7 +124,7 @@ def after_edit(call: Call, endpoint: Row, rolled: bool) -> Row:
 
 
 def engage(call: Call, endpoint: Row, seconds: float = 0.0, preferred: str = "") -> Json | None:
-    """Give work to a worker, starting one if need be. The oldest goes first, so a stale one wins while it lasts."""
+    """Give work to a worker, starting one if need be. The oldest is chosen, even if it is of an old release."""
     if endpoint["doc"]["workers"]["max"] == 0:
         return None
     workers = alive(call, endpoint) or [_new_worker(call, endpoint["doc"]) | {"retires": call.now}]

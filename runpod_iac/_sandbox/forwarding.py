@@ -1,4 +1,4 @@
-"""Requests for real code. A route only says what to ask or wait for, and the transport does so with no lock held."""
+"""Forwards requests to code that really runs. A route only says where, and the transport sends with no lock held."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ import httpx
 
 from runpod_iac._sandbox.log_streams import HAS_HUNG_UP
 
-_SECONDS_BETWEEN_LOOKS = 0.02
+_POLL_SECONDS = 0.02
 _NOT_PASSED_ON = (b"host", b"connection", b"content-length", b"transfer-encoding")
 
 
@@ -38,7 +38,7 @@ class Awaited(httpx.Response):
     def outcome(self, get: Callable[[str], httpx.Response], closed: threading.Event) -> httpx.Response:
         deadline = time.monotonic() + self.seconds
         while (answer := get(self.status_path)).json().get("status") in ("IN_QUEUE", "IN_PROGRESS"):
-            if closed.wait(_SECONDS_BETWEEN_LOOKS) or time.monotonic() > deadline:
+            if closed.wait(_POLL_SECONDS) or time.monotonic() > deadline:
                 break
         answer.request = self.request
         return answer
@@ -47,11 +47,11 @@ class Awaited(httpx.Response):
 def forwarded(
     request: httpx.Request, answer: httpx.Response, ask: Callable[[], httpx.Response], closed: threading.Event
 ) -> httpx.Response:
-    began, patience = time.monotonic(), request.extensions.get("timeout", {}).get("read")
+    began, timeout = time.monotonic(), request.extensions.get("timeout", {}).get("read")
     while isinstance(answer, Forward) and answer.port is None:
-        if closed.wait(_SECONDS_BETWEEN_LOOKS) or request.extensions.get(HAS_HUNG_UP, bool)():
+        if closed.wait(_POLL_SECONDS) or request.extensions.get(HAS_HUNG_UP, bool)():
             raise httpx.ReadError("the connection was closed", request=request)
-        if patience and time.monotonic() - began > patience:
+        if timeout and time.monotonic() - began > timeout:
             raise httpx.ReadTimeout("timed out", request=request)
         answer = ask()
     if not isinstance(answer, Forward):

@@ -1,4 +1,4 @@
-"""What stands before the routes: the key, its scopes and the rate limit."""
+"""The checks that run before a route: the key, its scopes and the rate limit."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ def authenticate(call: Call) -> None:
 
 
 def container_env(call: Call, pod: Row) -> Json:
-    """What the pod's container would see. A pod that sets one of Runpod's variables loses Runpod's value."""
+    """Return the env of the pod's container. The pod's own variables override Runpod's."""
     return {"RUNPOD_POD_ID": pod["id"], "RUNPOD_API_KEY": _key_of(call, pod), **pod["doc"]["env"]}
 
 

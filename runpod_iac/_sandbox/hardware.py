@@ -55,7 +55,7 @@ def check_cpu_disk(cpu: Json, disk: int) -> None:
 def place(
     call: Call, hardware_id: str, wanted: list[str], home: str | None, global_network: bool, cloud: str = "SECURE"
 ) -> str | None:
-    """The first acceptable data centre that has stock. `home` is where the workload's volumes are."""
+    """The first acceptable data centre that has stock. `home` is the data centre where the workload's volumes are."""
     candidates = data_centers(call, wanted) or call.catalog.data_centers
     if home:
         candidates = [candidate for candidate in candidates if candidate["id"] == home]

@@ -1,4 +1,4 @@
-"""No image is ever pulled or run: words in its name say how it behaves."""
+"""Simulated images. None is pulled or run: words in an image's name decide how it behaves."""
 
 from __future__ import annotations
 
@@ -32,7 +32,10 @@ class Fate(StrEnum):
 
 
 def made_up_digest(image: str) -> str | None:
-    """For a pinned image, or None if it is missing. Pinning drops the tag, so the digest has a bit for each word."""
+    """Return a digest for the image, or None if it is missing.
+
+    Pinning drops the tag, so the digest has one bit for each word in the name that decides its behaviour.
+    """
     if "missing" in image:
         return None
     bits = sum(1 << place for place, word in enumerate(_WORDS) if word in image)

@@ -1,4 +1,4 @@
-"""A queued job over time. Unless a real worker takes it, its whole course is settled at that moment."""
+"""A queued job over time. A simulated job's result and timing are decided when a worker takes it."""
 
 from __future__ import annotations
 
@@ -10,30 +10,30 @@ from runpod_iac._sandbox.call import Call
 from runpod_iac._sandbox.logs import Line, printed
 
 _SECONDS_PER_CHUNK = 0.5
-_LONGEST_SLEEP = 7 * 86400
+_MAX_SLEEP_SECONDS = 7 * 86400
 _EMPTY_INPUT_SECONDS = 60.0
 """An empty input is dropped on its way to the worker, which ignores the job. Runpod tries twice and gives up."""
 _QUEUED_AT_MOST = 86400
 _RESULT_KEPT, _SYNC_RESULT_KEPT = 1800, 60
 
 
-def _steering(job: Row) -> Json:
+def _instructions(job: Row) -> Json:
     return job["input"] if isinstance(job["input"], dict) else {}
 
 
 def _chunks(job: Row) -> list[object]:
-    chunks = _steering(job).get("stream")
+    chunks = _instructions(job).get("stream")
     return chunks if isinstance(chunks, list) else []
 
 
 def _duration(job: Row) -> float:
-    sleep = _steering(job).get("sleep")
-    asked = min(max(sleep, 0), _LONGEST_SLEEP) if isinstance(sleep, int | float) else 0
+    sleep = _instructions(job).get("sleep")
+    asked = min(max(sleep, 0), _MAX_SLEEP_SECONDS) if isinstance(sleep, int | float) else 0
     return float(asked or len(_chunks(job)) * _SECONDS_PER_CHUNK)
 
 
 def dispatched(call: Call, endpoint: Row, job: Row) -> Row:
-    """The job with a worker, if it needs one and one can take it."""
+    """Assign a worker to the job, if it needs one and one can take it."""
     if real_jobs.is_real(job) or (job["input"] and processes.runs_code(call, endpoint["doc"])):
         return real_jobs.followed(call, endpoint, job)
     if "run" in job or job["cancelled"]:
@@ -51,7 +51,7 @@ def dispatched(call: Call, endpoint: Row, job: Row) -> Row:
         run |= {"outcome": "FAILED", "error": images.BROKEN_ERROR, "ends": starts}
     elif allowed < duration:
         run |= {"outcome": "FAILED", "error": "executionTimeout exceeded"}
-    elif failure := _steering(job).get("fail"):
+    elif failure := _instructions(job).get("fail"):
         run |= {"outcome": "FAILED", "error": failure if isinstance(failure, str) else json.dumps(failure)}
     else:
         run |= {"outcome": "COMPLETED"}
@@ -81,8 +81,8 @@ def view(call: Call, job: Row) -> Json:
     shown |= {"workerId": run["worker"], "delayTime": round((run["starts"] - job["created"]) * 1000)}
     if shown["status"] == "IN_PROGRESS":
         return shown | ({"output": run["progress"]} if "progress" in run else {})
-    played = _steering(job).get("return", {"echo": job["input"], "image": run["image"]})
-    output = run.get("output") if real_jobs.is_real(job) else played
+    simulated = _instructions(job).get("return", {"echo": job["input"], "image": run["image"]})
+    output = run.get("output") if real_jobs.is_real(job) else simulated
     result = {"error": run["error"]} if "error" in run else {} if output in (None, {}) else {"output": output}
     return shown | result | {"executionTime": round((run["ends"] - run["starts"]) * 1000)}
 
@@ -99,7 +99,7 @@ def chunks_so_far(call: Call, job: Row) -> list[object]:
 
 def log_lines(job: Row) -> list[Line]:
     run = job["run"]
-    trouble = images.TRACEBACK if images.is_broken(run["image"]) else [run["error"]] if "error" in run else []
+    errors = images.TRACEBACK if images.is_broken(run["image"]) else [run["error"]] if "error" in run else []
     lines = printed(run["starts"], f"job {job['id']} started")
-    lines += printed(run["ends"], *trouble, f"job {job['id']} ended: {run['outcome']}")
+    lines += printed(run["ends"], *errors, f"job {job['id']} ended: {run['outcome']}")
     return [line for line in lines if not job["cancelled"] or line[0] <= job["cancelled"]]

@@ -35,7 +35,7 @@ class Journal:
         self._read_to = 0
 
     def catch_up(self, account: Account) -> Account:
-        """The account with whatever other processes have done to it."""
+        """Return the account with the changes that other processes have made."""
         if not (self._snapshot.exists() and self._log.exists()):
             account = self._read_snapshot() if self._snapshot.exists() else Account()
             self._write_snapshot(account)
@@ -66,7 +66,7 @@ class Journal:
             self._write_snapshot(account)
 
     def forget(self) -> None:
-        """Read everything afresh next time, as memory may now differ from the disk."""
+        """Read everything again next time, because memory may now differ from the disk."""
         self._mark = None
 
     def _read_snapshot(self) -> Account:
@@ -78,7 +78,8 @@ class Journal:
         return account
 
     def _write_snapshot(self, account: Account) -> None:
-        # A kill between these two is harmless: changes hold whole rows, so the old journal replays to the same end.
+        # A kill between the two writes is harmless. Changes hold whole rows, so replaying the old journal gives the
+        # same account.
         _replace(self._snapshot, json.dumps({"format": _FORMAT, "rows": account.everything()}).encode())
         mark = f"{secrets.token_hex(8)}\n".encode()
         _replace(self._log, mark)

@@ -1,4 +1,4 @@
-"""A log as Runpod serves it: no headers until there is a line, and then no end."""
+"""A log as Runpod serves it: the headers come with the first line, and the stream never ends."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from runpod_iac._sandbox.logs import Events
 HAS_HUNG_UP = "has_hung_up"
 """A server puts a function under this key of a request's extensions, to say when its client has gone."""
 
-_SECONDS_BETWEEN_LOOKS = 0.05
+_POLL_SECONDS = 0.05
 
 
 class LogStream(httpx.SyncByteStream):
@@ -46,7 +46,7 @@ class LogStream(httpx.SyncByteStream):
         extensions = self._request.extensions
         deadline = time.monotonic() + (extensions.get("timeout", {}).get("read") or math.inf)
         while (left := deadline - time.monotonic()) > 0:
-            if self._closed.wait(min(left, _SECONDS_BETWEEN_LOOKS)) or extensions.get(HAS_HUNG_UP, bool)():
+            if self._closed.wait(min(left, _POLL_SECONDS)) or extensions.get(HAS_HUNG_UP, bool)():
                 raise httpx.ReadError("the connection was closed", request=self._request)
             if content := self._new_lines():
                 return content
@@ -61,4 +61,4 @@ class LogStream(httpx.SyncByteStream):
             return answer.content
         # The container has gone. A clock that skips may have passed its last lines and its removal in one step.
         self._latest = None
-        return before.foreseen(self._clock.now())
+        return before.later_lines(self._clock.now())

@@ -12,7 +12,7 @@ from runpod_iac._sandbox import images
 from runpod_iac._sandbox.call import Call, invalid, timestamp
 
 Line = tuple[float, str, str]
-"""When it appears, its source (`system` or `container`) and its text."""
+"""A line's time, its source (`system` or `container`) and its text."""
 
 
 def printed(moment: float, *texts: str) -> list[Line]:
@@ -41,8 +41,8 @@ class Events(httpx.Response):
         """How many lines the log had."""
         self._later = later
 
-    def foreseen(self, until: float) -> bytes:
-        """The lines that were still to come at that instant, up to the given time."""
+    def later_lines(self, until: float) -> bytes:
+        """Return the lines that appear after this response was made, up to the given time."""
         return "".join(_event(number, line) for number, line in self._later if line[0] <= until).encode()
 
 

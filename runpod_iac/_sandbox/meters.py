@@ -1,7 +1,7 @@
-"""What the account is charged, and the requests that its load balancers have served. Nothing ticks.
+"""What the account is charged, and the requests that its load balancers have served.
 
-Each billed object has a meter, with the charges that will run from its last change on. The next change files the
-part that has passed under `charges`, where it outlives the object.
+Each billed object has a meter, with the charges from its last change onwards, so no timer is needed. The next change
+moves the charges that have passed to `charges`, where they outlive the object.
 """
 
 from __future__ import annotations
@@ -16,7 +16,7 @@ from runpod_iac._sandbox.call import Call, new_id
 SERVED = "served-requests"
 _METERS, _CHARGES = "meters", "charges"
 _NEVER = 1e12
-"""A moment that JSON can hold, unlike infinity."""
+"""A time in the far future. JSON cannot hold infinity."""
 # Runpod's month of storage has 30 days. The prices are USD for a GB and a month.
 _MONTH_HOURS = 720
 _DISK, _STOPPED_DISK = 0.10, 0.20
@@ -85,7 +85,7 @@ _TARIFFS: dict[str, Callable[[Call, Row, float], Iterator[Charge]]] = {
 
 
 def update(call: Call) -> None:
-    """After a request, bring the meters in line with what it changed."""
+    """Update the meters of the objects that a request changed."""
     for table, id in dict.fromkeys((table, id) for table, id, _ in call.account.changes if table in _TARIFFS):
         _restart(call, table, id)
     if call.request.url.path.startswith("/lb/") and call.account.get("serverless", id := call.path.get("id", "")):

@@ -70,7 +70,7 @@ def for_new_pod(sent: Json) -> Json:
 
 
 def home_of_pod(call: Call, mounts: Json, has_gpu: bool, cloud: str) -> str | None:
-    """Check a pod's mounts, and give the data centre that they tie it to."""
+    """Check a pod's mounts, and return the data centre that they tie it to."""
     if "persistent" in mounts and not has_gpu:
         raise Refusal(400, "a CPU pod cannot have a persistent mount")
     if "persistent" in mounts and volume_ids(mounts):

@@ -1,4 +1,4 @@
-"""A pod over time. Its status, runtime and log follow from when it was started, so nothing has to tick.
+"""A pod over time. Its status, runtime and log follow from when it was started, so no timer is needed.
 
 A pod's row holds `started` (when the start was asked for), `ready` (when the pull ends and the container starts),
 `fate` (what happens then), and `old` (the runtime of the container before, which Runpod goes on reporting).
@@ -26,9 +26,9 @@ _HOST = "sandbox.invalid"
 _RESTART_EVERY = 17
 _COMMAND_SECONDS = 5
 """How long the command of an image that `exits` runs."""
-_MOST_LOGGED_RESTARTS = 2000
+_MAX_LOGGED_RESTARTS = 2000
 _HEAD_START = 60
-"""The uptime that a new pod is born with when `pod_start` is 0, so that nobody has to wait for it."""
+"""The initial uptime of a new pod when `pod_start` is 0, so that nobody has to wait for it."""
 
 
 def injected_env(call: Call, flags: Json) -> Json:
@@ -102,18 +102,18 @@ def _start_lines(image: str, fate: Fate, moment: float) -> list[Line]:
 
 
 def _log_so_far(call: Call, pod: Row) -> list[Line]:
-    return [line for line in _played_log(call, pod) if line[0] <= call.now]
+    return [line for line in _simulated_log(call, pod) if line[0] <= call.now]
 
 
 def log(call: Call, pod: Row) -> list[Line]:
     """The lines of this container and of earlier ones. Some may lie in the future."""
-    return _played_log(call, pod) + processes.output(call, pod["id"])
+    return _simulated_log(call, pod) + processes.output(call, pod["id"])
 
 
-def _played_log(call: Call, pod: Row) -> list[Line]:
+def _simulated_log(call: Call, pod: Row) -> list[Line]:
     lines = list(pod["log"])
     if not pod["stopped"] and _fate(pod) in (Fate.CRASHES, Fate.EXITS):
-        restarts = min(int((call.now - pod["ready"]) // _RESTART_EVERY), _MOST_LOGGED_RESTARTS)
+        restarts = min(int((call.now - pod["ready"]) // _RESTART_EVERY), _MAX_LOGGED_RESTARTS)
         for number in range(1, restarts + 1):
             lines += _start_lines(pod["image"], _fate(pod), pod["ready"] + number * _RESTART_EVERY)
     return lines
@@ -154,7 +154,7 @@ def _uptime(call: Call, pod: Row) -> int | None:
 
 
 def actions(call: Call, pod: Row) -> list[str]:
-    """A locked pod lists them all, although it refuses most."""
+    """Runpod lists all actions for a locked pod, although it refuses most of them."""
     return list(_ACTIONS[status(call, pod)])
 
 

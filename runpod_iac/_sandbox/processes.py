@@ -20,7 +20,7 @@ RESTART_AFTER = 17
 
 
 def runs_code(call: Call, doc: Json) -> bool:
-    """A word in the image's name that plays a failure still plays it."""
+    """Whether the container's code really runs. If the image's name asks for a failure, that is simulated instead."""
     if not (call.host and "RPCTL_CODE_BOOT" in doc["env"]):
         return False
     return images.fate(doc["image"]) == images.Fate.RUNS and not images.is_broken(doc["image"])
@@ -39,7 +39,7 @@ def is_running(call: Call, process: Row | None) -> bool:
 
 
 def is_due_again(call: Call, process: Row) -> bool:
-    """A worker that has served is replaced at once. Anything else that exits would only do so again."""
+    """A worker that has served is replaced at once. Other containers wait, because they would only exit again."""
     pause = 0 if process["endpoint"] and process["is_ready"] else RESTART_AFTER
     return process["ended"] is not None and call.now >= process["ended"] + pause
 
@@ -59,7 +59,7 @@ def start(call: Call, container_id: str, endpoint_id: str = "") -> Row:
 
 
 def owner(call: Call, process: Row) -> Row | None:
-    """The endpoint or the pod."""
+    """Return the endpoint or the pod that the process belongs to."""
     if process["endpoint"]:
         return call.account.get("serverless", process["endpoint"])
     return call.account.get("pods", process["id"]) or call.account.get("cluster-pods", process["id"])
@@ -74,7 +74,7 @@ def output(call: Call, container_id: str) -> list[Line]:
     return [line for row in call.account.labelled(_OUTPUT, container_id) for line in row["lines"]]
 
 
-def forget_the_gone(call: Call) -> None:
+def forget_removed(call: Call) -> None:
     """Drop the rows and the output of containers that the account no longer lists."""
     for process in list(call.account.newest_first(TABLE)):
         found = owner(call, process)

@@ -14,7 +14,7 @@ from runpod_iac._sandbox import fleet, processes
 from runpod_iac._sandbox.account import Json, Row
 from runpod_iac._sandbox.call import Call, Refusal, reply
 
-_MOST_RESULT_BYTES = 20 << 20
+_MAX_RESULT_BYTES = 20 << 20
 
 
 def is_real(job: Row) -> bool:
@@ -29,13 +29,13 @@ def waiting(call: Call, endpoint_id: str) -> list[Row]:
     return [job for job in call.account.labelled("jobs", endpoint_id) if "run" not in job and not job["cancelled"]]
 
 
-def in_hand(call: Call, process: Row) -> list[Row]:
+def in_progress(call: Call, process: Row) -> list[Row]:
     jobs = call.account.labelled("jobs", process["id"])
     return [job for job in jobs if _is_running(call, job) and job["run"]["process"] == process["run"]]
 
 
 def followed(call: Call, endpoint: Row, job: Row) -> Row:
-    """The job, with a worker on its way if it waits for one."""
+    """Return the job, after starting a worker if the job is waiting for one."""
     if _is_running(call, job):
         process = processes.of(call, job["run"]["worker"])
         if process and processes.is_running(call, process) and process["run"] == job["run"]["process"]:
@@ -57,12 +57,12 @@ def lose(call: Call, job: Row, *, has_crashed: bool) -> Row:
 
 
 def take(call: Call, process: Row, most: int | None) -> httpx.Response | None:
-    """None while there is nothing to take. `most` is given for a batch."""
+    """Give jobs to a worker, or return None if there are none. `most` is the size of a batch."""
     endpoint = processes.owner(call, process)
     worker = endpoint and fleet.in_service(call, endpoint, process["id"])
     if not (endpoint and worker) or process.get("is_leaving"):
         # The SDK asks again at once, and stops only between two requests.
-        return None if in_hand(call, process) else httpx.Response(204)
+        return None if in_progress(call, process) else httpx.Response(204)
     if not process["is_ready"]:
         call.account.put(processes.TABLE, process | {"is_ready": True})
     jobs = waiting(call, endpoint["id"])[: most or 1]
@@ -74,7 +74,7 @@ def take(call: Call, process: Row, most: int | None) -> httpx.Response | None:
         "image": worker["image"],
         "starts": call.now,
         "chunks": [],
-        # This is how it ends unless the worker answers in time.
+        # The job ends in this way unless the worker answers in time.
         "ends": call.now + (endpoint["doc"]["timeout"] / 1000 or math.inf),
         "outcome": "FAILED",
         "error": "executionTimeout exceeded",
@@ -96,7 +96,7 @@ def to_stop(call: Call, process: Row) -> httpx.Response | None:
 
 def receive(call: Call, process: Row, job_id: str, *, is_chunk: bool) -> httpx.Response:
     body = _result(call)
-    if job := next((job for job in in_hand(call, process) if job["id"] == job_id), None):
+    if job := next((job for job in in_progress(call, process) if job["id"] == job_id), None):
         run = job["run"]
         if is_chunk:
             run = run | {"chunks": [*run["chunks"], body.get("output")]}
@@ -113,7 +113,7 @@ def receive(call: Call, process: Row, job_id: str, *, is_chunk: bool) -> httpx.R
 
 
 def _result(call: Call) -> Json:
-    body = call.body(lambda value, place: iter(()), _MOST_RESULT_BYTES)
+    body = call.body(lambda value, place: iter(()), _MAX_RESULT_BYTES)
     if not isinstance(body, dict) or not isinstance(body.get("error"), str | None):
         raise Refusal(400, f"not a job's result: {json.dumps(body)[:100]}")
     return body

@@ -18,7 +18,7 @@ from runpod_iac._errors import RpctlError
 from runpod_iac._sandbox.call import Refusal, reply
 from runpod_iac._sandbox.log_streams import HAS_HUNG_UP
 
-_LARGEST_BODY = 32 << 20
+_MAX_BODY = 32 << 20
 _FRAMING_HEADERS = (b"content-length", b"transfer-encoding", b"connection")
 
 
@@ -81,7 +81,7 @@ class _Handler(BaseHTTPRequestHandler):
             raise Refusal(411, "send a Content-Length")
         try:
             length = int(self.headers.get("Content-Length", 0))
-            if not 0 <= length <= _LARGEST_BODY:
+            if not 0 <= length <= _MAX_BODY:
                 raise Refusal(413, "request body is too large")
             content = self.rfile.read(length)
             if len(content) < length:

@@ -41,7 +41,7 @@ _SCOPES = Expected(array(matching(r"[a-z]+:(read|write)")), 'a list such as ["ca
 
 @attrs.define(kw_only=True, slots=False)
 class Settings:
-    """Read on every request, so a change takes effect at once. Times are in seconds."""
+    """The sandbox reads these on every request, so a change takes effect at once. Times are in seconds."""
 
     # Endpoints. The defaults follow reports from the live service.
     cold_start: float = setting(2.0, _SECONDS)

@@ -22,7 +22,7 @@ _SETTINGS = "settings.toml"
 _LOCK = "account.lock"
 
 
-class _KeptClock(SkippingClock):
+class _StoredClock(SkippingClock):
     """Saves how far it has skipped ahead, so that time never goes back for the next command."""
 
     def __init__(self, pause: float, after_jump: Callable[[], None]) -> None:
@@ -41,13 +41,13 @@ class _KeptClock(SkippingClock):
 
 
 class StoredSandbox(Sandbox):
-    """Several processes may share one folder. A write is on disk before it is answered."""
+    """A sandbox whose folder several processes may share. A write is on disk before it is answered."""
 
-    clock: _KeptClock
+    clock: _StoredClock
     _keeps_secrets = False
 
     def __init__(self, folder: Path, skip_waits: bool = True) -> None:
-        super().__init__(clock=_KeptClock(0.02 if skip_waits else math.inf, self._keep_lead), run_code=True)
+        super().__init__(clock=_StoredClock(0.02 if skip_waits else math.inf, self._save_clock), run_code=True)
         self._folder = folder
         self._journal = Journal(folder)
         self._folder_lock = FileLock(folder / _LOCK, thread_local=False)
@@ -63,7 +63,7 @@ class StoredSandbox(Sandbox):
     def _files(self) -> Path:
         return self._folder
 
-    def _keep_lead(self) -> None:
+    def _save_clock(self) -> None:
         with self._transaction():
             pass
 
@@ -73,9 +73,9 @@ class StoredSandbox(Sandbox):
             self._folder.mkdir(parents=True, exist_ok=True)
             with self._folder_lock:
                 try:
-                    kept_lead = self._load()
+                    stored_lead = self._load()
                     yield
-                    if self.clock.ahead > kept_lead:
+                    if self.clock.ahead > stored_lead:
                         self._account.put("account", {"id": "clock", "ahead": self.clock.ahead})
                     if self._account.changes:
                         self._journal.append(self._account.changes)
@@ -86,7 +86,7 @@ class StoredSandbox(Sandbox):
                     self._account.changes.clear()
 
     def _load(self) -> float:
-        """Take in what is on disk, and give the clock's lead as kept there."""
+        """Load the account from disk, and return the stored number of seconds by which the clock is ahead."""
         try:
             self._account = self._journal.catch_up(self._account)
             lead = float((self._account.get("account", "clock") or {"ahead": 0})["ahead"])

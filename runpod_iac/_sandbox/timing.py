@@ -23,26 +23,26 @@ def held(response: httpx.Response, seconds: float) -> httpx.Response:
 
 
 def delivered(response: httpx.Response, clock: Clock) -> httpx.Response:
-    """The response once its wait is over. Raises as a real connection would if the client gives up sooner."""
+    """Wait, and then return the response. Raises as a real connection would if the client times out first."""
     if (seconds := response.extensions.pop(_HELD_FOR, 0)) <= 0:
         return response
-    patience = response.request.extensions.get("timeout", {}).get("read") or seconds
-    clock.sleep(min(seconds, patience))
-    if seconds > patience:
+    timeout = response.request.extensions.get("timeout", {}).get("read") or seconds
+    clock.sleep(min(seconds, timeout))
+    if seconds > timeout:
         raise httpx.ReadTimeout("timed out", request=response.request)
     return response
 
 
-_MOST_AT_ONCE = 2
+_MAX_AT_ONCE = 2
 _CREATE_SECONDS = 0.002
-"""Real time, without which no two creates would ever overlap."""
+"""A create takes this much real time. Otherwise two creates would never overlap."""
 
 
 class PodCreates:
-    """Counts the creates in flight. It stands before the account's lock, behind which they would take turns."""
+    """Counts the creates in flight. It runs before the account is locked, because the lock would serialise them."""
 
     def __init__(self) -> None:
-        self._places = threading.Semaphore(_MOST_AT_ONCE)
+        self._places = threading.Semaphore(_MAX_AT_ONCE)
 
     def admit(self, request: httpx.Request, answer: Callable[[], httpx.Response]) -> httpx.Response:
         if (request.method, request.url.path) != ("POST", "/v2/pods"):

@@ -114,7 +114,7 @@ class Sandbox(httpx.BaseTransport):
         return self._answer(httpx.Request(method, _CONSOLE.join(path), json=json), from_console=True)
 
     def objects(self, collection: str) -> list[Json]:
-        """What GET shows for each object under /v2/`collection`, oldest first."""
+        """Return what GET shows for each object under /v2/`collection`, oldest first."""
         view = routes.COLLECTIONS[collection].view
         with self._calling(None) as call:
             shown = [view(call, row) for row in self._account.newest_first(collection)]

@@ -196,9 +196,7 @@ def test_a_symmetric_port_and_docker_s_size_are_taken(world):
     ("key", "value", "said"),
     [
         ("HF_TOKEN", "hf_abc123", "seems to hold a credential"),
-        ("ANYTHING", "hf_abcdefghijklmnopqrstuvwx", "seems to hold a credential"),
         ("PGPASSWORD", "hunter2", "seems to hold a credential"),
-        ("DATABASE_URL", "postgres://me:hunter2@db/shop", "seems to hold a credential"),
         ("PATH", "/opt/bin:$PATH", "expands nothing"),
         ("CACHE", "$HOME/cache", "expands nothing"),
         ("PORT", "${PORT:-80}", "expands nothing"),
@@ -212,6 +210,15 @@ def test_env_that_is_probably_a_mistake_draws_a_warning(world, key, value, said)
     warnings = world.ok("validate").err
     assert said in warnings
     assert value not in warnings
+
+
+@pytest.mark.parametrize("value", ["hf_abcdefghijklmnopqrstuvwx", "postgres://me:hunter2@db/shop"])
+def test_env_that_is_certainly_a_credential_is_refused_without_quoting_it(world, value):
+    world.write(stack("endpoint", env={"ANYTHING": value}))
+    result = world.run("plan")
+    assert result.code == 1
+    assert "would be stored in clear" in result.err
+    assert value not in result.text
 
 
 def test_ordinary_env_draws_none(world):

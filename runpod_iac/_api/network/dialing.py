@@ -82,7 +82,7 @@ def _open_through_proxy(proxy: Proxy, origin: Origin, deadline: Deadline) -> Str
     except NotSentError as error:
         # With socks5:// curl looks the name up here, and most other programs leave that to the proxy. People rely on
         # each, so the proxy is given the name first and our own look-up second.
-        if proxy.scheme == "socks5" and error.may_pass and deadline.left > 0:
+        if proxy.scheme == "socks5" and error.is_transient and deadline.left > 0:
             with suppress(socket.gaierror):
                 return _tunnel(proxy, _look_up_address(origin, deadline), origin.port, deadline)
         raise
@@ -110,7 +110,7 @@ def _tunnel(proxy: Proxy, host: str, port: int, deadline: Deadline) -> Stream:
                 open_tunnel(stream, proxy, host, port, deadline)
         except TunnelError as error:
             message = f"{_describe_proxy(proxy)} {error}"
-            raise NotSentError(message, error.remedy or check_setting, may_pass=not error.remedy) from None
+            raise NotSentError(message, error.remedy or check_setting, is_transient=not error.remedy) from None
     return stream
 
 
@@ -132,7 +132,7 @@ def _explaining_errors(name: str, remedy: str = TRY_AGAIN) -> Iterator[None]:
         raise _bad_certificate(name, error) from None
     except (ssl.SSLEOFError, ssl.SSLZeroReturnError, ssl.SSLSyscallError):
         raise NotSentError(
-            f"no answer from {name} (it hung up during the TLS handshake)", remedy, may_pass=True
+            f"no answer from {name} (it hung up during the TLS handshake)", remedy, is_transient=True
         ) from None
     except ssl.SSLError as error:
         cause = str(getattr(error, "reason", None) or error).lower().replace("_", " ")
@@ -141,10 +141,10 @@ def _explaining_errors(name: str, remedy: str = TRY_AGAIN) -> Iterator[None]:
             "Check that it speaks HTTPS on that port, with TLS 1.2 or later. The URL of most proxies starts with http://.",
         ) from None
     except socket.gaierror as error:
-        raise NotSentError(f"couldn't look up {name} ({error.strerror})", remedy, may_pass=True) from None
+        raise NotSentError(f"couldn't look up {name} ({error.strerror})", remedy, is_transient=True) from None
     except (OSError, DeadlineError) as error:
         cause = getattr(error, "strerror", None) or str(error)
-        raise NotSentError(f"no answer from {name} ({cause})", remedy, may_pass=True) from None
+        raise NotSentError(f"no answer from {name} ({cause})", remedy, is_transient=True) from None
     except UnicodeError:
         raise NotSentError(f"{name} is not a valid host name", "Check the URL.") from None
 

@@ -48,7 +48,7 @@ class Pool:
         except BaseException as error:
             exchange.close()
             if isinstance(error, DeadlineError | httpx.RequestError) and not deadline.is_sent:
-                raise NotSentError(f"no answer from {exchange.origin.host} ({error})", may_pass=True) from None
+                raise NotSentError(f"no answer from {exchange.origin.host} ({error})", is_transient=True) from None
             raise
         finally:
             _current.reset(token)

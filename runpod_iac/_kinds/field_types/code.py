@@ -1,6 +1,6 @@
 """The value of the field `code`: as a stack asks for it, and as a live container carries it.
 
-Only the methods that need `_code` import it, so that a stack with no code never pays for it.
+`_code` is imported inside the methods that need it, so that a stack with no code does not load it.
 """
 
 from __future__ import annotations
@@ -29,7 +29,9 @@ _SHOWN_DIGITS = 12
 
 
 class Release(NamedTuple):
-    """What runs. The bootstrap's version is no part of it, so that upgrading rpctl rolls no worker.
+    """Identifies the code that runs.
+
+    The bootstrap's version is left out, so that upgrading rpctl does not restart workers.
 
     States hold a hash of this tuple, so its order and its defaults must never change.
     """
@@ -49,7 +51,7 @@ class Carrier:
     env: Mapping[str, str] = field(repr=False)
     words: tuple[str, ...] = field(repr=False)
     release: Release | None
-    """None if they have been edited by hand, or cannot be read."""
+    """None if the env keys or the start words were edited by hand, or cannot be read."""
     file: str | None = None
     """Where the container finds the bundle, unless that is in `env`."""
 
@@ -79,20 +81,20 @@ def is_carrier_key(name: str) -> bool:
 
 
 def _seal_of(env: Mapping[str, str]) -> str:
-    """With it, an edit to any key shows without unpacking the bundle or knowing the bootstrap's version."""
+    """Hash the env keys, so that an edit shows without unpacking the bundle or knowing the bootstrap's version."""
     sealed = sorted((key, value.strip()) for key, value in env.items() if key != _SEAL)
     return hashlib.sha256(json.dumps(sealed).encode()).hexdigest()[:16]
 
 
 @frozen(slots=False)
 class Code:
-    """What a stack asks for. Loading gives only `source`, and the commands that deploy add the rest."""
+    """The code that a stack asks for. The loader sets only `source`, and the commands that deploy add the rest."""
 
     source: str
     """The folder or the file, as it was written."""
     release: Release | None = None
     bundle: Bundle | None = field(default=None, eq=False, repr=False)
-    """None if a revision's bundle has been lost. That matters only when it must be sent."""
+    """None if a revision's bundle has been lost, which matters only when the code must be sent."""
     default_image: str | None = None
     mount: str | None = None
     """Where `code_volume` is mounted."""
@@ -106,7 +108,7 @@ class Code:
 
     @cached_property
     def fits_in_env(self) -> bool:
-        """This packs the bundle, which a plan that does not write the code never needs."""
+        """Reading this packs the bundle, so a plan should read it only when it writes the code."""
         from runpod_iac._code.carrier import MOST_IN_ENV, encoded_size
 
         return self.bundle is None or encoded_size(self.bundle.archive) <= MOST_IN_ENV
@@ -128,7 +130,7 @@ def carrier_of(value: Code | Carrier) -> Carrier:
 
 
 class Literal(Text):
-    """Text that decides a bundle. The plan must know it, and plans and the history show it."""
+    """Text that affects a bundle. It must be known at plan time, and it is shown in plans and in the history."""
 
     takes_references = False
 

@@ -25,8 +25,8 @@ from runpod_iac._kinds.field_types.words import (
     script_position,
 )
 
-LONGEST_ARGS = 4000
-"""The limit that users of Runpod's older APIs report. Nobody has confirmed it for this one, so it only warns."""
+_MAX_ARGS_LENGTH = 4000
+"""Users report this limit for Runpod's older APIs. It is not confirmed for REST v2, so it gives only a warning."""
 
 _OPERATOR = re.compile(r"&&|\|\||>>|[|;&<>]")
 _EXPANSION = re.compile(r"\\.|(\$\(|`)|(\$[\w{@*?$!#])", re.DOTALL)
@@ -48,7 +48,7 @@ def conflicts(values: Values) -> Iterator[Finding]:
 
 
 def mistakes(values: Values, *, is_task: bool) -> Iterator[Finding]:
-    """`values` have been interpreted."""
+    """Find the mistakes in the three fields. `values` must already have passed through `interpret`."""
     entrypoint, command = values.get("entrypoint") or [], values.get("command")
     if "script" in values:
         yield from _in_script("script", values["script"])
@@ -75,11 +75,11 @@ def mistakes(values: Values, *, is_task: bool) -> Iterator[Finding]:
                 "Put it in `env`, and read that variable in the program or in a `script`.",
                 is_warning=True,
             )
-    if (length := len(args_for(values))) > LONGEST_ARGS:
+    if (length := len(args_for(values))) > _MAX_ARGS_LENGTH:
         path, *others = (path for path in PATHS if path in values)
         yield Finding(
             path,
-            f"`{path}` comes to {length:,} characters, and Runpod may refuse more than {LONGEST_ARGS:,}",
+            f"`{path}` comes to {length:,} characters, and Runpod may refuse more than {_MAX_ARGS_LENGTH:,}",
             "Move the code into the image or onto a volume.",
             is_warning=True,
             involves=tuple(others),
@@ -131,8 +131,8 @@ def _in_text(path: str, text: str, entrypoint: list[str]) -> Iterator[Finding]:
     if syntax := list(dict.fromkeys(_shell_syntax(text, entrypoint))):
         message = f"`{path}` has shell syntax that no shell will see: {', '.join(syntax)}"
         yield Finding(path, message, _USE_SCRIPT, is_warning=True, involves=involves)
-    for slip, remedy in dict(_slips(text)).items():
-        yield Finding(path, f"`{path}` has {slip}", remedy, is_warning=True)
+    for mistake, remedy in dict(_typing_mistakes(text)).items():
+        yield Finding(path, f"`{path}` has {mistake}", remedy, is_warning=True)
 
 
 def _shell_syntax(text: str, entrypoint: list[str]) -> Iterator[str]:
@@ -142,7 +142,7 @@ def _shell_syntax(text: str, entrypoint: list[str]) -> Iterator[str]:
     for position, word in enumerate(pieces_by_word(text), len(entrypoint)):
         if word[0].kind == "bare" and word[0].text.startswith("~/"):
             yield "`~`"
-        # The shell that is given this word as its script sees all that is in it.
+        # A word that is a shell's script is read by that shell, so shell syntax in it is fine.
         for piece in word if position != script else ():
             if piece.kind == "bare":
                 yield from (f"`{operator}`" for operator in _OPERATOR.findall(piece.text))
@@ -160,8 +160,8 @@ def _shell_syntax(text: str, entrypoint: list[str]) -> Iterator[str]:
             has_words, is_new_line = True, False
 
 
-def _slips(text: str) -> Iterator[tuple[str, str]]:
-    """What splits without an error, though probably not as was meant."""
+def _typing_mistakes(text: str) -> Iterator[tuple[str, str]]:
+    """Yield a description and a remedy for text that splits without an error, but probably not as the user meant."""
     if re.match(r"\s*+(CMD|ENTRYPOINT)\s", text):
         yield "a Dockerfile's keyword at its start", "Write only what follows the keyword."
     if re.match(r"""\s*+\[\s*+(?:['"][^'"]*+['"]|[\w./-]++)(?:,|\])""", text):

@@ -23,7 +23,7 @@ SCRIPT_RUNNER = ("/bin/sh", "-c", 'command -v bash >/dev/null && exec bash -c --
 """The entrypoint of a `script`. A live script is recognised by it, so any change would be drift for every user."""
 
 _PLAIN_WORDS = re.compile(r"[\w@%+=:,./-]++(?: [\w@%+=:,./-]++)*+", re.ASCII)
-"""Text that every way of splitting agrees on."""
+"""Matches text that gives the same words however it is split."""
 
 
 class StoredText(str):
@@ -62,7 +62,7 @@ def _is_words(value: Any) -> bool:
 
 
 def json_list(text: str) -> list[str] | None:
-    """The words of text such as `["python", "app.py"]`, which is how a Dockerfile or a variable spells a list."""
+    """Parse text such as `["python", "app.py"]`, which is how a Dockerfile or a variable writes a list."""
     return parsed if _is_words(parsed := _json(text, "[")) else None
 
 
@@ -74,8 +74,8 @@ def _exec_form(args: str) -> Json | None:
     return parsed if all(_is_words(words or []) for words in parsed.values()) else None
 
 
-class _Code(ValueType):
-    """What the types of the three fields share."""
+class _CommandType(ValueType):
+    """The base type of `command`, `entrypoint` and `script`."""
 
     is_text = True
 
@@ -87,7 +87,7 @@ class _Code(ValueType):
         return without_credentials(shown)
 
 
-class Command(_Code):
+class Command(_CommandType):
     """A list of words, or a string that is compared by the words that it splits into."""
 
     label = "text or list"
@@ -122,7 +122,7 @@ class Entrypoint(Command):
         return WordsFromText.of(value, words_of(value)) if isinstance(value, str) else value
 
 
-class Script(_Code):
+class Script(_CommandType):
     """Shell code, kept exactly as it is written."""
 
     def parse(self, raw: Any) -> str | None:
@@ -136,7 +136,7 @@ class Script(_Code):
 
 
 def is_task_script(values: Values) -> bool:
-    """Whether the `command` of a task is a script, as a string with no entrypoint is."""
+    """Whether a task's `command` is a script. A string is a script when there is no entrypoint."""
     command = values.get("command")
     return isinstance(command, str) and not values.get("entrypoint") and not json_list(command)
 
@@ -144,17 +144,19 @@ def is_task_script(values: Values) -> bool:
 def interpret(values: Values) -> Values:
     """After an entrypoint that ends in a shell's `-c`, a string is that shell's script, and so one word."""
     command, entrypoint = values.get("command"), values.get("entrypoint")
-    # A string can hold nothing but a comment.
-    meant = {path: value for path, value in values.items() if path not in ("command", "entrypoint") or words_of(value)}
+    # A string that holds only a comment has no words, and counts as absent.
+    interpreted = {
+        path: value for path, value in values.items() if path not in ("command", "entrypoint") or words_of(value)
+    }
     if isinstance(command, str) and entrypoint and script_position(entrypoint) == len(entrypoint):
         words = words_of(command)
         if json_list(command) is None:
-            meant["command"] = WordsFromText.of(command, words if len(words) == 1 else [str(command)])
-    return meant
+            interpreted["command"] = WordsFromText.of(command, words if len(words) == 1 else [str(command)])
+    return interpreted
 
 
 def is_overridden(path: str, own: Values) -> bool:
-    """Whether a resource with its `own` fields does without this field of its template."""
+    """Whether a resource's `own` fields replace this field of its template."""
     if path == "script":
         return bool(own.get("command") or own.get("entrypoint"))
     return path in PATHS and bool(own.get("script"))
@@ -164,12 +166,12 @@ def task_words(values: Values) -> list[str]:
     """The program and the arguments that a task runs, in place of the image's ENTRYPOINT and CMD."""
     if script := values.get("script") or (is_task_script(values) and values["command"]):
         return [*SCRIPT_RUNNER, script]
-    meant = interpret(values)
-    return [*meant.get("entrypoint", []), *words_of(meant.get("command"))]
+    interpreted = interpret(values)
+    return [*interpreted.get("entrypoint", []), *words_of(interpreted.get("command"))]
 
 
 def read_args(raw: Json) -> Values:
-    """The three fields, from an object as Runpod reports it."""
+    """Read `command`, `entrypoint` and `script` from an object that Runpod reported."""
     args = typed(raw.get("args"), str) or ""
     if args.strip() and _exec_form(args) is None:
         return {"command": StoredText(args), "entrypoint": None, "script": None}
@@ -183,9 +185,9 @@ def read_args(raw: Json) -> Values:
 
 
 def args_for(values: Values, written: Collection[str] = PATHS) -> str:
-    """Every version of the API takes `args`, and one field cannot half change.
+    """Build `args` from the three fields. Every API version accepts it, and a single field changes atomically.
 
-    In an update `values` also holds what is live, so a live script gives way to a command that is being written.
+    In an update, `values` also holds live values. A command that is being written then replaces a live script.
     """
     command, entrypoint, script = (values.get(path) for path in PATHS)
     if script and ("script" in written or not (command or entrypoint)):
@@ -193,13 +195,13 @@ def args_for(values: Values, written: Collection[str] = PATHS) -> str:
     is_safe_as_text = isinstance(command, StoredText) or (isinstance(command, str) and _PLAIN_WORDS.fullmatch(command))
     if is_safe_as_text and not entrypoint:
         return str(command)
-    # Reports disagree on how Runpod treats quotes in a string, and agree that it keeps these words whole.
+    # Reports disagree on how Runpod treats quotes in a string, but agree that it keeps the words of a list whole.
     form = {key: words for key, words in (("entrypoint", entrypoint), ("cmd", words_of(command))) if words}
     return json.dumps(form, separators=(",", ":"), ensure_ascii=False) if form else ""
 
 
 def refuse_unclosed_quote(values: Values) -> None:
-    """The plan refuses one too, but cannot see a value that is only known during the apply."""
+    """The plan has the same check, but it cannot see a value that becomes known only during the apply."""
     command = values.get("command")
     if type(command) is str and json_list(command) is None and has_unclosed_quote(command):
         raise BadValueError("`command` has an unclosed quote", "Close it, or write the words as a list.")

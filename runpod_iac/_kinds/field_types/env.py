@@ -21,11 +21,11 @@ _NEAR_PLACEHOLDER = re.compile(
 )
 _OTHER_PLACEHOLDER = re.compile(r"\{\{\s*+secrets?[._]|\A\$?RUNPOD_SECRET_", re.IGNORECASE)
 _SHELL_VARIABLE = re.compile(r"\$[A-Z_][A-Z0-9_]*+(?:\Z|[/:])|\$\{[A-Z_][A-Z0-9_]*+(?:\}[/:]|:?[-?])|\$\([a-z]++[ )]")
-_UNSEEN = re.compile("[\u200b\u2060\ufeff\x1b]|\\A[\u201c\u2018].*[\u201d\u2019]\\Z")
-_UNFILLED = re.compile(r"<(?:your|insert|paste|api|token|secret)[\w -]*+>|your[_-][\w-]*here", re.IGNORECASE)
+_INVISIBLE = re.compile("[\u200b\u2060\ufeff\x1b]|\\A[\u201c\u2018].*[\u201d\u2019]\\Z")
+_EXAMPLE_VALUE = re.compile(r"<(?:your|insert|paste|api|token|secret)[\w -]*+>|your[_-][\w-]*here", re.IGNORECASE)
 _USE_REF = 'Write "${secret.KEY.ref}", or exactly "{{ RUNPOD_SECRET_name }}".'
 
-_SHORTEST_KEY = 12
+_MIN_KEY_LENGTH = 12
 _CREDENTIAL_KEY = re.compile(
     r"(?:\A|_)(?:(?<!EOS_)(?<!BOS_)(?<!PAD_)(?<!UNK_)(?<!STOP_)(?<!MAX_)TOKEN|SECRET|PASS(?:WD|PHRASE)?|[A-Z]{0,9}PASSWORD"
     r"|(?:API|ACCESS|SECRET|PRIVATE|AUTH|LICENSE|ENCRYPTION|SIGNING|MASTER|SERVICE|ACCOUNT|APP)_?KEY)\Z"
@@ -34,16 +34,23 @@ _NO_CREDENTIAL = re.compile(r"true|false|none|null|empty|yes|no|on|off|\d{0,5}|[
 
 
 def is_typed_credential(key: str, value: str) -> bool:
-    """Unlike `looks_like_credential`, this says no when in doubt, because a warning that is often wrong is ignored."""
+    """Whether a value in a stack file is probably a credential.
+
+    Unlike `looks_like_credential`, this returns False when in doubt, because users ignore a warning that is often
+    wrong.
+    """
     text = PLACEHOLDER.sub("$", value).strip()
-    is_named_so = _CREDENTIAL_KEY.search(key.upper().replace("-", "_")) and "RUNPOD_SECRET" not in value.upper()
-    return bool(find_credential(text) or (is_named_so and not _NO_CREDENTIAL.fullmatch(text)))
+    has_secret_name = _CREDENTIAL_KEY.search(key.upper().replace("-", "_")) and "RUNPOD_SECRET" not in value.upper()
+    return bool(find_credential(text) or (has_secret_name and not _NO_CREDENTIAL.fullmatch(text)))
 
 
 def may_be_credential(key: str, value: str) -> bool:
-    """For a value that is about to be published. A vague name counts too, if the value is long enough for a key."""
+    """A wider test, for a value that is about to be published.
+
+    A vague name counts too, if the value is long enough to be a key.
+    """
     text = PLACEHOLDER.sub("$", value).strip()
-    could_be_a_key = len(text) >= _SHORTEST_KEY and not _NO_CREDENTIAL.fullmatch(text) and not text.startswith("ssh-")
+    could_be_a_key = len(text) >= _MIN_KEY_LENGTH and not _NO_CREDENTIAL.fullmatch(text) and not text.startswith("ssh-")
     return is_typed_credential(key, value) or (could_be_a_key and looks_like_credential(key, text))
 
 
@@ -71,7 +78,7 @@ class EnvValue(ValueType):
     def remarks(self, path: str, value: Any, is_secret: bool) -> Iterator[Finding]:
         key = path.partition(".")[2]
         if is_secret:
-            yield from pasting_slips(path, value)
+            yield from pasting_mistakes(path, value)
         elif is_typed_credential(key, value):
             yield typed_credential(path, re.sub(r"\W", "_", key))
 
@@ -79,22 +86,22 @@ class EnvValue(ValueType):
         return value.strip()
 
 
-def pasting_slips(path: str, secret: str) -> Iterator[Finding]:
-    """What nobody can notice in a value that is never shown."""
+def pasting_mistakes(path: str, secret: str) -> Iterator[Finding]:
+    """Warn of copy-and-paste mistakes in a secret. The user cannot see them, because the value is never shown."""
     inner = secret.strip()
     if not inner or "\n" in inner:
         return
     if inner != secret:
-        slip = "starts or ends with a space or a line end"
+        mistake = "starts or ends with a space or a line end"
     elif len(inner) > 2 and inner[0] == inner[-1] and inner[0] in "'\"" and inner[0] not in inner[1:-1]:
-        slip = "has quotes around it"
-    elif _UNSEEN.search(inner):
-        slip = "has an invisible character or curly quotes"
-    elif _UNFILLED.fullmatch(inner):
-        slip = "looks like the placeholder of an example"
+        mistake = "has quotes around it"
+    elif _INVISIBLE.search(inner):
+        mistake = "has an invisible character or curly quotes"
+    elif _EXAMPLE_VALUE.fullmatch(inner):
+        mistake = "looks like the placeholder of an example"
     else:
         return
-    message = f"`{path}` {slip}, which will be sent too"
+    message = f"`{path}` {mistake}, which will be sent too"
     yield Finding(path, message, "If that is not meant, correct it where the secret is set.", is_warning=True)
 
 
@@ -118,5 +125,5 @@ def mistakes(path: str, value: str) -> Iterator[Finding]:
 
 
 def _extends_itself(key: str, value: str) -> bool:
-    """As in a Dockerfile's `ENV PATH=/opt/bin:$PATH`."""
+    """Whether the value refers to its own variable, as in a Dockerfile's `ENV PATH=/opt/bin:$PATH`."""
     return any(name == key for name in re.findall(r"\$\{?(\w++)", value))

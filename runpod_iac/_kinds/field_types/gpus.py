@@ -21,13 +21,13 @@ _TYPE_ID = re.compile(r"(NVIDIA|AMD|Tesla) .+")
 
 @frozen
 class Gpus:
-    """What a stack asked for and what that comes to, or, with nothing asked, what Runpod reported."""
+    """The GPU names in a stack and the ids that they resolve to. In a live value, `asked` is empty."""
 
     asked: tuple[str, ...] = ()
     ids: tuple[str, ...] = ()
     """Pools on an endpoint, types elsewhere; in order of preference."""
     excluded: tuple[str, ...] = ()
-    """The types among them that are not to be used."""
+    """The types within `ids` that must not be used."""
     unknown: tuple[str, ...] = ()
     """The names that the catalog does not have, or that cannot be read without it."""
     forbidden: tuple[str, ...] = ()
@@ -83,7 +83,7 @@ class GpuNames(ValueType):
         return ListOf(Text()).schema()
 
     def applied_form(self, value: Gpus) -> Any:
-        # The names and not what they come to: a card that joins the catalog is no edit.
+        # The names are hashed, and not the resolved ids, so that a new card in the catalog does not count as an edit.
         wanted = [name.casefold() for name in value.wanted]
         return [*wanted, sorted({name.casefold() for name in value.unwanted})] if value.unwanted else wanted
 
@@ -98,7 +98,7 @@ class GpuNames(ValueType):
         return [catalog.short_name(id) for id in value.ids]
 
     def cards(self, value: Gpus, catalog: Catalog) -> list[Gpu]:
-        """The GPU types that it may run on."""
+        """Return the GPU types that the workload may run on."""
         return [gpu for id in value.ids if (gpu := catalog.gpu(id))]
 
 
@@ -111,7 +111,7 @@ class GpuPools(GpuNames):
         for name in value.wanted:
             if name.casefold() == ANY and catalog.pools:
                 for pool, cards in sorted(catalog.pools.items(), key=lambda item: _price(item[1][0], "serverless")):
-                    if _any_takes(cards[0]) and any(fits(gpu, count, "secure") for gpu in cards):
+                    if _counts_as_any(cards[0]) and any(fits(gpu, count, "secure") for gpu in cards):
                         pools[pool] = set()
             elif named := catalog.pool(name) if catalog.gpus else _POOL_ID.fullmatch(name) and name.upper():
                 pools[named] = set()
@@ -158,7 +158,7 @@ class GpuTypes(GpuNames):
         forbidden, unknown = _look_up_unwanted(value, catalog)
         for name in value.wanted:
             if name.casefold() == ANY and catalog.gpus:
-                cards = [gpu for gpu in catalog.gpus if _any_takes(gpu) and gpu.prices.get(market)]
+                cards = [gpu for gpu in catalog.gpus if _counts_as_any(gpu) and gpu.prices.get(market)]
             elif pool := catalog.pool(name):
                 cards = catalog.pools[pool]
             else:
@@ -194,7 +194,7 @@ def _price(gpu: Gpu, market: str) -> tuple[float, str]:
     return gpu.prices.get(market) or float("inf"), gpu.pool or ""
 
 
-def _any_takes(gpu: Gpu) -> bool:
+def _counts_as_any(gpu: Gpu) -> bool:
     # An image built for CUDA does not run on AMD's cards.
     return gpu.manufacturer != "AMD"
 

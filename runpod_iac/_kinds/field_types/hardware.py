@@ -11,7 +11,7 @@ from runpod_iac._kinds.field_types.values import ListOf, Names, Text, ValueType
 
 
 class CpuSize(ValueType):
-    """`FLAVOR-VCPUS`. Memory follows from the two, so where it is typed it is only checked."""
+    """`FLAVOR-VCPUS`. A third part may give the memory, which is only checked, because the first two decide it."""
 
     label = "CPU sizes"
 
@@ -130,7 +130,7 @@ CUDA_VERSIONS.label = "list of versions"
 
 
 class Cuda(ValueType):
-    """A floor, kept as `>=12.4`, or a set of versions."""
+    """A minimum version, stored as `>=12.4`, or a set of versions."""
 
     label = '">=X.Y" or list'
 
@@ -154,7 +154,7 @@ class Cuda(ValueType):
         return CUDA_VERSIONS.from_wire(gpu.get("allowedCudaVersions")) or (f">={floor}" if floor else None)
 
     def to_wire(self, value: Any) -> Json:
-        """Both keys, because setting one does not clear the other."""
+        """Send both keys, because setting one does not clear the other."""
         is_floor = isinstance(value, str)
         return {"minCudaVersion": value[2:] if is_floor else "", "allowedCudaVersions": [] if is_floor else value or []}
 
@@ -162,5 +162,5 @@ class Cuda(ValueType):
         return value if isinstance(value, str) else sorted(value)
 
     def same(self, desired: Any, live: Any) -> bool:
-        # Runpod reports this floor when it was given no constraint.
+        # Runpod reports this minimum when it was given no constraint.
         return (desired is None and live == ">=12.0") or super().same(desired, live)

@@ -17,9 +17,9 @@ from runpod_iac._redaction import looks_like_credential
 DOCKER_HUB = ("docker.io", "index.docker.io", "registry-1.docker.io")
 
 _EXAMPLE = 'Write it like "ghcr.io/acme/app:v1".'
-_LONGEST_NAME = 255
-_LONGEST_TAG = 128
-_LONGEST_TO_CORRECT = 1000
+_MAX_NAME_LENGTH = 255
+_MAX_TAG_LENGTH = 128
+_MAX_LENGTH_TO_CORRECT = 1000
 _DIGEST_LENGTHS = {"sha256": 64, "sha384": 96, "sha512": 128}
 
 _LABEL = r"[A-Za-z0-9]++(?:-++[A-Za-z0-9]++)*+"
@@ -36,7 +36,7 @@ _WEB_PAGES = (
 
 
 class Reference(NamedTuple):
-    """`HOST/PATH:TAG@DIGEST`, taken apart and not yet judged. A part that is left out is None."""
+    """The parts of `HOST/PATH:TAG@DIGEST`, not yet validated. A part that is left out is None."""
 
     host: str | None
     path: str
@@ -58,7 +58,7 @@ class Reference(NamedTuple):
         return host + self.path + (f":{self.tag}" if self.tag else "") + (f"@{self.digest}" if self.digest else "")
 
     def in_full(self) -> Reference:
-        """With what Docker takes for granted written out. The tag goes if there is a digest, which alone counts."""
+        """Fill in Docker's defaults. If there is a digest the tag is dropped, because only the digest counts."""
         host, path = (self.host or DOCKER_HUB[0]).lower(), self.path
         if host in DOCKER_HUB:
             host, path = DOCKER_HUB[0], path if "/" in path else f"library/{path}"
@@ -78,17 +78,17 @@ class PinnedImage(str):
 
 @frozen
 class Pin:
-    """What an image's tag stood for when a plan was made. Revisions and saved plans store it."""
+    """The digest of an image's tag when a plan was made. Revisions and saved plans store it."""
 
     digest: str
-    """Empty if the tag itself is meant, as when an import found that deployed."""
+    """Empty if the tag itself is to be deployed, for example because an import found the tag deployed."""
     image: str = ""
-    """As it was written. Empty if it is built from a secret."""
+    """The image as the stack gives it. Empty if it is built from a secret."""
     fingerprint: str = ""
-    """Of an image that is built from a secret, with its salt."""
+    """The salted hash of an image that is built from a secret."""
 
     def applied_to(self, image: str) -> str:
-        """What is deployed. A reference that has a digest of its own stays as it is."""
+        """Return the reference to deploy. A reference that has a digest of its own stays as it is."""
         if not self.digest or (reference := Reference.of(image)).digest:
             return image
         pinned = PinnedImage(reference._replace(tag=None, digest=self.digest))
@@ -96,12 +96,12 @@ class Pin:
         return pinned
 
     def shown(self, image: str) -> str:
-        """With both its tag and its digest."""
+        """Return the reference with both its tag and its digest."""
         return image if not self.digest or "@" in image else f"{image}@{self.digest}"
 
 
 def fault(text: str) -> str | None:
-    """Why no registry could serve this reference, in words that quote none of it."""
+    """Explain why this reference is invalid, without quoting it. None if it is valid."""
     host, path, tag, digest = Reference.of(text)
     if "$" in text or "{" in text:
         return "it holds a variable that nothing expands"
@@ -115,14 +115,14 @@ def fault(text: str) -> str | None:
         return "each part of its name must be letters and digits, joined by `.`, `_` or `-`"
     if path != path.lower():
         return "its name must be in lower case"
-    if len(path) > _LONGEST_NAME:
-        return f"its name is longer than {_LONGEST_NAME} characters"
+    if len(path) > _MAX_NAME_LENGTH:
+        return f"its name is longer than {_MAX_NAME_LENGTH} characters"
     if tag and re.search(r"(?:\A|:)sha\d{3}:", tag):
         return "a digest follows `@`, not `:`"
     if tag is not None and not _TAG.fullmatch(tag):
         return "a tag holds only letters, digits, `_`, `.` and `-`, and does not start with `.` or `-`"
-    if tag and len(tag) > _LONGEST_TAG:
-        return f"its tag is longer than {_LONGEST_TAG} characters"
+    if tag and len(tag) > _MAX_TAG_LENGTH:
+        return f"its tag is longer than {_MAX_TAG_LENGTH} characters"
     if digest is not None and not _is_digest(digest):
         return "after `@` comes a whole digest: `sha256:` and 64 lower-case hexadecimal digits"
     return None
@@ -134,8 +134,8 @@ def _is_digest(text: str) -> bool:
 
 
 def remedy(text: str) -> str:
-    """The likely fix. It repeats the reference, so it must not be shown for a secret one."""
-    if len(text) > _LONGEST_TO_CORRECT or re.search(r":[^/@]*+@[^/]*+/", text):
+    """Suggest a fix. The text repeats the reference, so it must not be shown if the reference is a secret."""
+    if len(text) > _MAX_LENGTH_TO_CORRECT or re.search(r":[^/@]*+@[^/]*+/", text):
         return f"{_EXAMPLE} A password goes in a [registry]."
     if variable := re.search(r"\$\{*+ *+([A-Za-z_]\w*+)|\{\{ *+([A-Za-z_]\w*+)", text):
         return f"Did you mean ${{var.{variable[1] or variable[2]}}}? Declare it in [vars], and set it with --var."
@@ -166,7 +166,7 @@ def _corrected(text: str) -> str:
 
 
 class Image(Text):
-    """Compared without what Docker takes for granted: Docker Hub, its `library/` and the tag `latest`."""
+    """An image reference. Docker's defaults are ignored in comparisons: Docker Hub, `library/` and `latest`."""
 
     def parse(self, raw: Any) -> Any:
         if not isinstance(raw, str) or re.search(r"\s|:\Z|\A\w+://", raw.strip()):
@@ -188,7 +188,7 @@ class Image(Text):
 
     def same(self, desired: Any, live: Any) -> bool:
         if isinstance(desired, PinnedImage) and live:
-            # A tag before the digest says nothing more, so it is not worth a cold start to remove it.
+            # A tag before the digest has no effect, so removing it is not worth a cold start.
             return Reference.of(desired).in_full() == Reference.of(live.strip()).in_full()
         return super().same(desired, live)
 
@@ -197,12 +197,12 @@ class Image(Text):
 
 
 class RunsImage(Kind):
-    """It names an image, whose tag a plan can pin to a digest."""
+    """A kind that names an image, whose tag a plan can pin to a digest."""
 
     image_field: ClassVar[Field]
     pin_field: ClassVar[Field]
     credential_field: ClassVar[Field]
-    """It links to a kind that `HoldsLogin`."""
+    """The field that links to a `HoldsLogin` kind."""
 
     def is_pinned(self, options: Values) -> bool:
         return options.get(self.pin_field.path) is True
@@ -213,7 +213,7 @@ class RunsImage(Kind):
 
 
 class HoldsLogin(Kind):
-    """It lets Runpod log in to a container registry."""
+    """A kind that lets Runpod log in to a container registry."""
 
     login_paths: ClassVar[tuple[str, str]]
     """The fields of the user name and the password."""

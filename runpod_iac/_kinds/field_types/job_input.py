@@ -1,4 +1,4 @@
-"""What a job is given as its input. A check and `invoke` read it alike."""
+"""The input of a job. Checks and `invoke` parse it in the same way."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from runpod_iac._kinds.field_types.scalars import BadValueError
 
 _REQUEST_KEYS = {"input", "webhook", "policy", "s3Config"}
 _EXAMPLE = 'Give the handler\'s arguments, such as {"prompt": "hello"}.'
-_SHORTEST_SECRET = 8
+_MIN_SECRET_LENGTH = 8
 
 
 def job_input(given: Any, what: str) -> Json:
@@ -61,14 +61,14 @@ def _finite(text: str) -> float:
 
 
 def disguised_json(text: str, disguise: Callable[[str], str]) -> str | None:
-    """The same JSON object with a stand-in for each string that could be a secret. None for any other text."""
+    """Return the JSON object with each string that could be a secret replaced. None if the text is no JSON object."""
 
     def disguised(value: Any) -> Any:
         if isinstance(value, dict):
             return {key: disguised(item) for key, item in value.items()}
         if isinstance(value, list):
             return [disguised(item) for item in value]
-        return disguise(value) if isinstance(value, str) and len(value) >= _SHORTEST_SECRET else value
+        return disguise(value) if isinstance(value, str) and len(value) >= _MIN_SECRET_LENGTH else value
 
     try:
         parsed = parse_json(text, "")

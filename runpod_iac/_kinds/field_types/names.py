@@ -24,7 +24,7 @@ def with_fresh_suffix(name: str) -> str:
 
 
 def as_sent(name: str) -> str:
-    """A name without what Runpod may have added: it used to put " -fb" after that of an endpoint with FlashBoot."""
+    """Remove what Runpod may have added to a name. It used to append " -fb" for an endpoint with FlashBoot."""
     return name.strip().removesuffix(" -fb")
 
 
@@ -40,23 +40,23 @@ class Name(Text):
         return self.live_form(as_sent(value)).casefold()
 
 
-_MARK = "-rpctl-canary"
-_ALWAYS_FITS = 63
-"""Runpod documents no limit, so a name is only longer than this if the one that it copies is."""
+_CANARY_MARK = "-rpctl-canary"
+_SAFE_LENGTH = 63
+"""Runpod documents no limit, so a canary's name is longer than this only if the original name is."""
 
 
 def canary_name(name: str) -> str:
-    """It has a random suffix, because the name of an endpoint stays taken after its deletion."""
-    ending = with_fresh_suffix(_MARK)
-    return without_suffix(as_sent(name))[: max(len(name), _ALWAYS_FITS) - len(ending)] + ending
+    """Return a new name for a canary. The suffix is random, because an endpoint's name stays taken after deletion."""
+    ending = with_fresh_suffix(_CANARY_MARK)
+    return without_suffix(as_sent(name))[: max(len(name), _SAFE_LENGTH) - len(ending)] + ending
 
 
 def is_canary_name(name: str) -> bool:
     name = as_sent(name)
-    return name != without_suffix(name) and without_suffix(name).endswith(_MARK)
+    return name != without_suffix(name) and without_suffix(name).endswith(_CANARY_MARK)
 
 
 def is_canary_of(name: str, original: str) -> bool:
-    """A name that may have been cut to fit need only match as far as it goes."""
-    stem, whole = without_suffix(as_sent(name)).removesuffix(_MARK), without_suffix(as_sent(original))
-    return is_canary_name(name) and (whole.startswith(stem) if len(as_sent(name)) >= _ALWAYS_FITS else whole == stem)
+    """Whether `name` is that of a canary of `original`. A name that was cut to fit only has to be a prefix."""
+    stem, whole = without_suffix(as_sent(name)).removesuffix(_CANARY_MARK), without_suffix(as_sent(original))
+    return is_canary_name(name) and (whole.startswith(stem) if len(as_sent(name)) >= _SAFE_LENGTH else whole == stem)

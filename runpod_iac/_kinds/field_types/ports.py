@@ -9,7 +9,7 @@ from typing import Any
 from runpod_iac._kinds.field_types.scalars import BadValueError, Finding, as_text, describe, typed
 from runpod_iac._kinds.field_types.values import ListOf, ValueType
 
-_HIGHEST = 65535
+_MAX_PORT = 65535
 _FIRST_SYMMETRIC = 70000
 """From here up, a TCP number asks Runpod for a port that has the same number inside and outside."""
 _CAUSES = (
@@ -51,7 +51,7 @@ class Ports(ListOf):
         super().__init__(Port(), commas=True)
 
     def loose_form(self, value: Any) -> Any:
-        # Runpod has been seen to fill these in when it was sent none.
+        # Runpod has been seen to add these two ports when it was sent none.
         return None if set(value) == {"8888/http", "22/tcp"} else super().loose_form(value)
 
 
@@ -60,10 +60,10 @@ def mistakes(ports: list[str]) -> Iterator[Finding]:
         number, _, protocol = port.partition("/")
         if protocol == "udp":
             yield Finding("ports", f'"{port}" cannot be exposed, as Runpod has no UDP', "Remove it, or use `tcp`.")
-        elif number.isdecimal() and int(number) > _HIGHEST and (protocol != "tcp" or int(number) < _FIRST_SYMMETRIC):
+        elif number.isdecimal() and int(number) > _MAX_PORT and (protocol != "tcp" or int(number) < _FIRST_SYMMETRIC):
             yield Finding(
                 "ports",
-                f'"{port}" is above the highest port, {_HIGHEST}',
+                f'"{port}" is above the highest port, {_MAX_PORT}',
                 f"Use a lower one. Only `tcp` takes {_FIRST_SYMMETRIC} and up, which asks for a symmetric port.",
             )
         elif port == "22/http":

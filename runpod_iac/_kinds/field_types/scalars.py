@@ -1,4 +1,4 @@
-"""Single pieces of text and numbers, as a stack file or an answer from Runpod gives them."""
+"""Reading single strings and numbers, from a stack file or from Runpod's answers."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from runpod_iac._errors import RpctlError
 from runpod_iac._redaction import looks_like_credential
 
 LARGEST_NUMBER = 10**15
-_LONGEST_QUOTE = 80
+_MAX_QUOTE_LENGTH = 80
 _T = TypeVar("_T")
 
 
@@ -33,9 +33,9 @@ class Decimal:
 def describe(raw: Any) -> str:
     if isinstance(raw, bool | int | Decimal | str):
         text = as_text(raw)
-        if looks_like_credential("", text[: 4 * _LONGEST_QUOTE]):
+        if looks_like_credential("", text[: 4 * _MAX_QUOTE_LENGTH]):
             return "what may be a secret"
-        text = text if len(text) <= _LONGEST_QUOTE else text[:_LONGEST_QUOTE] + "..."
+        text = text if len(text) <= _MAX_QUOTE_LENGTH else text[:_MAX_QUOTE_LENGTH] + "..."
         return json.dumps(text, ensure_ascii=False) if isinstance(raw, str) else text
     return "a table" if isinstance(raw, dict) else "a list" if isinstance(raw, list) else "a date or time"
 
@@ -59,7 +59,7 @@ def as_number(raw: Any) -> float | None:
 
 
 def typed(value: Any, expected: type[_T]) -> _T | None:
-    """A part of an answer from Runpod, or None if it is empty. A part of another type raises TypeError."""
+    """Return a value from Runpod's answer, or None if it is empty. Raises TypeError if it has another type."""
     if isinstance(value, expected) and isinstance(value, bool) == (expected is bool):
         return None if value in ("", [], {}) else value
     if not value:
@@ -68,7 +68,7 @@ def typed(value: Any, expected: type[_T]) -> _T | None:
 
 
 def wire_number(value: Any) -> float | None:
-    """A number in an answer from Runpod, or None if it is empty. Anything else raises TypeError or ValueError."""
+    """Return a number from Runpod's answer, or None if it is empty. Raises TypeError or ValueError otherwise."""
     if value in (None, "", [], {}):
         return None
     if isinstance(value, bool) or not abs(number := float(value)) < LARGEST_NUMBER:
@@ -88,4 +88,4 @@ class Finding(NamedTuple):
     remedy: str = ""
     is_warning: bool = False
     involves: tuple[str, ...] = ()
-    """The other fields that the rule looked at. While one of them is unknown, the finding is dropped."""
+    """The other fields that the rule looked at. While any of their values is unknown, the finding is dropped."""

@@ -1,4 +1,4 @@
-"""The types of fields: how each is typed in a stack, compared, and sent to Runpod.
+"""The types of fields: how each is written in a stack, compared, and sent to Runpod.
 
 Desired and live values share one canonical form, in which None stands for absent and for everything empty.
 """
@@ -33,20 +33,23 @@ Values = dict[str, Any]
 """Canonical values by field path, such as `workers.min` or `env.DEBUG`."""
 
 DeclaredValues = NewType("DeclaredValues", Values)
-"""What a resource's table says. A value that refers to another resource is still `Deferred`."""
+"""The values in a resource's table. A value that refers to another resource is still `Deferred`."""
 
 DesiredValues = NewType("DesiredValues", Values)
-"""What an object should have, with the catalog and references resolved. A value may be `UNKNOWN` until the apply."""
+"""The values that an object should have, with the catalog and references resolved.
+
+Some may be `UNKNOWN` until the apply.
+"""
 
 LiveValues = NewType("LiveValues", Values)
-"""What Runpod reported."""
+"""The values that Runpod reported."""
 
 REFERENCE_SCHEMA = {"type": "string", "pattern": r"\$\{[^}]+\}"}
 
 
 @frozen
 class Names:
-    """What is needed to spell a value as a stack would."""
+    """The catalog and the resource keys, which are needed to show a value as a stack would write it."""
 
     catalog: Catalog
     keys: Mapping[str, str] = field(factory=dict)
@@ -58,51 +61,51 @@ class ValueType:
 
     label = "text"
     is_text = False
-    """Whether any text is valid, so that the sandbox can be given a stand-in for a secret."""
+    """Whether any text is valid, so that the sandbox can be given a substitute for a secret."""
     takes_references = True
-    """False if the plan must know the value, so that it cannot wait for another resource."""
+    """False if the value must be known at plan time, and so cannot refer to another resource."""
     has_named_parts = False
     """Whether it is a table, or a list of tables, whose keys can each be parsed alone to locate a mistake."""
 
     def parse(self, raw: Any) -> Any:
-        """The canonical form of what a stack says."""
+        """Return the canonical form of a value in a stack file."""
         raise NotImplementedError
 
     def schema(self) -> Json:
         return {"type": "string"}
 
     def remarks(self, path: str, value: Any, is_secret: bool) -> Iterable[Finding]:
-        """Findings about a parsed value that count only when a plan writes it.
+        """Return the problems with a parsed value that are reported only when a plan writes it.
 
-        They belong here, and not in `Kind.refuse_writing`, if they depend on whether the value is a secret.
+        A rule belongs here, and not in `Kind.refuse_writing`, if it depends on whether the value is a secret.
         """
         return ()
 
     def stand_in(self, secret: str, disguise: Callable[[str], str]) -> str:
-        """What the sandbox is given in place of a secret in a value of this type."""
+        """Return the text that the sandbox gets in place of a secret in a value of this type."""
         return disguise(secret)
 
     def from_wire(self, value: Any) -> Any:
-        """The canonical form of what Runpod reported. A wrong type raises TypeError or ValueError."""
+        """Return the canonical form of a value that Runpod reported. A wrong type raises TypeError or ValueError."""
         return typed(value, str)
 
     def to_wire(self, value: Any) -> Any:
         return value
 
     def show(self, value: Any, names: Names) -> Any:
-        """The value as a stack would spell it."""
+        """Return the value as a stack would write it."""
         return value
 
     def discreet(self, shown: Any) -> Any:
-        """A shown value that someone else wrote, without the credentials that they may have put in it."""
+        """Remove credentials from a shown value that was set outside rpctl."""
         return shown
 
     def live_form(self, value: Any) -> Any:
-        """What is compared and hashed of a value, with whatever has no meaning taken out."""
+        """Return the form that is compared and hashed. It leaves out differences that have no meaning."""
         return value
 
     def applied_form(self, value: Any) -> Any:
-        """What is hashed to tell whether the stack has moved."""
+        """Return the form that is hashed to detect an edit to the stack."""
         return self.live_form(value)
 
     def same(self, desired: Any, live: Any) -> bool:
@@ -113,7 +116,7 @@ class ValueType:
         return bool(self.live_form(desired) == self.live_form(live))
 
     def alike(self, desired: Any, live: Any) -> bool:
-        """The same, or different only in a way that Runpod may have normalised."""
+        """Whether the values are the same, or differ only in a way that Runpod may have normalised."""
         loose = [value if value is None else self.loose_form(value) for value in (desired, live)]
         return self.same(desired, live) or bool(loose[0] == loose[1])
 
@@ -122,7 +125,7 @@ class ValueType:
         return False
 
     def loose_form(self, value: Any) -> Any:
-        """What is left of a value after any normalising that Runpod might do."""
+        """Return the value with every normalisation applied that Runpod might do."""
         form = self.live_form(value)
         return form.strip().casefold() if isinstance(form, str) else form
 
@@ -201,7 +204,8 @@ class Size(Integer):
     def parse(self, raw: Any) -> int:
         size = re.fullmatch(r"([\d.]++)\s*+([kmgt])(i?)b?", raw.strip().lower()) if isinstance(raw, str) else None
         if size and (size[2], size[3]) != ("g", "") and (amount := as_number(size[1])):
-            # Tools disagree on whether these units count in 1,000s or 1,024s, and a volume can never shrink.
+            # Tools disagree on whether these units count in 1,000s or 1,024s. A wrong guess is costly, because a volume
+            # can never shrink.
             gigabytes = amount * (1024 if size[3] else 1000) ** ("kmgt".index(size[2]) - 2)
             message = f"{describe(raw)} is not in GB, the only unit that Runpod takes"
             guess = f"; that is about {math.ceil(gigabytes)}" if gigabytes < LARGEST_NUMBER else ""
@@ -238,7 +242,7 @@ def show_duration(seconds: float) -> str:
 
 
 class Duration(ValueType):
-    """Canonical in seconds."""
+    """A length of time. Its canonical form is in seconds."""
 
     label = "duration"
 
@@ -310,9 +314,9 @@ def _word(raw: Any) -> str:
 
 
 class ListOf(ValueType):
-    """A set, unless `ordered`. One item alone may stand for the list.
+    """A list whose order is ignored unless `ordered` is set. A single item may be written without the list.
 
-    With `commas`, so may a string of items with commas between them, as Runpod's older APIs and its CLI take them.
+    With `commas`, a comma-separated string is accepted too, as in Runpod's older APIs and its CLI.
     """
 
     def __init__(self, item: ValueType, *, ordered: bool = False, commas: bool = False) -> None:
@@ -355,7 +359,7 @@ class ListOf(ValueType):
 
 
 class Link(Text):
-    """The key of another resource in a stack, and its id everywhere else."""
+    """A link to another resource. A stack file gives that resource's key, and all other code sees its id."""
 
     label = "key"
 

@@ -32,12 +32,12 @@ class Piece(NamedTuple):
     kind: str
     """`space`, `comment`, `bare`, `escaped`, `single`, `double` or `unclosed`."""
     text: str
-    """As it was typed, without the quotes or the backslash around it."""
+    """The text as it was typed, without the quotes or the backslash around it."""
 
 
 @lru_cache(maxsize=16)
 def pieces(text: str) -> tuple[Piece, ...]:
-    """Remembered, because one command is split for every comparison, hash and rule, and for every pod of a `count`."""
+    """The result is cached, because a command is split for every comparison, hash and rule, and for every pod."""
     return tuple(_scan(text))
 
 
@@ -85,10 +85,9 @@ def _unescaped(piece: Piece) -> str:
 
 
 def split_simply(text: str) -> list[str]:
-    """The words by quotes and backslashes alone, with no comments and no joined lines, as `shlex.split` gives them.
+    """Split by quotes and backslashes only, with no comments and no joined lines, as `shlex.split` does.
 
-    A string that Runpod holds is taken to split like this. The first release split every string like this, so the
-    hashes in states depend on it.
+    Runpod is assumed to split a stored string in this way. States hold hashes of the result, so it must not change.
     """
     words: list[list[str]] = [[]]
     for match in _SIMPLE_PIECE.finditer(text):
@@ -103,7 +102,7 @@ def split_simply(text: str) -> list[str]:
 
 
 def script_has_unclosed_quote(script: str) -> bool:
-    """Only when that is certain: a here-document or a substitution has quoting rules of its own."""
+    """True only when it is certain, because here-documents and substitutions have quoting rules of their own."""
     for match in _SCRIPT_PIECE.finditer(script):
         if match.lastgroup == "unclosed":
             return not _NESTS_QUOTES.search(script, 0, match.start() + 1)
@@ -111,7 +110,7 @@ def script_has_unclosed_quote(script: str) -> bool:
 
 
 def script_position(words: Sequence[str]) -> int | None:
-    """Where the script goes in a call of a shell with `-c`, such as `bash -o pipefail -c`. It may be past the end."""
+    """Return the index of the script in a shell call such as `bash -o pipefail -c`. It may be past the last word."""
     is_in_options = has_flag = is_value = False
     for position, word in enumerate(words):
         if is_value:

@@ -1,4 +1,4 @@
-"""When the containers of an object last started, which is when they read their secrets. All times are Runpod's."""
+"""When an object's containers last started, which is when they read their secrets. Times are by Runpod's clock."""
 
 from __future__ import annotations
 
@@ -14,14 +14,14 @@ from runpod_iac._kinds.schema.kind import Kind, Live, dig
 
 
 def is_on(kind: Kind, values: Values) -> bool:
-    """Whether it runs containers and is neither stopped nor paused."""
+    """Whether the object runs containers and is neither stopped nor paused."""
     if not (isinstance(kind, HasLogs) and values):
         return False
     return quota_taken(kind, values) > 0 if isinstance(kind, UsesQuota) else bool(values.get("running", True))
 
 
 def boot_mark(kind: Kind, live: Live) -> str:
-    """Text that changes whenever its containers are replaced. Empty if Runpod gives none."""
+    """Return text that changes whenever the object's containers are replaced. Empty if Runpod gives none."""
     return str(live.raw.get("version" if isinstance(kind, HasWorkers) else "startedAt") or "")
 
 
@@ -34,7 +34,7 @@ def started_at(live: Live) -> float | None:
 
 
 def booted_at(api: Api, kind: Kind, live: Live) -> float | None:
-    """Its latest start or release. For an endpoint this costs a request."""
+    """Return the time of the latest start or release. For an endpoint this costs a request."""
     if not isinstance(kind, HasWorkers):
         return started_at(live) or created_at(live)
     releases = api.get(item_path(kind.collection, live.id) + "/releases").get("releases")

@@ -1,4 +1,4 @@
-"""What Runpod shows of a pod's container. It has no exit code and no restart count, only an uptime and a log."""
+"""What Runpod reports about a pod's container: an uptime and a log, but no exit code and no restart count."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from runpod_iac._api.times import moment_of
 from runpod_iac._kinds.schema.kind import Live, dig
 
 OLD_RUNTIME_SECONDS = 40
-"""After a restart, Runpod has been seen to report the runtime of the container before for about 30 seconds."""
+"""After a restart, Runpod has been seen to report the previous container's runtime for about 30 seconds."""
 
 _CLOCK_TOLERANCE = 3
 _LINES_READ = 100
@@ -32,7 +32,7 @@ class StartLog(NamedTuple):
 
 
 def read_starts(api: Api, pod_id: str, since: float | None) -> StartLog | None:
-    """None if the log is silent or cannot be read. The log outlives containers, so older lines are left out."""
+    """Count the starts since `since`, because the log outlives containers. None if it is empty or cannot be read."""
     log = None
     for line in recent_lines(api, pod_logs(pod_id), "system", _LINES_READ) or []:
         moment = line.moment
@@ -63,12 +63,12 @@ def start_asked_at(live: Live) -> float | None:
 
 
 def restart_asked_at(live: Live) -> float | None:
-    """Like `start_asked_at`, but None if that start came with the create, so that no container can be older."""
+    """Like `start_asked_at`, but None for a pod's first start, when there is no previous container."""
     asked, created = start_asked_at(live), moment_of(live.raw.get("createdAt"))
     return None if asked is None or created is None or asked - created < 1 else asked
 
 
 def predates_start(live: Live, now: float) -> bool:
-    """Whether the reported container seems older than the pod's last start, and so is the one from before."""
+    """Whether the reported container is older than the pod's last start, and so is the previous container."""
     asked = restart_asked_at(live)
     return asked is not None and (uptime_of(live) or 0) > max(now - asked, 0) + _CLOCK_TOLERANCE

@@ -30,11 +30,11 @@ from runpod_iac._kinds.health.starting import Health, Turns
 from runpod_iac._kinds.schema.kind import Live
 
 _STEADY_UPTIME = (12, 35, 60)
-"""The uptime at which a container is ready, by how often it was restarted. One restart more is a loop."""
+"""The uptime at which a container counts as ready, after 0, 1 and 2 restarts. A third restart is a loop."""
 _STEADY_LOG = 32
-"""How long a log must show no new start, where it is the only sign. Loops of 17 and of 30 seconds have been seen."""
+"""How long the log must show no new start when there is no uptime. Loops of 17 and 30 seconds have been seen."""
 _STEADY_RUNTIME = 25
-"""How long a container must be reported, where there is no other sign."""
+"""How long a container must be reported when there is neither an uptime nor a log."""
 _LOG_EVERY, _LOG_EVERY_WHILE_PULLING = 4, 15
 _WRITE_TO_WAIT = 2
 """The seconds that usually lie between the write that restarts a container and the start of the wait."""
@@ -48,7 +48,7 @@ _SETTLING = "running, and watched for restarts"
 
 
 class _Uptimes:
-    """Follows a pod's uptime: whose it is, and how many restarts it has shown."""
+    """Follows a pod's uptime, to tell which container it belongs to and to count restarts."""
 
     def __init__(self, began: float, *, was_restarted: bool) -> None:
         self._began = began
@@ -63,7 +63,7 @@ class _Uptimes:
         """When the uptime was last below zero, which has been seen only in restart loops."""
         self.has_had_container = False
         self.is_new = False
-        """The runtime is known to be that of the container that was asked for, and not of the one before."""
+        """Whether the runtime is known to belong to the new container, and not to the previous one."""
         self.is_rising = False
         self.restarts = 0
 
@@ -72,7 +72,7 @@ class _Uptimes:
         return (self.latest or 0) if self.is_new else 0
 
     def note(self, live: Live, now: float) -> bool:
-        """Take in a reading. True if it shows a restart."""
+        """Record a reading, and return whether it shows a restart."""
         before, uptime = self.latest, uptime_of(live)
         self.latest = uptime
         if uptime is None:
@@ -96,7 +96,7 @@ class _Uptimes:
     def _may_be_old(self, live: Live, uptime: float, now: float) -> bool:
         waited = now - self._began
         if uptime > waited + _WRITE_TO_WAIT and (self._was_restarted or predates_start(live, now)):
-            # An old uptime may stand still. It then stays old, however long the wait has lasted.
+            # The old container's uptime may stop changing. It must not pass for new, however long the wait lasts.
             self._has_seen_old = True
         return self._has_seen_old or (self._was_restarted and uptime <= 0 and waited < OLD_RUNTIME_SECONDS)
 
@@ -135,8 +135,8 @@ class ContainerWatch:
         if now - uptimes.negative_at < _STEADY_RUNTIME:
             return _RESTARTING if self._restarts else _NOT_STARTING
         if self._log and self._log.starts:
-            return self._by_log(self._log, is_last=is_last)
-        return self._without_signs(is_last=is_last)
+            return self._activity_from_log(self._log, is_last=is_last)
+        return self._activity_without_evidence(is_last=is_last)
 
     @property
     def _restarts(self) -> int:
@@ -147,7 +147,10 @@ class ContainerWatch:
         return _RESTARTING if self._restarts else _SETTLING
 
     def _confirm_restarts(self, live: Live) -> None:
-        """This soon after an update, the restart may be the old container's: the update may be the fix for its loop."""
+        """Check a restart against the log.
+
+        Just after an update it may be the old container's, whose loop the update fixes.
+        """
         self._turns.take()
         self._read_log(live)
         if self._log:
@@ -157,7 +160,7 @@ class ContainerWatch:
         return not self._restarted or start_asked_at(live) != start_asked_at(self._restarted)
 
     def _is_log_due(self, *, is_last: bool) -> bool:
-        """If it is, a turn has been taken for reading it."""
+        """Whether to read the log now. If so, this has already taken a turn for the request."""
         uptimes = self._uptimes
         needed = _STEADY_UPTIME[min(self._restarts, len(_STEADY_UPTIME) - 1)]
         if uptimes.trusted >= needed or (uptimes.trusted > 0 and is_last):
@@ -173,7 +176,7 @@ class ContainerWatch:
 
     def _read_log(self, live: Live) -> None:
         if self._log_since is None and self._has_new_start_time(live):
-            # All the log of a new pod counts, so the clock of its machine need not agree with Runpod's.
+            # The whole log of a new pod counts, so its machine's clock does not have to agree with Runpod's.
             self._log_since = start_asked_at(live) if self._restarted else restart_asked_at(live)
         since = self._log_since or (self._began - _WRITE_TO_WAIT if self._restarted else None)
         log = read_starts(self._api, live.id, since)
@@ -182,8 +185,8 @@ class ContainerWatch:
             self._log_grew_at = self._log_read_at
         self._log = log or self._log
 
-    def _by_log(self, log: StartLog, *, is_last: bool) -> str | None:
-        """The verdict when the uptime says nothing, and the log shows a start."""
+    def _activity_from_log(self, log: StartLog, *, is_last: bool) -> str | None:
+        """Return the pod's activity when the log shows a start and there is no usable uptime."""
         if log.has_failed:
             return _NOT_STARTING
         has_container = self._uptimes.latest is not None
@@ -192,8 +195,8 @@ class ContainerWatch:
             return None
         return self._watching if has_container or self._restarts else _NOT_STARTING
 
-    def _without_signs(self, *, is_last: bool) -> str | None:
-        """The verdict when neither the uptime nor the log shows that the new container has started."""
+    def _activity_without_evidence(self, *, is_last: bool) -> str | None:
+        """Return the pod's activity when neither the uptime nor the log shows that the new container has started."""
         log, uptimes = self._log or StartLog(), self._uptimes
         if log.has_failed or (uptimes.latest or 0) < 0:
             return _NOT_STARTING
@@ -214,7 +217,7 @@ class ContainerWatch:
 
 
 def container_health(api: Api, live: Live) -> Health:
-    """From one reading by id of a RUNNING pod, and from its log unless its container has been up for long."""
+    """Judge a RUNNING pod from one read by id. Its log is read too, unless the container has been up for long."""
     now, uptime = api.clock.now(), uptime_of(live)
     may_be_old = predates_start(live, now)
     if uptime and uptime >= _STEADY_UPTIME[-1] and not may_be_old:
@@ -222,7 +225,8 @@ def container_health(api: Api, live: Live) -> Health:
     log = read_starts(api, live.id, restart_asked_at(live)) or StartLog()
     since_start = now - log.last_start if log.last_start else math.inf
     is_steady = not may_be_old and (uptime or 0) >= _STEADY_UPTIME[0]
-    # The log's times are by another clock. They matter only with a zero uptime, which a working container can have.
+    # The log's times come from another clock, so they are used only when the uptime is zero, which a working container
+    # can report.
     is_recent = uptime != 0 or since_start < _RECENT_RESTART or log.starts > len(_STEADY_UPTIME)
     if log.has_failed or (log.starts > (2 if is_steady else 1) and is_recent):
         return Health("error", "restarting")

@@ -1,4 +1,4 @@
-"""The capability of a kind that runs workers, and how they are doing as a whole."""
+"""The health of an endpoint's workers as a whole."""
 
 from __future__ import annotations
 
@@ -30,20 +30,20 @@ def version_of(live: Live) -> int:
 
 
 class Fleet(NamedTuple):
-    """The workers of an endpoint, and their bounds."""
+    """The workers of an endpoint, and its limits on their number."""
 
-    least: int
-    most: int
+    minimum: int
+    maximum: int
     workers: list[Worker] | None
-    """None if they could not be listed."""
+    """None if the workers could not be listed."""
     problem: str = ""
-    """Why they could not."""
+    """Why the workers could not be listed."""
 
     @property
     def health(self) -> Health:
-        """The one judgement of an endpoint's health, which `status` shows and `restart` acts on."""
-        if not self.most or self.workers is None:
-            return Health("unknown" if self.most else "paused")
+        """The endpoint's health. Both `status` and `restart` use this, so that they agree."""
+        if not self.maximum or self.workers is None:
+            return Health("unknown" if self.maximum else "paused")
         states = {worker.state for worker in self.workers}
         if states & {"running", "idle"}:
             return Health("degraded", "restarting") if "restarting" in states else Health("ready")
@@ -54,14 +54,14 @@ class Fleet(NamedTuple):
             states = {"stopped"} | {worker.state for worker in self.workers if not worker.is_stale}
         if states & {"starting", "pulling"}:
             return Health("starting", None if "starting" in states else "pulling")
-        if "throttled" in states and (self.least or "stopped" not in states):
+        if "throttled" in states and (self.minimum or "stopped" not in states):
             return Health("throttled")
         return Health("idle", "stopped") if "stopped" in states else Health("unknown" if states else "idle")
 
     @property
     def counts(self) -> dict[str, int]:
-        """The bounds, and the workers by Runpod's own word for them."""
-        bounds = {"min": self.least, "max": self.most}
+        """The limits, and the number of workers with each of Runpod's statuses."""
+        bounds = {"min": self.minimum, "max": self.maximum}
         listed = Counter(worker.status.lower() for worker in self.workers or [])
         return bounds if self.workers is None else bounds | {status: listed[status] for status in _STATUSES}
 
@@ -77,16 +77,16 @@ class Fleet(NamedTuple):
 
     @property
     def busy_share(self) -> float:
-        """The running workers as a share of `workers.max`, which is what the highest cost is worked out for."""
-        return self.counts.get("running", 0) / (self.most or 1)
+        """The running workers as a share of `workers.max`. The highest cost estimate assumes `workers.max` workers."""
+        return self.counts.get("running", 0) / (self.maximum or 1)
 
 
 class HasWorkers(UsesQuota):
-    """Runpod starts and stops its workers as requests come and go."""
+    """A kind whose workers Runpod starts and stops as requests come and go."""
 
     def fleet(self, api: Api, live: Live) -> Fleet:
-        least, most = live.values["workers.min"], live.values["workers.max"]
+        minimum, maximum = live.values["workers.min"], live.values["workers.max"]
         try:
-            return Fleet(least, most, list_workers(api, live.id))
+            return Fleet(minimum, maximum, list_workers(api, live.id))
         except ApiError as error:
-            return Fleet(least, most, None, f"Couldn't list workers: {error.message}")
+            return Fleet(minimum, maximum, None, f"Couldn't list workers: {error.message}")

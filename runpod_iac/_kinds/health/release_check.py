@@ -14,7 +14,7 @@ from runpod_iac._api.jobs import PAUSED, Job, JobGoneError, Queue, error_in
 from runpod_iac._errors import RpctlError
 from runpod_iac._kinds.field_types.job_input import job_input
 from runpod_iac._kinds.health.checks import (
-    Patience,
+    CheckDeadline,
     describe_reply,
     excerpt,
     excerpt_of_failure,
@@ -25,7 +25,7 @@ from runpod_iac._kinds.health.rollout import Release, Result
 from runpod_iac._kinds.schema.kind import Live
 
 _START_FAILED_HEADER = "X-Rpctl-Start-Failed"
-"""On the reply of the bootstrap, when the code that it should run could not start."""
+"""The bootstrap sets this header on its reply when the user's code could not start."""
 _ONLY_OLD = "only workers of the old release answered"
 # An interrupted run may be killed within seconds, so these two waits together must not hold up its rollback.
 _SUBMIT_GRACE, _CANCEL_WAIT = 0.7, 0.4
@@ -33,46 +33,46 @@ _SUBMIT_GRACE, _CANCEL_WAIT = 0.7, 0.4
 
 def check_queue(api: Api, live: Live, check: Json, release: Release) -> None:
     input, queue = job_input(check["input"], "the check's `input`"), Queue(api, live.raw)
-    with release.checking(check) as patience:
+    with release.checking(check) as deadline:
         while True:
             release.before_request()
-            if not (job := _run(queue, input, patience, check.get("ttl"))):
+            if not (job := _run(queue, input, deadline, check.get("ttl"))):
                 continue
-            output = _output_of(queue, job, patience)
+            output = _output_of(queue, job, deadline)
             failure, text = job.failure or error_in(output), _text_of(output)
-            if not release.gave_answer(job.worker_id, Result.FAILED if failure else _result_of_text(check, text)):
-                release.let_old_workers_go(excerpt(api, failure) if failure and not job.worker_id else _ONLY_OLD)
+            if not release.is_new_answer(job.worker_id, Result.FAILED if failure else _result_of_text(check, text)):
+                release.wait_for_old_workers(excerpt(api, failure) if failure and not job.worker_id else _ONLY_OLD)
             elif failure:
                 raise RpctlError(f"the job failed: {excerpt_of_failure(api, failure)}")
             else:
                 return require_text(api, check, text)
 
 
-def _run(queue: Queue, input: Json, patience: Patience, ttl: float | None) -> Job | None:
-    """The job once it has ended. If it was lost, this waits for the next attempt and returns None."""
+def _run(queue: Queue, input: Json, deadline: CheckDeadline, ttl: float | None) -> Job | None:
+    """Send a job and return it when it has ended. If the job was lost, pause and return None."""
 
     def wait_for_queue(refusal: ApiError) -> None:
-        (patience.wait_while_paused if refusal.status == PAUSED else patience.wait)(refusal.message)
+        (deadline.wait_while_paused if refusal.status == PAUSED else deadline.wait)(refusal.message)
 
     def wait_for_job(job: Job) -> None:
-        patience.wait(f"the job is still {job.status}" if job.status else "the job's status is not known")
+        deadline.wait(f"the job is still {job.status}" if job.status else "the job's status is not known")
 
     try:
-        job = queue.submit(input, wait_for_queue, grace=_SUBMIT_GRACE, timeout=lambda: patience.for_request, ttl=ttl)
+        job = queue.submit(input, wait_for_queue, grace=_SUBMIT_GRACE, timeout=lambda: deadline.for_request, ttl=ttl)
         return queue.follow(
-            job, wait_for_job, lambda id: queue.status(id, patience.left), lambda id: queue.cancel(id, _CANCEL_WAIT)
+            job, wait_for_job, lambda id: queue.status(id, deadline.left), lambda id: queue.cancel(id, _CANCEL_WAIT)
         )
     except (UnclearError, JobGoneError) as error:
         # Unlike a user's job, a check's job may run twice.
-        patience.wait(error.message)
+        deadline.wait(error.message)
         return None
 
 
-def _output_of(queue: Queue, job: Job, patience: Patience) -> object:
+def _output_of(queue: Queue, job: Job, deadline: CheckDeadline) -> object:
     if not job.failure and job.output in (None, []) and job.id:
         # A generator's output is only in its stream, unless the handler asks for it to be collected.
         with suppress(ApiError):
-            return queue.last_chunks(job.id, [], patience.left) or job.output
+            return queue.last_chunks(job.id, [], deadline.left) or job.output
     return job.output
 
 
@@ -86,21 +86,21 @@ def _result_of_text(check: Json, reply: str) -> Result:
 
 def check_balancer(api: Api, base: str, check: Json, release: Release) -> None:
     url = url_of_check(base, check)
-    with release.checking(check, balancers.PING_ADVICE) as patience:
+    with release.checking(check, balancers.PING_ADVICE) as deadline:
         while True:
             release.before_request()
-            if not (response := balancers.ask(api, url, patience.left, patience.wait, headers=release.affinity())):
+            if not (response := balancers.ask(api, url, deadline.left, deadline.wait, headers=release.affinity())):
                 continue
             result, worker_id = _result_of_reply(check, response), balancers.worker_of(response)
             if balancers.is_denied(response):
                 raise RpctlError(describe_reply(api, check, response), balancers.NO_PERMISSION_ADVICE)
             if result is Result.NOT_READY and not worker_id:
-                wait = patience.wait_while_paused if response.status_code == PAUSED else patience.wait
+                wait = deadline.wait_while_paused if response.status_code == PAUSED else deadline.wait
                 wait(describe_reply(api, check, response))
-            elif not release.gave_answer(worker_id, result):
-                release.let_old_workers_go(_ONLY_OLD)
+            elif not release.is_new_answer(worker_id, result):
+                release.wait_for_old_workers(_ONLY_OLD)
             elif result is Result.NOT_READY:
-                patience.wait(describe_reply(api, check, response))
+                deadline.wait(describe_reply(api, check, response))
             elif _START_FAILED_HEADER in response.headers:
                 raise RpctlError(excerpt_of_failure(api, response.text))
             elif result is Result.FAILED:
@@ -114,6 +114,6 @@ def _result_of_reply(check: Json, response: httpx.Response) -> Result:
         return Result.FAILED
     if response.status_code == 200:
         return _result_of_text(check, response.text)
-    # Runpod calls only a worker that has said that it is ready, so real callers get this error from it too.
+    # Runpod calls only workers that have reported ready, so real callers would get this error too.
     is_error = response.status_code in (401, 403) or (response.is_server_error and not balancers.is_starting(response))
     return Result.FAILED if is_error and balancers.worker_of(response) else Result.NOT_READY

@@ -17,16 +17,16 @@ from enum import Enum, auto
 from runpod_iac._api.client import Api, Json
 from runpod_iac._api.errors import ApiError, UnclearError
 from runpod_iac._api.workers import WORKER_HEADER, Worker, list_workers
-from runpod_iac._kinds.health.checks import CheckTimeoutError, Patience
+from runpod_iac._kinds.health.checks import CheckDeadline, CheckTimeoutError
 from runpod_iac._kinds.health.fleet import count_states, version_of
 from runpod_iac._kinds.schema.kind import Live
 from runpod_iac._polling import Poller
 
-_LONGEST_REST = 120.0
+_MAX_PAUSE_SECONDS = 120.0
 _SECONDS_PER_ENDPOINT = 6.0
 """While they wait for old workers to go, all checks of a run together list workers about once in this time."""
-_REST_IF_UNNAMED = 20.0
-"""An answer that names no worker costs a listing each time, so in a large run such requests are this far apart."""
+_PAUSE_IF_UNNAMED = 20.0
+"""In a large run, requests are this far apart if their answers name no worker, because each costs a listing."""
 
 _Listing = dict[str, Worker]
 
@@ -41,10 +41,10 @@ class Result(Enum):
 
 
 class Release:
-    """What the checks of one endpoint know of its workers."""
+    """Decides, for the checks of one endpoint, whether an answer came from the new release."""
 
-    patience: Patience
-    """The time of the check that is running."""
+    deadline: CheckDeadline
+    """The deadline of the check that is running."""
 
     def __init__(self, api: Api, live: Live, previous: Live | None, among: int) -> None:
         """`previous` is the endpoint before this run, or None if the run created it and it has no old workers.
@@ -55,17 +55,17 @@ class Release:
         self._endpoint_id = live.id
         self._is_first = previous is None
         # A version that has not risen may still be the old release's. Runpod also leaves a legacy endpoint at 1.
-        then = version_of(previous) if previous else 0
-        self._version = version_of(live) if then and version_of(live) > then else 0
+        previous_version = version_of(previous) if previous else 0
+        self._version = version_of(live) if previous_version and version_of(live) > previous_version else 0
         self._interval = _SECONDS_PER_ENDPOINT * max(among, 1)
-        self._rests = Poller(api, longest=_LONGEST_REST)
+        self._pauses = Poller(api, longest=_MAX_PAUSE_SECONDS)
         self._latest: _Listing = {}
         self._before: _Listing = {}
         """The latest listing at the moment when the latest request was sent."""
         self._must_list = True
         self._renew_at = 0.0
         self._old_may_serve = False
-        """The latest listing says so, or an old worker has answered since."""
+        """True if the latest listing shows an old worker that may serve, or if an old worker has answered since."""
         self._old_ids: set[str] = set()
         self._new_ids: set[str] = set()
         self._old_results: dict[str, Result] = {}
@@ -73,15 +73,15 @@ class Release:
         self._was_unnamed = False
 
     @contextmanager
-    def checking(self, check: Json, advice: str = "") -> Iterator[Patience]:
-        """Run one check in here. If it times out, the error says what the new workers were doing."""
-        self.patience, self._old_results = Patience(self._api, check), {}
+    def checking(self, check: Json, advice: str = "") -> Iterator[CheckDeadline]:
+        """Wrap one check. If it times out, the error says what the new workers were doing."""
+        self.deadline, self._old_results = CheckDeadline(self._api, check), {}
         try:
-            yield self.patience
+            yield self.deadline
         except CheckTimeoutError as error:
             new: list[Worker] = []
             with suppress(ApiError):
-                listed = list_workers(self._api, self._endpoint_id, self.patience.left)
+                listed = list_workers(self._api, self._endpoint_id, self.deadline.left)
                 new = [worker for worker in listed if not worker.is_old(self._version)]
             states = ", ".join(f"{count} {state}" for state, count in count_states(new).items())
             remedy = "If it only needs longer, as a large image or a wait for a GPU can, raise the check's `timeout`."
@@ -91,11 +91,11 @@ class Release:
             raise CheckTimeoutError(message, f"{advice} {remedy}".strip()) from None
 
     def before_request(self) -> None:
-        """An old worker may answer a request and then leave the list, so it must have been seen before."""
+        """List the workers before a request, because an old worker may answer it and then leave the list."""
         self._list_if_due()
         self._before = self._latest
 
-    def gave_answer(self, worker_id: str, result: Result) -> bool:
+    def is_new_answer(self, worker_id: str, result: Result) -> bool:
         """Whether the latest answer came from the new release. `worker_id` is empty if the answer names no worker."""
         self._was_unnamed = not worker_id
         if self._is_first or worker_id in self._new_ids:
@@ -116,23 +116,26 @@ class Release:
             return True
         return self._no_old_worker_answered(needs_new_worker=not worker_id and result is Result.PASSED)
 
-    def let_old_workers_go(self, because: str) -> None:
-        """Wait longer each time, or until none of them serves: requests that keep coming would keep them warm."""
-        least = min(self._interval, _REST_IF_UNNAMED, self.patience.left / 4) if self._was_unnamed else 0
-        until = self._api.clock.now() + max(self._rests.next_pause(), least)
-        self.patience.wait(because)
+    def wait_for_old_workers(self, because: str) -> None:
+        """Pause, for longer each time, or until no old worker serves. Constant requests would keep old workers warm."""
+        min_pause = min(self._interval, _PAUSE_IF_UNNAMED, self.deadline.left / 4) if self._was_unnamed else 0
+        until = self._api.clock.now() + max(self._pauses.next_pause(), min_pause)
+        self.deadline.wait(because)
         while self._api.clock.now() < until and self._old_may_serve:
-            self.patience.wait(because)
+            self.deadline.wait(because)
             self._list_if_due()
-        # Only the listings can tell who gave an answer that names no worker, so the one before it must be current.
+        # If an answer names no worker, only listings show who gave it, so the next request needs a fresh listing.
         self._must_list = self._was_unnamed
 
     def affinity(self) -> dict[str, str]:
-        """Headers that ask a load balancer for a new worker, once an old one has been in the way."""
-        new = [worker for worker in self._before.values() if not self._is_old(worker)] if self._rests.turns else []
+        """Return headers that ask a load balancer for a new worker.
+
+        They are sent only after an old worker has answered.
+        """
+        new = [worker for worker in self._before.values() if not self._is_old(worker)] if self._pauses.turns else []
         choices = [worker.id for worker in new if worker.is_working]
         choices += [f"strict-resume {worker.id}" for worker in new if worker.state == "stopped"]
-        # It may be ready by now. If it is not, Runpod picks another.
+        # A starting worker may be ready by now. If it is not, Runpod picks another.
         choices += [worker.id for worker in new if worker.state in ("starting", "pulling")]
         return {WORKER_HEADER: choices[0]} if choices and choices[0].isprintable() else {}
 
@@ -147,25 +150,28 @@ class Release:
         if self._is_first:
             return
         self._latest = {worker.id: worker for worker in self._read_workers()}
-        self._renew_at = self._api.clock.now() + min(self._interval, self.patience.left / 2)
+        self._renew_at = self._api.clock.now() + min(self._interval, self.deadline.left / 2)
         old = {worker.id for worker in self._latest.values() if self._is_old(worker)}
         self._must_list, self._old_may_serve = False, any(self._latest[id].may_serve for id in old)
         self._old_ids = (self._old_ids - self._latest.keys()) | old
-        # A listing that lags behind the update calls old workers current, so it takes the version to be sure.
+        # A listing that lags behind the update shows old workers as current, so only the version proves a worker new.
         self._new_ids |= {worker.id for worker in self._latest.values() if worker.version == self._version > 0}
         self._new_ids -= old
 
     def _read_workers(self) -> list[Worker]:
         while True:
             try:
-                return list_workers(self._api, self._endpoint_id, self.patience.left)
+                return list_workers(self._api, self._endpoint_id, self.deadline.left)
             except ApiError as error:
                 if not isinstance(error, UnclearError) and error.status != 429:
                     raise
-                self.patience.wait(f"its workers could not be listed: {error.message}")
+                self.deadline.wait(f"its workers could not be listed: {error.message}")
 
     def _has_moved(self, worker_id: str, result: Result) -> bool:
-        """A worker can move to the new release and keep its id. A change in its answers is the sign to look."""
+        """Whether a worker has moved to the new release and kept its id.
+
+        Workers are listed only if its result changed.
+        """
         earlier, self._old_results[worker_id] = self._old_results.get(worker_id, result), result
         if result is not earlier:
             self._list()
@@ -177,7 +183,7 @@ class Release:
         old = [worker for worker in listed if self._is_old(worker)]
         if not all(_stayed_out(self._before.get(worker.id), self._latest.get(worker.id)) for worker in old):
             return False
-        # A stopped worker may have woken and stopped again, so a pass also takes a new worker that could have answered.
+        # A stopped worker may have woken and stopped again, so a pass also needs a new worker that could have answered.
         if needs_new_worker and any(worker.state not in ("throttled", "pulling") for worker in old):
             return any(worker.status in ("RUNNING", "IDLE") and not self._is_old(worker) for worker in listed)
         return True

@@ -10,60 +10,63 @@ from runpod_iac._kinds.schema.kind import Kind, Live
 
 
 class Health(NamedTuple):
-    """How a pod or a cluster is doing."""
+    """The health of a pod, a cluster or an endpoint."""
 
     health: str
-    """`running`, `starting`, `stopped`, `error` or `unknown`."""
+    """For a pod or a cluster: `running`, `starting`, `stopped`, `error` or `unknown`. `Fleet` has an endpoint's."""
     detail: str | None = None
     """`pulling`, `restarting` or `no-gpu`, where that is known."""
 
 
 class Turns(Protocol):
-    """One wait's share of the rate limit. The wait takes a turn before each request."""
+    """The share of the rate limit that one wait may use. The wait takes a turn before each request."""
 
     def take(self) -> None:
         """Sleep until a request may be sent."""
 
     def take_if_free(self) -> bool:
-        """For a request that the wait can do without: take a turn only if nobody has to wait for it."""
+        """Take a turn only if no other wait needs it. This is for optional requests."""
 
 
 class Watch(Protocol):
     """Follows the containers of one object over many readings, because no single reading shows a restart loop."""
 
     def doing(self, live: Live, *, is_last: bool) -> str | None:
-        """What they are still doing, or None once they are ready. Raises RpctlError if they never will be."""
+        """Return what the containers are still doing, or None once they are ready. Raises RpctlError if they fail."""
 
 
 class Starts(Kind):
-    """It takes time to start, and an apply waits until it has."""
+    """A kind whose objects take time to start. An apply waits for them."""
 
     def not_ready(self, live: Live, values: Values) -> str | None:
-        """What its status says that it is still doing, or None. Raises RpctlError if it will never be ready."""
+        """Return what the status says the object is still doing, or None if it is ready.
+
+        Raises RpctlError if it failed.
+        """
         raise NotImplementedError
 
     def watch(self, api: Api, turns: Turns, address: str, restarted: Live | None) -> Watch:
-        """What to ask once the status is right. `restarted` is a reading from before a restart by this run."""
+        """Return the watch to use once the status is ready. `restarted` is a reading from before this run's restart."""
         raise NotImplementedError
 
     def has_stalled(self, live: Live) -> bool:
-        """Whether it has stopped, so that a long wait is of no use."""
+        """Whether the object has stopped, so that waiting longer would not help."""
         raise NotImplementedError
 
     def is_broken(self, live: Live) -> bool:
-        """Whether one reading shows that it has failed."""
+        """Whether a single reading shows that the object has failed."""
         raise NotImplementedError
 
     def is_down(self, live: Live) -> bool:
-        """Whether it has failed or is stopped. One reading cannot tell a failed pull from a stop."""
+        """Whether the object has failed or is stopped. A single reading cannot tell a failed pull from a stop."""
         return self.is_broken(live) or self.has_stalled(live)
 
     def health(self, api: Api, live: Live) -> Health:
-        """`live` may come from a listing. This reads what else it needs, and does without what it cannot read."""
+        """Judge the object's health. `live` may come from a listing, and any further read is optional."""
         raise NotImplementedError
 
     def remark(self, live: Live, desired: Values) -> str | None:
-        """A note for the plan about an object that does not work, and what would make it work."""
+        """Return a note for the plan if the object does not work, with advice on how to fix it."""
         return None
 
 

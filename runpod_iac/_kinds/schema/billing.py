@@ -1,4 +1,4 @@
-"""Where each kind is on Runpod's bill, and how it can go on costing money unnoticed."""
+"""Where each kind appears on Runpod's bill, and how it can cost money while it is idle."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ class Billing(NamedTuple):
     path: str
     id_key: str
     bills_while_up: bool = False
-    """It is charged by the hour whether or not it has work."""
+    """Whether objects are charged by the hour even when they have no work."""
     reserve_path: str = ""
     """The field that keeps workers on while there are no requests."""
 
@@ -28,7 +28,7 @@ BILLED: dict[Kind, Billing] = {
 
 
 def billed_as(kind: Kind) -> Kind | None:
-    """The kind under which its objects are listed and billed. A task's are pods."""
+    """Return the kind under which this kind's objects are listed and billed. Tasks are billed as pods."""
     return next((billed for billed in BILLED if billed.collection == kind.collection), None)
 
 
@@ -37,5 +37,5 @@ def is_stopped(live: Live) -> bool:
 
 
 def is_load_balancer(live: Live) -> bool:
-    """Its requests pass through no queue, and Runpod does not say whether its metrics count them."""
+    """A load balancer has no queue, and Runpod does not say whether the metrics count its requests."""
     return live.values.get("type") == LOAD_BALANCER

@@ -1,6 +1,6 @@
 """What some kinds can do beyond the core. A kind inherits the capabilities that it has.
 
-The layers above ask with `isinstance`, or through the functions at the end, which answer for any kind.
+The layers above test for a capability with `isinstance`, or call the functions here, which accept any kind.
 """
 
 from __future__ import annotations
@@ -18,7 +18,7 @@ from runpod_iac._kinds.schema.kind import Effect, Kind, Live, Surroundings
 
 
 class Cost(NamedTuple):
-    """USD. `priced` is false when the catalog lacks a price that was needed."""
+    """A cost in USD. `priced` is False when the catalog lacks a price that was needed."""
 
     hourly_min: float = 0
     hourly_max: float = 0
@@ -30,9 +30,9 @@ class UniqueNames(Kind):
     """Runpod refuses a second object of the same name."""
 
     takes_suffix: ClassVar[bool] = True
-    """rpctl may add a random suffix to get around that. False where other objects refer to the exact name."""
+    """Whether rpctl may add a random suffix to a taken name. False if other objects refer to the exact name."""
     name_outlives_it: ClassVar[bool] = False
-    """The name stays taken after the object is deleted."""
+    """Whether the name stays taken after the object is deleted."""
 
     def is_name_taken(self, error: ApiError) -> bool:
         """Whether a refused create or rename would succeed with a suffix."""
@@ -40,14 +40,14 @@ class UniqueNames(Kind):
 
 
 class HasAttributes(Kind):
-    """`${KIND.KEY.x}` can read more of it than `id` and `name`."""
+    """A kind with attributes besides `id` and `name`, which `${KIND.KEY.x}` can read."""
 
     attributes: ClassVar[tuple[str, ...]] = ()
     has_url: ClassVar[bool] = False
-    """Clients call it at a URL that a replacement changes."""
+    """Whether clients call the object at a URL that changes when it is replaced."""
 
     def foresee(self, attribute: str, values: Values) -> str | None:
-        """An attribute that follows from the desired values alone, before the object exists."""
+        """Return an attribute that can be known from the desired values before the object exists, or else None."""
         return None
 
     def attribute(self, attribute: str, live: Live, pod_url: str) -> str | None:
@@ -55,12 +55,12 @@ class HasAttributes(Kind):
 
 
 class Provider(Kind):
-    """Other objects can depend on it without a link, by naming a token that it provides."""
+    """A kind that other objects can depend on without a link, by naming a token that it provides."""
 
     token_prefix: ClassVar[str] = ""
     """If set, a token that starts with this must be provided by some object on the account."""
     only_at_create: ClassVar[bool] = False
-    """Its users need it while they are created, and go on working if it is deleted later."""
+    """Whether other objects need it only while they are created, and keep working if it is deleted later."""
 
     def provides(self, values: Values) -> Iterable[str]:
         raise NotImplementedError
@@ -70,21 +70,21 @@ class Provider(Kind):
 
 
 class Consumer(Kind):
-    """It can depend on a `Provider`."""
+    """A kind that can depend on a `Provider`."""
 
     def wants(self, values: Values) -> Iterable[str]:
         raise NotImplementedError
 
 
 class Copied(Kind):
-    """A template: its users take a copy of its fields, and then work without it."""
+    """A template. Objects that use it take a copy of its fields, and do not need it afterwards."""
 
     def is_public(self, values: Values) -> bool:
         raise NotImplementedError
 
 
 class TakesTemplate(Kind):
-    """It can start from the fields of a `Copied` kind."""
+    """A kind that can inherit the fields of a template."""
 
     template_field: ClassVar[Field]
 
@@ -98,10 +98,10 @@ class TakesTemplate(Kind):
 
 
 class UsesCatalog(Kind):
-    """Its values name things in Runpod's catalog, which a plan therefore reads."""
+    """A kind whose values name entries of Runpod's catalog, so that a plan must read the catalog."""
 
     product: ClassVar[str] = ""
-    """What the catalog calls its compute, if it has any."""
+    """The catalog's name for this kind's compute product. Empty if it has none."""
 
     def markets(self, values: Values) -> Iterable[str]:
         """The clouds, beyond the default one, whose stock a plan must read for these values."""
@@ -112,7 +112,7 @@ class UsesCatalog(Kind):
         return values
 
     def preflight(self, values: Values, changed: Collection[str], around: Surroundings) -> Iterable[Finding]:
-        """What the catalog shows to be wrong with a write of the `changed` fields."""
+        """Check a write of the `changed` fields against the catalog."""
         return ()
 
 
@@ -122,47 +122,47 @@ class Billed(Kind):
 
 
 class HoldsData(Kind):
-    """Deleting it can lose data, and it is then protected by default."""
+    """A kind whose objects can hold data that a delete would lose. Such objects are protected by default."""
 
     def holds_data(self, values: Values) -> bool:
         return True
 
 
 class HasContainerDisk(Kind):
-    """While it runs, people keep files in its containers. Those are lost whenever the containers end."""
+    """A kind whose running containers may hold users' files, which are lost when the containers end."""
 
     def is_running(self, values: Values) -> bool:
         return bool(values.get("running", True))
 
 
 class Storage(HoldsData):
-    """Workloads mount it. Undoing a failed apply never deletes one, because it may already hold data."""
+    """A kind that workloads mount. Undoing a failed apply never deletes one, because it may already hold data."""
 
     release_seconds: ClassVar[int] = 20
-    """How long a deleted workload may go on holding it."""
+    """How long a volume may still count as in use after its workload is deleted."""
 
     def delete_patience(self, error: ApiError, age: float | None) -> float:
-        """For how many seconds a refused delete is worth trying again."""
+        """Return how many seconds to keep retrying a delete that was refused with this error."""
         raise NotImplementedError
 
 
 class UsesQuota(Kind):
-    """It takes a share of the account's worker quota."""
+    """A kind that uses part of the account's worker quota."""
 
     quota_path: ClassVar[str]
-    """The field that says how much it takes."""
+    """The field that holds the number of workers that an object takes from the quota."""
     scaled_to_zero: ClassVar[Mapping[str, int]]
-    """The values that free all of it."""
+    """The values with which an object takes nothing from the quota."""
 
 
 class NeedsStock(Kind):
-    """A create can fail for lack of hardware, and other hardware is then tried."""
+    """A kind whose create can fail for lack of hardware. Other hardware is then tried."""
 
     creates_at_once: ClassVar[int | None] = None
-    """The most creates of this collection to have in flight, if Runpod fails on more."""
+    """The limit on concurrent creates in this collection, if Runpod fails when there are more."""
 
     def create_bodies(self, values: Values) -> Iterator[tuple[str, Json]]:
-        """The requests to try in turn, each with words for the error message."""
+        """Yield the request bodies to try in turn, each with a label for the error message."""
         raise NotImplementedError
 
     def is_out_of_stock(self, error: ApiError) -> bool:
@@ -170,26 +170,26 @@ class NeedsStock(Kind):
         raise NotImplementedError
 
     def all_refused(self, refusals: list[tuple[str, ApiError]]) -> Exception:
-        """The error to raise when every request was refused. Each refusal comes with the words of its request."""
+        """Return the error to raise when every request was refused. Each refusal comes with its request's label."""
         raise NotImplementedError
 
 
 class UpdateRules(Kind):
-    """Its updates follow rules that the flags of single fields cannot express."""
+    """A kind with rules for updates that the flags of single fields cannot express."""
 
     disturbance: ClassVar[Effect | None] = None
-    """What a change to a field that `disturbs` does to it."""
+    """The effect of changing a field that has `disturbs` set."""
 
     def follows(self, path: str, desired: DesiredValues, live: LiveValues) -> str | None:
-        """The field that a difference in this one comes from. Ignoring that field ignores this one too."""
+        """Return the field that causes a difference in `path`, if any. Ignoring that field ignores `path` too."""
         return None
 
     def refusals(self, paths: Collection[str], desired: DesiredValues, live: LiveValues) -> Iterable[Finding]:
-        """Why Runpod would refuse an update of these fields."""
+        """Return the reasons why Runpod would refuse an update of these fields."""
         return ()
 
     def effects(self, paths: Collection[str], desired: Values, live: LiveValues) -> set[Effect]:
-        """What an update of these fields disturbs."""
+        """Return the effects of an update of these fields on the running object."""
         return {self.disturbance} if self.disturbance and any(self.field(path).disturbs for path in paths) else set()
 
     def explain(self, path: str, desired: Any, live: Any, drifted: bool) -> str | None:
@@ -209,7 +209,7 @@ class UpdateRules(Kind):
 
 
 class Checked(Kind):
-    """A stack can give it checks that each release must pass."""
+    """A kind that can have checks, which each release must pass."""
 
     check_field: ClassVar[Field]
 
@@ -230,33 +230,33 @@ class Checked(Kind):
 
 
 class HasCanary(Checked, UsesQuota):
-    """A release can first be checked on a temporary copy, which takes one worker of the quota."""
+    """A kind whose release can first be checked on a temporary copy, which takes one worker of the quota."""
 
     canary_field: ClassVar[Field]
 
     def as_canary(self, values: Values) -> Values:
-        """The values of that copy. It must bill nothing while nobody calls it."""
+        """Return the values of the copy. The copy must cost nothing while it gets no requests."""
         raise NotImplementedError
 
     def as_canary_check(self, check: Json) -> Json:
-        """The check as it is run on that copy."""
+        """Return the check to run on the copy."""
         raise NotImplementedError
 
 
 class Rolls(Kind):
-    """Its workers can be replaced one by one, with no outage and no change to its settings."""
+    """A kind whose workers can be replaced one by one, with no outage and no change to its settings."""
 
     def release_again(self, api: Api, live: Live, mark: str) -> Json | None:
         """Ask for a release that differs from the last only in this mark."""
         raise NotImplementedError
 
     def release_mark(self, live: Live) -> str:
-        """The mark that it was last given, if any."""
+        """Return the mark of the last `release_again`, or an empty string."""
         raise NotImplementedError
 
 
 class HasLogs(Kind):
-    """It runs containers, which print logs and read secrets when they start."""
+    """A kind that runs containers, which print logs and read secrets when they start."""
 
     def last_logs(self, api: Api, id: str) -> Iterable[str]:
         """The lines that best explain a failure."""
@@ -268,11 +268,11 @@ class PerMember(Kind):
 
 
 class Transient(Kind):
-    """It exists only while a command runs it. `apply` never creates one."""
+    """A kind whose objects exist only while a command runs them. `apply` never creates one."""
 
 
 class Inspectable(Kind):
-    """An import can work out fields that a listing does not show."""
+    """A kind for which an import can find the values of fields that a listing does not show."""
 
     def inspect(self, api: Api, live: Live) -> Values:
         raise NotImplementedError

@@ -14,7 +14,7 @@ from runpod_iac._kinds.field_types.values import ValueType
 
 @frozen
 class Keys:
-    """Marks a table that users fill with keys of their own. A stack owns the keys that it declares, and no others."""
+    """Marks a table whose keys the user chooses. A stack manages only the keys that it declares."""
 
     platform: re.Pattern[str]
     """The keys that Runpod adds by itself."""
@@ -37,64 +37,64 @@ class Field:
     # What a change costs
 
     replaces: bool = False
-    """Runpod cannot change it, so a change needs a new object."""
+    """Runpod cannot change the field, so a change needs a new object."""
     disturbs: bool = False
     """A change rolls workers or restarts the pod."""
     clearable: bool = True
     grows_only: bool = False
     decides_release: bool = False
-    """It says which code runs, so a rollback must restore it exactly."""
+    """The field decides which code runs, so a rollback must restore it exactly."""
     protects: bool = False
-    """It is a lock. While it is set, the object is not meant to be restarted, stopped or deleted."""
+    """The field is a lock. While it is set, the object should not be restarted, stopped or deleted."""
 
     # How Runpod treats it
 
     chosen: bool = False
-    """Runpod chooses it when it is left out, so it is managed only while the stack declares it."""
+    """Runpod chooses the value when it is left out, so the field is managed only while the stack declares it."""
     readable: bool = True
     volatile: bool = False
-    """It can change although nobody writes it."""
+    """The value can change although nobody writes it."""
     after_create: bool = False
-    """A create cannot set it, so an update follows."""
+    """A create cannot set the field, so an update follows the create."""
     shows_after_restart: bool = False
     """Runpod accepts a new value at once, and reports the old one until the object starts again."""
     rounded: bool = False
     """Runpod may round this number, even after it has answered with the number that was sent."""
     identifies: bool = False
-    """It helps to recognise the object of a create whose answer was lost."""
+    """The field helps to find the new object when the answer to a create was lost."""
 
     # How a stack writes it
 
     secret: bool = False
-    """It must come from the environment or a file."""
+    """The value must come from the environment or a file."""
     link: str = ""
-    """The kind whose keys it holds."""
+    """The kind of resource that the field links to."""
     keys: Keys | None = None
     """Set for a table such as `env`. Each key then has a path of its own, such as `env.DEBUG`."""
     local: bool = False
-    """It steers rpctl and is never sent."""
+    """The field controls what rpctl does, and is never sent to Runpod."""
     counts: bool = False
-    """It says how many resources the table declares."""
+    """The field says how many resources the table declares."""
     merges: bool = True
     """False for a table whose keys exclude each other, so that a stage or `extends` replaces it whole."""
     selects_rules: bool = False
-    """The kind's other rules depend on its value, so they are not checked while that is unknown."""
+    """The kind's other rules depend on this value, so they are not checked while it is unknown."""
     supplies: tuple[str, ...] = ()
     """The required fields that a stack may leave out once it gives this one."""
     read_with: tuple[str, ...] = ()
-    """The other fields on which its meaning depends."""
+    """The other fields that this field's meaning depends on."""
 
     @property
     def only_while_declared(self) -> bool:
         return self.chosen or self.keys is not None
 
     def is_rounding(self, desired: Any, live: Any) -> bool:
-        """Whether the live value is near enough to be what Runpod made of the desired one."""
+        """Whether the live value is close enough to be Runpod's rounding of the desired value."""
         is_number = self.rounded and isinstance(desired, int) and isinstance(live, int)
         return is_number and 0 < abs(live - desired) < max(10, desired / 8)
 
     def key_in(self, path: str) -> str:
-        """`DEBUG` for the path `env.DEBUG`."""
+        """Return `DEBUG` for the path `env.DEBUG`."""
         return path[len(self.path) + 1 :]
 
     def is_platform_key(self, path: str) -> bool:

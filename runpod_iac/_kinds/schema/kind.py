@@ -19,7 +19,7 @@ from runpod_iac._kinds.field_types.values import DesiredValues, LiveValues, Valu
 from runpod_iac._kinds.schema.fields import NAME, Field
 
 _MALFORMED = (TypeError, ValueError, AttributeError, LookupError, ArithmeticError)
-"""What reading a value of an unexpected type can raise."""
+"""The errors that reading a value of an unexpected type can raise."""
 
 
 class Effect(StrEnum):
@@ -48,7 +48,7 @@ class Live:
 class Surroundings(NamedTuple):
     catalog: Catalog
     linked: Mapping[str, Mapping[str, Values]]
-    """By link field and then by address, the values of the resources that are linked to."""
+    """The values of the linked resources, by link field and then by address."""
 
 
 def dig(raw: Any, dotted: str) -> Any:
@@ -67,7 +67,7 @@ def put(body: Json, dotted: str, value: Any) -> None:
 
 
 class Kind:
-    """A type of Runpod object. The schema, the loader, the diff, the apply and the import all follow from it.
+    """A type of Runpod object. The schema, the loader, the diff, the apply and the import are all driven by it.
 
     This core is enough for a plain collection with create, read, update and delete. A kind that does more
     also inherits from the classes in `capabilities.py`.
@@ -79,7 +79,7 @@ class Kind:
     list_key: ClassVar[str]
     fields: ClassVar[tuple[Field, ...]]
     varying_defaults: ClassVar[tuple[str, ...]] = ()
-    """The paths for which `default` looks at other values."""
+    """The paths whose default depends on other values."""
     has_get: ClassVar[bool] = True
     """False if Runpod only lists these objects and cannot be asked for one by its id."""
 
@@ -89,7 +89,7 @@ class Kind:
 
     @cached_property
     def sent_fields(self) -> list[Field]:
-        """The fields that Runpod is sent, except the tables with keys of the user's own."""
+        """The fields that are sent to Runpod, except tables such as `env`."""
         return [spec for spec in self.fields if not spec.local and not spec.keys]
 
     def field(self, path: str) -> Field:
@@ -127,20 +127,20 @@ class Kind:
 
     @cached_property
     def _defaults(self) -> list[tuple[str, Any, bool]]:
-        """Most fields have none, and a plan fills in defaults three times for each resource."""
+        """The fields that have a default. This is cached, because a plan fills in defaults three times per resource."""
         specs = ((spec, spec.path in self.varying_defaults) for spec in self.sent_fields)
         return [(spec.path, spec.default, varies) for spec, varies in specs if varies or spec.default is not None]
 
     def validate(self, values: Values) -> Iterable[Finding]:
-        """The rules that span fields, checked offline by every command that loads resources.
+        """Check the rules that span fields. Every command that loads resources runs this, offline.
 
-        `values` has the template, the defaults and the local fields. A rule that the first release did not have
-        belongs in `refuse_writing`, so that an upgrade blocks nothing that worked.
+        `values` includes the template's fields, the defaults and the local fields. A rule that a working, deployed
+        object could break belongs in `refuse_writing`, so that it does not block unrelated changes.
         """
         return ()
 
     def refuse_writing(self, values: Values) -> Iterable[Finding]:
-        """Offline rules that count only when the field is written, or when the check would run.
+        """Check the offline rules that apply only when a field is written, or when a check would run.
 
         A plan reports a finding when it writes the finding's path or a field that it involves. `validate` shows
         them all as warnings. `values` has the local fields too.
@@ -148,15 +148,15 @@ class Kind:
         return ()
 
     def interpret(self, values: Values) -> Values:
-        """What the values mean together, once the template is merged in and the references are known."""
+        """Adjust values whose meaning depends on other fields, once the template and the references are resolved."""
         return values
 
     def name_of(self, values: Values) -> str | None:
-        """The name that the object gets. A kind with no `name` field gives what stands in for one."""
+        """Return the object's name. A kind with no `name` field returns another identifier."""
         return values.get(NAME.path)
 
     def name_key(self, name: str) -> str:
-        """Names with the same key are the same name."""
+        """Return a key for comparing names. Two names with the same key count as the same name."""
         return without_suffix(as_sent(name))
 
     def replaces(self, path: str, desired: DesiredValues, live: LiveValues) -> bool:
@@ -172,7 +172,7 @@ class Kind:
         }
 
     def observe(self, raw: Json) -> Live:
-        """Never raises for a field of the wrong type, because the object may be nobody's concern."""
+        """Read an object. A field of the wrong type never raises, because the object may not belong to this stack."""
         try:
             values = self.with_defaults(self.read(raw))
         except _MALFORMED:
@@ -188,7 +188,7 @@ class Kind:
         return [self.observe(raw) for raw in listed if isinstance(raw, dict) and raw.get("id")]
 
     def get(self, api: Api, id: str) -> Live | None:
-        """None if it is gone. Unlike a listing, this raises for an object that cannot be understood."""
+        """Return the object, or None if it is gone. Unlike `list`, this raises if the object cannot be understood."""
         if self.has_get:
             raw = api.find(item_path(self.collection, id))
             live = None if raw is None else self.observe(raw | {"id": raw.get("id") or id})

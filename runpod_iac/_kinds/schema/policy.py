@@ -15,7 +15,7 @@ from runpod_iac._kinds.schema.kind import Kind
 
 
 def breaches(policy: Mapping[str, Any], kind: Kind, values: Values, options: Values) -> Iterator[Finding]:
-    """`options` are the resource's local fields."""
+    """Yield each rule of the policy that the resource breaks. `options` are the resource's local fields."""
     for spec in kind.sent_fields:
         value = values.get(spec.path)
         if isinstance(spec.type, Image) and value:
@@ -41,7 +41,9 @@ def _of_image(policy: Mapping[str, Any], path: str, text: str) -> Iterator[Findi
 
 
 def _spellings(image: Reference) -> Iterator[str]:
-    """Docker Hub's host and its `library/` may be left out, and so may the tag and the digest in a rule."""
+    """Yield each way in which a rule may write the image: with or without Docker Hub's host, `library/`, tag and
+    digest.
+    """
     names = [f"{image.host}/{image.path}"]
     if image.host is None or image.host in DOCKER_HUB:
         path = image.path if "/" in image.path else f"library/{image.path}"

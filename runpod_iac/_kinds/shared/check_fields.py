@@ -17,7 +17,7 @@ _DEFAULT_TIMEOUT = 600
 
 
 class JobInput(ValueType):
-    """Any TOML value, as JSON. Whether a worker would get it is judged only when the check is to run."""
+    """Any TOML value, converted to JSON. It is validated as a job's input only when the check is about to run."""
 
     def parse(self, raw: Any) -> Any:
         if isinstance(raw, dict):

@@ -25,7 +25,7 @@ _ENV_KEYS = Keys(
 )
 
 ECR_IMAGE = re.compile(r"(\d+)\.dkr\.ecr\.([\w-]+)\.amazonaws\.com/([^:@]+)")
-_MOST_HTTP_PORTS = 10
+_MAX_HTTP_PORTS = 10
 
 
 def ecr_token(account: str, region: str, repository: str) -> str:
@@ -146,8 +146,8 @@ class ContainerKind(Consumer, UpdateRules, RunsImage):
     def validate(self, values: Values) -> Iterable[Finding]:
         yield from command_rules.conflicts(values)
         http_ports = [port for port in values.get("ports") or [] if port.endswith("/http")]
-        if len(http_ports) > _MOST_HTTP_PORTS:
-            yield Finding("ports", f"{len(http_ports)} HTTP ports", f"Runpod allows {_MOST_HTTP_PORTS}; remove some.")
+        if len(http_ports) > _MAX_HTTP_PORTS:
+            yield Finding("ports", f"{len(http_ports)} HTTP ports", f"Runpod allows {_MAX_HTTP_PORTS}; remove some.")
         if "persistent_disk.path" in values and "persistent_disk.size" not in values:
             yield Finding("persistent_disk.path", "the persistent disk has no size", "Add `size`, 10 or more.")
 
@@ -165,7 +165,7 @@ class ContainerKind(Consumer, UpdateRules, RunsImage):
         return commands.interpret(super().interpret(values))
 
     def follows(self, path: str, desired: DesiredValues, live: LiveValues) -> str | None:
-        # Runpod keeps the three in one field, so setting a script takes the place of a command, and the reverse.
+        # Runpod stores all three in one field, so setting a script removes the command, and the reverse.
         if path == "script" and "script" not in desired:
             return "command"
         if path in ("command", "entrypoint") and "script" in desired:
@@ -198,7 +198,7 @@ class ContainerKind(Consumer, UpdateRules, RunsImage):
         if any(path in paths for path in commands.PATHS):
             commands.refuse_unclosed_quote(values)
             body["args"] = commands.args_for(values, paths)
-        # A PATCH replaces the whole map, so the keys that are not ours go back with it.
+        # A PATCH replaces the whole env, so the keys that the stack does not manage are sent back too.
         if any(path.startswith(ENV) for path in paths):
             body["env"] = env_of(values)
         if any(path.startswith("persistent_disk.") for path in paths):

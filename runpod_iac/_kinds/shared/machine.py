@@ -25,15 +25,15 @@ from runpod_iac._kinds.shared.workload import Workload, volume_places
 
 GPU_TYPES = GpuTypes()
 DEFAULT_DISK = 20
-"""GB. Runpod refuses a create with no disk, and the smallest CPU pod takes no more than this.
+"""In GB. Runpod refuses a create with no disk, and the smallest CPU pod takes no more than this.
 
 Only a create sends it. It is not the field's default, so a pod that has another size shows no drift.
 """
 _DISK_PER_VCPU = {"cpu3": 10, "cpu5": 15}
-"""GB, by generation. The catalog does not give it, so a newer generation is left for Runpod to judge."""
-_MOST_SEPARATE_TRIES = 24
-_MOST_LISTED = 12
-_MOST_REASONS = 3
+"""In GB, by CPU generation. The catalog does not give this limit, so a newer generation is not checked."""
+_MAX_SEPARATE_TRIES = 24
+_MAX_LISTED = 12
+_MAX_REASONS = 3
 _NO_STOCK = (
     "instances available",
     "instances currently available",
@@ -52,8 +52,8 @@ class Mounts(ValueType):
 
     label = "table"
 
-    def __init__(self, most: int) -> None:
-        self.most = most
+    def __init__(self, limit: int) -> None:
+        self.limit = limit
 
     def parse(self, raw: Any) -> Any:
         if raw in ([], ""):
@@ -62,15 +62,15 @@ class Mounts(ValueType):
             raise BadValueError(
                 f"expected a table of mount paths, not {describe(raw)}", 'Write { KEY = "/workspace" }.'
             )
-        if len(raw) > self.most:
-            raise BadValueError(f"{len(raw)} volumes", f"Runpod mounts at most {self.most} here; remove some.")
+        if len(raw) > self.limit:
+            raise BadValueError(f"{len(raw)} volumes", f"Runpod mounts at most {self.limit} here; remove some.")
         paths = {volume: Text(r"/.*", "/workspace").parse(path) for volume, path in raw.items()}
         if not all(paths.values()):
             raise BadValueError("a mount path is empty", 'Write one such as "/workspace".')
         return paths or None
 
     def schema(self) -> Json:
-        return {"type": "object", "additionalProperties": {"type": "string"}, "maxProperties": self.most}
+        return {"type": "object", "additionalProperties": {"type": "string"}, "maxProperties": self.limit}
 
     def from_wire(self, value: Any) -> Any:
         mounts = {
@@ -152,7 +152,7 @@ class Machine(Workload, Starts, NeedsStock, HasContainerDisk):
         else:
             hardware = [(size, {"cpu": [size]}) for size in values["cpu"]]
         allowed = values.get("data_centers", [])
-        one_by_one = allowed and len(hardware) * len(allowed) <= _MOST_SEPARATE_TRIES
+        one_by_one = allowed and len(hardware) * len(allowed) <= _MAX_SEPARATE_TRIES
         paths = {path for path in values if not self.field(path).after_create}
         for (label, choice), places in itertools.product(
             hardware, [[id] for id in allowed] if one_by_one else [allowed]
@@ -164,32 +164,32 @@ class Machine(Workload, Starts, NeedsStock, HasContainerDisk):
             yield " ".join([label, *_constraints(values), "in", ", ".join(places) or "any data centre"]), body
 
     def is_out_of_stock(self, error: ApiError) -> bool:
-        """No stock has no status of its own and many wordings, so any 400 or 403 may mean it."""
+        """Runpod has no status or fixed wording for being out of stock, so any 400 or 403 may mean it."""
         return error.status in (400, 403) or (error.status not in (401, 402, 429) and error.says(*_NO_STOCK))
 
     def all_refused(self, refusals: list[tuple[str, ApiError]]) -> Exception:
-        """The wording chooses only the message: a refusal that is not known to mean no stock is shown as it is."""
-        tried = "; ".join(label for label, _ in refusals[:_MOST_LISTED])
-        tried += f"; and {len(refusals) - _MOST_LISTED} more" if len(refusals) > _MOST_LISTED else ""
+        """Runpod's wording affects only the message. A refusal that is not known to be about stock is quoted."""
+        tried = "; ".join(label for label, _ in refusals[:_MAX_LISTED])
+        tried += f"; and {len(refusals) - _MAX_LISTED} more" if len(refusals) > _MAX_LISTED else ""
         more_choice = f"more GPUs or data centres, or try again later. {advice.quoted('catalog')} shows stock."
         others = [error for _, error in refusals if not error.says(*_NO_STOCK)]
         if not others:
             reason = refusals[-1][1].message.rstrip(".") if refusals else "nothing fits"
             return RpctlError(f"out of stock ({reason}). Tried {tried}", f"List {more_choice}")
-        reasons = list(dict.fromkeys(error.message.rstrip(".") for error in others))[-_MOST_REASONS:]
+        reasons = list(dict.fromkeys(error.message.rstrip(".") for error in others))[-_MAX_REASONS:]
         rest = ". The other choices are out of stock" if len(others) < len(refusals) else ""
         remedy = others[-1].remedy or f"Fix what Runpod names. If it means that there is no stock, list {more_choice}"
         return ApiError(f"{'; '.join(reasons)}{rest}. Tried {tried}", remedy, others[-1].status)
 
 
 def _check_cpu_disk(values: Values) -> Iterable[Finding]:
-    """A size that cannot have the disk is refused by Runpod and the next is tried, so one that fits is enough."""
+    """Refuse a disk that is too large for every CPU size. If Runpod refuses one size, the next is tried."""
     disk, caps = values.get("disk"), {size: _largest_disk(size) for size in values.get("cpu", [])}
-    if caps and isinstance(disk, int) and disk > (most := max(caps.values())):
+    if caps and isinstance(disk, int) and disk > (limit := max(caps.values())):
         yield Finding(
             "disk",
-            f"a {max(caps, key=caps.__getitem__)} pod has at most {most:g} GB of disk, not {disk}",
-            f"Set `disk` to {most:g} or less, take more vCPUs, or keep the data on a volume.",
+            f"a {max(caps, key=caps.__getitem__)} pod has at most {limit:g} GB of disk, not {disk}",
+            f"Set `disk` to {limit:g} or less, take more vCPUs, or keep the data on a volume.",
             involves=("cpu",),
         )
 

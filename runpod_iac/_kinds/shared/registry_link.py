@@ -19,7 +19,7 @@ _CONFLICT_SECONDS = 20
 
 
 class ClearsRegistry(Kind):
-    """Its update can remove `registry`, whether Runpod wants null or an empty string for that.
+    """A kind whose update can remove `registry`, whether Runpod wants null or an empty string for that.
 
     Runpod documents null for pods. A template ignores null and takes the empty string. Nothing is known of endpoints.
     """
@@ -42,14 +42,15 @@ class ClearsRegistry(Kind):
             except ApiError as second:
                 if second.status not in _BAD_VALUE or second.message == first.message:
                     raise
-                # One of the two may only be about how the credential was left out, so both are shown.
+                # One of the two errors may only be about the null or the empty string, so both are shown.
                 raise ApiError(f"{first.message}; and then: {second.message}", status=second.status) from None
         return self._finish(api.stopped_by(None), live.id, answer, other)
 
     def _finish(self, api: Api, id: str, answer: Json | None, other: str | None) -> Json | None:
-        """Try the other way if the first was ignored.
+        """Send the other empty value if Runpod ignored the first.
 
-        This never raises, because the rest of the update has happened. The caller sees a credential that stays.
+        This never raises, because the rest of the update has happened. The caller notices if the credential is still
+        set.
         """
         if answer and _REGISTRY in answer and not answer[_REGISTRY]:
             return answer

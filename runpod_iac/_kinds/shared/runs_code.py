@@ -1,6 +1,6 @@
 """What endpoints, pods and tasks share in running `code`: its rules, and its place in their env and start words.
 
-One request carries the whole carrier, so a release is never half made, and its undo is exact.
+All of the code's env keys and start words go in one request, so a release is atomic and can be undone exactly.
 """
 
 from __future__ import annotations
@@ -47,10 +47,10 @@ if TYPE_CHECKING:
 _T = TypeVar("_T")
 _CARRIER_PATHS = ENV + KEY_PREFIX
 _PORT_PATHS = (ENV + "PORT", ENV + "PORT_HEALTH")
-_LARGEST_POD = 102_400
-_MOST_POD_VARIABLES = 50
-_REST_OF_A_POD = 1_000
-"""Bytes, for the name, the hardware, the mounts and the ports."""
+_MAX_POD_BYTES = 102_400
+_MAX_POD_VARIABLES = 50
+_OTHER_POD_BYTES = 1_000
+"""The bytes allowed for a pod's name, hardware, mounts and ports."""
 
 
 class RunsCode(Workload):
@@ -58,22 +58,22 @@ class RunsCode(Workload):
 
     code_field: ClassVar[Field] = CODE
     path_fields: ClassVar[tuple[Field, ...]] = (CODE, REQUIREMENTS)
-    """The fields that hold paths, each of which is relative to the file that says it."""
+    """The fields that hold paths. Each path is relative to the file that declares it."""
     wrapper_size: ClassVar[tuple[int, int]] = (0, 0)
-    """The variables and the bytes that rpctl adds to the env when it creates one."""
+    """How many variables and bytes rpctl adds to the env when it creates an object."""
 
     def mounts(self, values: Values) -> Mapping[str, str]:
         """Where each network volume is mounted, by its id."""
         raise NotImplementedError
 
     def code_volumes(self, links: Mapping[str, Sequence[_T]]) -> Sequence[_T]:
-        """Of what each field links to, the volumes that must hold a bundle that is too large for env."""
+        """Return the linked volumes that must hold a bundle that is too large for env."""
         return links.get(CODE_VOLUME.path, ())
 
     # From the stack's fields to the code's value. `values` has the local fields too.
 
     def code_spec(self, address: str, values: Values, folders: Mapping[str, Path]) -> CodeSpec:
-        """`folders` has the folder for each of `path_fields`."""
+        """Describe the bundle to build. `folders` has the base folder for each of `path_fields`."""
         from runpod_iac._code.spec import CodeSpec
 
         entry_field, entry = _entry_of(values)
@@ -94,7 +94,7 @@ class RunsCode(Workload):
         )
 
     def released(self, values: Values, digest: str, key: str) -> Code:
-        """The code's value for the bundle of this digest, which on a volume has the name `key`."""
+        """Return the value of `code` for the bundle with this digest. `key` is the bundle's file name on a volume."""
         mounts = self.mounts(values)
         mount = mounts.get(values.get(CODE_VOLUME.path, ""))
         release = Release(
@@ -163,12 +163,14 @@ class RunsCode(Workload):
     def _over_pod_limits(self, values: Values, env: Mapping[str, str]) -> Iterable[Finding]:
         carried, (more_variables, more_bytes) = carrier_of(values[CODE.path]).env, self.wrapper_size
         own = tuple(ENV + name for name in env)
-        if (added := len(carried) + more_variables) + len(env) > _MOST_POD_VARIABLES:
-            message = f"it has {len(env)} variables, rpctl adds {added}, and a pod takes {_MOST_POD_VARIABLES}"
+        if (added := len(carried) + more_variables) + len(env) > _MAX_POD_VARIABLES:
+            message = f"it has {len(env)} variables, rpctl adds {added}, and a pod takes {_MAX_POD_VARIABLES}"
             yield Finding(CODE.path, message, "Move some of them to a file in the code.", involves=own)
         body = json.dumps([{**env, **carried}, commands.args_for(values)], ensure_ascii=False, separators=(",", ":"))
-        if (size := len(body.encode(errors="replace")) + more_bytes + _REST_OF_A_POD) > _LARGEST_POD:
-            message = f"its env and its code come to {size:,} bytes, and Runpod takes {_LARGEST_POD:,} for a whole pod"
+        if (size := len(body.encode(errors="replace")) + more_bytes + _OTHER_POD_BYTES) > _MAX_POD_BYTES:
+            message = (
+                f"its env and its code come to {size:,} bytes, and Runpod takes {_MAX_POD_BYTES:,} for a whole pod"
+            )
             yield Finding(CODE.path, message, "Move large values to a [secret] or a volume.", involves=own)
 
     # Reading and writing
@@ -207,14 +209,14 @@ def _entry_of(values: Values) -> tuple[str, str]:
 
 
 def _ports_of_an_app(values: Values) -> list[str]:
-    """A load balancer reaches only ports that are exposed, and it reads the same two variables as the bootstrap."""
+    """Return the ports that an `app` must expose. The load balancer and the bootstrap read the same two variables."""
     port, health = (str(values.get(path, "")).strip() for path in _PORT_PATHS)
     numbers = [port or "80", health]
     return sorted({f"{int(number)}/http" for number in numbers if re.fullmatch(r"[0-9]{1,5}", number)})
 
 
 def _after_words(words: Sequence[str], args: str) -> str:
-    """`args` with these words before its entrypoint, so that reading it gives the same three fields back."""
+    """Put these words before the entrypoint in `args`, so that `read` can recover the three original fields."""
     own = commands.read_args({"args": args})
     entrypoint, command = own["entrypoint"] or [], own["command"]
     if own["script"]:
@@ -223,7 +225,7 @@ def _after_words(words: Sequence[str], args: str) -> str:
 
 
 def started_by_command(values: Values) -> Values:
-    """The values with the bootstrap at the start of `command`, for an entrypoint that must run before it."""
+    """Move the bootstrap to the start of `command`, for an entrypoint that must run before the bootstrap."""
     if CODE.path not in values:
         return values
     carrier = carrier_of(values[CODE.path])

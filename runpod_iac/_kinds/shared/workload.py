@@ -25,11 +25,11 @@ from runpod_iac._kinds.schema.capabilities import (
 from runpod_iac._kinds.schema.kind import Surroundings
 from runpod_iac._kinds.shared.container import TEMPLATE, ContainerKind
 
-_MOST_SUGGESTED = 4
+_MAX_SUGGESTED = 4
 _WITH_COUNT = re.compile(r"\A\d{1,2} ?[x*]|(:|\bx|\*) ?\d{1,2}\Z", re.IGNORECASE)
 _NEGATED = re.compile(r"\A(?:[!~^\u2010-\u2015]|(?:not?|except|without) )|\s-\s?[A-Za-z]", re.IGNORECASE)
 _MEMORY_ALONE = re.compile(r"(\d{1,4}) ?gi?b(?: pro)?", re.IGNORECASE)
-"""How the console names a pool."""
+"""Runpod's console names a pool by its memory, such as "24 GB"."""
 DISK_PRICE = 0.10
 """USD per GB-month for a container or persistent disk in use. The API does not give it."""
 
@@ -139,27 +139,27 @@ class Workload(ContainerKind, TakesTemplate, UsesCatalog, HasAttributes, Billed,
             return
         market, count, cards = self.market(values), values["gpu_count"], self.gpu_type.cards(gpus, catalog)
         if cards and market != "serverless" and not any(market in gpu.prices for gpu in cards):
-            yield Finding("gpu", f"{_either(cards)} is not offered in the {market} cloud", see_catalog())
+            yield Finding("gpu", f"{_any_of(cards)} is not offered in the {market} cloud", see_catalog())
         elif not (usable := self.usable_cards(values, catalog)):
             most = max((gpu.max_count.get(market.replace("serverless", "secure"), 0) for gpu in cards), default=0)
             yield Finding(
                 "gpu_count",
-                f"{count} GPUs were asked for, and one machine has at most {most} of {_either(cards) or 'any type'}",
+                f"{count} GPUs were asked for, and one machine has at most {most} of {_any_of(cards) or 'any type'}",
                 "Lower `gpu_count`, or choose another GPU.",
             )
         elif (stock := _best_stock(usable, market, values.get("data_centers"))) in ("NONE", "LOW"):
             where = " in " + ", ".join(values["data_centers"]) if "data_centers" in values else ""
             state = "out of stock" if stock == "NONE" else "low in stock"
-            yield Finding("gpu", f"{_either(usable)} is {state}{where}", "Listing more GPUs helps.", is_warning=True)
+            yield Finding("gpu", f"{_any_of(usable)} is {state}{where}", "Listing more GPUs helps.", is_warning=True)
 
     def _suggest_gpus(self, name: str, catalog: Catalog) -> str:
-        """By model first, because the names that look alike are often those of another card: A100 and H100."""
+        """Suggest by model number first, because similar names often belong to different cards, as A100 and H100 do."""
         if _NEGATED.search(name):
             return 'To leave a card out, make it an item with a plain minus: ["AMPERE_48", "-A40"].'
         if (memory := _MEMORY_ALONE.fullmatch(name)) and (pools := _pools_with(int(memory[1]), catalog)):
             return f"Did you mean {' or '.join(pools)}?"
         offered = [gpu for gpu in catalog.gpus if gpu.pool or not self.is_serverless]
-        names = [f"`{catalog.short_name(gpu.id)}`" for gpu in _same_model(name, offered)[:_MOST_SUGGESTED]]
+        names = [f"`{catalog.short_name(gpu.id)}`" for gpu in _same_model(name, offered)[:_MAX_SUGGESTED]]
         remedy = (
             f"Did you mean {' or '.join(names)}?" if names else did_you_mean(name, catalog.gpu_names(), see_catalog())
         )
@@ -172,7 +172,7 @@ class Workload(ContainerKind, TakesTemplate, UsesCatalog, HasAttributes, Billed,
         return [gpu for gpu in offered if fits(gpu, values["gpu_count"], market)]
 
     def unit_price(self, values: Values, catalog: Catalog) -> float | None:
-        """USD an hour for one worker or pod, on the dearest hardware that it may get."""
+        """Return the USD per hour of one worker or pod, on the most expensive hardware that it may get."""
         market = self.market(values)
         if "gpu" in values:
             prices = [gpu.prices.get(market, 0) * values["gpu_count"] for gpu in self.usable_cards(values, catalog)]
@@ -183,13 +183,13 @@ class Workload(ContainerKind, TakesTemplate, UsesCatalog, HasAttributes, Billed,
         return max(prices, default=None) or None
 
 
-def _either(cards: list[Gpu]) -> str:
+def _any_of(cards: list[Gpu]) -> str:
     return " or ".join(gpu.name for gpu in cards[:4]) + (" or the others" if len(cards) > 4 else "")
 
 
 def _pools_with(memory: int, catalog: Catalog) -> list[str]:
     pools = catalog.pools.items()
-    return [f"`{pool}` ({_either(cards)})" for pool, cards in pools if any(gpu.memory == memory for gpu in cards)]
+    return [f"`{pool}` ({_any_of(cards)})" for pool, cards in pools if any(gpu.memory == memory for gpu in cards)]
 
 
 def _words(name: str) -> set[str]:
@@ -197,7 +197,7 @@ def _words(name: str) -> set[str]:
 
 
 def _same_model(name: str, gpus: list[Gpu]) -> list[Gpu]:
-    """The cards that have the name's model number, and of those the ones that share the most words with it."""
+    """Return the cards with the name's model number that share the most words with the name."""
     words = _words(_WITH_COUNT.sub(" ", name))
     models = {word for word in words if not word.isalpha() and len(word) > 1 and not word.endswith("gb")}
     shared = [(gpu, words & _words(f"{gpu.id} {gpu.name} {gpu.memory}gb")) for gpu in gpus]

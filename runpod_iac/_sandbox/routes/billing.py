@@ -16,19 +16,19 @@ from runpod_iac._sandbox.call import Call, Refusal, Route, invalid, reply, times
 
 _POSTED_EVERY = 300
 _DEFAULT_SECONDS = 30 * 86400
-_MOST_BUCKETS = 1000
+_MAX_BUCKETS = 1000
 _SPANS = {"hour": timedelta(hours=1), "day": timedelta(1), "week": timedelta(7), "month": timedelta(31)}
 _SPANS["year"] = timedelta(366)
 
 
 class _Family(NamedTuple):
-    """What one route bills. Its table is also its path."""
+    """The objects that one route bills. The table's name is also the route's path."""
 
     table: str
     noun: str
-    """As in `podId` and `uniquePodCount`."""
+    """The noun in keys such as `podId` and `uniquePodCount`."""
     prefix: str
-    """Of its amounts in the account's total, as in `podGpuAmount`."""
+    """The prefix of its amounts in the account's total, as in `podGpuAmount`."""
     parts: tuple[str, ...]
 
 
@@ -80,10 +80,10 @@ def _window(call: Call) -> _Window:
     size, start, end = call.query("bucketSize") or "day", query_time(call, "startTime"), query_time(call, "endTime")
     if size not in _SPANS:
         raise invalid(f"bucketSize: want one of {', '.join(_SPANS)}")
-    # The document lets either be left out, and the live service does not.
+    # The OpenAPI document allows a start without an end, or the reverse, but the live service does not.
     if (start is None) != (end is None):
         raise Refusal(400, "startTime and endTime must be provided together")
-    count = call.query_integer("lastN", 0, 1, _MOST_BUCKETS)
+    count = call.query_integer("lastN", 0, 1, _MAX_BUCKETS)
     if start and end and (count or start >= end):
         raise Refusal(
             400, "lastN cannot be combined with a time range" if count else "startTime must be before endTime"
@@ -96,7 +96,7 @@ def _window(call: Call) -> _Window:
 
 
 def _amounts(call: Call, family: _Family, window: _Window) -> dict[tuple[_Window, str], dict[str, float]]:
-    """By bucket and id, and then by part. A bucket with no charge is left out, and the latest are not posted yet."""
+    """Sum the charges by bucket and id, and then by part. Empty buckets and the newest charges are left out."""
     lag = call.settings.billing_lag
     posted = (call.now - lag) // _POSTED_EVERY * _POSTED_EVERY if lag else call.now
     found: dict[tuple[_Window, str], dict[str, float]] = defaultdict(lambda: dict.fromkeys(family.parts, 0.0))

@@ -71,7 +71,7 @@ def _update_secret(call: Call, secret: Row) -> Row:
     body = call.body(record(_SECRET, allow_empty=False))
     if call.host and "value" in body:
         call.host.note_secret(secret["doc"]["name"], body["value"])
-    # The time is all that shows a rotation, so it must move even on a clock that has not.
+    # Only this time shows a rotation, so it must increase even if the clock has not moved.
     written = max(call.now, secret["written"] + 0.001) if "value" in body else secret["written"]
     description = body.get("description", secret["doc"]["description"])
     doc = secret["doc"] | {"description": description, "valueLastUpdatedAt": timestamp(written)}

@@ -67,7 +67,7 @@ _DEFAULTS: Json = {
 }
 _ROLLING = (*containers.BLANK, "gpu", "cpu", "dataCenterIds", "mounts")
 _RELEASES_KEPT = 20
-_LONGEST_VALUE_KEPT = 500
+_MAX_VALUE_KEPT_LENGTH = 500
 _JOB_PATHS = {
     "run": "run",
     "runSync": "runsync",
@@ -81,7 +81,7 @@ _JOB_PATHS = {
 
 
 def _claim_name(call: Call, name: str, endpoint_id: str) -> None:
-    """A name is never given back, whatever becomes of the endpoint."""
+    """Reserve a name. It stays taken even after the endpoint is deleted."""
     claim = call.account.get("endpoint-names", name)
     if claim is None:
         call.account.put("endpoint-names", {"id": name, "owner": endpoint_id})
@@ -180,7 +180,7 @@ def _rename_linked_template(call: Call, endpoint: Row) -> None:
 
 def _difference(field: str, old: Any, new: Any) -> Json:
     if field == "env":  # Twenty releases that each kept two bundles of code would make every write slow.
-        old, new = ({name: value[:_LONGEST_VALUE_KEPT] for name, value in env.items()} for env in (old, new))
+        old, new = ({name: value[:_MAX_VALUE_KEPT_LENGTH] for name, value in env.items()} for env in (old, new))
     return {"field": field, "old": old, "new": new}
 
 

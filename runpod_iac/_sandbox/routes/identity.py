@@ -13,7 +13,7 @@ _KEYS = record({"keys": array(matching(r"(ssh|ecdsa|sk)-\S+ \S+([ \t][^\r\n]*)?"
 
 
 def _member(call: Call) -> str:
-    """What tells the caller from the organisation's other members. Empty outside an organisation."""
+    """Identify the caller among the organisation's members. Empty outside an organisation."""
     key = call.request.headers.get("Authorization", "")
     return f"-{hashlib.sha256(key.encode()).hexdigest()[:8]}" if key and call.settings.organization_id else ""
 

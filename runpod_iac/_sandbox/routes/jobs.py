@@ -18,7 +18,7 @@ from runpod_iac._sandbox.timing import held
 
 _POLICY = record({"ttl": integer(10_000, 7 * 86_400_000), "executionTimeout": anything, "lowPriority": anything})
 _JOB = record(dict.fromkeys(("input", "webhook", "s3Config"), anything) | {"policy": _POLICY}, "input")
-_MOST_RUN_BYTES, _MOST_RUN_SYNC_BYTES = 10 << 20, 20 << 20
+_MAX_RUN_BYTES, _MAX_RUN_SYNC_BYTES = 10 << 20, 20 << 20
 
 
 def _queue(call: Call) -> Row:
@@ -50,12 +50,12 @@ def _submit(call: Call, id_prefix: str, most_bytes: int) -> Row:
 
 
 def _run(call: Call) -> httpx.Response:
-    return reply({"id": _submit(call, "", _MOST_RUN_BYTES)["id"], "status": "IN_QUEUE"})
+    return reply({"id": _submit(call, "", _MAX_RUN_BYTES)["id"], "status": "IN_QUEUE"})
 
 
 def _run_sync(call: Call) -> httpx.Response:
     wait = call.query_integer("wait", 90_000, 1000, 300_000)
-    job = _submit(call, "sync-", _MOST_RUN_SYNC_BYTES)
+    job = _submit(call, "sync-", _MAX_RUN_SYNC_BYTES)
     if "run" not in job and processes.runs_code(call, _queue(call)["doc"]):
         return Awaited(f"/jobs/{call.path['id']}/status/{job['id']}", wait / 1000)
     # For a simulated job any wait runs out at once, and an unfinished job is handed back to be polled.

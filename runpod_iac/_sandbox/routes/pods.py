@@ -114,7 +114,7 @@ def _update(call: Call, pod: Row) -> Row:
     doc["mounts"] = mounts.with_delta(old["mounts"], body.get("mounts", {}))
     _check_hardware(doc)
     home = mounts.home_of_pod(call, doc["mounts"], "gpu" in doc, doc["cloud"])
-    # Only its refusals matter: the pod stays where it is, whatever the stock.
+    # This is called only for its refusals. The pod stays where it is, whatever the stock.
     hardware.place(call, _hardware_id(doc), [doc["dataCenterId"]], home, doc["globalNetworking"])
     pod = _labelled(pod | {"doc": doc})
     restarts = pod_life.status(call, pod) != "EXITED" and any(

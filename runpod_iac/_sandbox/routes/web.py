@@ -15,7 +15,7 @@ from runpod_iac._sandbox.routes.pods import any_pod
 from runpod_iac._sandbox.timing import held
 
 _WORKER_HEADER = "X-Runpod-Worker-Id"
-_LONGEST_HOLD = 300.0
+_MAX_HOLD_SECONDS = 300.0
 
 
 def _served_by(call: Call, image: str) -> httpx.Response:
@@ -39,8 +39,8 @@ def _load_balancer(call: Call) -> httpx.Response:
     worker = fleet.engage(call, endpoint, preferred=call.request.headers.get(_WORKER_HEADER, "").rpartition(" ")[2])
     assert worker
     wait = worker["ready"] - call.now
-    if wait > _LONGEST_HOLD or images.crashes(worker["image"]) or fleet.never_answers_ping(endpoint, worker):
-        return held(reply({"detail": "timed out waiting for worker"}, 400), _LONGEST_HOLD)
+    if wait > _MAX_HOLD_SECONDS or images.crashes(worker["image"]) or fleet.never_answers_ping(endpoint, worker):
+        return held(reply({"detail": "timed out waiting for worker"}, 400), _MAX_HOLD_SECONDS)
     answer = _served_by(call, worker["image"])
     answer.headers[_WORKER_HEADER] = worker["id"]
     return held(answer, wait)
@@ -49,7 +49,7 @@ def _load_balancer(call: Call) -> httpx.Response:
 def _to_real_worker(call: Call, endpoint: Row) -> httpx.Response:
     process = fleet.real_worker(call, endpoint)
     assert process
-    if process["ended"] or (not process["is_ready"] and call.now > process["began"] + _LONGEST_HOLD):
+    if process["ended"] or (not process["is_ready"] and call.now > process["began"] + _MAX_HOLD_SECONDS):
         return reply({"detail": "timed out waiting for worker"}, 400)
     if not process["is_ready"] or process.get("is_leaving"):
         return Forward(None)

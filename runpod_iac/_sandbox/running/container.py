@@ -14,7 +14,7 @@ from contextlib import closing, suppress
 from pathlib import Path
 
 _KEEPER = str(Path(__file__).with_name("keeper.py"))
-_LONGEST_LINE = 16384
+_MAX_LINE_LENGTH = 16384
 _SETTLING_SECONDS = 3.0
 """How long a pod's command runs before the clock may skip. One that fails at once has done so by then."""
 
@@ -43,7 +43,7 @@ class Container:
     def _read(self) -> None:
         assert self._keeper.stdout
         with self._keeper.stdout as pipe:
-            while line := pipe.readline(_LONGEST_LINE):
+            while line := pipe.readline(_MAX_LINE_LENGTH):
                 self._lines.append(line.decode(errors="replace").rstrip("\r\n"))
 
     def new_lines(self) -> list[str]:
@@ -51,7 +51,7 @@ class Container:
 
     @property
     def exit_code(self) -> int | None:
-        """Once it is known, all output is ready too."""
+        """Return the exit code, or None while it runs. Once there is a code, all output has been read."""
         if self._keeper.poll() is not None:
             self.kill()
             self._reader.join(1)

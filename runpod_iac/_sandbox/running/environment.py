@@ -50,7 +50,7 @@ def new_folder() -> Path:
 
 
 def base_env(folder: Path) -> dict[str, str]:
-    """What an image would set."""
+    """Return the variables that an image would set."""
     env = {
         name: str(path)
         for name, places in _SETTINGS_IN_HOME.items()
@@ -66,7 +66,7 @@ def base_env(folder: Path) -> dict[str, str]:
 
 
 def fixed_env(folder: Path) -> dict[str, str]:
-    """What the stack cannot override. The SDK's checks at start-up would dial public addresses."""
+    """Return the variables that the stack cannot override. The SDK's start-up checks would call public addresses."""
     return {
         "HOME": str(folder / "home"),
         "TMPDIR": str(folder / "tmp"),
@@ -136,7 +136,7 @@ def _is_application(env: Mapping[str, str]) -> bool:
 
 
 def _bind(port: int) -> int:
-    """The port if it is free, any free one for 0, and otherwise 0."""
+    """Return the port if it is free, and 0 if it is not. Given 0, return any free port."""
     with suppress(OSError, OverflowError), socket.create_server(("127.0.0.1", port)) as listener:
         return int(listener.getsockname()[1])
     return 0

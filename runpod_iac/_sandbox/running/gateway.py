@@ -1,4 +1,4 @@
-"""What a host's containers may ask it: a worker for its jobs, and a pod for itself. It admits nobody else."""
+"""The server that a host's containers call: workers to get jobs, and pods to act on themselves. Others are refused."""
 
 from __future__ import annotations
 
@@ -20,8 +20,8 @@ Calling = Callable[[httpx.Request | None], AbstractContextManager[Call]]
 """Locks the account for one step."""
 
 _PATH = re.compile(r"/worker/(?P<run>\w+)/(?P<verb>[a-z-]+)/(?P<worker>\w+)(/(?P<job>[^/]+))?")
-_LONGEST_POLL = 30.0
-_SECONDS_BETWEEN_LOOKS = {"job-take": 0.02, "job-take-batch": 0.02, "job-stop": 0.25}
+_MAX_POLL_SECONDS = 30.0
+_POLL_SECONDS = {"job-take": 0.02, "job-take-batch": 0.02, "job-stop": 0.25}
 
 
 class Gateway(httpx.BaseTransport):
@@ -40,7 +40,7 @@ class Gateway(httpx.BaseTransport):
         found = _PATH.fullmatch(request.url.path)
         if not (found and secrets.compare_digest(given.encode(), self.key.encode())):
             raise Refusal(401, "this address is for the sandbox's own containers")
-        until, has_hung_up = time.monotonic() + _LONGEST_POLL, request.extensions.get(HAS_HUNG_UP, bool)
+        until, has_hung_up = time.monotonic() + _MAX_POLL_SECONDS, request.extensions.get(HAS_HUNG_UP, bool)
         while time.monotonic() < until and not has_hung_up():
             try:
                 with self._calling(request) as call:
@@ -48,13 +48,13 @@ class Gateway(httpx.BaseTransport):
                         return answer
             except RpctlError as error:
                 raise Refusal(500, error.message) from None
-            if self._ended.wait(_SECONDS_BETWEEN_LOOKS[found["verb"]]):
+            if self._ended.wait(_POLL_SECONDS[found["verb"]]):
                 break
         return httpx.Response(204)
 
 
 def _answer(call: Call, path: re.Match[str]) -> httpx.Response | None:
-    """None if the request is to wait."""
+    """Return the answer, or None if the request must wait."""
     process, verb = processes.of(call, path["worker"]), path["verb"]
     if not process or process["run"] != path["run"] or process["ended"]:
         return httpx.Response(204)

@@ -1,4 +1,4 @@
-"""A sandbox's means to run code. It costs nothing until a process is wanted."""
+"""Runs code for one sandbox. Nothing is loaded or started until a process is wanted."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 
 class Host:
-    """Decides which command runs a process: one that stays if there is one, and otherwise the one that asks."""
+    """Decides which command runs a process: a resident one such as `dev`, or else the one that asks."""
 
     def __init__(
         self, calling: Calling, sandbox: httpx.BaseTransport, folder: Callable[[], Path], *, keeps_secrets: bool

@@ -1,4 +1,4 @@
-"""A program that runs one container's command, and sees that nothing of it stays behind.
+"""A program that runs one container's command, and makes sure that none of its processes stays behind.
 
 Its arguments are a folder to remove at the end, and the command. Its standard input is a pipe from rpctl: a byte
 asks the command to stop, and the end of the pipe, which even `kill -9` of rpctl brings, kills it at once.
@@ -34,7 +34,7 @@ def _children() -> list[int]:
 
 
 def _wait(command: "subprocess.Popen[bytes]", signals: int) -> None:
-    """Until the command has ended, or its time is up."""
+    """Wait until the command has ended or its time is up."""
     deadline = None
     while command.poll() is None:
         ready = select.select([0, signals], [], [], deadline and max(deadline - time.monotonic(), 0))[0]

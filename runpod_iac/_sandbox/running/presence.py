@@ -21,7 +21,7 @@ class Presence:
 
     def _claim(self) -> BinaryIO:
         self._path.parent.mkdir(parents=True, exist_ok=True)
-        # It gets its name only once it is locked, because others remove a file that nobody holds.
+        # The file gets its name only once it is locked, because other hosts remove a file that nobody holds.
         draft = self._path.with_name(f".{self.id}")
         file = draft.open("wb")
         fcntl.flock(file, fcntl.LOCK_EX)

@@ -1,4 +1,4 @@
-"""A host at work: a thread that keeps the processes of this machine in step with the rows that name the host."""
+"""A thread that starts and stops local processes to match the rows that name its host."""
 
 from __future__ import annotations
 
@@ -20,8 +20,8 @@ from runpod_iac._sandbox.running.container import Container
 from runpod_iac._sandbox.running.gateway import Calling, Gateway
 from runpod_iac._sandbox.running.presence import Presence
 
-_SECONDS_BETWEEN_LOOKS = 0.025
-_LONGEST_DRAIN = 10.0
+_POLL_SECONDS = 0.025
+_MAX_DRAIN_SECONDS = 10.0
 
 
 class Runner:
@@ -50,9 +50,9 @@ class Runner:
     def end(self) -> None:
         """Jobs that other commands have given to these workers get a moment to finish, or they would run twice."""
         try:
-            deadline = time.monotonic() + _LONGEST_DRAIN
+            deadline = time.monotonic() + _MAX_DRAIN_SECONDS
             while self._containers and time.monotonic() < deadline and self._has_jobs_left():
-                time.sleep(_SECONDS_BETWEEN_LOOKS)
+                time.sleep(_POLL_SECONDS)
         finally:
             self._ended.set()
             self._thread.join()
@@ -62,7 +62,7 @@ class Runner:
             for process in self._ours(call):
                 if not process.get("is_leaving"):
                     call.account.put(processes.TABLE, process | {"is_leaving": True})
-            return any(not each["ended"] and real_jobs.in_hand(call, each) for each in self._ours(call))
+            return any(not each["ended"] and real_jobs.in_progress(call, each) for each in self._ours(call))
         return False
 
     def _ours(self, call: Call) -> list[Row]:
@@ -70,8 +70,8 @@ class Runner:
 
     def _work(self) -> None:
         try:
-            while not self._ended.wait(_SECONDS_BETWEEN_LOOKS):
-                # The command meets a folder that it cannot use too, and says so.
+            while not self._ended.wait(_POLL_SECONDS):
+                # The command itself reports a folder that cannot be used, so the error is ignored here.
                 with suppress(RpctlError), self._calling(None) as call:
                     self._step(call)
         finally:
@@ -89,7 +89,7 @@ class Runner:
                 self._server.server_close()
 
     def _step(self, call: Call) -> None:
-        processes.forget_the_gone(call)
+        processes.forget_removed(call)
         for key, container in list(self._containers.items()):
             self._watch(call, key, container)
         ours = self._ours(call)
@@ -117,12 +117,12 @@ class Runner:
         elif exit_code is not None:
             processes.add_output(call, process["id"], "system", [f"container exited with code {exit_code}"])
             call.account.put(processes.TABLE, process | {"ended": call.now})
-            for job in real_jobs.in_hand(call, process):
+            for job in real_jobs.in_progress(call, process):
                 real_jobs.lose(call, job, has_crashed=True)
-        elif not (_is_wanted(call, process) or real_jobs.in_hand(call, process)):
+        elif not (_is_wanted(call, process) or real_jobs.in_progress(call, process)):
             container.stop()
-        elif news := _news(call, process, container, lines):
-            call.account.put(processes.TABLE, process | news)
+        elif changes := _row_changes(call, process, container, lines):
+            call.account.put(processes.TABLE, process | changes)
 
     def _start(self, call: Call, process: Row) -> None:
         owner = processes.owner(call, process)
@@ -184,8 +184,8 @@ def _is_wanted(call: Call, process: Row) -> bool:
     return bool(fleet.in_service(call, owner, process["id"])) if process["endpoint"] else not owner["stopped"]
 
 
-def _news(call: Call, process: Row, container: Container, lines: list[str]) -> Row:
-    """What has changed for a process that goes on running. A queue's worker is ready when it asks for a job."""
+def _row_changes(call: Call, process: Row, container: Container, lines: list[str]) -> Row:
+    """Return the changes to the row of a running process. A queue's worker is ready when it asks for a job."""
     owner = processes.owner(call, process)
     if process.get("awaited_port") and container.listens_on(process["awaited_port"]):
         return {"awaited_port": None, "has_listened": True}
@@ -199,7 +199,7 @@ def _news(call: Call, process: Row, container: Container, lines: list[str]) -> R
 
 
 def is_busy(call: Call) -> bool:
-    """Whether something real is under way that time must not run ahead of, on any host."""
+    """Whether any host is running real code, so that the clock must not skip ahead."""
     for process in call.account.newest_first(processes.TABLE):
         if not processes.is_hosted(call, process):
             continue
@@ -208,6 +208,6 @@ def is_busy(call: Call) -> bool:
             has_work = processes.is_due_again(call, process) and (is_awaited or not process["endpoint"])
         else:
             has_work = is_awaited or not process["is_ready"] or bool(process.get("awaited_port"))
-        if (has_work and _is_wanted(call, process)) or (not process["ended"] and real_jobs.in_hand(call, process)):
+        if (has_work and _is_wanted(call, process)) or (not process["ended"] and real_jobs.in_progress(call, process)):
             return True
     return False
