@@ -1,4 +1,4 @@
-"""What lies outside the stage that is being planned: the other states, and the rest of the account."""
+"""Finding the other states that a stack can see: its own stages, and those of its neighbours."""
 
 from __future__ import annotations
 
@@ -12,15 +12,15 @@ from pathlib import Path
 from attrs import define, evolve, field
 
 from runpod_iac._api.client import Api
-from runpod_iac._deploy.guards.other_files import file_of, is_same_file
-from runpod_iac._deploy.session import Session
+from runpod_iac._deploy.guards.other_files import file_of, is_same_file, toml_files
+from runpod_iac._deploy.session import Session, sandbox_folder
 from runpod_iac._errors import RpctlError, StateError
 from runpod_iac._kinds.field_types.values import LiveValues
 from runpod_iac._kinds.schema.capabilities import Inspectable
 from runpod_iac._kinds.schema.kind import Kind, Live
 from runpod_iac._live.account import Account, read_more
 from runpod_iac._plan.others import Owner
-from runpod_iac._stack.model import Remote, Stack
+from runpod_iac._stack.model import DEFAULT_STAGE, Remote, Stack
 from runpod_iac._state.document import Entry, State
 from runpod_iac._state.ledger import Ledger
 from runpod_iac._state.state_file import parse_state
@@ -40,7 +40,7 @@ class OtherState:
     data: bytes = field(repr=False)
     is_neighbour: bool
     place: str | None
-    """As `--state` would name it. None for a stack that is known only through `[remote]`."""
+    """As `--state` would name it. None for a state in another folder, or one that only a `[remote]` names."""
     problem: str = field(default="", init=False)
     """Why `state` is None, once that has been asked for."""
 
@@ -52,6 +52,13 @@ class OtherState:
     @property
     def stage(self) -> str:
         return self.store.stage
+
+    @property
+    def local_file(self) -> Path | None:
+        """For a local state, the stack file beside its folder, if that file exists."""
+        folders = Path(self.store.location).parents if isinstance(self.store, LocalStore) else ()
+        file = next((folder.with_name(f"{self.store.stack}.toml") for folder in folders if folder.name == FOLDER), None)
+        return file if file and os.path.isfile(file) else None
 
     @cached_property
     def state(self) -> State | None:
@@ -73,7 +80,7 @@ class OtherState:
 
     def borrows(self, id: str) -> bool:
         state = self.state if self.mentions(id) else None
-        return state is not None and not state.is_empty and id in (state.borrowed or {}).values()
+        return state is not None and id in (state.borrowed or {}).values()
 
     @cached_property
     def _texts(self) -> set[bytes]:
@@ -112,8 +119,13 @@ class VisibleStates:
         remotes: Iterable[tuple[Remote, Callable[[], Store]]] = (),
         *,
         destroyed: bool = False,
+        other_folders: Callable[[], Iterable[Store]] = tuple,
     ) -> None:
-        """`places` gives a store of the stack in each place that it uses. `destroyed` adds the stages that are."""
+        """`places` gives a store of the stack in each place that the stack uses.
+
+        `other_folders` gives the local stores elsewhere in the checkout. `destroyed` includes destroyed stages.
+        """
+        self._other_folders = other_folders
         self.unread: list[str] = []
         self.unseen_remotes: list[Remote] = []
         self._places = places
@@ -125,28 +137,37 @@ class VisibleStates:
     def stages(self) -> list[OtherState]:
         found: list[OtherState] = []
         for place, store in self._stores:
-            with self._noting("the other stages hold"):
+            with self._noting_failure("the other stages hold"):
                 found += self._read(store.stages(destroyed=self._destroyed).values(), False, place)
         return found
 
     @cached_property
-    def neighbours(self) -> list[OtherState]:
+    def nearby(self) -> list[OtherState]:
+        """The states of the other stacks in this stack's own places, and in the rest of the checkout."""
         found: list[OtherState] = []
         for place, store in self._stores:
-            with self._noting("the other stacks hold"):
+            with self._noting_failure("the other stacks hold"):
                 found += self._read((each for _, each in store.neighbours(destroyed=self._destroyed)), True, place)
-        # A remote may name a stage of this very stack, which must not pass for a neighbour.
+        with self._noting_failure("the other stacks hold"):
+            found += self._read(self._other_folders(), True, None)
+        return found
+
+    @cached_property
+    def neighbours(self) -> list[OtherState]:
+        """The nearby states, and those of the stacks that `[remote]` names."""
+        found = list(self.nearby)
+        # A remote may name a stage of this very stack, which must not count as a neighbour.
         self._locations.update(each.store.location for each in (self.stages if self._remotes else ()))
         for remote, open_store in self._remotes:
             earlier = len(self.unread)
-            with self._noting(f"remote.{remote.key} holds"):
+            with self._noting_failure(f"remote.{remote.key} holds"):
                 # One in the stack's own place has been read already, and a second fetch would only cost time.
                 if (store := open_store()).location not in self._locations:
                     found += self._read(store.stages(destroyed=self._destroyed).values(), True, None)
             self.unseen_remotes += [remote] if len(self.unread) > earlier else []
         return found
 
-    def is_in_sight(self, stack: str) -> bool:
+    def can_see(self, stack: str) -> bool:
         """Whether whatever that stack holds is among `neighbours`."""
         is_found = any(each.stack == stack for each in self.neighbours)
         is_named = any(remote.stack == stack for remote, _ in self._remotes)
@@ -158,62 +179,104 @@ class VisibleStates:
 
     def _read(self, stores: Iterable[Store], is_neighbour: bool, place: str | None) -> Iterator[OtherState]:
         for store in stores:
-            with self._noting("another state holds"):
+            with self._noting_failure("another state holds"):
                 if store.location not in self._locations and (data := store.read()) is not None:
                     self._locations.add(store.location)
                     yield OtherState(store, data, is_neighbour, place)
 
     @contextmanager
-    def _noting(self, what: str) -> Iterator[None]:
+    def _noting_failure(self, what: str) -> Iterator[None]:
         try:
             yield
         except RpctlError as error:
             self.unread.append(f"Couldn't see what {what}. {error.message}")
 
 
-def visible_states(session: Session, stack: Stack, own: Store, *, destroyed: bool = False) -> VisibleStates:
+def states_beside(store: Store) -> VisibleStates:
+    """Only the states in the same git remote, bucket prefix or folder as this store."""
+    return VisibleStates(lambda: [(None, store)])
+
+
+def visible_states(
+    session: Session, stack: Stack, own: Store, *, destroyed: bool = False, variants: Sequence[Stack] = ()
+) -> VisibleStates:
+    """`variants` are the stack as its other stages load it, since a stage can name its own place and remotes."""
+
     def places() -> Iterator[tuple[str, Store]]:
-        """A stage can keep its state in a place of its own."""
         yield session.state_place(stack), own
-        for place in [] if session.settings.sandbox else dict.fromkeys([LOCAL, *stack.state_places]):
+        named = {LOCAL: stack}
+        for each in () if session.settings.sandbox else (stack, *variants):
+            for place in [each.state or LOCAL, *each.state_places]:
+                named.setdefault(place, each)
+        for place, each in named.items():
             with suppress(RpctlError):
-                if (store := session.store(stack, place)).location != own.location:
+                if (store := session.store(each, place)).location != own.location:
                     yield place, store
 
-    remotes = ((remote, partial(session.remote_store, stack, remote)) for remote in stack.remotes)
-    return VisibleStates(places, remotes, destroyed=destroyed)
+    remotes = {
+        remote: partial(session.remote_store, each, remote) for each in (*variants, stack) for remote in each.remotes
+    }
+    other_folders = partial(_in_other_folders, session, destroyed=destroyed)
+    return VisibleStates(places, remotes.items(), destroyed=destroyed, other_folders=other_folders)
+
+
+def local_states(session: Session) -> VisibleStates:
+    """The states, also of destroyed stages, that can be found in a folder that has no stack file."""
+    path = session.path
+    store = LocalStore(
+        sandbox_folder(path) if session.settings.sandbox else path.parent / FOLDER, path.stem, DEFAULT_STAGE
+    )
+    return VisibleStates(lambda: [(LOCAL, store)], destroyed=True)
+
+
+def _in_other_folders(session: Session, *, destroyed: bool) -> Iterator[Store]:
+    """The local states beside the checkout's other stack files. In the sandbox each folder has its own account."""
+    folders = set() if session.settings.sandbox else {file.parent / FOLDER for file in toml_files(session.path)}
+    for folder in sorted(filter(os.path.isdir, folders)):
+        if not is_same_file(folder, session.path.parent / FOLDER):
+            # No stack file has an empty stem, so every state in the folder is this store's neighbour.
+            stores = (store for _, store in LocalStore(folder, "", DEFAULT_STAGE).neighbours(destroyed=destroyed))
+            yield from (store for store in stores if os.path.isfile(folder.with_name(f"{store.stack}.toml")))
+
+
+def is_renamed_copy(new: State, old: State) -> bool:
+    """Whether `state rename` made `new` from `old`. Former names are only added, so this is never true both ways."""
+    names = [*old.former_names, old.stack]
+    return new.salt == old.salt and new.former_names[: len(names)] == names
 
 
 class OtherStages:
-    """Says which other stage, of this stack or of a neighbour, holds or borrows an object."""
+    """Finds the other state, of this stack or of a neighbour, that holds or borrows an object."""
 
     def __init__(self, stack: Stack, ledger: Ledger, visible: VisibleStates | None = None) -> None:
-        """By default it looks only beside the ledger's state."""
-        self.visible = visible or VisibleStates(lambda: [(None, ledger.store)])
+        """By default only the states in the same place as the ledger's are searched."""
+        self.visible = visible or states_beside(ledger.store)
         self._stack = stack
         self._ledger = ledger
         self._files: dict[OtherState, str | None] = {}
 
     def owner_of(self, id: str, account_id: str | None = None) -> Owner | None:
-        """Two accounts or members can each have the same SSH key, and `account_id` tells theirs from this one's."""
-        for other in self._others:
-            if (entry := other.holding(id)) and not entry.record.is_of_another_member(account_id):
-                return self._as_owner(other)._replace(address=entry.address)
-            if other.may_hold(id):
-                return self._as_owner(other)
-        if (heir := self._ledger.state.handed_over.get(id)) and not self.visible.is_in_sight(heir):
-            return Owner("", heir, is_presumed=True)
+        """`account_id` is needed because two accounts, or two members of one, can each have the same SSH key."""
+        if owner := self._holder_among(self._others, id, account_id):
+            return owner
+        if (recipient := self._ledger.state.handed_over.get(id)) and not self.visible.can_see(recipient):
+            return Owner("", recipient, is_presumed=True)
         return None
+
+    def nearby_owner_of(self, id: str, account_id: str | None) -> Owner | None:
+        """Like `owner_of`, but it does not wait for the stacks that `[remote]` names."""
+        return self._holder_among(self._nearby_others, id, account_id)
 
     def borrowers_of(self, id: str) -> list[Owner]:
         return [self._as_owner(other) for other in self._others if other.borrows(id)]
 
     def unseen(self) -> list[str]:
+        """The `[remote]` tables whose states cannot be read."""
         _ = self.visible.neighbours
         return [f"remote.{remote.key}" for remote in self.visible.unseen_remotes]
 
     def in_use(self) -> list[str]:
-        """The other stages of this stack that hold something, or may."""
+        """The other stages of this stack that hold something, or whose state cannot be parsed."""
         others = (each for each in self.visible.stages if each.stage != self._stack.stage)
         return sorted({each.stage for each in others if not (each.state and each.state.is_empty)})
 
@@ -221,8 +284,20 @@ class OtherStages:
     def _others(self) -> list[OtherState]:
         return [each for each in [*self.visible.stages, *self.visible.neighbours] if not self._is_own(each)]
 
+    @cached_property
+    def _nearby_others(self) -> list[OtherState]:
+        return [each for each in [*self.visible.stages, *self.visible.nearby] if not self._is_own(each)]
+
+    def _holder_among(self, others: list[OtherState], id: str, account_id: str | None) -> Owner | None:
+        for other in others:
+            if (entry := other.holding(id)) and not entry.record.is_of_another_member(account_id):
+                return self._as_owner(other)._replace(address=entry.address)
+            if other.may_hold(id):
+                return self._as_owner(other)
+        return None
+
     def _is_own(self, other: OtherState) -> bool:
-        """This stage's state, or a copy that it has left behind in another place or under another name."""
+        """Whether it is this stage's state, or a copy of it in another place or under another name."""
         stack, state = self._stack, self._ledger.state
         if other.stage != stack.stage:
             return False
@@ -230,30 +305,20 @@ class OtherStages:
             return True
         if other.stack in state.former_names:
             return other.state is not None and is_renamed_copy(state, other.state)
-        # The stack file itself has been renamed, and a local state is filed under the name of that file.
-        return other.stack == stack.name and isinstance(other.store, LocalStore) and not _beside(other.store)
+        if other.stack != stack.name or not isinstance(other.store, LocalStore):
+            return False
+        # Either the stack file was renamed and left its state behind, or the folder was copied with the state.
+        return not other.local_file or (other.state is not None and other.state.salt == state.salt)
 
     def _as_owner(self, other: OtherState) -> Owner:
         if not other.is_neighbour:
             return Owner(other.stage)
         if other not in self._files:
-            file = _beside(other.store) or (file_of(other.state, self._stack.path) if other.state else None)
+            file = other.local_file or (file_of(other.state, self._stack.path) if other.state else None)
             is_known = file and not is_same_file(file, self._stack.path)
             self._files[other] = os.path.relpath(file) if file and is_known else None
-        return Owner(other.stage, other.stack, file=self._files[other])
-
-
-def is_renamed_copy(new: State, old: State) -> bool:
-    """Whether `state rename` made the one from the other. Names are only ever added, so it never holds both ways."""
-    names = [*old.former_names, old.stack]
-    return new.salt == old.salt and new.former_names[: len(names)] == names
-
-
-def _beside(store: Store) -> Path | None:
-    """The stack file of a local state, if it exists."""
-    folders = Path(store.location).parents if isinstance(store, LocalStore) else ()
-    file = next((folder.with_name(f"{store.stack}.toml") for folder in folders if folder.name == FOLDER), None)
-    return file if file and os.path.isfile(file) else None
+        file_path = self._files[other]
+        return Owner(other.stage, other.stack, file=file_path, own_place=self._ledger.store.place_for_remote())
 
 
 def other_stages(session: Session, stack: Stack, ledger: Ledger) -> OtherStages:
@@ -275,6 +340,9 @@ class LazyOthers:
         self._account.notes += unread[self._noted :]
         self._noted = len(unread)
         return owner
+
+    def nearby_owner_of(self, id: str) -> Owner | None:
+        return self._stages.nearby_owner_of(id, self._account.id)
 
     def borrowers_of(self, id: str) -> Sequence[Owner]:
         return self._stages.borrowers_of(id)

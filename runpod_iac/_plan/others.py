@@ -21,6 +21,8 @@ class Owner(NamedTuple):
     """The path of the other stack's file from the current folder, if that is in this checkout."""
     is_presumed: bool = False
     """The object was handed to that stack, whose state cannot be seen from here now."""
+    own_place: str = ""
+    """The `state` with which a `[remote]` in the other stack's file would reach the stack that is being planned."""
 
     def __str__(self) -> str:
         if not self.stack:
@@ -33,6 +35,9 @@ class Others(Protocol):
 
     def owner_of(self, id: str) -> Owner | None:
         """The other state that holds this object."""
+
+    def nearby_owner_of(self, id: str) -> Owner | None:
+        """Like `owner_of`, but it reads no `[remote]` and notes no failure, since every update asks this."""
 
     def borrowers_of(self, id: str) -> Sequence[Owner]:
         """The other states that name this object as `existing`."""

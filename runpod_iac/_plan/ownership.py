@@ -92,7 +92,11 @@ class Ownership:
             return first
         else:
             message = f'"{first.name}" ({first.id}) exists on Runpod and is not in the state'
-            remedy = "Take it over with --adopt, use it as it is with `existing`, or choose another `name`."
+            remedy = (
+                "Take it over with --adopt, use it as it is with `existing`, or choose another `name`. If a stack in "
+                "another repository manages it, do not adopt it, because that stack could still delete it. Name that "
+                "stack under [remote], and the plan will show how to hand the object over."
+            )
         self._remarks.refuse(resource, NAME.path, message, remedy)
         return None
 
@@ -133,6 +137,20 @@ class Ownership:
         return None if first == resource.address else first
 
 
+def refuse_updates_of_shared(context: Context, managed: Iterable[Planned], remarks: Remarks) -> None:
+    """Two states can hold one object after an interrupted hand-over, or after an adoption that missed the owner.
+
+    Each would undo the other's updates, so neither may update the object until one of them has let go.
+    """
+    for each in managed:
+        if each.updates and each.live and (owner := context.others.nearby_owner_of(each.live.id)):
+            remedy = (
+                f"One object has one owner. If it belongs there, run {advice.quoted('state rm', each.address)}, and "
+                f"remove its table or use `existing`. If it belongs here, run {_forget_there(each.address, owner)}."
+            )
+            remarks.refuse(each.resource, "", f"it would be updated, but {owner} holds {each.live.id} too", remedy)
+
+
 def how_to_move(old: Address, new: Address) -> str:
     """`renamed_from` will do within one file, as long as each instance keeps its index."""
     if old.module == new.module and (old.instance == new.instance or {old.instance, new.instance} == {None, 0}):
@@ -152,7 +170,21 @@ def hand_over(address: Address, owner: Owner, stack: Stack) -> str:
         steps += "" if owner.file else " in the folder of that stack"
     if held_at != address:
         steps += f", and then here {advice.quoted('state mv', held_at, address)}"
-    return f"To hand it over, run {steps}."
+    if not owner.stack or owner.file:
+        return f"To hand it over, run {steps}."
+    from runpod_iac._toml.writing import dotted_key, to_toml
+
+    table = f"[{dotted_key('remote', stack.name)}] with state = {to_toml(owner.own_place)}"
+    return f"To hand it over, add {table} to that stack's file, and run {steps}."
+
+
+def _forget_there(address: Address, owner: Owner) -> str:
+    """The command that makes the other state let go of the object."""
+    words = [owner.address or address, "--stage", owner.stage]
+    if not owner.stack:
+        return advice.quoted("state rm", *words)
+    command = advice.for_another_stack("state rm", *words, *(["-f", owner.file] if owner.file else []))
+    return f"`{command}`" + ("" if owner.file else " in the folder of that stack")
 
 
 def _ids(objects: Iterable[Live]) -> str:

@@ -10,8 +10,7 @@ from pathlib import Path
 
 from attrs import frozen
 
-from runpod_iac._git import ask_git as ask_git
-from runpod_iac._git import repository_root
+from runpod_iac._git import ask_git, repository_root
 
 
 @frozen
@@ -33,7 +32,7 @@ def origin_of(stack_file: Path, earlier: Origin | None = None) -> Origin:
     if earlier and (earlier.path, earlier.copy) == (path, copy):
         return earlier
     url = ask_git(file.parent, "config", "remote.origin.url") if repository_around(file) else None
-    return Origin(path, _hashed(_without_scheme(url)) if url else "", copy)
+    return Origin(path, _hashed(_owner_and_name(url)) if url else "", copy)
 
 
 def is_at(origin: Origin, stack_file: Path) -> bool:
@@ -64,10 +63,10 @@ def _located(stack_file: Path) -> Path:
     return Path(os.path.realpath(stack_file.parent)) / stack_file.name
 
 
-def _without_scheme(url: str) -> str:
-    """The host and the path, which are the same whether a clone uses SSH or HTTPS, and with any login."""
-    rest = re.sub(r"^([\w+.-]+://)?([^/]*@)?", "", url)
-    return re.sub(r":(\d+/)?/*", "/", rest, count=1).rstrip("/").removesuffix(".git").lower()
+def _owner_and_name(url: str) -> str:
+    """The last two parts of a URL, which are the same over SSH and HTTPS, with any login, and with a host alias."""
+    path = re.sub(r"^([\w+.-]+://)?([^/]*@)?", "", url).rstrip("/").removesuffix(".git").lower()
+    return "/".join(re.split(r":(?:\d+/)?/*|/+", path)[-2:])
 
 
 def _hashed(text: str) -> str:

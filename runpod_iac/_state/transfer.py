@@ -21,6 +21,12 @@ def transfer(source: State, target: State, addresses: Iterable[Address]) -> None
         target.account, target.organization = source.account, source.organization
     elif not (is_one_account or None in (source.account, target.account)):
         raise RpctlError("The two states belong to different accounts.", "Runpod cannot move an object between them.")
+    addresses = list(addresses)
+    needed = {each for address in addresses for each in source.resources[address].dependencies}
+    if source.borrowed and not needed <= source.resources.keys():
+        # A moved object uses something `existing`, whose name must keep standing for the same id. The next apply of
+        # the target drops the names that its file does not use.
+        target.borrowed = source.borrowed | (target.borrowed or {})
     target.salts = source.salts | target.salts
     for address in addresses:
         target.resources[address] = _for_another_state(source.resources.pop(address), source.salt)

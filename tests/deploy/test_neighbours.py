@@ -1,12 +1,14 @@
 """One object has one owner, among all the stacks whose states can be seen."""
 
 import json
+import re
 import shutil
 
 import pytest
 
 from runpod_iac._deploy import neighbours
 from tests.support.console import SSH_KEY
+from tests.support.git import git
 from tests.support.neighbours import API, OTHER, follow, in_places
 from tests.support.stacks import VOLUME
 
@@ -103,6 +105,7 @@ def test_what_a_neighbour_borrows_is_in_use_until_it_is_destroyed(team, world, b
 
 @in_places("local")
 def test_a_remote_is_a_neighbour_wherever_its_state_is(team, world):
+    git(world.folder, "init", "product")
     team.deploy("platform", API, file="platform/stack.toml")
     team.write("product", API + '[remote.platform]\nstate = "../platform"', "product/stack.toml")
     world.patch.chdir(world.folder / "product")
@@ -143,7 +146,7 @@ def test_two_members_each_own_their_copy_of_one_ssh_key(team, world):
     assert [sent.body for sent in world.writes] == [{"keys": []}]
 
 
-@in_places("local")
+@in_places("local", "git")
 def test_every_reason_is_shown_before_the_flag_lifts_them(team, world):
     team.deploy("platform", VOLUME + 'name = "models"')
     mounting = API + 'volumes = ["models"]\n[volume.models]\nexisting = "models"\n'
@@ -165,3 +168,72 @@ def test_a_copied_folder_with_its_local_state_is_refused(team, world):
     assert "is a copy of that of a/stack.toml" in world.refused("apply", "--yes", "-f", "b")
     shutil.rmtree(world.folder / "a")
     assert world.changes("-f", "b") == {}
+
+
+@in_places("local")
+def test_a_local_state_in_another_folder_of_the_checkout_is_a_neighbour(team, world):
+    team.deploy("app", API + OTHER, file="app/stack.toml")
+    team.write("search", API, "search/stack.toml")
+    world.patch.chdir(world.folder / "search")
+    follow(world, world.refused("apply", "--yes", "--adopt"))
+    world.patch.chdir(world.folder)
+    team.deploy("app", OTHER, file="app/stack.toml")
+    assert team.held("search/stack") == {"endpoint.api": world.one("endpoint")["id"]}
+
+
+@pytest.mark.slow
+def test_the_advice_hands_an_object_to_another_repository(team, world, tmp_path_factory):
+    team.deploy("old", API)
+    file = type(team.origin)(tmp_path_factory.mktemp("other")).folder / "stack.toml"
+    team.write("new", API, file)
+    assert "under [remote]" in world.refused("plan", "-f", file)
+    team.write("new", API + f'[remote.old]\nstate = "git:{team.origin.path}"', file)
+    said = world.refused("apply", "--yes", "--adopt", "-f", file)
+    team.write("old", API + "\n".join(re.search(r'add (\S+) with (state = ".*?")', said).groups()), "stack.toml")
+    (world.folder / "old.toml").unlink()
+    follow(world, said)
+    assert (team.held("stack"), world.changes("-f", file)) == ({}, {})
+
+
+@in_places("local")
+@pytest.mark.parametrize("keeper", ["old", "new"])
+def test_nobody_updates_what_two_states_hold_until_one_has_let_go(team, world, keeper):
+    team.deploy("old", API)
+    team.write("new", API)
+    before = (path := world.folder / ".rpctl/old.default.state.json").read_bytes()
+    team.ok("old", "state", "mv", "endpoint.api", "--to-stack", "new")
+    path.write_bytes(before)
+    team.write(keeper, API.replace("v1", "v2"))
+    said = team.refused(keeper, "apply", "--yes")
+    follow(world, said.partition("If it belongs here")[2])
+    team.ok(keeper, "apply", "--yes")
+    assert world.one("endpoint")["image"] == "acme/app:v2"
+
+
+@in_places("local")
+def test_an_object_that_is_handed_over_keeps_the_volume_that_its_name_stood_for(team, world):
+    team.deploy("platform", VOLUME + 'name = "models"')
+    mounting, id = API + 'volumes = ["m"]\n[volume.m]\nexisting = "models"\n', world.one("volume")["id"]
+    team.deploy("old", mounting)
+    team.deploy("platform", VOLUME + 'name = "retired"')
+    team.deploy("platform", VOLUME + 'name = "retired"' + VOLUME.replace("data]", "new]") + 'name = "models"')
+    team.write("new", mounting)
+    team.ok("old", "state", "mv", "endpoint.api", "--to-stack", "new")
+    assert f"was applied as {id}" in team.refused("new", "apply", "--yes")
+
+
+@in_places("local", "git")
+def test_a_stack_with_only_tasks_borrows_until_it_is_destroyed(team, world):
+    team.deploy("platform", VOLUME + 'name = "models"\nprotect = false')
+    task = '[task.t]\nimage = "a/b:1"\ngpu = "L40S"\ncommand = "true"\nvolumes = { m = "/workspace" }\n'
+    team.deploy("jobs", task + '[volume.m]\nexisting = "models"')
+    assert team.would_delete("platform") == set()
+    assert "Nothing looks wasted" in team.ok("platform", "cost").out
+    team.ok("jobs", "destroy", "--yes")
+    assert team.would_delete("platform") == {"volume.data"}
+
+
+def test_a_remote_that_names_a_folder_follows_that_stacks_state(team, world):
+    team.deploy("platform", OTHER + '[output]\ntag = "v7"', file="platform/stack.toml")
+    team.deploy("product", API.replace("v1", "${remote.platform.tag}") + '[remote.platform]\nstate = "platform"')
+    assert world.one("endpoint")["image"] == "acme/app:v7"

@@ -24,6 +24,12 @@ def as_released(team, ref="refs/rpctl/app/default/state"):
     team.origin.put(files | {"state.json": json.dumps(state).encode()}, ref)
 
 
+def cloned(team, name, *options):
+    git(team.world.folder, "push", "origin", "main")
+    git(team.origin.path.parent, "clone", *options, f"file://{team.origin.path}", name)
+    return team.origin.path.parent / name
+
+
 # A copy
 
 
@@ -180,3 +186,70 @@ def test_a_rename_survives_a_kill_at_every_write(team, world):
     world.ok("apply", "--yes")
     world.ok("rollback", "1", "--yes")
     assert running(world.one("endpoint")) == 1
+
+
+def test_a_clone_with_the_old_name_is_refused_after_a_rename(team, world):
+    team.deploy("app", ENDPOINT, file="stack.toml")
+    team.commit()
+    stale = cloned(team, "stale")
+    team.write("second", ENDPOINT, "stack.toml")
+    world.ok("state", "rename", "app")
+    said = world.refused("apply", "--yes", "-f", stale)
+    assert ('has been renamed to "second"' in said, "rpctl state rename" in said) == (True, False)
+
+
+@pytest.mark.parametrize("also", ["folder", "url", "key"])
+@pytest.mark.sampled(1)
+def test_a_new_name_is_refused_whatever_else_has_changed(team, world, also):
+    team.deploy("app", ENDPOINT, file="a/stack.toml")
+    team.commit()
+    folder = "b" if also == "folder" else "a"
+    (world.folder / "a").rename(world.folder / folder)
+    team.write("second", OTHER if also == "key" else ENDPOINT, f"{folder}/stack.toml")
+    team.commit()
+    clone = cloned(team, "clone", *["--depth=1"] * (also == "folder"))
+    if also == "url":
+        (alias := team.origin.path.with_name("renamed.git")).symlink_to(team.origin.path)
+        git(clone, "remote", "set-url", "origin", alias)
+    assert "state rename app" in world.refused("apply", "--yes", "-f", clone / folder)
+
+
+@pytest.mark.slow
+def test_a_sparse_checkout_still_knows_the_files_that_it_leaves_out(team, world):
+    team.deploy("app", ENDPOINT, file="a/stack.toml")
+    team.write("app", ENDPOINT, "copy/stack.toml")
+    team.write("second", ENDPOINT, "b/stack.toml")
+    team.commit()
+    clone = cloned(team, "clone", "--depth=1")
+    git(clone, "sparse-checkout", "set", "--no-cone", "/copy/", "/b/")
+    assert "is that of a/stack.toml" in world.refused("apply", "--yes", "-f", clone / "copy")
+    assert notes(world, "-f", clone / "b") == ""
+
+
+def test_a_copy_cannot_claim_a_stage_that_the_original_has_not_applied(team, world):
+    stack = ENDPOINT + "[stage.prod]\n[stage.staging]\n"
+    team.deploy("app", stack, "--stage", "prod", file="a/stack.toml")
+    team.write("app", stack, "b/stack.toml")
+    assert "is that of a/stack.toml" in world.refused("apply", "--yes", "--stage", "staging", "-f", "b")
+    world.ok("plan", "--stage", "staging", "-f", "a")
+
+
+@in_places("s3")
+@pytest.mark.slow
+def test_a_copy_in_another_repository_is_refused_until_it_has_the_deployed_commits(team, world):
+    team.write("app", ENDPOINT + OTHER, "stack.toml")
+    team.commit()
+    world.apply()
+    git(world.folder, "init", "--initial-branch=main", other := world.folder / "other")
+    git(other, "remote", "add", "origin", "/srv/git/other.git")
+    team.write("app", ENDPOINT, other / "stack.toml")
+    for command in ("apply", "destroy"):
+        assert "in another repository" in world.refused(command, "--yes", "-f", other)
+    team.write("app", ENDPOINT + OTHER, other / "stack.toml")
+    git(other, "fetch", world.folder)
+    world.ok("apply", "--yes", "-f", other)
+    # The state now knows its new repository, so a clone that lacks the old commits may use it.
+    git(world.folder, "init", fresh := world.folder / "fresh")
+    git(fresh, "remote", "add", "origin", "git@work-alias:git/other")
+    shutil.copy(other / "stack.toml", fresh)
+    assert world.changes("-f", fresh) == {}

@@ -6,7 +6,8 @@ import httpx
 import pytest
 
 from tests.support.console import SSH_KEY, actions
-from tests.support.neighbours import follow
+from tests.support.git import git
+from tests.support.neighbours import follow, in_places
 from tests.support.stacks import ENDPOINT, POD, VOLUME
 from tests.support.world import API_KEY
 
@@ -22,6 +23,35 @@ def test_a_destroy_with_no_state_names_adopt_and_what_it_found(world, flags, pod
     assert f"endpoint.api ({world.one('endpoint')['id']})" in said
     follow(world, said.replace("--adopt", "--adopt --yes"), "destroy")
     assert (world.all("endpoint"), len(world.all("pod"))) == ([], pods)
+
+
+@in_places("local", "git")
+def test_so_does_one_in_a_fresh_clone(team, world):
+    team.deploy("app", ENDPOINT, file="stack.toml")
+    for ref in git(team.origin.path, "for-each-ref", "--format=%(refname)", "refs/rpctl").decode().split():
+        git(team.origin.path, "update-ref", "-d", ref)
+    team.write("app", ENDPOINT, file := team.origin.clone() / "stack.toml")
+    follow(world, world.refused("destroy", "--yes", "-f", file).replace("--adopt", "--adopt --yes"), "destroy")
+    assert world.all("endpoint") == []
+
+
+def test_so_does_one_that_lacks_the_variable_which_declared_the_instances(world):
+    world.deploy(ENDPOINT + 'for_each = "${var.c}"\nworkers.max = 1\n[vars]\nc = []\n[stage.prod]', "--var", "c=a,b")
+    shutil.rmtree(world.folder / ".rpctl")
+    world.ok("destroy", "--yes", "--stage", "prod")
+    said = world.refused("destroy", "--yes")
+    assert all(each["id"] in said for each in world.all("endpoint"))
+    world.ok("destroy", "--yes", "--adopt", "--var", "c=a,b")
+    assert world.all("endpoint") == []
+
+
+def test_a_rollback_does_not_start_to_delete_a_volume_that_a_kept_endpoint_mounts(world):
+    world.deploy(ENDPOINT)
+    world.deploy(ENDPOINT.replace("v1", "v2") + VOLUME + ENDPOINT.replace("api", "b") + 'volumes = ["data"]')
+    command = ("rollback", "--yes", "--allow-delete", "volume.data")
+    assert "also pass --allow-delete endpoint.b" in world.refused(*command)
+    world.ok(*command, "--allow-delete", "endpoint.b")
+    assert (world.all("volume"), world.one("endpoint")["image"]) == ([], "acme/app:v1")
 
 
 def test_so_does_one_whose_state_missed_a_later_deploy(world):

@@ -95,7 +95,7 @@ class Inventory:
         resources = (each for stack in self._stages.stacks() for each in stack.resources.values())
         named = (self._account.look_up(each.kind, each.existing) for each in resources if each.existing)
         # A neighbour's file is out of reach, but its state knows what it has borrowed.
-        states = (stage.state for stage in self._stages.found if not stage.state.is_empty)
+        states = (stage.state for stage in self._stages.found)
         return {live.id for found in named for live in found}.union(*((s.borrowed or {}).values() for s in states))
 
     def other_owner(self, id: str, stage: Stage) -> others.Owner | None:
@@ -103,9 +103,9 @@ class Inventory:
         for other in self._holding[id]:
             if other is not stage:
                 return others.Owner(other.name, other.state.stack)
-        heir = stage.state.handed_over.get(id)
-        is_in_sight = any(other.state.stack == heir for other in self._stages.found) if heir else True
-        return None if is_in_sight else others.Owner("", heir, is_presumed=True)
+        recipient = stage.state.handed_over.get(id)
+        is_unseen = recipient and not any(other.state.stack == recipient for other in self._stages.found)
+        return others.Owner("", recipient, is_presumed=True) if is_unseen else None
 
     @cached_property
     def _holding(self) -> dict[str, list[Stage]]:

@@ -4,25 +4,24 @@ from __future__ import annotations
 
 import contextvars
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from contextlib import suppress
-from functools import cached_property, partial
+from functools import cached_property
 from pathlib import Path
 
 from attrs import define, evolve, field
 
 from runpod_iac import _advice as advice
 from runpod_iac._deploy.guards.other_files import file_of, is_same_file
-from runpod_iac._deploy.neighbours import OtherState, VisibleStates
-from runpod_iac._deploy.session import Session, sandbox_folder
+from runpod_iac._deploy.neighbours import OtherState, local_states, visible_states
+from runpod_iac._deploy.session import Session
 from runpod_iac._deploy.undeclared import load_undeclared
 from runpod_iac._errors import RpctlError, StackError
 from runpod_iac._redaction import masker
 from runpod_iac._stack.loader import NAMES_ONLY, load
 from runpod_iac._stack.model import DEFAULT_STAGE, Stack
 from runpod_iac._state.document import State
-from runpod_iac._state.stores.local import FOLDER, LocalStore
-from runpod_iac._state.stores.places import LOCAL
+from runpod_iac._state.stores.local import LocalStore
 from runpod_iac._state.stores.store import Store
 
 _ANY_STAGE = evolve(NAMES_ONLY, stage=False)
@@ -88,10 +87,10 @@ class Stages:
         has_file = bool(session.settings.file or session.settings.state) or os.path.lexists(session.path)
         self.stack = session.load(_ANY_STAGE) if has_file else None
         if self.stack:
-            session.store(self.stack).read()
-        variants = self._variants()
-        remotes = {remote: partial(session.remote_store, each, remote) for each in variants for remote in each.remotes}
-        visible = VisibleStates(partial(self._places, variants), remotes.items(), destroyed=True)
+            (own := session.store(self.stack)).read()
+            visible = visible_states(session, self.stack, own, destroyed=True, variants=self._variants(self.stack))
+        else:
+            visible = local_states(session)
         states = list(visible.stages)
         lacks_own = bool(visible.unread)
         states += visible.neighbours
@@ -106,35 +105,20 @@ class Stages:
         names = [name for stage in self.found for name in (stage.name, stage.state.stack)]
         masker.current().learn(names=[*names, *(name for each in entries for name in (each.address, each.record.id))])
 
-    def _variants(self) -> list[Stack]:
-        """The stack as each stage has it, since a stage can name a place and remotes of its own."""
-        if not self.stack:
-            return []
-        variants = [self.stack]
-        for name in [DEFAULT_STAGE, *self.stack.stages]:
+    def _variants(self, stack: Stack) -> list[Stack]:
+        """The stack as each of its stages loads it."""
+        variants = []
+        for name in [DEFAULT_STAGE, *stack.stages]:
             with suppress(RpctlError):
                 variants.append(_load(self.session, self.session.path, name))
         return variants
-
-    def _places(self, variants: list[Stack]) -> Iterator[tuple[str, Store]]:
-        session, path = self.session, self.session.path
-        if self.stack and not session.settings.sandbox:
-            places = {session.state_place(self.stack): self.stack}
-            for each in variants:
-                for place in [each.state or LOCAL, *each.state_places]:
-                    places.setdefault(place, each)
-            for place, stack in places.items():
-                with suppress(RpctlError):
-                    yield from [(place, session.store(stack, place))] if place != LOCAL else []
-        folder = sandbox_folder(path) if session.settings.sandbox else path.parent / FOLDER
-        yield LOCAL, LocalStore(folder, path.stem, DEFAULT_STAGE)
 
     def _stage(self, other: OtherState, state: State) -> Stage:
         return Stage(self.session, other.stage, state, other.store, other.place, self._file_of(other))
 
     def _file_of(self, other: OtherState) -> Path | None:
         path = self.session.path
-        if other.place == LOCAL:
+        if other.place and isinstance(other.store, LocalStore):
             file = path.with_name(f"{other.store.stack}.toml") if other.is_neighbour else path
             return file if file.is_file() else None
         if other.is_neighbour:

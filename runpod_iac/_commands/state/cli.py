@@ -25,11 +25,12 @@ def list_(
 
     Example: rpctl state list --stage prod
     """
-    from runpod_iac._commands.state import records as states
+    from runpod_iac._commands.state import records
+    from runpod_iac._terminal.opening import stored_state
 
-    items = states.described(state := states.stored(settings))
+    items = records.described(state := stored_state(settings))
     if addresses:
-        selected = set(states.matching(state, addresses, [item["address"] for item in items]))
+        selected = set(records.matching(state, addresses, [item["address"] for item in items]))
         items = [item for item in items if item["address"] in selected]
     keys = ("address", "id", "name", "status")
     if json:
@@ -49,10 +50,11 @@ def show(
 
     Example: rpctl state show endpoint.api
     """
-    from runpod_iac._commands.state import records as states
+    from runpod_iac._commands.state import records
+    from runpod_iac._terminal.opening import stored_state
     from runpod_iac._terminal.outcome import output_text
 
-    item = states.described_at(states.stored(settings), address)[0]
+    item = records.described_at(stored_state(settings), address)[0]
     if json:
         terminal.out_json(item)
     else:
@@ -66,11 +68,11 @@ def rm(
 
     Example: rpctl state rm volume.models
     """
-    from runpod_iac._commands.state import records as states
+    from runpod_iac._commands.state import records
     from runpod_iac._deploy.session import Session
     from runpod_iac._terminal.progress import Progress
 
-    forgotten = states.forget(Session(settings, Progress()), addresses)
+    forgotten = records.forget(Session(settings, Progress()), addresses)
     if json:
         terminal.out_json([{"address": item["address"], "id": item["id"]} for item in forgotten])
     else:
@@ -100,8 +102,8 @@ def mv(
     session = Session(settings, Progress())
     taker, where = None, {}
     if to_stage or to_stack:
-        taker, records = hand_over.hand_over(session, addresses, to_stack, to_stage)
-        moved = [(address, address, record.id) for address, record in records.items()]
+        taker, handed = hand_over.hand_over(session, addresses, to_stack, to_stage)
+        moved = [(address, address, record.id) for address, record in handed.items()]
         where = {"stage": taker.stage, **({"stack": taker.stack} if taker.stack else {})}
     elif len(addresses) == 2:
         moved = move.rename(session, *addresses)
@@ -142,10 +144,10 @@ def stages(settings: Settings, json: Json = False) -> None:
 
     Example: rpctl state stages
     """
-    from runpod_iac._commands.state import records as states
+    from runpod_iac._commands.state import records
     from runpod_iac._deploy.session import Session
 
-    items = states.stages(Session(settings))
+    items = records.stages(Session(settings))
     if json:
         terminal.out_json(items)
     elif items:

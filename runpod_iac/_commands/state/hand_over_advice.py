@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import json
-import re
 from collections.abc import Iterator, Mapping
 
 from runpod_iac._address import MODULE, Address
@@ -15,6 +13,7 @@ from runpod_iac._stack.model import DEFAULT_STAGE, Resource, Stack, samples
 from runpod_iac._stack.read.overlay import matching_stage
 from runpod_iac._stack.resources.graph import refs_in
 from runpod_iac._state.document import Record
+from runpod_iac._toml.writing import dotted_key, to_toml
 
 
 def for_the_taker(taker: Owner, there: Stack | None, moved: Mapping[Address, Record]) -> Iterator[str]:
@@ -64,7 +63,7 @@ def for_the_giver(here: Stack, moved: Mapping[Address, Record], *, has_left_the_
     needed = {address for each in staying for address in each.needs}
     needed |= {ref.address for raw in here.outputs.values() for ref in refs_in(raw)}
     edits = [
-        f"set {f'existing = {json.dumps(record.id)}' if address in needed else 'enabled = false'} under "
+        f"set {f'existing = {to_toml(record.id)}' if address in needed else 'enabled = false'} under "
         + _stage_table(here, address)
         for address, record in declared.items()
     ]
@@ -98,12 +97,8 @@ def _own_table_first(stack: Stack) -> Iterator[str]:
 
 
 def _header(*keys: str) -> str:
-    return "[" + ".".join(key if re.fullmatch(r"[A-Za-z0-9_-]+", key) else _text(key) for key in keys) + "]"
+    return f"[{dotted_key(*keys)}]"
 
 
 def _name(record: Record) -> str:
-    return _text(without_suffix(record.name).replace("${", "$${"))
-
-
-def _text(text: str) -> str:
-    return json.dumps(text, ensure_ascii=False)
+    return to_toml(without_suffix(record.name).replace("${", "$${"))

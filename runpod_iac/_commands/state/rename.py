@@ -10,7 +10,8 @@ from attrs import evolve
 from runpod_iac import _advice as advice
 from runpod_iac._commands.state.migrate import copy_history, delete_history, locked_together
 from runpod_iac._deploy.guards.other_files import files_named
-from runpod_iac._deploy.guards.stack_file import declares_any_of, refuse_other_file
+from runpod_iac._deploy.guards.stack_file import refuse_other_file
+from runpod_iac._deploy.guards.state_writer import declares_any_of
 from runpod_iac._deploy.neighbours import is_renamed_copy
 from runpod_iac._deploy.session import Session
 from runpod_iac._deploy.undeclared import load_undeclared

@@ -8,7 +8,7 @@ from __future__ import annotations
 from contextlib import suppress
 
 from runpod_iac import _advice as advice
-from runpod_iac._deploy.neighbours import VisibleStates
+from runpod_iac._deploy.neighbours import states_beside
 from runpod_iac._errors import StateError
 from runpod_iac._kinds import kind_of
 from runpod_iac._live.account import Account
@@ -19,7 +19,7 @@ from runpod_iac._state.stores.store import Store
 def refuse_if_moved(store: Store, account: Account) -> None:
     if ids := _still_there(store, account):
         # A renamed stack leaves the same mark. Its objects are in sight, so another stack may take the old name.
-        neighbours = VisibleStates(lambda: [(None, store)]).neighbours
+        neighbours = states_beside(store).neighbours
         if not all(any(other.holding(id) for other in neighbours) for id in ids):
             raise StateError(
                 f"The state was moved away from {store.location}, and what it held still exists. A new state here "

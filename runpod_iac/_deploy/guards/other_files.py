@@ -1,39 +1,72 @@
-"""What the other stack files of a checkout are called. They are only read as TOML, and never loaded."""
+"""Looking at the other stack files of a checkout. They are only parsed as TOML, and are never loaded as stacks."""
 
 from __future__ import annotations
 
 import os
 import re
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
+import tomli
+
 from runpod_iac._errors import RpctlError
+from runpod_iac._git import ask_git
 from runpod_iac._stack.loader import read
+from runpod_iac._stack.model import DEFAULT_STAGE
+from runpod_iac._stack.read.overlay import Table, matching_stage
 from runpod_iac._state.document import State
-from runpod_iac._state.origin import ask_git, checkout_of, path_in_checkout, repository_around
+from runpod_iac._state.origin import checkout_of, path_in_checkout, repository_around
 
 _REFERENCE = re.compile(r"\$\{.*\}")
 
 
-def names_in(file: Path) -> set[str]:
-    """Each `name` that the file gives its stack in any stage, as it is written. Empty if it is no stack file."""
-    with suppress(RpctlError, AttributeError):
-        document = read(file)[1] if os.path.isfile(file) else {}
+def _parse(file: Path) -> Table:
+    with suppress(RpctlError):
+        return read(file)[1] if os.path.isfile(file) else {}
+    return {}
+
+
+def _names_in(document: Table) -> set[str]:
+    """Each `name` that the document gives its stack in any stage, as written. Empty if it is not a stack file."""
+    with suppress(AttributeError):
         names = (table.get("stack", {}).get("name") for table in [document, *document.get("stage", {}).values()])
         return {name for name in names if isinstance(name, str)}
     return set()
 
 
-def may_be_named(file: Path, name: str) -> bool:
-    """A name that is built from a variable can be many names."""
-    patterns = (".*".join(map(re.escape, _REFERENCE.split(written))) for written in names_in(file))
+def _may_give(written_names: Iterable[str], name: str) -> bool:
+    patterns = (".*".join(map(re.escape, _REFERENCE.split(written))) for written in written_names)
     return any(re.fullmatch(pattern, name) for pattern in patterns)
+
+
+def may_be_named(file: Path, name: str) -> bool:
+    """Whether the file's stack can have this name. A reference in its `name` matches any text."""
+    return _may_give(_names_in(_parse(file)), name)
+
+
+def declares_stage(file: Path, stage: str) -> bool:
+    stages = _parse(file).get("stage")
+    return stage == DEFAULT_STAGE or (isinstance(stages, dict) and matching_stage(stage, stages) is not None)
+
+
+def is_outside_sparse_checkout(top: Path, path: str) -> bool:
+    """Whether git tracks the file, and a sparse checkout leaves it off the disk."""
+    return (ask_git(top, "ls-files", "-t", "--", path) or "").startswith("S")
+
+
+def is_named_outside_sparse_checkout(top: Path, path: str, name: str) -> bool:
+    """Like `may_be_named`, for a file that a sparse checkout leaves off the disk."""
+    text = ask_git(top, "cat-file", "blob", f":0:{path}") if is_outside_sparse_checkout(top, path) else None
+    with suppress(tomli.TOMLDecodeError):
+        return _may_give(_names_in(tomli.loads((text or "").removeprefix("\ufeff"))), name)
+    return False
 
 
 def files_named(name: str, own_file: Path, *, or_nearby: bool = False) -> list[Path]:
     """The other stack files in the checkout that have exactly this name. `or_nearby` adds the current folder."""
-    files = {*_toml_files(own_file), *(Path.cwd().glob("*.toml") if or_nearby else ())}
-    return [file for file in sorted(files) if not is_same_file(file, own_file) and name in names_in(file)]
+    files = {*toml_files(own_file), *(Path.cwd().glob("*.toml") if or_nearby else ())}
+    return [file for file in sorted(files) if not is_same_file(file, own_file) and name in _names_in(_parse(file))]
 
 
 def file_of(state: State, own_file: Path) -> Path | None:
@@ -58,10 +91,11 @@ def is_inside(file: Path, folder: Path) -> bool:
     return "\0" not in str(file) and Path(os.path.realpath(file.parent)).is_relative_to(folder)
 
 
-def _toml_files(own_file: Path) -> list[Path]:
+def toml_files(own_file: Path) -> list[Path]:
+    """The TOML files of the checkout that git does not ignore. Without git, only those near the top."""
     top = checkout_of(own_file)
-    asked = ("ls-files", "-z", "--cached", "--others", "--exclude-standard", "*.toml")
-    if repository_around(own_file) and (listed := ask_git(top, *asked)) is not None:
+    arguments = ("ls-files", "-z", "--cached", "--others", "--exclude-standard", "*.toml")
+    if repository_around(own_file) and (listed := ask_git(top, *arguments)) is not None:
         return [top / path for path in listed.split("\0") if path]
     beside = (top / path_in_checkout(own_file)).parent
     return [*top.glob("*.toml"), *top.glob("*/*.toml"), *beside.glob("*.toml")]

@@ -1,42 +1,53 @@
-"""Making sure that a state belongs to this stack file, and that the file has not left one behind under another name."""
+"""Making sure that a state belongs to this stack file, and not to the original that the file was copied from."""
 
 from __future__ import annotations
 
 import os
-import re
 from pathlib import Path
 
 from attrs import evolve
 
 from runpod_iac import _advice as advice
+from runpod_iac._deploy.guards.former_name import check_for_former_name
 from runpod_iac._deploy.guards.moved_state import refuse_if_moved
-from runpod_iac._deploy.guards.other_files import files_named, is_inside, is_same_file, may_be_named
-from runpod_iac._deploy.neighbours import OtherState, VisibleStates
+from runpod_iac._deploy.guards.other_files import (
+    declares_stage,
+    file_of,
+    files_named,
+    is_inside,
+    is_named_outside_sparse_checkout,
+    is_same_file,
+    may_be_named,
+)
+from runpod_iac._deploy.guards.state_writer import (
+    declares_any_of,
+    deployed_commits,
+    is_from_this_repository,
+    written_from,
+)
+from runpod_iac._deploy.neighbours import OtherState, states_beside
 from runpod_iac._errors import StateError
 from runpod_iac._live.account import Account
 from runpod_iac._plan.context import Context
 from runpod_iac._stack.model import Stack
 from runpod_iac._state.document import State
 from runpod_iac._state.ledger import Ledger
-from runpod_iac._state.origin import (
-    ask_git,
-    checkout_of,
-    copy_of,
-    is_at,
-    origin_of,
-    path_in_checkout,
-    repository_around,
-)
+from runpod_iac._state.origin import checkout_of, origin_of, path_in_checkout
 from runpod_iac._state.stores.local import LocalStore
 from runpod_iac._state.stores.places import LOCAL, open_store
 from runpod_iac._state.stores.store import Store
 
+_GIVE_OWN_NAME = "Give each stack its own `name` under [stack]: shared state is kept by that name."
+
 
 def check(stack: Stack, ledger: Ledger, account: Account) -> None:
-    state = ledger.state
+    """Raise unless this stack file may use the state. What is only unusual is added to the account's notes."""
+    state, store = ledger.state, ledger.store
     if state.is_empty:
-        account.notes += _look_for_former_name(stack, ledger.store)
-        refuse_if_moved(ledger.store, account)
+        if not isinstance(store, LocalStore):
+            account.notes += check_for_former_name(stack, store)
+            _refuse_new_stage_of_copy(stack, store)
+        refuse_if_moved(store, account)
         return
     if file := refuse_other_file(stack, ledger):
         account.notes.append(f"The state was last written from {file}.")
@@ -45,96 +56,79 @@ def check(stack: Stack, ledger: Ledger, account: Account) -> None:
 
 
 def with_new_place(state: State, store: Store, context: Context) -> State:
-    """For an apply with nothing else to save. A state that does not know where its file is cannot tell a copy."""
+    """Record that the stack file has moved, for an apply that has nothing else to save.
+
+    A state that does not know where its file is now could not recognise a copy of that file.
+    """
     stack = context.stack
-    if (
-        state.is_empty
-        or context.other_stack
-        or _written_from(stack, state, store) in (None, path_in_checkout(stack.path))
-    ):
+    if state.is_empty or context.other_stack:
         return state
-    return evolve(state, file=stack.path.stem, origin=origin_of(stack.path))
-
-
-# A copy of the stack file
+    has_moved = written_from(stack, state, store) not in (None, path_in_checkout(stack.path))
+    if not has_moved and state.origin and not isinstance(store, LocalStore):
+        has_moved = origin_of(stack.path, state.origin).repository not in ("", state.origin.repository)
+    return evolve(state, file=stack.path.stem, origin=origin_of(stack.path)) if has_moved else state
 
 
 def refuse_other_file(stack: Stack, ledger: Ledger) -> str | None:
-    """Returns the file that the state was last written from, if that is another one and this may take its place."""
+    """Raise if the state belongs to another stack file. If the stack has only moved, return its former file."""
     state, store = ledger.state, ledger.store
-    if state.is_empty or not (path := _written_from(stack, state, store)):
+    if state.is_empty or not (path := written_from(stack, state, store)):
         return None
-    original = checkout_of(stack.path) / path
-    if is_same_file(original, stack.path):
-        shown = "another repository" if _is_of_another_repository(stack, state, store) else None
-    elif isinstance(store, LocalStore):
-        _refuse_copied_state(stack, ledger, original)
+    top = checkout_of(stack.path)
+    is_same_path = is_same_file(top / path, stack.path)
+    if isinstance(store, LocalStore):
+        if not is_same_path:
+            _refuse_copied_state(stack, ledger, top / path)
         return None
-    elif is_inside(original, checkout_of(stack.path)) and may_be_named(original, stack.name):
+    _refuse_other_repository(stack, state, store)
+    if is_same_path:
+        return None
+    if is_inside(top / path, top) and (
+        may_be_named(top / path, stack.name) or is_named_outside_sparse_checkout(top, path, stack.name)
+    ):
+        raise _copy_error(stack, store, path)
+    former_file = _shown(path) if state.file else f"a stack file in {store.written_elsewhere()}"
+    if state.resources and not declares_any_of(stack, state):
+        raise _unrelated_error(stack, store, former_file)
+    return former_file
+
+
+def _refuse_other_repository(stack: Stack, state: State, store: Store) -> None:
+    if not (state.origin and state.origin.repository) or is_from_this_repository(stack, state):
+        return
+    if state.resources and not declares_any_of(stack, state):
+        raise _unrelated_error(stack, store, "another repository")
+    # A folder with no repository, such as a CI artifact, may well hold the original file.
+    if deployed_commits(state) and origin_of(stack.path).repository:
         raise StateError(
-            f"The state {store.location} is that of {_shown(path)}, which is still in this checkout. "
-            f'{_shown(path_in_checkout(stack.path))} has the same name, "{stack.name}", so each would overwrite and '
-            "delete what the other deploys.",
-            f"Give the copy its own `name` under [stack]. If the stack has moved, remove {_shown(path)}.",
+            f'The state {store.location} is that of a stack named "{stack.name}" in another repository, and this '
+            "checkout has none of the commits that it was deployed from. Each stack would overwrite and delete what "
+            "the other deploys.",
+            f"{_GIVE_OWN_NAME} If the repository or the stack has moved, apply once from a clone that has those "
+            "commits: fetch the full history, or run `git fetch` with the old repository's URL. If they are lost, "
+            f"change the `name` and run {advice.quoted('state rename', stack.name)}.",
         )
-    else:
-        shown = _shown(path) if state.file else f"a stack file in {store.written_elsewhere()}"
-    if shown and state.resources and not declares_any_of(stack, state):
-        raise StateError(
-            f"The state {store.location} is that of {shown}, and holds nothing that {stack.path.name} declares.",
-            "Give each stack its own `name` under [stack]: shared state is kept by that name.",
-        )
-    return shown
 
 
-def _written_from(stack: Stack, state: State, store: Store) -> str | None:
-    """The path in the checkout of the file that last wrote a state, as far as that can be told."""
-    if state.origin:
-        return path_in_checkout(stack.path) if is_at(state.origin, stack.path) else state.origin.path
-    # An earlier release recorded only the file's stem and, in git, its folder.
-    if isinstance(store, LocalStore) or not (state.file or state.history):
-        return None
-    name = stack.path.name if state.file in (None, stack.path.stem) else f"{state.file}.toml"
-    if folder := store.written_elsewhere():
-        return (Path(folder) / name).as_posix()
-    path = Path(path_in_checkout(stack.path)).with_name(name).as_posix()
-    return _deployed_instead(stack, state, path) or path
+def _refuse_new_stage_of_copy(stack: Stack, store: Store) -> None:
+    """A copy must not claim a stage that the original has not applied yet, since that would lock the original out.
 
-
-def _deployed_instead(stack: Stack, state: State, path: str) -> str | None:
-    """A file of the same name that was in the last deployed commit, if that commit had nothing at this path."""
-    top, commit = repository_around(stack.path), _last_commit(state)
-    if not (top and commit) or ask_git(top, "ls-tree", commit, "--", path) != "":
-        return None
-    namesakes = (file.relative_to(top).as_posix() for file in files_named(stack.name, stack.path))
-    return next((other for other in namesakes if ask_git(top, "ls-tree", commit, "--", other)), None)
-
-
-def _last_commit(state: State) -> str | None:
-    commit = state.history[-1].commit if state.history else None
-    return commit if commit and re.fullmatch(r"[0-9a-f]{40,64}", commit) else None
-
-
-def _is_of_another_repository(stack: Stack, state: State, store: Store) -> bool:
-    """Asked only where it would refuse the plan, since a fork or a mirror is another repository too."""
-    if isinstance(store, LocalStore) or not (state.origin and state.origin.repository) or declares_any_of(stack, state):
-        return False
-    is_elsewhere = origin_of(stack.path, state.origin).repository != state.origin.repository
-    return is_elsewhere and not _has_commit_of(stack, state)
-
-
-def _has_commit_of(stack: Stack, state: State) -> bool:
-    commit = _last_commit(state)
-    return bool(commit) and ask_git(stack.path.parent, "cat-file", "-e", str(commit)) is not None
+    Two files with one name that declare different stages are not copies of each other.
+    """
+    rivals = [file for file in files_named(stack.name, stack.path) if declares_stage(file, stack.stage)]
+    for other in states_beside(store).stages if rivals else ():
+        writer = file_of(other.state, stack.path) if other.state and not other.state.is_empty else None
+        if writer and writer in rivals and declares_stage(stack.path, other.stage):
+            raise _copy_error(stack, other.store, writer.relative_to(checkout_of(stack.path)).as_posix())
 
 
 def _refuse_copied_state(stack: Stack, ledger: Ledger, original: Path) -> None:
-    """A local state travels with its folder, so after a copy two states hold the same objects."""
+    """A local state is copied with its folder, so after a copy two states hold the same objects."""
     if not (is_inside(original, checkout_of(stack.path)) and os.path.isfile(original)):
         return
-    theirs = open_store(LOCAL, original, stack.name, stack.stage, {})
-    other = OtherState(theirs, theirs.read() or b"", True, LOCAL)
-    is_linked = is_same_file(Path(theirs.location), Path(ledger.store.location))
+    original_store = open_store(LOCAL, original, stack.name, stack.stage, {})
+    other = OtherState(original_store, original_store.read() or b"", True, LOCAL)
+    is_linked = is_same_file(Path(original_store.location), Path(ledger.store.location))
     if not is_linked and any(other.holding(entry.record.id) for entry in ledger.state.entries()):
         raise StateError(
             f"The state {ledger.store.location} is a copy of that of {os.path.relpath(original)}, which is still in "
@@ -144,80 +138,19 @@ def _refuse_copied_state(stack: Stack, ledger: Ledger, original: Path) -> None:
         )
 
 
+def _copy_error(stack: Stack, store: Store, original: str) -> StateError:
+    return StateError(
+        f"The state {store.location} is that of {_shown(original)}, which is still in this checkout. "
+        f'{_shown(path_in_checkout(stack.path))} has the same name, "{stack.name}", so each would overwrite and '
+        "delete what the other deploys.",
+        f"Give the copy its own `name` under [stack]. If the stack has moved, remove {_shown(original)}.",
+    )
+
+
+def _unrelated_error(stack: Stack, store: Store, writer: str) -> StateError:
+    message = f"The state {store.location} is that of {writer}, and holds nothing that {stack.path.name} declares."
+    return StateError(message, _GIVE_OWN_NAME)
+
+
 def _shown(path: str) -> str:
     return path if "/" in path else f"./{path}"
-
-
-def declares_any_of(stack: Stack, state: State) -> bool:
-    return not _addresses(stack).isdisjoint(state.resources)
-
-
-def _addresses(stack: Stack) -> set[str]:
-    return {at for resource in stack.resources.values() for at in [resource.address, *resource.former_addresses]}
-
-
-# A new name
-
-
-def _look_for_former_name(stack: Stack, store: Store) -> list[str]:
-    """Where a stack's name finds its state, a new name starts from nothing and would create everything again.
-
-    It refuses if another name's state is this file's, and returns notes about those that may be.
-    """
-    if isinstance(store, LocalStore):
-        return []
-    notes, signs = [], [*_addresses(stack), copy_of(stack.path)]
-    for other in VisibleStates(lambda: [(None, store)]).neighbours:
-        if not (any(map(other.mentions, signs)) and (state := other.state)) or state.is_empty:
-            continue
-        verdict = _was_written_by(stack, state, other.store)
-        # One file can be several stacks, and another file may have kept the name.
-        if verdict is False or may_be_named(stack.path, other.stack) or files_named(other.stack, stack.path):
-            continue
-        rename = advice.quoted("state rename", other.stack)
-        if verdict and stack.name in state.former_names:
-            raise StateError(
-                f'The stack "{stack.name}" has been renamed to "{other.stack}", so an apply would create everything a '
-                "second time.",
-                f"Pull the stack file with the new name. To go back to the old name for everyone, run {rename}.",
-            )
-        if verdict and declares_any_of(stack, state):
-            raise StateError(
-                f'This stack was named "{other.stack}", and the state of that name still has resources, at '
-                f'{other.store.location}. As "{stack.name}" it would create everything a second time, and the first '
-                "copy would go on billing.",
-                f"To move every stage to the new name, run {rename}. To start afresh, first put the old name back and "
-                "destroy it.",
-            )
-        if verdict or declares_any_of(stack, state):
-            notes.append(
-                f'This stack has no state yet, and the stack "{other.stack}" has one that may be from this file. If '
-                f"you renamed the stack, run {rename} before you apply."
-            )
-    return notes
-
-
-def _was_written_by(stack: Stack, state: State, store: Store) -> bool | None:
-    """Whether this file wrote the state of another name. None if that cannot be told.
-
-    The path alone says little: in a bucket that teams share, every stack file may be `stack.toml`.
-    """
-    top, origin = repository_around(stack.path), state.origin
-    if origin and is_at(origin, stack.path):
-        return True
-    if not top or (origin and origin.repository != origin_of(stack.path).repository):
-        return False if origin else None
-    path = _written_from(stack, state, store)
-    is_same_path = path == path_in_checkout(stack.path)
-    if not origin and not (stack.state == "git" or _has_commit_of(stack, state)):
-        return None
-    if is_same_path and (not origin or ask_git(top, "rev-parse", "--is-shallow-repository") == "true"):
-        return True
-    if path and not is_same_path and not os.path.lexists(top / path) and ask_git(top, "ls-tree", "HEAD", "--", path):
-        # The file is being moved as well, and that is not committed yet.
-        return True
-    old_name = f"""name *= *["']{re.sub(r"[^A-Za-z0-9_-]", ".", state.stack)}["']"""
-    had_the_name = ask_git(
-        top, "log", "-1", "--format=%h", "--follow", f"-G{old_name}", "--", path_in_checkout(stack.path)
-    )
-    return True if had_the_name else None if is_same_path else False

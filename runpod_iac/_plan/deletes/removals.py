@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import shlex
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 
 from runpod_iac._address import Address
+from runpod_iac._errors import Problem
 from runpod_iac._kinds import kind_of
 from runpod_iac._kinds.field_types.values import LiveValues
 from runpod_iac._kinds.schema.capabilities import Storage, UpdateRules
@@ -61,7 +63,8 @@ class Removals:
                 self._permitted(verdict, hint)
                 self._note_what_was_lifted(candidate, claims())
         self.kept += refusals.why_kept(self._context, self._staying)
-        self._refuse_deleting_mounted()
+        self._refuse_deleting_mounted_first()
+        self._refuse_removing_mounted()
         removed = (each.address for each in self.operations if isinstance(each, Delete) and each.why == Why.REMOVED)
         unasked = [address for address in removed if not address.matches(self._context.options.allow_delete)]
         self._remarks.problems += misspelt_moves(self._context, self._planned, unasked)
@@ -201,7 +204,7 @@ class Removals:
             return candidate.id in self._lasting_uses or bool(planned and planned.deletes_first)
         return True
 
-    def _refuse_deleting_mounted(self) -> None:
+    def _refuse_deleting_mounted_first(self) -> None:
         """Runpod does not delete storage that is mounted, and its users can only move once there is new storage."""
         planned = self._planned.values()
         first = {p.live.id: p for p in planned if p.live and p.deletes_first and isinstance(p.kind, Storage)}
@@ -210,3 +213,23 @@ class Removals:
                 if id in first:
                     message = f"it cannot be deleted first, as {user.address} still mounts it"
                     self._remarks.refuse(first[id].resource, "delete_first", message, "Remove `delete_first`.")
+
+    def _refuse_removing_mounted(self) -> None:
+        """`--allow-delete` cannot remove storage that this stage keeps mounted, because Runpod would refuse."""
+        deletes = {each.id: each for each in self.operations if isinstance(each, Delete)}
+        storage = {
+            id: each.address
+            for id, each in deletes.items()
+            if each.why == Why.REMOVED and isinstance(kind_of(each.address), Storage)
+        }
+        for address, record in self._state.resources.items() if storage and not self._context.options.destroy else ():
+            planned, live = self._planned.get(address), self._context.live(address, record)
+            if not live or record.id in deletes:
+                continue
+            values = planned.result if planned and planned.is_managed else live.values
+            for mounted in (storage[id] for id in linked_ids(kind_of(address), values) if id in storage):
+                message = f"it cannot be deleted, because {address} stays and still mounts it"
+                remedy = f"Leave it out of --allow-delete, or first take it out of {address}."
+                if address in self._context.kept:
+                    remedy = f"To delete both, also pass {shlex.join(['--allow-delete', address])}."
+                self._remarks.problems.append(Problem(message, remedy, mounted, self._context.stack.path.name))

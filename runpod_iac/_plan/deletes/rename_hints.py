@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import shlex
 from collections.abc import Iterable, Iterator, Mapping
-from difflib import get_close_matches
 
 from runpod_iac._address import Address
 from runpod_iac._errors import Problem
@@ -55,6 +54,8 @@ def misspelt_moves(context: Context, planned: Mapping[Address, Planned], deleted
     moves = context.stack.moves
     if context.is_rollback or not (moves and deleted):
         return
+    from difflib import get_close_matches
+
     new = (each.resource for each in planned.values() if each.creates and not each.live)
     created = _with_groups(address for each in new for address in (each.address, *each.former_addresses))
     held = _with_groups(context.state.resources)

@@ -12,7 +12,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import tomli
 
@@ -20,6 +20,7 @@ from runpod_iac._errors import LockLostError, StateError
 from runpod_iac._state.stores.holder import UNKNOWN_HOLDER, describe_holder, locked_error, lost_error, this_process
 from runpod_iac._state.stores.store import BUNDLE_SUFFIX, Store, digests_in
 from runpod_iac._state.stores.summary import holds_nothing, stack_name_in
+from runpod_iac._text import decode
 
 if TYPE_CHECKING:
     from filelock import BaseFileLock
@@ -155,7 +156,9 @@ class LocalStore(Store):
         stems = (
             {store.stack for store in live if store.stage == stage}
             or {store.stack for store in live}
-            or {path.stem for path in self._stack_files() if _declared_name(path) == stack}
+            or {
+                path.stem for path in self._stack_folder.glob("*.toml") if stack_table(path, stage).get("name") == stack
+            }
             or {store.stack for store in named}
         )
         if not stems:
@@ -170,6 +173,9 @@ class LocalStore(Store):
                 "Give each stack its own `name` under [stack].",
             )
         return self._beside(stems.pop(), stage)
+
+    def place_for_remote(self) -> str:
+        return os.path.abspath(self._stack_folder)
 
     def _beside(self, stem: str, stage: str) -> LocalStore:
         store = LocalStore(self._folder, stem, stage)
@@ -189,10 +195,11 @@ class LocalStore(Store):
             return holds_nothing(self.read() or b"")
         return False
 
-    def _stack_files(self) -> Iterator[Path]:
+    @property
+    def _stack_folder(self) -> Path:
         # The sandbox keeps its states one folder deeper.
         states = self._folder if self._folder.name == FOLDER else self._folder.parent
-        return states.parent.glob("*.toml")
+        return states.parent
 
     def _revision(self, name: str) -> Path:
         return self._history / f"{name}.json"
@@ -258,10 +265,12 @@ class LocalStore(Store):
             path.unlink(missing_ok=True)
 
 
-def _declared_name(stack_file: Path) -> object:
-    with suppress(OSError, ValueError, KeyError, TypeError):
-        return tomli.loads(stack_file.read_text(encoding="utf-8-sig"))["stack"]["name"]
-    return None
+def stack_table(stack_file: Path, stage: str) -> dict[str, Any]:
+    """The `[stack]` table that another stack's file gives a stage, as written. Empty if the file cannot be read."""
+    with suppress(OSError, ValueError, AttributeError, TypeError):
+        document = tomli.loads(decode(stack_file.read_bytes()))
+        return {**document.get("stack", {}), **document.get("stage", {}).get(stage, {}).get("stack", {})}
+    return {}
 
 
 def write_atomically(path: Path, data: bytes) -> None:

@@ -11,11 +11,12 @@ from pathlib import Path
 from runpod_iac._errors import RpctlError, StateError
 from runpod_iac._state.person import current_person
 from runpod_iac._state.stores.git.address import checked_url, is_url, without_credentials
-from runpod_iac._state.stores.local import FOLDER, LocalStore
+from runpod_iac._state.stores.local import FOLDER, LocalStore, stack_table
 from runpod_iac._state.stores.store import Store
 
 LOCAL = "local"
 _OWN_REMOTE = re.compile(r"git(?::([^\s:@/][^\s:]*))?")
+_SHARED_PLACE = re.compile(r"git|(git|s3):[^$]+")
 _BARE_URL = re.compile(r"(?!s3://)([\w+.-]+://|[^/\s]+@[^/\s]+:).*", re.DOTALL)
 
 
@@ -64,5 +65,10 @@ def open_to_read(
             f"There is no folder {folder}.",
             "Name the folder of that stack's file, or the place of its state: git, git:URL or s3://bucket/prefix.",
         )
+    for file in () if sandbox or place == LOCAL else sorted(folder.glob("*.toml")):
+        # The stack in that folder may keep its state in git or on S3.
+        table = stack_table(file, stage)
+        if table.get("name") == stack and _SHARED_PLACE.fullmatch(shared := str(table.get("state"))):
+            return open_to_read(shared, file, stack, stage, environ)
     states = folder if folder.name == FOLDER else folder / FOLDER
     return LocalStore(states / "sandbox" if sandbox else states, stack_file.stem, stage).of_stack(stack)

@@ -86,6 +86,10 @@ class Store(ABC):
     def of_stack(self, stack: str, stage: str | None = None) -> Store:
         """The store of the stack of that name in the same place, by default for the same stage."""
 
+    @abstractmethod
+    def place_for_remote(self) -> str:
+        """The `state` under `[remote]` with which a stack in another repository reaches this place."""
+
     def lock_if_free(self, timeout: float) -> AbstractContextManager[None]:
         """Like `lock`, but in silence, and it never waits longer to find out whether the holder has died."""
         return self.lock(timeout, lambda holder: None)

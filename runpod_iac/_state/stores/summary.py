@@ -6,7 +6,7 @@ import json
 from contextlib import suppress
 from typing import Any
 
-_LIVE_PARTS = ("resources", "retired", "tasks", "pending", "outputs")
+_LIVE_PARTS = ("resources", "retired", "tasks", "pending", "outputs", "borrowed")
 
 
 def holds_nothing(data: bytes) -> bool:

@@ -62,6 +62,15 @@ class Checkout:
         self.has_job_token = "gitlab-ci-token" in self._of_the_remote.get("pushurl", self._of_the_remote["url"])
         self.may_push_elsewhere = any(each.key.endswith((".pushurl", ".pushinsteadof")) for each in self._settings)
 
+    @property
+    def public_url(self) -> str:
+        """The remote's URL, in a form that may be printed and that works from any folder."""
+        url = self._of_the_remote["url"]
+        if ":" not in url:
+            return os.path.abspath(self.root / os.path.expanduser(url))
+        # An SSH user, usually `git`, is needed and is no secret. An HTTP user may be a token.
+        return url if re.fullmatch(r"ssh://[\w.-]+@[^@?]+", url) else without_credentials(url)
+
     def environment_for(self, scratch: Path) -> dict[str, str]:
         """With this, git in `scratch` reaches the remote as it does in the user's repository.
 

@@ -154,6 +154,9 @@ class GitStore(Store):
         store._point_at(stack, stage or self.stage)
         return store
 
+    def place_for_remote(self) -> str:
+        return f"git:{self._remote.checkout.public_url}"
+
     def was_retired(self) -> bool:
         files = self._files()
         return BACKUP in files and _state_in(files) is None

@@ -179,6 +179,9 @@ class S3Store(Store):
         store._point_at(stack, stage or self.stage)
         return store
 
+    def place_for_remote(self) -> str:
+        return self._bucket.url(self._prefix).rstrip("/")
+
     def _point_at(self, stack: str, stage: str) -> None:
         self.stack, self.stage = stack, stage
         self._folder = f"{self._prefix}{stack}/"
