@@ -13,6 +13,7 @@ from tests.support.wheels import sdk_wheels, use_wheels
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+TEST_INDEX = ROOT / "tests/README.md"
 FAILING = "rollback"
 WITH_AN_IMAGE, WITH_CODE = (ROOT / "docs/tutorial.md").read_text().split("## 8. ")
 
@@ -25,12 +26,12 @@ def examples(world):
 
 def stacks_in_the_docs():
     """Each TOML block that names an image is a whole stack, apart perhaps from its [stack] table."""
-    # The stacks of those recipes need the account that they describe, and have tests of their own.
-    for page in (page for page in PAGES if page.stem not in ("splitting", "repositories")):
+    # The stacks of those pages need the account that they describe, and have tests of their own.
+    for page in (page for page in PAGES if page.stem not in ("migrating", "state")):
         blocks = re.findall(r"```toml\n(.*?)```", page.read_text(), re.DOTALL)
         for number, text in enumerate(blocks, 1):
             tables = [table for kind in KINDS for table in tomllib.loads(text).get(kind, {}).values()]
-            if any("image" in table for table in tables):
+            if any("image" in table for table in tables) and not text.startswith("# modules/"):
                 yield pytest.param(text, id=f"{page.stem}-{number}")
 
 
@@ -88,11 +89,6 @@ def test_the_example_of_two_stacks(world):
     assert world.all("endpoint") == world.all("volume") == []
 
 
-@pytest.mark.slow
-def test_the_page_on_repositories(world):
-    assert follow(world, (ROOT / "docs/repositories.md").read_text()) == 8
-
-
 def test_the_first_command_of_the_readme(world):
     first = re.search(r"```sh\n(.*?)\n", (ROOT / "README.md").read_text())[1]
     arguments = shlex.split(first.partition("bin/rpctl ")[2])
@@ -114,17 +110,20 @@ def test_the_bad_image_is_rolled_back(world):
 
 
 def follow(world, chapters):
-    """A `toml` block is the stack file, or the one that its first line names. A `python` block is main.py.
+    """Runs the `console` blocks, in which each line after a command is in what it prints, and counts the commands.
 
-    In a `console` block, each line after a command is in what it prints. Returns the number of commands.
+    A `toml` block is the file that its first line names, or the stack file if it has a [stack] table. Any other is
+    only a fragment. A `python` block is main.py. A command with --sandbox must send no request.
     """
     blocks = re.findall(r"```(toml|python|console)\n(.*?)```", chapters, re.DOTALL)
-    world.env(RUNPOD_API_KEY=None)
+    if "--sandbox" in chapters:
+        world.env(RUNPOD_API_KEY=None)
     commands = 0
     for language, text in blocks:
         if language != "console":
-            named = re.match(r"# (\w+\.toml)\n", text)
-            world.write(text, named[1] if named else "stack.toml" if language == "toml" else "main.py")
+            named = re.match(r"# ([\w/]+\.toml)\n", text)
+            if named or language == "python" or "[stack]" in text:
+                world.write(text, named[1] if named else "stack.toml" if language == "toml" else "main.py")
             continue
         for command, *shown in (part.splitlines() for part in re.split(r"^\$ ", text, flags=re.MULTILINE)[1:]):
             program, *arguments = shlex.split(command)
@@ -135,7 +134,7 @@ def follow(world, chapters):
             assert (result.code == 0) == (not any(line.startswith("Error") for line in shown)), result.text
             for line in shown:
                 assert re.search(".*".join(map(re.escape, line.split("..."))), result.text), (line, result.text)
-    assert world.requests == []
+            assert "--sandbox" not in arguments or world.requests == []
     return commands
 
 
@@ -157,7 +156,7 @@ def anchors(page):
 
 def test_links_in_the_docs_lead_somewhere_and_the_readme_lists_every_page():
     readme, *pages = PAGES
-    for page in PAGES:
+    for page in [*PAGES, TEST_INDEX]:
         for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)", page.read_text()):
             target = page.parent / path if path else page
             assert target.exists(), (page.name, path)
@@ -166,13 +165,14 @@ def test_links_in_the_docs_lead_somewhere_and_the_readme_lists_every_page():
 
 
 def test_every_test_that_the_docs_name_exists():
-    named = {found for page in PAGES for found in re.findall(r"(tests/[\w/]+\.py)::(\w+)", page.read_text())}
+    text = "".join(page.read_text() for page in [*PAGES, TEST_INDEX])
+    named = set(re.findall(r"(tests/[\w/]+\.py)::(\w+)", text))
     sources = {file: (ROOT / file).read_text() if (ROOT / file).exists() else "" for file, _ in named}
     assert sorted(f"{file}::{test}" for file, test in named if f"\ndef {test}(" not in sources[file]) == []
 
 
 def test_each_difference_of_live_runpod_names_a_test():
-    lines = (ROOT / "docs/runpod.md").read_text().splitlines()
+    lines = TEST_INDEX.read_text().partition("## How live Runpod differs")[2].splitlines()
     rows = [line for line in lines if line.startswith("| ") and not line.startswith("| Topic |")]
     assert len(rows) >= 25
     assert [row for row in rows if not re.search(r"tests/[\w/]+\.py::test_\w+", row)] == []

@@ -1,4 +1,4 @@
-"""The recipe for splitting an imported account into stages, run as it is written."""
+"""The recipe for importing an account and splitting it into stages, run as it is written."""
 
 import re
 import shlex
@@ -9,7 +9,7 @@ import pytest
 from tests.support.stacks import ENDPOINT
 from tests.support.world import World
 
-PAGE = (Path(__file__).parents[2] / "docs/splitting.md").read_text()
+PAGE = (Path(__file__).parents[2] / "docs/migrating.md").read_text().partition("## Renaming a resource")[0]
 
 
 @pytest.fixture
