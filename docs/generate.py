@@ -86,9 +86,10 @@ def _facts(kind: Kind) -> list[str]:
     """What a change to each field costs, and what other resources can refer to."""
     sent = [spec for spec in kind.fields if not spec.local]
     disturbing = [spec for spec in sent if spec.disturbs and not spec.replaces]
-    groups = {
-        "A change to these replaces it": [spec for spec in sent if spec.replaces],
-        f"A change to these {_DISTURBANCES.get(disturbance_of(kind))}": disturbing,
+    groups = {"A change to these replaces it": [spec for spec in sent if spec.replaces]}
+    if disturbance := disturbance_of(kind):
+        groups[f"A change to these {_DISTURBANCES[disturbance]}"] = disturbing
+    groups |= {
         "These can only grow": [spec for spec in sent if spec.grows_only],
         "Runpod does not report these": [spec for spec in sent if not spec.readable],
     }

@@ -89,6 +89,15 @@ def test_the_example_of_two_stacks(world):
     assert world.all("endpoint") == world.all("volume") == []
 
 
+@pytest.mark.parametrize("example", ["quickstart", "training", "vllm", "two-stacks"])
+def test_the_commands_at_the_top_of_an_example(world, example):
+    text = "".join(path.read_text() for path in sorted((ROOT / "examples" / example).glob("*.toml")))
+    commands = re.findall(r"(?m)^#   .*rpctl (.*)", text)
+    assert commands
+    for command in commands:
+        world.ok(*shlex.split(command), *(["--yes"] if command.startswith("apply") else []))
+
+
 def test_the_first_command_of_the_readme(world):
     first = re.search(r"```sh\n(.*?)\n", (ROOT / "README.md").read_text())[1]
     arguments = shlex.split(first.partition("bin/rpctl ")[2])

@@ -1,4 +1,4 @@
-"""The commands on the pages of the manual. Those in `console` blocks are run, and all are checked against the parser."""
+"""The commands in the manual. Those in `console` blocks are run, and all are checked against the parser."""
 
 import re
 import shutil
@@ -156,7 +156,7 @@ def test_nothing_holds_a_leaked_secret_afterwards(production):
 def test_an_unfinished_apply_is_finished(production):
     production.edit("[stage.prod]", '[volume.data]\nsize = 10\ndata_center = "EU-RO-1"\n[stage.prod]')
     production.edit("max = 2 }", 'max = 2 }\nvolumes = ["data"]')
-    production.on("PATCH", "/v2/serverless/*", refuse(400))
+    production.on("PATCH", "/v2/serverless/.*", refuse(400))
     assert production.run("apply", "--stage", "prod", "--yes").code == 4
     production.heal()
     handle(production, "An apply was killed, or exited 4 or 5")

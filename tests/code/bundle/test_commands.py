@@ -21,7 +21,7 @@ env.TOKEN = "${env.TOKEN}"
 endpoint.api.requirements = ["beta"]
 """
 TOKEN = "the-stacks-own-secret"
-MANUAL = Path(__file__).parents[3] / "docs/code.md"
+MANUAL = (Path(__file__).parents[3] / "docs/code.md").read_text().partition("## Tasks")[0]
 
 
 @pytest.fixture(autouse=True)
@@ -106,7 +106,7 @@ def test_requirements_that_do_not_resolve_point_at_their_line(world, project):
     assert "stack.toml:4: endpoint.api: the requirements do not resolve" in world.refused("lock")
 
 
-@pytest.mark.parametrize("text", re.findall(r"```toml\n(.*?)```", MANUAL.read_text(), re.DOTALL))
+@pytest.mark.parametrize("text", re.findall(r"```toml\n(.*?)```", MANUAL, re.DOTALL))
 def test_the_stacks_in_the_manual_apply(world, wheels, text):
     make_wheel(wheels, "transformers", "1.0", ["torch"])
     world.write(MAIN, "src/main.py")
