@@ -163,6 +163,14 @@ def test_an_unfinished_apply_is_finished(production):
     assert production.one("endpoint")["networkVolumes"] == [production.one("volume")["id"]]
 
 
+def test_an_unfinished_release_can_be_abandoned(production):
+    production.edit('gpu = "L40S"\nworkers', 'gpu = "L40S"\ncheck.input.prompt = "ping"\nworkers')
+    assert production.run("apply", "--stage", "prod", "--var", "tag=v2-broken", "--no-rollback", "--yes").code == 4
+    assert "`rpctl rollback --stage prod`" in page("troubleshooting")
+    production.ok("rollback", "--stage", "prod", "--yes")
+    assert production.one("endpoint")["image"].endswith(":v1")
+
+
 def test_a_lost_state_is_rebuilt(production):
     ids = [production.one(kind)["id"] for kind in ("endpoint", "pod", "secret")]
     shutil.rmtree(production.folder / ".rpctl")
