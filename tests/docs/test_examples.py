@@ -95,7 +95,9 @@ def test_the_commands_at_the_top_of_an_example(world, example):
     commands = re.findall(r"(?m)^#   .*rpctl (.*)", text)
     assert commands
     for command in commands:
-        world.ok(*shlex.split(command), *(["--yes"] if command.startswith("apply") else []))
+        # A task's log reader can outlast its command, and must not follow a relative path into another test's folder.
+        arguments = [world.folder / word if word.startswith("examples/") else word for word in shlex.split(command)]
+        world.ok(*arguments, *(["--yes"] if command.startswith("apply") else []))
 
 
 def test_the_first_command_of_the_readme(world):
