@@ -276,9 +276,10 @@ def test_a_link_and_a_mode_stay(world, drifted):
     assert real.stat().st_mode & 0o777 == 0o640
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be"])
-def test_the_saved_form_stays(world, drifted, encoding):
-    lines = ["stack.name = 'app' # é", "[endpoint.api]", "\timage='acme/api:1'", "\tgpu='ADA_24'"]
+@pytest.mark.parametrize("mark", ["", "\ufeff"], ids=["no mark", "mark"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be"])
+def test_the_saved_form_stays(world, drifted, encoding, mark):
+    lines = [mark + "stack.name = 'app' # é", "[endpoint.api]", "\timage='acme/api:1'", "\tgpu='ADA_24'"]
     (path := world.folder / "stack.toml").write_bytes("\r\n".join(lines).encode(encoding))
     world.ok("pull", "--yes")
     assert path.read_bytes() == "\r\n".join([*lines, "\tworkers.max=5"]).encode(encoding)
