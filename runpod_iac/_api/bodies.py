@@ -15,7 +15,7 @@ _COMPRESSIONS = ("gzip", "x-gzip", "deflate")
 _MAX_COMPRESSIONS = 2
 
 
-class SizeError(Exception):
+class BodyTooLargeError(Exception):
     """A body is over its limit. The client turns this into an error for the user."""
 
     def __init__(self, limit: float) -> None:
@@ -24,11 +24,11 @@ class SizeError(Exception):
 
 
 def limit_body(response: httpx.Response, deadline: Deadline, max_bytes: float) -> None:
-    """Make every way of reading `response` raise DeadlineError, StoppedError or SizeError when it should."""
+    """Make every way of reading `response` raise DeadlineError, StoppedError or BodyTooLargeError."""
     if response.is_closed:
         # A transport in this process has handed over the whole body already.
         if len(response.content) > max_bytes:
-            raise SizeError(max_bytes)
+            raise BodyTooLargeError(max_bytes)
         return
     assert isinstance(response.stream, httpx.SyncByteStream)
     # The header is removed so that httpx does not decompress too: it puts no bound on what one chunk expands to.
@@ -64,7 +64,7 @@ class _LimitedBody(httpx.SyncByteStream):
             self._deadline.check()
             size += len(piece)
             if size > self._max_bytes:
-                raise SizeError(self._max_bytes)
+                raise BodyTooLargeError(self._max_bytes)
             yield piece
             # The time that the reader spent on the piece is not the server's silence.
             self._deadline.restart_idle_time()

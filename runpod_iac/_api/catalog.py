@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import re
 from collections.abc import Collection, Iterable
-from typing import Any
+from typing import Any, NamedTuple
 
-from attrs import define, evolve, field, frozen
+from attrs import define, field
 
 from runpod_iac._api.client import Api, Json
 from runpod_iac._api.errors import ApiError, UnclearError
@@ -16,17 +16,18 @@ _LEVELS = ("NONE", "LOW", "MEDIUM", "HIGH")
 _MAX_NUMBER = 10**9
 
 
-@frozen
-class Stock:
+class Stock(NamedTuple):
     """How much of a GPU type is free in one cloud. It is a hint, and never a reservation."""
 
-    level: str | None = None
+    level: str | None
     """`NONE`, `LOW`, `MEDIUM` or `HIGH`, or None if Runpod did not say."""
-    by_data_center: dict[str, str] = field(factory=dict)
+    by_data_center: dict[str, str]
 
 
-@frozen
-class Gpu:
+_UNKNOWN_STOCK = Stock(None, {})
+
+
+class Gpu(NamedTuple):
     """A GPU type."""
 
     id: str
@@ -40,14 +41,13 @@ class Gpu:
     stock: str | None
     """The stock in the secure cloud, which serverless workers use too."""
     stock_by_data_center: dict[str, str]
-    community_stock: Stock = field(factory=Stock)
+    community_stock: Stock = _UNKNOWN_STOCK
 
     def stock_in(self, market: str) -> Stock:
         return self.community_stock if market == COMMUNITY else Stock(self.stock, self.stock_by_data_center)
 
 
-@frozen
-class Cpu:
+class Cpu(NamedTuple):
     """A CPU flavour."""
 
     id: str
@@ -60,8 +60,7 @@ class Cpu:
     stock: str | None
 
 
-@frozen
-class DataCenter:
+class DataCenter(NamedTuple):
     """A data centre, and what it offers besides compute."""
 
     id: str
@@ -116,7 +115,7 @@ def read_gpus(api: Api, products: Collection[str], markets: Collection[str] = ()
     except ApiError:
         return gpus
     stocks = {raw["id"]: _stock(raw) for raw in _entries(page.get("gpus"))}
-    return [evolve(gpu, community_stock=stocks.get(gpu.id, Stock())) for gpu in gpus]
+    return [gpu._replace(community_stock=stocks.get(gpu.id, _UNKNOWN_STOCK)) for gpu in gpus]
 
 
 def read_cpus(api: Api, products: Collection[str] = ()) -> dict[str, Cpu]:

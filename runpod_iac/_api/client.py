@@ -15,9 +15,9 @@ import httpx
 
 from runpod_iac._api.answers import Json as Json
 from runpod_iac._api.answers import error_of, json_object, weight
-from runpod_iac._api.bodies import MIB, SizeError, limit_body
+from runpod_iac._api.bodies import MIB, BodyTooLargeError, limit_body
 from runpod_iac._api.credentials import may_carry_key
-from runpod_iac._api.deadline import Deadline, DeadlineError, IdleError
+from runpod_iac._api.deadline import Deadline, DeadlineError, IdleTimeoutError
 from runpod_iac._api.errors import TRY_AGAIN, ApiError, NotSentError, SilenceError, TooLargeError, UnclearError
 from runpod_iac._api.network.pool import Pool
 from runpod_iac._api.pacing import Pacer, retry_after, used_up
@@ -182,7 +182,7 @@ class Api:
         with self.stream(method, path, body, params=params, limits=limits) as response:
             content = response.read()
             if (size := weight(content)) > (max_bytes := _max_bytes(limits, is_management)):
-                raise SizeError(max_bytes)
+                raise BodyTooLargeError(max_bytes)
         return json_object(content, is_data=not is_management), size
 
     @contextmanager
@@ -251,7 +251,7 @@ class Api:
                 yield response
             finally:
                 response.close()
-        except SizeError as error:
+        except BodyTooLargeError as error:
             message = f"the answer from {request.url.host} is {error}"
             raise (TooLargeError if is_read else UnclearError)(message) from None
         except NotSentError as error:
@@ -261,7 +261,7 @@ class Api:
             raise
         except (DeadlineError, httpx.RequestError) as error:
             cause = self.redact(str(error))[:200] or type(error).__name__
-            kind = SilenceError if isinstance(error, IdleError | httpx.ReadTimeout) else UnclearError
+            kind = SilenceError if isinstance(error, IdleTimeoutError | httpx.ReadTimeout) else UnclearError
             raise kind(f"no answer from {request.url.host} ({cause})", TRY_AGAIN) from None
 
     def _build(

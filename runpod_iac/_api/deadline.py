@@ -16,7 +16,7 @@ class DeadlineError(Exception):
     """A request ran out of time. The client turns this into an error for the user."""
 
 
-class IdleError(DeadlineError):
+class IdleTimeoutError(DeadlineError):
     """The server sent nothing for longer than the request's idle limit."""
 
 
@@ -82,4 +82,4 @@ class Deadline:
         if now - self._started >= self._time_limit:
             raise DeadlineError(f"timed out after {self._time_limit:.4g}s")
         if now - self._idle_since >= self._idle:
-            raise IdleError(f"timed out after {self._idle:g}s of silence")
+            raise IdleTimeoutError(f"timed out after {self._idle:g}s of silence")

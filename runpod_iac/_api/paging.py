@@ -8,10 +8,10 @@ from runpod_iac._api.answers import Json
 from runpod_iac._api.bodies import MIB
 from runpod_iac._api.errors import TRY_AGAIN, ApiError
 
-MOST_PAGES = 1000
-MOST_ITEMS = 50_000
-MOST_BYTES = 64 * MIB
-MOST_IDLE_PAGES = 25
+MAX_PAGES = 1000
+MAX_ITEMS = 50_000
+MAX_BYTES = 64 * MIB
+MAX_IDLE_PAGES = 25
 """The limit on consecutive pages that are empty or repeat the previous page."""
 
 _MAX_CURSOR_LENGTH = 8192
@@ -57,14 +57,14 @@ class Pages:
         return str(cursor)
 
     def _refuse_if_endless(self) -> None:
-        if self._idle_pages >= MOST_IDLE_PAGES:
-            raise self.endless(f"{MOST_IDLE_PAGES} pages with nothing new")
-        if len(self._cursors) >= MOST_PAGES:
-            raise self.endless(f"{MOST_PAGES:,} pages")
-        if len(self.items) >= MOST_ITEMS:
-            raise self.endless(f"{MOST_ITEMS:,} items")
-        if self._size >= MOST_BYTES:
-            raise self.endless(f"{MOST_BYTES // MIB} MiB")
+        if self._idle_pages >= MAX_IDLE_PAGES:
+            raise self.endless(f"{MAX_IDLE_PAGES} pages with nothing new")
+        if len(self._cursors) >= MAX_PAGES:
+            raise self.endless(f"{MAX_PAGES:,} pages")
+        if len(self.items) >= MAX_ITEMS:
+            raise self.endless(f"{MAX_ITEMS:,} items")
+        if self._size >= MAX_BYTES:
+            raise self.endless(f"{MAX_BYTES // MIB} MiB")
 
     def endless(self, limit: str) -> ApiError:
         return ApiError(f"Runpod's listing of {self._path} had not ended after {limit}", TRY_AGAIN)

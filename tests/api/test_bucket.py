@@ -82,7 +82,7 @@ def test_ctrl_c_ends_a_read(keep):
     web = keep(Web(lambda web: asked.set() or trickling(web)))
     script = f"""
 from datetime import timedelta
-from runpod_iac._state import bucket
+from runpod_iac._state.stores.s3 import bucket
 bucket.REQUEST_TIMEOUT, bucket.READ_SECONDS = timedelta(hours=1), 3600
 bucket.Bucket("b", {environ_for(web.port)}).get("k")
 """

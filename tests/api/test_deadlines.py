@@ -268,7 +268,7 @@ def test_a_signal_ends_a_plan_whose_answers_trickle(keep, tmp_path, stop, number
 
 
 def test_only_so_many_idle_connections_are_kept(keep, connect, monkeypatch):
-    monkeypatch.setattr(pool, "MOST_IDLE", 1)
+    monkeypatch.setattr(pool, "MAX_IDLE_CONNECTIONS", 1)
     first, second = keep(Web()), keep(Web())
     api = connect(first)
     for web in (first, second, first):

@@ -10,7 +10,7 @@ from tests.api.servers import PODS, Web, reply
 
 
 def test_closing_surplus_connections_leaves_no_write_in_doubt(keep, connect, monkeypatch):
-    monkeypatch.setattr(pool, "MOST_IDLE", 4)
+    monkeypatch.setattr(pool, "MAX_IDLE_CONNECTIONS", 4)
     web = keep(Web())
     api = connect(web)
     with ThreadPoolExecutor(6) as threads:

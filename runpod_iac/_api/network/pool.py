@@ -20,7 +20,7 @@ from runpod_iac._api.network.streams import HttpStream, Stream
 # A write on a connection that the server is just closing would be in doubt, so no connection stays idle for long.
 _KEEP_SECONDS = 4.0
 # Each pod and load balancer is a host of its own, and a process may hold only so many sockets.
-MOST_IDLE = 64
+MAX_IDLE_CONNECTIONS = 64
 
 # httpcore does not tell its backend which request a call is for.
 _current: ContextVar[_Exchange] = ContextVar("exchange")
@@ -34,7 +34,7 @@ class Pool:
             # This context is never used. Without one, httpcore would load certifi's bundle for every connection.
             ssl_context=ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT),
             max_connections=None,
-            max_keepalive_connections=MOST_IDLE,
+            max_keepalive_connections=MAX_IDLE_CONNECTIONS,
             keepalive_expiry=_KEEP_SECONDS,
             network_backend=_Backend(),
         )

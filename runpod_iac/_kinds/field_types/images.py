@@ -26,7 +26,7 @@ _LABEL = r"[A-Za-z0-9]++(?:-++[A-Za-z0-9]++)*+"
 _HOST = re.compile(rf"(?:{_LABEL}(?:\.{_LABEL})*+|\[[0-9A-Fa-f:]++\])(?::[0-9]++)?")
 _COMPONENT = re.compile(r"[a-z0-9]++(?:(?:__|[._]|-++)[a-z0-9]++)*+")
 _TAG = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.-]*+")
-_COPIED_PREFIX = re.compile(r"(?:\$ )?(?:(?:sudo )?(?:docker|podman) (?:image )?pull |FROM |image: )(?:--\S++ )*+")
+_COPIED_PREFIX = r"(?:\$ )?(?:(?:sudo )?(?:docker|podman) (?:image )?pull |FROM |image: )(?:--\S++ )*+"
 _WEB_PAGES = (
     (r"hub\.docker\.com/_/([^/?#]+).*", r"\1"),
     (r"hub\.docker\.com/(?:r|repository/docker)/([^/?#]+/[^/?#]+).*", r"\1"),
@@ -150,7 +150,7 @@ def remedy(text: str) -> str:
 
 def _corrected(text: str) -> str:
     text = " ".join(re.sub("[\u200b\u2060\ufeff]", "", text).split()).strip("\"'`")
-    if prefix := _COPIED_PREFIX.match(text):
+    if prefix := re.match(_COPIED_PREFIX, text):
         text = text[prefix.end() :].partition(" ")[0]
     text = re.sub(r"\A\w++://", "", re.sub(r" ?([:/@]) ?", r"\1", text)).rstrip("/:")
     for page, image in _WEB_PAGES:

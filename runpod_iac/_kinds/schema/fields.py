@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 from attrs import frozen
 
@@ -12,8 +12,7 @@ from runpod_iac._kinds.field_types.names import Name
 from runpod_iac._kinds.field_types.values import ValueType
 
 
-@frozen
-class Keys:
+class Keys(NamedTuple):
     """Marks a table whose keys the user chooses. A stack manages only the keys that it declares."""
 
     platform: re.Pattern[str]

@@ -26,9 +26,9 @@ from runpod_iac._kinds.schema.kind import Surroundings
 from runpod_iac._kinds.shared.container import TEMPLATE, ContainerKind
 
 _MAX_SUGGESTED = 4
-_WITH_COUNT = re.compile(r"\A\d{1,2} ?[x*]|(:|\bx|\*) ?\d{1,2}\Z", re.IGNORECASE)
-_NEGATED = re.compile(r"\A(?:[!~^\u2010-\u2015]|(?:not?|except|without) )|\s-\s?[A-Za-z]", re.IGNORECASE)
-_MEMORY_ALONE = re.compile(r"(\d{1,4}) ?gi?b(?: pro)?", re.IGNORECASE)
+_WITH_COUNT = r"(?i)\A\d{1,2} ?[x*]|(:|\bx|\*) ?\d{1,2}\Z"
+_NEGATED = r"(?i)\A(?:[!~^\u2010-\u2015]|(?:not?|except|without) )|\s-\s?[A-Za-z]"
+_MEMORY_ALONE = r"(?i)(\d{1,4}) ?gi?b(?: pro)?"
 """Runpod's console names a pool by its memory, such as "24 GB"."""
 DISK_PRICE = 0.10
 """USD per GB-month for a container or persistent disk in use. The API does not give it."""
@@ -154,16 +154,16 @@ class Workload(ContainerKind, TakesTemplate, UsesCatalog, HasAttributes, Billed,
 
     def _suggest_gpus(self, name: str, catalog: Catalog) -> str:
         """Suggest by model number first, because similar names often belong to different cards, as A100 and H100 do."""
-        if _NEGATED.search(name):
+        if re.search(_NEGATED, name):
             return 'To leave a card out, make it an item with a plain minus: ["AMPERE_48", "-A40"].'
-        if (memory := _MEMORY_ALONE.fullmatch(name)) and (pools := _pools_with(int(memory[1]), catalog)):
+        if (memory := re.fullmatch(_MEMORY_ALONE, name)) and (pools := _pools_with(int(memory[1]), catalog)):
             return f"Did you mean {' or '.join(pools)}?"
         offered = [gpu for gpu in catalog.gpus if gpu.pool or not self.is_serverless]
         names = [f"`{catalog.short_name(gpu.id)}`" for gpu in _same_model(name, offered)[:_MAX_SUGGESTED]]
         remedy = (
             f"Did you mean {' or '.join(names)}?" if names else did_you_mean(name, catalog.gpu_names(), see_catalog())
         )
-        return remedy + (" The number of GPUs goes in `gpu_count`." if _WITH_COUNT.search(name) else "")
+        return remedy + (" The number of GPUs goes in `gpu_count`." if re.search(_WITH_COUNT, name) else "")
 
     def usable_cards(self, values: Values, catalog: Catalog) -> list[Gpu]:
         cards = self.gpu_type.cards(values["gpu"], catalog)
@@ -198,7 +198,7 @@ def _words(name: str) -> set[str]:
 
 def _same_model(name: str, gpus: list[Gpu]) -> list[Gpu]:
     """Return the cards with the name's model number that share the most words with the name."""
-    words = _words(_WITH_COUNT.sub(" ", name))
+    words = _words(re.sub(_WITH_COUNT, " ", name))
     models = {word for word in words if not word.isalpha() and len(word) > 1 and not word.endswith("gb")}
     shared = [(gpu, words & _words(f"{gpu.id} {gpu.name} {gpu.memory}gb")) for gpu in gpus]
     counts = [(gpu, len(common)) for gpu, common in shared if common & models]
