@@ -4,7 +4,7 @@ The archive is a tar, compressed with gzip because every Python that has pip can
 
     code/PATH            each file, with mode 644 or 755
     requirements.txt     index options, then the pins to install without their dependencies
-    image-packages.txt   pins that the image should have, such as torch. Only one that it lacks is installed
+    image-packages.txt   pins that the image should have, such as torch. Each is installed only if it is missing
     image.txt            the default image, or nothing if the stack names its own
 """
 
@@ -26,7 +26,7 @@ _REQUIREMENTS = "requirements.txt"
 _IMAGE_PACKAGES = "image-packages.txt"
 _IMAGE = "image.txt"
 # Above this size the best compression costs seconds, and the bundle will not fit in env anyway.
-_WORTH_BEST_COMPRESSION = 2_000_000
+_MAX_BYTES_FOR_BEST_COMPRESSION = 2_000_000
 
 
 class BundleFile(NamedTuple):
@@ -96,12 +96,12 @@ class Bundle:
                 member = tarfile.TarInfo(name)
                 member.size, member.mode = len(file.data), 0o755 if file.is_executable else 0o644
                 tar.addfile(member, io.BytesIO(file.data))
-        level = 9 if plain.tell() < _WORTH_BEST_COMPRESSION else 3
+        level = 9 if plain.tell() < _MAX_BYTES_FOR_BEST_COMPRESSION else 3
         return zlib.compress(plain.getbuffer(), level, wbits=16 + zlib.MAX_WBITS)
 
     @classmethod
     def from_bytes(cls, archive: bytes) -> Bundle:
-        """The digest is computed again, so the caller can compare it with the one that it asked for."""
+        """Read an archive. The digest is computed again, so that the caller can verify it."""
         import tarfile
 
         members = {}

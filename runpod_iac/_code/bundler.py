@@ -1,4 +1,4 @@
-"""From what a stack says to bundles."""
+"""Builds the bundles of a stack: it reads the files, and takes the pins from the lock file or from uv."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from runpod_iac._code.spec import CodeError, CodeSpec, display
 from runpod_iac._code.walking import Walk
 from runpod_iac._redaction import find_credential
 
-_MOST_NAMED = 10
+_MAX_FILES_LISTED = 10
 
 
 class Bundler:
@@ -34,10 +34,10 @@ class Bundler:
         left_out: Iterable[Path] = (),
         upgrade: bool = False,
     ) -> None:
-        """`stages` are those that the file declares. With `upgrade`, pins are renewed even if they still fit."""
+        """`stages` are the stages in the file. With `upgrade`, pins are renewed even if they still fit."""
         self._stack_path = stack_path
         self._stage = stage
-        self._lasting_stages = {"default", *stages}
+        self._declared_stages = {"default", *stages}
         self.lock_path = lock_path(stack_path)
         self._left_out = set(map(os.path.realpath, [stack_path, self.lock_path, *left_out]))
         self._secret_files = cache(secret_files)
@@ -71,12 +71,12 @@ class Bundler:
                 f"Pass it through `env` and read os.environ, or name the file in {OWN_IGNORE}. If it has been "
                 f"committed, revoke it. If it is no secret, add the line `!/{name}` to {display(folder / OWN_IGNORE)}."
             )
-            remedy += f" There are credentials in {', '.join(others[:_MOST_NAMED])} too." * bool(others)
+            remedy += f" There are credentials in {', '.join(others[:_MAX_FILES_LISTED])} too." * bool(others)
             raise CodeError("code", message, remedy, display(folder / name), line)
         self._unsearched[path] = []
 
     def watched(self, spec: CodeSpec) -> list[Path]:
-        """What could change the bundle. After an error it is what was seen so far, which includes the cause."""
+        """Return the paths that could change the bundle. After an error, return those seen up to its cause."""
         requirements, visited = Requirements(spec), []
         with suppress(CodeError):
             visited = (walk := self._walk(spec)).visited
@@ -86,7 +86,7 @@ class Bundler:
         return [*map(Path, dict.fromkeys(visited)), *requirements.files]
 
     def pins(self, spec: CodeSpec) -> Pins:
-        """From the lock file. Only if that has none for these requirements is uv run, and the file written."""
+        """Return the pins from the lock file. If it has none for these requirements, run uv and write them."""
         requirements = Requirements(spec).read()
         if spec.image and not requirements.packages:
             return Pins()
@@ -98,14 +98,14 @@ class Bundler:
             entry = self._resolve(spec, requirements, request, self._lock)
             self._renewed.add(request)
             self._record(entry, user)
-        elif user not in entry.used_by and self._is_lasting(user):
-            # A preview stage comes and goes, so it borrows pins without leaving its name. A read-only folder is fine.
+        elif user not in entry.used_by and self._is_declared(user):
+            # A preview stage is short-lived, so it uses pins without being recorded. A read-only folder is fine.
             with suppress(CodeError):
                 self._record(entry, user)
         return Pins(entry.install, entry.from_image, request.options, entry.image or None)
 
     def forget_others(self, addresses: Iterable[str]) -> None:
-        """Drops the pins that only resources no longer in this stage used."""
+        """Drop the pins that were used only by resources that have left this stage."""
         lock, kept = self._read_lock(), set(map(self._user, addresses))
         users = {user for entry in lock.entries for user in entry.used_by if user.startswith(self._user(""))}
         if users - kept:
@@ -116,8 +116,8 @@ class Bundler:
     def _user(self, address: str) -> str:
         return f"{self._stage} {address}"
 
-    def _is_lasting(self, user: str) -> bool:
-        return user.partition(" ")[0] in self._lasting_stages
+    def _is_declared(self, user: str) -> bool:
+        return user.partition(" ")[0] in self._declared_stages
 
     def _walk(self, spec: CodeSpec) -> Walk:
         return Walk(_path(spec), self._stack_path, self._left_out, self._secret_files)
@@ -126,34 +126,34 @@ class Bundler:
         return Lock.read(self.lock_path, may_be_damaged=self._upgrade)
 
     def _record(self, entry: Entry, user: str) -> None:
-        # It is read again, because a plan for another stage may have written it while uv ran.
+        # The lock file is read again, because a plan for another stage may have written it while uv ran.
         self._lock = self._read_lock()
         self._lock.use(entry, user)
         # Once a declared stage keeps the pins alive, the names of previews and of developers' stages can go.
-        entry.used_by = tuple(filter(self._is_lasting, entry.used_by)) or entry.used_by
+        entry.used_by = tuple(filter(self._is_declared, entry.used_by)) or entry.used_by
         self._lock.write()
 
     def _resolve(self, spec: CodeSpec, requirements: Requirements, request: Request, lock: Lock) -> Entry:
         from runpod_iac._code.resolving import resolve
 
         # Adding one package must not move the others, nor the image.
-        earlier = [] if self._upgrade else sorted(lock.entries, key=lambda each: self._nearness(each, spec))
+        earlier = [] if self._upgrade else sorted(lock.entries, key=lambda each: self._preference(each, spec))
         preferred = {name_of(pin): pin for each in earlier for pin in each.install + each.from_image}
-        alike = [
+        similar = [
             each for each in earlier if (each.request.python, each.request.target) == (spec.python, request.target)
         ]
-        image = "" if spec.image else alike[-1].image if alike else default_image(spec)
+        image = "" if spec.image else similar[-1].image if similar else default_image(spec)
         install, from_image = resolve(spec, requirements, spec.image or image, preferred.values())
         sdk = next((pin.partition("==")[2] for pin in install if name_of(pin) == "runpod"), "")
         return Entry(request, image=image, sdk=sdk, from_image=tuple(from_image), install=tuple(install))
 
-    def _nearness(self, entry: Entry, spec: CodeSpec) -> tuple[bool, bool]:
+    def _preference(self, entry: Entry, spec: CodeSpec) -> tuple[bool, bool]:
         is_of_this_resource = any(user.endswith(f" {spec.address}") for user in entry.used_by)
         return self._user(spec.address) in entry.used_by, is_of_this_resource
 
 
 def _refuse_credentials_in(requirements: Requirements) -> None:
-    """They are copied into the lock file and the bundle, wherever their own file is."""
+    """Requirements are copied into the lock file and the bundle, wherever their own file is."""
     if found := find_credential("\n".join([*requirements.options, *requirements.packages, *requirements.constraints])):
         remedy = "Write ${NAME} in its place in a requirements.txt. Set NAME in your shell and in the resource's `env`."
         raise CodeError("requirements", f"the requirements hold {found.what}", remedy)

@@ -22,7 +22,7 @@ _SETTINGS, _BOOT, _FILE, _CACHE = "RPCTL_CODE", "RPCTL_CODE_BOOT", "RPCTL_CODE_F
 _KEY = re.compile(r"RPCTL_CODE(_BOOT|_FILE|_CACHE|_[0-9]+)?")
 _PART_SIZE = 30_000
 
-# It writes the bootstrap's modules to a new folder, because the processes that it starts must import them too.
+# The loader writes the bootstrap's modules to a folder, because child processes must import them too.
 _LOADER = """
 import os, sys, tempfile
 work = tempfile.mkdtemp(prefix="rpctl-")
@@ -51,7 +51,7 @@ class Launch:
     archive: bytes | None = field(default=None, eq=False, repr=False)
     """The bundle, if it travels in env."""
     path: str | None = None
-    """Otherwise, where the container finds it."""
+    """The path of the bundle in the container, if it does not travel in env."""
     cache_volume: str | None = None
     """Where a volume is mounted that may keep installed packages."""
     bootstrap_version: int = field(default=BOOTSTRAP_VERSION, eq=False)
@@ -76,7 +76,7 @@ def users_words(words: Sequence[str]) -> list[str] | None:
 
 
 def env_of(launch: Launch) -> dict[str, str]:
-    """At most six keys for an archive within the limit. The bootstrap is always that of this release."""
+    """Return the env keys, at most six for an archive within the limit. The bootstrap is always this release's."""
     text = base64.b64encode(launch.archive or b"").decode()
     parts = [text[start : start + _PART_SIZE] for start in range(0, len(text), _PART_SIZE)]
     settings = {

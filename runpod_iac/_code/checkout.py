@@ -1,4 +1,4 @@
-"""What git knows about files that the disk does not show.
+"""Asks git for the executable bits and line ends that the files on disk do not show.
 
 Windows has no executable bit, and git there usually ends lines with CRLF. Both would give the same commit another
 digest than on Linux, and a shell script that cannot run. So in such a checkout git's index decides.
@@ -13,9 +13,11 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from runpod_iac._git import ask_git, repository_root
+
 _NO_MODES = re.compile(rb"(?im)^\s*filemode\s*=\s*false")
 _CONVERTS_LINES = re.compile(rb"(?im)^\s*(autocrlf\s*=\s*true|eol\s*=\s*crlf)")
-_GIT_SECONDS = 60
+_GIT_TIMEOUT = 60
 
 
 class Tracked(NamedTuple):
@@ -44,12 +46,8 @@ class Checkout:
         return data, tracked.is_executable if tracked else data.startswith(b"#!")
 
 
-def repository_root(folder: Path) -> Path | None:
-    return next((each for each in (folder, *folder.parents) if os.path.lexists(each / ".git")), None)
-
-
 def _config(root: Path) -> bytes:
-    """The settings as text, which is enough to tell whether git must be run."""
+    """Return git's settings as unparsed text, which is enough to tell whether git must be run."""
     found = b""
     for path in (root / ".git" / "config", Path(os.path.expanduser("~/.gitconfig"))):
         with suppress(OSError):
@@ -58,15 +56,9 @@ def _config(root: Path) -> bytes:
 
 
 def _tracked(folder: Path) -> dict[str, Tracked]:
-    import subprocess
-
-    command = ["git", "-C", str(folder), "ls-files", "--stage", "--eol", "-z"]
-    try:
-        listing = subprocess.run(command, capture_output=True, check=True, timeout=_GIT_SECONDS).stdout
-    except (OSError, subprocess.SubprocessError):
-        return {}
+    listing = ask_git(folder, "ls-files", "--stage", "--eol", "-z", timeout=_GIT_TIMEOUT) or ""
     found = {}
-    for row in filter(None, listing.decode(errors="replace").split("\0")):
+    for row in filter(None, listing.split("\0")):
         entry, line_ends, path = row.split("\t", 2)
         # A file whose attributes ask for CRLF has it in every checkout.
         is_converted = line_ends.split()[:2] == ["i/lf", "w/crlf"] and "eol=crlf" not in line_ends

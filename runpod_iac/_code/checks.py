@@ -1,4 +1,4 @@
-"""What can be known to be wrong with code before it is deployed. Nothing that may work is refused."""
+"""Checks code before it is deployed. Only code that is certain to fail is refused."""
 
 from __future__ import annotations
 
@@ -22,9 +22,9 @@ from runpod_iac._redaction import looks_like_credential
 from runpod_iac._redaction.matching import TELLING_LENGTH
 from runpod_iac._redaction.passwords import SHORT_PASSWORD
 
-_MOST_WARNINGS = 5
-_MOST_OTHER_FILES = 200
-"""Beyond so many, parsing files that the entry point does not import would slow every deploy for a mere warning."""
+_MAX_WARNINGS = 5
+_MAX_OTHER_FILES = 200
+"""With more files than this, those that the entry point does not import are not parsed, to keep a deploy fast."""
 _PLAIN_WORD = re.compile(r"[A-Za-z]{1,12}|sandbox-key")
 _RUNS_A_FILE = re.compile(r"\s*python[\d.]*(?:\s+-[uBO]+)*\s+(?:\./)?(\w[\w./-]*\.py)(?:\s|$)")
 _RUNS_A_SCRIPT = re.compile(r"\s*(?:(?:ba)?sh(?:\s+-[eux]+)*\s+(?:\./)?|\./)(\w[\w./-]*\.(?:sh|py))(?:\s|$)")
@@ -32,14 +32,14 @@ _OTHER_THAN_THE_SDK = re.compile(rb"^[ \t]*(?!runpod(?![\w.-]))\w", re.MULTILINE
 
 
 def check(spec: CodeSpec, files: Mapping[str, BundleFile], secrets: Mapping[str, str]) -> list[CodeError]:
-    """Raises the first error, and returns the warnings. `secrets` gives each value by the name to call it."""
+    """Raise the first error, or return the warnings. `secrets` maps the name to use in a message to each value."""
     code = _Code(spec, files)
     code.refuse_secrets(secrets)
     starts = code.entry_files() if spec.entry_field else code.files_in_command()
     code.refuse_syntax_errors(starts)
     if spec.entry_field and starts:
         code.refuse_missing_name(starts[-1])
-    return list(code.warnings())[:_MOST_WARNINGS]
+    return list(code.warnings())[:_MAX_WARNINGS]
 
 
 class _Code:
@@ -77,7 +77,7 @@ class _Code:
                         raise self._error(path, line, f"the code holds the value of {name}, which is secret", remedy)
 
     def entry_files(self) -> list[str]:
-        """The entry's module, after the packages that hold it. Empty if there is no source to read."""
+        """Return the files of the entry's packages and then of its module, or nothing if it has no source."""
         stem = self._module.replace(".", "/")
         if self._file_of(self._module):
             return self._files_of(self._module)
@@ -150,10 +150,10 @@ class _Code:
         return names
 
     def warnings(self) -> Iterator[CodeError]:
-        yield from self._modules_left_behind()
+        yield from self._imports_not_shipped()
         yield from self._unused_requirements()
         sources = sorted(path for path in self._files if path.endswith(".py"))
-        checked = sources if len(sources) - len(self._parsed) <= _MOST_OTHER_FILES else sorted(self._parsed)
+        checked = sources if len(sources) - len(self._parsed) <= _MAX_OTHER_FILES else sorted(self._parsed)
         for path in checked:
             if not isinstance(fault := self._parse(path), Fault):
                 continue
@@ -166,14 +166,14 @@ class _Code:
                 yield self._error(path, fault.line, message, f"Python {self._spec.python} may accept it.")
 
     def _unused_requirements(self) -> Iterator[CodeError]:
-        """Other tools install such a file unasked. An image of the user's own may have its packages already."""
+        """Warn of a requirements.txt that is not used, unless the user's own image may have its packages."""
         file = self._files.get("requirements.txt")
         if file and not (self._spec.requirements or self._spec.image) and _OTHER_THAN_THE_SDK.search(file.data):
             remedy = "To install its packages, give its path as `requirements`."
             yield self._error("requirements.txt", 0, "nothing is installed from this file", remedy)
 
-    def _modules_left_behind(self) -> Iterator[CodeError]:
-        """Such code works on the user's machine. It is no error, since a package may have the same name."""
+    def _imports_not_shipped(self) -> Iterator[CodeError]:
+        """Warn of an import of a local file that is not shipped. An installed package may have the same name."""
         seen = set()
         for module, importer in self._importers.items():
             parts = module.split(".")
@@ -196,7 +196,7 @@ class _Code:
         return next((path for path in (f"{stem}/__init__.py", f"{stem}.py") if path in self._files), None)
 
     def _files_of(self, module: str) -> list[str]:
-        """Every file that importing it runs."""
+        """Return every file that runs when the module is imported."""
         parts = module.split(".")
         return list(filter(None, (self._file_of(".".join(parts[: end + 1])) for end in range(len(parts)))))
 
@@ -205,7 +205,7 @@ class _Code:
 
 
 def _spellings(name: str, value: str) -> set[bytes]:
-    """Everything from the environment counts as secret, but a short value or a plain word is in code by chance."""
+    """Return the forms of a secret to search for. A short value or a plain word would match by chance."""
     is_word = _PLAIN_WORD.fullmatch(value) and (value == "sandbox-key" or not looks_like_credential(name, value))
     if SHORT_PASSWORD.fullmatch(value) and looks_like_credential(name, ""):
         return {f"{quote}{value}{quote}".encode(errors="replace") for quote in "\"'"}

@@ -1,6 +1,6 @@
-"""Which files of a folder stay out of a bundle.
+"""Decides which files of a folder stay out of a bundle.
 
-Only what travels with a checkout counts. Git's global ignore file and `.git/info/exclude` do not, and names are
+Only the rules that are part of a checkout count. Git's global ignore file and `.git/info/exclude` do not, and names are
 matched by case everywhere, because each of those would give another bundle on another machine.
 """
 
@@ -19,21 +19,22 @@ from attrs import frozen
 
 from runpod_iac._code.spec import CodeError, display
 from runpod_iac._redaction.unmistakable import private_keys
+from runpod_iac._text import encoding_of
 
 GIT_IGNORE, OWN_IGNORE = ".gitignore", ".rpctlignore"
 LOCK_HEADER = "# Written by rpctl."
 
-_NEVER = frozenset({".git", ".rpctl", GIT_IGNORE, OWN_IGNORE})
-_USUAL_NAMES = """
+_NEVER_SHIPPED = frozenset({".git", ".rpctl", GIT_IGNORE, OWN_IGNORE})
+_IGNORED_NAMES_TEXT = """
     .hg .svn .jj .idea .vscode .DS_Store Thumbs.db desktop.ini stack.schema.json
     __pycache__ .cache .coverage .hypothesis .ipynb_checkpoints .mypy_cache .pytest_cache .ruff_cache
     .venv venv .tox .nox .pixi .direnv node_modules
     .envrc .ssh .aws .gnupg .runpod .netrc .pypirc .git-credentials id_rsa id_dsa id_ecdsa id_ed25519
 """
-_USUAL = frozenset(_USUAL_NAMES.split())
-_USUAL_STARTS = (".env.", ".env-", ".env_", ".#", "._", ".coverage.")
-_USUAL_ENDS = (".env", ".key", ".p12", ".pfx", ".ppk", ".pyc", ".egg-info", ".swp", ".swo", ".swx", ".tmp", "~")
-_MARKS_OF_A_TOOL = ("pyvenv.cfg", "conda-meta", "CACHEDIR.TAG")
+_IGNORED_NAMES = frozenset(_IGNORED_NAMES_TEXT.split())
+_IGNORED_PREFIXES = (".env.", ".env-", ".env_", ".#", "._", ".coverage.")
+_IGNORED_SUFFIXES = (".env", ".key", ".p12", ".pfx", ".ppk", ".pyc", ".egg-info", ".swp", ".swo", ".swx", ".tmp", "~")
+_TOOL_FOLDER_MARKERS = ("pyvenv.cfg", "conda-meta", "CACHEDIR.TAG")
 _STARTS_AS_A_KEY = re.compile(rb"\s*+-----BEGIN [A-Z ]*PRIVATE KEY")
 _STACK_TABLE = re.compile(rb"^[ \t]*\[[ \t]*stack[ \t]*]", re.MULTILINE)
 _BRACKETS = re.compile(r"\[.*]")
@@ -41,12 +42,15 @@ _ONE_CHARACTER = re.compile(r"\\.?|\[")
 
 
 class SecretFiles(NamedTuple):
-    """The real paths of the files that a stack reads with `${file:...}`."""
+    """What a stack file says about where its secrets are. The paths are real paths."""
 
     named: set[str]
-    """Those that some stage does name."""
+    """The files that some stage reads with `${file:...}`."""
     possible: set[str]
-    """Those that a stage would name if it had another name, or were given another variable."""
+    """The files that a stage would read if it had another name, or were given another variable."""
+    variables: set[str]
+    """The names that any stage reads with `${env.NAME}`."""
+    stages: set[str]
 
 
 class _Rule:
@@ -73,7 +77,7 @@ class _Rule:
         from pathspec import GitIgnoreSpec
 
         try:
-            # With the mark in front, a pattern that starts with `#` or `!` is still a pattern.
+            # With a `!` in front, a pattern that starts with `#` or `!` is still a pattern.
             patterns = GitIgnoreSpec.from_lines(["!" + self._pattern]).patterns
         except (ValueError, re.error):
             return None  # Git ignores a malformed line too.
@@ -89,20 +93,20 @@ class _Rule:
 
 @frozen
 class Rules:
-    """The lines of the ignore files that hold in one folder. The last that matches decides."""
+    """The lines of the ignore files that apply in one folder. The last line that matches decides."""
 
     of_git: tuple[_Rule, ...] = ()
     own: tuple[_Rule, ...] = ()
 
     def entering(self, folder: Path, base: str, names: Collection[str]) -> Rules:
-        """With the ignore files among `names` added."""
+        """Return these rules plus those of the ignore files among `names`."""
         return Rules(
             self.of_git + (_read(folder / GIT_IGNORE, base) if GIT_IGNORE in names else ()),
             self.own + (_read(folder / OWN_IGNORE, base) if OWN_IGNORE in names else ()),
         )
 
     def narrowed(self, names: Collection[str]) -> Rules:
-        """Only the lines that could match one of these names."""
+        """Return only the lines that could match one of these names."""
         text = "/".join(names)
         of_git, own = (
             tuple(rule for rule in rules if rule.literal in text and rule.could_match(names))
@@ -117,8 +121,8 @@ class Rules:
         return False
 
     def ask_for(self, path: str, name: str, is_folder: bool) -> bool:
-        """Whether .rpctlignore includes it by its very name. A wildcard must not bring in a key by accident."""
-        return name not in _NEVER and any(
+        """Whether .rpctlignore includes it by its exact name. A wildcard must not bring in a key by accident."""
+        return name not in _NEVER_SHIPPED and any(
             rule.includes and rule.last_part == name and rule.matches(path, is_folder) for rule in self.own
         )
 
@@ -128,21 +132,20 @@ def _read(path: Path, base: str) -> tuple[_Rule, ...]:
         data = path.read_bytes() if path.is_file() else b""
     except OSError as error:
         raise CodeError("code", f"couldn't read {display(path)}: {error.strerror}", "Check its permissions.") from None
-    encoding = "utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"
-    lines = unicodedata.normalize("NFC", data.decode(encoding, "replace")).splitlines()
+    lines = unicodedata.normalize("NFC", data.decode(encoding_of(data), "replace")).splitlines()
     return tuple(_Rule(line, base) for line in lines if line.strip("!/ ") and not line.startswith("#"))
 
 
 def is_usually_left_out(name: str) -> bool:
-    """Version control, caches, editors' files, env files and keys, as far as a name tells."""
-    if name in _NEVER or name in _USUAL:
+    """Whether the name is that of version control data, a cache, an editor's file, an env file or a key."""
+    if name in _NEVER_SHIPPED or name in _IGNORED_NAMES:
         return True
-    return name.startswith(_USUAL_STARTS) or name.endswith(_USUAL_ENDS)
+    return name.startswith(_IGNORED_PREFIXES) or name.endswith(_IGNORED_SUFFIXES)
 
 
 def is_made_by_a_tool(names: Collection[str]) -> bool:
     """Whether a folder with these names in it is a virtual environment or a cache."""
-    return any(mark in names for mark in _MARKS_OF_A_TOOL)
+    return any(mark in names for mark in _TOOL_FOLDER_MARKERS)
 
 
 def is_private_key(name: str, data: bytes) -> bool:
@@ -154,7 +157,7 @@ def is_private_key(name: str, data: bytes) -> bool:
 
 
 def is_rpctls_own(name: str, data: bytes) -> bool:
-    """A stack file, a lock or a saved plan. With `code = "."`, writing one of them must not change the code."""
+    """Whether this is a stack file, a lock or a saved plan. Writing one must not change the bundle of `.`."""
     if name.endswith(".toml"):
         return bool(_STACK_TABLE.search(data.removeprefix(codecs.BOM_UTF8)))
     if name.endswith(".lock"):

@@ -21,12 +21,12 @@ from runpod_iac._code.requirements import Requirements
 _PIP_SETTINGS = ("index-url", "extra-index-url", "find-links", "no-index", "trusted-host", "cert")
 _TRUE = ("1", "true", "yes", "on")
 # These would make the pins depend on the machine in other ways than through its index.
-_DROPPED = ("UV_PYTHON", "UV_CONSTRAINT", "UV_OVERRIDE", "UV_EXCLUDE", "UV_TORCH_BACKEND", "UV_WORKING_DIR")
+_IGNORED_VARIABLES = ("UV_PYTHON", "UV_CONSTRAINT", "UV_OVERRIDE", "UV_EXCLUDE", "UV_TORCH_BACKEND", "UV_WORKING_DIR")
 
 
 def uv_settings(requirements: Requirements, environ: Mapping[str, str]) -> tuple[list[str], dict[str, str]]:
     """The arguments and the environment for uv."""
-    env = {name: value for name, value in environ.items() if name not in _DROPPED and value}
+    env = {name: value for name, value in environ.items() if name not in _IGNORED_VARIABLES and value}
     pip = _pip_settings(environ)
     asked: dict[str, list[str]] = defaultdict(list)
     for line in requirements.options:
@@ -44,7 +44,7 @@ def uv_settings(requirements: Requirements, environ: Mapping[str, str]) -> tuple
         own = env.get(variable, "").split(separator)
         values = [*asked[option], *more, *own, *pip.get(option, "").split()]
         if option != "trusted-host":
-            values = [place for value in values if value and (place := _place(value))]
+            values = [location for value in values if value and (location := _absolute_location(value))]
         env.pop(variable, None)
         if any(values):
             env[variable] = separator.join(filter(None, values))
@@ -61,7 +61,7 @@ def uv_settings(requirements: Requirements, environ: Mapping[str, str]) -> tuple
     return arguments + (["--prerelease", "allow"] if "pre" in asked else []), env
 
 
-def _place(value: str) -> str | None:
+def _absolute_location(value: str) -> str | None:
     """uv runs in another folder, so a path is made absolute. Like pip, this skips one that does not exist."""
     if value.startswith("file:"):
         return value if os.path.exists(url2pathname(urlsplit(value).path)) else None
@@ -87,7 +87,7 @@ def _pip_settings(environ: Mapping[str, str]) -> dict[str, str]:
 
 
 def _pip_files(environ: Mapping[str, str]) -> Iterator[str]:
-    """In pip's order, in which the last wins."""
+    """Yield pip's configuration files in pip's order. A later file overrides an earlier one."""
     chosen = environ.get("PIP_CONFIG_FILE", "")
     if chosen == os.devnull:
         return

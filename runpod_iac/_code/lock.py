@@ -1,7 +1,7 @@
 """FILESTEM.lock: the pins and the default image for each set of requirements.
 
-An entry is found by what was asked for, so resources and stages that ask for the same get the same. `used_by` only
-tells when an entry may be dropped.
+An entry is found by its request, so resources and stages with the same requirements get the same pins. `used_by`
+only tells when an entry may be dropped.
 """
 
 from __future__ import annotations
@@ -17,6 +17,7 @@ from attrs import asdict, define, field, fields, frozen
 from runpod_iac import _advice as advice
 from runpod_iac._code.ignoring import LOCK_HEADER
 from runpod_iac._code.spec import CodeError, display
+from runpod_iac._text import decode
 
 _VERSION = 1
 _HEADER = f"{LOCK_HEADER} Commit this file, and do not edit it.\n"
@@ -24,11 +25,11 @@ _HEADER = f"{LOCK_HEADER} Commit this file, and do not edit it.\n"
 
 @frozen
 class Request:
-    """All that decides the pins, apart from the index and the date."""
+    """Everything that decides the pins, apart from the index and the date."""
 
     python: str
     target: str
-    """`cpu` or `gpu` for a default image. For another, `image` and the torch that its tag promises."""
+    """`cpu` or `gpu` for a default image. For the user's image, `image` and the torch version in its tag."""
     requirements: tuple[str, ...] = ()
     constraints: tuple[str, ...] = ()
     options: tuple[str, ...] = ()
@@ -71,9 +72,10 @@ class Lock:
                 path, "rpctl keeps its pins here, but did not write this file", "Rename it, or the stack file."
             )
         try:
-            document = tomli.loads(data.decode("utf-8-sig"))
+            document = tomli.loads(decode(data))
             if document["version"] > _VERSION:
-                raise _error(path, "a newer rpctl wrote it", "Upgrade rpctl. The file was left as it is.")
+                writer = f"rpctl {document['written_by']}" if "written_by" in document else "a newer rpctl"
+                raise _error(path, f"{writer} wrote it", "Upgrade rpctl. The file was left as it is.")
             return cls(path, [_entry(table) for table in document.get("pins", ())])
         except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
             if may_be_damaged:
@@ -85,7 +87,7 @@ class Lock:
         return next((entry for entry in self.entries if entry.request == request), None)
 
     def use(self, entry: Entry, user: str) -> None:
-        """Puts the entry in place of one for the same request, and takes the user off any other."""
+        """Add the entry, replacing any for the same request, and remove the user from all other entries."""
         earlier = self.find(entry.request)
         users = {user, *(earlier.used_by if earlier else ())}
         self.entries = [each for each in self.entries if each is not earlier]
@@ -99,12 +101,13 @@ class Lock:
         self.entries = [entry for entry in self.entries if entry.used_by]
 
     def write(self) -> None:
-        import tomli_w
+        from runpod_iac._toml.writing import assignment
 
         text = f"{_HEADER}version = {_VERSION}\n"
         for entry in sorted(self.entries, key=lambda entry: entry.used_by):
             table = {"used_by": entry.used_by} | asdict(entry.request) | asdict(entry, recurse=False)
-            text += "\n[[pins]]\n" + tomli_w.dumps({k: v for k, v in table.items() if v and k != "request"})
+            lines = (f"{assignment(key, value)}\n" for key, value in table.items() if value and key != "request")
+            text += "\n[[pins]]\n" + "".join(lines)
         target = Path(os.path.realpath(self.path))
         temporary = target.with_name(f".{target.name}.{os.urandom(4).hex()}.tmp")
         try:

@@ -1,11 +1,10 @@
-"""Reading requirements from a list, a requirements.txt or a pyproject.toml.
+"""Reads requirements from a list, a requirements.txt or a pyproject.toml.
 
 Comments, order and the split into files are dropped, so that only a change of meaning renews the pins.
 """
 
 from __future__ import annotations
 
-import codecs
 import os
 import re
 from collections.abc import Iterator
@@ -15,17 +14,18 @@ from typing import Any
 import tomli
 
 from runpod_iac._code.spec import CodeError, CodeSpec, display
+from runpod_iac._text import decode
 
 _SHORT_OPTIONS = {"-r": "--requirement", "-c": "--constraint", "-i": "--index-url", "-f": "--find-links"}
 _OPTION = re.compile(r"(--[a-z-]+|-[a-z])[\s=]*(.*)", re.DOTALL)
-_WITH_A_VALUE = ("--index-url", "--extra-index-url", "--trusted-host")
-_WITHOUT_EFFECT = ("--only-binary", "--no-binary", "--prefer-binary", "--require-hashes", "--use-feature")
+_OPTIONS_WITH_A_VALUE = ("--index-url", "--extra-index-url", "--trusted-host")
+_IGNORED_OPTIONS = ("--only-binary", "--no-binary", "--prefer-binary", "--require-hashes", "--use-feature")
 _COMMENT = re.compile(r"(^|\s)#.*")
 _HASH = re.compile(r"\s--hash[=\s]\s*\S+")
-# Nearly all requirements look like this. Knowing them saves an up-to-date plan the import of a full parser.
+# Nearly all requirements look like this. Matching them here saves a plan from importing the full parser.
 _PLAIN = re.compile(r"([A-Za-z0-9]+(?:[-_.][A-Za-z0-9]+)*)((?:[<>=!]=\d+(?:\.\d+)*)?)")
 _NAME = re.compile(r"[A-Za-z0-9._-]*")
-_MOST_BYTES = 5_000_000
+_MAX_BYTES = 5_000_000
 
 
 def name_of(requirement: str) -> str:
@@ -35,7 +35,7 @@ def name_of(requirement: str) -> str:
 
 
 class Requirements:
-    """What one resource asks for. Call `read` first."""
+    """The packages and index options that one resource asks for. Call `read` first."""
 
     def __init__(self, spec: CodeSpec) -> None:
         self._spec = spec
@@ -83,10 +83,10 @@ class Requirements:
             raise _error(f"the file of requirements {display(path)} does not exist", remedy)
         try:
             with path.open("rb") as file:
-                data = file.read(_MOST_BYTES + 1)
-            if len(data) > _MOST_BYTES:
+                data = file.read(_MAX_BYTES + 1)
+            if len(data) > _MAX_BYTES:
                 raise _error(f"{display(path)} is too large for a file of requirements", "Check the path.")
-            return data.decode("utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig")
+            return decode(data)
         except OSError as error:
             raise _error(f"couldn't read {display(path)}: {error.strerror}", "Check its permissions.") from None
         except UnicodeDecodeError:
@@ -112,16 +112,16 @@ class Requirements:
             self._file(folder / value, is_constraint=is_constraint or name == "--constraint")
         elif name == "--find-links" and value and ":" not in value and not value.startswith(("/", "$")):
             self._wheel_folder(Path(os.path.abspath(folder / value)))
-        elif name in (*_WITH_A_VALUE, "--find-links") and value:
+        elif name in (*_OPTIONS_WITH_A_VALUE, "--find-links") and value:
             self.options.append(f"{name} {value.replace(' ', '%20')}")
         elif name in ("-e", "--editable"):
             raise _not_a_wheel()
-        elif name not in _WITHOUT_EFFECT:
+        elif name not in _IGNORED_OPTIONS:
             remedy = "rpctl reads -r, -c, --index-url, --extra-index-url, --find-links, --no-index and --pre."
             raise _error(f"the option `{name.split()[0]}` is unknown or incomplete", remedy)
 
     def _wheel_folder(self, folder: Path) -> None:
-        """The worker finds it only if it is in the bundle. pip takes the path from the archive's requirements.txt."""
+        """Add a folder of wheels. The worker gets its path only if the folder is in the bundle."""
         self.folders.append(folder)
         code = os.path.abspath(self._spec.folder / self._spec.code)
         if folder.is_relative_to(code):

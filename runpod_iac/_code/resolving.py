@@ -1,4 +1,4 @@
-"""Turning requirements into pins for Linux, with uv. It reads only metadata and never runs a package's code."""
+"""Turns requirements into pins for Linux, with uv. It reads only metadata and never runs a package's code."""
 
 from __future__ import annotations
 
@@ -18,8 +18,8 @@ from runpod_iac._code.spec import CodeError, CodeSpec
 
 # The C library of Ubuntu 22.04, the oldest among the default images.
 _PLATFORM = "x86_64-manylinux_2_35"
-_UV_SECONDS = 600
-_LONGEST_REASON = 2000
+_UV_TIMEOUT = 600
+_MAX_REASON_LENGTH = 2000
 _UNRESOLVABLE = 1
 """uv's exit code when it found no solution. Any other failure, such as the network's, has another."""
 
@@ -52,7 +52,7 @@ def resolve(
 
 
 def _empty_wheel(folder: Path, name: str, version: str) -> Path:
-    """Stands for a package of the image. It has no dependencies, since the image has those too."""
+    """Write a wheel that represents a package of the image. It needs no dependencies, as the image has them."""
     path = folder / f"{name}-{version}-py3-none-any.whl"
     with zipfile.ZipFile(path, "w") as wheel:
         info = f"{name}-{version}.dist-info"
@@ -81,11 +81,11 @@ def _run_uv(spec: CodeSpec, requirements: Requirements, folder: Path) -> subproc
             capture_output=True,
             encoding="utf-8",
             errors="replace",
-            timeout=_UV_SECONDS,
+            timeout=_UV_TIMEOUT,
         )
     except subprocess.TimeoutExpired:
         remedy = "Check the network, or give the packages lower bounds, so that fewer versions are tried."
-        raise CodeError("requirements", f"resolving took more than {_UV_SECONDS // 60} minutes", remedy) from None
+        raise CodeError("requirements", f"resolving took more than {_UV_TIMEOUT // 60} minutes", remedy) from None
     except (ImportError, OSError) as error:
         raise CodeError("requirements", f"couldn't run uv: {error}", "Install it again: pip install uv") from None
 
@@ -97,7 +97,7 @@ def _failure(
     reason = re.split(r"\n\s*(?:hint|help):", result.stderr)[0]
     reason = re.sub(r"(?<=://)[^/\s]*@|[\u2500-\u25ff\xd7]|^\s*(error|cause):", "", reason, flags=re.MULTILINE)
     reason = " ".join(reason.replace("No solution found when resolving dependencies", "").split()).lstrip(": ")
-    reason = reason[:_LONGEST_REASON].rstrip(".")
+    reason = reason[:_MAX_REASON_LENGTH].rstrip(".")
     if result.returncode != _UNRESOLVABLE:
         remedy = "Check the network and your index settings for pip or uv. An up-to-date lock file needs neither."
         return CodeError("requirements", f"couldn't resolve the requirements. uv says: {reason}", remedy)
@@ -110,7 +110,7 @@ def _failure(
 
 
 def _parse(text: str) -> tuple[dict[str, str], dict[str, set[str]]]:
-    """By name, each pin and the packages that need it."""
+    """Return each package's pin, and the packages that need it, both by name."""
     pins, needed_by = {}, {}
     for line in text.splitlines():
         if line[:1].isalnum():
@@ -123,7 +123,7 @@ def _parse(text: str) -> tuple[dict[str, str], dict[str, set[str]]]:
 def _needed(
     pins: Mapping[str, str], needed_by: Mapping[str, set[str]], asked: set[str], from_image: frozenset[str]
 ) -> set[str]:
-    """Without what only the image's packages need, such as torch's CUDA wheels."""
+    """Return the needed packages, except those that only the image's packages need, such as CUDA wheels."""
     needed = asked & set(pins)
     while more := {name for name in pins.keys() - needed if needed_by[name] & (needed - from_image)}:
         needed |= more

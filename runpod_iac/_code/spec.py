@@ -1,4 +1,4 @@
-"""What a resource says about its code, and what can be wrong with it."""
+"""The settings that describe a resource's code, and the error for a fault in that code."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ class CodeSpec:
     code: str
     """A folder or one file, as it was written."""
     folder: Path
-    """That of the file that says `code`. Paths are relative to it."""
+    """The folder of the file that sets `code`. Paths are relative to it."""
     entry_field: str = ""
     """`function`, `handler` or `app`. It is empty for a `command` or a `script`."""
     entry: str = ""
@@ -25,7 +25,7 @@ class CodeSpec:
     requirements: tuple[str, ...] | str = ()
     """A list, or the path of a requirements.txt or a pyproject.toml."""
     requirements_folder: Path | None = None
-    """That of the file that says `requirements`, if it is another one."""
+    """The folder of the file that sets `requirements`, if that is another file."""
     python: str = "3.12"
     image: str | None = None
     has_gpu: bool = False

@@ -1,4 +1,4 @@
-"""Reading Python source without running it, when the worker's Python may be newer or older than ours."""
+"""Reads Python source without running it, when the worker's Python may be newer or older than ours."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 _NEWEST_KNOWN = (3, 14)
 _OLDEST_PARSED = (3, 9)
-# By the version that brought it, what a line with syntax that an older Python refuses looks like.
+# For each Python version, a pattern for the lines that use syntax which that version introduced.
 _NEW_SYNTAX = {
     (3, 12): re.compile(
         r"""\b(def|class)\s+\w+\s*\[|\btype\s+\w+\s*[\[=]"""
@@ -34,7 +34,7 @@ class Fault(NamedTuple):
 
 
 def parse(data: bytes, python: str, *, is_exact: bool) -> ast.Module | Fault:
-    """`is_exact` says that the worker has just this version, so that newer syntax is a fault too."""
+    """`is_exact` says that the worker has exactly this version, so that newer syntax is a fault too."""
     ours, wanted = sys.version_info[:2], tuple(map(int, re.findall(r"\d+", python)[:2]))
     is_older = is_exact and _OLDEST_PARSED <= wanted < ours
     try:
@@ -57,7 +57,7 @@ def parse(data: bytes, python: str, *, is_exact: bool) -> ast.Module | Fault:
 
 
 def names_in(tree: ast.Module) -> set[str] | None:
-    """Every name that the module could define, apart from star imports. None if only running it would tell."""
+    """Return every name that the module could define, except by star imports. None means it is dynamic."""
     names: set[str] = set()
     for node in ast.walk(tree):
         if isinstance(node, ast.Global):
@@ -91,7 +91,7 @@ def star_imports(tree: ast.Module, path: str) -> Iterator[str]:
 
 
 def certain_imports(tree: ast.Module, path: str) -> Iterator[str]:
-    """The modules that the file imports outside any `try` or `if`. A name taken from a package may be one too."""
+    """Yield the modules that the file imports outside any `try` or `if`. A name taken from a package may be a module."""
     waiting: list[ast.AST] = [tree]
     while waiting:
         node = waiting.pop()

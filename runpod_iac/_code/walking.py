@@ -1,4 +1,4 @@
-"""Reading the files that `code` names.
+"""Reads the files that `code` names.
 
 Every file is read and hashed each time. That is fast enough, and unlike a cache of timestamps it cannot miss an edit.
 """
@@ -14,14 +14,15 @@ from typing import NamedTuple
 
 from runpod_iac._code import ignoring
 from runpod_iac._code.bundle import BundleFile, in_units, name_largest
-from runpod_iac._code.checkout import Checkout, repository_root
-from runpod_iac._code.credential_files import is_credential_file
+from runpod_iac._code.checkout import Checkout
+from runpod_iac._code.credential_files import is_credential_file, is_env_file, is_named_as_secret
 from runpod_iac._code.ignoring import GIT_IGNORE, OWN_IGNORE, Rules, SecretFiles
 from runpod_iac._code.spec import CodeError, display
+from runpod_iac._git import repository_root
 
-MOST_BYTES = 200_000_000
-MOST_FILES = 20_000
-_READING = os.O_RDONLY | getattr(os, "O_BINARY", 0)
+MAX_BYTES = 200_000_000
+MAX_FILES = 20_000
+_READ_FLAGS = os.O_RDONLY | getattr(os, "O_BINARY", 0)
 _IS_CODE = re.compile(r"(\.py|(?<![^/])requirements[^/]*\.txt)\Z")
 _QUOTED_NAME = re.compile(rb"""["'/]([^"'/\n]{1,255}+)(?=["'])""")
 _LEAVE_OUT = f"name it in {OWN_IGNORE}"
@@ -31,9 +32,9 @@ class _Found(NamedTuple):
     """A file that no rule leaves out by its name."""
 
     path: str
-    """In the bundle."""
+    """The path in the bundle."""
     source: str
-    """On disk."""
+    """The path on disk."""
     is_asked_for: bool
 
 
@@ -43,7 +44,7 @@ class Walk:
     def __init__(
         self, code: Path, stack_path: Path, left_out: Collection[str], secret_files: Callable[[Path], SecretFiles]
     ) -> None:
-        """`left_out` holds real paths. `secret_files` gives those of a stack file."""
+        """`left_out` holds real paths. `secret_files` finds the secret files of a stack file."""
         self._code = code
         self._root = Path(os.path.realpath(code))
         self._stack_folder = Path(os.path.realpath(stack_path.parent))
@@ -51,11 +52,11 @@ class Walk:
         self._secrets = secret_files(stack_path)
         self._left_out = {*left_out, *self._secrets.named}
         self._prefix = ""
-        """From the highest folder whose ignore files count to the code's."""
+        """The path to the code's folder from the highest folder whose ignore files count."""
         self.visited: list[str] = [str(code)]
         """The files and folders whose change could change the result."""
         self.asked_for: set[str] = set()
-        """The files that .rpctlignore includes by their very names, and that go whatever they hold."""
+        """The files that .rpctlignore includes by their exact names. They are shipped whatever they hold."""
 
     def read(self) -> dict[str, BundleFile]:
         try:
@@ -80,7 +81,7 @@ class Walk:
             raise CodeError("code", f"{name} {problem}", "Give a path relative to the file that says `code`.")
         if ignoring.is_usually_left_out(self._root.name) or str(self._root) in self._secrets.named:
             raise CodeError("code", f"{name} is a kind of file that is never deployed", "Name your code instead.")
-        name = _composed(self._code.name, self._code.parent)
+        name = _normalized_name(self._code.name, self._code.parent)
         if Rules().entering(self._code.parent, "", (OWN_IGNORE,)).ask_for(name, name, is_folder=False):
             self.asked_for = {name}
         return [_Found(name, str(self._root), is_asked_for=True)]
@@ -95,7 +96,7 @@ class Walk:
             folders += 1
             with os.scandir(folder) as listing:
                 entries = list(listing)
-            names = {_composed(entry.name, folder): entry for entry in entries}
+            names = {_normalized_name(entry.name, folder): entry for entry in entries}
             if start and ignoring.is_made_by_a_tool(names):
                 continue
             if len(names) < len(entries):
@@ -111,14 +112,14 @@ class Walk:
                     raise CodeError("code", message, f"Remove the link, or {_LEAVE_OUT}.")
                 else:
                     waiting.append((source, f"{start}{name}/", rules, (*above, source)))
-            if max(len(found), folders) > MOST_FILES:
+            if max(len(found), folders) > MAX_FILES:
                 raise _too_many(self._code, [each.path for each in found])
         return found
 
     def _kept(
         self, entries: dict[str, os.DirEntry[str]], start: str, rules: Rules
     ) -> Iterator[tuple[str, str, bool, bool]]:
-        """For each entry that stays: its name, its real path, whether it is a folder, and whether it was asked for."""
+        """Yield (name, real path, is a folder, was asked for) for each entry that is not left out."""
         for name, entry in sorted(entries.items()):
             is_link = entry.is_symlink()
             is_folder = os.path.isdir(entry.path) if is_link else entry.is_dir()
@@ -149,7 +150,7 @@ class Walk:
         return str(target) if target.is_dir() or target.is_file() else None
 
     def _rules_from_above(self) -> Rules:
-        """Up to the repository's root. Without a repository, as in an unpacked archive, up to the stack's folder."""
+        """Read the ignore files above the code, up to the repository's root or else up to the stack's folder."""
         top = repository_root(self._root) or self._stack_folder
         rules, folder = Rules(), top
         for name in self._root.relative_to(top).parts if self._root.is_relative_to(top) else ():
@@ -165,24 +166,26 @@ class Walk:
     def _read(self, found: list[_Found], folder: Path) -> dict[str, BundleFile]:
         checkout = Checkout(folder)
         self.visited += [each.source for each in found]
-        files, room, secrets = {}, MOST_BYTES, [self._secrets]
+        files, bytes_left, secrets = {}, MAX_BYTES, [self._secrets]
         for path, source, is_asked_for in found:
             try:
-                data, mode = _read_file(source, room)
+                data, mode = _read_file(source, bytes_left)
             except FileNotFoundError:
                 continue  # An editor's temporary file can go away between the listing and the read.
             if data is None:
                 raise _too_large(self._code, found)
-            room -= len(data)
+            bytes_left -= len(data)
             is_rpctls_own = ignoring.is_rpctls_own(path, data)
             if is_rpctls_own and path.endswith(".toml"):
                 secrets.append(self._secret_files(Path(source)))
-            if is_asked_for or not (is_rpctls_own or self._is_for_credentials(path, source, data)):
+            if is_asked_for or not (is_rpctls_own or self._holds_credentials(path, source, data)):
                 files[path] = BundleFile.of(*checkout.as_committed(path, data, mode))
-        return _without(secrets, files, [each for each in found if not each.is_asked_for])
+        return _without_secret_files(secrets, files, [each for each in found if not each.is_asked_for])
 
-    def _is_for_credentials(self, path: str, source: str, data: bytes) -> bool:
-        # A link has two names, and either may be the telling one.
+    def _holds_credentials(self, path: str, source: str, data: bytes) -> bool:
+        if is_named_as_secret(path, data) or is_env_file(path, data, self._secrets.variables, self._secrets.stages):
+            return True
+        # A link has two names, and either of them may show that it holds credentials.
         names = {path, source.removeprefix(str(self._root.parent)).replace(os.sep, "/")}
         return ignoring.is_private_key(path, data) or any(is_credential_file(name, data) for name in names)
 
@@ -190,24 +193,27 @@ class Walk:
         return display(self._code / path)
 
 
-def _without(secrets: list[SecretFiles], files: dict[str, BundleFile], found: list[_Found]) -> dict[str, BundleFile]:
-    """Less the secret files of this stack, and of the other stacks whose files lie among the code."""
-    named, possible = (set().union(*paths) for paths in zip(*secrets, strict=True))
-    doubtful = [each.path for each in found if each.source in possible and not _IS_CODE.search(each.path)]
-    sources = [file.data for path, file in files.items() if path.endswith(".py")] if doubtful else []
+def _without_secret_files(
+    secrets: list[SecretFiles], files: dict[str, BundleFile], found: list[_Found]
+) -> dict[str, BundleFile]:
+    """Remove the secret files of this stack, and of any other stack whose file is in the code's folder."""
+    named = {path for each in secrets for path in each.named}
+    possible = {path for each in secrets for path in each.possible}
+    matching = [each.path for each in found if each.source in possible and not _IS_CODE.search(each.path)]
+    sources = [file.data for path, file in files.items() if path.endswith(".py")] if matching else []
     # A file that only fits a pattern, and that the code opens by its name, is the code's own.
     mentioned = {name.decode(errors="replace") for data in sources for name in _QUOTED_NAME.findall(data)}
-    gone = {path for path in doubtful if path.rpartition("/")[2] not in mentioned}
+    gone = {path for path in matching if path.rpartition("/")[2] not in mentioned}
     gone.update(each.path for each in found if each.source in named)
     return {path: file for path, file in files.items() if path not in gone}
 
 
-def _read_file(path: str, most_bytes: int) -> tuple[bytes | None, int]:
-    """The content, or None if there is too much, and the mode. It makes half the system calls that `open` would."""
-    descriptor = os.open(path, _READING)
+def _read_file(path: str, max_bytes: int) -> tuple[bytes | None, int]:
+    """Return the content, or None if it is too large, and the mode. `open` would double the system calls."""
+    descriptor = os.open(path, _READ_FLAGS)
     try:
         status = os.fstat(descriptor)
-        if status.st_size > most_bytes:
+        if status.st_size > max_bytes:
             return None, status.st_mode
         data = os.read(descriptor, status.st_size + 1)
         if len(data) != status.st_size:
@@ -218,7 +224,7 @@ def _read_file(path: str, most_bytes: int) -> tuple[bytes | None, int]:
         os.close(descriptor)
 
 
-def _composed(name: str, folder: str | Path) -> str:
+def _normalized_name(name: str, folder: str | Path) -> str:
     """macOS may store an accent as a character of its own, where Linux keeps what git gave it."""
     if name.isascii():
         return name
@@ -234,7 +240,7 @@ def _too_large(code: Path, found: list[_Found]) -> CodeError:
     sizes = {each.path: os.path.getsize(each.source) for each in found}
     return CodeError(
         "code",
-        f"{display(code)} holds {in_units(sum(sizes.values()))}, and the limit for code is {in_units(MOST_BYTES)}. "
+        f"{display(code)} holds {in_units(sum(sizes.values()))}, and the limit for code is {in_units(MAX_BYTES)}. "
         f"The largest files are {name_largest(sizes)}",
         f"Name what is not code in {OWN_IGNORE}. Models and data belong on a volume.",
     )
@@ -243,10 +249,10 @@ def _too_large(code: Path, found: list[_Found]) -> CodeError:
 def _too_many(code: Path, paths: list[str]) -> CodeError:
     from collections import Counter
 
-    fullest = Counter(path.partition("/")[0] + "/" for path in paths if "/" in path).most_common(3)
+    largest = Counter(path.partition("/")[0] + "/" for path in paths if "/" in path).most_common(3)
     return CodeError(
         "code",
-        f"{display(code)} holds more than the limit of {MOST_FILES:,} files"
-        + (f". Most are in {', '.join(name for name, _ in fullest)}" if fullest else ""),
+        f"{display(code)} holds more than the limit of {MAX_FILES:,} files"
+        + (f". Most are in {', '.join(name for name, _ in largest)}" if largest else ""),
         f"Name what is not code in {OWN_IGNORE}.",
     )

@@ -1,4 +1,4 @@
-"""What every use case starts from: the settings, and with them the stack, its store and the API."""
+"""The session that every command starts with. It opens the stack, the state and the API from the settings."""
 
 from __future__ import annotations
 
@@ -15,12 +15,13 @@ from runpod_iac import _advice as advice
 from runpod_iac._api.client import POD_URL, Api
 from runpod_iac._api.credentials import find_key, find_origin
 from runpod_iac._clock import Clock
+from runpod_iac._deploy import remotes
 from runpod_iac._errors import RpctlError, StateError
 from runpod_iac._events import Event, Listener
 from runpod_iac._redaction import Redactor, credentials, masker
 from runpod_iac._redaction.matching import TELLING_LENGTH
 from runpod_iac._stack.loader import DEFAULT_FILE, Inputs, Needs, load, stack_file
-from runpod_iac._stack.model import Recalled, Remote, Stack
+from runpod_iac._stack.model import Remote, Stack
 from runpod_iac._stack.read.files import environment
 from runpod_iac._state.document import State
 from runpod_iac._state.hashes import fingerprint
@@ -32,6 +33,7 @@ from runpod_iac._state.stores.store import Store
 if TYPE_CHECKING:
     import httpx
 
+    from runpod_iac._deploy.variables.remembered import RememberedVariables
     from runpod_iac._sandbox import StoredSandbox
 
 
@@ -56,10 +58,10 @@ class Settings:
     lock_timeout: float = 0
     verbose: bool = False
     real_time: bool = False
-    """The sandbox does not skip waits, for a command that follows it for as long as the user likes."""
+    """If true, the sandbox does not skip waits. A command that runs until the user stops it needs this."""
     vars_from: str | None = None
     state_is_own: bool = False
-    """`state` is only where this stage's own file put it, so it says nothing about another stage."""
+    """`state` was taken from this stage's table in the file, so it does not apply to other stages."""
     follows_file: bool = False
     """A variable that is not given takes the file's value, whatever an earlier apply was given. `dev` sets this."""
 
@@ -86,7 +88,7 @@ def sandbox_folder(stack_path: Path) -> Path:
 
 
 class Session:
-    """Opens the stack, the state and the API for one use case, and tells the masker each secret that it meets."""
+    """Opens the stack, the state and the API for one command, and tells the masker about each secret."""
 
     def __init__(self, settings: Settings, listener: Listener = lambda event: None) -> None:
         self.settings = settings
@@ -94,7 +96,7 @@ class Session:
         self.path = stack_file(settings.file or Path(DEFAULT_FILE))
         self.environ = environment(settings.env_files)
         self.on_read: Callable[[list[Path], list[str]], None] = lambda files, includes: None
-        """It is told what each load read or looked for. See `Inputs.on_read`."""
+        """Called with the files that each load read or looked for. See `Inputs.on_read`."""
         self._remote_outputs: dict[Remote, dict[str, Any]] = {}
         self._apis: list[Api] = []
         self._masker = masker.current()
@@ -114,7 +116,7 @@ class Session:
             self._sandbox.shut_down()
 
     def host_sandbox_code(self) -> None:
-        """Keep the sandbox's workers running for as long as this session, also those that other commands ask for."""
+        """Run the sandbox's workers until this session ends, including those that other commands start."""
         if self.settings.sandbox:
             self._sandbox.stay()
 
@@ -123,7 +125,7 @@ class Session:
 
     def inputs(self, needs: Needs) -> Inputs:
         stage = self.settings.stage or self.environ.get("RPCTL_STAGE")
-        disguise = cache(self._stand_in) if self.settings.sandbox else None
+        disguise = cache(self._fake_secret) if self.settings.sandbox else None
         return Inputs(
             self.path,
             stage,
@@ -131,47 +133,56 @@ class Session:
             self.environ,
             needs,
             disguise,
-            recall=self._recall,
+            recall=lambda stack, needs: self.remembered.recall(stack, needs),
             promoted_from=self.settings.vars_from,
             on_read=self.on_read,
             read_remote=self._read_remote,
         )
 
-    def _recall(self, stack: Stack, needs: Needs) -> dict[str, Recalled] | None:
-        from runpod_iac._deploy.variables.recall import recall
+    @cached_property
+    def remembered(self) -> RememberedVariables:
+        from runpod_iac._deploy.variables.remembered import RememberedVariables
 
-        return recall(self, stack, needs)
+        return RememberedVariables(
+            inputs=self.inputs,
+            store=self.store,
+            has_local_state=lambda stack: self.settings.sandbox or self.state_place(stack) == LOCAL,
+            say=self.say,
+            vars_from=self.settings.vars_from,
+            state_is_own=self.settings.state_is_own,
+            follows_file=self.settings.follows_file,
+        )
 
     def _read_remote(self, stack: Stack, remote: Remote) -> dict[str, Any]:
-        """A command may load the stack many times, and every load must see the same outputs."""
-        from runpod_iac._deploy.remotes import outputs_of
-
+        """The outputs are cached, because a command may load the stack many times and must see the same ones."""
         if remote not in self._remote_outputs:
-            self._remote_outputs[remote] = outputs_of(self, stack, remote)
+            store, sandbox = self.remote_store(stack, remote), self.settings.sandbox
+            self._remote_outputs[remote] = remotes.read_outputs(store, remote, sandbox=sandbox)
+            if sandbox and Path(store.location).parent.resolve() != sandbox_folder(self.path).resolve():
+                self.say(
+                    f"remote.{remote.key} is in another folder, and each folder has a sandbox of its own. Its outputs "
+                    "are read, but its objects do not exist here. To share one account, keep both stack files in one "
+                    f"folder, or point both at {advice.quoted('sandbox serve')}."
+                )
         return self._remote_outputs[remote]
 
     def load(self, needs: Needs | None = None) -> Stack:
-        stack = load(self.inputs(needs or Needs()))
+        needs = needs or Needs()
+        stack = load(self.inputs(needs))
         self._learn(stack)
-        if (
-            self.settings.vars_from is not None
-            and not (stack.remember or stack.has_pins)
-            and (needs or Needs()).resources
-        ):
+        if self.settings.vars_from is not None and needs.resources and not (stack.remember or stack.has_pins):
             remedy = 'Name them under [stack], such as remember = ["tag"].'
             raise RpctlError("--vars-from takes the remembered variables, and this stack has none.", remedy)
         return stack
 
     def renewed(self, stack: Stack, ledger: Ledger) -> Stack:
-        """The stack, with what this state remembers now, and with what a variable would change unasked."""
-        if stack.variables:
-            from runpod_iac._deploy.variables.recall import renewed
-
-            self._learn(stack := renewed(self, stack, ledger.state))
+        """Return the stack with the values that this state remembers now. Call it once the lock is held."""
+        stack = self.remembered.refreshed(stack, ledger.state)
+        self._learn(stack)
         return stack
 
     def _learn(self, stack: Stack) -> None:
-        """A stack from the history or a saved plan does not come through `load`, so each use of one calls this."""
+        """Tell the masker about a stack. Every use of a stack calls this, since saved ones do not pass `load`."""
         fields = {path for resource in stack.resources.values() for path in resource.values}
         names = [stack.name, stack.stage, *stack.resources, *stack.tasks, *fields]
         self._masker.learn([*stack.redact.secrets, *credentials.in_url(stack.state or "")], names)
@@ -182,7 +193,7 @@ class Session:
 
         return StoredSandbox(sandbox_folder(self.path), skip_waits=not self.settings.real_time)
 
-    def _stand_in(self, secret: str) -> str:
+    def _fake_secret(self, secret: str) -> str:
         """The sandbox keeps its account on disk, so it is never given a real secret."""
         salt = self._sandbox.call("GET", "/v2/account").json()["id"]
         return "stand-in-" + fingerprint(secret, salt).partition(":")[2]
@@ -226,7 +237,7 @@ class Session:
         return open_store(place or self.state_place(stack), self.path, stack.name, stack.stage, self.environ)
 
     def remote_store(self, stack: Stack, remote: Remote) -> Store:
-        """The store of a stage that `[remote.KEY]` names, to read."""
+        """Open the store of the stage that `[remote.KEY]` names, for reading only."""
         if remote.place is None:
             return self.store(stack).of_stack(remote.stack, remote.stage)
         self._masker.learn(credentials.in_url(remote.place))
@@ -241,7 +252,7 @@ class Session:
         return open_to_read(remote.place, self.path, remote.stack, remote.stage, self.environ, sandbox=sandbox)
 
     def ledger(self, stack: Stack) -> Ledger:
-        """The state as it is now, to read."""
+        """Read the state without locking it."""
         return self._open(stack, self.store(stack))
 
     def _open(self, stack: Stack, store: Store) -> Ledger:
@@ -252,8 +263,8 @@ class Session:
             self.say(f"{store.location} is empty, but {local.location} is not. {migrate} moves it.")
         elif store.was_retired():
             self.say(
-                f"{store.location} is empty, because `state migrate` moved the state to another place. "
-                "If this clone is out of date, pull the stack file that names that place before you apply."
+                f"{store.location} is empty, because `state migrate` or `state rename` moved the state to another "
+                "place. If this clone is out of date, pull the stack file that names that place before you apply."
             )
         return ledger
 
@@ -268,7 +279,7 @@ _BRIEF_LOCK_WAIT = 2.0
 
 
 def edit_if_free(store: Store, stack: Stack, edit: Callable[[State], None]) -> None:
-    """For an edit that may be lost, because a later run makes up for it or it is only a line of history."""
+    """Edit the state unless it is locked. Use this only for an edit that can be lost, such as a line of history."""
     with suppress(StateError), store.lock_if_free(_BRIEF_LOCK_WAIT):
         ledger = Ledger(store, stack.name, stack.stage)
         edit(state := ledger.state.copy())

@@ -1,4 +1,4 @@
-"""Turning signals into a request to stop, for as long as stopping needs care."""
+"""Turns signals into a request to stop, while a command must not be cut off."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ def interrupt(number: int, frame: object) -> None:
 
 
 def catchable() -> list[signal.Signals]:
-    """Only the main thread can catch any. A hang-up that is being ignored, as under nohup, stays ignored."""
+    """Return the signals to handle. Only the main thread can handle any, and nohup's SIGHUP stays ignored."""
     if threading.current_thread() is not threading.main_thread():
         return []
     return [number for number in STOPPING if number.name != "SIGHUP" or signal.getsignal(number) != signal.SIG_IGN]
@@ -75,7 +75,7 @@ def stopping_on_signals(stop: threading.Event, say: Callable[[str], None] = lamb
         interrupts += number == signal.SIGINT
         if number == signal.SIGINT and interrupts == 2:
             raise Abandoned
-        # The event's lock may be held by the very thread that this handler interrupts.
+        # The event's lock may be held by the thread that this handler interrupts.
         thread = threading.Thread(target=ask_to_stop, args=[number == signal.SIGINT], daemon=True)
         thread.start()
         threads.append(thread)
@@ -84,7 +84,7 @@ def stopping_on_signals(stop: threading.Event, say: Callable[[str], None] = lamb
     try:
         yield
     finally:
-        # So that nothing is said after the outcome.
+        # Wait for the messages, so that none is printed after the outcome.
         for thread in threads:
             thread.join()
         for number, handler in earlier.items():

@@ -1,4 +1,4 @@
-"""A stage that has a state, although the stack file no longer declares it. It can still be destroyed."""
+"""Loads a stage that still has a state but is no longer in the stack file, so that it can be destroyed."""
 
 from __future__ import annotations
 
@@ -26,11 +26,11 @@ def stack_to_destroy(session: Session) -> Stack:
 
 
 def load_undeclared(inputs: Inputs) -> Stack | None:
-    """The stack without any stage's table. None if the stage has a table, or if the file has another fault."""
+    """Load the stack without a stage table. Return None if the stage has one, or the file has another fault."""
     with suppress(StackError):
         stack = load(evolve(inputs, overlay=inputs.stage, recall=None))
         if inputs.stage and not matching_stage(inputs.stage, dict.fromkeys(stack.stages)):
-            # The table that is gone may have protected more, so what is left can add protection and cannot lift any.
+            # The removed table may have protected a resource, so `protect = false` in the rest is not trusted.
             for resource in (stack.resources | stack.disabled).values():
                 resource.protect = resource.protect or None
             return stack

@@ -1,10 +1,10 @@
-"""Keeping secrets out of text.
+"""Keeps secrets out of text.
 
 There are three kinds of text, and they differ in which secrets are looked for:
 
 - Quoted text, such as a log line or an error from Runpod. Every secret is masked. Call a `Redactor`.
-- rpctl's own text. Secrets that could be one of its words or numbers are left. The `Masker` does this, last.
-- A result, which is data. Secrets under eight characters are left, as they would match by chance.
+- rpctl's own text. A secret that could be one of its words or numbers stays visible. The `Masker` does this last.
+- A result, which is data. Secrets under eight characters would match by chance, so only passwords are masked.
 """
 
 from runpod_iac._redaction.matching import MASK

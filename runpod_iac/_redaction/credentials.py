@@ -20,7 +20,7 @@ _VARIABLES = (
 )
 _HOLDS_A_URL = re.compile(r"(?i:(https?|all)_proxy)|(RUNPOD|RPCTL|AWS)_\w*(URL|URL_S3|STATE)")
 _KEY_IN_FILE = re.compile(r"""api[_-]?key["']?[ \t]*[=:][ \t]*["']*([^\s"',}]+)""", re.IGNORECASE)
-_LARGEST_KEY_FILE = 1 << 20
+_MAX_KEY_FILE_BYTES = 1 << 20
 
 
 def in_environment(environ: Mapping[str, str]) -> Iterator[str]:
@@ -32,7 +32,7 @@ def in_environment(environ: Mapping[str, str]) -> Iterator[str]:
 
 
 def in_url(url: str) -> Iterator[str]:
-    """The URL may be malformed, since that is when an error quotes it."""
+    """Yield the login in a URL. A malformed URL is accepted, because that is the kind that an error quotes."""
     user_info = url.strip().split("://", 1)[-1].rpartition("@")[0]
     user, has_password, password = user_info.partition(":")
     for text in (user_info, password if has_password else user):
@@ -43,14 +43,14 @@ def in_url(url: str) -> Iterator[str]:
 
 
 def in_key_file() -> list[str]:
-    """The key of every profile. The file is not parsed, because an error about a damaged one may quote it."""
+    """Return the key of every profile. The file is not parsed, because an error may quote a damaged file."""
     try:
         path = Path.home() / ".runpod" / "config.toml"
         if not path.is_file():
             return []
         with path.open("rb") as file:
-            data = file.read(_LARGEST_KEY_FILE)
+            data = file.read(_MAX_KEY_FILE_BYTES)
     except (OSError, RuntimeError):
         return []
-    # Without its zero bytes, a key in UTF-16 reads like one in UTF-8.
+    # The file may be damaged, so it is not decoded strictly. Without zero bytes, UTF-16 reads like UTF-8.
     return _KEY_IN_FILE.findall(data.replace(b"\0", b"").decode(errors="replace"))

@@ -23,7 +23,7 @@ T = TypeVar("T")
 _OWN_KEY = re.compile(r"[a-z_]{1,24}")
 _OWN_WORD = re.compile(r"[a-z0-9-]{1,24}")
 _STRUCTURAL_KEYS = frozenset({"event", "type", "action", "status", "cause", "effects", "health", "id"})
-_USERS_KEYS = frozenset({"before", "after", "vars", "outputs"})
+_USER_DATA_KEYS = frozenset({"before", "after", "vars", "outputs"})
 _LIBRARY_LOGGERS = ("httpx", "httpcore.connection", "httpcore.http11", "httpcore.proxy", "httpcore.socks")
 
 _current: ContextVar[Masker | None] = ContextVar("masker", default=None)
@@ -42,33 +42,35 @@ class Masker:
             self.redactor = self.redactor.knowing(secrets).naming(names)
 
     def text(self, text: str) -> str:
-        """Without the secrets that are known, and without any other unmistakable credential."""
+        """Mask the known secrets, and any other unmistakable credential."""
         return masked_credentials(self.redactor.in_own_text(text))
 
     def value(self, value: T) -> T:
         """A masked copy of JSON data, an event or an outcome. Its keys, ids and structure stay as they are."""
-        return cast("T", self._value(value, "", is_users=False))
+        return cast("T", self._value(value, "", is_user_data=False))
 
-    def _value(self, value: Any, key: object, *, is_users: bool) -> Any:
+    def _value(self, value: Any, key: object, *, is_user_data: bool) -> Any:
         if isinstance(value, str):
-            is_structure = not is_users and key in _STRUCTURAL_KEYS and _OWN_WORD.fullmatch(value)
+            is_structure = not is_user_data and key in _STRUCTURAL_KEYS and _OWN_WORD.fullmatch(value)
             return value if is_structure else self.text(value)
-        is_users = is_users or key in _USERS_KEYS
+        is_user_data = is_user_data or key in _USER_DATA_KEYS
         if isinstance(value, dict):
-            return {self._key(k, is_users): self._value(item, k, is_users=is_users) for k, item in value.items()}
+            return {
+                self._key(k, is_user_data): self._value(item, k, is_user_data=is_user_data) for k, item in value.items()
+            }
         if isinstance(value, list | tuple):
-            items = [self._value(item, key, is_users=is_users) for item in value]
+            items = [self._value(item, key, is_user_data=is_user_data) for item in value]
             return getattr(value, "_make", type(value))(items)
         if attrs.has(type(value)):
             fields = {each.alias: getattr(value, each.name) for each in attrs.fields(type(value)) if each.init}
             return attrs.evolve(value, **self.value(fields))
         return value
 
-    def _key(self, key: object, is_users: bool) -> object:
-        return self.text(key) if isinstance(key, str) and (is_users or not _OWN_KEY.fullmatch(key)) else key
+    def _key(self, key: object, is_user_data: bool) -> object:
+        return self.text(key) if isinstance(key, str) and (is_user_data or not _OWN_KEY.fullmatch(key)) else key
 
     def mask_error(self, error: BaseException) -> None:
-        """In place, so that it keeps its type and its traceback. A traceback also prints the errors behind it."""
+        """Mask an error in place, so that it keeps its type and traceback. Its causes are printed and masked too."""
         waiting, seen = [error], set()
         while waiting:
             if id(each := waiting.pop()) in seen:
@@ -78,10 +80,10 @@ class Masker:
             if isinstance(each, RpctlError):
                 vars(each).update(self.value(vars(each)))
             for link in ("__cause__", "__context__"):
-                behind = getattr(each, link)
-                if isinstance(behind, RpctlError):
-                    waiting.append(behind)
-                elif behind is not None and self._shows_a_secret(behind):
+                cause = getattr(each, link)
+                if isinstance(cause, RpctlError):
+                    waiting.append(cause)
+                elif cause is not None and self._shows_a_secret(cause):
                     # Another library's error may build its text from anything.
                     setattr(each, link, None)
 
@@ -92,20 +94,20 @@ class Masker:
         return self.text(text) != text
 
     def filter(self, record: logging.LogRecord) -> bool:
-        """Makes this a filter for a logger."""
+        """Mask a log record. This method lets a `Masker` be used as a logging filter."""
         if (masked := self.text(message := record.getMessage())) != message:
             record.msg, record.args = masked, ()
         return True
 
 
 def current() -> Masker:
-    """That of the command or call that is running. Outside of one, nothing will use what it learns."""
+    """Return the masker of the running command or API call. If there is none, return a temporary one."""
     return _current.get() or Masker()
 
 
 @contextmanager
 def masking() -> Iterator[Masker]:
-    """Each Session inside tells this masker its secrets. It masks what is raised, and what httpx logs."""
+    """Mask the errors raised in this block and the logs of httpx. Each Session in it adds its secrets."""
     masker = Masker()
     token = _current.set(masker)
     for name in _LIBRARY_LOGGERS:

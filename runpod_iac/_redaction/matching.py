@@ -1,4 +1,4 @@
-"""Finding many strings in a text, in time that is linear in the text.
+"""Finds many strings in a text, in time that is linear in the text.
 
 Each string is cut into overlapping pieces of a fixed size, and the pieces are sorted. The first characters of the
 pieces tell where one might start, and a binary search there finds the one that agrees with the text for longest. So
@@ -31,8 +31,8 @@ INVISIBLE = re.compile(
 
 Span = tuple[int, int]
 
-_TELLING_START = 16
-_STEP = PIECE_LENGTH - _TELLING_START
+_PREFIX_LENGTH = 16
+_STEP = PIECE_LENGTH - _PREFIX_LENGTH
 _FEW_HEADS = 48
 _LETTERS = re.compile(r"[A-Za-z]{2}")
 _JOINED_BEFORE = re.compile(r"[\w.-]")
@@ -58,7 +58,7 @@ class Matcher:
         self._later = _Pieces(
             string[start : start + PIECE_LENGTH]
             for string in strings
-            for start in range(_STEP, len(string) - _TELLING_START, _STEP)
+            for start in range(_STEP, len(string) - _PREFIX_LENGTH, _STEP)
         )
         self._heads = {piece[:TELLING_LENGTH] for piece in self._first.sorted + self._later.sorted}
         self._head_lengths = {len(head) for head in self._heads}
@@ -67,7 +67,7 @@ class Matcher:
         return masked(text, self.spans(text))
 
     def spans(self, text: str, reach: int = 0) -> list[Span]:
-        """In order, and merged where they overlap. `reach` is the end of a match that began before this text."""
+        """Return the matches, sorted and merged. `reach` is the end of a match that began before this text."""
         if not self._heads:
             return []
         found = [*([(0, reach)] if reach else []), *self._find(text, reach)]
@@ -75,7 +75,10 @@ class Matcher:
             visible = _Visible(text)
             # A short string would be found in the digits of a colour code.
             found = [span for span in found if span[1] - span[0] >= TELLING_LENGTH or _LETTERS.search(text, *span)]
-            found += [(visible.place(start), visible.place(end - 1) + 1) for start, end in self._find(visible.text)]
+            found += [
+                (visible.original_index(start), visible.original_index(end - 1) + 1)
+                for start, end in self._find(visible.text)
+            ]
         merged: list[Span] = []
         for start, end in sorted(found):
             if merged and start < merged[-1][1]:
@@ -85,24 +88,24 @@ class Matcher:
         return merged
 
     def undecided(self, text: str) -> int:
-        """The place from which the end of the text could be the start of a match that more text would complete."""
+        """Return the index from which the text could be the start of a match that more text would complete."""
         if not self._heads:
             return len(text)
         code = _UNFINISHED_CODE.search(text, max(len(text) - PIECE_LENGTH, 0))
         end = code.start() if code else len(text)
         visible = _Visible(text[:end])
         for start in range(max(len(visible.text) - PIECE_LENGTH, 0), len(visible.text)):
-            if self._first.go_on_from(visible.text[start:]):
-                return visible.place(start)
+            if self._first.has_piece_longer_than(visible.text[start:]):
+                return visible.original_index(start)
         return end
 
     def _find(self, text: str, reach: int = 0) -> Iterator[Span]:
         for start in self._starts(text):
             window = text[start : start + PIECE_LENGTH]
             length = self._length_at(text, start, window)
-            # A later piece goes on with a match. Alone it counts only when it is whole, and never in data.
-            goes_on = start + _TELLING_START <= reach and window[:_TELLING_START] in self._later.starts
-            if goes_on or (not self._is_data and len(window) == PIECE_LENGTH and window in self._later.all):
+            # A later piece continues a match. Alone it counts only when it is whole, and never in data.
+            continues = start + _PREFIX_LENGTH <= reach and window[:_PREFIX_LENGTH] in self._later.prefixes
+            if continues or (not self._is_data and len(window) == PIECE_LENGTH and window in self._later.all):
                 length = max(length, self._later.nearest(window)[1])
             if length and start + length > reach:
                 reach = start + length
@@ -121,24 +124,24 @@ class Matcher:
         return sorted(found)
 
     def _length_at(self, text: str, start: int, window: str) -> int:
-        is_likely = window[:_TELLING_START] in self._first.starts or "..." in window or "\u2026" in window
+        is_likely = window[:_PREFIX_LENGTH] in self._first.prefixes or "..." in window or "\u2026" in window
         piece, shared = self._first.nearest(window) if is_likely else ("", 0)
         if shared == PIECE_LENGTH and self._is_data:
             # Two images in base64 start alike, so here the next piece must agree too, unless the text stops.
-            return shared if self._goes_on_or_stops(text, start) else 0
+            return shared if self._continues_or_ends(text, start) else 0
         if shared < len(piece) and self._is_cut_short(piece, shared, text[start + shared : start + shared + 3]):
             return shared
-        for whole in self._first.starts_of(window if is_likely else window[:_TELLING_START]):
+        for whole in self._first.prefixes_of(window if is_likely else window[:_PREFIX_LENGTH]):
             is_word = not (start and _JOINED_BEFORE.match(text, start - 1))
             is_word = is_word and not _JOINED_AFTER.match(text, start + len(whole))
             if is_word or len(whole) >= self._words_below or whole in self._anywhere:
                 return len(whole)
         return 0
 
-    def _goes_on_or_stops(self, text: str, start: int) -> bool:
+    def _continues_or_ends(self, text: str, start: int) -> bool:
         following = text[start + _STEP : start + _STEP + PIECE_LENGTH]
         piece, shared = self._later.nearest(following)
-        return shared < _TELLING_START or shared == len(piece) or not following[shared : shared + 1].isalnum()
+        return shared < _PREFIX_LENGTH or shared == len(piece) or not following[shared : shared + 1].isalnum()
 
     def _is_cut_short(self, piece: str, shared: int, following: str) -> bool:
         """Whether text that agrees with the start of a piece is that secret, and not a value that starts alike."""
@@ -147,7 +150,7 @@ class Matcher:
             return False
         if following.startswith(("...", "\u2026")):
             return True
-        if shared < _TELLING_START:
+        if shared < _PREFIX_LENGTH:
             return False
         if following[:1].isalnum():
             return not (self._is_data or "/" in start or " " in start)
@@ -161,7 +164,7 @@ class _Pieces:
     def __init__(self, pieces: Iterable[str]) -> None:
         self.all = set(pieces)
         self.sorted = sorted(self.all)
-        self.starts = {piece[:_TELLING_START] for piece in self.all}
+        self.prefixes = {piece[:_PREFIX_LENGTH] for piece in self.all}
         self._lengths = sorted({len(piece) for piece in self.all}, reverse=True)
 
     def nearest(self, window: str) -> tuple[str, int]:
@@ -169,22 +172,22 @@ class _Pieces:
         if window in self.all:
             return window, len(window)
         at = bisect_right(self.sorted, window)
-        neighbours = [(piece, _agreeing(piece, window)) for piece in self.sorted[max(at - 1, 0) : at + 1]]
+        neighbours = [(piece, _common_prefix_length(piece, window)) for piece in self.sorted[max(at - 1, 0) : at + 1]]
         return max(neighbours, key=lambda neighbour: neighbour[1], default=("", 0))
 
-    def starts_of(self, window: str) -> Iterator[str]:
+    def prefixes_of(self, window: str) -> Iterator[str]:
         """The pieces that the window starts with, longest first."""
         size = len(window)
         return (window[:length] for length in self._lengths if length <= size and window[:length] in self.all)
 
-    def go_on_from(self, text: str) -> bool:
+    def has_piece_longer_than(self, text: str) -> bool:
         """Whether a piece starts with this text and is longer."""
         at = bisect_right(self.sorted, text)
         return at < len(self.sorted) and self.sorted[at].startswith(text)
 
 
 class _Visible:
-    """A text without what is invisible in it, and the way back to places in the original."""
+    """A text without its invisible characters, and a map from its indexes to those of the original."""
 
     def __init__(self, text: str) -> None:
         runs = INVISIBLE.split(text)
@@ -192,12 +195,12 @@ class _Visible:
         self._ends = list(accumulate(map(len, runs)))
         self._skipped = [0, *accumulate(map(len, INVISIBLE.findall(text)))]
 
-    def place(self, index: int) -> int:
+    def original_index(self, index: int) -> int:
         return index + self._skipped[bisect_left(self._ends, index + 1)]
 
 
-def _agreeing(one: str, other: str) -> int:
-    """The length of the start that two strings share."""
+def _common_prefix_length(one: str, other: str) -> int:
+    """`os.path.commonprefix` compares one character at a time, which is slower than this binary search."""
     return bisect_left(range(1, len(one) + 1), True, key=lambda length: not other.startswith(one[:length]))
 
 

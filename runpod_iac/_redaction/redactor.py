@@ -11,9 +11,9 @@ from runpod_iac._redaction.passwords import SHORT_PASSWORD, Password
 from runpod_iac._redaction.spellings import spellings, url_passwords
 
 # Masking every "1" inside other words would garble a line and give the value away.
-_SHORTEST_INSIDE_A_WORD = 4
+_MIN_LENGTH_INSIDE_A_WORD = 4
 _ORDINARY = re.compile(r"\W+|[a-z]{1,3}|[\d.]{1,3}")
-_LONGEST_NAME = 200
+_MAX_NAME_LENGTH = 200
 _OWN_WORDS = """
     sandbox-key localhost 127.0.0.1 https://api.runpod.io https://api.runpod.ai password username endpoint template
     registry serverless container entrypoint resources revision rollback rolled-back unchanged cleanup-incomplete
@@ -29,10 +29,10 @@ class Redactor:
     """Call it on text that rpctl quotes, before that text is shortened or parsed."""
 
     def __init__(self, secrets: Iterable[str] = (), names: Iterable[str] = ()) -> None:
-        """`names` are printed as a matter of course, such as the stage, so a part of one cannot be kept secret."""
+        """`names` are texts that rpctl always prints, such as the stage. Text inside a name is not kept secret."""
         secrets = list(secrets)
         self._passwords = frozenset(each for each in secrets if isinstance(each, Password)) - {""}
-        # Of two equal texts a set keeps the first, so the mark is passed on with `secrets`.
+        # A set keeps the first of two equal strings, so putting the passwords first preserves their type.
         self.secrets = frozenset([*self._passwords, *secrets]) - {""}
         self._names = frozenset(names)
 
@@ -55,26 +55,28 @@ class Redactor:
     @cached_property
     def _in_quoted_text(self) -> Matcher:
         secrets = self.secrets | self.short_passwords
-        return _matcher(_spellings(secrets, is_data=False), words_below=_SHORTEST_INSIDE_A_WORD)
+        return _matcher(_spellings(secrets, is_data=False), words_below=_MIN_LENGTH_INSIDE_A_WORD)
 
     @cached_property
     def in_own_text(self) -> Matcher:
-        """For text that holds rpctl's own words, numbers, addresses or commands."""
-        telling = [each for each in self.secrets if len(each) >= TELLING_LENGTH or SHORT_PASSWORD.fullmatch(each)]
-        # rpctl prints no secret of its own accord, so text that is as short as a count or "to" is its own.
-        telling += [each for each in self.short_passwords if not _ORDINARY.fullmatch(each)]
-        return self._matcher(self._sparing_names(telling, is_data=False), is_data=False)
+        """The matcher for text that holds rpctl's own words, numbers, addresses or commands."""
+        distinctive = [each for each in self.secrets if len(each) >= TELLING_LENGTH or SHORT_PASSWORD.fullmatch(each)]
+        # rpctl does not print secrets itself, so a small number or a word such as "to" is its own text.
+        distinctive += [each for each in self.short_passwords if not _ORDINARY.fullmatch(each)]
+        return self._matcher(self._spellings_except_names(distinctive, is_data=False), is_data=False)
 
     @cached_property
     def in_data(self) -> Matcher:
-        """For a result."""
-        long = self._sparing_names((each for each in self.secrets if len(each) >= TELLING_LENGTH), is_data=True)
+        """The matcher for a result, such as the output of a job."""
+        long = self._spellings_except_names(
+            (each for each in self.secrets if len(each) >= TELLING_LENGTH), is_data=True
+        )
         return self._matcher(long | _spellings(self.short_passwords, is_data=True), is_data=True)
 
-    def _sparing_names(self, secrets: Iterable[str], *, is_data: bool) -> frozenset[str]:
+    def _spellings_except_names(self, secrets: Iterable[str], *, is_data: bool) -> frozenset[str]:
         names = self._names.union(_OWN_WORDS.split())
         public = "\n".join(names)
-        private = frozenset(secret for secret in secrets if len(secret) > _LONGEST_NAME or secret not in public)
+        private = frozenset(secret for secret in secrets if len(secret) > _MAX_NAME_LENGTH or secret not in public)
         # A line of a file, or the password in a URL, can be a name too.
         return _spellings(private, is_data=is_data) - names
 
@@ -83,7 +85,7 @@ class Redactor:
         return _matcher(strings, words_below=TELLING_LENGTH, anywhere=unlike_words, is_data=is_data)
 
 
-# Each client and each error has a Redactor of its own, so what is costly to build is kept by its inputs.
+# Each client and each error has a Redactor of its own, so the costly parts are cached.
 @lru_cache(maxsize=8)
 def _spellings(secrets: frozenset[str], *, is_data: bool) -> frozenset[str]:
     return frozenset(each for secret in secrets for each in spellings(secret, is_data=is_data))

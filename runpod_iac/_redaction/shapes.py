@@ -1,4 +1,4 @@
-"""Guessing that a value is a credential when nothing says so."""
+"""Guesses from its name and shape whether a value is a credential, in order to hide it."""
 
 from __future__ import annotations
 
@@ -36,7 +36,7 @@ _CREDENTIAL_SHAPES = (
     r"\A(?=.*[a-z])(?=.*[A-Z])(?=.*\d)[A-Za-z0-9+][A-Za-z0-9+/]{39,}={0,2}\Z",
 )
 _CREDENTIAL_SHAPE = "|".join(_CREDENTIAL_SHAPES)
-"""Compiling it takes milliseconds, so that waits for its first use."""
+"""This is compiled on first use, because compiling takes milliseconds."""
 _HEX = re.compile(r"(?<![\w:/@-])([0-9a-f]{32,}|[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12})(?![\w/])", re.IGNORECASE)
 _NAMES_A_DIGEST = re.compile(r"(?<![a-z])(revision|commit|sha\d*|digest|checksum)\Z", re.IGNORECASE)
 
@@ -57,12 +57,12 @@ _PASSWORD_OPTIONS = {
 
 
 def without_credentials(code: Any) -> Any:
-    """A command, as text or as words, with a mask where it says that it holds a password or a token."""
+    """Mask the passwords and tokens in a command, which is text or a list of words."""
     return _masked_text(code) if isinstance(code, str) else list(_masked_words(code))
 
 
 def without_secrets(name: str, value: Any) -> Any:
-    """Plain data that is kept under a name, with a mask for what its name or its shape says is a password or token."""
+    """Mask the passwords and tokens in plain data. They are recognised by their name or their shape."""
     if isinstance(value, dict):
         return {key: without_secrets(key, item) for key, item in value.items()}
     if isinstance(value, list):
@@ -116,7 +116,7 @@ def _masked_words(words: list[str]) -> Iterator[str]:
 
 
 def looks_like_credential(name: str, value: str, *, may_be_digest: bool = False) -> bool:
-    """By the name of a variable or the shape of its value. In doubt it says yes.
+    """Judge by the name of a variable and the shape of its value. In doubt the answer is yes.
 
     Long hexadecimal text counts as a credential, unless the name or `may_be_digest` says that it could be a commit.
     """

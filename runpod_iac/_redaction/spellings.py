@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import base64
-import html
 import json
 import re
 from collections.abc import Iterator
@@ -13,12 +12,14 @@ from runpod_iac._redaction.matching import INVISIBLE, TELLING_LENGTH
 
 _NEVER_ESCAPED = re.compile(r"[A-Za-z0-9_.-]*")
 _USER_INFO = re.compile(r"://([^/\s:@]*):([^\s/]+)@")
-_LONGEST_FIELD = 256
+_MAX_FIELD_LENGTH = 256
 _GO_ESCAPES = {ord(character): f"\\u{ord(character):04x}" for character in "<>&"}
+# These are the escapes of `html.escape`. Importing that module would slow down every plan.
+_HTML_ESCAPES = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;", '"': "&quot;", "'": "&#x27;"})
 
 
 def spellings(secret: str, *, is_data: bool) -> set[str]:
-    """In data, a secret is not looked for in another case or in the middle of longer base64."""
+    """Return the forms to search for. For data, other letter cases and parts of longer base64 are left out."""
     found = _escaped(secret)
     data = secret.encode(errors="replace")
     parts = {INVISIBLE.sub("", secret), " ".join(secret.split()), base64.b64encode(data).decode()}
@@ -31,7 +32,7 @@ def spellings(secret: str, *, is_data: bool) -> set[str]:
     if not is_data and len(secret) >= TELLING_LENGTH:
         parts.update(_inside_base64(data))
         # Some fields change the case of their value, as that of a data centre does.
-        if len(secret) <= _LONGEST_FIELD:
+        if len(secret) <= _MAX_FIELD_LENGTH:
             parts |= _escaped(secret.upper()) | _escaped(secret.lower())
     return found | {part for part in parts if len(part) >= TELLING_LENGTH}
 
@@ -49,7 +50,7 @@ def _escaped(text: str) -> set[str]:
         json.dumps(text)[1:-1].replace("/", "\\/"),
         repr(data)[2:-1],
         text.replace("'", "'\"'\"'"),
-        html.escape(text),
+        text.translate(_HTML_ESCAPES),
         quote(data),
         quote(data, safe=""),
         quote(data, safe="!$%&'()*+,/:;=?@[]"),
@@ -64,7 +65,7 @@ def url_passwords(text: str) -> Iterator[str]:
 
 
 def _inside_base64(data: bytes) -> Iterator[str]:
-    """For each of the three alignments, the characters that do not depend on the bytes around it."""
+    """For each of the three alignments, yield the characters that do not depend on the surrounding bytes."""
     for shift in range(3):
         encoded = base64.b64encode(bytes(shift) + data).decode()
         yield encoded[(shift * 8 + 5) // 6 : (shift + len(data)) * 8 // 6]

@@ -1,4 +1,4 @@
-"""Masking text that arrives in chunks, when a secret may be split between them."""
+"""Masks text that arrives in chunks, when a secret may be split between them."""
 
 from __future__ import annotations
 
@@ -6,8 +6,8 @@ from bisect import bisect_right
 
 from runpod_iac._redaction.matching import MASK, PIECE_LENGTH, Matcher, Span
 
-# Enough to hold a whole piece of a long secret, so that a match goes on into the next chunk.
-_CONTEXT = 4 * PIECE_LENGTH
+# This is enough to hold a whole piece of a long secret, so that a match continues into the next chunk.
+_KEPT_LENGTH = 4 * PIECE_LENGTH
 
 
 class StreamedText:
@@ -28,15 +28,15 @@ class StreamedText:
         return max(self._decided - self._taken, 0)
 
     def add(self, chunk: str) -> None:
-        dropped = max(self._taken - _CONTEXT, 0)
+        dropped = max(self._taken - _KEPT_LENGTH, 0)
         self._text, self._taken = self._text[dropped:] + chunk, self._taken - dropped
-        # A match goes on, though its start has been dropped.
+        # A match continues even if its start has been dropped.
         reach = next((end - dropped for start, end in self._spans if start <= dropped < end), 0)
         self._spans = self._matcher.spans(self._text, reach)
         self._decided = self._matcher.undecided(self._text)
 
     def end(self) -> None:
-        """No more is coming, so all that is left is ready."""
+        """Mark the end of the stream, which makes all remaining text ready."""
         self._decided = len(self._text)
 
     def take(self, count: int) -> str:

@@ -15,11 +15,11 @@ class Given:
     default: Any = None
     """The file's value at the time, by which a later edit is noticed. None if that is not known."""
     instead_of: list[Any] = field(factory=list)
-    """Set if nobody typed the value: it was the default of another stage, or of the revision that a rollback restored.
+    """The defaults that this value overrides. It is set only for a default of another stage or an earlier revision.
 
-    It then holds only while the file has one of these values, so that an edit of the file takes effect.
+    Such a value applies only while the file has one of these values, so that an edit of the file takes effect.
     """
     is_promoted: bool = False
-    """It came from another stage, with --vars-from."""
+    """Whether the value came from another stage, with --vars-from."""
     rest: Any = None
-    """Another value that part of the stage still runs with, as after a rollback of only some resources."""
+    """Another value that part of the stage still runs with, for example after a partial rollback."""

@@ -8,8 +8,10 @@ from contextlib import closing
 import pytest
 
 import runpod_iac
+from tests.apply.faults import kill_after_effect
 from tests.deploy.pins.mocks import Registry
 from tests.deploy.pins.stacks import pinned
+from tests.support.world import refuse
 
 STACK = """
 [stack]
@@ -350,3 +352,103 @@ def test_a_digest_that_was_rolled_back_is_not_promoted_again(world):
         assert world.live("endpoint.api", "prod")["image"] == images[0]
         world.apply(*PROD)
         assert (world.live("endpoint.api", "prod")["image"], world.changes(*PROMOTE)) == (images[1], {})
+
+
+@both
+@pytest.mark.parametrize(("choice", "expected"), [(0, "v7"), (1, "v1")])
+def test_the_value_of_a_killed_apply_is_not_undone_unasked(world, stack, choice, expected):
+    world.deploy(stack)
+    world.at_write(0, kill_after_effect)
+    world.run("apply", "--yes", "--var", "tag=v7")
+    world.apply(*advised(world.refused("apply", "--yes", "--var", "n=1"))[choice])
+    assert tag(world) == expected
+    if expected == "v1":
+        world.deploy(stack.replace("v1", "v2"))
+
+
+def test_the_value_of_a_killed_first_apply_is_not_undone_unasked(world):
+    world.write(STACK)
+    world.at_write(0, kill_after_effect)
+    world.run("apply", "--yes", "--var", "tag=v7")
+    assert "was given v7" in world.refused()
+
+
+def test_the_value_of_an_incomplete_apply_is_neither_undone_nor_promoted(world):
+    world.deploy(REMEMBERING, *STAGING, "--var", "tag=v6")
+    world.write(REMEMBERING + '[template.t]\nimage = "a:1"\ndepends_on = ["endpoint.api"]')
+    world.on("POST", "/v2/templates", refuse(400))
+    assert world.run("apply", "--yes", *STAGING, "--var", "tag=v7", "--no-rollback").code == 4
+    world.write(REMEMBERING)
+    assert advised(world.refused("plan", *STAGING)) == [["--var", "tag=v7"], ["--var", "tag=v6"]]
+    world.apply(*PROMOTE)
+    assert tag(world, "prod") == "v6"
+
+
+@both
+@pytest.mark.parametrize("default", ["v1", "v2"])
+def test_renaming_a_variable_does_not_drop_its_value(world, stack, default):
+    world.deploy(stack, "--var", "tag=v7")
+    world.write(stack.replace("tag =", "version =").replace('"tag"', '"version"').replace("var.tag", "var.version"))
+    world.edit('"v1"', f'"{default}"')
+    keep, follow = advised(world.refused())
+    assert world.changes(*keep) == {}
+    world.apply(*follow)
+    assert (tag(world), world.state()["given"]) == (default, {})
+
+
+def test_renaming_a_list_does_not_delete_its_instances(world):
+    stack = with_vars(STACK, 'names = ["a"]') + CUSTOMERS
+    world.deploy(stack, "--var", "names=a,b")
+    world.write(stack.replace("names", "customers"))
+    assert world.changes(*advised(world.refused())[0]) == {}
+
+
+def test_removing_a_variable_does_not_go_back_to_its_default(world):
+    world.deploy(STACK, "--var", "tag=v7")
+    world.write(STACK.replace('tag = "v1"', "").replace("${var.tag}", "v1"))
+    assert "write v7 in the file" in world.refused()
+    world.edit("api:v1", "api:v8")
+    assert list(world.changes()) == ["endpoint.api"]
+    world.edit("api:v8", "api:v7")
+    world.apply()
+    world.edit("api:v7", "api:v1")
+    world.apply()
+
+
+def test_the_variable_of_a_login_that_a_rollback_left_alone_stays(world):
+    stack = with_vars(REMEMBERING, 'user = "ann"').replace('["tag"]', '["tag", "user"]')
+    world.env(PASSWORD="pass-one1")
+    world.deploy(stack + '[registry.r]\nusername = "${var.user}"\npassword = "${env.PASSWORD}"')
+    world.env(PASSWORD="pass-two2")
+    world.apply("--var", "user=bob", "--var", "tag=v2")
+    world.ok("rollback", "--yes")
+    assert (tag(world), world.changes(), world.state()["given"]["user"]["value"]) == ("v1", {}, "bob")
+
+
+@pytest.mark.parametrize("own", [(), ("--var", "n=8")])
+@pytest.mark.parametrize("cause", ["table", "stale"])
+def test_promotion_takes_neither_the_other_stages_table_nor_a_stale_default(world, own, cause):
+    stack = REMEMBERING.replace('["tag"]', '["tag", "n"]')
+    staging = stack.replace("[stage.prod]", "vars.n = 1\n[stage.prod]")
+    world.deploy(staging if cause == "table" else stack.replace("n = 2", "n = 1"), *STAGING, "--var", "tag=v2")
+    world.deploy(staging if cause == "table" else stack, *PROD, *own)
+    world.apply(*PROMOTE)
+    assert (tag(world, "prod"), world.live("endpoint.api", "prod")["workers"]["max"]) == ("v2", 8 if own else 2)
+
+
+def test_code_that_was_rolled_back_is_not_promoted_again(world):
+    world.write(REMEMBERING.replace("gpu =", 'type = "load-balancer"\ncode = "src"\ncommand = "python m.py"\ngpu ='))
+    for number in range(2):
+        world.write(f"print({number})", "src/m.py")
+        world.apply(*STAGING)
+        world.apply(*PROMOTE)
+    world.ok("rollback", "--yes", *PROD)
+    assert "the code that this stage has rolled back from" in world.refused("apply", "--yes", *PROMOTE)
+    world.apply(*PROD)
+    assert world.changes(*PROMOTE) == {}
+
+
+def test_a_partial_apply_does_not_claim_that_a_value_fell_back(world):
+    world.deploy(STACK, "--var", "tag=v7")
+    world.write(STACK + '[template.t]\nimage = "a:1"')
+    assert "No resource is changed to its default" in " ".join(world.apply("--target", "template.t").out.split())

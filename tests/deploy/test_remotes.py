@@ -215,3 +215,12 @@ def test_another_folders_sandbox_is_named_as_the_cause(world):
     world.write(PRODUCT)
     world.apply("--sandbox", *THERE)
     assert "each folder has a sandbox of its own" in world.refused("plan", "--sandbox")
+
+
+def test_a_renamed_stack_is_named(world, platform):
+    world.edit('"platform"', '"base"', "platform/stack.toml")
+    world.ok("state", "rename", "platform", *THERE)
+    world.write(PRODUCT)
+    assert 'stack = "base"' in world.refused("plan")
+    world.edit('state = "platform"', 'state = "platform"\nstack = "base"')
+    world.apply()

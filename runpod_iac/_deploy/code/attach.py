@@ -1,7 +1,7 @@
-"""Giving a loaded stack its code: from the files on disk, or from the bundles of a revision or a saved plan.
+"""Gives a loaded stack its code: from the files on disk, or from the bundles of a revision or a saved plan.
 
-Loading reads no code. Only the commands that deploy or check it come here, and a stack with no code goes no further
-than `with_code`.
+The loader reads no code. Only the commands that deploy or check code use this module, and it imports `_code` only
+for a stack that has some.
 """
 
 from __future__ import annotations
@@ -24,11 +24,14 @@ from runpod_iac._kinds.field_types.code import Code
 from runpod_iac._kinds.field_types.values import DeclaredValues, Values
 from runpod_iac._kinds.schema.kind import Live
 from runpod_iac._kinds.shared.runs_code import RunsCode
+from runpod_iac._plan import given
 from runpod_iac._plan.context import Context
 from runpod_iac._plan.notes import Remarks
 from runpod_iac._plan.selection import select
-from runpod_iac._stack.model import Resource, Stack, samples
+from runpod_iac._stack.expand.var_values import is_same
+from runpod_iac._stack.model import Resource, Stack, covers, samples
 from runpod_iac._stack.report import once_each
+from runpod_iac._state.ledger import Ledger
 from runpod_iac._state.stores.store import Store
 
 if TYPE_CHECKING:
@@ -53,7 +56,7 @@ def with_code(resources: Iterable[Resource]) -> list[Resource]:
 
 
 def bundles_of(stack: Stack) -> dict[str, Bundle]:
-    """By digest, those that the stack's resources have been given."""
+    """Return the bundles of the stack's resources, by digest."""
     codes = filter(None, map(code_of, stack.resources.values()))
     return {code.release.digest: code.bundle for code in codes if code.release and code.bundle}
 
@@ -70,7 +73,7 @@ def refuse_to_store_credentials(context: Context, digests: Collection[str]) -> N
 
 
 def specs_of(stack: Stack) -> dict[Address, CodeSpec]:
-    """For each resource and task that has code."""
+    """Return the spec of each resource and task that has code."""
     return {each.address: _spec(stack, each) for each in with_code([*stack.resources.values(), *stack.tasks.values()])}
 
 
@@ -115,7 +118,7 @@ def watched(session: Session, stack: Stack) -> list[Path]:
 
 
 def from_disk(session: Session, api: Api, store: Store, context: Context, task: Address | None = None) -> Context:
-    """The context with bundles for the selected resources, or else for this task."""
+    """Return the context with bundles for the selected resources, or for `task` if it is given."""
     stack = context.stack
     if not (resources := with_code([stack.tasks[task]] if task else stack.resources.values())):
         return context
@@ -134,6 +137,8 @@ def from_disk(session: Session, api: Api, store: Store, context: Context, task: 
             problems.append(located(resource, error))
         else:
             bundles[resource.address] = shared.setdefault((bundle.digest, bundle.default_image), bundle)
+    if stack.promoted_from and not task:
+        problems += _rolled_back_code(session, store, context, bundles)
     if problems:
         raise StackError(once_each(problems))
     kept = {address: KeptCode(bundle.digest, bundle.default_image) for address, bundle in bundles.items()}
@@ -141,16 +146,40 @@ def from_disk(session: Session, api: Api, store: Store, context: Context, task: 
     return evolve(context, stack=stack, shipping=Shipping(session, api, store, stack, specs, bundler))
 
 
+def _rolled_back_code(
+    session: Session, store: Store, context: Context, bundles: Mapping[Address, Bundle]
+) -> Iterator[Problem]:
+    """--vars-from takes code from the checkout, which may still hold the code that this stage rolled back from."""
+    from runpod_iac._deploy.history.revisions import Revisions
+    from runpod_iac._deploy.variables import rolled_back
+
+    stack, undone_values = context.stack, given.rolled_back_from(context.state)
+    # A user who gives a rolled-back value with --var asks for that release, and so for its code too.
+    if any(
+        is_same(value, text) for name, text in stack.snapshot.vars.items() for value, _ in undone_values.get(name, ())
+    ):
+        return
+    revisions = Revisions(session, Ledger(store, stack.name, stack.stage))
+    undone = rolled_back.rolled_back_digests(
+        revisions, context, lambda table: table.code.digest if table.code else None
+    )
+    for address, bundle in bundles.items():
+        resource, path = stack.resources[address], RunsCode.code_field.path
+        if (context.recorded_at(resource), bundle.digest) in undone and not covers(resource.ignore, path):
+            message = f"--vars-from {stack.promoted_from} would deploy the code that this stage has rolled back from"
+            yield resource.problem(path, message, rolled_back.remedy(stack.promoted_from))
+
+
 def as_imported(
     session: Session, store: Store, stack: Stack, found: Mapping[Address, Live]
 ) -> Callable[[Stack], Stack]:
-    """For an import: what gives their bundles to the tables whose objects already run the code that is on disk."""
+    """For an import, return a function that attaches the bundles of objects that already run the code on disk."""
     from runpod_iac._stack.stored.flat import KeptCode
 
     kept, bundles = {}, {}
     for resource in with_code(stack.resources[address] for address in found):
         carrier = found[resource.address].values.get(RunsCode.code_field.path)
-        # An import needs no code, so what is wrong with it is left for the plan to say.
+        # An import needs no code, so the next plan reports any fault in it.
         with suppress(RpctlError):
             if carrier and carrier.release and not resource.has_problems:
                 bundler, spec = bundler_for(session, stack), _spec(stack, resource)
@@ -178,9 +207,9 @@ def check_offline(session: Session, stack: Stack) -> tuple[list[Problem], list[P
     for resource in resources:
         kind, spec = resource.kind, _spec(stack, resource)
         # The instances of one table are checked once, unless their code differs.
-        if (alike := evolve(spec, address=resource.address.declaration)) in checked:
+        if (key := evolve(spec, address=resource.address.declaration)) in checked:
             continue
-        checked.add(alike)
+        checked.add(key)
         assert isinstance(kind, RunsCode)
         if any(kind.by_path[path].local for path in resource.unsure_paths & kind.by_path.keys()):
             continue
@@ -197,7 +226,7 @@ def check_offline(session: Session, stack: Stack) -> tuple[list[Problem], list[P
 
 
 def _check(session: Session, stack: Stack, resource: Resource, spec: CodeSpec, bundle: Bundle) -> list[Problem]:
-    """Returns warnings, and raises CodeError."""
+    """Return the warnings, or raise CodeError."""
     from runpod_iac._code.checks import check
     from runpod_iac._redaction import credentials
 
@@ -220,7 +249,7 @@ def from_kept(
     kept: Mapping[Address, KeptCode],
     find: Callable[[str], Bundle | None] | None = None,
 ) -> Context:
-    """The context with the code of another time. `find` gives a bundle by its digest, by default from the store."""
+    """Return the context with stored code. `find` looks up a bundle by its digest, by default in the store."""
     if not with_code(context.stack.resources.values()):
         return context
     shipping = Shipping(session, api, store, context.stack, {})
@@ -263,7 +292,7 @@ def unpacked(archive: bytes | None, digest: str) -> Bundle | None:
 
 
 class Shipping:
-    """What planning and applying need to know about code, beyond the stack."""
+    """Gives the planner and the apply access to stored bundles, to volumes and to the checks of code."""
 
     def __init__(
         self,
@@ -274,7 +303,7 @@ class Shipping:
         specs: Mapping[Address, CodeSpec],
         bundler: Bundler | None = None,
     ) -> None:
-        """`specs` has only what was bundled just now, by `bundler`. Other code was checked when it was."""
+        """`specs` has only the code that `bundler` has just read. Stored code was checked when it was bundled."""
         self.api = api
         self._session = session
         self._store = store

@@ -1,4 +1,4 @@
-"""Keeping bundles with the history, and removing those that nothing needs from the store and from volumes."""
+"""Stores bundles with the history, and removes unneeded ones from the store and from volumes."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ def needed_by_history(state: State) -> set[str]:
 
 
 def keep(ledger: Ledger, plan: Plan, context: Context) -> None:
-    """Before anything is sent, so that no code is deployed that a rollback could not bring back."""
+    """Store the plan's bundles before anything is sent, so that a rollback can always bring them back."""
     if bundles := bundles_of(context.stack):
         makes_a_revision = plan.changes or plan.has_caught_up or ledger.state.is_unfinished
         wanted = bundles.keys() if makes_a_revision else bundles.keys() & needed_by_history(ledger.state)
@@ -39,13 +39,15 @@ def keep(ledger: Ledger, plan: Plan, context: Context) -> None:
 
 
 def prune(session: Session, api: Api, ledger: Ledger, plan: Plan, context: Context, outcome: Outcome) -> None:
-    """After a run. Whatever cannot be removed now is removed after a later one."""
+    """Remove unneeded bundles after a run. What cannot be removed now is removed after a later run."""
     state = ledger.state
     if state.is_unfinished or outcome.status == "incomplete":
         return
     if context.shipping or needed_by_history(context.state):
         with suppress(StateError):
-            for digest in ledger.store.bundles() - needed_by_history(state) - set(_live(plan, context, outcome)):
+            for digest in (
+                ledger.store.bundles() - needed_by_history(state) - set(_live_digests(plan, context, outcome))
+            ):
                 ledger.store.delete_bundle(digest)
     if state.uploads and outcome.status != "rolled-back":
         deleted = {delete.id for delete in plan.deletes} - {entry.record.id for entry in state.entries()}
@@ -58,15 +60,15 @@ def prune(session: Session, api: Api, ledger: Ledger, plan: Plan, context: Conte
 
 
 def _vanished_volumes(context: Context) -> Iterator[str]:
-    """Of the volumes that had a file before the run, those that someone has deleted."""
+    """Yield the volumes that held an uploaded bundle and that someone has deleted."""
     kind = KINDS[CODE_VOLUME.link]
     for upload in context.state.uploads if kind.name in context.account.objects else ():
         if not context.account.find(kind, upload.volume):
             yield upload.volume
 
 
-def _live(plan: Plan, context: Context, outcome: Outcome) -> Iterator[str]:
-    """The digests of the code that the run found, and left as it was."""
+def _live_digests(plan: Plan, context: Context, outcome: Outcome) -> Iterator[str]:
+    """Yield the digests of the live code that the run did not replace."""
     for address, record in context.state.resources.items():
         kind, planned = kind_of(address), plan.resources.get(address)
         if isinstance(kind, RunsCode) and (carrier := _carrier(context.live(address, record))) and carrier.release:
@@ -96,7 +98,7 @@ def remove_files(
     volumes = volume_files(session)
     try:
         volumes.ensure_usable()
-        # Anything on the account may run it, such as an endpoint that was handed to another stage.
+        # Any workload on the account may run the file, such as an endpoint that was handed to another stage.
         envs = "\n".join(str(live.raw.get("env")) for live in _workloads(api, state) if live.id not in deleted)
         for file in (each for each in unneeded if each.key not in envs):
             volumes.delete(api, VolumeFile(*file.place))

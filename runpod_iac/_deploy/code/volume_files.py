@@ -1,4 +1,4 @@
-"""The files of volumes, for a session: behind Runpod's S3 gateway, or in the sandbox's folder."""
+"""Opens the files of volumes, through Runpod's S3 gateway or in the sandbox's folder."""
 
 from __future__ import annotations
 

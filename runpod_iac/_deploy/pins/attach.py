@@ -1,4 +1,4 @@
-"""Giving a loaded stack the digests of its pinned images."""
+"""Gives a loaded stack the digests of its pinned images."""
 
 from __future__ import annotations
 
@@ -16,9 +16,9 @@ from runpod_iac._state.ledger import Ledger
 
 
 def from_registries(session: Session, ledger: Ledger, context: Context, task: Address | None = None) -> Context:
-    """The context with today's digests for the selected resources, or else for this task."""
+    """Return the context with today's digests for the selected resources, or for `task` if it is given."""
     stack = context.stack
-    if not (resources := _asking([stack.tasks[task]] if task else stack.resources.values())):
+    if not (resources := _pinned([stack.tasks[task]] if task else stack.resources.values())):
         return context
     from runpod_iac._deploy.pins.sources import for_plan, for_task
 
@@ -28,8 +28,8 @@ def from_registries(session: Session, ledger: Ledger, context: Context, task: Ad
 
 
 def as_imported(session: Session, context: Context, found: Mapping[Address, Live]) -> Mapping[Address, Pin]:
-    """For an import: the pins that these objects are deployed with."""
-    if not (resources := _asking(context.stack.resources[address] for address in found)):
+    """For an import, return the pins that these objects are deployed with."""
+    if not (resources := _pinned(context.stack.resources[address] for address in found)):
         return {}
     from runpod_iac._deploy.pins.sources import for_import
 
@@ -37,11 +37,11 @@ def as_imported(session: Session, context: Context, found: Mapping[Address, Live
 
 
 def with_pins(stack: Stack, pins: Mapping[Address, Pin]) -> Stack:
-    def given(resources: Mapping[Address, Resource]) -> dict[Address, Resource]:
+    def pinned(resources: Mapping[Address, Resource]) -> dict[Address, Resource]:
         return {at: evolve(each, pin=pins[at]) if at in pins else each for at, each in resources.items()}
 
-    return evolve(stack, resources=given(stack.resources), tasks=given(stack.tasks)) if pins else stack
+    return evolve(stack, resources=pinned(stack.resources), tasks=pinned(stack.tasks)) if pins else stack
 
 
-def _asking(resources: Iterable[Resource]) -> list[Resource]:
+def _pinned(resources: Iterable[Resource]) -> list[Resource]:
     return [each for each in resources if each.is_pinned and not each.is_existing]

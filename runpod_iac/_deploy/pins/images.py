@@ -21,7 +21,7 @@ from runpod_iac._state.hashes import with_salt
 
 
 @frozen
-class Wanted:
+class PinnedImage:
     """The image of one resource, as it is written."""
 
     resource: Resource
@@ -35,7 +35,7 @@ class Wanted:
 
     @property
     def image(self) -> Any:
-        """Text, unless it is missing or only the apply can tell."""
+        """The image as text, unless it is missing or not known until the apply."""
         return self.values.get(self.path)
 
     @property
@@ -66,33 +66,35 @@ class Wanted:
         return bool(hashes and not context.hasher.applied_has_moved(self.kind.image_field, image, hashes))
 
 
-def wanted_by(context: Context, resources: Sequence[Resource], selected: Collection[Address]) -> Iterator[Wanted]:
+def pinned_images(
+    context: Context, resources: Sequence[Resource], selected: Collection[Address]
+) -> Iterator[PinnedImage]:
     """`selected` is what the plan may write. Everything else is taken as it is deployed."""
-    unclear = []
+    unresolved = []
     for resource in resources:
-        wanted = Wanted(resource, _kind(resource), resource.kind.with_defaults(resource.values), context)
+        wanted = PinnedImage(resource, _kind(resource), resource.kind.with_defaults(resource.values), context)
         template = context.stack.resources.get(resource.template) if resource.template else None
         if isinstance(wanted.image, str) and not (template and template.is_existing):
             yield wanted
         else:
-            unclear.append(resource)
-    if unclear:
-        resolver = _resolver(context, unclear, selected)
-        for resource in unclear:
+            unresolved.append(resource)
+    if unresolved:
+        resolver = _resolver(context, unresolved, selected)
+        for resource in unresolved:
             kind = _kind(resource)
             merged, values, _ = resolver.resolve(
                 evolve(resource, options=resource.options | {kind.pin_field.path: False})
             )
-            yield Wanted(merged, kind, values, context)
+            yield PinnedImage(merged, kind, values, context)
 
 
 def _resolver(context: Context, resources: Sequence[Resource], selected: Collection[Address]) -> Resolver:
-    """For an image that refers to other resources, or comes from an `existing` template: a trial plan of those."""
+    """Plan the resources that an image refers to or inherits from, so that the image can be resolved."""
     declared = context.stack.resources
     first = {need for each in resources for need in each.needs}
     needed = closure(first, {address: each.needs for address, each in declared.items()})
     part = evolve(context.stack, resources={at: each for at, each in declared.items() if at in needed})
-    # What has no digest yet would look edited, so it is taken as it is deployed.
+    # A resource with no digest yet would look edited, so it is taken as it is deployed.
     written = [at for at, each in part.resources.items() if at in selected and not each.is_pinned]
     planner = ResourcePlanner(evolve(context, stack=part), written, Remarks())
     planner.plan_all()

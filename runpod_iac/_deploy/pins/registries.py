@@ -1,4 +1,4 @@
-"""Asking the registries: once for each distinct image, side by side, with the logins that its users have."""
+"""Asks registries for digests, in parallel and once for each image, with the logins of its resources."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from runpod_iac._api.registries.logins import Login
 from runpod_iac._api.registries.manifests import digest_of
 from runpod_iac._api.registries.repository import DeniedError, LimitedError, RegistryError, Repository, is_loopback
 from runpod_iac._deploy import session as sessions
-from runpod_iac._deploy.pins.images import Wanted
+from runpod_iac._deploy.pins.images import PinnedImage
 from runpod_iac._deploy.session import Session
 from runpod_iac._kinds.field_types.images import HoldsLogin, Pin, Reference
 from runpod_iac._plan.notes import Remarks
@@ -30,22 +30,22 @@ _NEEDS_A_CREDENTIAL = (
 )
 
 
-class _Answer(NamedTuple):
+class _Lookup(NamedTuple):
     digest: str = ""
     error: RegistryError | None = None
     note: str = ""
 
 
-def ask_registries(session: Session, wanted: Sequence[Wanted], remarks: Remarks) -> dict[Address, Pin]:
-    """What cannot be pinned is reported to `remarks`."""
-    users: dict[Reference, list[Wanted]] = defaultdict(list)
+def ask_registries(session: Session, wanted: Sequence[PinnedImage], remarks: Remarks) -> dict[Address, Pin]:
+    """Return a pin for each image. An image that cannot be pinned is reported to `remarks`."""
+    users: dict[Reference, list[PinnedImage]] = defaultdict(list)
     for each in wanted:
         users[each.reference].append(each)
     if not users:
         return {}
-    asker = _Asker(session, is_traced=not any(each.is_secret for each in wanted))
-    with closing(asker), Workers(session.settings.parallelism) as pool:
-        answers = list(pool.map(asker.answer, users.values()))
+    client = _RegistryClient(session, is_traced=not any(each.is_secret for each in wanted))
+    with closing(client), Workers(session.settings.parallelism) as pool:
+        answers = list(pool.map(client.look_up, users.values()))
     pins = {}
     for group, answer in zip(users.values(), answers, strict=True):
         for each in group:
@@ -59,13 +59,13 @@ def ask_registries(session: Session, wanted: Sequence[Wanted], remarks: Remarks)
             if answer.note:
                 remarks.notes.add(answer.note, each.resource.address)
             if each.is_secret:
-                # Without its tag, the masker might no longer know it for the secret that it is.
+                # Without its tag, the masker might not recognise the image as a secret.
                 masker.current().learn([Pin(answer.digest).applied_to(each.image)])
     return pins
 
 
-class _Asker:
-    """Safe to share between threads."""
+class _RegistryClient:
+    """Looks up digests. Threads can share one client."""
 
     def __init__(self, session: Session, *, is_traced: bool) -> None:
         settings = session.settings
@@ -88,18 +88,18 @@ class _Asker:
         self._stop.set()
         self._api.close()
 
-    def answer(self, users: Sequence[Wanted]) -> _Answer:
-        """For one image, which all these name."""
+    def look_up(self, users: Sequence[PinnedImage]) -> _Lookup:
+        """Look up the one image that all of `users` name."""
         reference = users[0].reference
         if reference.digest and all(each.was_applied(reference.digest) for each in users):
-            return _Answer(reference.digest)
+            return _Lookup(reference.digest)
         if self._session.settings.sandbox and not is_loopback(str(reference.host)):
             return _simulated(reference)
         has_credential = any(each.kind.has_credential(each.values) for each in users)
         own = list(dict.fromkeys(filter(None, map(self._linked_login, users))))
         # The literal of `${env.X:-literal}` may only be there so that the stack loads without its secrets.
-        is_sure = bool(own) and not any(linked.fallback_paths for linked in map(_linked, users) if linked)
-        others = () if is_sure else self._other_logins(str(reference.host), has_credential=has_credential)
+        has_password = bool(own) and not any(linked.fallback_paths for linked in map(_linked, users) if linked)
+        others = () if has_password else self._other_logins(str(reference.host), has_credential=has_credential)
         refusals: list[RegistryError] = []
         for login in chain(own, others):
             try:
@@ -107,23 +107,23 @@ class _Asker:
             except (DeniedError, LimitedError) as error:
                 refusals.append(error)
             except RegistryError as error:
-                return _Answer(error=error)
+                return _Lookup(error=error)
             else:
                 is_private = any(isinstance(each, DeniedError) for each in refusals) and not has_credential
-                return _Answer(digest, note=_NEEDS_A_CREDENTIAL if is_private else "")
+                return _Lookup(digest, note=_NEEDS_A_CREDENTIAL if is_private else "")
         if limited := next((each for each in refusals if isinstance(each, LimitedError)), None):
-            return _Answer(error=limited)
+            return _Lookup(error=limited)
         # The attempt that had a login says the most.
         message = refusals[0 if has_credential else -1].message
-        return _Answer(error=RegistryError(message, self._remedy(str(reference.host), is_sure, has_credential)))
+        return _Lookup(error=RegistryError(message, self._remedy(str(reference.host), has_password, has_credential)))
 
-    def _digest(self, users: Sequence[Wanted], login: Login | None) -> str:
+    def _digest(self, users: Sequence[PinnedImage], login: Login | None) -> str:
         host, path, tag, digest = users[0].reference
         repository = Repository(self._api, str(host), path, login, self._masker.learn)
         return digest_of(repository, digest or str(tag), lambda found: all(each.was_applied(found) for each in users))
 
     def _other_logins(self, host: str, *, has_credential: bool) -> Iterator[Login | None]:
-        """For where the stack has no password. What Runpod would pull with comes first: a login, or none."""
+        """Yield the logins to try if the stack has no password, starting with the way that Runpod would pull."""
         if not has_credential:
             yield None
         if login := self._docker.login(host):
@@ -131,14 +131,14 @@ class _Asker:
         if has_credential:
             yield None
 
-    def _linked_login(self, wanted: Wanted) -> Login | None:
+    def _linked_login(self, wanted: PinnedImage) -> Login | None:
         if not ((linked := _linked(wanted)) and isinstance(linked.kind, HoldsLogin)):
             return None
         username, password = (self._real_value(wanted, linked, path) for path in linked.kind.login_paths)
         return Login(username, password) if username and password else None
 
-    def _real_value(self, wanted: Wanted, linked: Resource, path: str) -> str | None:
-        """None if this command does not know it. The sandbox is given stand-ins for secrets, and a registry is not."""
+    def _real_value(self, wanted: PinnedImage, linked: Resource, path: str) -> str | None:
+        """Return a login field, or None if it is unknown. A registry needs the real secret, also with --sandbox."""
         if not isinstance(value := linked.values.get(path), str) or path in linked.unsure_paths:
             return None
         for source in linked.secret_paths.get(path, ()):
@@ -162,16 +162,16 @@ class _Asker:
         return " ".join(filter(None, [remedy, self._docker.trouble(host)]))
 
 
-def _linked(wanted: Wanted) -> Resource | None:
+def _linked(wanted: PinnedImage) -> Resource | None:
     addresses = wanted.resource.links.get(wanted.kind.credential_field.path)
     return wanted.context.stack.resources.get(addresses[0]) if addresses else None
 
 
-def _simulated(reference: Reference) -> _Answer:
+def _simulated(reference: Reference) -> _Lookup:
     from runpod_iac._sandbox.images import made_up_digest
 
     if not (digest := made_up_digest(str(reference))):
-        return _Answer(error=RegistryError("the sandbox has no image with `missing` in its name", "Name another."))
+        return _Lookup(error=RegistryError("the sandbox has no image with `missing` in its name", "Name another."))
     if reference.digest:
-        return _Answer(reference.digest)
-    return _Answer(digest, note="The sandbox asks no registry outside this machine, so the digest is made up.")
+        return _Lookup(reference.digest)
+    return _Lookup(digest, note="The sandbox asks no registry outside this machine, so the digest is made up.")

@@ -1,19 +1,18 @@
-"""Where each pin comes from: another stage, the registry, or the object that an import found."""
+"""Chooses each pin from another stage, the registry, or the object that an import found."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
-from contextlib import suppress
 from typing import NamedTuple
 
 from runpod_iac._address import Address
 from runpod_iac._deploy.history.recorder import latest
 from runpod_iac._deploy.history.revisions import Revisions
-from runpod_iac._deploy.pins.images import Wanted, wanted_by
+from runpod_iac._deploy.pins.images import PinnedImage, pinned_images
 from runpod_iac._deploy.pins.registries import ask_registries
 from runpod_iac._deploy.session import Session
-from runpod_iac._deploy.variables import recall
-from runpod_iac._errors import Problem, RpctlError
+from runpod_iac._deploy.variables import rolled_back
+from runpod_iac._errors import Problem
 from runpod_iac._kinds.field_types.images import Pin, Reference, fault
 from runpod_iac._kinds.schema.kind import Live
 from runpod_iac._kinds.schema.policy import breaches
@@ -21,44 +20,43 @@ from runpod_iac._plan.context import Context
 from runpod_iac._plan.notes import Remarks
 from runpod_iac._plan.pins import not_known_yet
 from runpod_iac._plan.selection import select
-from runpod_iac._plan.variables import rolled_back_promotions
 from runpod_iac._stack.model import UNKNOWN, Resource, covers
 from runpod_iac._state.ledger import Ledger
 
 _ANY_DIGEST = "sha256:" + "0" * 64
 
 
-class Chosen(NamedTuple):
+class ChosenPins(NamedTuple):
     pins: dict[Address, Pin]
     notes: list[Problem]
     are_new: bool = False
-    """Whether the last revision has others."""
+    """Whether the last revision has different pins."""
 
 
-def for_plan(session: Session, ledger: Ledger, context: Context, resources: Sequence[Resource]) -> Chosen:
+def for_plan(session: Session, ledger: Ledger, context: Context, resources: Sequence[Resource]) -> ChosenPins:
     selected, remarks = select(context, Remarks()), Remarks()
-    wanted = list(wanted_by(context, [each for each in resources if each.address in selected], selected))
+    wanted = list(pinned_images(context, [each for each in resources if each.address in selected], selected))
     contents = latest(Revisions(session, ledger), context.state) if wanted else None
     earlier = {address: item.table.pin for address, item in contents.resources.items()} if contents else {}
-    pins = {each.resource.address: pin for each in wanted if (pin := _left_alone(each, earlier))}
-    followed = [each for each in wanted if each.resource.address not in pins]
-    theirs = _of_other_stage(session, context)
-    if theirs:
-        _refuse_rolled_back(session, ledger, context, followed, theirs, remarks)
-    pins |= _choose(session, followed, remarks, theirs)
+    pins = {each.resource.address: pin for each in wanted if (pin := _pin_if_ignored(each, earlier))}
+    to_pin = [each for each in wanted if each.resource.address not in pins]
+    source_pins = _source_pins(session, context)
+    if source_pins:
+        _refuse_rolled_back(session, ledger, context, to_pin, source_pins, remarks)
+    pins |= _choose(session, to_pin, remarks, source_pins)
     for each in wanted:
         address = each.resource.address
         if (now := pins.get(address)) and (then := earlier.get(address)) and _has_moved(each, then, now):
             tag = "of its image" if each.is_secret else each.image
             remarks.notes.add(f"The tag {tag} has moved since the last apply.", address)
     are_new = any(address in earlier and earlier[address] != pin for address, pin in pins.items())
-    return Chosen(pins, [Problem(line) for line in remarks.notes.lines()], are_new)
+    return ChosenPins(pins, [Problem(line) for line in remarks.notes.lines()], are_new)
 
 
-def for_task(session: Session, context: Context, task: Resource) -> Chosen:
+def for_task(session: Session, context: Context, task: Resource) -> ChosenPins:
     remarks = Remarks()
-    pins = _choose(session, wanted_by(context, [task], ()), remarks, _of_other_stage(session, context))
-    return Chosen(pins, [Problem(line) for line in remarks.notes.lines()])
+    pins = _choose(session, pinned_images(context, [task], ()), remarks, _source_pins(session, context))
+    return ChosenPins(pins, [Problem(line) for line in remarks.notes.lines()])
 
 
 def for_import(
@@ -66,11 +64,11 @@ def for_import(
 ) -> dict[Address, Pin]:
     """What is live counts as applied, so the next plan shows a tag that has moved as an edit and not as drift."""
     pins, unreported = {}, []
-    for each in wanted_by(context, resources, ()):
+    for each in pinned_images(context, resources, ()):
         if not isinstance(each.image, str):
             continue
         if not each.kind.field(each.path).readable:
-            # It is taken to match, like all that Runpod does not report, and only the registry can say what it is.
+            # Runpod does not report this image, so it is assumed to match, and the registry gives its digest.
             unreported.append(each)
             continue
         live = Reference.of(found[each.resource.address].values.get(each.path) or "").in_full()
@@ -80,7 +78,7 @@ def for_import(
 
 
 def _choose(
-    session: Session, wanted: Iterable[Wanted], remarks: Remarks, theirs: Mapping[Address, Pin] | None
+    session: Session, wanted: Iterable[PinnedImage], remarks: Remarks, source_pins: Mapping[Address, Pin] | None
 ) -> dict[Address, Pin]:
     """Raises StackError with every image that cannot be pinned."""
     pins, unknown = {}, []
@@ -96,11 +94,11 @@ def _choose(
         elif _is_forbidden(each):
             # The plan reports this with the other breaches, and no password goes to a registry that is not allowed.
             pins[resource.address] = each.pin("")
-        elif digest := _promoted(each, theirs or {}):
+        elif digest := _promoted(each, source_pins or {}):
             pins[resource.address] = each.pin(digest)
         else:
             unknown.append(each)
-            if theirs is not None and not each.reference.digest:
+            if source_pins is not None and not each.reference.digest:
                 note = f"{session.settings.vars_from} did not pin this image, so its digest comes from the registry."
                 remarks.notes.add(note, resource.address)
     pins |= ask_registries(session, unknown, remarks)
@@ -108,7 +106,7 @@ def _choose(
     return pins
 
 
-def _left_alone(wanted: Wanted, earlier: Mapping[Address, Pin | None]) -> Pin | None:
+def _pin_if_ignored(wanted: PinnedImage, earlier: Mapping[Address, Pin | None]) -> Pin | None:
     """An ignored image is not sent to an object that exists, so it keeps its pin and needs no registry."""
     resource, context = wanted.resource, wanted.context
     if not (covers(resource.ignore, wanted.path) and (address := context.recorded_at(resource))):
@@ -118,11 +116,11 @@ def _left_alone(wanted: Wanted, earlier: Mapping[Address, Pin | None]) -> Pin | 
     return pin if is_same and context.live(resource.address, context.state.resources[address]) else None
 
 
-def _of_other_stage(session: Session, context: Context) -> dict[Address, Pin] | None:
+def _source_pins(session: Session, context: Context) -> dict[Address, Pin] | None:
     """The pins of the stage that --vars-from names, from the same apply as its variables."""
     if session.settings.vars_from is None:
         return None
-    _, ledger, last = recall.source(session)
+    _, ledger, last = session.remembered.source_stage()
     context.hasher.salts.add(ledger.state.salts)
     recalled = context.stack.snapshot.recalled or {}
     numbers = {each.revision for each in recalled.values() if each.stage == ledger.state.stage}
@@ -135,41 +133,32 @@ def _refuse_rolled_back(
     session: Session,
     ledger: Ledger,
     context: Context,
-    followed: Sequence[Wanted],
-    theirs: Mapping[Address, Pin],
+    to_pin: Sequence[PinnedImage],
+    source_pins: Mapping[Address, Pin],
     remarks: Remarks,
 ) -> None:
-    """With a tag such as `latest` the release is only its digest, so no variable shows that it was taken back."""
-    history, revisions = context.state.history, Revisions(session, ledger)
-    first = min((each.back_to for each in history if each.back_to), default=None)
-    if first is None or any(rolled_back_promotions(context.stack, context.state)):
-        return
-    deployed: dict[int, set[str]] = {}
-    taken_back: set[str] = set()
-    for revision in (each for each in history if each.number >= first):
-        with suppress(RpctlError):
-            pins = (item.table.pin for item in revisions.read(revision).resources.values())
-            deployed[revision.number] = {pin.digest for pin in pins if pin and pin.digest}
-        if revision.back_to:
-            taken_back.update(*(digests for number, digests in deployed.items() if number > revision.back_to))
-        taken_back -= deployed.get(revision.number, set())
+    """With a tag such as `latest` the release is only its digest, so no variable shows that it was rolled back."""
+    undone = rolled_back.rolled_back_digests(
+        Revisions(session, ledger), context, lambda table: table.pin.digest if table.pin else None
+    )
     stage = session.settings.vars_from
-    # Giving the tag asks for that very release.
+    # A user who gives the tag with --var asks for that release.
     given = tuple(text for text in context.stack.snapshot.vars.values() if text)
-    for each in followed:
-        if isinstance(each.image, str) and _promoted(each, theirs) in taken_back and not each.image.endswith(given):
+    for each in to_pin:
+        if not isinstance(each.image, str) or each.image.endswith(given):
+            continue
+        if (context.recorded_at(each.resource), _promoted(each, source_pins)) in undone:
             message = f"--vars-from {stage} would deploy the image that this stage has rolled back from"
-            remedy = f"Release a fix to {stage} first. To deploy it all the same, apply without --vars-from."
-            remarks.refuse(each.resource, each.path, message, remedy)
+            remarks.refuse(each.resource, each.path, message, rolled_back.remedy(stage))
 
 
-def _promoted(wanted: Wanted, theirs: Mapping[Address, Pin]) -> str | None:
+def _promoted(wanted: PinnedImage, source_pins: Mapping[Address, Pin]) -> str | None:
     """After a --target, one stage can have two digests for one tag. So the resource's own counterpart comes first."""
-    candidates = [theirs.get(wanted.resource.address), *dict.fromkeys(theirs.values())]
+    candidates = [source_pins.get(wanted.resource.address), *dict.fromkeys(source_pins.values())]
     return next((pin.digest for pin in candidates if pin and pin.digest and wanted.is_image_of(pin)), None)
 
 
-def _is_forbidden(wanted: Wanted) -> bool:
+def _is_forbidden(wanted: PinnedImage) -> bool:
     """Whether the policy refuses the image whatever its digest is."""
     policy, resource = wanted.context.stack.policy, wanted.resource
     if not policy or covers(resource.ignore, wanted.path):
@@ -183,5 +172,5 @@ def _is_forbidden(wanted: Wanted) -> bool:
     return is_refused(wanted.image) and is_refused(Pin(_ANY_DIGEST).applied_to(wanted.image))
 
 
-def _has_moved(wanted: Wanted, then: Pin, now: Pin) -> bool:
+def _has_moved(wanted: PinnedImage, then: Pin, now: Pin) -> bool:
     return bool(then.digest and now.digest) and then.digest != now.digest and wanted.is_image_of(then)

@@ -1,4 +1,4 @@
-"""Recording in the state which values a stage runs with, after an apply, a rollback or a hand-over."""
+"""Records in the state which values a stage runs with, after an apply, a rollback or a hand-over."""
 
 from __future__ import annotations
 
@@ -17,10 +17,11 @@ from runpod_iac._plan.notes import Remarks
 from runpod_iac._plan.selection import select
 from runpod_iac._plan.variables import given_after
 from runpod_iac._stack.expand.var_values import is_same, shaped_like
-from runpod_iac._stack.model import Stack
+from runpod_iac._stack.loader import NAMES_ONLY
+from runpod_iac._stack.model import Effects, Origin, Stack, covers
 from runpod_iac._stack.read.files import structured
 from runpod_iac._stack.stored.snapshot import plain
-from runpod_iac._state.document import Revision, State
+from runpod_iac._state.document import Attempt, Revision, State
 from runpod_iac._state.given import Given
 
 
@@ -30,18 +31,31 @@ def record_variables(
     """Set `state.given` after a run that succeeded. Returns the stack with the variables for its revision."""
     stack = context.stack
     if revision := next((each for each in context.state.history if each.number == back_to), None):
-        vars, state.given = _WayBack(session, revisions, context, state, revision).variables()
+        vars, state.given = _RolledBackVariables(session, revisions, context, state, revision).variables()
         outside = {name for name in revision.given_vars if name in vars and is_same(vars[name], revision.vars[name])}
     else:
         state.given = given_after(context)
         vars, outside = dict(stack.vars), stack.snapshot.outside
+    _confirm_attempts(context, state)
     vars |= {name: each.value for name, each in state.given.items()}
     outside |= {name for name, each in state.given.items() if not each.instead_of}
     snapshot = evolve(stack.snapshot, vars={name: vars[name] for name in outside}, recalled={})
     return evolve(stack, vars=vars, snapshot=snapshot)
 
 
-class _WayBack:
+def _confirm_attempts(context: Context, state: State) -> None:
+    """Forget the values of unfinished applies. A partial run forgets only the variables that it was given."""
+    given_now = {name for name, var in context.stack.variables.items() if var.origin in (Origin.GIVEN, Origin.PROMOTED)}
+    is_whole = not context.options.is_partial
+
+    def settled(attempt: Attempt) -> Attempt:
+        still_open = {name: each for name, each in (attempt.given or {}).items() if not (is_whole or name in given_now)}
+        return evolve(attempt, given=still_open or None)
+
+    state.attempts = [settled(attempt) for attempt in state.attempts]
+
+
+class _RolledBackVariables:
     """Takes each variable back as far as a rollback took the resources that use it."""
 
     def __init__(
@@ -50,7 +64,9 @@ class _WayBack:
         self._today, self._state, self._revision = context.today, context.state, revision
         self._before = given.in_force(context.state, context.today)
         self._last = context.state.last_apply or revision
-        self._variants = Variants(session, context.today, _running_with(context.state, context.today))
+        self._variants = Variants(
+            session.inputs(NAMES_ONLY), context.today, _deployed_values(context.state, context.today)
+        )
         self._is_targeted = bool(context.options.targets)
 
         def now_at(addresses: Collection[Address]) -> set[Address]:
@@ -59,24 +75,29 @@ class _WayBack:
         in_revision = revisions.read(revision).resources.keys()
         self._went_back = now_at(in_revision & (select(context, Remarks()) - context.kept))
         self._left_out = now_at(in_revision) - self._went_back
+        self._left_alone = {
+            revisions.address_now(at, revision): tuple(paths) for at, paths in context.left_alone.items()
+        }
         self._stayed = after.resources.keys() - self._went_back
 
     def variables(self) -> tuple[dict[str, Any], dict[str, Given]]:
-        """The value of every variable, and those of them that the file would not give."""
-        vars, entries = dict(self._revision.vars), {}
+        """Return the value of every variable, and the new `State.given`."""
+        vars = dict(self._revision.vars)
+        undeclared = given.undeclared(self._state, self._today).items()
+        entries = {name: entry for name, entry in undeclared if is_same(entry.value, vars.get(name))}
         for name in self._today.variables:
-            entry, has_moved = self._entry(name)
-            # One that holds off a default is kept even if this checkout has another, as the checkout may be stale.
+            entry, went_back = self._entry(name)
+            # An entry that overrides a default is kept whatever this checkout says, since it may be out of date.
             if entry and (entry.instead_of or given.holds(entry, self._today.variables[name])):
                 entries[name] = entry
             if entry:
                 vars[name] = entry.value
-            elif not has_moved and name in self._last.vars:
+            elif not went_back and name in self._last.vars:
                 vars[name] = self._last.vars[name]
         return vars, entries
 
     def _entry(self, name: str) -> tuple[Given | None, bool]:
-        """What to record for one variable, and whether it went back."""
+        """Return the entry to record for one variable, and whether the variable went back."""
         var, before, then = self._today.variables[name], self._before.get(name), self._revision.vars.get(name)
         now = before.value if before else self._last.vars.get(name)
         if then is None or now is None or (is_same(then, now) and not (before and before.rest is not None)):
@@ -88,9 +109,8 @@ class _WayBack:
         # The rollback kept what was added since, and the next apply must not delete it.
         if (kept := removed & self._stayed) and (then := _with_added(then, now, var.written, kept)) is None:
             return before, False
-        affected = self._variants.effects({name: now}, {name: then}).keys()
-        is_left_out = not affected.isdisjoint(self._left_out)
-        if affected.isdisjoint(self._went_back) and (is_left_out or self._is_targeted):
+        went_back, is_left_out = self._reach(self._variants.effects({name: now}, {name: then}))
+        if not went_back and (is_left_out or self._is_targeted):
             return before, False
         rest = now if is_left_out else None
         if given.was_given(self._state, self._revision, name, self._today) and not var.has_default(then):
@@ -101,16 +121,25 @@ class _WayBack:
         forward = [each for each in forward if each is not None and not is_same(each, then)]
         return (Given(then, var.default, forward or [now], rest=rest) if forward or is_left_out else None), True
 
+    def _reach(self, effects: Effects) -> tuple[bool, bool]:
+        """Return whether any of these fields went back, and whether any was left as it was, as a login can be."""
+        went_back = is_left_out = False
+        for address, paths in effects.items():
+            left_alone = {path for path in paths if covers(self._left_alone.get(address, ()), path)}
+            went_back |= address in self._went_back and (not paths or left_alone != paths)
+            is_left_out |= address in self._left_out or bool(left_alone)
+        return went_back, is_left_out
 
-def _running_with(state: State, stack: Stack) -> dict[str, Any]:
-    """The values of the last apply, whatever the file's defaults are by now."""
+
+def _deployed_values(state: State, stack: Stack) -> dict[str, Any]:
+    """Return the values of the last apply, whatever the file's defaults are by now."""
     last = state.last_apply
     applied = {name: last.vars[name] for name in stack.variables if last and given.is_value(last, name)}
     return applied | {name: each.value for name, each in given.in_force(state, stack).items()}
 
 
 def _with_added(then: Any, now: Any, default: Any, kept: Collection[Address]) -> Any:
-    """The earlier list or table, with the entries for which these instances were added. None for a single value."""
+    """Return the earlier list or table plus the entries of the `kept` instances, or None if there are none."""
     old, new = (
         plain(structured(shaped_like(default, each))) if isinstance(each, str) else each for each in (then, now)
     )
@@ -129,8 +158,11 @@ def carry_variables(
 ) -> None:
     """Give `target` the values that the moving resources run with. Call it before they are added to that state."""
     entries, carried = dict(given.recorded(target, there)), given.in_force(source, here)
-    values, running = _running_with(source, here), _running_with(target, there)
-    ours, theirs = Variants(session, here, values), Variants(session, there, running)
+    values, running = _deployed_values(source, here), _deployed_values(target, there)
+    ours, theirs = (
+        Variants(session.inputs(NAMES_ONLY), here, values),
+        Variants(session.inputs(NAMES_ONLY), there, running),
+    )
     for name, var in there.variables.items():
         own = running.get(name)
         if name in values and (name in carried or name in entries) and not is_same(own, values[name]):

@@ -189,7 +189,7 @@ def test_too_much_is_refused_unread_and_the_largest_files_are_named(tmp_path, mo
     os.truncate(tmp_path / "data/model.bin", 30 * 10**9)
     with pytest.raises(CodeError, match=r"limit for code is 200 MB. The largest files are data/model.bin \(30 GB\)"):
         files_of(tmp_path)
-    monkeypatch.setattr(walking, "MOST_FILES", 2)
+    monkeypatch.setattr(walking, "MAX_FILES", 2)
     with pytest.raises(CodeError, match=r"limit of 2 files\. Most are in data/"):
         files_of(tmp_path)
 

@@ -82,3 +82,30 @@ def test_their_neighbours_and_settings_with_no_login_stay(tmp_path):
         "pip.conf": "[global]\nindex-url = https://index.example/simple\n",
     }
     assert set(files_of(write(tmp_path, files))) == set(files)
+
+
+def test_a_file_whose_name_and_content_both_say_secret_is_left_out(tmp_path):
+    hidden = {
+        "secrets.toml": 'password = "hunter2"',
+        "config/secrets.yaml": "db:\n  password: hunter2",
+        ".secrets": "DB_PASSWORD=hunter2",
+        "env.prod": "DB_PASSWORD=hunter2",
+        "credentials.json": '{"client_secret": "hunter2"}',
+        "token.json": '{"refresh_token": "hunter2"}',
+    }
+    shipped = {
+        "main.py": MAIN,
+        "secrets.py": "password = read()",
+        "secrets.example.toml": 'password = "changeme"\napi_key = "<key>"',
+        "env.yaml": "name: app\ndependencies: [numpy]",
+        "model/tokens.json": '{"eos_token": "end", "mask_token": "[MASK]"}',
+    }
+    write(tmp_path, {"stack.toml": STAGES, **hidden, **shipped})
+    assert set(files_of(tmp_path)) == set(shipped)
+
+
+def test_the_env_file_of_any_stage_is_left_out(tmp_path):
+    hidden = dict.fromkeys(["env/staging", "config/prod", "eu.vars"], "# Mine\nexport T=hunter2\nMODE=fast\n")
+    shipped = {"main.py": MAIN, "env/limits": "MODE=fast", "prod.sh": "T=1\nexec serve"}
+    write(tmp_path, {"stack.toml": STAGES + '[secret.s]\nvalue = "${env.T}"', **hidden, **shipped})
+    assert set(files_of(tmp_path)) == set(shipped)
