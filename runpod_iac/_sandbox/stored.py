@@ -48,9 +48,11 @@ class StoredSandbox(Sandbox):
 
     def __init__(self, folder: Path, skip_waits: bool = True) -> None:
         super().__init__(clock=_StoredClock(0.02 if skip_waits else math.inf, self._save_clock), run_code=True)
-        self._folder = folder
-        self._journal = Journal(folder)
-        self._folder_lock = FileLock(folder / _LOCK, thread_local=False)
+        self._given_folder = folder
+        # A thread that reads a log can outlive its command, and the program may have changed directory by then.
+        self._folder = folder.absolute()
+        self._journal = Journal(self._folder)
+        self._folder_lock = FileLock(self._folder / _LOCK, thread_local=False)
         with self._transaction():
             self._journal.compact(self._account)
             if not (folder / ".gitignore").exists():
@@ -69,7 +71,7 @@ class StoredSandbox(Sandbox):
 
     @contextmanager
     def _transaction(self) -> Iterator[None]:
-        with self._lock, _explaining_disk_errors(self._folder):
+        with self._lock, _explaining_disk_errors(self._given_folder):
             self._folder.mkdir(parents=True, exist_ok=True)
             with self._folder_lock:
                 try:
@@ -92,7 +94,7 @@ class StoredSandbox(Sandbox):
             lead = float((self._account.get("account", "clock") or {"ahead": 0})["ahead"])
         except (ValueError, LookupError, TypeError, AttributeError) as error:
             raise RpctlError(
-                f"The sandbox account in {self._folder} is damaged ({error}).",
+                f"The sandbox account in {self._given_folder} is damaged ({error}).",
                 f"Run {advice.quoted('sandbox reset')} to start again with an empty one.",
             ) from None
         self.clock.catch_up(lead)

@@ -1,6 +1,7 @@
 import signal
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -82,3 +83,13 @@ def test_bad_settings(tmp_path, text, message):
     (tmp_path / "settings.toml").write_text(text)
     with pytest.raises(RpctlError, match=message):
         StoredSandbox(tmp_path)
+
+
+def test_a_relative_folder_stays_where_it_was_when_the_program_changes_directory(tmp_path, monkeypatch):
+    (elsewhere := tmp_path / "elsewhere").mkdir()
+    monkeypatch.chdir(tmp_path)
+    sandbox = StoredSandbox(Path("account"))
+    monkeypatch.chdir(elsewhere)
+    sandbox.call("POST", "/v2/global-volumes", {"name": "a"})
+    assert list(elsewhere.iterdir()) == []
+    assert len(StoredSandbox(tmp_path / "account").objects("global-volumes")) == 1
