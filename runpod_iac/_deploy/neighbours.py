@@ -40,14 +40,14 @@ class OtherState:
     data: bytes = field(repr=False)
     is_neighbour: bool
     place: str | None
-    """As `--state` would name it. None for a state in another folder, or one that only a `[remote]` names."""
+    """The place as `--state` names it. None for a state in another folder, or one that only a `[remote]` names."""
     problem: str = field(default="", init=False)
-    """Why `state` is None, once that has been asked for."""
+    """Why the state could not be parsed. It is set when `state` is first read."""
 
     @cached_property
     def stack(self) -> str:
-        is_filed_by_stem = isinstance(self.store, LocalStore)
-        return (stack_name_in(self.data) if is_filed_by_stem else None) or self.store.stack
+        is_local = isinstance(self.store, LocalStore)
+        return (stack_name_in(self.data) if is_local else None) or self.store.stack
 
     @property
     def stage(self) -> str:
@@ -69,31 +69,31 @@ class OtherState:
             return None
 
     def mentions(self, id: str) -> bool:
-        return _quoted(id) in self._texts
+        return _as_json_bytes(id) in self._strings
 
     def holding(self, id: str) -> Entry | None:
         return self._entries.get(id) if self.mentions(id) else None
 
     def may_hold(self, id: str) -> bool:
-        """A state that cannot be parsed counts if the id is in it, as one from a newer rpctl may well be."""
-        return self.mentions(id) and self.state is None and _quoted(id) in self._texts_of_holdings
+        """Whether the state cannot be parsed and seems to hold the id, as a state from a newer rpctl may."""
+        return self.mentions(id) and self.state is None and _as_json_bytes(id) in self._held_strings
 
     def borrows(self, id: str) -> bool:
         state = self.state if self.mentions(id) else None
         return state is not None and id in (state.borrowed or {}).values()
 
     @cached_property
-    def _texts(self) -> set[bytes]:
-        """Every string in the document, and what lies between them. This costs a fraction of parsing it."""
+    def _strings(self) -> set[bytes]:
+        """The document split at its quotes, which includes every string in it. This is far cheaper than parsing."""
         return set(self.data.split(b'"'))
 
     @cached_property
-    def _texts_of_holdings(self) -> set[bytes]:
-        """A state also mentions what it has handed over or only borrows."""
+    def _held_strings(self) -> set[bytes]:
+        """Like `_strings`, but without what the state only borrows or has handed over."""
         with suppress(ValueError, RecursionError):
             if isinstance(document := json.loads(self.data), dict) and "resources" in document:
                 return set(json.dumps([document.get(part) for part in _HOLDING_PARTS]).encode().split(b'"'))
-        return self._texts
+        return self._strings
 
     @cached_property
     def _entries(self) -> dict[str, Entry]:
@@ -103,14 +103,14 @@ class OtherState:
         return {entry.record.id: entry for entry in [*creates, *state.entries()]}
 
 
-def _quoted(id: str) -> bytes:
+def _as_json_bytes(id: str) -> bytes:
     return json.dumps(id)[1:-1].encode()
 
 
 class VisibleStates:
     """Every state that can be seen from a stack: its own stages, and those of its neighbours.
 
-    Nothing is read before it is asked for, and nothing twice. What cannot be read is in `unread`.
+    States are read on first use, and only once. `unread` has a message for each failure.
     """
 
     def __init__(
@@ -161,14 +161,14 @@ class VisibleStates:
         for remote, open_store in self._remotes:
             earlier = len(self.unread)
             with self._noting_failure(f"remote.{remote.key} holds"):
-                # One in the stack's own place has been read already, and a second fetch would only cost time.
+                # A remote in the stack's own place has been read already, so it is not fetched again.
                 if (store := open_store()).location not in self._locations:
                     found += self._read(store.stages(destroyed=self._destroyed).values(), True, None)
             self.unseen_remotes += [remote] if len(self.unread) > earlier else []
         return found
 
     def can_see(self, stack: str) -> bool:
-        """Whether whatever that stack holds is among `neighbours`."""
+        """Whether `neighbours` includes everything that this stack holds."""
         is_found = any(each.stack == stack for each in self.neighbours)
         is_named = any(remote.stack == stack for remote, _ in self._remotes)
         return (is_found or is_named) and not any(remote.stack == stack for remote in self.unseen_remotes)
@@ -317,8 +317,8 @@ class OtherStages:
             file = other.local_file or (file_of(other.state, self._stack.path) if other.state else None)
             is_known = file and not is_same_file(file, self._stack.path)
             self._files[other] = os.path.relpath(file) if file and is_known else None
-        file_path = self._files[other]
-        return Owner(other.stage, other.stack, file=file_path, own_place=self._ledger.store.place_for_remote())
+        own_place = self._ledger.store.place_for_remote()
+        return Owner(other.stage, other.stack, file=self._files[other], own_place=own_place)
 
 
 def other_stages(session: Session, stack: Stack, ledger: Ledger) -> OtherStages:
@@ -326,29 +326,29 @@ def other_stages(session: Session, stack: Stack, ledger: Ledger) -> OtherStages:
 
 
 class LazyOthers:
-    """Answers a plan's questions about other states and other users. What cannot be read gives a note."""
+    """Implements `Others` for a plan, and reads nothing until it is asked. A failed read becomes a note."""
 
     def __init__(self, api: Api, account: Account, stages: OtherStages) -> None:
         self._api = api
         self._account = account
-        self._stages = stages
-        self._noted = 0
+        self._owners = stages
+        self._reported_count = 0
 
     def owner_of(self, id: str) -> Owner | None:
-        owner = self._stages.owner_of(id, self._account.id)
-        unread = self._stages.visible.unread
-        self._account.notes += unread[self._noted :]
-        self._noted = len(unread)
+        owner = self._owners.owner_of(id, self._account.id)
+        unread = self._owners.visible.unread
+        self._account.notes += unread[self._reported_count :]
+        self._reported_count = len(unread)
         return owner
 
     def nearby_owner_of(self, id: str) -> Owner | None:
-        return self._stages.nearby_owner_of(id, self._account.id)
+        return self._owners.nearby_owner_of(id, self._account.id)
 
     def borrowers_of(self, id: str) -> Sequence[Owner]:
-        return self._stages.borrowers_of(id)
+        return self._owners.borrowers_of(id)
 
     def unseen(self) -> Sequence[str]:
-        return self._stages.unseen()
+        return self._owners.unseen()
 
     def objects(self, kinds: Iterable[Kind]) -> Iterator[tuple[Kind, Live]]:
         kinds = list(kinds)

@@ -1,4 +1,4 @@
-"""What lies outside the stage that is being planned, as a plan may ask about it."""
+"""The questions that a plan may ask about other states, and about objects that its stage does not manage."""
 
 from __future__ import annotations
 
@@ -16,11 +16,11 @@ class Owner(NamedTuple):
     stack: str | None = None
     """None for a stage of the same stack."""
     address: Address | None = None
-    """Where it holds the object, if that is known."""
+    """The address at which that state holds the object, if it is known."""
     file: str | None = None
     """The path of the other stack's file from the current folder, if that is in this checkout."""
     is_presumed: bool = False
-    """The object was handed to that stack, whose state cannot be seen from here now."""
+    """True if the object was handed to that stack, and that stack's state cannot be seen from here."""
     own_place: str = ""
     """The `state` with which a `[remote]` in the other stack's file would reach the stack that is being planned."""
 
@@ -31,7 +31,7 @@ class Owner(NamedTuple):
 
 
 class Others(Protocol):
-    """It is read when a plan first asks, which most plans never do."""
+    """The other states and objects. They are read only when a plan first asks about them."""
 
     def owner_of(self, id: str) -> Owner | None:
         """The other state that holds this object."""
@@ -43,7 +43,7 @@ class Others(Protocol):
         """The other states that name this object as `existing`."""
 
     def unseen(self) -> Sequence[str]:
-        """The remotes that the stack names and that cannot be read. Any object may be theirs."""
+        """The `[remote]` tables whose states cannot be read. Any object may belong to one of them."""
 
     def objects(self, kinds: Iterable[Kind]) -> Iterable[tuple[Kind, Live]]:
         """Every object of these kinds on the account that the API key may list."""

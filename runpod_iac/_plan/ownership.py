@@ -1,4 +1,4 @@
-"""Which live object, if any, belongs to each declared resource, and which names can be had."""
+"""Finding the live object that belongs to each declared resource, and checking that its name is free."""
 
 from __future__ import annotations
 
@@ -22,16 +22,16 @@ UNSEEN_REMEDY = "One object has one owner, so nothing is taken over until that s
 
 
 def find_moves(context: Context, selected: Collection[Address], remarks: Remarks) -> dict[Address, Move]:
-    """By new address, the moves that `renamed_from`, a change of `count` or a rollback ask for."""
+    """The moves that `renamed_from`, a change of `count` or a rollback ask for, by new address."""
     records = context.state.resources
     address_of = {record.id: address for address, record in records.items()}
     bound = {address: address_of.get(binding.id) for address, binding in context.bindings.items()}
-    spoken_for, moves = set(bound.values()), {}
+    taken, moves = set(bound.values()), {}
     for address, resource in context.stack.resources.items():
         if resource.existing or address not in selected:
             continue
-        formers = (each for each in context.former_addresses(resource) if each in records and each not in spoken_for)
-        former = bound[address] if address in bound else next(formers, None)
+        candidates = (each for each in context.former_addresses(resource) if each in records and each not in taken)
+        former = bound[address] if address in bound else next(candidates, None)
         if former is None or former == address:
             continue
         if address in records and address not in bound:
@@ -48,7 +48,7 @@ class Ownership:
     """Guarantees that no object gets two addresses, and that a plan takes no object or name that is someone else's."""
 
     def __init__(self, context: Context, state: State, remarks: Remarks) -> None:
-        """`state` is the context's, after the moves."""
+        """`state` is the context's state after the moves have been made."""
         self._context = context
         self._remarks = remarks
         self._in_state = {(entry.address.kind, entry.record.id): entry.address for entry in state.entries()}
@@ -67,11 +67,14 @@ class Ownership:
         name = kind.name_of(values)
         named = self._context.account.named(kind, name) if name else []
         named = [live for live in named if (kind.name, live.id) not in self._owners]
-        # An import writes out a name with its suffix, which tells objects of one name apart.
+        # An import writes the name with its suffix, so an exact match picks one of several objects with one name.
         return [live for live in named if live.name == name != kind.name_key(live.name)] or named
 
     def adopt(self, resource: Resource, namesakes: list[Live]) -> Live | None:
-        """The one of them to take over. None, with a problem, unless that was asked for and is safe."""
+        """Choose the object to take over.
+
+        Without `--adopt`, or if that is not safe, report a problem and return None.
+        """
         address, first = resource.address, namesakes[0]
         if len(namesakes) > 1:
             message = f'several are named "{resource.kind.name_key(first.name)}" and none is in the state: '
@@ -101,7 +104,7 @@ class Ownership:
         return None
 
     def claim_name(self, planned: Planned, *, keeps_old_object: bool) -> bool:
-        """Before a create or a rename, make sure that the name can be had. True if it needs a suffix for that."""
+        """Check before a create or a rename that the name is free. Returns True if the name needs a suffix."""
         kind, resource, live = planned.kind, planned.resource, planned.live
         if not (name := kind.name_of(planned.known)):
             return False
@@ -152,7 +155,7 @@ def refuse_updates_of_shared(context: Context, managed: Iterable[Planned], remar
 
 
 def how_to_move(old: Address, new: Address) -> str:
-    """`renamed_from` will do within one file, as long as each instance keeps its index."""
+    """The edit that moves a resource. `renamed_from` works within one file, if each instance keeps its index."""
     if old.module == new.module and (old.instance == new.instance or {old.instance, new.instance} == {None, 0}):
         return f'add renamed_from = "{old.key}" to {new.table}'
     return f'add "{old}" = "{new}" to [moved]'

@@ -1,4 +1,4 @@
-"""Which stack file a state was written from. A shared state is found by name alone, which a copy has too."""
+"""Identifying the stack file that writes a state. The stack's name is not enough, since a copy has it too."""
 
 from __future__ import annotations
 
@@ -15,18 +15,18 @@ from runpod_iac._git import ask_git, repository_root
 
 @frozen
 class Origin:
-    """Where a stack file is. Only hashes say which repository and which machine."""
+    """Where a stack file is. The repository and the machine are stored only as hashes."""
 
     path: str
-    """From the top of its checkout."""
+    """The file's path from the top of its checkout."""
     repository: str
-    """The same in every clone. Empty if there is no repository, or it has no remote."""
+    """A hash that is the same in every clone. Empty if there is no repository, or if it has no remote."""
     copy: str
-    """The same only for this very file on this machine."""
+    """A hash of the machine's name and the file's absolute path."""
 
 
 def origin_of(stack_file: Path, earlier: Origin | None = None) -> Origin:
-    """`earlier` saves asking git, if it is of the same file."""
+    """If `earlier` describes the same file, it is returned without running git."""
     file = _located(stack_file)
     path, copy = path_in_checkout(file), copy_of(file)
     if earlier and (earlier.path, earlier.copy) == (path, copy):
@@ -36,7 +36,7 @@ def origin_of(stack_file: Path, earlier: Origin | None = None) -> Origin:
 
 
 def is_at(origin: Origin, stack_file: Path) -> bool:
-    """Whether it is this very file on this machine."""
+    """Whether the origin is this exact file on this machine."""
     return origin.copy == copy_of(stack_file)
 
 
@@ -49,7 +49,7 @@ def repository_around(stack_file: Path) -> Path | None:
 
 
 def checkout_of(stack_file: Path) -> Path:
-    """The top of the repository. With none, the current folder stands in for it if the file is below that."""
+    """The top of the repository. Outside git, it is the current folder if the file is below that, or else its own."""
     file, here = _located(stack_file), Path.cwd()
     return repository_around(file) or (here if file.is_relative_to(here) else file.parent)
 
@@ -59,7 +59,10 @@ def path_in_checkout(stack_file: Path) -> str:
 
 
 def _located(stack_file: Path) -> Path:
-    """A link to a stack file is a stack of its own, since its paths start from the link's folder."""
+    """Resolve only the folder.
+
+    A link to a stack file is a separate stack, since its paths start in the link's folder.
+    """
     return Path(os.path.realpath(stack_file.parent)) / stack_file.name
 
 

@@ -22,18 +22,18 @@ class Person(NamedTuple):
     """Someone who runs a command."""
 
     who: str
-    """Scripts compare it with a login, so its sources stay those of the first release."""
+    """The login. Scripts compare it with a user name, so it never holds a full name."""
     author: str | None = None
     """A better name for the person than the login, which is often `root` or shared."""
 
     @property
     def name(self) -> str:
-        """What people are shown."""
+        """The name to display."""
         return self.author or self.who
 
 
 def current_person(folder: Path, environ: Mapping[str, str]) -> Person:
-    """Whoever started the CI job, or else git's user in that folder, or else the login."""
+    """The person who started the CI job, or else git's user in the folder, or else the login."""
     if login := _first(environ, _LOGINS):
         return Person(login)
     return Person(user_name(), _first(environ, _AUTHORS) or _git_user(folder))

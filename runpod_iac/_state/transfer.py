@@ -13,7 +13,7 @@ from runpod_iac._state.hashes import with_salt
 
 
 def transfer(source: State, target: State, addresses: Iterable[Address]) -> None:
-    """Changes both states in memory. Raises, and changes neither, if they belong to different accounts."""
+    """Move records between the two states in memory. If their accounts differ, it raises and changes neither."""
     is_one_account = source.account == target.account or (
         source.organization and source.organization == target.organization
     )
@@ -35,5 +35,5 @@ def transfer(source: State, target: State, addresses: Iterable[Address]) -> None
 def _for_another_state(record: Record, salt: str) -> Record:
     fields = {path: Hashes(*(with_salt(digest, salt) for digest in pair)) for path, pair in record.fields.items()}
     earlier = {path: [with_salt(each, salt) for each in found] for path, found in record.earlier_secrets.items()}
-    # The other stage did not create it, so no rollback there may delete it.
+    # The target did not create the object, so no rollback there may delete it.
     return evolve(record, fields=fields, earlier_secrets=earlier, created=None, is_unclaimed=True, moved_back_from=None)

@@ -1,4 +1,4 @@
-"""What each object has cost in a period, in cents that add up: from Runpod's bill, or else from today's prices."""
+"""What each object has cost in a period, from Runpod's bill or else estimated from today's prices."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from typing import NamedTuple, TypeVar
 from runpod_iac._api.billing import DAY, HOUR, Charge, Period, day_of, read_charges, read_public_models, read_total
 from runpod_iac._api.client import Api
 from runpod_iac._api.errors import ApiError
-from runpod_iac._commands.cost.inventory import MONTH_HOURS, Inventory, is_withheld
+from runpod_iac._commands.cost.inventory import MONTH_HOURS, Inventory, is_forbidden
 from runpod_iac._kinds.health.boots import created_at, started_at
 from runpod_iac._kinds.schema.billing import BILLED
 from runpod_iac._workers import Workers
@@ -30,7 +30,7 @@ class Line(NamedTuple):
 
 
 class Bill(NamedTuple):
-    """Cents. The lines and the days have the same sum."""
+    """The amounts in cents. The lines and the days have the same sum."""
 
     lines: dict[Line, int]
     days: dict[date, int]
@@ -39,12 +39,12 @@ class Bill(NamedTuple):
 
 
 def in_cents(amounts: Mapping[K, float], total: int) -> dict[K, int]:
-    """Rounded so that they add up to `total`: the spare cents go to those that rounding down cost the most."""
+    """Round dollars to cents that add up to `total`. The spare cents go to the amounts with the largest remainders."""
     exact = {key: round(amount * 100, 6) for key, amount in amounts.items()}
     cents = {key: math.floor(amount) for key, amount in exact.items()}
     each, spare = divmod(total - sum(cents.values()), len(cents) or 1)
-    neediest = sorted(cents, key=lambda key: cents[key] - exact[key])
-    return {key: cents[key] + each + (rank < spare) for rank, key in enumerate(neediest)}
+    by_remainder = sorted(cents, key=lambda key: cents[key] - exact[key])
+    return {key: cents[key] + each + (rank < spare) for rank, key in enumerate(by_remainder)}
 
 
 def _cents(amount: float) -> int:
@@ -54,26 +54,26 @@ def _cents(amount: float) -> int:
 def read_bill(api: Api, period: Period, inventory: Inventory) -> Bill:
     refusals: dict[str, ApiError] = {}
 
-    def unless_withheld(what: str, read: Callable[[], T]) -> T | None:
+    def unless_forbidden(what: str, read: Callable[[], T]) -> T | None:
         try:
             return read()
         except ApiError as error:
-            # An outage must not pass for a small bill.
-            if not is_withheld(error):
+            # Any other failure stops the report, because a missing part would look like a small bill.
+            if not is_forbidden(error):
                 raise ApiError(f"Couldn't read the bill: {error.message}", error.remedy, error.status) from None
             refusals[what] = error
             return None
 
     with Workers(len(BILLED)) as pool:
         asked = {kind.name: pool.submit(read_charges, api, at.path, at.id_key, period) for kind, at in BILLED.items()}
-        answers = {name: unless_withheld(f"{name}s", answer.result) for name, answer in asked.items()}
+        answers = {name: unless_forbidden(f"{name}s", answer.result) for name, answer in asked.items()}
     parts = {name: charges for name, charges in answers.items() if charges is not None}
-    # It is read last, so that a charge that is posted meanwhile is in the total and not only in a part.
-    total = unless_withheld("the whole account", lambda: read_total(api, period))
+    # The total is read last, so that it includes every charge that the parts include.
+    total = unless_forbidden("the whole account", lambda: read_total(api, period))
     if not (parts or total):
         return _estimated(inventory, period, api.clock.now(), refusals["the whole account"])
     if not total:
-        parts[PUBLIC_MODELS] = unless_withheld("public models", lambda: read_public_models(api, period)) or []
+        parts[PUBLIC_MODELS] = unless_forbidden("public models", lambda: read_public_models(api, period)) or []
     charges = total.charges if total and total.charges else [each for part in parts.values() for each in part]
     lines = _by_line(parts) | ({Line(PUBLIC_MODELS): total.public_models} if total and total.public_models else {})
     notes = [f"Couldn't read the bill for {what} ({error.message})." for what, error in refusals.items()]
@@ -84,7 +84,7 @@ def read_bill(api: Api, period: Period, inventory: Inventory) -> Bill:
 
 
 def _balanced(lines: dict[Line, float], charges: list[Charge], period: Period) -> Bill:
-    """The charges give the total and the days. What the lines lack of that total becomes a line too."""
+    """The charges give the total and the days. If the lines add up to less, the difference becomes a line too."""
     whole = math.fsum(charge.amount for charge in charges)
     if abs(rest := whole - math.fsum(lines.values())) >= 0.005:
         lines = lines | {Line(NOT_ITEMISED): lines.get(Line(NOT_ITEMISED), 0) + rest}
@@ -109,13 +109,13 @@ def _by_day(charges: list[Charge], period: Period, total: int) -> dict[date, int
 
 
 def _estimated(inventory: Inventory, period: Period, now: float, refusal: ApiError) -> Bill:
-    """As if each object had been what it is now since it was created, and a pod had run since its last start."""
+    """Estimate the bill as if no object had changed since it was created, and each pod had run since its last start."""
     parts: dict[str, list[Charge]] = defaultdict(list)
     for id, each in inventory.objects.items():
-        born = max(created_at(each.live) or (each.owner and each.owner.record.created) or 0, period.start)
-        rates = [(each.cost.monthly_storage / MONTH_HOURS, born)]
-        rates += [(each.cost.hourly_min, max(started_at(each.live) or 0, born))]
-        for day in range(int(min(born, now) // DAY) * DAY, int(now) + 1, DAY):
+        created = max(created_at(each.live) or (each.owner and each.owner.record.created) or 0, period.start)
+        rates = [(each.cost.monthly_storage / MONTH_HOURS, created)]
+        rates += [(each.cost.hourly_min, max(started_at(each.live) or 0, created))]
+        for day in range(int(min(created, now) // DAY) * DAY, int(now) + 1, DAY):
             amount = sum(hourly * max(min(day + DAY, now) - max(day, since), 0) / HOUR for hourly, since in rates)
             parts[each.kind.name].append(Charge(id, day_of(day), amount))
     note = (

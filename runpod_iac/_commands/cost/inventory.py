@@ -23,16 +23,16 @@ from runpod_iac._workers import Workers
 from runpod_iac._workloads.lookup import cost_as
 
 MONTH_HOURS = 730
-MOST_READ_SINGLY = 50
-"""Of each sort of look-up that takes a request for each object. Runpod allows 180 requests a minute."""
+MAX_SINGLE_READS = 50
+"""The limit for each look-up that needs one request per object. Runpod allows 180 requests a minute."""
 
 
-def is_withheld(error: ApiError) -> bool:
+def is_forbidden(error: ApiError) -> bool:
     """Whether the key may not read this, or Runpod does not offer it. Asking again would not help."""
     return error.status in (403, 404, 405, 501) and not isinstance(error, BlockedError)
 
 
-class Found(NamedTuple):
+class BilledObject(NamedTuple):
     """An object on the account."""
 
     kind: Kind
@@ -42,7 +42,7 @@ class Found(NamedTuple):
 
     @property
     def label(self) -> str:
-        """It has the id, because two stages have the same addresses."""
+        """The label includes the id, because different stages have the same addresses."""
         return f"{self.owner.address if self.owner else self.kind.name} ({self.live.id})"
 
     @property
@@ -53,7 +53,7 @@ class Found(NamedTuple):
 
 
 class Inventory:
-    """One listing for each kind. A kind that the key may not list is left out, with a note."""
+    """Lists each billed kind once. A kind that the API key may not list is left out, with a note."""
 
     def __init__(self, api: Api, stages: Stages) -> None:
         self.notes: list[str] = []
@@ -67,18 +67,18 @@ class Inventory:
                 try:
                     account.add(kind, listing.result())
                 except ApiError as error:
-                    self._go_without(error, f"list the account's {kind.name}s", "they were not checked for waste")
+                    self._note_or_raise(error, f"list the account's {kind.name}s", "they were not checked for waste")
                     self.unlisted.add(kind)
         catalog = self._read_catalog({product_of(kind) for kind in BILLED if account.objects.get(kind.name)} - {""})
         self.holders = holders(stages.found, account)
         self.objects = {
-            id: Found(kind, live, self.holders.get(id), cost_as(kind, live, catalog))
+            id: BilledObject(kind, live, self.holders.get(id), cost_as(kind, live, catalog))
             for kind in BILLED
             for id, live in account.objects.get(kind.name, {}).items()
         }
 
-    def _go_without(self, error: ApiError, attempt: str, consequence: str) -> None:
-        if not is_withheld(error):
+    def _note_or_raise(self, error: ApiError, attempt: str, consequence: str) -> None:
+        if not is_forbidden(error):
             raise ApiError(f"Couldn't {attempt}: {error.message}", error.remedy, error.status) from None
         self.notes.append(f"Couldn't {attempt} ({error.message}), so {consequence}.")
 
@@ -86,7 +86,7 @@ class Inventory:
         try:
             return Catalog(gpus=read_gpus(self._api, products), cpus=read_cpus(self._api)) if products else Catalog()
         except ApiError as error:
-            self._go_without(error, "read the catalog", "some prices are unknown")
+            self._note_or_raise(error, "read the catalog", "some prices are unknown")
             return Catalog()
 
     @cached_property
@@ -94,7 +94,7 @@ class Inventory:
         """The ids of what a stack names as `existing`."""
         resources = (each for stack in self._stages.stacks() for each in stack.resources.values())
         named = (self._account.look_up(each.kind, each.existing) for each in resources if each.existing)
-        # A neighbour's file is out of reach, but its state knows what it has borrowed.
+        # A neighbour's stack file may be elsewhere, but its state records what it borrows.
         states = (stage.state for stage in self._stages.found)
         return {live.id for found in named for live in found}.union(*((s.borrowed or {}).values() for s in states))
 
@@ -116,7 +116,7 @@ class Inventory:
         return found
 
     def is_used_outside(self, id: str, stage: Stage) -> bool:
-        """Whether something that this stage does not hold borrows the object or links to it, or that is not known."""
+        """Whether something outside this stage borrows the object or links to it. True if that cannot be told."""
         found = self.objects.get(id)
         if id in self.borrowed or not found:
             return id in self.borrowed
@@ -127,7 +127,7 @@ class Inventory:
         return bool(using & self.unlisted) or used is None or id in used
 
     def in_use(self, kind: Kind) -> set[str] | None:
-        """The ids that something links to, of this kind at least. None if that cannot be told."""
+        """The ids in use, which include every used object of this kind. None if that cannot be told."""
         using = _kinds_that_use(kind)
         if using & self.unlisted:
             return None
@@ -136,20 +136,22 @@ class Inventory:
         linked = self._linked_by([each for each in self.objects.values() if each.kind in using], ids - used)
         return None if linked is None else used | linked
 
-    def _linked_by(self, users: list[Found], ids: set[str]) -> set[str] | None:
-        """What the users link to, among these ids at least. None if that cannot be told."""
+    def _linked_by(self, users: list[BilledObject], ids: set[str]) -> set[str] | None:
+        """The ids that the users link to, which include every used one of `ids`. None if that cannot be told."""
         used = {id for user in users for id in _linked(user, ids)}
-        # A listing does not show what these link to.
-        hiding = [] if ids <= used else [(each.kind, each.live) for each in users if isinstance(each.kind, Inspectable)]
-        if len(hiding) > MOST_READ_SINGLY:
+        # The listing of these kinds omits their links, so each object must be read separately.
+        to_inspect = (
+            [] if ids <= used else [(each.kind, each.live) for each in users if isinstance(each.kind, Inspectable)]
+        )
+        if len(to_inspect) > MAX_SINGLE_READS:
             return None
         try:
-            for kind, live in hiding:
+            for kind, live in to_inspect:
                 if live.id not in self._inspected:
                     self._inspected[live.id] = set(linked_ids(kind, kind.inspect(self._api, live)))
         except ApiError:
             return None
-        return used.union(*(self._inspected[live.id] for _, live in hiding))
+        return used.union(*(self._inspected[live.id] for _, live in to_inspect))
 
     def _used_by_tasks(self) -> Iterator[str]:
         """A task mounts its volumes only while it runs."""
@@ -163,7 +165,7 @@ def _kinds_that_use(kind: Kind) -> set[Kind]:
     return {each for each in BILLED if any(spec.link == kind.name for spec in each.sent_fields)}
 
 
-def _linked(found: Found, ids: Collection[str]) -> Iterator[str]:
+def _linked(found: BilledObject, ids: Collection[str]) -> Iterator[str]:
     """For an object that cannot be read field by field, any mention counts as a use."""
     if found.live.is_understood:
         return linked_ids(found.kind, found.live.values)

@@ -1,4 +1,4 @@
-"""From an id on the bill to the stage and the address that it belongs to, or belonged to."""
+"""Finding the stage and the address that an id on the bill belongs to, or used to belong to."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ class Owner(NamedTuple):
 
 
 def holders(stages: Collection[Stage], account: Account) -> dict[str, Owner]:
-    """By id, what the states hold now. An object that two of them hold counts for the first."""
+    """The owner of each id that the states hold now. An object that two states hold counts for the first."""
     found: dict[str, Owner] = {}
     for stage in stages:
         for entry in stage.state.mentioned():
@@ -43,7 +43,7 @@ def holders(stages: Collection[Stage], account: Account) -> dict[str, Owner]:
 
 
 def former_owners(stages: Collection[Stage], ids: Collection[str], since: float) -> dict[str, Owner]:
-    """For these ids of objects that are gone, the stage that had each last. Revisions are read only while needed."""
+    """The last owner of each of these deleted objects. Revisions are read only until every id is found."""
     remembered = [(each, stage) for stage in stages for each in stage.state.former if each.id in ids]
     remembered.sort(key=lambda pair: pair[0].left)
     found = {each.id: Owner(stage, each.address, Record(each.id, each.name)) for each, stage in remembered}
@@ -58,7 +58,7 @@ def former_owners(stages: Collection[Stage], ids: Collection[str], since: float)
 
 
 def _revisions_in_force(stage: Stage, since: float) -> list[tuple[float, Stage, str]]:
-    """Those that had not been succeeded when the period began, each with its time. A day allows for wrong clocks."""
+    """The revisions that were current at some time in the period, with their times. A day is added for wrong clocks."""
     history = stage.state.history
     times = [moment_of(revision.time) or since for revision in history]
     ends = [*times[1:], since]
@@ -67,7 +67,10 @@ def _revisions_in_force(stage: Stage, since: float) -> list[tuple[float, Stage, 
 
 
 def _deployed_by(stage: Stage, name: str) -> Iterator[Owner]:
-    """A revision of the first release has no ids. One that cannot be read is as silent."""
+    """The objects that a revision deployed.
+
+    Revisions in the oldest format have no ids, and an unreadable one gives none.
+    """
     with suppress(RpctlError):
         contents = CONTENTS.decode(stage.store.read_revision(name) or b"", "A revision", "")
         for address, item in contents.resources.items():

@@ -12,18 +12,18 @@ from attrs import frozen
 from runpod_iac._api.billing import DAY, HOUR, Period
 from runpod_iac._api.times import moment_of
 from runpod_iac._commands.cost.bill import NOT_ITEMISED, Bill, Line, read_bill
-from runpod_iac._commands.cost.inventory import Found, Inventory
+from runpod_iac._commands.cost.inventory import BilledObject, Inventory
 from runpod_iac._commands.cost.owners import Owner, former_owners
 from runpod_iac._commands.cost.stages import Stages
-from runpod_iac._commands.cost.waste import Finder, Waste
+from runpod_iac._commands.cost.waste import Waste, WasteFinder
 from runpod_iac._deploy.session import Session
 from runpod_iac._errors import RpctlError
 from runpod_iac._kinds.field_types.scalars import BadValueError
 from runpod_iac._kinds.field_types.values import parse_duration
 
-_MOST_DAYS = 5 * 366
-_MOST_DAYS_BY_HOUR = 3
-_MOST_NAMED = 5
+_MAX_DAYS = 5 * 366
+_MAX_HOURLY_DAYS = 3
+_MAX_NAMED = 5
 
 
 @frozen
@@ -38,7 +38,7 @@ class Item:
     stage: str | None
     address: str | None
     deleted: bool | None
-    """None if that could not be seen."""
+    """None if the API key may not list objects of this kind."""
     cents: int
     monthly_cost: float | None
     """What it costs from now on if it gets no work. None if it is gone, or a price is not known."""
@@ -50,9 +50,9 @@ class Report:
     is_estimate: bool
     items: list[Item]
     days: dict[date, int]
-    """Cents."""
+    """The cents spent on each day."""
     monthly_cost: float
-    """Of everything on the account now, also what is not on the bill yet."""
+    """The monthly cost of everything on the account now, including what is not on the bill yet."""
     waste: list[Waste]
     notes: list[str]
 
@@ -71,9 +71,9 @@ def period_since(text: str, now: float) -> Period:
     remedy = 'Give a duration such as "30d" or "12h", or a date such as "2026-06-01".'
     if start is None:
         raise RpctlError(f'--since: "{text}" is neither a duration nor a date.', remedy)
-    if not now - _MOST_DAYS * DAY <= start < now:
+    if not now - _MAX_DAYS * DAY <= start < now:
         raise RpctlError("--since must be in the past, and at most five years ago.", remedy)
-    return Period.covering(start, now, HOUR if now - start < _MOST_DAYS_BY_HOUR * DAY and not is_date else DAY)
+    return Period.covering(start, now, HOUR if now - start < _MAX_HOURLY_DAYS * DAY and not is_date else DAY)
 
 
 def read_report(session: Session, since: str) -> Report:
@@ -88,7 +88,7 @@ def read_report(session: Session, since: str) -> Report:
     owners = former_owners(stages.found, gone, began) | inventory.holders
     items = [_item(line, cents, inventory, owners.get(line.id or "")) for line, cents in bill.lines.items()]
     items.sort(key=lambda item: (-item.cents, item.address or "", item.id or ""))
-    finder = Finder(api, stages, inventory, period)
+    finder = WasteFinder(api, stages, inventory, period)
     waste = finder.find()
     monthly = round(sum(each.monthly or 0 for each in inventory.objects.values()), 2)
     notes = [*bill.notes, *_notes(stages, inventory, bill, items), *inventory.notes, *finder.notes.lines()]
@@ -115,7 +115,7 @@ def _notes(stages: Stages, inventory: Inventory, bill: Bill, items: list[Item]) 
     if not bill.is_estimate:
         billed = {line.id for line in bill.lines}
         new = [each for id, each in inventory.objects.items() if each.monthly and id not in billed]
-        missing = f" Not on it yet: {_dearest(new)}." if new else ""
+        missing = f" Not on it yet: {_most_expensive(new)}." if new else ""
         yield f"Runpod's bill lags by an hour or more, so the latest amounts are low.{missing}"
     if Line(NOT_ITEMISED) in bill.lines:
         yield '"Not itemised" is the difference between Runpod\'s total and the charges that it lists by object.'
@@ -132,7 +132,7 @@ def _notes(stages: Stages, inventory: Inventory, bill: Bill, items: list[Item]) 
         yield "While a state cannot be read, what has no known owner is only listed on the bill."
 
 
-def _dearest(objects: list[Found]) -> str:
+def _most_expensive(objects: list[BilledObject]) -> str:
     objects = sorted(objects, key=lambda each: -(each.monthly or 0))
-    named = ", ".join(f"{each.label} at ${each.monthly:,.2f} a month" for each in objects[:_MOST_NAMED])
-    return f"{named}, and {more} more" if (more := len(objects) - _MOST_NAMED) > 0 else named
+    named = ", ".join(f"{each.label} at ${each.monthly:,.2f} a month" for each in objects[:_MAX_NAMED])
+    return f"{named}, and {more} more" if (more := len(objects) - _MAX_NAMED) > 0 else named

@@ -1,4 +1,4 @@
-"""Every state that can be found from here: each stage of this stack, and of its neighbours."""
+"""The stages that the cost report covers: those of this stack and those of its neighbours."""
 
 from __future__ import annotations
 
@@ -36,7 +36,7 @@ class Stage:
     state: State = field(repr=False)
     store: Store
     place: str | None
-    """None for a stack that is known only through `[remote]`."""
+    """None for a state in another folder, or one that only a `[remote]` names."""
     file: Path | None
     """Its stack file. None for a stack of another folder."""
 
@@ -80,7 +80,10 @@ def _load(session: Session, file: Path, stage: str) -> Stack:
 
 
 class Stages:
-    """Reads the states once, with no lock. The stack's own store must answer; any other trouble is in `unread`."""
+    """Reads the states once, without a lock.
+
+    A failure of the stack's own store is raised, and others go in `unread`.
+    """
 
     def __init__(self, session: Session) -> None:
         self.session = session
@@ -98,9 +101,9 @@ class Stages:
         # A bucket may hold other JSON beside the states.
         damaged = [each for each in states if not each.state and (self._file_of(each) or b'"serial"' in each.data)]
         self.unread = [*visible.unread, *(each.problem for each in damaged)]
-        """Why some state could not be read. What it holds has an unknown owner."""
+        """A message for each state that could not be read. What such a state holds has an unknown owner."""
         self.lacks_a_known_state = lacks_own or bool(damaged)
-        """A state that is known to exist is among them, so what seems to have no owner is probably in it."""
+        """True if an unread state is known to exist. An object that seems to have no owner is then probably in it."""
         entries = [entry for stage in self.found for entry in stage.state.mentioned()]
         names = [name for stage in self.found for name in (stage.name, stage.state.stack)]
         masker.current().learn(names=[*names, *(name for each in entries for name in (each.address, each.record.id))])
@@ -128,6 +131,6 @@ class Stages:
         return None if writer and not is_same_file(writer, path) else path
 
     def stacks(self) -> Iterable[Stack]:
-        """What the stack files say, for each stage that has something on Runpod."""
+        """The loaded stack of each stage that has something on Runpod."""
         loaded = (stage.stack for stage in self.found if not stage.state.is_empty)
         return [stack for stack in (self.stack, *loaded) if stack]

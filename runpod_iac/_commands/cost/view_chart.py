@@ -12,9 +12,9 @@ from runpod_iac._commands.cost.view_rows import money
 from runpod_iac._terminal.terminal import line, paint
 
 _HEIGHT = 6
-_WIDEST_SLOT = 4
+_MAX_BAR_WIDTH = 4
 _BLOCKS, _PLAIN = " ▁▂▃▄▅▆▇█", " ..::::##"
-"""By eighths of a line."""
+"""The characters for a bar that fills none to eight eighths of a line."""
 _DATE_WIDTH = len("Dec 25")
 
 
@@ -26,7 +26,7 @@ def has_blocks(stream: TextIO) -> bool:
 
 
 def chart(days: Mapping[date, int], width: int, *, blocks: bool) -> list[str]:
-    """`days` holds cents. There is no chart of nothing, or of one day."""
+    """Draw the cents of each day. There is no chart if nothing was spent, or if there is only one day."""
     dates, amounts = list(days), [max(cents, 0) for cents in days.values()]
     if len(amounts) < 2 or not any(amounts):
         return []
@@ -35,7 +35,7 @@ def chart(days: Mapping[date, int], width: int, *, blocks: bool) -> list[str]:
     # Bars show averages, so that a last bar with fewer days is comparable.
     parts = [amounts[at : at + each] for at in range(0, len(amounts), each)]
     bars = [sum(part) / len(part) for part in parts]
-    top, slot = max(bars), min(room // len(bars), _WIDEST_SLOT)
+    top, slot = max(bars), min(room // len(bars), _MAX_BAR_WIDTH)
     # A day that cost anything is never blank.
     eighths = [max(round(bar / top * _HEIGHT * 8), bar > 0) for bar in bars]
     marks, (side, corner, base) = (_BLOCKS, "│└─") if blocks else (_PLAIN, "|+-")

@@ -15,7 +15,7 @@ from runpod_iac._terminal.plan.markdown import inert
 from runpod_iac._terminal.terminal import masked, printable, uncoloured
 
 _CHART_WIDTH = 80
-_LONGEST_NAME = 100
+_MAX_NAME_LENGTH = 100
 
 
 def cost_markdown(report: Report) -> Iterator[str]:
@@ -47,8 +47,8 @@ def _prose(text: str) -> str:
 
 def _code(text: str) -> str:
     text = inert(text)
-    text = text if len(text) <= _LONGEST_NAME else text[:_LONGEST_NAME] + "..."
-    # `inert` has parted any two backticks.
+    text = text if len(text) <= _MAX_NAME_LENGTH else text[:_MAX_NAME_LENGTH] + "..."
+    # `inert` has separated adjacent backticks, so two are enough to enclose the text.
     return f"`` {text} ``" if "`" in text else f"`{text}`" if text else ""
 
 

@@ -14,9 +14,9 @@ from runpod_iac._commands.cost.report import Item, Report
 from runpod_iac._commands.cost.waste import Waste
 from runpod_iac._terminal.terminal import dollars
 
-_MOST_FINDINGS = 30
-_MOST_GROUPS = 15
-_MOST_ROWS = 12
+_MAX_FINDINGS = 30
+_MAX_GROUPS = 15
+_MAX_ROWS = 12
 _UNTRACED = "Deleted, owner unknown"
 _NO_OBJECT = {PUBLIC_MODELS: "Runpod's public models", NOT_ITEMISED: "Not itemised"}
 
@@ -50,9 +50,9 @@ def header(report: Report) -> tuple[str, ...]:
 
 
 def rows(report: Report) -> Iterator[Row]:
-    """Each stage with its resources, dearest first. What does not fit is summed, so the rows still add up."""
+    """Each stage with its resources, most expensive first. What does not fit is summed, so the rows still add up."""
     groups = _grouped((f"{item.stack}, stage {item.stage}", item) for item in report.items if item.stage)
-    shown, rest = _first(groups, _MOST_GROUPS)
+    shown, rest = _split_at(groups, _MAX_GROUPS)
     for label, items in shown:
         yield from _group(label, items)
     if rest:
@@ -72,18 +72,18 @@ def _grouped(keyed: Iterable[tuple[str, Item]]) -> list[tuple[str, list[Item]]]:
     return sorted(groups.items(), key=lambda group: -sum(item.cents for item in group[1]))
 
 
-def _first(groups: list[tuple[str, list[Item]]], most: int) -> tuple[list[tuple[str, list[Item]]], list[Item]]:
-    """A line that sums the rest must stand for at least two."""
-    if len(groups) <= most + 1:
+def _split_at(groups: list[tuple[str, list[Item]]], limit: int) -> tuple[list[tuple[str, list[Item]]], list[Item]]:
+    """Split into the groups to show and the items to sum. A summary line always stands for at least two groups."""
+    if len(groups) <= limit + 1:
         return groups, []
-    return groups[:most], [item for _, items in groups[most:] for item in items]
+    return groups[:limit], [item for _, items in groups[limit:] for item in items]
 
 
 def _group(label: str, items: list[Item]) -> Iterator[Row]:
     yield _summed(label, items)._replace(is_heading=True)
     # The deleted objects of one address, such as the runs of a task, share a row.
     alike = _grouped((str(item.address if item.deleted and item.address else item.id), item) for item in items)
-    shown, rest = _first(alike, _MOST_ROWS)
+    shown, rest = _split_at(alike, _MAX_ROWS)
     for _, (first, *others) in shown:
         row = _summed(first.address or f"{first.kind} {first.name or ''}".strip(), [first, *others])
         status = {True: "deleted", False: "", None: "unknown"}[first.deleted]
@@ -107,7 +107,7 @@ class Section(NamedTuple):
 
 
 def sections(report: Report) -> Iterator[Section]:
-    """What has no known owner is kept apart, since it may be just what someone else needs."""
+    """Objects with no known owner get their own section, since someone else may need them."""
     owned = [each for each in report.waste if each.stage]
     unowned = [each for each in report.waste if not each.stage]
     if owned:
@@ -125,8 +125,8 @@ def sections(report: Report) -> Iterator[Section]:
 def _section(title: str, findings: list[Waste], footnotes: Iterable[str]) -> Section:
     costs = [each.monthly_cost for each in findings]
     headline = f"{title}: {'at least' if None in costs else 'about'} {dollars(sum(filter(None, costs)))} a month."
-    more = [f"{count} more are listed by --json."] if (count := len(findings) - _MOST_FINDINGS) > 0 else []
-    return Section(headline, findings[:_MOST_FINDINGS], " ".join([*more, *footnotes]))
+    more = [f"{count} more are listed by --json."] if (count := len(findings) - _MAX_FINDINGS) > 0 else []
+    return Section(headline, findings[:_MAX_FINDINGS], " ".join([*more, *footnotes]))
 
 
 def waste_price(waste: Waste) -> str:
@@ -134,7 +134,7 @@ def waste_price(waste: Waste) -> str:
 
 
 def waste_sentences(waste: Waste, quoted: Callable[[str], str] = str) -> str:
-    """`quoted` gets whatever a user or Runpod wrote."""
+    """Describe a finding. `quoted` is applied to all text that comes from a user or from Runpod."""
     stage = f"stage {quoted(waste.stage or '')} of {quoted(waste.stack or '')}"
     if not waste.id:
         subject = f"The {stage}"

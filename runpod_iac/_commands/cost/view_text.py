@@ -12,7 +12,7 @@ from runpod_iac._terminal.layout import note_lines, padded, screen_of, width_for
 from runpod_iac._terminal.terminal import line, masked, paint, printable
 
 _GAP = "  "
-_NARROWEST_LABEL = 24
+_MIN_LABEL_WIDTH = 24
 
 
 def cost_lines(report: Report) -> Iterator[str]:
@@ -52,7 +52,7 @@ def _table(report: Report, width: int) -> Iterator[str]:
         return width - sum(size + len(_GAP) for at, size in widths.items() if at)
 
     for optional in (1, 4):
-        if room() < min(widths[0], _NARROWEST_LABEL):
+        if room() < min(widths[0], _MIN_LABEL_WIDTH):
             widths.pop(optional, None)
     widths[0] = min(widths[0], max(room(), len("RESOURCE")))
     for each, is_bold in zip(texts, [True, *(row.is_heading for row in rows)], strict=True):
@@ -64,7 +64,7 @@ def _table(report: Report, width: int) -> Iterator[str]:
 
 
 def _shortened(text: str, width: int) -> str:
-    """The middle goes, because addresses differ at their ends."""
+    """Cut out the middle of the text, because addresses differ at their ends."""
     kept = width - len("...")
     shown = text
     while width_of(shown) > width:

@@ -1,4 +1,4 @@
-"""What goes on costing money and seems to do nothing, with the command that ends it where one can be given."""
+"""Finding resources that go on costing money and seem to do nothing."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from runpod_iac._api.client import Api, item_path
 from runpod_iac._api.errors import ApiError
 from runpod_iac._api.times import moment_of
 from runpod_iac._commands.cost import remedies
-from runpod_iac._commands.cost.inventory import MOST_READ_SINGLY, Found, Inventory
+from runpod_iac._commands.cost.inventory import MAX_SINGLE_READS, BilledObject, Inventory
 from runpod_iac._commands.cost.stages import Stage, Stages
 from runpod_iac._kinds import kind_of
 from runpod_iac._kinds.health.boots import created_at
@@ -25,11 +25,11 @@ from runpod_iac._workloads.dev_progress import running_stages
 
 _NUMBERED = re.compile(r"(pr|mr|preview|review)[-_]?\d+", re.IGNORECASE)
 _SHORT_LIVED = re.compile(r"(pr|mr|preview|review|dev|feat|feature|branch|tmp|temp)[-_].*", re.IGNORECASE)
-_AT_ONCE = 8
-_FEWEST_IDLE_DAYS = 7
-"""However short the period, a quiet night or weekend does not make workers idle."""
+_MAX_PARALLEL_READS = 8
+_MIN_IDLE_DAYS = 7
+"""Requests are counted over at least this many days, so that a quiet weekend does not make workers look idle."""
 _LEFT_BEHIND_DAYS = 4
-"""Longer than a weekend. A stage that was applied since is listed too, but is not said to be left behind."""
+"""This is longer than a weekend. A stage that was applied more recently is listed, but is not called left behind."""
 
 
 @frozen
@@ -51,8 +51,8 @@ class Waste:
     address: str | None = None
 
 
-class Finder:
-    """Each object is in one finding at most, so that their costs can be added."""
+class WasteFinder:
+    """Finds the waste. Each object is in at most one finding, so that the costs of the findings can be added up."""
 
     def __init__(self, api: Api, stages: Stages, inventory: Inventory, period: Period) -> None:
         self.notes = Notes()
@@ -61,21 +61,21 @@ class Finder:
         self._inventory = inventory
         self._now = api.clock.now()
         today = self._now // DAY
-        self._since = max(min(period.start, (today - _FEWEST_IDLE_DAYS) * DAY), (today - METRICS_DAYS + 1) * DAY)
+        self._since = max(min(period.start, (today - _MIN_IDLE_DAYS) * DAY), (today - METRICS_DAYS + 1) * DAY)
 
     def find(self) -> list[Waste]:
-        by_stage: dict[Stage, list[Found]] = defaultdict(list)
+        by_stage: dict[Stage, list[BilledObject]] = defaultdict(list)
         for each in self._inventory.objects.values():
             if each.owner:
                 by_stage[each.owner.stage].append(each)
         left = [stage for stage in self._stages.found if self._is_short_lived(stage, by_stage[stage])]
-        rest = [each for each in self._inventory.objects.values() if self._is_judged(each, left)]
+        rest = [each for each in self._inventory.objects.values() if self._should_check(each, left)]
         found = [_stage_waste(stage, by_stage[stage], self._inventory, self._now) for stage in left]
         found += [*self._machines(rest), *self._storage(rest), *self._idle_workers(rest)]
         return sorted(found, key=lambda each: (-(each.monthly_cost or 0), each.stage or "", each.address or ""))
 
-    def _is_short_lived(self, stage: Stage, objects: list[Found]) -> bool:
-        """It goes by the stage's name, since nothing says when a pull request was closed."""
+    def _is_short_lived(self, stage: Stage, objects: list[BilledObject]) -> bool:
+        """Judge by the stage's name, since rpctl cannot know when a pull request was closed."""
         is_numbered = _NUMBERED.fullmatch(stage.name)
         if stage.state.is_empty or not (is_numbered or _SHORT_LIVED.fullmatch(stage.name)):
             return False
@@ -87,7 +87,7 @@ class Finder:
         kinds = {billed_as(kind_of(entry.address)) for entry in stage.state.entries()}
         return bool(objects or kinds & self._inventory.unlisted)
 
-    def _is_judged(self, found: Found, left: list[Stage]) -> bool:
+    def _should_check(self, found: BilledObject, left: list[Stage]) -> bool:
         if not found.live.is_understood:
             return False
         if not (owner := found.owner):
@@ -96,7 +96,7 @@ class Finder:
         current = owner.stage.state.resources.get(owner.address)
         return bool(current and current.id == found.live.id) and owner.stage not in left
 
-    def _machines(self, objects: list[Found]) -> Iterator[Waste]:
+    def _machines(self, objects: list[BilledObject]) -> Iterator[Waste]:
         for each in (each for each in objects if BILLED[each.kind].bills_while_up):
             if is_stopped(each.live) and each.monthly:
                 yield self._waste(each, "stopped", "is stopped, and its disk is still billed")
@@ -104,7 +104,7 @@ class Finder:
                 doing = "is stopped, and has no disk to pay for" if is_stopped(each.live) else "is running"
                 yield self._waste(each, "unmanaged", doing)
 
-    def _storage(self, objects: list[Found]) -> Iterator[Waste]:
+    def _storage(self, objects: list[BilledObject]) -> Iterator[Waste]:
         for kind in {each.kind for each in objects if isinstance(each.kind, Storage)}:
             if (used := self._inventory.in_use(kind)) is None:
                 self.notes.add(f"Not all that can mount a {kind.name} could be read, so none is called unused.")
@@ -112,16 +112,16 @@ class Finder:
             unused = (each for each in objects if each.kind == kind and each.live.id not in used)
             yield from (self._waste(each, "unmounted", "is mounted by nothing") for each in unused)
 
-    def _idle_workers(self, objects: list[Found]) -> Iterator[Waste]:
+    def _idle_workers(self, objects: list[BilledObject]) -> Iterator[Waste]:
         always_on = [each for each in objects if each.live.values.get(BILLED[each.kind].reserve_path)]
         always_on.sort(key=lambda each: -(each.monthly or 0))
-        if len(always_on) > MOST_READ_SINGLY:
+        if len(always_on) > MAX_SINGLE_READS:
             self.notes.add(
-                f"To spare the rate limit, only the {MOST_READ_SINGLY} dearest of the {len(always_on)} with always-on "
+                f"To spare the rate limit, only the {MAX_SINGLE_READS} dearest of the {len(always_on)} with always-on "
                 "workers were checked for requests."
             )
-        del always_on[MOST_READ_SINGLY:]
-        with Workers(_AT_ONCE) as pool:
+        del always_on[MAX_SINGLE_READS:]
+        with Workers(_MAX_PARALLEL_READS) as pool:
             counts = list(pool.map(self._requests, always_on))
         counted = list(zip(always_on, counts, strict=True))
         busy = (each for each, count in counted if count and not isinstance(count, ApiError))
@@ -144,37 +144,37 @@ class Finder:
                 fix = f"To keep it and pay only for requests, set {path} = 0 and apply." if each.owner else ""
                 yield self._waste(each, "idle", message, fix)
 
-    def _requests(self, found: Found) -> float | ApiError:
+    def _requests(self, found: BilledObject) -> float | ApiError:
         try:
             path = item_path(found.kind.collection, found.live.id)
             return count_requests(self._api, path, self._since, self._now + DAY)
         except ApiError as error:
             return error
 
-    def _waste(self, found: Found, reason: str, message: str, remedy: str = "") -> Waste:
+    def _waste(self, found: BilledObject, reason: str, message: str, remedy: str = "") -> Waste:
         live, owner = found.live, found.owner
-        ending = remedies.of_object(found, self._inventory)
+        advised = remedies.for_object(found, self._inventory)
         where = (owner.stage.state.stack, owner.stage.name, owner.address) if owner else (None, None, None)
-        remedy = f"{remedy} {ending.remedy}".strip()
+        remedy = f"{remedy} {advised.remedy}".strip()
         return Waste(
-            reason, message, found.monthly, ending.command, remedy, live.id, found.kind.name, live.name, *where
+            reason, message, found.monthly, advised.command, remedy, live.id, found.kind.name, live.name, *where
         )
 
 
-def _stage_waste(stage: Stage, objects: list[Found], inventory: Inventory, now: float) -> Waste:
+def _stage_waste(stage: Stage, objects: list[BilledObject], inventory: Inventory, now: float) -> Waste:
     message = "is named like a preview or dev stage"
     for last in stage.state.history[-1:]:
         days = int((now - (moment_of(last.time) or now)) // DAY)
         when = f"{days} day{'s' * (days != 1)} ago" if days > 0 else "less than a day ago"
-        verdict = "looks left behind" if days >= _LEFT_BEHIND_DAYS else "may still be in use"
-        message += f". It was last applied {when}, so it {verdict}"
+        conclusion = "looks left behind" if days >= _LEFT_BEHIND_DAYS else "may still be in use"
+        message += f". It was last applied {when}, so it {conclusion}"
     costs = [each.monthly for each in objects]
     monthly = round(sum(filter(None, costs)), 2) if costs and None not in costs else None
     return Waste(
         "stage",
         message,
         monthly,
-        *remedies.of_stage(stage, objects, inventory),
+        *remedies.for_stage(stage, objects, inventory),
         stack=stage.state.stack,
         stage=stage.name,
     )

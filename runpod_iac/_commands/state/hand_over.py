@@ -34,111 +34,114 @@ from runpod_iac._state.stores.store import Store, copy_bundles
 from runpod_iac._state.transfer import transfer
 
 
-class Taker(NamedTuple):
+class Recipient(NamedTuple):
     """The stage that objects are handed to."""
 
     owner: Owner
     store: Store
     stack: Stack | None
-    """None if its file is out of reach."""
+    """None if the recipient's stack file is not in this checkout."""
     is_elsewhere: bool = False
-    """It is another stack with its state in another place, so the giver may lose sight of it."""
+    """True for another stack whose state is in another place, which the giver may be unable to read later."""
 
 
 def hand_over(
     session: Session, patterns: list[str], to_stack: str | None, to_stage: str | None
 ) -> tuple[Owner, dict[Address, Record]]:
-    """The taker is saved before the giver lets go. After a crash in between both hold the object.
+    """Move the matching records to the recipient's state, and return the recipient and the records.
 
-    The giver then cannot delete it: either it sees the taker's state, or it has noted the hand-over beforehand.
+    The recipient's state is saved first, so after a crash both states hold the object. The giver cannot delete it then,
+    because it either sees the recipient's state or has already recorded the hand-over.
     """
-    here = session.load(NAMES_ONLY)
-    store = session.store(here)
+    stack = session.load(NAMES_ONLY)
+    store = session.store(stack)
     if to_stack:
-        taker = _other_stack(session, here, store, to_stack, to_stage)
+        recipient = _other_stack(session, stack, store, to_stack, to_stage)
     else:
-        taker = _other_stage(session, to_stage or here.stage)
-    if taker.store.location == store.location:
+        recipient = _other_stage(session, to_stage or stack.stage)
+    if recipient.store.location == store.location:
         raise RpctlError(
-            f"The stage {here.stage} is the one in force.", "Name the stage that holds it now with --stage."
+            f"The stage {stack.stage} is the one in force.", "Name the stage that holds it now with --stage."
         )
-    with locked_together(session, store, taker.store):
-        giving = Ledger(store, here.name, here.stage)
-        taking = Ledger(taker.store, taker.owner.stack or (taker.stack or here).name, taker.owner.stage)
-        refuse_other_file(here, giving)
-        moved = _move(session, here, patterns, giving, taking, taker)
-    for line in hand_over_advice.for_the_taker(taker.owner, taker.stack, moved):
+    with locked_together(session, store, recipient.store):
+        giver = Ledger(store, stack.name, stack.stage)
+        receiver = Ledger(
+            recipient.store, recipient.owner.stack or (recipient.stack or stack).name, recipient.owner.stage
+        )
+        refuse_other_file(stack, giver)
+        moved = _move(session, stack, patterns, giver, receiver, recipient)
+    for line in hand_over_advice.for_recipient(recipient.owner, recipient.stack, moved):
         session.say(line)
-    for line in hand_over_advice.for_the_giver(here, moved, has_left_the_stack=bool(taker.owner.stack)):
+    for line in hand_over_advice.for_giver(stack, moved, has_left_the_stack=bool(recipient.owner.stack)):
         session.say(line)
-    return taker.owner, moved
+    return recipient.owner, moved
 
 
 def _move(
-    session: Session, here: Stack, patterns: list[str], giving: Ledger, taking: Ledger, taker: Taker
+    session: Session, stack: Stack, patterns: list[str], giver: Ledger, receiver: Ledger, recipient: Recipient
 ) -> dict[Address, Record]:
-    source, target = giving.state.copy(), taking.state.copy()
+    source, target = giver.state.copy(), receiver.state.copy()
     refuse_unfinished(source)
-    refuse_unfinished(target, taker.owner.stack)
-    # A second run succeeds for whatever a first one has moved.
+    refuse_unfinished(target, recipient.owner.stack)
+    # Repeating the command succeeds for the objects that an earlier run has already moved.
     gone = {former.id for former in source.former}
     held = {at: record for at, record in target.resources.items() if record.id in gone} | source.resources
     moved = {address: held[address] for address in matching(source, patterns, held)}
     if not (moving := {address: record for address, record in moved.items() if address in source.resources}):
         return moved
-    _refuse_to_take(taker.owner, target, moving)
+    _refuse_clashes(recipient.owner, target, moving)
     ids = {record.id for record in moving.values()}
-    # The taker may have applied since a run was cut short, and then its own record is the newer one.
+    # The recipient may have applied since an interrupted hand-over, so its own record is the newer one.
     taken_earlier = {address: target.resources[address] for address in moving if address in target.resources}
-    if target.is_empty and taker.stack:
-        target.file, target.origin = taker.stack.path.stem, origin_of(taker.stack.path)
-    if taker.stack:
-        carry_variables(session, here, source, taker.stack, target, list(moving))
+    if target.is_empty and recipient.stack:
+        target.file, target.origin = recipient.stack.path.stem, origin_of(recipient.stack.path)
+    if recipient.stack:
+        carry_variables(session, stack, source, recipient.stack, target, list(moving))
     transfer(source, target, list(moving))
     target.resources |= taken_earlier
     target.handed_over = {id: stack for id, stack in target.handed_over.items() if id not in ids}
-    if taker.is_elsewhere:
-        source.handed_over = source.handed_over | dict.fromkeys(ids, str(taker.owner.stack))
-        giving.save(evolve(giving.state, handed_over=source.handed_over))
-    _copy_code(session, giving, taking, ids)
-    taking.save(target)
-    giving.save(source)
+    if recipient.is_elsewhere:
+        source.handed_over = source.handed_over | dict.fromkeys(ids, str(recipient.owner.stack))
+        giver.save(evolve(giver.state, handed_over=source.handed_over))
+    _copy_code(session, giver, receiver, ids)
+    receiver.save(target)
+    giver.save(source)
     return moved
 
 
-def _other_stage(session: Session, stage: str) -> Taker:
-    there = load(evolve(session.inputs(NAMES_ONLY), stage=stage))
-    return Taker(Owner(there.stage), session.store(there), there)
+def _other_stage(session: Session, stage: str) -> Recipient:
+    their_stack = load(evolve(session.inputs(NAMES_ONLY), stage=stage))
+    return Recipient(Owner(their_stack.stage), session.store(their_stack), their_stack)
 
 
-def _other_stack(session: Session, here: Stack, own: Store, name: str, stage: str | None) -> Taker:
-    """The stack must be known from somewhere, so that a typo does not start a state that no file will ever read."""
-    remotes = sorted((each for each in here.remotes if name in (each.key, each.stack)), key=lambda r: r.key != name)
+def _other_stack(session: Session, stack: Stack, own: Store, name: str, stage: str | None) -> Recipient:
+    """Find the recipient. An unknown name is refused, so that a typo cannot start a state that no file will read."""
+    remotes = sorted((each for each in stack.remotes if name in (each.key, each.stack)), key=lambda r: r.key != name)
     remote = remotes[0] if remotes else None
     name = remote.stack if remote else name
     named_stage = stage or (remote.stage if remote and remote.stage != DEFAULT_STAGE else None)
-    owner = Owner(named_stage or here.stage, name)
-    files = files_named(name, here.path, or_nearby=True)
-    if name == here.name and not (files or (remote and remote.place)):
+    owner = Owner(named_stage or stack.stage, name)
+    files = files_named(name, stack.path, or_nearby=True)
+    if name == stack.name and not (files or (remote and remote.place)):
         return _other_stage(session, owner.stage)
-    there: Stack | None
+    their_stack: Stack | None
     if len(files) == 1 and not remote:
-        there, store = _opened(session, files[0], owner)
+        their_stack, store = _open_stack(session, files[0], owner)
     else:
-        store = _of_remote(session, here, remote, owner) if remote else _neighbour(session, here, own, owner)
-        there = _stack_of(session, files, owner, store)
-    if not (there or named_stage) and (stages := store.stages(destroyed=True)) and owner.stage not in stages:
+        store = _remote_store(session, stack, remote, owner) if remote else _neighbour_store(session, stack, own, owner)
+        their_stack = _stack_of(session, files, owner, store)
+    if not (their_stack or named_stage) and (stages := store.stages(destroyed=True)) and owner.stage not in stages:
         remedy = f"Name the stage with --to-stage. It has {', '.join(stages)}."
         raise RpctlError(f'The stack "{name}" has no state for the stage {owner.stage}.', remedy)
-    return Taker(owner, store, there, is_elsewhere=not _is_beside(own, store, owner))
+    return Recipient(owner, store, their_stack, is_elsewhere=not _is_in_same_place(own, store, owner))
 
 
-def _of_remote(session: Session, here: Stack, remote: Remote, owner: Owner) -> Store:
-    return session.remote_store(here, remote).of_stack(remote.stack, owner.stage)
+def _remote_store(session: Session, stack: Stack, remote: Remote, owner: Owner) -> Store:
+    return session.remote_store(stack, remote).of_stack(remote.stack, owner.stage)
 
 
-def _neighbour(session: Session, here: Stack, own: Store, owner: Owner) -> Store:
-    name, neighbours = str(owner.stack), visible_states(session, here, own, destroyed=True).neighbours
+def _neighbour_store(session: Session, stack: Stack, own: Store, owner: Owner) -> Store:
+    name, neighbours = str(owner.stack), visible_states(session, stack, own, destroyed=True).neighbours
     if named := sorted((each for each in neighbours if each.stack == name), key=lambda each: each.stage != owner.stage):
         return named[0].store.of_stack(name, owner.stage)
     otherwise = (
@@ -151,14 +154,14 @@ def _neighbour(session: Session, here: Stack, own: Store, owner: Owner) -> Store
     )
 
 
-def _opened(session: Session, file: Path, owner: Owner) -> tuple[Stack, Store]:
-    """Another stack file, which the variables of this command do not apply to."""
+def _open_stack(session: Session, file: Path, owner: Owner) -> tuple[Stack, Store]:
+    """Load another stack file. The variables of this command do not apply to it."""
     settings = session.settings
-    theirs = Settings(
+    their_settings = Settings(
         Path(os.path.relpath(file)), owner.stage, {}, settings.env_files, sandbox=settings.sandbox, state=settings.state
     )
     try:
-        other = Session(theirs)
+        other = Session(their_settings)
         stack = load(evolve(other.inputs(NAMES_ONLY), recall=None))
         return stack, other.store(stack)
     finally:
@@ -166,36 +169,36 @@ def _opened(session: Session, file: Path, owner: Owner) -> tuple[Stack, Store]:
 
 
 def _stack_of(session: Session, files: list[Path], owner: Owner, store: Store) -> Stack | None:
-    """Of these files, the stack whose store that is. It is needed only for advice."""
+    """The stack, among these files, that uses this store. It is needed only for the advice."""
     for file in files:
         with suppress(RpctlError):
-            stack, its_own = _opened(session, file, owner)
-            if its_own.location == store.location:
+            stack, their_store = _open_stack(session, file, owner)
+            if their_store.location == store.location:
                 return stack
     return None
 
 
-def _is_beside(own: Store, store: Store, owner: Owner) -> bool:
+def _is_in_same_place(own: Store, store: Store, owner: Owner) -> bool:
     with suppress(StateError):
         return own.of_stack(str(owner.stack), owner.stage).location == store.location
     return False
 
 
 def _copy_code(session: Session, source: Ledger, target: Ledger, ids: set[str]) -> None:
-    """With the bundles that these objects run, the taker's plan can say which files it changes."""
+    """Copy the bundles that these objects run, so that the recipient's plan can say which files change."""
     if any(revision.bundles for revision in source.state.history[-1:]):
         contents = latest(Revisions(session, source), source.state)
         items = (item for item in contents.resources.values() if item.id in ids) if contents else ()
         copy_bundles(source.store, target.store, {item.table.code.digest for item in items if item.table.code})
 
 
-def _refuse_to_take(taker: Owner, target: State, moving: Mapping[Address, Record]) -> None:
-    who, held = f"T{str(taker)[1:]}", {entry.record.id: entry.address for entry in target.entries()}
+def _refuse_clashes(recipient: Owner, target: State, moving: Mapping[Address, Record]) -> None:
+    who, held = f"T{str(recipient)[1:]}", {entry.record.id: entry.address for entry in target.entries()}
     for address, record in moving.items():
         other = target.resources.get(address)
         if other and other.id != record.id:
-            # The options in force do not reach another stack, so there it is this object that steps aside.
-            which, stage = ("this one", ()) if taker.stack else ("that", ("--stage", target.stage))
+            # The advised command cannot reach another stack, so in that case this stack's object is the one to move.
+            which, stage = ("this one", ()) if recipient.stack else ("that", ("--stage", target.stage))
             aside = advice.quoted("state mv", address, f"{address.kind}.KEY", *stage)
             remedy = f"First move {which} aside with {aside}."
             raise RpctlError(f"{who} has its own {address} ({other.id}).", remedy)

@@ -16,23 +16,23 @@ from runpod_iac._state.document import Record
 from runpod_iac._toml.writing import dotted_key, to_toml
 
 
-def for_the_taker(taker: Owner, there: Stack | None, moved: Mapping[Address, Record]) -> Iterator[str]:
-    """`there` is None if the taker's file is out of reach."""
-    who = f"T{str(taker)[1:]}"
-    if not there:
+def for_recipient(recipient: Owner, their_stack: Stack | None, moved: Mapping[Address, Record]) -> Iterator[str]:
+    """`their_stack` is None if the recipient's file is not in this checkout."""
+    who = f"T{str(recipient)[1:]}"
+    if not their_stack:
         names = ", ".join(f"{address} with name = {_name(record)}" for address, record in moved.items())
         yield f"{who} keeps what it is given as it is, until its file declares {names}."
         return
-    said = [line for at, record in moved.items() if (line := _next_apply(who, there, at, record))]
-    yield from said
-    yield from _own_table_first(there) if any("[stage." in line for line in said) else ()
+    lines = [line for at, record in moved.items() if (line := _next_apply(who, their_stack, at, record))]
+    yield from lines
+    yield from _warn_about_pattern(their_stack) if any("[stage." in line for line in lines) else ()
 
 
-def _next_apply(who: str, there: Stack, address: Address, record: Record) -> str | None:
-    """Each stage gives its own names, and some kinds can be renamed only by replacing them."""
-    if not (resource := _declaring(there, address)):
+def _next_apply(who: str, their_stack: Stack, address: Address, record: Record) -> str | None:
+    """Warn if the recipient's next apply would change the object, because each stage gives its objects other names."""
+    if not (resource := _resource_at(their_stack, address)):
         return f"{who} does not declare {address}. Add its table: until then, an apply there leaves it as it is."
-    table = _stage_table(there, resource.address)
+    table = _stage_table(their_stack, resource.address)
     if resource.is_existing:
         return (
             f"{who} has {resource.address} as `existing`, so its next apply forgets it. To manage it there, write "
@@ -52,19 +52,19 @@ def _next_apply(who: str, there: Stack, address: Address, record: Record) -> str
     )
 
 
-def for_the_giver(here: Stack, moved: Mapping[Address, Record], *, has_left_the_stack: bool) -> Iterator[str]:
-    is_default = here.stage == DEFAULT_STAGE
-    found = ((_declaring(here, address), record) for address, record in moved.items())
+def for_giver(stack: Stack, moved: Mapping[Address, Record], *, has_left_the_stack: bool) -> Iterator[str]:
+    is_default = stack.stage == DEFAULT_STAGE
+    found = ((_resource_at(stack, address), record) for address, record in moved.items())
     declared = {each.address: record for each, record in found if each and not each.is_existing}
-    if not declared or (is_default and here.requires_stage):
+    if not declared or (is_default and stack.requires_stage):
         return
-    staying = [each for each in (here.resources | here.tasks).values() if each.address not in declared]
-    # A table that is switched off cannot be referred to, so what is still needed is borrowed instead.
+    staying = [each for each in (stack.resources | stack.tasks).values() if each.address not in declared]
+    # Nothing can refer to a disabled table, so a resource that is still needed becomes `existing` instead.
     needed = {address for each in staying for address in each.needs}
-    needed |= {ref.address for raw in here.outputs.values() for ref in refs_in(raw)}
+    needed |= {ref.address for raw in stack.outputs.values() for ref in refs_in(raw)}
     edits = [
         f"set {f'existing = {to_toml(record.id)}' if address in needed else 'enabled = false'} under "
-        + _stage_table(here, address)
+        + _stage_table(stack, address)
         for address, record in declared.items()
     ]
     if has_left_the_stack:
@@ -72,13 +72,13 @@ def for_the_giver(here: Stack, moved: Mapping[Address, Record], *, has_left_the_
     else:
         otherwise = " If the whole stage is no longer used, set require_stage = true under [stack]." * is_default
     yield (
-        f"The stage {here.stage} still declares {listed(list(declared))}, so an apply there would make a copy. To "
+        f"The stage {stack.stage} still declares {listed(list(declared))}, so an apply there would make a copy. To "
         f"prevent that, {', and '.join(edits)}.{otherwise}"
     )
-    yield from _own_table_first(here)
+    yield from _warn_about_pattern(stack)
 
 
-def _declaring(stack: Stack, address: Address) -> Resource | None:
+def _resource_at(stack: Stack, address: Address) -> Resource | None:
     moved_to = (each for each in stack.resources.values() if address in each.former_addresses)
     return stack.resources.get(address) or next(moved_to, None)
 
@@ -89,7 +89,7 @@ def _stage_table(stack: Stack, address: Address) -> str:
     return _header("stage", stack.stage, *calls, address.kind, address.step)
 
 
-def _own_table_first(stack: Stack) -> Iterator[str]:
+def _warn_about_pattern(stack: Stack) -> Iterator[str]:
     pattern = matching_stage(stack.stage, dict.fromkeys(stack.stages))
     if pattern not in (None, stack.stage):
         own, shared = _header("stage", stack.stage), _header("stage", str(pattern))

@@ -16,7 +16,10 @@ from runpod_iac._state.stores.store import Store, copy_bundles
 
 
 def migrate_state(session: Session, source: str | None, destination: str | None) -> list[str]:
-    """Move the state and its history, and say so. A place that is not named is the stack's own, or else local."""
+    """Move the state and its history, and return the lines to print.
+
+    A place that is not named defaults to the stack's own place, or else to local.
+    """
     stack = session.load(NAMES_ONLY)
     configured = session.state_place(stack)
     destination = destination or (LOCAL if source == configured else configured)
@@ -31,9 +34,9 @@ def migrate_state(session: Session, source: str | None, destination: str | None)
         if (data := old.store.read()) is None:
             raise StateError(f"There is no state at {old.store.location}.", "Check --from and --stage.")
         refuse_other_file(stack, old)
-        # Only now, because a lock on a git remote leaves a ref there.
+        # The destination is locked only after those checks, because a lock on a git remote leaves a ref there.
         new = locks.enter_context(session.locked(stack, destination))
-        # The same bytes on both sides are a move that was cut short.
+        # The same bytes on both sides mean that an earlier move was interrupted, so this one finishes it.
         if new.digest not in ("", old.digest):
             raise StateError(
                 f"There is already a state at {new.store.location}, and nothing is overwritten.",
@@ -44,14 +47,14 @@ def migrate_state(session: Session, source: str | None, destination: str | None)
         old.store.retire()
         with suppress(StateError):
             delete_history(old)
-        said = [f"Moved the state from {old.store.location} to {new.store.location}.", new.store.exposure]
+        lines = [f"Moved the state from {old.store.location} to {new.store.location}.", new.store.exposure]
     if destination != configured:
-        said.append(f'Now set state = "{destination}" under [stack].')
-    return [line for line in said if line]
+        lines.append(f'Now set state = "{destination}" under [stack].')
+    return [line for line in lines if line]
 
 
 def copy_history(source: Ledger, target: Store) -> None:
-    """The revisions and the bundles of code."""
+    """Copy the revisions and the bundles of code."""
     for name in {revision.config for revision in source.state.history}:
         if (config := source.store.read_revision(name)) is not None:
             target.write_revision(name, config)
@@ -67,7 +70,7 @@ def delete_history(ledger: Ledger) -> None:
 
 @contextmanager
 def locked_together(session: Session, *stores: Store) -> Iterator[None]:
-    """Two runs that work in opposite directions take the locks in the same order."""
+    """Lock the stores in a fixed order, so that two runs that work in opposite directions cannot deadlock."""
     with ExitStack() as locks:
         for store in sorted(set(stores), key=lambda store: store.location):
             timeout = session.settings.lock_timeout

@@ -29,7 +29,7 @@ def rename(session: Session, old: str, new: str) -> list[tuple[Address, Address,
         _refuse_clashes(state, moves, new)
         moved = [(former, address, state.resources[former].id) for former, address in moves.items()]
         state.resources = {
-            moves.get(at, at): _found_again(stack, at, record) if at in moves else record
+            moves.get(at, at): _with_former_address(stack, at, record) if at in moves else record
             for at, record in state.resources.items()
         }
         state.retired = [Entry(moves.get(entry.address, entry.address), entry.record) for entry in state.retired]
@@ -45,8 +45,8 @@ def rename(session: Session, old: str, new: str) -> list[tuple[Address, Address,
     return moved
 
 
-def _found_again(stack: Stack, former: Address, record: Record) -> Record:
-    """A file that still has the old address, as a colleague's may, moves the object back and does not delete it."""
+def _with_former_address(stack: Stack, former: Address, record: Record) -> Record:
+    """Record the old address, so that a file that still uses it moves the object back and does not delete it."""
     is_second_move = record.moved_back_from in stack.resources and former not in stack.resources
     return record if is_second_move else evolve(record, moved_back_from=former)
 
@@ -63,13 +63,13 @@ def _renamed(address: Address, old: str, new: str) -> Address:
     if not (renamed := Address.parse(text)):
         raise RpctlError(f"`{text}` is not an address.", "Write KIND.KEY, such as endpoint.api.")
     if renamed.kind == MODULE and (call := next((each for each in address.calls if each.matches([old])), None)):
-        return Address(_in_place_of(call, renamed, old) + address[len(call) :])
+        return Address(_keeping_instance(call, renamed, old) + address[len(call) :])
     if renamed.kind != address.kind:
         raise RpctlError(f"{address} cannot become {renamed}: an object keeps its kind.", f"Write {address.kind}.KEY.")
-    return _in_place_of(address, renamed, old)
+    return _keeping_instance(address, renamed, old)
 
 
-def _in_place_of(address: Address, renamed: Address, old: str) -> Address:
+def _keeping_instance(address: Address, renamed: Address, old: str) -> Address:
     """Renaming a table with `count` or `for_each` keeps each instance's index or name."""
     is_whole_table = address.instance is not None and renamed.instance is None and not old.endswith("]")
     return renamed.with_instance(address.instance) if is_whole_table else renamed

@@ -10,7 +10,7 @@ from attrs import evolve
 from runpod_iac import _advice as advice
 from runpod_iac._address import Address
 from runpod_iac._deploy.guards.stack_file import refuse_other_file
-from runpod_iac._deploy.session import Session, Settings
+from runpod_iac._deploy.session import Session
 from runpod_iac._errors import RpctlError, did_you_mean
 from runpod_iac._kinds import kind_of
 from runpod_iac._plan.notes import listed
@@ -19,11 +19,6 @@ from runpod_iac._state.document import Entry, Intent, Record, State
 from runpod_iac._state.state_file import parse_state
 
 Item = dict[str, Any]
-
-
-def stored(settings: Settings) -> State:
-    session = Session(settings)
-    return session.ledger(session.load(NAMES_ONLY)).state
 
 
 def described(state: State) -> list[Item]:
@@ -85,7 +80,7 @@ def forget(session: Session, patterns: list[str]) -> list[Item]:
         held = {entry.address for entry in state.mentioned() if not entry.record.canary}
 
         def stays(entry: Entry | Intent) -> bool:
-            """Nobody means to keep a canary on Runpod, so it is forgotten only if the address holds nothing else."""
+            """Nobody wants a canary to stay on Runpod, so it is forgotten only if its address holds nothing else."""
             return entry.address not in addresses or (entry.record.canary and entry.address in held)
 
         rest = evolve(

@@ -27,7 +27,7 @@ from runpod_iac._state.stores.store import Store
 
 
 class _Move(NamedTuple):
-    """One stage under both names. A local state is filed by its stack file, so there the two stores are one."""
+    """One stage's stores under the old and the new name. For a local state they are the same store."""
 
     stack: Stack
     old: Store
@@ -45,7 +45,7 @@ def rename_stack(session: Session, old_name: str) -> list[tuple[str, str]]:
     moves = [move for store in stores for move in _moves(session, store, old_name)]
     if not moves:
         return _moved_earlier(stack, stores, old_name)
-    # Whatever can be refused is refused before the first stage moves.
+    # Every stage is checked before the first one moves, so that a refusal changes nothing.
     moves = [move for move in moves if _may_move(move, old_name, *_read(move, old_name))]
     for move in moves:
         _carry_out(session, move, old_name)
@@ -77,7 +77,7 @@ def _load(session: Session, stage: str) -> Stack:
 
 
 def _moved_earlier(stack: Stack, stores: list[Store], old_name: str) -> list[tuple[str, str]]:
-    """A run that was cut short after its last write has nothing left to do."""
+    """The stages that an earlier run has already renamed. Raises if the old name is not known at all."""
     stages = (item for store in stores for item in store.stages(destroyed=True).items())
     if done := [stage for stage, store in stages if old_name in Ledger(store, "", stage).state.former_names]:
         return [(stage, stack.name) for stage in done]
@@ -93,7 +93,7 @@ def _read(move: _Move, old_name: str) -> tuple[Ledger, Ledger]:
 
 
 def _may_move(move: _Move, old_name: str, old: Ledger, new: Ledger) -> bool:
-    """False for a destroyed stage whose place under the new name is taken. Nothing depends on that one."""
+    """Raise if the move is unsafe. Return False to skip a destroyed stage that has a state under the new name."""
     stack, state = move.stack, old.state
     if move.old is move.new:
         refuse_other_file(stack, old)
@@ -127,7 +127,10 @@ def _may_move(move: _Move, old_name: str, old: Ledger, new: Ledger) -> bool:
 
 
 def _carry_out(session: Session, move: _Move, old_name: str) -> None:
-    """The new name is written first. Until the old one is retired, the old name sees it and so deletes nothing."""
+    """The state is written under the new name first.
+
+    Until the old one is retired, it sees that copy and deletes nothing.
+    """
     stack = move.stack
     with locked_together(session, move.old, move.new):
         old, new = _read(move, old_name)
@@ -146,6 +149,6 @@ def _carry_out(session: Session, move: _Move, old_name: str) -> None:
         if not is_renamed_copy(new.state, old.state):
             copy_history(old, move.new)
             move.new.write(encode_state(evolve(renamed, serial=renamed.serial + 1)))
-        # The history goes before the state does, since only a state is found by a second run.
+        # The history is deleted first, because a second run finds the stage only while its state exists.
         delete_history(old)
         move.old.retire()

@@ -17,8 +17,9 @@ from runpod_iac._state.stores.store import Store
 
 
 def refuse_if_moved(store: Store, account: Account) -> None:
-    if ids := _still_there(store, account):
-        # A renamed stack leaves the same mark. Its objects are in sight, so another stack may take the old name.
+    if ids := _surviving_ids(store, account):
+        # `state rename` leaves a tombstone too. If a neighbour holds all the objects, the stack was renamed, and
+        # another stack may take the old name.
         neighbours = states_beside(store).neighbours
         if not all(any(other.holding(id) for other in neighbours) for id in ids):
             raise StateError(
@@ -29,7 +30,7 @@ def refuse_if_moved(store: Store, account: Account) -> None:
             )
 
 
-def _still_there(store: Store, account: Account) -> list[str]:
+def _surviving_ids(store: Store, account: Account) -> list[str]:
     with suppress(StateError):
         if data := store.read_retired():
             entries = parse_state(data, store).entries()

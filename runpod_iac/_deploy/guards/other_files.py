@@ -64,7 +64,10 @@ def is_named_outside_sparse_checkout(top: Path, path: str, name: str) -> bool:
 
 
 def files_named(name: str, own_file: Path, *, or_nearby: bool = False) -> list[Path]:
-    """The other stack files in the checkout that have exactly this name. `or_nearby` adds the current folder."""
+    """The other stack files in the checkout that have exactly this name.
+
+    `or_nearby` also searches the current folder.
+    """
     files = {*toml_files(own_file), *(Path.cwd().glob("*.toml") if or_nearby else ())}
     return [file for file in sorted(files) if not is_same_file(file, own_file) and name in _names_in(_parse(file))]
 
@@ -87,7 +90,7 @@ def is_same_file(one: Path, other: Path) -> bool:
 
 
 def is_inside(file: Path, folder: Path) -> bool:
-    """A path in a state comes from whoever can write the state, so it may point anywhere."""
+    """Whether the file is below the folder. Anyone who can write a state can put any path in it."""
     return "\0" not in str(file) and Path(os.path.realpath(file.parent)).is_relative_to(folder)
 
 

@@ -8,7 +8,6 @@ from pathlib import Path
 from attrs import evolve
 
 from runpod_iac import _advice as advice
-from runpod_iac._deploy.guards.former_name import check_for_former_name
 from runpod_iac._deploy.guards.moved_state import refuse_if_moved
 from runpod_iac._deploy.guards.other_files import (
     declares_stage,
@@ -45,6 +44,8 @@ def check(stack: Stack, ledger: Ledger, account: Account) -> None:
     state, store = ledger.state, ledger.store
     if state.is_empty:
         if not isinstance(store, LocalStore):
+            from runpod_iac._deploy.guards.former_name import check_for_former_name
+
             account.notes += check_for_former_name(stack, store)
             _refuse_new_stage_of_copy(stack, store)
         refuse_if_moved(store, account)

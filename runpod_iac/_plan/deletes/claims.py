@@ -1,4 +1,4 @@
-"""Gathering what the delete gate must know."""
+"""Collecting the `Claims` that the delete gate decides by."""
 
 from __future__ import annotations
 
@@ -30,14 +30,14 @@ def gather_claims(context: Context) -> Claims:
 
 
 def _tables(context: Context, stack: Stack) -> dict[str, Declared]:
-    """By id, the table of this stack that stands for each object of the state."""
+    """For each object of the state, by id, the table of this stack that declares it."""
     retired = defaultdict(list)
     for entry in context.state.retired:
         retired[entry.address].append(entry.record.id)
-    # A revision knows its objects by id, so the same address in today's state means nothing to it.
+    # A revision identifies its objects by id, so an equal address in today's state may be another object.
     tables = {} if context.is_rollback and stack is context.stack else _protected_leftovers(context, stack)
     for resource in stack.resources.values():
-        # A destroy does without variables. If `protect` needs one, the state's memory of it decides.
+        # A destroy may lack variables. If `protect` needs one, the value recorded in the state decides.
         if resource.existing or "protect" in resource.unsure_paths:
             continue
         ids = list(retired.get(resource.address, ()))
@@ -50,7 +50,7 @@ def _tables(context: Context, stack: Stack) -> dict[str, Declared]:
 
 
 def _protected_leftovers(context: Context, stack: Stack) -> dict[str, Declared]:
-    """`protect = true` also covers what its table no longer declares, as with a lower `count` or `enabled`."""
+    """`protect = true` also covers instances that its table no longer declares, as after a lower `count`."""
     tables = [*stack.resources.values(), *stack.disabled.values()]
     protected = {each.address.declaration for each in tables if each.protect and not each.protect_may_differ}
     protected |= stack.protected

@@ -22,9 +22,12 @@ _NOT_LOOKED_FOR = "It was not looked for: its name needs a variable or a secret 
 
 
 def adopt_by_name(context: Context, remarks: Remarks) -> Iterator[Operation]:
-    """For a destroy, which needs nothing of a resource except its name and its place in the graph."""
+    """With `--adopt`, take over the objects that have the stack's names, so that the destroy deletes them.
+
+    A destroy needs only each resource's name and its dependencies.
+    """
     if not context.options.adopt:
-        _refuse_to_overlook(context, remarks)
+        _refuse_if_objects_remain(context, remarks)
         return
     remarks.problems += context.stack.problems
     ownership = Ownership(context, context.state, remarks)
@@ -41,13 +44,13 @@ def adopt_by_name(context: Context, remarks: Remarks) -> Iterator[Operation]:
             yield Adopt(address, Record(live.id, live.name, {}, sorted(resource.needs), resource.protect))
 
 
-def _refuse_to_overlook(context: Context, remarks: Remarks) -> None:
-    """With an empty state, as in a fresh clone, a destroy would succeed and everything would go on billing."""
+def _refuse_if_objects_remain(context: Context, remarks: Remarks) -> None:
+    """With an empty state, as in a fresh clone, a destroy must not report success while the objects go on billing."""
     state, options = context.state, context.options
     if state.entries():
         return
-    # What was forgotten or handed over is meant to stay.
-    let_go = {former.id for former in state.former}
+    # The user meant to keep the objects that were forgotten or handed over.
+    released = {former.id for former in state.former}
     ownership, selected, found = Ownership(context, state, remarks), select(context, Remarks()), []
     for address, resource in context.stack.resources.items():
         if resource.is_existing or address not in selected:
@@ -56,7 +59,7 @@ def _refuse_to_overlook(context: Context, remarks: Remarks) -> None:
         if not (resource.kind.name_of(values) or state.serial):
             remarks.notes.add(_NOT_LOOKED_FOR, address)
         ids = (live.id for live in ownership.namesakes(resource.kind, values))
-        found += [f"{address} ({id})" for id in ids if id not in let_go and not context.others.owner_of(id)]
+        found += [f"{address} ({id})" for id in ids if id not in released and not context.others.owner_of(id)]
     if not (state.serial or options.is_partial) and (instances := list(_undeclared_instances(context))):
         message = (
             f"the stage {state.stage} has no state, but Runpod has objects that are named like instances of this "

@@ -22,7 +22,7 @@ from runpod_iac._state.document import Record
 
 @frozen
 class Candidate:
-    """An object that something would like to delete."""
+    """An object that a plan or a run wants to delete."""
 
     address: Address
     record: Record
@@ -30,9 +30,9 @@ class Candidate:
     is_current: bool = True
     """False for an object that has already been replaced, a duplicate, or a task's pod."""
     is_of_another_member: bool = False
-    """This API key can neither see it nor delete it, so `live` holds only its id and name."""
+    """True if this API key can neither see nor delete the object. `live` then has only its id and name."""
     is_locked: bool = False
-    """It has a lock that the stack did not set."""
+    """True if the object has a lock that the stack did not set."""
 
     @property
     def kind(self) -> Kind:
@@ -50,7 +50,7 @@ class Candidate:
 
 
 class Declared(NamedTuple):
-    """What a stack says about the table that stands for an object."""
+    """The address and the `protect` setting of the table that declares an object."""
 
     address: Address
     protect: bool | None
@@ -59,11 +59,11 @@ class Declared(NamedTuple):
 
 @frozen
 class Claims:
-    """Who else has a say about the objects of a state. The mappings are by object id."""
+    """The facts that can stop a delete. The keys of the mappings are object ids."""
 
     other_stack: str | None = None
     borrowed: Mapping[str, Address] = field(factory=dict)
-    """What a table names as `existing`."""
+    """The objects that a table names as `existing`, with that table's address."""
     owner_of: Callable[[str], Owner | None] = lambda id: None
     is_rollback: bool = False
     is_destroy: bool = False
@@ -73,7 +73,7 @@ class Claims:
 
 
 class Reason(Enum):
-    """Why the gate refuses, in the order in which it asks."""
+    """The reasons for a refusal, in the order in which the gate checks them."""
 
     OTHER_STACK = auto()
     BORROWED = auto()
@@ -114,7 +114,7 @@ class Refusal:
 
     @property
     def leaves_state(self) -> bool:
-        """Someone else looks after the object, so this state lets go of it."""
+        """Whether someone else manages the object, so that this state should forget it."""
         return self.reason in (Reason.BORROWED, Reason.OTHER_STAGE)
 
 
@@ -149,7 +149,7 @@ def decide(candidate: Candidate, claims: Claims, used_by: str | None = None) -> 
 
 
 def liftable_obstacles(candidate: Candidate, claims: Claims, used_by: str | None) -> list[Obstacle]:
-    """Everything that `--allow-delete` lifts. It lifts them all at once, so they are all found at once."""
+    """Every obstacle that `--allow-delete` lifts. The flag lifts them all, so the user must be shown them all."""
     found = [Obstacle(Reason.PROTECTED)] if is_protected(candidate, claims) else []
     found += [Obstacle(Reason.LOCKED)] if candidate.is_locked else []
     is_wanted = claims.is_destroy or candidate.id in claims.in_file
@@ -169,15 +169,15 @@ def is_allowed(candidate: Candidate, claims: Claims) -> bool:
 
 def is_protected(candidate: Candidate, claims: Claims) -> bool:
     if not candidate.is_current and candidate.record.protect is False:
-        # The apply that replaced it was allowed to delete it. The table now stands for its successor.
+        # The apply that replaced the object was allowed to delete it. The table now describes the new object.
         return False
     in_file, in_revision = claims.in_file.get(candidate.id), claims.in_revision.get(candidate.id)
     if in_file and in_file.protect is False:
         return False
-    verdicts = [candidate.record.protect, *(table.protect for table in (in_file, in_revision) if table)]
-    return any(candidate.holds_data if protect is None else protect for protect in verdicts)
+    settings = [candidate.record.protect, *(table.protect for table in (in_file, in_revision) if table)]
+    return any(candidate.holds_data if protect is None else protect for protect in settings)
 
 
 def made_by_this_run(address: Address, live: Live, *, protect: bool = False) -> Candidate:
-    """An object that no state has committed to, so that nobody else has a claim on it."""
+    """A candidate for an object that no state has committed yet, so that nobody else has a claim on it."""
     return Candidate(address, Record(live.id, live.name, protect=protect), live, is_current=False)

@@ -1,4 +1,4 @@
-"""The delete gate's refusals in words. Each names every reason that `--allow-delete` would lift."""
+"""The messages for the delete gate's refusals. Each names every reason that `--allow-delete` would lift."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from runpod_iac._plan.context import Context
 from runpod_iac._plan.deletes.gate import Candidate, Obstacle, Reason, Refusal
 from runpod_iac._stack.model import Resource
 
-_MOST_KEPT_SINGLY = 3
+_MAX_SEPARATE_LINES = 3
 
 
 def copied_folder_remedy(other_stack: str) -> str:
@@ -62,15 +62,15 @@ def cannot_delete(context: Context, refusal: Refusal, hint: str | None) -> Probl
 
 
 def why_kept(context: Context, refusals: Iterable[Refusal]) -> Iterator[str]:
-    """A line for each, or one line for many that are kept for the same reason."""
+    """A line for each kept object. Many objects that are kept for the same reason share one line."""
     by_reason: dict[Reason, list[Refusal]] = defaultdict(list)
     for refusal in refusals:
         by_reason[refusal.reason].append(refusal)
-    for alike in by_reason.values():
-        if len(alike) > _MOST_KEPT_SINGLY:
-            yield _why_all_kept(alike)
+    for group in by_reason.values():
+        if len(group) > _MAX_SEPARATE_LINES:
+            yield _why_all_kept(group)
         else:
-            yield from (_why_one_is_kept(context, refusal) for refusal in alike)
+            yield from (_why_one_is_kept(context, refusal) for refusal in group)
 
 
 def _why_one_is_kept(context: Context, refusal: Refusal) -> str:
@@ -113,7 +113,7 @@ def _why_all_kept(refusals: Sequence[Refusal]) -> str:
 
 
 def _details(refusal: Refusal) -> str:
-    """What the line for many does not say about this one."""
+    """The reasons for keeping this object that the shared line does not give."""
     shown = refusal.obstacles if refusal.holder and refusal.can_be_lifted else refusal.further
     return "".join(
         f", used by {each.holder}" if each.reason == Reason.IN_USE else f", {_clause(each)}" for each in shown

@@ -1,4 +1,4 @@
-"""What a plan would like to delete or replace, what the gate says to that, and what becomes of each refusal."""
+"""Planning deletes: finding the candidates, asking the gate about each, and handling its refusals."""
 
 from __future__ import annotations
 
@@ -23,11 +23,11 @@ from runpod_iac._plan.notes import Remarks
 from runpod_iac._plan.operations import Delete, Forget, Operation, Why
 from runpod_iac._state.document import Entry, Record, State
 
-_MOST_USERS_NAMED = 8
+_MAX_USERS_NAMED = 8
 
 
 class Removals:
-    """Plans every delete. A refusal stops an apply, unless the object can wait or is someone else's to keep."""
+    """Plans every delete. A refusal stops the apply, unless the delete can wait or the object is someone else's."""
 
     def __init__(
         self,
@@ -37,10 +37,10 @@ class Removals:
         why_replaced: Mapping[Address, str],
         remarks: Remarks,
     ) -> None:
-        """`state` is the context's, after the operations of the declared resources."""
+        """`state` is the context's state after the operations on the declared resources."""
         self.operations: list[Operation] = []
         self.kept: list[str] = []
-        self._staying: list[Refusal] = []
+        self._kept_refusals: list[Refusal] = []
         self._context = context
         self._state = state
         self._planned = planned
@@ -48,21 +48,21 @@ class Removals:
         self._remarks = remarks
         self._lasting_uses: set[str] = set()
         self._users: dict[str, dict[str, None]] = defaultdict(dict)
-        """By id, what stays and still uses the object, in the order in which it was found."""
+        """For each candidate's id, the users that stay on the account, in the order in which they were found."""
 
     def plan(self, selected: Collection[Address], claims: Callable[[], Claims]) -> None:
-        if not (leaving := list(self._leaving(selected))):
+        if not (candidates := list(self._candidates(selected))):
             return
-        verdicts = self._verdicts(leaving, claims())
-        hints = rename_hints(self._planned, leaving, self._context.hasher)
-        for candidate in leaving:
-            verdict, hint = verdicts[candidate.id], hints.get(candidate.address)
-            if isinstance(verdict, Refusal):
-                self._refused(verdict, hint)
+        decisions = self._decisions(candidates, claims())
+        hints = rename_hints(self._planned, candidates, self._context.hasher)
+        for candidate in candidates:
+            decision, hint = decisions[candidate.id], hints.get(candidate.address)
+            if isinstance(decision, Refusal):
+                self._handle_refusal(decision, hint)
             else:
-                self._permitted(verdict, hint)
+                self._plan_delete(decision, hint)
                 self._note_what_was_lifted(candidate, claims())
-        self.kept += refusals.why_kept(self._context, self._staying)
+        self.kept += refusals.why_kept(self._context, self._kept_refusals)
         self._refuse_deleting_mounted_first()
         self._refuse_removing_mounted()
         removed = (each.address for each in self.operations if isinstance(each, Delete) and each.why == Why.REMOVED)
@@ -70,14 +70,14 @@ class Removals:
         self._remarks.problems += misspelt_moves(self._context, self._planned, unasked)
 
     def obstacles_to(self, addresses: Iterable[Address], claims: Claims) -> dict[Address, str]:
-        """For objects that are kept anyway: in words, what `--allow-delete` would lift along with that."""
+        """For objects that the plan keeps, describe the obstacles that `--allow-delete` would lift."""
         found = (self._candidate(at, self._state.resources[at], is_current=True) for at in addresses)
         if candidates := [each for each in found if each and not each.is_of_another_member]:
             self._find_users(candidates, {}, claims)
         obstacles = {each.address: gate.liftable_obstacles(each, claims, self._used_by(each)) for each in candidates}
         return {address: refusals.in_words(each) for address, each in obstacles.items() if each}
 
-    def _leaving(self, selected: Collection[Address]) -> Iterator[Candidate]:
+    def _candidates(self, selected: Collection[Address]) -> Iterator[Candidate]:
         context, state = self._context, self._state
         declared = {address for address, each in self._planned.items() if not each.resource.existing}
         for each in self._planned.values():
@@ -108,58 +108,61 @@ class Removals:
             address, record, live, is_current, is_locked=bool(foreign_lock(kind_of(address), live, record))
         )
 
-    def _verdicts(self, leaving: list[Candidate], claims: Claims) -> dict[str, Permit | Refusal]:
-        """By id. The users of a protected object are looked for too, since one flag lifts both reasons."""
-        verdicts = {candidate.id: gate.decide(candidate, claims) for candidate in leaving}
-        going = {id: verdict.candidate for id, verdict in verdicts.items() if isinstance(verdict, Permit)}
+    def _decisions(self, candidates: list[Candidate], claims: Claims) -> dict[str, Permit | Refusal]:
+        """The gate's decision for each id.
+
+        Users are looked for even if an object is protected, because one flag lifts both reasons.
+        """
+        decisions = {candidate.id: gate.decide(candidate, claims) for candidate in candidates}
+        permitted = {id: decision.candidate for id, decision in decisions.items() if isinstance(decision, Permit)}
         at_risk = [
-            verdict.candidate
-            for verdict in verdicts.values()
-            if (isinstance(verdict, Permit) or verdict.can_be_lifted)
-            and not (verdict.candidate.record.canary or verdict.candidate.is_of_another_member)
+            decision.candidate
+            for decision in decisions.values()
+            if (isinstance(decision, Permit) or decision.can_be_lifted)
+            and not (decision.candidate.record.canary or decision.candidate.is_of_another_member)
         ]
         if at_risk:
-            self._find_users(at_risk, going, claims)
+            self._find_users(at_risk, permitted, claims)
         used = (candidate for candidate in at_risk if candidate.id in self._users)
-        return verdicts | {each.id: gate.decide(each, claims, self._used_by(each)) for each in used}
+        return decisions | {each.id: gate.decide(each, claims, self._used_by(each)) for each in used}
 
-    def _find_users(self, at_risk: list[Candidate], going: dict[str, Candidate], claims: Claims) -> None:
-        """Whatever is in use stays, and may in turn use something else that was to be deleted."""
+    def _find_users(self, at_risk: list[Candidate], permitted: dict[str, Candidate], claims: Claims) -> None:
+        """Fill `_users`. An object that is in use stays, and may in turn use another object that was to be deleted."""
         usage = Usage(self._context, self._planned, at_risk)
-        staying = [entry for entry in self._state.entries() if entry.record.id not in going]
+        staying = [entry for entry in self._state.entries() if entry.record.id not in permitted]
 
-        def count(uses: Iterable[Use]) -> None:
+        def record_uses(uses: Iterable[Use]) -> None:
             for candidate, user, is_lasting in uses:
                 self._users[candidate.id][user] = None
                 self._lasting_uses.update([candidate.id] if is_lasting else [])
-                if candidate.id in going and not gate.is_allowed(candidate, claims):
-                    del going[candidate.id]
+                if candidate.id in permitted and not gate.is_allowed(candidate, claims):
+                    del permitted[candidate.id]
                     staying.append(Entry(candidate.address, candidate.record))
 
-        count(usage.by_new_objects())
+        record_uses(usage.by_new_objects())
         # A canary that `--adopt` has found is this stage's own, although the state does not hold it.
-        canaries = [Entry(each.address, each.record) for each in going.values() if each.record.canary]
-        count(usage.by_others([*self._state.entries(), *canaries], at_risk))
-        count(usage.by_borrowers(at_risk))
+        canaries = [Entry(each.address, each.record) for each in permitted.values() if each.record.canary]
+        record_uses(usage.by_others([*self._state.entries(), *canaries], at_risk))
+        record_uses(usage.by_borrowers(at_risk))
         while staying:
-            count(usage.by_entry(staying.pop()))
+            record_uses(usage.by_entry(staying.pop()))
 
     def _used_by(self, candidate: Candidate) -> str | None:
         if not (users := list(self._users.get(candidate.id, ()))):
             return None
-        rest = users[1:_MOST_USERS_NAMED]
-        rest += [f"{len(users) - _MOST_USERS_NAMED} more"] if len(users) > _MOST_USERS_NAMED else []
+        rest = users[1:_MAX_USERS_NAMED]
+        rest += [f"{len(users) - _MAX_USERS_NAMED} more"] if len(users) > _MAX_USERS_NAMED else []
         return f"{users[0]}, like {', '.join(rest)}," if rest else users[0]
 
     def _note_what_was_lifted(self, candidate: Candidate, claims: Claims) -> None:
-        """Whoever passes the flag from the start, or with a glob, has seen no refusal."""
+        """A user who passes the flag from the start, or with a glob, has not seen the refusal that lists the reasons."""
         if gate.is_allowed(candidate, claims):
             lifted = gate.liftable_obstacles(candidate, claims, self._used_by(candidate))
             if unexpected := [each for each in lifted if each != Obstacle(Reason.PROTECTED)]:
                 note = f"--allow-delete deletes it, although {refusals.in_words(unexpected)}."
                 self._remarks.notes.add(note, candidate.address)
 
-    def _permitted(self, permit: Permit, hint: str | None) -> None:
+    def _plan_delete(self, permit: Permit, hint: str | None) -> None:
         candidate, note = permit.candidate, self._remarks.notes.add
         address, kind = candidate.address, candidate.kind
         if not candidate.is_current:
@@ -177,7 +180,7 @@ class Removals:
         if hint:
             note(hint, address)
 
-    def _refused(self, refusal: Refusal, hint: str | None) -> None:
+    def _handle_refusal(self, refusal: Refusal, hint: str | None) -> None:
         candidate = refusal.candidate
         if refusal.leaves_state:
             reason = f"{refusal.holder} holds it too, so it is not deleted and only leaves this state"
@@ -185,7 +188,7 @@ class Removals:
                 reason = "it is now `existing`, so it is no longer managed"
             self.operations.append(Forget(candidate.address, candidate.id, reason))
         elif not self._stops_the_plan(refusal):
-            self._staying.append(refusal)
+            self._kept_refusals.append(refusal)
         elif why := self._why_replaced.get(candidate.address):
             resource = self._planned[candidate.address].resource
             self._remarks.problems.append(refusals.cannot_replace(self._context, refusal, resource, why))

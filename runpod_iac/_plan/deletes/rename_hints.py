@@ -16,41 +16,45 @@ from runpod_iac._stack.model import UNKNOWN
 from runpod_iac._state.document import Hashes, Record
 from runpod_iac._state.hashes import Hasher
 
-_MOST_PAIRS = 2500
-_LEAST_IN_COMMON = 0.7
+_MAX_PAIRS = 2500
+_MIN_SHARE_IN_COMMON = 0.7
 
 
 def rename_hints(planned: Mapping[Address, Planned], leaving: list[Candidate], hasher: Hasher) -> dict[Address, str]:
     dropped = [candidate for candidate in leaving if candidate.address not in planned]
     new = {each.address: each for each in planned.values() if each.creates and not each.live}
     hints = {}
-    for old in dropped if len(dropped) * len(new) <= _MOST_PAIRS else ():
-        shares = {at: _in_common(old.record, each, hasher) for at, each in new.items() if each.kind is old.kind}
-        if shares and shares[best := max(shares, key=shares.__getitem__)] >= _LEAST_IN_COMMON:
+    for old in dropped if len(dropped) * len(new) <= _MAX_PAIRS else ():
+        shares = {at: _share_in_common(old.record, each, hasher) for at, each in new.items() if each.kind is old.kind}
+        if shares and shares[best := max(shares, key=shares.__getitem__)] >= _MIN_SHARE_IN_COMMON:
             del new[best]
             hints[old.address] = f"If it was renamed, {how_to_move(old.address, best)} to keep it."
     return hints
 
 
-def _in_common(record: Record, planned: Planned, hasher: Hasher) -> float:
-    """The share of the fields that either declares in which the two agree, apart from the name."""
+def _share_in_common(record: Record, planned: Planned, hasher: Hasher) -> float:
+    """The share of the fields, apart from the name, in which the old record and the new resource agree."""
     kind, fields = planned.kind, record.fields
-    verdicts = [
+    matches = [
         not hasher.applied_has_moved(kind.field(path), value, fields.get(path, Hashes()))
         for path in kind.paths(planned.values, fields)
         if path != NAME.path
         and (value := planned.values.get(path)) is not UNKNOWN
         and (path in fields or value not in (None, kind.field(path).default))
     ]
-    return sum(verdicts) / len(verdicts) if verdicts else 1
+    return sum(matches) / len(matches) if matches else 1
 
 
-_LEAST_ALIKE = 0.75
-_MOST_MOVES_COMPARED = 50_000
+_MIN_SIMILARITY = 0.75
+_MAX_COMPARISONS = 50_000
 
 
 def misspelt_moves(context: Context, planned: Mapping[Address, Planned], deleted: list[Address]) -> Iterator[Problem]:
-    """A line is suspect if it finds nothing, its new address is created, and one much like its old one is deleted."""
+    """Find typos in `[moved]`.
+
+    A line is suspect if its old address is not in the state, its new address is created, and an address much like the
+    old one is deleted.
+    """
     moves = context.stack.moves
     if context.is_rollback or not (moves and deleted):
         return
@@ -59,12 +63,12 @@ def misspelt_moves(context: Context, planned: Mapping[Address, Planned], deleted
     new = (each.resource for each in planned.values() if each.creates and not each.live)
     created = _with_groups(address for each in new for address in (each.address, *each.former_addresses))
     held = _with_groups(context.state.resources)
-    idle = [move for move in moves if move.new in created and move.old not in held and move.new not in held]
-    # An address that a line names was spelt that way on purpose.
-    going = sorted(_with_groups(deleted) - {address for move in moves for address in (move.old, move.new)})
-    for move in idle[: _MOST_MOVES_COMPARED // len(deleted)]:
-        alike = {_without_kind(each): each for each in going if each.kind == move.old.kind}
-        for match in get_close_matches(_without_kind(move.old), alike, 1, _LEAST_ALIKE):
+    unused = [move for move in moves if move.new in created and move.old not in held and move.new not in held]
+    # An address that another line of `[moved]` names is not a typo.
+    deleting = sorted(_with_groups(deleted) - {address for move in moves for address in (move.old, move.new)})
+    for move in unused[: _MAX_COMPARISONS // len(deleted)]:
+        alike = {_without_kind(each): each for each in deleting if each.kind == move.old.kind}
+        for match in get_close_matches(_without_kind(move.old), alike, 1, _MIN_SIMILARITY):
             meant = alike[match]
             message = f"{move.old} is not in the state, and {meant} would be deleted"
             remedy = f"Did you mean `{meant}`? If not, pass --allow-delete {shlex.quote(meant)}."
@@ -72,7 +76,7 @@ def misspelt_moves(context: Context, planned: Mapping[Address, Planned], deleted
 
 
 def _with_groups(addresses: Iterable[Address]) -> set[Address]:
-    """Also their tables and their modules, which one line can move as a whole."""
+    """The addresses with their tables and their modules, which one line can move as a whole."""
     return {form for address in addresses for each in (address, *address.calls) for form in (each, each.table)}
 
 

@@ -30,22 +30,22 @@ from runpod_iac._state.document import Entry
 
 
 class Use(NamedTuple):
-    """Something that stays on the account needs an object that the plan would delete."""
+    """One use of a delete candidate by something that stays on the account."""
 
     candidate: Candidate
     user: str
     is_lasting: bool
-    """The user would break, and no later apply is going to end the use. Otherwise the delete can simply wait."""
+    """True if the user would break and no later apply will end the use. Otherwise the delete can simply wait."""
 
 
 class Usage:
-    """Finds the users of the objects that a plan would like to delete."""
+    """Finds the users of the objects that a plan wants to delete."""
 
     def __init__(self, context: Context, planned: Mapping[Address, Planned], leaving: list[Candidate]) -> None:
         self._context = context
         self._planned = planned
-        self._rewritten = {each.record.id: each for each in planned.values() if each.is_managed and each.record}
-        # By each of the ways in which something can name them: the address, the id, and the tokens they provide.
+        self._managed = {each.record.id: each for each in planned.values() if each.is_managed and each.record}
+        # The candidates, under each name that can refer to them: the address, the id, and the tokens they provide.
         self._named: dict[str, list[Candidate]] = defaultdict(list)
         for candidate in leaving:
             tokens = candidate.kind.provides_now(candidate.live) if isinstance(candidate.kind, Provider) else ()
@@ -68,11 +68,11 @@ class Usage:
 
     def by_entry(self, entry: Entry) -> Iterator[Use]:
         """The uses by an object of this state that stays."""
-        kind, current = kind_of(entry.address), self._rewritten.get(entry.record.id)
+        kind, current = kind_of(entry.address), self._managed.get(entry.record.id)
         if not (live := self._context.live(entry.address, entry.record)):
             return
         if current and not current.creates:
-            # It is brought up to date, so it uses only what it will hold then. An ignored URL still holds an id.
+            # The apply updates this object, so only its new values count. An ignored URL can still contain an id.
             yield from self._uses(entry.address, _needed(kind, current.result), True)
             ignored = " ".join(str(v) for path, v in current.result.items() if covers(current.resource.ignore, path))
             yield from self._uses(entry.address, [*re.findall(r"\w+", ignored), *re.findall(r"[\w-]+", ignored)], False)
@@ -80,7 +80,7 @@ class Usage:
             yield from self._uses(entry.address, [*_needed(kind, live.values), *entry.record.dependencies], False)
 
     def by_others(self, own: list[Entry], candidates: list[Candidate]) -> Iterator[Use]:
-        """The uses by objects that are not this stage's `own`. The account is read only if a candidate can be used."""
+        """The uses by objects outside this stage. Only the kinds that can use a candidate are listed."""
         used_kinds = {candidate.kind for candidate in candidates}
         kinds = [kind for kind in KINDS.values() if any(_can_use(kind, used) for used in used_kinds)]
         own_ids = {entry.record.id for entry in own}

@@ -1,4 +1,4 @@
-"""Who holds a lock, in words for whoever has to wait, and what to tell a run that has lost it."""
+"""Recording who holds a lock, the errors about locks, and the length of a lease."""
 
 from __future__ import annotations
 
@@ -12,6 +12,7 @@ from collections.abc import Mapping
 from runpod_iac._errors import LockedError, LockLostError, StateError
 from runpod_iac._state.person import Person
 
+MIN_LEASE_SECONDS, MAX_LEASE_SECONDS = 2, 600
 UNKNOWN_HOLDER = "another run"
 WITHOUT_A_STATE = (
     "What the stage has on Runpod goes on running and billing. If you have a copy of the state, put it back and run "
@@ -26,7 +27,7 @@ def this_process(person: Person, now: float) -> dict[str, object]:
 
 
 def describe_holder(record: bytes) -> str:
-    """It starts with the name that the history will show for that run."""
+    """Describe a lock's holder. The text starts with the name that the history will show for that run."""
     try:
         holder = json.loads(record)
         login, process = "{user}@{host}".format_map(holder), "pid {pid}, since {since}".format_map(holder)
@@ -36,11 +37,15 @@ def describe_holder(record: bytes) -> str:
     return "".join(filter(str.isprintable, text))[:200]
 
 
-def locked_error(location: str, holder: str, frees_itself: str) -> LockedError:
+def locked_error(location: str, holder: str, expiry_note: str) -> LockedError:
     return LockedError(
         f"The state {location} is locked by {holder}.",
-        f"Wait for that run to end, or pass `--lock-timeout 10m` to queue behind it. {frees_itself}",
+        f"Wait for that run to end, or pass `--lock-timeout 10m` to queue behind it. {expiry_note}",
     )
+
+
+def not_held_error(location: str) -> LockLostError:
+    return LockLostError(f"This run does not hold the lock on {location}.", "Run the command again.")
 
 
 def lost_error(location: str, reason: str, *, is_state_gone: bool = False) -> LockLostError:
@@ -52,14 +57,11 @@ def lost_error(location: str, reason: str, *, is_state_gone: bool = False) -> Lo
     )
 
 
-SHORTEST, LONGEST = 2, 600
-
-
 def lease_seconds(environ: Mapping[str, str], default: int) -> int:
     text = environ.get("RPCTL_LEASE_SECONDS") or str(default)
-    if not re.fullmatch(r"[0-9]{1,3}", text) or not SHORTEST <= int(text) <= LONGEST:
+    if not re.fullmatch(r"[0-9]{1,3}", text) or not MIN_LEASE_SECONDS <= int(text) <= MAX_LEASE_SECONDS:
         raise StateError(
             f"RPCTL_LEASE_SECONDS is {text!r}.",
-            f"Give whole seconds from {SHORTEST} to {LONGEST}, or unset it for {default}.",
+            f"Give whole seconds from {MIN_LEASE_SECONDS} to {MAX_LEASE_SECONDS}, or unset it for {default}.",
         )
     return int(text)

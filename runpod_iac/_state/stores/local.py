@@ -17,7 +17,14 @@ from typing import TYPE_CHECKING, Any
 import tomli
 
 from runpod_iac._errors import LockLostError, StateError
-from runpod_iac._state.stores.holder import UNKNOWN_HOLDER, describe_holder, locked_error, lost_error, this_process
+from runpod_iac._state.stores.holder import (
+    UNKNOWN_HOLDER,
+    describe_holder,
+    locked_error,
+    lost_error,
+    not_held_error,
+    this_process,
+)
 from runpod_iac._state.stores.store import BUNDLE_SUFFIX, Store, digests_in
 from runpod_iac._state.stores.summary import holds_nothing, stack_name_in
 from runpod_iac._text import decode
@@ -63,12 +70,12 @@ class LocalStore(Store):
     def lock(self, timeout: float, on_wait: Callable[[str], None]) -> Iterator[None]:
         file_lock = self._acquire(timeout, on_wait)
         try:
-            with _explained("lock", self._state):
+            with _explaining_errors("lock", self._state):
                 self._locked_file = self._lock_file.stat()
-            # Courtesies: on a full disk, a run that has nothing to write still works without them.
-            for courtesy in (self._remove_leftovers, self._name_holder, self._write_gitignore):
+            # These are optional, so that a run with nothing to write still works on a full disk.
+            for extra in (self._remove_leftovers, self._name_holder, self._write_gitignore):
                 with suppress(OSError):
-                    courtesy()
+                    extra()
             yield
         finally:
             with suppress(OSError):
@@ -80,7 +87,7 @@ class LocalStore(Store):
 
     def ensure_held(self) -> None:
         if self._locked_file is None:
-            raise LockLostError(f"This run does not hold the lock on {self.location}.", "Run the command again.")
+            raise not_held_error(self.location)
         if not self._is_held():
             if not os.path.exists(self._state):
                 raise lost_error(self.location, "it was removed, with its lock file,", is_state_gone=True)
@@ -91,15 +98,15 @@ class LocalStore(Store):
 
     def write(self, data: bytes) -> None:
         self.ensure_held()
-        # The new state is on the disk before the backup moves, so that a full disk changes neither.
-        with _explained("write", self._state), _replacing(self._state, data):
+        # The new state reaches the disk before the backup is replaced, so that a full disk changes neither file.
+        with _explaining_errors("write", self._state), _replacing(self._state, data):
             self._back_up()
 
     def retire(self) -> None:
         self.ensure_held()
-        with _explained("remove", self._state):
+        with _explaining_errors("remove", self._state):
             self._back_up()
-            target = _followed(self._state)
+            target = _resolved(self._state)
             target.unlink(missing_ok=True)
             _sync_folder(target.parent)
 
@@ -113,7 +120,7 @@ class LocalStore(Store):
         self._remove_from_history(self._revision(name))
 
     def bundles(self) -> set[str]:
-        with _explained("list", self._history), suppress(FileNotFoundError):
+        with _explaining_errors("list", self._history), suppress(FileNotFoundError):
             return digests_in(os.listdir(self._history))
         return set()
 
@@ -130,28 +137,28 @@ class LocalStore(Store):
         return self._history / f"{digest}{BUNDLE_SUFFIX}"
 
     def _add_to_history(self, path: Path, data: bytes) -> None:
-        with _explained("write", path):
+        with _explaining_errors("write", path):
             _make_folder(self._history)
             write_atomically(path, data)
 
     def _remove_from_history(self, path: Path) -> None:
-        with _explained("remove", path):
+        with _explaining_errors("remove", path):
             path.unlink(missing_ok=True)
         with suppress(OSError):
             self._history.rmdir()  # Succeeds only after the last one.
 
     def stages(self, *, destroyed: bool = False) -> dict[str, Store]:
-        own = (store for store in self._all() if store.stack == self.stack)
+        own = (store for store in self._all_stores() if store.stack == self.stack)
         return {store.stage: store for store in own if destroyed or not store._is_destroyed()}
 
     def neighbours(self, *, destroyed: bool = False) -> Iterator[tuple[str, Store]]:
-        others = (store for store in self._all() if store.stack != self.stack)
+        others = (store for store in self._all_stores() if store.stack != self.stack)
         return ((store.stage, store) for store in others if destroyed or not store._is_destroyed())
 
     def of_stack(self, stack: str, stage: str | None = None) -> Store:
-        """A state is filed under the stem of its stack file, so the name is looked for in the states and the files."""
+        """A state file is named after its stack file, so the name is searched for in the states and the stack files."""
         stage = stage or self.stage
-        named = [store for store in self._all() if stack_name_in(store.read() or b"") == stack]
+        named = [store for store in self._all_stores() if stack_name_in(store.read() or b"") == stack]
         live = [store for store in named if not store._is_destroyed()]
         stems = (
             {store.stack for store in live if store.stage == stage}
@@ -172,25 +179,25 @@ class LocalStore(Store):
                 f'The name "{stack}" does not tell the stacks of {files} apart, in {self._folder}.',
                 "Give each stack its own `name` under [stack].",
             )
-        return self._beside(stems.pop(), stage)
+        return self._sibling(stems.pop(), stage)
 
     def place_for_remote(self) -> str:
         return os.path.abspath(self._stack_folder)
 
-    def _beside(self, stem: str, stage: str) -> LocalStore:
+    def _sibling(self, stem: str, stage: str) -> LocalStore:
         store = LocalStore(self._folder, stem, stage)
         store.person = self.person
         return store
 
-    def _all(self) -> list[LocalStore]:
+    def _all_stores(self) -> list[LocalStore]:
         """Every state in the folder, of any stack."""
-        with _explained("list", self._folder), suppress(FileNotFoundError):
+        with _explaining_errors("list", self._folder), suppress(FileNotFoundError):
             matches = (_STATE_NAME.fullmatch(path.name) for path in sorted(self._folder.iterdir()) if path.is_file())
-            return [self._beside(match[1], match[2]) for match in matches if match]
+            return [self._sibling(match[1], match[2]) for match in matches if match]
         return []
 
     def _is_destroyed(self) -> bool:
-        """A state that cannot be read is listed, so that whoever needs it learns why."""
+        """An unreadable state counts as not destroyed, so that the command that needs it reports the error."""
         with suppress(StateError):
             return holds_nothing(self.read() or b"")
         return False
@@ -214,14 +221,14 @@ class LocalStore(Store):
         from filelock import FileLock, Timeout
 
         def acquired(within: float) -> bool:
-            with _explained("lock", self._state):
+            with _explaining_errors("lock", self._state):
                 try:
                     file_lock.acquire(timeout=within)
                 except Timeout:
                     return False
             return True
 
-        with _explained("lock", self._state):
+        with _explaining_errors("lock", self._state):
             _make_folder(self._folder)
             file_lock = FileLock(self._lock_file, thread_local=False)
         if acquired(0):
@@ -233,14 +240,14 @@ class LocalStore(Store):
         raise locked_error(self.location, self._holder(), "The lock ends with its process, so it is never stale.")
 
     def _is_held(self) -> bool:
-        # The lock is on the file, not on its name: after a `git clean`, anyone can lock a new one.
+        # The lock belongs to the file and not to its name. After a `git clean`, another run can lock a new file.
         try:
             return self._locked_file is not None and os.path.samestat(self._locked_file, self._lock_file.stat())
         except OSError:
             return False
 
     def _holder(self) -> str:
-        # A holder names itself just after it has taken the lock.
+        # A holder writes its name just after it takes the lock, so the file may not exist yet.
         for pause in (0, _HOLDER_GRACE_SECONDS):
             time.sleep(pause)
             with suppress(OSError):
@@ -274,7 +281,7 @@ def stack_table(stack_file: Path, stage: str) -> dict[str, Any]:
 
 
 def write_atomically(path: Path, data: bytes) -> None:
-    """Leave the old content or the new, whatever happens. Keeps the file's mode and follows a symlink."""
+    """Write a file so that a crash leaves either the old content or the new. Keeps its mode and follows a symlink."""
     if path.exists() and not path.is_file():
         path.write_bytes(data)  # A pipe or a device such as /dev/stdout must not be replaced by a file.
         return
@@ -285,7 +292,7 @@ def write_atomically(path: Path, data: bytes) -> None:
 @contextmanager
 def _replacing(path: Path, data: bytes, mode_of: Path | None = None) -> Iterator[None]:
     """Put `data` durably beside `path`, run the block, and only then move it into place."""
-    target = _followed(path)
+    target = _resolved(path)
     temporary = target.with_name(f".{target.name}.{os.urandom(4).hex()}.tmp")
     try:
         with temporary.open("xb") as file:
@@ -303,7 +310,7 @@ def _replacing(path: Path, data: bytes, mode_of: Path | None = None) -> Iterator
     _sync_folder(target.parent)
 
 
-def _followed(path: Path) -> Path:
+def _resolved(path: Path) -> Path:
     return Path(os.path.realpath(path))
 
 
@@ -314,7 +321,7 @@ def _make_folder(folder: Path) -> None:
 
 
 def _sync_folder(folder: Path) -> None:
-    """A rename survives a power loss only once its folder is synced. Windows and some file systems cannot."""
+    """A rename survives a power loss only once its folder is synced. Windows and some file systems cannot sync one."""
     try:
         descriptor = os.open(folder, os.O_RDONLY)
     except PermissionError:
@@ -329,13 +336,13 @@ def _sync_folder(folder: Path) -> None:
 
 
 def _read(path: Path) -> bytes | None:
-    with _explained("read", path), suppress(FileNotFoundError):
+    with _explaining_errors("read", path), suppress(FileNotFoundError):
         return path.read_bytes()
     return None
 
 
 @contextmanager
-def _explained(verb: str, path: Path) -> Iterator[None]:
+def _explaining_errors(verb: str, path: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:

@@ -1,4 +1,4 @@
-"""From the text that names a place, such as `git` or an S3 URL, to the store of one stage there."""
+"""Opening the store of one stage from the text that names a place, such as `git` or an S3 URL."""
 
 from __future__ import annotations
 
@@ -10,7 +10,6 @@ from pathlib import Path
 
 from runpod_iac._errors import RpctlError, StateError
 from runpod_iac._state.person import current_person
-from runpod_iac._state.stores.git.address import checked_url, is_url, without_credentials
 from runpod_iac._state.stores.local import FOLDER, LocalStore, stack_table
 from runpod_iac._state.stores.store import Store
 
@@ -21,7 +20,7 @@ _BARE_URL = re.compile(r"(?!s3://)([\w+.-]+://|[^/\s]+@[^/\s]+:).*", re.DOTALL)
 
 
 def open_store(place: str, stack_file: Path, stack: str, stage: str, environ: Mapping[str, str]) -> Store:
-    """The store of a stack's own state."""
+    """Open the store of a stack's own state."""
     store = _store_at(place, stack_file, stack, stage, environ)
     store.person = partial(current_person, stack_file.parent, environ)
     return store
@@ -30,6 +29,8 @@ def open_store(place: str, stack_file: Path, stack: str, stage: str, environ: Ma
 def _store_at(place: str, stack_file: Path, stack: str, stage: str, environ: Mapping[str, str]) -> Store:
     if place == LOCAL:
         return LocalStore(stack_file.parent / FOLDER, stack_file.stem, stage)
+    from runpod_iac._state.stores.git.address import is_url, without_credentials
+
     if (git := _OWN_REMOTE.fullmatch(place)) and not is_url(git[1] or ""):
         from runpod_iac._state.stores.git.store import GitStore
 
@@ -45,17 +46,18 @@ def _store_at(place: str, stack_file: Path, stack: str, stage: str, environ: Map
 def open_to_read(
     place: str, stack_file: Path, stack: str, stage: str, environ: Mapping[str, str], *, sandbox: bool = False
 ) -> Store:
-    """The store of another stack, which may also be in a repository given by its URL, or in a stack's folder.
+    """Open the store of another stack, which may also be named by a repository's URL or by that stack's folder.
 
-    A relative path starts beside `stack_file`. With `sandbox`, a folder's state is that of its sandbox.
+    A relative path starts in the folder of `stack_file`. With `sandbox`, a folder stands for its sandbox's state.
     """
     folder = stack_file.parent
     remote = place if _BARE_URL.fullmatch(place) else place.removeprefix("git:") if place.startswith("git:") else ""
     if remote or place == "git":
+        from runpod_iac._state.stores.git.address import checked_url, is_url
         from runpod_iac._state.stores.git.store import GitStore
 
         remote = checked_url(remote, folder) if is_url(remote) else remote or "origin"
-        return GitStore(folder, remote, stack, stage, environ, is_guest=True)
+        return GitStore(folder, remote, stack, stage, environ, is_other_stack=True)
     if place.startswith(("git:", "s3:")):
         return open_store(place, stack_file, stack, stage, environ)
     if place != LOCAL:

@@ -1,4 +1,4 @@
-"""What every place that keeps state must offer."""
+"""The interface of every place that keeps states."""
 
 from __future__ import annotations
 
@@ -15,22 +15,22 @@ BUNDLE_SUFFIX = ".bundle"
 
 
 def digests_in(names: Iterable[str]) -> set[str]:
-    """Of the files in a history's folder, the digests of those that are bundles."""
+    """The digests of the bundles among these file names from a history's folder."""
     return {found[1] for name in names if (found := re.fullmatch(rf"([0-9a-f]{{64}})\{BUNDLE_SUFFIX}", name))}
 
 
 class Store(ABC):
-    """The bytes of one stage's state and of its history. Every failure is a StateError with a remedy."""
+    """Stores the bytes of one stage's state and history. Every failure is a StateError with a remedy."""
 
     stack: str
-    """The name by which the place finds the stack. For a local state that is the stem of the stack file."""
+    """The name under which the stack's states are stored. For a local state, this is the stem of the stack file."""
     stage: str
     location: str
     backup_location: str
     person: Callable[[], Person] = staticmethod(lambda: current_person(Path(), os.environ))
-    """Who the lock names as its holder. It is asked only when the lock is taken."""
+    """Returns the person whom the lock names as its holder. It is called only when the lock is taken."""
     exposure = ""
-    """What to tell whoever moves a state here, if more people can read it than they may expect."""
+    """A warning for the user who moves a state here, if more people can read this place than they may expect."""
 
     @abstractmethod
     def read(self) -> bytes | None:
@@ -38,11 +38,11 @@ class Store(ABC):
 
     @abstractmethod
     def lock(self, timeout: float, on_wait: Callable[[str], None]) -> AbstractContextManager[None]:
-        """Hold the lock, or raise LockedError naming the holder. `on_wait` is told once who is waited for."""
+        """Hold the lock, or raise LockedError naming the holder. `on_wait` is called once, with the holder."""
 
     @abstractmethod
     def ensure_held(self) -> None:
-        """Raise LockLostError unless the lock is still ours. Cheap: it runs before every write to Runpod."""
+        """Raise LockLostError unless this run still holds the lock. It runs before every write, so it must be cheap."""
 
     @abstractmethod
     def write(self, data: bytes) -> None:
@@ -50,7 +50,7 @@ class Store(ABC):
 
     @abstractmethod
     def retire(self) -> None:
-        """Make the state the backup, leaving no state. Needs the lock."""
+        """Move the state to the backup, so that no state is left. Needs the lock."""
 
     @abstractmethod
     def read_revision(self, name: str) -> bytes | None: ...
@@ -76,11 +76,11 @@ class Store(ABC):
 
     @abstractmethod
     def stages(self, *, destroyed: bool = False) -> dict[str, Store]:
-        """The store of every stage of this stack that has a state. One that holds nothing needs `destroyed`."""
+        """The store of each stage of this stack that has a state. `destroyed` includes stages that hold nothing."""
 
     @abstractmethod
     def neighbours(self, *, destroyed: bool = False) -> Iterator[tuple[str, Store]]:
-        """The same, as pairs of stage and store, for every other stack in this git remote, prefix or folder."""
+        """Like `stages`, as pairs of stage and store, for the other stacks in this git remote, prefix or folder."""
 
     @abstractmethod
     def of_stack(self, stack: str, stage: str | None = None) -> Store:
@@ -91,15 +91,18 @@ class Store(ABC):
         """The `state` under `[remote]` with which a stack in another repository reaches this place."""
 
     def lock_if_free(self, timeout: float) -> AbstractContextManager[None]:
-        """Like `lock`, but in silence, and it never waits longer to find out whether the holder has died."""
+        """Like `lock`, but it reports no wait, and never waits past `timeout` to learn whether the holder has died."""
         return self.lock(timeout, lambda holder: None)
 
     def write_soon(self, data: bytes) -> None:
-        """Like `write`, for a state that a crash may lose. A store that must write seldom sends it with the next."""
+        """Like `write`, for a state that may be lost in a crash. A store may delay it until the next write."""
         self.write(data)
 
     def read_backup(self) -> bytes | None:
-        """The previous state, from a store whose state can be taken back behind rpctl's back, as a file in git can."""
+        """The previous state.
+
+        Only a store whose state can be reverted outside rpctl, as a committed file can, gives it.
+        """
         return None
 
     def was_retired(self) -> bool:
@@ -107,7 +110,7 @@ class Store(ABC):
         return False
 
     def read_retired(self) -> bytes | None:
-        """The last state before that move."""
+        """The state as it was just before it was moved to another place."""
         return None
 
     def written_elsewhere(self) -> str | None:

@@ -1,4 +1,4 @@
-"""The little that a store needs to know about a state's bytes. It is far cheaper than parsing the state."""
+"""Reading the few facts that a store needs from a state's bytes, which is far cheaper than parsing the state."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ _LIVE_PARTS = ("resources", "retired", "tasks", "pending", "outputs", "borrowed"
 
 
 def holds_nothing(data: bytes) -> bool:
-    """Whether it is the state of a destroyed stage. A state that is damaged may hold anything."""
+    """Whether the data is the state of a destroyed stage. False for a damaged state, which may hold anything."""
     document = _document(data)
     return document.get("resources") == {} and not any(document.get(part) for part in _LIVE_PARTS)
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 import os
 import re
 
-# Releases up to format 2 take no state for a stage that was never deployed, and would deploy it a second time. They
-# refuse a later format. In a bucket they left the same mark without a format.
+# Releases up to format 2 treat a missing state as a stage that was never deployed, and would deploy it a second time.
+# They refuse a later format, so the tombstone names one. Their own tombstones in a bucket have no format.
 _TOMBSTONE = b'{"format_version": 3, "retired": "%b"}\n'
 _PATTERN = re.compile(rb'\{("format_version": 3, )?"retired": "[0-9a-f]{16}"\}\n')
 

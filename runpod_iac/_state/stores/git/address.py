@@ -1,4 +1,4 @@
-"""Telling a repository's URL from the name of a remote, and refusing a URL that git would take for something else."""
+"""Telling a repository's URL from a remote's name, and refusing URLs that git would read as something else."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ _PATH = re.compile(r"(/|\.\.?(/|$)|~/|[A-Za-z]:[\\/]).*")
 
 
 def is_url(remote: str) -> bool:
-    """No remote can have such a name."""
+    """Whether the text is a URL or a path. The name of a remote cannot have these forms."""
     return ":" in remote or bool(_PATH.fullmatch(remote))
 
 
@@ -27,7 +27,7 @@ def checked_url(text: str, folder: Path) -> str:
             return os.path.abspath(folder / os.path.expanduser(text))
         if _WITH_SCHEME.fullmatch(text) or _LIKE_SCP.fullmatch(text):
             return text
-    # It is not quoted, because there is no telling which part of a malformed URL is a password.
+    # The error does not quote the text, because any part of a malformed URL may be a password.
     raise StateError(
         "The place of the state is not the URL of a git repository.",
         "Write it as git:https://HOST/PATH, git:ssh://HOST/PATH, git:USER@HOST:PATH or git:../FOLDER. "
@@ -36,5 +36,5 @@ def checked_url(text: str, folder: Path) -> str:
 
 
 def without_credentials(text: str) -> str:
-    """Every URL in the text, less its user, password and query."""
+    """The text with the user, the password and the query removed from each URL."""
     return re.sub(r"(://\S*?)\?[^\s']*", r"\1", re.sub(r"://\S*@", "://", text))

@@ -1,4 +1,4 @@
-"""What the user's repository says about reaching a remote. The repository is only ever asked for its settings."""
+"""Reading from the user's repository how to reach a remote. Nothing but its settings is read."""
 
 from __future__ import annotations
 
@@ -17,8 +17,8 @@ from runpod_iac._state.stores.git.address import is_url, without_credentials
 NEEDS_GIT = "Install git 2.31 or later, or keep the state elsewhere (`state` under [stack])."
 ALIAS = "rpctl-state"
 """The remote's name in the scratch repository, where it has no refspec and is no mirror."""
-_FOR_THE_TRANSPORT = re.compile(r"(http|credential|url|protocol|ssh)\..*|core\.(sshcommand|askpass|gitproxy)")
-_OF_THE_REMOTE = ("url", "pushurl", "proxy", "proxyauthmethod", "uploadpack", "receivepack", "vcs")
+_TRANSPORT_SETTINGS = re.compile(r"(http|credential|url|protocol|ssh)\..*|core\.(sshcommand|askpass|gitproxy)")
+_REMOTE_KEYS = ("url", "pushurl", "proxy", "proxyauthmethod", "uploadpack", "receivepack", "vcs")
 _OWN_SETTINGS = {
     "core.hooksPath": os.devnull,
     "core.fsmonitor": "",
@@ -30,9 +30,9 @@ _OWN_SETTINGS = {
     "push.negotiate": "false",
     "push.pushOption": "",
 }
-_SHORTEST_SECRET = 3
-_MOST_CHARACTERS = 8000
-"""Far more than any reason takes. It only keeps a hook that prints a whole log from flooding the terminal."""
+_MIN_SECRET_LENGTH = 3
+_MAX_QUOTE_LENGTH = 8000
+"""No real error is this long. The limit keeps a hook that prints a whole log from flooding the terminal."""
 
 Pairs = Iterable[tuple[str, str]]
 
@@ -50,60 +50,60 @@ class Checkout:
         self.remote = remote
         self._secrets: list[str] = []
         self._environ = git_environment()
-        self._for_scratch: dict[str, str] | None = None
-        self._of_the_remote: dict[str, str]
+        self._scratch_environ: dict[str, str] | None = None
+        self._remote_config: dict[str, str]
         if is_url(remote):
             self._use_url(folder, remote)
         else:
             self.root, self.prefix, self.object_format = self._find(folder)
             self._settings = self._list(self._environ)
-            self._of_the_remote = self._remote_settings()
+            self._remote_config = self._remote_settings()
         self._secrets = sorted(set(_secrets_in(self._settings)), key=len, reverse=True)
-        self.has_job_token = "gitlab-ci-token" in self._of_the_remote.get("pushurl", self._of_the_remote["url"])
+        self.has_job_token = "gitlab-ci-token" in self._remote_config.get("pushurl", self._remote_config["url"])
         self.may_push_elsewhere = any(each.key.endswith((".pushurl", ".pushinsteadof")) for each in self._settings)
 
     @property
     def public_url(self) -> str:
         """The remote's URL, in a form that may be printed and that works from any folder."""
-        url = self._of_the_remote["url"]
+        url = self._remote_config["url"]
         if ":" not in url:
             return os.path.abspath(self.root / os.path.expanduser(url))
         # An SSH user, usually `git`, is needed and is no secret. An HTTP user may be a token.
         return url if re.fullmatch(r"ssh://[\w.-]+@[^@?]+", url) else without_credentials(url)
 
     def environment_for(self, scratch: Path) -> dict[str, str]:
-        """With this, git in `scratch` reaches the remote as it does in the user's repository.
+        """The environment in which git, working in `scratch`, reaches the remote as it does in the user's repository.
 
-        Git itself has resolved every `includeIf`, which is where actions/checkout keeps its token. The settings travel
-        in the environment, so no credential is written to a file or shown in a list of processes.
+        Git has already resolved every `includeIf`, which is where actions/checkout keeps its token. The settings are
+        passed in the environment, so no credential is written to a file or shown in a list of processes.
         """
         place = {"GIT_DIR": str(scratch)}
-        if self._for_scratch is None:
-            own = [*_OWN_SETTINGS.items(), *((f"remote.{ALIAS}.{key}", to) for key, to in self._of_the_remote.items())]
+        if self._scratch_environ is None:
+            own = [*_OWN_SETTINGS.items(), *((f"remote.{ALIAS}.{key}", to) for key, to in self._remote_config.items())]
             seen = self._list(_with_settings(self._environ | place, own))
             if not any(each.key == f"remote.{ALIAS}.url" for each in seen):
                 raise StateError("The state is kept in git, but this `git` program is too old.", NEEDS_GIT)
-            # What git finds anyway must not be given again: a header that is sent twice is refused.
-            missing = [each for each in self._settings if each not in seen and _FOR_THE_TRANSPORT.fullmatch(each.key)]
-            self._for_scratch = _with_settings(self._environ, own, [(each.key, each.value) for each in missing])
-        return self._for_scratch | place
+            # Settings that git finds by itself are not repeated, because servers refuse a header that is sent twice.
+            missing = [each for each in self._settings if each not in seen and _TRANSPORT_SETTINGS.fullmatch(each.key)]
+            self._scratch_environ = _with_settings(self._environ, own, [(each.key, each.value) for each in missing])
+        return self._scratch_environ | place
 
-    def quote(self, said: str) -> str:
-        """Git's words on one line, with no credential in them."""
-        said = without_credentials(said)
+    def quote(self, output: str) -> str:
+        """Git's error output on one line, with the credentials removed."""
+        output = without_credentials(output)
         for secret in self._secrets:
-            said = said.replace(secret, "***")
-        said = said.partition("Could not read from remote repository.")[0]
-        lines = [re.sub(r"^(fatal|error): ?|^remote:$", "", line.strip()) for line in said.splitlines()]
+            output = output.replace(secret, "***")
+        output = output.partition("Could not read from remote repository.")[0]
+        lines = [re.sub(r"^(fatal|error): ?|^remote:$", "", line.strip()) for line in output.splitlines()]
         useful = [line for line in lines if line and not line.startswith(("hint:", "failed to push some refs"))]
         text = "".join(filter(str.isprintable, " ".join(useful).replace("\t", " "))).rstrip(". ")
-        half = _MOST_CHARACTERS // 2
-        return text if len(text) <= _MOST_CHARACTERS else f"{text[:half]} [...] {text[-half:]}"
+        half = _MAX_QUOTE_LENGTH // 2
+        return text if len(text) <= _MAX_QUOTE_LENGTH else f"{text[:half]} [...] {text[-half:]}"
 
     def _use_url(self, folder: Path, url: str) -> None:
-        """Git lists the user's own settings anywhere, and adds those of a repository if there is one."""
+        """Git lists the user's global settings in any folder, and adds those of a repository if there is one."""
         self.root, self.prefix, self.object_format = folder, "", "sha1"
-        self._of_the_remote = {"url": url}
+        self._remote_config = {"url": url}
         self._settings = [*self._list(self._environ), Setting("", f"remote.{ALIAS}.url", url)]
         if re.match(r"https?://[^/]*:[^/]*@", url):
             # The header that a CI checkout leaves behind opens only its own repository, and would win over the URL.
@@ -132,14 +132,14 @@ class Checkout:
         entries = ((origin, *entry.partition("\n")) for origin, entry in zip(parts[::2], parts[1::2], strict=False))
         return [Setting(origin, key, value if has_value else "true") for origin, key, has_value, value in entries]
 
-    def _unusable(self, folder: Path, said: str) -> StateError:
-        message = f"Git cannot use the repository at {folder}: {self.quote(said)}."
+    def _unusable(self, folder: Path, output: str) -> StateError:
+        message = f"Git cannot use the repository at {folder}: {self.quote(output)}."
         return StateError(message, "Make `git status` work in that folder, then run the command again.")
 
     def _remote_settings(self) -> dict[str, str]:
         found: dict[str, dict[str, str]] = {}
         for each in self._settings:
-            if (match := re.fullmatch(r"remote\.(.+)\.(\w+)", each.key)) and match[2] in _OF_THE_REMOTE:
+            if (match := re.fullmatch(r"remote\.(.+)\.(\w+)", each.key)) and match[2] in _REMOTE_KEYS:
                 # Git pushes to every URL of a remote. A compare-and-swap needs one, and git reads from the first.
                 found.setdefault(match[1], {}).setdefault(match[2], each.value)
         names = [name for name, settings in found.items() if "url" in settings]
@@ -173,7 +173,7 @@ def _is_authorization(setting: Setting) -> bool:
 
 
 def _with_settings(environ: Mapping[str, str], above: Pairs, below: Pairs = ()) -> dict[str, str]:
-    """Later settings win, so those that the user gives in the environment stay above those of their repository."""
+    """Add settings below and above those that the user has given in the environment. Later settings win."""
     numbers = range(int(environ.get("GIT_CONFIG_COUNT") or 0))
     given = [(environ[f"GIT_CONFIG_KEY_{n}"], environ[f"GIT_CONFIG_VALUE_{n}"]) for n in numbers]
     settings = [*below, *given, *above]
@@ -190,4 +190,4 @@ def _secrets_in(settings: Iterable[Setting]) -> Iterator[str]:
             for secret in credentials.in_url(url):
                 # Git quotes pieces of a password that was not escaped, and a server may quote the header that it got.
                 found += [secret, *re.split(r"[/@?#:]", secret), base64.b64encode(os.fsencode(secret)).decode()]
-        yield from (secret for secret in found if len(secret) >= _SHORTEST_SECRET and secret != "git")
+        yield from (secret for secret in found if len(secret) >= _MIN_SECRET_LENGTH and secret != "git")

@@ -25,15 +25,15 @@ DESTROYED = re.compile(rf"(?P<stem>{ROOT}/[^/]+/[^/]+)/state-destroyed-(?P<time>
 
 
 class StageRefs(NamedTuple):
-    """What one fetch found of a stage."""
+    """The commits that one fetch found for a stage."""
 
     tip: Commit | None
     destroyed: Mapping[str, Commit]
-    """By ref. There are several only if the removal of an earlier one failed."""
+    """The last commits of the destroyed stage, by ref. There are several only if removing an earlier one failed."""
 
     @property
     def files(self) -> Mapping[str, bytes]:
-        """A run that has only just locked a destroyed stage has not brought its files back yet."""
+        """The stage's files. A run that has just locked a destroyed stage has not restored them to the tip yet."""
         own = self.tip.files if self.tip else {}
         return self.destroyed[max(self.destroyed)].files if self.destroyed and is_only_a_lock(own) else own
 
@@ -58,8 +58,8 @@ def destroyed_ref(ref: str, now: float) -> str:
     return f"{ref}-destroyed-{max(int(now), 0):012d}"
 
 
-def record_of(commit: Commit | None) -> dict[str, Any]:
-    """What the lock file says, or nothing if it is damaged."""
+def lock_file_of(commit: Commit | None) -> dict[str, Any]:
+    """The contents of the lock file. Empty if it is missing or damaged."""
     with suppress(ValueError, KeyError):
         if commit and isinstance(record := json.loads(commit.files[LOCK_FILE]), dict):
             return record
@@ -67,7 +67,7 @@ def record_of(commit: Commit | None) -> dict[str, Any]:
 
 
 def ref_name(name: str) -> str:
-    """A name as one part of a ref. Two names never share one, even on a file system that ignores case."""
+    """Encode a name as one part of a ref. Two names never get the same part, even if the file system ignores case."""
     if re.fullmatch(r"[a-z0-9_][a-z0-9_-]{0,49}", name):
         return name
     readable = "-".join(re.findall(r"[a-z0-9_]+", name.lower()))[:36] or "x"
@@ -75,8 +75,8 @@ def ref_name(name: str) -> str:
 
 
 def names_of(ref: str, commit: Commit) -> tuple[str, str]:
-    """The stack and the stage. The ref alone does not give back a name that had to be changed."""
-    record = record_of(commit)
-    in_full = {ref_name(name): name for name in (str(record.get("stack")), str(record.get("stage")))}
+    """The names of the stack and the stage. An encoded name cannot be decoded, so the lock file supplies it."""
+    record = lock_file_of(commit)
+    full_names = {ref_name(name): name for name in (str(record.get("stack")), str(record.get("stage")))}
     stack, stage = ref.split("/")[2:4]
-    return in_full.get(stack, stack), in_full.get(stage, stage)
+    return full_names.get(stack, stack), full_names.get(stage, stage)

@@ -51,10 +51,10 @@ class Update(NamedTuple):
 class RemoteError(StateError):
     """A fetch or a push failed. After a push, only a read can tell whether it landed."""
 
-    def __init__(self, message: str, remedy: str, *, may_pass: bool, is_stale: bool) -> None:
+    def __init__(self, message: str, remedy: str, *, is_transient: bool, is_stale: bool) -> None:
         super().__init__(message, remedy)
-        self.may_pass = may_pass
-        """Whether another attempt soon is worth making."""
+        self.is_transient = is_transient
+        """Whether an immediate retry may succeed."""
         self.is_stale = is_stale
         """Whether a ref was not where the push expected it."""
 
@@ -68,7 +68,7 @@ class Remote:
         self.clock = Clock()
         self._folder = folder
         self._environ: dict[str, str] = {}
-        self._users = 0
+        self._open_count = 0
         self._opening = threading.Lock()
         self._fetching: dict[tuple[str, ...], threading.Lock] = {}
         self._is_atomic = True
@@ -79,58 +79,61 @@ class Remote:
 
     @contextmanager
     def opened(self) -> Iterator[None]:
-        """Keep the scratch repository, and with it what has been fetched and committed."""
+        """Keep the scratch repository for this block, so that what is fetched and committed stays available."""
         with self._opening:
-            if not self._users:
+            if not self._open_count:
                 self._environ = self._make_scratch()
-            self._users += 1
+            self._open_count += 1
         try:
             yield
         finally:
             with self._opening:
-                self._users -= 1
-                if not self._users:
+                self._open_count -= 1
+                if not self._open_count:
                     shutil.rmtree(self._environ["GIT_DIR"], ignore_errors=True)
 
     def fetch(self, *patterns: str, seconds: float = DEFAULT_TIMEOUT) -> dict[str, Commit]:
-        """The commit of each ref that matches. With a `*` in a pattern, git takes no match for an answer.
+        """Fetch the refs that match, and return the commit of each.
 
-        What matches a pattern that starts with `^` is not fetched.
+        A pattern with a `*` may match nothing without an error. A pattern that starts with `^` excludes refs.
         """
         wanted = [each for each in patterns if not each.startswith("^")]
         refspecs = "".join(f"{each}\n" if each.startswith("^") else f"+{each}:{each}\n" for each in patterns)
         with self.opened(), self._fetching.setdefault(patterns, threading.Lock()):
             for is_last in self.attempts():
-                done = self._run(*_FETCH, "--stdin", ALIAS, data=refspecs.encode(), seconds=seconds)
-                if "mismatched algorithms" in done.err and is_url(self._name_or_url):
+                result = self._run(*_FETCH, "--stdin", ALIAS, data=refspecs.encode(), seconds=seconds)
+                if "mismatched algorithms" in result.err and is_url(self._name_or_url):
                     # Only the remote can tell which hash it uses. Nothing has been fetched or committed yet.
                     self.checkout.object_format = "sha256"
                     self._write_config(Path(self._environ["GIT_DIR"]))
-                    done = self._run(*_FETCH, "--stdin", ALIAS, data=refspecs.encode(), seconds=seconds)
-                if done.code == 0:
+                    result = self._run(*_FETCH, "--stdin", ALIAS, data=refspecs.encode(), seconds=seconds)
+                if result.code == 0:
                     break
-                if not (error := self._read_error(done)).may_pass or is_last:
+                if not (error := self._read_error(result)).is_transient or is_last:
                     raise error
-            # In a refspec one star matches a slash too. Here that takes two.
+            # In a refspec one star also matches a slash. `for-each-ref` needs two stars for that.
             scope = (
                 wanted[0].replace("*", "**") if len(wanted) == 1 else os.path.commonpath(wanted).replace(os.sep, "/")
             )
-            listed = self._local("for-each-ref", "--format=%(refname) %(objectname) %(tree)", scope)
+            listed = self._run_locally("for-each-ref", "--format=%(refname) %(objectname) %(tree)", scope)
             rows = [line.split(" ") for line in listed.decode(errors="replace").splitlines()]
             files = self._files({tree for _, _, tree in rows if tree})
             return {ref: Commit(id, files.get(tree, {})) for ref, id, tree in rows}
 
     def refs(self, pattern: str) -> dict[str, str]:
-        """Only while `opened`. The id at each ref that matches, without fetching it."""
-        done = self._run("ls-remote", ALIAS, pattern)
-        if done.code != 0:
-            raise self._read_error(done)
-        listed = map(str.split, done.out.decode(errors="replace").splitlines())
+        """The id at each ref that matches, without fetching any commit. The remote must be `opened`."""
+        result = self._run("ls-remote", ALIAS, pattern)
+        if result.code != 0:
+            raise self._read_error(result)
+        listed = map(str.split, result.out.decode(errors="replace").splitlines())
         # Git would also match the end of a longer name, such as that of a branch.
         return {ref: id for id, ref in listed if ref.startswith(pattern.rstrip("*"))}
 
     def commit(self, files: Mapping[str, bytes], message: str, parent: Commit | None = None) -> Commit:
-        """Only while `opened`. fast-import needs no identity, no index and no key to sign with."""
+        """Make a commit in the scratch repository, which must be `opened`.
+
+        fast-import is used because it needs no identity, no index and no signing key.
+        """
         before = parent.files if parent else {}
         script = [
             b"commit refs/made/%b\nmark :1\n" % os.urandom(8).hex().encode(),
@@ -145,27 +148,27 @@ class Remote:
             ),
             b"\nget-mark :1\n",
         ]
-        return Commit(self._local("fast-import", "--quiet", data=b"".join(script)).decode().strip(), dict(files))
+        return Commit(self._run_locally("fast-import", "--quiet", data=b"".join(script)).decode().strip(), dict(files))
 
-    def push(self, *updates: Update, seconds: float = DEFAULT_TIMEOUT, together: bool = True) -> None:
-        """One attempt. A server that cannot update several refs `together` gets the deletes once the rest landed."""
-        if together and updates[1:] and not self._is_atomic:
+    def push(self, *updates: Update, seconds: float = DEFAULT_TIMEOUT, is_atomic: bool = True) -> None:
+        """Push once. If the server does not support atomic pushes, the deletes are sent after the other updates."""
+        if is_atomic and updates[1:] and not self._is_atomic:
             for part in ([each for each in updates if each.new], [each for each in updates if not each.new]):
                 if part:
-                    self.push(*part, seconds=seconds, together=False)
+                    self.push(*part, seconds=seconds, is_atomic=False)
             return
-        atomic = ["--atomic"] if together and updates[1:] else []
+        atomic = ["--atomic"] if is_atomic and updates[1:] else []
         conditions = (f"--force-with-lease={each.ref}:{each.old}" for each in updates)
         refspecs = (f"{each.new}:{each.ref}" for each in updates)
-        done = self._run(*_PUSH, *atomic, *conditions, ALIAS, *refspecs, seconds=seconds)
-        if done.code != 0 and atomic and "does not support --atomic" in done.err:
+        result = self._run(*_PUSH, *atomic, *conditions, ALIAS, *refspecs, seconds=seconds)
+        if result.code != 0 and atomic and "does not support --atomic" in result.err:
             self._is_atomic = False
             self.push(*updates, seconds=seconds)
-        elif done.code != 0:
-            raise self._push_error(done)
+        elif result.code != 0:
+            raise self._push_error(result)
 
     def attempts(self) -> Iterator[bool]:
-        """One turn for each attempt at something, with a pause between two. It is true for the last."""
+        """Yield once for each attempt, with a pause between attempts. The value is true for the last attempt."""
         poller = Poller(self, first=FIRST_PAUSE, jitter=True)
         for number, _ in zip(range(1, ATTEMPTS + 1), poller, strict=False):
             yield number == ATTEMPTS
@@ -201,43 +204,47 @@ class Remote:
         empty = hashlib.new(self.checkout.object_format, b"tree 0\0").hexdigest()
         pairs = "".join(f"{empty} {tree}\n" for tree in trees).encode()
         blobs: dict[str, dict[str, str]] = {}
-        for line in self._local("diff-tree", "--stdin", "-r", data=pairs).decode(errors="replace").splitlines():
+        for line in self._run_locally("diff-tree", "--stdin", "-r", data=pairs).decode(errors="replace").splitlines():
             if line.startswith(empty):
-                of_the_tree = blobs[line.split()[1]] = {}
+                tree_files = blobs[line.split()[1]] = {}
             elif found := _CHANGE.fullmatch(line):
-                of_the_tree[found["path"]] = found["blob"]
+                tree_files[found["path"]] = found["blob"]
         ids = list({id for paths in blobs.values() for id in paths.values()})
         lines = "".join(f"{id}\n" for id in ids).encode()
-        stream = io.BytesIO(self._local("cat-file", "--buffer", "--batch=%(objectsize)", data=lines))
+        stream = io.BytesIO(self._run_locally("cat-file", "--buffer", "--batch=%(objectsize)", data=lines))
         contents = {id: stream.read(int(stream.readline()) + 1)[:-1] for id in ids}
         return {tree: {path: contents[id] for path, id in paths.items()} for tree, paths in blobs.items()}
 
     def _run(self, *arguments: str, data: bytes = b"", seconds: float = DEFAULT_TIMEOUT) -> GitResult:
-        # From the top of the work tree, which is where a remote's relative path starts.
+        # Git runs at the top of the work tree, because a remote's relative path starts there.
         return run_or_explain(arguments, self.checkout.root, self._environ, data, seconds)
 
-    def _local(self, *arguments: str, data: bytes = b"") -> bytes:
-        done = self._run(*arguments, data=data)
-        if done.code != 0:
-            raise _scratch_error(self.checkout.quote(done.err))
-        return done.out
+    def _run_locally(self, *arguments: str, data: bytes = b"") -> bytes:
+        result = self._run(*arguments, data=data)
+        if result.code != 0:
+            raise _scratch_error(self.checkout.quote(result.err))
+        return result.out
 
-    def _read_error(self, done: GitResult) -> RemoteError:
-        return self._error("read the state from", done, done.err, refusals.of_read(done.err, self._check))
+    def _read_error(self, result: GitResult) -> RemoteError:
+        return self._error(
+            "read the state from", result, result.err, refusals.diagnose_read(result.err, self._check_command)
+        )
 
-    def _push_error(self, done: GitResult) -> RemoteError:
-        rejections = re.findall(r"^!\t.*\t(.*)$", done.out.decode(errors="replace"), re.MULTILINE)
-        said = "\n".join([*dict.fromkeys(rejections), done.err])
-        diagnosis = refusals.of_push(said, self._check, has_job_token=self.checkout.has_job_token)
-        return self._error("write the state to", done, said, diagnosis)
+    def _push_error(self, result: GitResult) -> RemoteError:
+        rejections = re.findall(r"^!\t.*\t(.*)$", result.out.decode(errors="replace"), re.MULTILINE)
+        output = "\n".join([*dict.fromkeys(rejections), result.err])
+        diagnosis = refusals.diagnose_push(output, self._check_command, has_job_token=self.checkout.has_job_token)
+        return self._error("write the state to", result, output, diagnosis)
 
-    def _error(self, action: str, done: GitResult, said: str, diagnosis: refusals.Diagnosis) -> RemoteError:
-        message = f"Cannot {action} the git remote {self.name}: {self.checkout.quote(said.replace(ALIAS, self.name))}."
-        may_pass = diagnosis.may_pass and done.code is not None
-        return RemoteError(message, diagnosis.remedy, may_pass=may_pass, is_stale="(stale info)" in said)
+    def _error(self, action: str, result: GitResult, output: str, diagnosis: refusals.Diagnosis) -> RemoteError:
+        message = (
+            f"Cannot {action} the git remote {self.name}: {self.checkout.quote(output.replace(ALIAS, self.name))}."
+        )
+        is_transient = diagnosis.is_transient and result.code is not None
+        return RemoteError(message, diagnosis.remedy, is_transient=is_transient, is_stale="(stale info)" in output)
 
     @property
-    def _check(self) -> str:
+    def _check_command(self) -> str:
         return f"`git ls-remote {shlex.quote(self.name)}`"
 
 

@@ -14,7 +14,7 @@ from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 
 from runpod_iac._clock import Clock
-from runpod_iac._errors import LockLostError, StateError
+from runpod_iac._errors import StateError
 from runpod_iac._state.stores.git import tidying
 from runpod_iac._state.stores.git.layout import (
     BACKUP,
@@ -28,20 +28,26 @@ from runpod_iac._state.stores.git.layout import (
 )
 from runpod_iac._state.stores.git.lease import DEFAULT_SECONDS, Lease
 from runpod_iac._state.stores.git.remote import Commit, Remote, RemoteError, Update
-from runpod_iac._state.stores.holder import lease_seconds
+from runpod_iac._state.stores.holder import lease_seconds, not_held_error
 from runpod_iac._state.stores.store import BUNDLE_SUFFIX, Store
 from runpod_iac._state.stores.summary import holds_nothing
 from runpod_iac._state.stores.tombstone import is_tombstone, new_tombstone
 
 _TIDIES = "tidies"
-"""A key of the lock file. An rpctl that does not write it has left its destroyed stages where they were."""
+"""A key of the lock file.
+
+If it is missing, the last run was of an older rpctl, which leaves destroyed stages untidied.
+"""
 _FOLDER = "folder"
 _BUNDLE = f"code{BUNDLE_SUFFIX}"
 # The state's commit has a file for each bundle, with the id of the bundle's commit.
 _BUNDLE_ENTRY = re.compile(r"code/([0-9a-f]{64})")
 _BUNDLE_SECONDS = 600
-_SPARE_PUSHES = 3
-"""A write that may lag goes out at once only if the last minute saw fewer pushes. The end of a run needs the rest."""
+_MAX_EAGER_PUSHES = 3
+"""A write that may be delayed is pushed at once only if the last minute had fewer pushes than this.
+
+The rest of the remote's rate limit is kept for the end of the run.
+"""
 
 
 class GitStore(Store):
@@ -50,7 +56,7 @@ class GitStore(Store):
     _lease: Lease | None
     _last_read: Mapping[str, bytes] | None
     _is_just_fetched: bool
-    _unsent: dict[str, Update]
+    _unsent_bundles: dict[str, Update]
 
     def __init__(
         self,
@@ -61,10 +67,10 @@ class GitStore(Store):
         environ: Mapping[str, str],
         clock: Clock | None = None,
         *,
-        is_guest: bool = False,
+        is_other_stack: bool = False,
     ) -> None:
-        """A guest is another stack, whose folder is not the one that this state belongs to."""
-        self._is_guest = is_guest
+        """With `is_other_stack`, the state is not that of the stack in `folder`, so a write does not record the folder."""
+        self._is_other_stack = is_other_stack
         self._remote = Remote(folder.absolute(), remote)
         self._lease_seconds = lease_seconds(environ, DEFAULT_SECONDS)
         self._clock = clock or Clock()
@@ -93,7 +99,7 @@ class GitStore(Store):
         self._replace(data, may_lag=False)
 
     def write_soon(self, data: bytes) -> None:
-        self._replace(data, may_lag=self._held_lease().pushes_in_the_last_minute >= _SPARE_PUSHES)
+        self._replace(data, may_lag=self._held_lease().pushes_in_the_last_minute >= _MAX_EAGER_PUSHES)
 
     def retire(self) -> None:
         if _state_in(self._held_lease().files) is not None:
@@ -111,10 +117,12 @@ class GitStore(Store):
             lease.stage({_revision(name): None})
 
     def bundles(self) -> set[str]:
-        return {found[1] for path in self._files() if (found := _BUNDLE_ENTRY.fullmatch(path))} | {*self._unsent}
+        return {found[1] for path in self._files() if (found := _BUNDLE_ENTRY.fullmatch(path))} | {
+            *self._unsent_bundles
+        }
 
     def read_bundle(self, digest: str) -> bytes | None:
-        if self._unsent:
+        if self._unsent_bundles:
             self._send_bundles()
         if (entry := self._file(f"code/{digest}")) is None:
             return None
@@ -126,31 +134,31 @@ class GitStore(Store):
         with self._editing():
             id = self._remote.commit({_BUNDLE: data}, f"The code {digest}, upload {os.urandom(8).hex()}\n").id
             with self._sending:
-                self._unsent[digest] = Update(self._bundle_ref(id.encode()), "", id)
+                self._unsent_bundles[digest] = Update(self._bundle_ref(id.encode()), "", id)
 
     def delete_bundle(self, digest: str) -> None:
         with self._editing() as lease:
-            self._unsent.pop(digest, None)
+            self._unsent_bundles.pop(digest, None)
             lease.stage({f"code/{digest}": None})
             self._has_deleted_bundles = True
 
     def stages(self, *, destroyed: bool = False) -> dict[str, Store]:
         prefix = f"{ROOT}/{ref_name(self.stack)}/"
         commits = self._remote.fetch(f"{prefix}*/state")
-        self._is_untidy = any(map(tidying.has_ended, commits.values()))
+        self._needs_tidying = any(map(tidying.has_ended, commits.values()))
         found = self._stores(commits | (self._destroyed(prefix, commits) if destroyed else {}), destroyed=destroyed)
         return {store.stage: store for store in sorted(found, key=lambda store: store.stage)}
 
     def neighbours(self, *, destroyed: bool = False) -> Iterator[tuple[str, Store]]:
         own = f"{ROOT}/{ref_name(self.stack)}/"
         commits = self._remote.fetch(f"{ROOT}/*/state", f"^{own}*")
-        commits |= self._destroyed(f"{ROOT}/", commits, but=own) if destroyed else {}
+        commits |= self._destroyed(f"{ROOT}/", commits, excluding=own) if destroyed else {}
         others = {ref: commit for ref, commit in commits.items() if not ref.startswith(own)}
         return ((store.stage, store) for store in self._stores(others, destroyed=destroyed))
 
     def of_stack(self, stack: str, stage: str | None = None) -> GitStore:
         store = copy.copy(self)
-        store._is_guest = self._is_guest or stack != self.stack
+        store._is_other_stack = self._is_other_stack or stack != self.stack
         store._point_at(stack, stage or self.stage)
         return store
 
@@ -171,11 +179,15 @@ class GitStore(Store):
     def _folder(self) -> bytes:
         return os.fsencode(self._remote.checkout.prefix or "./")
 
-    def _destroyed(self, prefix: str, live: Mapping[str, Commit], but: str | None = None) -> dict[str, Commit]:
-        """The last commit of each stage under the prefix that was put away, and has had no state since."""
+    def _destroyed(self, prefix: str, live: Mapping[str, Commit], excluding: str | None = None) -> dict[str, Commit]:
+        """The last commit of each archived stage under the prefix that has not been deployed again."""
         with self._remote.opened():
             matches = filter(None, map(DESTROYED.fullmatch, sorted(self._remote.refs(f"{prefix}*"))))
-            latest = {f"{match['stem']}/state": match[0] for match in matches if not (but and match[0].startswith(but))}
+            latest = {
+                f"{match['stem']}/state": match[0]
+                for match in matches
+                if not (excluding and match[0].startswith(excluding))
+            }
             wanted = [name for ref, name in latest.items() if ref not in live or is_only_a_lock(live[ref].files)]
             found = self._remote.fetch(*(f"{name}*" for name in wanted)) if wanted else {}
         return {name: found[name] for name in wanted if name in found}
@@ -194,8 +206,8 @@ class GitStore(Store):
         self.location = f"{self._ref} on {self._remote.name}"
         self.backup_location = f"{BACKUP} of that commit (see docs/git-state.md)"
         self._lease = self._last_read = None
-        self._is_just_fetched = self._has_deleted_bundles = self._is_untidy = False
-        self._unsent = {}
+        self._is_just_fetched = self._has_deleted_bundles = self._needs_tidying = False
+        self._unsent_bundles = {}
         self._sending = threading.Lock()
 
     def _files(self) -> Mapping[str, bytes]:
@@ -206,7 +218,7 @@ class GitStore(Store):
         return self._last_read
 
     def _file(self, path: str) -> bytes | None:
-        """What was fetched with the state is used again, as a file of the history is named by its content."""
+        """A history file is named by its content, so a copy that was fetched with the state is still valid."""
         if path not in (self._last_read or ()):
             self._last_read = None
         return self._files().get(path)
@@ -227,19 +239,22 @@ class GitStore(Store):
             finally:
                 if self._lease is lease:
                     self._lease = self._last_read = None
-                    self._unsent = {}
+                    self._unsent_bundles = {}
                 lease.release()
             files = lease.files
             has_ended = is_only_a_lock(files) or holds_nothing(files.get(STATE, b""))
-            if has_ended or self._is_untidy or not lease.previous.get(_TIDIES):
-                self._is_untidy = False
+            if has_ended or self._needs_tidying or not lease.previous.get(_TIDIES):
+                self._needs_tidying = False
                 # A remote may refuse to delete refs. The stages then stay where they are, and only cost time.
                 with suppress(StateError):
                     tidying.tidy(self._remote, self.stack, self._clock.now())
 
     @contextmanager
     def _editing(self) -> Iterator[Lease]:
-        """The history needs no lock in other stores, so here it is taken for a caller that has none."""
+        """Give the held lease, or take the lock for this edit.
+
+        The other stores let callers edit the history without one.
+        """
         if self._lease:
             yield self._held_lease()
         else:
@@ -250,7 +265,7 @@ class GitStore(Store):
 
     def _held_lease(self) -> Lease:
         if (lease := self._lease) is None:
-            raise LockLostError(f"This run does not hold the lock on {self.location}.", "Run the command again.")
+            raise not_held_error(self.location)
         lease.ensure_held()
         return lease
 
@@ -261,7 +276,7 @@ class GitStore(Store):
             files = lease.files
             previous = _state_in(files)
             changes = {STATE: data, BACKUP: files.get(BACKUP) if previous is None else previous}
-            if not self._is_guest:
+            if not self._is_other_stack:
                 changes[_FOLDER] = self._folder()
             if may_lag:
                 lease.stage(changes)
@@ -269,31 +284,34 @@ class GitStore(Store):
                 lease.push(changes)
 
     def _send_bundles(self) -> None:
-        """In a push of their own, so that renewals go on meanwhile. Each ref is new, so a late push harms nothing."""
+        """Push the new bundles separately from the state, so that renewals go on during the upload.
+
+        Each ref is new, so a push that lands late does no harm.
+        """
         with self._sending:
             lease = self._held_lease()
-            for is_last in self._remote.attempts() if self._unsent else ():
+            for is_last in self._remote.attempts() if self._unsent_bundles else ():
                 lease.ensure_held()
                 try:
                     lease.count_push()
-                    self._remote.push(*self._unsent.values(), seconds=_BUNDLE_SECONDS, together=False)
+                    self._remote.push(*self._unsent_bundles.values(), seconds=_BUNDLE_SECONDS, is_atomic=False)
                     break
                 except RemoteError as error:
                     # Git reads before it pushes, so after a lost answer the next attempt finds nothing left to do.
-                    if is_last or not error.may_pass:
+                    if is_last or not error.is_transient:
                         raise
-            lease.stage({f"code/{digest}": update.new.encode() for digest, update in self._unsent.items()})
-            self._unsent = {}
+            lease.stage({f"code/{digest}": update.new.encode() for digest, update in self._unsent_bundles.items()})
+            self._unsent_bundles = {}
 
     def _drop_unused_bundles(self) -> None:
-        """Their refs go with the push that stops naming them, as do any that a killed run has left."""
+        """Queue the deletion of the bundle refs that the state no longer names, including those left by a killed run."""
         lease = self._held_lease()
         used = {self._bundle_ref(entry) for path, entry in lease.files.items() if _BUNDLE_ENTRY.fullmatch(path)}
         listed = self._remote.refs(f"{self._stem}/code/*")
         lease.stage({}, *(Update(ref, id, "") for ref, id in listed.items() if ref not in used))
 
     def _bundle_ref(self, entry: bytes) -> str:
-        # Whoever can push can write an entry, so only hexadecimal digits reach a command line.
+        # Anyone who can push can write an entry, so only its hexadecimal digits are put on a command line.
         return f"{self._stem}/code/{re.sub(rb'[^0-9a-f]', b'', entry)[:20].decode()}"
 
 

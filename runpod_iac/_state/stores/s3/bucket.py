@@ -32,7 +32,7 @@ RETRIES: RetryConfig = {
 CONNECT_TIMEOUT = timedelta(seconds=4)
 REQUEST_TIMEOUT = timedelta(seconds=10)
 READ_SECONDS = 30.0
-"""For a whole read or listing, with its retries and its pages."""
+"""The time limit for a whole read or listing, including its retries and its pages."""
 
 MAX_OBJECT_BYTES = 256 * 1024 * 1024
 MAX_LISTED = 50_000
@@ -51,7 +51,7 @@ class Stored(NamedTuple):
     data: bytes
     etag: str
     modified: float
-    """By the store's clock, in whole seconds."""
+    """When it was written, in whole seconds by the store's clock."""
 
 
 class Bucket:
@@ -92,15 +92,15 @@ class Bucket:
             )
 
     def _read(self, verb: str, key: str, read: Callable[[], T]) -> T:
-        """A call into obstore ignores signals, and follows pages for ever, so it is made in a thread of its own.
+        """Run a read in its own thread, because a call into obstore ignores signals and may follow pages for ever.
 
-        Writes are not: one that was left behind could land after the lock has been given up.
+        Writes do not use a thread, since an abandoned write could land after the lock has been released.
         """
         outcome: Future[T] = Future()
 
         def work() -> None:
             try:
-                with self._explained(verb, key):
+                with self._explaining_errors(verb, key):
                     outcome.set_result(read())
             except BaseException as error:
                 outcome.set_exception(error)
@@ -115,7 +115,7 @@ class Bucket:
 
     def put(self, key: str, data: bytes) -> None:
         self._refuse_if_too_large("write", key, len(data))
-        with self._explained("write", key):
+        with self._explaining_errors("write", key):
             self._client.put(key, data, use_multipart=False)
 
     def swap(self, key: str, data: bytes, replaces: str | None) -> str | None:
@@ -134,11 +134,11 @@ class Bucket:
             raise
 
     def delete(self, key: str) -> None:
-        with self._explained("remove", key), suppress(FileNotFoundError):
+        with self._explaining_errors("remove", key), suppress(FileNotFoundError):
             self._client.delete(key)
 
     def etags(self, folder: str) -> dict[str, str]:
-        """The ETag of each object directly under `folder`, by its last name."""
+        """The ETag of each object directly under `folder`, by the last part of its key."""
         folder = folder.rstrip("/")
         listing = self._read("list", folder, lambda: self._list(folder))
         found = ((meta["path"].rpartition("/"), meta["e_tag"] or "") for meta in listing)
@@ -182,7 +182,7 @@ class Bucket:
                 self.delete(key)
 
     def _put_if(self, key: str, data: bytes, replaces: str | None) -> str | None:
-        with self._explained("write", key):
+        with self._explaining_errors("write", key):
             from obstore.exceptions import AlreadyExistsError, GenericError, PreconditionError
 
             def send() -> str | None:
@@ -215,7 +215,7 @@ class Bucket:
         from obstore.store import S3Store
 
         settings, keys = self._settings, self._settings.keys
-        # obstore fills every gap from the process's own variables, empty ones too, so nothing is left to it.
+        # obstore fills each missing setting from the process's variables, even empty ones, so all are given here.
         config: Any = {
             "endpoint": settings.endpoint,
             "aws_endpoint_url_s3": settings.endpoint,
@@ -247,7 +247,7 @@ class Bucket:
         )
 
     @contextmanager
-    def _explained(self, verb: str, key: str) -> Iterator[None]:
+    def _explaining_errors(self, verb: str, key: str) -> Iterator[None]:
         try:
             from obstore.exceptions import BaseError
         except ImportError:
@@ -259,7 +259,7 @@ class Bucket:
             yield
         except (BaseError, OSError, ValueError, NotImplementedError) as error:
             reason, remedy = self._diagnose(str(error))
-            # Not chained: the original quotes the store's answer, which may echo the access key and session token.
+            # The cause is dropped because it quotes the store's answer, which may contain the key and the token.
             raise StateError(f"Cannot {verb} {self.url(key)}: {reason}.", remedy) from None
 
     def _diagnose(self, report: str) -> tuple[str, str]:
@@ -298,9 +298,9 @@ class Bucket:
             return f"the certificate of {endpoint} is not trusted", "Point SSL_CERT_FILE at its authority's bundle."
         return f"no usable answer came from {endpoint}", _CHECK_NETWORK
 
-    def _unsafe(self, flaw: str) -> StateError:
+    def _unsafe(self, defect: str) -> StateError:
         return StateError(
-            f"The store at {self._settings.endpoint} {flaw}, so it cannot keep two runs apart.", _USE_ANOTHER_STORE
+            f"The store at {self._settings.endpoint} {defect}, so it cannot keep two runs apart.", _USE_ANOTHER_STORE
         )
 
 

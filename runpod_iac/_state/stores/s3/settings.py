@@ -1,4 +1,4 @@
-"""From an `s3://` URL and the AWS_* variables to a client's settings, refusing what is malformed or unsafe."""
+"""Reading the client's settings from an `s3://` URL and the AWS_* variables, refusing malformed or unsafe ones."""
 
 from __future__ import annotations
 
@@ -12,7 +12,8 @@ from runpod_iac._errors import StateError
 
 _URL = re.compile(r"s3://(?P<bucket>[A-Za-z0-9][A-Za-z0-9._-]*)(?P<prefix>(?:/(?!\.\.?(?:/|$))[\w.=+@-]+)*)/*")
 _KEYS = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY")
-# Each works only when complete. Given half of one, obstore would go on to ask the instance metadata address.
+# A source is used only if all its variables are set. With some missing, obstore would ask the instance metadata
+# address.
 _ROLE_SOURCES = (
     ("AWS_WEB_IDENTITY_TOKEN_FILE", "AWS_ROLE_ARN"),
     ("AWS_CONTAINER_CREDENTIALS_RELATIVE_URI",),

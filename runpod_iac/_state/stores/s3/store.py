@@ -15,8 +15,8 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 
 from runpod_iac._clock import Clock
-from runpod_iac._errors import LockLostError, StateError
-from runpod_iac._state.stores.holder import lease_seconds
+from runpod_iac._errors import StateError
+from runpod_iac._state.stores.holder import lease_seconds, not_held_error
 from runpod_iac._state.stores.s3 import destroyed_index
 from runpod_iac._state.stores.s3.bucket import Bucket, Stored
 from runpod_iac._state.stores.s3.lease import DEFAULT_SECONDS, Lease, PendingWrite
@@ -28,7 +28,7 @@ from runpod_iac._workers import Workers
 
 _BUNDLE_SECONDS = 600
 """A bundle can be far larger than a state. It is named by its content, so a write that lands late does no harm."""
-_READS_AT_ONCE = 8
+_MAX_PARALLEL_READS = 8
 _STATE_NAME = re.compile(r"([\w-]+)\.json")
 
 
@@ -40,7 +40,7 @@ class S3Store(Store):
     _data: bytes | None
     _etag: str | None
     _just_listed: Stored | None
-    """The state as `stages` found it, which saves the first read a request."""
+    """The state as `stages` read it. The first `read` returns it and saves a request."""
 
     def __init__(
         self, url: str, stack: str, stage: str, environ: Mapping[str, str], clock: Clock | None = None
@@ -96,7 +96,7 @@ class S3Store(Store):
             except BaseException:
                 lease.pending = None  # No PUT of the state has gone out, so there is nothing to complete.
                 raise
-            self._land(lease, write)
+            self._put_state(lease, write)
 
     def retire(self) -> None:
         # The state is overwritten, since a DELETE cannot be made conditional everywhere.
@@ -131,45 +131,45 @@ class S3Store(Store):
         self._bucket.delete(self._bundle(digest))
 
     def stages(self, *, destroyed: bool = False) -> dict[str, Store]:
-        live, ended = self._survey()
+        live, empty = self._list_stages()
         found: dict[str, Store] = {}
-        for stage in sorted([*live, *(ended if destroyed else ())]):
+        for stage in sorted([*live, *(empty if destroyed else ())]):
             found[stage] = store = self.of_stack(self.stack, stage)
             store._just_listed = live.get(stage)
         return found
 
-    def _survey(self) -> tuple[dict[str, Stored | None], dict[str, str]]:
-        """The stages that may hold something, with their states, and those that hold nothing, with their ETags."""
+    def _list_stages(self) -> tuple[dict[str, Stored | None], dict[str, str]]:
+        """Return the states of the stages that may hold something, and the ETags of those that hold nothing."""
         listed = self._bucket.etags(self._folder)
         index = destroyed_index.read_index(self._bucket, self._folder) if destroyed_index.NAME in listed else {}
         states = {match[1]: etag for name, etag in listed.items() if (match := _STATE_NAME.fullmatch(name))}
-        ended = {stage: etag for stage, etag in states.items() if etag and index.get(stage) == etag}
-        live, unknown = {}, [stage for stage in states if stage not in ended]
-        with Workers(_READS_AT_ONCE) as pool:
-            for stage, stored in zip(unknown, pool.map(self._peek, unknown), strict=True):
+        empty = {stage: etag for stage, etag in states.items() if etag and index.get(stage) == etag}
+        live, unknown = {}, [stage for stage in states if stage not in empty]
+        with Workers(_MAX_PARALLEL_READS) as pool:
+            for stage, stored in zip(unknown, pool.map(self._read_stage, unknown), strict=True):
                 if stored and holds_nothing(stored.data):
-                    ended[stage] = stored.etag
+                    empty[stage] = stored.etag
                 elif not (stored and is_tombstone(stored.data)):
                     live[stage] = stored
-        self._is_index_stale = ended != index
-        return live, ended
+        self._is_index_stale = empty != index
+        return live, empty
 
-    def _peek(self, stage: str) -> Stored | None:
-        """A state that cannot be read is listed as live, so that whoever needs it learns why."""
+    def _read_stage(self, stage: str) -> Stored | None:
+        """An unreadable state gives None and counts as live, so that the command that needs it reports the error."""
         with suppress(StateError):
             return self._bucket.get(f"{self._folder}{stage}.json")
         return None
 
     def _update_index(self) -> None:
-        _, ended = self._survey()
+        _, empty = self._list_stages()
         if self._is_index_stale:
-            destroyed_index.write_index(self._bucket, self._folder, ended)
+            destroyed_index.write_index(self._bucket, self._folder, empty)
             self._is_index_stale = False
 
     def neighbours(self, *, destroyed: bool = False) -> Iterator[tuple[str, Store]]:
-        """A folder that cannot be listed hides no other. Its error is raised once those have been given."""
+        """If one stack's folder cannot be listed, the other stacks are yielded before the error is raised."""
         others = [self.of_stack(name) for name in self._bucket.folders(self._prefix) if name != self.stack]
-        with Workers(_READS_AT_ONCE) as pool:
+        with Workers(_MAX_PARALLEL_READS) as pool:
             listings = [pool.submit(other.stages, destroyed=destroyed) for other in others]
         for listing in sorted(listings, key=lambda listing: listing.exception() is not None):
             yield from listing.result().items()
@@ -202,7 +202,7 @@ class S3Store(Store):
 
     def _held_lease(self) -> Lease:
         if self._lease is None:
-            raise LockLostError(f"This run does not hold the lock on {self.location}.", "Run the command again.")
+            raise not_held_error(self.location)
         self._lease.ensure_held()
         return self._lease
 
@@ -211,11 +211,11 @@ class S3Store(Store):
             self._lease.ensure_held()
 
     def _complete_pending(self, lease: Lease) -> None:
-        """Settle a write that is in doubt: the former holder's, or one of ours that seemed to fail."""
+        """Finish a write that may not have landed. It is the former holder's, or one of ours that seemed to fail."""
         write = lease.pending
         if write is not None and write.replaces == self._etag:
             self._back_up(lease)
-            self._land(lease, write)
+            self._put_state(lease, write)
         lease.pending = None
 
     def _back_up(self, lease: Lease) -> None:
@@ -223,11 +223,11 @@ class S3Store(Store):
         if self._data is not None and not is_tombstone(self._data):
             self._bucket.put(self._backup_key, self._data)
 
-    def _land(self, lease: Lease, write: PendingWrite) -> None:
+    def _put_state(self, lease: Lease, write: PendingWrite) -> None:
         lease.ensure_held()
         etag = self._bucket.swap(self._key, write.data, write.replaces)
         if etag is None:
             lease.pending = None
-            lease.forfeit_to_a_change("someone else has written the state since this run read it")
+            lease.lose_to_change("someone else has written the state since this run read it")
             lease.ensure_held()
         self._data, self._etag, lease.pending = write.data, etag, None
