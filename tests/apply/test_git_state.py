@@ -39,7 +39,7 @@ def start_holder(origin, processes, monkeypatch):
     """Start an apply whose lease of 2 s does not age, however slow the machine, until the file `later` exists."""
     program = f"""
 import os, runpy
-from runpod_iac._state.git import store
+from runpod_iac._state.stores.git import store
 class Clock(store.Clock):
     now = monotonic = lambda self: 600 * os.path.exists({str(origin.root / "later")!r})
 store.Clock = Clock

@@ -113,7 +113,7 @@ def test_a_killed_create_does_not_claim_an_endpoint_with_another_suffix(tmp_path
         assert rig.run("apply", "--yes") is KILLED
         body = {"image": "acme/app:v1", "type": "QUEUE", "gpu": {"pools": ["ADA_24"]}, "name": "app-api--0a1b2c"}
         theirs = rig.console("POST", "/v2/serverless", body | {"scaling": {"type": "QUEUE_DELAY", "queueDelay": 4}})
-        assert theirs["id"] in rig.ok("destroy", "--yes").out
+        assert theirs["id"] in rig.refused("destroy", "--yes")
         assert ids(rig, "endpoint") == [theirs["id"]]
 
 

@@ -23,15 +23,15 @@ from pathlib import Path
 from runpod_iac._errors import LockedError, LockLostError
 place, environ = json.loads(sys.argv[1])
 if place.startswith("s3:"):
-    from runpod_iac._state.s3 import S3Store
+    from runpod_iac._state.stores.s3.store import S3Store
     store = S3Store(place, "chat", "prod", environ)
 elif environ:
-    from runpod_iac._state.git import lease
-    from runpod_iac._state.git.store import GitStore
+    from runpod_iac._state.stores.git import lease
+    from runpod_iac._state.stores.git.store import GitStore
     lease._POLL_SECONDS = (0.5, 0.5)
     store = GitStore(Path(place), "origin", "chat", "prod", environ)
 else:
-    from runpod_iac._state.local import LocalStore
+    from runpod_iac._state.stores.local import LocalStore
     store = LocalStore(Path(place), "chat", "prod")
 """
 

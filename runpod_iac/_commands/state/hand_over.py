@@ -99,7 +99,7 @@ def _move(
         carry_variables(session, stack, source, recipient.stack, target, list(moving))
     transfer(source, target, list(moving))
     target.resources |= taken_earlier
-    target.handed_over = {id: stack for id, stack in target.handed_over.items() if id not in ids}
+    target.handed_over = {id: name for id, name in target.handed_over.items() if id not in ids}
     if recipient.is_elsewhere:
         source.handed_over = source.handed_over | dict.fromkeys(ids, str(recipient.owner.stack))
         giver.save(evolve(giver.state, handed_over=source.handed_over))

@@ -155,7 +155,7 @@ class Removals:
         return f"{users[0]}, like {', '.join(rest)}," if rest else users[0]
 
     def _note_what_was_lifted(self, candidate: Candidate, claims: Claims) -> None:
-        """A user who passes the flag from the start, or with a glob, has not seen the refusal that lists the reasons."""
+        """A user who passes the flag from the start, or with a glob, has seen no refusal that lists the reasons."""
         if gate.is_allowed(candidate, claims):
             lifted = gate.liftable_obstacles(candidate, claims, self._used_by(candidate))
             if unexpected := [each for each in lifted if each != Obstacle(Reason.PROTECTED)]:

@@ -104,7 +104,7 @@ class Lease:
         self._pushed_at.append(self._clock.monotonic())
 
     def acquire(self, timeout: float, on_wait: Callable[[str], None], *, watch: bool = True) -> None:
-        """With `watch`, a held lock is watched for a whole lease to see if its holder has died, whatever `timeout` is."""
+        """With `watch`, a held lock is watched for a whole lease, even if `timeout` is shorter."""
         began, is_announced = None, False
         seen, seen_since = "", 0.0
         while True:

@@ -69,7 +69,7 @@ class GitStore(Store):
         *,
         is_other_stack: bool = False,
     ) -> None:
-        """With `is_other_stack`, the state is not that of the stack in `folder`, so a write does not record the folder."""
+        """With `is_other_stack`, the state is not that of the stack in `folder`, so writes do not record it."""
         self._is_other_stack = is_other_stack
         self._remote = Remote(folder.absolute(), remote)
         self._lease_seconds = lease_seconds(environ, DEFAULT_SECONDS)
@@ -304,7 +304,7 @@ class GitStore(Store):
             self._unsent_bundles = {}
 
     def _drop_unused_bundles(self) -> None:
-        """Queue the deletion of the bundle refs that the state no longer names, including those left by a killed run."""
+        """Queue the deletion of bundle refs that the state no longer names, including those of a killed run."""
         lease = self._held_lease()
         used = {self._bundle_ref(entry) for path, entry in lease.files.items() if _BUNDLE_ENTRY.fullmatch(path)}
         listed = self._remote.refs(f"{self._stem}/code/*")
