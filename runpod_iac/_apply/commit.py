@@ -17,9 +17,8 @@ from runpod_iac._plan import records
 from runpod_iac._plan.checks import with_check
 from runpod_iac._plan.model import Planned
 from runpod_iac._plan.planner import output_values
-from runpod_iac._stack.model import UNKNOWN, bind
 from runpod_iac._stack.resources.graph import refs_in
-from runpod_iac._state.document import Record, State
+from runpod_iac._state.document import State
 
 _MOST_READ_SINGLY = 2
 
@@ -33,7 +32,6 @@ def state_after_success(deployment: Deployment) -> State:
             # A write has renewed its own record.
             if not any(write.after for write in deployment.writes.get(address, ())):
                 record = records.renewed(record, planned, deployment.values[address], live, context.hasher)
-            record = _with_drift_kept(deployment, planned, record)
             can_be_verified = isinstance(planned.kind, Starts) or checks_of(planned.kind, planned.resource.options)
             state.resources[address] = evolve(
                 with_check(record, planned.resource),
@@ -50,16 +48,6 @@ def state_after_success(deployment: Deployment) -> State:
         state.outputs = output_values(context.stack, deployment.lookup, state.outputs)
         state.memo = context.hasher.memo()
     return state
-
-
-def _with_drift_kept(deployment: Deployment, planned: Planned, record: Record) -> Record:
-    """A field that was left alone may refer to an object that this run has made anew. That must not become an edit."""
-    for change in planned.left_alone.fields if planned.left_alone else ():
-        if planned.values.get(change.path) is UNKNOWN:
-            values = bind({change.path: planned.resource.values[change.path]}, deployment.lookup)
-            hashes = records.expected(planned, values, values, deployment.context.hasher)
-            record = evolve(record, fields=record.fields | hashes)
-    return record
 
 
 def _learn_rounding(deployment: Deployment) -> None:

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Sequence
 from enum import StrEnum
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from attrs import evolve, frozen
 
@@ -16,9 +16,6 @@ from runpod_iac._stack.expand.syntax import nodes_in
 from runpod_iac._stack.model import Deferred, Resource
 from runpod_iac._state.document import Record
 from runpod_iac._state.hashes import UNSURE, plain_hash
-
-if TYPE_CHECKING:
-    from runpod_iac._plan.model import Planned
 
 
 class Edit(StrEnum):
@@ -49,31 +46,14 @@ class PlannedChecks:
     edit: Edit | None
 
 
-def planned_checks(resources: Iterable[Planned], *, skip_checks: bool) -> Iterator[PlannedChecks]:
-    for planned in resources:
-        kind = planned.kind
-        if not ((planned.is_managed or planned.roll) and isinstance(kind, Checked)):
-            continue
-        checks = planned.resource.options.get(kind.check_field.path)
-        edit = _edit(planned.record.check if planned.record else None, _digest(planned.resource, kind))
-        if not (checks and planned.verifies):
-            runs = Runs.NEXT_RELEASE if checks else Runs.NEVER
-        elif skip_checks:
-            runs = Runs.SKIPPED
-        else:
-            runs = Runs.NOW if kind.can_check(planned.result) else Runs.WHEN_RUNNING
-        if edit or (checks and planned.verifies):
-            yield PlannedChecks(planned.address, _shown(planned.resource, kind), runs, edit)
-
-
 def with_check(record: Record, resource: Resource) -> Record:
     """The record, remembering the checks that the resource has now."""
-    if not isinstance(resource.kind, Checked) or (digest := _digest(resource, resource.kind)) == record.check:
+    if not isinstance(resource.kind, Checked) or (digest := checks_hash(resource, resource.kind)) == record.check:
         return record
     return evolve(record, check=digest)
 
 
-def _edit(before: str | None, now: str) -> Edit | None:
+def edit_between(before: str | None, now: str) -> Edit | None:
     if before is None or before == now:
         return None
     if not (before and now):
@@ -81,12 +61,12 @@ def _edit(before: str | None, now: str) -> Edit | None:
     return None if before == UNSURE else Edit.CHANGED
 
 
-def _digest(resource: Resource, kind: Checked) -> str:
+def checks_hash(resource: Resource, kind: Checked) -> str:
     """Of what may be shown, so that no secret gets a fast hash."""
-    return plain_hash(checks) if (checks := _shown(resource, kind)) else ""
+    return plain_hash(checks) if (checks := shown_checks(resource, kind)) else ""
 
 
-def _shown(resource: Resource, kind: Checked) -> list[Json]:
+def shown_checks(resource: Resource, kind: Checked) -> list[Json]:
     path = kind.check_field.path
     checks = resource.options.get(path) or []
     if not (isinstance(checks, Deferred) or path in resource.secret_paths):

@@ -11,11 +11,12 @@ from typing import Any
 
 from runpod_iac._kinds.field_types.values import DesiredValues, LiveValues, Names, Values
 from runpod_iac._kinds.schema.capabilities import UpdateRules
-from runpod_iac._kinds.schema.fields import Field
+from runpod_iac._kinds.schema.fields import NAME, Field
 from runpod_iac._kinds.schema.kind import Live
 from runpod_iac._plan.model import Planned
 from runpod_iac._plan.operations import Cause, FieldChange
 from runpod_iac._plan.records import is_unmanaged, was_fixed_unseen
+from runpod_iac._redaction import may_be_secret
 from runpod_iac._stack.model import UNKNOWN, Deferred, Resource, covers, render
 from runpod_iac._state.document import Hashes, Record
 from runpod_iac._state.hashes import Hasher, is_fingerprint
@@ -140,7 +141,10 @@ def field_changes(planned: Planned, causes: Mapping[str, Cause], names: Names, h
         had_value = before is not None or (not spec.readable and bool(hashes.applied))
         shown = None if hidden or before is None else spec.type.show(before, names)
         if shown is not None and (not hashes.applied or hasher.applied_has_moved(spec, before, hashes)):
-            shown = spec.type.discreet(shown)
+            masked = spec.type.discreet(shown)
+            is_free_text = spec.type.is_text and not (spec.required or spec.link or spec.path == NAME.path)
+            hidden = is_free_text and masked == shown and may_be_secret(path, shown)
+            shown = None if hidden else masked
         yield FieldChange(
             path,
             before=shown,

@@ -1,33 +1,55 @@
-"""Drift never costs data: on its own it never restarts, stops or replaces a pod or a cluster."""
+"""Drift that an apply does not repair until `--target` names the resource, because the repair would lose something.
+
+Restarting, stopping or replacing a pod or a cluster wipes its disk. Overwriting a secret that was set in the console
+loses that value, since Runpod never gives it back.
+"""
 
 from __future__ import annotations
 
-import re
 import shlex
 from collections.abc import Callable, Mapping
 
-from runpod_iac._address import Address
 from runpod_iac._kinds.field_types.scalars import Finding
-from runpod_iac._kinds.schema.capabilities import effects_of
+from runpod_iac._kinds.schema.capabilities import HasContainerDisk, effects_of
 from runpod_iac._kinds.schema.kind import Effect
 from runpod_iac._plan.context import Context
 from runpod_iac._plan.deletes.locks import foreign_lock
 from runpod_iac._plan.model import Planned
-from runpod_iac._plan.operations import Cause, Create, FieldChange, LeftAlone
+from runpod_iac._plan.operations import Cause, FieldChange, LeftAlone
 from runpod_iac._plan.selection import is_named
-from runpod_iac._stack.model import UNKNOWN, Deferred, Lookup, Pieces, Ref
-from runpod_iac._stack.resources.graph import refs_in
+from runpod_iac._stack.model import Deferred
 
 
-class Sparing:
-    """Divides the differences of one pod or cluster into those that are written and those that are left alone."""
+def with_indirect_drift(context: Context, planned: Planned, causes: Mapping[str, Cause]) -> dict[str, Cause]:
+    """Count a field of a pod or cluster as drift if its desired value has changed although the stack has not.
+
+    That happens when the value comes from another object, through a reference or an `existing` template, and someone
+    changes or deletes that object.
+    """
+    causes = dict(causes)
+    if not (context.history and isinstance(planned.kind, HasContainerDisk)):
+        return causes
+    declared = context.stack.resources[planned.address]
+    has_existing_template = declared.template and context.stack.resources[declared.template].existing
+    for path, cause in causes.items():
+        is_inherited = has_existing_template and (path not in declared.values or path in declared.defaulted)
+        is_indirect = is_inherited or isinstance(declared.values.get(path), Deferred)
+        if cause != Cause.DRIFT and is_indirect:
+            history = context.history()
+            if history.is_unedited(context.stack, context.state, context.account, planned.address, path):
+                causes[path] = Cause.DRIFT
+    return causes
+
+
+class DriftFilter:
+    """Divides the differences of one resource into those that are `written` and those that are `left` alone."""
 
     def __init__(self, context: Context, planned: Planned, causes: Mapping[str, Cause]) -> None:
         assert planned.live and planned.record
         self._planned = planned
         self._live = planned.live
         lock = foreign_lock(planned.kind, planned.live, planned.record)
-        # A stack that now asks for the lock has made it its own.
+        # If the stack now asks for the lock too, it no longer counts as someone else's.
         self._lock = None if lock and planned.values.get(lock) else lock
         self._is_protected = bool(self._lock) and not planned.address.matches(context.options.allow_delete)
         self._costly = [] if is_named(context, planned.address) else self._costly_drift(causes)
@@ -36,17 +58,27 @@ class Sparing:
             self.written.pop(self._lock, None)
         self.left = {path: Cause.DRIFT for path in causes if path not in self.written}
 
+    @staticmethod
+    def applies_to(planned: Planned, causes: Mapping[str, Cause]) -> bool:
+        kind = planned.kind
+        return bool(causes) and (isinstance(kind, HasContainerDisk) or any(kind.field(path).secret for path in causes))
+
     def _costly_drift(self, causes: Mapping[str, Cause]) -> list[str]:
-        """Drift is repaired along with an edit that costs as much."""
+        """Drift is not costly if an edit in the same write already costs as much."""
         edits = [path for path, cause in causes.items() if cause != Cause.DRIFT or self._was_never_set(path)]
         if any(map(self._replaces, edits)):
             return []
+        drift = [path for path in causes if path not in edits]
+        if not isinstance(self._planned.kind, HasContainerDisk):
+            return [path for path in drift if self._planned.kind.field(path).secret]
         is_wiped_anyway = any(map(self._wipes, edits))
-        drift = (path for path in causes if path not in edits)
         return [path for path in drift if self._replaces(path) or (self._wipes(path) and not is_wiped_anyway)]
 
     def _was_never_set(self, path: str) -> bool:
-        """The run that created it ended before this follow-up. Only a run that commits records the checks."""
+        """Whether the run that created the object ended before it could set this field.
+
+        Only a run that commits records the checks, so `record.check` tells whether one has.
+        """
         record = self._planned.record
         assert record
         return self._planned.kind.field(path).after_create and record.unverified and record.check is None
@@ -63,7 +95,7 @@ class Sparing:
         return "stop" if any(self._planned.kind.field(path).volatile for path in paths) else "restart"
 
     def refusal(self) -> Finding | None:
-        """Why the update may not go ahead. A replacement is for the delete gate to judge."""
+        """Why someone else's lock stops the update. The delete gate decides about a replacement."""
         if not self._is_protected or any(map(self._replaces, self.written)):
             return None
         if not (paths := [path for path in self.written if self._wipes(path)]):
@@ -79,52 +111,15 @@ class Sparing:
     def left_alone(self, fields: tuple[FieldChange, ...], may_be_deleted: Callable[[], bool]) -> LeftAlone:
         address = self._planned.address
         reasons = []
-        if self._costly:
+        if self._costly and isinstance(self._planned.kind, HasContainerDisk):
             reasons.append(f"Repairing this would {self._verb(self._costly)} it, and lose its data.")
+        elif self._costly:
+            reasons.append(
+                "Its value was set outside rpctl and cannot be read back, so repairing this would lose it. "
+                "If that was a rotation, give the stack the new value."
+            )
         if self._lock:
             reasons.append("It was locked outside rpctl, which protects it.")
         is_protected = self._lock or (any(map(self._replaces, self._costly)) and not may_be_deleted())
         repair = ("--target", address, *(("--allow-delete", address) if is_protected else ()))
         return LeftAlone(address, self._live.id, fields, " ".join(reasons), repair)
-
-
-def with_knock_on_drift(
-    context: Context, planned: Planned, causes: Mapping[str, Cause], others: Mapping[Address, Planned], lookup: Lookup
-) -> dict[str, Cause]:
-    """A field that changes only because something that it refers to is being repaired has not been edited."""
-    return {
-        path: Cause.DRIFT if _only_follows_a_repair(context, planned, path, others, lookup) else cause
-        for path, cause in causes.items()
-    }
-
-
-def _only_follows_a_repair(
-    context: Context, planned: Planned, path: str, others: Mapping[Address, Planned], lookup: Lookup
-) -> bool:
-    assert planned.live and planned.record
-    declared, live = planned.resource.values.get(path), planned.live.values.get(path)
-    if planned.values.get(path) is not UNKNOWN or not isinstance(declared, Deferred) or live is None:
-        return False
-    sources = {ref.address for ref in refs_in(declared.raw) if lookup(ref) is None}
-    if not all(source in planned.record.dependencies and _is_only_repaired(others[source]) for source in sources):
-        return False
-    if isinstance(declared.raw, Pieces) and isinstance(live, str):
-        return _fits(declared.raw, live, lookup)
-    old_ids = {source: record.id for source in sources if (record := context.state.resources.get(source))}
-    earlier = declared.bind(lambda ref: lookup(ref) or (old_ids.get(ref.address) if ref.attribute == "id" else None))
-    return earlier is not UNKNOWN and declared.type.same(earlier, live)
-
-
-def _is_only_repaired(planned: Planned) -> bool:
-    write = planned.write
-    if isinstance(write, Create) and not write.replaces:
-        return write.vanished
-    return write is not None and all(change.cause == Cause.DRIFT for change in write.fields)
-
-
-def _fits(pieces: Pieces, text: str, lookup: Lookup) -> bool:
-    """Whether the text is these pieces, with anything in place of the references that are not known yet."""
-    known = (
-        part if isinstance(part, str) else lookup(part) if isinstance(part, Ref) else part.text for part in pieces.parts
-    )
-    return re.fullmatch("".join(r"\S+" if part is None else re.escape(part) for part in known), text) is not None

@@ -12,7 +12,6 @@ from runpod_iac._address import Address
 from runpod_iac._errors import StateError
 from runpod_iac._kinds.schema.capabilities import Copied, wants_canary
 from runpod_iac._plan import preflight, variables
-from runpod_iac._plan.checks import planned_checks
 from runpod_iac._plan.context import Context
 from runpod_iac._plan.cost import change_costs, enforce_cap, enforce_cap_on_task, plan_costs
 from runpod_iac._plan.deletes.destroy import adopt_by_name
@@ -30,6 +29,7 @@ from runpod_iac._plan.secrets import tokens
 from runpod_iac._plan.secrets.earlier_values import refuse_earlier_secrets
 from runpod_iac._plan.secrets.rotations import note_rotations, with_rolls
 from runpod_iac._plan.selection import closure, select
+from runpod_iac._plan.verification import planned_checks
 from runpod_iac._stack.model import UNKNOWN, Lookup, Stack, render
 from runpod_iac._stack.resources.graph import refs_in
 from runpod_iac._stack.stored.snapshot import plain
@@ -44,16 +44,17 @@ def make_plan(context: Context) -> Plan:
     planner = ResourcePlanner(context, () if options.destroy else selected, remarks, spares_data=True)
     planned = {} if options.destroy else planner.plan_all()
     operations = planner.operations + list(adopt_by_name(context, remarks) if options.destroy else ())
-    operations = with_rolls(context, planned, operations)
     if context.shipping:
         from runpod_iac._plan.code import CodePlanner
 
         operations = CodePlanner(context, planned, remarks).completed(operations)
 
     state = prepared(context.state, operations)
-    removals = Removals(context, state, planned, planner.why_replaced, remarks)
-    removals.plan(selected, lambda: planner.claims)
+    removals = Removals(context, state, planned, planner.writes.why_replaced, remarks)
+    removals.plan(selected, lambda: planner.writes.claims)
     deletes = [operation for operation in removals.operations if isinstance(operation, Delete)]
+
+    operations = with_rolls(context, state, planned, operations, {delete.id for delete in deletes})
 
     managed = [each for each in planned.values() if each.is_managed]
     tokens.refuse_dangling(context.account, planned.values(), managed, {delete.id for delete in deletes}, remarks)

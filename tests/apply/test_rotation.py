@@ -1,5 +1,6 @@
 """A rotated secret takes effect in the same apply, and is not rotated back by accident."""
 
+import json
 import re
 import shlex
 
@@ -148,7 +149,6 @@ def test_a_failed_check_is_run_again_and_its_advice_leads_back(rig):
     assert (story(rig), rig.changes()) == (["account", "serverless", "job"], {})
 
 
-@pytest.mark.sampled(1)
 @pytest.mark.parametrize(
     "stack",
     [
@@ -156,8 +156,10 @@ def test_a_failed_check_is_run_again_and_its_advice_leads_back(rig):
         table("registry.hub", username="ada", password="${env.TOKEN}"),
         table("template.base", image="a/b:1", serverless=True, env__HF_TOKEN="${env.TOKEN}")
         + endpoint(template="base"),
+        endpoint(command="serve --api-key ${env.TOKEN}"),
+        endpoint(env__DB="${env.TOKEN}"),
     ],
-    ids=["secret", "registry", "env"],
+    ids=["secret", "registry", "env", "command", "named-by-its-source"],
 )
 def test_a_shell_with_an_earlier_value_does_not_undo_the_rotation(rig, stack):
     rig.deploy(stack)
@@ -191,3 +193,58 @@ def test_a_setting_from_the_environment_may_go_back_and_forth(rig):
         rig.env(LEVEL=level)
         rig.apply()
     assert rig.one("endpoint")["env"]["LOG_LEVEL"] == "info"
+
+
+def test_the_text_around_a_credential_may_go_back_and_forth(rig):
+    for size in (1, 2, 1):
+        rig.deploy(endpoint(command=f"serve --api-key ${{env.TOKEN}} --size {size}"))
+    assert rig.changes() == {}
+
+
+def test_a_rotation_that_only_the_history_knows_is_not_undone(rig):
+    rig.deploy(SECRET)
+    rotate(rig)
+    rig.apply()
+    state = json.loads(rig.state_path().read_text())
+    del state["resources"]["secret.token"]["earlier_secrets"]
+    rig.state_path().write_text(json.dumps(state))
+    rotate(rig, "first-value")
+    assert "had before" in rig.refused()
+
+
+def test_targeting_an_endpoint_for_a_release_does_not_undo_its_rotation(rig):
+    rig.deploy(endpoint(env__HF_TOKEN="${env.TOKEN}"))
+    rotate(rig)
+    rig.apply()
+    rotate(rig, "first-value")
+    rig.edit("api:1", "api:2")
+    said = rig.refused(*APPLY, "--target", "endpoint.api")
+    assert "first take back the edit of image" in " ".join(said.split())
+    rig.edit("api:2", "api:1")
+    rig.ok(*advised(said))
+    assert rig.one("endpoint")["env"]["HF_TOKEN"] == "first-value"
+
+
+@pytest.mark.parametrize(("value", "options"), [("first-value", ("--target", "secret.token")), ("second-value", ())])
+def test_a_value_set_in_the_console_stays_until_it_is_targeted_or_the_stack_has_a_new_one(rig, value, options):
+    rig.deploy(SECRET + endpoint(**USES))
+    rig.clock.sleep(60)
+    rig.edit_live("secret.token", value="console-value")
+    rig.write(SECRET + 'description = "new"\n' + endpoint(image="acme/api:2", **USES))
+    rig.ok(*APPLY)
+    assert (rig.one("secret")["value"], rig.one("secret")["description"]) == ("console-value", "new")
+    plan = rig.run("plan", "--detailed-exitcode")
+    assert (plan.code, "rpctl apply --target secret.token" in plan.out) == (2, True)
+    rotate(rig, value)
+    rig.ok(*APPLY, *options)
+    assert (rig.one("secret")["value"], story(rig)) == (value, ["account", "serverless"])
+    rig.ok("plan", "--detailed-exitcode")
+
+
+def test_a_rollback_that_restores_a_secret_rolls_the_endpoints_that_it_keeps(rig):
+    rig.deploy(SECRET + endpoint(**USES))
+    rotate(rig)
+    rig.deploy(SECRET + endpoint(**USES) + endpoint("added", **USES))
+    rotate(rig, "first-value")
+    assert "their owners" not in rig.ok("rollback", "--yes").text
+    assert (story(rig), stale(rig)) == (["account", "serverless", "serverless"], [])

@@ -8,7 +8,7 @@ from attrs import evolve
 
 from runpod_iac import _advice as advice
 from runpod_iac._address import Address
-from runpod_iac._kinds import KINDS
+from runpod_iac._kinds import KINDS, kind_of
 from runpod_iac._kinds.health.boots import boot_mark, is_on
 from runpod_iac._kinds.schema.capabilities import (
     HasLogs,
@@ -28,6 +28,8 @@ from runpod_iac._plan.notes import Remarks
 from runpod_iac._plan.operations import Cause, Operation, Roll, Verify
 from runpod_iac._plan.secrets.tokens import required_providers
 from runpod_iac._plan.selection import closure
+from runpod_iac._stack.model import Resource
+from runpod_iac._state.document import State
 
 ROLL_IS_DUE = "due"
 """In place of a held secret's version: an apply overwrote it, and left the roll to a later apply."""
@@ -71,8 +73,11 @@ def is_rollable(each: Planned) -> bool:
     return isinstance(each.kind, Rolls) and bool(each.record and each.live and each.live.is_understood)
 
 
-def with_rolls(context: Context, planned: dict[Address, Planned], operations: list[Operation]) -> list[Operation]:
-    """The operations with a roll for each of the stack's users of a rotated secret. It updates `planned` to match."""
+def with_rolls(
+    context: Context, state: State, planned: dict[Address, Planned], operations: list[Operation], deleted: set[str]
+) -> list[Operation]:
+    """Add a roll for each of the stack's endpoints that uses a rotated secret. This updates `planned` to match."""
+    planned |= {each.address: each for each in _undeclared_users(context, state, planned, deleted)}
     rolls = {roll.address: roll for roll in _rolls(context, planned)}
     for address, roll in rolls.items():
         each = planned[address]
@@ -87,6 +92,21 @@ def with_rolls(context: Context, planned: dict[Address, Planned], operations: li
         )
 
     return [*(each for each in operations if not is_checked_after_its_roll(each)), *rolls.values()]
+
+
+def _undeclared_users(
+    context: Context, state: State, planned: Mapping[Address, Planned], deleted: set[str]
+) -> list[Planned]:
+    """The endpoints that use a rotated secret and stay although they are not declared, as in a rollback."""
+    if not (replaced := replaced_tokens(planned.values())):
+        return []
+    sources = next(iter(planned.values())).resource.sources
+    undeclared = (
+        Planned(Resource(address, kind_of(address), sources, []), record=record, live=context.live(address, record))
+        for address, record in state.resources.items()
+        if address not in planned and record.id not in deleted
+    )
+    return [each for each in undeclared if is_rollable(each) and tokens_held(each, replaced)]
 
 
 def _is_released(each: Planned) -> bool:

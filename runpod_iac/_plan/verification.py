@@ -1,0 +1,65 @@
+"""Deciding which objects an apply waits for, and when their checks run."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+
+from attrs import evolve
+
+from runpod_iac._kinds.health.starting import Starts
+from runpod_iac._kinds.schema.capabilities import (
+    Checked,
+    checks_of,
+)
+from runpod_iac._kinds.schema.kind import Live
+from runpod_iac._plan.checks import PlannedChecks, Runs, checks_hash, edit_between, shown_checks
+from runpod_iac._plan.model import Planned
+from runpod_iac._plan.operations import (
+    Create,
+    Update,
+    Verify,
+)
+
+
+def has_failed_to_start(planned: Planned, kind: Starts, live: Live) -> bool:
+    if kind.is_broken(live):
+        return True
+    # One with a check may only be waiting for that, after someone stopped it on purpose.
+    is_meant_to_run = not isinstance(kind, Checked) or kind.can_check(planned.values)
+    return kind.is_down(live) and is_meant_to_run and not checks_of(kind, planned.resource.options)
+
+
+def verification(planned: Planned, write: Create | Update | None) -> Verify | None:
+    kind, record = planned.kind, planned.record
+    has_checks = bool(checks_of(kind, planned.resource.options))
+    if not (has_checks or isinstance(kind, Starts)):
+        return None
+    if isinstance(write, Create):
+        return Verify(planned.address, None)
+    assert record
+    if planned.left_alone and any(kind.field(change.path).volatile for change in planned.left_alone.fields):
+        # It is left running against the stack's wish, so there is no state to wait for.
+        return None
+    if record.unverified and (not isinstance(kind, Checked) or kind.can_check(evolve(planned, write=write).result)):
+        reason = "it has not passed its check yet" if has_checks else "it has not been seen to start yet"
+        return Verify(planned.address, record.id, (reason,))
+    # A stopped pod is not restarted, but its new release must still be checked once it runs.
+    is_release = write and any(kind.field(path).volatile or kind.field(path).disturbs for path in write.paths)
+    return Verify(planned.address, record.id) if is_release else None
+
+
+def planned_checks(resources: Iterable[Planned], *, skip_checks: bool) -> Iterator[PlannedChecks]:
+    for planned in resources:
+        kind = planned.kind
+        if not ((planned.is_managed or planned.roll) and isinstance(kind, Checked)):
+            continue
+        checks = planned.resource.options.get(kind.check_field.path)
+        edit = edit_between(planned.record.check if planned.record else None, checks_hash(planned.resource, kind))
+        if not (checks and planned.verifies):
+            runs = Runs.NEXT_RELEASE if checks else Runs.NEVER
+        elif skip_checks:
+            runs = Runs.SKIPPED
+        else:
+            runs = Runs.NOW if kind.can_check(planned.result) else Runs.WHEN_RUNNING
+        if edit or (checks and planned.verifies):
+            yield PlannedChecks(planned.address, shown_checks(planned.resource, kind), runs, edit)
