@@ -18,7 +18,10 @@ from runpod_iac._plan.deletes.gate import Candidate, Permit
 
 
 class Cleanup:
-    """Deletes objects, each after its users. If a user cannot be deleted, what it uses stays too."""
+    """Deletes each object after the objects that use it.
+
+    If one cannot be deleted, the objects that it uses stay too.
+    """
 
     def __init__(self, permits: Iterable[Permit], api: Api, listener: Listener) -> None:
         self.deleted: set[str] = set()
@@ -65,10 +68,10 @@ class Cleanup:
 
 
 def _users(candidates: list[Candidate]) -> dict[str, list[str]]:
-    """By id, what must be deleted before each."""
+    """For each id, the ids of the objects that must be deleted first."""
     at = defaultdict(list)
     users: dict[str, list[str]] = {candidate.id: [] for candidate in candidates}
-    # Nothing uses a canary, although it has the address of something that may be used.
+    # Nothing uses a canary, although it shares its address with a resource that may be used.
     for candidate in (each for each in candidates if not each.record.canary):
         at[candidate.address].append(candidate.id)
     for candidate in candidates:
@@ -79,6 +82,6 @@ def _users(candidates: list[Candidate]) -> dict[str, list[str]]:
             TopologicalSorter(users).prepare()
             return users
         except CycleError as error:
-            # Objects from different revisions of a stack can each have needed the other's address.
+            # Objects from different revisions of a stack can depend on each other's address. Break the cycle.
             first, second = error.args[1][:2]
             users[second].remove(first)

@@ -20,7 +20,7 @@ from runpod_iac._plan.planner import output_values
 from runpod_iac._stack.resources.graph import refs_in
 from runpod_iac._state.document import State
 
-_MOST_READ_SINGLY = 2
+_MAX_SINGLE_READS = 2
 
 
 def state_after_success(deployment: Deployment) -> State:
@@ -29,7 +29,7 @@ def state_after_success(deployment: Deployment) -> State:
     for address, planned in plan.resources.items():
         if planned.is_managed and (live := deployment.live[address]):
             record = state.resources[address]
-            # A write has renewed its own record.
+            # A step that wrote the object has already renewed its record.
             if not any(write.after for write in deployment.writes.get(address, ())):
                 record = records.renewed(record, planned, deployment.values[address], live, context.hasher)
             can_be_verified = isinstance(planned.kind, Starts) or checks_of(planned.kind, planned.resource.options)
@@ -51,10 +51,13 @@ def state_after_success(deployment: Deployment) -> State:
 
 
 def _learn_rounding(deployment: Deployment) -> None:
-    """Runpod may answer with the number that was sent, and then store another. Unless read now, that is drift."""
+    """Read rounded fields again.
+
+    Runpod may echo the number that was sent and store another, which would look like drift.
+    """
     by_kind: dict[Kind, list[Planned]] = defaultdict(list)
     for planned in deployment.plan.resources.values():
-        # What starts has been read again while it was waited for.
+        # Pods and clusters were read again while the run waited for them to start.
         if planned.write and not isinstance(planned.kind, Starts) and _rounded_paths(planned):
             by_kind[planned.kind].append(planned)
     for kind, written in by_kind.items():
@@ -71,7 +74,7 @@ def _rounded_paths(planned: Planned) -> list[str]:
 
 def _read_again(deployment: Deployment, kind: Kind, written: list[Planned]) -> dict[str, Live]:
     api, resources = deployment.transaction.api, deployment.journal.state.resources
-    if len(written) > _MOST_READ_SINGLY:
+    if len(written) > _MAX_SINGLE_READS:
         return {live.id: live for live in kind.list(api)}
     return {live.id: live for planned in written if (live := kind.get(api, resources[planned.address].id))}
 

@@ -13,7 +13,7 @@ from runpod_iac._kinds.schema.kind import Kind, Live
 
 
 def has_moved(spec: Field, earlier: Any, later: Any) -> bool:
-    """Between two readings of a field."""
+    """Whether a field has changed between two readings."""
     if not spec.readable:
         return bool(earlier and later and earlier != later)
     if spec.keys:
@@ -22,7 +22,7 @@ def has_moved(spec: Field, earlier: Any, later: Any) -> bool:
 
 
 def moved(kind: Kind, earlier: Live, later: Live, paths: Iterable[str]) -> list[str]:
-    """Of these fields, those that someone must have written between the two readings."""
+    """The fields among `paths` that someone must have written between the two readings."""
     return [
         path
         for path in paths
@@ -32,8 +32,11 @@ def moved(kind: Kind, earlier: Live, later: Live, paths: Iterable[str]) -> list[
     ]
 
 
-def not_stuck(kind: Kind, sent: Values, before: Live | None, after: Live) -> list[str]:
-    """The fields that still hold their old value, or none. Any other difference is Runpod's way to store the value."""
+def lost_fields(kind: Kind, sent: Values, before: Live | None, after: Live) -> list[str]:
+    """The sent fields that still hold their old value, or no value.
+
+    Any other difference is how Runpod stores the value.
+    """
     paths = []
     for path, value in sent.items():
         spec, now = kind.field(path), after.values.get(path)
@@ -41,17 +44,17 @@ def not_stuck(kind: Kind, sent: Values, before: Live | None, after: Live) -> lis
         if is_unseen or spec.type.alike(value, now):
             continue
         is_old = before is not None and not has_moved(spec, before.values.get(path), now)
-        # Where an object runs may only show once it has been placed.
+        # The place where an object runs may show only after it has been scheduled.
         is_empty = now == kind.default(path, after.values) and not (spec.replaces and isinstance(kind, Starts))
-        # Getting workers after asking for none is never just Runpod's way to store a number.
+        # If zero workers were asked for, any other number means that the write failed.
         is_not_paused = isinstance(kind, UsesQuota) and path == kind.quota_path and value == 0
         if is_old or is_empty or is_not_paused:
             paths.append(path)
     return paths
 
 
-def damaged(kind: Kind, sent: Collection[str], desired: Values, before: Live, after: Live) -> list[str]:
-    """The fields that moved although they were not sent, leaving out what Runpod fills in by itself."""
+def damaged_fields(kind: Kind, sent: Collection[str], desired: Values, before: Live, after: Live) -> list[str]:
+    """The fields that changed although they were not sent, except those that Runpod fills in by itself."""
     paths = []
     for path in moved(kind, before, after, kind.paths(before.values)):
         spec, now = kind.field(path), after.values.get(path)

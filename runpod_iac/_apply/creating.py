@@ -22,8 +22,8 @@ from runpod_iac._live.listings import SharedListings
 from runpod_iac._plan.deletes.gate import Candidate
 from runpod_iac._polling import Poller
 
-_MOST_SENDS = 2
-_MOST_NAMES = 3
+_MAX_SENDS = 2
+_MAX_NAMES = 3
 
 
 class Creator:
@@ -67,14 +67,14 @@ class Creator:
                 self._api.say(f"No clear answer to creating {write.address}; looking for it on Runpod.")
                 if live := self.look(self._api, write, until=self._api.clock.now() + LAG):
                     return live
-                if unclear == _MOST_SENDS or (isinstance(kind, NeedsStock) and kind.is_out_of_stock(error)):
+                if unclear == _MAX_SENDS or (isinstance(kind, NeedsStock) and kind.is_out_of_stock(error)):
                     raise
             except ApiError as error:
-                # The earlier request may be what this one has run into.
+                # The error may mean that the earlier request succeeded.
                 if write.in_doubt and (live := self.look(self._api, write, until=self._api.clock.now() + LAG)):
                     return live
                 name = self._journal.intent(write).record.name
-                if not is_name_taken(kind, error) or names == _MOST_NAMES or self._is_held(kind, name):
+                if not is_name_taken(kind, error) or names == _MAX_NAMES or self._is_held(kind, name):
                     raise
                 self._journal.rename(write, with_fresh_suffix(name))
                 names += 1
@@ -82,7 +82,7 @@ class Creator:
     def _send_once(self, write: Write, body: Json) -> Live:
         kind = write.kind
         if write.in_doubt:
-            # An interrupted run sends nothing more, so it must not say that it did.
+            # This raises if the run was interrupted. Nothing more is sent then, so no resend may be recorded.
             self._api.sleep(0)
             self._journal.announce_resend(write)
         named = body | {NAME.wire: self._journal.intent(write).record.name} if NAME.wire in body else body
@@ -99,7 +99,7 @@ class Creator:
             return self._slots.setdefault(kind.collection, threading.Semaphore(kind.creates_at_once))
 
     def _is_held(self, kind: Kind, name: str) -> bool:
-        """Whether someone else has just made an object of this name, which a suffix would duplicate."""
+        """Whether someone else has just created an object with this name. Retrying with a suffix would duplicate it."""
         listing = self._listings.since(self._api, kind, self._api.clock.now())
         return any(live.name == name and live.id not in self._journal.known_ids for live in listing.values())
 
@@ -109,7 +109,10 @@ class Creator:
         return live
 
     def look(self, api: Api, write: Write, until: float) -> Live | None:
-        """Raises if the last listing failed, since only a whole one shows that the object is not there."""
+        """Look for the object of a create that is in doubt.
+
+        This raises if the last listing failed, since only a complete listing shows that the object is not there.
+        """
         since = api.clock.now()
         for is_last in Poller(api, until - since):
             try:
@@ -134,7 +137,7 @@ class Creator:
         return write.action == "create" and write.after is not None and self._journal.intent(write).resent
 
     def duplicates(self, write: Write) -> list[Candidate]:
-        """The further objects of a create that was sent twice. One that shows only later is found by a later run."""
+        """The extra objects from a create that was sent twice. A later run finds any that show up later."""
         found = []
         if self.was_sent_twice(write):
             with suppress(RpctlError):

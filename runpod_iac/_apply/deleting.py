@@ -16,7 +16,7 @@ from runpod_iac._kinds.schema.kind import Kind, Live
 from runpod_iac._plan.deletes import gate
 from runpod_iac._polling import Poller
 
-_MOST_UNCLEAR = 4
+_MAX_UNCLEAR_ANSWERS = 4
 
 
 def delete(
@@ -25,7 +25,7 @@ def delete(
     listener: Listener,
     around_each: Callable[[], AbstractContextManager[None]] = nullcontext,
 ) -> None:
-    """`around_each` is entered for every request, so that a write log can follow them."""
+    """`around_each` wraps every request, so that a write log can follow the requests."""
     candidate, unclear = permit.candidate, 0
     if candidate.is_of_another_member:
         raise RpctlError(
@@ -34,7 +34,7 @@ def delete(
             f"it by hand, forget it with {advice.quoted('state rm', candidate.address)}.",
         )
     kind, created = candidate.kind, candidate.record.created
-    retries, patience = Poller(api, first=0.35, jitter=True), Poller(api, first=1, longest=15)
+    retries, refusal_retries = Poller(api, first=0.35, jitter=True), Poller(api, first=1, longest=15)
 
     def is_gone() -> bool:
         return kind.get(api.stopped_by(None), candidate.id) is None
@@ -45,27 +45,27 @@ def delete(
                 return kind.delete(api, candidate.id)
         except UnclearError:
             unclear += 1
-            if (unclear == _MOST_UNCLEAR or (api.stop and api.stop.is_set())) and is_gone():
+            if (unclear == _MAX_UNCLEAR_ANSWERS or (api.stop and api.stop.is_set())) and is_gone():
                 return None
-            if unclear == _MOST_UNCLEAR:
+            if unclear == _MAX_UNCLEAR_ANSWERS:
                 raise
             retries.wait()
         except ApiError as error:
-            # An earlier attempt may be what this one has run into.
+            # The error may mean that an earlier attempt succeeded.
             if error.status == 404 or (unclear and is_gone()):
                 return None
-            age = patience.started - created if created else None
+            age = refusal_retries.started - created if created else None
             seconds = kind.delete_patience(error, age) if isinstance(kind, Storage) else 0
-            patience.deadline = patience.started + min(seconds, api.wait_timeout)
-            if not patience.turns and not patience.is_over:
+            refusal_retries.deadline = refusal_retries.started + min(seconds, api.wait_timeout)
+            if not refusal_retries.turns and not refusal_retries.is_over:
                 listener(Event("waiting", str(candidate.address), "delete", error.message, candidate.id))
-            if not patience.wait():
+            if not refusal_retries.wait():
                 raise
 
 
 def read_new(api: Api, kind: Kind, id: str, seconds: float) -> Live | None:
     """Wait for a new object to show. Until it does, a 404 from its DELETE would not mean that it is gone."""
-    # If it cannot be read it is deleted all the same, or it would go on billing.
+    # An object that cannot be read is still deleted, or it would go on being billed.
     with suppress(RpctlError):
         for _ in Poller(api, seconds):
             if live := kind.get(api, id):
@@ -74,10 +74,10 @@ def read_new(api: Api, kind: Kind, id: str, seconds: float) -> Live | None:
 
 
 def own_permit(candidate: gate.Candidate) -> gate.Permit:
-    """For an object that this very run created and that nothing has come to use."""
-    verdict = gate.decide(candidate, gate.Claims())
-    assert isinstance(verdict, gate.Permit)
-    return verdict
+    """A permit for an object that this run created and that nothing uses."""
+    decision = gate.decide(candidate, gate.Claims())
+    assert isinstance(decision, gate.Permit)
+    return decision
 
 
 def delete_own(api: Api, address: Address, live: Live, listener: Listener = lambda event: None) -> None:

@@ -26,7 +26,7 @@ from runpod_iac._stack.resources.graph import refs_in
 
 
 class Deployment:
-    """The plan, and what its steps have learnt so far. A step writes only the entries of its own address."""
+    """The plan, and what its steps have learnt so far. A step changes only the entries for its own address."""
 
     def __init__(self, plan: Plan, context: Context, transaction: Transaction, journal: Journal) -> None:
         self.plan = plan
@@ -44,9 +44,9 @@ class Deployment:
         self.rolls: dict[Address, Write] = {}
         """The writes that only replace workers."""
         self.left_alone: dict[Address, Address] = {}
-        """What the undo must not touch, because another deploy has changed this resource, which needs it."""
+        """The resources that the undo must not touch, each with the user of it that another deploy has changed."""
         self.still_used: dict[Address, Address] = {}
-        """What the undo must not delete, because this resource, which uses it, could not be put back."""
+        """The resources that the undo must not delete, each with the user of it that could not be put back."""
 
     def lookup(self, ref: Ref) -> str | None:
         kind = self.plan.resources[ref.address].kind
@@ -60,7 +60,10 @@ class Deployment:
         return bound
 
     def desired(self, planned: Planned) -> Values:
-        """The values of a resource whose turn has come, so that everything it refers to is known."""
+        """The desired values of a resource that is about to be written.
+
+        By now everything that it refers to is known.
+        """
         values, kind = planned.known, planned.kind
         if late := {path: planned.resource.values[path] for path in planned.values.keys() - values.keys()}:
             values = values | self.bound(late)
@@ -83,15 +86,15 @@ class Deployment:
             message = f"Runpod changed {', '.join(paths)} from what was sent. That is remembered, and is not drift."
             self.transaction.tell(Event("note", str(planned.address), message=message, id=live.id))
 
-    def leave_alone_what_it_needs(self, address: Address) -> None:
+    def leave_dependencies_alone(self, address: Address) -> None:
         needs = {at: each.resource.needs for at, each in self.plan.resources.items()}
         self.left_alone |= dict.fromkeys(closure([address], needs), address)
 
-    def keep_what_it_uses(self, address: Address) -> None:
+    def keep_dependencies(self, address: Address) -> None:
         self.still_used |= dict.fromkeys(self._used_by(address), address)
 
     def _used_by(self, address: Address) -> Iterator[Address]:
-        """What it cannot work without. A bare `depends_on` only gives an order."""
+        """The resources that this one cannot work without. A `depends_on` alone only sets an order."""
         if not (planned := self.plan.resources.get(address)):
             return
         for value in planned.resource.values.values():

@@ -19,7 +19,7 @@ from runpod_iac._plan.secrets.tokens import required_providers
 from runpod_iac._state.document import Held, Record, State
 
 OUTDATED = ""
-"""In place of a version: the secret has been overwritten since."""
+"""Stored instead of a version if the secret was overwritten after the containers read it."""
 
 
 class Version(NamedTuple):
@@ -27,11 +27,11 @@ class Version(NamedTuple):
 
     secret: Live
     stamp: str
-    """When its value was last set, as Runpod words it."""
+    """When the value was last set, in Runpod's own format."""
 
 
 def versions_in(account: Account) -> dict[str, Version]:
-    """By token."""
+    """The current version of each secret, by its token."""
     providers = required_providers()
     return _versions((kind, live) for kind in providers for live in account.objects.get(kind.name, {}).values())
 
@@ -47,7 +47,7 @@ def _versions(objects: Iterable[tuple[Kind, Live]]) -> dict[str, Version]:
 
 
 def held_now(kind: Kind, live: Live, tokens: Iterable[str], versions: Mapping[str, Version]) -> Held | None:
-    """For an object whose containers have just been started."""
+    """The secrets held by an object whose containers have just started."""
     stamps = {token: versions[token].stamp for token in tokens if token in versions}
     return Held(boot_mark(kind, live), stamps) if stamps else None
 
@@ -62,7 +62,9 @@ def _marked(kind: Kind, live: Live, held: Held | None, marks: dict[str, str]) ->
 
 
 def record_held_secrets(deployment: Deployment, state: State) -> None:
-    """After an apply: what it started has today's secrets, and the other users of one that it overwrote do not."""
+    """Record that the objects which the apply started hold today's secrets, and that other users of an overwritten one
+    do not.
+    """
     resources, versions = deployment.plan.resources, _versions_after(deployment)
     replaced = replaced_tokens(resources.values())
     for address, record, planned, live in _running(deployment, state):
@@ -76,7 +78,10 @@ def record_held_secrets(deployment: Deployment, state: State) -> None:
 
 
 def with_rolls_due(deployment: Deployment, state: State) -> State:
-    """After a failure: a secret keeps its new value, so the next apply must roll and check what this one has not."""
+    """Record the rolls that a failed apply left undone.
+
+    A secret keeps its new value, so the next apply must do them.
+    """
     state, versions = state.copy(), _versions_after(deployment)
     written = replaced_tokens(each for each in deployment.plan.resources.values() if _has_new_value(deployment, each))
     for address, record, planned, live in _running(deployment, state):
@@ -94,7 +99,7 @@ def with_rolls_due(deployment: Deployment, state: State) -> State:
 
 
 def _running(deployment: Deployment, state: State) -> Iterator[tuple[Address, Record, Planned, Live]]:
-    """By id, because the state may hold an object under the address that it is yet to move from."""
+    """Records are matched by id, because the state may still hold an object under its address from before a move."""
     addresses = {record.id: address for address, record in state.resources.items()}
     for planned in deployment.plan.resources.values():
         live = deployment.live[planned.address]
@@ -115,7 +120,10 @@ def _has_new_value(deployment: Deployment, planned: Planned) -> bool:
 
 
 def _was_released_after(deployment: Deployment, planned: Planned) -> bool:
-    """Its new workers have read the new secrets, even if the release was then undone."""
+    """Whether the endpoint got new workers after the secrets were written.
+
+    That holds even if the release was undone.
+    """
     writes = (write for write in deployment.writes.get(planned.address, ()) if write.after)
     was_released = any(write.kind.field(path).disturbs for write in writes for path in write.sent)
     return was_released and planned.roll is not None and planned.roll.by_release

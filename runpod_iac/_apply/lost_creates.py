@@ -49,7 +49,10 @@ def create_intent(planned: Planned, context: Context, now: float) -> Intent:
 
 
 def as_answered(intent: Intent, live: Live) -> dict[str, str]:
-    """A duplicate has the values that Runpod gave this object, which need not be those that were sent."""
+    """The hashes by which to recognise a duplicate.
+
+    They use the values that Runpod stored, which may differ from those sent.
+    """
     if not intent.resent:
         return intent.likeness
     kind = kind_of(intent.address)
@@ -57,7 +60,7 @@ def as_answered(intent: Intent, live: Live) -> dict[str, str]:
 
 
 def candidates(intent: Intent, objects: Iterable[Live], known_ids: Collection[str]) -> list[Live]:
-    """The objects that are new, have the very name that was sent, and have the settings that were sent."""
+    """The objects that are new, and have exactly the name and the settings that were sent."""
     kind = kind_of(intent.address)
     exact = as_sent if takes_suffix(kind) else kind.name_key
     names = {exact(name) for name in [intent.record.name, *intent.earlier_names]}
@@ -67,7 +70,10 @@ def candidates(intent: Intent, objects: Iterable[Live], known_ids: Collection[st
 
 
 def duplicate_watch(intent: Intent, accounted_for: Iterable[str]) -> Intent:
-    """What is accounted for never counts as a duplicate, even once the state has forgotten it."""
+    """An intent to watch for duplicates.
+
+    The `accounted_for` ids never count as one, even after they leave the state.
+    """
     prior_ids = sorted({*intent.prior_ids, *accounted_for})
     return evolve(intent, action="watch", record=evolve(intent.record, id="", fields={}), prior_ids=prior_ids)
 
@@ -78,7 +84,7 @@ def duplicate_record(intent: Intent, live: Live) -> Record:
 
 
 def _is_like(intent: Intent, live: Live) -> bool:
-    """A listing may leave out a field, but it shows every key of a table such as `env`."""
+    """A listing may leave out a field, so a missing field matches. A missing key of a table such as `env` does not."""
     kind = kind_of(intent.address)
     return live.is_understood and all(
         found == digest if (found := _loose_hash(kind, path, live)) else not kind.is_key(path)

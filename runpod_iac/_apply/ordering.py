@@ -25,11 +25,11 @@ class Phase(Enum):
     """The parts of a resource's deployment that other steps can wait for."""
 
     DRAIN = auto()
-    """Its node is named by id, since an address can have several objects that are leaving."""
+    """A drain's node is named by id, since one address can have several objects that are being deleted."""
     LOWER = auto()
     DELETE_FIRST = auto()
     UPLOAD = auto()
-    """Its node is named by the volume and the file, since several resources can share one bundle."""
+    """An upload's node is named by the volume and the file, since several resources can share one bundle."""
     CANARY = auto()
     WRITE = auto()
     ROLL = auto()
@@ -39,7 +39,7 @@ class Phase(Enum):
 
 
 class Node(NamedTuple):
-    """A point in the order of an apply. Not every one has a step."""
+    """A point in the order of an apply. Some nodes have no step."""
 
     phase: Phase
     name: str
@@ -97,7 +97,7 @@ def _upload_step(deployment: Deployment, upload: Upload) -> Step:
 
 
 def order_of(plan: Plan) -> Order:
-    """Every resource has its nodes, also with nothing to do, so that order carries through it."""
+    """Every resource gets its nodes even if it has nothing to do, so that the order passes through it."""
     needs: _Needs = {}
     one_way = []
     for address, planned in plan.resources.items():
@@ -109,7 +109,7 @@ def order_of(plan: Plan) -> Order:
             needs[delete] = []
             needs[write].append(delete)
             one_way.append(delete)
-            # An object goes before whatever it uses.
+            # An object is deleted before the objects that it uses.
             for need in planned.resource.needs:
                 if plan.resources[need].deletes_first:
                     needs[Node(Phase.DELETE_FIRST, need)].append(delete)
@@ -121,7 +121,7 @@ def order_of(plan: Plan) -> Order:
     _roll_after_secrets(plan, needs)
     _free_quota_first(plan, needs)
     _try_canaries_first(plan, needs)
-    _put_off(one_way, needs)
+    _do_one_way_steps_last(one_way, needs)
     return needs
 
 
@@ -142,12 +142,12 @@ def _roll_after_secrets(plan: Plan, needs: _Needs) -> None:
 
 def _free_quota_first(plan: Plan, needs: _Needs) -> None:
     freeing = [Node(Phase.DRAIN, delete.id) for delete in plan.deletes if delete.is_drained]
-    follows_a_write = _following_a_write(plan) if plan.quota.freers else set()
-    for address in plan.quota.freers:
+    follows_a_write = _following_a_write(plan) if plan.quota.freeing_quota else set()
+    for address in plan.quota.freeing_quota:
         if plan.resources[address].deletes_first:
             freeing.append(Node(Phase.DELETE_FIRST, address))
         elif address in follows_a_write:
-            # The whole update may have to wait for the very step that needs the quota.
+            # The whole update may depend on the step that needs the quota, so only the lowering goes ahead.
             freeing.append(Node(Phase.LOWER, address))
             needs[Node(Phase.WRITE, address)].append(freeing[-1])
         else:
@@ -155,7 +155,7 @@ def _free_quota_first(plan: Plan, needs: _Needs) -> None:
     needs[_QUOTA_IS_FREE] = list(freeing)
     for node in freeing:
         needs.setdefault(node, [])
-    for address in plan.quota.needers:
+    for address in plan.quota.needing_quota:
         needs[Node(Phase.WRITE, address)].append(_QUOTA_IS_FREE)
 
 
@@ -168,12 +168,12 @@ def _following_a_write(plan: Plan) -> set[Address]:
 
 
 def _try_canaries_first(plan: Plan, needs: _Needs) -> None:
-    """Only what a canary needs is written before all of them have passed and gone."""
+    """Only what a canary needs is written before all canaries have passed and been deleted."""
     if not (canaries := {each.address: each for each in plan.canaries if not each.is_skipped}):
         return
     first = {address for canary in canaries.values() for address in canary.first}
-    for address in first.intersection(plan.quota.needers):
-        # The plan has made sure that it fits before anything is freed.
+    for address in first.intersection(plan.quota.needing_quota):
+        # The plan has checked that this write fits in the quota before anything is freed.
         needs[Node(Phase.WRITE, address)].remove(_QUOTA_IS_FREE)
     held = [
         Node(Phase.WRITE, address) for address, each in plan.resources.items() if each.write and address not in first
@@ -190,12 +190,12 @@ def _try_canaries_first(plan: Plan, needs: _Needs) -> None:
     for upload in (upload for upload in plan.uploads if upload.address in canaries):
         needs[Node(Phase.CANARY, upload.address)].append(_upload_node(upload))
         if upload.volume not in first:
-            # The volume exists, and a change to it is among the writes that wait.
+            # The volume already exists. Its update waits for the canaries, so the upload must not wait for that update.
             needs[_upload_node(upload)] = []
     needs[_CANARIES_HAVE_PASSED] = [Node(Phase.CANARY, address) for address in canaries]
 
 
-def _put_off(one_way: list[Node], needs: _Needs) -> None:
+def _do_one_way_steps_last(one_way: list[Node], needs: _Needs) -> None:
     """A step that cannot be undone waits for every step that does not depend on such a step."""
     if not one_way:
         return

@@ -19,14 +19,14 @@ _SECONDS_PER_REQUEST = 0.6
 """100 requests a minute. Runpod allows 180, and the run's writes need the rest."""
 _BURST = 10
 _LONGEST_PAUSE = 3.0
-_LEAST_READINGS = 20
+_MIN_READINGS = 20
 """A short wait reads more often, because a restart loop shows only in a series of readings."""
 
 
 class Readiness:
-    """The waits of one run. Each waits on a thread of its own, and together they stay inside the rate limit.
+    """Waits for objects to start. Each wait has its own thread, and together they stay inside the rate limit.
 
-    They cannot share a listing, because listings do not say whether a pod's container has started.
+    The waits cannot share a listing, because a listing does not say whether a pod's container has started.
     """
 
     def __init__(self, listener: Listener) -> None:
@@ -39,7 +39,7 @@ class Readiness:
 
         `live` is the latest reading. `restarted` is a reading from before this run restarted the container, if it did.
         """
-        longest = min(max(api.wait_timeout / _LEAST_READINGS, _SECONDS_PER_REQUEST), _LONGEST_PAUSE)
+        longest = min(max(api.wait_timeout / _MIN_READINGS, _SECONDS_PER_REQUEST), _LONGEST_PAUSE)
         poller = Poller(api, api.wait_timeout, first=0.25, longest=longest, jitter=True)
         turns = _Turns(api, self._queue, poller)
         is_known = not restarted and _start_of(live) in self._seen_ready
@@ -89,7 +89,7 @@ def _fail_if_stalled(kind: Starts, live: Live | None, *, is_gone: bool) -> None:
 
 
 class _RequestQueue:
-    """Gives out the moments at which requests may be sent: a few at once, and then evenly spaced."""
+    """Hands out the times at which requests may be sent: a few at once, and then evenly spaced."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
@@ -105,7 +105,7 @@ class _RequestQueue:
 
 
 class _Turns:
-    """One wait's place in the queue. It never sleeps past that wait's deadline."""
+    """One wait's access to the queue. It never sleeps past the deadline of that wait."""
 
     def __init__(self, api: Api, queue: _RequestQueue, poller: Poller) -> None:
         self._api = api
@@ -115,7 +115,7 @@ class _Turns:
     def take(self) -> None:
         now = self._api.clock.now()
         moment = self._queue.join(now) or now
-        # Even a sleep of no length ends the wait if the run has been interrupted.
+        # Even a sleep of zero seconds ends the wait if the run has been interrupted.
         self._api.sleep(max(min(moment, self._poller.deadline) - now, 0))
 
     def take_if_free(self) -> bool:

@@ -19,7 +19,7 @@ _RETRY_SECONDS = 30.0
 
 
 def roll(api: Api, log: WriteLog, write: Write, id: str) -> Live:
-    """Returns the object with its new release. The same mark is sent each time, so a repeat makes no second one."""
+    """Returns the object with its new release. Every retry sends the same mark, so it cannot make a second release."""
     kind, mark = write.kind, datetime.fromtimestamp(api.clock.now(), UTC).isoformat()
     assert isinstance(kind, Rolls)
     retries = Poller(api, min(_RETRY_SECONDS, api.wait_timeout), jitter=True)
@@ -39,7 +39,7 @@ def roll(api: Api, log: WriteLog, write: Write, id: str) -> Live:
 
 
 def _confirmed(api: Api, kind: Rolls, write: Write, after: Live, mark: str) -> Live:
-    """With no new release no worker would count as old, and a wait or a check would succeed at once."""
+    """Wait until the new release shows. Until then no worker counts as old, so a wait or a check would pass at once."""
     poller, before = Poller(api, LAG), write.before
     assert before
     while kind.release_mark(after) != mark or (version_of(before) and version_of(after) == version_of(before)):

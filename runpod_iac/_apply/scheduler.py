@@ -24,9 +24,10 @@ def run_graph(
     waiters: Collection[Node] = (),
     halt: threading.Event | None = None,
 ) -> None:
-    """Run each node's work after what it needs. Once `halt` is set nothing starts, and what is running finishes.
+    """Run the work of each node after the nodes that it needs.
 
-    Waiters mostly sleep, so they take no place from the others, unless everything is to run one at a time.
+    Once `halt` is set, nothing new starts and the running work finishes. `waiters` mostly sleep, so they do not count
+    against `parallelism` unless that is 1.
     """
     graph = TopologicalSorter(needs)
     graph.prepare()
@@ -57,7 +58,7 @@ def run_graph(
                 while nodes and free[lane] and not crash and not (halt and halt.is_set()):
                     free[lane], running = free[lane] - 1, running + 1
                     if running > threads:
-                        # Daemons, so that a second Ctrl-C ends the process without waiting for them.
+                        # The threads are daemons, so that a second Ctrl-C ends the process without waiting for them.
                         threading.Thread(target=contextvars.copy_context().run, args=[serve], daemon=True).start()
                         threads += 1
                     inbox.put([nodes.popleft()])

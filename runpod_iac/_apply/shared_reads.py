@@ -18,8 +18,8 @@ from runpod_iac._kinds.schema.kind import Kind, Live
 from runpod_iac._plan.context import Context
 from runpod_iac._plan.model import Plan
 
-_MOST_READ_ALONE = 30
-"""At four requests each, this many checked updates leave a good part of a minute's quota of 180."""
+_MAX_SINGLE_READS = 30
+"""A checked update takes four requests, so this many stay well inside the limit of 180 requests a minute."""
 _ONE_PAGE = 1000
 _GATHER_SECONDS = 0.25
 _FIRST_WRITE_SECONDS = 5.0
@@ -34,10 +34,11 @@ class _Batch:
 
 
 class SharedReads:
-    """Gives the updates that are ready together one listing, which is asked for after the last of them is ready.
+    """Lets the updates that are ready at the same time share one listing, which is requested once all of them are
+    ready.
 
     Runpod does not promise that a listing is as current as a read of one object. So a listing is used only if it shows
-    this run's latest write, and the first update goes ahead of the others to provide one.
+    this run's latest write, and the first update runs ahead of the others to provide such a write.
     """
 
     def __init__(self, plan: Plan, context: Context, parallelism: int) -> None:
@@ -53,7 +54,7 @@ class SharedReads:
             for planned in self.checked
             if planned.live and planned.updates and len(context.account.objects[planned.kind.name]) <= _ONE_PAGE
         }
-        self._to_come = ids if len(ids) > _MOST_READ_ALONE and parallelism > 1 else set()
+        self._pending_ids = ids if len(ids) > _MAX_SINGLE_READS and parallelism > 1 else set()
         self._parallelism = parallelism
         self._changed = threading.Condition()
         self._batch: _Batch | None = None
@@ -62,11 +63,11 @@ class SharedReads:
         self._is_trusted = True
 
     def read(self, api: Api, kind: Kind, seen: Live) -> Live | None:
-        """The object, if a new listing shows it just as it was `seen`. On None, the caller must read it."""
+        """The object, if a new listing shows it exactly as it was `seen`. None means that the caller must read it."""
         with self._changed:
-            if seen.id not in self._to_come or not self._is_trusted:
+            if seen.id not in self._pending_ids or not self._is_trusted:
                 return None
-            self._to_come.remove(seen.id)
+            self._pending_ids.remove(seen.id)
             if not (batch := self._batch):
                 self._batch = _Batch()
                 return None
@@ -93,10 +94,10 @@ class SharedReads:
             self._first_has_ended.set()
 
     def _gather(self, batch: _Batch) -> None:
-        """Wait until no other update can join, or none has for a moment."""
+        """Wait until no other update can join the batch, or none has joined for a moment."""
         self._first_has_ended.wait(_FIRST_WRITE_SECONDS)
         with self._changed:
-            while self._to_come and batch.size < self._parallelism and self._changed.wait(_GATHER_SECONDS):
+            while self._pending_ids and batch.size < self._parallelism and self._changed.wait(_GATHER_SECONDS):
                 pass
             self._batch = _Batch()
 

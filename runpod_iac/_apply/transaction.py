@@ -25,11 +25,11 @@ class Step:
     """One unit of work, with its undo. A subclass keeps the two side by side."""
 
     action = ""
-    """What its events call it. A step without one reports its progress in its own way."""
+    """The name of the step in events. A step with no action reports its own progress."""
     verb = ""
     """For the message "Couldn't VERB ADDRESS"."""
     mostly_waits = False
-    """It takes no place from the steps that write."""
+    """Whether the step mostly sleeps. Such a step does not count against the limit on parallel writes."""
 
     def __init__(self, transaction: Transaction, address: Address) -> None:
         self.transaction = transaction
@@ -54,19 +54,22 @@ class Step:
 class Transaction:
     """Runs steps in order and in parallel, and can undo them in reverse.
 
-    It guarantees that nothing is sent before its intent is saved, nor after the lock is lost. After the first failure
-    or an interrupt no step starts, and the log says what each write came to.
+    Nothing is sent before its intent is saved, or after the lock is lost. No step starts after the first failure or an
+    interrupt, and the log has the result of each write.
     """
 
     def __init__(self, api: Api, journal: Journal | None, listener: Listener, parallelism: int = 1) -> None:
-        """Setting the stop event of `api` interrupts it. Without a journal it needs no lock and saves nothing."""
+        """Setting the stop event of `api` interrupts the transaction.
+
+        With no journal it needs no lock and saves nothing.
+        """
         self.halt = api.stop or threading.Event()
         self.api = api.stopped_by(self.halt).guarded_by(self._ensure_allowed)
         self.log = WriteLog(api.clock)
         self.parallelism = parallelism
         self.failures: list[Failure] = []
         self.errors: list[Exception] = []
-        """What each failure was made from."""
+        """The exception behind each failure."""
         self._journal = journal
         self._listener = listener
         self._order: Order = {}
@@ -93,7 +96,7 @@ class Transaction:
         run_graph(reverse(self._order), {node: step.undo for node, step in self._started.items()}, self.parallelism)
 
     def end(self) -> None:
-        """Threads that are still running, after a second Ctrl-C, send and say nothing more."""
+        """End the run. Threads that are still running after a second Ctrl-C send and report nothing more."""
         self._is_over = True
 
     def tell(self, event: Event) -> None:
@@ -119,7 +122,7 @@ class Transaction:
             tell(Event("failed", address, step.action, "stopped"))
         except Exception as error:
             was_interrupted = self.halt.is_set() and not self.errors
-            # The error comes first, so that a step that fails alongside does not take the halt for an interrupt.
+            # Add the error before halting, so that another failing step does not mistake the halt for an interrupt.
             self.errors.append(error)
             self.halt.set()
             message, remedy = explain(error, self.api)
@@ -132,7 +135,7 @@ class Transaction:
 
 
 def _logs_of(step: Step) -> list[str]:
-    # They only explain a failure, so nothing that goes wrong here may stand in the way of the rollback.
+    # Logs only explain a failure, so an error while reading them must not block the rollback.
     with suppress(Exception):
         return step.logs()
     return []

@@ -15,11 +15,11 @@ from runpod_iac._state.document import Entry, State
 def state_after_undo(deployment: Deployment) -> State:
     journal = deployment.journal
     left = [write for write in deployment.transaction.log.all() if write.left]
-    # With nothing left, even the moves and adoptions of the plan are taken back.
+    # If every write was undone, the moves and adoptions of the plan are undone too.
     state = (journal.start if left else deployment.context.state).copy()
     for write in sorted(left, key=lambda write: write.action != "delete"):
         if not write.after:
-            # It is still in doubt, so its intent stays in the state.
+            # The write is still in doubt, so its intent stays in the state.
             continue
         if write.action == "delete":
             state.resources.pop(write.address, None)

@@ -7,7 +7,7 @@ from contextlib import suppress
 
 from runpod_iac._api.client import Api, Json
 from runpod_iac._api.errors import ApiError, UnclearError
-from runpod_iac._apply.comparing import damaged, has_moved, moved, not_stuck
+from runpod_iac._apply.comparing import damaged_fields, has_moved, lost_fields, moved
 from runpod_iac._apply.writes import LAG, News, Write, WriteLog
 from runpod_iac._errors import RpctlError
 from runpod_iac._kinds.field_types.names import with_fresh_suffix
@@ -17,8 +17,8 @@ from runpod_iac._kinds.schema.fields import NAME
 from runpod_iac._kinds.schema.kind import Kind, Live
 from runpod_iac._polling import Poller
 
-ATTEMPTS = 10
-_MOST_UNCLEAR = 3
+MAX_ATTEMPTS = 10
+_MAX_UNCLEAR_ANSWERS = 3
 _REFUSED_BEFORE_ANY_EFFECT = (401, 402, 403, 429)
 
 
@@ -33,26 +33,26 @@ def read(api: Api, kind: Kind, id: str) -> Live:
 
 
 class Updater:
-    """Carries out one update. It keeps the log up to date as it goes, so the log says what to undo if it raises."""
+    """Carries out one update. The log is kept current at every point, so it says what to undo after an exception."""
 
     def __init__(self, api: Api, log: WriteLog, write: Write, desired: Values) -> None:
-        """`desired` supplies what cannot be read back, for a request that must carry it."""
+        """`desired` supplies the values that cannot be read back, in case a request must include them."""
         self._api = api
-        self._patient = api.stopped_by(None)
+        self._uninterruptible_api = api.stopped_by(None)
         self._log = log
         self._write = write
         self._kind = write.kind
         self._desired = desired
 
     def set(self, wanted: Values, seen: Live, guarded: Collection[str], just_read: Live | None = None) -> Live:
-        """Set the `wanted` fields, unless a `guarded` one no longer holds what was `seen`.
+        """Set the `wanted` fields, unless a `guarded` field no longer has the value that was `seen`.
 
-        It reads the object first, unless the caller has `just_read` it.
+        The object is read first, unless the caller passes a reading as `just_read`.
         """
         write, wanted, unclear = self._write, dict(wanted), 0
         retries = Poller(self._api, first=0.1, longest=1, jitter=True)
         live = just_read or read(self._api, self._kind, seen.id)
-        for attempt in range(1, ATTEMPTS + 1):
+        for attempt in range(1, MAX_ATTEMPTS + 1):
             if write.in_doubt and self._confirm(live, in_order=True):
                 break
             self._refuse_if_moved(wanted, seen, live, guarded)
@@ -63,7 +63,7 @@ class Updater:
             except UnclearError:
                 unclear += 1
                 self._api.say(f"No clear answer to updating {write.address}; reading it again.")
-                is_last = unclear == _MOST_UNCLEAR or attempt == ATTEMPTS
+                is_last = unclear == _MAX_UNCLEAR_ANSWERS or attempt == MAX_ATTEMPTS
                 live = self.watch(LAG if is_last else 2 * retries.next_pause(), in_order=unclear == 1)
                 if write.after:
                     break
@@ -73,13 +73,15 @@ class Updater:
                 earlier, live = live, live if error.status == 409 else self._after_refusal(error)
                 if write.after:
                     raise
-                if NAME.path in sending and is_name_taken(self._kind, error) and attempt < ATTEMPTS:
+                if NAME.path in sending and is_name_taken(self._kind, error) and attempt < MAX_ATTEMPTS:
                     wanted[NAME.path] = with_fresh_suffix(sending[NAME.path])
                     continue
                 if error.status != 409 and not (error.status == 422 and self._differs(earlier, live)):
                     raise
-                if attempt == ATTEMPTS:
-                    raise ApiError(f"{error.message} ({ATTEMPTS} attempts)", "Try again later.", error.status) from None
+                if attempt == MAX_ATTEMPTS:
+                    raise ApiError(
+                        f"{error.message} ({MAX_ATTEMPTS} attempts)", "Try again later.", error.status
+                    ) from None
                 retries.wait()
                 live = read(self._api, self._kind, seen.id)
             else:
@@ -104,7 +106,7 @@ class Updater:
 
     def _answered(self, answer: Json | None, id: str) -> None:
         live = self._kind.observe(answer) if answer and answer.get("id") else None
-        after = live if live and live.is_understood else read(self._patient, self._kind, id)
+        after = live if live and live.is_understood else read(self._uninterruptible_api, self._kind, id)
         self._log.advance(self._write, News.SEEN, after)
 
     def _is_needed(self, path: str, value: object, live: Live) -> bool:
@@ -126,13 +128,15 @@ class Updater:
         return bool(moved(self._kind, earlier, later, self._kind.paths(earlier.values, later.values)))
 
     def _after_refusal(self, error: ApiError) -> Live:
-        """A refused request can still have had an effect, unless its key, balance or rate was the reason."""
+        """Read the object after a refusal, which can still have had an effect unless the key, balance or rate caused
+        it.
+        """
         write = self._write
         assert write.before
         if error.status in _REFUSED_BEFORE_ANY_EFFECT:
             raise error
         try:
-            live = read(self._patient, self._kind, write.before.id)
+            live = read(self._uninterruptible_api, self._kind, write.before.id)
         except ApiError:
             raise error from None
         if error.status != 422 and any(self._has_landed(path, live) for path in write.sent):
@@ -149,7 +153,7 @@ class Updater:
         """End the doubt if this reading shows the update."""
         write = self._write
         missing = [path for path in write.sent if not self._has_landed(path, live)]
-        # An update of order alone leaves little trace, as Runpod may not keep the order.
+        # An update that changes only the order of a list is hard to see, as Runpod may not keep the order.
         is_reorder = all(
             (spec := self._kind.field(path)).readable
             and spec.type.same(write.sent[path], live.values.get(path))
@@ -164,9 +168,9 @@ class Updater:
         write = self._write
         assert write.after
         if self._faults() or self._kind.is_partial(write.after):
-            # An answer can leave out what a read shows.
+            # The answer to a write can leave out fields that a read shows.
             with suppress(RpctlError):
-                self._log.advance(write, News.SEEN, read(self._patient, self._kind, write.after.id))
+                self._log.advance(write, News.SEEN, read(self._uninterruptible_api, self._kind, write.after.id))
             if faults := self._faults():
                 raise RpctlError(f"Runpod accepted the change, but {' and '.join(faults)}", "Report this to Runpod.")
         return write.after
@@ -174,9 +178,9 @@ class Updater:
     def _faults(self) -> list[str]:
         write = self._write
         assert write.before and write.after
-        lost = not_stuck(self._kind, write.sent, write.before, write.after)
-        hurt = damaged(self._kind, write.sent, self._desired, write.before, write.after)
+        lost = lost_fields(self._kind, write.sent, write.before, write.after)
+        damaged = damaged_fields(self._kind, write.sent, self._desired, write.before, write.after)
         return [
             *([f"{', '.join(lost)} did not stick"] if lost else []),
-            *([f"it damaged {', '.join(hurt)}"] if hurt else []),
+            *([f"it damaged {', '.join(damaged)}"] if damaged else []),
         ]

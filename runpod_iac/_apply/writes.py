@@ -33,7 +33,7 @@ LAG = 10.0
 
 
 class WriteStatus(Enum):
-    """Where a write stands. Only `next_status` moves it on."""
+    """The status of a write. Only `next_status` changes it."""
 
     PLANNED = auto()
     SENT = auto()
@@ -53,9 +53,9 @@ class News(Enum):
     UNDONE = auto()
 
 
-def next_status(status: WriteStatus, news: News) -> WriteStatus:
-    """Every legal move. Any other is a bug."""
-    match status, news:
+def next_status(status: WriteStatus, event: News) -> WriteStatus:
+    """Every legal transition. Any other transition is a bug."""
+    match status, event:
         case WriteStatus.PLANNED, News.SEND:
             return WriteStatus.SENT
         case WriteStatus.SENT, News.REFUSED:
@@ -63,7 +63,7 @@ def next_status(status: WriteStatus, news: News) -> WriteStatus:
         case WriteStatus.SENT, News.NO_ANSWER:
             return WriteStatus.IN_DOUBT
         case WriteStatus.IN_DOUBT, News.SEND | News.REFUSED | News.NO_ANSWER:
-            # What becomes of a second request says nothing about the first.
+            # The result of a second request says nothing about the first.
             return WriteStatus.IN_DOUBT
         case WriteStatus.SENT | WriteStatus.IN_DOUBT, News.RULED_OUT:
             return WriteStatus.PLANNED
@@ -72,7 +72,7 @@ def next_status(status: WriteStatus, news: News) -> WriteStatus:
             return WriteStatus.DONE
         case WriteStatus.DONE, News.UNDONE:
             return WriteStatus.UNDONE
-    raise AssertionError(f"a write that is {status.name} cannot take {news.name}")
+    raise AssertionError(f"a write that is {status.name} cannot take {event.name}")
 
 
 Action = Literal["create", "update", "delete", "restart"]
@@ -98,7 +98,7 @@ class Write:
     sent: Values = field(factory=dict, repr=False)
     """For an update, the fields that were sent."""
     shows_by: float = 0
-    """When a request that got no clear answer will have shown its effect, if it had one."""
+    """The time by which a request with no clear answer will show its effect, if it had one."""
     left: Left | None = None
 
     @property
@@ -116,7 +116,7 @@ class Write:
 
     @property
     def may_stand(self) -> bool:
-        """It has happened or may have, and has not been undone."""
+        """Whether the write has happened or may have happened, and has not been undone."""
         return self.in_doubt or self.status == WriteStatus.DONE
 
 
@@ -129,24 +129,27 @@ class WriteLog:
         self._by_step: dict[Hashable, list[Write]] = defaultdict(list)
 
     def begin(self, step: Hashable, action: Action, address: Address, before: Live | None = None) -> Write:
-        """A write with no step is an undo. It follows the same rules, and is itself never undone or reported."""
+        """Pass no step for a write that undoes another.
+
+        Such a write follows the same rules, but is never undone or reported.
+        """
         write = Write(action, address, step, before=before)
         if step is not None:
             with self._lock:
                 self._by_step[step].append(write)
         return write
 
-    def advance(self, write: Write, news: News, live: Live | None = None) -> None:
+    def advance(self, write: Write, event: News, live: Live | None = None) -> None:
         with self._lock:
-            write.status = next_status(write.status, news)
-            if news == News.SEEN:
+            write.status = next_status(write.status, event)
+            if event == News.SEEN:
                 write.after = live
-            elif news == News.NO_ANSWER:
+            elif event == News.NO_ANSWER:
                 write.shows_by = self._clock.now() + LAG
 
     @contextmanager
     def sending(self, write: Write, before: Live | None = None, values: Values | None = None) -> Iterator[None]:
-        """Around one request. An error that is not rpctl's own leaves the write in doubt."""
+        """Wrap one request in this. An exception that is not an RpctlError leaves the write in doubt."""
         with self._lock:
             write.before, write.sent = before or write.before, values or {}
         self.advance(write, News.SEND)
@@ -160,7 +163,7 @@ class WriteLog:
             raise
 
     def leave(self, write: Write, message: str, paths: Collection[str] | None = None) -> None:
-        """Note that a rollback leaves the write standing, wholly or in these fields."""
+        """Note that a rollback could not undo the write, either as a whole or in these fields."""
         with self._lock:
             write.left = Left(message, list(write.sent) if paths is None else paths)
 

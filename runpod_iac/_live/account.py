@@ -23,7 +23,7 @@ from runpod_iac._workers import Workers
 T = TypeVar("T")
 
 _NOT_OFFERED = (403, 404, 405)
-_AT_ONCE = 16
+_MAX_PARALLEL_READS = 16
 
 
 @define
@@ -31,11 +31,11 @@ class Account:
     """What was read of the account. A kind that was not read has no entry in `objects`."""
 
     id: str | None = None
-    """For a member of an organisation, the member's own."""
+    """For a member of an organisation, this is the member's own id."""
     organization: str | None = None
     """Empty if the account is in none, and None if that is not known."""
     objects: dict[str, dict[str, Live]] = field(factory=dict)
-    """By kind and id."""
+    """The objects by the name of their kind, and then by id."""
     unlisted: set[str] = field(factory=set)
     """The ids that no listing showed, and that were asked for one by one."""
     catalog: Catalog = field(factory=Catalog)
@@ -44,7 +44,7 @@ class Account:
     pod_url: str = POD_URL
     notes: list[str] = field(factory=list)
     unreadable: set[str] = field(factory=set)
-    """What the notes already say that the key may not read."""
+    """The things that the key may not read and that a note already mentions."""
     bound: dict[tuple[str, str], str] = field(factory=dict)
     """By kind and name, the id that an `existing` was bound to when it was first applied."""
     _by_name: dict[str, dict[str, list[Live]]] = field(factory=dict, init=False)
@@ -60,7 +60,7 @@ class Account:
         return self._by_name[kind.name].get(kind.name_key(name), [])
 
     def look_up(self, kind: Kind, id_or_name: str) -> list[Live]:
-        """A name that has been bound to an object stands for that one, whatever it is called by now."""
+        """A name that was bound to an object still finds that object, even after it has been renamed."""
         if live := self.find(kind, self.bound.get((kind.name, id_or_name), id_or_name)):
             return [live]
         return self.called(kind, id_or_name)
@@ -88,7 +88,7 @@ def read_account(
     account = Account(pod_url=api.pod_url)
     stop = Event()
     api = api.stopped_by(stop)
-    with Workers(_AT_ONCE) as pool:
+    with Workers(_MAX_PARALLEL_READS) as pool:
         try:
             identity = pool.submit(api.get, "/v2/account")
             organization = pool.submit(read_organization, api) if with_organization else None
@@ -111,9 +111,9 @@ def read_account(
 
 
 def read_more(api: Api, account: Account, kinds: Collection[Kind], consequence: str) -> Account:
-    """Those of these kinds that `account` lacks. One that the key may not list gives a note there."""
+    """Read those of `kinds` that `account` lacks. A kind that the key may not list adds a note to `account`."""
     more = Account()
-    with Workers(_AT_ONCE) as pool:
+    with Workers(_MAX_PARALLEL_READS) as pool:
         listings = {kind: pool.submit(kind.list, api) for kind in kinds if kind.name not in account.objects}
         for kind, listing in listings.items():
             more.add(kind, _if_offered(account, listing, f"the account's {kind.name} resources", consequence, []))
@@ -126,7 +126,7 @@ def _id_in(answer: Json | None) -> str | None:
 
 
 def read_organization(api: Api) -> str | None:
-    """No command needs it in order to go on, so no failure of this request stops one."""
+    """The id of the account's organisation. No command depends on it, so a failure gives None and stops nothing."""
     try:
         answer = api.find("/v2/organization")
     except ApiError:

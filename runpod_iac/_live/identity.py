@@ -1,4 +1,4 @@
-"""Whose account an API key belongs to."""
+"""Finding out which account an API key belongs to."""
 
 from __future__ import annotations
 

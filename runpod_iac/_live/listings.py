@@ -10,7 +10,7 @@ from runpod_iac._kinds.schema.kind import Kind, Live
 
 
 class SharedListings:
-    """The latest listing of each kind. A thread that needs a newer one fetches it for all."""
+    """The latest listing of each kind. A thread that needs a newer listing fetches it for all threads."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()

@@ -1,1 +1,1 @@
-"""From the desired, applied and live values to a plan, which is frozen data. Nothing here writes anything."""
+"""Turns the desired, applied and live values into a plan, which is frozen data. Nothing here writes anything."""

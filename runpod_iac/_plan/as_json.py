@@ -98,7 +98,7 @@ def _left_alone(left: LeftAlone) -> LeftAloneJson:
 
 
 def _left_alone_note(left: LeftAlone) -> str:
-    """For a script that shows only the changes and the notes."""
+    """The same drift as a note, for scripts that show only the changes and the notes."""
     paths = ", ".join(field.path for field in left.fields)
     return f"{left.address}: Its drift in {paths} is left alone. {left.reason} To repair it, run: {left.command}"
 

@@ -35,26 +35,31 @@ _SKIP = "--skip-checks deploys without a canary."
 def plan_canaries(
     context: Context, planned: Mapping[Address, Planned], deletes: Sequence[Delete], remarks: Remarks
 ) -> list[Canary]:
-    """`planned` has each resource after what it needs."""
+    """`planned` must be in dependency order."""
     if not any(map(_disturbs_workers, planned.values())):
         return []
     released = [each for each in planned.values() if _is_released(each)]
     order = _Order(planned)
     first = {each.address: order.made_before(each) for each in released}
     made_first = {address for addresses in first.values() for address in addresses}
-    # A new object that another's canary needs is itself checked before that, so a copy of it would add nothing.
-    tried = [each for each in released if each.address not in made_first]
+    # A new object that another resource's canary needs is checked before that canary, so it needs no canary itself.
+    with_canary = [each for each in released if each.address not in made_first]
     if context.skip_checks:
-        return [Canary(each.address, is_skipped=True) for each in tried]
-    for each in tried:
+        return [Canary(each.address, is_skipped=True) for each in with_canary]
+    for each in with_canary:
         _check(each, order, first[each.address], remarks)
-    if not tried:
+    if not with_canary:
         return []
     new = [planned[address] for address in made_first]
-    room = min(_room(context, tried, new, deletes, remarks), _affordable(context, tried, new, deletes, remarks))
+    room = min(
+        _max_by_quota(context, with_canary, new, deletes, remarks),
+        _max_by_cost(context, with_canary, new, deletes, remarks),
+    )
     return [
-        Canary(each.address, first[each.address], follows=tried[number - room].address if number >= room else None)
-        for number, each in enumerate(tried)
+        Canary(
+            each.address, first[each.address], follows=with_canary[number - room].address if number >= room else None
+        )
+        for number, each in enumerate(with_canary)
     ]
 
 
@@ -69,7 +74,7 @@ def lost_canaries(context: Context, selected: Collection[Address]) -> Iterator[C
         for live in context.account.objects.get(kind.name, {}).values():
             if name and live.id not in known and is_canary_of(live.name, name):
                 known.add(live.id)
-                # Its name shows that rpctl created it, although not when.
+                # The name shows that rpctl created the object, but not when.
                 record = Record(live.id, live.name, {}, sorted(resource.needs), protect=False, created=0, canary=True)
                 yield Candidate(address, record, live, is_current=False)
 
@@ -79,7 +84,7 @@ def _rolls_workers(planned: Planned) -> bool:
 
 
 def _disturbs_workers(planned: Planned) -> bool:
-    """Any other replacement is checked while the old object still serves."""
+    """A replacement that does not delete first disturbs nothing, since it is checked while the old object serves."""
     return _rolls_workers(planned) or (planned.deletes_first and isinstance(planned.kind, HasCanary))
 
 
@@ -88,18 +93,23 @@ def _is_released(planned: Planned) -> bool:
 
 
 class _Order:
-    """Knows which writes may come before a canary: those that nothing which serves can notice."""
+    """Decides which writes may come before the canaries.
+
+    Those are the writes that cannot affect anything that serves.
+    """
 
     def __init__(self, planned: Mapping[Address, Planned]) -> None:
         self.planned = planned
-        self.held_up_by: dict[Address, Address] = {}
-        """For what must wait for the canaries, the resource whose write is the reason. That may be itself."""
+        self.blocked_by: dict[Address, Address] = {}
+        """For each resource that must wait for the canaries, the resource whose write is the reason, which may be
+        itself.
+        """
         self._needs = {address: each.resource.needs for address, each in planned.items()}
         for address, each in planned.items():
             if self._must_wait(each):
-                self.held_up_by[address] = address
-            elif waiting := sorted(self._needs[address] & self.held_up_by.keys()):
-                self.held_up_by[address] = self.held_up_by[waiting[0]]
+                self.blocked_by[address] = address
+            elif waiting := sorted(self._needs[address] & self.blocked_by.keys()):
+                self.blocked_by[address] = self.blocked_by[waiting[0]]
 
     @staticmethod
     def _must_wait(planned: Planned) -> bool:
@@ -108,13 +118,13 @@ class _Order:
         return Effect.ONE_WAY in planned.write.effects or not (planned.creates or isinstance(planned.kind, Copied))
 
     def made_before(self, planned: Planned) -> tuple[Address, ...]:
-        """The new objects that it needs, and whatever is written before those."""
+        """The new objects that the resource needs, and everything that must be written before them."""
         needs = closure(planned.resource.needs, self._needs)
-        new = [address for address in needs if self.planned[address].creates and address not in self.held_up_by]
+        new = [address for address in needs if self.planned[address].creates and address not in self.blocked_by]
         return tuple(sorted(address for address in closure(new, self._needs) if self.planned[address].write))
 
     def used_by(self, planned: Planned) -> Iterator[Planned]:
-        """What its values or its checks name. A bare `depends_on` only gives an order, and a template is merged in."""
+        """The resources that its values or checks refer to. A `depends_on` or a template alone does not count."""
         resource = planned.resource
         values = [*resource.values.values(), checks_of(planned.kind, resource.options)]
         deferred = (value for value in values if isinstance(value, Deferred))
@@ -133,7 +143,7 @@ def _check(planned: Planned, order: _Order, first: Sequence[Address], remarks: R
             continue
         alone = advice.quoted("apply", "--target", need.address)
         if need.creates:
-            cause = order.held_up_by[need.address]
+            cause = order.blocked_by[need.address]
             why = "the old one is deleted" if cause == need.address else f"{cause} is changed"
             message = f"its canary needs the new {need.address}, which can only be made after {why}"
             remarks.refuse(resource, kind.canary_field.path, message, f"First run {alone}. {_SKIP}")
@@ -141,22 +151,22 @@ def _check(planned: Planned, order: _Order, first: Sequence[Address], remarks: R
             note = f"Its canary uses {need.address} as it is now, because that is changed only afterwards."
             remarks.notes.add(f"{note} If the release needs that change, first run {alone}.", planned.address)
     if not kind.can_check(planned.result):
-        # Nothing else would run its check, so that has not been judged yet.
+        # Only the canary will run this check, so the check has not been validated yet.
         for finding in kind.refuse_writing(kind.as_canary(planned.result) | samples(resource.options)):
             if finding.path == kind.check_field.path:
                 remarks.report(resource, finding)
 
 
-def _affordable(
-    context: Context, tried: list[Planned], made_first: list[Planned], deletes: Sequence[Delete], remarks: Remarks
+def _max_by_cost(
+    context: Context, with_canary: list[Planned], made_first: list[Planned], deletes: Sequence[Delete], remarks: Remarks
 ) -> int:
     """How many canaries `max_hourly_cost` allows at once. They run beside the stack as it is before the writes."""
     if context.stack.max_hourly_cost is None:
-        return len(tried)
+        return len(with_canary)
     catalog = context.account.catalog
     costs = [
         (estimated_cost(each.kind, each.kind.as_canary(each.result), catalog), each.address)
-        for each in tried
+        for each in with_canary
         if isinstance(each.kind, HasCanary)
     ]
     deployed = cost_now(context, context.state.entries(), {delete.id for delete in deletes if delete.is_canary})
@@ -168,30 +178,30 @@ def _affordable(
                 remedy = f"Raise the cap, or first apply a lower `workers.max`. {_SKIP}"
                 refuse_cost(context, what, during, remedy, remarks)
             return max(count, 1)
-    return len(tried)
+    return len(with_canary)
 
 
-def _room(
-    context: Context, tried: list[Planned], made_first: list[Planned], deletes: Sequence[Delete], remarks: Remarks
+def _max_by_quota(
+    context: Context, with_canary: list[Planned], made_first: list[Planned], deletes: Sequence[Delete], remarks: Remarks
 ) -> int:
-    """How many canaries can run at once. No write frees quota for them, and they are gone before any takes more."""
-    addresses, quota = [each.address for each in tried], context.account.worker_quota
+    """How many canaries the worker quota allows at once. They run before any write frees or takes quota."""
+    addresses, quota = [each.address for each in with_canary], context.account.worker_quota
     if quota is None:
         room, why = 1, "Runpod does not report the worker quota"
     else:
         used = quota_used(context.account, deletes)
         added = sum(max(growth_of(each), 0) for each in made_first)
-        room, why = int(min(quota - used - added, len(tried))), "the worker quota has room for no more"
+        room, why = int(min(quota - used - added, len(with_canary))), "the worker quota has room for no more"
         if room < 1:
-            kind = tried[0].kind
+            kind = with_canary[0].kind
             assert isinstance(kind, HasCanary)
             message = (
                 f"the worker quota has no room for its canary: {used + added + 1} needed and {quota} allowed "
                 f"({used} in use{f' + {added} made first' if added else ''} + 1 for the canary)"
             )
             remedy = f"First apply a `{kind.quota_path}` that is {1 - room} lower, or have Runpod raise the quota."
-            remarks.refuse(tried[0].resource, kind.canary_field.path, message, f"{remedy} {_SKIP}")
+            remarks.refuse(with_canary[0].resource, kind.canary_field.path, message, f"{remedy} {_SKIP}")
             return 1
-    if room < len(tried):
+    if room < len(with_canary):
         remarks.notes.add(f"The canaries of {listed(addresses)} run {room} at a time, because {why}.")
     return room

@@ -30,7 +30,7 @@ from runpod_iac._plan.operations import (
     Why,
 )
 
-_OfOneResource = Create | Update | Upload | Verify | Roll | Canary | Move | Adopt | Reinstate | Remember
+_ResourceOperation = Create | Update | Upload | Verify | Roll | Canary | Move | Adopt | Reinstate | Remember
 
 
 class Action(StrEnum):
@@ -65,12 +65,12 @@ class Change:
 
 def changes_of(operations: Sequence[Operation]) -> Iterator[Change]:
     deleted = {operation.id for operation in operations if isinstance(operation, Delete)}
-    by_address: dict[str, list[_OfOneResource]] = defaultdict(list)
+    by_address: dict[str, list[_ResourceOperation]] = defaultdict(list)
     for operation in operations:
-        if isinstance(operation, _OfOneResource):
+        if isinstance(operation, _ResourceOperation):
             by_address[operation.address].append(operation)
-    for address, its_own in by_address.items():
-        change = _of_resource(address, its_own)
+    for address, own_operations in by_address.items():
+        change = _of_resource(address, own_operations)
         # `destroy --adopt` takes an object over only to delete it.
         if not (change.action == Action.ADOPT and change.id in deleted):
             yield change
@@ -85,7 +85,7 @@ def changes_of(operations: Sequence[Operation]) -> Iterator[Change]:
                 yield Change(f"output.{name}", Action.RECORD, None, [reason])
 
 
-def _of_resource(address: str, operations: list[_OfOneResource]) -> Change:
+def _of_resource(address: str, operations: list[_ResourceOperation]) -> Change:
     reasons = [reason for operation in operations for reason in _reasons(operation)]
     write = next((operation for operation in operations if isinstance(operation, Create | Update)), None)
     types = {type(operation) for operation in operations}
@@ -102,7 +102,7 @@ def _of_resource(address: str, operations: list[_OfOneResource]) -> Change:
     return Change(address, action, id, reasons, effects, write.fields if write else ())
 
 
-def _reasons(operation: _OfOneResource) -> Iterable[str]:
+def _reasons(operation: _ResourceOperation) -> Iterable[str]:
     match operation:
         case Move():
             return [f"moved from {operation.former}"]

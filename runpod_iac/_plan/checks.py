@@ -1,4 +1,4 @@
-"""Which checks gate a plan, and which were added, changed or removed since the last apply."""
+"""Showing a resource's checks, and telling whether they were added, changed or removed since the last apply."""
 
 from __future__ import annotations
 
@@ -37,17 +37,17 @@ class Runs(StrEnum):
 
 @frozen
 class PlannedChecks:
-    """The checks of one resource, where they bear on a plan."""
+    """The checks of one resource, if the plan runs them or they were edited."""
 
     address: Address
     checks: Sequence[Json]
-    """They are safe to show. A value is None if a secret or another resource may supply it."""
+    """These are safe to show. A value is None if a secret or another resource may supply it."""
     runs: Runs
     edit: Edit | None
 
 
 def with_check(record: Record, resource: Resource) -> Record:
-    """The record, remembering the checks that the resource has now."""
+    """The record with the hash of the checks that the resource has now."""
     if not isinstance(resource.kind, Checked) or (digest := checks_hash(resource, resource.kind)) == record.check:
         return record
     return evolve(record, check=digest)
@@ -62,7 +62,7 @@ def edit_between(before: str | None, now: str) -> Edit | None:
 
 
 def checks_hash(resource: Resource, kind: Checked) -> str:
-    """Of what may be shown, so that no secret gets a fast hash."""
+    """Only what may be shown is hashed, because a secret must never get a fast hash."""
     return plain_hash(checks) if (checks := shown_checks(resource, kind)) else ""
 
 

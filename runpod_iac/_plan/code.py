@@ -42,7 +42,7 @@ def too_large(bundle: Bundle, path: str) -> Finding:
 
 
 class CodePlanner:
-    """Completes the plan of each resource that has code. `planned` also has the volumes that they link to."""
+    """Completes the plan of each resource that has code. `planned` must include the volumes that they link to."""
 
     def __init__(self, context: Context, planned: Mapping[Address, Planned], remarks: Remarks) -> None:
         assert context.shipping
@@ -52,8 +52,8 @@ class CodePlanner:
         self._sizes = {(each.volume, each.key): each.size for each in context.state.uploads}
         self._is_there: dict[VolumeFile, bool] = {}
 
-    def completed(self, operations: Iterable[Operation]) -> list[Operation]:
-        """The operations, with the files that each write of code changes, and then the uploads."""
+    def with_code(self, operations: Iterable[Operation]) -> list[Operation]:
+        """The operations, with the changed files added to each write of code, followed by the uploads."""
         uploads = [upload for each in self._planned.values() if each.is_managed for upload in self.uploads(each)]
         return [
             *(self._with_files(each) if isinstance(each, Create | Update) else each for each in operations),
@@ -61,7 +61,7 @@ class CodePlanner:
         ]
 
     def uploads(self, planned: Planned) -> list[Upload]:
-        """Also reports why its code cannot be sent."""
+        """The uploads that one resource needs. If its code cannot be sent, this reports why."""
         kind, resource = planned.kind, planned.resource
         if not (isinstance(kind, RunsCode) and isinstance(code := planned.values.get(kind.code_field.path), Code)):
             return []

@@ -25,7 +25,7 @@ def total(costs: Iterable[Cost]) -> Cost:
 
 def plan_costs(context: Context, state: State, planned: Mapping[Address, Planned], deletes: Sequence[Delete]) -> Costs:
     catalog = context.account.catalog
-    # What has just become `existing` is still in the state, and is no longer this stack's to pay for.
+    # An object that has just become `existing` is still in the state, but this stack no longer pays for it.
     borrowed = {each.live.id for each in planned.values() if each.resource.existing and each.live}
     before = {
         live.id: estimated_cost(kind_of(entry.address), live.values, catalog)
@@ -40,7 +40,7 @@ def plan_costs(context: Context, state: State, planned: Mapping[Address, Planned
 
 
 def cost_now(context: Context, entries: Iterable[Entry], without: Collection[str] = ()) -> Cost:
-    """What these objects cost as they are, leaving out some ids."""
+    """What these objects cost now, except those whose ids are in `without`."""
     return total(
         estimated_cost(kind_of(entry.address), live.values, context.account.catalog)
         for entry in entries
@@ -62,7 +62,7 @@ def enforce_cap(context: Context, after: Cost, remarks: Remarks, *, writes: bool
 
 
 def enforce_cap_on_task(context: Context, task: Planned, remarks: Remarks) -> None:
-    """The task runs beside all that is deployed, and beside the tasks that run already."""
+    """The cap counts the new task, everything that is deployed, and the tasks that are already running."""
     if context.stack.max_hourly_cost is None:
         return
     own = estimated_cost(task.kind, task.known, context.account.catalog)
@@ -92,7 +92,7 @@ def refuse_cost(context: Context, what: str, cost: Cost, remedy: str, remarks: R
 def change_costs(
     catalog: Catalog, planned: Mapping[Address, Planned], operations: Iterable[Operation]
 ) -> dict[tuple[str, str | None], Costs]:
-    """By the address and the id that the change has."""
+    """The costs before and after each change. The key is the change's address and id."""
     operations = list(operations)
     deletes = {operation.id: operation for operation in operations if isinstance(operation, Delete)}
     costs: dict[tuple[str, str | None], Costs] = {}

@@ -41,13 +41,13 @@ def differences(
         elif cause := _cause(spec, wanted, now, hashes, hasher):
             if cause == Cause.DRIFT and is_rounded_again(spec, wanted, now, record, hasher):
                 continue
-            # Neither what a restart has lowered nor a field that was never managed is someone else's doing.
+            # A value that a restart lowered is not drift, and neither is a field that was never managed.
             causes[path] = Cause.EDIT if path in record.restore or path in record.unmanaged else cause
     return causes
 
 
 def is_rounded_again(spec: Field, desired: Any, live: Any, record: Record, hasher: Hasher) -> bool:
-    """The last apply overwrote this very value as drift, and it is back. So it is Runpod that rounds the field."""
+    """Whether the last apply overwrote this same value as drift. If it is back, Runpod must be rounding the field."""
     return spec.is_rounding(desired, live) and record.repaired.get(spec.path) == hasher.live(spec, live, slow=False)
 
 
@@ -91,7 +91,7 @@ def has_drifted(spec: Field, live: Any, hashes: Hashes | None, hasher: Hasher) -
 
 
 def caught_up_paths(planned: Planned, hasher: Hasher) -> Iterator[str]:
-    """The fields of a resource with no change that were edited to say what is already live."""
+    """For a resource with no change, the fields that were edited to match what is already live."""
     if not (planned.record and planned.live):
         return
     fields = planned.record.fields
@@ -107,7 +107,7 @@ def caught_up_paths(planned: Planned, hasher: Hasher) -> Iterator[str]:
 
 
 def carried_over(resource: Resource, desired: DesiredValues, live: LiveValues, record: Record) -> Values:
-    """What only the old object holds, such as a credential that an import left out of the stack."""
+    """The values that a replacement must copy from the old object, such as a credential that an import left out."""
     carried = {}
     for path, value in live.items():
         spec = resource.kind.field(path)
@@ -165,7 +165,7 @@ def _after(planned: Planned, path: str, live: Live | None, names: Names) -> Any:
     if spec.link and isinstance(declared, Deferred):
         keys = spec.type.parse(render(declared.raw, lambda ref: ref.address.link))
         before = live.values.get(path) if live else None
-        # The same key can stand for a new object, and "r" -> "r" would say nothing.
+        # The same key can stand for a new object, and showing "r" -> "r" would tell the user nothing.
         if before is None or not spec.type.same(keys, spec.type.show(before, names)):
             return keys
     return UNKNOWN.value

@@ -23,16 +23,16 @@ from runpod_iac._state.document import Record
 
 @frozen(slots=False)
 class Planned:
-    """A declared resource as a plan sees it: what it should be, what it is, and the write that closes the gap."""
+    """One resource in a plan: its desired values, its record, its live object, and the write that it needs."""
 
     resource: Resource
     values: DesiredValues = field(factory=lambda: DesiredValues({}), repr=False)
     record: Record | None = None
     live: Live | None = field(default=None, repr=False)
     is_managed: bool = False
-    """False if it is `existing`, or was not selected."""
+    """False if the resource is `existing`, was not selected, or is not declared."""
     protect: bool | None = False
-    """What the state will remember of its protection."""
+    """The value of `protect` that the state will record."""
     write: Create | Update | None = None
     verifies: bool = False
     unset: tuple[str, ...] = ()
@@ -66,7 +66,7 @@ class Planned:
 
     @cached_property
     def result(self) -> Values:
-        """Its values once the plan is applied, as far as they are known."""
+        """The object's values after the plan is applied, as far as they are known."""
         if self.creates:
             return self.known
         after = (self.live.values if self.live else {}) | {path: self.values.get(path) for path in self.updates}
@@ -79,7 +79,7 @@ class TaskPlan(NamedTuple):
     task: Planned
     uploads: Sequence[Upload]
     deployed: Mapping[Address, Planned]
-    """What it needs."""
+    """The resources that the task needs."""
     notes: Sequence[str]
 
 
@@ -87,8 +87,8 @@ class TaskPlan(NamedTuple):
 class QuotaOrder:
     """The writes that free worker quota, and those that must wait for them."""
 
-    needers: Sequence[Address] = ()
-    freers: Sequence[Address] = ()
+    needing_quota: Sequence[Address] = ()
+    freeing_quota: Sequence[Address] = ()
 
 
 class Costs(NamedTuple):
@@ -100,30 +100,30 @@ class Costs(NamedTuple):
 
 @frozen(slots=False)
 class Plan:
-    """What an apply would do. It does not change once it is made, and it holds no state, account or hasher."""
+    """What an apply would do. A plan never changes once it is made, and it holds no state, account or hasher."""
 
     stack_name: str
     stage: str
     options: Options
     operations: Sequence[Operation]
     resources: Mapping[Address, Planned] = field(repr=False)
-    """Each after what it needs."""
+    """Each resource comes after the resources that it needs."""
     quota: QuotaOrder
     costs: Costs
     kept: Sequence[str]
-    """What the delete gate refused without stopping the plan, in words."""
+    """One sentence for each delete that the gate refused without stopping the plan."""
     notes: Sequence[str]
     has_state: bool
     change_costs: Mapping[tuple[str, str | None], Costs] = field(factory=dict, repr=False)
-    """By the address and the id of a change."""
+    """The key is the address and the id of a change."""
     checks: Mapping[str, PlannedChecks] = field(factory=dict)
-    """By address: the checks that gate the plan, and those that were edited."""
+    """The checks that this plan must pass, and those that were edited. The key is the address."""
     has_strays: bool = False
-    """The notes name objects that the state has lost track of."""
+    """Whether the notes name objects that the state has lost track of."""
     has_caught_up: bool = False
-    """The stack was edited to say what is already live. That is no change, but an apply records it."""
+    """Whether the stack was edited to match what is already live. This is no change, but an apply records it."""
     has_new_vars: bool = False
-    """A remembered variable has a new value that changes nothing on Runpod. An apply records that too."""
+    """Whether a remembered variable has a new value that changes nothing on Runpod. An apply records it."""
 
     @cached_property
     def changes(self) -> Sequence[Change]:
@@ -133,12 +133,12 @@ class Plan:
         return self.change_costs.get((change.address, change.id), Costs(Cost(), Cost()))
 
     def checks_of(self, change: Change) -> PlannedChecks | None:
-        # An object that an earlier run left is deleted under the address of a resource that stays.
+        # A leftover object is deleted under the address of a resource that stays, whose checks do not concern it.
         return None if change.action == Action.DELETE else self.checks.get(change.address)
 
     @property
     def left_alone(self) -> list[LeftAlone]:
-        """The drift that stays, because repairing it would cost data or lift someone else's lock."""
+        """The drift that is not repaired, because the repair would lose data or lift someone else's lock."""
         return [each.left_alone for each in self.resources.values() if each.left_alone]
 
     @property

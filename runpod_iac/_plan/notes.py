@@ -12,11 +12,11 @@ from runpod_iac._kinds.field_types.scalars import Finding
 from runpod_iac._stack.model import Resource, Stack
 from runpod_iac._stack.report import once_per_table
 
-_MOST_NAMED = 8
+_MAX_NAMED = 8
 
 
 class Notes:
-    """Collects remarks. One that holds for many resources is said once, with their addresses."""
+    """Collects notes. A note that applies to many resources is shown once, with all their addresses."""
 
     def __init__(self) -> None:
         self._addresses: dict[str, list[str]] = defaultdict(list)
@@ -33,17 +33,17 @@ def _line(text: str, addresses: list[str]) -> str:
 
 
 def listed(addresses: Sequence[str]) -> str:
-    """The first few, and how many more there are."""
-    more = f" and {len(addresses) - _MOST_NAMED} more" if len(addresses) > _MOST_NAMED else ""
-    return ", ".join(addresses[:_MOST_NAMED]) + more
+    """The first few addresses, and how many more there are."""
+    more = f" and {len(addresses) - _MAX_NAMED} more" if len(addresses) > _MAX_NAMED else ""
+    return ", ".join(addresses[:_MAX_NAMED]) + more
 
 
 def warnings_about(stack: Stack, written: Collection[Address]) -> Iterator[str]:
-    """The stack's warnings that bear on a run that writes these. `validate` shows them all."""
+    """The stack's warnings that matter to a run that writes these resources. `validate` shows all of them."""
     task_kinds = {address.kind for address in stack.tasks}
     runs_a_task = any(address.kind in task_kinds for address in written)
     for warning in stack.warnings:
-        # One warning stands for every resource that shares its line, so its own address cannot narrow this further.
+        # One warning covers every resource that shares its line, so it cannot be filtered by its own address.
         address = Address.parse(warning.address) if warning.line else None
         is_general = address is None or address.kind not in KINDS
         if is_general or (address and written and runs_a_task == (address.kind in task_kinds)):

@@ -1,4 +1,4 @@
-"""The operations of which a plan consists. Some write to Runpod, and the others only change the state."""
+"""The operations that make up a plan. Some write to Runpod, and the others only change the state."""
 
 from __future__ import annotations
 
@@ -46,12 +46,12 @@ class FieldChange:
     cause: Cause
     secret: bool = False
     before_hidden: bool = False
-    """There was a value, which is or may be a secret."""
+    """The field had a value, which is hidden because it is or may be a secret."""
     after_hidden: bool = False
     replaces: bool = False
     write_only: bool = False
     files: FileChanges | None = None
-    """For code, unless what it replaces cannot be read."""
+    """For a change of code, the files that differ. None if the old code cannot be read."""
 
 
 @frozen
@@ -90,13 +90,13 @@ class Update:
 
 @frozen
 class LeftAlone:
-    """Drift that the plan does not repair. It is no operation, because nothing is done about it."""
+    """Drift that the plan does not repair. This is not an operation, because nothing is done about it."""
 
     address: Address
     id: str
     fields: tuple[FieldChange, ...]
     reason: str
-    """Why, as a sentence."""
+    """A sentence that says why the drift is not repaired."""
     repair: tuple[str, ...]
     """The flags with which an apply repairs it."""
 
@@ -124,7 +124,7 @@ class Verify:
     address: Address
     id: str | None
     reasons: tuple[str, ...] = ()
-    """Empty when it simply follows a write."""
+    """Empty if the verification simply follows a write."""
 
 
 @frozen
@@ -134,11 +134,11 @@ class Roll:
     address: Address
     id: str
     secrets: tuple[Address, ...]
-    """Empty if an earlier run wrote them."""
+    """Empty if an earlier run wrote the secrets."""
     can_wait: bool
-    """Its update, and whatever needs it, can wait for the secrets."""
+    """Whether the object's update, and everything that needs the object, can wait for the secrets."""
     by_release: bool
-    """Its update replaces the workers, so nothing more is sent."""
+    """Whether the object's update already replaces the workers, so that nothing more is sent."""
 
     @property
     def reasons(self) -> tuple[str, ...]:
@@ -149,13 +149,13 @@ class Roll:
 
 @frozen
 class Canary:
-    """Run a resource's checks on a temporary copy. Every write that is not among some canary's `first` waits."""
+    """Run a resource's checks on a temporary copy. All writes wait for the canaries, except those in a `first`."""
 
     address: Address
     first: tuple[Address, ...] = ()
-    """What is written before it: the new objects that it needs."""
+    """The new objects that the canary needs, which are written before it."""
     follows: Address | None = None
-    """Whose canary must have gone before there is quota for this one."""
+    """The resource whose canary must be deleted before there is quota for this one."""
     is_skipped: bool = False
 
 
@@ -176,7 +176,7 @@ class Delete:
     permit: Permit
     why: Why
     is_drained: bool = False
-    """It is scaled to zero at the start of the run, to free worker quota."""
+    """Whether the object is scaled to zero at the start of the run, to free worker quota."""
 
     @property
     def candidate(self) -> Candidate:
@@ -192,7 +192,7 @@ class Delete:
 
     @property
     def is_canary(self) -> bool:
-        """An earlier run left it. It is deleted before anything else, because it holds a worker of the quota."""
+        """A canary that an earlier run left is deleted first, because it takes one worker of the quota."""
         return self.candidate.record.canary
 
 
@@ -231,7 +231,7 @@ class Forget:
     address: Address
     id: str
     reason: str | None = None
-    """None when another operation on the address tells the story."""
+    """None if another operation on the same address already explains the change."""
 
 
 @frozen
@@ -293,7 +293,7 @@ def with_moves(state: State, moves: Iterable[Move]) -> State:
 
 
 def follow_moves(state: State, moves: Mapping[Address, Address]) -> None:
-    """What depended on a former address now depends on the new one."""
+    """Update the dependencies in the state, so that they name the new addresses."""
     for address, record in state.resources.items():
         if not moves.keys().isdisjoint(record.dependencies):
             dependencies = sorted(moves.get(need, need) for need in record.dependencies)

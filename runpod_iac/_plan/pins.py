@@ -43,8 +43,8 @@ def not_known_yet(path: str) -> Finding:
     )
 
 
-def explained(write: Create | Update, planned: Planned) -> Create | Update:
-    """The write of a digest, with the tag that it stands for among its reasons."""
+def with_pin_reasons(write: Create | Update, planned: Planned) -> Create | Update:
+    """Add to the reasons of a write the tag that its digest stands for."""
     images = (planned.values.get(each.path) for each in write.fields if not each.secret)
     reasons = [f"pinned from {image.written}" for image in images if isinstance(image, PinnedImage)]
     return evolve(write, reasons=(*write.reasons, *reasons)) if reasons else write

@@ -41,13 +41,13 @@ def make_plan(context: Context) -> Plan:
     if not options.destroy:
         refuse_other_stack(context)
     selected = select(context, remarks) - context.kept
-    planner = ResourcePlanner(context, () if options.destroy else selected, remarks, spares_data=True)
+    planner = ResourcePlanner(context, () if options.destroy else selected, remarks, leaves_costly_drift=True)
     planned = {} if options.destroy else planner.plan_all()
     operations = planner.operations + list(adopt_by_name(context, remarks) if options.destroy else ())
     if context.shipping:
         from runpod_iac._plan.code import CodePlanner
 
-        operations = CodePlanner(context, planned, remarks).completed(operations)
+        operations = CodePlanner(context, planned, remarks).with_code(operations)
 
     state = prepared(context.state, operations)
     removals = Removals(context, state, planned, planner.writes.why_replaced, remarks)
@@ -74,7 +74,7 @@ def make_plan(context: Context) -> Plan:
         evolve(operation, is_drained=True) if isinstance(operation, Delete) and operation.id in drained else operation
         for operation in removals.operations
     ]
-    # Any apply renews the outputs, so they are a change of their own only when nothing else is.
+    # Every apply renews the outputs, so they are shown as a change only when the plan has no other change.
     if not (operations or options.destroy or options.is_partial):
         operations += _output_changes(context, planned, planner.resolver.lookup)
     note_rotations(context, planned, {delete.id for delete in deletes}, remarks)
@@ -99,7 +99,10 @@ def make_plan(context: Context) -> Plan:
 
 
 def with_catching_up(plan: Plan, context: Context) -> Plan:
-    """Only an apply needs to know whether the stack has caught up, and finding out hashes every field."""
+    """Find out whether the stack was edited to match what is live.
+
+    This is a separate step because it hashes every field, and only an apply needs the answer.
+    """
     if plan.operations:
         return plan
     plan = evolve(plan, has_new_vars=variables.has_news(context))
@@ -114,14 +117,14 @@ def _has_caught_up(planned: Planned, context: Context) -> bool:
 
 
 def plan_resources(context: Context, selected: Collection[Address]) -> list[Operation]:
-    """For an import: the operations on these declared resources alone. Problems and notes are not its concern."""
+    """The operations on the selected resources alone, with no problems or notes. An import and a rollback use this."""
     planner = ResourcePlanner(context, selected, Remarks())
     planner.plan_all()
     return planner.operations
 
 
 def plan_task(context: Context, address: Address) -> TaskPlan:
-    """A task, resolved against what is deployed now."""
+    """Plan one run of a task against what is deployed now."""
     refuse_other_stack(context)
     stack, remarks = context.stack, Remarks()
     resolver, task = Resolver(context, remarks), stack.tasks[address]
@@ -150,7 +153,10 @@ def plan_task(context: Context, address: Address) -> TaskPlan:
 
 
 def refuse_other_stack(context: Context) -> None:
-    """Even a plan that deletes nothing would put this stack's name on the state, and the next one could delete."""
+    """Even a plan that deletes nothing is refused.
+
+    Its apply would rename the state, and the next apply could delete.
+    """
     if context.other_stack is not None:
         raise StateError(
             f'The state belongs to the stack "{context.other_stack}", and holds nothing that "{context.today.name}" '
@@ -172,7 +178,7 @@ def _output_changes(context: Context, planned: Mapping[Address, Planned], lookup
     for name in sorted(outputs.keys() | earlier.keys()):
         if outputs.get(name) == earlier.get(name):
             continue
-        # An output that only follows a resource to what is already live is no change either.
+        # An output is no change either if it only follows a resource that was edited to match what is live.
         refs = refs_in(context.stack.outputs[name]) if name in earlier and name in outputs else ()
         if not any(_has_caught_up(planned[ref.address], context) for ref in refs):
             yield SetOutput(name, is_removed=name not in outputs)

@@ -1,4 +1,4 @@
-"""Holding a plan to the stack's `[policy]`."""
+"""Checking a plan against the stack's `[policy]`."""
 
 from __future__ import annotations
 
@@ -14,11 +14,11 @@ from runpod_iac._stack.model import UNKNOWN, covers, samples
 
 
 def policy_problems(context: Context, managed: Iterable[Planned]) -> Iterator[Problem]:
-    """Every breach. One that comes from one line is one problem, which names every resource that it reaches."""
+    """Every breach of the policy. Breaches that come from one line are one problem, which names all their resources."""
     found: dict[Problem, list[Address]] = defaultdict(list)
     for planned in managed if context.stack.policy else ():
         resource = planned.resource
-        # What only the apply can supply is judged with a stand-in, so that it does not pass unseen.
+        # A value that only the apply can supply is checked with a placeholder, so that it is not skipped.
         values = dict(planned.values) | {
             path: sample for path, sample in samples(resource.values).items() if planned.values.get(path) is UNKNOWN
         }

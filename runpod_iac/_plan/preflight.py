@@ -1,4 +1,4 @@
-"""What can be known to go wrong with a write before it is sent, and what a user should know about it."""
+"""Finding, before a write is sent, the reasons why it would fail and the notes that a user needs about it."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ def catalog_findings(planned: Planned, around: Surroundings) -> Iterator[Finding
 
 
 def writing_findings(planned: Planned, *, skip_checks: bool = False) -> Iterator[Finding]:
-    """The rules that count only when a field is written, or when a check would run."""
+    """The findings that matter only when a field is written, or when a check would run."""
     resource, kind = planned.resource, planned.kind
     written = {*_changed(planned), *(resource.options if planned.verifies or planned.creates else ())}
     if skip_checks and isinstance(kind, Checked):
@@ -28,7 +28,7 @@ def writing_findings(planned: Planned, *, skip_checks: bool = False) -> Iterator
     if written:
         values = planned.known
         if unknown := {path: resource.values[path] for path in planned.values.keys() - values.keys()}:
-            # A value that refers to another resource is judged with stand-ins for the references.
+            # A value that refers to another resource is validated with placeholders for the references.
             values = kind.interpret(samples(unknown) | values) | values
         values = values | samples(resource.options)
         for finding in [*kind.refuse_writing(values), *resource.write_findings]:
@@ -52,7 +52,7 @@ def update_refusals(planned: Planned, live: Live) -> Iterator[Finding]:
 
 
 def notes_on(planned: Planned, live: Live) -> Iterator[str | None]:
-    """For an object that stays, whether it is updated or not."""
+    """The notes on an object that is kept, whether or not it is updated."""
     kind, record, updates = planned.kind, planned.record, planned.updates
     assert record
     if isinstance(planned.write, Update) and isinstance(kind, UpdateRules):

@@ -19,10 +19,14 @@ def plan_quota(
 ) -> tuple[QuotaOrder, set[str]]:
     """The order of the writes, and the ids of the leaving objects that must first be scaled to zero."""
     growth = {address: growth_of(each) for address, each in planned.items() if each.write}
-    if not (needers := [address for address, more in growth.items() if more > 0]):
+    if not (needing_quota := [address for address, more in growth.items() if more > 0]):
         return QuotaOrder(), set()
-    freers = [address for address, more in growth.items() if more < 0 and not planned[address].creates]
-    late = [delete for delete in deletes if delete.why != Why.REPLACED_FIRST and not delete.is_canary and _size(delete)]
+    freeing_quota = [address for address, more in growth.items() if more < 0 and not planned[address].creates]
+    late = [
+        delete
+        for delete in deletes
+        if delete.why != Why.REPLACED_FIRST and not delete.is_canary and _workers_of(delete)
+    ]
     if (quota := account.worker_quota) is None:
         for delete in late:
             advice = f"first apply `{_quota_path(delete.candidate.kind)} = 0` to it"
@@ -30,36 +34,38 @@ def plan_quota(
                 f"It holds its workers until the end. If the quota proves too small for old and new together, {advice}."
             )
             remarks.notes.add(note, delete.address)
-        return QuotaOrder(needers, freers), set()
+        return QuotaOrder(needing_quota, freeing_quota), set()
 
     used = quota_used(account, deletes)
-    added = sum(growth[address] for address in needers)
+    added = sum(growth[address] for address in needing_quota)
     if used + added <= quota:
         return QuotaOrder(), set()
-    # Each way of making room hurts more than the one before, so each is used only if it is still needed.
-    peak, drained = used + added + sum(growth[address] for address in freers), []
-    for delete in sorted(late, key=_size, reverse=True):
+    # Each way of making room is more disruptive than the last, so it is used only if it is still needed.
+    peak, drained = used + added + sum(growth[address] for address in freeing_quota), []
+    for delete in sorted(late, key=_workers_of, reverse=True):
         if peak > quota and delete.why != Why.REPLACED:
             drained.append(delete)
-            peak -= _size(delete)
+            peak -= _workers_of(delete)
     for address, more in growth.items():
         if peak > quota and more < 0 and planned[address].deletes_first:
-            freers.append(address)
+            freeing_quota.append(address)
             peak += more
 
     if peak > quota:
-        replaced = {delete.address: _size(delete) for delete in late if delete.why == Why.REPLACED}
-        _refuse(planned[max(needers, key=growth.__getitem__)], quota, used, added, peak, replaced, remarks)
+        replaced = {delete.address: _workers_of(delete) for delete in late if delete.why == Why.REPLACED}
+        _refuse(planned[max(needing_quota, key=growth.__getitem__)], quota, used, added, peak, replaced, remarks)
     for delete in drained:
         note = "It stops serving before the rest is deployed: it is scaled to zero to free quota."
         remarks.notes.add(note, delete.address)
-    return QuotaOrder(needers, freers), {delete.id for delete in drained}
+    return QuotaOrder(needing_quota, freeing_quota), {delete.id for delete in drained}
 
 
 def quota_used(account: Account, deletes: Sequence[Delete]) -> int:
-    """When the first write is sent. A canary that an earlier run left has gone by then."""
+    """The quota in use when the first write is sent. Canaries that an earlier run left are deleted by then."""
     objects = ((KINDS[name], live) for name, kept in account.objects.items() for live in kept.values())
-    return sum(quota_taken(kind, live.values) for kind, live in objects) - sum(_size(d) for d in deletes if d.is_canary)
+    return sum(quota_taken(kind, live.values) for kind, live in objects) - sum(
+        _workers_of(d) for d in deletes if d.is_canary
+    )
 
 
 def growth_of(planned: Planned) -> int:
@@ -68,7 +74,7 @@ def growth_of(planned: Planned) -> int:
     return quota_taken(planned.kind, planned.result) - quota_taken(planned.kind, gives_up)
 
 
-def _size(delete: Delete) -> int:
+def _workers_of(delete: Delete) -> int:
     return quota_taken(delete.candidate.kind, delete.candidate.live.values)
 
 

@@ -33,19 +33,22 @@ def expected(planned: Planned, values: Values, paths: Collection[str], hasher: H
 
 
 def was_fixed_unseen(spec: Field, hashes: Hashes | None) -> bool:
-    """A run was killed after a create, before it could hash a field that can be neither read nor changed."""
+    """Whether a run was killed after a create, before it hashed a field that can be neither read nor changed."""
     return hashes is not None and hashes.applied == UNSURE and spec.replaces and not spec.readable
 
 
 def is_unmanaged(resource: Resource, record: Record, path: str) -> bool:
-    """The field is newer than the record, and the stack does not declare it."""
+    """Whether the field was added to the kind after the record was written, and the stack does not declare it."""
     return path in record.unmanaged and (path not in resource.values or path in resource.defaulted)
 
 
 def renewed(
     record: Record, planned: Planned, values: Values, live: Live, hasher: Hasher, sent: Collection[str] = ()
 ) -> Record:
-    """Only fields that were sent, or that equal the desired value, get new hashes. So a write never absorbs drift."""
+    """The record after a write or a commit.
+
+    Only fields that were sent, or that equal the desired value, get new hashes. So a write never hides other drift.
+    """
     resource, kind = planned.resource, planned.kind
     fields, up_to_date = dict(record.fields), set()
     for path in kind.paths(values, record.fields):
@@ -55,7 +58,7 @@ def renewed(
         if path in sent or (spec.readable and spec.type.same(desired, now)) or was_fixed_unseen(spec, fields.get(path)):
             up_to_date.add(path)
         if desired is None and spec.only_while_declared:
-            # What cannot be read back is remembered, since nothing else could tell it again.
+            # A field that cannot be read back stays in the record, because nothing else could tell its value later.
             if path in up_to_date or (spec.readable and not spec.clearable):
                 fields.pop(path, None)
         elif path in up_to_date:
@@ -102,17 +105,17 @@ def adopted(planned: Planned, live: Live, created: int | None, hasher: Hasher) -
 
 
 def _is_runpods_addition(spec: Field, desired: Any, live: Any) -> bool:
-    """What Runpod fills in when it is sent nothing, or adds to a name."""
+    """Whether the live value differs only by a default that Runpod filled in, or by a suffix that it added to a name."""
     if spec.path == NAME.path and desired and live:
         return spec.type.same(desired, as_sent(live))
     return desired is None and spec.type.alike(None, live)
 
 
-def bookkeeping(planned: Planned, record: Record, caught_up: Collection[str] = ()) -> list[str]:
-    """In words, how what the state remembers would change with nothing sent.
+def record_changes(planned: Planned, record: Record, caught_up: Collection[str] = ()) -> list[str]:
+    """One sentence for each way in which the record would change although nothing is sent.
 
-    What follows from the fields that were edited to say what is live is left out. That is no change, and an apply
-    records it all the same.
+    Changes that follow from the `caught_up` fields are left out. Those fields were edited to match what is live, which
+    an apply records without showing it as a change.
     """
     resource, kind = planned.resource, planned.kind
     reasons = []

@@ -1,4 +1,4 @@
-"""From what a resource declares to what its object should have, with references and the catalog resolved."""
+"""Turning what a resource declares into its desired values, by resolving references and the catalog."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ from runpod_iac._stack.resources.templates import complete
 
 
 class Resolver:
-    """Resolves resources one by one. Each must be added to `planned` before anything that refers to it is resolved."""
+    """Resolves resources one by one. Add each one to `planned` before resolving anything that refers to it."""
 
     def __init__(self, context: Context, remarks: Remarks) -> None:
         self.planned: dict[Address, Planned] = {}
@@ -30,7 +30,7 @@ class Resolver:
         self._remarks = remarks
 
     def as_deployed(self, resource: Resource) -> Planned:
-        """A resource that the plan leaves as it is, with the object that it stands for."""
+        """A resource that the plan does not change, together with its live object."""
         if resource.existing:
             live = find_existing(self._context, resource, self._remarks)
             return Planned(resource, DesiredValues(live.values if live else {}), live=live)
@@ -83,11 +83,11 @@ class Resolver:
             return UNKNOWN
 
     def _with_existing_template(self, resource: Resource) -> Resource:
-        """The loader merges a declared template. An `existing` one must first be read from Runpod."""
+        """Merge an `existing` template, which had to be read from Runpod. The loader has merged the other templates."""
         template = self.planned.get(resource.template) if resource.template else None
         if not (template and template.resource.existing and template.live):
             return resource
-        # Someone else wrote its env, so any value there may be a secret.
+        # Someone else wrote the template's env, so any value there may be a secret.
         secret_paths = {path: set[str]() for path in template.values if template.kind.is_key(path)}
         as_read = evolve(template.resource, values=DeclaredValues(template.values), secret_paths=secret_paths)
         merged, problems = complete(resource, as_read)
@@ -95,7 +95,7 @@ class Resolver:
         return merged
 
     def _is_unreported(self, value: object) -> bool:
-        """It needs an attribute that an unchanged object does not show just now, like a stopped pod's data centre."""
+        """Whether the value needs an attribute that its object does not show now, like a stopped pod's data centre."""
         if not isinstance(value, Deferred):
             return False
         sources = [self.planned[ref.address] for ref in refs_in(value.raw) if self.lookup(ref) is None]
@@ -103,10 +103,10 @@ class Resolver:
 
 
 class Resolution(NamedTuple):
-    """What one resource should be, with what that was worked out from."""
+    """The desired values of one resource, and the inputs that they came from."""
 
     resource: Resource
-    """With an `existing` template merged in."""
+    """The resource after its `existing` template, if it has one, is merged in."""
     values: DesiredValues
     around: Surroundings
 

@@ -1,4 +1,4 @@
-"""Planning one declared resource: find its object, compare, and choose the write."""
+"""Planning each declared resource: finding the object that it stands for, and collecting its operations."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ from runpod_iac._plan.operations import (
 )
 from runpod_iac._plan.ownership import Ownership, find_moves
 from runpod_iac._plan.resolving import Resolution, Resolver
-from runpod_iac._plan.secrets.public_templates import exposures
+from runpod_iac._plan.secrets.public_templates import exposed_credentials
 from runpod_iac._plan.verification import verification
 from runpod_iac._plan.writes import WritePlanner, protection
 from runpod_iac._stack.model import Resource
@@ -33,12 +33,12 @@ from runpod_iac._state.document import Record
 
 
 class ResourcePlanner:
-    """Plans the declared resources, each after what it needs. What is deleted is planned afterwards, in `removals`."""
+    """Plans the declared resources in dependency order. `deletes.removals` plans the deletes afterwards."""
 
     def __init__(
-        self, context: Context, selected: Collection[Address], remarks: Remarks, *, spares_data: bool = False
+        self, context: Context, selected: Collection[Address], remarks: Remarks, *, leaves_costly_drift: bool = False
     ) -> None:
-        """Without `spares_data` every difference becomes a write, which suits a caller that only compares."""
+        """Unless `leaves_costly_drift` is set, every difference becomes a write, which suits a caller that only compares."""
         self.operations: list[Operation] = []
         self.resolver = Resolver(context, remarks)
         self._context = context
@@ -49,10 +49,10 @@ class ResourcePlanner:
         self._ownership = Ownership(context, self._state, remarks)
         self._links = {entry.record.id: entry.address.link for entry in self._state.entries()}
         names = Names(context.account.catalog, self._links)
-        self.writes = WritePlanner(context, self._ownership, names, remarks, spares_data=spares_data)
-        self._spares: dict[Address, list[Record]] = defaultdict(list)
+        self.writes = WritePlanner(context, self._ownership, names, remarks, leaves_costly_drift=leaves_costly_drift)
+        self._leftovers: dict[Address, list[Record]] = defaultdict(list)
         for entry in self._state.retired:
-            self._spares[entry.address] += [] if entry.record.canary else [entry.record]
+            self._leftovers[entry.address] += [] if entry.record.canary else [entry.record]
 
     def plan_all(self) -> dict[Address, Planned]:
         for address, resource in self._context.stack.resources.items():
@@ -92,15 +92,15 @@ class ResourcePlanner:
         self.operations += [operation for operation in (planned.write, verify) if operation]
         self._check(planned, resolution)
         is_untouched = len(self.operations) == earlier
-        # Finding what has caught up hashes every field, so it waits until there is something that it could explain.
-        if is_untouched and planned.record and records.bookkeeping(planned, planned.record):
+        # Finding the caught-up fields hashes every field, so it is done only if the record would change at all.
+        if is_untouched and planned.record and records.record_changes(planned, planned.record):
             caught_up = list(caught_up_paths(planned, self._context.hasher))
-            if reasons := records.bookkeeping(planned, planned.record, caught_up):
+            if reasons := records.record_changes(planned, planned.record, caught_up):
                 self.operations.append(Remember(address, planned.record.id, tuple(reasons)))
         return planned
 
     def _with_object(self, planned: Planned) -> Planned | None:
-        """The resource with the object that it should stand for, if it has one. None if it cannot be planned."""
+        """Find the object that the resource stands for, adopting one if asked. None means that it cannot be planned."""
         if not self._is_understood(planned.resource, planned.live):
             return None
         planned = self._reinstated(planned)
@@ -131,22 +131,22 @@ class ResourcePlanner:
         return evolve(planned, record=record)
 
     def _reinstated(self, planned: Planned) -> Planned:
-        """Rather than create an object, go back to a suitable one that an earlier run left."""
+        """Go back to a suitable object that an earlier run left, instead of creating a new one."""
         move = self._moves.get(planned.address)
         addresses = [
             planned.address,
             *self._context.former_addresses(planned.resource),
             *([move.former] if move else []),
         ]
-        spares = [spare for address in dict.fromkeys(addresses) for spare in self._spares.get(address, ())]
-        if not spares or (planned.live and self.writes.can_keep_object(planned)):
+        leftovers = [leftover for address in dict.fromkeys(addresses) for leftover in self._leftovers.get(address, ())]
+        if not leftovers or (planned.live and self.writes.can_keep_object(planned)):
             return planned
-        for spare in spares:
-            trial = evolve(planned, record=spare, live=self._context.live(planned.address, spare))
+        for leftover in leftovers:
+            trial = evolve(planned, record=leftover, live=self._context.live(planned.address, leftover))
             if trial.live and trial.live.is_understood and self.writes.can_repair_in_place(trial):
-                self.operations.append(Reinstate(planned.address, spare))
+                self.operations.append(Reinstate(planned.address, leftover))
                 for address in addresses:
-                    self._spares[address] = [other for other in self._spares[address] if other is not spare]
+                    self._leftovers[address] = [other for other in self._leftovers[address] if other is not leftover]
                 return trial
         return planned
 
@@ -154,7 +154,7 @@ class ResourcePlanner:
         findings = list(preflight.catalog_findings(planned, resolution.around))
         findings += preflight.writing_findings(planned, skip_checks=self._context.skip_checks)
         if planned.live and not planned.creates:
-            findings += exposures(planned)
+            findings += exposed_credentials(planned)
             findings += preflight.update_refusals(planned, planned.live)
             for note in filter(None, preflight.notes_on(planned, planned.live)):
                 self._remarks.notes.add(note, planned.address)

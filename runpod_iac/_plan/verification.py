@@ -24,7 +24,8 @@ from runpod_iac._plan.operations import (
 def has_failed_to_start(planned: Planned, kind: Starts, live: Live) -> bool:
     if kind.is_broken(live):
         return True
-    # One with a check may only be waiting for that, after someone stopped it on purpose.
+    # An object that has a check may have been stopped on purpose, and be unverified only because the check could not
+    # run.
     is_meant_to_run = not isinstance(kind, Checked) or kind.can_check(planned.values)
     return kind.is_down(live) and is_meant_to_run and not checks_of(kind, planned.resource.options)
 
@@ -38,7 +39,7 @@ def verification(planned: Planned, write: Create | Update | None) -> Verify | No
         return Verify(planned.address, None)
     assert record
     if planned.left_alone and any(kind.field(change.path).volatile for change in planned.left_alone.fields):
-        # It is left running against the stack's wish, so there is no state to wait for.
+        # The stack asks for a stop that is left alone, so there is no state to wait for.
         return None
     if record.unverified and (not isinstance(kind, Checked) or kind.can_check(evolve(planned, write=write).result)):
         reason = "it has not passed its check yet" if has_checks else "it has not been seen to start yet"

@@ -43,14 +43,14 @@ class WritePlanner:
     """Compares a resource with its object, and chooses between a create, a replacement, an update and no write."""
 
     def __init__(
-        self, context: Context, ownership: Ownership, names: Names, remarks: Remarks, *, spares_data: bool
+        self, context: Context, ownership: Ownership, names: Names, remarks: Remarks, *, leaves_costly_drift: bool
     ) -> None:
         self.why_replaced: dict[Address, str] = {}
         self._context = context
         self._ownership = ownership
         self._names = names
         self._remarks = remarks
-        self._spares_data = spares_data
+        self._leaves_costly_drift = leaves_costly_drift
 
     @cached_property
     def claims(self) -> gate.Claims:
@@ -69,9 +69,9 @@ class WritePlanner:
         else:
             write = self._create(planned, vanished=vanished)
         if write and planned.resource.pin:
-            from runpod_iac._plan.pins import explained
+            from runpod_iac._plan.pins import with_pin_reasons
 
-            write = explained(write, planned)
+            write = with_pin_reasons(write, planned)
         protect = protection(planned, None if isinstance(write, Create) else planned.live)
         return evolve(planned, write=write, protect=protect, verifies=verification(planned, write) is not None)
 
@@ -92,19 +92,19 @@ class WritePlanner:
         return differences(planned.resource, planned.values, planned.live.values, planned.record, self._context.hasher)
 
     def _compared(self, planned: Planned, *, is_moved: bool) -> tuple[Planned, Causes]:
-        """The differences, and the resource with the values that it keeps although its table says otherwise."""
+        """The resource with any values that it keeps although the stack says otherwise, and the remaining differences."""
         resource, record, live = planned.resource, planned.record, planned.live
         assert record and live
         kept = {path: value for path, value in record.restore.items() if covers(resource.ignore, path)}
         causes = self._differences(planned := _with_values(planned, kept))
         if NAME.path in causes and planned.kind.field(NAME.path).replaces and resource.has_default_name:
-            # The name differs for good, so this is said only by the plan that makes it differ.
+            # The name will differ for ever, so only the plan that causes the difference mentions it.
             if is_moved or self._context.state.stack != self._context.stack.name:
                 note = f'It keeps the name "{live.name}", as Runpod cannot rename it.'
                 self._remarks.notes.add(note, planned.address)
             planned = _with_values(planned, {NAME.path: live.name})
             del causes[NAME.path]
-        if resource.fallback_paths and (unset := unset_variables.fallen_back(resource, causes, record)):
+        if resource.fallback_paths and (unset := unset_variables.paths_losing_their_value(resource, causes, record)):
             resource = evolve(resource, ignore=(*resource.ignore, *unset))
             planned = evolve(planned, resource=resource, unset=tuple(unset))
             for path in unset:
@@ -113,7 +113,7 @@ class WritePlanner:
         return planned, {path: cause for path, cause in causes.items() if path not in planned.unset}
 
     def _with_kept_values(self, planned: Planned, causes: Causes) -> Planned:
-        """Say what an unset variable leaves as it is, and make sure that the write of the rest loses none of it."""
+        """Report the values that are kept because a variable is unset, and make sure that the write does not lose them."""
         if not planned.unset:
             return planned
         is_replaced = bool(self._why_replace(planned, causes))
@@ -122,7 +122,7 @@ class WritePlanner:
         return unset_variables.with_live_values(planned) if is_replaced else planned
 
     def _drift_filter(self, planned: Planned, causes: Causes, *, is_adopted: bool = False) -> DriftFilter | None:
-        if not (self._spares_data and DriftFilter.applies_to(planned, causes)):
+        if not (self._leaves_costly_drift and DriftFilter.applies_to(planned, causes)):
             return None
         causes = causes if is_adopted else with_indirect_drift(self._context, planned, causes)
         return DriftFilter(self._context, planned, causes)
@@ -140,7 +140,7 @@ class WritePlanner:
         return planned, drift.written
 
     def _may_be_deleted(self, planned: Planned) -> bool:
-        """Whether the gate would allow that with no flag."""
+        """Whether the delete gate would allow the delete without --allow-delete."""
         assert planned.record and planned.live
         candidate = gate.Candidate(planned.address, planned.record, planned.live)
         return isinstance(gate.decide(candidate, evolve(self.claims, allow_delete=())), gate.Permit)
@@ -151,7 +151,7 @@ class WritePlanner:
         if paths := [path for path in causes if kind.replaces(path, planned.values, live.values)]:
             return f"Runpod cannot change {', '.join(paths)} in place"
         has_failed = record.unverified and isinstance(kind, Starts) and has_failed_to_start(planned, kind, live)
-        # What may not be deleted is repaired in place instead, so that its status never blocks an apply.
+        # An object that may not be deleted is repaired in place, so that its status never blocks an apply.
         return "its latest release never started" if has_failed and self._may_be_deleted(planned) else None
 
     # Choosing the write
@@ -174,7 +174,7 @@ class WritePlanner:
         kind, live, record = planned.kind, planned.live, planned.record
         assert live and record
         self.why_replaced[planned.address] = why
-        # The gate has the last word in `removals`. Here it only tells whether the old object is someone else's.
+        # `removals` makes the final decision. The gate is asked here only to learn whether the old object will go.
         is_deleted = isinstance(gate.decide(gate.Candidate(planned.address, record, live), self.claims), gate.Permit)
         deletes_first = planned.resource.delete_first and is_deleted
         reasons, effects = [why], set()

@@ -15,7 +15,7 @@ from runpod_iac._stack.model import covers
 
 
 class ApplyStep(Step):
-    """A step whose undo takes back each of its writes, or else notes in the log exactly what it leaves."""
+    """A step whose undo reverses each of its writes, or notes in the log exactly what it could not reverse."""
 
     def __init__(self, deployment: Deployment, address: Address) -> None:
         super().__init__(deployment.transaction, address)
@@ -26,8 +26,8 @@ class ApplyStep(Step):
         self.api = deployment.transaction.api
 
     @property
-    def patient_api(self) -> Api:
-        """For an undo, and for reading a write back. An interrupt must cut neither short."""
+    def uninterruptible_api(self) -> Api:
+        """The API for an undo and for reading a write back, since an interrupt must not cut either short."""
         return self.api.stopped_by(None)
 
     def begin(self, action: Action, before: Live | None = None) -> Write:
@@ -62,13 +62,13 @@ class ApplyStep(Step):
                 self.undo_write(write)
         except MovedError as error:
             self.log.leave(write, f"is left alone: {error.message}")
-            deployment.leave_alone_what_it_needs(self.address)
+            deployment.leave_dependencies_alone(self.address)
         except Exception as error:
             self.log.leave(write, f"{as_it_stands(write)}, and undoing that failed: {explain(error, self.api)[0]}")
-            deployment.keep_what_it_uses(self.address)
+            deployment.keep_dependencies(self.address)
 
     def guarded_paths(self, write: Write) -> set[str]:
-        """The fields in which a change since this write can only be somebody else's deploy."""
+        """The fields in which any change since this write must come from somebody else's deploy."""
         kind, planned = write.kind, self.deployment.plan.resources.get(self.address)
         guarded = set(write.sent)
         if planned and not (write.before and planned.live and write.before.id != planned.live.id):

@@ -27,8 +27,8 @@ from runpod_iac._state.document import Intent, Record
 class CanaryStep(Step):
     """Creates a canary, runs the checks on it, and deletes it.
 
-    The run removes whatever `hand_over` gives, with or without a rollback. After a crash the next run does, from the
-    intent. The canary never becomes its resource's object, so it is in none of the deployment's maps.
+    The run deletes whatever `hand_over` returns, with or without a rollback. After a crash, the next run finds the
+    canary from the intent. A canary is never its resource's object, so it is in none of the deployment's maps.
     """
 
     action = "canary"
@@ -43,7 +43,7 @@ class CanaryStep(Step):
         self._kind = planned.kind
         self._log = deployment.transaction.log
         self._write = self._log.begin(self, "create", planned.address)
-        self._patient_api = deployment.transaction.api.stopped_by(None)
+        self._uninterruptible_api = deployment.transaction.api.stopped_by(None)
         self._shows_by = 0.0
         self._duplicates: list[Permit] = []
 
@@ -69,7 +69,7 @@ class CanaryStep(Step):
         return live.id
 
     def _values(self) -> Values:
-        """All that the object will hold once it is written, including what the stack does not own."""
+        """Every value that the real object will have after its write, including those that the stack does not own."""
         planned, desired = self._planned, self._deployment.desired(self._planned)
         if isinstance(planned.write, Create):
             return desired | dict(planned.write.carried)
@@ -101,7 +101,10 @@ class CanaryStep(Step):
         return live
 
     def _remove(self, live: Live) -> None:
-        """At once, because the next steps count on its worker. A failure is left to the end of the run."""
+        """Delete the canary now, because the next steps need its quota.
+
+        If that fails, the end of the run tries again.
+        """
         self._duplicates = [own_permit(each) for each in self._deployment.creator.duplicates(self._write)]
         cleanup = Cleanup([self._permit(live), *self._duplicates], self.transaction.api, self.transaction.tell)
         cleanup.run(1)
@@ -116,12 +119,14 @@ class CanaryStep(Step):
     def logs(self) -> list[str]:
         live = self._write.after
         return (
-            list(self._kind.last_logs(self._patient_api, live.id)) if live and isinstance(self._kind, HasLogs) else []
+            list(self._kind.last_logs(self._uninterruptible_api, live.id))
+            if live and isinstance(self._kind, HasLogs)
+            else []
         )
 
     def hand_over(self) -> list[Permit]:
-        """For what is still there once all steps have ended. From then on the caller answers for it."""
-        write, api = self._write, self._patient_api
+        """Permits for the canaries that remain after all steps have ended. The caller must then delete them."""
+        write, api = self._write, self._uninterruptible_api
         if write.in_doubt:
             with suppress(RpctlError):
                 self._deployment.creator.look(api, write, until=write.shows_by)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from attrs import evolve
 
-from runpod_iac._apply.comparing import moved, not_stuck
+from runpod_iac._apply.comparing import lost_fields, moved
 from runpod_iac._apply.deleting import delete, read_new
 from runpod_iac._apply.deployment import Deployment
 from runpod_iac._apply.leftovers import as_it_stands
@@ -24,7 +24,7 @@ from runpod_iac._state.document import Intent
 
 
 class CreateStep(ApplyStep):
-    """Creates an object. Its undo deletes it again, unless it is storage or something may still use it."""
+    """Creates an object. The undo deletes the object, unless it is storage or something may still use it."""
 
     action = verb = "create"
 
@@ -41,14 +41,14 @@ class CreateStep(ApplyStep):
         sent = {path: v for path, v in values.items() if not (kind.field(path).after_create or path in self._carried)}
         try:
             live = self.deployment.creator.create(write, values | self._carried)
-            if not live.is_understood or not_stuck(kind, sent, None, live) or kind.is_partial(live):
-                # An answer can leave out what a read shows.
-                live = kind.get(self.patient_api, live.id) or live
+            if not live.is_understood or lost_fields(kind, sent, None, live) or kind.is_partial(live):
+                # The answer to a write can leave out fields that a read shows.
+                live = kind.get(self.uninterruptible_api, live.id) or live
                 self.log.advance(write, News.SEEN, live)
         finally:
             if write.after:
                 self._record(write, write.after, values, sent)
-        if lost := not_stuck(kind, sent, None, live):
+        if lost := lost_fields(kind, sent, None, live):
             raise RpctlError(f"Runpod accepted it, but {', '.join(lost)} did not stick", "Report this to Runpod.")
         self.deployment.note_normalised(self._planned, sent, live)
         return live.id
@@ -59,8 +59,9 @@ class CreateStep(ApplyStep):
         record = records.renewed(
             blank, planned, values, live, self.hasher, set(kind.paths(values)) - set(self._carried)
         )
-        # What did not stick, or is yet to be set, is held to the desired value, so that the next plan shows it.
-        outstanding = [*not_stuck(kind, sent, None, live), *(values.keys() - sent.keys() - self._carried.keys())]
+        # Fields that did not stick or are not set yet get the hashes of their desired values, so the next plan shows
+        # them.
+        outstanding = [*lost_fields(kind, sent, None, live), *(values.keys() - sent.keys() - self._carried.keys())]
         expected = records.expected(planned, values, outstanding, self.hasher)
         fields = record.fields | {path: hashes for path, hashes in expected.items() if any(hashes)}
         self.deployment.live[self.address] = live
@@ -68,22 +69,22 @@ class CreateStep(ApplyStep):
 
     def undo_write(self, write: Write) -> None:
         kind, deployment = write.kind, self.deployment
-        if not (live := write.after or deployment.creator.look(self.patient_api, write, until=write.shows_by)):
+        if not (live := write.after or deployment.creator.look(self.uninterruptible_api, write, until=write.shows_by)):
             return self.log.leave(write, as_it_stands(write))
         candidate = gate.made_by_this_run(self.address, live, protect=isinstance(kind, Storage))
         user = None if isinstance(kind, Copied) else deployment.still_used.get(self.address)
-        verdict = gate.decide(candidate, gate.Claims(), used_by=user)
-        if isinstance(verdict, gate.Refusal):
-            if verdict.reason == gate.Reason.PROTECTED:
+        decision = gate.decide(candidate, gate.Claims(), used_by=user)
+        if isinstance(decision, gate.Refusal):
+            if decision.reason == gate.Reason.PROTECTED:
                 return self.log.leave(write, "was created, and stays for the next apply: a rollback never deletes data")
-            deployment.keep_what_it_uses(self.address)
+            deployment.keep_dependencies(self.address)
             return self.log.leave(write, f"was created, and stays because {user} may still use it")
         now = self._read_new(live)
         if now and live.values and (paths := moved(kind, live, now, sorted(self.guarded_paths(write)))):
             raise MovedError(f"{', '.join(paths)} was changed by another deploy")
-        return delete(self.patient_api, verdict, self.transaction.tell)
+        return delete(self.uninterruptible_api, decision, self.transaction.tell)
 
     def _read_new(self, live: Live) -> Live | None:
         record = self.journal.state.resources.get(self.address)
         age = self.api.clock.now() - record.created if record and record.created else 0
-        return read_new(self.patient_api, self._planned.kind, live.id, LAG - age)
+        return read_new(self.uninterruptible_api, self._planned.kind, live.id, LAG - age)

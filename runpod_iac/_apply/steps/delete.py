@@ -27,7 +27,7 @@ class DeleteFirstStep(ApplyStep):
         return live.id
 
     def undo_write(self, write: Write) -> None:
-        if write.in_doubt and write.kind.get(self.patient_api, self._operation.id):
+        if write.in_doubt and write.kind.get(self.uninterruptible_api, self._operation.id):
             self.log.advance(write, News.RULED_OUT)
         else:
             self.log.advance(write, News.SEEN, write.before)

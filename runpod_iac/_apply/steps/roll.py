@@ -24,11 +24,14 @@ class RollStep(ApplyStep):
     def __init__(self, deployment: Deployment, planned: Planned) -> None:
         super().__init__(deployment, planned.address)
         self._planned = planned
-        # It sets no field, so it is not among the writes by which the deployment renews a record.
+        # A roll sets no field, so it is kept apart from the writes that renew a record.
         self._write = deployment.rolls[self.address] = self.log.begin(self, "restart", self.address)
 
     def intent(self) -> Intent | None:
-        """After a kill, an overwritten secret is written again and brings its own roll. A new one is not."""
+        """Only a new secret needs an intent.
+
+        After a kill, an overwritten secret is written again, which plans a new roll.
+        """
         planned, resources = self._planned, self.deployment.plan.resources
         assert planned.roll and planned.record and planned.live
         new = replaced_tokens(resources[secret] for secret in planned.roll.secrets if resources[secret].creates)

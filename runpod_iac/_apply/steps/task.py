@@ -37,7 +37,7 @@ class TaskStep(Step):
         return self._creator.create(self.write, self._planned.values).id
 
     def commit(self) -> None:
-        """Replace the intent in the state with what became of it."""
+        """Replace the intent in the state with the result of the create."""
         journal, write = self._journal, self.write
         if write.in_doubt:
             # An interrupt may have cut the search short, and a pod that is not found cannot be removed.
@@ -50,5 +50,5 @@ class TaskStep(Step):
         journal.save(evolve(journal.state, pending=journal.unfinished([write] if write.in_doubt else [], watched)))
 
     def duplicates(self) -> list[Live]:
-        """Those that have shown up since the last call."""
+        """The duplicate pods that have appeared since the last call."""
         return [candidate.live for candidate in self._creator.duplicates(self.write)]

@@ -8,7 +8,7 @@ from contextlib import suppress
 from attrs import evolve
 
 from runpod_iac import _advice as advice
-from runpod_iac._apply.comparing import moved, not_stuck
+from runpod_iac._apply.comparing import lost_fields, moved
 from runpod_iac._apply.deployment import Deployment
 from runpod_iac._apply.leftovers import as_it_stands
 from runpod_iac._apply.steps.base import ApplyStep
@@ -28,7 +28,7 @@ from runpod_iac._state.document import Intent, Record
 
 
 class SettingStep(ApplyStep):
-    """A step that sets fields. Its undo sends the values that were live before."""
+    """A step that sets fields. The undo sends the values that were live before."""
 
     action = verb = "update"
 
@@ -39,13 +39,13 @@ class SettingStep(ApplyStep):
         assert seen
         # The exception is a link to something that this run has deleted first, since Runpod clears that.
         links, resources = planned.resource.links.items(), deployment.plan.resources
-        severed = {path for path, linked in links if any(resources[at].deletes_first for at in linked)}
+        cleared_links = {path for path, linked in links if any(resources[at].deletes_first for at in linked)}
         for paths in kind.requests(wanted, values) if isinstance(kind, UpdateRules) else [wanted]:
             write, setting = self.begin("update"), {path: wanted[path] for path in paths}
             try:
                 updater = Updater(self.api, self.log, write, values)
                 just_read = deployment.reads.read(self.api, kind, seen)
-                deployment.live[self.address] = updater.set(setting, seen, set(paths) - severed, just_read)
+                deployment.live[self.address] = updater.set(setting, seen, set(paths) - cleared_links, just_read)
             finally:
                 deployment.reads.ended(write)
                 if write.after:
@@ -56,15 +56,15 @@ class SettingStep(ApplyStep):
 
     def _record(self, planned: Planned, write: Write, live: Live) -> None:
         record, values = self.journal.state.resources[self.address], self.deployment.values[self.address]
-        stuck = write.sent.keys() - not_stuck(planned.kind, write.sent, write.before, live)
-        record = records.renewed(record, planned, values, live, self.hasher, stuck)
+        stored = write.sent.keys() - lost_fields(planned.kind, write.sent, write.before, live)
+        record = records.renewed(record, planned, values, live, self.hasher, stored)
         before = write.before.values if write.before else {}
-        repaired = {path: digest for path, digest in record.repaired.items() if path not in stuck}
+        repaired = {path: digest for path, digest in record.repaired.items() if path not in stored}
         for change in planned.write.fields if planned.write else ():
             if (
                 (spec := planned.kind.field(change.path)).rounded
                 and change.cause == Cause.DRIFT
-                and change.path in stuck
+                and change.path in stored
             ):
                 repaired[change.path] = self.hasher.live(spec, before.get(change.path), slow=False)
         unverified = record.unverified or planned.verifies
@@ -76,13 +76,15 @@ class SettingStep(ApplyStep):
         if not (after := write.after or self._look(write, before)):
             return
         written = dict.fromkeys([*write.sent, *moved(kind, before, after, kind.paths(before.values))])
-        lasting = [path for path in written if not is_reversible(kind.field(path), before.values.get(path))]
+        irreversible = [path for path in written if not is_reversible(kind.field(path), before.values.get(path))]
         now = after
-        if wanted := {path: before.values.get(path) for path in written if path not in lasting}:
+        if wanted := {path: before.values.get(path) for path in written if path not in irreversible}:
             now = self._put_back(before, wanted, after, sorted({*self.guarded_paths(write), *wanted}))
-        lasting = [p for p in lasting if not kind.field(p).readable or after.values.get(p) != before.values.get(p)]
-        if lasting:
-            self.log.leave(write, f"keeps its new {', '.join(lasting)}, which cannot be undone", lasting)
+        irreversible = [
+            p for p in irreversible if not kind.field(p).readable or after.values.get(p) != before.values.get(p)
+        ]
+        if irreversible:
+            self.log.leave(write, f"keeps its new {', '.join(irreversible)}, which cannot be undone", irreversible)
         elif (
             isinstance(kind, Starts) and not kind.is_down(before) and (trouble := self._start_again(kind, before, now))
         ):
@@ -94,10 +96,10 @@ class SettingStep(ApplyStep):
 
     def _put_back(self, before: Live, wanted: Values, seen: Live, guarded: Collection[str]) -> Live:
         undo = self.log.begin(None, "update", self.address)
-        return Updater(self.patient_api, self.log, undo, before.values).set(wanted, seen, guarded)
+        return Updater(self.uninterruptible_api, self.log, undo, before.values).set(wanted, seen, guarded)
 
     def _start_again(self, kind: Starts, before: Live, now: Live) -> str | None:
-        """A release that failed to start can leave the object stopped. Returns what is wrong if it stays so."""
+        """Start an object that a failed release left stopped. Returns what is wrong if it does not start."""
         if not kind.is_down(now):
             return None
         with suppress(RpctlError):
@@ -109,8 +111,8 @@ class SettingStep(ApplyStep):
         return "is stopped; to start it, set `running = true` and apply"
 
     def _look(self, write: Write, before: Live) -> Live | None:
-        """For an update that is in doubt: the object after it, if it has happened."""
-        now = Updater(self.patient_api, self.log, write, {}).watch(write.shows_by - self.api.clock.now())
+        """Read the object after an update that is in doubt. None if the update does not show."""
+        now = Updater(self.uninterruptible_api, self.log, write, {}).watch(write.shows_by - self.api.clock.now())
         if write.after:
             return write.after
         if paths := moved(write.kind, before, now, write.sent):
@@ -165,7 +167,7 @@ class LowerStep(SettingStep):
 
 
 class DrainStep(SettingStep):
-    """Scales to zero an object that is deleted after the commit, because its worker quota is needed before."""
+    """Scales an object to zero ahead of its delete, because its worker quota is needed before the commit."""
 
     verb = "scale down"
 

@@ -21,11 +21,11 @@ from runpod_iac._polling import Poller
 from runpod_iac._state.document import Uploaded
 
 _NEW_VOLUME_SECONDS = 30
-"""For how long the gateway may not know a volume that has just been made."""
+"""How long the gateway may take to learn of a new volume."""
 
 
 class UploadStep(Step):
-    """The state names the file before it is sent, so a later run removes one that a crash leaves behind."""
+    """Uploads a bundle. The state names the file first, so that a later run can remove what a crash leaves behind."""
 
     action = "upload"
     verb = "upload the code of"
@@ -39,7 +39,10 @@ class UploadStep(Step):
         live: Mapping[Address, Live | None],
         is_in_use: Callable[[], bool],
     ) -> None:
-        """`live` will have the volume, even if this run makes it. `is_in_use` is asked after its users' undo."""
+        """`live` has the volume by the time the step runs.
+
+        `is_in_use` is called after the bundle's users are undone.
+        """
         super().__init__(transaction, operation.address)
         self._journal = journal
         self._volumes = volumes

@@ -44,11 +44,11 @@ class VerifyStep(SettingStep):
         return live.id
 
     def undo(self) -> None:
-        """What it wrote followed a create, and goes with the new object."""
+        """This step writes only to a new object, and the undo of the create deletes that object."""
 
     def logs(self) -> list[str]:
         kind, live = self._planned.kind, self.deployment.live[self.address]
-        return list(kind.last_logs(self.patient_api, live.id)) if live and isinstance(kind, HasLogs) else []
+        return list(kind.last_logs(self.uninterruptible_api, live.id)) if live and isinstance(kind, HasLogs) else []
 
     def _was_restarted(self) -> bool:
         specs = map(self._planned.kind.field, self._planned.updates)
@@ -63,7 +63,7 @@ class VerifyStep(SettingStep):
         return live
 
     def _check(self, live: Live) -> bool:
-        """False if the checks could not run yet."""
+        """Run the checks. Returns False if they cannot run yet."""
         planned, kind, address = self._planned, self._planned.kind, str(self.address)
         if self.deployment.context.skip_checks or not isinstance(kind, Checked):
             return True

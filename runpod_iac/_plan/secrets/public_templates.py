@@ -14,8 +14,11 @@ from runpod_iac._state.document import Hashes
 from runpod_iac._state.hashes import is_fingerprint
 
 
-def exposures(planned: Planned) -> Iterator[Finding]:
-    """Loading has judged the declared values. What is public already is only a warning, as a refusal hides nothing."""
+def exposed_credentials(planned: Planned) -> Iterator[Finding]:
+    """Find credentials among the values that only Runpod holds. The loader has checked the declared values.
+
+    A value that is already public gets only a warning, because a refusal would not hide it.
+    """
     kind, live = planned.kind, planned.live
     if not (isinstance(kind, Copied) and live and kind.is_public(planned.result)):
         return

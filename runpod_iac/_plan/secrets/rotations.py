@@ -32,13 +32,13 @@ from runpod_iac._stack.model import Resource
 from runpod_iac._state.document import State
 
 ROLL_IS_DUE = "due"
-"""In place of a held secret's version: an apply overwrote it, and left the roll to a later apply."""
+"""Stored instead of a held secret's version if an apply overwrote the secret and left the roll to a later apply."""
 
-_MOST_NAMED = 3
+_MAX_NAMED = 3
 
 
 def replaced_tokens(everything: Iterable[Planned]) -> dict[str, Address]:
-    """The tokens whose value a plan overwrites or makes anew, each with the address of what provides it."""
+    """The tokens of the secrets that a plan overwrites or creates, each with the address of its secret."""
     providers = required_providers()
     return {
         token: each.address
@@ -49,22 +49,23 @@ def replaced_tokens(everything: Iterable[Planned]) -> dict[str, Address]:
 
 
 def tokens_held(each: Planned, replaced: Collection[str]) -> list[str]:
-    """Of the replaced tokens, those that it has read already and goes on using."""
+    """The replaced tokens that the object's containers have already read, and that it still uses."""
     if not (replaced and each.live and is_on(each.kind, each.result)) or each.creates:
         return []
-    # An object whose containers cannot be changed does not report them either.
+    # Runpod does not report the env of a kind that cannot be restarted, so the declared values are used.
     values = each.result if disturbance_of(each.kind) else each.resource.values | each.known
     return sorted(set(wanted_by(each.kind, values)).intersection(replaced))
 
 
 def stale_after(each: Planned, replaced: Mapping[str, Address], everything: Mapping[Address, Planned]) -> list[str]:
-    """Of the replaced tokens, those whose old value it will go on holding."""
+    """The replaced tokens whose old value the object will still hold after the apply."""
     tokens = [] if each.roll else tokens_held(each, replaced)
     if not (tokens and each.write and each.live):
         return tokens
     if is_on(each.kind, each.live.values) and disturbance_of(each.kind) not in each.write.effects:
         return tokens
-    # Only what depends on a secret is sure to be written after it. An env key that the stack does not declare is not.
+    # The object is sure to be written after a secret only if it depends on that secret. An undeclared env key creates
+    # no dependency.
     earlier = closure([each.address], {address: other.resource.needs for address, other in everything.items()})
     return [token for token in tokens if replaced[token] not in earlier]
 
@@ -84,7 +85,7 @@ def with_rolls(
         planned[address] = evolve(each, roll=roll, verifies=bool(checks_of(each.kind, each.resource.options)))
 
     def is_checked_after_its_roll(operation: Operation) -> bool:
-        """Until then its workers hold the old value, which may have been revoked."""
+        """Before the roll the workers hold the old value, which may have been revoked."""
         return (
             isinstance(operation, Verify)
             and operation.address in rolls
@@ -122,15 +123,15 @@ def _rolls(context: Context, planned: Mapping[Address, Planned]) -> Iterator[Rol
         if not (secrets or _is_due(each)) or not is_rollable(each) or address.matches(context.options.excludes):
             continue
         assert each.live
-        # It can use a secret that it does not depend on, through an env key that the stack does not declare. Waiting
-        # for that one is safe only if the secret itself waits for nothing, or the two could wait for each other.
+        # The endpoint may use a secret through an undeclared env key, with no dependency on it. Waiting for such a
+        # secret is safe only if the secret waits for nothing. Otherwise the two could wait for each other.
         unlinked = set(secrets) - closure([address], needs)
         can_wait = not any(needs[secret] or has_canaries for secret in unlinked)
         yield Roll(address, each.live.id, tuple(secrets), can_wait, by_release=can_wait and _is_released(each))
 
 
 def _is_due(each: Planned) -> bool:
-    """An earlier run wrote one of its secrets and did not roll it, and nothing else has since."""
+    """Whether an earlier run wrote one of the endpoint's secrets, and its workers have not been replaced since."""
     held = each.record.held if each.record else None
     if not (held and each.live and each.is_managed and ROLL_IS_DUE in held.secrets.values()):
         return False
@@ -139,7 +140,7 @@ def _is_due(each: Planned) -> bool:
 
 
 def note_rotations(context: Context, planned: Mapping[Address, Planned], deleted: set[str], remarks: Remarks) -> None:
-    """Name everything on the account that will go on holding the old value of a secret."""
+    """Add notes that name every object on the account that will keep the old value of a secret."""
     _note_shared_templates(planned.values(), remarks)
     for provider in planned.values():
         if not (provider.updates and (replaced := replaced_tokens([provider]))):
@@ -157,7 +158,7 @@ def note_rotations(context: Context, planned: Mapping[Address, Planned], deleted
 
 
 def _note_shared_templates(planned: Iterable[Planned], remarks: Remarks) -> None:
-    """A roll writes the env, which for an imported endpoint may be that of a template."""
+    """A roll writes the env, and an imported endpoint may share its env with a template."""
     for each in planned:
         kind, is_foreign = each.kind, each.record is not None and each.record.created is None
         if each.roll and each.live and is_foreign and isinstance(kind, UpdateRules):
@@ -170,7 +171,7 @@ def _on_own_holders(holders: list[Planned]) -> Iterator[str]:
     if excluded := [each.address for each in holders if is_rollable(each)]:
         yield f"{', '.join(excluded)} will hold the old value until an apply that does not exclude it."
     if pods := [each.address for each in holders if disturbance_of(each.kind) and not is_rollable(each)]:
-        command = advice.command("restart", *(pods if len(pods) <= _MOST_NAMED else ["--stale"]))
+        command = advice.command("restart", *(pods if len(pods) <= _MAX_NAMED else ["--stale"]))
         yield (
             f"{', '.join(pods)} will hold the old value until restarted, which wipes the container disk. "
             f"After the apply, run: {command}"

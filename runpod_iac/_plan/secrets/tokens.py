@@ -1,4 +1,4 @@
-"""Objects that are named by a token, as a secret is by its placeholder, and tokens that name nothing."""
+"""Refusing a token, such as the placeholder of a secret, that names no object on the account."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from runpod_iac._stack.model import Resource, samples
 
 
 def required_providers() -> list[Provider]:
-    """The kinds whose tokens must stand for an object."""
+    """The kinds whose tokens must name an object that exists."""
     return [kind for kind in KINDS.values() if isinstance(kind, Provider) and kind.token_prefix]
 
 

@@ -1,4 +1,4 @@
-"""Cases in which the value that a stack gives today must not replace the one that was applied."""
+"""Keeping a value that came from the environment when its variable is no longer set."""
 
 from __future__ import annotations
 
@@ -16,8 +16,8 @@ from runpod_iac._state.document import Hashes, Record
 from runpod_iac._state.hashes import is_fingerprint
 
 
-def fallen_back(resource: Resource, changed: Collection[str], record: Record) -> list[str]:
-    """Those of these fields that came from the environment, and would now lose that value to a fallback."""
+def paths_losing_their_value(resource: Resource, changed: Collection[str], record: Record) -> list[str]:
+    """The `changed` fields whose value came from the environment and would now be replaced by a fallback."""
     return [
         path
         for path in changed
@@ -36,7 +36,7 @@ def _has_lost_a_source(resource: Resource, path: str, record: Record) -> bool:
 
 
 def _optional_beside_text(resource: Resource, path: str) -> set[str]:
-    """The sources of each `${env.X:-}` in a value that holds more than that."""
+    """The source of each `${env.X:-}` that is only a part of the field's value."""
     expanded = resource.expanded.get(path)
     if isinstance(expanded, Expression) and expanded.is_optional:
         return set()
@@ -44,7 +44,10 @@ def _optional_beside_text(resource: Resource, path: str) -> set[str]:
 
 
 def dropped_edit(planned: Planned, path: str) -> Finding | None:
-    """A value is kept whole or written whole, so an edit beside the unset variable cannot take effect."""
+    """Refuse an edit of the text around an unset variable.
+
+    A value is kept or written whole, so the edit would be lost.
+    """
     assert planned.live
     desired, live = planned.values.get(path), planned.live.values.get(path)
     if not (_optional_beside_text(planned.resource, path) and planned.kind.field(path).readable and desired and live):
@@ -53,7 +56,7 @@ def dropped_edit(planned: Planned, path: str) -> Finding | None:
         return None
     remaining = iter("".join(map(str, live)))
     if all(character in remaining for character in "".join(map(str, desired))):
-        # It is the live value with something left out.
+        # The desired value is just the live value with a part left out, so nothing else was edited.
         return None
     message = f"`{path}` has changed, and part of it came from an environment variable that is not set now"
     return Finding(path, message, "Set the variable. To do without it, take it out of the stack file.")
@@ -84,7 +87,10 @@ def _has_literal(resource: Resource, path: str) -> bool:
 
 
 def with_live_values(planned: Planned) -> Planned:
-    """For a replacement: the new object gets the kept values as the stack's own secrets, so it goes on owning them."""
+    """Give a replacement the values that are kept.
+
+    They are marked as the stack's secrets, so the stack still owns them.
+    """
     assert planned.live and planned.record
     resource, live = planned.resource, planned.live.values
     kept = {path: live[path] for path in planned.unset if path in live}
