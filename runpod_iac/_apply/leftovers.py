@@ -16,12 +16,12 @@ from runpod_iac._plan.model import Plan
 ONLY_A_CANARY = "is only a canary, and"
 
 
-def leftover_with_cost(address: str, id: str | None, message: str, cost: Cost) -> Leftover:
+def costing(address: str, id: str | None, message: str, cost: Cost) -> Leftover:
     return Leftover(str(address), id, message, round(cost.hourly_min, 4), round(cost.monthly_storage, 2))
 
 
 def priced(catalog: Catalog, address: Address, id: str | None, message: str, values: Values) -> Leftover:
-    return leftover_with_cost(address, id, message, estimated_cost(kind_of(address), values, catalog))
+    return costing(address, id, message, estimated_cost(kind_of(address), values, catalog))
 
 
 def leftover(plan: Plan, catalog: Catalog, write: Write, message: str) -> Leftover:

@@ -105,7 +105,7 @@ def adopted(planned: Planned, live: Live, created: int | None, hasher: Hasher) -
 
 
 def _is_runpods_addition(spec: Field, desired: Any, live: Any) -> bool:
-    """Whether the live value differs only by a default that Runpod filled in, or by a suffix that it added to a name."""
+    """Whether the live value differs only by a default that Runpod filled in, or a suffix that it added to a name."""
     if spec.path == NAME.path and desired and live:
         return spec.type.same(desired, as_sent(live))
     return desired is None and spec.type.alike(None, live)

@@ -38,7 +38,7 @@ class ResourcePlanner:
     def __init__(
         self, context: Context, selected: Collection[Address], remarks: Remarks, *, leaves_costly_drift: bool = False
     ) -> None:
-        """Unless `leaves_costly_drift` is set, every difference becomes a write, which suits a caller that only compares."""
+        """Without `leaves_costly_drift` every difference becomes a write, which suits a caller that only compares."""
         self.operations: list[Operation] = []
         self.resolver = Resolver(context, remarks)
         self._context = context

@@ -92,7 +92,7 @@ class WritePlanner:
         return differences(planned.resource, planned.values, planned.live.values, planned.record, self._context.hasher)
 
     def _compared(self, planned: Planned, *, is_moved: bool) -> tuple[Planned, Causes]:
-        """The resource with any values that it keeps although the stack says otherwise, and the remaining differences."""
+        """The resource with the values that it keeps in spite of the stack, and the remaining differences."""
         resource, record, live = planned.resource, planned.record, planned.live
         assert record and live
         kept = {path: value for path, value in record.restore.items() if covers(resource.ignore, path)}
@@ -113,7 +113,7 @@ class WritePlanner:
         return planned, {path: cause for path, cause in causes.items() if path not in planned.unset}
 
     def _with_kept_values(self, planned: Planned, causes: Causes) -> Planned:
-        """Report the values that are kept because a variable is unset, and make sure that the write does not lose them."""
+        """Report the values that are kept because a variable is unset, and make sure that the write keeps them."""
         if not planned.unset:
             return planned
         is_replaced = bool(self._why_replace(planned, causes))

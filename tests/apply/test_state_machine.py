@@ -20,7 +20,7 @@ CHOICES = {
     "gpu": [None, "A40", "L4"],
     "delete_first": [False, True],
     "size": [None, 10],
-    "token": ["token-one", "token-two"],
+    "token": ["token-"],
     "registry": ["hub", "other"],
     "doomed": [False, False, True],
 }
@@ -29,6 +29,7 @@ FAULTS_AT_WRITES = st.dictionaries(st.integers(0, 5), st.sampled_from(list(FAULT
     # A second Ctrl-C leaves threads running, which only a real process can end.
     lambda faults: list(faults.values()).count("sigint") < 2
 )
+CONSOLE_CHANGES = [None, {"image": "by/hand:1"}, {"env": {"THEIRS": "1"}}, {"value": "set-by-hand"}]
 OPTIONS = ("--yes", "--json", "--allow-delete", "*")
 
 
@@ -82,7 +83,8 @@ class Deployments(RuleBasedStateMachine):
     )
     def edit_and_run(self, command, edits, faults):
         rig, before = self.rig, self.rig.objects()
-        self.knobs |= dict(edits)
+        # A secret may not go back to an earlier value, so every edit of the token gives it a new one.
+        self.knobs |= {knob: self.knobs[knob] + "x" if knob == "token" else value for knob, value in edits}
         self.write_stack()
         for index, name in faults.items():
             rig.at_write(index, FAULTS[name](rig))
@@ -90,7 +92,7 @@ class Deployments(RuleBasedStateMachine):
         rig.clock.sleep(5)
 
     @precondition(lambda self: self.ours())
-    @rule(which=st.integers(0, 9), body=st.sampled_from([None, {"image": "by/hand:1"}, {"env": {"THEIRS": "1"}}]))
+    @rule(which=st.integers(0, 9), body=st.sampled_from(CONSOLE_CHANGES))
     def change_in_the_console(self, which, body):
         id, raw = list(self.ours().items())[which % len(self.ours())]
         # The console may refuse, as for something that is in use.
@@ -103,7 +105,10 @@ class Deployments(RuleBasedStateMachine):
         knobs["doomed"] = False
         self.write_stack()
         rig.ok("apply", *OPTIONS)
-        assert rig.changes() == {}
+        for left in rig.ok("plan", "--json").json()["left_alone"]:
+            assert left["address"] in ("pod.box", "secret.token")
+            rig.ok("apply", *OPTIONS, "--target", left["address"])
+        rig.ok("plan", "--detailed-exitcode")
         assert_all_tracked(rig, self.strangers)
         optional = {"endpoint": knobs["type"], "pod": knobs["gpu"], "volume": knobs["size"]}
         kinds = ["secret", "registry", "template", *(kind for kind, wanted in optional.items() if wanted)]
