@@ -40,8 +40,8 @@ def stale(rig):
     return [row["address"] for row in rig.ok("status", "--json").json()["resources"] if row["stale_secrets"]]
 
 
-def secret_value(rig):
-    return rig.objects()[rig.one("secret")["id"]]["value"]
+def sent_to_secrets(rig):
+    return [sent.body for sent in rig.writes if "/secrets" in sent.path]
 
 
 def advised(text):
@@ -236,12 +236,12 @@ def test_a_value_set_in_the_console_stays_until_it_is_targeted_or_the_stack_has_
     rig.edit_live("secret.token", value="console-value")
     rig.write(SECRET + 'description = "new"\n' + endpoint(image="acme/api:2", **USES))
     rig.ok(*APPLY)
-    assert (secret_value(rig), rig.one("secret")["description"]) == ("console-value", "new")
+    assert sent_to_secrets(rig) == [{"description": "new"}]
     plan = rig.run("plan", "--detailed-exitcode")
     assert (plan.code, "rpctl apply --target secret.token" in plan.out) == (2, True)
     rotate(rig, value)
     rig.ok(*APPLY, *options)
-    assert (secret_value(rig), story(rig)) == (value, ["account", "serverless"])
+    assert (sent_to_secrets(rig), story(rig)) == ([{"value": value}], ["account", "serverless"])
     rig.ok("plan", "--detailed-exitcode")
 
 

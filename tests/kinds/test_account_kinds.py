@@ -28,8 +28,8 @@ def test_a_rotation_from_outside_is_drift(world):
     world.deploy(SECRET)
     world.clock.sleep(5)
     world.edit_live("secret.token", value="theirs")
-    assert fields(world.changes()["secret.token"]) == {"value": (None, None, "drift")}
-    world.apply()
+    assert fields(world.changes("--target", "secret.token")["secret.token"]) == {"value": (None, None, "drift")}
+    world.apply("--target", "secret.token")
 
 
 def test_a_new_password_is_sent_with_its_username(world):

@@ -302,4 +302,4 @@ def test_what_the_answer_to_a_create_leaves_out_is_read(world):
     world.deploy('[secret.s]\nvalue = "${env.TOKEN}"' + ENDPOINT + 'type = "load-balancer"\ncheck.path = "/ping"')
     world.clock.sleep(5)
     world.edit_live("secret.s", value="theirs")
-    assert list(world.changes()) == ["secret.s"]
+    assert list(world.changes("--target", "secret.s")) == ["secret.s"]
