@@ -61,8 +61,13 @@ def is_named_as_secret(path: str, data: bytes) -> bool:
     """Whether a file's name and content both say that it is secret, as for a `secrets.yaml` with a password in it."""
     if not (_SECRET_NAME.search(path) and _may_be_settings(path, data)):
         return False
-    settings = _ASSIGNMENT.findall(_text(data))
-    return any(is_credential(name, value) and not is_placeholder(value) for name, value in settings)
+    return any(_sets_a_credential(name, value) for name, value in _ASSIGNMENT.findall(_text(data)))
+
+
+def _sets_a_credential(name: str, value: str) -> bool:
+    # A key or a token can also be a plain setting, as in `obs_key: image`.
+    is_plain_setting = re.fullmatch(r"[a-z_.]+|.{,5}", value) and not re.search(r"(?i)pass|pw|secret", name)
+    return is_credential(name, value) and not (is_plain_setting or is_placeholder(value))
 
 
 def is_env_file(path: str, data: bytes, variables: Collection[str], stages: Collection[str]) -> bool:

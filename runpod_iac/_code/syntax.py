@@ -57,7 +57,7 @@ def parse(data: bytes, python: str, *, is_exact: bool) -> ast.Module | Fault:
 
 
 def names_in(tree: ast.Module) -> set[str] | None:
-    """Return every name that the module could define, except by star imports. None means it is dynamic."""
+    """Return the names that the module could define, except by star imports, or None if they are dynamic."""
     names: set[str] = set()
     for node in ast.walk(tree):
         if isinstance(node, ast.Global):

@@ -9,6 +9,7 @@ import pytest
 
 import runpod_iac
 from tests.apply.faults import kill_after_effect
+from tests.apply.rig import Rig
 from tests.deploy.pins.mocks import Registry
 from tests.deploy.pins.stacks import pinned
 from tests.support.world import refuse
@@ -36,6 +37,12 @@ TASK = '[task.migrate]\nimage = "acme/api:${var.tag}"\ngpu = "L40S"\ncommand = "
 PROD, STAGING = ("--stage", "prod"), ("--stage", "staging")
 PROMOTE = (*PROD, "--vars-from", "staging")
 both = pytest.mark.parametrize("stack", [STACK, REMEMBERING], ids=["plain", "remembered"])
+
+
+@pytest.fixture
+def rig(tmp_path):
+    with Rig(tmp_path) as made:
+        yield made
 
 
 def tag(world, stage="default", address="endpoint.api"):
@@ -356,21 +363,21 @@ def test_a_digest_that_was_rolled_back_is_not_promoted_again(world):
 
 @both
 @pytest.mark.parametrize(("choice", "expected"), [(0, "v7"), (1, "v1")])
-def test_the_value_of_a_killed_apply_is_not_undone_unasked(world, stack, choice, expected):
-    world.deploy(stack)
-    world.at_write(0, kill_after_effect)
-    world.run("apply", "--yes", "--var", "tag=v7")
-    world.apply(*advised(world.refused("apply", "--yes", "--var", "n=1"))[choice])
-    assert tag(world) == expected
+def test_the_value_of_a_killed_apply_is_not_undone_unasked(rig, stack, choice, expected):
+    rig.deploy(stack)
+    rig.at_write(0, kill_after_effect)
+    rig.run("apply", "--yes", "--var", "tag=v7")
+    rig.apply(*advised(rig.refused("apply", "--yes", "--var", "n=1"))[choice])
+    assert tag(rig) == expected
     if expected == "v1":
-        world.deploy(stack.replace("v1", "v2"))
+        rig.deploy(stack.replace("v1", "v2"))
 
 
-def test_the_value_of_a_killed_first_apply_is_not_undone_unasked(world):
-    world.write(STACK)
-    world.at_write(0, kill_after_effect)
-    world.run("apply", "--yes", "--var", "tag=v7")
-    assert "was given v7" in world.refused()
+def test_the_value_of_a_killed_first_apply_is_not_undone_unasked(rig):
+    rig.write(STACK)
+    rig.at_write(0, kill_after_effect)
+    rig.run("apply", "--yes", "--var", "tag=v7")
+    assert "was given v7" in rig.refused()
 
 
 def test_the_value_of_an_incomplete_apply_is_neither_undone_nor_promoted(world):

@@ -217,10 +217,14 @@ def test_another_folders_sandbox_is_named_as_the_cause(world):
     assert "each folder has a sandbox of its own" in world.refused("plan", "--sandbox")
 
 
-def test_a_renamed_stack_is_named(world, platform):
+@pytest.mark.slow
+def test_a_renamed_stack_is_named(world, on_disk):  # noqa: F811
+    on_disk.clone(world.folder)
+    world.write(PLATFORM, "platform/stack.toml")
+    world.apply(*THERE, "--state", "git")
     world.edit('"platform"', '"base"', "platform/stack.toml")
-    world.ok("state", "rename", "platform", *THERE)
-    world.write(PRODUCT)
+    world.ok("state", "rename", "platform", *THERE, "--state", "git")
+    world.write(PRODUCT.replace('state = "platform"', 'state = "git"'))
     assert 'stack = "base"' in world.refused("plan")
-    world.edit('state = "platform"', 'state = "platform"\nstack = "base"')
+    world.edit('state = "git"', 'state = "git"\nstack = "base"')
     world.apply()

@@ -98,6 +98,7 @@ def test_a_file_whose_name_and_content_both_say_secret_is_left_out(tmp_path):
         "secrets.py": "password = read()",
         "secrets.example.toml": 'password = "changeme"\napi_key = "<key>"',
         "env.yaml": "name: app\ndependencies: [numpy]",
+        "envs/atari.yaml": "obs_key: pixel_values",
         "model/tokens.json": '{"eos_token": "end", "mask_token": "[MASK]"}',
     }
     write(tmp_path, {"stack.toml": STAGES, **hidden, **shipped})
