@@ -136,7 +136,7 @@ def _read(path: Path, base: str) -> tuple[_Rule, ...]:
     return tuple(_Rule(line, base) for line in lines if line.strip("!/ ") and not line.startswith("#"))
 
 
-def is_usually_left_out(name: str) -> bool:
+def is_ignored_by_default(name: str) -> bool:
     """Whether the name is that of version control data, a cache, an editor's file, an env file or a key."""
     if name in _NEVER_SHIPPED or name in _IGNORED_NAMES:
         return True
@@ -156,7 +156,7 @@ def is_private_key(name: str, data: bytes) -> bool:
     return bool(_STARTS_AS_A_KEY.match(data)) or any(private_keys(data.decode("latin-1")))
 
 
-def is_rpctls_own(name: str, data: bytes) -> bool:
+def is_rpctl_file(name: str, data: bytes) -> bool:
     """Whether this is a stack file, a lock or a saved plan. Writing one must not change the bundle of `.`."""
     if name.endswith(".toml"):
         return bool(_STACK_TABLE.search(data.removeprefix(codecs.BOM_UTF8)))

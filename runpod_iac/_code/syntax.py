@@ -91,7 +91,7 @@ def star_imports(tree: ast.Module, path: str) -> Iterator[str]:
 
 
 def certain_imports(tree: ast.Module, path: str) -> Iterator[str]:
-    """Yield the modules that the file imports outside any `try` or `if`. A name taken from a package may be a module."""
+    """Yield the modules imported outside any `try` or `if`. A name taken from a package may be a module too."""
     waiting: list[ast.AST] = [tree]
     while waiting:
         node = waiting.pop()

@@ -79,7 +79,7 @@ class Walk:
         if not os.path.isfile(self._root):
             problem = "is not a file or a folder" if os.path.exists(self._root) else "does not exist"
             raise CodeError("code", f"{name} {problem}", "Give a path relative to the file that says `code`.")
-        if ignoring.is_usually_left_out(self._root.name) or str(self._root) in self._secrets.named:
+        if ignoring.is_ignored_by_default(self._root.name) or str(self._root) in self._secrets.named:
             raise CodeError("code", f"{name} is a kind of file that is never deployed", "Name your code instead.")
         name = _normalized_name(self._code.name, self._code.parent)
         if Rules().entering(self._code.parent, "", (OWN_IGNORE,)).ask_for(name, name, is_folder=False):
@@ -125,7 +125,7 @@ class Walk:
             is_folder = os.path.isdir(entry.path) if is_link else entry.is_dir()
             path = self._prefix + start + name
             is_asked_for = bool(rules.own) and rules.ask_for(path, name, is_folder)
-            if ignoring.is_usually_left_out(name) and not is_asked_for:
+            if ignoring.is_ignored_by_default(name) and not is_asked_for:
                 continue
             if entry.path in self._left_out or rules.ignore(path, name, is_folder):
                 continue
@@ -144,7 +144,7 @@ class Walk:
         if not os.path.exists(target):
             raise CodeError("code", f"{self._shown(path)} is a link to nothing", f"Remove it, or {_LEAVE_OUT}.")
         if str(target) in self._left_out or any(
-            map(ignoring.is_usually_left_out, target.relative_to(self._root).parts)
+            map(ignoring.is_ignored_by_default, target.relative_to(self._root).parts)
         ):
             return None
         return str(target) if target.is_dir() or target.is_file() else None
@@ -175,10 +175,10 @@ class Walk:
             if data is None:
                 raise _too_large(self._code, found)
             bytes_left -= len(data)
-            is_rpctls_own = ignoring.is_rpctls_own(path, data)
-            if is_rpctls_own and path.endswith(".toml"):
+            is_rpctl_file = ignoring.is_rpctl_file(path, data)
+            if is_rpctl_file and path.endswith(".toml"):
                 secrets.append(self._secret_files(Path(source)))
-            if is_asked_for or not (is_rpctls_own or self._holds_credentials(path, source, data)):
+            if is_asked_for or not (is_rpctl_file or self._holds_credentials(path, source, data)):
                 files[path] = BundleFile.of(*checkout.as_committed(path, data, mode))
         return _without_secret_files(secrets, files, [each for each in found if not each.is_asked_for])
 

@@ -20,13 +20,13 @@ def came() -> bool:
     return bool(_received)
 
 
-def note(number: int, frame: object = None) -> None:
+def _record(number: int, frame: object = None) -> None:
     _received.append(number)
 
 
 def interrupt(number: int, frame: object) -> None:
     """A handler that treats any signal like Ctrl-C."""
-    note(number)
+    _record(number)
     raise KeyboardInterrupt
 
 
@@ -40,7 +40,7 @@ def catchable() -> list[signal.Signals]:
 def only_note() -> None:
     """From now on a signal does nothing but make `came` true."""
     for number in _not_ignored():
-        signal.signal(number, note)
+        signal.signal(number, _record)
 
 
 @contextmanager
@@ -71,7 +71,7 @@ def stopping_on_signals(stop: threading.Event, say: Callable[[str], None] = lamb
 
     def handle(number: int, frame: object) -> None:
         nonlocal interrupts
-        note(number)
+        _record(number)
         interrupts += number == signal.SIGINT
         if number == signal.SIGINT and interrupts == 2:
             raise Abandoned

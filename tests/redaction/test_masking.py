@@ -153,8 +153,8 @@ def test_chunk_boundaries_change_nothing(sizes):
 
 
 def test_the_work_does_not_grow_with_the_number_of_secrets(monkeypatch):
-    comparisons, real = [], matching._agreeing
-    monkeypatch.setattr(matching, "_agreeing", lambda *pair: comparisons.append(1) or real(*pair))
+    comparisons, real = [], matching._common_prefix_length
+    monkeypatch.setattr(matching, "_common_prefix_length", lambda *pair: comparisons.append(1) or real(*pair))
     counts = []
     for lines in (10, 1000):
         redact = Redactor(["\n".join(f"setting_number_{number} = {number}" for number in range(lines))])

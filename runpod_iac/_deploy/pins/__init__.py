@@ -1,1 +1,1 @@
-"""Finding the digests for `pin`. Only a stack that has one imports this."""
+"""Finds the digests for `pin`. This package is imported only for a stack that pins an image."""

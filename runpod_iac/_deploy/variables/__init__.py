@@ -1,1 +1,1 @@
-"""Giving a stack the variables of earlier applies, and recording those of this one."""
+"""Gives a stack the variables of earlier applies, and records those of this one."""

@@ -65,7 +65,7 @@ def _differing_paths(old: Resource, new: Resource) -> set[str]:
 
 
 def with_effects(inputs: Inputs, stack: Stack, state: State, *, follows_file: bool) -> Stack:
-    """Fill in `Stack.at_stake`: the fields that each variable would change although nobody asked for its new value.
+    """Fill in `at_stake`: the fields that each variable would change although nobody asked for its new value.
 
     The stack is loaded again only if there is such a variable.
     """

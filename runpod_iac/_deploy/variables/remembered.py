@@ -90,7 +90,7 @@ class RememberedVariables:
         return SourceStage(stack, ledger, revision)
 
     def refreshed(self, stack: Stack, state: State) -> Stack:
-        """Return the stack with the values that `state` remembers now, and with `Stack.at_stake` filled in.
+        """Return the stack with the values that `state` remembers now, and with `at_stake` filled in.
 
         A stack is loaded before the lock is taken. If another apply changed a remembered value meanwhile, the stack is
         loaded again, so that this run does not undo that apply.
