@@ -63,6 +63,12 @@ COMMON = _by_path(
 EXISTING, IGNORE, UNSET = COMMON["existing"], COMMON["ignore"], COMMON["unset"]
 FOR_EACH = COMMON["for_each"]
 
+
+def needs_a_value(spec: Field) -> bool:
+    """Whether `${env.X:-}` is refused when X is unset, since the default would delete something or lift a safeguard."""
+    return bool(spec.counts) or spec.path in ("existing", "protect", "max_hourly_cost")
+
+
 CALL = _by_path(
     Field("source", Text(), "A file, or a folder with a module.toml, relative to this file.", required=True),
     Field("vars", Collection("table", "object"), "Values for the module's `[vars]`. `${KIND.KEY}` passes a link."),

@@ -18,8 +18,7 @@ from runpod_iac._kinds.schema.capabilities import TakesTemplate
 from runpod_iac._kinds.schema.kind import Kind
 from runpod_iac._redaction import Redactor, passwords
 from runpod_iac._stack.expand.var_values import is_same
-from runpod_iac._stack.read.lines import KeyPath
-from runpod_iac._stack.read.sources import Sources
+from runpod_iac._stack.read.sources import KeyPath, Sources
 
 DEFAULT_STAGE = "default"
 
@@ -111,6 +110,8 @@ def bind(values: Values, lookup: Lookup) -> Values:
 
 
 def samples(values: Values) -> Values:
+    if Deferred not in map(type, values.values()):
+        return dict(values)
     return {path: value.sample if isinstance(value, Deferred) else value for path, value in values.items()}
 
 
@@ -141,12 +142,6 @@ class Resource:
     """Fields that no table declares, and that have the kind's default."""
     fallback_paths: set[str] = field(factory=set)
     """Fields that lack a value because X is not set: `${env.X:-}`, or a credential with `${env.X:-literal}`."""
-    first_release_values: Values = field(factory=dict, repr=False)
-    """For each field whose text the first release read differently, the value that it read. None means left out."""
-    first_release_sources: dict[str, set[str]] = field(factory=dict, repr=False)
-    """The entries of `secret_paths` that the first release had differently. Empty means not secret."""
-    first_release_expanded: dict[str, Any] = field(factory=dict, repr=False)
-    """The entries of `expanded` that the first release had differently. None means left out."""
     write_findings: list[Finding] = field(factory=list)
     """Errors and warnings that count only when a plan writes their field."""
     links: dict[str, list[Address]] = field(factory=dict)
@@ -305,6 +300,8 @@ class Stack:
     """The tables that are switched off. Only their `protect` and `existing` are read, for the delete gate."""
     protected: set[Address] = field(factory=set)
     """The tables that say `protect = true` although they declare nothing now, also for the delete gate."""
+    is_unsure: Callable[[Address], bool] = field(default=lambda address: False, eq=False, repr=False)
+    """Whether the files may declare this address in a table or module that this load could not expand."""
     moves: list[Move] = field(factory=list)
     outputs: dict[str, Any] = field(factory=dict)
     vars: Mapping[str, Any] = field(factory=dict)
@@ -317,8 +314,6 @@ class Stack:
     remember: list[str] = field(factory=list)
     secrets: dict[str, str] = field(factory=dict, repr=False)
     """The value of each `env.X` or `file:PATH` that was used."""
-    first_release_secrets: dict[str, str] = field(factory=dict, repr=False)
-    """For each of those that the first release read differently, the value that it read."""
     credentials: list[str] = field(factory=list, repr=False)
     """Those that are written in clear in the files or the variables. Only a command that deploys nothing has any."""
     state_places: list[str] = field(factory=list)
@@ -341,9 +336,7 @@ class Stack:
             for path, sources in each.secret_paths.items()
             if path in each.values or path in each.options
         )
-        return Redactor(
-            [*passwords.marked(self.secrets, uses), *self.first_release_secrets.values(), *self.credentials]
-        )
+        return Redactor([*passwords.marked(self.secrets, uses), *self.credentials])
 
 
 def redacted(problems: list[Problem], redact: Redactor) -> list[Problem]:

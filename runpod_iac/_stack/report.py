@@ -9,8 +9,7 @@ from runpod_iac._errors import Problem, RpctlError
 from runpod_iac._kinds.field_types.scalars import BadValueError
 from runpod_iac._stack import limits
 from runpod_iac._stack.expand.faults import Missing, UnsetError, VariableError
-from runpod_iac._stack.read.lines import KeyPath
-from runpod_iac._stack.read.sources import Sources
+from runpod_iac._stack.read.sources import KeyPath, Sources
 
 IsNeeded = Callable[[str, Missing], bool]
 """Whether the command needs this secret or variable for this address."""
@@ -83,23 +82,22 @@ def once_per_table(problems: Iterable[Problem]) -> list[Problem]:
     kept: dict[Hashable, Problem] = {}
     for problem in problems:
         if problem.line and (address := Address.parse(problem.address)):
-            problem = problem._replace(message=_as_its_file_says(problem.message, address))
             _merge(kept, problem, problem._replace(address=address.declaration))
         else:
             kept.setdefault(problem, problem)
     return list(kept.values())
 
 
-def _as_its_file_says(text: str, address: Address | None) -> str:
-    """Without the module before its own addresses, a text is the same for every call."""
-    return text.replace(prefix_of(address.module), "") if address and address.module else text
+def as_written(address: Address, module: tuple[str, ...]) -> Address:
+    """Return the address as the file of this module writes it.
+
+    A message that uses this form is the same for every call of the module, so it is reported once.
+    """
+    return Address(address.removeprefix(prefix_of(module)))
 
 
 def _keep(kept: dict[Hashable, Problem], problem: Problem, cause: Hashable) -> None:
-    address = Address.parse(problem.address)
-    message, remedy = (_as_its_file_says(text, address) for text in (problem.message, problem.remedy))
-    problem = problem._replace(message=message, remedy=remedy)
-    _merge(kept, problem, cause or ((problem.file, problem.line, message) if problem.line else problem))
+    _merge(kept, problem, cause or ((problem.file, problem.line, problem.message) if problem.line else problem))
 
 
 def _merge(kept: dict[Hashable, Problem], problem: Problem, cause: Hashable) -> None:

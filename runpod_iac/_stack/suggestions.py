@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 from collections.abc import Collection
-from difflib import get_close_matches
 from functools import lru_cache
 
 from runpod_iac._errors import did_you_mean
@@ -85,6 +84,8 @@ def _by_alias(word: str, known: Collection[str], aliases: dict[str, str]) -> str
 
 
 def _nearest(word: str, known: Collection[str]) -> str | None:
+    from difflib import get_close_matches
+
     return next(iter(get_close_matches(word.casefold()[:200], known, n=1)), None)
 
 

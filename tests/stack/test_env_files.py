@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from runpod_iac._errors import StackError
-from runpod_iac._stack.read.environment import combined
+from runpod_iac._stack.read.env_files import combined
 from tests.stack.samples import ENDPOINT
 
 ABOVE = "HOST=db\nEMPTY=\n"
@@ -132,7 +132,6 @@ def test_any_text_is_read_or_refused_with_a_line(text):
         assert all(0 < problem.line <= text.count("\n") + 1 for problem in error.problems)
     else:
         assert "A" in environ or "A" in environ.why_unset
-        assert "$" in text or "\\" in text or environ.first_release == {}
 
 
 @given(st.lists(PIECES, max_size=8).map("".join))

@@ -29,10 +29,7 @@ from tests.stack.test_saved_forms import SPELLINGS
 
 STRICT = Converter(forbid_extra_keys=True, omit_if_default=True)
 KEYS = {"HF_TOKEN": "MARKER-one", "GHCR_TOKEN": "MARKER-two", "SET": "MARKER-three", "MOUNT": "/MARKER"}
-SAME = (
-    "values secret_paths defaulted first_release_values needs "
-    "existing protect ignore unset prune_env delete_first has_default_name"
-)
+SAME = "values secret_paths defaulted needs existing protect ignore unset prune_env delete_first has_default_name"
 
 
 def inputs_for(folder, text, **more):

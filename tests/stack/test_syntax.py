@@ -28,7 +28,7 @@ from tests.stack.test_flattening import inputs_for
         ("a${ var.x }${count.index}", ("a", Variable("x"), Builtin.INDEX)),
         ("${env.A:-${env.B:-${env.C:-}}}", (EnvRef("A", (EnvRef("B", (EnvRef("C", ()),)),)),)),
         ('${env.A:-{"a": 1}}', (EnvRef("A", ('{"a": 1}',)),)),
-        ("${file: ${var.x}.txt}", (FileRef((Variable("x"), ".txt"), "file: ${var.x}.txt"),)),
+        ("${file: ${var.x}.txt}", (FileRef((Variable("x"), ".txt")),)),
         ("${pod.a[0].url.80}", (Ref(Address("pod.a[0]"), "url.80"),)),
         ("${HOME}$${var.x}", (ShellVariable("HOME", "${HOME}"), "${", "var.x}")),
         ("${PORT:-${var.x}}", ("${PORT:-", Variable("x"), "}")),

@@ -12,8 +12,7 @@ from runpod_iac._errors import Problem
 from runpod_iac._redaction import find_credential
 from runpod_iac._stack.expand.syntax import Expression
 from runpod_iac._stack.model import Pieces, Stack
-from runpod_iac._stack.read.lines import KeyPath
-from runpod_iac._stack.read.sources import Sources
+from runpod_iac._stack.read.sources import KeyPath, Sources
 
 _FROM_THE_ENVIRONMENT = 'Export it, and write "${env.NAME}" in its place. Or keep it in a file, with "${file:PATH}".'
 _SHORTEST = 7
@@ -28,9 +27,15 @@ class CredentialSearch:
         self.secrets: list[str] = []
         """What was found, so that it can be masked."""
         self._judged: dict[str, str] = {}
+        self._has_references = False
 
     def in_document(self, document: Mapping[str, Any], sources: Sources) -> None:
         """Every stage counts, also one that is not in force."""
+        texts = _distinct_texts(document)
+        self._has_references |= any("${" in text for text in texts)
+        # Finding the place of a credential is much slower than finding that there is none.
+        if not any(map(self._judge, texts)):
+            return
         for path, what in self._found(document, ()):
             key = ".".join(step for step in path if isinstance(step, str))
             is_output = "output" in (path[:1] + path[2:3] if path[:1] == ("stage",) else path[:1])
@@ -49,7 +54,7 @@ class CredentialSearch:
 
     def in_results(self, stack: Stack, sources: Sources) -> None:
         """A credential can be put together from harmless parts, such as a URL and a variable with its password."""
-        if self.problems:
+        if self.problems or not self._has_references:
             return
         remedy = 'Export the secret part, and write "${env.NAME}" in place of the variable.'
         for resource in (stack.resources | stack.tasks).values():
@@ -95,6 +100,24 @@ class CredentialSearch:
                 what, rest = what or found.what, rest[found.end :] if len(self.secrets) < _MOST_MASKED else ""
             self._judged[text] = what
         return what
+
+
+def _distinct_texts(document: Mapping[str, Any]) -> list[str]:
+    """Return every key and string of a document, and the words of each list as one text."""
+    texts: list[str] = []
+    pending: list[Any] = [document]
+    while pending:
+        value = pending.pop()
+        if isinstance(value, str):
+            texts.append(value)
+        elif isinstance(value, dict):
+            texts += value
+            pending += value.values()
+        elif isinstance(value, list):
+            pending += value
+            if all(isinstance(item, str) for item in value):
+                texts.append(" ".join(value))
+    return list(dict.fromkeys(texts))
 
 
 def _text_of(value: Any) -> str:

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, suppress
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from attrs import define, evolve, field, frozen
 
 from runpod_iac._errors import Problem
 from runpod_iac._kinds.field_types.scalars import BadValueError
 from runpod_iac._stack import limits
+from runpod_iac._stack.expand.faults import Missing
 from runpod_iac._stack.expand.syntax import (
     AllInstances,
     Computed,
@@ -28,10 +29,6 @@ from runpod_iac._stack.model import Ref
 from runpod_iac._stack.read.files import structured
 from runpod_iac._stack.suggestions import Suggester
 
-if TYPE_CHECKING:
-    from runpod_iac._stack.expand.references import Scope
-    from runpod_iac._stack.expand.remotes import Remotes
-
 _STEP_SIZE = 100
 """What following one reference counts for against the size limit, which thereby bounds the time too."""
 
@@ -43,13 +40,9 @@ class Globals:
     stage: str
     suggester: Suggester
     budget: limits.SizeBudget
-    is_first_release: bool = False
-    """Whether to read the stack as the first release did."""
     stack_name: str = ""
-    differs_from_first_release: bool = False
-    """Set on meeting something that the first release may have read differently."""
-    remotes: Remotes | None = None
-    """None until the settings that say where they are have been read."""
+    remotes: Mapping[str, Callable[[str], Found]] | None = None
+    """For each `[remote.KEY]`, a function that finds an output. None until those tables have been read."""
 
 
 class Instance(NamedTuple):
@@ -69,7 +62,7 @@ class Foreign:
     """
 
     raw: Any
-    scope: Scope = field(repr=False)
+    scope: Lookup = field(repr=False)
     instance: Instance | None
     place: Callable[[], Problem]
 
@@ -82,6 +75,19 @@ class Found(NamedTuple):
 
     raw: Any
     rest: tuple[str, ...] = ()
+
+
+@define
+class Expansion:
+    """The result of expanding one value or one variable, and what the expansion used."""
+
+    value: Any = None
+    size: int = 0
+    depth: int = 0
+    holds_stage: bool = False
+    holds_index: bool = False
+    holds_foreign: bool = False
+    missing: dict[Missing, None] = field(factory=dict)
 
 
 class Neighbours(Protocol):
@@ -111,6 +117,10 @@ class Lookup:
         """The reference that results once the references in its name are filled in."""
         raise NotImplementedError
 
+    def expand_foreign(self, foreign: Foreign) -> Expansion:
+        """Expand a value of this file for another file that uses it."""
+        raise NotImplementedError
+
     def each(self, *, is_in_variable: bool = False) -> Instance:
         if is_in_variable or not self.instance or not isinstance(self.instance.key, str):
             remedy = "Pass it in `vars`, or add `for_each` here." if self.module else "Add `for_each`, or remove it."
@@ -137,7 +147,7 @@ class Lookup:
         elif isinstance(node, Each):
             raw, path = (self.each().key, ()) if node.path is None else (self.each().value, node.path)
         elif isinstance(node, RemoteOutput):
-            raw, path = self._remotes().find(node)
+            raw, path = self._find_remote(node)
         elif self.neighbours:
             raw, path = self.neighbours.find(node)
         else:
@@ -151,13 +161,16 @@ class Lookup:
             raw = table.part(raw) if isinstance(table, Foreign) else raw
         return Found(raw)
 
-    def _remotes(self) -> Remotes:
+    def _find_remote(self, node: RemoteOutput) -> Found:
         if self.module:
             remedy = "Give the module a variable, and pass the output in the `vars` of its call."
             raise BadValueError("a module cannot refer to another stack", remedy)
-        if not self.globals.remotes:
+        if (remotes := self.globals.remotes) is None:
             raise BadValueError("[stack] and [remote] cannot use another stack's output", "Use a plain value.")
-        return self.globals.remotes
+        if node.key not in remotes:
+            remedy = self.suggester.suggest(node.key, remotes, f"Declare [remote.{node.key[:200]}].")
+            raise BadValueError(f"remote.{node.key[:200]} is not declared", remedy)
+        return remotes[node.key](node.rest)
 
     def reach(self, value: Any, path: Sequence[str], node: Named) -> Any:
         """Go on into an expanded value. From a link, the way leads to an attribute of its resource."""
@@ -216,24 +229,16 @@ class Lookup:
 
     def unfold(self, raw: Any) -> Any:
         """The table or list that a whole reference stands for, so that it merges. Anything else as it is."""
-        if not isinstance(raw, str | Foreign) or (value := self.shape(raw)) is None:
-            return raw
-        # The first release did not unfold `${ var.x }`, so that it replaced a table instead of merging with it.
-        has_spaces = self._has_spaces(raw)
-        self.globals.differs_from_first_release |= has_spaces
-        return raw if has_spaces and self.globals.is_first_release else value
+        return raw if (value := self.shape(raw)) is None else value
 
-    def width(self, raw: Any) -> int:
-        """How many fields the value of one key may set."""
-        return len(table) if isinstance(table := self.shape(raw), dict) else 1
-
-    def _has_spaces(self, raw: Any) -> bool:
-        """Whether a variable in a chain that is known to end was written with spaces."""
-        while isinstance(node := sole_node(raw), Variable) and node.name in self.vars:
-            if raw != f"${{var.{node.name}}}":
-                return True
-            raw = self.vars[node.name]
-        return False
+    def count_fields(self, values: Iterable[Any]) -> int:
+        """Return how many fields these values of a table may set. A table sets one for each of its keys."""
+        count = 0
+        for raw in values:
+            is_reference = "${" in raw if isinstance(raw, str) else isinstance(raw, Foreign)
+            value = self.shape(raw) if is_reference else raw
+            count += len(value) if isinstance(value, dict) else 1
+        return count
 
 
 def _opened(foreign: Foreign, raw: Any) -> Any:

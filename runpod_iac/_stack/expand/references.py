@@ -11,14 +11,12 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
-from attrs import define, field
-
 from runpod_iac._address import KEY, prefix_of
 from runpod_iac._errors import Problem
 from runpod_iac._kinds.field_types.scalars import BadValueError, as_text
 from runpod_iac._stack import limits
 from runpod_iac._stack.expand.faults import Absent, Missing, UnsetError, VariableError, too_large
-from runpod_iac._stack.expand.lookup import Foreign, Globals, Instance, Lookup, too_deep
+from runpod_iac._stack.expand.lookup import Expansion, Foreign, Globals, Instance, Lookup, too_deep
 from runpod_iac._stack.expand.syntax import (
     AllInstances,
     Builtin,
@@ -41,28 +39,14 @@ from runpod_iac._stack.expand.syntax import (
 )
 from runpod_iac._stack.model import Ref
 from runpod_iac._stack.read.files import is_too_deep
-from runpod_iac._stack.read.lines import KeyPath
-from runpod_iac._stack.read.sources import Sources
+from runpod_iac._stack.read.sources import KeyPath, Sources
 
 _SHORT = 1000
 _ITEM_SIZE = 32
 """What a value or a reference counts for beside its text, since it costs more to go through than a character."""
 
 
-@define
-class _Expansion:
-    """What expanding one value or one variable has found so far."""
-
-    value: Any = None
-    size: int = 0
-    depth: int = 0
-    holds_stage: bool = False
-    holds_index: bool = False
-    holds_foreign: bool = False
-    missing: dict[Missing, None] = field(factory=dict)
-
-
-_PLAIN = _Expansion()
+_PLAIN = Expansion()
 """The expansion of a value with no references."""
 
 
@@ -81,15 +65,15 @@ class Scope(Lookup):
         super().__init__(globals, vars, module)
         self.sources = sources
         self.folder = folder
-        self._expanded: dict[str, _Expansion | VariableError] = {}
+        self._expanded: dict[str, Expansion | VariableError] = {}
         self._expanding: list[str] = []
         self._foreign: set[tuple[object, str]] = set()
         """The texts that another scope is having this one expand, to find cycles."""
-        self._lent: dict[str, _Expansion] = {}
+        self._lent: dict[str, Expansion] = {}
         """What those came to, so that outputs which use each other many times over are expanded once."""
-        self._texts: dict[str, _Expansion] = {}
+        self._texts: dict[str, Expansion] = {}
         """Many resources have the same text in a field, and it is expanded once."""
-        self._current = _Expansion()
+        self._current = Expansion()
 
     @property
     def holds_stage(self) -> bool:
@@ -112,9 +96,10 @@ class Scope(Lookup):
 
     def expand(self, raw: Any) -> Any:
         """TOML data in which each string that still holds references is an `Expression`."""
-        if isinstance(raw, int) or (isinstance(raw, str) and len(raw) <= _SHORT and "${" not in raw):
+        size = len(raw) if isinstance(raw, str) and "${" not in raw else 0 if isinstance(raw, int) else None
+        if size is not None and size <= _SHORT:
             self._current = _PLAIN
-            self.budget.spend(_ITEM_SIZE + (len(raw) if isinstance(raw, str) else 0))
+            self.budget.spend(_ITEM_SIZE + size)
             return raw
         if isinstance(raw, str) and (known := self._texts.get(raw)):
             self._current = known
@@ -135,7 +120,7 @@ class Scope(Lookup):
     @contextmanager
     def at(self, instance: Instance | None) -> Iterator[None]:
         outer = self.instance, self._current, self._expanding
-        self.instance, self._current, self._expanding = instance, _Expansion(), []
+        self.instance, self._current, self._expanding = instance, Expansion(), []
         try:
             yield
         finally:
@@ -153,7 +138,7 @@ class Scope(Lookup):
         return parse(f"${{{''.join(parts)}}}")[0]
 
     def _afresh(self, expand: Callable[[Any], Any], raw: Any) -> Any:
-        self._current = _Expansion()
+        self._current = Expansion()
         try:
             value = expand(raw)
         except RecursionError:
@@ -179,7 +164,7 @@ class Scope(Lookup):
             return {key: self._walk(item) for key, item in raw.items()}
         self._grow(_ITEM_SIZE)
         if isinstance(raw, Foreign):
-            return self._use(raw.scope._for_another(raw), is_foreign=True)
+            return self._use(raw.scope.expand_foreign(raw), is_foreign=True)
         if isinstance(raw, UnsetError):
             self._current.missing |= dict.fromkeys(raw.missing)
             return ""
@@ -227,16 +212,15 @@ class Scope(Lookup):
                 raise error.with_traceback(None)
             case EnvRef(name, fallback) if fallback:
                 return Expression((EnvRef(name, self._fallback(fallback)),))
-            case FileRef(path, typed):
-                return Expression((self._file(self._nested(path), typed),))
+            case FileRef(path):
+                return Expression((self._file(self._nested(path)),))
         return Expression((node,))
 
-    def _file(self, path: tuple[Node, ...], typed: str) -> FileRef:
+    def _file(self, path: tuple[Node, ...]) -> FileRef:
         """Every path is kept relative to the stack file, so that a revision needs no module to find it."""
         if not self.folder or len(path) > 1 or not isinstance(name := path[0], str) or name.startswith("~/"):
-            return FileRef(path, typed)
-        name = os.path.join(self.folder, name).replace(os.sep, "/")
-        return FileRef((name,), f"file:{name}")
+            return FileRef(path)
+        return FileRef((os.path.join(self.folder, name).replace(os.sep, "/"),))
 
     def _each(self, node: Each) -> Any:
         self._current.holds_index = True
@@ -267,7 +251,7 @@ class Scope(Lookup):
             self._current.missing |= dict.fromkeys(error.missing)
             return ""
 
-    def _for_another(self, foreign: Foreign) -> _Expansion:
+    def expand_foreign(self, foreign: Foreign) -> Expansion:
         """Expand a value of this file that another one uses. What is wrong with it is reported here."""
         key = (foreign.instance and foreign.instance.key, foreign.raw if isinstance(foreign.raw, str) else "")
         is_constant = bool(key[1]) and not foreign.instance
@@ -300,7 +284,7 @@ class Scope(Lookup):
     def _fallback(self, nodes: tuple[Node, ...]) -> tuple[Node, ...]:
         """What is wrong with a fallback, or missing for it, matters only if it is used."""
         outer = self._current
-        inner = self._current = _Expansion(size=outer.size)
+        inner = self._current = Expansion(size=outer.size)
         try:
             resolved = self._nested(nodes)
         except BadValueError as error:
@@ -339,7 +323,7 @@ class Scope(Lookup):
             raise variable.with_traceback(None)
         return self._use(variable)
 
-    def _use(self, expansion: _Expansion, *, is_foreign: bool = False) -> Any:
+    def _use(self, expansion: Expansion, *, is_foreign: bool = False) -> Any:
         self._current.depth = max(self._current.depth, expansion.depth + 1)
         self._current.holds_stage |= expansion.holds_stage
         self._current.holds_foreign |= expansion.holds_foreign or is_foreign
@@ -347,10 +331,10 @@ class Scope(Lookup):
         self._grow(expansion.size)
         return expansion.value
 
-    def _expand_variable(self, node: Variable) -> _Expansion | VariableError:
+    def _expand_variable(self, node: Variable) -> Expansion | VariableError:
         """A wrong name is raised as it is, since that is a fault of whatever says it."""
         name, outer, instance = self.root_of(node)[0], self._current, self.instance
-        variable, self.instance = _Expansion(), None
+        variable, self.instance = Expansion(), None
         self._current = variable
         self._expanding.append(node.name)
         try:

@@ -9,6 +9,7 @@ from typing import Any
 from runpod_iac._kinds.field_types.scalars import BadValueError
 from runpod_iac._redaction import Redactor, credentials, find_credential
 from runpod_iac._redaction.shapes import without_secrets
+from runpod_iac._stack.expand.parsing import parse_setting
 from runpod_iac._stack.expand.references import Scope
 from runpod_iac._stack.expand.secrets import Secrets
 from runpod_iac._stack.expand.syntax import holds_secrets, nodes_in
@@ -16,7 +17,6 @@ from runpod_iac._stack.keys import SETTINGS
 from runpod_iac._stack.model import Stack
 from runpod_iac._stack.read.overlay import Table
 from runpod_iac._stack.report import Report
-from runpod_iac._stack.resources.tables import parse_setting
 from runpod_iac._stack.stored.snapshot import plain
 
 _AT = ("stack", "remember")

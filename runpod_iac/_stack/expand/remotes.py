@@ -4,24 +4,23 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any
+from functools import partial
+from typing import Any
 
 from runpod_iac._address import KEY
 from runpod_iac._errors import RpctlError
 from runpod_iac._kinds.field_types.scalars import BadValueError
 from runpod_iac._stack.expand.faults import NOT_READ, Missing, UnsetError, VariableError
 from runpod_iac._stack.expand.lookup import Found
+from runpod_iac._stack.expand.parsing import parse_setting
+from runpod_iac._stack.expand.references import Scope
 from runpod_iac._stack.expand.secrets import Secrets
-from runpod_iac._stack.expand.syntax import RemoteOutput, escaped, steps
+from runpod_iac._stack.expand.syntax import escaped, steps
 from runpod_iac._stack.keys import REMOTE
 from runpod_iac._stack.model import Remote
 from runpod_iac._stack.read.overlay import Table
 from runpod_iac._stack.report import Report
-from runpod_iac._stack.resources.tables import parse_setting
 from runpod_iac._stack.suggestions import unknown_field
-
-if TYPE_CHECKING:
-    from runpod_iac._stack.expand.references import Scope
 
 ReadOutputs = Callable[[Remote], Mapping[str, Any]]
 """Gives the outputs of another stack, or raises RpctlError."""
@@ -73,18 +72,19 @@ class Remotes:
                 raise fault((path,), "", BadValueError(f"`{path}` is empty", "Give it a value, or remove the line."))
         return Remote(key, settings["state"], settings["stack"] or key, settings["stage"])
 
-    def find(self, node: RemoteOutput) -> Found:
-        if node.key not in self._declared:
-            remedy = self._scope.suggester.suggest(node.key, self._declared, f"Declare [remote.{node.key[:200]}].")
-            raise BadValueError(f"remote.{node.key[:200]} is not declared", remedy)
-        if isinstance(remote := self._declared[node.key], BadValueError):
+    def finders(self) -> dict[str, Callable[[str], Found]]:
+        """Return, for each declared key, a function that finds one of that stack's outputs."""
+        return {key: partial(self._find, key) for key in self._declared}
+
+    def _find(self, key: str, path: str) -> Found:
+        if isinstance(remote := self._declared[key], BadValueError):
             return Found(remote)
-        name, *rest = steps(node.rest) or [""]
-        outputs: Mapping[str, Any] | UnsetError = self._kept.get(node.key, {})
-        if name not in self._kept.get(node.key, {}):
-            if node.key not in self._outputs:
-                self._outputs[node.key] = self._fetched(remote)
-            outputs = self._outputs[node.key]
+        name, *rest = steps(path) or [""]
+        outputs: Mapping[str, Any] | UnsetError = self._kept.get(key, {})
+        if name not in self._kept.get(key, {}):
+            if key not in self._outputs:
+                self._outputs[key] = self._fetched(remote)
+            outputs = self._outputs[key]
         if isinstance(outputs, UnsetError):
             return Found(outputs)
         if name not in outputs:
@@ -94,7 +94,7 @@ class Remotes:
                 name, outputs, f"Its outputs are {names}. " * bool(names) + otherwise
             )
             return Found(_unknown(f"{_described(remote)} has no output `{name[:200]}`", remedy))
-        self.used.setdefault(node.key, {})[name] = outputs[name]
+        self.used.setdefault(key, {})[name] = outputs[name]
         # What another stack wrote is data. It must never be read as a reference to this one's secrets.
         return Found(escaped(outputs[name]), tuple(rest))
 

@@ -42,8 +42,6 @@ class Secrets:
         self.environ = Environment.of(environ)
         self.values: dict[str, str] = {}
         """By source: `env.X` or `file:PATH`."""
-        self.first_release_values: dict[str, str] = {}
-        """The same, as the first release read and named them."""
         self.names: set[str] = set()
         """The environment variables that were asked for."""
         self.files: list[Path] = []
@@ -51,18 +49,13 @@ class Secrets:
         self.budget = budget
         self._texts: dict[str, str | Missing | BadValueError] = {}
 
-    @property
-    def read_differently(self) -> dict[str, str]:
-        return {source: text for source, text in self.first_release_values.items() if self.values.get(source) != text}
-
-    def fill(self, expanded: Any, *, as_first_release: bool = False) -> Filled:
+    def fill(self, expanded: Any) -> Filled:
         """Raises UnsetError with every secret that is missing."""
         if not isinstance(expanded, Expression | dict | list):
             return Filled(expanded)
-        filler = _Filler(self, as_first_release)
+        filler = _Filler(self)
         value = filler.walk(expanded)
-        if not as_first_release:
-            self.budget.spend(filler.size)
+        self.budget.spend(filler.size)
         if filler.missing:
             raise UnsetError(list(filler.missing))
         return Filled(value, frozenset(filler.sources), filler.uses_literal_fallback, filler.lacks_variable)
@@ -89,15 +82,13 @@ class Secrets:
 class _Filler:
     """Fills in one value."""
 
-    def __init__(self, secrets: Secrets, as_first_release: bool) -> None:
+    def __init__(self, secrets: Secrets) -> None:
         self.size = 0
         self.sources: set[str] = set()
         self.missing: dict[Missing, None] = {}
         self.uses_literal_fallback = False
         self.lacks_variable = False
         self._secrets = secrets
-        self._as_first_release = as_first_release
-        self._found = secrets.first_release_values if as_first_release else secrets.values
 
     def walk(self, value: Any) -> Any:
         if isinstance(value, Expression):
@@ -132,13 +123,12 @@ class _Filler:
     def _variable(self, node: EnvRef) -> list[_Part]:
         name, environ = node.name, self._secrets.environ
         self._secrets.names.add(name)
-        text = environ.first_release.get(name) if self._as_first_release else None
-        if text := environ.get(name) if text is None else text:
+        if text := environ.get(name):
             if not text.isascii() and re.search("[\ud800-\udfff]", text):
                 message = f"the environment variable {name} is not valid text"
                 raise UnreadableSecretError(message, "Set it to UTF-8 text.")
             return [self._secret(f"env.{name}", text)]
-        if node.fallback is None or (name in environ.why_unset and not self._as_first_release):
+        if node.fallback is None or name in environ.why_unset:
             self.missing[_not_set(name, environ)] = None
         if not node.fallback:
             self.lacks_variable = True
@@ -151,20 +141,15 @@ class _Filler:
     def _file(self, node: FileRef) -> list[_Part]:
         if not isinstance(name := _joined(self._parts(node.path)), str):
             raise BadValueError("a file's path can only be built from variables", "Use ${var.x} in it.")
-        if self._as_first_release and node.typed in self._found:
-            # The first release knew a file by its reference, so every `${count.index}` got the first one's file.
-            return [self._secret(node.typed, self._found[node.typed])]
         if isinstance(text := self._secrets.text_of(name), Missing):
             self.missing[text] = None
             return []
-        if self._as_first_release:
-            return [self._secret(node.typed, text)]
         # An editor or `echo` ends a token with a line end, while a key or a certificate needs its last one.
         is_one_line = text.find("\n") == len(text) - 1
         return [self._secret(f"file:{name}", text[:-1] if is_one_line else text)]
 
     def _secret(self, source: str, text: str) -> SecretText:
-        self._found[source] = text
+        self._secrets.values[source] = text
         self.sources.add(source)
         self.size += len(text)
         if self.size > limits.VALUE_SIZE:

@@ -104,8 +104,6 @@ class FileRef:
     """`${file:PATH}`."""
 
     path: tuple[Node, ...]
-    typed: str
-    """The reference as it was typed, which is how the first release named this secret."""
 
 
 @frozen
@@ -196,7 +194,7 @@ def _reference(body: str, is_stored: bool, depth: int) -> Node:
     if depth > limits.REFERENCE_DEPTH + 1:
         return _invalid(f"references nest deeper than the limit of {limits.REFERENCE_DEPTH}", "Flatten them.")
     if body.startswith("file:"):
-        return FileRef(_inside(body.removeprefix("file:").lstrip(), is_stored, depth), body)
+        return FileRef(_inside(body.removeprefix("file:").lstrip(), is_stored, depth))
     if is_stored and root == "var":
         return Variable(rest)
     if not is_stored and (root in ("var", "each", "remote", MODULE) or root in KINDS):

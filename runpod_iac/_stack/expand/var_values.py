@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import json
-import re
 from typing import Any
 
 from runpod_iac._kinds.field_types.scalars import Decimal
@@ -34,18 +32,11 @@ def _as_texts(value: Any) -> Any:
 
 
 def as_typed(value: Any) -> str:
-    """The text with which --var gives this value."""
-    return value if isinstance(value, str) else _as_toml(value)
+    """Return the text with which --var gives this value."""
+    if isinstance(value, dict | list):
+        from runpod_iac._toml.writing import to_toml
 
-
-def _as_toml(value: Any) -> str:
-    if isinstance(value, dict):
-        keys = (key if re.fullmatch(r"[\w-]+", key, re.ASCII) else _as_toml(key) for key in value)
-        return (
-            "{" + ", ".join(f"{key} = {_as_toml(item)}" for key, item in zip(keys, value.values(), strict=True)) + "}"
-        )
-    if isinstance(value, list):
-        return "[" + ", ".join(map(_as_toml, value)) + "]"
-    if isinstance(value, str | int):
-        return json.dumps(value, ensure_ascii=False)
+        return to_toml(value)
+    if isinstance(value, bool):
+        return str(value).lower()
     return value.text if isinstance(value, Decimal) else str(value)

@@ -11,7 +11,7 @@ from attrs import frozen
 
 from runpod_iac._errors import Problem
 from runpod_iac._kinds.field_types.scalars import BadValueError
-from runpod_iac._stack.expand.faults import Absent
+from runpod_iac._stack.expand.faults import Absent, VariableError
 from runpod_iac._stack.expand.lookup import Globals
 from runpod_iac._stack.expand.references import Scope
 from runpod_iac._stack.expand.syntax import escaped, nodes_in
@@ -46,6 +46,16 @@ def variables(declared: Table, given: Mapping[str, str], report: Report, sources
             # The default's own text means the default, references included. Nothing else could give such a value.
             values[name] = escaped(shaped_like(values[name], text))
     return values
+
+
+def check_unused(scope: Scope, report: Report) -> None:
+    """Report the mistakes in variables that nothing uses."""
+    for name in scope.unused_vars:
+        try:
+            scope.variable(name)
+        except BadValueError as error:
+            if isinstance(error, VariableError):
+                report.refuse(error, Problem(""))
 
 
 def with_recalled(values: Table, recalled: Mapping[str, Recalled]) -> Table:

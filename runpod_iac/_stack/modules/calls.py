@@ -17,6 +17,7 @@ from runpod_iac._stack import limits
 from runpod_iac._stack.expand.faults import Absent, UnsetError, VariableError
 from runpod_iac._stack.expand.for_each import instances_of
 from runpod_iac._stack.expand.lookup import Foreign, Instance
+from runpod_iac._stack.expand.parsing import parse_setting
 from runpod_iac._stack.expand.references import Scope
 from runpod_iac._stack.expand.syntax import escaped
 from runpod_iac._stack.expand.variables import variables
@@ -24,13 +25,13 @@ from runpod_iac._stack.keys import CALL, FOR_EACH
 from runpod_iac._stack.modules.files import ModuleFile
 from runpod_iac._stack.modules.protection import protect_tables
 from runpod_iac._stack.modules.stages import INSIDE, StagedSources, overlay_of
-from runpod_iac._stack.read.lines import KeyPath
 from runpod_iac._stack.read.overlay import Table, instance_tables, mentions_instance, merged
 from runpod_iac._stack.read.sections import module_sections
+from runpod_iac._stack.read.sources import KeyPath
+from runpod_iac._stack.report import as_written
 from runpod_iac._stack.resources.declared import Ordering
 from runpod_iac._stack.resources.links import as_addresses
 from runpod_iac._stack.resources.shared import Loading
-from runpod_iac._stack.resources.tables import parse_setting
 from runpod_iac._stack.suggestions import meant_section
 
 _VARS = "vars"
@@ -96,15 +97,18 @@ class Calls:
         table, address = self._table(key), self._address(key, None if instance == "*" else instance)
         if table.error:
             return table.error
+        shown = as_written(address, self._scope.module)
         if address in self._loading.declared.disabled_modules and instance != "*":
-            raise BadValueError(f"{address} is disabled", "Enable it, or remove what refers to it.")
+            raise BadValueError(f"{shown} is disabled", "Enable it, or remove what refers to it.")
         if table.calls and table.has_instances != (instance is not None):
             if not table.has_instances:
-                raise BadValueError(f"{address.table} has no `for_each`", "Leave out the brackets.")
-            raise BadValueError(f"{address} has `for_each`", f"Name one, as in {next(iter(table.calls))}, or [*].")
+                raise BadValueError(f"{shown.table} has no `for_each`", "Leave out the brackets.")
+            example = as_written(next(iter(table.calls)), self._scope.module)
+            raise BadValueError(f"{shown} has `for_each`", f"Name one, as in {example}, or [*].")
         if instance != "*" and address not in table.calls:
-            remedy = self._scope.suggester.suggest(address, table.calls, "Add it to that table's `for_each`.")
-            raise BadValueError(f"{address} is not declared", remedy)
+            known = [as_written(call, self._scope.module) for call in table.calls]
+            remedy = self._scope.suggester.suggest(shown, known, "Add it to that table's `for_each`.")
+            raise BadValueError(f"{shown} is not declared", remedy)
         found = list(table.calls.values()) if instance == "*" else [table.calls[address]]
         errors = (call for call in found if isinstance(call, BadValueError))
         return next(errors, [call for call in found if isinstance(call, Call)])

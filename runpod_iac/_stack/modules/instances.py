@@ -3,25 +3,27 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from functools import partial
-from typing import Any
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any
 
 from runpod_iac._address import MODULE, Address
 from runpod_iac._errors import Problem
 from runpod_iac._kinds import KINDS
 from runpod_iac._kinds.field_types.scalars import BadValueError
-from runpod_iac._stack.expand.faults import UnsetError, VariableError
+from runpod_iac._stack.expand.faults import Absent, UnsetError
 from runpod_iac._stack.expand.lookup import Foreign, Found
 from runpod_iac._stack.expand.references import Scope
 from runpod_iac._stack.expand.syntax import AllInstances, ModuleOutput, nodes_in, steps
-from runpod_iac._stack.model import Ref
-from runpod_iac._stack.modules.calls import Call, Calls
+from runpod_iac._stack.expand.variables import check_unused
+from runpod_iac._stack.model import Ref, SecretText, parts_in
 from runpod_iac._stack.read.overlay import Table
 from runpod_iac._stack.resources.declaring import Declarations
 from runpod_iac._stack.resources.graph import Graph
-from runpod_iac._stack.resources.moved import Moved
 from runpod_iac._stack.resources.shared import Loading
 from runpod_iac._stack.resources.templates import complete_all
+
+if TYPE_CHECKING:
+    from runpod_iac._stack.modules.calls import Call, Calls
 
 
 class Module:
@@ -36,9 +38,16 @@ class Module:
         self._loading = loading
         self._moved: Table = base.get("moved", {}) | overlay.get("moved", {})
         self._declarations = Declarations(loading, scope, base, overlay)
-        self._calls = Calls(loading, scope, base.get(MODULE, {}), overlay.get(MODULE, {}), callers)
+        self._call_tables: tuple[Table, Table] = base.get(MODULE, {}), overlay.get(MODULE, {})
+        self._callers = callers
         self._modules: dict[Address, Module] = {}
         scope.neighbours = self
+
+    @cached_property
+    def _calls(self) -> Calls:
+        from runpod_iac._stack.modules.calls import Calls
+
+        return Calls(self._loading, self.scope, *self._call_tables, self._callers)
 
     def declare(self) -> Graph:
         """For the stack file: read every resource of every module, and give the graph that checks what they name."""
@@ -52,19 +61,43 @@ class Module:
                 loading.count(fields=len(template.values))
                 self.scope.budget.spend(loading.sizes[link.table])
         complete_all(resources, loading.report)
-        moved = Moved(loading.declared, loading.report)
-        for module in modules:
-            moved.read(module._moved, module.scope)
-        moved.apply()
+        if any(module._moved for module in modules):
+            from runpod_iac._stack.resources.moved import Moved
+
+            moved = Moved(loading.declared, loading.report)
+            for module in modules:
+                moved.read(module._moved, module.scope)
+            moved.apply()
         graph = Graph(loading.declared, loading.report, self.scope.suggester)
         for module in modules[1:]:
             module._check_what_is_unused(graph)
         return graph
 
+    def read_outputs(self, graph: Graph) -> Table:
+        """Return the outputs of the stack file, which the state will keep."""
+        outputs = {}
+        for name, raw in self.outputs.items():
+            try:
+                if (value := graph.checked(self._without_secrets(raw))) is not Absent.OMITTED:
+                    outputs[name] = value
+            except BadValueError as error:
+                self._loading.report.refuse(error, self._place_of_output(name))
+        return outputs
+
+    def _without_secrets(self, raw: Any) -> Any:
+        holds_secret = BadValueError("an output cannot hold a secret", "Outputs are kept in the state. Remove it.")
+        try:
+            value = self._loading.fields.secrets.fill(self.scope.expand(raw)).value
+        except UnsetError as error:
+            raise holds_secret if error.is_secret else error from None
+        if any(isinstance(part, SecretText) for part in parts_in(value)):
+            raise holds_secret
+        return value
+
     def _outlined(self) -> Iterator[Module]:
         self._declarations.outline()
         yield self
-        for call in self._calls.all():
+        for call in self._calls.all() if any(self._call_tables) else ():
             yield from self._module(call)._outlined()
 
     def _module(self, call: Call) -> Module:
@@ -77,16 +110,11 @@ class Module:
         scope, report = self.scope, self._loading.report
         for name, raw in self.outputs.items():
             try:
-                graph.check(node for node in nodes_in(scope.expand(raw)) if isinstance(node, Ref))
+                graph.check((node for node in nodes_in(scope.expand(raw)) if isinstance(node, Ref)), scope.module)
             except BadValueError as error:
                 if not isinstance(error, UnsetError):
                     report.refuse(error, self._place_of_output(name))
-        for name in scope.unused_vars:
-            try:
-                scope.variable(name)
-            except BadValueError as error:
-                if isinstance(error, VariableError):
-                    report.refuse(error, Problem(""))
+        check_unused(scope, report)
 
     def _place_of_output(self, name: str) -> Problem:
         return self.scope.problem(("output", name), "", "", f"output.{name}")

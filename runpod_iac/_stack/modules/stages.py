@@ -14,9 +14,8 @@ from runpod_iac._kinds.schema.fields import NAME
 from runpod_iac._stack.expand.faults import VariableError
 from runpod_iac._stack.expand.lookup import Foreign
 from runpod_iac._stack.expand.references import Scope
-from runpod_iac._stack.read.lines import KeyPath
 from runpod_iac._stack.read.overlay import Table, merged, over
-from runpod_iac._stack.read.sources import Sources
+from runpod_iac._stack.read.sources import KeyPath, Sources
 from runpod_iac._stack.resources.links import passed_link
 
 INSIDE = (*KINDS, MODULE)

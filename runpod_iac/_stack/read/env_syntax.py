@@ -36,13 +36,6 @@ class Entry(NamedTuple):
     typed: str
     """The value without its quotes, and otherwise as it was typed."""
 
-    @property
-    def as_first_release(self) -> str:
-        """The first release expanded no variables, and had python-dotenv's escapes."""
-        if not self.quote:
-            return self.typed
-        return re.sub(r"""\\[\\'"abfnrtv]""" if self.quote == '"' else r"\\[\\']", _unescaped, self.typed)
-
 
 def entries(text: str) -> Iterator[Entry | int]:
     """Each entry, or the number of a line that is not one. A name with no `=` sets nothing."""

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import codecs
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
@@ -15,11 +14,13 @@ import tomli
 from runpod_iac._errors import Problem, StackError
 from runpod_iac._kinds.field_types.scalars import Decimal
 from runpod_iac._stack import limits
-from runpod_iac._stack.read.environment import Environment, combined
+from runpod_iac._stack.read.environment import Environment
 from runpod_iac._stack.read.pipes import read_bytes
+from runpod_iac._text import decode
 
-_BOMS = ((codecs.BOM_UTF32_LE, "utf-32"), (codecs.BOM_UTF16_LE, "utf-16"), (codecs.BOM_UTF16_BE, "utf-16"))
-_LONGEST_INTEGER_BITS = 4096
+_MAX_INTEGER_BITS = 4096
+_NESTED = (dict, list)
+_VERY_LONG_WORD = re.compile(r"\b\w{1000}", re.ASCII)
 
 
 def display(path: Path) -> str:
@@ -44,11 +45,8 @@ def read_text(path: Path, most_bytes: int) -> str:
         raise _refuse(path, f"couldn't read it: {reason}", "Check the path and its permissions.") from None
     if len(data) > most_bytes:
         raise _refuse(path, f"it is over the limit of {most_bytes:,} bytes", "Make it smaller.")
-    encoding = next((name for mark, name in _BOMS if data.startswith(mark)), "utf-8-sig")
-    if encoding == "utf-8-sig" and b"\0" in data[:2]:
-        encoding = "utf-16-be" if data[0] == 0 else "utf-16-le"
     try:
-        return re.sub(r"\r++\n?", _line_ends, data.decode(encoding))
+        return re.sub(r"\r++\n?", _line_ends, decode(data))
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise _refuse(path, "this is not UTF-8 or UTF-16 text", "Save the file as UTF-8.", line) from None
@@ -62,8 +60,8 @@ def _line_ends(run: re.Match[str]) -> str:
 def parse_toml(text: str) -> dict[str, Any]:
     document = tomli.loads(text, parse_float=lambda typed: Decimal(typed.replace("_", "")))
     # Python reads a hexadecimal of any length, and then refuses to print it.
-    if any(
-        isinstance(item, int) and item >> _LONGEST_INTEGER_BITS > 0 for level in _levels(document) for item in level
+    if _VERY_LONG_WORD.search(text) and any(
+        isinstance(item, int) and item >> _MAX_INTEGER_BITS > 0 for level in _levels(document) for item in level
     ):
         raise ValueError("a number is too long")
     return document
@@ -99,14 +97,14 @@ def parse_toml_file(path: Path, text: str) -> dict[str, Any]:
 
 
 def is_too_deep(value: Any) -> bool:
-    return any(depth > limits.NESTING for depth, _ in enumerate(_levels(value)))
+    return isinstance(value, dict | list) and any(depth > limits.NESTING for depth, _ in enumerate(_levels(value)))
 
 
 def _levels(value: Any) -> Iterator[list[Any]]:
     level = [value]
     while level:
         yield level
-        inside = (item.values() if isinstance(item, dict) else item for item in level if isinstance(item, dict | list))
+        inside = (item.values() if isinstance(item, dict) else item for item in level if isinstance(item, _NESTED))
         level = [child for children in inside for child in children]
 
 
@@ -131,5 +129,9 @@ def _toml_remedy(message: str, line: str) -> str:
 
 def environment(env_files: Iterable[Path], process: Mapping[str, str] | None = None) -> Environment:
     """The process's variables over those of the files, of which the last wins. Empty counts as unset."""
-    files = ((display(path), read_text(path, limits.STACK_BYTES)) for path in env_files)
-    return combined(files, os.environ if process is None else process)
+    process = os.environ if process is None else process
+    if not (paths := list(env_files)):
+        return Environment({name: value for name, value in process.items() if value})
+    from runpod_iac._stack.read.env_files import combined
+
+    return combined(((display(path), read_text(path, limits.STACK_BYTES)) for path in paths), process)

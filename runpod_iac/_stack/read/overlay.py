@@ -49,7 +49,7 @@ def instance_tables(tables: Table) -> dict[str, Table]:
     """A stage's tables for single instances, such as "customer[acme]", by the key of the table that declares them."""
     found: dict[str, Table] = {}
     for step, table in tables.items():
-        if (match := re.fullmatch(rf"({KEY}+)\[{KEY}+\]", step)) and isinstance(table, dict):
+        if "[" in step and (match := re.fullmatch(rf"({KEY}+)\[{KEY}+\]", step)) and isinstance(table, dict):
             found.setdefault(match[1], {})[step] = table
     return found
 

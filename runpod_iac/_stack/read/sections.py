@@ -53,6 +53,18 @@ class Sections:
         stages = self.base.pop("stage", {})
         limits.enforce(len(stages), limits.STAGES, "stages")
         self.overlays = {name: self._overlay(name, table) for name, table in stages.items()}
+        self.overlay: Table = {}
+        """The table of the stage in use, which the loader sets."""
+
+    def staged(self, name: str) -> Table:
+        """Return a section in which each key of the stage replaces the same key of the base."""
+        return {**self.base.get(name, {}), **self.overlay.get(name, {})}
+
+    @property
+    def state_places(self) -> list[str]:
+        """Each `state` setting of any stage that is written without references."""
+        places = (table.get("stack", {}).get("state") for table in [self.base, *self.overlays.values()])
+        return sorted({place for place in places if isinstance(place, str) and "${" not in place})
 
     @property
     def all_vars(self) -> set[str]:

@@ -14,8 +14,9 @@ from runpod_iac._address import MODULE
 from runpod_iac._errors import Problem, StackError
 from runpod_iac._stack import limits
 from runpod_iac._stack.read.files import display, parse_toml_file, read_text
-from runpod_iac._stack.read.globbing import TooManyFoldersError, matching_files
-from runpod_iac._stack.read.lines import KeyPath, key_lines
+
+KeyPath = tuple[str | int, ...]
+"""The way to a value in a document. A number is an index into a list."""
 
 REMOTE_SOURCE = re.compile(r"\w+(?:\+\w+)?://|git::|git@|github\.com/")
 
@@ -33,6 +34,8 @@ class _File:
 
     @cached_property
     def lines(self) -> dict[KeyPath, int]:
+        from runpod_iac._toml.scanning import key_lines
+
         return key_lines(self.text)
 
     @cached_property
@@ -119,8 +122,10 @@ class Sources:
         return self._label, 0
 
     def read_alone(self, path: Path) -> dict[str, Any]:
-        self._files.append(_File(path))
-        return parse_toml_file(path, self._files[0].text)
+        file = _File(path)
+        document = parse_toml_file(path, file.text)
+        self._files.append(file)
+        return document
 
     def read(self, path: Path) -> dict[str, Any]:
         """The stack file with everything that it includes."""
@@ -130,12 +135,13 @@ class Sources:
         for included in self._included(path, document, problems):
             try:
                 self.looked_for.append(included)
-                self._files.append(file := _File(included))
+                file = _File(included)
                 if (size := size + len(file.text.encode())) > limits.STACK_BYTES:
                     message = f"the stack's files are over the limit of {limits.STACK_BYTES:,} bytes"
                     problems.append(self.problem(("stack", "include"), message, "Split it into several stacks."))
                     break
                 part = parse_toml_file(included, file.text)
+                self._files.append(file)
                 _locate_modules(part, os.path.relpath(included.parent, path.parent))
                 self._join(document, part, (), problems)
             except StackError as error:
@@ -147,6 +153,10 @@ class Sources:
     def _included(self, path: Path, document: dict[str, Any], problems: list[Problem]) -> list[Path]:
         settings = document.get("stack")
         patterns = settings.pop("include", []) if isinstance(settings, dict) else []
+        if patterns == []:
+            return []
+        from runpod_iac._stack.read.globbing import TooManyFoldersError, matching_files
+
         found = {path.resolve(): path}
         for pattern in patterns if isinstance(patterns, list) else [patterns]:
             if not isinstance(pattern, str) or "\0" in pattern or len(re.findall(r"[/\\]", pattern)) > limits.NESTING:

@@ -6,9 +6,7 @@ import re
 from collections.abc import Hashable, Iterator
 from contextlib import suppress
 from functools import cache
-from typing import Any
-
-from attrs import frozen
+from typing import Any, NamedTuple
 
 from runpod_iac._address import KEY, MODULE, Address, prefix_of
 from runpod_iac._kinds import KINDS
@@ -17,14 +15,13 @@ from runpod_iac._kinds.schema.fields import NAME, Field
 from runpod_iac._kinds.schema.kind import Kind
 from runpod_iac._stack import limits
 from runpod_iac._stack.expand.faults import UnsetError, VariableError
-from runpod_iac._stack.expand.for_each import instances_of
 from runpod_iac._stack.expand.lookup import Instance
 from runpod_iac._stack.expand.references import Scope
 from runpod_iac._stack.expand.syntax import AllInstances, Expression
 from runpod_iac._stack.keys import COMMON, EXISTING, FOR_EACH, IGNORE, UNSET
 from runpod_iac._stack.model import Ref, Resource
-from runpod_iac._stack.read.lines import KeyPath
 from runpod_iac._stack.read.overlay import Table, instance_tables, mentions_instance, over
+from runpod_iac._stack.read.sources import KeyPath
 from runpod_iac._stack.resources.naming import Namer
 from runpod_iac._stack.resources.shared import Loading
 from runpod_iac._stack.resources.tables import TableReader
@@ -34,8 +31,7 @@ _ENABLED, _EXTENDS = COMMON["enabled"], COMMON["extends"]
 _NOT_INHERITED = (NAME.path, "enabled", "extends", "renamed_from")
 
 
-@frozen
-class _Outline:
+class _Outline(NamedTuple):
     """A table that declares resources, before its fields are read."""
 
     blank: Resource
@@ -81,12 +77,12 @@ class Declarations:
         """For `[*]`: a list for `count`, a table for `for_each`, or else the reason why they are not known."""
         kind, key, table = KINDS[node.table.kind], node.table.key, node.table.inside(self._scope.module)
         if not self._layers(kind, key):
-            keys = self._base.get(kind.name, {})
-            raise BadValueError(f"{table} is not declared", self._scope.suggester.suggest(key, keys, "Declare it."))
+            remedy = self._scope.suggester.suggest(key, self._base.get(kind.name, {}), "Declare it.")
+            raise BadValueError(f"{node.table} is not declared", remedy)
         if not (outline := self._outline(kind, key)) or outline.error:
             return outline.error if outline else {}
         if outline.instances is None:
-            raise BadValueError(f"{table} has no `for_each` or `count`", "Leave out `[*]`.")
+            raise BadValueError(f"{node.table} has no `for_each` or `count`", "Leave out `[*]`.")
         values = {
             each.key: Expression((Ref(table.with_instance(each.key), node.attribute),)) for each in outline.instances
         }
@@ -94,7 +90,7 @@ class Declarations:
 
     def _layers(self, kind: Kind, key: str) -> list[Table]:
         """The table of the base and that of the stage, as far as they exist."""
-        found = (tables[kind.name].get(key) for tables in (self._base, self._overlay) if kind.name in tables)
+        found = self._base.get(kind.name, {}).get(key), self._overlay.get(kind.name, {}).get(key)
         return [table for table in found if isinstance(table, dict)]
 
     def _own(self, kind: Kind, key: str) -> Table:
@@ -182,11 +178,14 @@ class Declarations:
     def _new_outline(self, kind: Kind, key: str) -> _Outline | None:
         blank, own = self._blank(kind, key), self._own(kind, key)
         of_instances = self._of_instances.get(kind.name, {}).get(key, {})
-        may_differ = mentions_instance(own.get(_ENABLED.path)) or any(_ENABLED.path in t for t in of_instances.values())
+        may_differ = mentions_instance(own.get(_ENABLED.path))
+        for of_instance in of_instances.values():
+            may_differ |= _ENABLED.path in of_instance
         if not may_differ and not self._is_enabled(blank, own):
             return None
         chain = self._chain(blank, [key])
-        table, error = self._merged(kind, chain), None
+        is_alone = len(chain) == 1 and key not in self._overlay.get(kind.name, ())
+        table, error = own if is_alone else self._merged(kind, chain), None
         try:
             instances = self._instances(blank, table)
         except BadValueError as fault:
@@ -198,8 +197,8 @@ class Declarations:
                 fault if isinstance(fault, UnsetError | VariableError) else VariableError(place, fault),
             )
         count = 1 if instances is None else len(instances)
-        widths = (self._scope.width(value) for name, value in table.items() if name != FOR_EACH.path)
-        self._loading.count(count, count * sum(widths))
+        fields = self._scope.count_fields([value for name, value in table.items() if name != FOR_EACH.path])
+        self._loading.count(count, count * fields)
         if may_differ and instances is None and not self._is_enabled(blank, own):
             return None
         if instances is not None:
@@ -214,6 +213,8 @@ class Declarations:
         if FOR_EACH.path in table:
             if counter and counter.path in table:
                 raise BadValueError(f"the table also has a `{counter.path}`", "Keep one of the two.")
+            from runpod_iac._stack.expand.for_each import instances_of
+
             return instances_of(self._scope, table[FOR_EACH.path])
         count = self._reader.setting(blank, counter, table) if counter else None
         if counter and blank.unsure_paths & {counter.path, _EXTENDS.path}:
@@ -251,15 +252,13 @@ class Declarations:
 
     def _resources(self, outline: _Outline) -> Iterator[Resource]:
         blank, scope, budget = outline.blank, self._scope, self._scope.budget
-        # A table such as `env = "${each.value.env}"` can only be merged once the instance is known.
-        layers = [layer for key in outline.chain for layer in self._layers(blank.kind, key)]
-        keys = [key for layer in layers for key in layer]
-        is_merged_anew = any(mentions_instance(v) and keys.count(k) > 1 for layer in layers for k, v in layer.items())
+        merges_again = bool(outline.instances) and self._merge_depends_on_instance(outline)
         for index, instance in enumerate([None] if outline.instances is None else outline.instances):
             before, scope.instance = budget.spent, instance
             resource, of_stage = self._instance_blank(blank, instance) if instance else (blank, {})
-            table = self._merged(blank.kind, outline.chain) if instance and is_merged_anew else outline.table
-            self._read_resource(resource, self._with_stage(resource, table, of_stage), of_stage)
+            table = self._merged(blank.kind, outline.chain) if instance and merges_again else outline.table
+            table = self._with_stage(resource, table, of_stage) if of_stage else table
+            self._read_resource(resource, table, of_stage)
             scope.instance = None
             size = self._loading.sizes[blank.address] = budget.spent - before
             if index == 0 and blank.address in self._declared.counted:
@@ -268,12 +267,19 @@ class Declarations:
                 limits.enforce(total, limits.EXPANDED_SIZE, "characters, once expanded")
             yield resource
 
+    def _merge_depends_on_instance(self, outline: _Outline) -> bool:
+        """A value such as `env = "${each.value.env}"` can be merged with another only once the instance is known."""
+        layers = [layer for key in outline.chain for layer in self._layers(outline.blank.kind, key)]
+        keys = [key for layer in layers for key in layer]
+        return any(mentions_instance(raw) and keys.count(key) > 1 for layer in layers for key, raw in layer.items())
+
     def _with_stage(self, resource: Resource, table: Table, of_stage: Table) -> Table:
         counter = _count_field(resource.kind)
         for key in of_stage.keys() & {FOR_EACH.path, _EXTENDS.path, counter and counter.path}:
             message = f"`{key}` cannot be set for a single instance"
-            self._report.add(resource.problem(key, message, f"Set it on {resource.address.table}."))
-        return over(resource.kind, table, of_stage, self._scope.unfold) if of_stage else table
+            remedy = f"Set it on {resource.kind.name}.{resource.address.key}."
+            self._report.add(resource.problem(key, message, remedy))
+        return over(resource.kind, table, of_stage, self._scope.unfold)
 
     def _chain(self, resource: Resource, chain: list[str]) -> list[str]:
         """These keys, and then the keys of what the last one extends."""
@@ -314,8 +320,18 @@ class Declarations:
                 resource.expanded[EXISTING.path] = self._scope.expand(table[EXISTING.path])
             return
         reader.read_fields(resource, table)
+        if not COMMON.keys().isdisjoint(table):
+            self._read_common_keys(resource, table, of_stage)
+        resource.former_addresses = self._namer.former_addresses(resource, table)
+        if NAME.path in resource.kind.by_path:
+            has_own_name = NAME.path in of_stage
+            is_the_stages = has_own_name or NAME.path in self._overlay.get(address.kind, {}).get(address.key, {})
+            self._namer.name(resource, table, is_the_stages=is_the_stages, is_the_instances=has_own_name)
+
+    def _read_common_keys(self, resource: Resource, table: Table, of_stage: Table) -> None:
+        reader = self._reader
         if orderings := reader.setting(resource, COMMON["depends_on"], table):
-            self._declared.orderings[address] = orderings
+            self._declared.orderings[resource.address] = orderings
         resource.protect = reader.setting(resource, COMMON["protect"], table)
         if resource.protect:
             resource.protect_may_differ = self._scope.holds_index or self._scope.holds_foreign or "protect" in of_stage
@@ -323,11 +339,6 @@ class Declarations:
         resource.delete_first = reader.setting(resource, COMMON["delete_first"], table)
         resource.ignore = reader.paths(resource, IGNORE, table)
         resource.unset = reader.paths(resource, UNSET, table)
-        resource.former_addresses = self._namer.former_addresses(resource, table)
-        if NAME.path in resource.kind.by_path:
-            has_own_name = NAME.path in of_stage
-            is_the_stages = has_own_name or NAME.path in self._overlay.get(address.kind, {}).get(address.key, {})
-            self._namer.name(resource, table, is_the_stages=is_the_stages, is_the_instances=has_own_name)
 
 
 @cache

@@ -10,18 +10,19 @@ from typing import Any, NamedTuple
 
 from runpod_iac._address import Address
 from runpod_iac._kinds.field_types.scalars import BadValueError, Finding
-from runpod_iac._kinds.schema.fields import NAME, Field
+from runpod_iac._kinds.schema.fields import Field
 from runpod_iac._kinds.schema.kind import Kind
 from runpod_iac._redaction import looks_like_credential
 from runpod_iac._stack import limits
 from runpod_iac._stack.expand.faults import Absent, Missing, UnsetError, VariableError
+from runpod_iac._stack.expand.parsing import parse_filled, parse_plain
 from runpod_iac._stack.expand.secrets import Secrets, UnreadableSecretError
-from runpod_iac._stack.expand.syntax import Expression, holds_secrets
+from runpod_iac._stack.expand.syntax import Expression
 from runpod_iac._stack.keys import COMMON
 from runpod_iac._stack.model import Deferred, Pieces, Ref, Resource, SecretText, map_pieces, parts_in, render
 from runpod_iac._stack.read.files import structured
-from runpod_iac._stack.read.lines import KeyPath
-from runpod_iac._stack.report import Report
+from runpod_iac._stack.read.sources import KeyPath
+from runpod_iac._stack.report import Report, as_written
 from runpod_iac._stack.resources.links import not_a_value, with_ids
 from runpod_iac._stack.resources.notices import falls_back_for_credential
 
@@ -30,6 +31,7 @@ Disguise = Callable[[str], str]
 
 _SECRET_REMEDY = 'Use "${env.NAME}" or "${file:PATH}" instead.'
 _MOST_REMEMBERED = 2000
+_HASHABLE = (str, int, Expression)
 _KEY_OF_A_TABLE = re.compile(r"[^=\s\0]++")
 
 
@@ -49,7 +51,6 @@ class _Reading(NamedTuple):
     """Everything that follows from one expanded value of one field, whichever resource has it."""
 
     parsed: Parsed | None
-    as_first_release: Parsed | None
     findings: tuple[Finding, ...]
     falls_back: bool
     secret_size: int
@@ -79,12 +80,18 @@ class FieldReader:
             if len(self._readings) >= _MOST_REMEMBERED:
                 self._readings.clear()
             self._readings[key] = reading
-        _set(resource, spec, path, reading.parsed)
+        if parsed := reading.parsed:
+            if not spec.local:
+                resource.values[path] = parsed.value
+            elif parsed.value:
+                resource.options[path] = parsed.value
+            if parsed.sources:
+                resource.secret_paths[path] = parsed.sources
+            if spec.link:
+                resource.links[path] = parsed.links
         resource.write_findings += reading.findings
         if reading.falls_back:
             resource.fallback_paths.add(path)
-        if reading.as_first_release is not reading.parsed:
-            _set_first_release(resource, path, reading.parsed, reading.as_first_release)
 
     def _reading(self, resource: Resource, spec: Field, path: str, expanded: Any) -> _Reading | None:
         filled, spent = None, self.secrets.budget.spent
@@ -92,21 +99,15 @@ class FieldReader:
             filled = self.secrets.fill(expanded)
             if self.secrets.environ.ambiguous:
                 self._refuse_ambiguous(spec, path, filled.sources)
-            parsed = before = self._parse(spec, path, filled.value)
+            parsed = self._parse(resource, spec, path, filled.value)
         except BadValueError as error:
-            if not (holds_secrets(expanded) and self._keep_first_release(resource, path, error)):
-                faults = self._faults(spec, path, filled.value) if filled else []
-                for inside, fault in faults or [((), error)]:
-                    self.refuse(resource, path, fault, inside)
+            faults = self._faults(resource, spec, path, filled.value) if filled else []
+            for inside, fault in faults or [((), error)]:
+                self.refuse(resource, path, fault, inside)
             return None
-        if holds_secrets(expanded):
-            with suppress(BadValueError):
-                if (filled_before := self.secrets.fill(expanded, as_first_release=True)) != filled:
-                    before = self._parse(spec, path, filled_before.value)
         if spec.required and parsed and parsed.sources and parsed.value is None:
-            empty = UnreadableSecretError("its secret is empty", "Check the file or the variable that it comes from.")
-            if not (before and before.value and self._keep_first_release(resource, path, empty)):
-                self.refuse(resource, path, empty)
+            remedy = "Check the file or the variable that it comes from."
+            self.refuse(resource, path, UnreadableSecretError("its secret is empty", remedy))
             return None
         findings: tuple[Finding, ...] = ()
         if parsed and parsed.value is not None and not isinstance(parsed.value, Deferred):
@@ -114,7 +115,7 @@ class FieldReader:
         falls_back = filled.lacks_variable or (
             filled.uses_literal_fallback and falls_back_for_credential(spec, path, expanded)
         )
-        return _Reading(parsed, before, findings, falls_back, self.secrets.budget.spent - spent)
+        return _Reading(parsed, findings, falls_back, self.secrets.budget.spent - spent)
 
     def _refuse_ambiguous(self, spec: Field, path: str, sources: frozenset[str]) -> None:
         """The variable's name did not say that it is a credential, but the field may."""
@@ -122,26 +123,6 @@ class FieldReader:
             for name, why in self.secrets.environ.ambiguous.items():
                 if f"env.{name}" in sources:
                     raise UnsetError([Missing(f"{why.message} ({why.file}:{why.line})", why.remedy, is_secret=True)])
-
-    def read_first_release(self, resource: Resource, path: str, expanded: Any) -> None:
-        """Record that the first release expanded this field to something else. None means that it left it out."""
-        resource.first_release_expanded[path] = expanded
-        with suppress(BadValueError):
-            before = None if expanded is None else self._parse_as_first_release(resource, path, expanded)
-            resource.first_release_values[path] = before and before.value
-
-    def _parse_as_first_release(self, resource: Resource, path: str, expanded: Any) -> Parsed | None:
-        return self._parse(resource.kind.field(path), path, self.secrets.fill(expanded, as_first_release=True).value)
-
-    def _keep_first_release(self, resource: Resource, path: str, error: BadValueError) -> bool:
-        """A secret that only the first release could read may be deployed already, so only a write is refused."""
-        try:
-            before = self._parse_as_first_release(resource, path, resource.expanded[path])
-        except BadValueError:
-            return False
-        _set(resource, resource.kind.field(path), path, before)
-        resource.write_findings.append(Finding(path, f"`{path}`: {error.message}", error.remedy))
-        return True
 
     def refuse(self, resource: Resource, path: str, error: BadValueError, inside: KeyPath = ()) -> None:
         resource.unsure_paths.add(path)
@@ -159,17 +140,17 @@ class FieldReader:
             error = BadValueError("this is not a reference to a secret that can be read", _SECRET_REMEDY)
         self._report.refuse(error, resource.problem(path, f"`{path}`: ", "", inside))
 
-    def _faults(self, spec: Field, path: str, raw: Any) -> list[tuple[KeyPath, BadValueError]]:
+    def _faults(self, resource: Resource, spec: Field, path: str, raw: Any) -> list[tuple[KeyPath, BadValueError]]:
         """A type stops at its first fault, so the parts of a value that it refuses are tried one by one."""
         faults = []
         for inside, part in islice(_parts(raw, spec.type.has_named_parts), limits.PROBLEMS):
             try:
-                self._parse(spec, path, part)
+                self._parse(resource, spec, path, part)
             except BadValueError as error:
                 faults.append((inside, error))
         return faults
 
-    def _parse(self, spec: Field, path: str, raw: Any) -> Parsed | None:
+    def _parse(self, resource: Resource, spec: Field, path: str, raw: Any) -> Parsed | None:
         """None if the field is left out."""
         if raw is Absent.OMITTED:
             return None
@@ -180,7 +161,7 @@ class FieldReader:
         if spec.secret and not sources:
             raise _NotASecretError("it is written in the stack, which gets committed", _SECRET_REMEDY)
         if bare := next((part for part in parts if isinstance(part, Ref) and not part.attribute), None):
-            raise not_a_value(bare)
+            raise not_a_value(as_written(bare.address, resource.address.module))
         if not parts and not spec.link:
             return Parsed(parse_plain(spec, raw), sources, [])
         if spec.link:
@@ -196,54 +177,11 @@ class FieldReader:
 
 def _key_of(kind: Kind, path: str, expanded: Any) -> Hashable:
     """What to remember a reading by. None for a table or a mixed list, which are rare."""
-    if isinstance(expanded, str | int | Expression):
-        return kind, path, isinstance(expanded, bool), isinstance(expanded, Address), expanded
+    if isinstance(expanded, _HASHABLE):
+        # The type tells `true` from 1, and an address from its text.
+        return kind, path, type(expanded), expanded
     is_texts = isinstance(expanded, list) and all(type(item) is str for item in expanded)
     return (kind, path, tuple(expanded)) if is_texts else None
-
-
-def _set(resource: Resource, spec: Field, path: str, parsed: Parsed | None) -> None:
-    if parsed is None:
-        return
-    if not spec.local:
-        resource.values[path] = parsed.value
-    elif parsed.value:
-        resource.options[path] = parsed.value
-    if parsed.sources:
-        resource.secret_paths[path] = parsed.sources
-    if spec.link:
-        resource.links[path] = parsed.links
-
-
-def _set_first_release(resource: Resource, path: str, now: Parsed | None, before: Parsed | None) -> None:
-    if (now and now.value) != (before and before.value):
-        resource.first_release_values[path] = before and before.value
-    if (now and now.sources) != (before and before.sources):
-        resource.first_release_sources[path] = before.sources if before else set()
-
-
-def parse_plain(spec: Field, plain: Any) -> Any:
-    """The canonical form of TOML data that holds no references."""
-    return spec.type.parse(plain if spec.type.is_text or spec.path == NAME.path else structured(plain))
-
-
-def parse_filled(spec: Field, raw: Any, *, is_secret: bool) -> Any:
-    """The canonical form of a value, with a stand-in for each attribute of a resource."""
-    try:
-        return parse_plain(spec, render(raw, _stand_in))
-    except BadValueError as error:
-        if is_secret:
-            # The message would quote the value, perhaps in a spelling that masking does not know.
-            raise BadValueError("the value from the environment or the file is not valid", error.remedy) from None
-        if not spec.link and _is_all_references(raw):
-            raise BadValueError("it cannot be built from a resource's attribute", error.remedy) from None
-        raise
-
-
-def _is_all_references(raw: Any) -> bool:
-    if isinstance(raw, dict | list):
-        return bool(raw) and all(map(_is_all_references, raw.values() if isinstance(raw, dict) else raw))
-    return isinstance(raw, Pieces)
 
 
 def _parts(raw: Any, by_key: bool) -> Iterator[tuple[KeyPath, Any]]:
@@ -254,10 +192,6 @@ def _parts(raw: Any, by_key: bool) -> Iterator[tuple[KeyPath, Any]]:
         for index, item in enumerate(raw):
             for inside, part in _parts(item, by_key) if isinstance(item, dict) and by_key else [((), item)]:
                 yield (index, *inside), [part]
-
-
-def _stand_in(ref: Ref) -> str:
-    return re.sub(r"\W", "-", ref.address)
 
 
 def _disguised(pieces: Pieces, spec: Field, disguise: Disguise) -> Pieces:

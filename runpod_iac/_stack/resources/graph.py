@@ -8,14 +8,14 @@ from collections.abc import Iterable, Iterator
 from graphlib import CycleError, TopologicalSorter
 from typing import Any
 
-from runpod_iac._address import MODULE, Address
+from runpod_iac._address import MODULE, Address, prefix_of
 from runpod_iac._kinds import KINDS
 from runpod_iac._kinds.field_types.scalars import BadValueError
 from runpod_iac._kinds.schema.capabilities import Transient, UniqueNames, attributes_of, provided_by, wanted_by
 from runpod_iac._kinds.schema.fields import NAME
 from runpod_iac._stack import limits
 from runpod_iac._stack.model import Deferred, Ref, Resource, parts_in, samples
-from runpod_iac._stack.report import Report
+from runpod_iac._stack.report import Report, as_written
 from runpod_iac._stack.resources.declared import Declared
 from runpod_iac._stack.resources.links import not_a_value
 from runpod_iac._stack.suggestions import Suggester, section_remedy
@@ -36,7 +36,7 @@ class Graph:
         self._keys: dict[tuple[tuple[str, ...], str], list[str]] = defaultdict(list)
         self._members: dict[Address, list[Address]] = defaultdict(list)
         """By module, the resources that an apply creates for it."""
-        self._suggestions: dict[Address, str] = {}
+        self._suggestions: dict[tuple[Address, tuple[str, ...]], str] = {}
         for address, resource in self._resources.items():
             self._keys[address.module, address.kind].append(address.step)
             if address.module and not isinstance(resource.kind, Transient):
@@ -63,16 +63,20 @@ class Graph:
     def checked(self, raw: Any) -> Any:
         """The value itself. Raises BadValueError if it refers to something that is not there."""
         for link in (ref for ref in refs_in(raw) if not ref.attribute):
-            raise not_a_value(link)
+            raise not_a_value(link.address)
         self.check(refs_in(raw))
         return raw
 
-    def check(self, refs: Iterable[Ref]) -> None:
-        for fault in filter(None, map(self._fault, refs)):
-            raise BadValueError(*fault)
+    def check(self, refs: Iterable[Ref], module: tuple[str, ...] = ()) -> None:
+        """Raise BadValueError for the first reference that leads nowhere. `module` is where they are written."""
+        for ref in refs:
+            if fault := self._fault(ref, module):
+                raise BadValueError(*fault)
 
     def _ordered(self) -> dict[Address, Resource]:
         needs = {address: sorted(resource.needs) for address, resource in self._resources.items()}
+        if not any(needs.values()):
+            return self._resources
         for _ in range(_MOST_CYCLES):
             try:
                 return {address: self._resources[address] for address in TopologicalSorter(needs).static_order()}
@@ -88,7 +92,8 @@ class Graph:
     def _report_cycle(self, loop: list[Address]) -> None:
         resource = self._resources[loop[0]]
         path = next((path for path, ref in _references(resource) if ref.address == loop[1]), _DEPENDS_ON)
-        shown = [*loop] if len(loop) <= _LONGEST_LOOP_SHOWN else [*loop[: _LONGEST_LOOP_SHOWN - 2], "...", loop[-1]]
+        names: list[str] = [as_written(address, resource.address.module) for address in loop]
+        shown = names if len(names) <= _LONGEST_LOOP_SHOWN else [*names[: _LONGEST_LOOP_SHOWN - 2], "...", names[-1]]
         message = f"resources need each other in a cycle: {' -> '.join(shown)}"
         self._report.add(resource.problem(path, message, "Remove one link or reference."))
 
@@ -101,18 +106,22 @@ class Graph:
             if isinstance(kind, UniqueNames) and name:
                 first = names.setdefault((kind.name, kind.name_key(name)), address)
                 if first != address:
-                    self._report.add(resource.problem("name", f'{first} has the same name, "{name}"', "Rename one."))
+                    message = f'{as_written(first, address.module)} has the same name, "{name}"'
+                    self._report.add(resource.problem("name", message, "Rename one."))
             for former in resource.former_addresses:
                 if former in self._resources or moved_to.setdefault(former, address) != address:
                     remedy = "Remove `renamed_from`, or the other table."
-                    fate = "is still in use" if former in self._resources else f"is also that of {moved_to[former]}"
-                    self._report.add(resource.problem("renamed_from", f"its former address {former} {fate}", remedy))
+                    fate = "is still in use"
+                    if former not in self._resources:
+                        fate = f"is also that of {as_written(moved_to[former], address.module)}"
+                    message = f"its former address {as_written(former, address.module)} {fate}"
+                    self._report.add(resource.problem("renamed_from", message, remedy))
                     break
 
     def _ordered_after(self, resource: Resource) -> Iterator[Address]:
         for text in sorted(self._declared.orderings.get(resource.address, ())):
             try:
-                yield from self._meant_by(text)
+                yield from self._meant_by(text, resource.address.module)
             except BadValueError as error:
                 self._refuse(resource, _DEPENDS_ON, error.message, error.remedy)
 
@@ -122,75 +131,82 @@ class Graph:
         for call, ordering in self._declared.module_orderings.items():
             for text in ordering.needs:
                 try:
-                    needs[call] += self._meant_by(text)
+                    needs[call] += self._meant_by(text, call.module)
                 except BadValueError as error:
                     self._report.refuse(error, ordering.place())
                 limits.enforce(edges + len(needs[call]), limits.DEPENDENCIES, "dependencies")
             edges += len(needs[call])
         return needs
 
-    def _meant_by(self, text: str) -> list[Address]:
+    def _meant_by(self, text: str, module: tuple[str, ...]) -> list[Address]:
         """In `depends_on`, a table or a module means all that it declares."""
         if not (address := Address.parse(text.removesuffix("[*]"))):
-            raise BadValueError(f"{text} is not declared", "Write an address: KIND.KEY.")
+            raise BadValueError(
+                f"{text.removeprefix(prefix_of(module))} is not declared", "Write an address: KIND.KEY."
+            )
         if address in self._declared.modules and address not in self._declared.disabled_modules:
             return self._members[address]
         meant = self._declared.instances.get(address, [address])
-        self.check(Ref(each, "id") for each in meant[:1])
+        self.check((Ref(each, "id") for each in meant[:1]), module)
         return [each for each in meant if each in self._resources]
 
     def _referred_to(self, resource: Resource) -> Iterator[Address]:
         return (ref.address for path, ref in _references(resource) if self._is_usable(resource, path, ref))
 
     def _is_usable(self, resource: Resource, path: str, ref: Ref) -> bool:
-        if fault := self._fault(ref):
+        if fault := self._fault(ref, resource.address.module):
             self._refuse(resource, path, *fault)
         return not fault and ref.address in self._resources
 
     def _refuse(self, resource: Resource, path: str, message: str, remedy: str) -> None:
         self._report.add(resource.problem(path, f"`{path}`: {message}", remedy))
 
-    def _fault(self, ref: Ref) -> tuple[str, str] | None:
-        """The message and the remedy, if the reference leads nowhere."""
+    def _fault(self, ref: Ref, module: tuple[str, ...]) -> tuple[str, str] | None:
+        """Return the message and the remedy if a reference in the file of this module leads nowhere."""
         address = ref.address
-        if not (target := self._resources.get(address)):
-            return None if self._declared.is_unsure(address) else self._why_absent(address)
         if self._declared.is_unsure(address):
             return None
+        if not (target := self._resources.get(address)):
+            return self._why_absent(address, module)
         if isinstance(target.kind, Transient):
-            return f"{address} exists only while it runs", "Remove what refers to it."
+            return f"{as_written(address, module)} exists only while it runs", "Remove what refers to it."
+        if ref.attribute == "id":
+            return None
         readable = ("id", "name", *attributes_of(target.kind))
         if re.sub(r"\.\d++\Z", ".PORT", ref.attribute or "id") not in readable or ref.attribute.endswith(".PORT"):
-            return f"{address} has no `{ref.attribute}`", f"It has {', '.join(readable)}."
+            return f"{as_written(address, module)} has no `{ref.attribute}`", f"It has {', '.join(readable)}."
         return None
 
-    def _why_absent(self, address: Address) -> tuple[str, str]:
-        if off := self._declared.switched_off(address):
-            return f"{off} is disabled", "Enable it, or remove what refers to it."
+    def _why_absent(self, address: Address, module: tuple[str, ...]) -> tuple[str, str]:
+        shown = as_written(address, module)
+        if disabled := self._declared.switched_off(address):
+            return f"{as_written(disabled, module)} is disabled", "Enable it, or remove what refers to it."
         if address in self._declared.counted:
-            return f"{address} has a `count`", f"Name one of them, such as {address}[0]."
+            return f"{shown} has a `count`", f"Name one of them, such as {shown}[0]."
         if address in self._declared.instances:
-            example = next(iter(self._declared.instances[address]), f"{address}[NAME]")
-            return f"{address} has `for_each`", f"Name one of them, such as {example}, or all with [*]."
-        if address not in self._suggestions:
-            self._suggestions[address] = self._suggest(address)
-        return f"{address} is not declared", self._suggestions[address]
+            example = as_written(next(iter(self._declared.instances[address]), address.with_instance("NAME")), module)
+            return f"{shown} has `for_each`", f"Name one of them, such as {example}, or all with [*]."
+        if (address, module) not in self._suggestions:
+            self._suggestions[address, module] = self._suggest(address, module)
+        return f"{shown} is not declared", self._suggestions[address, module]
 
-    def _suggest(self, address: Address) -> str:
+    def _suggest(self, address: Address, module: tuple[str, ...]) -> str:
         table, keys = address.table, self._keys[address.module, address.kind]
+        shown = as_written(table, module)
         if address.kind == MODULE:
-            return self._suggester.suggest(address, self._declared.modules, f"Declare [{table}].")
+            calls = [as_written(call, module) for call in self._declared.modules]
+            return self._suggester.suggest(as_written(address, module), calls, f"Declare [{shown}].")
         if address.kind not in KINDS:
             return section_remedy(address.kind, KINDS)
         if table in self._declared.counted:
-            return f"{table} has a `count` of {len(self._declared.instances[table])}, and the first is [0]."
+            return f"{shown} has a `count` of {len(self._declared.instances[table])}, and the first is [0]."
         if table in self._declared.instances:
-            return self._suggester.suggest(address.step, keys, f"Add it to the `for_each` of {table}.")
+            return self._suggester.suggest(address.step, keys, f"Add it to the `for_each` of {shown}.")
         if table != address:
-            return f"Leave out the index, or declare [{table}] with a `count` or `for_each`."
-        otherwise = f'Declare [{address}]. For something made elsewhere, give it `existing = "ID or name"`.'
+            return f"Leave out the index, or declare [{shown}] with a `count` or `for_each`."
+        otherwise = f'Declare [{shown}]. For something made elsewhere, give it `existing = "ID or name"`.'
         if address.module:
-            otherwise = f"A module sees only its own resources. Its caller can pass ${{{address}}} in `vars`."
+            otherwise = f"A module sees only its own resources. Its caller can pass ${{{shown}}} in `vars`."
         return self._suggester.suggest(address.key, keys, otherwise)
 
 

@@ -81,9 +81,9 @@ def passed_link(value: Any) -> Address | None:
     return None
 
 
-def not_a_value(link: Ref) -> BadValueError:
-    remedy = f"Write ${{{link.address}.id}}, or another attribute in place of `id`. For a literal `${{`, write `$${{`."
-    return BadValueError(f"`${{{link.address}}}` is a link, which only a link field takes, and only by itself", remedy)
+def not_a_value(link: Address) -> BadValueError:
+    remedy = f"Write ${{{link}.id}}, or another attribute in place of `id`. For a literal `${{`, write `$${{`."
+    return BadValueError(f"`${{{link}}}` is a link, which only a link field takes, and only by itself", remedy)
 
 
 def with_ids(spec: Field, raw: Any) -> Any:

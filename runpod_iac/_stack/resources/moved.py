@@ -13,7 +13,7 @@ from runpod_iac._stack import limits
 from runpod_iac._stack.expand.references import Scope
 from runpod_iac._stack.model import Move
 from runpod_iac._stack.read.overlay import Table
-from runpod_iac._stack.report import Report
+from runpod_iac._stack.report import Report, as_written
 from runpod_iac._stack.resources.declared import Declared
 
 _EXAMPLE = 'Write "endpoint.old" = "endpoint.new", with each address in quotes.'
@@ -27,6 +27,8 @@ class Moved:
         self._report = report
         self._lines: dict[Address, Move] = {}
         """By the new address."""
+        self._written: dict[Address, tuple[Address, Address]] = {}
+        """The two addresses of each line as its own file writes them, also by the new address."""
         self._olds: set[Address] = set()
         self._used: set[Address] = set()
 
@@ -35,20 +37,24 @@ class Moved:
             problem = partial(scope.problem, ("moved", *path), address="moved")
             try:
                 old, new = _address(".".join(path), scope), _address(scope.expand(typed), scope)
-                self._check(old, new)
+                self._check(old, new, scope.module)
             except BadValueError as error:
                 self._report.refuse(error, problem("", ""))
             else:
                 self._lines[new] = Move(old, new, problem)
                 self._olds.add(old)
+                self._written[new] = as_written(old, scope.module), as_written(new, scope.module)
 
-    def _check(self, old: Address, new: Address) -> None:
+    def _check(self, old: Address, new: Address, module: tuple[str, ...]) -> None:
+        shown_old, shown_new = as_written(old, module), as_written(new, module)
         if old.kind != new.kind:
-            raise BadValueError(f"{old} cannot become {new}", "An object keeps its kind, and a module stays a module.")
+            remedy = "An object keeps its kind, and a module stays a module."
+            raise BadValueError(f"{shown_old} cannot become {shown_new}", remedy)
         if old == new:
-            raise BadValueError(f"{old} moves to itself", "Remove the line.")
+            raise BadValueError(f"{shown_old} moves to itself", "Remove the line.")
         if new in self._lines:
-            raise BadValueError(f"{self._lines[new].old} also moves to {new}", "Keep one of the two lines.")
+            other = as_written(self._lines[new].old, module)
+            raise BadValueError(f"{other} also moves to {shown_new}", "Keep one of the two lines.")
 
     def apply(self) -> None:
         resources, self._declared.moves = self._declared.resources, list(self._lines.values())
@@ -61,7 +67,8 @@ class Moved:
         for new, line in self._lines.items():
             if new not in self._used and not self._declared.may_hold(new):
                 remedy = "Correct it, or remove the line. A move in one stage alone goes under [stage.NAME.moved]."
-                self._report.add(line.problem(f"{line.old} moves to {new}, which is not declared", remedy))
+                message = "{} moves to {}, which is not declared".format(*self._written[new])
+                self._report.add(line.problem(message, remedy))
 
     def _formers(self, addresses: list[Address]) -> Iterator[Address]:
         """Lines can follow on from each other, so that a stage which is several moves behind catches up."""
@@ -75,7 +82,7 @@ class Moved:
                 self._used.add(new)
                 if former in self._declared.resources:
                     remedy = "Remove this line, or the table of that address."
-                    self._report.add(line.problem(f"{line.old} moves, and is still declared", remedy))
+                    self._report.add(line.problem(f"{self._written[new][0]} moves, and is still declared", remedy))
                 elif len(seen) > limits.MOVES:
                     message = f"one resource has more than the limit of {limits.MOVES} former addresses"
                     self._report.add(line.problem(message, "Remove the lines that every stage has applied."))

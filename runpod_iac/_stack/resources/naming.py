@@ -34,7 +34,7 @@ class Namer:
             words = [explicit] if is_the_stages or scope.holds_stage else [explicit, *stage]
             if not scope.holds_foreign:
                 words += [str(call.instance) for call in address.calls if call.instance is not None]
-            is_the_instances |= self._holds_instance(table)
+            is_the_instances |= scope.holds_index
         else:
             modules = (str(word) for call in address.calls for word in (call.key, call.instance) if word is not None)
             words, is_the_instances = [globals.stack_name, *stage, *modules, address.key], False
@@ -42,15 +42,6 @@ class Namer:
             words.append(str(address.instance))
         if NAME.path not in resource.unsure_paths:
             resource.values[NAME.path] = resource.expanded[NAME.path] = "-".join(words)
-
-    def _holds_instance(self, table: Table) -> bool:
-        scope = self._scope
-        if not scope.instance or isinstance(scope.instance.key, str):
-            return scope.holds_index
-        # The first release looked for this exact text, and so missed `${ count.index }`.
-        as_first_release = "${count.index}" in str(table[NAME.path])
-        scope.globals.differs_from_first_release |= as_first_release != scope.holds_index
-        return as_first_release if scope.globals.is_first_release else scope.holds_index
 
     def former_addresses(self, resource: Resource, table: Table) -> list[Address]:
         address, scope = resource.address, self._scope

@@ -74,9 +74,6 @@ def _notice_shell_variable(resource: Resource, path: str, variable: ShellVariabl
     remedy = f"Did you mean ${{env.{variable.name}}}? To send it as it is, write ${variable.text}."
     if not _names_a_credential(variable.name) and resource.kind.field(path).key_in(path) != variable.name:
         report.warn(resource.problem(path, message, remedy))
-    elif " " in variable.text:
-        # The first release took this spelling, so a stack may have it deployed.
-        resource.write_findings.append(Finding(path, message, remedy))
     else:
         report.add(resource.problem(path, message, remedy))
 

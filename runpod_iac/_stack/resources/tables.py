@@ -11,16 +11,14 @@ from runpod_iac._kinds.field_types.scalars import BadValueError
 from runpod_iac._kinds.field_types.values import Link
 from runpod_iac._kinds.schema.fields import NAME, Field
 from runpod_iac._kinds.schema.kind import Kind
-from runpod_iac._stack import limits
-from runpod_iac._stack.expand.faults import Absent, UnsetError
+from runpod_iac._stack.expand.faults import Absent
+from runpod_iac._stack.expand.parsing import parse_setting
 from runpod_iac._stack.expand.references import Scope
-from runpod_iac._stack.expand.secrets import Secrets
 from runpod_iac._stack.expand.syntax import Expression, holds_secrets
 from runpod_iac._stack.keys import COMMON, EXISTING, IGNORE, UNSET
-from runpod_iac._stack.model import Ref, Resource, parts_in
+from runpod_iac._stack.model import Resource
 from runpod_iac._stack.read.files import structured
 from runpod_iac._stack.read.overlay import Table
-from runpod_iac._stack.resources.field_values import parse_filled
 from runpod_iac._stack.resources.links import as_addresses, as_links, passed_link
 from runpod_iac._stack.resources.notices import notice
 from runpod_iac._stack.resources.shared import Loading
@@ -31,6 +29,9 @@ class Literal(NamedTuple):
     """A value that is expanded already."""
 
     value: Any
+
+
+_MAY_HOLD_REFERENCES = (Literal, list)
 
 
 class TableReader:
@@ -79,7 +80,7 @@ class TableReader:
                 self._fields.refuse(resource, path, error)
                 continue
             self._fields.read(resource, spec, path, expanded)
-            if isinstance(raw, Literal | list) or (isinstance(raw, str) and "$" in raw):
+            if isinstance(raw, _MAY_HOLD_REFERENCES) or (isinstance(raw, str) and "$" in raw):
                 notice(resource, spec, path, raw, self._report)
 
     def _links(self, spec: Field, expanded: Any) -> Any:
@@ -154,29 +155,3 @@ def _groups(kind: Kind) -> dict[str, list[str]]:
 def _has_own_keys(spec: Field) -> bool:
     """Whether its one value may be a table, from which `unset` can drop a key."""
     return spec.type.has_named_parts or (bool(spec.link) and not isinstance(spec.type, Link))
-
-
-def parse_setting(spec: Field, expanded: Any, secrets: Secrets, *, is_shown: bool = False) -> Any:
-    """A value that cannot wait for the plan, such as those of `[stack]`. One that `is_shown` takes no secret."""
-    if is_shown and holds_secrets(expanded):
-        raise BadValueError("it cannot hold a secret", "Use ${var.x} with --var, not ${env.X} or a file.")
-    is_name = spec.path == NAME.path
-    try:
-        filled = secrets.fill(expanded).value
-    except UnsetError as error:
-        if is_name and error.is_secret:
-            raise _secret_in_name() from None
-        raise
-    parts = list(parts_in(filled))
-    if any(isinstance(part, Ref) for part in parts):
-        raise BadValueError("it cannot refer to a resource", "It must be known before the plan: use a variable.")
-    if is_name and parts:
-        raise _secret_in_name()
-    value = spec.default if filled is Absent.OMITTED else parse_filled(spec, filled, is_secret=bool(parts))
-    if is_name and len(value or "") > limits.NAME_LENGTH:
-        raise BadValueError(f"it is over the limit of {limits.NAME_LENGTH} characters", "Shorten it.")
-    return value
-
-
-def _secret_in_name() -> BadValueError:
-    return BadValueError("a name cannot hold a secret", "Use ${var.x} with --var, not ${env.X} or a file.")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from functools import cache
 from typing import TypeVar
 
 from attrs import evolve
@@ -13,10 +14,10 @@ from runpod_iac._kinds import KINDS
 from runpod_iac._kinds.field_types.scalars import Finding
 from runpod_iac._kinds.field_types.values import DeclaredValues
 from runpod_iac._kinds.schema.capabilities import Copied, TakesTemplate
-from runpod_iac._kinds.schema.fields import NAME
+from runpod_iac._kinds.schema.fields import NAME, Field
 from runpod_iac._kinds.schema.kind import Kind
 from runpod_iac._stack.model import Resource, covers, samples
-from runpod_iac._stack.report import Report
+from runpod_iac._stack.report import Report, as_written
 
 _T = TypeVar("_T")
 
@@ -71,25 +72,27 @@ def _complete_in_place(resource: Resource, template: Resource | None) -> list[Pr
 
 def template_mismatch(resource: Resource, template: Resource) -> Finding | None:
     kind = resource.kind
-    return kind.template_mismatch(template.address, template.values) if isinstance(kind, TakesTemplate) else None
+    if not isinstance(kind, TakesTemplate):
+        return None
+    return kind.template_mismatch(as_written(template.address, resource.address.module), template.values)
 
 
 def _merge(resource: Resource, template: Resource) -> None:
     kind = resource.kind
     assert isinstance(kind, TakesTemplate)
     # What a declared template lacks is reported there.
-    lacking = {spec.path for spec in template.kind.fields if spec.required and not template.values.get(spec.path)}
+    lacking = {spec.path for spec in _required_fields(template.kind) if not template.values.get(spec.path)}
     unsure = template.unsure_paths | (set() if template.existing else lacking)
     declared = resource.values | resource.options
     paths = {
         path
-        for path in {*template.values, *template.expanded, *template.first_release_values, *unsure}
+        for path in {*template.values, *template.expanded, *unsure}
         if path not in resource.values and path not in resource.unsure_paths
         if not covers(resource.unset, path) and kind.inherits(path, declared)
     }
 
     def under(own: dict[str, _T], theirs: Mapping[str, _T]) -> dict[str, _T]:
-        return {path: value for path, value in theirs.items() if path in paths} | own
+        return {path: value for path, value in theirs.items() if path in paths} | own if theirs else dict(own)
 
     # A local field that is false is not among the options, so only its declaration shows that it overrides.
     resource.options = under(
@@ -105,18 +108,14 @@ def _merge(resource: Resource, template: Resource) -> None:
     resource.fallback_paths = resource.fallback_paths | (template.fallback_paths & paths)
     resource.write_findings = resource.write_findings + [each for each in template.write_findings if each.path in paths]
     resource.tables = resource.tables + template.tables
-    if template.first_release_values or template.first_release_sources:
-        resource.first_release_values = under(resource.first_release_values, template.first_release_values)
-        resource.first_release_sources = under(resource.first_release_sources, template.first_release_sources)
-        resource.first_release_expanded = under(resource.first_release_expanded, template.first_release_expanded)
 
 
 def _check(resource: Resource) -> list[Problem]:
     kind, values = resource.kind, samples(resource.values | resource.options)
     unsure = _unsure_tables(resource)
     problems = []
-    for spec in kind.fields:
-        if spec.required and spec.path not in values and spec.path not in unsure | _supplied(kind, values, unsure):
+    for spec in _required_fields(kind):
+        if spec.path not in values and spec.path not in unsure | _supplied(kind, values, unsure):
             problems.append(resource.problem("", f"`{spec.path}` is missing", f"Add it. {spec.doc}"))
     if isinstance(kind, Copied) and kind.is_public(values):
         remedy = "Everyone can read a public template. Use a [secret] and its `ref`, or make it private."
@@ -131,13 +130,19 @@ def _check(resource: Resource) -> list[Problem]:
     return problems
 
 
+@cache
+def _required_fields(kind: Kind) -> list[Field]:
+    return [spec for spec in kind.fields if spec.required]
+
+
 def _supplied(kind: Kind, values: Mapping[str, object], unsure: set[str]) -> set[str]:
     return {path for spec in kind.fields if spec.path in values or spec.path in unsure for path in spec.supplies}
 
 
 def _unsure_tables(resource: Resource) -> set[str]:
     """The fields that may turn out to have a value that is not known now, with `workers.min` as `workers`."""
-    paths = set(resource.unsure_paths)
+    if not (paths := set(resource.unsure_paths)):
+        return paths
     if isinstance(kind := resource.kind, TakesTemplate) and kind.template_field.path in paths:
         paths |= KINDS[kind.template_field.link].by_path.keys() - resource.values.keys()
     if "extends" in paths:

@@ -23,6 +23,7 @@ from runpod_iac._kinds.field_types.values import Names
 from runpod_iac._kinds.schema.fields import Field
 from runpod_iac._kinds.shared.runs_code import RunsCode
 from runpod_iac._stack import limits
+from runpod_iac._stack.expand.parsing import parse_plain, parse_setting
 from runpod_iac._stack.expand.secrets import Secrets
 from runpod_iac._stack.expand.syntax import holds_secrets, nodes_in
 from runpod_iac._stack.keys import EXISTING
@@ -31,10 +32,9 @@ from runpod_iac._stack.model import Deferred, Ref, Resource, Stack, redacted
 from runpod_iac._stack.read.sources import Sources
 from runpod_iac._stack.report import Report, TooManyProblemsError
 from runpod_iac._stack.resources.declared import Declared
-from runpod_iac._stack.resources.field_values import FieldReader, parse_plain
+from runpod_iac._stack.resources.field_values import FieldReader
 from runpod_iac._stack.resources.graph import Graph
 from runpod_iac._stack.resources.links import from_references, to_references
-from runpod_iac._stack.resources.tables import parse_setting
 from runpod_iac._stack.resources.templates import complete_all, template_path
 from runpod_iac._stack.stored.values import from_stored, map_references, to_stored
 from runpod_iac._stack.suggestions import Suggester
@@ -67,8 +67,6 @@ class FlatResource:
     prune_env: bool = False
     delete_first: bool = False
     has_default_name: bool = True
-    first_release_fields: dict[str, Any] = field(factory=dict)
-    """The fields that the first release took from the same file differently. None means that it left one out."""
     code: KeptCode | None = None
     pin: Pin | None = None
 
@@ -101,7 +99,6 @@ def flatten(stack: Stack, resource: Resource) -> FlatResource | None:
         prune_env=resource.prune_env,
         delete_first=resource.delete_first,
         has_default_name=resource.has_default_name,
-        first_release_fields={path: to_stored(old) for path, old in sorted(resource.first_release_expanded.items())},
         code=kept_code(resource),
         pin=resource.pin,
     )
@@ -169,12 +166,7 @@ def renamed(flat: FlatResource, moves: Mapping[Address, Address]) -> FlatResourc
     if not moves:
         return flat
     depends_on = {moves.get(address, address) for address in filter(None, map(Address.parse, flat.depends_on))}
-    return evolve(
-        flat,
-        fields=renamed_outputs(flat.fields, moves),
-        depends_on=sorted(map(str, depends_on)),
-        first_release_fields=renamed_outputs(flat.first_release_fields, moves),
-    )
+    return evolve(flat, fields=renamed_outputs(flat.fields, moves), depends_on=sorted(map(str, depends_on)))
 
 
 def renamed_outputs(outputs: Mapping[str, Any], moves: Mapping[Address, Address]) -> dict[str, Any]:
@@ -250,9 +242,6 @@ def _read(resource: Resource, flat: FlatResource, reader: FieldReader) -> None:
             reader.read(resource, kind.field(path), path, _expanded(kind.field(path), stored))
         elif not kind.field(path).local:
             resource.values[path] = resource.expanded[path] = None
-    for path, stored in flat.first_release_fields.items():
-        if path in kind.by_path or kind.is_key(path):
-            reader.read_first_release(resource, path, _expanded(kind.field(path), stored))
 
 
 def _expanded(spec: Field, stored: Any) -> Any:

@@ -51,4 +51,6 @@ def plain(value: Any) -> Any:
         return {key: plain(item) for key, item in value.items()}
     if isinstance(value, list):
         return [plain(item) for item in value]
-    return value.text if isinstance(value, Decimal) else _encode(value)
+    if isinstance(value, Decimal):
+        return value.text
+    return value if isinstance(value, str | int) else str(value)

@@ -86,5 +86,5 @@ def secrets_in(stored: Any) -> set[str]:
         if isinstance(node, EnvRef):
             found.add(f"env.{node.name}")
         elif isinstance(node, FileRef):
-            found |= {node.typed, "file:" + "".join(part for part in node.path if isinstance(part, str))}
+            found.add("file:" + "".join(part for part in node.path if isinstance(part, str)))
     return found
