@@ -113,7 +113,7 @@ class Layout:
         if not is_list:
             return Block(keys, start, self._previous_end), keys
         self._advance()
-        path = (*keys, self._table_counts[keys])
+        path: _Path = (*keys, self._table_counts[keys])
         self._table_counts[keys] += 1
         self.offsets[path] = start
         return Block((_IN_A_LIST, *keys), start, self._previous_end), path

@@ -178,8 +178,8 @@ class FieldReader:
 def _key_of(kind: Kind, path: str, expanded: Any) -> Hashable:
     """What to remember a reading by. None for a table or a mixed list, which are rare."""
     if isinstance(expanded, _HASHABLE):
-        # The type tells `true` from 1, and an address from its text.
-        return kind, path, type(expanded), expanded
+        # `True == 1`, and an address equals its text, but they are parsed differently.
+        return kind, path, isinstance(expanded, bool), isinstance(expanded, Address), expanded
     is_texts = isinstance(expanded, list) and all(type(item) is str for item in expanded)
     return (kind, path, tuple(expanded)) if is_texts else None
 

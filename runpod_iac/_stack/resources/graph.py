@@ -11,7 +11,13 @@ from typing import Any
 from runpod_iac._address import MODULE, Address, prefix_of
 from runpod_iac._kinds import KINDS
 from runpod_iac._kinds.field_types.scalars import BadValueError
-from runpod_iac._kinds.schema.capabilities import Transient, UniqueNames, attributes_of, provided_by, wanted_by
+from runpod_iac._kinds.schema.capabilities import (
+    Provider,
+    Transient,
+    UniqueNames,
+    attributes_of,
+    wanted_by,
+)
 from runpod_iac._kinds.schema.fields import NAME
 from runpod_iac._stack import limits
 from runpod_iac._stack.model import Deferred, Ref, Resource, parts_in, samples
@@ -47,8 +53,9 @@ class Graph:
         """Fill in `needs`, and return the resources with each after what it needs."""
         providers = defaultdict(list)
         for resource in self._resources.values():
-            for token in provided_by(resource.kind, samples(resource.values)):
-                providers[token].append(resource.address)
+            if isinstance(resource.kind, Provider):
+                for token in resource.kind.provides(samples(resource.values)):
+                    providers[token].append(resource.address)
         edges, of_modules = 0, self._needs_of_modules()
         for resource in self._resources.values():
             resource.needs = {*self._ordered_after(resource), *self._referred_to(resource)}
