@@ -1,1 +1,1 @@
-"""From TOML to desired config, with located errors."""
+"""Loads the TOML files of a stack into typed resources, and reports each problem with its file and line."""

@@ -33,7 +33,7 @@ def _by_path(*fields: Field) -> dict[str, Field]:
 
 
 class Collection(ValueType):
-    """A table, or a list. Its reader takes it apart, so this only describes it."""
+    """A table or a list. The code that reads the key parses the value, so this type only describes it in the schema."""
 
     def __init__(self, label: str, *types: str) -> None:
         self.label = label

@@ -1,4 +1,4 @@
-"""Bounds far above real use, so that a runaway stack is refused at once."""
+"""Limits on the size of a stack. They are far above real use, so that a runaway stack is refused quickly."""
 
 from runpod_iac._errors import RpctlError
 
@@ -12,7 +12,7 @@ MOVES = 100
 """How many former addresses one resource may have."""
 NAME_LENGTH = 255
 VALUE_SIZE = 1_048_576
-"""Runpod takes no larger request."""
+"""Runpod accepts no larger request."""
 EXPANDED_SIZE = 100_000_000
 FIELDS = 1_000_000
 DEPENDENCIES = 1_000_000

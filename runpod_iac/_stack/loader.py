@@ -57,18 +57,18 @@ DEFAULT_FILE = "stack.toml"
 
 @frozen
 class Needs:
-    """What a command cannot do without."""
+    """Which parts of a stack a command needs. A problem in any other part does not stop the command."""
 
     secrets: bool = True
     vars: bool = True
     resources: bool = True
-    """Otherwise what is wrong with them is kept in `Stack.problems`."""
+    """If false, problems with resources are kept in `Stack.problems` and not raised."""
     stage: bool = True
-    """Whether `require_stage` holds."""
+    """Whether the `require_stage` setting is enforced."""
     task: str = ""
     """The one task whose secrets and variables are needed."""
     is_offline: bool = False
-    """It reads no state over the network, and so does without other stacks, and perhaps a remembered variable."""
+    """The command reads no state over the network, so it lacks other stacks' outputs and maybe remembered variables."""
 
     @property
     def reads_remotes(self) -> bool:
@@ -96,16 +96,19 @@ class Inputs:
     needs: Needs = Needs()
     disguise: Disguise | None = None
     overlay: str | None = None
-    """The stage table to use, whichever one the stage's name would pick."""
+    """The name of the stage table to use, in place of the table that the stage's name matches."""
     recall: Callable[[Stack, Needs], dict[str, Recalled] | None] | None = None
-    """Given a stack with no resources yet, it finds the remembered variables. None means that it could not look."""
+    """Finds the remembered variables of a stack that has no resources yet. Returns None if the state was not read."""
     recalled: Mapping[str, Recalled] | None = None
     """Values to use in place of asking `recall`, whether or not their variables are remembered."""
     promoted_from: str | None = None
     read_remote: Callable[[Stack, Remote], Mapping[str, Any]] | None = None
-    """Given a stack that may have no resources yet, it reads the outputs of another one, or raises RpctlError."""
+    """Reads the outputs of another stack, or raises RpctlError.
+
+    The stack that it is given may have no resources yet.
+    """
     on_read: Callable[[list[Path], list[str]], None] = lambda files, includes: None
-    """It is told the files that were read or looked for and the globs of `include`, also if the load fails."""
+    """Called with the files that were read or looked for and with the globs of `include`, even if the load fails."""
 
 
 def stack_file(path: Path) -> Path:
@@ -133,7 +136,7 @@ def load(inputs: Inputs) -> Stack:
 
 @contextmanager
 def _collector_paused() -> Iterator[None]:
-    """A load makes many objects and keeps them, so looking for cycles among them is a large and useless cost."""
+    """Pause garbage collection. A load keeps most objects that it creates, so collecting is slow and frees little."""
     was_enabled = gc.isenabled()
     gc.disable()
     try:
@@ -148,7 +151,7 @@ def load_document(inputs: Inputs, sources: Sources, document: Table) -> Stack:
 
 
 def load_snapshot(inputs: Inputs, snapshot: Snapshot, label: str) -> Stack:
-    """The stack as it was, with today's secrets."""
+    """Load a saved copy of a stack, with the current values of its secrets."""
     inputs = evolve(inputs, recalled=snapshot.recalled)
     return _Loader(inputs, Sources(label), snapshot.modules, snapshot.remotes).load(snapshot.document, snapshot.vars)
 

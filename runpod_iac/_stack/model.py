@@ -1,4 +1,4 @@
-"""Desired config: a stack with its stage, variables and secrets resolved."""
+"""The result of a load: a stack with its stage, variables and secrets resolved."""
 
 from __future__ import annotations
 
@@ -79,7 +79,7 @@ def map_pieces(raw: Any, convert: Callable[[Pieces], Any]) -> Any:
 
 
 def render(raw: Any, lookup: Lookup) -> Any:
-    """Plain TOML data, or UNKNOWN if a reference has no value yet."""
+    """Fill in secrets and references and return plain TOML data, or UNKNOWN if a reference has no value yet."""
     found = {part: lookup(part) for part in parts_in(raw) if isinstance(part, Ref)}
     if None in found.values():
         return UNKNOWN
@@ -97,7 +97,7 @@ class Deferred:
     raw: Any
     type: ValueType
     sample: Any = field(repr=False)
-    """The value with stand-ins for the references, which is enough for the offline rules."""
+    """The value with a placeholder for each reference, which is enough for checks that need no account."""
 
     def bind(self, lookup: Lookup) -> Any:
         raw = render(self.raw, lookup)
@@ -116,7 +116,7 @@ def samples(values: Values) -> Values:
 
 
 def covers(patterns: tuple[str, ...], path: str) -> bool:
-    """Whether a list such as `ignore` names this field, or the table that it is in."""
+    """Whether a list such as `ignore` names this field or the table that contains the field."""
     return bool(patterns) and (path in patterns or path.partition(".")[0] in patterns)
 
 
@@ -128,7 +128,7 @@ class Resource:
     kind: Kind
     sources: Sources = field(repr=False)
     tables: list[KeyPath]
-    """Where its fields may have been written, the winning place first."""
+    """The tables in which its fields may have been written, with the highest priority first."""
     values: DeclaredValues = field(factory=lambda: DeclaredValues({}), repr=False)
     options: Values = field(factory=dict, repr=False)
     """The local fields, such as `check`."""
@@ -137,7 +137,7 @@ class Resource:
     secret_paths: dict[str, set[str]] = field(factory=dict)
     """The fields that are built from secrets, each with its sources."""
     unsure_paths: set[str] = field(factory=set)
-    """Fields whose value was refused, or needs a secret or variable that this command does without."""
+    """Fields whose value is not known: it was refused, or needs an unset secret or variable that is not required."""
     defaulted: set[str] = field(factory=set)
     """Fields that no table declares, and that have the kind's default."""
     fallback_paths: set[str] = field(factory=set)
@@ -151,13 +151,13 @@ class Resource:
     existing: str | None = None
     protect: bool | None = None
     protect_may_differ: bool = False
-    """Whether `protect` was worked out for this instance, and so says nothing about the others."""
+    """Whether `protect` was computed for this instance, so that other instances of the table may differ."""
     ignore: tuple[str, ...] = ()
     unset: tuple[str, ...] = ()
     prune_env: bool = False
     delete_first: bool = False
     pin: Pin | None = None
-    """The digest of its image. Loading a stack file gives it none, because that asks no registry."""
+    """The digest of its image. The loader contacts no registry, so this is set afterwards."""
     has_problems: bool = False
     """Whether something is wrong with it, even if the problem was reported for another resource."""
 
@@ -172,11 +172,11 @@ class Resource:
 
     @property
     def is_existing(self) -> bool:
-        """Whether it is declared `existing`, even if this command does not know as what."""
+        """Whether the resource is declared `existing`, even if the value of that key is not known."""
         return bool(self.existing) or "existing" in self.unsure_paths
 
     def problem(self, path: str, message: str, remedy: str = "", inside: KeyPath = ()) -> Problem:
-        """`inside` leads on from the field, to an item of a list or a key of a table."""
+        """Return a problem located at a field. `inside` is the further path to a list item or a key within it."""
         file, line = self.sources.locate(self.tables, (*(path.split(".", 1) if path else ()), *inside))
         return Problem(message, self.sources.with_caller(remedy), self.address, file, line)
 
@@ -190,7 +190,7 @@ class Move(NamedTuple):
     old: Address
     new: Address
     problem: Callable[[str, str], Problem]
-    """Gives a message and a remedy the place of the line."""
+    """Builds a problem, located at this line, from a message and a remedy."""
 
 
 class KeptModule(NamedTuple):
@@ -217,7 +217,7 @@ class Recalled(NamedTuple):
     stage: str
     revision: int
     is_default: bool = False
-    """It comes from another stage, which was not given it."""
+    """The value comes from another stage, where it was the file's default."""
 
 
 class Origin(Enum):
@@ -239,10 +239,10 @@ class Var:
     written: Any
     """Its default for this stage, as the file spells it."""
     default: Any
-    """What that comes to when no variable is given, as far as the file alone can tell."""
+    """The expanded default when no variable is given, as far as the file alone determines it."""
     is_set_by_stage: bool = False
     restates_default: bool = False
-    """It came from outside the file, and is what the default would have come to."""
+    """The value came from outside the file, but equals the default."""
 
     @property
     def is_blank_list(self) -> bool:
@@ -253,18 +253,18 @@ class Var:
 
 
 Effects = dict[Address, set[str]]
-"""The fields of each resource that depend on something. No field stands for the whole resource."""
+"""The fields of each resource that depend on a variable. An empty set means the whole resource."""
 
 
 @frozen
 class Snapshot:
-    """Enough to load the same stack again. Secrets are in it as references only."""
+    """Everything that is needed to load the same stack again. It holds references to secrets, never their values."""
 
     document: dict[str, Any]
     vars: dict[str, str]
     """The variables that were set from outside the file."""
     modules: dict[str, KeptModule] = field(factory=dict)
-    """By the path that a `source` led to, relative to the stack file."""
+    """The module files, by the path that their `source` resolved to, relative to the stack file."""
     recalled: dict[str, Recalled] | None = None
     """The variables that were taken from an earlier apply. With None, a load looks them up."""
     remotes: dict[str, dict[str, Any]] = field(factory=dict)
@@ -272,7 +272,7 @@ class Snapshot:
 
     @property
     def outside(self) -> set[str]:
-        """The variables whose value is not the file's."""
+        """The variables whose value came from outside the file."""
         return {*self.vars, *(self.recalled or ())}
 
 
@@ -285,7 +285,7 @@ class Stack:
     path: Path
     snapshot: Snapshot
     files: list[Path]
-    """Every file that was read, and so could change it."""
+    """Every file that was read. A change to any of them could change the stack."""
     stages: list[str]
     is_revision: bool = False
     requires_stage: bool = False
@@ -294,35 +294,35 @@ class Stack:
     policy: dict[str, Any] = field(factory=dict)
     """The rules of `[policy]` that are in force, by key."""
     resources: dict[Address, Resource] = field(factory=dict)
-    """In an order in which each comes after what it needs."""
+    """Ordered so that each resource comes after the resources that it needs."""
     tasks: dict[Address, Resource] = field(factory=dict)
     disabled: dict[Address, Resource] = field(factory=dict)
     """The tables that are switched off. Only their `protect` and `existing` are read, for the delete gate."""
     protected: set[Address] = field(factory=set)
-    """The tables that say `protect = true` although they declare nothing now, also for the delete gate."""
+    """The tables that say `protect = true` but declare no resource in this load. The delete gate reads them."""
     is_unsure: Callable[[Address], bool] = field(default=lambda address: False, eq=False, repr=False)
     """Whether the files may declare this address in a table or module that this load could not expand."""
     moves: list[Move] = field(factory=list)
     outputs: dict[str, Any] = field(factory=dict)
     vars: Mapping[str, Any] = field(factory=dict)
     variables: Mapping[str, Var] = field(factory=dict)
-    """The same, each with its origin and its default."""
+    """The variables of `vars`, each with its origin and its default."""
     at_stake: Mapping[str, Effects] = field(factory=dict)
-    """For each variable whose value differs from the stage's although nobody asked for that, what it decides."""
+    """The fields affected by each variable whose value differs from the last apply although nobody changed it."""
     promoted_from: str | None = None
     """The stage that --vars-from names."""
     remember: list[str] = field(factory=list)
     secrets: dict[str, str] = field(factory=dict, repr=False)
     """The value of each `env.X` or `file:PATH` that was used."""
     credentials: list[str] = field(factory=list, repr=False)
-    """Those that are written in clear in the files or the variables. Only a command that deploys nothing has any."""
+    """Credentials written in clear in the files or variables. Only a command that deploys nothing accepts them."""
     state_places: list[str] = field(factory=list)
     """Every place that the file names for the state of any stage, where it is written without references."""
     remotes: list[Remote] = field(factory=list)
     """The other stacks that the file names, whether or not anything refers to their outputs."""
     warnings: list[Problem] = field(factory=list)
     problems: list[Problem] = field(factory=list)
-    """What is wrong with resources, for a command that can go on without them."""
+    """The problems with resources, for a command that does not need the resources."""
 
     @property
     def has_pins(self) -> bool:

@@ -1,4 +1,4 @@
-"""Collecting what is wrong with a stack, so that one mistake is reported once."""
+"""Collects the problems of a stack, and merges those that come from one mistake."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ class Report:
 
     def __init__(self, sources: Sources, is_needed: IsNeeded) -> None:
         self.addresses: set[str] = set()
-        """Every address with a problem, including those for which another address stands."""
+        """Every address with a problem, including those whose problem was merged into another."""
         self._sources = sources
         self._is_needed = is_needed
         self._problems: dict[Hashable, Problem] = {}
@@ -39,7 +39,7 @@ class Report:
         return list(self._warnings.values())
 
     def add(self, problem: Problem, cause: Hashable = None) -> None:
-        """Of the problems with one `cause`, the first stands for all."""
+        """Record a problem. Of several problems with the same `cause`, only the first is kept."""
         self.addresses.add(problem.address)
         _keep(self._problems, problem, cause)
         if len(self._problems) >= limits.PROBLEMS:
@@ -53,21 +53,21 @@ class Report:
             _keep(self._warnings, problem, None)
 
     def refuse(self, error: BadValueError, place: Problem) -> None:
-        """`place` says where the value is. It has the words that start the message, and those that end the remedy."""
+        """Record a bad value. `place` has its location, the start of the message and the end of the remedy."""
         if isinstance(error, UnsetError):
             for missing in error.missing:
                 if self._is_needed(place.address, missing):
-                    self.add(_said_at(place, missing.message, missing.remedy), missing)
+                    self.add(_located(place, missing.message, missing.remedy), missing)
         else:
-            self.add(_said_at(error.place if isinstance(error, VariableError) else place, error.message, error.remedy))
+            self.add(_located(error.place if isinstance(error, VariableError) else place, error.message, error.remedy))
 
 
-def _said_at(place: Problem, message: str, remedy: str) -> Problem:
+def _located(place: Problem, message: str, remedy: str) -> Problem:
     return place._replace(message=place.message + message, remedy=f"{remedy} {place.remedy}".strip())
 
 
 def once_each(problems: Iterable[Problem]) -> list[Problem]:
-    """A line that reaches many resources, through a template, `extends`, instances or a module, is one mistake."""
+    """Keep one problem for a line that affects many resources through a template, `extends`, instances or a module."""
     kept: dict[Hashable, Problem] = {}
     for problem in problems:
         _keep(kept, problem, None)
@@ -75,7 +75,7 @@ def once_each(problems: Iterable[Problem]) -> list[Problem]:
 
 
 def once_per_table(problems: Iterable[Problem]) -> list[Problem]:
-    """The very same problem in several instances of one table is said once, for the table.
+    """Merge a problem that is identical in several instances of a table, and report it for the table.
 
     A remedy keeps its whole addresses, because it may hold a command.
     """

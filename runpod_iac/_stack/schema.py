@@ -17,7 +17,7 @@ from runpod_iac._stack.keys import CALL, COMMON, POLICY, REMOTE, SETTINGS
 from runpod_iac._stack.read.sources import Sources
 
 _DRAFT = "http://json-schema.org/draft-07/schema#"
-_MOST_SPELLINGS = 20
+_MAX_WARNINGS = 20
 
 
 def shown_default(spec: Field) -> object:
@@ -114,7 +114,7 @@ def stack_schema() -> Json:
 
 
 def unusual_spellings(sources: Sources, document: Json, *, of_module: bool = False) -> Iterator[Problem]:
-    """What an editor would underline in a document that the loader has accepted."""
+    """Yield a warning for each spelling that the loader accepts but an editor with the schema would underline."""
     from jsonschema import Draft7Validator, validators
 
     checker = Draft7Validator.TYPE_CHECKER.redefine(
@@ -123,7 +123,7 @@ def unusual_spellings(sources: Sources, document: Json, *, of_module: bool = Fal
     unbounded = {"minimum": lambda *_: (), "maximum": lambda *_: ()}
     validator = validators.extend(Draft7Validator, unbounded, type_checker=checker)  # type: ignore[no-untyped-call]
     schema = module_schema() if of_module else stack_schema()
-    for error in islice(validator(schema).iter_errors(document), _MOST_SPELLINGS):
+    for error in islice(validator(schema).iter_errors(document), _MAX_WARNINGS):
         path = tuple(error.absolute_path)
         if error.validator == "additionalProperties":
             path = (*path, next(key for key in error.instance if key not in error.schema["properties"]))

@@ -1,4 +1,4 @@
-"""The right spelling for what people type instead: API and Terraform names, plurals and typos."""
+"""Suggests the right key for what people type instead: API and Terraform names, plurals and typos."""
 
 from __future__ import annotations
 
@@ -57,7 +57,7 @@ _DROPPED = {
     "way to write a template's readme": "readme",
     "machine pinning": "machineId",
 }
-_INSTEAD = {"timed stop": "Remove it. For a pod that ends by itself, use a [task] with a `timeout`."}
+_REMEDY_FOR_DROPPED = {"timed stop": "Remove it. For a pod that ends by itself, use a [task] with a `timeout`."}
 
 
 class Suggester:
@@ -91,12 +91,16 @@ def _nearest(word: str, known: Collection[str]) -> str | None:
 
 @lru_cache(maxsize=256)
 def unknown_field(path: str, known: tuple[str, ...]) -> tuple[str, str, str | None]:
-    """The message, the remedy, and the field that was probably meant."""
+    """Return the message, the remedy, and the field that was probably meant."""
     message, tables = f"unknown key `{path}`", list(dict.fromkeys(name.partition(".")[0] for name in known))
     if path in known:
         return message, "In quotes it is one key with a dot in it. Remove the quotes.", path
     if feature := _by_alias(path, _DROPPED, _DROPPED):
-        return f"`{path}` cannot be set: Runpod's v2 API has no {feature}", _INSTEAD.get(feature, "Remove it."), None
+        return (
+            f"`{path}` cannot be set: Runpod's v2 API has no {feature}",
+            _REMEDY_FOR_DROPPED.get(feature, "Remove it."),
+            None,
+        )
     right = _by_alias(path, known, _FIELDS)
     owners = [name for name, kind in KINDS.items() if any(path == each.partition(".")[0] for each in kind.by_path)]
     if owners and not right:

@@ -16,7 +16,7 @@ from runpod_iac._stack.keys import CALL, COMMON, POLICY, SETTINGS
 from runpod_iac._stack.loader import Inputs, load_snapshot
 from runpod_iac._stack.model import KeptModule, Snapshot
 from runpod_iac._stack.read.files import parse_toml
-from runpod_iac._toml.scanning import key_lines
+from runpod_iac._stack.read.lines import key_lines
 from tests.support.world import World
 
 EXAMPLES = int(os.environ.get("FUZZ_EXAMPLES", "120"))

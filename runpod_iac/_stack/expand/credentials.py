@@ -15,26 +15,26 @@ from runpod_iac._stack.model import Pieces, Stack
 from runpod_iac._stack.read.sources import KeyPath, Sources
 
 _FROM_THE_ENVIRONMENT = 'Export it, and write "${env.NAME}" in its place. Or keep it in a file, with "${file:PATH}".'
-_SHORTEST = 7
-_MOST_MASKED = 200
+_MIN_CREDENTIAL_LENGTH = 7
+_MAX_MASKED = 200
 
 
 class CredentialSearch:
-    """Looks through everything that one load reads. Each distinct text is judged once."""
+    """Searches everything that one load reads. Each distinct text is checked once."""
 
     def __init__(self) -> None:
         self.problems: list[Problem] = []
         self.secrets: list[str] = []
-        """What was found, so that it can be masked."""
-        self._judged: dict[str, str] = {}
+        """The credentials that were found, so that they can be masked."""
+        self._classified: dict[str, str] = {}
         self._has_references = False
 
     def in_document(self, document: Mapping[str, Any], sources: Sources) -> None:
-        """Every stage counts, also one that is not in force."""
+        """Search a whole file, including the stages that are not in use."""
         texts = _distinct_texts(document)
         self._has_references |= any("${" in text for text in texts)
         # Finding the place of a credential is much slower than finding that there is none.
-        if not any(map(self._judge, texts)):
+        if not any(map(self._classify, texts)):
             return
         for path, what in self._found(document, ()):
             key = ".".join(step for step in path if isinstance(step, str))
@@ -45,7 +45,7 @@ class CredentialSearch:
             self.problems.append(Problem(message, remedy, "", *sources.locate([()], path)))
 
     def in_variables(self, values: Mapping[str, Any]) -> None:
-        """`values` are those from outside the file."""
+        """Search the values of variables that came from outside the file."""
         for name, value in values.items():
             if what := self.first_in(value):
                 message = f"the variable `{name}` was given {what}, and variables are stored and shown in clear"
@@ -53,7 +53,7 @@ class CredentialSearch:
                 self.problems.append(Problem(message, remedy))
 
     def in_results(self, stack: Stack, sources: Sources) -> None:
-        """A credential can be put together from harmless parts, such as a URL and a variable with its password."""
+        """Search the expanded values. Harmless parts, such as a URL and a variable, can combine into a credential."""
         if self.problems or not self._has_references:
             return
         remedy = 'Export the secret part, and write "${env.NAME}" in place of the variable.'
@@ -69,36 +69,36 @@ class CredentialSearch:
 
     def first_in(self, value: Any) -> str:
         if isinstance(value, str):
-            return self._judge(value)
+            return self._classify(value)
         return "" if isinstance(value, int) else next((what for _, what in self._found(value, ())), "")
 
     def _found(self, value: Any, path: KeyPath) -> Iterator[tuple[KeyPath, str]]:
         if isinstance(value, dict):
             for key, item in value.items():
-                if isinstance(key, str) and (what := self._judge(key)):
+                if isinstance(key, str) and (what := self._classify(key)):
                     yield path, what
                 elif not isinstance(item, str):
                     yield from self._found(item, (*path, key))
-                elif what := self._judge(item):
+                elif what := self._classify(item):
                     yield (*path, key), what
         elif isinstance(value, list):
             found = [each for index, item in enumerate(value) for each in self._found(item, (*path, index))]
-            # The words of a command can make a credential between them.
+            # Several words of a command can form one credential, such as a header and its token.
             is_words = not found and len(value) > 1 and all(isinstance(item, str) for item in value)
             yield from self._found(" ".join(value), path) if is_words else found
-        elif what := self._judge(_text_of(value)):
+        elif what := self._classify(_text_of(value)):
             yield path, what
 
-    def _judge(self, text: str) -> str:
-        """What kind of credential the text holds, or nothing."""
-        if len(text) < _SHORTEST:
+    def _classify(self, text: str) -> str:
+        """Return the kind of credential that the text holds, or "" if it holds none."""
+        if len(text) < _MIN_CREDENTIAL_LENGTH:
             return ""
-        if (what := self._judged.get(text)) is None:
+        if (what := self._classified.get(text)) is None:
             what, rest = "", text
             while found := find_credential(rest):
                 self.secrets.append(rest[found.start : found.end])
-                what, rest = what or found.what, rest[found.end :] if len(self.secrets) < _MOST_MASKED else ""
-            self._judged[text] = what
+                what, rest = what or found.what, rest[found.end :] if len(self.secrets) < _MAX_MASKED else ""
+            self._classified[text] = what
         return what
 
 
@@ -121,7 +121,7 @@ def _distinct_texts(document: Mapping[str, Any]) -> list[str]:
 
 
 def _text_of(value: Any) -> str:
-    """A reference stands in it as `${x}`, which is never taken for a credential."""
+    """Return the text of a value with `${x}` for each reference, which is never taken for a credential."""
     if isinstance(value, Expression | Pieces):
         parts = value.nodes if isinstance(value, Expression) else value.parts
         return "".join(part if isinstance(part, str) else "${x}" for part in parts)

@@ -1,4 +1,4 @@
-"""The ways in which a reference can turn out to have no value."""
+"""The errors and markers for a reference that has no value."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from runpod_iac._stack import limits
 
 
 class Absent(Enum):
-    """Stands in place of a value that is not there."""
+    """A marker for a value that is not there."""
 
     OMITTED = auto()
     """`${env.X:-}` with X unset: the key is left out."""
@@ -20,11 +20,11 @@ class Absent(Enum):
 
 
 NOT_READ = "${remote}"
-"""Stands as the variable of a `Missing` output of another stack, which this command does not read."""
+"""The `Missing.variable` of another stack's output that this command does not read."""
 
 
 class Missing(NamedTuple):
-    """A secret or a variable that has no value. Some commands can do without."""
+    """A secret or a variable that has no value. This is an error only for a command that needs it."""
 
     message: str
     remedy: str
@@ -44,7 +44,7 @@ class UnsetError(BadValueError):
 
 
 class VariableError(BadValueError):
-    """The fault is in the value of a variable or of a module's output, not where that is used."""
+    """The mistake is in the value of a variable or a module's output. It is reported there, and not at each use."""
 
     def __init__(self, place: Problem, error: BadValueError) -> None:
         super().__init__(error.message, error.remedy)

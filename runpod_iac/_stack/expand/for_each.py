@@ -1,4 +1,4 @@
-"""The instances that a `for_each` declares."""
+"""Finds the instances that a `for_each` declares."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ _FORMS = 'Write a table, a list of names such as ["a", "b"], or "${var.NAME}" fo
 
 
 def instances_of(scope: Scope, raw: Any) -> list[Instance]:
-    """Raises BadValueError. The values of a table are expanded only where `${each.value}` uses them."""
+    """Return the instances, or raise BadValueError. A table's values are expanded only where they are used."""
     collection = scope.shape(raw)
     if collection is None:
         collection = _from_text(scope.expand(raw), is_typed=isinstance(raw, str) and "${" not in raw)
@@ -33,10 +33,10 @@ def instances_of(scope: Scope, raw: Any) -> list[Instance]:
 
 
 def _from_text(value: Any, *, is_typed: bool) -> dict[str, Any] | list[Any]:
-    """A required variable has no default to take its shape from, so `--var` gives it text."""
+    """Parse text as a list or a table. `--var` gives text to a required variable, which has no default shape."""
     if isinstance(value := structured(value), str) and not is_typed:
         if not value.strip():
-            # In CI that is most often a shell variable that is not set, and it would delete every instance.
+            # In CI an empty value usually comes from an unset shell variable, and would delete every instance.
             raise BadValueError("its variable is empty", "To have no instances, pass [] or {}.")
         value = [item.strip() for item in value.split(",") if item.strip()]
     if not isinstance(value, dict | list):

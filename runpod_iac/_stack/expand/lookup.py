@@ -1,4 +1,4 @@
-"""Finding what `${var.*}`, `${each.*}`, `${module.*}` and `${remote.*}` stand for, expanding no more than needed."""
+"""Finds the values of `${var.*}`, `${each.*}`, `${module.*}` and `${remote.*}`, expanding no more than needed."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ from runpod_iac._stack.read.files import structured
 from runpod_iac._stack.suggestions import Suggester
 
 _STEP_SIZE = 100
-"""What following one reference counts for against the size limit, which thereby bounds the time too."""
+"""The cost of following one reference. It counts against the size limit, so that limit also bounds the time."""
 
 
 @define
@@ -71,7 +71,7 @@ class Foreign:
 
 
 class Found(NamedTuple):
-    """A value that is not yet expanded, and the steps into it that can only be taken once it is."""
+    """A value that is not yet expanded, and the rest of the path, which can be followed only after expansion."""
 
     raw: Any
     rest: tuple[str, ...] = ()
@@ -97,7 +97,7 @@ class Neighbours(Protocol):
 
 
 class Lookup:
-    """The names that one file knows. `Scope` adds the expanding."""
+    """Looks up the names that one file can use. The subclass `Scope` expands their values."""
 
     def __init__(self, globals: Globals, vars: Mapping[str, Any], module: tuple[str, ...]) -> None:
         self.globals = globals
@@ -110,11 +110,11 @@ class Lookup:
         self._used: set[str] = set()
 
     def at(self, instance: Instance | None) -> AbstractContextManager[None]:
-        """Set aside whatever is being expanded, and look at values as this instance sees them."""
+        """Suspend the current expansion, and evaluate values for this instance until the block ends."""
         raise NotImplementedError
 
     def computed(self, node: Computed) -> Node:
-        """The reference that results once the references in its name are filled in."""
+        """Fill in the references inside the name of a reference, and return the resulting reference."""
         raise NotImplementedError
 
     def expand_foreign(self, foreign: Foreign) -> Expansion:
@@ -128,7 +128,7 @@ class Lookup:
         return self.instance
 
     def root_of(self, node: Variable) -> list[str]:
-        """The variable's own name, and the steps into it."""
+        """Return the name of the variable, followed by the path into its value."""
         path = [node.name] if node.name in self.vars else steps(node.name)
         if path and path[0] in self.vars and ":-" not in node.name[len(path[0]) :]:
             self._used.add(path[0])
@@ -173,7 +173,7 @@ class Lookup:
         return remotes[node.key](node.rest)
 
     def reach(self, value: Any, path: Sequence[str], node: Named) -> Any:
-        """Go on into an expanded value. From a link, the way leads to an attribute of its resource."""
+        """Follow a path into an expanded value. A path into a link names an attribute of the linked resource."""
         for index, step in enumerate(path):
             match value := structured(value):
                 case Expression((Ref(address, ""),)):
@@ -199,14 +199,14 @@ class Lookup:
         raise BadValueError(f"{_written(node)} finds no `{step[:200]}`", remedy)
 
     def followed(self, raw: Any, depth: int = 0) -> Any:
-        """Where a chain of whole references ends. It may be a table that is not yet expanded."""
+        """Follow values that are each a single reference, and return the last one, which is not yet expanded."""
         while True:
             if (depth := depth + 1) > 4 * limits.REFERENCE_DEPTH:
                 raise too_deep()
             if isinstance(raw, Foreign):
                 with raw.scope.at(raw.instance), suppress(BadValueError):
                     return raw.part(raw.scope.followed(raw.raw, depth))
-                # Expanding it will report the fault where it was written.
+                # The error is ignored here, because expanding the value reports it at the right place.
                 return raw
             node = sole_node(raw)
             node = self.computed(node) if isinstance(node, Computed) else node
@@ -218,7 +218,7 @@ class Lookup:
             raw = found.raw
 
     def shape(self, raw: Any) -> dict[str, Any] | list[Any] | None:
-        """The table or the list that a value is or stands for, with its parts not yet expanded."""
+        """Return the table or list that a value is or refers to, with its items not yet expanded. Otherwise None."""
         try:
             value = self.followed(raw) if isinstance(raw, str | Foreign) else raw
         except BadValueError:
@@ -228,7 +228,7 @@ class Lookup:
         return value if isinstance(value, dict | list) else None
 
     def unfold(self, raw: Any) -> Any:
-        """The table or list that a whole reference stands for, so that it merges. Anything else as it is."""
+        """Replace a reference to a table or list with that table or list, so that it can be merged."""
         return raw if (value := self.shape(raw)) is None else value
 
     def count_fields(self, values: Iterable[Any]) -> int:
@@ -242,7 +242,7 @@ class Lookup:
 
 
 def _opened(foreign: Foreign, raw: Any) -> Any:
-    """The same tables and lists, in which only the strings with references still belong to the other file."""
+    """Copy the tables and lists of a foreign value, and keep only the strings with references as `Foreign`."""
     if isinstance(raw, dict):
         return {key: _opened(foreign, item) for key, item in raw.items()}
     if isinstance(raw, list):

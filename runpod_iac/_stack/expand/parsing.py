@@ -17,14 +17,14 @@ from runpod_iac._stack.read.files import structured
 
 
 def parse_plain(spec: Field, plain: Any) -> Any:
-    """The canonical form of TOML data that holds no references."""
+    """Return the canonical form of TOML data that holds no references."""
     return spec.type.parse(plain if spec.type.is_text or spec.path == NAME.path else structured(plain))
 
 
 def parse_filled(spec: Field, raw: Any, *, is_secret: bool) -> Any:
-    """The canonical form of a value, with a stand-in for each attribute of a resource."""
+    """Return the canonical form of a value, with a placeholder for each attribute of a resource."""
     try:
-        return parse_plain(spec, render(raw, _stand_in))
+        return parse_plain(spec, render(raw, _placeholder))
     except BadValueError as error:
         if is_secret:
             # The message would quote the value, perhaps in a spelling that masking does not know.
@@ -40,12 +40,12 @@ def _is_all_references(raw: Any) -> bool:
     return isinstance(raw, Pieces)
 
 
-def _stand_in(ref: Ref) -> str:
+def _placeholder(ref: Ref) -> str:
     return re.sub(r"\W", "-", ref.address)
 
 
 def parse_setting(spec: Field, expanded: Any, secrets: Secrets, *, is_shown: bool = False) -> Any:
-    """A value that cannot wait for the plan, such as those of `[stack]`. One that `is_shown` takes no secret."""
+    """Parse a value that must be known while loading. With `is_shown` it is printed, so it cannot hold a secret."""
     if is_shown and holds_secrets(expanded):
         raise BadValueError("it cannot hold a secret", "Use ${var.x} with --var, not ${env.X} or a file.")
     is_name = spec.path == NAME.path
@@ -61,7 +61,7 @@ def parse_setting(spec: Field, expanded: Any, secrets: Secrets, *, is_shown: boo
         raise BadValueError("it cannot refer to a resource", "It must be known before the plan: use a variable.")
     if is_name and parts:
         raise _secret_in_name()
-    if result.lacks_variable and needs_a_value(spec) and render(filled, _stand_in) in (Absent.OMITTED, ""):
+    if result.lacks_variable and needs_a_value(spec) and render(filled, _placeholder) in (Absent.OMITTED, ""):
         raise _empty_fallback(expanded)
     value = spec.default if filled is Absent.OMITTED else parse_filled(spec, filled, is_secret=bool(parts))
     if is_name and len(value or "") > limits.NAME_LENGTH:

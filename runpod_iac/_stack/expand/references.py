@@ -1,6 +1,6 @@
 """The first step in reading a value: resolving its variables.
 
-Secrets stay references until `secret_values` reads them, and references to resources wait for the plan.
+Secrets stay references until `secrets.py` reads them, and references to resources wait for the plan.
 """
 
 from __future__ import annotations
@@ -41,9 +41,9 @@ from runpod_iac._stack.model import Ref
 from runpod_iac._stack.read.files import is_too_deep
 from runpod_iac._stack.read.sources import KeyPath, Sources
 
-_SHORT = 1000
+_MAX_PLAIN_LENGTH = 1000
 _ITEM_SIZE = 32
-"""What a value or a reference counts for beside its text, since it costs more to go through than a character."""
+"""The fixed cost of a value or a reference against the size limit, in addition to the length of its text."""
 
 
 _PLAIN = Expansion()
@@ -67,12 +67,12 @@ class Scope(Lookup):
         self.folder = folder
         self._expanded: dict[str, Expansion | VariableError] = {}
         self._expanding: list[str] = []
-        self._foreign: set[tuple[object, str]] = set()
-        """The texts that another scope is having this one expand, to find cycles."""
-        self._lent: dict[str, Expansion] = {}
-        """What those came to, so that outputs which use each other many times over are expanded once."""
+        self._foreign_in_progress: set[tuple[object, str]] = set()
+        """The texts that are being expanded for another scope. A repeat means a cycle."""
+        self._foreign_results: dict[str, Expansion] = {}
+        """The results for other scopes, so that an output that is used many times is expanded once."""
         self._texts: dict[str, Expansion] = {}
-        """Many resources have the same text in a field, and it is expanded once."""
+        """The result for each text, because many resources have the same text in a field."""
         self._current = Expansion()
 
     @property
@@ -95,9 +95,9 @@ class Scope(Lookup):
         return [name for name in self.vars if name not in self._used]
 
     def expand(self, raw: Any) -> Any:
-        """TOML data in which each string that still holds references is an `Expression`."""
+        """Resolve the variables in a value. Each string that still holds references becomes an `Expression`."""
         size = len(raw) if isinstance(raw, str) and "${" not in raw else 0 if isinstance(raw, int) else None
-        if size is not None and size <= _SHORT:
+        if size is not None and size <= _MAX_PLAIN_LENGTH:
             self._current = _PLAIN
             self.budget.spend(_ITEM_SIZE + size)
             return raw
@@ -105,17 +105,17 @@ class Scope(Lookup):
             self._current = known
             self.budget.spend(known.size)
             return known.value
-        value = self._afresh(self._walk, raw)
+        value = self._start_expansion(self._walk, raw)
         if isinstance(raw, str) and self.globals.stack_name and not self.holds_index:
             self._current.value, self._texts[raw] = value, self._current
         return value
 
     def problem(self, path: KeyPath, message: str, remedy: str, address: str) -> Problem:
-        """`address` is as this file would say it."""
+        """Return a problem in this file. `address` is written without the module's prefix."""
         return self.sources.problem(path, message, remedy, prefix_of(self.module) + address)
 
     def variable(self, name: str) -> Any:
-        return self._afresh(self._variable, Variable(name))
+        return self._start_expansion(self._variable, Variable(name))
 
     @contextmanager
     def at(self, instance: Instance | None) -> Iterator[None]:
@@ -130,14 +130,14 @@ class Scope(Lookup):
         parts = []
         with self.at(None if self._expanding else self.instance):
             for part in node.name:
-                text = part if isinstance(part, str) else self._afresh(self._value, part)
+                text = part if isinstance(part, str) else self._start_expansion(self._value, part)
                 if part is not text and not (type(text) in (str, int) and re.fullmatch(KEY, str(text))):
                     message = "a reference inside another one does not give a key"
                     raise BadValueError(message, "It must give letters, digits, `_` and `-`, and cannot be a secret.")
                 parts.append(str(text))
         return parse(f"${{{''.join(parts)}}}")[0]
 
-    def _afresh(self, expand: Callable[[Any], Any], raw: Any) -> Any:
+    def _start_expansion(self, expand: Callable[[Any], Any], raw: Any) -> Any:
         self._current = Expansion()
         try:
             value = expand(raw)
@@ -145,7 +145,7 @@ class Scope(Lookup):
             raise too_deep() from None
         finally:
             self.budget.spend(min(self._current.size, limits.VALUE_SIZE))
-        # Raised last, so that a command which does without a variable still sees the rest of the value checked.
+        # This is raised last, so that the rest of the value is checked for a command that needs no variables.
         if self._current.missing:
             raise UnsetError(list(self._current.missing), value)
         return value
@@ -169,14 +169,14 @@ class Scope(Lookup):
             self._current.missing |= dict.fromkeys(raw.missing)
             return ""
         if isinstance(raw, BadValueError):
-            # It stands for a value that could not be read, and says why.
+            # An error takes the place of a value that could not be read.
             raise raw.with_traceback(None)
         if isinstance(raw, Expression):
             self._grow(sum(_ITEM_SIZE + (len(node) if isinstance(node, str) else 0) for node in raw.nodes))
         return [self._walk(item) for item in raw] if isinstance(raw, list) else raw
 
     def _resolve(self, nodes: tuple[Node, ...]) -> Any:
-        """One reference alone keeps the type of its value. Anything else is text."""
+        """Resolve a string. A single reference keeps the type of its value, and anything else becomes text."""
         return self._value(nodes[0]) if len(nodes) == 1 else joined(self._flattened(nodes))
 
     def _flattened(self, nodes: tuple[Node, ...]) -> list[Node]:
@@ -217,7 +217,7 @@ class Scope(Lookup):
         return Expression((node,))
 
     def _file(self, path: tuple[Node, ...]) -> FileRef:
-        """Every path is kept relative to the stack file, so that a revision needs no module to find it."""
+        """Make the path relative to the stack file, so that a revision can find the file without the module."""
         if not self.folder or len(path) > 1 or not isinstance(name := path[0], str) or name.startswith("~/"):
             return FileRef(path)
         return FileRef((os.path.join(self.folder, name).replace(os.sep, "/"),))
@@ -240,7 +240,7 @@ class Scope(Lookup):
         return self._into(self._walk(raw), rest, node)
 
     def _into(self, value: Any, rest: tuple[str, ...], node: Named) -> Any:
-        """With a variable missing, nothing is known of what the value holds."""
+        """Follow the rest of a path. If a variable is missing, the value is not known and becomes empty text."""
         return value if not rest else "" if self._current.missing else self.reach(value, rest, node)
 
     def _computed_value(self, node: Computed) -> Any:
@@ -252,28 +252,28 @@ class Scope(Lookup):
             return ""
 
     def expand_foreign(self, foreign: Foreign) -> Expansion:
-        """Expand a value of this file that another one uses. What is wrong with it is reported here."""
+        """Expand a value of this file for another file. An error is located in this file."""
         key = (foreign.instance and foreign.instance.key, foreign.raw if isinstance(foreign.raw, str) else "")
         is_constant = bool(key[1]) and not foreign.instance
-        if is_constant and key[1] in self._lent:
-            return self._lent[key[1]]
-        if key in self._foreign:
+        if is_constant and key[1] in self._foreign_results:
+            return self._foreign_results[key[1]]
+        if key in self._foreign_in_progress:
             message = "modules need each other's variables and outputs in a cycle"
             raise VariableError(foreign.place(), BadValueError(message, "Give one of them a plain value."))
-        self._foreign.update([key] if key[1] else [])
+        self._foreign_in_progress.update([key] if key[1] else [])
         try:
             with self.at(foreign.instance):
                 self._current.value = self._walk(foreign.raw)
                 if is_constant:
-                    self._lent[key[1]] = self._current
+                    self._foreign_results[key[1]] = self._current
                 return self._current
         except BadValueError as error:
             raise error if isinstance(error, VariableError) else VariableError(foreign.place(), error) from None
         finally:
-            self._foreign.discard(key)
+            self._foreign_in_progress.discard(key)
 
     def _nested(self, nodes: tuple[Node, ...]) -> tuple[Node, ...]:
-        """The text inside a reference. It counts as a level of depth, as a variable does."""
+        """Expand the text inside a reference. It counts as one level of depth, as a variable does."""
         outside, self._current.depth = self._current.depth, 0
         value = joined(self._flattened(nodes))
         self._current.depth = max(outside, self._current.depth + 1)
@@ -282,7 +282,7 @@ class Scope(Lookup):
         return as_nodes(value)
 
     def _fallback(self, nodes: tuple[Node, ...]) -> tuple[Node, ...]:
-        """What is wrong with a fallback, or missing for it, matters only if it is used."""
+        """Expand a fallback. An error is kept as an `Invalid` node, because it matters only if the fallback is used."""
         outer = self._current
         inner = self._current = Expansion(size=outer.size)
         try:
@@ -332,7 +332,7 @@ class Scope(Lookup):
         return expansion.value
 
     def _expand_variable(self, node: Variable) -> Expansion | VariableError:
-        """A wrong name is raised as it is, since that is a fault of whatever says it."""
+        """Expand a variable. An error in its value is returned. An unknown name is raised, as the caller's mistake."""
         name, outer, instance = self.root_of(node)[0], self._current, self.instance
         variable, self.instance = Expansion(), None
         self._current = variable

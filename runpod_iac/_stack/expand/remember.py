@@ -19,13 +19,13 @@ from runpod_iac._stack.read.overlay import Table
 from runpod_iac._stack.report import Report
 from runpod_iac._stack.stored.snapshot import plain
 
-_AT = ("stack", "remember")
+_REMEMBER_PATH = ("stack", "remember")
 
 
 def early_settings(table: Table, scope: Scope, secrets: Secrets, report: Report) -> Table | None:
-    """The settings that say what is remembered and where, or None if they cannot be known.
+    """Return the settings that locate the remembered variables, or None if they are not known.
 
-    They are needed before the state can be read. What is wrong with them is reported when all settings are read.
+    They are needed before the state can be read. Their mistakes are reported later, when all settings are read.
     """
     settings: Table = {}
     has_failed = False
@@ -39,7 +39,7 @@ def early_settings(table: Table, scope: Scope, secrets: Secrets, report: Report)
     for name in settings.get("remember") or ():
         if name in scope.vars and name not in unused:
             message = f"the variable `{name}` cannot be remembered, since [stack] needs it to find the state"
-            report.add_at(_AT, message, "Take it out of `remember`.")
+            report.add_at(_REMEMBER_PATH, message, "Take it out of `remember`.")
             has_failed = True
     return None if has_failed or not settings["name"] else settings
 
@@ -48,11 +48,11 @@ def check_names(names: Collection[str], known: Collection[str], scope: Scope, re
     for name in names:
         if name not in known:
             remedy = scope.suggester.suggest(name, known, "Declare it in [vars].")
-            report.add_at(_AT, f"`remember` names `{name}`, which is no variable", remedy)
+            report.add_at(_REMEMBER_PATH, f"`remember` names `{name}`, which is no variable", remedy)
 
 
 def resolved_defaults(stack: Stack, scope: Scope, report: Report) -> dict[str, Any]:
-    """What the file's defaults came to, since that is what a later apply must get. A secret stays a reference."""
+    """Return the expanded defaults of remembered variables, for later applies. Secrets are left out."""
     found = {}
     for name in stack.remember:
         if name in stack.snapshot.outside:
@@ -62,14 +62,14 @@ def resolved_defaults(stack: Stack, scope: Scope, report: Report) -> dict[str, A
             if holds_secrets(value):
                 message = f"the variable `{name}` holds a secret, so it is not remembered"
                 remedy = f"Take it out of `remember`. If it is no secret, set it with RPCTL_VAR_{name} or --var."
-                report.warn(scope.sources.problem(_AT, message, remedy))
+                report.warn(scope.sources.problem(_REMEMBER_PATH, message, remedy))
             elif not any(nodes_in(value)):
                 found[name] = plain(value)
     return found
 
 
 def refuse_secrets(stack: Stack, secrets: Secrets, environ: Mapping[str, str], report: Report) -> None:
-    """A remembered value is kept in clear, and is printed by every later plan."""
+    """Refuse to remember a secret. A remembered value is stored in clear, and every later plan prints it."""
     masked = Redactor([*secrets.values.values(), *credentials.in_environment(environ)]).in_data
     for name, text in stack.snapshot.vars.items():
         if name not in stack.remember or find_credential(text):
@@ -82,4 +82,4 @@ def refuse_secrets(stack: Stack, secrets: Secrets, environ: Mapping[str, str], r
             remedy = "If it is a secret, pass it with ${env.X}."
         else:
             continue
-        report.add_at(_AT, message, f"{remedy} Otherwise take it out of `remember`.")
+        report.add_at(_REMEMBER_PATH, message, f"{remedy} Otherwise take it out of `remember`.")

@@ -29,12 +29,12 @@ ReadOutputs = Callable[[Remote], Mapping[str, Any]]
 class Remotes:
     """The `[remote]` tables of one load, and what has been read of them."""
 
-    def __init__(self, scope: Scope, kept: Mapping[str, Mapping[str, Any]], read: ReadOutputs | None) -> None:
-        """`kept` are the outputs that a saved plan has. Without `read`, no other is known."""
+    def __init__(self, scope: Scope, saved: Mapping[str, Mapping[str, Any]], read: ReadOutputs | None) -> None:
+        """`saved` has the outputs from a saved plan. If `read` is None, no other output is known."""
         self.used: dict[str, dict[str, Any]] = {}
         """The outputs that something refers to, by the remote's key."""
         self._scope = scope
-        self._kept = kept
+        self._saved = saved
         self._read = read
         self._declared: dict[str, Remote | BadValueError] = {}
         self._outputs: dict[str, Mapping[str, Any] | UnsetError] = {}
@@ -80,8 +80,8 @@ class Remotes:
         if isinstance(remote := self._declared[key], BadValueError):
             return Found(remote)
         name, *rest = steps(path) or [""]
-        outputs: Mapping[str, Any] | UnsetError = self._kept.get(key, {})
-        if name not in self._kept.get(key, {}):
+        outputs: Mapping[str, Any] | UnsetError = self._saved.get(key, {})
+        if name not in self._saved.get(key, {}):
             if key not in self._outputs:
                 self._outputs[key] = self._fetched(remote)
             outputs = self._outputs[key]
@@ -95,7 +95,7 @@ class Remotes:
             )
             return Found(_unknown(f"{_described(remote)} has no output `{name[:200]}`", remedy))
         self.used.setdefault(key, {})[name] = outputs[name]
-        # What another stack wrote is data. It must never be read as a reference to this one's secrets.
+        # An output of another stack is escaped, so that it can never refer to this stack's secrets.
         return Found(escaped(outputs[name]), tuple(rest))
 
     def _fetched(self, remote: Remote) -> Mapping[str, Any] | UnsetError:
@@ -108,7 +108,7 @@ class Remotes:
 
 
 def _unknown(message: str, remedy: str) -> UnsetError:
-    """It counts as a variable that is not set, so a command that needs no variable goes on without it."""
+    """Treat the output as an unset variable, so that a command that needs no variables can continue."""
     return UnsetError([Missing(message, remedy, is_secret=False)])
 
 

@@ -22,7 +22,7 @@ _Part = str | SecretText | Ref
 
 
 class UnreadableSecretError(BadValueError):
-    """A secret is there, and is not text that can be used."""
+    """A secret exists, but is not usable text."""
 
 
 class Filled(NamedTuple):
@@ -41,7 +41,7 @@ class Secrets:
     def __init__(self, folder: Path, environ: Mapping[str, str], budget: limits.SizeBudget) -> None:
         self.environ = Environment.of(environ)
         self.values: dict[str, str] = {}
-        """By source: `env.X` or `file:PATH`."""
+        """The value of each secret that was read, by its source: `env.X` or `file:PATH`."""
         self.names: set[str] = set()
         """The environment variables that were asked for."""
         self.files: list[Path] = []
@@ -50,7 +50,7 @@ class Secrets:
         self._texts: dict[str, str | Missing | BadValueError] = {}
 
     def fill(self, expanded: Any) -> Filled:
-        """Raises UnsetError with every secret that is missing."""
+        """Fill in the secrets of a value. Raises UnsetError with every secret that is missing."""
         if not isinstance(expanded, Expression | dict | list):
             return Filled(expanded)
         filler = _Filler(self)
@@ -61,7 +61,7 @@ class Secrets:
         return Filled(value, frozenset(filler.sources), filler.uses_literal_fallback, filler.lacks_variable)
 
     def text_of(self, name: str) -> str | Missing:
-        """The whole text of a file. It is read only once, since it may be a pipe."""
+        """Return the text of a file. Each file is read only once, since it may be a pipe."""
         if name not in self._texts:
             self._texts[name] = self._read(name)
         if isinstance(text := self._texts[name], BadValueError):
@@ -144,7 +144,7 @@ class _Filler:
         if isinstance(text := self._secrets.text_of(name), Missing):
             self.missing[text] = None
             return []
-        # An editor or `echo` ends a token with a line end, while a key or a certificate needs its last one.
+        # Editors add a line end after a token, so it is dropped. A key of several lines needs its last one.
         is_one_line = text.find("\n") == len(text) - 1
         return [self._secret(f"file:{name}", text[:-1] if is_one_line else text)]
 

@@ -32,7 +32,7 @@ _BARE_INDEX = re.compile(r"\[ *+((?:each|var|count)\.[\w.-]++) *+\]")
 _QUOTED_INDEX = re.compile(rf"""\[["']({KEY}+)["']\]""")
 _HEX = re.compile(r"hex\.((?:[0-9a-f]{2})*+)")
 _LITERAL = "For a literal `${`, write `$${`."
-_LONGEST_CACHED = 1000
+_MAX_CACHED_LENGTH = 1000
 
 
 class Builtin(Enum):
@@ -116,13 +116,13 @@ class ShellVariable:
 
 @frozen
 class Invalid:
-    """A mistake. It is raised only when its value is needed, which that of a fallback may never be."""
+    """A mistake. It is raised only when the value is needed, because an unused fallback may be invalid."""
 
     error: BadValueError
 
 
 Named = Variable | Each | ModuleOutput | RemoteOutput | AllInstances
-"""The references that stand for a value which the stack's files give."""
+"""The references whose value is written in the stack's files or in another stack's outputs."""
 
 Node = str | Builtin | Named | Computed | EnvRef | FileRef | Ref | ShellVariable | Invalid
 
@@ -140,15 +140,15 @@ class Expression:
 
 
 def parse(text: str) -> tuple[Node, ...]:
-    """The tree of a string in a stack file."""
-    return _parse_cached(text) if len(text) <= _LONGEST_CACHED else _parse(text, False, 0)
+    """Parse a string of a stack file into nodes."""
+    return _parse_cached(text) if len(text) <= _MAX_CACHED_LENGTH else _parse(text, False, 0)
 
 
 def parse_stored(text: str) -> str | Expression:
-    """The opposite of `stored_text`."""
+    """Parse a string that `stored_text` wrote."""
     if "${" not in text:
         return text
-    return _parse_stored_cached(text) if len(text) <= _LONGEST_CACHED else joined(_parse(text, True, 0))
+    return _parse_stored_cached(text) if len(text) <= _MAX_CACHED_LENGTH else joined(_parse(text, True, 0))
 
 
 @lru_cache(maxsize=1024)
@@ -234,7 +234,7 @@ def _named(body: str, depth: int) -> Named | Computed | None:
 
 
 def steps(path: str) -> list[str]:
-    """The keys and indexes in `a.b[0]`."""
+    """Split a path such as `a.b[0]` into its keys and indexes."""
     return re.findall(r"[^.\[\]]++", path)
 
 
@@ -270,15 +270,15 @@ def _invalid(message: str, remedy: str) -> Invalid:
 
 
 def sole_node(raw: Any) -> Node | None:
-    """The reference that a value consists of, if it is one reference and nothing else."""
-    if not (isinstance(raw, str) and raw.startswith("${") and len(raw) <= _LONGEST_CACHED):
+    """Return the reference if the value is exactly one reference, and otherwise None."""
+    if not (isinstance(raw, str) and raw.startswith("${") and len(raw) <= _MAX_CACHED_LENGTH):
         return None
     nodes = parse(raw)
     return nodes[0] if len(nodes) == 1 else None
 
 
 def joined(nodes: tuple[Node, ...] | list[Node]) -> str | Expression:
-    """The nodes as one value, with neighbouring texts joined so that equal meanings compare equal."""
+    """Combine nodes into one value. Adjacent texts are joined, so that equal meanings compare equal."""
     merged: list[Node] = []
     for is_text, run in groupby(nodes, key=lambda node: isinstance(node, str)):
         if not is_text:
@@ -297,7 +297,7 @@ def as_nodes(value: str | Expression) -> tuple[Node, ...]:
 
 
 def nodes_in(value: Any) -> Iterator[Node]:
-    """Every node of the expressions in an expanded value, with those in fallbacks."""
+    """Yield every node of an expanded value, including the nodes in fallbacks."""
     if isinstance(value, Expression):
         yield from _descendants(value.nodes)
     elif isinstance(value, dict | list):
@@ -324,7 +324,7 @@ def escape(text: str) -> str:
 
 
 def escaped(value: Any) -> Any:
-    """The same data, written so that a stack file takes every string in it as plain text."""
+    """Escape every string in the data, so that a stack file reads it as plain text."""
     if isinstance(value, dict):
         return {key: escaped(item) for key, item in value.items()}
     if isinstance(value, list):

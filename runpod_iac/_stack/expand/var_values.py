@@ -1,4 +1,4 @@
-"""The values of variables as text, which is how they are given, and comparing such text with the file's data."""
+"""Converts between the text that `--var` gives and the typed values of the file, and compares the two."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from runpod_iac._stack.read.files import structured
 
 
 def shaped_like(default: Any, text: str) -> Any:
-    """Text that is given for a list or a table is read as one."""
+    """Parse the text as a list or a table if the default is one."""
     value = structured(text) if isinstance(default, list | dict) else text
     if isinstance(default, list) and isinstance(value, str):
         return [item.strip() for item in text.split(",") if item.strip()]

@@ -43,7 +43,7 @@ def variables(declared: Table, given: Mapping[str, str], report: Report, sources
         if re.search("[\ud800-\udfff]", text):
             report.add(Problem(f"the value of the variable `{name}` is not valid text", "Pass UTF-8 text."))
         elif "${" not in text or values[name] is Absent.REQUIRED or not is_same(text, values[name]):
-            # The default's own text means the default, references included. Nothing else could give such a value.
+            # Text that equals the default keeps the default, so that its references are still expanded.
             values[name] = escaped(shaped_like(values[name], text))
     return values
 
@@ -59,7 +59,7 @@ def check_unused(scope: Scope, report: Report) -> None:
 
 
 def with_recalled(values: Table, recalled: Mapping[str, Recalled]) -> Table:
-    """Text is read as --var would read it. Anything else was a default of the file, and keeps its type."""
+    """Add the remembered values. Text is read as --var reads it, and any other value keeps its type."""
     return values | {
         name: escaped(shaped_like(values[name], value) if isinstance(value, str) else value)
         for name, (value, *_) in recalled.items()
@@ -80,28 +80,28 @@ class VarDeclarations:
     def described(
         self, stack_name: str, remember: list[str], values: Mapping[str, Any], recalled: Mapping[str, Recalled]
     ) -> dict[str, Var]:
-        """Each variable with its origin. `values` are those in force, not yet expanded."""
+        """Return each variable with its origin. `values` are the values in use, not yet expanded."""
         outside: dict[str, tuple[Any, Origin]] = {name: (text, Origin.GIVEN) for name, text in self.given.items()}
         for name, each in recalled.items():
             outside[name] = each.value, Origin.REMEMBERED if each.stage == self.globals.stage else Origin.PROMOTED
-        # These scopes know no other stack, so a default that is not in use never has one read.
-        apart = Globals(self.globals.stage, self.globals.suggester, SizeBudget(), stack_name=stack_name)
+        # These scopes have no remotes, so an unused default never causes another stack's state to be read.
+        isolated = Globals(self.globals.stage, self.globals.suggester, SizeBudget(), stack_name=stack_name)
         in_file = {name: Absent.REQUIRED if is_required(raw) else raw for name, raw in self.declared.items()}
-        scopes = Scope(apart, self.sources, in_file), Scope(apart, self.sources, values)
+        scopes = Scope(isolated, self.sources, in_file), Scope(isolated, self.sources, values)
         found = {}
         for name, raw in self.declared.items():
-            written = default = would_be = plain(raw)
+            written = default = current_default = plain(raw)
             if (name in outside or name in remember) and "${" in repr(written):
-                default, would_be = (_resolved(raw, scope) for scope in scopes)
-            value, origin = outside.get(name, (would_be, Origin.FILE))
+                default, current_default = (_resolved(raw, scope) for scope in scopes)
+            value, origin = outside.get(name, (current_default, Origin.FILE))
             has_default = not is_required(raw)
-            restates = has_default and name in outside and (is_same(value, would_be) or is_same(value, written))
+            restates = has_default and name in outside and (is_same(value, current_default) or is_same(value, written))
             found[name] = Var(value, origin, written, default, has_default and name in self.staged, restates)
         return found
 
 
 def _resolved(raw: Any, scope: Scope) -> Any:
-    """What refers to a secret, a resource or another stack stays as it is written."""
+    """Expand a default. One that refers to a secret, a resource or another stack stays as it is written."""
     with suppress(BadValueError):
         if not any(nodes_in(value := scope.expand(raw))):
             return plain(value)

@@ -49,16 +49,16 @@ class Call(NamedTuple):
 
 
 class _Table(NamedTuple):
-    """What one `[module.KEY]` came to."""
+    """The result of reading one `[module.KEY]` table."""
 
     calls: dict[Address, Call | BadValueError]
-    """An error stands for a call that could not be made. It has been reported."""
+    """A call that could not be made has its error here. The error has already been reported."""
     has_instances: bool = False
     error: BadValueError | None = None
 
 
 class Calls:
-    """Reads each table when it is first needed, since one module's outputs can decide another's instances."""
+    """Reads each call's table on first use, since one module's outputs can decide another's instances."""
 
     def __init__(self, loading: Loading, scope: Scope, base: Table, overlay: Table, callers: tuple[str, ...]) -> None:
         self._loading = loading
@@ -78,11 +78,11 @@ class Calls:
             calls = [call for call in self._table(key).calls.values() if isinstance(call, Call)]
             if not calls:
                 with self._scope.at(None):
-                    self._protect_without_a_call(key)
+                    self._protect_uncalled(key)
             yield from calls
 
-    def _protect_without_a_call(self, key: str) -> None:
-        """A module that is off, has no instances or lacks a variable may still have objects that it protects."""
+    def _protect_uncalled(self, key: str) -> None:
+        """Record the `protect` settings of a module that is not called, since its objects may still exist."""
         layers = [tables[key] for tables in (self._base, self._overlay) if key in tables]
         if not self._malformed(key, layers):
             with suppress(BadValueError):
@@ -90,7 +90,7 @@ class Calls:
                 protect_tables(self._loading, file, self._address(key), self._callers)
 
     def named(self, key: str, instance: str | None) -> list[Call] | BadValueError:
-        """The calls that a reference means. A fault that was reported already is returned, and a new one raised."""
+        """Return the calls that a reference names. An error that was already reported is returned, not raised."""
         if key not in self._base and key not in self._overlay:
             remedy = self._scope.suggester.suggest(key, self._keys, f"Declare [{MODULE}.{key}].")
             raise BadValueError(f"{MODULE}.{key} is not declared", remedy)
@@ -169,7 +169,7 @@ class Calls:
         return VariableError(self._scope.problem((MODULE, key), "", "", f"{MODULE}.{key}"), fault)
 
     def _merged(self, layers: list[Table]) -> Table:
-        """Variables merge, and every other key of a stage replaces."""
+        """Merge the tables of a call. `vars` merge, and every other key of a stage replaces the base's."""
         table = layers[0]
         for top in layers[1:]:
             passed = [self._scope.unfold(each.get(_VARS, {})) for each in (table, top)]
@@ -185,7 +185,7 @@ class Calls:
             declared.disabled_modules.add(address)
             return None
         declared.modules.add(address)
-        # What is not a table is refused where its own key is read.
+        # A value that is not a table is reported where its own key is read.
         of_stage = (self._overlay.get(step) for step in dict.fromkeys([address.key, address.step]))
         staged = [layer for layer in of_stage if isinstance(layer, dict)]
         for key in (table.keys() - CALL.keys() - set(INSIDE)) | (self._base.get(address.key, {}).keys() & set(INSIDE)):
@@ -265,7 +265,7 @@ class Calls:
         return parse_setting(spec, expanded, self._loading.fields.secrets, is_shown=spec is CALL["source"])
 
     def _read_value(self, address: Address, key: str, read: Any, table: Table) -> Any:
-        """What is wrong is reported here. It is raised again, in a form that is not reported a second time."""
+        """Read one key. An error is reported here, and raised again in a form that is not reported twice."""
         try:
             return read(table.get(key))
         except BadValueError as error:

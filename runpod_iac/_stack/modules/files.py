@@ -26,7 +26,7 @@ class ModuleFile(NamedTuple):
     sources: Sources
     document: Table
     identity: str
-    """The same for every path that leads to it, to find cycles."""
+    """The real path, which is the same however the file was reached. It is used to find cycles."""
 
     @property
     def folder(self) -> str:
@@ -36,13 +36,13 @@ class ModuleFile(NamedTuple):
 class ModuleFiles:
     """The module files of one load. A saved plan brings its own copies, so it needs none on disk."""
 
-    def __init__(self, folder: Path, kept: Mapping[str, KeptModule]) -> None:
+    def __init__(self, folder: Path, saved: Mapping[str, KeptModule]) -> None:
         self.used: dict[str, KeptModule] = {}
-        """By the path that was asked for, relative to the stack file."""
+        """The files that were used, by the path that was asked for, relative to the stack file."""
         self.paths: list[Path] = []
         """Every file that was read or looked for."""
         self._folder = folder
-        self._kept = kept
+        self._saved = saved
         self._files: dict[str, ModuleFile] = {}
         self._bytes = 0
 
@@ -57,12 +57,12 @@ class ModuleFiles:
             raise BadValueError("a module is a file or a folder, and rpctl downloads none", remedy)
         asked = posixpath.normpath(posixpath.join(folder, source.replace("\\", "/")))
         if asked not in self._files:
-            self._files[asked] = file = self._from_copy(asked) if asked in self._kept else self._from_disk(asked)
+            self._files[asked] = file = self._from_copy(asked) if asked in self._saved else self._from_disk(asked)
             self.used[asked] = KeptModule(file.name, file.document)
         return self._files[asked]
 
     def _from_copy(self, asked: str) -> ModuleFile:
-        name, document = self._kept[asked]
+        name, document = self._saved[asked]
         return ModuleFile(name, Sources(name), document, name)
 
     def _from_disk(self, asked: str) -> ModuleFile:

@@ -1,4 +1,4 @@
-"""Modules: a file of resources that a stack, or another module, calls with variables of its own."""
+"""Runs the third phase for the stack file and for each call of a module."""
 
 from __future__ import annotations
 
@@ -32,7 +32,7 @@ class Module:
     def __init__(
         self, loading: Loading, scope: Scope, base: Table, overlay: Table, callers: tuple[str, ...] = ()
     ) -> None:
-        """`callers` are the files that led here, this one included."""
+        """`callers` are the files in the chain of calls, including this one."""
         self.scope = scope
         self.outputs: Table = base.get("output", {}) | overlay.get("output", {})
         self._loading = loading
@@ -50,7 +50,7 @@ class Module:
         return Calls(self._loading, self.scope, *self._call_tables, self._callers)
 
     def declare(self) -> Graph:
-        """For the stack file: read every resource of every module, and give the graph that checks what they name."""
+        """Read the resources of the stack file and of all its modules, and return the graph of their dependencies."""
         loading, resources = self._loading, self._loading.declared.resources
         # Everything is counted before any field is read, so that a stack past a limit is refused at once.
         modules = list(self._outlined())
@@ -70,7 +70,7 @@ class Module:
             moved.apply()
         graph = Graph(loading.declared, loading.report, self.scope.suggester)
         for module in modules[1:]:
-            module._check_what_is_unused(graph)
+            module._check_unused(graph)
         return graph
 
     def read_outputs(self, graph: Graph) -> Table:
@@ -105,8 +105,8 @@ class Module:
             self._modules[call.address] = Module(self._loading, call.scope, call.document, call.overlay, call.callers)
         return self._modules[call.address]
 
-    def _check_what_is_unused(self, graph: Graph) -> None:
-        """A mistake in a variable or an output counts even while nothing uses it."""
+    def _check_unused(self, graph: Graph) -> None:
+        """Report the mistakes in a module's variables and outputs, even if nothing uses them."""
         scope, report = self.scope, self._loading.report
         for name, raw in self.outputs.items():
             try:
@@ -141,6 +141,6 @@ class Module:
                 otherwise = f"Its outputs are {names}." if names else "Add it to the module's [output]."
                 remedy = self.scope.suggester.suggest(name, self.outputs, otherwise)
                 raise BadValueError(f"the module has no output `{name[:200]}`", remedy)
-            # The address of one of its resources will do as well.
+            # A caller may also name one of the module's resources by its address.
             raw, rest = f"${{{path}}}", []
         return Found(Foreign(raw, self.scope, None, partial(self._place_of_output, name)), tuple(rest))

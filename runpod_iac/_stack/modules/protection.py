@@ -1,4 +1,4 @@
-"""`protect = true` in the file of a module that is not called, which the delete gate must still know of."""
+"""Finds `protect = true` in the file of a module that is not called, so that the delete gate still honours it."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from runpod_iac._stack.resources.shared import Loading
 
 
 def protect_tables(loading: Loading, file: ModuleFile, call: Address, callers: tuple[str, ...]) -> None:
-    """Such a module may be unfinished, so only plain values count and nothing is reported."""
+    """Record the protected tables. The module may be unfinished, so only plain values count and nothing is reported."""
     if file.identity in callers or len(callers) > limits.REFERENCE_DEPTH:
         return
     for address, table in _tables(file.document, call):

@@ -19,14 +19,14 @@ from runpod_iac._stack.read.sources import KeyPath, Sources
 from runpod_iac._stack.resources.links import passed_link
 
 INSIDE = (*KINDS, MODULE)
-"""The keys by which a stage's table for a call reaches into the module."""
+"""The keys with which a stage sets fields inside a module."""
 
 
 class StagedSources(Sources):
-    """The file of a module, over which the caller's stage lays tables of its own."""
+    """The file of a module together with the tables that the caller's stage sets inside it."""
 
     def __init__(self, own: Sources, callers: Sources, tables: Sequence[KeyPath]) -> None:
-        """`tables` are those of the stage for this call, the winning one first."""
+        """`tables` are the stage's tables for this call, with the highest priority first."""
         vars(self).update(vars(own))
         self.overlay = "the caller's"
         self._callers = callers
@@ -44,21 +44,21 @@ class StagedSources(Sources):
 
 
 def overlay_of(layers: Sequence[Table], scope: Scope, place: Callable[..., Problem], *, is_instance: bool) -> Table:
-    """The stage's tables for one call, as the module takes them. With `is_instance` the last is for this call alone."""
+    """Merge the stage's tables for one call. With `is_instance`, the last table is for this instance alone."""
     overlay: Table = {}
     for layer in layers:
-        lent: Table = {}
+        marked: Table = {}
         for kind in (name for name in INSIDE if name in layer):
             if not (isinstance(layer[kind], dict) and all(isinstance(each, dict) for each in layer[kind].values())):
                 raise VariableError(place(kind), BadValueError("expected tables", f"Write {kind}.KEY.FIELD = VALUE."))
-            lender = _Lender(scope, partial(place, kind), keeps_names=is_instance and layer is layers[-1])
-            lent[kind] = {key: lender.table(kind, key, table) for key, table in layer[kind].items()}
-        overlay = combined(overlay, lent, scope)
+            marker = _CallerMarker(scope, partial(place, kind), keeps_names=is_instance and layer is layers[-1])
+            marked[kind] = {key: marker.table(kind, key, table) for key, table in layer[kind].items()}
+        overlay = combined(overlay, marked, scope)
     return overlay
 
 
 def combined(base: Table, top: Table, scope: Scope) -> Table:
-    """Two tables for one call. Resources merge as a stage merges them, so that `unset` adds up."""
+    """Merge two tables for one call. Resources merge as in a stage, so that their `unset` lists add up."""
     result = merged(base, top)
     for kind in (name for name in INSIDE if isinstance(base.get(name), dict) and isinstance(top.get(name), dict)):
         for key in base[kind].keys() & top[kind].keys():
@@ -70,8 +70,8 @@ def combined(base: Table, top: Table, scope: Scope) -> Table:
     return result
 
 
-class _Lender:
-    """Marks references as the caller's, so that they mean what they would in the call's `vars`."""
+class _CallerMarker:
+    """Marks references as `Foreign`, so that they are expanded in the caller's scope, like the call's `vars`."""
 
     def __init__(self, scope: Scope, place: Callable[..., Problem], *, keeps_names: bool) -> None:
         self._scope = scope
@@ -79,22 +79,22 @@ class _Lender:
         self._keeps_names = keeps_names
 
     def table(self, kind: str, key: str, table: Table) -> Table:
-        lent: Table = self._value(table, kind, (key,))
-        return lent
+        marked: Table = self._value(table, kind, (key,))
+        return marked
 
     def _value(self, raw: Any, kind: str, path: tuple[str, ...]) -> Any:
         if isinstance(raw, list):
             return [self._value(item, kind, path) for item in raw]
         if isinstance(raw, dict):
             if kind == MODULE and len(path) > 1 and path[1] in INSIDE:
-                inner = _Lender(self._scope, partial(self._place, *path), keeps_names=self._keeps_names)
+                inner = _CallerMarker(self._scope, partial(self._place, *path), keeps_names=self._keeps_names)
                 return {key: inner._value(table, path[1], (key,)) for key, table in raw.items()}
             spec = KINDS[kind].by_path.get(path[1]) if kind in KINDS and len(path) == 2 else None
             return {
                 self._link(key, path) if spec and spec.link else key: self._value(item, kind, (*path, key))
                 for key, item in raw.items()
             }
-        # A name that is the caller's does not get the module's instance added.
+        # A name that the caller sets for one instance is marked too, so that no instance suffix is added.
         if isinstance(raw, str) and ("${" in raw or (self._keeps_names and path[1:] == (NAME.path,))):
             return Foreign(raw, self._scope, self._scope.instance, partial(self._place, *path))
         return raw

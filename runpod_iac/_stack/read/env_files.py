@@ -17,7 +17,7 @@ _SHELL_CODE = re.compile(r"\$\([a-z]{2,}+[ )]|\A`[a-z][^`]*+`\Z|\A\$'")
 
 
 def combined(files: Iterable[tuple[str, str]], process: Mapping[str, str]) -> Environment:
-    """`files` has the name and the text of each env file. The process wins, then the last file."""
+    """Combine env files, given as name and text, with the process's variables. The process wins, then the last file."""
     reader = _Reader(process)
     for file, text in files:
         found = list(entries(text))
@@ -28,7 +28,7 @@ def combined(files: Iterable[tuple[str, str]], process: Mapping[str, str]) -> En
             if isinstance(entry, Entry) and not process.get(entry.name):
                 reader.add(entry, file)
     environ = reader.environ
-    # Going on without one of these could reach another stage or another account.
+    # Continuing without one of rpctl's own variables could reach another stage or another account.
     if refused := [why for name, why in environ.why_unset.items() if name.startswith(OWN_PREFIXES)]:
         raise StackError(refused)
     return environ
@@ -40,7 +40,7 @@ class _Reader:
     def __init__(self, process: Mapping[str, str]) -> None:
         self.environ = Environment({name: value for name, value in process.items() if value})
         self._process = process
-        self._room = limits.STACK_BYTES
+        self._growth_left = limits.STACK_BYTES
         """How much the files may still grow by expansion."""
 
     def add(self, entry: Entry, file: str) -> None:
@@ -54,19 +54,19 @@ class _Reader:
         expanded = expand(entry, lookup)
         growth = sum(map(len, expanded.pieces)) - len(entry.typed)
         refusal, warning = self._refusal(entry, expanded, growth), self._warning(entry, expanded)
-        doubt = _doubt(entry, expanded) or next(filter(None, map(environ.ambiguous.get, expanded.used)), None)
-        # What is built from a refused value is refused too, and does not go on with a fallback or a name as typed.
+        ambiguity = _ambiguity(entry, expanded) or next(filter(None, map(environ.ambiguous.get, expanded.used)), None)
+        # A value that uses a refused variable is refused too, even if it has a fallback.
         refusal = next(filter(None, map(environ.why_unset.get, asked)), refusal)
-        refusal = refusal or (doubt if doubt and _is_credential(entry, expanded) else None)
+        refusal = refusal or (ambiguity if ambiguity and _is_credential(entry, expanded) else None)
         for known in (environ, environ.warnings, environ.why_unset, environ.ambiguous):
             known.pop(name, None)
         if refusal:
             environ.why_unset[name] = _located(refusal, file, entry)
         else:
-            if doubt:
-                environ.ambiguous[name] = _located(doubt, file, entry)
+            if ambiguity:
+                environ.ambiguous[name] = _located(ambiguity, file, entry)
             environ[name] = "".join(expanded.pieces)
-            self._room -= max(growth, 0)
+            self._growth_left -= max(growth, 0)
             if warning:
                 environ.warnings[name] = _located(warning, file, entry)
 
@@ -74,7 +74,7 @@ class _Reader:
         if expanded.required:
             message = f"{entry.name} requires {_described(entry, expanded.required[0])}, which is not set"
             return Problem(message, f"Export it, or set it on an earlier line. {_KEEP_THE_DOLLAR}")
-        if growth > min(self._room, limits.VALUE_SIZE):
+        if growth > min(self._growth_left, limits.VALUE_SIZE):
             return Problem(f"{entry.name} expands past the limit on size", f"Make it smaller. {_KEEP_THE_DOLLAR}")
         return None
 
@@ -102,8 +102,8 @@ def _is_credential(entry: Entry, expanded: Expanded) -> bool:
     return any(looks_like_credential(entry.name, text) for text in texts)
 
 
-def _doubt(entry: Entry, expanded: Expanded) -> Problem | None:
-    """Why the value may not be what its author meant. A wrong credential fails only later, and nobody can see why."""
+def _ambiguity(entry: Entry, expanded: Expanded) -> Problem | None:
+    """Return why the value may be a mistake. A wrong credential would fail only later, with no visible cause."""
     name, as_typed = entry.name, "To use the text as it is, put the value in single quotes."
     if expanded.may_be_accidental:
         message = f"{name} is ambiguous: a `$` or a backslash in it may be part of a credential, and would be replaced"
@@ -117,5 +117,5 @@ def _doubt(entry: Entry, expanded: Expanded) -> Problem | None:
 
 
 def _described(entry: Entry, name: str) -> str:
-    """What follows a `$` may be part of a password, so it is named only if it is clearly a variable."""
+    """Name a variable for a message. Text after a `$` may be part of a password, so a doubtful name is hidden."""
     return name if name and (name.isupper() or not looks_like_credential(entry.name, "")) else "a variable"

@@ -38,7 +38,7 @@ class Entry(NamedTuple):
 
 
 def entries(text: str) -> Iterator[Entry | int]:
-    """Each entry, or the number of a line that is not one. A name with no `=` sets nothing."""
+    """Yield each entry, or the line number of a line that is invalid. A name with no `=` sets nothing."""
     position, counted, line = 0, 0, 1
     while (blank := _BLANK.match(text, position)) and (start := blank.end()) < len(text):
         line, counted = line + text.count("\n", counted, start), start
@@ -71,13 +71,13 @@ def _unescaped(escape: re.Match[str]) -> str:
 
 @define
 class Expanded:
-    """The value of an entry, and what was met on the way to it."""
+    """The value of an entry, and what its expansion found."""
 
     pieces: list[str] = field(factory=list)
     used: list[str] = field(factory=list)
     """The variables whose values are in it."""
     unknown: list[str] = field(factory=list)
-    """What stays as it was typed: the name in an unknown `${NAME}`, or "" for any other form."""
+    """The forms that were not expanded: the name in an unknown `${NAME}`, or "" for any other form."""
     required: list[str] = field(factory=list)
     """The name in each `${NAME:?message}` that is not set."""
     may_be_accidental: bool = False
@@ -91,12 +91,12 @@ def expand(entry: Entry, lookup: Callable[[str], str | None]) -> Expanded:
 
 
 def _stands_alone(variable: re.Match[str]) -> bool:
-    """As in `$TOKEN`, `Bearer $TOKEN` and `db://me:$PASSWORD@host`, and unlike `abc$HOME`."""
+    """Whether a variable is a word of its own, as in `Bearer $TOKEN` or `db://me:$PASSWORD@host` but not `abc$HOME`."""
     before, after = variable.string[: variable.start()][-2:], variable.string[variable.end() :][:1]
     return (before[-1:] in " :/@=,;?&" or before == ":-") and after in " :/@,;&.}-"
 
 
-class _Opened(NamedTuple):
+class _OpenBrace(NamedTuple):
     """A brace that has not been closed yet."""
 
     start: int
@@ -106,13 +106,13 @@ class _Opened(NamedTuple):
 
 
 class _Expander:
-    """Goes through a value once, with no recursion, so that no nesting is too deep for it."""
+    """Expands a value in one pass without recursion, so that deep nesting cannot overflow the stack."""
 
     def __init__(self, entry: Entry, lookup: Callable[[str], str | None]) -> None:
         self._entry = entry
         self._lookup = lookup
         self._result = Expanded()
-        self._opened: list[_Opened] = []
+        self._opened: list[_OpenBrace] = []
         self._is_shown = True
         """False inside a default that is not needed."""
 
@@ -158,7 +158,7 @@ class _Expander:
             self._choose(name, token["operator"])
 
     def _open(self, token: re.Match[str], closing_text: str) -> None:
-        self._opened.append(_Opened(token.start(), len(self._result.pieces), self._is_shown, closing_text))
+        self._opened.append(_OpenBrace(token.start(), len(self._result.pieces), self._is_shown, closing_text))
 
     def _substitute(self, name: str, token: re.Match[str]) -> None:
         if not self._is_shown:

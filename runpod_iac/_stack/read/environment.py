@@ -15,7 +15,7 @@ class Environment(dict[str, str]):
     def __init__(self, variables: Mapping[str, str]) -> None:
         super().__init__(variables)
         self.warnings: dict[str, Problem] = {}
-        """What to say about a variable, if it is used."""
+        """The warning for a variable, which is shown only if the variable is used."""
         self.why_unset: dict[str, Problem] = {}
         """For a variable whose line in an env file gives no value, the reason."""
         self.ambiguous: dict[str, Problem] = {}

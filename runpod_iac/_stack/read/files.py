@@ -34,17 +34,17 @@ def _refuse(path: Path, message: str, remedy: str, line: int = 0) -> StackError:
     return StackError([Problem(message, remedy, file=display(path), line=line)])
 
 
-def read_text(path: Path, most_bytes: int) -> str:
-    """The text with `\\n` line ends."""
+def read_text(path: Path, max_bytes: int) -> str:
+    """Read a text file, and convert its line ends to `\\n`."""
     try:
-        data = read_bytes(path, most_bytes + 1)
+        data = read_bytes(path, max_bytes + 1)
     except TimeoutError as error:
         raise _refuse(path, f"couldn't read it: {error}", "Save its content in a regular file.") from None
     except (OSError, ValueError) as error:
         reason = getattr(error, "strerror", None) or error
         raise _refuse(path, f"couldn't read it: {reason}", "Check the path and its permissions.") from None
-    if len(data) > most_bytes:
-        raise _refuse(path, f"it is over the limit of {most_bytes:,} bytes", "Make it smaller.")
+    if len(data) > max_bytes:
+        raise _refuse(path, f"it is over the limit of {max_bytes:,} bytes", "Make it smaller.")
     try:
         return re.sub(r"\r++\n?", _line_ends, decode(data))
     except UnicodeDecodeError as error:
@@ -68,7 +68,7 @@ def parse_toml(text: str) -> dict[str, Any]:
 
 
 def structured(raw: Any) -> Any:
-    """Text from a variable or the environment may spell a list or a table."""
+    """Parse text that spells a TOML list or table, as a variable may. Return any other value unchanged."""
     if isinstance(raw, str) and raw.lstrip()[:1] in ("[", "{"):
         with suppress(ValueError, RecursionError):
             parsed = parse_toml(f"value = {raw}")
@@ -128,7 +128,7 @@ def _toml_remedy(message: str, line: str) -> str:
 
 
 def environment(env_files: Iterable[Path], process: Mapping[str, str] | None = None) -> Environment:
-    """The process's variables over those of the files, of which the last wins. Empty counts as unset."""
+    """Combine the process's variables with env files. The process wins, then the last file. Empty means unset."""
     process = os.environ if process is None else process
     if not (paths := list(env_files)):
         return Environment({name: value for name, value in process.items() if value})

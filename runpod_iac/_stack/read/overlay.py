@@ -1,4 +1,4 @@
-"""Laying one table over another, for stages and for `extends`."""
+"""Merges one table over another, for stages and for `extends`."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from runpod_iac._stack.keys import FOR_EACH
 
 Table = dict[str, Any]
 Unfold = Callable[[Any], Any]
-"""Gives the table or list that a whole `${var.x}` stands for, so that it merges as if it were typed there."""
+"""Returns the table or list that a `${var.x}` refers to, so that it merges as if it were typed there."""
 
 
 def matching_stage(stage: str, declared: Table) -> str | None:
@@ -30,7 +30,7 @@ def is_required(variable: Any) -> bool:
 
 
 def over(kind: Kind, base: Table, top: Table, unfold: Unfold) -> Table:
-    """One resource over another. `unset` drops from the base, and stays to drop from a template too."""
+    """Merge one resource's table over another. `unset` drops keys of the base, and is kept for the template."""
     base, top = (
         {key: value if key == FOR_EACH.path else unfold(value) for key, value in table.items()} for table in (base, top)
     )

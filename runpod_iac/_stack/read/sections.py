@@ -21,7 +21,7 @@ _OTHER_SECTIONS = ("stack", *_IN_A_MODULE, "policy", "remote")
 
 
 def sample_stage(declared: str) -> str:
-    """A stage's own name, or for a glob a name of its shape."""
+    """Return the name itself, or for a glob an example of a name that it matches."""
     return re.sub(r"\*+|\?|\[[^]]+]", "1", declared[: limits.NAME_LENGTH])
 
 
@@ -46,7 +46,7 @@ class Sections:
 
     def __init__(self, document: Table, report: Report, suggester: Suggester) -> None:
         self.misspelt: set[str] = set()
-        """The sections and addresses that were meant by a table that is refused."""
+        """The sections that the refused tables were probably meant to be."""
         self._report = report
         self._suggester = suggester
         self.base = self._known(document, (), [*_OTHER_SECTIONS, "stage", *KINDS])
@@ -72,7 +72,7 @@ class Sections:
         return {name for table in [self.base, *self.overlays.values()] for name in table.get("vars", {})}
 
     def choose(self, stage: str) -> str | None:
-        """The name of the stage's overlay, which need not be declared. None if there is no such stage."""
+        """Return the name of the stage's table, which need not be declared, or None if the stage is not allowed."""
         if not re.fullmatch(STAGE_NAME, stage):
             self._report.add_at((), f'"{stage}" is not a stage name', _STAGE_REMEDY)
             return None

@@ -40,7 +40,7 @@ class _File:
 
     @cached_property
     def document(self) -> dict[str, Any]:
-        """A reading of its own, since joining the files changes the first one's tables."""
+        """A separate parse of this file, because joining the files changes the tables of the first parse."""
         return parse_toml_file(self.path, self.text)
 
 
@@ -64,7 +64,7 @@ class Sources:
     """The files that a stack was read from, so that a problem can name its file and line."""
 
     def __init__(self, label: str) -> None:
-        """`label` stands for the place of whatever is in no file, such as a key of a saved revision."""
+        """`label` is shown as the location of anything that is in no file, such as a key of a saved revision."""
         self.overlay: str | None = None
         """The name of the stage table in use, whose keys win."""
         self.includes: list[str] = []
@@ -76,13 +76,13 @@ class Sources:
         self._caller: Callable[[], Problem] | None = None
 
     def as_called(self, caller: Callable[[], Problem]) -> Sources:
-        """The file of a module, as the table at this place calls it."""
+        """Return a copy whose problems also name the place of the module's call."""
         called = copy.copy(self)
         called._caller = caller
         return called
 
     def with_caller(self, remedy: str) -> str:
-        """In a module, a remedy also says where the module was called from."""
+        """Add to a remedy the place from which the module was called, if this is a module."""
         if not self._caller:
             return remedy
         call = self._caller()
@@ -94,13 +94,13 @@ class Sources:
         return [file.path for file in self._files]
 
     def locate(self, tables: Sequence[KeyPath], path: KeyPath = ()) -> tuple[str, int]:
-        """The file and line of `path` in the first table that has it, or else of the nearest thing to it."""
+        """Return the file and line of `path` in the first table that has it, or else of its nearest parent."""
         own = sorted(tables[:2], key=lambda table: table[:1] == ("stage",))
         candidates = [(*table, *path[:depth]) for depth in range(len(path), 0, -1) for table in tables]
         return self._first([*candidates, *own])
 
     def file_of(self, tables: Sequence[KeyPath], key: str) -> Path | None:
-        """The file in which the first of these tables that has the key says it. None stands for the main file."""
+        """Return the file of the first of these tables that has the key. None means the main file."""
         if len(self._files) < 2:
             return self._files[0].path if self._caller and self._files else None
         for table in tables:

@@ -21,11 +21,11 @@ class Ordering(NamedTuple):
 
 @define
 class Declared:
-    """The resources of a stack and its modules, and what else an address in it may mean."""
+    """The resources of a stack and its modules, and the tables and calls that an address can also name."""
 
     resources: dict[Address, Resource] = field(factory=dict)
     orderings: dict[Address, list[str]] = field(factory=dict)
-    """What each `depends_on` says."""
+    """The `depends_on` list of each resource."""
     disabled: dict[Address, Resource] = field(factory=dict)
     """The tables and instances that `enabled = false` switches off."""
     protected: set[Address] = field(factory=set)
@@ -34,13 +34,13 @@ class Declared:
     instances: dict[Address, list[Address]] = field(factory=dict)
     """The resources of each table that declares several."""
     counted: set[Address] = field(factory=set)
-    """Those of these tables that have a `count`. The others have `for_each`."""
+    """The tables in `instances` that have a `count`. The others have `for_each`."""
     modules: set[Address] = field(factory=set)
     """Each `[module.KEY]`, and each of its instances."""
     disabled_modules: set[Address] = field(factory=set)
     module_orderings: dict[Address, Ordering] = field(factory=dict)
     unsure: set[str] = field(factory=set)
-    """Kinds, tables and modules whose resources are not known, so that a reference to one is no further mistake."""
+    """Kinds, tables and modules whose resources are not known. A reference to one is not reported."""
 
     def is_unsure(self, address: Address) -> bool:
         if not self.unsure:
@@ -48,16 +48,16 @@ class Declared:
         around = (form for each in (address, *address.calls) for form in (each, each.table))
         return prefix_of(address.module) + address.kind in self.unsure or not self.unsure.isdisjoint(around)
 
-    def switched_off(self, address: Address) -> Address | None:
+    def disabled_by(self, address: Address) -> Address | None:
         """The table, instance or module whose `enabled` keeps this address from being declared."""
         around = (form for each in (address, *address.calls) for form in (each, each.table))
         return next((each for each in around if each in self.disabled or each in self.disabled_modules), None)
 
-    def may_hold(self, address: Address) -> bool:
-        """Whether it is no mistake to name the address, although no resource has it."""
+    def is_valid_target(self, address: Address) -> bool:
+        """Whether an address without a resource is valid: a table, a module, or something disabled or unknown."""
         is_table = address in self.instances or address in self.modules
-        return is_table or self.is_unsure(address) or bool(self.switched_off(address))
+        return is_table or self.is_unsure(address) or bool(self.disabled_by(address))
 
     def unread(self) -> list[Address]:
-        """What is in the files, and declares no resource in this load."""
+        """Return the tables and modules that are in the files but declare no resource in this load."""
         return [*self.disabled, *self.disabled_modules, *filter(None, map(Address.parse, self.unsure))]

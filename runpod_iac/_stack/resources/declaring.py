@@ -38,10 +38,10 @@ class _Outline(NamedTuple):
     chain: list[str]
     """Its key, and then the keys of what it extends."""
     table: Table
-    """With its stage and what it extends."""
+    """The table merged with its stage and with the tables that it extends."""
     instances: list[Instance] | None
     error: BadValueError | None = None
-    """Why its instances are not known. That has been reported."""
+    """The reason why its instances are not known. It has already been reported."""
 
 
 class Declarations:
@@ -74,7 +74,7 @@ class Declarations:
             self._declared.resources.update((resource.address, resource) for resource in self._resources(outline))
 
     def all_instances(self, node: AllInstances) -> Any:
-        """For `[*]`: a list for `count`, a table for `for_each`, or else the reason why they are not known."""
+        """Return the value of `[*]`: a list for `count`, a table for `for_each`, or the error that hides them."""
         kind, key, table = KINDS[node.table.kind], node.table.key, node.table.inside(self._scope.module)
         if not self._layers(kind, key):
             remedy = self._scope.suggester.suggest(key, self._base.get(kind.name, {}), "Declare it.")
@@ -89,12 +89,12 @@ class Declarations:
         return list(values.values()) if table in self._declared.counted else values
 
     def _layers(self, kind: Kind, key: str) -> list[Table]:
-        """The table of the base and that of the stage, as far as they exist."""
+        """Return the table of the base and the table of the stage, leaving out any that does not exist."""
         found = self._base.get(kind.name, {}).get(key), self._overlay.get(kind.name, {}).get(key)
         return [table for table in found if isinstance(table, dict)]
 
     def _own(self, kind: Kind, key: str) -> Table:
-        """The keys that a table has itself. That is enough for `enabled` and `extends`, which do not merge."""
+        """Return a table without what it extends. That is enough to read `enabled` and `extends`."""
         base, *staged = self._layers(kind, key)
         return over(kind, base, staged[0], lambda value: value) if staged else base
 
@@ -108,7 +108,7 @@ class Declarations:
         return table or {}
 
     def _keys(self, kind: Kind) -> Iterator[str]:
-        """The keys of the tables that declare a resource. The others are reported."""
+        """Yield the keys of the tables that declare a resource, and report the other keys."""
         base, problem = self._base.get(kind.name, {}), self._scope.problem
         of_instances = {step for tables in self._of_instances.get(kind.name, {}).values() for step in tables}
         tables = base | {
@@ -151,7 +151,7 @@ class Declarations:
             for step in tables:
                 local = Address.of(kind.name, step)
                 address = local.inside(self._scope.module)
-                if not (self._declared.is_unsure(address) or self._declared.switched_off(address)):
+                if not (self._declared.is_unsure(address) or self._declared.disabled_by(address)):
                     known = {each.step for each in self._declared.instances.get(address.table, ())}
                     if step not in known:
                         remedy = self._scope.suggester.suggest(step, known, f"Name an instance of {kind.name}.{key}.")
@@ -166,7 +166,7 @@ class Declarations:
         return [("stage", self._scope.sources.overlay or "", kind.name, key), (kind.name, key)]
 
     def _outline(self, kind: Kind, key: str) -> _Outline | None:
-        """Made when it is first needed, since one table's instances can decide those of another."""
+        """Return the outline of a table. It is built on first use, since one table's instances can decide another's."""
         if (kind, key) not in self._outlines:
             if (kind, key) in self._outlining:
                 raise BadValueError(f"the instances of {kind.name}.{key} depend on themselves", "Use a variable.")
@@ -241,7 +241,7 @@ class Declarations:
             return self._is_enabled(resource, own | of_stage)
 
     def _instance_blank(self, blank: Resource, instance: Instance) -> tuple[Resource, Table]:
-        """The resource, and what the stage says about this instance alone."""
+        """Return a resource without fields, and the stage's table for this instance alone."""
         address, kind = blank.address.with_instance(instance.key), blank.kind
         of_stage = self._of_instances.get(kind.name, {}).get(address.key, {}).get(address.step, {})
         tables = [self._places(kind, address.step)[0], *blank.tables] if of_stage else blank.tables
@@ -262,7 +262,7 @@ class Declarations:
             scope.instance = None
             size = self._loading.sizes[blank.address] = budget.spent - before
             if index == 0 and blank.address in self._declared.counted:
-                # The first one shows what the rest would come to.
+                # The first instance predicts the size of the rest, so a huge `count` is refused early.
                 total = before + len(outline.instances or ()) * size
                 limits.enforce(total, limits.EXPANDED_SIZE, "characters, once expanded")
             yield resource
@@ -282,11 +282,11 @@ class Declarations:
         return over(resource.kind, table, of_stage, self._scope.unfold)
 
     def _chain(self, resource: Resource, chain: list[str]) -> list[str]:
-        """These keys, and then the keys of what the last one extends."""
+        """Return `chain` followed by the keys of the tables that its last table extends."""
         kind, table = resource.kind.name, self._own(resource.kind, chain[-1])
         if _EXTENDS.path not in table:
             return chain
-        # A fault in `extends` belongs to the table that says it, whichever resource led here.
+        # A mistake in `extends` is reported for the table that has it, whichever resource led here.
         child = self._blank(resource.kind, chain[-1])
         child.unsure_paths = resource.unsure_paths
         if not (parent := self._reader.setting(child, _EXTENDS, table)):
@@ -325,8 +325,8 @@ class Declarations:
         resource.former_addresses = self._namer.former_addresses(resource, table)
         if NAME.path in resource.kind.by_path:
             has_own_name = NAME.path in of_stage
-            is_the_stages = has_own_name or NAME.path in self._overlay.get(address.kind, {}).get(address.key, {})
-            self._namer.name(resource, table, is_the_stages=is_the_stages, is_the_instances=has_own_name)
+            is_for_stage = has_own_name or NAME.path in self._overlay.get(address.kind, {}).get(address.key, {})
+            self._namer.name(resource, table, is_for_stage=is_for_stage, is_for_instance=has_own_name)
 
     def _read_common_keys(self, resource: Resource, table: Table, of_stage: Table) -> None:
         reader = self._reader

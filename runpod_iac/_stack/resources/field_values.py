@@ -27,10 +27,10 @@ from runpod_iac._stack.resources.links import not_a_value, with_ids
 from runpod_iac._stack.resources.notices import falls_back_for_credential
 
 Disguise = Callable[[str], str]
-"""Gives the stand-in that the sandbox gets for a secret."""
+"""Returns the placeholder that the sandbox gets in place of a secret."""
 
 _SECRET_REMEDY = 'Use "${env.NAME}" or "${file:PATH}" instead.'
-_MOST_REMEMBERED = 2000
+_MAX_CACHED = 2000
 _HASHABLE = (str, int, Expression)
 _KEY_OF_A_TABLE = re.compile(r"[^=\s\0]++")
 
@@ -40,7 +40,7 @@ class _NotASecretError(BadValueError):
 
 
 class Parsed(NamedTuple):
-    """The canonical value of a field, and what went into it."""
+    """The canonical value of a field, with the secrets and links that it uses."""
 
     value: Any
     sources: set[str]
@@ -48,7 +48,7 @@ class Parsed(NamedTuple):
 
 
 class _Reading(NamedTuple):
-    """Everything that follows from one expanded value of one field, whichever resource has it."""
+    """The result of reading one expanded value of one field. Resources with the same value share it."""
 
     parsed: Parsed | None
     findings: tuple[Finding, ...]
@@ -77,7 +77,7 @@ class FieldReader:
         elif not (reading := self._reading(resource, spec, path, expanded)):
             return
         elif key:
-            if len(self._readings) >= _MOST_REMEMBERED:
+            if len(self._readings) >= _MAX_CACHED:
                 self._readings.clear()
             self._readings[key] = reading
         if parsed := reading.parsed:
@@ -118,7 +118,7 @@ class FieldReader:
         return _Reading(parsed, findings, falls_back, self.secrets.budget.spent - spent)
 
     def _refuse_ambiguous(self, spec: Field, path: str, sources: frozenset[str]) -> None:
-        """The variable's name did not say that it is a credential, but the field may."""
+        """Refuse an ambiguous value from an env file if the field shows that it is a credential."""
         if spec.secret or (spec.keys and looks_like_credential(spec.key_in(path), "")):
             for name, why in self.secrets.environ.ambiguous.items():
                 if f"env.{name}" in sources:
@@ -136,12 +136,12 @@ class FieldReader:
             if not all(missing.is_secret for missing in error.missing):
                 resource.expanded.pop(path, None)
         elif spec and spec.secret and not isinstance(error, _NotASecretError | VariableError | UnreadableSecretError):
-            # A password that happens to hold `${` would be quoted as a reference.
+            # The original message could quote a password that contains `${`, so it is replaced.
             error = BadValueError("this is not a reference to a secret that can be read", _SECRET_REMEDY)
         self._report.refuse(error, resource.problem(path, f"`{path}`: ", "", inside))
 
     def _faults(self, resource: Resource, spec: Field, path: str, raw: Any) -> list[tuple[KeyPath, BadValueError]]:
-        """A type stops at its first fault, so the parts of a value that it refuses are tried one by one."""
+        """Find every mistake in a refused value. A type stops at the first, so each part is parsed separately."""
         faults = []
         for inside, part in islice(_parts(raw, spec.type.has_named_parts), limits.PROBLEMS):
             try:
@@ -151,7 +151,7 @@ class FieldReader:
         return faults
 
     def _parse(self, resource: Resource, spec: Field, path: str, raw: Any) -> Parsed | None:
-        """None if the field is left out."""
+        """Parse a value whose secrets are filled in. Returns None if the field is left out."""
         if raw is Absent.OMITTED:
             return None
         if spec.keys and not _KEY_OF_A_TABLE.fullmatch(spec.key_in(path)):
@@ -176,7 +176,7 @@ class FieldReader:
 
 
 def _key_of(kind: Kind, path: str, expanded: Any) -> Hashable:
-    """What to remember a reading by. None for a table or a mixed list, which are rare."""
+    """Return the cache key of a value, or None for a table or a mixed list, which are rare."""
     if isinstance(expanded, _HASHABLE):
         # `True == 1`, and an address equals its text, but they are parsed differently.
         return kind, path, isinstance(expanded, bool), isinstance(expanded, Address), expanded
@@ -185,7 +185,7 @@ def _key_of(kind: Kind, path: str, expanded: Any) -> Hashable:
 
 
 def _parts(raw: Any, by_key: bool) -> Iterator[tuple[KeyPath, Any]]:
-    """Each item of a list as a list of one and, if `by_key`, each key of a table as a table of one."""
+    """Yield each list item as a list of one and, if `by_key`, each key of a table as a table of one."""
     if isinstance(raw, dict) and by_key:
         yield from (((key,), {key: value}) for key, value in raw.items())
     elif isinstance(raw, list):

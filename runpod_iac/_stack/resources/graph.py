@@ -1,4 +1,4 @@
-"""What each resource needs: links, references, `depends_on`, and what kinds imply."""
+"""Finds the dependencies of each resource: links, references, `depends_on`, and those that its kind implies."""
 
 from __future__ import annotations
 
@@ -26,8 +26,8 @@ from runpod_iac._stack.resources.declared import Declared
 from runpod_iac._stack.resources.links import not_a_value
 from runpod_iac._stack.suggestions import Suggester, section_remedy
 
-_MOST_CYCLES = 10
-_LONGEST_LOOP_SHOWN = 20
+_MAX_CYCLES = 10
+_MAX_CYCLE_SHOWN = 20
 _DEPENDS_ON = "depends_on"
 
 
@@ -64,11 +64,11 @@ class Graph:
             for token in wanted_by(resource.kind, samples(resource.values)) if providers else ():
                 resource.needs.update(providers.get(token, ()))
             limits.enforce(edges := edges + len(resource.needs), limits.DEPENDENCIES, "dependencies")
-        self._check_claims()
+        self._check_duplicates()
         return self._ordered()
 
     def checked(self, raw: Any) -> Any:
-        """The value itself. Raises BadValueError if it refers to something that is not there."""
+        """Return the value unchanged. Raises BadValueError if it refers to something that does not exist."""
         for link in (ref for ref in refs_in(raw) if not ref.attribute):
             raise not_a_value(link.address)
         self.check(refs_in(raw))
@@ -84,13 +84,13 @@ class Graph:
         needs = {address: sorted(resource.needs) for address, resource in self._resources.items()}
         if not any(needs.values()):
             return self._resources
-        for _ in range(_MOST_CYCLES):
+        for _ in range(_MAX_CYCLES):
             try:
                 return {address: self._resources[address] for address in TopologicalSorter(needs).static_order()}
             except CycleError as error:
                 loop = error.args[1][::-1]
             self._report_cycle(loop)
-            # With this one broken in every instance, the next try finds any other.
+            # Remove this edge from every instance, so that the next attempt finds a different cycle.
             needed = {address for address in needs if address.declaration == loop[1].declaration}
             for address in [each for each in needs if each.declaration == loop[0].declaration]:
                 needs[address] = [need for need in needs[address] if need not in needed]
@@ -100,12 +100,12 @@ class Graph:
         resource = self._resources[loop[0]]
         path = next((path for path, ref in _references(resource) if ref.address == loop[1]), _DEPENDS_ON)
         names: list[str] = [as_written(address, resource.address.module) for address in loop]
-        shown = names if len(names) <= _LONGEST_LOOP_SHOWN else [*names[: _LONGEST_LOOP_SHOWN - 2], "...", names[-1]]
+        shown = names if len(names) <= _MAX_CYCLE_SHOWN else [*names[: _MAX_CYCLE_SHOWN - 2], "...", names[-1]]
         message = f"resources need each other in a cycle: {' -> '.join(shown)}"
         self._report.add(resource.problem(path, message, "Remove one link or reference."))
 
-    def _check_claims(self) -> None:
-        """No two resources can have one name where Runpod forbids it, or come from one former address."""
+    def _check_duplicates(self) -> None:
+        """Report resources that share a name where Runpod forbids that, or that share a former address."""
         names: dict[tuple[str, str], Address] = {}
         moved_to: dict[Address, Address] = {}
         for address, resource in self._resources.items():
@@ -128,7 +128,7 @@ class Graph:
     def _ordered_after(self, resource: Resource) -> Iterator[Address]:
         for text in sorted(self._declared.orderings.get(resource.address, ())):
             try:
-                yield from self._meant_by(text, resource.address.module)
+                yield from self._resolve_depends_on(text, resource.address.module)
             except BadValueError as error:
                 self._refuse(resource, _DEPENDS_ON, error.message, error.remedy)
 
@@ -138,15 +138,15 @@ class Graph:
         for call, ordering in self._declared.module_orderings.items():
             for text in ordering.needs:
                 try:
-                    needs[call] += self._meant_by(text, call.module)
+                    needs[call] += self._resolve_depends_on(text, call.module)
                 except BadValueError as error:
                     self._report.refuse(error, ordering.place())
                 limits.enforce(edges + len(needs[call]), limits.DEPENDENCIES, "dependencies")
             edges += len(needs[call])
         return needs
 
-    def _meant_by(self, text: str, module: tuple[str, ...]) -> list[Address]:
-        """In `depends_on`, a table or a module means all that it declares."""
+    def _resolve_depends_on(self, text: str, module: tuple[str, ...]) -> list[Address]:
+        """Return the resources that an entry of `depends_on` names. A table or a module names all its resources."""
         if not (address := Address.parse(text.removesuffix("[*]"))):
             raise BadValueError(
                 f"{text.removeprefix(prefix_of(module))} is not declared", "Write an address: KIND.KEY."
@@ -186,7 +186,7 @@ class Graph:
 
     def _why_absent(self, address: Address, module: tuple[str, ...]) -> tuple[str, str]:
         shown = as_written(address, module)
-        if disabled := self._declared.switched_off(address):
+        if disabled := self._declared.disabled_by(address):
             return f"{as_written(disabled, module)} is disabled", "Enable it, or remove what refers to it."
         if address in self._declared.counted:
             return f"{shown} has a `count`", f"Name one of them, such as {shown}[0]."

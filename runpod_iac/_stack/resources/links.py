@@ -20,7 +20,7 @@ _DOCKER_MOUNT = re.compile(rf"({KEY}+):(/[\w./-]*+)(?::rw)?")
 
 
 def _map_links(raw: Any, convert: Callable[[Any], Any]) -> Any:
-    """A link field holds one link, a list of them, or a table whose keys are links."""
+    """Convert each link of a field, which holds one link, a list of links, or a table whose keys are links."""
     if isinstance(raw, dict):
         return {convert(key): item for key, item in raw.items()}
     return [convert(key) for key in raw] if isinstance(raw, list) else raw if raw == "" else convert(raw)
@@ -47,7 +47,7 @@ def _target(spec: Field, key: Any) -> Address:
 
 
 def as_links(spec: Field, expanded: Any, module: tuple[str, ...]) -> Any:
-    """Each link that was passed as `${KIND.KEY}` becomes an address, and so does each key that a module says."""
+    """Convert to an address each link that was passed as `${KIND.KEY}`, and each key written in a module."""
 
     def link(value: Any) -> Any:
         if address := value if isinstance(value, Address) else passed_link(value):
@@ -62,7 +62,7 @@ def as_links(spec: Field, expanded: Any, module: tuple[str, ...]) -> Any:
 
 
 def as_addresses(expanded: Any, module: tuple[str, ...]) -> Any:
-    """For `depends_on`, which takes addresses as the file says them, and links that were passed."""
+    """Convert the entries of `depends_on`, which are addresses or passed links, to full addresses."""
     expanded = structured(expanded)
     if isinstance(expanded, dict) and expanded and all(map(passed_link, expanded.values())):
         expanded = list(expanded.values())
@@ -74,7 +74,7 @@ def as_addresses(expanded: Any, module: tuple[str, ...]) -> Any:
 
 
 def passed_link(value: Any) -> Address | None:
-    """The resource that a whole `${KIND.KEY}` stands for."""
+    """Return the address if the value is exactly `${KIND.KEY}`."""
     match value:
         case Expression((Ref(address, ""),)):
             return address
@@ -87,13 +87,13 @@ def not_a_value(link: Address) -> BadValueError:
 
 
 def with_ids(spec: Field, raw: Any) -> Any:
-    """The same value with each key turned into a reference to its resource's id."""
+    """Replace each key with a reference to the id of its resource."""
     linked = _map_links(raw, lambda key: Pieces((Ref(_target(spec, key), "id"),)))
     return [linked] if isinstance(linked, Pieces) and isinstance(spec.type, ListOf) else linked
 
 
 def to_references(spec: Field, expanded: Any) -> Any:
-    """As a revision writes links: each key is a reference to an id, unless it comes from a secret."""
+    """Write links as a revision stores them: each key becomes a reference to an id, unless it is a secret."""
 
     def reference(key: Any) -> Any:
         with suppress(BadValueError):
@@ -104,7 +104,7 @@ def to_references(spec: Field, expanded: Any) -> Any:
 
 
 def from_references(expanded: Any) -> Any:
-    """The links of a revision as addresses, which a link field takes in place of keys."""
+    """Convert the stored links of a revision to addresses, which a link field accepts in place of keys."""
 
     def address_in(value: Any) -> Any:
         match value:

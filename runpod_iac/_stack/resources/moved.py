@@ -26,10 +26,10 @@ class Moved:
         self._declared = declared
         self._report = report
         self._lines: dict[Address, Move] = {}
-        """By the new address."""
+        """The lines of `[moved]`, by their new address."""
         self._written: dict[Address, tuple[Address, Address]] = {}
         """The two addresses of each line as its own file writes them, also by the new address."""
-        self._olds: set[Address] = set()
+        self._old_addresses: set[Address] = set()
         self._used: set[Address] = set()
 
     def read(self, table: Table, scope: Scope) -> None:
@@ -42,7 +42,7 @@ class Moved:
                 self._report.refuse(error, problem("", ""))
             else:
                 self._lines[new] = Move(old, new, problem)
-                self._olds.add(old)
+                self._old_addresses.add(old)
                 self._written[new] = as_written(old, scope.module), as_written(new, scope.module)
 
     def _check(self, old: Address, new: Address, module: tuple[str, ...]) -> None:
@@ -59,19 +59,19 @@ class Moved:
     def apply(self) -> None:
         resources, self._declared.moves = self._declared.resources, list(self._lines.values())
         for address, resource in resources.items() if self._lines else ():
-            # A line says more than the rule that adding or removing `count` keeps the first resource.
-            own = [former for former in resource.former_addresses if former not in self._olds]
-            resource.former_addresses = [*own, *self._formers([address, *own])]
+            # An explicit line overrides the rule that adding or removing `count` keeps the first resource.
+            own = [former for former in resource.former_addresses if former not in self._old_addresses]
+            resource.former_addresses = [*own, *self._earlier_addresses([address, *own])]
         for address in self._declared.unread() if self._lines else ():
-            list(self._formers([address]))
+            list(self._earlier_addresses([address]))
         for new, line in self._lines.items():
-            if new not in self._used and not self._declared.may_hold(new):
+            if new not in self._used and not self._declared.is_valid_target(new):
                 remedy = "Correct it, or remove the line. A move in one stage alone goes under [stage.NAME.moved]."
                 message = "{} moves to {}, which is not declared".format(*self._written[new])
                 self._report.add(line.problem(message, remedy))
 
-    def _formers(self, addresses: list[Address]) -> Iterator[Address]:
-        """Lines can follow on from each other, so that a stage which is several moves behind catches up."""
+    def _earlier_addresses(self, addresses: list[Address]) -> Iterator[Address]:
+        """Yield the earlier addresses. Lines can form a chain, so a stage that is several moves behind catches up."""
         seen, frontier = set(addresses), [(address, frozenset[Address]()) for address in addresses]
         while frontier:
             address, taken = frontier.pop(0)
@@ -93,7 +93,7 @@ class Moved:
                     yield former
 
     def _one_move_back(self, address: Address) -> Iterator[tuple[Address, Address]]:
-        """Each line that leads to the address, by its new address, with the address before that move."""
+        """For each line that leads to the address, yield the line's new address and the address before the move."""
         for part in [address, *reversed(address.calls)]:
             for new in dict.fromkeys([part, part.table]):
                 if not (line := self._lines.get(new)) or (new != part and line.old.instance is not None):
@@ -103,7 +103,7 @@ class Moved:
 
 
 def _entries(table: Table, at: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], Any]]:
-    """Without quotes, TOML reads an address as tables inside each other."""
+    """Yield each line. An address without quotes is nested tables in TOML, so those are flattened."""
     for key, value in table.items():
         yield from _entries(value, (*at, key)) if isinstance(value, dict) else [((*at, key), value)]
 

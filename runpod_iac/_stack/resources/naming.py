@@ -1,4 +1,4 @@
-"""What a resource is called on Runpod, and which addresses it may have had."""
+"""Chooses the name that a resource has on Runpod, and the addresses that it may have had before."""
 
 from __future__ import annotations
 
@@ -17,28 +17,28 @@ from runpod_iac._stack.resources.tables import TableReader
 
 
 class Namer:
-    """Gives each stage, module and instance its own names, unless the stack has seen to that itself."""
+    """Makes names unique for each stage, module and instance, unless the written name already is."""
 
     def __init__(self, scope: Scope, reader: TableReader, report: Report) -> None:
         self._scope = scope
         self._reader = reader
         self._report = report
 
-    def name(self, resource: Resource, table: Table, *, is_the_stages: bool, is_the_instances: bool) -> None:
-        """The two flags say whether the name was written for this stage, and for this instance of it."""
+    def name(self, resource: Resource, table: Table, *, is_for_stage: bool, is_for_instance: bool) -> None:
+        """Set the name. The flags say whether it was written for this stage, and for this one instance."""
         address, scope, globals = resource.address, self._scope, self._scope.globals
         stage = [] if globals.stage == DEFAULT_STAGE else [globals.stage]
         if explicit := self._reader.setting(resource, resource.kind.field(NAME.path), table):
             resource.has_default_name = False
-            # A preview must never find production by name.
-            words = [explicit] if is_the_stages or scope.holds_stage else [explicit, *stage]
+            # The stage is part of the name, so that a preview never adopts an object of production.
+            words = [explicit] if is_for_stage or scope.holds_stage else [explicit, *stage]
             if not scope.holds_foreign:
                 words += [str(call.instance) for call in address.calls if call.instance is not None]
-            is_the_instances |= scope.holds_index
+            is_for_instance |= scope.holds_index
         else:
             modules = (str(word) for call in address.calls for word in (call.key, call.instance) if word is not None)
-            words, is_the_instances = [globals.stack_name, *stage, *modules, address.key], False
-        if address.instance is not None and not is_the_instances:
+            words, is_for_instance = [globals.stack_name, *stage, *modules, address.key], False
+        if address.instance is not None and not is_for_instance:
             words.append(str(address.instance))
         if NAME.path not in resource.unsure_paths:
             resource.values[NAME.path] = resource.expanded[NAME.path] = "-".join(words)
@@ -46,17 +46,17 @@ class Namer:
     def former_addresses(self, resource: Resource, table: Table) -> list[Address]:
         address, scope = resource.address, self._scope
         is_named = bool(scope.instance and isinstance(scope.instance.key, str))
-        formers = [] if is_named else _same_index(address.table, address.instance)
+        earlier = [] if is_named else _same_index(address.table, address.instance)
         if typed := self._reader.setting(resource, COMMON["renamed_from"], table):
             if not (former := Address.parse(f"{address.kind}.{typed.removeprefix(address.kind + '.')}")):
                 message = f"`renamed_from`: {describe(typed)} is not the key of a {address.kind}"
                 self._report.add(resource.problem("renamed_from", message, "Write the key that its table had before."))
             elif not is_named:
-                formers += _same_index(former.inside(scope.module), address.instance)
+                earlier += _same_index(former.inside(scope.module), address.instance)
             else:
                 is_exact = scope.holds_index or former.instance is not None
-                formers.append((former if is_exact else former.with_instance(address.instance)).inside(scope.module))
-        return [former for former in formers if former != address]
+                earlier.append((former if is_exact else former.with_instance(address.instance)).inside(scope.module))
+        return [former for former in earlier if former != address]
 
 
 def _same_index(former: Address, index: int | str | None) -> list[Address]:

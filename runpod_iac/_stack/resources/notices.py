@@ -1,4 +1,4 @@
-"""Values that are valid, and are probably not what their author meant."""
+"""Warns about values that are valid, but are probably not what their author meant."""
 
 from __future__ import annotations
 
@@ -31,17 +31,19 @@ def falls_back_for_credential(spec: Field, path: str, expanded: Any) -> bool:
         return False
     if spec.secret or any(map(_names_a_credential, [*names, *([spec.key_in(path)] if spec.keys else [])])):
         return True
-    # The shape must come from the fallback's place, so it must vanish when a shell variable stands there.
-    filled, blank = (looks_like_credential("", _sketch(expanded, each), may_be_digest=True) for each in ("x", " $"))
+    # The fallback counts only if the text looks like a credential with it, and not with a shell variable there.
+    filled, blank = (
+        looks_like_credential("", _text_with_filler(expanded, each), may_be_digest=True) for each in ("x", " $")
+    )
     return filled and not blank
 
 
-def _sketch(value: Any, filler: str) -> str:
+def _text_with_filler(value: Any, filler: str) -> str:
     """The text of a value, with `filler` for each variable that has a fallback and `$` for any other reference."""
     if isinstance(value, list):
-        return " ".join(_sketch(item, filler) for item in value)
+        return " ".join(_text_with_filler(item, filler) for item in value)
     if isinstance(value, Expression):
-        return "".join(_sketch(node, filler) for node in value.nodes)
+        return "".join(_text_with_filler(node, filler) for node in value.nodes)
     return value if isinstance(value, str) else filler if isinstance(value, EnvRef) and value.fallback else " $"
 
 
@@ -51,7 +53,7 @@ def _names_a_credential(name: str) -> bool:
 
 
 def notice(resource: Resource, spec: Field, path: str, raw: Any, report: Report) -> None:
-    """Look at a field that has just been read. `raw` is its value as it was typed."""
+    """Check a field that has just been read. `raw` is its value as it was typed."""
     expanded = resource.expanded.get(path)
     if spec.keys and isinstance(node := sole_node(raw), ShellVariable):
         _notice_shell_variable(resource, path, node, report)
@@ -59,8 +61,8 @@ def notice(resource: Resource, spec: Field, path: str, raw: Any, report: Report)
         _notice_foreign_variable(resource, spec, path, raw)
     if not isinstance(expanded, Expression | list):
         return
-    is_the_release = spec.decides_release and spec.required and not isinstance(resource.kind, Transient)
-    if is_the_release and path in resource.secret_paths:
+    decides_release = spec.decides_release and spec.required and not isinstance(resource.kind, Transient)
+    if decides_release and path in resource.secret_paths:
         remedy = "Plans hide it and `rollback` cannot restore it. Use ${var.tag} with --var."
         report.warn(resource.problem(path, f"the {path} is built from a secret", remedy))
     for node in nodes_in(expanded) if falls_back_for_credential(spec, path, expanded) else ():
@@ -79,7 +81,7 @@ def _notice_shell_variable(resource: Resource, path: str, variable: ShellVariabl
 
 
 def _notice_foreign_variable(resource: Resource, spec: Field, path: str, raw: str) -> None:
-    """Text of several lines is left alone, as it is usually a script or a template that expands its own variables."""
+    """Warn about a shell variable. Text of several lines is usually a script, so it gets no warning."""
     if "\n" in raw or not _FOREIGN_VARIABLE.search(raw) or (spec.keys and any(env.mistakes(path, raw))):
         return
     message = f"`{path}` holds a shell variable, which neither rpctl nor Runpod expands"

@@ -1,4 +1,4 @@
-"""From the table of one resource to its fields, with every problem located."""
+"""Reads the fields of one resource from its table, and locates every problem."""
 
 from __future__ import annotations
 
@@ -44,7 +44,7 @@ class TableReader:
         self._instances = loading.declared.instances
 
     def setting(self, resource: Resource, spec: Field, table: Table) -> Any:
-        """A key that must be known while loading, such as `enabled`."""
+        """Read a key that must be known while loading, such as `enabled`."""
         if spec.path not in table:
             return spec.default
         try:
@@ -84,7 +84,7 @@ class TableReader:
                 notice(resource, spec, path, raw, self._report)
 
     def _links(self, spec: Field, expanded: Any) -> Any:
-        """In a table of mounts the keys are links, so they can be references too."""
+        """Expand the links of a field. In a table of mounts the keys are links, so they are expanded too."""
         if isinstance(expanded, dict) and expanded and all(map(passed_link, expanded.values())):
             # `${volume.cache[*]}` is a table of links by instance.
             expanded = list(expanded.values())
@@ -143,7 +143,7 @@ class TableReader:
 
 @cache
 def _groups(kind: Kind) -> dict[str, list[str]]:
-    """The tables in which each key is a field of its own, with those keys. There are none where users choose them."""
+    """Return the tables whose keys are separate fields, each with its keys. A table such as `env` lists none."""
     groups: dict[str, list[str]] = {spec.path: [] for spec in kind.fields if spec.keys}
     for spec in kind.fields:
         group, _, member = spec.path.partition(".")
@@ -153,5 +153,5 @@ def _groups(kind: Kind) -> dict[str, list[str]]:
 
 
 def _has_own_keys(spec: Field) -> bool:
-    """Whether its one value may be a table, from which `unset` can drop a key."""
+    """Whether the field's value may be a table, from which `unset` can drop a key."""
     return spec.type.has_named_parts or (bool(spec.link) and not isinstance(spec.type, Link))

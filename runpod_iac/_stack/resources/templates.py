@@ -29,7 +29,7 @@ def template_path(kind: Kind) -> str | None:
 
 def complete_all(resources: dict[Address, Resource], report: Report) -> None:
     """Replace each resource with its completed form."""
-    # Users take what a template declares, and not its defaults.
+    # A resource inherits the declared values of a template and not its defaults, so the originals are kept.
     templates = {address: each for address, each in resources.items() if isinstance(each.kind, Copied)}
     for address, resource in resources.items():
         if resource.is_existing:
@@ -52,13 +52,13 @@ def complete_all(resources: dict[Address, Resource], report: Report) -> None:
 
 
 def complete(resource: Resource, template: Resource | None) -> tuple[Resource, list[Problem]]:
-    """`template` has the values that its table declares or, if it is `existing`, those that Runpod reports."""
+    """Return a completed copy and its problems. An `existing` template has the values that Runpod reports."""
     completed = evolve(resource)
     return completed, _complete_in_place(completed, template)
 
 
 def _complete_in_place(resource: Resource, template: Resource | None) -> list[Problem]:
-    """It gives the resource new dictionaries and sets, and leaves the old ones as they are for any copy."""
+    """Complete the resource. Its dictionaries and sets are replaced and not changed, since a copy may share them."""
     problems = []
     if template:
         if (mismatch := template_mismatch(resource, template)) and template.unsure_paths.isdisjoint(mismatch.involves):
@@ -80,7 +80,7 @@ def template_mismatch(resource: Resource, template: Resource) -> Finding | None:
 def _merge(resource: Resource, template: Resource) -> None:
     kind = resource.kind
     assert isinstance(kind, TakesTemplate)
-    # What a declared template lacks is reported there.
+    # A required field that a declared template lacks is reported for the template only.
     lacking = {spec.path for spec in _required_fields(template.kind) if not template.values.get(spec.path)}
     unsure = template.unsure_paths | (set() if template.existing else lacking)
     declared = resource.values | resource.options
@@ -98,7 +98,7 @@ def _merge(resource: Resource, template: Resource) -> None:
     resource.options = under(
         resource.options, {p: v for p, v in template.options.items() if p not in resource.expanded}
     )
-    # A field of its own that `${env.X:-}` leaves out gives way to a value from the template.
+    # If `${env.X:-}` leaves out one of the resource's own fields, the template's value is used.
     own = {path: value for path, value in resource.expanded.items() if path not in paths or path not in template.values}
     resource.expanded = under(own, template.expanded)
     resource.values = DeclaredValues(under(resource.values, template.values))

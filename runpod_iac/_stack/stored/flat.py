@@ -56,9 +56,9 @@ class FlatResource:
     """One resource of a revision. This is a stored format, and two that mean the same are equal."""
 
     fields: dict[str, Any] = field(factory=dict)
-    """The declared fields by path, as `stored_values` writes them. A link is a reference to an id."""
+    """The declared fields by path, as `to_stored` writes them. A link is a reference to an id."""
     depends_on: list[str] = field(factory=list)
-    """What it comes after although no field refers to it, such as its template. `needs_of` gives everything."""
+    """The dependencies that no field refers to, such as its template. `needs_of` returns all dependencies."""
     existing: str | None = None
     """Written like a field, so it may be a reference to a secret."""
     protect: bool | None = None
@@ -77,7 +77,7 @@ def kept_code(resource: Resource) -> KeptCode | None:
 
 
 def flatten(stack: Stack, resource: Resource) -> FlatResource | None:
-    """None if the resource has problems, or lacks something other than the secrets of its fields."""
+    """Return the flat form, or None if the resource has problems or lacks a value that is not a secret."""
     expanded = resource.expanded
     if resource.has_problems or not all(holds_secrets(expanded.get(path)) for path in resource.unsure_paths):
         return None
@@ -90,7 +90,7 @@ def flatten(stack: Stack, resource: Resource) -> FlatResource | None:
     fields = {path: _flat_value(resource, path) for path in sorted(expanded) if path not in left_out}
     referred_to = _referred_to(fields)
     return FlatResource(
-        # An empty field only matters while it can keep out the value of a template.
+        # An empty field is stored only if it must override the value of an existing template.
         fields={path: value for path, value in fields.items() if value is not None or awaits_template},
         depends_on=sorted(map(str, resource.needs - referred_to)),
         protect=resource.protect,
@@ -151,7 +151,7 @@ def flatten_outputs(stack: Stack) -> dict[str, Any]:
 
 
 def needs_of(flat: FlatResource) -> set[Address]:
-    """Everything that it links to, refers to or comes after. An unused fallback may name what was never declared."""
+    """Return all dependencies. A reference in an unused fallback may name a resource that was never declared."""
     orderings = filter(None, map(Address.parse, flat.depends_on))
     return _referred_to(flat.fields) | set(orderings)
 
@@ -162,7 +162,7 @@ def _referred_to(fields: dict[str, Any]) -> set[Address]:
 
 
 def renamed(flat: FlatResource, moves: Mapping[Address, Address]) -> FlatResource:
-    """The same resource, with each address in `moves` replaced wherever it names it."""
+    """Return a copy in which each address in `moves` is replaced by its new address."""
     if not moves:
         return flat
     depends_on = {moves.get(address, address) for address in filter(None, map(Address.parse, flat.depends_on))}
@@ -179,7 +179,7 @@ def renamed_outputs(outputs: Mapping[str, Any], moves: Mapping[Address, Address]
 def load_flat(
     inputs: Inputs, today: Stack, resources: Mapping[Address, FlatResource], outputs: Mapping[str, Any], label: str
 ) -> Stack:
-    """Today's stack with these resources and outputs in place of its own. `label` is where problems are said to be."""
+    """Return today's stack with these resources and outputs in place of its own. Problems are located at `label`."""
     sources = Sources(label)
     report = Report(sources, inputs.needs.requires)
     secrets = Secrets(today.path.parent, inputs.environ, limits.SizeBudget())

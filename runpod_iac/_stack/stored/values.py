@@ -21,7 +21,7 @@ from runpod_iac._stack.model import Pieces, Ref, SecretText
 
 
 def to_stored(value: Any) -> Any:
-    """References are written as in a stack file, in keys too, and all other text is escaped."""
+    """Convert a value to JSON. References, also in keys, are written as in a stack file. Other text is escaped."""
     if isinstance(value, str):
         return escape(str(value))
     if isinstance(value, dict):
