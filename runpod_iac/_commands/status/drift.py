@@ -6,8 +6,7 @@ evaluated without them, the last apply is used.
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Container, Iterator, Mapping, Sequence
 from functools import cached_property
 
 from attrs import frozen
@@ -16,11 +15,13 @@ from runpod_iac._address import Address
 from runpod_iac._api.client import Api
 from runpod_iac._deploy.context import read_context
 from runpod_iac._deploy.existing import learn_from_history
+from runpod_iac._deploy.history.recorder import latest
+from runpod_iac._deploy.history.revisions import Item, Revisions
 from runpod_iac._deploy.session import Session
-from runpod_iac._errors import RpctlError
 from runpod_iac._kinds import kind_of
 from runpod_iac._kinds.schema.kind import Kind, Live
 from runpod_iac._live.account import Account
+from runpod_iac._plan.context import Context
 from runpod_iac._plan.diff import differences, has_drifted
 from runpod_iac._plan.notes import Notes, Remarks
 from runpod_iac._plan.operations import Cause
@@ -42,7 +43,8 @@ class Compared:
     record: Record | None
     live: Live | None
     is_existing: bool = False
-    is_declared: bool = True
+    is_removed: bool = False
+    """Whether the state holds the resource although the stack certainly does not declare it."""
     drift: Sequence[str] = ()
 
 
@@ -55,32 +57,65 @@ class Overview:
     notes: list[str]
 
 
-class _Ignored:
-    """What was under `ignore` at the last apply, for a resource of which today's stack cannot tell."""
+class _LastApply:
+    """The last revision, which answers what the stack cannot. It is read only when it is needed."""
 
     def __init__(self, session: Session, ledger: Ledger) -> None:
         self._session = session
         self._ledger = ledger
 
-    def without(self, paths: list[str], record: Record) -> list[str]:
-        return [path for path in paths if not covers(self._by_id.get(record.id, ()), path)]
+    @cached_property
+    def _items(self) -> Mapping[Address, Item]:
+        contents = latest(Revisions(self._session, self._ledger), self._ledger.state)
+        return contents.resources if contents else {}
 
     @cached_property
-    def _by_id(self) -> dict[str | None, tuple[str, ...]]:
-        from runpod_iac._deploy.history.revisions import Revisions
+    def _ignored_by_id(self) -> dict[str | None, tuple[str, ...]]:
+        return {item.id: tuple(item.table.ignore) for item in self._items.values()}
 
-        with suppress(RpctlError):
-            for revision in self._ledger.state.history[-1:]:
-                items = Revisions(self._session, self._ledger).read(revision).resources.values()
-                return {item.id: tuple(item.table.ignore) for item in items}
-        return {}
+    def without_ignored(self, paths: list[str], record: Record) -> list[str]:
+        return [path for path in paths if not covers(self._ignored_by_id.get(record.id, ()), path)]
+
+    def existing_ids(self, stack: Stack) -> dict[Address, str]:
+        """Return the id that was applied for each `existing` that the stack cannot evaluate now."""
+        unnamed = {address for address, each in stack.resources.items() if each.is_existing and not each.existing}
+        if not (unnamed or stack.remotes):
+            return {}
+        return {
+            address: item.id
+            for address, item in self._items.items()
+            if item.id and item.table.existing and (address in unnamed or _is_unexpanded(stack, address))
+        }
 
 
 def overview(session: Session, api: Api, stack: Stack, ledger: Ledger) -> Overview:
-    ignored = _Ignored(session, ledger)
+    last_apply, notes = _LastApply(session, ledger), Notes()
     learn_from_history(session, ledger, stack)
-    context = read_context(api, stack, ledger, [each for each in stack.resources.values() if each.existing])
-    resolver, resources, notes = Resolver(context, Remarks()), [], Notes()
+    existing_ids = last_apply.existing_ids(stack)
+    named = [each for each in stack.resources.values() if each.existing]
+    context = read_context(api, stack, ledger, named, map(kind_of, existing_ids))
+    resources = {each.address: each for each in _declared(context, last_apply, session.environ, existing_ids, notes)}
+    for address, id in existing_ids.items():
+        resources[address] = Compared(address, None, context.account.find(kind_of(address), id), is_existing=True)
+        notes.add(_judged_by_last_apply(stack), address)
+    declared_ids = {each.record.id for each in resources.values() if each.record}
+    compared = [*resources.values(), *_undeclared(context, last_apply, declared_ids, notes)]
+    visible = []
+    for each in compared:
+        if each.record and not each.live and context.is_of_another_member(each.record):
+            notes.add("it belongs to another member of the organisation.", each.address)
+        else:
+            visible.append(each)
+    for stray in context.state.strays:
+        notes.add(stray_note(stray), stray.address)
+    return Overview(context.state, context.account, visible, [*context.account.notes, *notes.lines()])
+
+
+def _declared(
+    context: Context, last_apply: _LastApply, environ: Mapping[str, str], found: Container[Address], notes: Notes
+) -> Iterator[Compared]:
+    """Compare the stack's resources. `found` has the `existing` ones that are known from the last apply."""
+    stack, resolver = context.stack, Resolver(context, Remarks())
     for address, resource in stack.resources.items():
         planned = resolver.planned[address] = resolver.as_deployed(resource)
         record, live, drift = planned.record, planned.live, []
@@ -90,33 +125,40 @@ def overview(session: Session, api: Api, stack: Stack, ledger: Ledger) -> Overvi
             else:
                 drift = _drift_by_plan(resolver.resolve(resource), live, record, context.hasher)
             if stack.problems or resource.unsure_paths & {"ignore", "extends"}:
-                drift = ignored.without(drift, record)
+                drift = last_apply.without_ignored(drift, record)
             if keys := undeclared_keys(resource.kind, live, {*record.fields, *resource.expanded, *resource.values}):
                 notes.add(f"Env keys that the stack does not declare: {', '.join(keys)}.", address)
         is_existing = bool(resource.existing)
-        if resource.is_existing and not live and _lacks_its_name(resource, session.environ):
+        if resource.is_existing and not live and address not in found and _lacks_its_name(resource, environ):
             notes.add("`existing` needs a value that is not set here, so it could not be looked for.", address)
             is_existing = False
-        resources.append(Compared(address, record, live, is_existing, drift=drift))
-    declared = {each.record.id for each in resources if each.record}
+        yield Compared(address, record, live, is_existing, drift=drift)
+
+
+def _undeclared(context: Context, last_apply: _LastApply, declared_ids: set[str], notes: Notes) -> Iterator[Compared]:
+    """Compare the rest of the state: what was removed from the stack, and the tables that could not be expanded."""
+    stack = context.stack
     for address, record in context.state.resources.items():
-        if record.id not in declared:
-            live = context.live(address, record)
-            drift = (
-                _drift_by_hashes(kind_of(address), live, record, context.hasher, ())
-                if live and live.is_understood
-                else []
-            )
-            resources.append(Compared(address, record, live, is_declared=False, drift=ignored.without(drift, record)))
-    visible = []
-    for each in resources:
-        if each.record and not each.live and context.is_of_another_member(each.record):
-            notes.add("it belongs to another member of the organisation.", each.address)
-        else:
-            visible.append(each)
-    for stray in context.state.strays:
-        notes.add(stray_note(stray), stray.address)
-    return Overview(context.state, context.account, visible, [*context.account.notes, *notes.lines()])
+        if record.id in declared_ids:
+            continue
+        live, drift = context.live(address, record), []
+        if live and live.is_understood:
+            drift = _drift_by_hashes(kind_of(address), live, record, context.hasher, ())
+        is_unexpanded = _is_unexpanded(stack, address)
+        if is_unexpanded and not stack.problems:
+            notes.add(_judged_by_last_apply(stack), address)
+        is_removed = not (is_unexpanded or stack.problems)
+        yield Compared(address, record, live, is_removed=is_removed, drift=last_apply.without_ignored(drift, record))
+
+
+def _is_unexpanded(stack: Stack, address: Address) -> bool:
+    return address not in stack.resources and stack.is_unsure(address)
+
+
+def _judged_by_last_apply(stack: Stack) -> str:
+    remotes = " or ".join(f"remote.{remote.key}" for remote in stack.remotes)
+    example = f", such as an output of {remotes}" if remotes else ""
+    return f"shown as last applied, because the stack needs a value that `status` does not have{example}."
 
 
 def _lacks_its_name(resource: Resource, environ: Mapping[str, str]) -> bool:

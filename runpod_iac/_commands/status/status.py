@@ -132,7 +132,7 @@ def read_status(session: Session, api: Api, stack: Stack) -> Status:
     report = _Report(api, seen, notes)
     resources = [report.row(each) for each in seen.resources]
     for each in seen.resources:
-        if not (each.is_declared or stack.problems):
+        if each.is_removed:
             notes.add(f"no longer in the stack; see {advice.quoted('plan')}.", each.address)
     leftovers = [*report.leftovers(), *_creates_in_doubt(seen.state, ledger.state)]
     unread = [each.address for each in seen.resources if each.live and not each.live.is_understood]
