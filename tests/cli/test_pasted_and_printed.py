@@ -225,6 +225,6 @@ def test_a_password_typed_into_a_live_command_is_not_shown_as_drift(world):
 
 
 def test_a_file_that_is_too_large_is_no_saved_plan(world):
-    world.patch.setattr(saved_plan, "_LARGEST", 1000)
+    world.patch.setattr(saved_plan, "_MAX_BYTES", 1000)
     world.write("x" * 2000, "model.bin")
     assert "too large" in world.refused("apply", "model.bin")

@@ -13,6 +13,8 @@ WORDS = "|".join({name.split()[0] for name in COMMANDS})
 COMMAND_LINE = re.compile(rf"(\A|`|: |[Rr]un )rpctl (({WORDS})\b|\Z)")
 # Usage errors come before any option is in force. A starter file and the schema are read long afterwards.
 NOT_ADVICE = {"_advice.py", "_cli/app.py", "_cli/suggestions.py", "_commands/init/starters.py", "_stack/schema.py"}
+# These write "rpctl VERSION", to say which release wrote a file.
+NOT_ADVICE |= {"_code/lock.py", "_state/formats.py"}
 # These run in containers, and what they print reaches rpctl as a log.
 OTHER_PROGRAMS = {f"_code/bootstrap/{path.name}" for path in PACKAGE.glob("_code/bootstrap/*.py")}
 MAY_WRITE = {"_terminal/terminal.py", "_terminal/streams.py", "_sandbox/running/keeper.py", *OTHER_PROGRAMS}
