@@ -13,7 +13,7 @@ from attrs import frozen
 
 from runpod_iac._address import Address
 from runpod_iac._api.client import Api
-from runpod_iac._deploy.context import read_context
+from runpod_iac._deploy.context import read_context, with_history
 from runpod_iac._deploy.existing import learn_from_history
 from runpod_iac._deploy.history.recorder import latest
 from runpod_iac._deploy.history.revisions import Item, Revisions
@@ -23,6 +23,8 @@ from runpod_iac._kinds.schema.kind import Kind, Live
 from runpod_iac._live.account import Account
 from runpod_iac._plan.context import Context
 from runpod_iac._plan.diff import differences, has_drifted
+from runpod_iac._plan.left_alone import with_indirect_drift
+from runpod_iac._plan.model import Planned
 from runpod_iac._plan.notes import Notes, Remarks
 from runpod_iac._plan.operations import Cause
 from runpod_iac._plan.planner import stray_note
@@ -93,7 +95,7 @@ def overview(session: Session, api: Api, stack: Stack, ledger: Ledger) -> Overvi
     learn_from_history(session, ledger, stack)
     existing_ids = last_apply.existing_ids(stack)
     named = [each for each in stack.resources.values() if each.existing]
-    context = read_context(api, stack, ledger, named, map(kind_of, existing_ids))
+    context = with_history(session, ledger, read_context(api, stack, ledger, named, map(kind_of, existing_ids)))
     resources = {each.address: each for each in _declared(context, last_apply, session.environ, existing_ids, notes)}
     for address, id in existing_ids.items():
         resources[address] = Compared(address, None, context.account.find(kind_of(address), id), is_existing=True)
@@ -123,7 +125,7 @@ def _declared(
             if stack.problems:
                 drift = _drift_by_hashes(resource.kind, live, record, context.hasher, resource.ignore)
             else:
-                drift = _drift_by_plan(resolver.resolve(resource), live, record, context.hasher)
+                drift = _drift_by_plan(context, planned, resolver.resolve(resource))
             if stack.problems or resource.unsure_paths & {"ignore", "extends"}:
                 drift = last_apply.without_ignored(drift, record)
             if keys := undeclared_keys(resource.kind, live, {*record.fields, *resource.expanded, *resource.values}):
@@ -167,11 +169,13 @@ def _lacks_its_name(resource: Resource, environ: Mapping[str, str]) -> bool:
     return not resource.existing or any(isinstance(node, EnvRef) and not environ.get(node.name) for node in nodes)
 
 
-def _drift_by_plan(resolution: Resolution, live: Live, record: Record, hasher: Hasher) -> list[str]:
+def _drift_by_plan(context: Context, planned: Planned, resolution: Resolution) -> list[str]:
     """Return the paths that a plan would call drift. A path with no known desired value is judged by its hashes."""
     resource, desired, _ = resolution
+    live, record, hasher = planned.live, planned.record, context.hasher
+    assert live and record
     moved = _drift_by_hashes(resource.kind, live, record, hasher, resource.ignore)
-    causes = differences(resource, desired, live.values, record, hasher)
+    causes = with_indirect_drift(context, planned, differences(resource, desired, live.values, record, hasher))
 
     def is_drift(path: str) -> bool:
         is_unknown = covers((*resource.unsure_paths, *resource.fallback_paths), path) or desired.get(path) is UNKNOWN

@@ -44,5 +44,6 @@ def test_a_borrowed_volume_that_was_deleted_fails_the_gate(world):
     world.write(PLATFORM, "platform/stack.toml")
     world.apply(*THERE)
     world.deploy(PRODUCT.replace('volumes = ["models"]', ""))
+    world.clock.sleep(600)
     world.console("DELETE", f"/v2/network-volumes/{world.one('volume')['id']}")
     assert (gate(world), rows(world)["volume.models"]["health"]) == (2, "missing")
