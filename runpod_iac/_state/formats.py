@@ -50,10 +50,11 @@ class Format(Generic[T]):
             found = _exactly(document.pop("format_version"), int)
             writer = document.pop("written_by", None)
             if found > self.version:
-                newer = f"rpctl {writer}" if isinstance(writer, str) and _VERSION.fullmatch(writer) else "a newer rpctl"
+                is_named = isinstance(writer, str) and _VERSION.fullmatch(writer)
+                newer = f"version {writer} of rpctl" if is_named else "a newer rpctl"
                 raise StateError(
                     f"{what} has format {found}, and was written by {newer}. "
-                    f"This is rpctl {__version__}, which knows formats up to {self.version}.",
+                    f"This is version {__version__}, which knows formats up to {self.version}.",
                     "Upgrade rpctl. The file was left as it is.",
                 )
             for version in range(found, self.version):
