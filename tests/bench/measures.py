@@ -54,7 +54,7 @@ def plan(trials: Trials) -> Iterator[Row]:
     sizes = trials.options.sizes
     for size in sizes:
         _both(trials, size, "plan")
-    yield _race(trials, "No-change plan", max(sizes), "plan", 20)
+    yield _race(trials, "No-change plan", max(sizes), "plan", 25)
     yield _race(trials, "No-change plan", min(sizes), "plan", 1)
 
 

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Mapping
-from datetime import datetime
 from functools import partial
 from typing import Any
 
 from attrs import evolve, field, frozen
 
 from runpod_iac._address import Address
+from runpod_iac._api.times import moment_of
 from runpod_iac._deploy.session import Session
 from runpod_iac._deploy.stack_copy import StackCopy
 from runpod_iac._errors import StackError, StateError
@@ -161,7 +161,7 @@ class Revisions:
         if record.created is None:
             is_the_same = now_at not in taken_over_later
         else:
-            is_the_same = record.created <= datetime.fromisoformat(revision.time).timestamp() + _CLOCK_SLACK
+            is_the_same = record.created <= (moment_of(revision.time) or 0) + _CLOCK_SLACK
         return Item(item.table, record.id, record.created) if is_the_same else Item(item.table)
 
     def _taken_over_after(self, revision: Revision) -> set[Address]:
