@@ -156,7 +156,9 @@ class FieldReader:
             return None
         if spec.keys and not _KEY_OF_A_TABLE.fullmatch(spec.key_in(path)):
             raise BadValueError("this is not the name of a variable", "Leave out spaces and `=`.")
-        parts = list(parts_in(raw)) if isinstance(raw, Pieces | dict | list) else []
+        if isinstance(raw, str) and not (spec.secret or spec.link):
+            return Parsed(parse_plain(spec, raw), set(), [])
+        parts = list(parts_in(raw))
         sources = {part.source for part in parts if isinstance(part, SecretText)}
         if spec.secret and not sources:
             raise _NotASecretError("it is written in the stack, which gets committed", _SECRET_REMEDY)
@@ -165,7 +167,8 @@ class FieldReader:
         if not parts and not spec.link:
             return Parsed(parse_plain(spec, raw), sources, [])
         if spec.link:
-            raw = with_ids(spec, structured(render(raw, lambda ref: f"${{{ref.address}}}")))
+            keys = render(raw, lambda ref: f"${{{ref.address}}}") if parts else raw
+            raw = with_ids(spec, structured(keys))
         elif sources and spec.type.is_text and (disguise := self._disguise):
             raw = map_pieces(raw, lambda pieces: _disguised(pieces, spec, disguise))
         needed = [part.address for part in parts_in(raw) if isinstance(part, Ref)]
