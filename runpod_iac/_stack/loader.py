@@ -23,8 +23,8 @@ from runpod_iac._errors import Problem, StackError
 from runpod_iac._kinds import KINDS
 from runpod_iac._kinds.schema.capabilities import Transient
 from runpod_iac._redaction import MASK, Redactor
+from runpod_iac._stack.errors import NOT_READ, Missing
 from runpod_iac._stack.expand.credentials import CredentialSearch
-from runpod_iac._stack.expand.faults import NOT_READ, Missing
 from runpod_iac._stack.expand.lookup import Globals
 from runpod_iac._stack.expand.references import Scope
 from runpod_iac._stack.expand.secrets import Secrets
@@ -47,8 +47,8 @@ from runpod_iac._stack.read.overlay import Table, merged, with_stage_vars
 from runpod_iac._stack.read.sections import Sections
 from runpod_iac._stack.read.sources import Sources
 from runpod_iac._stack.report import Report, TooManyProblemsError
+from runpod_iac._stack.resources.context import LoadContext
 from runpod_iac._stack.resources.field_values import Disguise, FieldReader
-from runpod_iac._stack.resources.shared import Loading
 from runpod_iac._stack.stored.snapshot import plain
 from runpod_iac._stack.suggestions import Suggester
 
@@ -319,11 +319,11 @@ class _Loader:
         scope.globals.remotes = remotes.finders()
 
     def _declare_resources(self, sections: Sections, stack: Stack, scope: Scope) -> None:
-        loading = Loading(FieldReader(self.secrets, self.report, self.inputs.disguise), self.report, self.modules)
-        declared = loading.declared
+        context = LoadContext(FieldReader(self.secrets, self.report, self.inputs.disguise), self.report, self.modules)
+        declared = context.declared
         declared.unsure |= sections.misspelt
         stack.is_unsure = declared.is_unsure
-        main = Module(loading, scope, sections.base, sections.overlay, (os.path.realpath(self.inputs.path),))
+        main = Module(context, scope, sections.base, sections.overlay, (os.path.realpath(self.inputs.path),))
         graph = main.declare()
         stack.disabled, stack.protected, stack.moves = declared.disabled, declared.protected, declared.moves
         for address, resource in graph.connect().items():

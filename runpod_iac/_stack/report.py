@@ -8,7 +8,7 @@ from runpod_iac._address import Address, prefix_of
 from runpod_iac._errors import Problem, RpctlError
 from runpod_iac._kinds.field_types.scalars import BadValueError
 from runpod_iac._stack import limits
-from runpod_iac._stack.expand.faults import Missing, UnsetError, VariableError
+from runpod_iac._stack.errors import Missing, UnsetError, VariableError
 from runpod_iac._stack.read.sources import KeyPath, Sources
 
 IsNeeded = Callable[[str, Missing], bool]

@@ -11,7 +11,7 @@ from attrs import define, evolve, field, frozen
 from runpod_iac._errors import Problem
 from runpod_iac._kinds.field_types.scalars import BadValueError
 from runpod_iac._stack import limits
-from runpod_iac._stack.expand.faults import Missing
+from runpod_iac._stack.errors import Missing
 from runpod_iac._stack.expand.syntax import (
     AllInstances,
     Computed,

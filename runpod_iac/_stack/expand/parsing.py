@@ -8,7 +8,7 @@ from typing import Any
 from runpod_iac._kinds.field_types.scalars import BadValueError
 from runpod_iac._kinds.schema.fields import NAME, Field
 from runpod_iac._stack import limits
-from runpod_iac._stack.expand.faults import Absent, Missing, UnsetError
+from runpod_iac._stack.errors import Absent, Missing, UnsetError
 from runpod_iac._stack.expand.secrets import Secrets
 from runpod_iac._stack.expand.syntax import EnvRef, holds_secrets, nodes_in
 from runpod_iac._stack.keys import needs_a_value

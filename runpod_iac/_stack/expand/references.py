@@ -15,7 +15,7 @@ from runpod_iac._address import KEY, prefix_of
 from runpod_iac._errors import Problem
 from runpod_iac._kinds.field_types.scalars import BadValueError, as_text
 from runpod_iac._stack import limits
-from runpod_iac._stack.expand.faults import Absent, Missing, UnsetError, VariableError, too_large
+from runpod_iac._stack.errors import Absent, Missing, UnsetError, VariableError, too_large
 from runpod_iac._stack.expand.lookup import Expansion, Foreign, Globals, Instance, Lookup, too_deep
 from runpod_iac._stack.expand.syntax import (
     AllInstances,

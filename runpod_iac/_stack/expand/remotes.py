@@ -10,7 +10,7 @@ from typing import Any
 from runpod_iac._address import KEY
 from runpod_iac._errors import RpctlError
 from runpod_iac._kinds.field_types.scalars import BadValueError
-from runpod_iac._stack.expand.faults import NOT_READ, Missing, UnsetError, VariableError
+from runpod_iac._stack.errors import NOT_READ, Missing, UnsetError, VariableError
 from runpod_iac._stack.expand.lookup import Found
 from runpod_iac._stack.expand.parsing import parse_setting
 from runpod_iac._stack.expand.references import Scope

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from runpod_iac._errors import StackError
 from runpod_iac._kinds.field_types.scalars import BadValueError
 from runpod_iac._stack import limits
-from runpod_iac._stack.expand.faults import Absent, Missing, UnsetError, too_large
+from runpod_iac._stack.errors import Absent, Missing, UnsetError, too_large
 from runpod_iac._stack.expand.syntax import EnvRef, Expression, FileRef, Invalid, Node, ShellVariable
 from runpod_iac._stack.model import Pieces, Ref, SecretText
 from runpod_iac._stack.read.environment import Environment

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from runpod_iac._kinds.field_types.scalars import BadValueError
-from runpod_iac._stack.expand.faults import UnsetError
+from runpod_iac._stack.errors import UnsetError
 from runpod_iac._stack.expand.parsing import parse_setting
 from runpod_iac._stack.expand.references import Scope
 from runpod_iac._stack.expand.secrets import Secrets

@@ -11,7 +11,7 @@ from attrs import frozen
 
 from runpod_iac._errors import Problem
 from runpod_iac._kinds.field_types.scalars import BadValueError
-from runpod_iac._stack.expand.faults import Absent, VariableError
+from runpod_iac._stack.errors import Absent, VariableError
 from runpod_iac._stack.expand.lookup import Globals
 from runpod_iac._stack.expand.references import Scope
 from runpod_iac._stack.expand.syntax import escaped, nodes_in

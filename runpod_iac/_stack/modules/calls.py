@@ -14,7 +14,7 @@ from runpod_iac._kinds import KINDS
 from runpod_iac._kinds.field_types.scalars import BadValueError, describe
 from runpod_iac._kinds.schema.fields import Field
 from runpod_iac._stack import limits
-from runpod_iac._stack.expand.faults import Absent, UnsetError, VariableError
+from runpod_iac._stack.errors import Absent, UnsetError, VariableError
 from runpod_iac._stack.expand.for_each import instances_of
 from runpod_iac._stack.expand.lookup import Foreign, Instance
 from runpod_iac._stack.expand.parsing import parse_setting
@@ -29,9 +29,9 @@ from runpod_iac._stack.read.overlay import Table, instance_tables, mentions_inst
 from runpod_iac._stack.read.sections import module_sections
 from runpod_iac._stack.read.sources import KeyPath
 from runpod_iac._stack.report import as_written
+from runpod_iac._stack.resources.context import LoadContext
 from runpod_iac._stack.resources.declared import Ordering
 from runpod_iac._stack.resources.links import as_addresses
-from runpod_iac._stack.resources.shared import Loading
 from runpod_iac._stack.suggestions import meant_section
 
 _VARS = "vars"
@@ -60,8 +60,10 @@ class _Table(NamedTuple):
 class Calls:
     """Reads each call's table on first use, since one module's outputs can decide another's instances."""
 
-    def __init__(self, loading: Loading, scope: Scope, base: Table, overlay: Table, callers: tuple[str, ...]) -> None:
-        self._loading = loading
+    def __init__(
+        self, context: LoadContext, scope: Scope, base: Table, overlay: Table, callers: tuple[str, ...]
+    ) -> None:
+        self._context = context
         self._scope = scope
         self._base = base
         self._overlay = overlay
@@ -87,7 +89,7 @@ class Calls:
         if not self._malformed(key, layers):
             with suppress(BadValueError):
                 file = self._file(self._address(key), (layers[0] | layers[-1]).get("source"))
-                protect_tables(self._loading, file, self._address(key), self._callers)
+                protect_tables(self._context, file, self._address(key), self._callers)
 
     def named(self, key: str, instance: str | None) -> list[Call] | BadValueError:
         """Return the calls that a reference names. An error that was already reported is returned, not raised."""
@@ -98,7 +100,7 @@ class Calls:
         if table.error:
             return table.error
         shown = as_written(address, self._scope.module)
-        if address in self._loading.declared.disabled_modules and instance != "*":
+        if address in self._context.declared.disabled_modules and instance != "*":
             raise BadValueError(f"{shown} is disabled", "Enable it, or remove what refers to it.")
         if table.calls and table.has_instances != (instance is not None):
             if not table.has_instances:
@@ -126,7 +128,7 @@ class Calls:
         return table
 
     def _read(self, key: str) -> _Table:
-        declared, layers = self._loading.declared, [t[key] for t in (self._base, self._overlay) if key in t]
+        declared, layers = self._context.declared, [t[key] for t in (self._base, self._overlay) if key in t]
         if error := self._malformed(key, layers):
             return _Table({}, error=self._refuse(Problem(""), error))
         address, table, instances = self._address(key), self._merged(layers), None
@@ -141,7 +143,7 @@ class Calls:
         except BadValueError as error:
             declared.unsure.add(address)
             return _Table({}, error=error)
-        self._loading.count(calls=1 if instances is None else len(instances))
+        self._context.count(calls=1 if instances is None else len(instances))
         calls: dict[Address, Call | BadValueError] = {}
         for instance in [None] if instances is None else instances:
             at = address.with_instance(instance.key) if instance else address
@@ -180,7 +182,7 @@ class Calls:
         return table
 
     def _call(self, address: Address, table: Table, instance: Instance | None) -> Call | None:
-        declared = self._loading.declared
+        declared = self._context.declared
         if not self._setting(address, CALL["enabled"], table):
             declared.disabled_modules.add(address)
             return None
@@ -189,7 +191,7 @@ class Calls:
         of_stage = (self._overlay.get(step) for step in dict.fromkeys([address.key, address.step]))
         staged = [layer for layer in of_stage if isinstance(layer, dict)]
         for key in (table.keys() - CALL.keys() - set(INSIDE)) | (self._base.get(address.key, {}).keys() & set(INSIDE)):
-            self._loading.report.add(self._place(address, key)._replace(**_unknown_key(key, self._scope)))
+            self._context.report.add(self._place(address, key)._replace(**_unknown_key(key, self._scope)))
         file = self._read_value(address, "source", partial(self._file, address), table)
         sources = file.sources.as_called(partial(self._place, address))
         place, is_instance = partial(self._place, address), bool(instance) and address.step in self._overlay
@@ -200,12 +202,12 @@ class Calls:
         if overlay:
             stage = ("stage", self._scope.sources.overlay or "", MODULE)
             sources = StagedSources(sources, self._scope.sources, [(*stage, address.step), (*stage, address.key)])
-        document = module_sections(file.document, self._loading.report, sources, address)
+        document = module_sections(file.document, self._context.report, sources, address)
         declared.unsure.update(
             f"{address}.{meant_section(name, list(KINDS)) or name}" for name in file.document.keys() - document.keys()
         )
-        self._loading.count(fields=sum(map(len, [*document.values(), *overlay.values()])))
-        defaults = variables(document.get(_VARS, {}), {}, self._loading.report, sources)
+        self._context.count(fields=sum(map(len, [*document.values(), *overlay.values()])))
+        defaults = variables(document.get(_VARS, {}), {}, self._context.report, sources)
         passed = self._read_value(address, _VARS, self._passed, {_VARS: {}} | table)
         values = self._variables(address, instance, defaults, passed)
         scope = Scope(self._scope.globals, sources, values, (*address.module, address.step), file.folder)
@@ -217,7 +219,7 @@ class Calls:
         if raw is None or not (source := self._parse(CALL["source"], raw)):
             raise BadValueError("it is missing", f"Add it. {CALL['source'].doc}")
         try:
-            file = self._loading.files.read(self._scope.folder, source)
+            file = self._context.files.read(self._scope.folder, source)
         except StackError as error:
             first = error.problems[0]
             caller = self._scope.sources.as_called(partial(self._place, address)).with_caller("")
@@ -262,7 +264,7 @@ class Calls:
     def _parse(self, spec: Field, raw: Any) -> Any:
         expanded = self._scope.expand(raw)
         expanded = as_addresses(expanded, self._scope.module) if spec is CALL["depends_on"] else expanded
-        return parse_setting(spec, expanded, self._loading.fields.secrets, is_shown=spec is CALL["source"])
+        return parse_setting(spec, expanded, self._context.fields.secrets, is_shown=spec is CALL["source"])
 
     def _read_value(self, address: Address, key: str, read: Any, table: Table) -> Any:
         """Read one key. An error is reported here, and raised again in a form that is not reported twice."""
@@ -272,7 +274,7 @@ class Calls:
             raise self._refuse(self._place(address, key), error) from None
 
     def _refuse(self, place: Problem, error: BadValueError) -> BadValueError:
-        self._loading.report.refuse(error, place)
+        self._context.report.refuse(error, place)
         return error if isinstance(error, UnsetError | VariableError) else VariableError(place, error)
 
     def _place(self, address: Address, *path: str) -> Problem:
@@ -285,7 +287,7 @@ class Calls:
     def _refuse_undeclared(self, tables: Table) -> None:
         for step in tables:
             message, remedy = "the stage changes it, but it is not declared", "Name an instance of a `for_each`."
-            self._loading.report.add(self._scope.problem((MODULE, step), message, remedy, f"{MODULE}.{step}"))
+            self._context.report.add(self._scope.problem((MODULE, step), message, remedy, f"{MODULE}.{step}"))
 
 
 def _unknown_key(key: str, scope: Scope) -> dict[str, Any]:

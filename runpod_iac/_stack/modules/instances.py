@@ -10,16 +10,16 @@ from runpod_iac._address import MODULE, Address
 from runpod_iac._errors import Problem
 from runpod_iac._kinds import KINDS
 from runpod_iac._kinds.field_types.scalars import BadValueError
-from runpod_iac._stack.expand.faults import Absent, UnsetError
+from runpod_iac._stack.errors import Absent, UnsetError
 from runpod_iac._stack.expand.lookup import Foreign, Found
 from runpod_iac._stack.expand.references import Scope
 from runpod_iac._stack.expand.syntax import AllInstances, ModuleOutput, nodes_in, steps
 from runpod_iac._stack.expand.variables import check_unused
 from runpod_iac._stack.model import Ref, SecretText, parts_in
 from runpod_iac._stack.read.overlay import Table
-from runpod_iac._stack.resources.declaring import Declarations
+from runpod_iac._stack.resources.context import LoadContext
+from runpod_iac._stack.resources.declarations import Declarations
 from runpod_iac._stack.resources.graph import Graph
-from runpod_iac._stack.resources.shared import Loading
 from runpod_iac._stack.resources.templates import complete_all
 
 if TYPE_CHECKING:
@@ -30,14 +30,14 @@ class Module:
     """The stack file, or one call of a module's file. It sees only its own tables and what it was passed."""
 
     def __init__(
-        self, loading: Loading, scope: Scope, base: Table, overlay: Table, callers: tuple[str, ...] = ()
+        self, context: LoadContext, scope: Scope, base: Table, overlay: Table, callers: tuple[str, ...] = ()
     ) -> None:
         """`callers` are the files in the chain of calls, including this one."""
         self.scope = scope
         self.outputs: Table = base.get("output", {}) | overlay.get("output", {})
-        self._loading = loading
+        self._context = context
         self._moved: Table = base.get("moved", {}) | overlay.get("moved", {})
-        self._declarations = Declarations(loading, scope, base, overlay)
+        self._declarations = Declarations(context, scope, base, overlay)
         self._call_tables: tuple[Table, Table] = base.get(MODULE, {}), overlay.get(MODULE, {})
         self._callers = callers
         self._modules: dict[Address, Module] = {}
@@ -47,28 +47,28 @@ class Module:
     def _calls(self) -> Calls:
         from runpod_iac._stack.modules.calls import Calls
 
-        return Calls(self._loading, self.scope, *self._call_tables, self._callers)
+        return Calls(self._context, self.scope, *self._call_tables, self._callers)
 
     def declare(self) -> Graph:
         """Read the resources of the stack file and of all its modules, and return the graph of their dependencies."""
-        loading, resources = self._loading, self._loading.declared.resources
+        context, resources = self._context, self._context.declared.resources
         # Everything is counted before any field is read, so that a stack past a limit is refused at once.
         modules = list(self._outlined())
         for module in modules:
             module._declarations.read()
         for resource in resources.values():
             if (link := resource.template) and (template := resources.get(link)):
-                loading.count(fields=len(template.values))
-                self.scope.budget.spend(loading.sizes[link.table])
-        complete_all(resources, loading.report)
+                context.count(fields=len(template.values))
+                self.scope.budget.spend(context.sizes[link.table])
+        complete_all(resources, context.report)
         if any(module._moved for module in modules):
             from runpod_iac._stack.resources.moved import Moved
 
-            moved = Moved(loading.declared, loading.report)
+            moved = Moved(context.declared, context.report)
             for module in modules:
                 moved.read(module._moved, module.scope)
             moved.apply()
-        graph = Graph(loading.declared, loading.report, self.scope.suggester)
+        graph = Graph(context.declared, context.report, self.scope.suggester)
         for module in modules[1:]:
             module._check_unused(graph)
         return graph
@@ -81,13 +81,13 @@ class Module:
                 if (value := graph.checked(self._without_secrets(raw))) is not Absent.OMITTED:
                     outputs[name] = value
             except BadValueError as error:
-                self._loading.report.refuse(error, self._place_of_output(name))
+                self._context.report.refuse(error, self._place_of_output(name))
         return outputs
 
     def _without_secrets(self, raw: Any) -> Any:
         holds_secret = BadValueError("an output cannot hold a secret", "Outputs are kept in the state. Remove it.")
         try:
-            value = self._loading.fields.secrets.fill(self.scope.expand(raw)).value
+            value = self._context.fields.secrets.fill(self.scope.expand(raw)).value
         except UnsetError as error:
             raise holds_secret if error.is_secret else error from None
         if any(isinstance(part, SecretText) for part in parts_in(value)):
@@ -102,12 +102,12 @@ class Module:
 
     def _module(self, call: Call) -> Module:
         if call.address not in self._modules:
-            self._modules[call.address] = Module(self._loading, call.scope, call.document, call.overlay, call.callers)
+            self._modules[call.address] = Module(self._context, call.scope, call.document, call.overlay, call.callers)
         return self._modules[call.address]
 
     def _check_unused(self, graph: Graph) -> None:
         """Report the mistakes in a module's variables and outputs, even if nothing uses them."""
-        scope, report = self.scope, self._loading.report
+        scope, report = self.scope, self._context.report
         for name, raw in self.outputs.items():
             try:
                 graph.check((node for node in nodes_in(scope.expand(raw)) if isinstance(node, Ref)), scope.module)

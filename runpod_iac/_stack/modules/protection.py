@@ -12,21 +12,21 @@ from runpod_iac._kinds.field_types.scalars import BadValueError
 from runpod_iac._stack import limits
 from runpod_iac._stack.modules.files import ModuleFile
 from runpod_iac._stack.read.overlay import Table
-from runpod_iac._stack.resources.shared import Loading
+from runpod_iac._stack.resources.context import LoadContext
 
 
-def protect_tables(loading: Loading, file: ModuleFile, call: Address, callers: tuple[str, ...]) -> None:
+def protect_tables(context: LoadContext, file: ModuleFile, call: Address, callers: tuple[str, ...]) -> None:
     """Record the protected tables. The module may be unfinished, so only plain values count and nothing is reported."""
     if file.identity in callers or len(callers) > limits.REFERENCE_DEPTH:
         return
     for address, table in _tables(file.document, call):
-        loading.count(fields=1)
+        context.count(fields=1)
         if address.kind != MODULE and table.get("protect") is True:
-            loading.declared.protected.add(address.declaration)
+            context.declared.protected.add(address.declaration)
         elif address.kind == MODULE and isinstance(source := table.get("source"), str):
-            loading.count(resources=1)
+            context.count(resources=1)
             with suppress(BadValueError, StackError):
-                protect_tables(loading, loading.files.read(file.folder, source), address, (*callers, file.identity))
+                protect_tables(context, context.files.read(file.folder, source), address, (*callers, file.identity))
 
 
 def _tables(document: Table, call: Address) -> Iterator[tuple[Address, Table]]:

@@ -11,7 +11,7 @@ from runpod_iac._errors import Problem
 from runpod_iac._kinds import KINDS
 from runpod_iac._kinds.field_types.scalars import BadValueError
 from runpod_iac._kinds.schema.fields import NAME
-from runpod_iac._stack.expand.faults import VariableError
+from runpod_iac._stack.errors import VariableError
 from runpod_iac._stack.expand.lookup import Foreign
 from runpod_iac._stack.expand.references import Scope
 from runpod_iac._stack.read.overlay import Table, merged, over

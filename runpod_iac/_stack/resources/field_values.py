@@ -14,7 +14,7 @@ from runpod_iac._kinds.schema.fields import Field
 from runpod_iac._kinds.schema.kind import Kind
 from runpod_iac._redaction import looks_like_credential
 from runpod_iac._stack import limits
-from runpod_iac._stack.expand.faults import Absent, Missing, UnsetError, VariableError
+from runpod_iac._stack.errors import Absent, Missing, UnsetError, VariableError
 from runpod_iac._stack.expand.parsing import parse_filled, parse_plain
 from runpod_iac._stack.expand.secrets import Secrets, UnreadableSecretError
 from runpod_iac._stack.expand.syntax import Expression
@@ -24,7 +24,7 @@ from runpod_iac._stack.read.files import structured
 from runpod_iac._stack.read.sources import KeyPath
 from runpod_iac._stack.report import Report, as_written
 from runpod_iac._stack.resources.links import not_a_value, with_ids
-from runpod_iac._stack.resources.notices import falls_back_for_credential
+from runpod_iac._stack.resources.suspicious_values import falls_back_for_credential
 
 Disguise = Callable[[str], str]
 """Returns the placeholder that the sandbox gets in place of a secret."""

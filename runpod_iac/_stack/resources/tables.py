@@ -11,7 +11,7 @@ from runpod_iac._kinds.field_types.scalars import BadValueError
 from runpod_iac._kinds.field_types.values import Link
 from runpod_iac._kinds.schema.fields import NAME, Field
 from runpod_iac._kinds.schema.kind import Kind
-from runpod_iac._stack.expand.faults import Absent
+from runpod_iac._stack.errors import Absent
 from runpod_iac._stack.expand.parsing import parse_setting
 from runpod_iac._stack.expand.references import Scope
 from runpod_iac._stack.expand.syntax import Expression, holds_secrets
@@ -19,9 +19,9 @@ from runpod_iac._stack.keys import COMMON, EXISTING, IGNORE, UNSET
 from runpod_iac._stack.model import Resource
 from runpod_iac._stack.read.files import structured
 from runpod_iac._stack.read.overlay import Table
+from runpod_iac._stack.resources.context import LoadContext
 from runpod_iac._stack.resources.links import as_addresses, as_links, passed_link
-from runpod_iac._stack.resources.notices import notice
-from runpod_iac._stack.resources.shared import Loading
+from runpod_iac._stack.resources.suspicious_values import notice
 from runpod_iac._stack.suggestions import unknown_field
 
 
@@ -37,11 +37,11 @@ _MAY_HOLD_REFERENCES = (Literal, list)
 class TableReader:
     """Finds the fields in a resource's table, expands each, and hands it to the `FieldReader`."""
 
-    def __init__(self, scope: Scope, loading: Loading) -> None:
+    def __init__(self, scope: Scope, context: LoadContext) -> None:
         self._scope = scope
-        self._fields = loading.fields
-        self._report = loading.report
-        self._instances = loading.declared.instances
+        self._fields = context.fields
+        self._report = context.report
+        self._instances = context.declared.instances
 
     def setting(self, resource: Resource, spec: Field, table: Table) -> Any:
         """Read a key that must be known while loading, such as `enabled`."""

@@ -14,7 +14,7 @@ from runpod_iac._kinds.field_types.scalars import BadValueError, describe
 from runpod_iac._kinds.schema.fields import NAME, Field
 from runpod_iac._kinds.schema.kind import Kind
 from runpod_iac._stack import limits
-from runpod_iac._stack.expand.faults import UnsetError, VariableError
+from runpod_iac._stack.errors import UnsetError, VariableError
 from runpod_iac._stack.expand.lookup import Instance
 from runpod_iac._stack.expand.references import Scope
 from runpod_iac._stack.expand.syntax import AllInstances, Expression
@@ -22,8 +22,8 @@ from runpod_iac._stack.keys import COMMON, EXISTING, FOR_EACH, IGNORE, UNSET
 from runpod_iac._stack.model import Ref, Resource
 from runpod_iac._stack.read.overlay import Table, instance_tables, mentions_instance, over
 from runpod_iac._stack.read.sources import KeyPath
+from runpod_iac._stack.resources.context import LoadContext
 from runpod_iac._stack.resources.naming import Namer
-from runpod_iac._stack.resources.shared import Loading
 from runpod_iac._stack.resources.tables import TableReader
 from runpod_iac._stack.resources.templates import template_path
 
@@ -47,13 +47,13 @@ class _Outline(NamedTuple):
 class Declarations:
     """Turns the tables of the stack file in one stage, or of one call of a module, into resources."""
 
-    def __init__(self, loading: Loading, scope: Scope, base: Table, overlay: Table) -> None:
-        self._loading = loading
-        self._declared = loading.declared
-        self._report = loading.report
+    def __init__(self, context: LoadContext, scope: Scope, base: Table, overlay: Table) -> None:
+        self._context = context
+        self._declared = context.declared
+        self._report = context.report
         self._scope = scope
-        self._reader = TableReader(scope, loading)
-        self._namer = Namer(scope, self._reader, loading.report)
+        self._reader = TableReader(scope, context)
+        self._namer = Namer(scope, self._reader, context.report)
         self._base, self._overlay = base, overlay
         self._of_instances = {name: instance_tables(overlay[name]) for name in KINDS if name in overlay}
         self._outlines: dict[tuple[Kind, str], _Outline | None] = {}
@@ -189,7 +189,7 @@ class Declarations:
         try:
             instances = self._instances(blank, table)
         except BadValueError as fault:
-            self._loading.fields.refuse(blank, FOR_EACH.path, fault)
+            self._context.fields.refuse(blank, FOR_EACH.path, fault)
             self._declared.unsure.add(blank.address)
             place = blank.problem(FOR_EACH.path, f"`{FOR_EACH.path}`: ")
             instances, error = (
@@ -198,7 +198,7 @@ class Declarations:
             )
         count = 1 if instances is None else len(instances)
         fields = self._scope.count_fields([value for name, value in table.items() if name != FOR_EACH.path])
-        self._loading.count(count, count * fields)
+        self._context.count(count, count * fields)
         if may_differ and instances is None and not self._is_enabled(blank, own):
             return None
         if instances is not None:
@@ -260,7 +260,7 @@ class Declarations:
             table = self._with_stage(resource, table, of_stage) if of_stage else table
             self._read_resource(resource, table, of_stage)
             scope.instance = None
-            size = self._loading.sizes[blank.address] = budget.spent - before
+            size = self._context.sizes[blank.address] = budget.spent - before
             if index == 0 and blank.address in self._declared.counted:
                 # The first instance predicts the size of the rest, so a huge `count` is refused early.
                 total = before + len(outline.instances or ()) * size

@@ -13,7 +13,7 @@ from runpod_iac._stack.resources.field_values import FieldReader
 
 
 @define
-class Loading:
+class LoadContext:
     """Collects the resources of one stage, and stops the load as soon as they are past a limit."""
 
     fields: FieldReader
