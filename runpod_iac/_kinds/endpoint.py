@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, ClassVar, TypeVar
 
+from runpod_iac._address import Address
 from runpod_iac._api.catalog import Catalog
 from runpod_iac._api.client import Api, Json, item_path
 from runpod_iac._api.errors import ApiError, UnclearError
@@ -326,9 +327,12 @@ class Endpoint(HasCanary, RunsCode, UniqueNames, HasWorkers, Rolls, ClearsRegist
         first_in: dict[str, str] = {}
         for volume, place in volume_places(around).items():
             if first_in.setdefault(place, volume) != volume:
+                # Without the module's prefix the message is the same for every call, and so is reported once.
+                pair = Address(first_in[place]), Address(volume)
+                names = [f"{each.kind}.{each.step}" if pair[0].module == pair[1].module else each for each in pair]
                 yield Finding(
                     "volumes",
-                    f"{first_in[place]} and {volume} are both in {place}",
+                    f"{names[0]} and {names[1]} are both in {place}",
                     "An endpoint takes one volume per data centre: keep one.",
                 )
 

@@ -8,7 +8,6 @@ import tomli
 import tomli_w
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from runpod_iac._stack.read.lines import key_lines
 
 from runpod_iac._errors import StackError
 from runpod_iac._kinds import KINDS
@@ -17,6 +16,7 @@ from runpod_iac._stack.keys import CALL, COMMON, POLICY, SETTINGS
 from runpod_iac._stack.loader import Inputs, load_snapshot
 from runpod_iac._stack.model import KeptModule, Snapshot
 from runpod_iac._stack.read.files import parse_toml
+from runpod_iac._toml.scanning import key_lines
 from tests.support.world import World
 
 EXAMPLES = int(os.environ.get("FUZZ_EXAMPLES", "120"))
