@@ -102,7 +102,7 @@ def test_a_rotation_that_outlives_a_failed_apply_shows(deployed):
     world = deployed
     world.edit("idle:v1", "idle:v2")
     world.env(TOKEN="second-value")
-    world.on("PATCH", "/v2/serverless/.*", refuse(400))
+    world.on("PATCH", "/v2/serverless/.*", refuse(400), times=None)
     assert world.run("apply", "--yes").code == 4
     assert stale(world) == HOLDERS
 
