@@ -15,6 +15,7 @@ import typer
 
 from runpod_iac import _advice as advice
 from runpod_iac._cli.help import CommandsByJob, OwnOptionsFirst
+from runpod_iac._cli.suggestions import refuse_unknown_command
 from runpod_iac._deploy.signals import interrupting
 from runpod_iac._errors import RpctlError
 from runpod_iac._redaction import looks_like_credential
@@ -137,10 +138,7 @@ def _run(arguments: list[str], masker: Masker) -> int:
     only = arguments[0] if arguments[0] in {name.partition(" ")[0] for name in COMMANDS} else None
     try:
         with interrupting():
-            if arguments[0] not in COMMANDS:
-                from runpod_iac._cli.suggestions import refuse_unknown_command
-
-                refuse_unknown_command(arguments, COMMANDS)
+            refuse_unknown_command(arguments, COMMANDS)
             code = build(only)(arguments, prog_name="rpctl", standalone_mode=False)
         return code if isinstance(code, int) else 0
     except typer.TyperException as error:
