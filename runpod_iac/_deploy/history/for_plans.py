@@ -10,11 +10,12 @@ from attrs import frozen
 from runpod_iac._address import Address
 from runpod_iac._deploy.history.revisions import Contents, Item, Revisions
 from runpod_iac._errors import RpctlError
+from runpod_iac._kinds.field_types.values import DesiredValues, LiveValues
 from runpod_iac._kinds.schema.capabilities import TakesTemplate
 from runpod_iac._kinds.schema.fields import NAME
 from runpod_iac._live.account import Account
 from runpod_iac._plan.history import SecretAge
-from runpod_iac._stack.model import Deferred, Ref, Resource, Stack, covers, samples
+from runpod_iac._stack.model import Deferred, Ref, Resource, Stack, covers
 from runpod_iac._stack.resources.graph import refs_in
 from runpod_iac._stack.stored.flat import flatten
 from runpod_iac._state.document import Revision, State
@@ -99,16 +100,14 @@ class _Comparison:
         if target.existing or item.table.existing:
             ids = [live.id for live in self._account.look_up(target.kind, target.existing or "")]
             return item.id in ids if item.id else table.existing == item.table.existing
-        kind, values = target.kind, samples(target.values)
-        for path in table.fields.keys() | item.table.fields.keys():
-            if kind.field(path).local:
-                continue
-            is_in_both = path in table.fields and path in item.table.fields
-            before = values if is_in_both else {} if path in table.fields else values | {path: True}
-            decides = kind.replaces(path, values, before) or (path == NAME.path == ref.attribute)  # type: ignore[arg-type]
-            if decides and not self.has_same_field(ref.address, path):
-                return False
-        return True
+        # Only the presence of a field, and not its value, decides whether an edit of it needs a new object.
+        now, before = DesiredValues(dict.fromkeys(table.fields)), LiveValues(dict.fromkeys(item.table.fields))
+        deciding = (
+            path
+            for path in now.keys() | before.keys()
+            if target.kind.replaces(path, now, before) or path == NAME.path == ref.attribute
+        )
+        return all(self.has_same_field(ref.address, path) for path in deciding)
 
 
 def _is_from_template(resource: Resource, item: Item, path: str) -> bool:
