@@ -199,7 +199,7 @@ def test_a_clone_with_the_old_name_is_refused_after_a_rename(team, world):
 
 
 @pytest.mark.parametrize("also", ["folder", "url", "key"])
-@pytest.mark.sampled(1)
+@pytest.mark.slow
 def test_a_new_name_is_refused_whatever_else_has_changed(team, world, also):
     team.deploy("app", ENDPOINT, file="a/stack.toml")
     team.commit()
@@ -226,6 +226,7 @@ def test_a_sparse_checkout_still_knows_the_files_that_it_leaves_out(team, world)
     assert notes(world, "-f", clone / "b") == ""
 
 
+@pytest.mark.slow
 def test_a_copy_cannot_claim_a_stage_that_the_original_has_not_applied(team, world):
     stack = ENDPOINT + "[stage.prod]\n[stage.staging]\n"
     team.deploy("app", stack, "--stage", "prod", file="a/stack.toml")

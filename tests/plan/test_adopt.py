@@ -32,11 +32,11 @@ def test_plan_adopts_and_disturbs_nothing(world, lost):
     assert not world.state_path().exists()
 
 
-def test_every_stateless_apply_writes_only_the_secrets(world, lost):
+def test_every_stateless_apply_writes_only_the_secrets_and_rolls_their_user(world, lost):
     for _ in range(2):
         world.apply("--adopt")
         assert sorted(sent.path.rpartition("/")[2] for sent in world.writes) == sorted(
-            [lost["secret.token"], lost["registry.hub"]]
+            [lost["secret.token"], lost["registry.hub"], lost["endpoint.api"]]
         )
         assert ids(world) == lost
         assert "MARKER" not in world.on_disk()
