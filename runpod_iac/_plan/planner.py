@@ -21,6 +21,7 @@ from runpod_iac._plan.diff import caught_up_paths
 from runpod_iac._plan.model import Plan, Planned, TaskPlan
 from runpod_iac._plan.notes import Remarks, warnings_about
 from runpod_iac._plan.operations import Create, Delete, Operation, SetOutput, prepared
+from runpod_iac._plan.ownership import refuse_updates_of_shared
 from runpod_iac._plan.policy import policy_problems
 from runpod_iac._plan.quota import plan_quota
 from runpod_iac._plan.resolving import Resolver
@@ -58,6 +59,7 @@ def make_plan(context: Context) -> Plan:
 
     managed = [each for each in planned.values() if each.is_managed]
     tokens.refuse_dangling(context.account, planned.values(), managed, {delete.id for delete in deletes}, remarks)
+    refuse_updates_of_shared(context, managed, remarks)
     refuse_earlier_secrets(context, managed, remarks)
     quota, drained = plan_quota(context.account, planned, deletes, remarks)
     if any(each.write and wants_canary(each.kind, each.resource.options) for each in managed):
