@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Collection, Iterable
 
 from runpod_iac import _advice as advice
@@ -16,7 +17,7 @@ from runpod_iac._plan.notes import Remarks
 from runpod_iac._plan.operations import Move
 from runpod_iac._plan.others import Owner
 from runpod_iac._stack.model import Resource, Stack
-from runpod_iac._state.document import State
+from runpod_iac._state.document import Former, State
 
 UNSEEN_REMEDY = "One object has one owner, so nothing is taken over until that state can be read."
 
@@ -53,6 +54,9 @@ class Ownership:
         self._remarks = remarks
         self._in_state = {(entry.address.kind, entry.record.id): entry.address for entry in state.entries()}
         self._owners = {(at.kind, binding.id): at for at, binding in context.bindings.items()} | self._in_state
+        self._former: dict[Address, list[Former]] = defaultdict(list)
+        for former in state.former:
+            self._former[former.address].append(former)
         self._claimed_names: dict[tuple[str, str], Address] = {}
 
     def bound_to(self, resource: Resource) -> Live | None:
@@ -112,6 +116,8 @@ class Ownership:
         if live and is_new_name and (namesakes := self.namesakes(kind, planned.known)):
             message = f'"{name}" is the name of {_ids(namesakes)}, which is not in the state'
             self._remarks.refuse(resource, NAME.path, message, "Choose another `name`.")
+        if not (live or self._context.is_rollback):
+            self._refuse_copy_of_handed_over(resource, name)
         if not isinstance(kind, UniqueNames):
             return False
         holders = [
@@ -128,6 +134,16 @@ class Ownership:
             self._remarks.refuse(resource, NAME.path, f"its name is still held by {holders[0]}", remedy)
         may_be_taken = kind.name_outlives_it and (resource.has_default_name or not is_new_name)
         return kind.takes_suffix and (bool(holders) or may_be_taken)
+
+    def _refuse_copy_of_handed_over(self, resource: Resource, name: str) -> None:
+        """An outdated clone still declares what was handed to another stack, which may have renamed it since."""
+        context, kind = self._context, resource.kind
+        for former in self._former[resource.address]:
+            is_same = kind.name_key(former.name) == kind.name_key(name) and context.account.find(kind, former.id)
+            if is_same and (owner := context.others.owner_of(former.id)) and owner.stack:
+                message = f'"{former.name}" ({former.id}) was handed to {owner}, so this would create a second one'
+                remedy = "Pull the latest stack file, or remove this table. For a new one, choose another `name`."
+                self._remarks.refuse(resource, NAME.path, message, remedy)
 
     def _rival(self, resource: Resource, kind: UniqueNames, name: str, holders: list[Address]) -> Address | None:
         """Another declared resource that wants the same name."""

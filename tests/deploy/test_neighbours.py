@@ -237,3 +237,14 @@ def test_a_remote_that_names_a_folder_follows_that_stacks_state(team, world):
     team.deploy("platform", OTHER + '[output]\ntag = "v7"', file="platform/stack.toml")
     team.deploy("product", API.replace("v1", "${remote.platform.tag}") + '[remote.platform]\nstate = "platform"')
     assert world.one("endpoint")["image"] == "acme/app:v7"
+
+
+@in_places("local")
+def test_an_outdated_file_does_not_create_again_what_was_handed_over(team, world):
+    team.deploy("old", OTHER)
+    team.write("new", OTHER)
+    team.ok("old", "state", "mv", "template.other", "--to-stack", "new")
+    team.deploy("new", OTHER)
+    assert "would create a second one" in team.refused("old", "apply", "--yes")
+    team.deploy("old", OTHER + 'name = "fresh"')
+    assert sorted(each["name"] for each in world.all("template")) == ["fresh", "new-other"]
