@@ -32,16 +32,16 @@ This page lists every key of a stack file. [Writing a stack](stack-file.md) expl
 - A change is made in place and disturbs nothing, unless the kind's list says otherwise.
 """
 _DISTURBANCES = {Effect.ROLLS_WORKERS: "rolls its workers", Effect.RESTARTS_POD: "restarts it"}
-_UNBOUNDED = Integer().most
+_UNBOUNDED = Integer().maximum
 
 
 def _type(spec: Field) -> str:
     label = f"{spec.type.label} of a `{spec.link}`" if spec.link and spec.type.label == "key" else spec.type.label
-    if isinstance(spec.type, Integer) and (spec.type.least or spec.type.most != _UNBOUNDED):
-        most = "or more" if spec.type.most == _UNBOUNDED else f"to {spec.type.most:,}"
-        return f"{label}, {spec.type.least} {most}"
-    if isinstance(spec.type, Duration) and spec.type.most < _UNBOUNDED:
-        return f"{label}, {show_duration(spec.type.least)} to {show_duration(spec.type.most)}"
+    if isinstance(spec.type, Integer) and (spec.type.minimum or spec.type.maximum != _UNBOUNDED):
+        maximum = "or more" if spec.type.maximum == _UNBOUNDED else f"to {spec.type.maximum:,}"
+        return f"{label}, {spec.type.minimum} {maximum}"
+    if isinstance(spec.type, Duration) and spec.type.maximum < _UNBOUNDED:
+        return f"{label}, {show_duration(spec.type.minimum)} to {show_duration(spec.type.maximum)}"
     return f"{label}, from `${{env.X}}` or `${{file:PATH}}`" if spec.secret else label
 
 

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from contextvars import ContextVar
 
 from runpod_iac._redaction import MASK, looks_like_credential, masker
-from runpod_iac._redaction.matching import TELLING_LENGTH
+from runpod_iac._redaction.matching import DISTINCTIVE_LENGTH
 
 Option = tuple[str, ...]
 """A flag, and its value if it takes one."""
@@ -66,7 +66,7 @@ def _variable(pair: str) -> str:
     The mask is not quoted, so that a shell refuses the pasted command instead of deploying the mask.
     """
     name, _, value = pair.partition("=")
-    seems_secret = len(value) >= TELLING_LENGTH and looks_like_credential(name, value, may_be_digest=True)
+    seems_secret = len(value) >= DISTINCTIVE_LENGTH and looks_like_credential(name, value, may_be_digest=True)
     if seems_secret or masker.current().text(value) != value:
         return f"{shlex.quote(name)}={MASK}"
     return shlex.quote(pair)

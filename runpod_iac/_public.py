@@ -17,7 +17,7 @@ from runpod_iac._redaction.masker import masking
 
 # The functions import the engine when they are called. Every command imports this module, and most need far less.
 if TYPE_CHECKING:
-    from runpod_iac._deploy import saved_plan
+    from runpod_iac._deploy.review import Review
     from runpod_iac._deploy.session import Settings
     from runpod_iac._plan.as_json import ChangeJson, CostJson, LeftAloneJson, PlanJson
 
@@ -52,7 +52,7 @@ class Stack:
 class Plan:
     """What an apply would do. Make one with `plan`. The attributes are those of `rpctl plan --json`."""
 
-    def __init__(self, stack: Stack, review: saved_plan.Review, shown: PlanJson) -> None:
+    def __init__(self, stack: Stack, review: Review, shown: PlanJson) -> None:
         self._stack = stack
         self._review = review
         self.changes: list[ChangeJson] = shown["changes"]
@@ -92,8 +92,8 @@ def plan(
     allow_older: bool = False,
 ) -> Plan:
     """Compare the stack with the state and with Runpod. It takes no lock and writes nothing."""
-    from runpod_iac._deploy import saved_plan
     from runpod_iac._deploy.deploy import StackGoal
+    from runpod_iac._deploy.review import Review
     from runpod_iac._deploy.session import Session
     from runpod_iac._plan.as_json import plan_json
     from runpod_iac._plan.context import Options
@@ -106,7 +106,7 @@ def plan(
         stack._desired = stack._desired if destroy else session.renewed(stack._desired, ledger)
         goal = StackGoal(stack._desired, options)
         proposal = goal.propose(session, session.api(goal.stack), ledger)
-        return Plan(stack, saved_plan.Review.of(proposal, ledger), masker.value(plan_json(proposal.plan)))
+        return Plan(stack, Review.of(proposal, ledger), masker.value(plan_json(proposal.plan)))
 
 
 def apply(
@@ -120,13 +120,13 @@ def apply(
     lock_timeout: float = 0,
 ) -> Outcome:
     """Do what the plan says and no more. Raises ApplyError if that fails, and another RpctlError if it never began."""
-    from runpod_iac._deploy import saved_plan
     from runpod_iac._deploy.deploy import deploy
+    from runpod_iac._deploy.review import ReviewedGoal
     from runpod_iac._deploy.session import Session
 
     if parallelism < 1:
         raise ValueError("parallelism must be 1 or more")
-    goal = saved_plan.ReviewedGoal(plan._stack._desired, plan._review)
+    goal = ReviewedGoal(plan._stack._desired, plan._review)
     settings = evolve(
         plan._stack._settings, parallelism=parallelism, wait_timeout=wait_timeout, lock_timeout=lock_timeout
     )

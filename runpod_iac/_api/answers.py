@@ -122,7 +122,7 @@ def error_of(response: httpx.Response, sent: Any, redact: Redactor) -> ApiError:
     else:
         detail = content[:_MAX_ERROR_BYTES].decode(errors="replace")
     # Removing markup and spaces can split a secret or join one, so the text is masked both before and after.
-    redact = redact.knowing(_private_parts(sent))
+    redact = redact.including(_private_parts(sent))
     detail = redact(detail) if problem else f"HTTP {status} {_MARKUP.sub(' ', redact(detail))}"
     detail = redact(" ".join(detail.split()))[:_MAX_DETAIL_LENGTH] or f"HTTP {status}"
     if status >= 500 or status == 408:

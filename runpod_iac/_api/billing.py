@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from runpod_iac._api.client import Api, Json
 from runpod_iac._api.errors import TRY_AGAIN, ApiError, TooLargeError
-from runpod_iac._api.times import moment_of
+from runpod_iac._api.times import parse_time
 
 HOUR, DAY = 3600, 86400
 METRICS_DAYS = 89
@@ -105,9 +105,9 @@ def _every_page(api: Api, path: str, query: dict[str, str]) -> list[Json]:
 
 
 def _charge(path: str, record: Json, id: str) -> Charge:
-    if (start := moment_of(record.get("startTime"))) is None:
+    if (start := parse_time(record.get("startTime"))) is None:
         raise _unreadable(path)
-    is_longer = (moment_of(record.get("endTime")) or start) - start >= 2 * DAY
+    is_longer = (parse_time(record.get("endTime")) or start) - start >= 2 * DAY
     return Charge(id, day_of(start), _number(path, record.get("totalAmount")), is_longer)
 
 

@@ -84,7 +84,7 @@ class Api:
     ) -> None:
         self.origin = origin
         self.clock = clock
-        self.redact = redact.knowing([key])
+        self.redact = redact.including([key])
         self.request_timeout = request_timeout
         self.wait_timeout = wait_timeout
         self.pod_url = pod_url

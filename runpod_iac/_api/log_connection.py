@@ -15,7 +15,7 @@ from runpod_iac._api.errors import SilenceError, UnclearError
 from runpod_iac._api.log_events import EventReader, LogLine
 from runpod_iac._errors import StoppedError
 
-MOST_BUFFERED = 4 << 20
+MAX_BUFFERED_BYTES = 4 << 20
 """About how many bytes of lines a connection holds. It then stops reading until they are taken."""
 
 _BYTES_PER_LINE = 300
@@ -115,7 +115,7 @@ class Connection:
 
     def _keep(self, lines: list[LogLine]) -> None:
         with self._has_room:
-            self._has_room.wait_for(lambda: self._size < MOST_BUFFERED or self._dropped.is_set())
+            self._has_room.wait_for(lambda: self._size < MAX_BUFFERED_BYTES or self._dropped.is_set())
             self._lines += lines
             self._size += sum(len(line.text) + _BYTES_PER_LINE for line in lines)
             self.count, self.heard_at = self.count + len(lines), time.monotonic()

@@ -10,9 +10,9 @@ import re
 from contextlib import suppress
 from typing import NamedTuple
 
-from runpod_iac._api.times import moment_of
+from runpod_iac._api.times import parse_time
 
-LARGEST_EVENT = 1 << 20
+MAX_EVENT_BYTES = 1 << 20
 """The limit in bytes. The rest of a larger event is dropped, and its line ends in CUT."""
 CUT = " [cut: the line is over 1 MiB]"
 
@@ -35,7 +35,7 @@ class LogLine(NamedTuple):
     @property
     def moment(self) -> float | None:
         """Its time in seconds since the epoch, if it has a valid one."""
-        return moment_of(self.time)
+        return parse_time(self.time)
 
 
 class EventReader:
@@ -80,14 +80,14 @@ class EventReader:
         self._data, self._type = bytearray(), b""
         if not (data and is_line):
             return None
-        if len(data) > LARGEST_EVENT:
-            return LogLine(self._id, "", "", _start_of(data[:LARGEST_EVENT].decode(errors="replace")) + CUT)
+        if len(data) > MAX_EVENT_BYTES:
+            return LogLine(self._id, "", "", _start_of(data[:MAX_EVENT_BYTES].decode(errors="replace")) + CUT)
         return _line(self._id, data.decode(errors="replace"))
 
 
 def _extend(buffer: bytearray, more: bytes) -> None:
     # The extra bytes leave room for a field's name, and show that the limit was passed.
-    buffer += more[: LARGEST_EVENT + _MAX_LABEL_LENGTH - len(buffer)]
+    buffer += more[: MAX_EVENT_BYTES + _MAX_LABEL_LENGTH - len(buffer)]
 
 
 def _label(value: object) -> str:

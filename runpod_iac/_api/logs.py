@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import time
 from collections import deque
 from collections.abc import Iterable, Sequence
@@ -10,10 +11,10 @@ from contextlib import suppress
 from runpod_iac._api.client import Api, item_path
 from runpod_iac._api.log_connection import Arrivals, Connection
 from runpod_iac._api.log_events import LogLine
-from runpod_iac._api.log_text import plain_lines
 from runpod_iac._errors import StoppedError
+from runpod_iac._redaction.matching import TERMINAL_CODE
 
-MOST_LINES = 5000
+MAX_LINES = 5000
 """The largest `tail` that Runpod takes. It applies to each of the two sources."""
 SYSTEM, CONTAINER = "system", "container"
 
@@ -111,3 +112,20 @@ def last_lines(api: Api, *paths: str) -> list[str]:
 def _shortened(row: str) -> str:
     """Cut a long line. It must already be masked, because half a secret would not be recognised."""
     return row if len(row) <= _MAX_REPORTED_LINE_LENGTH else row[:_MAX_REPORTED_LINE_LENGTH] + "..."
+
+
+_BACK_TO_THE_MARGIN = re.compile(r"\x1b\[(?:[01]?G|[0-9]*+[DEF])|\x08")
+
+
+def plain_lines(text: str) -> list[str]:
+    """Return at least one line. Each redraw of a progress bar is a line, unless it only erases.
+
+    Other control characters stay, for the terminal module to spell out. Mask secrets after this step, because
+    a colour code can stand in the middle of one.
+    """
+    text = TERMINAL_CODE.sub("", _BACK_TO_THE_MARGIN.sub("\r", text))
+    lines = []
+    for row in text.rstrip("\r\n").split("\n"):
+        draws = row.split("\r")
+        lines += draws if len(draws) == 1 else [draw for draw in draws if draw.strip()] or [""]
+    return lines

@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 
-def moment_of(text: Any) -> float | None:
+def parse_time(text: Any) -> float | None:
     """Parse an ISO 8601 time into seconds since the epoch, or return None. A time with no zone is in UTC."""
     try:
         time = datetime.fromisoformat(text)

@@ -21,7 +21,7 @@ def has_moved(spec: Field, earlier: Any, later: Any) -> bool:
     return not (spec.type.alike(earlier, later) or spec.type.alike(later, earlier))
 
 
-def moved(kind: Kind, earlier: Live, later: Live, paths: Iterable[str]) -> list[str]:
+def changed_fields(kind: Kind, earlier: Live, later: Live, paths: Iterable[str]) -> list[str]:
     """The fields among `paths` that someone must have written between the two readings."""
     return [
         path
@@ -56,7 +56,7 @@ def lost_fields(kind: Kind, sent: Values, before: Live | None, after: Live) -> l
 def damaged_fields(kind: Kind, sent: Collection[str], desired: Values, before: Live, after: Live) -> list[str]:
     """The fields that changed although they were not sent, except those that Runpod fills in by itself."""
     paths = []
-    for path in moved(kind, before, after, kind.paths(before.values)):
+    for path in changed_fields(kind, before, after, kind.paths(before.values)):
         spec, now = kind.field(path), after.values.get(path)
         is_filled_in = spec.only_while_declared and path not in before.values
         is_renewed = now is not None and spec.is_platform_key(path) and path not in desired

@@ -11,7 +11,7 @@ from runpod_iac._api.errors import ApiError, UnclearError
 from runpod_iac._apply.journal import Journal
 from runpod_iac._apply.lost_creates import candidates, duplicate_record
 from runpod_iac._apply.transaction import Transaction
-from runpod_iac._apply.writes import LAG, News, Write
+from runpod_iac._apply.writes import MAX_LAG_SECONDS, Write, WriteEvent
 from runpod_iac._errors import RpctlError
 from runpod_iac._kinds.field_types.names import with_fresh_suffix
 from runpod_iac._kinds.field_types.values import Values
@@ -65,13 +65,15 @@ class Creator:
             except UnclearError as error:
                 unclear += 1
                 self._api.say(f"No clear answer to creating {write.address}; looking for it on Runpod.")
-                if live := self.look(self._api, write, until=self._api.clock.now() + LAG):
+                if live := self.look(self._api, write, until=self._api.clock.now() + MAX_LAG_SECONDS):
                     return live
                 if unclear == _MAX_SENDS or (isinstance(kind, NeedsStock) and kind.is_out_of_stock(error)):
                     raise
             except ApiError as error:
                 # The error may mean that the earlier request succeeded.
-                if write.in_doubt and (live := self.look(self._api, write, until=self._api.clock.now() + LAG)):
+                if write.in_doubt and (
+                    live := self.look(self._api, write, until=self._api.clock.now() + MAX_LAG_SECONDS)
+                ):
                     return live
                 name = self._journal.intent(write).record.name
                 if not is_name_taken(kind, error) or names == _MAX_NAMES or self._is_held(kind, name):
@@ -104,7 +106,7 @@ class Creator:
         return any(live.name == name and live.id not in self._journal.known_ids for live in listing.values())
 
     def _found(self, write: Write, live: Live) -> Live:
-        self._log.advance(write, News.SEEN, live)
+        self._log.advance(write, WriteEvent.SEEN, live)
         self._journal.claim(write, live)
         return live
 

@@ -55,7 +55,7 @@ def delete(
             if error.status == 404 or (unclear and is_gone()):
                 return None
             age = refusal_retries.started - created if created else None
-            seconds = kind.delete_patience(error, age) if isinstance(kind, Storage) else 0
+            seconds = kind.delete_retry_seconds(error, age) if isinstance(kind, Storage) else 0
             refusal_retries.deadline = refusal_retries.started + min(seconds, api.wait_timeout)
             if not refusal_retries.turns and not refusal_retries.is_over:
                 listener(Event("waiting", str(candidate.address), "delete", error.message, candidate.id))

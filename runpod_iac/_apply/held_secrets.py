@@ -115,7 +115,7 @@ def _versions_after(deployment: Deployment) -> dict[str, Version]:
 
 
 def _has_new_value(deployment: Deployment, planned: Planned) -> bool:
-    writes = (write for write in deployment.writes.get(planned.address, ()) if write.after and write.may_stand)
+    writes = (write for write in deployment.writes.get(planned.address, ()) if write.after and write.may_have_happened)
     return any(planned.creates or any(write.kind.field(path).secret for path in write.sent) for write in writes)
 
 

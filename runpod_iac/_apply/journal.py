@@ -13,7 +13,7 @@ from collections.abc import Collection, Hashable, Iterable, Mapping
 from attrs import evolve
 
 from runpod_iac._address import Address
-from runpod_iac._apply.lost_creates import as_answered, duplicate_watch
+from runpod_iac._apply.lost_creates import duplicate_watch, likeness_as_stored
 from runpod_iac._apply.writes import Write
 from runpod_iac._clock import Clock
 from runpod_iac._kinds.schema.kind import Live
@@ -76,7 +76,9 @@ class Journal:
     def claim(self, write: Write, live: Live) -> None:
         self.known_ids.add(live.id)
         intent = self.intent(write)
-        self._amend(write, evolve(intent, record=evolve(intent.record, id=live.id), likeness=as_answered(intent, live)))
+        self._amend(
+            write, evolve(intent, record=evolve(intent.record, id=live.id), likeness=likeness_as_stored(intent, live))
+        )
 
     def announce_resend(self, write: Write) -> None:
         if not self.intent(write).resent:

@@ -16,12 +16,12 @@ from runpod_iac._plan.model import Plan
 ONLY_A_CANARY = "is only a canary, and"
 
 
-def costing(address: str, id: str | None, message: str, cost: Cost) -> Leftover:
+def leftover_with_cost(address: str, id: str | None, message: str, cost: Cost) -> Leftover:
     return Leftover(str(address), id, message, round(cost.hourly_min, 4), round(cost.monthly_storage, 2))
 
 
 def priced(catalog: Catalog, address: Address, id: str | None, message: str, values: Values) -> Leftover:
-    return costing(address, id, message, estimated_cost(kind_of(address), values, catalog))
+    return leftover_with_cost(address, id, message, estimated_cost(kind_of(address), values, catalog))
 
 
 def leftover(plan: Plan, catalog: Catalog, write: Write, message: str) -> Leftover:
@@ -34,10 +34,10 @@ def leftover(plan: Plan, catalog: Catalog, write: Write, message: str) -> Leftov
 
 def canary_leftover(write: Write) -> Leftover:
     """A canary has no worker that is always on, so it has no cost to show."""
-    return Leftover(str(write.address), write.id, f"{ONLY_A_CANARY} {as_it_stands(write)}")
+    return Leftover(str(write.address), write.id, f"{ONLY_A_CANARY} {describe_write(write)}")
 
 
-def as_it_stands(write: Write) -> str:
+def describe_write(write: Write) -> str:
     done = f"{write.action.removesuffix('e')}ed" + (f" ({', '.join(write.sent)})" if write.sent else "")
     return f"may have been {done}: Runpod gave no clear answer" if write.in_doubt else f"was {done}"
 

@@ -48,7 +48,7 @@ def create_intent(planned: Planned, context: Context, now: float) -> Intent:
     return Intent("create", planned.address, record, [live.id for live in context.account.named(kind, name)], likeness)
 
 
-def as_answered(intent: Intent, live: Live) -> dict[str, str]:
+def likeness_as_stored(intent: Intent, live: Live) -> dict[str, str]:
     """The hashes by which to recognise a duplicate.
 
     They use the values that Runpod stored, which may differ from those sent.

@@ -18,7 +18,7 @@ from runpod_iac._apply.steps.verify import VerifyStep
 from runpod_iac._apply.transaction import Order, Step
 from runpod_iac._kinds.schema.kind import Effect
 from runpod_iac._plan.model import Plan
-from runpod_iac._plan.operations import Canary, Create, Delete, Roll, Update, Upload, Verify, Why
+from runpod_iac._plan.operations import Canary, Create, Delete, DeleteReason, Roll, Update, Upload, Verify
 
 
 class Phase(Enum):
@@ -72,7 +72,7 @@ def steps_of(deployment: Deployment, order: Order) -> dict[Hashable, Step]:
                 steps[Node(Phase.ROLL, address)] = RollStep(deployment, resources[address])
                 if resources[address].verifies:
                     steps[Node(Phase.CHECK_ROLL, address)] = CheckRollStep(deployment, resources[address])
-            case Delete(why=Why.REPLACED_FIRST):
+            case Delete(why=DeleteReason.REPLACED_FIRST):
                 steps[Node(Phase.DELETE_FIRST, operation.address)] = DeleteFirstStep(deployment, operation)
             case Delete(is_drained=True):
                 steps[Node(Phase.DRAIN, operation.id)] = DrainStep(deployment, operation)

@@ -52,23 +52,23 @@ class Readiness:
             try:
                 now = kind.get(api, live.id)
                 is_gone = was_seen and not now
-                doing = kind.not_ready(now, values) if now else "gone" if is_gone else "not readable yet"
-                if now and watch and doing is None:
-                    doing = watch.doing(now, is_last=is_last)
+                activity = kind.not_ready(now, values) if now else "gone" if is_gone else "not readable yet"
+                if now and watch and activity is None:
+                    activity = watch.activity(now, is_last=is_last)
             except UnclearError as error:
-                now, doing = None, f"not readable ({error.message})"
-            if now and doing is None:
+                now, activity = None, f"not readable ({error.message})"
+            if now and activity is None:
                 self._seen_ready.update([_start_of(now)] if watch else [])
                 return now
             was_seen |= now is not None
-            if doing != said:
-                self._listener(Event("waiting", address, "verify", said := str(doing), live.id))
+            if activity != said:
+                self._listener(Event("waiting", address, "verify", said := str(activity), live.id))
                 changed_at = api.clock.now()
             if is_last or api.clock.now() - changed_at >= _STALLED_AFTER:
                 _fail_if_stalled(kind, now, is_gone=is_gone)
             if is_last:
                 raise RpctlError(
-                    f"it is still {doing} after {show_duration(api.wait_timeout)}",
+                    f"it is still {activity} after {show_duration(api.wait_timeout)}",
                     "If it only needs longer, raise --wait-timeout.",
                 )
 

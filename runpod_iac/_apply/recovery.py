@@ -6,7 +6,7 @@ from attrs import evolve
 
 from runpod_iac._api.client import Api
 from runpod_iac._apply.lost_creates import candidates, duplicate_record, duplicate_watch
-from runpod_iac._apply.writes import LAG
+from runpod_iac._apply.writes import MAX_LAG_SECONDS
 from runpod_iac._kinds import kind_of
 from runpod_iac._kinds.schema.capabilities import Transient
 from runpod_iac._kinds.schema.kind import Kind, Live
@@ -19,7 +19,7 @@ from runpod_iac._state.hashes import UNSURE, Hasher, is_fingerprint
 _WATCH_SECONDS = 3600
 
 
-def recover(stored: State, account: Account, api: Api, hasher: Hasher, patience: float = LAG) -> State:
+def recover(stored: State, account: Account, api: Api, hasher: Hasher, patience: float = MAX_LAG_SECONDS) -> State:
     """Return the state with the writes that did happen. Nothing is written, to Runpod or to the store."""
     state = evolve(stored.copy(), pending=[], running=None)
     if stored.running:

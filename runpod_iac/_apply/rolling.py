@@ -8,10 +8,10 @@ from runpod_iac import _advice as advice
 from runpod_iac._api.client import Api
 from runpod_iac._api.errors import ApiError, UnclearError
 from runpod_iac._apply.updating import read
-from runpod_iac._apply.writes import LAG, News, Write, WriteLog
+from runpod_iac._apply.writes import MAX_LAG_SECONDS, Write, WriteEvent, WriteLog
 from runpod_iac._errors import RpctlError
 from runpod_iac._kinds.health.fleet import version_of
-from runpod_iac._kinds.schema.capabilities import Rolls
+from runpod_iac._kinds.schema.capabilities import RollsWorkers
 from runpod_iac._kinds.schema.kind import Live
 from runpod_iac._polling import Poller
 
@@ -21,7 +21,7 @@ _RETRY_SECONDS = 30.0
 def roll(api: Api, log: WriteLog, write: Write, id: str) -> Live:
     """Returns the object with its new release. Every retry sends the same mark, so it cannot make a second release."""
     kind, mark = write.kind, datetime.fromtimestamp(api.clock.now(), UTC).isoformat()
-    assert isinstance(kind, Rolls)
+    assert isinstance(kind, RollsWorkers)
     retries = Poller(api, min(_RETRY_SECONDS, api.wait_timeout), jitter=True)
     # A write replaces the whole env, so each one starts from a fresh reading.
     while kind.release_mark(live := read(api, kind, id)) != mark:
@@ -34,13 +34,13 @@ def roll(api: Api, log: WriteLog, write: Write, id: str) -> Live:
         else:
             live = _confirmed(api, kind, write, kind.observe((answer or {}) | {"id": id}), mark)
             break
-    log.advance(write, News.SEEN, live)
+    log.advance(write, WriteEvent.SEEN, live)
     return live
 
 
-def _confirmed(api: Api, kind: Rolls, write: Write, after: Live, mark: str) -> Live:
+def _confirmed(api: Api, kind: RollsWorkers, write: Write, after: Live, mark: str) -> Live:
     """Wait until the new release shows. Until then no worker counts as old, so a wait or a check would pass at once."""
-    poller, before = Poller(api, LAG), write.before
+    poller, before = Poller(api, MAX_LAG_SECONDS), write.before
     assert before
     while kind.release_mark(after) != mark or (version_of(before) and version_of(after) == version_of(before)):
         if not poller.wait():

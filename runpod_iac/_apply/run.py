@@ -15,7 +15,7 @@ from runpod_iac._apply.deleting import own_permit
 from runpod_iac._apply.deployment import Deployment
 from runpod_iac._apply.held_secrets import with_rolls_due
 from runpod_iac._apply.journal import Journal
-from runpod_iac._apply.leftovers import INTERRUPTED, as_it_stands, canary_leftover, explain, leftover
+from runpod_iac._apply.leftovers import INTERRUPTED, canary_leftover, describe_write, explain, leftover
 from runpod_iac._apply.ordering import order_of, steps_of
 from runpod_iac._apply.steps.canary import CanaryStep
 from runpod_iac._apply.transaction import Transaction
@@ -28,7 +28,7 @@ from runpod_iac._kinds.schema.capabilities import Storage
 from runpod_iac._plan.context import Context
 from runpod_iac._plan.deletes.gate import Permit
 from runpod_iac._plan.model import Plan
-from runpod_iac._plan.operations import Adopt, Move, Why, follow_moves, prepared
+from runpod_iac._plan.operations import Adopt, DeleteReason, Move, follow_moves, starting_state
 from runpod_iac._state.document import Attempt, Entry, Intent, Record, State
 from runpod_iac._state.ledger import Ledger
 
@@ -63,7 +63,7 @@ class Run:
     ) -> None:
         self.halt = threading.Event()
         """Set it to interrupt the run, which then rolls back."""
-        start = prepared(context.state, plan.operations)
+        start = starting_state(context.state, plan.operations)
         follow_moves(start, plan.moves)
         _mark_provisional(start, plan, True)
         self._plan = plan
@@ -112,9 +112,9 @@ class Run:
         writes = self._transaction.log.all()
         created = {write.id for write in writes if write.action == "create"}
         return [
-            self._leftover(write, as_it_stands(write))
+            self._leftover(write, describe_write(write))
             for write in writes
-            if write.may_stand and not (write.action == "update" and write.id in created)
+            if write.may_have_happened and not (write.action == "update" and write.id in created)
         ]
 
     def _leftover(self, write: Write, message: str) -> Leftover:
@@ -203,7 +203,11 @@ class Run:
 
     def _commit(self, duplicates: list[Permit], history: HistoryWriter) -> Outcome:
         plan = self._plan
-        late = [delete.permit for delete in plan.deletes if delete.why != Why.REPLACED_FIRST and not delete.is_canary]
+        late = [
+            delete.permit
+            for delete in plan.deletes
+            if delete.why != DeleteReason.REPLACED_FIRST and not delete.is_canary
+        ]
         permits = [*late, *duplicates, *self._canaries.values()]
         going = {permit.candidate.id: permit.candidate for permit in permits}
         state = self._with_unfinished_work(state_after_success(self._deployment), duplicates)

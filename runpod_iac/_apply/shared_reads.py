@@ -10,7 +10,7 @@ from attrs import define, field
 
 from runpod_iac._api.client import Api
 from runpod_iac._api.errors import ApiError
-from runpod_iac._apply.comparing import moved
+from runpod_iac._apply.comparing import changed_fields
 from runpod_iac._apply.writes import Write
 from runpod_iac._kinds.health.fleet import HasWorkers
 from runpod_iac._kinds.schema.capabilities import checks_of
@@ -89,7 +89,7 @@ class SharedReads:
     def ended(self, write: Write) -> None:
         """Call this after each update, whether or not it succeeded."""
         if isinstance(write.kind, HasWorkers):
-            if write.before and write.after and moved(write.kind, write.before, write.after, write.sent):
+            if write.before and write.after and changed_fields(write.kind, write.before, write.after, write.sent):
                 self._latest = write
             self._first_has_ended.set()
 
@@ -106,7 +106,7 @@ class SharedReads:
             return {}
         with suppress(ApiError):
             listed = {live.id: live for live in kind.list(api)}
-            if (shown := listed.get(write.after.id)) and not moved(kind, write.after, shown, write.sent):
+            if (shown := listed.get(write.after.id)) and not changed_fields(kind, write.after, shown, write.sent):
                 return listed
         self._is_trusted = False
         return {}

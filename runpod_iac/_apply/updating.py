@@ -7,8 +7,8 @@ from contextlib import suppress
 
 from runpod_iac._api.client import Api, Json
 from runpod_iac._api.errors import ApiError, UnclearError
-from runpod_iac._apply.comparing import damaged_fields, has_moved, lost_fields, moved
-from runpod_iac._apply.writes import LAG, News, Write, WriteLog
+from runpod_iac._apply.comparing import changed_fields, damaged_fields, has_moved, lost_fields
+from runpod_iac._apply.writes import MAX_LAG_SECONDS, Write, WriteEvent, WriteLog
 from runpod_iac._errors import RpctlError
 from runpod_iac._kinds.field_types.names import with_fresh_suffix
 from runpod_iac._kinds.field_types.values import Values
@@ -64,7 +64,7 @@ class Updater:
                 unclear += 1
                 self._api.say(f"No clear answer to updating {write.address}; reading it again.")
                 is_last = unclear == _MAX_UNCLEAR_ANSWERS or attempt == MAX_ATTEMPTS
-                live = self.watch(LAG if is_last else 2 * retries.next_pause(), in_order=unclear == 1)
+                live = self.watch(MAX_LAG_SECONDS if is_last else 2 * retries.next_pause(), in_order=unclear == 1)
                 if write.after:
                     break
                 if is_last:
@@ -107,7 +107,7 @@ class Updater:
     def _answered(self, answer: Json | None, id: str) -> None:
         live = self._kind.observe(answer) if answer and answer.get("id") else None
         after = live if live and live.is_understood else read(self._uninterruptible_api, self._kind, id)
-        self._log.advance(self._write, News.SEEN, after)
+        self._log.advance(self._write, WriteEvent.SEEN, after)
 
     def _is_needed(self, path: str, value: object, live: Live) -> bool:
         spec, now = self._kind.field(path), live.values.get(path)
@@ -116,7 +116,7 @@ class Updater:
         return value is not None and now is not None and spec.type.reordered(value, now)
 
     def _refuse_if_moved(self, wanted: Values, seen: Live, live: Live, guarded: Collection[str]) -> None:
-        changed = moved(self._kind, seen, live, guarded)
+        changed = changed_fields(self._kind, seen, live, guarded)
         if paths := [path for path in changed if path not in wanted or self._is_needed(path, wanted[path], live)]:
             raise MovedError(
                 f"{', '.join(paths)} was changed by another deploy", "Plan again to see what it holds now."
@@ -125,7 +125,7 @@ class Updater:
     def _differs(self, earlier: Live, later: Live) -> bool:
         if any(earlier.raw.get(key) != later.raw.get(key) for key in ("version", "status")):
             return True
-        return bool(moved(self._kind, earlier, later, self._kind.paths(earlier.values, later.values)))
+        return bool(changed_fields(self._kind, earlier, later, self._kind.paths(earlier.values, later.values)))
 
     def _after_refusal(self, error: ApiError) -> Live:
         """Read the object after a refusal, which can still have had an effect unless the key, balance or rate caused
@@ -140,7 +140,7 @@ class Updater:
         except ApiError:
             raise error from None
         if error.status != 422 and any(self._has_landed(path, live) for path in write.sent):
-            self._log.advance(write, News.SEEN, live)
+            self._log.advance(write, WriteEvent.SEEN, live)
         return live
 
     def _has_landed(self, path: str, live: Live) -> bool:
@@ -161,7 +161,7 @@ class Updater:
             for path in missing
         )
         if is_reorder or len(missing) < len(write.sent):
-            self._log.advance(write, News.SEEN, live)
+            self._log.advance(write, WriteEvent.SEEN, live)
         return write.after is not None
 
     def _verified(self) -> Live:
@@ -170,7 +170,7 @@ class Updater:
         if self._faults() or self._kind.is_partial(write.after):
             # The answer to a write can leave out fields that a read shows.
             with suppress(RpctlError):
-                self._log.advance(write, News.SEEN, read(self._uninterruptible_api, self._kind, write.after.id))
+                self._log.advance(write, WriteEvent.SEEN, read(self._uninterruptible_api, self._kind, write.after.id))
             if faults := self._faults():
                 raise RpctlError(f"Runpod accepted the change, but {' and '.join(faults)}", "Report this to Runpod.")
         return write.after

@@ -28,7 +28,7 @@ from runpod_iac._kinds import kind_of
 from runpod_iac._kinds.field_types.values import Values
 from runpod_iac._kinds.schema.kind import Kind, Live
 
-LAG = 10.0
+MAX_LAG_SECONDS = 10.0
 """For how many seconds a write that has happened may not show."""
 
 
@@ -42,7 +42,7 @@ class WriteStatus(Enum):
     UNDONE = auto()
 
 
-class News(Enum):
+class WriteEvent(Enum):
     """What a run has just done or learnt about a write."""
 
     SEND = auto()
@@ -53,24 +53,24 @@ class News(Enum):
     UNDONE = auto()
 
 
-def next_status(status: WriteStatus, event: News) -> WriteStatus:
+def next_status(status: WriteStatus, event: WriteEvent) -> WriteStatus:
     """Every legal transition. Any other transition is a bug."""
     match status, event:
-        case WriteStatus.PLANNED, News.SEND:
+        case WriteStatus.PLANNED, WriteEvent.SEND:
             return WriteStatus.SENT
-        case WriteStatus.SENT, News.REFUSED:
+        case WriteStatus.SENT, WriteEvent.REFUSED:
             return WriteStatus.PLANNED
-        case WriteStatus.SENT, News.NO_ANSWER:
+        case WriteStatus.SENT, WriteEvent.NO_ANSWER:
             return WriteStatus.IN_DOUBT
-        case WriteStatus.IN_DOUBT, News.SEND | News.REFUSED | News.NO_ANSWER:
+        case WriteStatus.IN_DOUBT, WriteEvent.SEND | WriteEvent.REFUSED | WriteEvent.NO_ANSWER:
             # The result of a second request says nothing about the first.
             return WriteStatus.IN_DOUBT
-        case WriteStatus.SENT | WriteStatus.IN_DOUBT, News.RULED_OUT:
+        case WriteStatus.SENT | WriteStatus.IN_DOUBT, WriteEvent.RULED_OUT:
             return WriteStatus.PLANNED
-        case WriteStatus.PLANNED | WriteStatus.SENT | WriteStatus.IN_DOUBT | WriteStatus.DONE, News.SEEN:
+        case WriteStatus.PLANNED | WriteStatus.SENT | WriteStatus.IN_DOUBT | WriteStatus.DONE, WriteEvent.SEEN:
             # Even a refused request can have had an effect, and a later reading can replace an earlier one.
             return WriteStatus.DONE
-        case WriteStatus.DONE, News.UNDONE:
+        case WriteStatus.DONE, WriteEvent.UNDONE:
             return WriteStatus.UNDONE
     raise AssertionError(f"a write that is {status.name} cannot take {event.name}")
 
@@ -78,7 +78,7 @@ def next_status(status: WriteStatus, event: News) -> WriteStatus:
 Action = Literal["create", "update", "delete", "restart"]
 
 
-class Left(NamedTuple):
+class NotUndone(NamedTuple):
     """What a rollback could not put back."""
 
     message: str
@@ -97,9 +97,9 @@ class Write:
     after: Live | None = None
     sent: Values = field(factory=dict, repr=False)
     """For an update, the fields that were sent."""
-    shows_by: float = 0
+    visible_by: float = 0
     """The time by which a request with no clear answer will show its effect, if it had one."""
-    left: Left | None = None
+    left: NotUndone | None = None
 
     @property
     def kind(self) -> Kind:
@@ -115,7 +115,7 @@ class Write:
         return self.status in (WriteStatus.SENT, WriteStatus.IN_DOUBT)
 
     @property
-    def may_stand(self) -> bool:
+    def may_have_happened(self) -> bool:
         """Whether the write has happened or may have happened, and has not been undone."""
         return self.in_doubt or self.status == WriteStatus.DONE
 
@@ -139,33 +139,33 @@ class WriteLog:
                 self._by_step[step].append(write)
         return write
 
-    def advance(self, write: Write, event: News, live: Live | None = None) -> None:
+    def advance(self, write: Write, event: WriteEvent, live: Live | None = None) -> None:
         with self._lock:
             write.status = next_status(write.status, event)
-            if event == News.SEEN:
+            if event == WriteEvent.SEEN:
                 write.after = live
-            elif event == News.NO_ANSWER:
-                write.shows_by = self._clock.now() + LAG
+            elif event == WriteEvent.NO_ANSWER:
+                write.visible_by = self._clock.now() + MAX_LAG_SECONDS
 
     @contextmanager
     def sending(self, write: Write, before: Live | None = None, values: Values | None = None) -> Iterator[None]:
         """Wrap one request in this. An exception that is not an RpctlError leaves the write in doubt."""
         with self._lock:
             write.before, write.sent = before or write.before, values or {}
-        self.advance(write, News.SEND)
+        self.advance(write, WriteEvent.SEND)
         try:
             yield
         except UnclearError:
-            self.advance(write, News.NO_ANSWER)
+            self.advance(write, WriteEvent.NO_ANSWER)
             raise
         except RpctlError:
-            self.advance(write, News.REFUSED)
+            self.advance(write, WriteEvent.REFUSED)
             raise
 
     def leave(self, write: Write, message: str, paths: Collection[str] | None = None) -> None:
         """Note that a rollback could not undo the write, either as a whole or in these fields."""
         with self._lock:
-            write.left = Left(message, list(write.sent) if paths is None else paths)
+            write.left = NotUndone(message, list(write.sent) if paths is None else paths)
 
     def of_step(self, step: Hashable) -> list[Write]:
         with self._lock:

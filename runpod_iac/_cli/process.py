@@ -19,21 +19,21 @@ _ONLY_PRINT = ("plan", "schema", "output", "history", "catalog", "status", "logs
 def run_as_process(arguments: Sequence[str]) -> NoReturn:
     streams.take_over(terminal.masked)
     # After the command has finished, a signal only stops the wait for its output to be read.
-    signals.only_note()
+    signals.only_record()
     try:
         code = app.run(arguments)
     except SystemExit as ending:
         # Typer raises SystemExit after it has answered a request for shell completion.
         code = ending.code if isinstance(ending.code, int) else 1
     only_prints = bool(arguments) and arguments[0] in _ONLY_PRINT
-    streams.drain(patient=only_prints, was_signalled=signals.came)
+    streams.drain(patient=only_prints, was_signalled=signals.was_received)
     if reason := _why_output_was_lost():
         terminal.error(f"Couldn't write the output: {reason}", "Send it somewhere else.")
-        streams.drain(patient=False, was_signalled=signals.came)
+        streams.drain(patient=False, was_signalled=signals.was_received)
         code = 1 if only_prints else code
-    if not (only_prints and signals.came()):
-        streams.hand_over(was_signalled=signals.came())
-    if signals.came():
+    if not (only_prints and signals.was_received()):
+        streams.hand_over(was_signalled=signals.was_received())
+    if signals.was_received():
         # An ordinary exit would wait for every worker thread to finish its request.
         os._exit(code)
     gc.freeze()

@@ -12,7 +12,7 @@ from functools import cache
 from attrs import field, frozen
 
 BOOTSTRAP_VERSION = 1
-MOST_IN_ENV = 60_000
+MAX_SIZE_IN_ENV = 60_000
 """The size, as `encoded_size` gives it, of the largest archive that travels in env."""
 
 START = ("python3", "-c", "import base64,os,zlib;exec(zlib.decompress(base64.b64decode(os.getenv('RPCTL_CODE_BOOT'))))")
@@ -70,7 +70,7 @@ def start_words(words: Sequence[str] = ()) -> list[str]:
     return [*START, *words]
 
 
-def users_words(words: Sequence[str]) -> list[str] | None:
+def user_command(words: Sequence[str]) -> list[str] | None:
     """The inverse of `start_words`, or None for words that do not start the bootstrap."""
     return list(words[len(START) :]) if tuple(words[: len(START)]) == START else None
 

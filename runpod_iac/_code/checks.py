@@ -19,7 +19,7 @@ from runpod_iac._code.spec import CodeError, CodeSpec, display
 from runpod_iac._code.syntax import Fault
 from runpod_iac._errors import did_you_mean
 from runpod_iac._redaction import looks_like_credential
-from runpod_iac._redaction.matching import TELLING_LENGTH
+from runpod_iac._redaction.matching import DISTINCTIVE_LENGTH
 from runpod_iac._redaction.passwords import SHORT_PASSWORD
 
 _MAX_WARNINGS = 5
@@ -209,7 +209,7 @@ def _spellings(name: str, value: str) -> set[bytes]:
     is_word = _PLAIN_WORD.fullmatch(value) and (value == "sandbox-key" or not looks_like_credential(name, value))
     if SHORT_PASSWORD.fullmatch(value) and looks_like_credential(name, ""):
         return {f"{quote}{value}{quote}".encode(errors="replace") for quote in "\"'"}
-    if len(value) < TELLING_LENGTH or is_word:
+    if len(value) < DISTINCTIVE_LENGTH or is_word:
         return set()
     plain = value.encode(errors="replace")
     escaped = json.dumps(value)[1:-1].encode()

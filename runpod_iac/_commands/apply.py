@@ -45,7 +45,9 @@ def apply(
     Example: rpctl apply --stage prod --var tag=v2 --yes
     """
     from runpod_iac._deploy import saved_plan
-    from runpod_iac._deploy.deploy import Goal, StackGoal
+    from runpod_iac._deploy.deploy import StackGoal
+    from runpod_iac._deploy.goal import Goal
+    from runpod_iac._deploy.review import ReviewedGoal
     from runpod_iac._terminal.flow import Flow
 
     flow, review = Flow(yes or bool(planfile), json, not no_rollback, skip_checks, fail_on_drift), None
@@ -59,7 +61,7 @@ def apply(
         with flow.session(settings) as session:
             goal: Goal
             if review:
-                goal = saved_plan.ReviewedGoal.load(session, review)
+                goal = ReviewedGoal.load(session, review)
             else:
                 goal = StackGoal(session.load(), plan_options(target, exclude, allow_delete, adopt, older=allow_older))
             raise typer.Exit(flow.deploy(session, goal).outcome.exit_code)

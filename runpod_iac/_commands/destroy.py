@@ -11,7 +11,7 @@ from runpod_iac._terminal.deploy_options import (
     AllowDelete,
     plan_options,
 )
-from runpod_iac._terminal.options import Json, Yes, many
+from runpod_iac._terminal.options import Json, Yes, repeatable
 
 if TYPE_CHECKING:
     from runpod_iac._deploy.session import Settings
@@ -21,8 +21,8 @@ def destroy(
     settings: Settings,
     yes: Yes = False,
     json: Json = False,
-    target: Annotated[list[str] | None, many("--target", "ADDR", "Only this, and what uses it.")] = None,
-    exclude: Annotated[list[str] | None, many("--exclude", "ADDR", "Not this, nor what it uses.")] = None,
+    target: Annotated[list[str] | None, repeatable("--target", "ADDR", "Only this, and what uses it.")] = None,
+    exclude: Annotated[list[str] | None, repeatable("--exclude", "ADDR", "Not this, nor what it uses.")] = None,
     adopt: Adopt = False,
     allow_delete: AllowDelete = None,
 ) -> None:

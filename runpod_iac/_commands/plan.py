@@ -45,7 +45,7 @@ def plan(
 
     Example: rpctl plan --stage prod --var tag=v2
     """
-    from runpod_iac._deploy import context
+    from runpod_iac._deploy import planning
     from runpod_iac._deploy.deploy import StackGoal
     from runpod_iac._deploy.session import Session
     from runpod_iac._terminal.plan.text import plan_lines
@@ -70,7 +70,7 @@ def plan(
         else:
             terminal.out(*plan_lines(made))
         if fail_on_drift:
-            context.refuse_drift(made)
+            planning.refuse_drift(made)
         if out:
             from runpod_iac._deploy import saved_plan
 

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext, suppress
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 from attrs import evolve, field, frozen
 
 from runpod_iac._api.client import Api
-from runpod_iac._deploy import context as planning
-from runpod_iac._deploy import existing
+from runpod_iac._deploy import existing, planning
 from runpod_iac._deploy.code import attach
-from runpod_iac._deploy.guards.stack_file import with_new_place
+from runpod_iac._deploy.goal import Goal, Proposal, checked_plan
+from runpod_iac._deploy.guards.stack_file import with_current_origin
 from runpod_iac._deploy.known_checks import with_edited_checks, with_known_checks
 from runpod_iac._deploy.session import Session
 from runpod_iac._deploy.signals import stopping_on_signals
@@ -20,36 +20,13 @@ from runpod_iac._errors import Abandoned, StackError
 from runpod_iac._events import Outcome
 from runpod_iac._plan.context import Context, Options
 from runpod_iac._plan.model import Plan
-from runpod_iac._plan.planner import make_plan, with_catching_up
+from runpod_iac._plan.planner import with_caught_up
 from runpod_iac._stack.model import Stack
 from runpod_iac._state.document import State
 from runpod_iac._state.ledger import Ledger
 
 Question = Callable[[], None]
 """Asks the user, and raises unless the answer is yes."""
-
-
-class Proposal(NamedTuple):
-    """A plan, with what it was made from."""
-
-    plan: Plan
-    context: Context
-    api: Api
-    revision: int | None = None
-    """The one that it goes back to."""
-
-
-class Goal(Protocol):
-    """What to deploy: the stack file, a plan that was reviewed, or an earlier revision."""
-
-    @property
-    def stack(self) -> Stack:
-        """The stack whose state to lock."""
-
-    def propose(self, session: Session, api: Api, ledger: Ledger, *, skip_checks: bool = False) -> Proposal: ...
-
-    def as_reviewed(self, proposal: Proposal, ledger: Ledger) -> Goal:
-        """A goal that gives this same plan later, or refuses because something has moved."""
 
 
 @frozen
@@ -85,16 +62,9 @@ class StackGoal:
             refuse_undoing(session, ledger, context)
 
     def as_reviewed(self, proposal: Proposal, ledger: Ledger) -> Goal:
-        from runpod_iac._deploy.saved_plan import Review, ReviewedGoal
+        from runpod_iac._deploy.review import Review, ReviewedGoal
 
         return ReviewedGoal(proposal.context.stack, Review.of(proposal, ledger))
-
-
-def checked_plan(context: Context) -> Plan:
-    """The plan of a stack file, which names what it borrows as it is called today."""
-    if not context.options.destroy and (problems := list(existing.reassigned_names(context))):
-        raise StackError(problems)
-    return make_plan(context)
 
 
 class Applied(NamedTuple):
@@ -134,7 +104,7 @@ def deploy(
 
 def _proposed(session: Session, goal: Goal, api: Api, ledger: Ledger, skip_checks: bool) -> Proposal:
     proposal = goal.propose(session, api, ledger, skip_checks=skip_checks)
-    return proposal._replace(plan=with_catching_up(proposal.plan, proposal.context))
+    return proposal._replace(plan=with_caught_up(proposal.plan, proposal.context))
 
 
 def _carry_out(
@@ -165,7 +135,7 @@ def _carry_out(
 
 def _keep_books(ledger: Ledger, plan: Plan, context: Context) -> None:
     """For an apply that had nothing to send. It deployed nothing, so it makes no revision."""
-    state = with_new_place(with_edited_checks(ledger.state, plan), ledger.store, context)
+    state = with_current_origin(with_edited_checks(ledger.state, plan), ledger.store, context)
     if (borrowed := existing.after(plan, context)) != (state.borrowed or {}):
         state.borrowed = borrowed
     if state != ledger.state or ledger.is_salt_exposed:

@@ -40,8 +40,7 @@ def learn_from_history(session: Session, ledger: Ledger, stack: Stack) -> None:
     """A state of an older format has no bindings, but its last revision has the id of each `existing`."""
     if ledger.state.borrowed is not None or not any(_bindable(stack)):
         return
-    from runpod_iac._deploy.history.recorder import latest
-    from runpod_iac._deploy.history.revisions import Revisions
+    from runpod_iac._deploy.history.revisions import Revisions, latest
 
     contents = latest(Revisions(session, ledger), ledger.state)
     ledger.state.borrowed = {

@@ -24,8 +24,7 @@ def with_known_checks(session: Session, ledger: Ledger, context: Context) -> Con
     }
     if not unknown:
         return context
-    from runpod_iac._deploy.history.recorder import latest
-    from runpod_iac._deploy.history.revisions import Revisions
+    from runpod_iac._deploy.history.revisions import Revisions, latest
 
     if not (contents := latest(Revisions(session, ledger), context.state)):
         return context

@@ -19,7 +19,7 @@ from runpod_iac._deploy import remotes
 from runpod_iac._errors import RpctlError, StateError
 from runpod_iac._events import Event, Listener
 from runpod_iac._redaction import Redactor, credentials, masker
-from runpod_iac._redaction.matching import TELLING_LENGTH
+from runpod_iac._redaction.matching import DISTINCTIVE_LENGTH
 from runpod_iac._stack.loader import DEFAULT_FILE, Inputs, Needs, load, stack_file
 from runpod_iac._stack.model import Remote, Stack
 from runpod_iac._stack.read.files import environment
@@ -211,12 +211,12 @@ class Session:
             pod_url = self.environ.get("RPCTL_POD_URL", POD_URL)
         self._masker.learn([key])
         # The client shortens what it quotes, so it must know the other credentials as well.
-        others = [secret for secret in self._masker.redactor.secrets if len(secret) >= TELLING_LENGTH]
+        others = [secret for secret in self._masker.redactor.secrets if len(secret) >= DISTINCTIVE_LENGTH]
         api = Api(
             origin,
             key,
             clock=clock,
-            redact=(stack.redact if stack else Redactor()).knowing(others),
+            redact=(stack.redact if stack else Redactor()).including(others),
             transport=transport,
             request_timeout=settings.request_timeout,
             wait_timeout=settings.wait_timeout,

@@ -9,13 +9,13 @@ from contextlib import contextmanager
 
 from runpod_iac._errors import Abandoned
 
-STOPPING = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)]
+STOP_SIGNALS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)]
 
 
 _received: list[int] = []
 
 
-def came() -> bool:
+def was_received() -> bool:
     """Whether this process has been asked to stop."""
     return bool(_received)
 
@@ -34,11 +34,11 @@ def catchable() -> list[signal.Signals]:
     """Return the signals to handle. Only the main thread can handle any, and nohup's SIGHUP stays ignored."""
     if threading.current_thread() is not threading.main_thread():
         return []
-    return [number for number in STOPPING if number.name != "SIGHUP" or signal.getsignal(number) != signal.SIG_IGN]
+    return [number for number in STOP_SIGNALS if number.name != "SIGHUP" or signal.getsignal(number) != signal.SIG_IGN]
 
 
-def only_note() -> None:
-    """From now on a signal does nothing but make `came` true."""
+def only_record() -> None:
+    """From now on a signal does nothing but make `was_received` true."""
     for number in _not_ignored():
         signal.signal(number, _record)
 

@@ -64,7 +64,7 @@ def correct_drafts(
 
 def _drop_invalid_fields(draft: Draft, resource: Resource) -> None:
     kind = resource.kind
-    paths = resource.unsure_paths or {finding.path for finding in kind.validate(samples(resource.values))}
+    paths = resource.unresolved_paths or {finding.path for finding in kind.validate(samples(resource.values))}
     missing = {spec.path for spec in kind.sent_fields if spec.required and spec.path not in resource.values}
     if optional := sorted(path for path in paths if path in draft.fields and not kind.field(path).required):
         for path in optional:

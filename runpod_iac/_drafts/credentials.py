@@ -12,7 +12,7 @@ from runpod_iac._kinds.field_types.values import Values
 from runpod_iac._kinds.schema.kind import Kind
 from runpod_iac._live.account import Account
 from runpod_iac._redaction import looks_like_credential, masker
-from runpod_iac._redaction.matching import TELLING_LENGTH
+from runpod_iac._redaction.matching import DISTINCTIVE_LENGTH
 from runpod_iac._redaction.passwords import SHORT_PASSWORD
 from runpod_iac._redaction.unmistakable import credentials_in
 
@@ -35,7 +35,7 @@ class CredentialDetector:
 
     def learn(self, kind: Kind, live: Values) -> None:
         for credential in _credentials_in(kind, live):
-            if len(credential) >= TELLING_LENGTH or SHORT_PASSWORD.fullmatch(credential):
+            if len(credential) >= DISTINCTIVE_LENGTH or SHORT_PASSWORD.fullmatch(credential):
                 self._seen.setdefault(credential[:_PREFIX_LENGTH], set()).add(credential)
 
     def has_known_credential(self, text: str) -> bool:

@@ -14,7 +14,7 @@ from runpod_iac._drafts.selection import Selection
 from runpod_iac._kinds import KINDS
 from runpod_iac._kinds.field_types import values
 from runpod_iac._kinds.field_types.code import Carrier
-from runpod_iac._kinds.field_types.values import Names, Values
+from runpod_iac._kinds.field_types.values import DisplayNames, Values
 from runpod_iac._kinds.schema.capabilities import Inspectable, UniqueNames, attributes_of, provided_by, wanted_by
 from runpod_iac._kinds.schema.fields import NAME, Field
 from runpod_iac._kinds.schema.kind import Kind
@@ -93,7 +93,7 @@ class Drafter:
             elif spec.type.is_text and not spec.required and self._credentials.may_be_credential("", value):
                 draft.leave_out(path, CREDENTIAL)
             else:
-                self._add_field(draft, spec, path, spec.type.show(value, Names(self._inventory.account.catalog)))
+                self._add_field(draft, spec, path, spec.type.show(value, DisplayNames(self._inventory.account.catalog)))
 
     def _add_field(self, draft: Draft, spec: Field, path: str, shown: Any) -> None:
         if not self._credentials.has_obvious_credential(shown):
@@ -130,7 +130,7 @@ class Drafter:
             draft.leave_out(spec.path, f"it names a {kind.name} that {why} ({', '.join(ids)})")
         else:
             keys = {found.live.id: self._key_of(found) for found in linked}
-            self._add_field(draft, spec, spec.path, spec.type.show(value, Names(account.catalog, keys)))
+            self._add_field(draft, spec, spec.path, spec.type.show(value, DisplayNames(account.catalog, keys)))
 
     def _add_env_key(self, draft: Draft, path: str, value: str) -> None:
         name, prefixes = draft.found.kind.field(path).key_in(path), tuple(k.token_prefix for k in self._providers)

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 from runpod_iac._address import Address
 from runpod_iac._api.client import Api
-from runpod_iac._deploy import context
-from runpod_iac._deploy.neighbours import OtherStages
+from runpod_iac._deploy import planning
+from runpod_iac._deploy.owners import OwnerFinder
 from runpod_iac._kinds import KINDS, kind_of
 from runpod_iac._kinds.schema.capabilities import Consumer, UsesCatalog
 from runpod_iac._kinds.schema.kind import Kind, Live
@@ -37,7 +37,7 @@ class Inventory:
     """One reading of the account, with the objects that the stack owns or declares as `existing`."""
 
     def __init__(
-        self, api: Api, stack: Stack, ledger: Ledger, kinds: Collection[Kind], stages: OtherStages | None = None
+        self, api: Api, stack: Stack, ledger: Ledger, kinds: Collection[Kind], stages: OwnerFinder | None = None
     ) -> None:
         self.api = api
         self.stack = stack
@@ -47,7 +47,7 @@ class Inventory:
         # `read_context` fails on a kind that the key may not list, so it gets only the kinds that need the catalog.
         with_hardware = [kind for kind in kinds if isinstance(kind, UsesCatalog) and listed.objects.get(kind.name)]
         existing = [resource for resource in stack.resources.values() if resource.existing]
-        self.context = context.read_context(api, stack, ledger, existing, with_hardware, stages)
+        self.context = planning.read_context(api, stack, ledger, existing, with_hardware, stages)
         self.state, self.account = self.context.state, self.context.account
         for name in listed.objects.keys() - self.account.objects.keys():
             self.account.add(KINDS[name], listed.objects[name].values())

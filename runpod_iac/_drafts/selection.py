@@ -15,7 +15,7 @@ from runpod_iac._kinds import KINDS
 from runpod_iac._kinds.field_types.names import is_canary_name
 from runpod_iac._kinds.schema.capabilities import Transient
 from runpod_iac._kinds.schema.kind import Kind, Live, not_understood
-from runpod_iac._plan.ownership import UNSEEN_REMEDY, hand_over
+from runpod_iac._plan.ownership import UNSEEN_REMEDY, hand_over_advice
 from runpod_iac._stack.model import Resource, samples
 
 IMPORTABLE = {name: kind for name, kind in KINDS.items() if not isinstance(kind, Transient)}
@@ -43,7 +43,7 @@ def _kind(name: str) -> Kind:
 def _unresolved(resource: Resource) -> str:
     """List the unset fields that a record needs. It needs no password, because the next apply writes that."""
     write_only = {spec.path for spec in resource.kind.fields if spec.secret}
-    return ", ".join(sorted(resource.unsure_paths - write_only))
+    return ", ".join(sorted(resource.unresolved_paths - write_only))
 
 
 @frozen
@@ -184,7 +184,7 @@ class ImportOne:
             remedy = f'To move it, rename its table and add renamed_from = "{owner.link}".'
             raise RpctlError(f"{id} is in the state already, as {owner}.", remedy)
         if (other := inventory.owner_of(found)) and not other.is_presumed:
-            remedy = f'{hand_over(address, other, inventory.stack)} Or use it with existing = "{id}".'
+            remedy = f'{hand_over_advice(address, other, inventory.stack)} Or use it with existing = "{id}".'
             raise RpctlError(f"{id} belongs to {other}.", remedy)
         _refuse_if_owner_unknown(inventory)
         if existing_address := inventory.existing_addresses.get(found.identity) or (

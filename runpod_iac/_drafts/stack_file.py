@@ -14,7 +14,7 @@ from runpod_iac._kinds import KINDS
 from runpod_iac._stack import limits
 from runpod_iac._stack.loader import Inputs, load, load_snapshot
 from runpod_iac._stack.model import DEFAULT_STAGE, Snapshot
-from runpod_iac._stack.read.files import display, parse_toml, read_text
+from runpod_iac._stack.read.files import display_path, parse_toml, read_text
 from runpod_iac._stack.read.overlay import Table, matching_stage
 from runpod_iac._stack.read.sources import Sources
 from runpod_iac._stack.resources.naming import stack_name_for
@@ -28,7 +28,7 @@ class StackFile:
     def __init__(self, inputs: Inputs) -> None:
         self.inputs = inputs
         self._path = inputs.path
-        self.name = display(self._path)
+        self.name = display_path(self._path)
         self._stage = inputs.stage or DEFAULT_STAGE
         self._bytes = self._read()
         self._text = "" if self._bytes is None else read_text(self._path, limits.STACK_BYTES)

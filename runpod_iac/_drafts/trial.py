@@ -13,7 +13,7 @@ from runpod_iac._plan.notes import Remarks
 from runpod_iac._plan.resources import ResourcePlanner
 from runpod_iac._stack.loader import Inputs, load_snapshot
 from runpod_iac._stack.model import Stack
-from runpod_iac._stack.read.files import display
+from runpod_iac._stack.read.files import display_path
 from runpod_iac._stack.read.overlay import Table
 
 
@@ -30,7 +30,9 @@ class Trial:
 
     def load(self, document: Table) -> Stack:
         """Load the document with the variables and modules of the unedited stack."""
-        return load_snapshot(self.inputs, evolve(self.stack.snapshot, document=document), display(self.inputs.path))
+        return load_snapshot(
+            self.inputs, evolve(self.stack.snapshot, document=document), display_path(self.inputs.path)
+        )
 
     def context_for(self, edited: Stack) -> Context:
         return evolve(self.context, stack=self.complete(edited))

@@ -19,7 +19,7 @@ from runpod_iac._kinds.schema.kind import Live, dig, put
 from runpod_iac._kinds.shared.container import CONTAINER, ENV, TEMPLATE
 from runpod_iac._kinds.shared.machine import DATA_CENTERS, DEFAULT_DISK, GPU_TYPES, JUPYTER, SSH, Machine, Mounts
 from runpod_iac._kinds.shared.workload import DISK_PRICE
-from runpod_iac._workers import Workers
+from runpod_iac._threads import ThreadPool
 
 _POD = Pod()
 _WORST_FIRST = ("error", "stopped", "starting", "unknown", "running")
@@ -143,7 +143,7 @@ class _ClusterWatch:
         self._address = address
         self._waiting: dict[str, Watch] | None = None
 
-    def doing(self, live: Live, *, is_last: bool) -> str | None:
+    def activity(self, live: Live, *, is_last: bool) -> str | None:
         try:
             return self._doing(live, is_last=is_last)
         except ApiError as error:
@@ -160,15 +160,15 @@ class _ClusterWatch:
                 member.id: _POD.watch(self._api, self._turns, f"The pod {member.id} of {self._address}", None)
                 for member in _members(self._api, live.id)
             }
-        doing = None
+        activity = None
         for id, watch in list(self._waiting.items()):
             self._turns.take()
             member = _POD.observe(self._api.get(item_path(_POD.collection, id)) | {"id": id})
-            if busy := _POD.not_ready(member, {}) or watch.doing(member, is_last=is_last):
-                doing = doing or busy
+            if busy := _POD.not_ready(member, {}) or watch.activity(member, is_last=is_last):
+                activity = activity or busy
             else:
                 del self._waiting[id]
-        return doing and f"{doing} (on {len(self._waiting)} of its pods)"
+        return activity and f"{activity} (on {len(self._waiting)} of its pods)"
 
 
 def _count(live: Live, status: str) -> int:
@@ -184,7 +184,7 @@ def _members(api: Api, id: str) -> list[Live]:
 def _least_healthy(api: Api, members: list[Live]) -> tuple[Live | None, Health]:
     """Return the least healthy pod and its health."""
     read = sorted(members, key=lambda member: not _POD.is_down(member))[:_MAX_PODS_READ]
-    with Workers(_MAX_PODS_READ) as pool:
+    with ThreadPool(_MAX_PODS_READ) as pool:
         healths = list(pool.map(lambda member: _POD.health(api, member), read))
     pairs: Iterable[tuple[Live | None, Health]] = zip(read, healths, strict=True)
     return min(pairs, key=lambda pair: _WORST_FIRST.index(pair[1].health), default=(None, Health("running")))

@@ -31,9 +31,9 @@ from runpod_iac._kinds.field_types.values import (
     parse_duration,
 )
 from runpod_iac._kinds.health.fleet import HasWorkers
-from runpod_iac._kinds.schema.capabilities import Cost, HasCanary, Rolls, UniqueNames, quota_taken
+from runpod_iac._kinds.schema.capabilities import Cost, HasCanary, RollsWorkers, UniqueNames, quota_taken
 from runpod_iac._kinds.schema.fields import NAME, Field
-from runpod_iac._kinds.schema.kind import Effect, Live, Surroundings, dig
+from runpod_iac._kinds.schema.kind import Effect, Live, ResourceContext, dig
 from runpod_iac._kinds.shared.check_fields import CHECK, validate_checks
 from runpod_iac._kinds.shared.code_fields import ENDPOINT_CODE
 from runpod_iac._kinds.shared.container import CONTAINER, ENV, TEMPLATE
@@ -221,7 +221,7 @@ def endpoint_url(live: Live) -> str:
     return (request_url(live, "run") or f"https://api.runpod.ai/v2/{live.id}").removesuffix("/run")
 
 
-class Endpoint(HasCanary, RunsCode, UniqueNames, HasWorkers, Rolls, ClearsRegistry):
+class Endpoint(HasCanary, RunsCode, UniqueNames, HasWorkers, RollsWorkers, ClearsRegistry):
     """A serverless endpoint. A change to its container or hardware is a new release, which its workers roll over to."""
 
     name = "endpoint"
@@ -236,7 +236,7 @@ class Endpoint(HasCanary, RunsCode, UniqueNames, HasWorkers, Rolls, ClearsRegist
     check_field = CHECK
     canary_field = CANARY
     quota_path = "workers.max"
-    name_outlives_it = True
+    name_stays_taken = True
     gpu_type = POOLS
     scaled_to_zero: ClassVar[Mapping[str, int]] = {"workers.min": 0, "workers.max": 0}
     fields = ENDPOINT_FIELDS
@@ -314,7 +314,7 @@ class Endpoint(HasCanary, RunsCode, UniqueNames, HasWorkers, Rolls, ClearsRegist
     def market(self, values: Values) -> str:
         return "serverless"
 
-    def resolve(self, values: Values, around: Surroundings) -> Values:
+    def resolve(self, values: Values, around: ResourceContext) -> Values:
         resolved = dict(values)
         if "gpu" in values:
             resolved["gpu"] = POOLS.resolve(values["gpu"], around.catalog, values["gpu_count"])
@@ -322,7 +322,7 @@ class Endpoint(HasCanary, RunsCode, UniqueNames, HasWorkers, Rolls, ClearsRegist
             resolved["data_centers"] = Implied(sorted(set(places.values())))
         return resolved
 
-    def preflight(self, values: Values, changed: Collection[str], around: Surroundings) -> Iterable[Finding]:
+    def preflight(self, values: Values, changed: Collection[str], around: ResourceContext) -> Iterable[Finding]:
         yield from super().preflight(values, changed, around)
         first_in: dict[str, str] = {}
         for volume, place in volume_places(around).items():

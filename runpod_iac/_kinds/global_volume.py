@@ -14,5 +14,5 @@ class GlobalVolume(Storage):
     list_key = "globalVolumes"
     fields = (NAME,)
 
-    def delete_patience(self, error: ApiError, age: float | None) -> float:
+    def delete_retry_seconds(self, error: ApiError, age: float | None) -> float:
         return self.release_seconds if error.status in (400, 409) else 0

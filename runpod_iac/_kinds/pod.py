@@ -19,7 +19,7 @@ from runpod_iac._kinds.field_types.values import Choice, DesiredValues, Flag, In
 from runpod_iac._kinds.health.starting import Health, Turns, Watch
 from runpod_iac._kinds.schema.capabilities import Checked, Cost, HoldsData
 from runpod_iac._kinds.schema.fields import NAME, Field
-from runpod_iac._kinds.schema.kind import Effect, Live, Surroundings, dig, put
+from runpod_iac._kinds.schema.kind import Effect, Live, ResourceContext, dig, put
 from runpod_iac._kinds.shared.check_fields import CHECK, validate_checks
 from runpod_iac._kinds.shared.code_fields import POD_CODE
 from runpod_iac._kinds.shared.container import CONTAINER, PERSISTENT_DISK, TEMPLATE, env_of
@@ -196,7 +196,7 @@ class Pod(RunsCode, Machine, HoldsData, Checked, ClearsRegistry):
                     involves=("ports",),
                 )
 
-    def preflight(self, values: Values, changed: Collection[str], around: Surroundings) -> Iterable[Finding]:
+    def preflight(self, values: Values, changed: Collection[str], around: ResourceContext) -> Iterable[Finding]:
         yield from super().preflight(values, changed, around)
         places = [around.catalog.data_centers.get(id) for id in values.get("data_centers", [])]
         joins = "global_networking" in changed and values["global_networking"]

@@ -8,10 +8,9 @@ from attrs import evolve
 from runpod_iac._api.client import Api, Json
 from runpod_iac._api.errors import ApiError
 from runpod_iac._kinds.field_types.env import pasting_mistakes
-from runpod_iac._kinds.field_types.images import HoldsLogin
 from runpod_iac._kinds.field_types.scalars import Finding
 from runpod_iac._kinds.field_types.values import Text, Values
-from runpod_iac._kinds.schema.capabilities import UniqueNames
+from runpod_iac._kinds.schema.capabilities import HoldsLogin, UniqueNames
 from runpod_iac._kinds.schema.fields import NAME, Field
 from runpod_iac._kinds.schema.kind import Live
 

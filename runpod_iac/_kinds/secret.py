@@ -56,7 +56,7 @@ class Secret(UniqueNames, Provider, HasAttributes, UpdateRules):
     def name_key(self, name: str) -> str:
         return name.casefold()
 
-    def foresee(self, attribute: str, values: Values) -> str:
+    def predict_attribute(self, attribute: str, values: Values) -> str:
         return f"{{{{ RUNPOD_SECRET_{values.get('name', '')} }}}}"
 
     def read(self, raw: Json) -> Values:

@@ -2,13 +2,13 @@ from __future__ import annotations
 
 from runpod_iac._kinds.field_types.hardware import CUDA_VERSIONS
 from runpod_iac._kinds.field_types.values import Choice, Flag, Values
-from runpod_iac._kinds.schema.capabilities import Copied, UniqueNames
+from runpod_iac._kinds.schema.capabilities import TemplateKind, UniqueNames
 from runpod_iac._kinds.schema.fields import NAME, Field
 from runpod_iac._kinds.shared.container import CONTAINER, PERSISTENT_DISK, ContainerKind
 from runpod_iac._kinds.shared.registry_link import ClearsRegistry
 
 
-class Template(ContainerKind, Copied, UniqueNames, ClearsRegistry):
+class Template(ContainerKind, TemplateKind, UniqueNames, ClearsRegistry):
     """A template. rpctl merges its fields into each resource that uses it, because Runpod copies them only once."""
 
     name = "template"

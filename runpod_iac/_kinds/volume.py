@@ -9,7 +9,7 @@ from runpod_iac._kinds.field_types.scalars import Finding
 from runpod_iac._kinds.field_types.values import Choice, Size, Values
 from runpod_iac._kinds.schema.capabilities import Billed, Cost, HasAttributes, Storage, UsesCatalog
 from runpod_iac._kinds.schema.fields import NAME, Field
-from runpod_iac._kinds.schema.kind import Live, Surroundings
+from runpod_iac._kinds.schema.kind import Live, ResourceContext
 from runpod_iac._kinds.shared.workload import unknown_data_center
 
 _TYPE = Choice.of("standard", "high-performance")
@@ -46,7 +46,7 @@ class Volume(Storage, UsesCatalog, HasAttributes, Billed):
         Field("type", _TYPE, "Its storage tier.", "type", chosen=True, clearable=False, replaces=True),
     )
 
-    def preflight(self, values: Values, changed: Collection[str], around: Surroundings) -> Iterable[Finding]:
+    def preflight(self, values: Values, changed: Collection[str], around: ResourceContext) -> Iterable[Finding]:
         if "data_center" not in changed or "data_center" not in values:
             return
         places = around.catalog.data_centers
@@ -65,10 +65,10 @@ class Volume(Storage, UsesCatalog, HasAttributes, Billed):
             return Cost(monthly_storage=size * _HIGH_PERFORMANCE_PRICE)
         return Cost(monthly_storage=min(size, 1000) * _FIRST_TB_PRICE + max(size - 1000, 0) * _FURTHER_PRICE)
 
-    def foresee(self, attribute: str, values: Values) -> str | None:
+    def predict_attribute(self, attribute: str, values: Values) -> str | None:
         return values.get("data_center")
 
-    def delete_patience(self, error: ApiError, age: float | None) -> float:
+    def delete_retry_seconds(self, error: ApiError, age: float | None) -> float:
         if error.status == 409:
             return max(_MIN_AGE_TO_DELETE - (age or 0), self.release_seconds)
         # A volume that is in use is a 400, and a workload that was just deleted may still hold it.

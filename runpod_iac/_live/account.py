@@ -18,7 +18,7 @@ from runpod_iac._api.errors import ApiError
 from runpod_iac._errors import RpctlError
 from runpod_iac._kinds.schema.capabilities import UsesCatalog, UsesQuota, product_of
 from runpod_iac._kinds.schema.kind import Kind, Live, dig
-from runpod_iac._workers import Workers
+from runpod_iac._threads import ThreadPool
 
 T = TypeVar("T")
 
@@ -88,7 +88,7 @@ def read_account(
     account = Account(pod_url=api.pod_url)
     stop = Event()
     api = api.stopped_by(stop)
-    with Workers(_MAX_PARALLEL_READS) as pool:
+    with ThreadPool(_MAX_PARALLEL_READS) as pool:
         try:
             identity = pool.submit(api.get, "/v2/account")
             organization = pool.submit(read_organization, api) if with_organization else None
@@ -113,7 +113,7 @@ def read_account(
 def read_more(api: Api, account: Account, kinds: Collection[Kind], consequence: str) -> Account:
     """Read those of `kinds` that `account` lacks. A kind that the key may not list adds a note to `account`."""
     more = Account()
-    with Workers(_MAX_PARALLEL_READS) as pool:
+    with ThreadPool(_MAX_PARALLEL_READS) as pool:
         listings = {kind: pool.submit(kind.list, api) for kind in kinds if kind.name not in account.objects}
         for kind, listing in listings.items():
             more.add(kind, _if_offered(account, listing, f"the account's {kind.name} resources", consequence, []))

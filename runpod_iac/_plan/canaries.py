@@ -8,8 +8,8 @@ from runpod_iac import _advice as advice
 from runpod_iac._address import Address
 from runpod_iac._kinds.field_types.names import is_canary_of
 from runpod_iac._kinds.schema.capabilities import (
-    Copied,
     HasCanary,
+    TemplateKind,
     checks_of,
     estimated_cost,
     provided_by,
@@ -115,7 +115,9 @@ class _Order:
     def _must_wait(planned: Planned) -> bool:
         if not planned.write:
             return False
-        return Effect.ONE_WAY in planned.write.effects or not (planned.creates or isinstance(planned.kind, Copied))
+        return Effect.ONE_WAY in planned.write.effects or not (
+            planned.creates or isinstance(planned.kind, TemplateKind)
+        )
 
     def made_before(self, planned: Planned) -> tuple[Address, ...]:
         """The new objects that the resource needs, and everything that must be written before them."""

@@ -16,6 +16,7 @@ from runpod_iac._plan.operations import (
     Cause,
     Create,
     Delete,
+    DeleteReason,
     FieldChange,
     Forget,
     Move,
@@ -27,7 +28,6 @@ from runpod_iac._plan.operations import (
     Update,
     Upload,
     Verify,
-    Why,
 )
 
 _ResourceOperation = Create | Update | Upload | Verify | Roll | Canary | Move | Adopt | Reinstate | Remember
@@ -78,7 +78,7 @@ def changes_of(operations: Sequence[Operation]) -> Iterator[Change]:
         match operation:
             case Forget(address, id, reason) if reason:
                 yield Change(address, Action.RECORD, id, [reason])
-            case Delete(why=Why.REMOVED | Why.LEFT_OVER):
+            case Delete(why=DeleteReason.REMOVED | DeleteReason.LEFT_OVER):
                 yield _of_delete(operation)
             case SetOutput(name, is_removed):
                 reason = "the output is removed" if is_removed else "the output changes"
@@ -122,7 +122,7 @@ def _reasons(operation: _ResourceOperation) -> Iterable[str]:
 
 
 def _of_delete(delete: Delete) -> Change:
-    reasons = ["an earlier run left it"] if delete.why == Why.LEFT_OVER else []
+    reasons = ["an earlier run left it"] if delete.why == DeleteReason.LEFT_OVER else []
     reasons = ["this is only its canary, which an earlier run left"] if delete.is_canary else reasons
     reasons += ["it is first scaled to zero, to free worker quota"] if delete.is_drained else []
     candidate = delete.candidate

@@ -31,9 +31,9 @@ def volume_file(volume: Live, key: str) -> VolumeFile:
 
 def too_large(bundle: Bundle, path: str) -> Finding:
     from runpod_iac._code.bundle import in_units
-    from runpod_iac._code.carrier import MOST_IN_ENV, encoded_size
+    from runpod_iac._code.carrier import MAX_SIZE_IN_ENV, encoded_size
 
-    size, most = in_units(encoded_size(bundle.archive)), in_units(MOST_IN_ENV)
+    size, most = in_units(encoded_size(bundle.archive)), in_units(MAX_SIZE_IN_ENV)
     return Finding(
         path,
         f"the code comes to {size} when packed, and env holds {most}. The largest files are {bundle.largest()}",

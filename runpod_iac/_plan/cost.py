@@ -12,7 +12,7 @@ from runpod_iac._kinds.schema.capabilities import Cost, estimated_cost
 from runpod_iac._plan.context import Context
 from runpod_iac._plan.model import Costs, Planned
 from runpod_iac._plan.notes import Remarks
-from runpod_iac._plan.operations import Delete, Forget, Operation, SetOutput, Why
+from runpod_iac._plan.operations import Delete, DeleteReason, Forget, Operation, SetOutput
 from runpod_iac._state.document import Entry, State
 
 _NOT_ENFORCED = "Some prices are unknown, so `max_hourly_cost` could not be enforced."
@@ -106,7 +106,7 @@ def change_costs(
             after = total([before, after])
         costs[address, each.live.id if each.live else None] = Costs(before, after)
     for delete in deletes.values():
-        if delete.why in (Why.REMOVED, Why.LEFT_OVER):
+        if delete.why in (DeleteReason.REMOVED, DeleteReason.LEFT_OVER):
             candidate = delete.candidate
             costs[delete.address, delete.id] = Costs(
                 estimated_cost(candidate.kind, candidate.live.values, catalog), Cost()

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from runpod_iac._kinds.field_types.values import DesiredValues, LiveValues, Names, Values
+from runpod_iac._kinds.field_types.values import DesiredValues, DisplayNames, LiveValues, Values
 from runpod_iac._kinds.schema.capabilities import UpdateRules
 from runpod_iac._kinds.schema.fields import NAME, Field
 from runpod_iac._kinds.schema.kind import Live
@@ -124,7 +124,9 @@ def carried_over(resource: Resource, desired: DesiredValues, live: LiveValues, r
     return carried
 
 
-def field_changes(planned: Planned, causes: Mapping[str, Cause], names: Names, hasher: Hasher) -> Iterator[FieldChange]:
+def field_changes(
+    planned: Planned, causes: Mapping[str, Cause], names: DisplayNames, hasher: Hasher
+) -> Iterator[FieldChange]:
     kind, live = planned.kind, planned.live
     for path, cause in causes.items():
         spec, desired = kind.field(path), planned.values.get(path)
@@ -141,7 +143,7 @@ def field_changes(planned: Planned, causes: Mapping[str, Cause], names: Names, h
         had_value = before is not None or (not spec.readable and bool(hashes.applied))
         shown = None if hidden or before is None else spec.type.show(before, names)
         if shown is not None and (not hashes.applied or hasher.applied_has_moved(spec, before, hashes)):
-            masked = spec.type.discreet(shown)
+            masked = spec.type.hide_credentials(shown)
             is_free_text = spec.type.is_text and not (spec.required or spec.link or spec.path == NAME.path)
             hidden = is_free_text and masked == shown and may_be_secret(path, shown)
             shown = None if hidden else masked
@@ -158,7 +160,7 @@ def field_changes(planned: Planned, causes: Mapping[str, Cause], names: Names, h
         )
 
 
-def _after(planned: Planned, path: str, live: Live | None, names: Names) -> Any:
+def _after(planned: Planned, path: str, live: Live | None, names: DisplayNames) -> Any:
     spec, value, declared = planned.kind.field(path), planned.values[path], planned.resource.values.get(path)
     if value is not UNKNOWN:
         return spec.type.show(value, names)

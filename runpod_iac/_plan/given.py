@@ -9,9 +9,9 @@ from typing import Any
 
 from attrs import evolve
 
-from runpod_iac._stack.expand.var_values import is_same
 from runpod_iac._stack.model import Origin, Stack, Var
 from runpod_iac._stack.read.overlay import is_required
+from runpod_iac._stack.var_values import is_same
 from runpod_iac._state.document import Revision, State
 from runpod_iac._state.given import Given
 

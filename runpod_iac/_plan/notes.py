@@ -10,7 +10,7 @@ from runpod_iac._errors import Problem, StackError
 from runpod_iac._kinds import KINDS
 from runpod_iac._kinds.field_types.scalars import Finding
 from runpod_iac._stack.model import Resource, Stack
-from runpod_iac._stack.report import once_per_table
+from runpod_iac._stack.report import merge_per_table
 
 _MAX_NAMED = 8
 
@@ -68,4 +68,4 @@ class Remarks:
 
     def raise_problems(self) -> None:
         if self.problems:
-            raise StackError(once_per_table(self.problems))
+            raise StackError(merge_per_table(self.problems))

@@ -159,7 +159,7 @@ class Canary:
     is_skipped: bool = False
 
 
-class Why(Enum):
+class DeleteReason(Enum):
     """Why an object is deleted."""
 
     REMOVED = auto()
@@ -174,7 +174,7 @@ class Delete:
     """Delete an object. It cannot be built without a permit from the delete gate."""
 
     permit: Permit
-    why: Why
+    why: DeleteReason
     is_drained: bool = False
     """Whether the object is scaled to zero at the start of the run, to free worker quota."""
 
@@ -268,7 +268,7 @@ Operation = (
 )
 
 
-def prepared(state: State, operations: Iterable[Operation]) -> State:
+def starting_state(state: State, operations: Iterable[Operation]) -> State:
     """The state after the operations that need nothing from Runpod. An apply starts from it."""
     operations = list(operations)
     result = with_moves(state, [operation for operation in operations if isinstance(operation, Move)])

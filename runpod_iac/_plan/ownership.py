@@ -90,7 +90,7 @@ class Ownership:
             remedy = f"Use `existing`, or another `name`. If that stack no longer holds it, run {take_back}."
         elif owner:
             message = f'"{first.name}" ({first.id}) belongs to {owner}'
-            remedy = f"{hand_over(address, owner, self._context.stack)} Or use `existing`, or another `name`."
+            remedy = f"{hand_over_advice(address, owner, self._context.stack)} Or use `existing`, or another `name`."
         elif self._context.options.adopt and (unseen := self._context.others.unseen()):
             message = f'"{first.name}" ({first.id}) may belong to {" or ".join(unseen)}, whose state cannot be read'
             remedy = UNSEEN_REMEDY
@@ -132,7 +132,7 @@ class Ownership:
         elif holders and not kind.takes_suffix:
             remedy = f"If it is the same one, {how_to_move(holders[0], resource.address)}."
             self._remarks.refuse(resource, NAME.path, f"its name is still held by {holders[0]}", remedy)
-        may_be_taken = kind.name_outlives_it and (resource.has_default_name or not is_new_name)
+        may_be_taken = kind.name_stays_taken and (resource.has_default_name or not is_new_name)
         return kind.takes_suffix and (bool(holders) or may_be_taken)
 
     def _refuse_copy_of_handed_over(self, resource: Resource, name: str) -> None:
@@ -177,7 +177,7 @@ def how_to_move(old: Address, new: Address) -> str:
     return f'add "{old}" = "{new}" to [moved]'
 
 
-def hand_over(address: Address, owner: Owner, stack: Stack) -> str:
+def hand_over_advice(address: Address, owner: Owner, stack: Stack) -> str:
     """The commands that bring the owner's object to this address of this stack."""
     held_at = owner.address or address
     if not owner.stack:

@@ -5,9 +5,10 @@ from __future__ import annotations
 from attrs import evolve
 
 from runpod_iac import _advice as advice
-from runpod_iac._kinds.field_types.images import PinnedImage, RunsImage
+from runpod_iac._kinds.field_types.images import PinnedImage
 from runpod_iac._kinds.field_types.scalars import Finding
 from runpod_iac._kinds.field_types.values import DesiredValues
+from runpod_iac._kinds.schema.capabilities import RunsImage
 from runpod_iac._plan.context import Context
 from runpod_iac._plan.model import Planned
 from runpod_iac._plan.notes import Remarks

@@ -10,7 +10,7 @@ from attrs import evolve
 from runpod_iac import _advice as advice
 from runpod_iac._address import Address
 from runpod_iac._errors import StateError
-from runpod_iac._kinds.schema.capabilities import Copied, wants_canary
+from runpod_iac._kinds.schema.capabilities import TemplateKind, wants_canary
 from runpod_iac._plan import preflight, variables
 from runpod_iac._plan.context import Context
 from runpod_iac._plan.cost import change_costs, enforce_cap, enforce_cap_on_task, plan_costs
@@ -20,7 +20,7 @@ from runpod_iac._plan.deletes.removals import Removals
 from runpod_iac._plan.diff import caught_up_paths
 from runpod_iac._plan.model import Plan, Planned, TaskPlan
 from runpod_iac._plan.notes import Remarks, warnings_about
-from runpod_iac._plan.operations import Create, Delete, Operation, SetOutput, prepared
+from runpod_iac._plan.operations import Create, Delete, Operation, SetOutput, starting_state
 from runpod_iac._plan.ownership import refuse_updates_of_shared
 from runpod_iac._plan.policy import policy_problems
 from runpod_iac._plan.quota import plan_quota
@@ -33,7 +33,7 @@ from runpod_iac._plan.selection import closure, select
 from runpod_iac._plan.verification import planned_checks
 from runpod_iac._stack.model import UNKNOWN, Lookup, Stack, render
 from runpod_iac._stack.resources.graph import refs_in
-from runpod_iac._stack.stored.snapshot import plain
+from runpod_iac._stack.var_values import plain
 from runpod_iac._state.document import Entry, State
 
 
@@ -50,7 +50,7 @@ def make_plan(context: Context) -> Plan:
 
         operations = CodePlanner(context, planned, remarks).with_code(operations)
 
-    state = prepared(context.state, operations)
+    state = starting_state(context.state, operations)
     removals = Removals(context, state, planned, planner.writes.why_replaced, remarks)
     removals.plan(selected, lambda: planner.writes.claims)
     deletes = [operation for operation in removals.operations if isinstance(operation, Delete)]
@@ -100,14 +100,14 @@ def make_plan(context: Context) -> Plan:
     )
 
 
-def with_catching_up(plan: Plan, context: Context) -> Plan:
+def with_caught_up(plan: Plan, context: Context) -> Plan:
     """Find out whether the stack was edited to match what is live.
 
     This is a separate step because it hashes every field, and only an apply needs the answer.
     """
     if plan.operations:
         return plan
-    plan = evolve(plan, has_new_vars=variables.has_news(context))
+    plan = evolve(plan, has_new_vars=variables.has_values_to_record(context))
     has_caught_up = context.has_new_pins or any(_has_caught_up(each, context) for each in plan.resources.values())
     # An object that was handed over is claimed by the first apply that declares it, even one with nothing to send.
     claims = any(each.is_managed and each.record and each.record.is_unclaimed for each in plan.resources.values())
@@ -134,7 +134,7 @@ def plan_task(context: Context, address: Address) -> TaskPlan:
     for at, resource in stack.resources.items():
         if at in needed:
             deployed = resolver.planned[at] = resolver.as_deployed(resource)
-            if at in task.needs and not (deployed.live or resource.existing or isinstance(resource.kind, Copied)):
+            if at in task.needs and not (deployed.live or resource.existing or isinstance(resource.kind, TemplateKind)):
                 remarks.refuse(
                     task, "", f"it needs {at}, which is not deployed", f"Run {advice.quoted('apply')} first."
                 )

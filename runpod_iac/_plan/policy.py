@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 
 from runpod_iac._address import Address
 from runpod_iac._errors import Problem
-from runpod_iac._kinds.schema.policy import breaches
+from runpod_iac._kinds.schema.policy import policy_violations
 from runpod_iac._plan.context import Context
 from runpod_iac._plan.model import Planned
 from runpod_iac._stack.model import UNKNOWN, covers, samples
@@ -26,7 +26,7 @@ def policy_problems(context: Context, managed: Iterable[Planned]) -> Iterator[Pr
             # An ignored field keeps its live value, whatever the stack says.
             values |= {path: value for path, value in planned.live.values.items() if covers(resource.ignore, path)}
         known = {path: value for path, value in values.items() if value is not UNKNOWN}
-        for finding in breaches(context.stack.policy, resource.kind, known, resource.options):
+        for finding in policy_violations(context.stack.policy, resource.kind, known, resource.options):
             if finding.path in resource.secret_paths:
                 finding = finding._replace(message=f"the policy does not allow its `{finding.path}`, which is secret")
             found[resource.report(finding)._replace(address="")].append(resource.address)

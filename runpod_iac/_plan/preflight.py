@@ -7,13 +7,13 @@ from collections.abc import Collection, Iterator
 from runpod_iac._kinds.field_types.scalars import Finding
 from runpod_iac._kinds.health.starting import Starts
 from runpod_iac._kinds.schema.capabilities import Checked, UpdateRules, UsesCatalog
-from runpod_iac._kinds.schema.kind import Kind, Live, Surroundings
+from runpod_iac._kinds.schema.kind import Kind, Live, ResourceContext
 from runpod_iac._plan.model import Planned
 from runpod_iac._plan.operations import Cause, Update
 from runpod_iac._stack.model import covers, samples
 
 
-def catalog_findings(planned: Planned, around: Surroundings) -> Iterator[Finding]:
+def catalog_findings(planned: Planned, around: ResourceContext) -> Iterator[Finding]:
     changed = _changed(planned)
     if changed and isinstance(planned.kind, UsesCatalog):
         yield from planned.kind.preflight(planned.known, changed, around)

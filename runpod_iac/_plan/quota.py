@@ -11,7 +11,7 @@ from runpod_iac._kinds.schema.kind import Kind
 from runpod_iac._live.account import Account
 from runpod_iac._plan.model import Planned, QuotaOrder
 from runpod_iac._plan.notes import Remarks
-from runpod_iac._plan.operations import Delete, Why
+from runpod_iac._plan.operations import Delete, DeleteReason
 
 
 def plan_quota(
@@ -25,7 +25,7 @@ def plan_quota(
     late = [
         delete
         for delete in deletes
-        if delete.why != Why.REPLACED_FIRST and not delete.is_canary and _workers_of(delete)
+        if delete.why != DeleteReason.REPLACED_FIRST and not delete.is_canary and _workers_of(delete)
     ]
     if (quota := account.worker_quota) is None:
         for delete in late:
@@ -43,7 +43,7 @@ def plan_quota(
     # Each way of making room is more disruptive than the last, so it is used only if it is still needed.
     peak, drained = used + added + sum(growth[address] for address in freeing_quota), []
     for delete in sorted(late, key=_workers_of, reverse=True):
-        if peak > quota and delete.why != Why.REPLACED:
+        if peak > quota and delete.why != DeleteReason.REPLACED:
             drained.append(delete)
             peak -= _workers_of(delete)
     for address, more in growth.items():
@@ -52,7 +52,7 @@ def plan_quota(
             peak += more
 
     if peak > quota:
-        replaced = {delete.address: _workers_of(delete) for delete in late if delete.why == Why.REPLACED}
+        replaced = {delete.address: _workers_of(delete) for delete in late if delete.why == DeleteReason.REPLACED}
         _refuse(planned[max(needing_quota, key=growth.__getitem__)], quota, used, added, peak, replaced, remarks)
     for delete in drained:
         note = "It stops serving before the rest is deployed: it is scaled to zero to free quota."

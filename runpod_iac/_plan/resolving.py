@@ -12,7 +12,7 @@ from runpod_iac._kinds.field_types.scalars import BadValueError
 from runpod_iac._kinds.field_types.values import DeclaredValues, DesiredValues, Values
 from runpod_iac._kinds.schema.capabilities import HasAttributes, UniqueNames, UsesCatalog
 from runpod_iac._kinds.schema.fields import NAME
-from runpod_iac._kinds.schema.kind import Kind, Live, Surroundings, not_understood
+from runpod_iac._kinds.schema.kind import Kind, Live, ResourceContext, not_understood
 from runpod_iac._plan.context import Context
 from runpod_iac._plan.model import Planned
 from runpod_iac._plan.notes import Remarks
@@ -48,7 +48,7 @@ class Resolver:
             return attribute_of(kind, planned.live, ref.attribute, self._context.account.pod_url)
         if ref.attribute == "id" or not isinstance(kind, HasAttributes):
             return None
-        return kind.foresee(ref.attribute, planned.known)
+        return kind.predict_attribute(ref.attribute, planned.known)
 
     def resolve(self, resource: Resource) -> Resolution:
         resource = self._with_existing_template(resource)
@@ -58,7 +58,7 @@ class Resolver:
             path: {str(address): self.planned[address].result for address in addresses}
             for path, addresses in resource.links.items()
         }
-        around = Surroundings(self._context.account.catalog, linked)
+        around = ResourceContext(self._context.account.catalog, linked)
         values = self._desired(resource, around)
         if resource.pin or resource.is_pinned:
             from runpod_iac._plan.pins import pinned
@@ -66,7 +66,7 @@ class Resolver:
             resource, values = pinned(resource, values, self._context, self._remarks)
         return Resolution(resource, values, around)
 
-    def _desired(self, resource: Resource, around: Surroundings) -> DesiredValues:
+    def _desired(self, resource: Resource, around: ResourceContext) -> DesiredValues:
         kind, known, unknown = resource.kind, Values(), Values()
         for path, value in resource.values.items():
             if isinstance(value, Deferred):
@@ -108,7 +108,7 @@ class Resolution(NamedTuple):
     resource: Resource
     """The resource after its `existing` template, if it has one, is merged in."""
     values: DesiredValues
-    around: Surroundings
+    around: ResourceContext
 
 
 def attribute_of(kind: Kind, live: Live | None, attribute: str, pod_url: str) -> str | None:

@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterable
 from attrs import evolve
 
 from runpod_iac._address import Address
-from runpod_iac._kinds.field_types.values import Names
+from runpod_iac._kinds.field_types.values import DisplayNames
 from runpod_iac._kinds.schema.kind import Live, not_understood
 from runpod_iac._plan import preflight, records
 from runpod_iac._plan.context import Context
@@ -48,7 +48,7 @@ class ResourcePlanner:
         self._state = with_moves(context.state, self._moves.values())
         self._ownership = Ownership(context, self._state, remarks)
         self._links = {entry.record.id: entry.address.link for entry in self._state.entries()}
-        names = Names(context.account.catalog, self._links)
+        names = DisplayNames(context.account.catalog, self._links)
         self.writes = WritePlanner(context, self._ownership, names, remarks, leaves_costly_drift=leaves_costly_drift)
         self._leftovers: dict[Address, list[Record]] = defaultdict(list)
         for entry in self._state.retired:

@@ -15,9 +15,9 @@ from runpod_iac._plan.context import Context
 from runpod_iac._plan.notes import Remarks, listed
 from runpod_iac._plan.operations import Cause, Create, Delete, FieldChange, Forget, Operation, Update
 from runpod_iac._redaction.shapes import without_secrets
-from runpod_iac._stack.expand.var_values import as_typed, is_same
 from runpod_iac._stack.model import Effects, Origin, Stack, Var
 from runpod_iac._stack.read.overlay import is_required
+from runpod_iac._stack.var_values import as_typed, is_same
 from runpod_iac._state.document import State
 from runpod_iac._state.given import Given
 
@@ -46,7 +46,7 @@ def origins(context: Context) -> Iterator[str]:
             yield f"{setting}, as the file says for this stage, since the stage {source} was given no value for it."
 
 
-def has_news(context: Context) -> bool:
+def has_values_to_record(context: Context) -> bool:
     """Whether an apply that writes nothing still has a value to record, such as one that only a task uses."""
     stack, state = context.stack, context.state
     if context.options.destroy or context.options.is_partial:
@@ -78,15 +78,15 @@ def refuse_unasked(
         return
     # A delete that the gate refuses has no operation, and its real cause must be named with that refusal.
     removed = (at for at in context.state.resources if at in selected and at not in stack.resources)
-    written: dict[Address, set[str] | None] = dict.fromkeys(removed if stack.at_stake else ())
-    for operation in operations if stack.at_stake else ():
+    written: dict[Address, set[str] | None] = dict.fromkeys(removed if stack.variable_effects else ())
+    for operation in operations if stack.variable_effects else ():
         if isinstance(operation, Update):
             written.setdefault(operation.address, set(operation.paths))
         elif isinstance(operation, Create | Delete | Forget):
             written[operation.address] = None
     remarks.problems += problems(stack, context.state, written, selected if context.options.is_partial else None)
-    for name, entry in given.undeclared(context.state, stack).items() if stack.at_stake else ():
-        if name in stack.at_stake:
+    for name, entry in given.undeclared(context.state, stack).items() if stack.variable_effects else ():
+        if name in stack.variable_effects:
             remarks.problems += _lost_with_variable(context, name, entry, operations, written)
 
 
@@ -100,10 +100,10 @@ def problems(
     """
     if stack.promoted_from:
         yield from rolled_back_promotions(stack, state)
-    before = given.in_force(state, stack) if stack.at_stake else {}
-    unconfirmed = given.unconfirmed(state, stack) if stack.at_stake else {}
-    for name in (name for name in stack.at_stake if name in stack.variables):
-        var, earlier, effects = stack.variables[name], before.get(name), stack.at_stake[name]
+    before = given.in_force(state, stack) if stack.variable_effects else {}
+    unconfirmed = given.unconfirmed(state, stack) if stack.variable_effects else {}
+    for name in (name for name in stack.variable_effects if name in stack.variables):
+        var, earlier, effects = stack.variables[name], before.get(name), stack.variable_effects[name]
         changed = _changed(effects, written)
         if var.is_blank_list and (removed := sorted(effects.keys() & written.keys() & state.resources.keys())):
             message = f"the variable `{name}` was given as empty text, which would delete {listed(removed)}"
@@ -188,7 +188,7 @@ def _lost_with_variable(
         var = stack.variables[new_name]
         changed = falling_back_to(var.value)
         if var.has_default(entry.default):
-            changed |= _changed(stack.at_stake[name], written) & context.state.resources.keys()
+            changed |= _changed(stack.variable_effects[name], written) & context.state.resources.keys()
         if changed:
             yield Problem(
                 f"{start}. The default of `{new_name}`, {_text(var.written)}, would change {listed(sorted(changed))}",
@@ -245,8 +245,8 @@ def rolled_back_promotions(stack: Stack, state: State) -> Iterator[Problem]:
 def note_variables(context: Context, remarks: Remarks) -> None:
     """Add a note for each given value that is omitted now but changes no resource in this command."""
     stack = context.stack
-    before = given.in_force(context.state, stack) if stack.at_stake else {}
-    for name in (name for name in stack.at_stake if name in before):
+    before = given.in_force(context.state, stack) if stack.variable_effects else {}
+    for name in (name for name in stack.variable_effects if name in before):
         var, value = stack.variables[name], before[name].value
         if var.origin == Origin.FILE and not is_same(value, var.value):
             remarks.notes.add(

@@ -7,10 +7,7 @@ from collections.abc import Iterable, Iterator
 from attrs import evolve
 
 from runpod_iac._kinds.health.starting import Starts
-from runpod_iac._kinds.schema.capabilities import (
-    Checked,
-    checks_of,
-)
+from runpod_iac._kinds.schema.capabilities import Checked, checks_of
 from runpod_iac._kinds.schema.kind import Live
 from runpod_iac._plan.checks import PlannedChecks, Runs, checks_hash, edit_between, shown_checks
 from runpod_iac._plan.model import Planned

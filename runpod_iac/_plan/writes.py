@@ -8,14 +8,9 @@ from functools import cached_property
 from attrs import evolve
 
 from runpod_iac._address import Address
-from runpod_iac._kinds.field_types.values import DesiredValues, Names
+from runpod_iac._kinds.field_types.values import DesiredValues, DisplayNames
 from runpod_iac._kinds.health.starting import Starts
-from runpod_iac._kinds.schema.capabilities import (
-    HasAttributes,
-    deleting_loses_data,
-    effects_of,
-    holds_data,
-)
+from runpod_iac._kinds.schema.capabilities import HasAttributes, deleting_loses_data, effects_of, holds_data
 from runpod_iac._kinds.schema.fields import NAME
 from runpod_iac._kinds.schema.kind import Effect, Live
 from runpod_iac._plan.context import Context
@@ -43,7 +38,13 @@ class WritePlanner:
     """Compares a resource with its object, and chooses between a create, a replacement, an update and no write."""
 
     def __init__(
-        self, context: Context, ownership: Ownership, names: Names, remarks: Remarks, *, leaves_costly_drift: bool
+        self,
+        context: Context,
+        ownership: Ownership,
+        names: DisplayNames,
+        remarks: Remarks,
+        *,
+        leaves_costly_drift: bool,
     ) -> None:
         self.why_replaced: dict[Address, str] = {}
         self._context = context

@@ -39,7 +39,7 @@ class Masker:
     def learn(self, secrets: Iterable[str] = (), names: Iterable[str] = ()) -> None:
         """`names` are what rpctl must be able to print, such as addresses and ids."""
         with self._lock:
-            self.redactor = self.redactor.knowing(secrets).naming(names)
+            self.redactor = self.redactor.including(secrets).naming(names)
 
     def text(self, text: str) -> str:
         """Mask the known secrets, and any other unmistakable credential."""

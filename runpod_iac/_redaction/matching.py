@@ -15,7 +15,7 @@ from collections.abc import Container, Iterable, Iterator
 from itertools import accumulate
 
 MASK = "(secret)"
-TELLING_LENGTH = 8
+DISTINCTIVE_LENGTH = 8
 """Text that is this long does not match by chance."""
 PIECE_LENGTH = 64
 # No part can match across a second escape character, so a search takes linear time.
@@ -60,7 +60,7 @@ class Matcher:
             for string in strings
             for start in range(_STEP, len(string) - _PREFIX_LENGTH, _STEP)
         )
-        self._heads = {piece[:TELLING_LENGTH] for piece in self._first.sorted + self._later.sorted}
+        self._heads = {piece[:DISTINCTIVE_LENGTH] for piece in self._first.sorted + self._later.sorted}
         self._head_lengths = {len(head) for head in self._heads}
 
     def __call__(self, text: str) -> str:
@@ -74,7 +74,7 @@ class Matcher:
         if INVISIBLE.search(text):
             visible = _Visible(text)
             # A short string would be found in the digits of a colour code.
-            found = [span for span in found if span[1] - span[0] >= TELLING_LENGTH or _LETTERS.search(text, *span)]
+            found = [span for span in found if span[1] - span[0] >= DISTINCTIVE_LENGTH or _LETTERS.search(text, *span)]
             found += [
                 (visible.original_index(start), visible.original_index(end - 1) + 1)
                 for start, end in self._find(visible.text)
@@ -146,7 +146,7 @@ class Matcher:
     def _is_cut_short(self, piece: str, shared: int, following: str) -> bool:
         """Whether text that agrees with the start of a piece is that secret, and not a value that starts alike."""
         start = piece[:shared]
-        if len(start.strip()) < TELLING_LENGTH:
+        if len(start.strip()) < DISTINCTIVE_LENGTH:
             return False
         if following.startswith(("...", "\u2026")):
             return True

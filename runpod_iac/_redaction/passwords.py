@@ -10,7 +10,7 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
-from runpod_iac._redaction.matching import TELLING_LENGTH
+from runpod_iac._redaction.matching import DISTINCTIVE_LENGTH
 from runpod_iac._redaction.shapes import without_credentials
 
 SHORT_PASSWORD = re.compile(r"(?=.*[A-Za-z]{2})(?=.*[0-9!#%&*+@^])\S{6,7}")
@@ -42,7 +42,7 @@ class Use(NamedTuple):
 def marked(secrets: Mapping[str, str], uses: Iterable[Use]) -> Iterator[str]:
     """Yield the values of `secrets`, and then a `Password` for each short value that is a credential."""
     yield from secrets.values()
-    short = {source: text.strip() for source, text in secrets.items() if len(text.strip()) < TELLING_LENGTH}
+    short = {source: text.strip() for source, text in secrets.items() if len(text.strip()) < DISTINCTIVE_LENGTH}
     found = {source for source, text in short.items() if is_credential(source, text)}
     for use in uses if short else ():
         undecided = [source for source in use.sources if source in short and source not in found]

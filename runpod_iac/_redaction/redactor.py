@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable
 from functools import cached_property, lru_cache
 
-from runpod_iac._redaction.matching import TELLING_LENGTH, Matcher
+from runpod_iac._redaction.matching import DISTINCTIVE_LENGTH, Matcher
 from runpod_iac._redaction.passwords import SHORT_PASSWORD, Password
 from runpod_iac._redaction.spellings import spellings, url_passwords
 
@@ -36,7 +36,7 @@ class Redactor:
         self.secrets = frozenset([*self._passwords, *secrets]) - {""}
         self._names = frozenset(names)
 
-    def knowing(self, secrets: Iterable[str]) -> Redactor:
+    def including(self, secrets: Iterable[str]) -> Redactor:
         more = Redactor([*self.secrets, *secrets], self._names)
         return self if (more.secrets, more._passwords) == (self.secrets, self._passwords) else more
 
@@ -50,7 +50,7 @@ class Redactor:
     @cached_property
     def short_passwords(self) -> frozenset[str]:
         in_urls = (password for each in self.secrets if "@" in each for password in url_passwords(each))
-        return frozenset(each for each in self._passwords.union(in_urls) if len(each) < TELLING_LENGTH)
+        return frozenset(each for each in self._passwords.union(in_urls) if len(each) < DISTINCTIVE_LENGTH)
 
     @cached_property
     def _in_quoted_text(self) -> Matcher:
@@ -60,7 +60,9 @@ class Redactor:
     @cached_property
     def in_own_text(self) -> Matcher:
         """The matcher for text that holds rpctl's own words, numbers, addresses or commands."""
-        distinctive = [each for each in self.secrets if len(each) >= TELLING_LENGTH or SHORT_PASSWORD.fullmatch(each)]
+        distinctive = [
+            each for each in self.secrets if len(each) >= DISTINCTIVE_LENGTH or SHORT_PASSWORD.fullmatch(each)
+        ]
         # rpctl does not print secrets itself, so a small number or a word such as "to" is its own text.
         distinctive += [each for each in self.short_passwords if not _ORDINARY.fullmatch(each)]
         return self._matcher(self._spellings_except_names(distinctive, is_data=False), is_data=False)
@@ -69,7 +71,7 @@ class Redactor:
     def in_data(self) -> Matcher:
         """The matcher for a result, such as the output of a job."""
         long = self._spellings_except_names(
-            (each for each in self.secrets if len(each) >= TELLING_LENGTH), is_data=True
+            (each for each in self.secrets if len(each) >= DISTINCTIVE_LENGTH), is_data=True
         )
         return self._matcher(long | _spellings(self.short_passwords, is_data=True), is_data=True)
 
@@ -82,7 +84,7 @@ class Redactor:
 
     def _matcher(self, strings: frozenset[str], *, is_data: bool) -> Matcher:
         unlike_words = frozenset(filter(SHORT_PASSWORD.fullmatch, self.short_passwords))
-        return _matcher(strings, words_below=TELLING_LENGTH, anywhere=unlike_words, is_data=is_data)
+        return _matcher(strings, words_below=DISTINCTIVE_LENGTH, anywhere=unlike_words, is_data=is_data)
 
 
 # Each client and each error has a Redactor of its own, so the costly parts are cached.

@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterator
 from urllib.parse import quote, quote_plus, unquote
 
-from runpod_iac._redaction.matching import INVISIBLE, TELLING_LENGTH
+from runpod_iac._redaction.matching import DISTINCTIVE_LENGTH, INVISIBLE
 
 _NEVER_ESCAPED = re.compile(r"[A-Za-z0-9_.-]*")
 _USER_INFO = re.compile(r"://([^/\s:@]*):([^\s/]+)@")
@@ -24,17 +24,17 @@ def spellings(secret: str, *, is_data: bool) -> set[str]:
     data = secret.encode(errors="replace")
     parts = {INVISIBLE.sub("", secret), " ".join(secret.split()), base64.b64encode(data).decode()}
     for part in {secret.strip(), *url_passwords(secret)} - {secret}:
-        parts |= _escaped(part) if len(part) >= TELLING_LENGTH else set()
+        parts |= _escaped(part) if len(part) >= DISTINCTIVE_LENGTH else set()
     # A program may log one line of a file. A row of dashes says nothing about the file.
     for line in set(map(str.strip, secret.splitlines())):
-        if len(line) >= TELLING_LENGTH and any(map(str.isalnum, line)):
+        if len(line) >= DISTINCTIVE_LENGTH and any(map(str.isalnum, line)):
             parts |= {line, json.dumps(line)[1:-1], repr(line)[1:-1]}
-    if not is_data and len(secret) >= TELLING_LENGTH:
+    if not is_data and len(secret) >= DISTINCTIVE_LENGTH:
         parts.update(_inside_base64(data))
         # Some fields change the case of their value, as that of a data centre does.
         if len(secret) <= _MAX_FIELD_LENGTH:
             parts |= _escaped(secret.upper()) | _escaped(secret.lower())
-    return found | {part for part in parts if len(part) >= TELLING_LENGTH}
+    return found | {part for part in parts if len(part) >= DISTINCTIVE_LENGTH}
 
 
 def _escaped(text: str) -> set[str]:

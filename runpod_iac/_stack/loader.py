@@ -33,24 +33,24 @@ from runpod_iac._stack.expand.variables import VarDeclarations, check_unused, fr
 from runpod_iac._stack.limits import SizeBudget, TooLargeError
 from runpod_iac._stack.model import (
     DEFAULT_STAGE,
-    KeptModule,
     Recalled,
     Remote,
+    SavedModule,
     Snapshot,
     Stack,
     redacted,
 )
-from runpod_iac._stack.modules.files import ModuleFiles
 from runpod_iac._stack.modules.instances import Module
-from runpod_iac._stack.read.files import display
+from runpod_iac._stack.read.files import display_path
+from runpod_iac._stack.read.module_files import ModuleFiles
 from runpod_iac._stack.read.overlay import Table, merged, with_stage_vars
 from runpod_iac._stack.read.sections import Sections
 from runpod_iac._stack.read.sources import Sources
 from runpod_iac._stack.report import Report, TooManyProblemsError
 from runpod_iac._stack.resources.context import LoadContext
 from runpod_iac._stack.resources.field_values import Disguise, FieldReader
-from runpod_iac._stack.stored.snapshot import plain
 from runpod_iac._stack.suggestions import Suggester
+from runpod_iac._stack.var_values import plain
 
 DEFAULT_FILE = "stack.toml"
 
@@ -118,13 +118,13 @@ def stack_file(path: Path) -> Path:
 def read(path: Path, sources: Sources | None = None) -> tuple[Sources, Table]:
     if not os.path.exists(path):
         remedy = f"Run {advice.quoted('init')} to start one, or point to yours with -f."
-        raise StackError([Problem("there is no such stack file", remedy, file=display(path))])
-    sources = sources or Sources(display(path))
+        raise StackError([Problem("there is no such stack file", remedy, file=display_path(path))])
+    sources = sources or Sources(display_path(path))
     return sources, sources.read(path)
 
 
 def load(inputs: Inputs) -> Stack:
-    sources = Sources(display(inputs.path))
+    sources = Sources(display_path(inputs.path))
     loader = _Loader(inputs, sources, {})
     try:
         with _collector_paused():
@@ -163,7 +163,7 @@ class _Loader:
         self,
         inputs: Inputs,
         sources: Sources,
-        saved_modules: Mapping[str, KeptModule],
+        saved_modules: Mapping[str, SavedModule],
         saved_outputs: Mapping[str, Mapping[str, Any]] | None = None,
     ) -> None:
         self.inputs = inputs
@@ -321,8 +321,8 @@ class _Loader:
     def _declare_resources(self, sections: Sections, stack: Stack, scope: Scope) -> None:
         context = LoadContext(FieldReader(self.secrets, self.report, self.inputs.disguise), self.report, self.modules)
         declared = context.declared
-        declared.unsure |= sections.misspelt
-        stack.is_unsure = declared.is_unsure
+        declared.unresolved |= sections.misspelt
+        stack.is_unresolved = declared.is_unresolved
         main = Module(context, scope, sections.base, sections.overlay, (os.path.realpath(self.inputs.path),))
         graph = main.declare()
         stack.disabled, stack.protected, stack.moves = declared.disabled, declared.protected, declared.moves

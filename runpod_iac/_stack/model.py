@@ -11,14 +11,14 @@ from attrs import define, field, frozen
 
 from runpod_iac._address import Address
 from runpod_iac._errors import Problem
-from runpod_iac._kinds.field_types.images import Pin, RunsImage
+from runpod_iac._kinds.field_types.images import Pin
 from runpod_iac._kinds.field_types.scalars import Finding
 from runpod_iac._kinds.field_types.values import DeclaredValues, Values, ValueType
-from runpod_iac._kinds.schema.capabilities import TakesTemplate
+from runpod_iac._kinds.schema.capabilities import RunsImage, TakesTemplate
 from runpod_iac._kinds.schema.kind import Kind
 from runpod_iac._redaction import Redactor, passwords
-from runpod_iac._stack.expand.var_values import is_same
 from runpod_iac._stack.read.sources import KeyPath, Sources
+from runpod_iac._stack.var_values import is_same
 
 DEFAULT_STAGE = "default"
 
@@ -136,7 +136,7 @@ class Resource:
     """Each declared field with its variables resolved and its secrets still references, for `flatten`."""
     secret_paths: dict[str, set[str]] = field(factory=dict)
     """The fields that are built from secrets, each with its sources."""
-    unsure_paths: set[str] = field(factory=set)
+    unresolved_paths: set[str] = field(factory=set)
     """Fields whose value is not known: it was refused, or needs an unset secret or variable that is not required."""
     defaulted: set[str] = field(factory=set)
     """Fields that no table declares, and that have the kind's default."""
@@ -173,7 +173,7 @@ class Resource:
     @property
     def is_existing(self) -> bool:
         """Whether the resource is declared `existing`, even if the value of that key is not known."""
-        return bool(self.existing) or "existing" in self.unsure_paths
+        return bool(self.existing) or "existing" in self.unresolved_paths
 
     def problem(self, path: str, message: str, remedy: str = "", inside: KeyPath = ()) -> Problem:
         """Return a problem located at a field. `inside` is the further path to a list item or a key within it."""
@@ -193,7 +193,7 @@ class Move(NamedTuple):
     """Builds a problem, located at this line, from a message and a remedy."""
 
 
-class KeptModule(NamedTuple):
+class SavedModule(NamedTuple):
     """A module's file, as a snapshot keeps it."""
 
     name: str
@@ -263,7 +263,7 @@ class Snapshot:
     document: dict[str, Any]
     vars: dict[str, str]
     """The variables that were set from outside the file."""
-    modules: dict[str, KeptModule] = field(factory=dict)
+    modules: dict[str, SavedModule] = field(factory=dict)
     """The module files, by the path that their `source` resolved to, relative to the stack file."""
     recalled: dict[str, Recalled] | None = None
     """The variables that were taken from an earlier apply. With None, a load looks them up."""
@@ -300,14 +300,14 @@ class Stack:
     """The tables that are switched off. Only their `protect` and `existing` are read, for the delete gate."""
     protected: set[Address] = field(factory=set)
     """The tables that say `protect = true` but declare no resource in this load. The delete gate reads them."""
-    is_unsure: Callable[[Address], bool] = field(default=lambda address: False, eq=False, repr=False)
+    is_unresolved: Callable[[Address], bool] = field(default=lambda address: False, eq=False, repr=False)
     """Whether the files may declare this address in a table or module that this load could not expand."""
     moves: list[Move] = field(factory=list)
     outputs: dict[str, Any] = field(factory=dict)
     vars: Mapping[str, Any] = field(factory=dict)
     variables: Mapping[str, Var] = field(factory=dict)
     """The variables of `vars`, each with its origin and its default."""
-    at_stake: Mapping[str, Effects] = field(factory=dict)
+    variable_effects: Mapping[str, Effects] = field(factory=dict)
     """The fields affected by each variable whose value differs from the last apply although nobody changed it."""
     promoted_from: str | None = None
     """The stage that --vars-from names."""

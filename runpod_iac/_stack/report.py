@@ -66,7 +66,7 @@ def _located(place: Problem, message: str, remedy: str) -> Problem:
     return place._replace(message=place.message + message, remedy=f"{remedy} {place.remedy}".strip())
 
 
-def once_each(problems: Iterable[Problem]) -> list[Problem]:
+def merge_duplicates(problems: Iterable[Problem]) -> list[Problem]:
     """Keep one problem for a line that affects many resources through a template, `extends`, instances or a module."""
     kept: dict[Hashable, Problem] = {}
     for problem in problems:
@@ -74,7 +74,7 @@ def once_each(problems: Iterable[Problem]) -> list[Problem]:
     return list(kept.values())
 
 
-def once_per_table(problems: Iterable[Problem]) -> list[Problem]:
+def merge_per_table(problems: Iterable[Problem]) -> list[Problem]:
     """Merge a problem that is identical in several instances of a table, and report it for the table.
 
     A remedy keeps its whole addresses, because it may hold a command.

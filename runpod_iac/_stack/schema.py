@@ -11,7 +11,7 @@ from runpod_iac._api.client import Json
 from runpod_iac._errors import Problem
 from runpod_iac._kinds import KINDS
 from runpod_iac._kinds.field_types.scalars import Decimal
-from runpod_iac._kinds.field_types.values import REFERENCE_SCHEMA, Names
+from runpod_iac._kinds.field_types.values import REFERENCE_SCHEMA, DisplayNames
 from runpod_iac._kinds.schema.fields import Field
 from runpod_iac._stack.keys import CALL, COMMON, POLICY, REMOTE, SETTINGS
 from runpod_iac._stack.read.sources import Sources
@@ -21,7 +21,7 @@ _MAX_WARNINGS = 20
 
 
 def shown_default(spec: Field) -> object:
-    return None if spec.default is None else spec.type.show(spec.default, Names(Catalog()))
+    return None if spec.default is None else spec.type.show(spec.default, DisplayNames(Catalog()))
 
 
 def _table(fields: Iterable[Field], doc: str) -> Json:

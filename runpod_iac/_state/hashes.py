@@ -10,7 +10,7 @@ from typing import Any
 from runpod_iac._kinds.schema.fields import Field
 from runpod_iac._state.document import Hashes, Memo
 from runpod_iac._state.salts import Salts
-from runpod_iac._workers import Workers
+from runpod_iac._threads import ThreadPool
 
 UNSURE = "?"
 """In place of a hash: the value is not known, and matches nothing."""
@@ -73,7 +73,7 @@ class Hasher:
     def prepare(self, texts: Iterable[str]) -> None:
         """Fingerprint many at once, since scrypt runs outside the interpreter's lock."""
         if missing := [text for text in dict.fromkeys(texts) if text not in self._known]:
-            with Workers(2) as pool:
+            with ThreadPool(2) as pool:
                 self._known.update(
                     zip(missing, pool.map(fingerprint, missing, [self.salts[self._salt]] * len(missing)), strict=True)
                 )

@@ -28,7 +28,7 @@ class Origin:
 def origin_of(stack_file: Path, earlier: Origin | None = None) -> Origin:
     """If `earlier` describes the same file, it is returned without running git."""
     file = _located(stack_file)
-    path, copy = path_in_checkout(file), copy_of(file)
+    path, copy = path_in_checkout(file), file_fingerprint(file)
     if earlier and (earlier.path, earlier.copy) == (path, copy):
         return earlier
     url = ask_git(file.parent, "config", "remote.origin.url") if repository_around(file) else None
@@ -37,10 +37,10 @@ def origin_of(stack_file: Path, earlier: Origin | None = None) -> Origin:
 
 def is_at(origin: Origin, stack_file: Path) -> bool:
     """Whether the origin is this exact file on this machine."""
-    return origin.copy == copy_of(stack_file)
+    return origin.copy == file_fingerprint(stack_file)
 
 
-def copy_of(stack_file: Path) -> str:
+def file_fingerprint(stack_file: Path) -> str:
     return _hashed(f"{socket.gethostname()}:{_located(stack_file)}")
 
 

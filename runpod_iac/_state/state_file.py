@@ -76,7 +76,7 @@ def _conflict(data: bytes, what: str, store: Store) -> StateError:
             lines.append(f"  {advice.command('import', address, entry.record.id)}")
         if len(lost) > _MAX_NAMED:
             lines.append(f"  and {len(lost) - _MAX_NAMED} more, which {advice.quoted('import', '--all')} finds")
-    return StateError(message, "\n".join([*lines, 'state = "git" avoids this: see docs/git-state.md.']))
+    return StateError(message, "\n".join([*lines, 'state = "git" avoids this: see docs/state.md.']))
 
 
 def _sides(data: bytes) -> tuple[bytes, bytes]:

@@ -6,18 +6,20 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
-from runpod_iac._terminal.options import many
+from runpod_iac._terminal.options import repeatable
 
 if TYPE_CHECKING:
     from runpod_iac._plan.context import Options
 
 
 Target = Annotated[
-    list[str] | None, many("--target", "ADDR", "Only this, and what it needs. It also repairs drift that costs data.")
+    list[str] | None,
+    repeatable("--target", "ADDR", "Only this, and what it needs. It also repairs drift that costs data."),
 ]
-Exclude = Annotated[list[str] | None, many("--exclude", "ADDR", "Not this, nor what needs it.")]
+Exclude = Annotated[list[str] | None, repeatable("--exclude", "ADDR", "Not this, nor what needs it.")]
 AllowDelete = Annotated[
-    list[str] | None, many("--allow-delete", "ADDR", "Delete or replace it although it is protected, locked or in use.")
+    list[str] | None,
+    repeatable("--allow-delete", "ADDR", "Delete or replace it although it is protected, locked or in use."),
 ]
 Adopt = Annotated[bool, Option("--adopt", help="Take over what has the right name and is not in the state.")]
 AllowOlder = Annotated[

@@ -8,8 +8,9 @@ from contextlib import contextmanager
 
 from attrs import frozen
 
-from runpod_iac._deploy import context
-from runpod_iac._deploy.deploy import Applied, Goal, Question, deploy
+from runpod_iac._deploy import planning
+from runpod_iac._deploy.deploy import Applied, Question, deploy
+from runpod_iac._deploy.goal import Goal
 from runpod_iac._deploy.session import Session, Settings
 from runpod_iac._errors import Problem, RpctlError, StackError
 from runpod_iac._events import Failure, Outcome
@@ -73,7 +74,7 @@ class Flow:
         else:
             terminal.out(*plan_lines(plan))
         if self.fail_on_drift:
-            context.refuse_drift(plan)
+            planning.refuse_drift(plan)
         if plan.changes and not self.yes:
             return question("Destroy these?" if plan.options.destroy else "Apply this plan?")
         return None

@@ -56,7 +56,7 @@ def padded(text: str, width: int) -> str:
     return line(text, " " * (width - width_of(text)))
 
 
-def flowed(items: Iterable[str], width: int, first: str, indent: str) -> Iterator[str]:
+def comma_separated_lines(items: Iterable[str], width: int, first: str, indent: str) -> Iterator[str]:
     """Join items with commas on as few lines as possible. An item is never split, so a long one overflows."""
     parts, used = [first], width_of(first)
     for item in items:

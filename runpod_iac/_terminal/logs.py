@@ -5,8 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 
 from runpod_iac._api.log_events import LogLine
-from runpod_iac._api.log_text import plain_lines
-from runpod_iac._api.logs import SYSTEM
+from runpod_iac._api.logs import SYSTEM, plain_lines
 from runpod_iac._terminal import terminal
 from runpod_iac._terminal.results import Results
 from runpod_iac._terminal.terminal import line, paint

@@ -31,16 +31,16 @@ def _duration(flag: str, default: str, help: str) -> tuple[Any, Any]:
     return Annotated[str, Option(flag, metavar="DURATION", help=help)], default
 
 
-def many(flag: str, metavar: str, help: str) -> Any:
+def repeatable(flag: str, metavar: str, help: str) -> Any:
     return Option(flag, metavar=metavar, help=f"{help} Repeatable.")
 
 
 _SHARED: dict[str, tuple[Any, Any]] = {
     "file": (File, None),
     "stage": _text("--stage", "NAME", "The stage. Also RPCTL_STAGE."),
-    "var": (Annotated[list[str] | None, many("--var", "NAME=VALUE", "Set a variable.")], None),
+    "var": (Annotated[list[str] | None, repeatable("--var", "NAME=VALUE", "Set a variable.")], None),
     "vars_from": _text("--vars-from", "STAGE", "Take that stage's remembered variables and pinned images."),
-    "env_file": (Annotated[list[str] | None, many("--env-file", "FILE", "Read environment variables.")], None),
+    "env_file": (Annotated[list[str] | None, repeatable("--env-file", "FILE", "Read environment variables.")], None),
     "profile": _text("--profile", "NAME", "Take the API key from this table of ~/.runpod/config.toml."),
     "sandbox": (Annotated[bool, Option("--sandbox", help="Use the simulated Runpod: no key, no network.")], False),
     "state": _text("--state", "PLACE", "git, git:REMOTE, s3://bucket/prefix or local. Also RPCTL_STATE."),

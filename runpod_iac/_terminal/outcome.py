@@ -13,7 +13,7 @@ from runpod_iac import _advice as advice
 from runpod_iac._events import Failure, Leftover, Outcome
 from runpod_iac._plan.context import Options
 from runpod_iac._plan.model import Plan
-from runpod_iac._state.stores.holder import WITHOUT_A_STATE
+from runpod_iac._state.stores.holder import NO_STATE_REMEDY
 from runpod_iac._terminal import terminal
 from runpod_iac._terminal.layout import screen_of, width_of, wrapped
 from runpod_iac._terminal.terminal import dollars, paint
@@ -60,7 +60,7 @@ def show_failures(failures: Sequence[Failure]) -> None:
         terminal.error(failure.message, failure.remedy)
 
 
-def show_trouble(failures: Sequence[Failure], leftovers: Sequence[Leftover], next_step: str) -> None:
+def show_failures_and_leftovers(failures: Sequence[Failure], leftovers: Sequence[Leftover], next_step: str) -> None:
     """Print the failures and leftovers of a command other than an apply."""
     show_failures(failures)
     if leftovers:
@@ -79,7 +79,7 @@ def show_failure(outcome: Outcome, options: Options, revision: int | None) -> No
         heading = _SOMETHING_IS_LEFT
     if outcome.leftovers:
         terminal.err(paint(heading, bold=True), *map(leftover_line, outcome.leftovers))
-    if any(failure.remedy == WITHOUT_A_STATE for failure in outcome.failures):
+    if any(failure.remedy == NO_STATE_REMEDY for failure in outcome.failures):
         adopt = advice.command("destroy" if options.destroy else "apply", *_selectors(evolve(options, adopt=True)))
         terminal.err(f"There is no state now, so nothing records this. To go on without a copy of it, run: {adopt}")
         return

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 from runpod_iac._events import Event
 from runpod_iac._terminal import terminal
-from runpod_iac._terminal.layout import flowed, width_for
+from runpod_iac._terminal.layout import comma_separated_lines, width_for
 from runpod_iac._terminal.terminal import line, paint, printable
 
 if TYPE_CHECKING:
@@ -203,6 +203,6 @@ class Tally:
 
     def _lines(self, width: int) -> Iterator[str]:
         for word, addresses in self._done.items():
-            yield from flowed(addresses, width, line(paint(word, "green"), ": "), "  ")
+            yield from comma_separated_lines(addresses, width, line(paint(word, "green"), ": "), "  ")
         for message, addresses in self._notes.items():
-            yield from flowed([*addresses[:-1], line(addresses[-1], ": ", message)], width, "", "  ")
+            yield from comma_separated_lines([*addresses[:-1], line(addresses[-1], ": ", message)], width, "", "  ")

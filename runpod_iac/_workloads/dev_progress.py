@@ -35,7 +35,7 @@ def _path(session: Session, stage: str) -> Path:
     return (folder if session.settings.sandbox else folder.parent) / "dev" / name
 
 
-class Progress:
+class DevProgress:
     """Writes the files for a running `dev`. If the folder is read-only, other commands just do not wait for it."""
 
     def __init__(self, session: Session, stage: str) -> None:

@@ -11,7 +11,7 @@ from runpod_iac._address import Address
 from runpod_iac._api.client import Api, item_path
 from runpod_iac._api.errors import ApiError, UnclearError
 from runpod_iac._api.log_events import LogLine
-from runpod_iac._api.logs import MOST_LINES, masked, pod_logs, worker_logs
+from runpod_iac._api.logs import MAX_LINES, masked, pod_logs, worker_logs
 from runpod_iac._api.workers import list_workers
 from runpod_iac._errors import RpctlError
 from runpod_iac._kinds import kind_of
@@ -86,7 +86,7 @@ def _collect(api: Api, batches: Iterable[tuple[str, list[LogLine]]]) -> dict[str
         lines = kept[path]
         lines += batch
         size += sum(len(line.text) for line in batch)
-        while lines and (size > _MAX_CHARACTERS or len(lines) > 2 * MOST_LINES):
+        while lines and (size > _MAX_CHARACTERS or len(lines) > 2 * MAX_LINES):
             is_cut |= size > _MAX_CHARACTERS
             size -= len(lines.popleft().text)
     if is_cut:
@@ -165,7 +165,7 @@ class Follower:
         self._origins |= current
         self._tail.add(current, self._backfill)
         # A container that starts from now on is shown from its first line.
-        self._backfill = MOST_LINES
+        self._backfill = MAX_LINES
         pause = max(_POLL_SECONDS, _SECONDS_PER_WORKLOAD * len(self.workloads))
         self._next_refresh = self._api.clock.now() + pause
         return _collect(self._api, self._tail.remove(self._tail.feeds.keys() - current.keys()))

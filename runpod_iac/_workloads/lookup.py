@@ -9,8 +9,8 @@ from runpod_iac import _advice as advice
 from runpod_iac._address import Address
 from runpod_iac._api.catalog import Catalog
 from runpod_iac._api.client import Api
-from runpod_iac._apply.leftovers import costing
-from runpod_iac._deploy.context import read_context
+from runpod_iac._apply.leftovers import leftover_with_cost
+from runpod_iac._deploy.planning import read_context
 from runpod_iac._errors import RpctlError, did_you_mean
 from runpod_iac._events import Leftover
 from runpod_iac._kinds import kind_of
@@ -135,4 +135,4 @@ def cost_as(kind: Kind, live: Live, catalog: Catalog) -> Cost:
 
 
 def left(address: str, live: Live, message: str, catalog: Catalog) -> Leftover:
-    return costing(address, live.id, message, cost_of(address, live, catalog))
+    return leftover_with_cost(address, live.id, message, cost_of(address, live, catalog))

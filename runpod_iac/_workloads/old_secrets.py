@@ -11,7 +11,7 @@ from contextlib import suppress
 
 from runpod_iac._api.client import Api
 from runpod_iac._api.errors import ApiError
-from runpod_iac._api.times import moment_of
+from runpod_iac._api.times import parse_time
 from runpod_iac._api.workers import Worker, list_workers
 from runpod_iac._apply.held_secrets import Version, versions_in
 from runpod_iac._kinds.health.boots import all_started_after, boot_mark, booted_at, created_at, is_on
@@ -94,14 +94,14 @@ class _StartTimes:
 
     def is_after(self, version: Version) -> bool:
         """Whether the object was certainly restarted after the secret was set, and no older worker still serves."""
-        set_at, latest = moment_of(version.stamp), self._latest_boot()
+        set_at, latest = parse_time(version.stamp), self._latest_boot()
         if set_at is None or latest is None or latest <= set_at:
             return False
         return all_started_after([worker for worker in self._serving() if worker.is_stale], set_at)
 
     def is_before(self, version: Version) -> bool:
         """Whether the secret was certainly rotated after the object was started."""
-        set_at = moment_of(version.stamp)
+        set_at = parse_time(version.stamp)
         if set_at is None or set_at <= max(created_at(version.secret) or 0, created_at(self._live) or 0):
             return False
         # Scaling to zero and back makes no release, so only the workers show such a restart.

@@ -14,7 +14,7 @@ from runpod_iac._api.client import READ_ATTEMPTS, Api
 from runpod_iac._api.errors import ApiError, UnclearError
 from runpod_iac._api.log_connection import Arrivals, Connection
 from runpod_iac._api.log_events import LogLine
-from runpod_iac._api.logs import MOST_LINES
+from runpod_iac._api.logs import MAX_LINES
 from runpod_iac._polling import Poller
 
 _TICK = 0.2
@@ -55,7 +55,7 @@ class Feed:
         self._has_tried = False
         self._last_id = self._since = ""
         self._takes_ids = True
-        self._seen: deque[int] = deque(maxlen=_SOURCES * MOST_LINES)
+        self._seen: deque[int] = deque(maxlen=_SOURCES * MAX_LINES)
         self._may_repeat: Counter[int] = Counter()
 
     def connect(self, silence: float) -> None:
@@ -64,7 +64,7 @@ class Feed:
     def _open(self, silence: float) -> Connection:
         after = self._last_id if self._takes_ids else ""
         # If the earlier connections gave no line, the log was empty, so every line in it now is new.
-        tail = MOST_LINES if self._has_tried and self._tail and not self._seen else self._tail
+        tail = MAX_LINES if self._has_tried and self._tail and not self._seen else self._tail
         params = {"tail": str(tail)} | ({"since": self._since} if self._since and not after else {})
         if not self._tail and not self._since:
             self._since = datetime.fromtimestamp(self._api.clock.now(), UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")

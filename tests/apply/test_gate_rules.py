@@ -37,7 +37,7 @@ def is_permitted(each, **claims):
 def test_the_strongest_reason_is_given_and_allow_delete_lifts_only_the_last_two():
     each, used_by = candidate(protect=True, created=None), "pod.user"
     claims = Claims("other", {"x": Address("template.theirs")}, {"x": Owner("prod")}.get, is_rollback=True)
-    for reason, holder, leaves_state, lifted in [
+    for reason, holder, should_forget, lifted in [
         (Reason.OTHER_STACK, "other", False, {"other_stack": None}),
         (Reason.BORROWED, "template.theirs", True, {"borrowed": {"y": Address("template.theirs")}}),
         (Reason.OTHER_STAGE, "the stage prod", True, {"owner_of": {"y": Owner("prod")}.get}),
@@ -47,7 +47,7 @@ def test_the_strongest_reason_is_given_and_allow_delete_lifts_only_the_last_two(
     ]:
         refusal = gate.decide(each, claims, used_by)
         further = (gate.Obstacle(Reason.IN_USE, used_by),) if reason == Reason.PROTECTED else ()
-        assert (refusal, refusal.leaves_state) == (gate.Refusal(each, reason, holder, further), leaves_state)
+        assert (refusal, refusal.should_forget) == (gate.Refusal(each, reason, holder, further), should_forget)
         allowed = gate.decide(each, evolve(claims, allow_delete=("*",)), used_by)
         assert isinstance(allowed, Permit) == (reason in (Reason.PROTECTED, Reason.IN_USE))
         claims = evolve(claims, **lifted)

@@ -7,7 +7,7 @@ import pytest
 
 from runpod_iac._address import Address
 from runpod_iac._apply.transaction import Step, Transaction
-from runpod_iac._apply.writes import LAG, News
+from runpod_iac._apply.writes import MAX_LAG_SECONDS, WriteEvent
 from runpod_iac._errors import LockLostError, RpctlError, StateError, StoppedError
 from runpod_iac._events import Event, Failure
 
@@ -154,9 +154,9 @@ def test_steps_in_turn_never_overlap():
 
 def test_its_log_keeps_the_time_of_the_client(transaction):
     write = transaction.log.begin("step", "create", Address("pod.a"))
-    for news in (News.SEND, News.NO_ANSWER):
+    for news in (WriteEvent.SEND, WriteEvent.NO_ANSWER):
         transaction.log.advance(write, news)
-    assert write.shows_by == 1000 + LAG
+    assert write.visible_by == 1000 + MAX_LAG_SECONDS
 
 
 def test_a_listener_that_fails_ends_nothing():

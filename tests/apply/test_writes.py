@@ -6,7 +6,7 @@ import pytest
 
 from runpod_iac._address import Address
 from runpod_iac._api.errors import UnclearError
-from runpod_iac._apply.writes import LAG, Left, News, WriteLog, WriteStatus, next_status
+from runpod_iac._apply.writes import MAX_LAG_SECONDS, NotUndone, WriteEvent, WriteLog, WriteStatus, next_status
 from runpod_iac._errors import RpctlError
 from runpod_iac._kinds import KINDS
 
@@ -25,7 +25,7 @@ LEGAL = {
     ("DONE", "SEEN"): "DONE",
     ("DONE", "UNDONE"): "UNDONE",
 }
-ILLEGAL = [move for move in itertools.product(WriteStatus.__members__, News.__members__) if move not in LEGAL]
+ILLEGAL = [move for move in itertools.product(WriteStatus.__members__, WriteEvent.__members__) if move not in LEGAL]
 ADDRESS = Address("template.base")
 OLD, NEW = (KINDS["template"].observe({"id": id, "name": "base", "image": "acme/base:1"}) for id in ("old", "new"))
 
@@ -42,21 +42,26 @@ def log():
 
 @pytest.mark.parametrize(("status", "news"), LEGAL)
 def test_a_legal_move_leads_to_its_status(status, news):
-    assert next_status(WriteStatus[status], News[news]).name == LEGAL[status, news]
+    assert next_status(WriteStatus[status], WriteEvent[news]).name == LEGAL[status, news]
 
 
 @pytest.mark.parametrize(("status", "news"), ILLEGAL)
 def test_every_other_move_is_a_bug(status, news):
     with pytest.raises(AssertionError, match=f"^a write that is {status} cannot take {news}$"):
-        next_status(WriteStatus[status], News[news])
+        next_status(WriteStatus[status], WriteEvent[news])
 
 
 def test_a_write_may_stand_from_when_it_is_sent_until_it_is_undone(log):
     write = log.begin("step", "update", ADDRESS, OLD)
-    seen = [(write.in_doubt, write.may_stand, write.id)]
-    for news, live in ((News.SEND, None), (News.NO_ANSWER, None), (News.SEEN, NEW), (News.UNDONE, None)):
+    seen = [(write.in_doubt, write.may_have_happened, write.id)]
+    for news, live in (
+        (WriteEvent.SEND, None),
+        (WriteEvent.NO_ANSWER, None),
+        (WriteEvent.SEEN, NEW),
+        (WriteEvent.UNDONE, None),
+    ):
         log.advance(write, news, live)
-        seen.append((write.in_doubt, write.may_stand, write.id))
+        seen.append((write.in_doubt, write.may_have_happened, write.id))
     assert seen == [
         (False, False, "old"),
         (True, True, "old"),
@@ -68,13 +73,13 @@ def test_a_write_may_stand_from_when_it_is_sent_until_it_is_undone(log):
 
 @pytest.mark.parametrize(
     ("error", "status", "shows_by"),
-    [(UnclearError, "IN_DOUBT", 1000 + LAG), (RpctlError, "PLANNED", 0), (ValueError, "SENT", 0)],
+    [(UnclearError, "IN_DOUBT", 1000 + MAX_LAG_SECONDS), (RpctlError, "PLANNED", 0), (ValueError, "SENT", 0)],
 )
-def test_only_a_clear_refusal_ends_the_doubt_about_a_request(log, error, status, shows_by):
+def test_only_a_clear_refusal_ends_the_doubt_about_a_request(log, error, status, visible_by):
     write = log.begin("step", "update", ADDRESS)
     with pytest.raises(error), log.sending(write, OLD, {"image": "acme/base:2"}):
         raise error("no")
-    assert (write.status.name, write.shows_by) == (status, shows_by)
+    assert (write.status.name, write.visible_by) == (status, visible_by)
     assert (write.before, write.sent, write.after) == (OLD, {"image": "acme/base:2"}, None)
 
 
@@ -97,4 +102,4 @@ def test_a_write_is_left_wholly_unless_fields_are_named(log, paths, left):
     write = log.begin("step", "update", ADDRESS)
     with log.sending(write, OLD, {"image": "acme/base:2", "disk": 30}):
         log.leave(write, "stays", paths)
-    assert write.left == Left("stays", left)
+    assert write.left == NotUndone("stays", left)

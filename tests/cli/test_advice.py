@@ -11,7 +11,7 @@ from runpod_iac import _advice as advice
 from runpod_iac._cli.app import COMMANDS, build
 from runpod_iac._deploy.session import Settings
 from runpod_iac._redaction.masker import masking
-from runpod_iac._workers import Workers
+from runpod_iac._threads import ThreadPool
 from tests.support.stacks import ENDPOINT, VOLUME
 from tests.support.world import refuse
 
@@ -75,7 +75,7 @@ def test_each_command_is_advised_with_exactly_the_options_that_it_takes(name):
 )
 def test_arguments_and_options_in_force(arguments, expected):
     advice.set_options(Settings(stage="prod", vars={"a": "1", "b": "2"}).as_options(None))
-    with Workers(1) as pool:
+    with ThreadPool(1) as pool:
         assert pool.submit(advice.command, *arguments).result() == f"rpctl {expected}"
 
 

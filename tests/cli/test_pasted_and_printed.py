@@ -6,7 +6,7 @@ import httpx
 import pytest
 
 from runpod_iac._api.answers import weight
-from runpod_iac._api.log_text import plain_lines
+from runpod_iac._api.logs import plain_lines
 from runpod_iac._deploy import saved_plan
 from runpod_iac._redaction import Redactor
 from runpod_iac._redaction.shapes import without_credentials

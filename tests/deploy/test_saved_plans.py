@@ -138,7 +138,10 @@ def test_another_account_is_refused(world):
         (lambda text: API, "use -f"),
         (lambda text: text.replace('"document"', '"other"'), "damaged"),
         (lambda text: text.replace('"workers"', '"wrkers"'), "wrkers"),
-        (lambda text: json.dumps(json.loads(text) | {"format_version": 99}), "newer rpctl"),
+        (
+            lambda text: json.dumps(json.loads(text) | {"format_version": 99, "written_by": "7.1"}),
+            "version 7.1 of rpctl",
+        ),
     ],
 )
 def test_a_spoilt_file_is_refused(world, saved, spoil, said):

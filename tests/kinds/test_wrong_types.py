@@ -10,7 +10,7 @@ import tomli_w
 
 from runpod_iac._api.catalog import Catalog
 from runpod_iac._kinds import KINDS
-from runpod_iac._kinds.field_types.values import Names
+from runpod_iac._kinds.field_types.values import DisplayNames
 from runpod_iac._kinds.schema.capabilities import attributes_of, estimated_cost, wanted_by
 from runpod_iac._state.hashes import Hasher
 from tests.support.console import Console
@@ -81,7 +81,7 @@ def make_others(world):
 
 def use(kind, live, catalog):
     """What the layers above do with an object that was understood."""
-    hasher, names = Hasher("salt"), Names(catalog)
+    hasher, names = Hasher("salt"), DisplayNames(catalog)
     for path, value in live.values.items():
         spec = kind.field(path)
         hasher.live(spec, value, slow=False)

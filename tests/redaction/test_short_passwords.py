@@ -61,4 +61,4 @@ def test_a_password_that_is_one_of_rpctls_words_does_not_garble_them(password):
 
 
 def test_one_that_is_unlike_a_word_is_found_inside_others():
-    assert Redactor(["hunter2"]).knowing([Password("hunter2")]).in_data("mysql -phunter2") == "mysql -p(secret)"
+    assert Redactor(["hunter2"]).including([Password("hunter2")]).in_data("mysql -phunter2") == "mysql -p(secret)"

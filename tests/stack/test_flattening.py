@@ -22,7 +22,7 @@ from runpod_iac._stack.stored.flat import (
     renamed_outputs,
     same_meaning,
 )
-from runpod_iac._stack.stored.snapshot import plain
+from runpod_iac._stack.var_values import plain
 from tests.stack.samples import ENDPOINT, POD, SERVICE, TEMPLATE
 from tests.stack.test_fuzz import VALID
 from tests.stack.test_saved_forms import SPELLINGS

@@ -14,7 +14,7 @@ from runpod_iac._kinds import KINDS
 from runpod_iac._kinds.shared.check_fields import CHECK_KEYS
 from runpod_iac._stack.keys import CALL, COMMON, POLICY, SETTINGS
 from runpod_iac._stack.loader import Inputs, load_snapshot
-from runpod_iac._stack.model import KeptModule, Snapshot
+from runpod_iac._stack.model import SavedModule, Snapshot
 from runpod_iac._stack.read.files import parse_toml
 from runpod_iac._toml.scanning import key_lines
 from tests.support.world import World
@@ -138,7 +138,7 @@ def test_any_value_in_a_module_or_its_caller_loads_or_is_refused_with_a_remedy(t
         edits += [(CALLER, put(MODULE, place, value)) for place in IN_A_MODULE]
         for caller, module in edits[index % step :: step]:
             try:
-                load_snapshot(inputs, Snapshot(caller, {}, {"m.toml": KeptModule("m.toml", module)}), "stack.toml")
+                load_snapshot(inputs, Snapshot(caller, {}, {"m.toml": SavedModule("m.toml", module)}), "stack.toml")
             except StackError as error:
                 assert all(problem.remedy for problem in error.problems), (caller, module)
 

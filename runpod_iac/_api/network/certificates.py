@@ -89,7 +89,7 @@ def _load(named: Sources, *, is_complete: bool) -> Trust:
     return found
 
 
-def named_authorities(environ: Mapping[str, str]) -> bytes:
+def authorities_from_variables(environ: Mapping[str, str]) -> bytes:
     """Return the certificates that the variables name, as PEM, for a library that makes its own connections."""
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     for _, path in _paths_in_variables(environ):

@@ -38,7 +38,7 @@ class DockerConfig:
                 self._logins[host] = self._from_helper(config, host) or _from_file(config, host)
             return self._logins[host]
 
-    def trouble(self, host: str) -> str:
+    def problem(self, host: str) -> str:
         """Explain why no login was found, if something went wrong. The text never quotes the file or a helper."""
         return self._problems.get(host, "")
 

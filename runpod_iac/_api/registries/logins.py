@@ -24,7 +24,7 @@ class Login:
         return base64.b64encode(f"{self.username}:{self.password}".encode(errors="replace")).decode()
 
 
-def challenges(headers: Iterable[str]) -> dict[str, dict[str, str]]:
+def parse_challenges(headers: Iterable[str]) -> dict[str, dict[str, str]]:
     """Return the parameters of each scheme in the WWW-Authenticate headers, with the names in lower case."""
     found: dict[str, dict[str, str]] = {}
     parameters: dict[str, str] = {}

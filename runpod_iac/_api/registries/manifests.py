@@ -25,7 +25,7 @@ _MAX_PLATFORMS_SHOWN = 8
 _PUSH_AGAIN = "Push the image again."
 
 
-def digest_of(repository: Repository, reference: str, is_deployed: Callable[[str], bool]) -> str:
+def resolve_digest(repository: Repository, reference: str, is_deployed: Callable[[str], bool]) -> str:
     """Return the digest of a tag or a digest, after checking that the image exists and is for linux/amd64.
 
     Docker Hub counts a GET of a manifest as a pull, but not a HEAD. So a deployed digest is not read again.

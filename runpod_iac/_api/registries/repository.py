@@ -20,7 +20,7 @@ from runpod_iac._api.client import READ_ATTEMPTS, Api, Limits
 from runpod_iac._api.credentials import may_carry_key
 from runpod_iac._api.errors import TRY_AGAIN, ApiError, CertificateError, SilenceError, UnclearError
 from runpod_iac._api.pacing import retry_after
-from runpod_iac._api.registries.logins import Login, challenges
+from runpod_iac._api.registries.logins import Login, parse_challenges
 from runpod_iac._errors import RpctlError
 from runpod_iac._polling import Poller
 
@@ -40,7 +40,7 @@ class DeniedError(RegistryError):
     """Access was denied, so another login may work. Docker Hub and GitHub also say this of a missing repository."""
 
 
-class LimitedError(RegistryError):
+class RateLimitedError(RegistryError):
     """The rate limit is used up. Another login has a limit of its own."""
 
 
@@ -85,7 +85,7 @@ class Repository:
         answer = self._send_to_registry(method, path, accept)
         # Only the registry itself may ask for a login, and not a host that it redirects to.
         if answer.status == 401 and _origin(answer.url) == _origin(self._url(path)):
-            self._authorization = self._authorize(challenges(answer.headers.get_list("www-authenticate")))
+            self._authorization = self._authorize(parse_challenges(answer.headers.get_list("www-authenticate")))
             answer = self._send_to_registry(method, path, accept)
         self._raise_if_refused(answer, self.host)
         return answer
@@ -101,7 +101,7 @@ class Repository:
             seconds = retry_after(answer.headers)
             when = f"in {seconds:.0f} seconds" if seconds else "later"
             more = "" if self._login else " A login has a higher limit: link a `registry`, or run `docker login`."
-            raise LimitedError(f"the rate limit of {who} is used up (HTTP 429)", f"Try again {when}.{more}")
+            raise RateLimitedError(f"the rate limit of {who} is used up (HTTP 429)", f"Try again {when}.{more}")
 
     def _url(self, path: str, scheme: str = "") -> httpx.URL:
         try:

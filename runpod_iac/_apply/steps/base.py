@@ -5,10 +5,10 @@ from __future__ import annotations
 from runpod_iac._address import Address
 from runpod_iac._api.client import Api
 from runpod_iac._apply.deployment import Deployment
-from runpod_iac._apply.leftovers import as_it_stands, explain
+from runpod_iac._apply.leftovers import describe_write, explain
 from runpod_iac._apply.transaction import Step
 from runpod_iac._apply.updating import MovedError
-from runpod_iac._apply.writes import Action, News, Write, WriteStatus
+from runpod_iac._apply.writes import Action, Write, WriteEvent, WriteStatus
 from runpod_iac._events import Event
 from runpod_iac._kinds.schema.kind import Live
 from runpod_iac._stack.model import covers
@@ -40,14 +40,14 @@ class ApplyStep(Step):
         raise NotImplementedError
 
     def undo(self) -> None:
-        if not (writes := [write for write in reversed(self.log.of_step(self)) if write.may_stand]):
+        if not (writes := [write for write in reversed(self.log.of_step(self)) if write.may_have_happened]):
             return
         address = str(self.address)
         self.transaction.tell(Event("started", address, "undo"))
         for write in writes:
             self._try_to_undo(write)
             if write.status == WriteStatus.DONE and not write.left:
-                self.log.advance(write, News.UNDONE)
+                self.log.advance(write, WriteEvent.UNDONE)
         is_left = any(write.left for write in self.deployment.writes[self.address])
         self.transaction.tell(Event("failed" if is_left else "done", address, "undo", id=writes[0].id))
 
@@ -56,7 +56,7 @@ class ApplyStep(Step):
         try:
             if user := deployment.left_alone.get(self.address):
                 self.log.leave(
-                    write, f"{as_it_stands(write)}, and is left so because another deploy has changed {user}"
+                    write, f"{describe_write(write)}, and is left so because another deploy has changed {user}"
                 )
             else:
                 self.undo_write(write)
@@ -64,7 +64,7 @@ class ApplyStep(Step):
             self.log.leave(write, f"is left alone: {error.message}")
             deployment.leave_dependencies_alone(self.address)
         except Exception as error:
-            self.log.leave(write, f"{as_it_stands(write)}, and undoing that failed: {explain(error, self.api)[0]}")
+            self.log.leave(write, f"{describe_write(write)}, and undoing that failed: {explain(error, self.api)[0]}")
             deployment.keep_dependencies(self.address)
 
     def guarded_paths(self, write: Write) -> set[str]:
@@ -79,4 +79,6 @@ class ApplyStep(Step):
                 and (path in planned.values or not kind.field(path).only_while_declared)
             }
         writes = self.deployment.writes[self.address]
-        return guarded - {path for ours in writes[writes.index(write) + 1 :] if ours.may_stand for path in ours.sent}
+        return guarded - {
+            path for ours in writes[writes.index(write) + 1 :] if ours.may_have_happened for path in ours.sent
+        }

@@ -7,10 +7,10 @@ from contextlib import suppress
 from runpod_iac._apply.cleanup import Cleanup
 from runpod_iac._apply.deleting import own_permit, read_new
 from runpod_iac._apply.deployment import Deployment
-from runpod_iac._apply.leftovers import as_it_stands
+from runpod_iac._apply.leftovers import describe_write
 from runpod_iac._apply.lost_creates import duplicate_record
 from runpod_iac._apply.transaction import Step
-from runpod_iac._apply.writes import LAG, News, WriteStatus
+from runpod_iac._apply.writes import MAX_LAG_SECONDS, WriteEvent, WriteStatus
 from runpod_iac._errors import LockLostError, RpctlError, StoppedError
 from runpod_iac._events import Event
 from runpod_iac._kinds.field_types.names import canary_name
@@ -91,11 +91,11 @@ class CanaryStep(Step):
         except RpctlError as error:
             raise RpctlError(f"its canary could not be created: {error.message}", error.remedy) from None
         finally:
-            self._shows_by = api.clock.now() + LAG
+            self._shows_by = api.clock.now() + MAX_LAG_SECONDS
         # The wait may be long, so the store must know the id in case the run is killed.
         journal.flush(may_lag=True)
         if not live.is_understood or self._kind.is_partial(live):
-            live = read_new(api, self._kind, live.id, LAG) or live
+            live = read_new(api, self._kind, live.id, MAX_LAG_SECONDS) or live
         if not live.is_understood:
             raise not_understood(self._kind, live)
         return live
@@ -110,7 +110,7 @@ class CanaryStep(Step):
         cleanup.run(1)
         self._duplicates = [each for each in self._duplicates if each.candidate.id not in cleanup.deleted]
         if live.id in cleanup.deleted:
-            self._log.advance(self._write, News.UNDONE)
+            self._log.advance(self._write, WriteEvent.UNDONE)
 
     def _permit(self, live: Live) -> Permit:
         record = duplicate_record(self._deployment.journal.intent(self._write), live)
@@ -129,11 +129,11 @@ class CanaryStep(Step):
         write, api = self._write, self._uninterruptible_api
         if write.in_doubt:
             with suppress(RpctlError):
-                self._deployment.creator.look(api, write, until=write.shows_by)
+                self._deployment.creator.look(api, write, until=write.visible_by)
         if write.in_doubt:
-            self._log.leave(write, as_it_stands(write))
+            self._log.leave(write, describe_write(write))
         if write.status != WriteStatus.DONE or not write.after:
             return self._duplicates
         read_new(api, self._kind, write.after.id, self._shows_by - api.clock.now())
-        self._log.advance(write, News.UNDONE)
+        self._log.advance(write, WriteEvent.UNDONE)
         return [self._permit(write.after), *self._duplicates]

@@ -4,17 +4,17 @@ from __future__ import annotations
 
 from attrs import evolve
 
-from runpod_iac._apply.comparing import lost_fields, moved
+from runpod_iac._apply.comparing import changed_fields, lost_fields
 from runpod_iac._apply.deleting import delete, read_new
 from runpod_iac._apply.deployment import Deployment
-from runpod_iac._apply.leftovers import as_it_stands
+from runpod_iac._apply.leftovers import describe_write
 from runpod_iac._apply.lost_creates import create_intent
 from runpod_iac._apply.steps.base import ApplyStep
 from runpod_iac._apply.updating import MovedError
-from runpod_iac._apply.writes import LAG, News, Write
+from runpod_iac._apply.writes import MAX_LAG_SECONDS, Write, WriteEvent
 from runpod_iac._errors import RpctlError
 from runpod_iac._kinds.field_types.values import Values
-from runpod_iac._kinds.schema.capabilities import Copied, Storage
+from runpod_iac._kinds.schema.capabilities import Storage, TemplateKind
 from runpod_iac._kinds.schema.kind import Live
 from runpod_iac._plan import records
 from runpod_iac._plan.deletes import gate
@@ -44,7 +44,7 @@ class CreateStep(ApplyStep):
             if not live.is_understood or lost_fields(kind, sent, None, live) or kind.is_partial(live):
                 # The answer to a write can leave out fields that a read shows.
                 live = kind.get(self.uninterruptible_api, live.id) or live
-                self.log.advance(write, News.SEEN, live)
+                self.log.advance(write, WriteEvent.SEEN, live)
         finally:
             if write.after:
                 self._record(write, write.after, values, sent)
@@ -69,10 +69,12 @@ class CreateStep(ApplyStep):
 
     def undo_write(self, write: Write) -> None:
         kind, deployment = write.kind, self.deployment
-        if not (live := write.after or deployment.creator.look(self.uninterruptible_api, write, until=write.shows_by)):
-            return self.log.leave(write, as_it_stands(write))
+        if not (
+            live := write.after or deployment.creator.look(self.uninterruptible_api, write, until=write.visible_by)
+        ):
+            return self.log.leave(write, describe_write(write))
         candidate = gate.made_by_this_run(self.address, live, protect=isinstance(kind, Storage))
-        user = None if isinstance(kind, Copied) else deployment.still_used.get(self.address)
+        user = None if isinstance(kind, TemplateKind) else deployment.still_used.get(self.address)
         decision = gate.decide(candidate, gate.Claims(), used_by=user)
         if isinstance(decision, gate.Refusal):
             if decision.reason == gate.Reason.PROTECTED:
@@ -80,11 +82,11 @@ class CreateStep(ApplyStep):
             deployment.keep_dependencies(self.address)
             return self.log.leave(write, f"was created, and stays because {user} may still use it")
         now = self._read_new(live)
-        if now and live.values and (paths := moved(kind, live, now, sorted(self.guarded_paths(write)))):
+        if now and live.values and (paths := changed_fields(kind, live, now, sorted(self.guarded_paths(write)))):
             raise MovedError(f"{', '.join(paths)} was changed by another deploy")
         return delete(self.uninterruptible_api, decision, self.transaction.tell)
 
     def _read_new(self, live: Live) -> Live | None:
         record = self.journal.state.resources.get(self.address)
         age = self.api.clock.now() - record.created if record and record.created else 0
-        return read_new(self.uninterruptible_api, self._planned.kind, live.id, LAG - age)
+        return read_new(self.uninterruptible_api, self._planned.kind, live.id, MAX_LAG_SECONDS - age)

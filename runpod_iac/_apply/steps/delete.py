@@ -5,7 +5,7 @@ from __future__ import annotations
 from runpod_iac._apply.deleting import delete
 from runpod_iac._apply.deployment import Deployment
 from runpod_iac._apply.steps.base import ApplyStep
-from runpod_iac._apply.writes import News, Write
+from runpod_iac._apply.writes import Write, WriteEvent
 from runpod_iac._plan.operations import Delete
 
 
@@ -22,13 +22,13 @@ class DeleteFirstStep(ApplyStep):
         live = self._operation.candidate.live
         write = self.begin("delete", live)
         delete(self.api, self._operation.permit, self.transaction.tell, around_each=lambda: self.log.sending(write))
-        self.log.advance(write, News.SEEN, live)
+        self.log.advance(write, WriteEvent.SEEN, live)
         self.journal.record(self.address, None)
         return live.id
 
     def undo_write(self, write: Write) -> None:
         if write.in_doubt and write.kind.get(self.uninterruptible_api, self._operation.id):
-            self.log.advance(write, News.RULED_OUT)
+            self.log.advance(write, WriteEvent.RULED_OUT)
         else:
-            self.log.advance(write, News.SEEN, write.before)
+            self.log.advance(write, WriteEvent.SEEN, write.before)
             self.log.leave(write, "was deleted first, which cannot be undone")

@@ -5,7 +5,7 @@ from __future__ import annotations
 from runpod_iac import _advice as advice
 from runpod_iac._apply.deployment import Deployment
 from runpod_iac._apply.held_secrets import with_roll_due
-from runpod_iac._apply.leftovers import as_it_stands
+from runpod_iac._apply.leftovers import describe_write
 from runpod_iac._apply.rolling import roll
 from runpod_iac._apply.steps.base import ApplyStep
 from runpod_iac._apply.steps.verify import VerifyStep
@@ -47,8 +47,10 @@ class RollStep(ApplyStep):
         return live.id
 
     def undo(self) -> None:
-        if self._write.may_stand:
-            self.log.leave(self._write, f"{as_it_stands(self._write)}, so that its workers read their secrets anew", ())
+        if self._write.may_have_happened:
+            self.log.leave(
+                self._write, f"{describe_write(self._write)}, so that its workers read their secrets anew", ()
+            )
 
 
 class CheckRollStep(VerifyStep):

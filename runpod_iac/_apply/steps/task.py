@@ -42,7 +42,7 @@ class TaskStep(Step):
         if write.in_doubt:
             # An interrupt may have cut the search short, and a pod that is not found cannot be removed.
             with suppress(RpctlError):
-                self._creator.look(self.transaction.api.stopped_by(None), write, until=write.shows_by)
+                self._creator.look(self.transaction.api.stopped_by(None), write, until=write.visible_by)
         if write.after:
             record = journal.intent(write).record
             journal.state.tasks.append(Entry(self.address, evolve(record, name=write.after.name or record.name)))

@@ -8,12 +8,12 @@ from contextlib import suppress
 from attrs import evolve
 
 from runpod_iac import _advice as advice
-from runpod_iac._apply.comparing import lost_fields, moved
+from runpod_iac._apply.comparing import changed_fields, lost_fields
 from runpod_iac._apply.deployment import Deployment
-from runpod_iac._apply.leftovers import as_it_stands
+from runpod_iac._apply.leftovers import describe_write
 from runpod_iac._apply.steps.base import ApplyStep
 from runpod_iac._apply.updating import MovedError, Updater
-from runpod_iac._apply.writes import News, Write
+from runpod_iac._apply.writes import Write, WriteEvent
 from runpod_iac._errors import RpctlError
 from runpod_iac._kinds.field_types.names import with_fresh_suffix
 from runpod_iac._kinds.field_types.values import Values
@@ -75,7 +75,7 @@ class SettingStep(ApplyStep):
         assert before
         if not (after := write.after or self._look(write, before)):
             return
-        written = dict.fromkeys([*write.sent, *moved(kind, before, after, kind.paths(before.values))])
+        written = dict.fromkeys([*write.sent, *changed_fields(kind, before, after, kind.paths(before.values))])
         irreversible = [path for path in written if not is_reversible(kind.field(path), before.values.get(path))]
         now = after
         if wanted := {path: before.values.get(path) for path in written if path not in irreversible}:
@@ -112,16 +112,16 @@ class SettingStep(ApplyStep):
 
     def _look(self, write: Write, before: Live) -> Live | None:
         """Read the object after an update that is in doubt. None if the update does not show."""
-        now = Updater(self.uninterruptible_api, self.log, write, {}).watch(write.shows_by - self.api.clock.now())
+        now = Updater(self.uninterruptible_api, self.log, write, {}).watch(write.visible_by - self.api.clock.now())
         if write.after:
             return write.after
-        if paths := moved(write.kind, before, now, write.sent):
+        if paths := changed_fields(write.kind, before, now, write.sent):
             raise MovedError(f"{', '.join(paths)} was changed by another deploy, or by a write that got no answer")
         specs = {path: write.kind.field(path) for path in write.sent}
         if any(spec.shows_after_restart or not (spec.readable or path in now.values) for path, spec in specs.items()):
-            self.log.leave(write, as_it_stands(write))
+            self.log.leave(write, describe_write(write))
         else:
-            self.log.advance(write, News.RULED_OUT)
+            self.log.advance(write, WriteEvent.RULED_OUT)
         return None
 
 

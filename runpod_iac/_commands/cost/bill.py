@@ -11,10 +11,10 @@ from typing import NamedTuple, TypeVar
 from runpod_iac._api.billing import DAY, HOUR, Charge, Period, day_of, read_charges, read_public_models, read_total
 from runpod_iac._api.client import Api
 from runpod_iac._api.errors import ApiError
+from runpod_iac._commands.cost.billed_kinds import BILLED
 from runpod_iac._commands.cost.inventory import MONTH_HOURS, Inventory, is_forbidden
 from runpod_iac._kinds.health.boots import created_at, started_at
-from runpod_iac._kinds.schema.billing import BILLED
-from runpod_iac._workers import Workers
+from runpod_iac._threads import ThreadPool
 
 K = TypeVar("K", bound=Hashable)
 T = TypeVar("T")
@@ -64,7 +64,7 @@ def read_bill(api: Api, period: Period, inventory: Inventory) -> Bill:
             refusals[what] = error
             return None
 
-    with Workers(len(BILLED)) as pool:
+    with ThreadPool(len(BILLED)) as pool:
         asked = {kind.name: pool.submit(read_charges, api, at.path, at.id_key, period) for kind, at in BILLED.items()}
         answers = {name: unless_forbidden(f"{name}s", answer.result) for name, answer in asked.items()}
     parts = {name: charges for name, charges in answers.items() if charges is not None}

@@ -11,15 +11,15 @@ from typing import NamedTuple
 from runpod_iac._api.catalog import Catalog, read_cpus, read_gpus
 from runpod_iac._api.client import Api
 from runpod_iac._api.errors import ApiError, BlockedError
+from runpod_iac._commands.cost.billed_kinds import BILLED
 from runpod_iac._commands.cost.owners import Owner, holders
 from runpod_iac._commands.cost.stages import Stage, Stages
-from runpod_iac._kinds.schema.billing import BILLED
 from runpod_iac._kinds.schema.capabilities import Cost, Inspectable, product_of
 from runpod_iac._kinds.schema.kind import Kind, Live
 from runpod_iac._live.account import Account
 from runpod_iac._plan import others
 from runpod_iac._plan.deletes.usage import linked_ids
-from runpod_iac._workers import Workers
+from runpod_iac._threads import ThreadPool
 from runpod_iac._workloads.lookup import cost_as
 
 MONTH_HOURS = 730
@@ -62,7 +62,7 @@ class Inventory:
         self._stages = stages
         self._inspected: dict[str, set[str]] = {}
         self._account = account = Account()
-        with Workers(len(BILLED)) as pool:
+        with ThreadPool(len(BILLED)) as pool:
             for kind, listing in {kind: pool.submit(kind.list, api) for kind in BILLED}.items():
                 try:
                     account.add(kind, listing.result())

@@ -8,12 +8,12 @@ from typing import NamedTuple
 
 from runpod_iac._address import Address
 from runpod_iac._api.billing import DAY
-from runpod_iac._api.times import moment_of
+from runpod_iac._api.times import parse_time
+from runpod_iac._commands.cost.billed_kinds import billed_as
 from runpod_iac._commands.cost.stages import Stage
 from runpod_iac._deploy.history.revisions import CONTENTS
 from runpod_iac._errors import RpctlError
 from runpod_iac._kinds import kind_of
-from runpod_iac._kinds.schema.billing import billed_as
 from runpod_iac._live.account import Account
 from runpod_iac._state.document import Record
 
@@ -60,7 +60,7 @@ def former_owners(stages: Collection[Stage], ids: Collection[str], since: float)
 def _revisions_in_force(stage: Stage, since: float) -> list[tuple[float, Stage, str]]:
     """The revisions that were current at some time in the period, with their times. A day is added for wrong clocks."""
     history = stage.state.history
-    times = [moment_of(revision.time) or since for revision in history]
+    times = [parse_time(revision.time) or since for revision in history]
     ends = [*times[1:], since]
     latest = {each.config: time for each, time, end in zip(history, times, ends, strict=False) if end >= since - DAY}
     return [(time, stage, name) for name, time in latest.items()]

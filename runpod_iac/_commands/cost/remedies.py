@@ -21,7 +21,7 @@ _WHY_IT_STAYS = {
     gate.Reason.OTHER_STAGE: "another stage or stack holds it too",
     gate.Reason.PROTECTED: "it is protected",
     gate.Reason.LOCKED: "someone has locked it",
-    gate.Reason.MAY_HAVE_LEFT: "it may have been handed to another stack",
+    gate.Reason.MAY_BE_HANDED_OVER: "it may have been handed to another stack",
     gate.Reason.IN_USE: "something else uses it, or may",
 }
 

@@ -10,7 +10,7 @@ from datetime import date
 from attrs import frozen
 
 from runpod_iac._api.billing import DAY, HOUR, Period
-from runpod_iac._api.times import moment_of
+from runpod_iac._api.times import parse_time
 from runpod_iac._commands.cost.bill import NOT_ITEMISED, Bill, Line, read_bill
 from runpod_iac._commands.cost.inventory import BilledObject, Inventory
 from runpod_iac._commands.cost.owners import Owner, former_owners
@@ -65,7 +65,7 @@ def period_since(text: str, now: float) -> Period:
     """Whole days in UTC, or whole hours for a short period."""
     is_date = re.fullmatch(r"\d{4}-\d\d-\d\d", text)
     try:
-        start = moment_of(text) if is_date else now - parse_duration(text)
+        start = parse_time(text) if is_date else now - parse_duration(text)
     except (BadValueError, OverflowError):
         start = None
     remedy = 'Give a duration such as "30d" or "12h", or a date such as "2026-06-01".'

@@ -11,16 +11,16 @@ from attrs import frozen
 from runpod_iac._api.billing import DAY, METRICS_DAYS, Period, count_requests, day_of
 from runpod_iac._api.client import Api, item_path
 from runpod_iac._api.errors import ApiError
-from runpod_iac._api.times import moment_of
+from runpod_iac._api.times import parse_time
 from runpod_iac._commands.cost import remedies
+from runpod_iac._commands.cost.billed_kinds import BILLED, billed_as, is_load_balancer, is_stopped
 from runpod_iac._commands.cost.inventory import MAX_SINGLE_READS, BilledObject, Inventory
 from runpod_iac._commands.cost.stages import Stage, Stages
 from runpod_iac._kinds import kind_of
 from runpod_iac._kinds.health.boots import created_at
-from runpod_iac._kinds.schema.billing import BILLED, billed_as, is_load_balancer, is_stopped
 from runpod_iac._kinds.schema.capabilities import Storage
 from runpod_iac._plan.notes import Notes
-from runpod_iac._workers import Workers
+from runpod_iac._threads import ThreadPool
 from runpod_iac._workloads.dev_progress import running_stages
 
 _NUMBERED = re.compile(r"(pr|mr|preview|review)[-_]?\d+", re.IGNORECASE)
@@ -121,7 +121,7 @@ class WasteFinder:
                 "workers were checked for requests."
             )
         del always_on[MAX_SINGLE_READS:]
-        with Workers(_MAX_PARALLEL_READS) as pool:
+        with ThreadPool(_MAX_PARALLEL_READS) as pool:
             counts = list(pool.map(self._requests, always_on))
         counted = list(zip(always_on, counts, strict=True))
         busy = (each for each, count in counted if count and not isinstance(count, ApiError))
@@ -164,7 +164,7 @@ class WasteFinder:
 def _stage_waste(stage: Stage, objects: list[BilledObject], inventory: Inventory, now: float) -> Waste:
     message = "is named like a preview or dev stage"
     for last in stage.state.history[-1:]:
-        days = int((now - (moment_of(last.time) or now)) // DAY)
+        days = int((now - (parse_time(last.time) or now)) // DAY)
         when = f"{days} day{'s' * (days != 1)} ago" if days > 0 else "less than a day ago"
         conclusion = "looks left behind" if days >= _LEFT_BEHIND_DAYS else "may still be in use"
         message += f". It was last applied {when}, so it {conclusion}"

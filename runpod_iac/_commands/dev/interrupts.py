@@ -7,7 +7,7 @@ import socket
 from contextlib import ExitStack, suppress
 from typing import Self
 
-from runpod_iac._deploy.signals import STOPPING, catchable, interrupt
+from runpod_iac._deploy.signals import STOP_SIGNALS, catchable, interrupt
 
 
 class Interrupts:
@@ -30,7 +30,7 @@ class Interrupts:
 
     def _received(self) -> list[int]:
         with suppress(BlockingIOError):
-            self._numbers += [number for number in self._reader.recv(4096) if number in STOPPING]
+            self._numbers += [number for number in self._reader.recv(4096) if number in STOP_SIGNALS]
         return self._numbers
 
     @property

@@ -21,7 +21,8 @@ from runpod_iac._commands.dev.interrupts import Interrupts
 from runpod_iac._commands.dev.old_workers import retire_old_workers
 from runpod_iac._commands.dev.ownership import DevGoal, Ownership
 from runpod_iac._deploy.code import attach
-from runpod_iac._deploy.deploy import Applied, Goal
+from runpod_iac._deploy.deploy import Applied
+from runpod_iac._deploy.goal import Goal
 from runpod_iac._deploy.session import Session, Settings
 from runpod_iac._deploy.signals import stopping_on_signals
 from runpod_iac._errors import Abandoned, RpctlError
@@ -33,10 +34,10 @@ from runpod_iac._plan.context import Options
 from runpod_iac._plan.notes import listed
 from runpod_iac._stack.loader import NAMES_ONLY
 from runpod_iac._stack.model import Stack
-from runpod_iac._stack.read.files import display
+from runpod_iac._stack.read.files import display_path
 from runpod_iac._state.document import State
 from runpod_iac._state.person import user_name
-from runpod_iac._workloads.dev_progress import PREFIX, Progress
+from runpod_iac._workloads.dev_progress import PREFIX, DevProgress
 from runpod_iac._workloads.logs import Follower, Logged, Workload
 
 _MAX_USER_LENGTH = 32
@@ -106,7 +107,7 @@ class Development:
         """Every address that the stack has had since the command began."""
         self._host = Session(self._settings, console.listener)
         """This session lasts for the whole command, which keeps the sandbox's workers running."""
-        self._progress = Progress(self._host, str(self._settings.stage))
+        self._progress = DevProgress(self._host, str(self._settings.stage))
 
     def run(self, *, keep: bool) -> int:
         with Interrupts() as interrupts, self._host, closing(self._progress):
@@ -201,7 +202,7 @@ class Development:
                     session.say(f"To call it from another terminal: {advice.command('invoke', resource.address)}")
                     break
             while not interrupts.has_any:
-                session.say(f"Watching {display(session.path)} and what it reads. Ctrl-C ends the session.")
+                session.say(f"Watching {display_path(session.path)} and what it reads. Ctrl-C ends the session.")
                 if not (saved := self._stream_until_saved(api, follower)):
                     return
                 more = f" and {len(saved) - _MAX_NAMED} more" if len(saved) > _MAX_NAMED else ""
@@ -211,7 +212,7 @@ class Development:
                 except RpctlError as error:
                     self._console.show_error(error)
                     session.say("What is running was left as it is.")
-                api.redact = api.redact.knowing(self._secrets)
+                api.redact = api.redact.including(self._secrets)
                 follower.follow(self._workloads)
 
     def _stream_until_saved(self, api: Api, follower: Follower) -> list[str]:
@@ -229,7 +230,7 @@ class Development:
             if time.monotonic() >= next_poll:
                 began, moment, spent = time.monotonic(), time.time_ns(), time.thread_time()
                 if changed := self._watcher.changed():
-                    return list(dict.fromkeys(map(display, changed)))
+                    return list(dict.fromkeys(map(display_path, changed)))
                 if self._watcher.is_unchanged:
                     self._progress.caught_up(moment)
                 next_poll = began + max(_POLL_SECONDS, (time.thread_time() - spent) / _MAX_POLLING_SHARE)

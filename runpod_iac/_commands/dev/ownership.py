@@ -8,7 +8,8 @@ from attrs import frozen
 
 from runpod_iac._address import Address
 from runpod_iac._api.client import Api
-from runpod_iac._deploy.deploy import Goal, Proposal, StackGoal
+from runpod_iac._deploy.deploy import StackGoal
+from runpod_iac._deploy.goal import Goal, Proposal
 from runpod_iac._deploy.session import Session
 from runpod_iac._plan.changes import Action
 from runpod_iac._plan.context import Options

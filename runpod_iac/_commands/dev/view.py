@@ -6,7 +6,8 @@ from collections.abc import Callable, Iterable
 from typing import Self
 
 from runpod_iac import _advice as advice
-from runpod_iac._deploy.deploy import Applied, Goal, Question
+from runpod_iac._deploy.deploy import Applied, Question
+from runpod_iac._deploy.goal import Goal
 from runpod_iac._deploy.session import Session
 from runpod_iac._errors import RpctlError
 from runpod_iac._events import Listener

@@ -72,7 +72,7 @@ class Report:
         return all(check.status != Status.FAIL for check in self.checks)
 
     def hide(self, secrets: Iterable[str]) -> None:
-        self._redact = self._redact.knowing(secrets)
+        self._redact = self._redact.including(secrets)
 
     def add(self, name: str, result: Result) -> None:
         check = Check(

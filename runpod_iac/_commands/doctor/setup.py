@@ -25,7 +25,7 @@ from runpod_iac._kinds.schema.kind import Kind
 from runpod_iac._live.identity import identify
 from runpod_iac._stack.loader import Needs
 from runpod_iac._stack.model import Stack
-from runpod_iac._stack.read.files import display
+from runpod_iac._stack.read.files import display_path
 from runpod_iac._state.ledger import Ledger
 from runpod_iac._state.stores.local import LocalStore
 
@@ -64,7 +64,7 @@ class Setup:
         return {resource.kind for resource in declared} | {kind_of(entry.address) for entry in stored}
 
     def check_stack(self) -> Result:
-        session, name = self._session, display(self._session.path)
+        session, name = self._session, display_path(self._session.path)
         if not os.path.lexists(session.path):
             if session.settings.file and not os.path.isdir(session.settings.file):
                 return fail(f"There is no stack file {name}.", "Check the path given with -f, or leave it out.")
@@ -90,7 +90,7 @@ class Setup:
             stack = StackFile(session.inputs(_NEEDS)).stack
         ledger = self._ledger = session.ledger(stack)
         state, store = ledger.state, ledger.store
-        where = display(Path(store.location)) if isinstance(store, LocalStore) else store.location
+        where = display_path(Path(store.location)) if isinstance(store, LocalStore) else store.location
         held = counted(len(state.resources), "resource")
         yield ok(f"{where} holds {held}." if ledger.digest else f"There is no state yet at {where}.")
         if isinstance(store, LocalStore):

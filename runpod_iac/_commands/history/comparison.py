@@ -10,12 +10,12 @@ from attrs import evolve
 from runpod_iac import _advice as advice
 from runpod_iac._address import Address
 from runpod_iac._deploy.code import attach
-from runpod_iac._deploy.history.recorder import KEPT
+from runpod_iac._deploy.history.recorder import MAX_REVISIONS
 from runpod_iac._deploy.history.revisions import Contents, Item, Revisions
 from runpod_iac._deploy.session import Session
 from runpod_iac._errors import RpctlError
 from runpod_iac._kinds import kind_of
-from runpod_iac._kinds.field_types.images import RunsImage
+from runpod_iac._kinds.schema.capabilities import RunsImage
 from runpod_iac._kinds.shared.runs_code import RunsCode
 from runpod_iac._plan.changes import Action, Change
 from runpod_iac._plan.operations import Cause, FieldChange, FileChanges
@@ -72,7 +72,7 @@ class History:
             if revision.number == number:
                 return revision
         raise RpctlError(
-            f"There is no revision {number}.", f"{advice.quoted('history')} lists the last {KEPT} revisions."
+            f"There is no revision {number}.", f"{advice.quoted('history')} lists the last {MAX_REVISIONS} revisions."
         )
 
     def _changes(self, before: Revision | None, after: Revision) -> Iterator[Change]:

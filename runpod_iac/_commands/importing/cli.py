@@ -9,7 +9,7 @@ from typer import Argument, Option
 from runpod_iac import _advice as advice
 from runpod_iac._errors import RpctlError
 from runpod_iac._terminal import terminal
-from runpod_iac._terminal.options import many
+from runpod_iac._terminal.options import repeatable
 
 if TYPE_CHECKING:
     from runpod_iac._deploy.session import Settings
@@ -20,8 +20,8 @@ def import_(
     address: Annotated[str | None, Argument(help="KIND.KEY, the address to give it.")] = None,
     id: Annotated[str | None, Argument(help="Its id on Runpod, or its name.")] = None,
     all: Annotated[bool, Option("--all", help="Import everything that is not in the state yet.")] = False,
-    kind: Annotated[list[str] | None, many("--kind", "KIND", "With --all: only this kind.")] = None,
-    match: Annotated[list[str] | None, many("--match", "GLOB", "With --all: only names like this.")] = None,
+    kind: Annotated[list[str] | None, repeatable("--kind", "KIND", "With --all: only this kind.")] = None,
+    match: Annotated[list[str] | None, repeatable("--match", "GLOB", "With --all: only names like this.")] = None,
 ) -> None:
     """Take over what is already on Runpod.
 

@@ -12,7 +12,7 @@ from runpod_iac._address import Address
 from runpod_iac._apply.journal import stamped
 from runpod_iac._deploy.code import attach
 from runpod_iac._deploy.history import recorder
-from runpod_iac._deploy.neighbours import other_stages
+from runpod_iac._deploy.owners import owner_finder
 from runpod_iac._deploy.pins import attach as pins
 from runpod_iac._deploy.session import Session
 from runpod_iac._drafts import corrections
@@ -47,7 +47,7 @@ def import_resources(session: Session, request: ImportAll | ImportOne) -> Report
     file = StackFile(session.inputs(NAMES_ONLY))
     api = session.api(file.stack)
     with session.locked(file.stack) as ledger:
-        inventory = Inventory(api, file.stack, ledger, request.kinds, other_stages(session, file.stack, ledger))
+        inventory = Inventory(api, file.stack, ledger, request.kinds, owner_finder(session, file.stack, ledger))
         refuse_other_stack(inventory.context)
         selection = request.select(inventory)
         notes = [*inventory.notes, *selection.notes]

@@ -50,7 +50,7 @@ def invoke(
     """
     from runpod_iac._commands.invoke import balancer, job, payload
     from runpod_iac._commands.invoke.http_options import HttpOptions
-    from runpod_iac._kinds.endpoint_fields import LOAD_BALANCER
+    from runpod_iac._kinds.endpoint import LOAD_BALANCER
     from runpod_iac._terminal.results import Results
     from runpod_iac._workloads.dev_progress import wait_for_dev
     from runpod_iac._workloads.lookup import find_endpoint

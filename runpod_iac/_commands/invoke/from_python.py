@@ -13,7 +13,7 @@ from runpod_iac._commands.invoke.job import run_job
 from runpod_iac._commands.invoke.payload import within_limit
 from runpod_iac._deploy.session import Session
 from runpod_iac._errors import RpctlError
-from runpod_iac._kinds.endpoint_fields import LOAD_BALANCER
+from runpod_iac._kinds.endpoint import LOAD_BALANCER
 from runpod_iac._kinds.field_types.job_input import job_input
 from runpod_iac._kinds.field_types.scalars import BadValueError
 from runpod_iac._stack.model import Stack

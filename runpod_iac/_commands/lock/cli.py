@@ -27,7 +27,7 @@ def lock(
     """
     from runpod_iac._commands.lock import update
     from runpod_iac._deploy.session import Session
-    from runpod_iac._stack.read.files import display
+    from runpod_iac._stack.read.files import display_path
 
     locked = update.lock(Session(settings), upgrade=upgrade)
     if not locked.has_code:
@@ -40,7 +40,7 @@ def lock(
         terminal.out(
             f"~ {name} {before} -> {after}" if before and after else f"{'+' if after else '-'} {name} {before or after}"
         )
-    name = display(locked.path)
+    name = display_path(locked.path)
     if not locked.was_written:
         terminal.out(f"{name} is up to date." if locked.path.exists() else "There are no requirements to lock.")
     else:

@@ -10,13 +10,13 @@ from attrs import evolve
 from runpod_iac._code.lock import Lock, lock_path
 from runpod_iac._code.requirements import name_of
 from runpod_iac._code.spec import CodeError
-from runpod_iac._deploy.code.attach import bundler_for, located, specs_of
+from runpod_iac._deploy.code.attach import as_problem, bundler_for, specs_of
 from runpod_iac._deploy.session import Session
 from runpod_iac._errors import Problem, StackError
 from runpod_iac._stack.loader import Needs, load
 from runpod_iac._stack.model import Stack
 from runpod_iac._stack.read.sections import sample_stage
-from runpod_iac._stack.report import once_each
+from runpod_iac._stack.report import merge_duplicates
 
 
 class VersionChange(NamedTuple):
@@ -44,7 +44,7 @@ def lock(session: Session, *, upgrade: bool) -> LockResult:
         has_code |= bool(specs_of(stack))
         problems += _lock_stage(session, stack, upgrade)
     if problems:
-        raise StackError(once_each(problems))
+        raise StackError(merge_duplicates(problems))
     after = _read(path)
     old, new = _versions(before), _versions(after)
     changes = [VersionChange(name, old.get(name, ""), new.get(name, "")) for name in sorted(old.keys() | new.keys())]
@@ -65,13 +65,13 @@ def _lock_stage(session: Session, stack: Stack, upgrade: bool) -> list[Problem]:
     resources = stack.resources | stack.tasks
     for address, spec in specs.items():
         try:
-            if unsure := sorted(resources[address].unsure_paths & {"requirements", "python"}):
+            if unsure := sorted(resources[address].unresolved_paths & {"requirements", "python"}):
                 raise CodeError(unsure[0], f"`{unsure[0]}` needs a variable that is not set", "Give it with --var.")
-            if "image" in resources[address].unsure_paths:
+            if "image" in resources[address].unresolved_paths:
                 spec = evolve(spec, image=spec.image or "unknown")
             bundler.pins(spec)
         except CodeError as error:
-            problems.append(located(resources[address], error))
+            problems.append(as_problem(resources[address], error))
     if specs and not problems:
         try:
             bundler.forget_others(specs)

@@ -13,7 +13,7 @@ from runpod_iac._commands.pull.editing import Edit, Editor, parsed, value_at, wi
 from runpod_iac._drafts.stack_file import exact_encoding
 from runpod_iac._errors import RpctlError
 from runpod_iac._stack.loader import read
-from runpod_iac._stack.read.files import display
+from runpod_iac._stack.read.files import display_path
 from runpod_iac._stack.read.overlay import Table
 from runpod_iac._state.stores.local import write_atomically
 from runpod_iac._toml.scanning import BOM, LINE_END, Keys
@@ -24,7 +24,7 @@ class File:
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        self.name = display(path)
+        self.name = display_path(path)
         self.data = self.on_disk()
         self.before = self.text = self.data.decode(exact_encoding(self.data), errors="replace")
 
@@ -46,7 +46,9 @@ class StackFiles:
 
     def __init__(self, path: Path) -> None:
         if os.path.exists(path) and not os.path.isfile(path):
-            raise RpctlError(f"{display(path)} is not a regular file, so it cannot be edited.", "Give one with -f.")
+            raise RpctlError(
+                f"{display_path(path)} is not a regular file, so it cannot be edited.", "Give one with -f."
+            )
         self._files = [File(each) for each in read(path)[0].paths]
         # The document is read after the bytes, so that `save` notices a change that was made in between.
         self.document = read(path)[1]

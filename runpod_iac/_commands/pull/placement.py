@@ -115,7 +115,7 @@ class Placer:
 
     def _is_met(self, wanted: WantedValue, resource: Resource) -> bool:
         value, spec = resource.values.get(wanted.path), resource.kind.field(wanted.path)
-        if wanted.path in resource.unsure_paths or (wanted.needs_unset and not covers(resource.unset, wanted.path)):
+        if wanted.path in resource.unresolved_paths or (wanted.needs_unset and not covers(resource.unset, wanted.path)):
             return False
         if wanted.is_unchanged or value is None or wanted.value is None:
             return bool(value == wanted.value)
@@ -197,8 +197,8 @@ def _changes(before: Stack, after: Stack) -> Iterator[tuple[Resource, set[str]]]
         # If a value needs a secret or a variable that is not set, only its expanded text can be compared.
         elif paths := {
             *_differing(old.values, new.values),
-            *(path for path in old.unsure_paths if old.expanded.get(path) != new.expanded.get(path)),
-            *(old.unsure_paths ^ new.unsure_paths),
+            *(path for path in old.unresolved_paths if old.expanded.get(path) != new.expanded.get(path)),
+            *(old.unresolved_paths ^ new.unresolved_paths),
         }:
             yield old, paths
         elif new.has_problems != old.has_problems:

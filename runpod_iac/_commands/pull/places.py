@@ -14,7 +14,7 @@ from runpod_iac._commands.pull.toml_values import value_of
 from runpod_iac._commands.pull.wanted import WantedValue, link_to
 from runpod_iac._kinds import KINDS
 from runpod_iac._kinds.field_types.scalars import Decimal, as_text
-from runpod_iac._kinds.schema.capabilities import Copied
+from runpod_iac._kinds.schema.capabilities import TemplateKind
 from runpod_iac._stack.keys import EXISTING, UNSET
 from runpod_iac._stack.model import DEFAULT_STAGE, Deferred, Resource, Stack, render
 from runpod_iac._stack.read.overlay import Table, matching_stage
@@ -132,7 +132,7 @@ class Places:
         """Whether a --var of another stage could enable this table, or create instances that inherit from it."""
         parents = self._parents[address.kind]
         return (
-            isinstance(KINDS[address.kind], Copied)
+            isinstance(KINDS[address.kind], TemplateKind)
             or not parents.isdisjoint([address.key, _COMPUTED])
             or (address.kind, address.key) in self._enabled_by_variable
         )

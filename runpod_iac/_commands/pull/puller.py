@@ -19,7 +19,7 @@ from runpod_iac._commands.pull.placement import Placer
 from runpod_iac._commands.pull.solver import Solution, Solver
 from runpod_iac._commands.pull.unapplied import Fields, PulledNote
 from runpod_iac._commands.pull.wanted import Drift, Skipped, WantedValue, causes_of, changed_paths
-from runpod_iac._deploy import context as planning
+from runpod_iac._deploy import planning
 from runpod_iac._deploy.code import attach
 from runpod_iac._deploy.pins import attach as pins
 from runpod_iac._deploy.session import Session

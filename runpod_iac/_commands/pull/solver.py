@@ -153,5 +153,5 @@ def _objection(problems: Sequence[Problem], stack: Stack, consequence: str) -> O
     """The problems are all about one table."""
     address = Address.parse(problems[0].address)
     resource = declared(stack).get(address) if address else None
-    paths = frozenset(resource.unsure_paths if resource else ())
+    paths = frozenset(resource.unresolved_paths if resource else ())
     return Objection(problems[0].address, paths, f"{consequence}: {'; '.join(each.message for each in problems)}")

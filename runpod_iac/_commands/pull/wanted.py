@@ -19,10 +19,10 @@ from runpod_iac._drafts.inventory import AccountObject
 from runpod_iac._drafts.keys import KeyChooser
 from runpod_iac._kinds import KINDS
 from runpod_iac._kinds.field_types.code import Carrier, Code
-from runpod_iac._kinds.field_types.images import Reference, RunsImage, fault
+from runpod_iac._kinds.field_types.images import Reference, fault
 from runpod_iac._kinds.field_types.scalars import BadValueError, Decimal
-from runpod_iac._kinds.field_types.values import Names
-from runpod_iac._kinds.schema.capabilities import attributes_of, wanted_by
+from runpod_iac._kinds.field_types.values import DisplayNames
+from runpod_iac._kinds.schema.capabilities import RunsImage, attributes_of, wanted_by
 from runpod_iac._kinds.schema.fields import NAME, Field
 from runpod_iac._kinds.schema.kind import Kind
 from runpod_iac._plan import given
@@ -34,8 +34,8 @@ from runpod_iac._plan.secrets.tokens import required_providers
 from runpod_iac._redaction.matching import MASK
 from runpod_iac._redaction.shapes import looks_like_credential, without_secrets
 from runpod_iac._stack.expand.syntax import escaped
-from runpod_iac._stack.expand.var_values import as_typed
 from runpod_iac._stack.model import UNKNOWN, Origin, covers
+from runpod_iac._stack.var_values import as_typed
 from runpod_iac._state.hashes import is_fingerprint
 
 _AT_ITS_SOURCE = "Change it at its source."
@@ -124,7 +124,7 @@ class Drift:
                 planned.address, path, (), None, needs_unset=self._is_in_existing_template(planned, path)
             )
         try:
-            shown = spec.type.show(live, Names(self._context.account.catalog))
+            shown = spec.type.show(live, DisplayNames(self._context.account.catalog))
             shown = spec.type.live_form(shown) if path == NAME.path else shown
             value = spec.type.parse(_as_loaded(shown))
         except BadValueError:
@@ -162,7 +162,7 @@ class Drift:
         """Without a --var that the last apply had, a field looks edited although the file has not changed."""
         stack = self._context.stack
         for name, earlier in given.in_force(self._context.state, stack).items():
-            effects = stack.at_stake.get(name, {})
+            effects = stack.variable_effects.get(name, {})
             # An empty set of paths stands for the whole resource.
             is_affected = address in effects and (path in effects[address] or not effects[address])
             if is_affected and stack.variables[name].origin == Origin.FILE:
@@ -199,7 +199,9 @@ class Drift:
     def _linked(self, user: Address, spec: Field, live: Any, value: Any) -> WantedValue:
         account = self._context.account
         targets = {id: self._address_of(KINDS[spec.link], id) for id in ([live] if isinstance(live, str) else live)}
-        shown = spec.type.show(live, Names(account.catalog, {id: link_to(at, user) for id, at in targets.items()}))
+        shown = spec.type.show(
+            live, DisplayNames(account.catalog, {id: link_to(at, user) for id, at in targets.items()})
+        )
         shown = {key: escaped(item) for key, item in shown.items()} if isinstance(shown, dict) else shown
         new = ((at, self._newly_linked[at]) for at in targets.values() if at in self._newly_linked)
         new_links = tuple((at, found, name_or_id_of(found, account)) for at, found in new)

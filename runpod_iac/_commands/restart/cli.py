@@ -35,7 +35,7 @@ def restart(
     from runpod_iac._commands.restart.restart import restart as restart_workloads
     from runpod_iac._commands.restart.view import restart_lines
     from runpod_iac._terminal.flow import confirm
-    from runpod_iac._terminal.outcome import show_trouble
+    from runpod_iac._terminal.outcome import show_failures_and_leftovers
 
     if not (addresses or stale):
         raise RpctlError("Name what to restart.", "Give addresses such as endpoint.api, globs, or --stale.")
@@ -49,5 +49,7 @@ def restart(
         outcome = restart_workloads(session, stack, api, addresses or (), options)
     if outcome.summary:
         terminal.out(terminal.paint(outcome.summary, "green"))
-    show_trouble(outcome.failures, outcome.leftovers, f"To see how it is now, run: {advice.command('status')}")
+    show_failures_and_leftovers(
+        outcome.failures, outcome.leftovers, f"To see how it is now, run: {advice.command('status')}"
+    )
     raise typer.Exit(outcome.exit_code)

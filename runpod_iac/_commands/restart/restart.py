@@ -17,8 +17,8 @@ from runpod_iac._apply.transaction import Step, Transaction
 from runpod_iac._commands.restart.rolling import AwaitRollout, Roll
 from runpod_iac._commands.restart.steps import Restart, RestartPod, ScaleToZeroAndBack, save_worker_limits
 from runpod_iac._commands.restart.targets import Choice, NotRestartableError, Targets, addresses_for
-from runpod_iac._deploy.context import read_context
 from runpod_iac._deploy.history import recorder
+from runpod_iac._deploy.planning import read_context
 from runpod_iac._deploy.session import Session, edit_if_free
 from runpod_iac._deploy.signals import stopping_on_signals
 from runpod_iac._errors import Abandoned, RpctlError, StateError

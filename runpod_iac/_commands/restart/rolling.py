@@ -51,7 +51,7 @@ class Roll(Restart):
 
     @property
     def was_sent(self) -> bool:
-        return self.write.may_stand
+        return self.write.may_have_happened
 
     def leftover(self) -> Leftover | None:
         message = "was restarted, and its new workers keep failing"

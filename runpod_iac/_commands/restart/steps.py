@@ -16,7 +16,7 @@ from runpod_iac._apply.journal import Journal
 from runpod_iac._apply.readiness import Readiness
 from runpod_iac._apply.transaction import Step, Transaction
 from runpod_iac._apply.updating import MovedError, Updater, read
-from runpod_iac._apply.writes import LAG, News
+from runpod_iac._apply.writes import MAX_LAG_SECONDS, WriteEvent
 from runpod_iac._errors import RpctlError, StoppedError
 from runpod_iac._events import Failure, Leftover
 from runpod_iac._kinds.field_types.values import show_duration
@@ -75,11 +75,11 @@ class ScaleToZeroAndBack(Restart):
 
     @property
     def was_sent(self) -> bool:
-        return self._write.may_stand
+        return self._write.may_have_happened
 
     @property
     def may_be_at_zero(self) -> bool:
-        return (self._write.may_stand or self._was_at_zero) and not self._is_back
+        return (self._write.may_have_happened or self._was_at_zero) and not self._is_back
 
     def leftover(self) -> Leftover | None:
         message = f"may still be scaled to zero; {advice.quoted('apply')} or another restart puts it back"
@@ -178,7 +178,7 @@ class RestartPod(Restart):
 
     @property
     def was_sent(self) -> bool:
-        return self.write.may_stand
+        return self.write.may_have_happened
 
     def leftover(self) -> Leftover | None:
         return Leftover(str(self.address), self.live.id, left.message) if (left := self.write.left) else None
@@ -191,7 +191,7 @@ class RestartPod(Restart):
             self._send("restart" if self._status == "RUNNING" else "start")
         except ApiError as error:
             self._after_refusal(error)
-        self.transaction.log.advance(self.write, News.SEEN, live)
+        self.transaction.log.advance(self.write, WriteEvent.SEEN, live)
         try:
             self.live = self._readiness.wait(api, str(self.address), kind, live, {}, live)
         except StoppedError:
@@ -229,7 +229,7 @@ class RestartPod(Restart):
     def _after_refusal(self, error: ApiError) -> None:
         """Raise the error, unless the pod turns out to be restarting or can be started."""
         api, before = self._uninterruptible_api, self._pod.live
-        for _ in Poller(api, LAG if isinstance(error, UnclearError) else 0, first=2):
+        for _ in Poller(api, MAX_LAG_SECONDS if isinstance(error, UnclearError) else 0, first=2):
             now = read(api, self._pod.kind, before.id).raw
             if now.get("status") == "EXITED":
                 # A refused restart has been seen to leave the pod stopped.

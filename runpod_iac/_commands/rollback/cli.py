@@ -14,7 +14,7 @@ from runpod_iac._terminal.deploy_options import (
     Target,
     plan_options,
 )
-from runpod_iac._terminal.options import Json, Yes, many
+from runpod_iac._terminal.options import Json, Yes, repeatable
 
 if TYPE_CHECKING:
     from runpod_iac._deploy.session import Settings
@@ -29,7 +29,8 @@ def rollback(
     exclude: Exclude = None,
     adopt: Adopt = False,
     allow_delete: Annotated[
-        list[str] | None, many("--allow-delete", "ADDR", "Delete it, if it was added since, or is protected or in use.")
+        list[str] | None,
+        repeatable("--allow-delete", "ADDR", "Delete it, if it was added since, or is protected or in use."),
     ] = None,
     skip_checks: SkipChecks = False,
 ) -> None:

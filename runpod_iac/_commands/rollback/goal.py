@@ -12,13 +12,13 @@ from runpod_iac._api.client import Api
 from runpod_iac._commands.rollback.kept import with_kept_named
 from runpod_iac._commands.rollback.matching import Match, match
 from runpod_iac._commands.rollback.scope import MissingSecretError, narrowed
-from runpod_iac._deploy import context as planning
+from runpod_iac._deploy import planning
 from runpod_iac._deploy.code import attach
-from runpod_iac._deploy.deploy import Proposal
-from runpod_iac._deploy.history.recorder import KEPT, latest
-from runpod_iac._deploy.history.revisions import Revisions
-from runpod_iac._deploy.neighbours import other_stages
-from runpod_iac._deploy.saved_plan import Review
+from runpod_iac._deploy.goal import Proposal
+from runpod_iac._deploy.history.recorder import MAX_REVISIONS
+from runpod_iac._deploy.history.revisions import Revisions, latest
+from runpod_iac._deploy.owners import owner_finder
+from runpod_iac._deploy.review import Review
 from runpod_iac._deploy.session import Session
 from runpod_iac._errors import Problem, RpctlError
 from runpod_iac._kinds import kind_of
@@ -47,7 +47,7 @@ class RevisionGoal:
     def propose(self, session: Session, api: Api, ledger: Ledger, *, skip_checks: bool = False) -> Proposal:
         if self.review:
             self.review.resume(ledger)
-        revisions, stages = Revisions(session, ledger), other_stages(session, self.stack, ledger)
+        revisions, stages = Revisions(session, ledger), owner_finder(session, self.stack, ledger)
         revision = choose(revisions, ledger.state, self.number, self.stack.remember)
         matched = match(revisions, revision, ledger.state, stages.owner_of)
         # A rollback needs only the secrets that it writes, and those are known once it has been planned.
@@ -108,7 +108,9 @@ def choose(revisions: Revisions, state: State, number: int | None, remembered: C
         found = next((each for each in earlier if _differ(revisions, each, history[applies[-1]], remembered)), None)
     if not found:
         which = "earlier revision to go back to" if number is None else f"revision {number}"
-        raise RpctlError(f"There is no {which}.", f"{advice.quoted('history')} lists the last {KEPT} revisions.")
+        raise RpctlError(
+            f"There is no {which}.", f"{advice.quoted('history')} lists the last {MAX_REVISIONS} revisions."
+        )
     return found
 
 

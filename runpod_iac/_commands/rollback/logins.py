@@ -10,7 +10,7 @@ from runpod_iac._address import Address
 from runpod_iac._commands.rollback.matching import Match
 from runpod_iac._deploy.history.revisions import Contents
 from runpod_iac._kinds import kind_of
-from runpod_iac._kinds.field_types.images import HoldsLogin
+from runpod_iac._kinds.schema.capabilities import HoldsLogin
 from runpod_iac._stack.expand.syntax import nodes_in
 from runpod_iac._stack.model import Ref
 from runpod_iac._stack.stored.flat import FlatResource

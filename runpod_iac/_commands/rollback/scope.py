@@ -13,9 +13,8 @@ from runpod_iac._commands.rollback.matching import Match
 from runpod_iac._deploy.history.revisions import Contents
 from runpod_iac._deploy.stack_copy import fingerprints
 from runpod_iac._errors import Problem, RpctlError, StackError
-from runpod_iac._kinds.field_types.images import RunsImage
 from runpod_iac._kinds.field_types.values import DesiredValues
-from runpod_iac._kinds.schema.capabilities import UpdateRules
+from runpod_iac._kinds.schema.capabilities import RunsImage, UpdateRules
 from runpod_iac._plan.context import Context
 from runpod_iac._plan.notes import Remarks
 from runpod_iac._plan.operations import Cause, Create, Update
@@ -56,7 +55,7 @@ class _Scope:
     def narrowed(self) -> Context:
         context = self._context
         for address, resource in self._resources.items():
-            self._leave(address, resource.unsure_paths)
+            self._leave(address, resource.unresolved_paths)
         trial = plan_resources(context, self._resources)
         writes = {each.address: each for each in trial if isinstance(each, Create | Update)}
         kept = frozenset([*self._added_since(), *self._deleted_outside(writes)])
@@ -136,7 +135,7 @@ class _Scope:
     def _check_changed_secrets(self, resource: Resource, write: Create | Update | None) -> None:
         deployed = None if _is_new(write) else self._deployed_table(resource.address)
         written = {each.path for each in write.fields} if write else set()
-        for path in sorted(resource.secret_paths.keys() - resource.unsure_paths):
+        for path in sorted(resource.secret_paths.keys() - resource.unresolved_paths):
             is_left = covers(resource.ignore, path) and not _is_new(write)
             if not is_left and (sources := self._changed_sources(resource.address, path)):
                 is_same = deployed is not None and self._says_the_same(resource, path, deployed)
@@ -164,7 +163,7 @@ class _Scope:
         """A field whose secret is not set can only be left as it is."""
         deployed, kind = self._deployed_table(resource.address), resource.kind
         written = [each.path for each in write.fields if not covers(resource.ignore, each.path)] if write else []
-        for path in sorted(resource.unsure_paths):
+        for path in sorted(resource.unresolved_paths):
             can_stay = deployed and (path in kind.by_path or kind.is_key(path)) and not isinstance(write, Create)
             if not (deployed and can_stay and self._says_the_same(resource, path, deployed)):
                 raise MissingSecretError(f"The `{path}` of {resource.address} needs a secret that is not set.")

@@ -26,12 +26,12 @@ def run(settings: Settings, address: Annotated[str, Argument(help="task.KEY")], 
     """
     from runpod_iac._commands.run.task import run_task
     from runpod_iac._terminal.logs import show_task_line
-    from runpod_iac._terminal.outcome import show_trouble
+    from runpod_iac._terminal.outcome import show_failures_and_leftovers
     from runpod_iac._terminal.progress import Progress
     from runpod_iac._terminal.results import Results
 
     with exiting_on_interrupt():
         result = run_task(settings, address, Progress(), partial(show_task_line, Results(raw=raw)))
     removal = advice.command("destroy", "--target", result.address)
-    show_trouble(result.failures, result.leftovers, f"To remove it, run: {removal}")
+    show_failures_and_leftovers(result.failures, result.leftovers, f"To remove it, run: {removal}")
     raise typer.Exit(result.exit_code)

@@ -16,10 +16,10 @@ from runpod_iac._apply.journal import Journal
 from runpod_iac._apply.steps.task import TaskStep
 from runpod_iac._apply.transaction import Step, Transaction
 from runpod_iac._deploy.code import attach, storage
-from runpod_iac._deploy.context import read_context
 from runpod_iac._deploy.pins import attach as pins
+from runpod_iac._deploy.planning import read_context
 from runpod_iac._deploy.session import Session, edit_if_free
-from runpod_iac._deploy.variables import recall
+from runpod_iac._deploy.variables import last_applied
 from runpod_iac._errors import RpctlError, StackError, StoppedError
 from runpod_iac._kinds.field_types.values import DesiredValues, Values
 from runpod_iac._kinds.schema.kind import Live
@@ -35,8 +35,8 @@ def load_task(session: Session, address: Address) -> Stack:
     """Load the stack, requiring only the secrets and variables of this task and its template."""
     stack = session.load(Needs(secrets=False, vars=False, task=address))
     task = stack.tasks[address]
-    borrowed = [at for at in task.needs if at in stack.resources and "existing" in stack.resources[at].unsure_paths]
-    if task.unsure_paths or borrowed:
+    borrowed = [at for at in task.needs if at in stack.resources and "existing" in stack.resources[at].unresolved_paths]
+    if task.unresolved_paths or borrowed:
         try:
             session.load(Needs(task=address))
         except StackError as error:
@@ -49,7 +49,7 @@ class TaskPod:
     """The pod of one run of a task. It is planned and created under the lock, and removed without it."""
 
     def __init__(self, session: Session, api: Api, stack: Stack, ledger: Ledger, address: Address) -> None:
-        recall.check_task(session, stack, ledger.state, address)
+        last_applied.check_task(session, stack, ledger.state, address)
         task = stack.tasks[address]
         needed = closure(task.needs, {at: resource.needs for at, resource in stack.resources.items()})
         resources = [task, *(resource for at, resource in stack.resources.items() if at in needed)]
@@ -99,7 +99,7 @@ class TaskPod:
         transaction = Transaction(api, journal, self._listener)
         step = self._step = TaskStep(transaction, journal, planned, self._context)
         transaction.run_in_turn(*self._uploads(transaction, journal), step)
-        if not step.write.may_stand:
+        if not step.write.may_have_happened:
             transaction.undo()
         step.commit()
         if transaction.errors:

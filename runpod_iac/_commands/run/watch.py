@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 
 from runpod_iac._api.client import Api
 from runpod_iac._api.log_events import LogLine
-from runpod_iac._api.logs import CONTAINER, MOST_LINES, SYSTEM, container_starts, masked, pod_logs, recent_lines
+from runpod_iac._api.logs import CONTAINER, MAX_LINES, SYSTEM, container_starts, masked, pod_logs, recent_lines
 from runpod_iac._commands.run.pod import TaskPod
 from runpod_iac._commands.run.pod_status import GONE, PodStatus
 from runpod_iac._commands.run.wrapper import GRACE, LINGER, Report, ReportType, report_in
@@ -45,7 +45,7 @@ class Watch:
         self._path = pod_logs(live.id)
         self._status = PodStatus(api, pod.kind, live)
         self._tail = Tail(api, _SECONDS_BEFORE_RENEWING)
-        self._tail.add([self._path], MOST_LINES)
+        self._tail.add([self._path], MAX_LINES)
         self._feed = self._tail.feeds[self._path]
         self._created_at = api.clock.now()
         self._started_at: float | None = None

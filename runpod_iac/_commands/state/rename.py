@@ -18,7 +18,7 @@ from runpod_iac._deploy.undeclared import load_undeclared
 from runpod_iac._errors import RpctlError, StackError, StateError, did_you_mean
 from runpod_iac._stack.loader import NAMES_ONLY, load
 from runpod_iac._stack.model import Stack
-from runpod_iac._stack.read.files import display
+from runpod_iac._stack.read.files import display_path
 from runpod_iac._state.ledger import Ledger
 from runpod_iac._state.origin import is_at, origin_of
 from runpod_iac._state.state_file import encode_state
@@ -115,7 +115,7 @@ def _may_move(move: _Move, old_name: str, old: Ledger, new: Ledger) -> bool:
         )
     for file in files_named(old_name, stack.path):
         remedy = f"To take over some of its resources, run {advice.quoted('plan')}, which gives the commands."
-        raise StateError(f'{display(file)} is still named "{old_name}", so that state is its own.', remedy)
+        raise StateError(f'{display_path(file)} is still named "{old_name}", so that state is its own.', remedy)
     is_own = state.origin is not None and is_at(state.origin, stack.path)
     if state.resources and stack.resources and not (is_own or stack.problems or declares_any_of(stack, state)):
         raise StateError(

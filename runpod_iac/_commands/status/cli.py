@@ -38,13 +38,13 @@ def status(
 
     from runpod_iac._commands.status.status import watch_status
     from runpod_iac._commands.status.view import StatusView, is_stage_empty
-    from runpod_iac._deploy.neighbours import other_stages
+    from runpod_iac._deploy.owners import owner_finder
 
     if watch and detailed_exitcode:
         raise RpctlError("--watch runs until Ctrl-C, so it has no exit code for drift.", "Leave one of the two out.")
     view = StatusView(addresses or (), as_json=json, in_full=all, watching=watch)
     with open_stack(settings, real_time=watch) as (session, stack, api):
-        elsewhere = cache(lambda: other_stages(session, stack, session.ledger(stack)).in_use())
+        elsewhere = cache(lambda: owner_finder(session, stack, session.ledger(stack)).in_use())
         with suppress(*([KeyboardInterrupt] if watch else [])):
             for round, report in enumerate(watch_status(session, stack, api)):
                 if not round:

@@ -13,10 +13,9 @@ from attrs import frozen
 
 from runpod_iac._address import Address
 from runpod_iac._api.client import Api
-from runpod_iac._deploy.context import read_context, with_history
 from runpod_iac._deploy.existing import learn_from_history
-from runpod_iac._deploy.history.recorder import latest
-from runpod_iac._deploy.history.revisions import Item, Revisions
+from runpod_iac._deploy.history.revisions import Item, Revisions, latest
+from runpod_iac._deploy.planning import read_context, with_history
 from runpod_iac._deploy.session import Session
 from runpod_iac._kinds import kind_of
 from runpod_iac._kinds.schema.kind import Kind, Live
@@ -126,7 +125,7 @@ def _declared(
                 drift = _drift_by_hashes(resource.kind, live, record, context.hasher, resource.ignore)
             else:
                 drift = _drift_by_plan(context, planned, resolver.resolve(resource))
-            if stack.problems or resource.unsure_paths & {"ignore", "extends"}:
+            if stack.problems or resource.unresolved_paths & {"ignore", "extends"}:
                 drift = last_apply.without_ignored(drift, record)
             if keys := undeclared_keys(resource.kind, live, {*record.fields, *resource.expanded, *resource.values}):
                 notes.add(f"Env keys that the stack does not declare: {', '.join(keys)}.", address)
@@ -154,7 +153,7 @@ def _undeclared(context: Context, last_apply: _LastApply, declared_ids: set[str]
 
 
 def _is_unexpanded(stack: Stack, address: Address) -> bool:
-    return address not in stack.resources and stack.is_unsure(address)
+    return address not in stack.resources and stack.is_unresolved(address)
 
 
 def _judged_by_last_apply(stack: Stack) -> str:
@@ -178,7 +177,9 @@ def _drift_by_plan(context: Context, planned: Planned, resolution: Resolution) -
     causes = with_indirect_drift(context, planned, differences(resource, desired, live.values, record, hasher))
 
     def is_drift(path: str) -> bool:
-        is_unknown = covers((*resource.unsure_paths, *resource.fallback_paths), path) or desired.get(path) is UNKNOWN
+        is_unknown = (
+            covers((*resource.unresolved_paths, *resource.fallback_paths), path) or desired.get(path) is UNKNOWN
+        )
         return path in moved if is_unknown else causes.get(path, Cause.EDIT) != Cause.EDIT
 
     return list(filter(is_drift, resource.kind.paths(record.fields, causes)))

@@ -15,7 +15,7 @@ from runpod_iac._api.errors import ApiError
 from runpod_iac._apply.held_secrets import Version
 from runpod_iac._commands.status.drift import Compared, Overview, overview
 from runpod_iac._deploy.session import Session
-from runpod_iac._deploy.variables.recall import as_last_applied
+from runpod_iac._deploy.variables.last_applied import as_last_applied
 from runpod_iac._errors import RpctlError
 from runpod_iac._events import Leftover
 from runpod_iac._kinds import kind_of
@@ -26,7 +26,7 @@ from runpod_iac._kinds.schema.kind import Kind, Live
 from runpod_iac._plan.notes import Notes, listed
 from runpod_iac._stack.model import Stack
 from runpod_iac._state.document import Held, State
-from runpod_iac._workers import Workers
+from runpod_iac._threads import ThreadPool
 from runpod_iac._workloads.lookup import NoStateError, cost_of, left
 from runpod_iac._workloads.old_secrets import old_secrets, read_versions
 
@@ -194,7 +194,7 @@ class _Report:
             notes.add(problem)
         objects += [(address, live) for address, live in self._left if isinstance(kind_of(address), Transient)]
         stoppable = api.stopped_by(stop := Event())
-        with Workers(_PARALLEL_READS) as pool:
+        with ThreadPool(_PARALLEL_READS) as pool:
             try:
                 asked = {
                     (at, live.id): pool.submit(_read, stoppable, kind_of(at), live, held.get(live.id), versions)

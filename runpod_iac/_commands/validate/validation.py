@@ -15,10 +15,10 @@ from runpod_iac._kinds.field_types.scalars import Finding
 from runpod_iac._stack import limits
 from runpod_iac._stack.loader import Inputs, Needs, load_document, read
 from runpod_iac._stack.model import Resource, Stack, samples
-from runpod_iac._stack.read.files import display
+from runpod_iac._stack.read.files import display_path
 from runpod_iac._stack.read.sections import sample_stage
 from runpod_iac._stack.read.sources import Sources
-from runpod_iac._stack.report import once_each
+from runpod_iac._stack.report import merge_duplicates
 from runpod_iac._stack.schema import unusual_spellings
 
 _MAX_MODULES_FOR_SCHEMA = 100
@@ -57,7 +57,7 @@ def validate_stack(session: Session) -> tuple[Stack, list[Problem]]:
 def _spellings_in_modules(stacks: list[Stack]) -> Iterator[Problem]:
     paths = {stack.path.parent / kept.name for stack in stacks for kept in stack.snapshot.modules.values()}
     for path in sorted(paths)[:_MAX_MODULES_FOR_SCHEMA]:
-        sources = Sources(display(path))
+        sources = Sources(display_path(path))
         yield from unusual_spellings(sources, sources.read_alone(path), of_module=True)
 
 
@@ -70,12 +70,12 @@ def _write_warnings(stack: Stack) -> Iterable[Problem]:
             if not finding.is_warning:
                 problem = problem._replace(remedy=f"{problem.remedy} A plan that needs this value will stop.".lstrip())
             found.append(problem)
-    return once_each(found)[: limits.PROBLEMS]
+    return merge_duplicates(found)[: limits.PROBLEMS]
 
 
 def _write_findings(resource: Resource) -> Iterator[Finding]:
     yield from resource.write_findings
-    kind, unsure = resource.kind, resource.unsure_paths
+    kind, unsure = resource.kind, resource.unresolved_paths
     if resource.existing or "existing" in unsure or any(s.selects_rules and s.path in unsure for s in kind.fields):
         return
     for finding in kind.refuse_writing(kind.interpret(samples(resource.values)) | samples(resource.options)):

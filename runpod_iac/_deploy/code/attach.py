@@ -28,9 +28,9 @@ from runpod_iac._plan import given
 from runpod_iac._plan.context import Context
 from runpod_iac._plan.notes import Remarks
 from runpod_iac._plan.selection import select
-from runpod_iac._stack.expand.var_values import is_same
 from runpod_iac._stack.model import Resource, Stack, covers, samples
-from runpod_iac._stack.report import once_each
+from runpod_iac._stack.report import merge_duplicates
+from runpod_iac._stack.var_values import is_same
 from runpod_iac._state.ledger import Ledger
 from runpod_iac._state.stores.store import Store
 
@@ -39,7 +39,7 @@ if TYPE_CHECKING:
     from runpod_iac._code.bundle import Bundle
     from runpod_iac._code.bundler import Bundler
     from runpod_iac._code.spec import CodeError, CodeSpec
-    from runpod_iac._stack.stored.flat import KeptCode
+    from runpod_iac._stack.stored.flat import SavedCode
 
 _IMAGE_OF_A_TEMPLATE = "(the template's)"
 _PLAIN_NAME = re.compile(r"[A-Za-z0-9_-]+")
@@ -66,7 +66,7 @@ def refuse_to_store_credentials(context: Context, digests: Collection[str]) -> N
     codes = ((address, code_of(each)) for address, each in context.stack.resources.items())
     addresses = [address for address, code in codes if code and code.release and code.release.digest in digests]
     if isinstance(context.shipping, Shipping) and (problems := list(context.shipping.credentials_in(addresses))):
-        raise StackError(once_each(problems))
+        raise StackError(merge_duplicates(problems))
 
 
 # From the files on disk
@@ -103,7 +103,7 @@ def bundler_for(session: Session, stack: Stack, *, upgrade: bool = False) -> Bun
     return Bundler(stack.path, stack.stage, secrets, stages=stack.stages, left_out=left_out, upgrade=upgrade)
 
 
-def located(resource: Resource, error: CodeError) -> Problem:
+def as_problem(resource: Resource, error: CodeError) -> Problem:
     if error.file:
         return Problem(error.message, error.remedy, resource.address, error.file, error.line)
     return resource.problem(error.field, error.message, error.remedy)
@@ -123,7 +123,7 @@ def from_disk(session: Session, api: Api, store: Store, context: Context, task: 
     if not (resources := with_code([stack.tasks[task]] if task else stack.resources.values())):
         return context
     from runpod_iac._code.spec import CodeError
-    from runpod_iac._stack.stored.flat import KeptCode
+    from runpod_iac._stack.stored.flat import SavedCode
 
     selected = [task] if task else select(context, Remarks())
     specs = {each.address: _spec(stack, each) for each in resources if each.address in selected}
@@ -134,14 +134,14 @@ def from_disk(session: Session, api: Api, store: Store, context: Context, task: 
         try:
             bundle = bundler.build(specs[resource.address])
         except CodeError as error:
-            problems.append(located(resource, error))
+            problems.append(as_problem(resource, error))
         else:
             bundles[resource.address] = shared.setdefault((bundle.digest, bundle.default_image), bundle)
     if stack.promoted_from and not task:
         problems += _rolled_back_code(session, store, context, bundles)
     if problems:
-        raise StackError(once_each(problems))
-    kept = {address: KeptCode(bundle.digest, bundle.default_image) for address, bundle in bundles.items()}
+        raise StackError(merge_duplicates(problems))
+    kept = {address: SavedCode(bundle.digest, bundle.default_image) for address, bundle in bundles.items()}
     stack = with_bundles(stack, kept, {bundle.digest: bundle for bundle in shared.values()}.get)
     return evolve(context, stack=stack, shipping=Shipping(session, api, store, stack, specs, bundler))
 
@@ -174,7 +174,7 @@ def as_imported(
     session: Session, store: Store, stack: Stack, found: Mapping[Address, Live]
 ) -> Callable[[Stack], Stack]:
     """For an import, return a function that attaches the bundles of objects that already run the code on disk."""
-    from runpod_iac._stack.stored.flat import KeptCode
+    from runpod_iac._stack.stored.flat import SavedCode
 
     kept, bundles = {}, {}
     for resource in with_code(stack.resources[address] for address in found):
@@ -186,7 +186,7 @@ def as_imported(
                 if (bundle := bundler.build(spec)).digest == carrier.release.digest:
                     bundler.refuse_credentials(spec)
                     store.write_bundle(bundle.digest, bundle.archive)
-                    kept[resource.address] = KeptCode(bundle.digest, bundle.default_image)
+                    kept[resource.address] = SavedCode(bundle.digest, bundle.default_image)
                     bundles[bundle.digest] = bundle
     return partial(with_bundles, kept=kept, find=bundles.get)
 
@@ -211,18 +211,18 @@ def check_offline(session: Session, stack: Stack) -> tuple[list[Problem], list[P
             continue
         checked.add(key)
         assert isinstance(kind, RunsCode)
-        if any(kind.by_path[path].local for path in resource.unsure_paths & kind.by_path.keys()):
+        if any(kind.by_path[path].local for path in resource.unresolved_paths & kind.by_path.keys()):
             continue
         try:
             bundle = Bundle(bundler.files(spec))
             warnings += _check(session, stack, resource, spec, bundle)
             bundler.refuse_credentials(spec)
         except CodeError as error:
-            remarks.problems.append(located(resource, error))
+            remarks.problems.append(as_problem(resource, error))
             continue
         if not (kind.code_volumes(resource.links) or Code(spec.code, bundle=bundle).fits_in_env):
             remarks.report(resource, too_large(bundle, kind.code_field.path))
-    return once_each(remarks.problems), once_each(warnings)
+    return merge_duplicates(remarks.problems), merge_duplicates(warnings)
 
 
 def _check(session: Session, stack: Stack, resource: Resource, spec: CodeSpec, bundle: Bundle) -> list[Problem]:
@@ -235,7 +235,7 @@ def _check(session: Session, stack: Stack, resource: Resource, spec: CodeSpec, b
     secrets = {
         names.get(value, f"Runpod key or password {index + 1}"): value for index, value in enumerate(own) if value
     }
-    return [located(resource, warning) for warning in check(spec, bundle.files, secrets | stack.secrets)]
+    return [as_problem(resource, warning) for warning in check(spec, bundle.files, secrets | stack.secrets)]
 
 
 # From bundles that were kept
@@ -246,7 +246,7 @@ def from_kept(
     api: Api,
     store: Store,
     context: Context,
-    kept: Mapping[Address, KeptCode],
+    kept: Mapping[Address, SavedCode],
     find: Callable[[str], Bundle | None] | None = None,
 ) -> Context:
     """Return the context with stored code. `find` looks up a bundle by its digest, by default in the store."""
@@ -256,7 +256,7 @@ def from_kept(
     return evolve(context, stack=with_bundles(context.stack, kept, cache(find or shipping.kept)), shipping=shipping)
 
 
-def with_bundles(stack: Stack, kept: Mapping[Address, KeptCode], find: Callable[[str], Bundle | None]) -> Stack:
+def with_bundles(stack: Stack, kept: Mapping[Address, SavedCode], find: Callable[[str], Bundle | None]) -> Stack:
     def completed(resources: Mapping[Address, Resource]) -> Iterator[tuple[Address, Resource]]:
         for address, resource in resources.items():
             if address in kept and code_of(resource):
@@ -336,7 +336,7 @@ class Shipping:
             for warning in _check(self._session, self._stack, resource, spec, code.bundle):
                 remarks.notes.add(" ".join(str(warning).replace("\n", ".").split()))
         except CodeError as error:
-            remarks.problems.append(located(resource, error))
+            remarks.problems.append(as_problem(resource, error))
         else:
             remarks.problems += self.credentials_in([address])
 
@@ -348,4 +348,4 @@ class Shipping:
                 if self._bundler and address in self._specs:
                     self._bundler.refuse_credentials(self._specs[address])
             except CodeError as error:
-                yield located(self._stack.resources.get(address) or self._stack.tasks[address], error)
+                yield as_problem(self._stack.resources.get(address) or self._stack.tasks[address], error)

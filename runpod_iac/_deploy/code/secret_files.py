@@ -23,7 +23,7 @@ from runpod_iac._stack import loader
 from runpod_iac._stack.expand import syntax
 from runpod_iac._stack.expand.syntax import Builtin, Computed, Each, Expression, FileRef, Node, Variable
 from runpod_iac._stack.model import DEFAULT_STAGE
-from runpod_iac._stack.modules.files import ModuleFiles
+from runpod_iac._stack.read.module_files import ModuleFiles
 from runpod_iac._stack.read.overlay import Table
 
 _ANY = "\0"

@@ -22,7 +22,7 @@ from runpod_iac._errors import StateError
 from runpod_iac._git import ask_git
 from runpod_iac._stack.model import Stack
 from runpod_iac._state.document import State
-from runpod_iac._state.origin import copy_of, is_at, path_in_checkout, repository_around
+from runpod_iac._state.origin import file_fingerprint, is_at, path_in_checkout, repository_around
 from runpod_iac._state.stores.store import Store
 
 
@@ -40,7 +40,7 @@ def check_for_former_name(stack: Stack, store: Store) -> list[str]:
     """Raise if a neighbour's state belongs to this stack file. Return a note for each state that may belong to it."""
     notes = []
     # A state that mentions none of these cannot be this file's, so it is not parsed.
-    clues = [*declared_addresses(stack), stack.name, copy_of(stack.path), path_in_checkout(stack.path)]
+    clues = [*declared_addresses(stack), stack.name, file_fingerprint(stack.path), path_in_checkout(stack.path)]
     for other in states_beside(store).neighbours:
         if not (any(map(other.mentions, clues)) and (state := other.state)) or state.is_empty:
             continue

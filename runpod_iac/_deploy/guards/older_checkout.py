@@ -35,11 +35,11 @@ from runpod_iac._plan.notes import Remarks, listed
 from runpod_iac._plan.operations import Cause, Create, Update
 from runpod_iac._plan.planner import plan_resources
 from runpod_iac._plan.selection import select
-from runpod_iac._stack.expand.var_values import as_typed
 from runpod_iac._stack.loader import NAMES_ONLY, Inputs, load
 from runpod_iac._stack.model import Stack
 from runpod_iac._stack.stored.flat import FlatResource, flatten, flatten_outputs, needs_of
 from runpod_iac._stack.stored.values import secrets_in
+from runpod_iac._stack.var_values import as_typed
 from runpod_iac._state.document import Attempt, Revision
 from runpod_iac._state.ledger import Ledger
 

@@ -56,7 +56,7 @@ def check(stack: Stack, ledger: Ledger, account: Account) -> None:
         account.notes.append(f'The state was written for a stack named "{state.stack}"; it is now "{stack.name}".')
 
 
-def with_new_place(state: State, store: Store, context: Context) -> State:
+def with_current_origin(state: State, store: Store, context: Context) -> State:
     """Record that the stack file has moved, for an apply that has nothing else to save.
 
     A state that does not know where its file is now could not recognise a copy of that file.

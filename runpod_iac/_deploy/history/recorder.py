@@ -13,11 +13,11 @@ from attrs import evolve
 from runpod_iac._address import Address
 from runpod_iac._deploy import existing
 from runpod_iac._deploy.history.provenance import Provenance, provenance
-from runpod_iac._deploy.history.revisions import CONTENTS, Contents, Item, Revisions, name_of, with_import
+from runpod_iac._deploy.history.revisions import CONTENTS, Contents, Item, Revisions, latest, name_of, with_import
 from runpod_iac._deploy.session import Session
 from runpod_iac._deploy.stack_copy import fingerprints
 from runpod_iac._deploy.variables.records import record_variables
-from runpod_iac._errors import RpctlError, StateError
+from runpod_iac._errors import StateError
 from runpod_iac._events import Outcome
 from runpod_iac._plan.changes import Action, Change
 from runpod_iac._plan.context import Context
@@ -27,13 +27,13 @@ from runpod_iac._plan.variables import given_after
 from runpod_iac._redaction import masker, may_be_secret
 from runpod_iac._stack.model import Stack
 from runpod_iac._stack.stored.flat import FlatResource, flatten, flatten_outputs, needs_of, renamed, renamed_outputs
-from runpod_iac._stack.stored.snapshot import plain
 from runpod_iac._stack.stored.values import to_stored
+from runpod_iac._stack.var_values import plain
 from runpod_iac._state.document import Attempt, Changed, Revision, State
 from runpod_iac._state.hashes import Hasher
 from runpod_iac._state.ledger import Ledger
 
-KEPT = 50
+MAX_REVISIONS = 50
 _KEPT_WITH_ANCESTORS = 5
 _PLAIN_SETTING = re.compile(r"-?\d{1,7}(\.\d{1,4})?|[A-Za-z][a-z]{0,7}|[A-Z]{1,8}")
 MAX_LISTED = 10
@@ -64,7 +64,7 @@ class Recorder:
         plan = self._plan
         state.past_history = plan.options.destroy
         state.borrowed = existing.after(plan, self._context)
-        state.attempts = state.attempts[-KEPT:]
+        state.attempts = state.attempts[-MAX_REVISIONS:]
         if plan.options.destroy:
             return
         stack = record_variables(self._session, self._revisions, self._context, state, self._back_to)
@@ -99,7 +99,7 @@ class Recorder:
         # Runpod's error text is not stored, because it may quote a secret.
         failed = sorted({failure.address for failure in outcome.failures if failure.address})
         ending = f"failed at {', '.join(failed[:3])}{' and more' * (len(failed) > 3)}" if failed else "interrupted"
-        state.attempts = [*state.attempts, self._unsuccessful(state, outcome.status, ending, failed)][-KEPT:]
+        state.attempts = [*state.attempts, self._unsuccessful(state, outcome.status, ending, failed)][-MAX_REVISIONS:]
 
     def _unsuccessful(self, state: State, status: str, ending: str, failed: Sequence[str]) -> Attempt:
         summary = f"{self._label}{self._plan.summary()}; {ending}"
@@ -205,18 +205,6 @@ def _with_borrowed_image(table: FlatResource, planned: Planned) -> FlatResource:
     return evolve(table, fields=table.fields | supplied) if supplied else table
 
 
-def latest(revisions: Revisions, state: State) -> Contents | None:
-    """The last revision, at today's addresses. None if there is none or it cannot be read."""
-    with suppress(RpctlError):
-        for revision in state.history[-1:]:
-            contents, moves = revisions.read(revision), revision.later_moves
-            items = {
-                moves.get(at, at): evolve(it, table=renamed(it.table, moves)) for at, it in contents.resources.items()
-            }
-            return evolve(contents, resources=items)
-    return None
-
-
 def add_import(
     session: Session, ledger: Ledger, stack: Stack, imported: list[Address], hasher: Hasher, state: State
 ) -> None:
@@ -242,7 +230,7 @@ def add_import(
 
 
 def _append(state: State, revision: Revision) -> None:
-    state.history = [*state.history, revision][-KEPT:]
+    state.history = [*state.history, revision][-MAX_REVISIONS:]
     for index, old in enumerate(state.history[:-_KEPT_WITH_ANCESTORS]):
         if old.lineage:
             state.history[index] = evolve(old, lineage=evolve(old.lineage, ancestors=""))
@@ -250,7 +238,7 @@ def _append(state: State, revision: Revision) -> None:
 
 def add_attempt(session: Session, stack: Stack, state: State, status: str, summary: str) -> None:
     attempt = _attempt(provenance(stack, session.environ), stack, state, status, summary)
-    state.attempts = [*state.attempts, attempt][-KEPT:]
+    state.attempts = [*state.attempts, attempt][-MAX_REVISIONS:]
 
 
 def _attempt(origin: Provenance, stack: Stack, state: State, status: str, summary: str) -> Attempt:

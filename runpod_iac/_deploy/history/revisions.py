@@ -3,21 +3,28 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Mapping
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
 from attrs import evolve, field, frozen
 
 from runpod_iac._address import Address
-from runpod_iac._api.times import moment_of
+from runpod_iac._api.times import parse_time
 from runpod_iac._deploy.session import Session
 from runpod_iac._deploy.stack_copy import StackCopy
-from runpod_iac._errors import StackError, StateError
+from runpod_iac._errors import RpctlError, StackError, StateError
 from runpod_iac._plan.selection import closure
 from runpod_iac._stack.loader import NAMES_ONLY, load_snapshot
 from runpod_iac._stack.model import Stack
-from runpod_iac._stack.stored.flat import FlatResource, flatten, flatten_outputs, same_meaning
-from runpod_iac._state.document import Revision
+from runpod_iac._stack.stored.flat import (
+    FlatResource,
+    flatten,
+    flatten_outputs,
+    renamed,
+    same_meaning,
+)
+from runpod_iac._state.document import Revision, State
 from runpod_iac._state.formats import Document, Format, structure, unstructure
 from runpod_iac._state.hashes import plain_hash
 from runpod_iac._state.ledger import Ledger
@@ -161,7 +168,7 @@ class Revisions:
         if record.created is None:
             is_the_same = now_at not in taken_over_later
         else:
-            is_the_same = record.created <= (moment_of(revision.time) or 0) + _CLOCK_SLACK
+            is_the_same = record.created <= (parse_time(revision.time) or 0) + _CLOCK_SLACK
         return Item(item.table, record.id, record.created) if is_the_same else Item(item.table)
 
     def _taken_over_after(self, revision: Revision) -> set[Address]:
@@ -192,3 +199,15 @@ class Revisions:
 
 def name_of(data: bytes) -> str:
     return plain_hash(data.decode())
+
+
+def latest(revisions: Revisions, state: State) -> Contents | None:
+    """The last revision, at today's addresses. None if there is none or it cannot be read."""
+    with suppress(RpctlError):
+        for revision in state.history[-1:]:
+            contents, moves = revisions.read(revision), revision.later_moves
+            items = {
+                moves.get(at, at): evolve(it, table=renamed(it.table, moves)) for at, it in contents.resources.items()
+            }
+            return evolve(contents, resources=items)
+    return None

@@ -8,8 +8,9 @@ from typing import Any
 from attrs import evolve, field, frozen
 
 from runpod_iac._address import Address
-from runpod_iac._kinds.field_types.images import Pin, Reference, RunsImage
+from runpod_iac._kinds.field_types.images import Pin, Reference
 from runpod_iac._kinds.field_types.values import Values
+from runpod_iac._kinds.schema.capabilities import RunsImage
 from runpod_iac._plan.context import Context
 from runpod_iac._plan.notes import Remarks
 from runpod_iac._plan.resolving import Resolver

@@ -13,17 +13,18 @@ from runpod_iac._address import Address
 from runpod_iac._api.client import Api
 from runpod_iac._api.registries.docker_config import DockerConfig
 from runpod_iac._api.registries.logins import Login
-from runpod_iac._api.registries.manifests import digest_of
-from runpod_iac._api.registries.repository import DeniedError, LimitedError, RegistryError, Repository, is_loopback
+from runpod_iac._api.registries.manifests import resolve_digest
+from runpod_iac._api.registries.repository import DeniedError, RateLimitedError, RegistryError, Repository, is_loopback
 from runpod_iac._deploy import session as sessions
 from runpod_iac._deploy.pins.images import PinnedImage
 from runpod_iac._deploy.session import Session
-from runpod_iac._kinds.field_types.images import HoldsLogin, Pin, Reference
+from runpod_iac._kinds.field_types.images import Pin, Reference
+from runpod_iac._kinds.schema.capabilities import HoldsLogin
 from runpod_iac._plan.notes import Remarks
 from runpod_iac._redaction import masker
 from runpod_iac._stack.loader import Needs
 from runpod_iac._stack.model import Resource
-from runpod_iac._workers import Workers
+from runpod_iac._threads import ThreadPool
 
 _NEEDS_A_CREDENTIAL = (
     "Its image was found only with Docker's login. Runpod cannot pull it unless a `registry` is linked."
@@ -44,7 +45,7 @@ def ask_registries(session: Session, wanted: Sequence[PinnedImage], remarks: Rem
     if not users:
         return {}
     client = _RegistryClient(session, is_traced=not any(each.is_secret for each in wanted))
-    with closing(client), Workers(session.settings.parallelism) as pool:
+    with closing(client), ThreadPool(session.settings.parallelism) as pool:
         answers = list(pool.map(client.look_up, users.values()))
     pins = {}
     for group, answer in zip(users.values(), answers, strict=True):
@@ -104,14 +105,14 @@ class _RegistryClient:
         for login in chain(own, others):
             try:
                 digest = self._digest(users, login)
-            except (DeniedError, LimitedError) as error:
+            except (DeniedError, RateLimitedError) as error:
                 refusals.append(error)
             except RegistryError as error:
                 return _Lookup(error=error)
             else:
                 is_private = any(isinstance(each, DeniedError) for each in refusals) and not has_credential
                 return _Lookup(digest, note=_NEEDS_A_CREDENTIAL if is_private else "")
-        if limited := next((each for each in refusals if isinstance(each, LimitedError)), None):
+        if limited := next((each for each in refusals if isinstance(each, RateLimitedError)), None):
             return _Lookup(error=limited)
         # The attempt that had a login says the most.
         message = refusals[0 if has_credential else -1].message
@@ -120,7 +121,9 @@ class _RegistryClient:
     def _digest(self, users: Sequence[PinnedImage], login: Login | None) -> str:
         host, path, tag, digest = users[0].reference
         repository = Repository(self._api, str(host), path, login, self._masker.learn)
-        return digest_of(repository, digest or str(tag), lambda found: all(each.was_applied(found) for each in users))
+        return resolve_digest(
+            repository, digest or str(tag), lambda found: all(each.was_applied(found) for each in users)
+        )
 
     def _other_logins(self, host: str, *, has_credential: bool) -> Iterator[Login | None]:
         """Yield the logins to try if the stack has no password, starting with the way that Runpod would pull."""
@@ -139,7 +142,7 @@ class _RegistryClient:
 
     def _real_value(self, wanted: PinnedImage, linked: Resource, path: str) -> str | None:
         """Return a login field, or None if it is unknown. A registry needs the real secret, also with --sandbox."""
-        if not isinstance(value := linked.values.get(path), str) or path in linked.unsure_paths:
+        if not isinstance(value := linked.values.get(path), str) or path in linked.unresolved_paths:
             return None
         for source in linked.secret_paths.get(path, ()):
             if self._disguise and (secret := wanted.context.stack.secrets.get(source)):
@@ -159,7 +162,7 @@ class _RegistryClient:
                 "Check that the image was pushed under this name. If it is private, link a `registry` that has the "
                 f"password, or run `docker login {host}` so that Docker's own config has it."
             )
-        return " ".join(filter(None, [remedy, self._docker.trouble(host)]))
+        return " ".join(filter(None, [remedy, self._docker.problem(host)]))
 
 
 def _linked(wanted: PinnedImage) -> Resource | None:

@@ -6,8 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from runpod_iac._address import Address
-from runpod_iac._deploy.history.recorder import latest
-from runpod_iac._deploy.history.revisions import Revisions
+from runpod_iac._deploy.history.revisions import Revisions, latest
 from runpod_iac._deploy.pins.images import PinnedImage, pinned_images
 from runpod_iac._deploy.pins.registries import ask_registries
 from runpod_iac._deploy.session import Session
@@ -15,7 +14,7 @@ from runpod_iac._deploy.variables import rolled_back
 from runpod_iac._errors import Problem
 from runpod_iac._kinds.field_types.images import Pin, Reference, fault
 from runpod_iac._kinds.schema.kind import Live
-from runpod_iac._kinds.schema.policy import breaches
+from runpod_iac._kinds.schema.policy import policy_violations
 from runpod_iac._plan.context import Context
 from runpod_iac._plan.notes import Remarks
 from runpod_iac._plan.pins import not_known_yet
@@ -167,7 +166,9 @@ def _is_forbidden(wanted: PinnedImage) -> bool:
         policy = policy | {"images": None}
 
     def is_refused(image: str) -> bool:
-        return any(each.path == wanted.path for each in breaches(policy, wanted.kind, {wanted.path: image}, {}))
+        return any(
+            each.path == wanted.path for each in policy_violations(policy, wanted.kind, {wanted.path: image}, {})
+        )
 
     return is_refused(wanted.image) and is_refused(Pin(_ANY_DIGEST).applied_to(wanted.image))
 

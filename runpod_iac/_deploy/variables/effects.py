@@ -60,12 +60,16 @@ def _differing_paths(old: Resource, new: Resource) -> set[str]:
     before, after = old.values | old.options, new.values | new.options
     paths = {path for path in before.keys() | after.keys() if before.get(path) != after.get(path)}
     # These fields have no value because a secret or a variable is missing, so their text is compared.
-    unsure = {path for path in old.unsure_paths | new.unsure_paths if path in old.kind.by_path or old.kind.is_key(path)}
+    unsure = {
+        path
+        for path in old.unresolved_paths | new.unresolved_paths
+        if path in old.kind.by_path or old.kind.is_key(path)
+    }
     return paths | {path for path in unsure if old.expanded.get(path) != new.expanded.get(path)}
 
 
 def with_effects(inputs: Inputs, stack: Stack, state: State, *, follows_file: bool) -> Stack:
-    """Fill in `at_stake`: the fields that each variable would change although nobody asked for its new value.
+    """Fill in `variable_effects`: the fields that each variable would change although nobody asked for its new value.
 
     The stack is loaded again only if there is such a variable.
     """
@@ -79,7 +83,7 @@ def with_effects(inputs: Inputs, stack: Stack, state: State, *, follows_file: bo
         for name, entry in given.undeclared(state, stack).items():
             renamed = (new for new in given.added(state, stack) if stack.variables[new].has_default(entry.default))
             effects[name] = _union(variants.effects({new: entry.value}, {}) for new in renamed)
-    return evolve(stack, at_stake=effects | _of_blank_lists(inputs, stack, state, current))
+    return evolve(stack, variable_effects=effects | _of_blank_lists(inputs, stack, state, current))
 
 
 def _of_earlier_values(inputs: Inputs, stack: Stack, state: State, current: dict[str, Any]) -> dict[str, Effects]:

@@ -16,11 +16,10 @@ from runpod_iac._plan.context import Context
 from runpod_iac._plan.notes import Remarks
 from runpod_iac._plan.selection import select
 from runpod_iac._plan.variables import given_after
-from runpod_iac._stack.expand.var_values import is_same, shaped_like
 from runpod_iac._stack.loader import NAMES_ONLY
 from runpod_iac._stack.model import Effects, Origin, Stack, covers
-from runpod_iac._stack.read.files import structured
-from runpod_iac._stack.stored.snapshot import plain
+from runpod_iac._stack.read.files import parse_if_collection
+from runpod_iac._stack.var_values import is_same, plain, shaped_like
 from runpod_iac._state.document import Attempt, Revision, State
 from runpod_iac._state.given import Given
 
@@ -141,7 +140,8 @@ def _deployed_values(state: State, stack: Stack) -> dict[str, Any]:
 def _with_added(then: Any, now: Any, default: Any, kept: Collection[Address]) -> Any:
     """Return the earlier list or table plus the entries of the `kept` instances, or None if there are none."""
     old, new = (
-        plain(structured(shaped_like(default, each))) if isinstance(each, str) else each for each in (then, now)
+        plain(parse_if_collection(shaped_like(default, each))) if isinstance(each, str) else each
+        for each in (then, now)
     )
     names = " ".join(kept)
     if isinstance(old, dict) and isinstance(new, dict):

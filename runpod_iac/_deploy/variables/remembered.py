@@ -11,10 +11,10 @@ from runpod_iac import _advice as advice
 from runpod_iac._deploy.variables.effects import with_effects
 from runpod_iac._errors import RpctlError, StackError, StateError
 from runpod_iac._plan import given
-from runpod_iac._stack.expand.var_values import is_same
 from runpod_iac._stack.loader import NAMES_ONLY, Inputs, Needs, load
 from runpod_iac._stack.model import Origin, Recalled, Stack
 from runpod_iac._stack.read.overlay import is_required
+from runpod_iac._stack.var_values import is_same
 from runpod_iac._state.document import Revision, State
 from runpod_iac._state.ledger import Ledger
 from runpod_iac._state.stores.places import LOCAL
@@ -90,7 +90,7 @@ class RememberedVariables:
         return SourceStage(stack, ledger, revision)
 
     def refreshed(self, stack: Stack, state: State) -> Stack:
-        """Return the stack with the values that `state` remembers now, and with `at_stake` filled in.
+        """Return the stack with the values that `state` remembers now, and with `variable_effects` filled in.
 
         A stack is loaded before the lock is taken. If another apply changed a remembered value meanwhile, the stack is
         loaded again, so that this run does not undo that apply.

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from attrs import field, frozen
 
 from runpod_iac._kinds.field_types.scalars import Finding
-from runpod_iac._kinds.field_types.values import Names, Text
+from runpod_iac._kinds.field_types.values import DisplayNames, Text
 
 if TYPE_CHECKING:
     from runpod_iac._code.bundle import Bundle
@@ -109,9 +109,9 @@ class Code:
     @cached_property
     def fits_in_env(self) -> bool:
         """Reading this packs the bundle, so a plan should read it only when it writes the code."""
-        from runpod_iac._code.carrier import MOST_IN_ENV, encoded_size
+        from runpod_iac._code.carrier import MAX_SIZE_IN_ENV, encoded_size
 
-        return self.bundle is None or encoded_size(self.bundle.archive) <= MOST_IN_ENV
+        return self.bundle is None or encoded_size(self.bundle.archive) <= MAX_SIZE_IN_ENV
 
     @cached_property
     def carrier(self) -> Carrier:
@@ -168,7 +168,7 @@ class CodeType(Literal):
             return self.live_form(value)
         return [*value.release, value.file] if value.release else value.source
 
-    def show(self, value: Any, names: Names) -> Any:
+    def show(self, value: Any, names: DisplayNames) -> Any:
         if not (release := value.release):
             return value.source if isinstance(value, Code) else "(edited outside rpctl)"
         file = carrier_of(value).file

@@ -13,7 +13,7 @@ from typing import Any
 from runpod_iac._api.client import Json
 from runpod_iac._kinds.field_types.env import is_typed_credential, typed_credential
 from runpod_iac._kinds.field_types.scalars import BadValueError, Finding, as_text, describe, typed
-from runpod_iac._kinds.field_types.values import Names, Values, ValueType
+from runpod_iac._kinds.field_types.values import DisplayNames, Values, ValueType
 from runpod_iac._kinds.field_types.words import has_unclosed_quote, script_position, split, split_simply
 from runpod_iac._redaction.shapes import without_credentials
 
@@ -83,7 +83,7 @@ class _CommandType(ValueType):
         if not is_secret and is_typed_credential("", value if isinstance(value, str) else " ".join(value)):
             yield typed_credential(path, "NAME")
 
-    def discreet(self, shown: Any) -> Any:
+    def hide_credentials(self, shown: Any) -> Any:
         return without_credentials(shown)
 
 
@@ -107,7 +107,7 @@ class Command(_CommandType):
     def live_form(self, value: Any) -> Any:
         return words_of(value)
 
-    def show(self, value: Any, names: Names) -> Any:
+    def show(self, value: Any, names: DisplayNames) -> Any:
         words = words_of(value)
         return str(value) if isinstance(value, str) and words_of(str(value)) == words else words
 

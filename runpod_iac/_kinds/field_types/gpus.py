@@ -11,7 +11,7 @@ from attrs import evolve, frozen
 from runpod_iac._api.catalog import Catalog, Gpu
 from runpod_iac._api.client import Json
 from runpod_iac._kinds.field_types.scalars import BadValueError, Finding, describe, typed
-from runpod_iac._kinds.field_types.values import ListOf, Names, Text, ValueType
+from runpod_iac._kinds.field_types.values import DisplayNames, ListOf, Text, ValueType
 
 ANY = "any"
 _MINUS = "-\u2013\u2212"
@@ -90,7 +90,7 @@ class GpuNames(ValueType):
     def live_form(self, value: Gpus) -> Any:
         return [sorted(value.ids), sorted(value.excluded), sorted(value.unknown)]
 
-    def show(self, value: Gpus, names: Names) -> Any:
+    def show(self, value: Gpus, names: DisplayNames) -> Any:
         shown = list(value.asked) or self._live_names(value, names.catalog)
         return shown[0] if len(shown) == 1 else shown
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from runpod_iac._api.client import Json
 from runpod_iac._kinds.field_types.scalars import BadValueError, as_text, describe, typed, wire_number
-from runpod_iac._kinds.field_types.values import ListOf, Names, Text, ValueType
+from runpod_iac._kinds.field_types.values import DisplayNames, ListOf, Text, ValueType
 
 
 class CpuSize(ValueType):
@@ -57,7 +57,7 @@ class CpuSizes(ListOf):
     def to_wire(self, value: Any) -> Any:
         return super().to_wire(self.applied_form(value))
 
-    def show(self, value: Any, names: Names) -> Any:
+    def show(self, value: Any, names: DisplayNames) -> Any:
         return value[0] if len(value) == 1 else value
 
 

@@ -4,14 +4,12 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, NamedTuple
 
 from attrs import frozen
 
 from runpod_iac._kinds.field_types.scalars import BadValueError, Finding, describe
-from runpod_iac._kinds.field_types.values import Names, Text, Values
-from runpod_iac._kinds.schema.fields import Field
-from runpod_iac._kinds.schema.kind import Kind
+from runpod_iac._kinds.field_types.values import DisplayNames, Text
 from runpod_iac._redaction import looks_like_credential
 
 DOCKER_HUB = ("docker.io", "index.docker.io", "registry-1.docker.io")
@@ -192,28 +190,5 @@ class Image(Text):
             return Reference.of(desired).in_full() == Reference.of(live.strip()).in_full()
         return super().same(desired, live)
 
-    def show(self, value: Any, names: Names) -> Any:
+    def show(self, value: Any, names: DisplayNames) -> Any:
         return str(value) if isinstance(value, PinnedImage) else super().show(value, names)
-
-
-class RunsImage(Kind):
-    """A kind that names an image, whose tag a plan can pin to a digest."""
-
-    image_field: ClassVar[Field]
-    pin_field: ClassVar[Field]
-    credential_field: ClassVar[Field]
-    """The field that links to a `HoldsLogin` kind."""
-
-    def is_pinned(self, options: Values) -> bool:
-        return options.get(self.pin_field.path) is True
-
-    def has_credential(self, values: Values) -> bool:
-        """Whether Runpod is given a way to pull the image if it is private."""
-        return self.credential_field.path in values
-
-
-class HoldsLogin(Kind):
-    """A kind that lets Runpod log in to a container registry."""
-
-    login_paths: ClassVar[tuple[str, str]]
-    """The fields of the user name and the password."""

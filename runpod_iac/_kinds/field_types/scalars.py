@@ -11,7 +11,7 @@ from attrs import frozen
 from runpod_iac._errors import RpctlError
 from runpod_iac._redaction import looks_like_credential
 
-LARGEST_NUMBER = 10**15
+MAX_NUMBER = 10**15
 _MAX_QUOTE_LENGTH = 80
 _T = TypeVar("_T")
 
@@ -71,7 +71,7 @@ def wire_number(value: Any) -> float | None:
     """Return a number from Runpod's answer, or None if it is empty. Raises TypeError or ValueError otherwise."""
     if value in (None, "", [], {}):
         return None
-    if isinstance(value, bool) or not abs(number := float(value)) < LARGEST_NUMBER:
+    if isinstance(value, bool) or not abs(number := float(value)) < MAX_NUMBER:
         raise ValueError("expected a number of an ordinary size")
     return tidy(number)
 

@@ -16,7 +16,7 @@ from runpod_iac._api.catalog import Catalog
 from runpod_iac._api.client import Json
 from runpod_iac._errors import did_you_mean
 from runpod_iac._kinds.field_types.scalars import (
-    LARGEST_NUMBER,
+    MAX_NUMBER,
     BadValueError,
     as_number,
     as_text,
@@ -48,7 +48,7 @@ REFERENCE_SCHEMA = {"type": "string", "pattern": r"\$\{[^}]+\}"}
 
 
 @frozen
-class Names:
+class DisplayNames:
     """The catalog and the resource keys, which are needed to show a value as a stack would write it."""
 
     catalog: Catalog
@@ -92,11 +92,11 @@ class ValueType:
     def to_wire(self, value: Any) -> Any:
         return value
 
-    def show(self, value: Any, names: Names) -> Any:
+    def show(self, value: Any, names: DisplayNames) -> Any:
         """Return the value as a stack would write it."""
         return value
 
-    def discreet(self, shown: Any) -> Any:
+    def hide_credentials(self, shown: Any) -> Any:
         """Remove credentials from a shown value that was set outside rpctl."""
         return shown
 
@@ -174,21 +174,21 @@ class Integer(ValueType):
     expected = "a whole number"
     remedy = "Write it in digits, such as {}."
 
-    def __init__(self, least: int = 0, most: int = 1_000_000) -> None:
-        self.least = least
-        self.most = most
+    def __init__(self, minimum: int = 0, maximum: int = 1_000_000) -> None:
+        self.minimum = minimum
+        self.maximum = maximum
 
     def parse(self, raw: Any) -> int:
         number = as_number(raw)
         if not isinstance(number, int):
-            raise BadValueError(f"expected {self.expected}, not {describe(raw)}", self.remedy.format(self.least + 1))
-        if not self.least <= number <= self.most:
-            bound = f"{self.least} or more" if number < self.least else f"{self.most} or less"
+            raise BadValueError(f"expected {self.expected}, not {describe(raw)}", self.remedy.format(self.minimum + 1))
+        if not self.minimum <= number <= self.maximum:
+            bound = f"{self.minimum} or more" if number < self.minimum else f"{self.maximum} or less"
             raise BadValueError(f"{describe(raw)} is out of range", f"Use {bound}.")
         return number
 
     def schema(self) -> Json:
-        return {"anyOf": [{"type": "integer", "minimum": self.least, "maximum": self.most}, REFERENCE_SCHEMA]}
+        return {"anyOf": [{"type": "integer", "minimum": self.minimum, "maximum": self.maximum}, REFERENCE_SCHEMA]}
 
     def from_wire(self, value: Any) -> Any:
         return wire_number(value)
@@ -208,7 +208,7 @@ class Size(Integer):
             # can never shrink.
             gigabytes = amount * (1024 if size[3] else 1000) ** ("kmgt".index(size[2]) - 2)
             message = f"{describe(raw)} is not in GB, the only unit that Runpod takes"
-            guess = f"; that is about {math.ceil(gigabytes)}" if gigabytes < LARGEST_NUMBER else ""
+            guess = f"; that is about {math.ceil(gigabytes)}" if gigabytes < MAX_NUMBER else ""
             raise BadValueError(message + guess, self.remedy)
         return super().parse(size[1] if size else raw)
 
@@ -246,18 +246,18 @@ class Duration(ValueType):
 
     label = "duration"
 
-    def __init__(self, least: float = 0, most: float = math.inf, *, wire_unit: str = "s") -> None:
-        self.least = least
-        self.most = most
+    def __init__(self, minimum: float = 0, maximum: float = math.inf, *, wire_unit: str = "s") -> None:
+        self.minimum = minimum
+        self.maximum = maximum
         self.per_second = round(1 / _UNITS[wire_unit])
 
     def parse(self, raw: Any) -> float:
         seconds = parse_duration(raw)
-        if not self.least <= seconds <= self.most:
+        if not self.minimum <= seconds <= self.maximum:
             bound = (
-                f"{show_duration(self.least)} or more"
-                if seconds < self.least
-                else f"{show_duration(self.most)} or less"
+                f"{show_duration(self.minimum)} or more"
+                if seconds < self.minimum
+                else f"{show_duration(self.maximum)} or less"
             )
             raise BadValueError(f"{describe(raw)} is out of range", f"Use {bound}.")
         if self.per_second == 1 and not isinstance(seconds, int):
@@ -273,7 +273,7 @@ class Duration(ValueType):
     def to_wire(self, value: Any) -> Any:
         return None if value is None else round(value * self.per_second)
 
-    def show(self, value: Any, names: Names) -> str:
+    def show(self, value: Any, names: DisplayNames) -> str:
         return show_duration(value)
 
 
@@ -345,7 +345,7 @@ class ListOf(ValueType):
     def to_wire(self, value: Any) -> Any:
         return [self.item.to_wire(item) for item in value or []]
 
-    def show(self, value: Any, names: Names) -> Any:
+    def show(self, value: Any, names: DisplayNames) -> Any:
         return [self.item.show(item, names) for item in value]
 
     def live_form(self, value: Any) -> Any:
@@ -366,5 +366,5 @@ class Link(Text):
     def to_wire(self, value: Any) -> Any:
         return value
 
-    def show(self, value: Any, names: Names) -> Any:
+    def show(self, value: Any, names: DisplayNames) -> Any:
         return names.keys.get(value, value)

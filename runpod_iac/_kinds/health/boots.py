@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from runpod_iac._api.client import Api, item_path
-from runpod_iac._api.times import moment_of
+from runpod_iac._api.times import parse_time
 from runpod_iac._api.workers import Worker
 from runpod_iac._kinds.field_types.values import Values
 from runpod_iac._kinds.health.fleet import HasWorkers
@@ -26,11 +26,11 @@ def boot_mark(kind: Kind, live: Live) -> str:
 
 
 def created_at(live: Live) -> float | None:
-    return moment_of(live.raw.get("createdAt"))
+    return parse_time(live.raw.get("createdAt"))
 
 
 def started_at(live: Live) -> float | None:
-    return moment_of(live.raw.get("startedAt"))
+    return parse_time(live.raw.get("startedAt"))
 
 
 def booted_at(api: Api, kind: Kind, live: Live) -> float | None:
@@ -38,9 +38,9 @@ def booted_at(api: Api, kind: Kind, live: Live) -> float | None:
     if not isinstance(kind, HasWorkers):
         return started_at(live) or created_at(live)
     releases = api.get(item_path(kind.collection, live.id) + "/releases").get("releases")
-    times = [moment_of(dig(release, "createdAt")) for release in releases] if isinstance(releases, list) else []
+    times = [parse_time(dig(release, "createdAt")) for release in releases] if isinstance(releases, list) else []
     return max(filter(None, times), default=created_at(live))
 
 
 def all_started_after(workers: Sequence[Worker], time: float) -> bool:
-    return all((moment_of(worker.started_at) or 0) > time for worker in workers)
+    return all((parse_time(worker.started_at) or 0) > time for worker in workers)

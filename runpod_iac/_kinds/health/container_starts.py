@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from runpod_iac._api.client import Api
 from runpod_iac._api.logs import pod_logs, recent_lines
-from runpod_iac._api.times import moment_of
+from runpod_iac._api.times import parse_time
 from runpod_iac._kinds.schema.kind import Live, dig
 
 OLD_RUNTIME_SECONDS = 40
@@ -59,12 +59,12 @@ def uptime_of(live: Live) -> float | None:
 
 def start_asked_at(live: Live) -> float | None:
     """When the pod was last asked to start, by Runpod's clock. Its image is pulled after that."""
-    return moment_of(live.raw.get("startedAt"))
+    return parse_time(live.raw.get("startedAt"))
 
 
 def restart_asked_at(live: Live) -> float | None:
     """Like `start_asked_at`, but None for a pod's first start, when there is no previous container."""
-    asked, created = start_asked_at(live), moment_of(live.raw.get("createdAt"))
+    asked, created = start_asked_at(live), parse_time(live.raw.get("createdAt"))
     return None if asked is None or created is None or asked - created < 1 else asked
 
 

@@ -115,7 +115,7 @@ class ContainerWatch:
         self._log_since: float | None = None
         self._log_read_at = self._log_grew_at = self._began
 
-    def doing(self, live: Live, *, is_last: bool) -> str | None:
+    def activity(self, live: Live, *, is_last: bool) -> str | None:
         uptimes, now = self._uptimes, self._api.clock.now()
         has_restarted = uptimes.note(live, now)
         if (trusted := uptimes.trusted) >= _STEADY_UPTIME[-1]:

@@ -31,7 +31,7 @@ class Turns(Protocol):
 class Watch(Protocol):
     """Follows the containers of one object over many readings, because no single reading shows a restart loop."""
 
-    def doing(self, live: Live, *, is_last: bool) -> str | None:
+    def activity(self, live: Live, *, is_last: bool) -> str | None:
         """Return what the containers are still doing, or None once they are ready. Raises RpctlError if they fail."""
 
 

@@ -14,7 +14,7 @@ from runpod_iac._api.errors import ApiError
 from runpod_iac._kinds.field_types.scalars import Finding
 from runpod_iac._kinds.field_types.values import DesiredValues, LiveValues, Values
 from runpod_iac._kinds.schema.fields import NAME, Field
-from runpod_iac._kinds.schema.kind import Effect, Kind, Live, Surroundings
+from runpod_iac._kinds.schema.kind import Effect, Kind, Live, ResourceContext
 
 
 class Cost(NamedTuple):
@@ -31,7 +31,7 @@ class UniqueNames(Kind):
 
     takes_suffix: ClassVar[bool] = True
     """Whether rpctl may add a random suffix to a taken name. False if other objects refer to the exact name."""
-    name_outlives_it: ClassVar[bool] = False
+    name_stays_taken: ClassVar[bool] = False
     """Whether the name stays taken after the object is deleted."""
 
     def is_name_taken(self, error: ApiError) -> bool:
@@ -46,12 +46,12 @@ class HasAttributes(Kind):
     has_url: ClassVar[bool] = False
     """Whether clients call the object at a URL that changes when it is replaced."""
 
-    def foresee(self, attribute: str, values: Values) -> str | None:
+    def predict_attribute(self, attribute: str, values: Values) -> str | None:
         """Return an attribute that can be known from the desired values before the object exists, or else None."""
         return None
 
     def attribute(self, attribute: str, live: Live, pod_url: str) -> str | None:
-        return self.foresee(attribute, live.values)
+        return self.predict_attribute(attribute, live.values)
 
 
 class Provider(Kind):
@@ -76,7 +76,7 @@ class Consumer(Kind):
         raise NotImplementedError
 
 
-class Copied(Kind):
+class TemplateKind(Kind):
     """A template. Objects that use it take a copy of its fields, and do not need it afterwards."""
 
     def is_public(self, values: Values) -> bool:
@@ -107,11 +107,11 @@ class UsesCatalog(Kind):
         """The clouds, beyond the default one, whose stock a plan must read for these values."""
         return ()
 
-    def resolve(self, values: Values, around: Surroundings) -> Values:
+    def resolve(self, values: Values, around: ResourceContext) -> Values:
         """Fill in what follows from the catalog and from linked resources."""
         return values
 
-    def preflight(self, values: Values, changed: Collection[str], around: Surroundings) -> Iterable[Finding]:
+    def preflight(self, values: Values, changed: Collection[str], around: ResourceContext) -> Iterable[Finding]:
         """Check a write of the `changed` fields against the catalog."""
         return ()
 
@@ -141,7 +141,7 @@ class Storage(HoldsData):
     release_seconds: ClassVar[int] = 20
     """How long a volume may still count as in use after its workload is deleted."""
 
-    def delete_patience(self, error: ApiError, age: float | None) -> float:
+    def delete_retry_seconds(self, error: ApiError, age: float | None) -> float:
         """Return how many seconds to keep retrying a delete that was refused with this error."""
         raise NotImplementedError
 
@@ -243,7 +243,7 @@ class HasCanary(Checked, UsesQuota):
         raise NotImplementedError
 
 
-class Rolls(Kind):
+class RollsWorkers(Kind):
     """A kind whose workers can be replaced one by one, with no outage and no change to its settings."""
 
     def release_again(self, api: Api, live: Live, mark: str) -> Json | None:
@@ -342,3 +342,26 @@ def wants_canary(kind: Kind, options: Values) -> bool:
 def checks_of(kind: Kind, options: Values) -> Any:
     """The checks among a resource's local fields, or None."""
     return options.get(kind.check_field.path) if isinstance(kind, Checked) else None
+
+
+class RunsImage(Kind):
+    """A kind that names an image, whose tag a plan can pin to a digest."""
+
+    image_field: ClassVar[Field]
+    pin_field: ClassVar[Field]
+    credential_field: ClassVar[Field]
+    """The field that links to a `HoldsLogin` kind."""
+
+    def is_pinned(self, options: Values) -> bool:
+        return options.get(self.pin_field.path) is True
+
+    def has_credential(self, values: Values) -> bool:
+        """Whether Runpod is given a way to pull the image if it is private."""
+        return self.credential_field.path in values
+
+
+class HoldsLogin(Kind):
+    """A kind that lets Runpod log in to a container registry."""
+
+    login_paths: ClassVar[tuple[str, str]]
+    """The fields of the user name and the password."""

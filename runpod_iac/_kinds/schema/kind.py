@@ -45,7 +45,7 @@ class Live:
         return str(self.raw.get("name") or "")
 
 
-class Surroundings(NamedTuple):
+class ResourceContext(NamedTuple):
     catalog: Catalog
     linked: Mapping[str, Mapping[str, Values]]
     """The values of the linked resources, by link field and then by address."""

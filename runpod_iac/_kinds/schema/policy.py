@@ -14,7 +14,7 @@ from runpod_iac._kinds.schema.capabilities import Checked, checks_of
 from runpod_iac._kinds.schema.kind import Kind
 
 
-def breaches(policy: Mapping[str, Any], kind: Kind, values: Values, options: Values) -> Iterator[Finding]:
+def policy_violations(policy: Mapping[str, Any], kind: Kind, values: Values, options: Values) -> Iterator[Finding]:
     """Yield each rule of the policy that the resource breaks. `options` are the resource's local fields."""
     for spec in kind.sent_fields:
         value = values.get(spec.path)

@@ -9,10 +9,10 @@ from typing import Any, ClassVar
 from runpod_iac._api.client import Json
 from runpod_iac._kinds.field_types import command_rules, commands, env, gpus, ports
 from runpod_iac._kinds.field_types.commands import Command, Entrypoint, Script
-from runpod_iac._kinds.field_types.images import Image, RunsImage
+from runpod_iac._kinds.field_types.images import Image
 from runpod_iac._kinds.field_types.scalars import Finding, typed
 from runpod_iac._kinds.field_types.values import DesiredValues, Flag, Link, LiveValues, Size, Text, Values
-from runpod_iac._kinds.schema.capabilities import Consumer, Copied, Transient, UpdateRules
+from runpod_iac._kinds.schema.capabilities import Consumer, RunsImage, TemplateKind, Transient, UpdateRules
 from runpod_iac._kinds.schema.fields import Field, Keys
 from runpod_iac._kinds.schema.kind import Live
 
@@ -176,7 +176,7 @@ class ContainerKind(Consumer, UpdateRules, RunsImage):
         for value in env_of(values).values():
             if isinstance(value, str) and "{{" in value:
                 yield from (SECRET_TOKEN + name for name in env.PLACEHOLDER.findall(value))
-        if isinstance(self, Copied):
+        if isinstance(self, TemplateKind):
             return
         if isinstance(image := values.get("image"), str) and (ecr := ECR_IMAGE.match(image)):
             yield ecr_token(*ecr.groups())

@@ -16,11 +16,11 @@ from runpod_iac._errors import RpctlError
 from runpod_iac._kinds.field_types.gpus import Gpus, GpuTypes
 from runpod_iac._kinds.field_types.hardware import DataCenterChoice, Implied
 from runpod_iac._kinds.field_types.scalars import BadValueError, Finding, describe, typed
-from runpod_iac._kinds.field_types.values import Flag, Names, Text, Values, ValueType
+from runpod_iac._kinds.field_types.values import DisplayNames, Flag, Text, Values, ValueType
 from runpod_iac._kinds.health.starting import Starts
 from runpod_iac._kinds.schema.capabilities import HasContainerDisk, NeedsStock
 from runpod_iac._kinds.schema.fields import Field
-from runpod_iac._kinds.schema.kind import Surroundings
+from runpod_iac._kinds.schema.kind import ResourceContext
 from runpod_iac._kinds.shared.workload import Workload, volume_places
 
 GPU_TYPES = GpuTypes()
@@ -86,7 +86,7 @@ class Mounts(ValueType):
     def live_form(self, value: Any) -> Any:
         return {id: posixpath.normpath(path) for id, path in value.items()}
 
-    def show(self, value: Any, names: Names) -> Any:
+    def show(self, value: Any, names: DisplayNames) -> Any:
         return {names.keys.get(id, id): path for id, path in value.items()}
 
 
@@ -120,7 +120,7 @@ class Machine(Workload, Starts, NeedsStock, HasContainerDisk):
                     "volumes", f"the mount paths {one} and {other} overlap", "Give each volume its own folder."
                 )
 
-    def resolve(self, values: Values, around: Surroundings) -> Values:
+    def resolve(self, values: Values, around: ResourceContext) -> Values:
         resolved = dict(values)
         if "gpu" in values:
             resolved["gpu"] = GPU_TYPES.resolve(values["gpu"], around.catalog, self.market(values), values["gpu_count"])
@@ -129,7 +129,7 @@ class Machine(Workload, Starts, NeedsStock, HasContainerDisk):
             resolved["data_centers"] = Implied(places)
         return resolved
 
-    def preflight(self, values: Values, changed: Collection[str], around: Surroundings) -> Iterable[Finding]:
+    def preflight(self, values: Values, changed: Collection[str], around: ResourceContext) -> Iterable[Finding]:
         yield from super().preflight(values, changed, around)
         if "disk" in changed or "cpu" in changed:
             yield from _check_cpu_disk(values)

@@ -181,10 +181,10 @@ class RunsCode(Workload):
         entrypoint = values["entrypoint"] or []
         if not paths and not any(KEY_PREFIX in word for word in entrypoint):
             return values
-        from runpod_iac._code.carrier import START, users_words
+        from runpod_iac._code.carrier import START, user_command
 
         env = env_of({path: values.pop(path) for path in paths})
-        if (own := users_words(entrypoint)) is not None:
+        if (own := user_command(entrypoint)) is not None:
             values |= commands.read_args({"entrypoint": own, "cmd": values["command"]})
         if env or own is not None:
             values[CODE.path] = Carrier.read(env, () if own is None else START)

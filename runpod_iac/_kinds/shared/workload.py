@@ -22,7 +22,7 @@ from runpod_iac._kinds.schema.capabilities import (
     UpdateRules,
     UsesCatalog,
 )
-from runpod_iac._kinds.schema.kind import Surroundings
+from runpod_iac._kinds.schema.kind import ResourceContext
 from runpod_iac._kinds.shared.container import TEMPLATE, ContainerKind
 
 _MAX_SUGGESTED = 4
@@ -43,7 +43,7 @@ def unknown_data_center(path: str, id: str, catalog: Catalog) -> Iterable[Findin
         yield Finding(path, f'Runpod has no data centre "{id}"', did_you_mean(id, catalog.data_centers, see_catalog()))
 
 
-def volume_places(around: Surroundings) -> dict[str, str]:
+def volume_places(around: ResourceContext) -> dict[str, str]:
     """The data centre of each linked volume by its address, where it is known."""
     places = {at: volume.get("data_center") for at, volume in around.linked.get("volumes", {}).items()}
     return {at: place for at, place in places.items() if isinstance(place, str)}
@@ -101,7 +101,7 @@ class Workload(ContainerKind, TakesTemplate, UsesCatalog, HasAttributes, Billed,
         is_implied = isinstance(desired.get(path), Implied) or (path not in desired and "volumes" in live)
         return "volumes" if path == "data_centers" and is_implied else super().follows(path, desired, live)
 
-    def preflight(self, values: Values, changed: Collection[str], around: Surroundings) -> Iterable[Finding]:
+    def preflight(self, values: Values, changed: Collection[str], around: ResourceContext) -> Iterable[Finding]:
         catalog = around.catalog
         if "gpu" in values and ("gpu" in changed or "gpu_count" in changed):
             yield from self._check_gpus(values, catalog)

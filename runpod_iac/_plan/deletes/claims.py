@@ -38,7 +38,7 @@ def _tables(context: Context, stack: Stack) -> dict[str, Declared]:
     tables = {} if context.is_rollback and stack is context.stack else _protected_leftovers(context, stack)
     for resource in stack.resources.values():
         # A destroy may lack variables. If `protect` needs one, the value recorded in the state decides.
-        if resource.existing or "protect" in resource.unsure_paths:
+        if resource.existing or "protect" in resource.unresolved_paths:
             continue
         ids = list(retired.get(resource.address, ()))
         if stack is context.stack and resource.address in context.bindings:
@@ -63,7 +63,7 @@ def _borrowed(context: Context, stack: Stack) -> dict[str, Address]:
     for address, resource in (stack.disabled | stack.resources).items():
         if resource.existing:
             borrowed |= {live.id: address for live in context.account.look_up(resource.kind, resource.existing)}
-        elif "existing" in resource.unsure_paths and (record := context.state.resources.get(address)):
+        elif "existing" in resource.unresolved_paths and (record := context.state.resources.get(address)):
             # The value needs a variable that is not set. It most likely names what the table used to manage.
             borrowed[record.id] = address
     return borrowed

@@ -82,7 +82,7 @@ class Reason(Enum):
     PROTECTED = auto()
     LOCKED = auto()
     UNCLAIMED = auto()
-    MAY_HAVE_LEFT = auto()
+    MAY_BE_HANDED_OVER = auto()
     IN_USE = auto()
 
 
@@ -113,7 +113,7 @@ class Refusal:
         return self.reason.value > Reason.NOT_CREATED.value
 
     @property
-    def leaves_state(self) -> bool:
+    def should_forget(self) -> bool:
         """Whether someone else manages the object, so that this state should forget it."""
         return self.reason in (Reason.BORROWED, Reason.OTHER_STAGE)
 
@@ -156,7 +156,7 @@ def liftable_obstacles(candidate: Candidate, claims: Claims, used_by: str | None
     if candidate.record.is_unclaimed and candidate.is_current and not is_wanted:
         found.append(Obstacle(Reason.UNCLAIMED))
     if (owner := claims.owner_of(candidate.id)) and owner.is_presumed:
-        found.append(Obstacle(Reason.MAY_HAVE_LEFT, str(owner)))
+        found.append(Obstacle(Reason.MAY_BE_HANDED_OVER, str(owner)))
     return [*found, *([Obstacle(Reason.IN_USE, used_by)] if used_by else [])]
 
 

@@ -36,7 +36,7 @@ def _clause(obstacle: Obstacle) -> str:
             return f"{obstacle.holder} still uses it"
         case Reason.UNCLAIMED:
             return "this stage has taken it over, and no apply has declared it since"
-        case Reason.MAY_HAVE_LEFT:
+        case Reason.MAY_BE_HANDED_OVER:
             return f"it may have been handed to {obstacle.holder}, whose state cannot be seen from here"
         case Reason.NOT_CREATED:
             return "rpctl did not create it"
@@ -105,7 +105,7 @@ def _why_all_kept(refusals: Sequence[Refusal]) -> str:
             return f"{count} are kept, because they are still in use: {what}. {remedy}"
         case Reason.UNCLAIMED:
             return f"{count} were taken over, and are kept until an apply has declared them: {what}. {remedy}"
-        case Reason.MAY_HAVE_LEFT:
+        case Reason.MAY_BE_HANDED_OVER:
             return f"{count} are kept, because another stack may hold them: {what}. {remedy}"
         case Reason.NOT_CREATED:
             return f"These are kept and stay managed, because a rollback deletes only what rpctl created: {what}."

@@ -20,7 +20,7 @@ from runpod_iac._plan.deletes.rename_hints import misspelt_moves, rename_hints
 from runpod_iac._plan.deletes.usage import Usage, Use, linked_ids
 from runpod_iac._plan.model import Planned
 from runpod_iac._plan.notes import Remarks
-from runpod_iac._plan.operations import Delete, Forget, Operation, Why
+from runpod_iac._plan.operations import Delete, DeleteReason, Forget, Operation
 from runpod_iac._state.document import Entry, Record, State
 
 _MAX_USERS_NAMED = 8
@@ -65,7 +65,9 @@ class Removals:
         self.kept += refusals.why_kept(self._context, self._kept_refusals)
         self._refuse_deleting_mounted_first()
         self._refuse_removing_mounted()
-        removed = (each.address for each in self.operations if isinstance(each, Delete) and each.why == Why.REMOVED)
+        removed = (
+            each.address for each in self.operations if isinstance(each, Delete) and each.why == DeleteReason.REMOVED
+        )
         unasked = [address for address in removed if not address.matches(self._context.options.allow_delete)]
         self._remarks.problems += misspelt_moves(self._context, self._planned, unasked)
 
@@ -166,11 +168,11 @@ class Removals:
         candidate, note = permit.candidate, self._remarks.notes.add
         address, kind = candidate.address, candidate.kind
         if not candidate.is_current:
-            why = Why.LEFT_OVER
+            why = DeleteReason.LEFT_OVER
         elif address in self._why_replaced and not candidate.is_of_another_member:
-            why = Why.REPLACED_FIRST if self._planned[address].deletes_first else Why.REPLACED
+            why = DeleteReason.REPLACED_FIRST if self._planned[address].deletes_first else DeleteReason.REPLACED
         else:
-            why = Why.REMOVED
+            why = DeleteReason.REMOVED
         self.operations.append(Delete(permit, why))
         if candidate.is_of_another_member:
             note("Only the member who added it can delete it. Until they do, every apply ends with exit 5.", address)
@@ -182,7 +184,7 @@ class Removals:
 
     def _handle_refusal(self, refusal: Refusal, hint: str | None) -> None:
         candidate = refusal.candidate
-        if refusal.leaves_state:
+        if refusal.should_forget:
             reason = f"{refusal.holder} holds it too, so it is not deleted and only leaves this state"
             if refusal.reason == Reason.BORROWED:
                 reason = "it is now `existing`, so it is no longer managed"
@@ -200,7 +202,7 @@ class Removals:
         if self._context.options.destroy or not candidate.is_current:
             return False
         planned = self._planned.get(candidate.address)
-        if reasons & {Reason.NOT_CREATED, Reason.UNCLAIMED, Reason.MAY_HAVE_LEFT}:
+        if reasons & {Reason.NOT_CREATED, Reason.UNCLAIMED, Reason.MAY_BE_HANDED_OVER}:
             # No edit of this file asked for the delete, so it must not hold up the rest.
             return candidate.address in self._why_replaced
         if reasons == {Reason.IN_USE}:
@@ -223,7 +225,7 @@ class Removals:
         storage = {
             id: each.address
             for id, each in deletes.items()
-            if each.why == Why.REMOVED and isinstance(kind_of(each.address), Storage)
+            if each.why == DeleteReason.REMOVED and isinstance(kind_of(each.address), Storage)
         }
         for address, record in self._state.resources.items() if storage and not self._context.options.destroy else ():
             planned, live = self._planned.get(address), self._context.live(address, record)

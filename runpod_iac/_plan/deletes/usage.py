@@ -13,9 +13,9 @@ from runpod_iac._kinds import KINDS, kind_of
 from runpod_iac._kinds.field_types.values import Values
 from runpod_iac._kinds.schema.capabilities import (
     Consumer,
-    Copied,
     Provider,
     TakesTemplate,
+    TemplateKind,
     Transient,
     provided_by,
     wanted_by,
@@ -87,7 +87,7 @@ class Usage:
         own_names = {e.record.name for e in own if isinstance(kind_of(e.address), TakesTemplate)}
         for kind, live in self._context.others.objects(kinds):
             # Runpod keeps a hidden template for each endpoint, under the endpoint's name, and may list it.
-            if live.id not in own_ids and not (isinstance(kind, Copied) and live.name in own_names):
+            if live.id not in own_ids and not (isinstance(kind, TemplateKind) and live.name in own_names):
                 names = _needed(kind, live.values) if live.is_understood else _mentioned(live, candidates)
                 yield from self._uses(f'the {kind.name} "{live.name}" ({live.id})', names, True)
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from runpod_iac._kinds.field_types.env import may_be_credential
 from runpod_iac._kinds.field_types.scalars import Finding
-from runpod_iac._kinds.schema.capabilities import Copied
+from runpod_iac._kinds.schema.capabilities import TemplateKind
 from runpod_iac._plan.model import Planned
 from runpod_iac._redaction import find_credential
 from runpod_iac._state.document import Hashes
@@ -20,7 +20,7 @@ def exposed_credentials(planned: Planned) -> Iterator[Finding]:
     A value that is already public gets only a warning, because a refusal would not hide it.
     """
     kind, live = planned.kind, planned.live
-    if not (isinstance(kind, Copied) and live and kind.is_public(planned.result)):
+    if not (isinstance(kind, TemplateKind) and live and kind.is_public(planned.result)):
         return
     for path, value in planned.result.items():
         if value == planned.values.get(path) or not _may_be_secret(planned, path, value):

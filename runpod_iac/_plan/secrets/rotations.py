@@ -12,7 +12,7 @@ from runpod_iac._kinds import KINDS, kind_of
 from runpod_iac._kinds.health.boots import boot_mark, is_on
 from runpod_iac._kinds.schema.capabilities import (
     HasLogs,
-    Rolls,
+    RollsWorkers,
     Transient,
     UpdateRules,
     checks_of,
@@ -71,7 +71,7 @@ def stale_after(each: Planned, replaced: Mapping[str, Address], everything: Mapp
 
 
 def is_rollable(each: Planned) -> bool:
-    return isinstance(each.kind, Rolls) and bool(each.record and each.live and each.live.is_understood)
+    return isinstance(each.kind, RollsWorkers) and bool(each.record and each.live and each.live.is_understood)
 
 
 def with_rolls(

@@ -11,7 +11,7 @@ from runpod_iac._stack import limits
 from runpod_iac._stack.expand.lookup import Instance
 from runpod_iac._stack.expand.references import Scope
 from runpod_iac._stack.expand.syntax import Expression, escaped
-from runpod_iac._stack.read.files import structured
+from runpod_iac._stack.read.files import parse_if_collection
 
 _FORMS = 'Write a table, a list of names such as ["a", "b"], or "${var.NAME}" for a variable that holds one.'
 
@@ -34,7 +34,7 @@ def instances_of(scope: Scope, raw: Any) -> list[Instance]:
 
 def _from_text(value: Any, *, is_typed: bool) -> dict[str, Any] | list[Any]:
     """Parse text as a list or a table. `--var` gives text to a required variable, which has no default shape."""
-    if isinstance(value := structured(value), str) and not is_typed:
+    if isinstance(value := parse_if_collection(value), str) and not is_typed:
         if not value.strip():
             # In CI an empty value usually comes from an unset shell variable, and would delete every instance.
             raise BadValueError("its variable is empty", "To have no instances, pass [] or {}.")

@@ -26,7 +26,7 @@ from runpod_iac._stack.expand.syntax import (
     steps,
 )
 from runpod_iac._stack.model import Ref
-from runpod_iac._stack.read.files import structured
+from runpod_iac._stack.read.files import parse_if_collection
 from runpod_iac._stack.suggestions import Suggester
 
 _STEP_SIZE = 100
@@ -175,7 +175,7 @@ class Lookup:
     def reach(self, value: Any, path: Sequence[str], node: Named) -> Any:
         """Follow a path into an expanded value. A path into a link names an attribute of the linked resource."""
         for index, step in enumerate(path):
-            match value := structured(value):
+            match value := parse_if_collection(value):
                 case Expression((Ref(address, ""),)):
                     return Expression((Ref(address, ".".join(path[index:])),))
                 case dict() | list():

@@ -13,12 +13,12 @@ from runpod_iac._stack.expand.secrets import Secrets
 from runpod_iac._stack.expand.syntax import EnvRef, holds_secrets, nodes_in
 from runpod_iac._stack.keys import needs_a_value
 from runpod_iac._stack.model import Pieces, Ref, parts_in, render
-from runpod_iac._stack.read.files import structured
+from runpod_iac._stack.read.files import parse_if_collection
 
 
 def parse_plain(spec: Field, plain: Any) -> Any:
     """Return the canonical form of TOML data that holds no references."""
-    return spec.type.parse(plain if spec.type.is_text or spec.path == NAME.path else structured(plain))
+    return spec.type.parse(plain if spec.type.is_text or spec.path == NAME.path else parse_if_collection(plain))
 
 
 def parse_filled(spec: Field, raw: Any, *, is_secret: bool) -> Any:

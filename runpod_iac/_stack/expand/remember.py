@@ -17,7 +17,7 @@ from runpod_iac._stack.keys import SETTINGS
 from runpod_iac._stack.model import Stack
 from runpod_iac._stack.read.overlay import Table
 from runpod_iac._stack.report import Report
-from runpod_iac._stack.stored.snapshot import plain
+from runpod_iac._stack.var_values import plain
 
 _REMEMBER_PATH = ("stack", "remember")
 

@@ -15,13 +15,12 @@ from runpod_iac._stack.errors import Absent, VariableError
 from runpod_iac._stack.expand.lookup import Globals
 from runpod_iac._stack.expand.references import Scope
 from runpod_iac._stack.expand.syntax import escaped, nodes_in
-from runpod_iac._stack.expand.var_values import is_same, shaped_like
 from runpod_iac._stack.limits import SizeBudget
 from runpod_iac._stack.model import Origin, Recalled, Var
 from runpod_iac._stack.read.overlay import Table, is_required
 from runpod_iac._stack.read.sources import Sources
 from runpod_iac._stack.report import Report
-from runpod_iac._stack.stored.snapshot import plain
+from runpod_iac._stack.var_values import is_same, plain, shaped_like
 
 _TERRAFORM_KEYS = {"default", "type", "description", "sensitive", "required"}
 

@@ -22,9 +22,9 @@ from runpod_iac._stack.expand.references import Scope
 from runpod_iac._stack.expand.syntax import escaped
 from runpod_iac._stack.expand.variables import variables
 from runpod_iac._stack.keys import CALL, FOR_EACH
-from runpod_iac._stack.modules.files import ModuleFile
 from runpod_iac._stack.modules.protection import protect_tables
 from runpod_iac._stack.modules.stages import INSIDE, StagedSources, overlay_of
+from runpod_iac._stack.read.module_files import ModuleFile
 from runpod_iac._stack.read.overlay import Table, instance_tables, mentions_instance, merged
 from runpod_iac._stack.read.sections import module_sections
 from runpod_iac._stack.read.sources import KeyPath
@@ -141,7 +141,7 @@ class Calls:
             if FOR_EACH.path in table:
                 instances = self._read_value(address, FOR_EACH.path, partial(instances_of, self._scope), table)
         except BadValueError as error:
-            declared.unsure.add(address)
+            declared.unresolved.add(address)
             return _Table({}, error=error)
         self._context.count(calls=1 if instances is None else len(instances))
         calls: dict[Address, Call | BadValueError] = {}
@@ -153,7 +153,7 @@ class Calls:
                     if call := self._call(at, self._merged(layers + of_stage) if instance else table, instance):
                         calls[at] = call
                 except BadValueError as error:
-                    declared.unsure.add(at)
+                    declared.unresolved.add(at)
                     calls[at] = error
         self._refuse_undeclared(own)
         return _Table(calls, instances is not None)
@@ -203,7 +203,7 @@ class Calls:
             stage = ("stage", self._scope.sources.overlay or "", MODULE)
             sources = StagedSources(sources, self._scope.sources, [(*stage, address.step), (*stage, address.key)])
         document = module_sections(file.document, self._context.report, sources, address)
-        declared.unsure.update(
+        declared.unresolved.update(
             f"{address}.{meant_section(name, list(KINDS)) or name}" for name in file.document.keys() - document.keys()
         )
         self._context.count(fields=sum(map(len, [*document.values(), *overlay.values()])))

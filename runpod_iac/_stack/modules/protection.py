@@ -10,7 +10,7 @@ from runpod_iac._errors import StackError
 from runpod_iac._kinds import KINDS
 from runpod_iac._kinds.field_types.scalars import BadValueError
 from runpod_iac._stack import limits
-from runpod_iac._stack.modules.files import ModuleFile
+from runpod_iac._stack.read.module_files import ModuleFile
 from runpod_iac._stack.read.overlay import Table
 from runpod_iac._stack.resources.context import LoadContext
 

@@ -23,7 +23,7 @@ _NESTED = (dict, list)
 _VERY_LONG_WORD = re.compile(r"\b\w{1000}", re.ASCII)
 
 
-def display(path: Path) -> str:
+def display_path(path: Path) -> str:
     try:
         return str(path.absolute().relative_to(Path.cwd()))
     except ValueError:
@@ -31,7 +31,7 @@ def display(path: Path) -> str:
 
 
 def _refuse(path: Path, message: str, remedy: str, line: int = 0) -> StackError:
-    return StackError([Problem(message, remedy, file=display(path), line=line)])
+    return StackError([Problem(message, remedy, file=display_path(path), line=line)])
 
 
 def read_text(path: Path, max_bytes: int) -> str:
@@ -67,7 +67,7 @@ def parse_toml(text: str) -> dict[str, Any]:
     return document
 
 
-def structured(raw: Any) -> Any:
+def parse_if_collection(raw: Any) -> Any:
     """Parse text that spells a TOML list or table, as a variable may. Return any other value unchanged."""
     if isinstance(raw, str) and raw.lstrip()[:1] in ("[", "{"):
         with suppress(ValueError, RecursionError):
@@ -134,4 +134,4 @@ def environment(env_files: Iterable[Path], process: Mapping[str, str] | None = N
         return Environment({name: value for name, value in process.items() if value})
     from runpod_iac._stack.read.env_files import combined
 
-    return combined(((display(path), read_text(path, limits.STACK_BYTES)) for path in paths), process)
+    return combined(((display_path(path), read_text(path, limits.STACK_BYTES)) for path in paths), process)

@@ -13,7 +13,7 @@ from typing import Any
 from runpod_iac._address import MODULE
 from runpod_iac._errors import Problem, StackError
 from runpod_iac._stack import limits
-from runpod_iac._stack.read.files import display, parse_toml_file, read_text
+from runpod_iac._stack.read.files import display_path, parse_toml_file, read_text
 
 KeyPath = tuple[str | int, ...]
 """The way to a value in a document. A number is an index into a list."""
@@ -30,7 +30,7 @@ class _File:
 
     @cached_property
     def name(self) -> str:
-        return display(self.path)
+        return display_path(self.path)
 
     @cached_property
     def lines(self) -> dict[KeyPath, int]:

@@ -6,7 +6,7 @@ from attrs import define, field
 
 from runpod_iac._address import Address
 from runpod_iac._stack import limits
-from runpod_iac._stack.modules.files import ModuleFiles
+from runpod_iac._stack.read.module_files import ModuleFiles
 from runpod_iac._stack.report import Report
 from runpod_iac._stack.resources.declared import Declared
 from runpod_iac._stack.resources.field_values import FieldReader

@@ -124,7 +124,7 @@ class Declarations:
             if is_keyless and key in fields:
                 message, remedy = f"[{kind.name}] has no key", f"Write [{kind.name}.KEY], with a key of your choice."
                 self._report.add(self._scope.sources.problem((kind.name,), message, remedy))
-                self._declared.unsure.add(prefix + kind.name)
+                self._declared.unresolved.add(prefix + kind.name)
                 continue
             if not isinstance(table, dict):
                 message = f"expected a table, not {describe(table) if isinstance(table, list) else 'a value'}"
@@ -144,14 +144,14 @@ class Declarations:
                 yield key
                 continue
             self._report.add(problem((kind.name, key), message, remedy, address))
-            self._declared.unsure.add(prefix + address)
+            self._declared.unresolved.add(prefix + address)
 
     def _refuse_unknown_instances(self, kind: Kind, outlines: dict[str, _Outline | None]) -> None:
         for key, tables in self._of_instances.get(kind.name, {}).items():
             for step in tables:
                 local = Address.of(kind.name, step)
                 address = local.inside(self._scope.module)
-                if not (self._declared.is_unsure(address) or self._declared.disabled_by(address)):
+                if not (self._declared.is_unresolved(address) or self._declared.disabled_by(address)):
                     known = {each.step for each in self._declared.instances.get(address.table, ())}
                     if step not in known:
                         remedy = self._scope.suggester.suggest(step, known, f"Name an instance of {kind.name}.{key}.")
@@ -190,7 +190,7 @@ class Declarations:
             instances = self._instances(blank, table)
         except BadValueError as fault:
             self._context.fields.refuse(blank, FOR_EACH.path, fault)
-            self._declared.unsure.add(blank.address)
+            self._declared.unresolved.add(blank.address)
             place = blank.problem(FOR_EACH.path, f"`{FOR_EACH.path}`: ")
             instances, error = (
                 [],
@@ -217,8 +217,8 @@ class Declarations:
 
             return instances_of(self._scope, table[FOR_EACH.path])
         count = self._reader.setting(blank, counter, table) if counter else None
-        if counter and blank.unsure_paths & {counter.path, _EXTENDS.path}:
-            self._declared.unsure.add(blank.address)
+        if counter and blank.unresolved_paths & {counter.path, _EXTENDS.path}:
+            self._declared.unresolved.add(blank.address)
             count = 1 if counter.path in table else None
         if count is None:
             return None
@@ -246,7 +246,7 @@ class Declarations:
         of_stage = self._of_instances.get(kind.name, {}).get(address.key, {}).get(address.step, {})
         tables = [self._places(kind, address.step)[0], *blank.tables] if of_stage else blank.tables
         resource = Resource(address, kind, blank.sources, tables)
-        resource.unsure_paths |= blank.unsure_paths
+        resource.unresolved_paths |= blank.unresolved_paths
         resource.has_problems = blank.address in self._report.addresses
         return resource, of_stage
 
@@ -288,7 +288,7 @@ class Declarations:
             return chain
         # A mistake in `extends` is reported for the table that has it, whichever resource led here.
         child = self._blank(resource.kind, chain[-1])
-        child.unsure_paths = resource.unsure_paths
+        child.unresolved_paths = resource.unresolved_paths
         if not (parent := self._reader.setting(child, _EXTENDS, table)):
             return chain
         cause: Hashable = None
@@ -308,7 +308,7 @@ class Declarations:
             resource.tables += self._places(resource.kind, parent)
             return self._chain(resource, [*chain, parent])
         self._report.add(child.problem("extends", message, remedy), cause)
-        resource.unsure_paths.add("extends")
+        resource.unresolved_paths.add("extends")
         return chain
 
     def _read_resource(self, resource: Resource, table: Table, of_stage: Table) -> None:

@@ -39,14 +39,14 @@ class Declared:
     """Each `[module.KEY]`, and each of its instances."""
     disabled_modules: set[Address] = field(factory=set)
     module_orderings: dict[Address, Ordering] = field(factory=dict)
-    unsure: set[str] = field(factory=set)
+    unresolved: set[str] = field(factory=set)
     """Kinds, tables and modules whose resources are not known. A reference to one is not reported."""
 
-    def is_unsure(self, address: Address) -> bool:
-        if not self.unsure:
+    def is_unresolved(self, address: Address) -> bool:
+        if not self.unresolved:
             return False
         around = (form for each in (address, *address.calls) for form in (each, each.table))
-        return prefix_of(address.module) + address.kind in self.unsure or not self.unsure.isdisjoint(around)
+        return prefix_of(address.module) + address.kind in self.unresolved or not self.unresolved.isdisjoint(around)
 
     def disabled_by(self, address: Address) -> Address | None:
         """The table, instance or module whose `enabled` keeps this address from being declared."""
@@ -56,8 +56,8 @@ class Declared:
     def is_valid_target(self, address: Address) -> bool:
         """Whether an address without a resource is valid: a table, a module, or something disabled or unknown."""
         is_table = address in self.instances or address in self.modules
-        return is_table or self.is_unsure(address) or bool(self.disabled_by(address))
+        return is_table or self.is_unresolved(address) or bool(self.disabled_by(address))
 
     def unread(self) -> list[Address]:
         """Return the tables and modules that are in the files but declare no resource in this load."""
-        return [*self.disabled, *self.disabled_modules, *filter(None, map(Address.parse, self.unsure))]
+        return [*self.disabled, *self.disabled_modules, *filter(None, map(Address.parse, self.unresolved))]

@@ -20,7 +20,7 @@ from runpod_iac._stack.expand.secrets import Secrets, UnreadableSecretError
 from runpod_iac._stack.expand.syntax import Expression
 from runpod_iac._stack.keys import COMMON
 from runpod_iac._stack.model import Deferred, Pieces, Ref, Resource, SecretText, map_pieces, parts_in, render
-from runpod_iac._stack.read.files import structured
+from runpod_iac._stack.read.files import parse_if_collection
 from runpod_iac._stack.read.sources import KeyPath
 from runpod_iac._stack.report import Report, as_written
 from runpod_iac._stack.resources.links import not_a_value, with_ids
@@ -125,7 +125,7 @@ class FieldReader:
                     raise UnsetError([Missing(f"{why.message} ({why.file}:{why.line})", why.remedy, is_secret=True)])
 
     def refuse(self, resource: Resource, path: str, error: BadValueError, inside: KeyPath = ()) -> None:
-        resource.unsure_paths.add(path)
+        resource.unresolved_paths.add(path)
         spec = resource.kind.by_path.get(path)
         if isinstance(error, UnsetError):
             with suppress(BadValueError):
@@ -168,7 +168,7 @@ class FieldReader:
             return Parsed(parse_plain(spec, raw), sources, [])
         if spec.link:
             keys = render(raw, lambda ref: f"${{{ref.address}}}") if parts else raw
-            raw = with_ids(spec, structured(keys))
+            raw = with_ids(spec, parse_if_collection(keys))
         elif sources and spec.type.is_text and (disguise := self._disguise):
             raw = map_pieces(raw, lambda pieces: _disguised(pieces, spec, disguise))
         needed = [part.address for part in parts_in(raw) if isinstance(part, Ref)]

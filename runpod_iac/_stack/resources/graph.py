@@ -11,13 +11,7 @@ from typing import Any
 from runpod_iac._address import MODULE, Address, prefix_of
 from runpod_iac._kinds import KINDS
 from runpod_iac._kinds.field_types.scalars import BadValueError
-from runpod_iac._kinds.schema.capabilities import (
-    Provider,
-    Transient,
-    UniqueNames,
-    attributes_of,
-    wanted_by,
-)
+from runpod_iac._kinds.schema.capabilities import Provider, Transient, UniqueNames, attributes_of, wanted_by
 from runpod_iac._kinds.schema.fields import NAME
 from runpod_iac._stack import limits
 from runpod_iac._stack.model import Deferred, Ref, Resource, parts_in, samples
@@ -171,7 +165,7 @@ class Graph:
     def _fault(self, ref: Ref, module: tuple[str, ...]) -> tuple[str, str] | None:
         """Return the message and the remedy if a reference in the file of this module leads nowhere."""
         address = ref.address
-        if self._declared.is_unsure(address):
+        if self._declared.is_unresolved(address):
             return None
         if not (target := self._resources.get(address)):
             return self._why_absent(address, module)

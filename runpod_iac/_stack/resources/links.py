@@ -14,7 +14,7 @@ from runpod_iac._kinds.field_types.values import Link, ListOf
 from runpod_iac._kinds.schema.fields import Field
 from runpod_iac._stack.expand.syntax import Expression, holds_secrets
 from runpod_iac._stack.model import Pieces, Ref
-from runpod_iac._stack.read.files import structured
+from runpod_iac._stack.read.files import parse_if_collection
 
 _DOCKER_MOUNT = re.compile(rf"({KEY}+):(/[\w./-]*+)(?::rw)?")
 
@@ -58,12 +58,12 @@ def as_links(spec: Field, expanded: Any, module: tuple[str, ...]) -> Any:
             return _target(spec, value).inside(module) if module else value
         return value
 
-    return _map_links(structured(expanded) if module else expanded, link)
+    return _map_links(parse_if_collection(expanded) if module else expanded, link)
 
 
 def as_addresses(expanded: Any, module: tuple[str, ...]) -> Any:
     """Convert the entries of `depends_on`, which are addresses or passed links, to full addresses."""
-    expanded = structured(expanded)
+    expanded = parse_if_collection(expanded)
     if isinstance(expanded, dict) and expanded and all(map(passed_link, expanded.values())):
         expanded = list(expanded.values())
     if isinstance(expanded, list):

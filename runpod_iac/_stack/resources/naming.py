@@ -40,7 +40,7 @@ class Namer:
             words, is_for_instance = [globals.stack_name, *stage, *modules, address.key], False
         if address.instance is not None and not is_for_instance:
             words.append(str(address.instance))
-        if NAME.path not in resource.unsure_paths:
+        if NAME.path not in resource.unresolved_paths:
             resource.values[NAME.path] = resource.expanded[NAME.path] = "-".join(words)
 
     def former_addresses(self, resource: Resource, table: Table) -> list[Address]:

@@ -17,7 +17,7 @@ from runpod_iac._stack.expand.references import Scope
 from runpod_iac._stack.expand.syntax import Expression, holds_secrets
 from runpod_iac._stack.keys import COMMON, EXISTING, IGNORE, UNSET
 from runpod_iac._stack.model import Resource
-from runpod_iac._stack.read.files import structured
+from runpod_iac._stack.read.files import parse_if_collection
 from runpod_iac._stack.read.overlay import Table
 from runpod_iac._stack.resources.context import LoadContext
 from runpod_iac._stack.resources.links import as_addresses, as_links, passed_link
@@ -119,7 +119,7 @@ class TableReader:
         try:
             expanded = {} if raw == [] else self._scope.expand(raw)
             expanded = self._fields.secrets.fill(expanded).value if isinstance(expanded, Expression) else expanded
-            if isinstance(expanded := structured(expanded), dict):
+            if isinstance(expanded := parse_if_collection(expanded), dict):
                 return {name: Literal(value) for name, value in expanded.items()}
             if expanded is not Absent.OMITTED:
                 example = ", ".join(f"{name} = ..." for name in _groups(resource.kind)[key] or ["NAME"])
@@ -138,7 +138,7 @@ class TableReader:
             remedy = f'To change one instance, write {table.kind}."{table.key}[{keys[0]}]".FIELD in a stage.'
         self._report.add(resource.problem("", message, remedy, keys))
         if meant and meant != EXISTING.path:
-            resource.unsure_paths.add(meant)
+            resource.unresolved_paths.add(meant)
 
 
 @cache

@@ -13,7 +13,7 @@ from runpod_iac._errors import Problem
 from runpod_iac._kinds import KINDS
 from runpod_iac._kinds.field_types.scalars import Finding
 from runpod_iac._kinds.field_types.values import DeclaredValues
-from runpod_iac._kinds.schema.capabilities import Copied, TakesTemplate
+from runpod_iac._kinds.schema.capabilities import TakesTemplate, TemplateKind
 from runpod_iac._kinds.schema.fields import NAME, Field
 from runpod_iac._kinds.schema.kind import Kind
 from runpod_iac._stack.model import Resource, covers, samples
@@ -30,7 +30,7 @@ def template_path(kind: Kind) -> str | None:
 def complete_all(resources: dict[Address, Resource], report: Report) -> None:
     """Replace each resource with its completed form."""
     # A resource inherits the declared values of a template and not its defaults, so the originals are kept.
-    templates = {address: each for address, each in resources.items() if isinstance(each.kind, Copied)}
+    templates = {address: each for address, each in resources.items() if isinstance(each.kind, TemplateKind)}
     for address, resource in resources.items():
         if resource.is_existing:
             continue
@@ -38,14 +38,14 @@ def complete_all(resources: dict[Address, Resource], report: Report) -> None:
         template = templates.get(link) if link else None
         if link and (not template or template.is_existing):
             # An existing template is merged in by the plan, once it has been read.
-            unsure = resource.unsure_paths | {template_path(resource.kind) or ""}
-            _, problems = complete(evolve(resource, unsure_paths=unsure), None)
+            unresolved = resource.unresolved_paths | {template_path(resource.kind) or ""}
+            _, problems = complete(evolve(resource, unresolved_paths=unresolved), None)
         else:
             resource = resources[address] = evolve(resource) if address in templates else resource
             problems = _complete_in_place(resource, template)
             if template and (mismatch := template_mismatch(resource, template)):
                 # This reports the mismatch once, however many resources use the template.
-                template.unsure_paths.update(mismatch.involves)
+                template.unresolved_paths.update(mismatch.involves)
                 report.addresses.add(address)
         for problem in problems:
             report.add(problem)
@@ -61,7 +61,9 @@ def _complete_in_place(resource: Resource, template: Resource | None) -> list[Pr
     """Complete the resource. Its dictionaries and sets are replaced and not changed, since a copy may share them."""
     problems = []
     if template:
-        if (mismatch := template_mismatch(resource, template)) and template.unsure_paths.isdisjoint(mismatch.involves):
+        if (mismatch := template_mismatch(resource, template)) and template.unresolved_paths.isdisjoint(
+            mismatch.involves
+        ):
             problems.append(resource.report(mismatch))
         _merge(resource, template)
     declared = resource.values
@@ -82,12 +84,12 @@ def _merge(resource: Resource, template: Resource) -> None:
     assert isinstance(kind, TakesTemplate)
     # A required field that a declared template lacks is reported for the template only.
     lacking = {spec.path for spec in _required_fields(template.kind) if not template.values.get(spec.path)}
-    unsure = template.unsure_paths | (set() if template.existing else lacking)
+    unresolved = template.unresolved_paths | (set() if template.existing else lacking)
     declared = resource.values | resource.options
     paths = {
         path
-        for path in {*template.values, *template.expanded, *unsure}
-        if path not in resource.values and path not in resource.unsure_paths
+        for path in {*template.values, *template.expanded, *unresolved}
+        if path not in resource.values and path not in resource.unresolved_paths
         if not covers(resource.unset, path) and kind.inherits(path, declared)
     }
 
@@ -104,7 +106,7 @@ def _merge(resource: Resource, template: Resource) -> None:
     resource.values = DeclaredValues(under(resource.values, template.values))
     resource.secret_paths = under(resource.secret_paths, template.secret_paths)
     resource.links = under(resource.links, template.links)
-    resource.unsure_paths = resource.unsure_paths | (unsure & paths)
+    resource.unresolved_paths = resource.unresolved_paths | (unresolved & paths)
     resource.fallback_paths = resource.fallback_paths | (template.fallback_paths & paths)
     resource.write_findings = resource.write_findings + [each for each in template.write_findings if each.path in paths]
     resource.tables = resource.tables + template.tables
@@ -112,20 +114,20 @@ def _merge(resource: Resource, template: Resource) -> None:
 
 def _check(resource: Resource) -> list[Problem]:
     kind, values = resource.kind, samples(resource.values | resource.options)
-    unsure = _unsure_tables(resource)
+    unresolved = _unresolved_tables(resource)
     problems = []
     for spec in _required_fields(kind):
-        if spec.path not in values and spec.path not in unsure | _supplied(kind, values, unsure):
+        if spec.path not in values and spec.path not in unresolved | _supplied(kind, values, unresolved):
             problems.append(resource.problem("", f"`{spec.path}` is missing", f"Add it. {spec.doc}"))
-    if isinstance(kind, Copied) and kind.is_public(values):
+    if isinstance(kind, TemplateKind) and kind.is_public(values):
         remedy = "Everyone can read a public template. Use a [secret] and its `ref`, or make it private."
         problems += [resource.problem(path, f"`{path}` holds a secret", remedy) for path in resource.secret_paths]
-    if unsure and any(spec.selects_rules and spec.path in unsure for spec in kind.fields):
+    if unresolved and any(spec.selects_rules and spec.path in unresolved for spec in kind.fields):
         return problems
     for finding in kind.validate({NAME.path: "unknown"} | values):
         # A rule about a field whose value is not known could be a false alarm.
         involved = {finding.path, *finding.involves}
-        if not unsure & {path.partition(".")[0] for path in involved}:
+        if not unresolved & {path.partition(".")[0] for path in involved}:
             problems.append(resource.report(finding))
     return problems
 
@@ -135,13 +137,13 @@ def _required_fields(kind: Kind) -> list[Field]:
     return [spec for spec in kind.fields if spec.required]
 
 
-def _supplied(kind: Kind, values: Mapping[str, object], unsure: set[str]) -> set[str]:
-    return {path for spec in kind.fields if spec.path in values or spec.path in unsure for path in spec.supplies}
+def _supplied(kind: Kind, values: Mapping[str, object], unresolved: set[str]) -> set[str]:
+    return {path for spec in kind.fields if spec.path in values or spec.path in unresolved for path in spec.supplies}
 
 
-def _unsure_tables(resource: Resource) -> set[str]:
+def _unresolved_tables(resource: Resource) -> set[str]:
     """The fields that may turn out to have a value that is not known now, with `workers.min` as `workers`."""
-    if not (paths := set(resource.unsure_paths)):
+    if not (paths := set(resource.unresolved_paths)):
         return paths
     if isinstance(kind := resource.kind, TakesTemplate) and kind.template_field.path in paths:
         paths |= KINDS[kind.template_field.link].by_path.keys() - resource.values.keys()

@@ -19,7 +19,7 @@ from runpod_iac._kinds import KINDS
 from runpod_iac._kinds.field_types.code import Code
 from runpod_iac._kinds.field_types.images import Pin
 from runpod_iac._kinds.field_types.scalars import BadValueError
-from runpod_iac._kinds.field_types.values import Names
+from runpod_iac._kinds.field_types.values import DisplayNames
 from runpod_iac._kinds.schema.fields import Field
 from runpod_iac._kinds.shared.runs_code import RunsCode
 from runpod_iac._stack import limits
@@ -39,12 +39,12 @@ from runpod_iac._stack.resources.templates import complete_all, template_path
 from runpod_iac._stack.stored.values import from_stored, map_references, to_stored
 from runpod_iac._stack.suggestions import Suggester
 
-_NO_NAMES = Names(Catalog())
+_NO_NAMES = DisplayNames(Catalog())
 _FROM_A_LATER_RELEASE = "A later rpctl may have recorded it. Upgrade rpctl."
 
 
 @frozen
-class KeptCode:
+class SavedCode:
     """The code that a resource had. Its bundle is kept beside the revision or the plan, under this digest."""
 
     digest: str
@@ -67,19 +67,19 @@ class FlatResource:
     prune_env: bool = False
     delete_first: bool = False
     has_default_name: bool = True
-    code: KeptCode | None = None
+    code: SavedCode | None = None
     pin: Pin | None = None
 
 
-def kept_code(resource: Resource) -> KeptCode | None:
+def kept_code(resource: Resource) -> SavedCode | None:
     code = resource.values.get(resource.kind.code_field.path) if isinstance(resource.kind, RunsCode) else None
-    return KeptCode(code.release.digest, code.default_image) if code and code.release else None
+    return SavedCode(code.release.digest, code.default_image) if code and code.release else None
 
 
 def flatten(stack: Stack, resource: Resource) -> FlatResource | None:
     """Return the flat form, or None if the resource has problems or lacks a value that is not a secret."""
     expanded = resource.expanded
-    if resource.has_problems or not all(holds_secrets(expanded.get(path)) for path in resource.unsure_paths):
+    if resource.has_problems or not all(holds_secrets(expanded.get(path)) for path in resource.unresolved_paths):
         return None
     if resource.is_existing:
         existing = expanded[EXISTING.path]

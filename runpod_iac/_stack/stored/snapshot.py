@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from runpod_iac._kinds.field_types.scalars import Decimal
-from runpod_iac._stack.model import KeptModule, Recalled, Snapshot
+from runpod_iac._stack.model import Recalled, SavedModule, Snapshot
 
 
 def to_json(snapshot: Snapshot) -> dict[str, Any]:
@@ -19,7 +19,7 @@ def to_json(snapshot: Snapshot) -> dict[str, Any]:
 
 
 def from_json(data: dict[str, Any]) -> Snapshot:
-    modules = {at: KeptModule(str(name), dict(_decode(kept))) for at, (name, kept) in data.get("modules", {}).items()}
+    modules = {at: SavedModule(str(name), dict(_decode(kept))) for at, (name, kept) in data.get("modules", {}).items()}
     given = {name: str(text) for name, text in data["vars"].items()}
     recalled = {name: Recalled(*each) for name, each in data.get("recalled", {}).items()}
     remotes = {key: dict(outputs) for key, outputs in data.get("remotes", {}).items()}
@@ -43,14 +43,3 @@ def _decode(value: Any) -> Any:
     if isinstance(value, list):
         return Decimal(value[1]) if value[:1] == [None] else [_decode(item) for item in value]
     return value
-
-
-def plain(value: Any) -> Any:
-    """TOML data as ordinary JSON, for showing."""
-    if isinstance(value, dict):
-        return {key: plain(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return [plain(item) for item in value]
-    if isinstance(value, Decimal):
-        return value.text
-    return value if isinstance(value, str | int) else str(value)

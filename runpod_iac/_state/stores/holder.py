@@ -14,7 +14,7 @@ from runpod_iac._state.person import Person
 
 MIN_LEASE_SECONDS, MAX_LEASE_SECONDS = 2, 600
 UNKNOWN_HOLDER = "another run"
-WITHOUT_A_STATE = (
+NO_STATE_REMEDY = (
     "What the stage has on Runpod goes on running and billing. If you have a copy of the state, put it back and run "
     "the command again. Otherwise `apply` or `destroy` with `--adopt` finds the objects by their names."
 )
@@ -50,7 +50,7 @@ def not_held_error(location: str) -> LockLostError:
 
 def lost_error(location: str, reason: str, *, is_state_gone: bool = False) -> LockLostError:
     if is_state_gone:
-        return LockLostError(f"There is no state at {location} any more: {reason} during this run.", WITHOUT_A_STATE)
+        return LockLostError(f"There is no state at {location} any more: {reason} during this run.", NO_STATE_REMEDY)
     return LockLostError(
         f"Lost the lock on {location}: {reason}.",
         "Run the command again. It picks up whatever this run left unfinished.",

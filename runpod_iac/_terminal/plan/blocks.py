@@ -10,7 +10,7 @@ from runpod_iac._kinds.schema.kind import Effect
 from runpod_iac._plan.changes import Action
 from runpod_iac._plan.model import Plan
 from runpod_iac._plan.operations import LeftAlone
-from runpod_iac._terminal.layout import flowed, padded, width_of
+from runpod_iac._terminal.layout import comma_separated_lines, padded, width_of
 from runpod_iac._terminal.plan.groups import Group, Item, grouped
 from runpod_iac._terminal.plan.rows import COST, Key, Part, Row, Rows, check_rows, field_row, rows_of
 from runpod_iac._terminal.terminal import Styled, line, paint, uncoloured
@@ -105,9 +105,9 @@ def _member_lines(group: Group, width: int, *, is_new: bool) -> Iterator[str]:
         yield from table
         return
     for rows, items in by_rows.items():
-        yield from flowed(map(_name, items), width, "  ", "  ")
+        yield from comma_separated_lines(map(_name, items), width, "  ", "  ")
         own = (_inline(key, row, is_new=is_new) for key, row in zip(keys, rows, strict=True) if row)
-        yield from flowed(own, width, _INDENT + "  ", _INDENT + "  ")
+        yield from comma_separated_lines(own, width, _INDENT + "  ", _INDENT + "  ")
 
 
 def _name(item: Item) -> str:

@@ -5,7 +5,7 @@ import json
 import httpx
 import pytest
 
-from runpod_iac._code.carrier import MOST_IN_ENV, Launch, env_of
+from runpod_iac._code.carrier import MAX_SIZE_IN_ENV, Launch, env_of
 from runpod_iac._commands.doctor.probe.env_size import NEEDED_KB
 from tests.commands.doctor.helpers import examine, named, said
 from tests.support.world import problem
@@ -53,5 +53,5 @@ def test_env_that_is_cut_short_is_not_taken(probe):
 
 
 def test_the_size_that_it_asks_for_holds_the_largest_bundle_and_the_bootstrap():
-    env = env_of(Launch(digest="0" * 64, archive=bytes(MOST_IN_ENV * 3 // 4)))
+    env = env_of(Launch(digest="0" * 64, archive=bytes(MAX_SIZE_IN_ENV * 3 // 4)))
     assert sum(map(len, env.values())) <= NEEDED_KB * 1000

@@ -29,14 +29,14 @@ def test_the_bootstrap_needs_only_the_standard_library_of_python_3_8():
 
 
 def test_the_largest_bundle_stays_within_runpods_limits_and_reads_back():
-    archive = os.urandom(carrier.MOST_IN_ENV // 4 * 3)
+    archive = os.urandom(carrier.MAX_SIZE_IN_ENV // 4 * 3)
     env = carrier.env_of(sent := launch(archive=archive, cache_volume="/runpod-volume"))
     assert len(env) <= 5 and all(map(carrier.is_carrier_key, env))
     assert max(map(len, env.values())) < 32_000 and sum(map(len, env.values())) < 81_000
     assert len(" ".join(carrier.START)) < 200
     assert (carrier.launch_in(env), carrier.launch_in(env).archive) == (sent, archive)
-    assert carrier.users_words(carrier.start_words(["a b", ""])) == ["a b", ""]
-    assert carrier.users_words(["python3", "-c", "pass"]) is None
+    assert carrier.user_command(carrier.start_words(["a b", ""])) == ["a b", ""]
+    assert carrier.user_command(["python3", "-c", "pass"]) is None
 
 
 def test_another_bootstrap_is_the_same_launch():

@@ -5,7 +5,7 @@ import shlex
 import pytest
 
 from runpod_iac._deploy.session import Session, Settings
-from runpod_iac._workloads.dev_progress import Progress
+from runpod_iac._workloads.dev_progress import DevProgress
 from tests.commands.cost.helpers import answering, console_pod, console_volume, paged, report, wait
 from tests.support.stacks import ENDPOINT, POD, VOLUME
 from tests.support.world import refuse
@@ -113,7 +113,7 @@ def test_which_stages_look_left_behind(world):
     for stage in ("default", "pr-1", "pr-2", "customer-1", "dev-eu", "dev-ann", "dev-bob", "production"):
         world.apply("--stage", stage)
     world.ok("destroy", "--stage", "pr-2", "--yes")
-    running = Progress(Session(Settings()), "dev-bob")
+    running = DevProgress(Session(Settings()), "dev-bob")
     running.begin()
     assert [stage for _, stage, _, _ in findings(world)] == ["dev-ann", "pr-1"]
     running.close()

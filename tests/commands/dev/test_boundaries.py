@@ -7,7 +7,7 @@ import pytest
 
 from runpod_iac._commands.dev.loop import Development
 from runpod_iac._deploy.session import Session, Settings
-from runpod_iac._workloads.dev_progress import Progress
+from runpod_iac._workloads.dev_progress import DevProgress
 from tests.commands.dev.test_dev import WATCHING, Answer, image, interrupt_once_watching
 from tests.commands.helpers import ENDPOINT, POD, task, until
 
@@ -24,7 +24,7 @@ def test_a_second_dev_in_one_folder_is_refused_and_its_advice_works(world):
     world.write(ENDPOINT)
     dev(world, "--keep")
     first = world.one("endpoint")
-    with closing(Progress(Session(Settings()), "dev-a")) as running:
+    with closing(DevProgress(Session(Settings()), "dev-a")) as running:
         running.begin()
         assert "--stage dev-a-2" in world.refused("dev", "--yes", *STAGE)
         dev(world, "--stage", "dev-a-2")

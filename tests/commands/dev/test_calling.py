@@ -6,7 +6,7 @@ import pytest
 
 import runpod_iac
 from runpod_iac._deploy.session import Session, Settings
-from runpod_iac._workloads.dev_progress import Progress
+from runpod_iac._workloads.dev_progress import DevProgress
 
 CALL = ("invoke", "endpoint.api", "--input", '{"n": 1}')
 
@@ -15,7 +15,7 @@ CALL = ("invoke", "endpoint.api", "--input", '{"n": 1}')
 def dev(world):
     world.write('[endpoint.api]\nimage = "acme/api:1"\ngpu = "L4"')
     world.ok("apply", "--yes", "--stage", "dev-a")
-    with Session(Settings(), lambda event: None) as session, closing(Progress(session, "dev-a")) as progress:
+    with Session(Settings(), lambda event: None) as session, closing(DevProgress(session, "dev-a")) as progress:
         progress.begin()
         progress.caught_up(2**62)
         yield progress

@@ -10,10 +10,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from runpod_iac._api.client import Api
-from runpod_iac._api.log_connection import MOST_BUFFERED, Arrivals, Connection
-from runpod_iac._api.log_events import CUT, LARGEST_EVENT, EventReader
-from runpod_iac._api.log_text import plain_lines
-from runpod_iac._api.logs import container_starts, last_lines, recent_lines
+from runpod_iac._api.log_connection import MAX_BUFFERED_BYTES, Arrivals, Connection
+from runpod_iac._api.log_events import CUT, MAX_EVENT_BYTES, EventReader
+from runpod_iac._api.logs import container_starts, last_lines, plain_lines, recent_lines
 from runpod_iac._clock import SkippingClock
 from runpod_iac._redaction import Redactor
 from tests.commands.helpers import event, stream, until
@@ -104,16 +103,16 @@ def test_an_endless_event_is_cut_in_bounded_memory_and_the_next_is_read(chunk):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     huge, after = reader.feed(b'"}\n\n' + event(T, "next").encode())
-    assert peak < 4 * LARGEST_EVENT
+    assert peak < 4 * MAX_EVENT_BYTES
     assert (huge.text[:6], huge.text.endswith(CUT), after.text) == ("start ", True, "next")
 
 
 def test_a_connection_stops_reading_while_nobody_takes_its_lines():
     api = client(lambda request: stream(*[event(T, "x" * 50_000)] * 300))
     connection, batches = Connection(api, "/v2/pods/p/logs", {}, Arrivals(), 60), []
-    until(lambda: connection.count * 50_000 >= MOST_BUFFERED * 0.95)
+    until(lambda: connection.count * 50_000 >= MAX_BUFFERED_BYTES * 0.95)
     until(lambda: batches.append(len(connection.take())) or sum(batches) == 300)
-    assert max(batches) * 50_000 < MOST_BUFFERED * 1.1
+    assert max(batches) * 50_000 < MAX_BUFFERED_BYTES * 1.1
 
 
 PULLING = [event(f"{T}/{n}", f"layer {n} downloading", "system") for n in range(15)]

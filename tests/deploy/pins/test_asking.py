@@ -12,8 +12,8 @@ import trustme
 from runpod_iac._api.client import Api
 from runpod_iac._api.network.pool import Pool
 from runpod_iac._api.registries.docker_config import DockerConfig
-from runpod_iac._api.registries.logins import Login, challenges
-from runpod_iac._api.registries.manifests import digest_of
+from runpod_iac._api.registries.logins import Login, parse_challenges
+from runpod_iac._api.registries.manifests import resolve_digest
 from runpod_iac._api.registries.repository import RegistryError, Repository
 from runpod_iac._clock import SkippingClock
 from runpod_iac._kinds.field_types.images import Reference
@@ -304,7 +304,7 @@ def test_challenges_are_read_in_any_legal_spelling():
         'Basic realm="a, b=c"',
         r'bearer Realm = "https://x/t?a=1,b" ,service=reg.io:5000,scope="r:\"a:pull,push"',
     ]
-    assert challenges(headers) == {
+    assert parse_challenges(headers) == {
         "basic": {"realm": "a, b=c"},
         "bearer": {"realm": "https://x/t?a=1,b", "service": "reg.io:5000", "scope": 'r:"a:pull,push'},
     }
@@ -330,7 +330,7 @@ def asked_for(image, *answers):
     api = Api("", "", clock=SkippingClock(), redact=Redactor(), transport=httpx.MockTransport(handle))
     host, path, tag, _ = Reference.of(image).in_full()
     with pytest.raises(RegistryError) as raised:
-        digest_of(Repository(api, host, path, Login(USER, PASSWORD), list), tag, lambda digest: False)
+        resolve_digest(Repository(api, host, path, Login(USER, PASSWORD), list), tag, lambda digest: False)
     return urls, raised.value.message
 
 

@@ -10,7 +10,7 @@ from runpod_iac._commands.doctor.probe.scratch import MAX_LAG, ScratchObjects
 from runpod_iac._commands.doctor.report import Result, fail, ok, warn
 from runpod_iac._kinds.field_types.values import Values
 from runpod_iac._kinds.schema.capabilities import UpdateRules, UsesCatalog
-from runpod_iac._kinds.schema.kind import Kind, Live, Surroundings
+from runpod_iac._kinds.schema.kind import Kind, Live, ResourceContext
 from runpod_iac._polling import Poller
 
 
@@ -18,7 +18,7 @@ def values_of(kind: Kind, table: Json, catalog: Catalog | None = None) -> Values
     """Return the values that rpctl gets from a table. Here the keys are field paths, and a link holds an id."""
     parsed = {path: kind.field(path).type.parse(raw) for path, raw in table.items() if raw is not None}
     values = kind.with_defaults(kind.interpret(parsed))
-    return kind.resolve(values, Surroundings(catalog or Catalog(), {})) if isinstance(kind, UsesCatalog) else values
+    return kind.resolve(values, ResourceContext(catalog or Catalog(), {})) if isinstance(kind, UsesCatalog) else values
 
 
 def body_of(kind: Kind, table: Json, catalog: Catalog | None = None) -> Json:

@@ -204,7 +204,7 @@ class GitStore(Store):
         self._stem = f"{ROOT}/{ref_name(stack)}/{ref_name(stage)}"
         self._ref = f"{self._stem}/state"
         self.location = f"{self._ref} on {self._remote.name}"
-        self.backup_location = f"{BACKUP} of that commit (see docs/git-state.md)"
+        self.backup_location = f"{BACKUP} of that commit (see docs/state.md)"
         self._lease = self._last_read = None
         self._is_just_fetched = self._has_deleted_bundles = self._needs_tidying = False
         self._unsent_bundles = {}

@@ -7,7 +7,7 @@ from typing import Any
 from urllib.parse import quote, urlsplit
 
 from runpod_iac._api.errors import NotSentError
-from runpod_iac._api.network.certificates import named_authorities
+from runpod_iac._api.network.certificates import authorities_from_variables
 from runpod_iac._api.network.proxies import Proxy, proxy_for
 from runpod_iac._errors import StateError
 from runpod_iac._state.stores.s3.settings import Settings
@@ -19,7 +19,7 @@ def network_options(settings: Settings) -> dict[str, Any]:
     """Entries for obstore's `client_options`."""
     # obstore finds the system's certificates, SSL_CERT_FILE and SSL_CERT_DIR by itself.
     others = {name: value for name, value in os.environ.items() if not name.startswith("SSL_CERT_")}
-    options: dict[str, Any] = {"root_certificate": pem} if (pem := named_authorities(others)) else {}
+    options: dict[str, Any] = {"root_certificate": pem} if (pem := authorities_from_variables(others)) else {}
     proxy = _proxy(settings.endpoint)
     if not settings.keys:
         # A role's credentials come from other hosts, and these options cannot give each host its own route.

@@ -24,7 +24,7 @@ from runpod_iac._state.stores.s3.settings import split_url
 from runpod_iac._state.stores.store import BUNDLE_SUFFIX, Store, digests_in
 from runpod_iac._state.stores.summary import holds_nothing
 from runpod_iac._state.stores.tombstone import is_tombstone, new_tombstone
-from runpod_iac._workers import Workers
+from runpod_iac._threads import ThreadPool
 
 _BUNDLE_SECONDS = 600
 """A bundle can be far larger than a state. It is named by its content, so a write that lands late does no harm."""
@@ -145,7 +145,7 @@ class S3Store(Store):
         states = {match[1]: etag for name, etag in listed.items() if (match := _STATE_NAME.fullmatch(name))}
         empty = {stage: etag for stage, etag in states.items() if etag and index.get(stage) == etag}
         live, unknown = {}, [stage for stage in states if stage not in empty]
-        with Workers(_MAX_PARALLEL_READS) as pool:
+        with ThreadPool(_MAX_PARALLEL_READS) as pool:
             for stage, stored in zip(unknown, pool.map(self._read_stage, unknown), strict=True):
                 if stored and holds_nothing(stored.data):
                     empty[stage] = stored.etag
@@ -169,7 +169,7 @@ class S3Store(Store):
     def neighbours(self, *, destroyed: bool = False) -> Iterator[tuple[str, Store]]:
         """If one stack's folder cannot be listed, the other stacks are yielded before the error is raised."""
         others = [self.of_stack(name) for name in self._bucket.folders(self._prefix) if name != self.stack]
-        with Workers(_MAX_PARALLEL_READS) as pool:
+        with ThreadPool(_MAX_PARALLEL_READS) as pool:
             listings = [pool.submit(other.stages, destroyed=destroyed) for other in others]
         for listing in sorted(listings, key=lambda listing: listing.exception() is not None):
             yield from listing.result().items()

@@ -14,12 +14,12 @@ from runpod_iac._apply.recovery import recover
 from runpod_iac._deploy import existing
 from runpod_iac._deploy.guards import account as identity
 from runpod_iac._deploy.guards import stack_file
-from runpod_iac._deploy.neighbours import LazyOthers, OtherStages, other_stages
+from runpod_iac._deploy.owners import LazyOthers, OwnerFinder, owner_finder
 from runpod_iac._deploy.session import Session
 from runpod_iac._errors import Problem, StackError
 from runpod_iac._kinds import kind_of
 from runpod_iac._kinds.field_types.names import as_sent
-from runpod_iac._kinds.schema.capabilities import Copied, UsesCatalog
+from runpod_iac._kinds.schema.capabilities import TemplateKind, UsesCatalog
 from runpod_iac._kinds.schema.kind import Kind
 from runpod_iac._live.account import Account, read_account
 from runpod_iac._plan.context import Context, Options
@@ -40,7 +40,7 @@ def read_context(
     ledger: Ledger,
     resources: Iterable[Resource],
     kinds: Iterable[Kind] = (),
-    stages: OtherStages | None = None,
+    stages: OwnerFinder | None = None,
 ) -> Context:
     """Read from Runpod every kind that the state or these resources use, and the further `kinds`."""
     stored, resources, backup = ledger.state, list(resources), ledger.newer_backup()
@@ -49,7 +49,7 @@ def read_context(
         ids[kind_of(entry.address)] |= {entry.record.id} - {""}
     for resource in resources:
         # Somebody else's public template is in no listing.
-        if resource.existing and isinstance(resource.kind, Copied):
+        if resource.existing and isinstance(resource.kind, TemplateKind):
             ids[resource.kind].add(resource.existing)
     for kind, id in existing.bound_objects(stored):
         if kind in ids:
@@ -66,7 +66,7 @@ def read_context(
     hasher = Hasher(stored.salt, _secret_texts(stack), stored.memo, salts)
     existing.bind(stack, stored, account, hasher)
     state = recover(stored, account, api, hasher)
-    others = LazyOthers(api, account, stages or OtherStages(stack, ledger))
+    others = LazyOthers(api, account, stages or OwnerFinder(stack, ledger))
     state.strays = [
         stray for stray in _strays(state, backup, account, api, salts) if not others.owner_of(stray.record.id)
     ]
@@ -77,7 +77,7 @@ def context_for(session: Session, api: Api, stack: Stack, ledger: Ledger, option
     """The context in which to plan a stack as it was loaded."""
     declared = () if options.destroy and not options.adopt and ledger.state.entries() else stack.resources.values()
     existing.learn_from_history(session, ledger, stack)
-    context = read_context(api, stack, ledger, declared, stages=other_stages(session, stack, ledger))
+    context = read_context(api, stack, ledger, declared, stages=owner_finder(session, stack, ledger))
     return with_history(session, ledger, evolve(context, options=options))
 
 

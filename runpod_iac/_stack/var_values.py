@@ -5,12 +5,12 @@ from __future__ import annotations
 from typing import Any
 
 from runpod_iac._kinds.field_types.scalars import Decimal
-from runpod_iac._stack.read.files import structured
+from runpod_iac._stack.read.files import parse_if_collection
 
 
 def shaped_like(default: Any, text: str) -> Any:
     """Parse the text as a list or a table if the default is one."""
-    value = structured(text) if isinstance(default, list | dict) else text
+    value = parse_if_collection(text) if isinstance(default, list | dict) else text
     if isinstance(default, list) and isinstance(value, str):
         return [item.strip() for item in text.split(",") if item.strip()]
     return value
@@ -40,3 +40,14 @@ def as_typed(value: Any) -> str:
     if isinstance(value, bool):
         return str(value).lower()
     return value.text if isinstance(value, Decimal) else str(value)
+
+
+def plain(value: Any) -> Any:
+    """TOML data as ordinary JSON, for showing."""
+    if isinstance(value, dict):
+        return {key: plain(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [plain(item) for item in value]
+    if isinstance(value, Decimal):
+        return value.text
+    return value if isinstance(value, str | int) else str(value)

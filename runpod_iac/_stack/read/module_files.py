@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 from runpod_iac._kinds.field_types.scalars import BadValueError, describe
 from runpod_iac._stack import limits
-from runpod_iac._stack.model import KeptModule
-from runpod_iac._stack.read.files import display
+from runpod_iac._stack.model import SavedModule
+from runpod_iac._stack.read.files import display_path
 from runpod_iac._stack.read.overlay import Table
 from runpod_iac._stack.read.sources import REMOTE_SOURCE, Sources
 
@@ -36,8 +36,8 @@ class ModuleFile(NamedTuple):
 class ModuleFiles:
     """The module files of one load. A saved plan brings its own copies, so it needs none on disk."""
 
-    def __init__(self, folder: Path, saved: Mapping[str, KeptModule]) -> None:
-        self.used: dict[str, KeptModule] = {}
+    def __init__(self, folder: Path, saved: Mapping[str, SavedModule]) -> None:
+        self.used: dict[str, SavedModule] = {}
         """The files that were used, by the path that was asked for, relative to the stack file."""
         self.paths: list[Path] = []
         """Every file that was read or looked for."""
@@ -58,7 +58,7 @@ class ModuleFiles:
         asked = posixpath.normpath(posixpath.join(folder, source.replace("\\", "/")))
         if asked not in self._files:
             self._files[asked] = file = self._from_copy(asked) if asked in self._saved else self._from_disk(asked)
-            self.used[asked] = KeptModule(file.name, file.document)
+            self.used[asked] = SavedModule(file.name, file.document)
         return self._files[asked]
 
     def _from_copy(self, asked: str) -> ModuleFile:
@@ -71,7 +71,7 @@ class ModuleFiles:
         if not os.path.isfile(path):
             remedy = f"Name a .toml file, or a folder with a {MODULE_FILE}, relative to the file that calls it."
             raise BadValueError(f"there is no file {describe(name)}", remedy)
-        sources = Sources(display(path))
+        sources = Sources(display_path(path))
         document = sources.read_alone(path)
         self._bytes += os.path.getsize(path)
         limits.enforce(self._bytes, limits.STACK_BYTES, "bytes of modules")
