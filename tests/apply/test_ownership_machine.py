@@ -13,6 +13,7 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import NamedTuple
 
+import pytest
 from hypothesis import event, note, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, precondition, rule
@@ -450,5 +451,5 @@ class Ownership(RuleBasedStateMachine):
         self.run(self.stages[name], then)
 
 
-TestOwnership = Ownership.TestCase
+TestOwnership = pytest.mark.slow(Ownership.TestCase)
 TestOwnership.settings = settings(max_examples=20, stateful_step_count=12)

@@ -40,27 +40,27 @@ def log():
     return WriteLog(StoppedClock())
 
 
-@pytest.mark.parametrize(("status", "news"), LEGAL)
-def test_a_legal_move_leads_to_its_status(status, news):
-    assert next_status(WriteStatus[status], WriteEvent[news]).name == LEGAL[status, news]
+@pytest.mark.parametrize(("status", "event"), LEGAL)
+def test_a_legal_move_leads_to_its_status(status, event):
+    assert next_status(WriteStatus[status], WriteEvent[event]).name == LEGAL[status, event]
 
 
-@pytest.mark.parametrize(("status", "news"), ILLEGAL)
-def test_every_other_move_is_a_bug(status, news):
-    with pytest.raises(AssertionError, match=f"^a write that is {status} cannot take {news}$"):
-        next_status(WriteStatus[status], WriteEvent[news])
+@pytest.mark.parametrize(("status", "event"), ILLEGAL)
+def test_every_other_move_is_a_bug(status, event):
+    with pytest.raises(AssertionError, match=f"^a write that is {status} cannot take {event}$"):
+        next_status(WriteStatus[status], WriteEvent[event])
 
 
 def test_a_write_may_stand_from_when_it_is_sent_until_it_is_undone(log):
     write = log.begin("step", "update", ADDRESS, OLD)
     seen = [(write.in_doubt, write.may_have_happened, write.id)]
-    for news, live in (
+    for event, live in (
         (WriteEvent.SEND, None),
         (WriteEvent.NO_ANSWER, None),
         (WriteEvent.SEEN, NEW),
         (WriteEvent.UNDONE, None),
     ):
-        log.advance(write, news, live)
+        log.advance(write, event, live)
         seen.append((write.in_doubt, write.may_have_happened, write.id))
     assert seen == [
         (False, False, "old"),
@@ -72,7 +72,7 @@ def test_a_write_may_stand_from_when_it_is_sent_until_it_is_undone(log):
 
 
 @pytest.mark.parametrize(
-    ("error", "status", "shows_by"),
+    ("error", "status", "visible_by"),
     [(UnclearError, "IN_DOUBT", 1000 + MAX_LAG_SECONDS), (RpctlError, "PLANNED", 0), (ValueError, "SENT", 0)],
 )
 def test_only_a_clear_refusal_ends_the_doubt_about_a_request(log, error, status, visible_by):

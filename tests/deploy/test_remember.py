@@ -137,7 +137,7 @@ def test_it_outlives_a_destroy_and_an_import(world):
 
 
 def test_it_outlives_more_imports_than_the_history_keeps(world):
-    world.patch.setattr(recorder, "KEPT", 2)
+    world.patch.setattr(recorder, "MAX_REVISIONS", 2)
     world.deploy(STACK, "--var", "tag=v2")
     for name in ("a", "b"):
         made = world.console("POST", "/v2/templates", {"name": f"app-{name}", "image": "acme/other:1"})

@@ -140,7 +140,7 @@ def test_another_account_is_refused(world):
         (lambda text: text.replace('"workers"', '"wrkers"'), "wrkers"),
         (
             lambda text: json.dumps(json.loads(text) | {"format_version": 99, "written_by": "7.1"}),
-            "version 7.1 of rpctl",
+            "version 7.1",
         ),
     ],
 )

@@ -222,7 +222,7 @@ def test_the_python_api_applies_the_code_that_it_planned(world):
 
 
 def test_bundles_go_with_the_last_revision_that_needs_them(world):
-    world.patch.setattr(recorder, "KEPT", 2)
+    world.patch.setattr(recorder, "MAX_REVISIONS", 2)
     world.write(ENDPOINT)
     for version in (1, 2, 3):
         write_code(world, version)

@@ -41,7 +41,7 @@ def test_a_real_s3_server_takes_the_upload_and_the_removal(world, s3):
         keys = (each["Key"] for each in s3.client.list_objects_v2(Bucket=bucket).get("Contents", []))
         return {f"/{bucket}/{key}": s3.client.get_object(Bucket=bucket, Key=key)["Body"].read() for key in keys}
 
-    world.patch.setattr(recorder, "KEPT", 2)
+    world.patch.setattr(recorder, "MAX_REVISIONS", 2)
     world.env(RUNPOD_S3_ACCESS_KEY_ID=ACCESS_KEY, RUNPOD_S3_SECRET_ACCESS_KEY=SECRET_KEY)
     world.env(RPCTL_VOLUME_S3_URL=s3.environ["AWS_ENDPOINT_URL"])
     with httpx.HTTPTransport() as network:
@@ -218,7 +218,7 @@ def test_a_saved_plan_uploads_its_own_code(world, gateway):
 
 
 def test_a_stage_removes_only_its_own_files(world, gateway):
-    world.patch.setattr(recorder, "KEPT", 1)
+    world.patch.setattr(recorder, "MAX_REVISIONS", 1)
     world.deploy(LARGE_ENDPOINT + '[stage.test]\nvolume.data.existing = "app-data"')
     own = set(gateway.files)
     world.apply("--stage", "test")
@@ -242,7 +242,7 @@ def test_a_file_stays_while_an_endpoint_that_was_handed_over_runs_it(world, gate
 
 
 def test_a_file_that_cannot_be_removed_is_removed_by_a_later_apply(world, gateway):
-    world.patch.setattr(recorder, "KEPT", 1)
+    world.patch.setattr(recorder, "MAX_REVISIONS", 1)
     world.deploy(LARGE_ENDPOINT)
     gateway.fail("DELETE", lambda request, forward: error(403, "AccessDenied"))
     assert "Old code stays" in release(world, 2).text

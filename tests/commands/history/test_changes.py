@@ -126,7 +126,7 @@ def test_revisions_of_the_first_release(world):
 
 
 def test_the_oldest_revision_that_is_kept_still_says_what_it_touched(world):
-    world.patch.setattr(recorder, "KEPT", 1)
+    world.patch.setattr(recorder, "MAX_REVISIONS", 1)
     world.deploy(API)
     world.apply("--var", "tag=v2")
     shown = world.ok("history", 2).out

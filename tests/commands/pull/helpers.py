@@ -28,14 +28,15 @@ def _states(world):
 
 
 def pull(world, *arguments, left=()):
-    """Returns the lines that were removed and added. `left` is what the next plan may still change."""
+    """Returns the lines that were removed and added. `left` is what the next plan may still change, or leave alone."""
     before, states = text(world), _states(world)
     code, world.said, errors = world.run("pull", "--yes", *arguments)
     assert code == (4 if "Drift remains" in world.said else 0), errors
     assert left or not code
     assert (world.writes, _states(world)) == ([], states)
     options = arguments[next((at for at, word in enumerate(arguments) if word.startswith("-")), len(arguments)) :]
-    assert set(world.changes(*options)) == set(left), world.said
+    plan = world.ok("plan", "--json", *options).json()
+    assert {each["address"] for each in plan["changes"] + plan["left_alone"]} == set(left), world.said
     assert sorted(comments_in(text(world))) == sorted(comments_in(before))
     lines = list(difflib.unified_diff(before.splitlines(), text(world).splitlines(), n=0, lineterm=""))[2:]
     return [line for line in lines if line[0] != "@" and line[1:].strip()]
