@@ -23,6 +23,7 @@ _CREDENTIAL_FILES = """
     .cargo/credentials .cargo/credentials.toml .gem/credentials pypoetry/auth.toml .composer/auth.json
     _netrc .pgpass pgpass.conf .mylogin.cnf .htpasswd .authinfo *.keytab *.kdbx *.ovpn
     .bash_history .zsh_history .python_history .psql_history .mysql_history id_ecdsa_sk id_ed25519_sk
+    .runpod/config.toml .runpod/ssh/* .runpod/resources.pkl
 """
 """Files whose paths end like this are always left out."""
 _TOOL_SETTINGS = """

@@ -1,21 +1,18 @@
-"""Decides which files of a folder stay out of a bundle.
+"""The rules that keep a file out of a bundle: the lines of ignore files, and the names and contents that are no code.
 
-Only the rules that are part of a checkout count. Git's global ignore file and `.git/info/exclude` do not, and names are
-matched by case everywhere, because each of those would give another bundle on another machine.
+In a checkout git reads .gitignore itself. Its lines are matched here only where git has no answer.
 """
 
 from __future__ import annotations
 
 import codecs
-import fnmatch
+import os
 import re
 import unicodedata
 from collections.abc import Collection
 from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
-
-from attrs import frozen
 
 from runpod_iac._code.spec import CodeError, display
 from runpod_iac._redaction.unmistakable import private_keys
@@ -37,8 +34,7 @@ _IGNORED_SUFFIXES = (".env", ".key", ".p12", ".pfx", ".ppk", ".pyc", ".egg-info"
 _TOOL_FOLDER_MARKERS = ("pyvenv.cfg", "conda-meta", "CACHEDIR.TAG")
 _STARTS_AS_A_KEY = re.compile(rb"\s*+-----BEGIN [A-Z ]*PRIVATE KEY")
 _STACK_TABLE = re.compile(rb"^[ \t]*\[[ \t]*stack[ \t]*]", re.MULTILINE)
-_BRACKETS = re.compile(r"\[.*]")
-_ONE_CHARACTER = re.compile(r"\\.?|\[")
+_NOT_LITERAL = re.compile(r"\[.*]|\\.?|[*?[ ]")
 
 
 class SecretFiles(NamedTuple):
@@ -64,13 +60,9 @@ class _Rule:
         self._pattern = pattern.rstrip()[:-1] if self.is_for_folders else pattern
         self._base = base
         self.last_part = self._pattern.rpartition("/")[2].rstrip()
-        # A looser pattern for the name alone, and the longest text in it.
-        self._shape = _ONE_CHARACTER.sub("?", _BRACKETS.sub("*?", self._pattern).rpartition("/")[2]).rstrip()
-        self.literal = max(self._shape.replace("?", "*").split("*"), key=len)
-
-    def could_match(self, names: Collection[str]) -> bool:
-        """Most lines of a long .gitignore match nothing. This finds them without the cost of compiling them."""
-        return bool(fnmatch.filter(names, self._shape + "*" * self._pattern.endswith(" ")))
+        self.path = base + self._pattern.removeprefix("/").rstrip()
+        # Most lines match nothing. Looking for this text in a name first saves the cost of compiling them.
+        self.literal = max(_NOT_LITERAL.sub("*", self._pattern).rpartition("/")[2].split("*"), key=len)
 
     @cached_property
     def _regex(self) -> re.Pattern[str] | None:
@@ -91,47 +83,41 @@ class _Rule:
         return match is not None and not match.groupdict().get("ps_d")
 
 
-@frozen
 class Rules:
-    """The lines of the ignore files that apply in one folder. The last line that matches decides."""
+    """The lines that apply in one folder, from the ignore files of one name."""
 
-    of_git: tuple[_Rule, ...] = ()
-    own: tuple[_Rule, ...] = ()
+    def __init__(self, file_name: str, lines: tuple[_Rule, ...] = ()) -> None:
+        self._file_name = file_name
+        self._lines = lines
 
-    def entering(self, folder: Path, base: str, names: Collection[str]) -> Rules:
-        """Return these rules plus those of the ignore files among `names`."""
-        return Rules(
-            self.of_git + (_read(folder / GIT_IGNORE, base) if GIT_IGNORE in names else ()),
-            self.own + (_read(folder / OWN_IGNORE, base) if OWN_IGNORE in names else ()),
-        )
+    def entering(self, folder: str | Path, base: str) -> Rules:
+        """Return these rules plus those of the folder's own file. `base` is the folder as the start of a path."""
+        return Rules(self._file_name, self._lines + _read(os.path.join(folder, self._file_name), base))
 
-    def narrowed(self, names: Collection[str]) -> Rules:
-        """Return only the lines that could match one of these names."""
-        text = "/".join(names)
-        of_git, own = (
-            tuple(rule for rule in rules if rule.literal in text and rule.could_match(names))
-            for rules in (self.of_git, self.own)
-        )
-        return Rules(of_git, own)
-
-    def ignore(self, path: str, name: str, is_folder: bool) -> bool:
-        for rule in reversed(self.of_git + self.own):
+    def ignore(self, path: str, name: str, is_folder: bool) -> bool | None:
+        """Return what the last matching line says, or None if no line matches."""
+        for rule in reversed(self._lines):
             if rule.literal in name and rule.matches(path, is_folder):
                 return not rule.includes
-        return False
+        return None
 
     def ask_for(self, path: str, name: str, is_folder: bool) -> bool:
-        """Whether .rpctlignore includes it by its exact name. A wildcard must not bring in a key by accident."""
+        """Whether a line includes it by its exact name. A wildcard must not bring in a key by accident."""
         return name not in _NEVER_SHIPPED and any(
-            rule.includes and rule.last_part == name and rule.matches(path, is_folder) for rule in self.own
+            rule.includes and rule.last_part == name and rule.matches(path, is_folder) for rule in self._lines
         )
 
+    def ask_inside(self, folder: str) -> bool:
+        """Whether a line includes something by a path through this folder."""
+        return any(rule.includes and rule.path.startswith(f"{folder}/") for rule in self._lines)
 
-def _read(path: Path, base: str) -> tuple[_Rule, ...]:
+
+def _read(path: str, base: str) -> tuple[_Rule, ...]:
     try:
-        data = path.read_bytes() if path.is_file() else b""
+        data = Path(path).read_bytes() if os.path.isfile(path) else b""
     except OSError as error:
-        raise CodeError("code", f"couldn't read {display(path)}: {error.strerror}", "Check its permissions.") from None
+        message = f"couldn't read {display(Path(path))}: {error.strerror}"
+        raise CodeError("code", message, "Check its permissions.") from None
     lines = unicodedata.normalize("NFC", data.decode(encoding_of(data), "replace")).splitlines()
     return tuple(_Rule(line, base) for line in lines if line.strip("!/ ") and not line.startswith("#"))
 
@@ -141,6 +127,11 @@ def is_ignored_by_default(name: str) -> bool:
     if name in _NEVER_SHIPPED or name in _IGNORED_NAMES:
         return True
     return name.startswith(_IGNORED_PREFIXES) or name.endswith(_IGNORED_SUFFIXES)
+
+
+def is_hub_code(folder: str) -> bool:
+    """Whether this is a `.runpod` folder with code in it, as Runpod's Hub allows. Others hold settings and keys."""
+    return os.path.basename(folder) == ".runpod" and any(Path(folder).glob("**/*.py"))
 
 
 def is_made_by_a_tool(names: Collection[str]) -> bool:

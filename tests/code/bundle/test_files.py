@@ -7,7 +7,7 @@ import tarfile
 
 import pytest
 
-from runpod_iac._code import walking
+from runpod_iac._code import files as listing
 from runpod_iac._code.bundle import Bundle, BundleFile, Pins
 from runpod_iac._code.spec import CodeError
 from runpod_iac._errors import RpctlError
@@ -117,7 +117,7 @@ def test_ignore_files_count_up_to_the_root_of_the_repository(tmp_path):
     assert set(files_of(app, "out")) == {"a.py"}
 
 
-def test_gitignore_means_what_it_means_to_git(tmp_path):
+def test_gitignore_means_the_same_with_git_and_without(tmp_path, monkeypatch):
     chance = random.Random(1)
     parts = ["a", "b", "a.log", "c d", "#e", "*", "**", "*.log", "?", "[ab]", "a*", "\\#e", "[!a]", "A"]
     paths = [f"{x}{y}{z}" for x in ("", "a/", "b/") for y in ("a/", "c d/") for z in ("b", "a.log", "#e")]
@@ -129,11 +129,14 @@ def test_gitignore_means_what_it_means_to_git(tmp_path):
 
     git(tmp_path, "init")
     write(tmp_path, dict.fromkeys(paths, ""))
-    for _ in range(60):
+    for _ in range(30):
         rules = {".gitignore": lines() + "\n[\n!/kept", "a/.gitignore": lines(), "kept": ""}
         write(tmp_path, rules)
         listed = git(tmp_path, "ls-files", "-z", "--others", "--exclude-standard").split("\0")
         assert set(files_of(tmp_path)) == set(listed) - {"", ".gitignore", "a/.gitignore"}, rules
+        with monkeypatch.context() as without_git:
+            without_git.setenv("PATH", "")
+            assert set(files_of(tmp_path)) == set(listed) - {"", ".gitignore", "a/.gitignore"}, rules
 
 
 def test_one_file_is_a_bundle(tmp_path):
@@ -189,7 +192,7 @@ def test_too_much_is_refused_unread_and_the_largest_files_are_named(tmp_path, mo
     os.truncate(tmp_path / "data/model.bin", 30 * 10**9)
     with pytest.raises(CodeError, match=r"limit for code is 200 MB. The largest files are data/model.bin \(30 GB\)"):
         files_of(tmp_path)
-    monkeypatch.setattr(walking, "MAX_FILES", 2)
+    monkeypatch.setattr(listing, "MAX_FILES", 2)
     with pytest.raises(CodeError, match=r"limit of 2 files\. Most are in data/"):
         files_of(tmp_path)
 
