@@ -6,6 +6,8 @@ The archive is a tar, compressed with gzip because every Python that has pip can
     requirements.txt     index options, then the pins to install without their dependencies
     image-packages.txt   pins that the image should have, such as torch. Each is installed only if it is missing
     image.txt            the default image, or nothing if the stack names its own
+    apt.txt              Debian packages, if there are any
+    setup.sh             the script to run after the installs, if there is one
 """
 
 from __future__ import annotations
@@ -25,6 +27,8 @@ _CODE = "code/"
 _REQUIREMENTS = "requirements.txt"
 _IMAGE_PACKAGES = "image-packages.txt"
 _IMAGE = "image.txt"
+_APT = "apt.txt"
+_SETUP = "setup.sh"
 # Above this size the best compression costs seconds, and the bundle will not fit in env anyway.
 _MAX_BYTES_FOR_BEST_COMPRESSION = 2_000_000
 
@@ -63,6 +67,8 @@ class Bundle:
     files: Mapping[str, BundleFile]
     """By path, with forward slashes and in Unicode's composed form."""
     pins: Pins = Pins()
+    apt: tuple[str, ...] = ()
+    setup: str = ""
 
     @cached_property
     def digest(self) -> str:
@@ -70,6 +76,11 @@ class Bundle:
         parts = [f"{path}\0{file.is_executable:d}{file.hash}" for path, file in sorted(self.files.items())]
         for lines in (self.pins.options, self.pins.install, self.pins.from_image):
             parts += ["", *lines]
+        # These add nothing when they are empty, so a bundle that has neither keeps the digest it always had.
+        if self.apt:
+            parts += ["", "apt", *self.apt]
+        if self.setup:
+            parts += ["", "setup", self.setup]
         return hashlib.sha256("\0".join(parts).encode()).hexdigest()
 
     @property
@@ -88,6 +99,8 @@ class Bundle:
             _REQUIREMENTS: _text_file(*self.pins.options, *self.pins.install),
             _IMAGE_PACKAGES: _text_file(*self.pins.from_image),
             _IMAGE: _text_file(*filter(None, [self.default_image])),
+            **({_APT: _text_file(*self.apt)} if self.apt else {}),
+            **({_SETUP: BundleFile.of(self.setup.encode())} if self.setup else {}),
             **{_CODE + path: file for path, file in sorted(self.files.items())},
         }
         plain = io.BytesIO()
@@ -114,11 +127,13 @@ class Bundle:
             lines, from_image, image = (
                 members[name].data.decode().splitlines() for name in (_REQUIREMENTS, _IMAGE_PACKAGES, _IMAGE)
             )
+            apt, setup = (members[name].data.decode() if name in members else "" for name in (_APT, _SETUP))
         except (zlib.error, tarfile.TarError, KeyError, ValueError):
             raise RpctlError("the bundle of code is damaged", "Deploy the code again from its files.") from None
         options = tuple(line for line in lines if line.startswith("-"))
         pins = Pins(tuple(lines[len(options) :]), tuple(from_image), options, image[0] if image else None)
-        bundle = cls({name.removeprefix(_CODE): file for name, file in members.items() if name.startswith(_CODE)}, pins)
+        files = {name.removeprefix(_CODE): file for name, file in members.items() if name.startswith(_CODE)}
+        bundle = cls(files, pins, tuple(apt.splitlines()), setup)
         vars(bundle)["archive"] = archive
         return bundle
 

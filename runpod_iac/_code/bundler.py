@@ -46,12 +46,13 @@ class Bundler:
         self._lock: Lock | None = None
         self._files: dict[Path, Mapping[str, BundleFile]] = {}
         self._unsearched: dict[Path, list[str]] = {}
-        self._bundles: dict[tuple[Path, Pins], Bundle] = {}
+        self._bundles: dict[tuple[Path, Pins, tuple[str, ...], str], Bundle] = {}
 
     def build(self, spec: CodeSpec) -> Bundle:
         files = self.files(spec)
         pins = self.pins(spec)
-        return self._bundles.setdefault((_path(spec), pins), Bundle(files, pins))
+        key = (_path(spec), pins, spec.apt, spec.setup)
+        return self._bundles.setdefault(key, Bundle(files, pins, spec.apt, spec.setup))
 
     def files(self, spec: CodeSpec) -> Mapping[str, BundleFile]:
         if (path := _path(spec)) not in self._files:

@@ -21,11 +21,14 @@ class CodeSpec:
     entry_field: str = ""
     """`function`, `handler` or `app`. It is empty for a `command` or a `script`."""
     entry: str = ""
-    """The value of that field, such as `main:predict`. For a `command` or a `script`, its text."""
+    """The value of that field, such as `main:predict` or `handler.py`. For a `command` or a `script`, its text."""
     requirements: tuple[str, ...] | str = ()
     """A list, or the path of a requirements.txt or a pyproject.toml."""
     requirements_folder: Path | None = None
     """The folder of the file that sets `requirements`, if that is another file."""
+    apt: tuple[str, ...] = ()
+    """Debian packages, sorted."""
+    setup: str = ""
     python: str = "3.12"
     image: str | None = None
     has_gpu: bool = False

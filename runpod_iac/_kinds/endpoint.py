@@ -512,7 +512,7 @@ def _entry_mistakes(values: Values) -> Iterable[Finding]:
         yield Finding("app", "`app` needs a load balancer", f'Add type = "{LOAD_BALANCER}".')
     elif takes_jobs and not is_queue:
         message = f"`{takes_jobs[0]}` takes jobs from a queue, and this is a load balancer"
-        yield Finding(takes_jobs[0], message, "Remove `type`, or serve an ASGI application with `app`.")
+        yield Finding(takes_jobs[0], message, "Remove `type`, or serve a web application with `app`.")
     elif "concurrency" in values and "code" in values and not takes_jobs:
         message = "`concurrency` needs `function` or `handler`"
         yield Finding("concurrency", message, "Remove it.", involves=("function", "handler"))

@@ -21,6 +21,8 @@ class FieldJson(TypedDict):
     before_hidden: NotRequired[bool]
     files: NotRequired[dict[str, list[str]]]
     pins: NotRequired[dict[str, list[str]]]
+    apt: NotRequired[dict[str, list[str]]]
+    setup: NotRequired[dict[str, str | None]]
 
 
 class AmountJson(TypedDict):
@@ -143,4 +145,8 @@ def field_json(field: FieldChange) -> FieldJson:
     if files := field.files:
         shown["files"] = {"added": [*files.added], "changed": [*files.changed], "removed": [*files.removed]}
         shown["pins"] = {"added": [*files.pins_added], "removed": [*files.pins_removed]}
+        if files.apt_added or files.apt_removed:
+            shown["apt"] = {"added": [*files.apt_added], "removed": [*files.apt_removed]}
+        if files.setup:
+            shown["setup"] = {"before": files.setup[0] or None, "after": files.setup[1] or None}
     return shown

@@ -130,12 +130,12 @@ class CodePlanner:
     def _file_changes(self, now: Bundle, live: Carrier | None) -> FileChanges | None:
         """None if the code that is live cannot be read."""
         if live is None:
-            return compare(None, now)
+            return _with_setup(compare(None, now), None, now)
         if live.release and live.release.digest == now.digest:
             return FileChanges()
         with suppress(RpctlError):
             if live.release and (before := live.bundle() or self._shipping.kept(live.release.digest)):
-                return compare(before, now)
+                return _with_setup(compare(before, now), before, now)
         return None
 
 
@@ -148,6 +148,16 @@ def compare(before: Bundle | None, after: Bundle) -> FileChanges:
         removed=sorted(old.keys() - new.keys()),
         pins_added=sorted(new_pins - old_pins),
         pins_removed=sorted(old_pins - new_pins),
+    )
+
+
+def _with_setup(changes: FileChanges, before: Bundle | None, after: Bundle) -> FileChanges:
+    """Add `apt` and `setup`. Runpod has no such fields, so a plan shows them as parts of the code."""
+    apt, setup = (set(before.apt), before.setup) if before else (set(), "")
+    return changes._replace(
+        apt_added=sorted(set(after.apt) - apt),
+        apt_removed=sorted(apt - set(after.apt)),
+        setup=(setup, after.setup) if setup != after.setup else None,
     )
 
 

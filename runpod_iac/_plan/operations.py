@@ -34,6 +34,10 @@ class FileChanges(NamedTuple):
     removed: Sequence[str] = ()
     pins_added: Sequence[str] = ()
     pins_removed: Sequence[str] = ()
+    apt_added: Sequence[str] = ()
+    apt_removed: Sequence[str] = ()
+    setup: tuple[str, str] | None = None
+    """The script before and after, if it changes."""
 
 
 @frozen

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import re
 from typing import Any
 
 from runpod_iac._api.client import Json
 from runpod_iac._kinds.field_types.code import DEFAULT_PYTHON, CodeType, Literal
-from runpod_iac._kinds.field_types.scalars import BadValueError, describe
-from runpod_iac._kinds.field_types.values import Integer, Link
+from runpod_iac._kinds.field_types.scalars import BadValueError, as_text, describe
+from runpod_iac._kinds.field_types.values import Integer, Link, ValueType
 from runpod_iac._kinds.schema.fields import Field
 
 
@@ -30,14 +31,44 @@ class Requirements(Literal):
         return {"type": ["string", "array"], "items": {"type": "string"}}
 
 
+class AptPackages(ValueType):
+    """The names of Debian packages. They are sorted, so a new order is no release."""
+
+    label = "list"
+    takes_references = False
+    # apt-get reads a leading `-` as an option, and a trailing one as an order to remove the package.
+    _NAME = re.compile(r"[a-z0-9][a-z0-9+.-]*[a-z0-9+](:[a-z0-9-]*[a-z0-9])?(=[A-Za-z0-9.+:~-]*[A-Za-z0-9.+~])?")
+    _REMEDY = 'List one package in each item, such as ["ffmpeg", "libgl1"]. Commands belong in `setup`.'
+
+    def parse(self, raw: Any) -> list[str] | None:
+        names = raw if isinstance(raw, list) else [raw]
+        for name in names:
+            if not isinstance(name, str) or (name.strip() and not self._NAME.fullmatch(name.strip())):
+                raise BadValueError(f"{describe(name)} is not the name of a Debian package", self._REMEDY)
+        return sorted({name.strip() for name in names} - {""}) or None
+
+    def schema(self) -> Json:
+        return {"type": ["string", "array"], "items": {"type": "string"}}
+
+
+class SetupScript(ValueType):
+    """Shell code that travels in the bundle."""
+
+    takes_references = False
+
+    def parse(self, raw: Any) -> str | None:
+        if not isinstance(raw, str):
+            remedy = "Write one string. For several lines, put ''' before and after them."
+            raise BadValueError(f"expected a script, not {describe(raw)}", remedy)
+        if "\0" in raw:
+            raise BadValueError("a script cannot hold a NUL character", "Remove it.")
+        return as_text(raw).strip() or None
+
+
 class Concurrency(Integer):
     """A number of jobs, which the plan must know."""
 
     takes_references = False
-
-
-def _entry(path: str, name: str, doc: str) -> Field:
-    return Field(path, Literal(r"[\w./-]+:[\w.]+", f"main:{name}"), f'`"main:{name}"` in `code`: {doc}', local=True)
 
 
 CODE = Field(
@@ -53,6 +84,13 @@ REQUIREMENTS = Field(
     "The packages that `code` needs: a list, or the path of a requirements.txt or a pyproject.toml.",
     local=True,
 )
+APT = Field("apt", AptPackages(), "Debian packages that `code` needs, installed before the requirements.", local=True)
+SETUP = Field(
+    "setup",
+    SetupScript(),
+    "A script that runs once in each container, in the folder of `code`, after the installs.",
+    local=True,
+)
 PYTHON = Field(
     "python",
     Literal(r"3\.\d{1,2}", DEFAULT_PYTHON),
@@ -63,9 +101,24 @@ PYTHON = Field(
 CODE_VOLUME = Field(
     "code_volume", Link(), "One of `volumes`, to hold `code` that is too large for env.", link="volume", local=True
 )
-FUNCTION = _entry("function", "predict", "a function that a queue calls with each job's input as keyword arguments.")
-HANDLER = _entry("handler", "handler", "a function that a queue calls with each whole job, as Runpod's SDK does.")
-APP = _entry("app", "app", "an ASGI application for a load balancer to serve.")
+FUNCTION = Field(
+    "function",
+    Literal(r"[\w./-]+:[\w.]+", "main:predict"),
+    '`"main:predict"` or `"main:Model.predict"` in `code`. A queue calls it with the input as keyword arguments.',
+    local=True,
+)
+HANDLER = Field(
+    "handler",
+    Literal(r"[\w./-]+(:[\w.]+)?", "handler.py"),
+    '`"handler.py"` in `code`, which starts Runpod\'s SDK, or `"main:handler"`, which a queue calls with each job.',
+    local=True,
+)
+APP = Field(
+    "app",
+    Literal(r"[\w./-]+:[\w.]+(\(\))?", "main:app"),
+    '`"main:app"` in `code`: an ASGI or WSGI application, or a factory of one, for a load balancer to serve.',
+    local=True,
+)
 CONCURRENCY = Field(
     "concurrency",
     Concurrency(1, 10_000),
@@ -75,5 +128,5 @@ CONCURRENCY = Field(
 )
 
 ENTRIES = (FUNCTION, HANDLER, APP)
-POD_CODE = (CODE, REQUIREMENTS, PYTHON, CODE_VOLUME)
-ENDPOINT_CODE = (CODE, *ENTRIES, CONCURRENCY, REQUIREMENTS, PYTHON, CODE_VOLUME)
+POD_CODE = (CODE, REQUIREMENTS, APT, SETUP, PYTHON, CODE_VOLUME)
+ENDPOINT_CODE = (CODE, *ENTRIES, CONCURRENCY, REQUIREMENTS, APT, SETUP, PYTHON, CODE_VOLUME)

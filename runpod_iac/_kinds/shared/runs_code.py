@@ -30,6 +30,7 @@ from runpod_iac._kinds.schema.fields import Field
 from runpod_iac._kinds.schema.kind import Live
 from runpod_iac._kinds.shared.code_fields import (
     APP,
+    APT,
     CODE,
     CODE_VOLUME,
     CONCURRENCY,
@@ -37,6 +38,7 @@ from runpod_iac._kinds.shared.code_fields import (
     ENTRIES,
     PYTHON,
     REQUIREMENTS,
+    SETUP,
 )
 from runpod_iac._kinds.shared.container import ENV, env_of
 from runpod_iac._kinds.shared.workload import Workload
@@ -87,6 +89,8 @@ class RunsCode(Workload):
             entry=entry or values.get("script") or " ".join(words),
             requirements=requirements if isinstance(requirements, str) else tuple(requirements),
             requirements_folder=folders[REQUIREMENTS.path],
+            apt=tuple(values.get(APT.path, ())),
+            setup=values.get(SETUP.path, ""),
             python=values.get(PYTHON.path, DEFAULT_PYTHON),
             image=values.get("image"),
             has_gpu="gpu" in values,

@@ -146,6 +146,16 @@ def _file_lines(files: FileChanges) -> Iterator[str]:
         more = f" and {len(pins) - _MAX_PINS} more" if len(pins) > _MAX_PINS else ""
         if pins:
             yield paint(f"{mark} pins: {', '.join(pins[:_MAX_PINS])}{more}", _FILE_COLOURS[mark])
+    for mark, packages in (("-", files.apt_removed), ("+", files.apt_added)):
+        if packages:
+            yield paint(f"{mark} apt: {', '.join(packages)}", _FILE_COLOURS[mark])
+    if files.setup:
+        from difflib import ndiff
+
+        before, after = (script.split("\n") if script else [] for script in files.setup)
+        for row in ndiff(before, after):
+            if (mark := row[0]) in "-+":
+                yield paint(f"{mark} setup: {row[2:]}", _FILE_COLOURS[mark])
 
 
 def value_text(value: Any) -> str:
