@@ -6,6 +6,7 @@ import ast
 import base64
 import json
 import os
+import posixpath
 import re
 import sys
 from collections.abc import Collection, Iterator, Mapping
@@ -13,7 +14,7 @@ from pathlib import Path
 
 from runpod_iac._code import syntax
 from runpod_iac._code.bundle import BundleFile
-from runpod_iac._code.ignoring import GIT_IGNORE, OWN_IGNORE
+from runpod_iac._code.ignoring import OWN_IGNORE, is_ignored_by_default
 from runpod_iac._code.requirements import Requirements, name_of
 from runpod_iac._code.spec import CodeError, CodeSpec, display
 from runpod_iac._code.syntax import Fault
@@ -25,6 +26,7 @@ from runpod_iac._redaction.passwords import SHORT_PASSWORD
 _MAX_WARNINGS = 5
 _MAX_OTHER_FILES = 200
 """With more files than this, those that the entry point does not import are not parsed, to keep a deploy fast."""
+_PATHS_START_AT_CODE = "The path starts at the folder that `code` names."
 _PLAIN_WORD = re.compile(r"[A-Za-z]{1,12}|sandbox-key")
 _RUNS_A_FILE = re.compile(r"\s*python[\d.]*(?:\s+-[uBO]+)*\s+(?:\./)?(\w[\w./-]*\.py)(?:\s|$)")
 _RUNS_A_SCRIPT = re.compile(r"\s*(?:(?:ba)?sh(?:\s+-[eux]+)*\s+(?:\./)?|\./)(\w[\w./-]*\.(?:sh|py))(?:\s|$)")
@@ -53,9 +55,17 @@ class _Code:
         """For each module that is sure to be imported, one file that does so."""
         path = spec.folder / spec.code
         self._folder = path if os.path.isdir(path) else path.parent
-        module, _, attribute = spec.entry.rpartition(":")
-        self._module = module.removeprefix("./").removesuffix(".py").replace("/", ".")
-        self._name = attribute.partition(".")[0]
+        self._doubts: list[CodeError] = []
+        module, _, attribute = spec.entry.partition(":") if spec.entry_field else ("", "", "")
+        is_path = module.endswith(".py") or "/" in module
+        self._stem = posixpath.normpath(module.removesuffix(".py")) if is_path else module.replace(".", "/")
+        """The entry's file, without its ending."""
+        self._name = re.split(r"[.(]", attribute)[0]
+        """It is empty for a handler that is a file alone."""
+        self._roots = ["", "src/"]
+        """The folders in which an import is looked for, as the starts of paths."""
+        if beside := posixpath.dirname(self._stem):
+            self._roots.insert(len(self._roots) if self._name else 0, f"{beside}/")
 
     def refuse_secrets(self, secrets: Mapping[str, str]) -> None:
         requirements = Requirements(self._spec).read()
@@ -67,6 +77,9 @@ class _Code:
                     raise CodeError(
                         "requirements", f"the requirements hold the value of {name}, which is secret", remedy
                     )
+                if spelling in self._spec.setup.encode(errors="replace"):
+                    remedy = "Give the secret to the container in `env`, and read it in the script as $NAME."
+                    raise CodeError("setup", f"the script holds the value of {name}, which is secret", remedy)
                 for path, file in self._files.items():
                     if (at := file.data.find(spelling)) >= 0:
                         remedy = (
@@ -77,39 +90,55 @@ class _Code:
                         raise self._error(path, line, f"the code holds the value of {name}, which is secret", remedy)
 
     def entry_files(self) -> list[str]:
-        """Return the files of the entry's packages and then of its module, or nothing if it has no source."""
-        stem = self._module.replace(".", "/")
-        if self._file_of(self._module):
-            return self._files_of(self._module)
-        top = self._module.partition(".")[0]
-        is_compiled = any(path.startswith(f"{stem}.") and path.endswith((".so", ".pyc")) for path in self._files)
+        """Return the files that run when the entry is loaded, ending with its own, or nothing if it has no source."""
+        stem = self._stem
+        if not self._name and f"{stem}.py" in self._files:
+            return [f"{stem}.py"]
+        if self._file_at(stem):
+            return self._files_at(stem)
+        starts = tuple(f"{root}{stem}." for root in self._roots)
+        is_compiled = any(path.startswith(starts) and path.endswith((".so", ".pyc")) for path in self._files)
         installed = {part for line in Requirements(self._spec).read().packages for part in _import_names(line)}
-        if is_compiled or top in sys.stdlib_module_names or top.lower() in installed:
-            return []
-        raise self._no_such_file(f"{stem}.py", self._spec.entry_field)
+        top = stem.partition("/")[0]
+        if not (self._name and (is_compiled or top in sys.stdlib_module_names or top.lower() in installed)):
+            self._refuse_missing_file(f"{stem}.py", self._spec.entry_field, may_be_installed=bool(self._name))
+        return []
 
     def files_in_command(self) -> list[str]:
         command = self._spec.entry
         first = _RUNS_A_FILE.match(command) or _RUNS_A_SCRIPT.match(command)
-        if first and os.path.normpath(first[1]).replace("\\", "/") not in self._files:
-            raise self._no_such_file(first[1], "code")
+        if first and posixpath.normpath(first[1]) not in self._files:
+            self._refuse_missing_file(first[1], "code", may_be_installed=False)
         named = [word.removeprefix("./") for word in re.findall(r"[\w./-]+\.py\b", command)]
         for module in re.findall(r"\s-m\s+([\w.]+)", command):
             named += self._files_of(f"{module}.__main__")
         return [path for path in named if path in self._files]
+
+    def _refuse_missing_file(self, path: str, field: str, *, may_be_installed: bool) -> None:
+        """If `setup` may fetch the file, or the user's image may have the module, only a likely typo is refused."""
+        error = self._no_such_file(path, field)
+        may_appear = self._spec.setup or (may_be_installed and self._spec.image)
+        if not may_appear or error.remedy != _PATHS_START_AT_CODE:
+            raise error
+        if not self._spec.setup:
+            self._doubts.append(CodeError(field, f"{error.message}, so the image must have that module", error.remedy))
 
     def _no_such_file(self, path: str, field: str) -> CodeError:
         shown = display(self._folder / path)
         if not os.path.isfile(self._folder / path):
             sources = [each for each in self._files if each.endswith(".py")]
             same_name = next((f"Did you mean `{each}`?" for each in sources if each.endswith(f"/{path}")), "")
-            remedy = same_name or did_you_mean(path, sources, "The path starts at the folder that `code` names.")
+            remedy = same_name or did_you_mean(path, sources, _PATHS_START_AT_CODE)
             return CodeError(field, f"there is no file {shown}", remedy)
         if not os.path.isdir(self._spec.folder / self._spec.code):
             return CodeError(
                 field, f"{shown} is not deployed, as `code` names one other file", "Set `code` to their folder."
             )
-        remedy = f"See what {GIT_IGNORE} and {OWN_IGNORE} name. A line `!{path}` in {OWN_IGNORE} brings a file back."
+        parts = path.split("/")
+        folders = ["/".join(parts[: at + 1]) for at, name in enumerate(parts[:-1]) if is_ignored_by_default(name)]
+        lines = " and ".join(f"`!/{each}`" for each in [*folders, path])
+        own_file = display(self._folder / OWN_IGNORE)
+        remedy = f"To bring it back, add {lines} to {own_file}, and remove any line there that names its folder."
         return CodeError(field, f"{shown} is left out of the code", remedy)
 
     def refuse_syntax_errors(self, starts: Collection[str]) -> None:
@@ -119,15 +148,17 @@ class _Code:
                 continue
             parsed = self._parse(path)
             if isinstance(parsed, ast.Module):
-                for module in syntax.certain_imports(parsed, path):
+                for module in syntax.certain_imports(parsed, path, self._name if path in starts else ""):
                     waiting += self._files_of(module)
                     self._importers.setdefault(module, path)
             elif parsed.is_certain:
                 raise self._error(path, parsed.line, f"syntax error: {parsed.message}", "Correct it, and try again.")
 
     def refuse_missing_name(self, path: str) -> None:
+        if not self._name or (self._spec.entry_field == "handler" and self._may_start_sdk()):
+            return
         names = self._names(path, set())
-        if names is None or self._name in names or self._file_of(f"{self._module}.{self._name}"):
+        if names is None or self._name in names or self._file_at(f"{self._stem}/{self._name}"):
             return
         tree = self._parse(path)
         body = tree.body if isinstance(tree, ast.Module) else []
@@ -136,20 +167,25 @@ class _Code:
         message = f"{display(self._folder / path)} does not define `{self._name}`"
         raise CodeError(self._spec.entry_field, message, did_you_mean(self._name, sorted(names), otherwise))
 
+    def _may_start_sdk(self) -> bool:
+        """What a handler's file passes to the SDK is what serves, so such a file need not define the name."""
+        return any(b"runpod" in self._files[path].data and b"start" in self._files[path].data for path in self._parsed)
+
     def _names(self, path: str, seen: set[str]) -> set[str] | None:
         seen.add(path)
         tree = self._parse(path)
         if isinstance(tree, Fault):
             source = self._files[path].data.decode(errors="replace")
             return None if re.search(r"import\s*\*", source) else set(re.findall(r"\w+", source))
-        names = syntax.names_in(tree)
+        names = syntax.names_in(self._files[path].data)
         for module in syntax.star_imports(tree, path):
-            file = self._file_of(module)
+            file = self._file_at(module.replace(".", "/"))
             more = None if file is None else set() if file in seen else self._names(file, seen)
             names = None if names is None or more is None else names | more
         return names
 
     def warnings(self) -> Iterator[CodeError]:
+        yield from self._doubts
         yield from self._imports_not_shipped()
         yield from self._unused_requirements()
         sources = sorted(path for path in self._files if path.endswith(".py"))
@@ -191,14 +227,17 @@ class _Code:
             self._parsed[path] = syntax.parse(data, self._spec.python, is_exact=not self._spec.image)
         return self._parsed[path]
 
-    def _file_of(self, module: str) -> str | None:
-        stem = module.replace(".", "/")
-        return next((path for path in (f"{stem}/__init__.py", f"{stem}.py") if path in self._files), None)
+    def _file_at(self, stem: str) -> str | None:
+        paths = (f"{root}{stem}{ending}" for root in self._roots for ending in ("/__init__.py", ".py"))
+        return next((path for path in paths if path in self._files), None)
+
+    def _files_at(self, stem: str) -> list[str]:
+        """Return every file that runs when the module with this path is imported."""
+        parts = stem.split("/")
+        return list(filter(None, (self._file_at("/".join(parts[: end + 1])) for end in range(len(parts)))))
 
     def _files_of(self, module: str) -> list[str]:
-        """Return every file that runs when the module is imported."""
-        parts = module.split(".")
-        return list(filter(None, (self._file_of(".".join(parts[: end + 1])) for end in range(len(parts)))))
+        return self._files_at(module.replace(".", "/"))
 
     def _error(self, path: str, line: int, message: str, remedy: str) -> CodeError:
         return CodeError("code", message, remedy, display(Path(self._folder, path)), line)

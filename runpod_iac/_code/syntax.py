@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import re
+import symtable
 import sys
 import warnings
 from collections.abc import Iterator
@@ -20,8 +21,8 @@ _NEW_SYNTAX = {
     (3, 13): re.compile(r"\b(def|class|type)\s+\w+\s*\[|^\s*\**\w+\s*(:.*)?=.*,\s*$"),
     (3, 14): re.compile(r"""(?i:\b(?:r?t|tr))["']|\bexcept\b.*,"""),
 }
-_MAKES_NAMES = frozenset({"globals", "locals", "vars", "exec", "setattr"})
-_SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
+_MAKES_NAMES = frozenset({"locals", "vars", "exec", "setattr", "__getattr__"})
+_REACHES_GLOBALS = re.compile(rb"\bglobals\b|\bsys\.modules\b")
 
 
 class Fault(NamedTuple):
@@ -36,6 +37,8 @@ class Fault(NamedTuple):
 def parse(data: bytes, python: str, *, is_exact: bool) -> ast.Module | Fault:
     """`is_exact` says that the worker has exactly this version, so that newer syntax is a fault too."""
     ours, wanted = sys.version_info[:2], tuple(map(int, re.findall(r"\d+", python)[:2]))
+    if not is_exact:
+        wanted = max(wanted, _NEWEST_KNOWN)
     is_older = is_exact and _OLDEST_PARSED <= wanted < ours
     try:
         with warnings.catch_warnings(action="ignore"):
@@ -56,32 +59,17 @@ def parse(data: bytes, python: str, *, is_exact: bool) -> ast.Module | Fault:
     return tree
 
 
-def names_in(tree: ast.Module) -> set[str] | None:
-    """Return the names that the module could define, except by star imports, or None if they are dynamic."""
-    names: set[str] = set()
-    for node in ast.walk(tree):
-        if isinstance(node, ast.Global):
-            names.update(node.names)
-        elif isinstance(node, ast.Attribute) and node.attr in ("modules", "__dict__"):
-            if isinstance(node.value, ast.Name) and node.value.id == "sys":
-                return None
-        elif isinstance(node, ast.Name) and node.id == "globals":
-            return None
-    waiting: list[ast.AST] = [tree]
-    while waiting:
-        node = waiting.pop()
-        if isinstance(node, ast.Name):
-            if node.id in _MAKES_NAMES:
-                return None
-            if isinstance(node.ctx, ast.Store):
-                names.add(node.id)
-        elif isinstance(node, ast.alias):
-            names.add(node.asname or node.name.partition(".")[0])
-        elif isinstance(name := getattr(node, "name", None), str):
-            names.add(name)
-        if not isinstance(node, _SCOPES):
-            waiting += ast.iter_child_nodes(node)
-    return None if "__getattr__" in names else names - {"*"}
+def names_in(data: bytes) -> set[str] | None:
+    """Return the names that a valid module could define, except by star imports, or None if they are dynamic."""
+    with warnings.catch_warnings(action="ignore"):
+        top = symtable.symtable(data, "<code>", "exec")  # type: ignore[arg-type]  # It takes bytes too.
+    if _REACHES_GLOBALS.search(data) or not _MAKES_NAMES.isdisjoint(top.get_identifiers()):
+        return None
+    # A name that any function declares `global` is in the module's table too.
+    defined = (
+        each for each in top.get_symbols() if each.is_assigned() or each.is_imported() or each.is_declared_global()
+    )
+    return {each.get_name() for each in defined}
 
 
 def star_imports(tree: ast.Module, path: str) -> Iterator[str]:
@@ -90,17 +78,17 @@ def star_imports(tree: ast.Module, path: str) -> Iterator[str]:
             yield _absolute(node, path)
 
 
-def certain_imports(tree: ast.Module, path: str) -> Iterator[str]:
-    """Yield the modules imported outside any `try` or `if`. A name taken from a package may be a module too."""
-    waiting: list[ast.AST] = [tree]
-    while waiting:
-        node = waiting.pop()
+def certain_imports(tree: ast.Module, path: str, called: str) -> Iterator[str]:
+    """Yield the modules that are always imported by the file, or by its function named `called`.
+
+    A name taken from a package may be a module too.
+    """
+    functions = (node for node in tree.body if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef))
+    for node in [*tree.body, *(node for each in functions if each.name == called for node in each.body)]:
         if isinstance(node, ast.Import):
             yield from (alias.name for alias in node.names)
         elif isinstance(node, ast.ImportFrom):
             yield from (f"{_absolute(node, path)}.{alias.name}".lstrip(".") for alias in node.names)
-        elif not isinstance(node, ast.Try | ast.If | ast.expr):
-            waiting += ast.iter_child_nodes(node)
 
 
 def _absolute(node: ast.ImportFrom, path: str) -> str:

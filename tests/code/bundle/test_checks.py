@@ -59,7 +59,7 @@ def test_the_ways_to_name_a_module(checked, entry):
         ("def predikt(): ...", "main.py does not define `predict`\nDid you mean `predikt`?"),
         ("class Model:\n def predict(self): ...\ndef load():\n predict = 1", "Its functions are load"),
         ({"main.py": "from other import *", "other.py": "x = 1"}, "does not define"),
-        ({"src/main.py": MAIN}, "there is no file main.py\nDid you mean `src/main.py`?"),
+        ({"app/main.py": MAIN}, "there is no file main.py\nDid you mean `app/main.py`?"),
         ({"main.py": MAIN, "a.py": "", ".gitignore": "main.py"}, "main.py is left out"),
     ],
 )
@@ -125,6 +125,11 @@ def test_a_secret_in_the_requirements_is_refused(checked):
         checked(MAIN, secrets={"env.TOKEN": TOKEN}, requirements=(f"-i http://me:{TOKEN}@127.0.0.1:9",))
 
 
+def test_a_secret_in_setup_is_refused(checked):
+    with pytest.raises(CodeError, match=r"script holds the value of env\.TOKEN"):
+        checked(MAIN, secrets={"env.TOKEN": TOKEN}, setup=f"login {TOKEN}")
+
+
 def test_a_module_that_is_imported_but_not_deployed_is_a_warning(checked):
     files = {"main.py": "import json\nfrom helper import a, b\n" + MAIN, "helper.py": ""}
     (warning,) = checked(files, code="main.py")
@@ -146,3 +151,57 @@ def test_a_requirements_file_that_the_stack_does_not_name_is_a_warning(checked):
     files = {"main.py": MAIN, "requirements.txt": "runpod\nnumpy\n"}
     assert [warning.message for warning in checked(files)] == ["nothing is installed from this file"]
     assert checked(files, requirements="requirements.txt") == checked(files, image="acme/worker:1") == []
+
+
+@pytest.mark.parametrize(
+    ("field", "entry", "files"),
+    [
+        ("handler", "main.py", {"main.py": "from a_library import serve\nserve()"}),
+        ("handler", "./.runpod/handler.py", {".runpod/handler.py": ""}),
+        ("handler", ".runpod/handler.py:predict", {".runpod/handler.py": MAIN}),
+        (
+            "handler",
+            "v1.2/my-worker.py",
+            {"v1.2/my-worker.py": "import util", "v1.2/util.py": "", "v1.2/__init__.py": ""},
+        ),
+        ("handler", "main:handler", {"main.py": "import runpod as rp\nrp.serverless.start({'handler': print})"}),
+        ("handler", "main:handler", {"main.py": "import boot", "boot.py": "from runpod.serverless import start"}),
+        ("function", "main:Model.predict", {"main.py": "class Model(Base): ..."}),
+        ("function", "pkg.api:predict", {"src/pkg/api.py": "from pkg.core import *", "src/pkg/core.py": MAIN}),
+        ("handler", "pkg.worker", {"src/pkg/worker.py": ""}),
+        ("app", "main:create_app()", {"main.py": "def create_app(): ..."}),
+        ("app", "site.wsgi:application", {"site/wsgi.py": "application = get_wsgi_application()"}),
+    ],
+)
+def test_an_entry_that_python_would_run_is_accepted(checked, field, entry, files):
+    assert checked(files, entry, entry_field=field) == []
+
+
+def test_a_handler_that_is_a_file_must_exist_and_compile_with_its_neighbours(checked):
+    with pytest.raises(CodeError, match=r"Did you mean `app/main\.py`"):
+        checked({"app/main.py": "import util", "app/util.py": "def", "util.py": ""}, "main.py", entry_field="handler")
+    with pytest.raises(CodeError, match="syntax error") as caught:
+        checked({}, "app/main.py", entry_field="handler")
+    assert caught.value.file == "app/util.py"
+
+
+def test_a_file_that_setup_or_the_image_may_bring_is_refused_only_as_a_likely_typo(checked):
+    assert checked(MAIN, "python ComfyUI/server.py", entry_field="", setup="git clone ...") == []
+    (warning,) = checked(MAIN, "vllm.server:app", entry_field="app", image="acme/vllm:1")
+    assert "the image must have that module" in warning.message
+    with pytest.raises(CodeError, match=r"Did you mean `main\.py`"):
+        checked(MAIN, "mian:predict", image="acme/vllm:1", setup="true")
+
+
+def test_an_import_in_a_function_is_certain_only_in_the_entry(checked):
+    files = {"main.py": f"def convert():\n import old\n{MAIN}", "old.py": "print 'a'"}
+    assert [warning.file for warning in checked(files)] == ["old.py"]
+    with pytest.raises(CodeError, match="syntax error"):
+        checked(files, "main:convert")
+
+
+@pytest.mark.parametrize("path", ["build/main.py", ".cache/main.py"])
+def test_the_advice_for_an_entry_that_is_left_out_brings_it_back(checked, path):
+    with pytest.raises(CodeError, match="is left out") as caught:
+        checked({path: MAIN, "a.py": "", ".gitignore": "build/"}, f"{path}:predict")
+    assert checked({".rpctlignore": "\n".join(caught.value.remedy.split("`")[1::2])}, f"{path}:predict") == []
