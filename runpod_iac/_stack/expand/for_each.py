@@ -8,12 +8,14 @@ from typing import Any
 from runpod_iac._address import KEY
 from runpod_iac._kinds.field_types.scalars import BadValueError, describe
 from runpod_iac._stack import limits
-from runpod_iac._stack.expand.lookup import Instance
+from runpod_iac._stack.expand.lookup import Foreign, Instance
 from runpod_iac._stack.expand.references import Scope
 from runpod_iac._stack.expand.syntax import Expression, escaped
 from runpod_iac._stack.read.files import parse_if_collection
 
 _FORMS = 'Write a table, a list of names such as ["a", "b"], or "${var.NAME}" for a variable that holds one.'
+_VERSION = re.compile(r"[\w-]*(?:\d\.\d|\.\d-)[\w-]*")
+"""A name such as `llama-3.1` or `flux.1-dev`."""
 
 
 def instances_of(scope: Scope, raw: Any) -> list[Instance]:
@@ -23,6 +25,7 @@ def instances_of(scope: Scope, raw: Any) -> list[Instance]:
         collection = _from_text(scope.expand(raw), is_typed=isinstance(raw, str) and "${" not in raw)
     limits.enforce(len(collection), limits.RESOURCES, "resources")
     if isinstance(collection, dict):
+        _refuse_split_names(scope, collection)
         return [Instance(_checked(key), value) for key, value in collection.items()]
     instances: dict[str, Instance] = {}
     for item in collection:
@@ -30,6 +33,40 @@ def instances_of(scope: Scope, raw: Any) -> list[Instance]:
             raise BadValueError(f"{describe(key)} is in the list twice", "Remove one.")
         instances[key] = Instance(key, key)
     return list(instances.values())
+
+
+def _refuse_split_names(scope: Scope, collection: dict[str, Any]) -> None:
+    """TOML reads `llama-3.1 = ...` as a table `llama-3` with the key `1`, which would merge all such instances."""
+    tables = {key: value for key, value in collection.items() if isinstance(value, dict)}
+    names = [f"{key}.{inner}" for key, table in tables.items() for inner in table]
+    if not (names := list(filter(_VERSION.fullmatch, names))):
+        return
+    texts = _texts(scope)
+    keys, whole = "\n".join(key for text in texts for key in _written_keys(text)), "\n".join(texts)
+    for name in names:
+        key, _, inner = name.partition(".")
+        # A table that is written out as one, or whose key a reference reads, is meant to be nested.
+        is_read = re.search(rf"\$\{{ *(?:each\.value|var\.[\w.-]*\.{key})\.(?:{inner}(?![\w-])|\$\{{)", whole)
+        if not is_read and re.search(rf"(?<![\w-]){key}\.{inner}(?![\w-])", keys):
+            raise BadValueError(
+                f"the dot in `{name}` makes it a table `{key}` with the key `{inner}`, not the name of an instance",
+                f"A name cannot have a dot, so write `{key}-{inner}`. If you mean a table, write {key} = {{ ... }}.",
+            )
+
+
+def _texts(scope: Scope) -> list[str]:
+    """Return the text of the scope's files, and of the files that passed it variables."""
+    callers = {id(each.scope): each.scope for each in scope.vars.values() if isinstance(each, Foreign)}
+    above = (text for each in callers.values() if isinstance(each, Scope) for text in _texts(each))
+    return [*scope.sources.texts, *above]
+
+
+def _written_keys(text: str) -> list[str]:
+    from runpod_iac._toml.scanning import Layout
+
+    layout = Layout(text)
+    headers = [text[block.start : block.end] for block in layout.blocks if not block.is_inline]
+    return [*headers, *(text[entry.start : entry.key_end] for _, entry in layout.entries())]
 
 
 def _from_text(value: Any, *, is_typed: bool) -> dict[str, Any] | list[Any]:

@@ -93,6 +93,10 @@ class Sources:
     def paths(self) -> list[Path]:
         return [file.path for file in self._files]
 
+    @property
+    def texts(self) -> list[str]:
+        return [file.text for file in self._files]
+
     def locate(self, tables: Sequence[KeyPath], path: KeyPath = ()) -> tuple[str, int]:
         """Return the file and line of `path` in the first table that has it, or else of its nearest parent."""
         own = sorted(tables[:2], key=lambda table: table[:1] == ("stage",))
