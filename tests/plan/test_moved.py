@@ -54,6 +54,36 @@ def test_a_move_keeps_the_id_and_a_rollback_moves_it_back(world, before, after, 
     assert ids(world) == earlier
 
 
+EACH = 'for_each = ["a", "b"]'
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "old", "new"),
+    [
+        (TEMPLATE + EACH, call("m", EACH), "template.t", "module.m.template.t"),
+        (TEMPLATE + EACH, call("m", EACH), "template.t[*]", "module.m[*].template.t"),
+        (call("m", EACH), TEMPLATE + EACH, "module.m.template.t", "template.t"),
+        (call("m", EACH), call("n", EACH), "module.m.template.t", "module.n.template.t"),
+    ],
+)
+def test_one_line_moves_every_instance_into_or_out_of_a_module(world, before, after, old, new):
+    world.write(TEMPLATE, "m.toml")
+    world.deploy(before)
+    earlier = ids(world)
+    world.deploy(f'{after}\n[moved]\n"{old}" = "{new}"')
+    assert ids(world).keys().isdisjoint(earlier)
+    assert [value for _, value in sorted(ids(world).items())] == [value for _, value in sorted(earlier.items())]
+
+
+def test_a_line_into_a_module_needs_its_resource_unless_the_module_has_no_instances(world):
+    world.write(TEMPLATE, "m.toml")
+    line = '[moved]\n"template.t" = "module.m.template.typo"'
+    world.write(call("m", EACH) + line)
+    assert "not declared" in world.run("validate").err
+    world.write(call("m", "for_each = []") + line)
+    world.ok("validate")
+
+
 def test_a_module_can_move_its_own_resources(world):
     world.write(TEMPLATE, "m.toml")
     world.deploy(call("m", 'for_each = ["a", "b"]'))

@@ -77,7 +77,8 @@ def misspelt_moves(context: Context, planned: Mapping[Address, Planned], deleted
 
 def _with_groups(addresses: Iterable[Address]) -> set[Address]:
     """The addresses with their tables and their modules, which one line can move as a whole."""
-    return {form for address in addresses for each in (address, *address.calls) for form in (each, each.table)}
+    groups = {each for address in addresses for each in (address, *address.calls)}
+    return {form for each in groups for form in (each, each.table, each.declaration)}
 
 
 def _without_kind(address: Address) -> str:

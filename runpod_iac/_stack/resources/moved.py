@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from functools import partial
+from itertools import combinations
 from typing import Any
 
 from runpod_iac._address import MODULE, Address, prefix_of
@@ -29,6 +30,8 @@ class Moved:
         """The lines of `[moved]`, by their new address."""
         self._written: dict[Address, tuple[Address, Address]] = {}
         """The two addresses of each line as its own file writes them, also by the new address."""
+        self._shapes: dict[Address, set[tuple[bool, ...]]] = {}
+        """For each declaration that lines lead to, which steps of their new addresses name an instance."""
         self._old_addresses: set[Address] = set()
         self._used: set[Address] = set()
 
@@ -42,6 +45,7 @@ class Moved:
                 self._report.refuse(error, problem("", ""))
             else:
                 self._lines[new] = Move(old, new, problem)
+                self._shapes.setdefault(new.declaration, set()).add(tuple("[" in step for step in _steps(new)))
                 self._old_addresses.add(old)
                 self._written[new] = as_written(old, scope.module), as_written(new, scope.module)
 
@@ -49,6 +53,8 @@ class Moved:
         shown_old, shown_new = as_written(old, module), as_written(new, module)
         if old.kind != new.kind:
             remedy = "An object keeps its kind, and a module stays a module."
+            if new.kind == MODULE:
+                remedy += f" Name the resource in the module, as in {shown_new}.{old.kind}.KEY."
             raise BadValueError(f"{shown_old} cannot become {shown_new}", remedy)
         if old == new:
             raise BadValueError(f"{shown_old} moves to itself", "Remove the line.")
@@ -65,10 +71,15 @@ class Moved:
         for address in self._declared.unread() if self._lines else ():
             list(self._earlier_addresses([address]))
         for new, line in self._lines.items():
-            if new not in self._used and not self._declared.is_valid_target(new):
+            if new not in self._used and not (self._declared.is_valid_target(new) or self._is_in_empty_module(new)):
                 remedy = "Correct it, or remove the line. A move in one stage alone goes under [stage.NAME.moved]."
                 message = "{} moves to {}, which is not declared".format(*self._written[new])
                 self._report.add(line.problem(message, remedy))
+
+    def _is_in_empty_module(self, address: Address) -> bool:
+        """Whether it is in a module that declares nothing in this stage, such as one with an empty `for_each`."""
+        starts = [(f"{call}.", f"{call}[") for call in address.calls if call in self._declared.modules]
+        return bool(starts) and not any(each.startswith(starts[-1]) for each in self._declared.resources)
 
     def _earlier_addresses(self, addresses: list[Address]) -> Iterator[Address]:
         """Yield the earlier addresses. Lines can form a chain, so a stage that is several moves behind catches up."""
@@ -95,11 +106,34 @@ class Moved:
     def _one_move_back(self, address: Address) -> Iterator[tuple[Address, Address]]:
         """For each line that leads to the address, yield the line's new address and the address before the move."""
         for part in [address, *reversed(address.calls)]:
-            for new in dict.fromkeys([part, part.table]):
-                if not (line := self._lines.get(new)) or (new != part and line.old.instance is not None):
-                    continue
-                old = line.old if new == part else line.old.with_instance(part.instance)
-                yield new, Address(old + address[len(part) :])
+            # A line that names an instance comes before one that moves them all.
+            for shape in sorted(self._shapes.get(part.declaration, ()), reverse=True):
+                steps = zip(_steps(part), shape, strict=True)
+                new = Address(".".join(step if is_named else step.partition("[")[0] for step, is_named in steps))
+                for old in _before(self._lines[new], part) if new in self._lines else ():
+                    yield new, Address(old + address[len(part) :])
+
+
+def _steps(address: Address) -> list[str]:
+    return [*(f"{MODULE}.{step}" for step in address.module), f"{address.kind}.{address.step}"]
+
+
+def _before(line: Move, address: Address) -> Iterator[str]:
+    """Yield what an address may have been before a line that leads to it.
+
+    An instance that the line does not name keeps its key. The files no longer say which step of the old address had
+    the `for_each`, so each is offered, and the state decides.
+    """
+    old, new, actual = _steps(line.old), _steps(line.new), _steps(address)
+    shared = 0
+    while shared < min(len(old), len(new)) - 1 and old[shared] == new[shared]:
+        old[shared] = actual[shared]
+        shared += 1
+    keys = [actual[at].removeprefix(new[at]) for at in range(shared, len(new)) if actual[at] != new[at]]
+    free = [at for at in reversed(range(shared, len(old))) if "[" not in old[at]]
+    for places in combinations(free, len(keys)):
+        key_at = dict(zip(sorted(places), keys, strict=True))
+        yield ".".join(step + key_at.get(at, "") for at, step in enumerate(old))
 
 
 def _entries(table: Table, at: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], Any]]:
@@ -109,7 +143,7 @@ def _entries(table: Table, at: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str
 
 
 def _address(text: Any, scope: Scope) -> Address:
-    typed = text.strip().removesuffix("[*]") if isinstance(text, str) else ""
+    typed = text.strip().replace("[*]", "") if isinstance(text, str) else ""
     address = Address.parse(prefix_of(scope.module) + typed)
     if not address or (address.kind not in KINDS and address.kind != MODULE):
         what = describe(text) if isinstance(text, str | int | list) else "this"
