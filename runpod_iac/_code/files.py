@@ -88,10 +88,11 @@ class Listing:
             own_rules, git_rules = own_rules.entering(folder, self._prefix), git_rules.entering(folder, self._prefix)
             self._visited += [str(folder / GIT_IGNORE), str(folder / OWN_IGNORE)]
             composed = unicodedata.normalize("NFC", name)
-            is_ignored = own_rules.ignore(self._prefix + composed, composed, is_folder=True)
-            if git_rules.ignore(self._prefix + composed, composed, True) if is_ignored is None else is_ignored:
+            path = self._prefix + composed
+            is_brought_back = own_rules.ignore(path, composed, is_folder=True) is False
+            if git_rules.ignore(path, composed, is_folder=True) and not is_brought_back:
                 git_rules = Rules(GIT_IGNORE)
-            folder, self._prefix = folder / name, f"{self._prefix}{composed}/"
+            folder, self._prefix = folder / name, f"{path}/"
         # The stack may ask for a folder that git ignores, such as a build's output. The rules above it end there.
         asks_git = self._checkout.read(root := str(self._root)) and not self._checkout.ignores_folder(self._root)
         return _Folder(root, "", (root,), own_rules, git_rules, asks_git, reads_git_rules=not asks_git)

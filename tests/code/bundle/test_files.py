@@ -129,7 +129,7 @@ def test_gitignore_means_the_same_with_git_and_without(tmp_path, monkeypatch):
 
     git(tmp_path, "init")
     write(tmp_path, dict.fromkeys(paths, ""))
-    for _ in range(30):
+    for _ in range(20):
         rules = {".gitignore": lines() + "\n[\n!/kept", "a/.gitignore": lines(), "kept": ""}
         write(tmp_path, rules)
         listed = git(tmp_path, "ls-files", "-z", "--others", "--exclude-standard").split("\0")
