@@ -15,6 +15,8 @@ from runpod_iac._stack.model import Pieces, Stack
 from runpod_iac._stack.read.sources import KeyPath, Sources
 
 _FROM_THE_ENVIRONMENT = 'Export it, and write "${env.NAME}" in its place. Or keep it in a file, with "${file:PATH}".'
+_FOR_SETUP = "Give the secret to the container in `env`, and read it in the script as $NAME."
+"""`setup` is stored with the code, so it cannot hold a reference to a secret either."""
 _MIN_CREDENTIAL_LENGTH = 7
 _MAX_MASKED = 200
 
@@ -39,7 +41,8 @@ class CredentialSearch:
         for path, what in self._found(document, ()):
             key = ".".join(step for step in path if isinstance(step, str))
             is_output = "output" in (path[:1] + path[2:3] if path[:1] == ("stage",) else path[:1])
-            remedy = "Remove it, since outputs are kept in the state." if is_output else _FROM_THE_ENVIRONMENT
+            remedy = _FOR_SETUP if path[-1:] == ("setup",) else _FROM_THE_ENVIRONMENT
+            remedy = "Remove it, since outputs are kept in the state." if is_output else remedy
             message = f"{f'`{key}`' if key else 'a key'} holds {what}, which would be stored in clear"
             remedy += " If the file has been committed, revoke the credential too."
             self.problems.append(Problem(message, remedy, "", *sources.locate([()], path)))
@@ -61,7 +64,7 @@ class CredentialSearch:
             for path, value in resource.expanded.items():
                 if what := self.first_in(value):
                     message = f"with its variables filled in, `{path}` holds {what}, which would be stored in clear"
-                    self.problems.append(resource.problem(path, message, remedy))
+                    self.problems.append(resource.problem(path, message, _FOR_SETUP if path == "setup" else remedy))
         for name, value in stack.outputs.items():
             if what := self.first_in(value):
                 message = f"with its variables filled in, it holds {what}, which would be stored in clear"

@@ -205,3 +205,13 @@ def test_the_advice_for_an_entry_that_is_left_out_brings_it_back(checked, path):
     with pytest.raises(CodeError, match="is left out") as caught:
         checked({path: MAIN, "a.py": "", ".gitignore": "build/"}, f"{path}:predict")
     assert checked({".rpctlignore": "\n".join(caught.value.remedy.split("`")[1::2])}, f"{path}:predict") == []
+
+
+def test_a_credential_typed_into_setup_is_sent_to_env(world):
+    token = "hf_" + "aB3xK9mQ7wZ2pL5vR8tY1nC4dF6gH0jSuE"
+    stack = '[endpoint.api]\ncode = "main.py"\nfunction = "main:predict"\ncpu = "cpu3c-2"\n'
+    world.write(MAIN, "main.py")
+    world.write(f'{stack}setup = "login {token}"')
+    assert "in `env`, and read it in the script as $NAME" in world.run("validate").err
+    world.write(f'{stack}setup = "login $TOKEN"\nenv.TOKEN = "${{env.TOKEN}}"')
+    world.ok("validate")
