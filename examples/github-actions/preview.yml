@@ -44,7 +44,8 @@ jobs:
           RUNPOD_API_KEY: ${{ secrets.RUNPOD_API_KEY }}
           TAG: ${{ github.event.pull_request.head.sha }}
         # With `exec`, a cancellation signals rpctl and not the shell, so it starts to roll back.
-        run: exec rpctl apply --stage "$STAGE" --var "tag=${TAG}" --yes
+        # A preview follows its pull request, also after a force-push that drops a deployed commit.
+        run: exec rpctl apply --stage "$STAGE" --var "tag=${TAG}" --allow-older --yes
       - name: Show the URL
         if: github.event.action != 'closed'
         run: exec rpctl output url --stage "$STAGE" >> "$GITHUB_STEP_SUMMARY"

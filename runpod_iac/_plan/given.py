@@ -78,17 +78,17 @@ def unconfirmed(state: State, stack: Stack) -> dict[str, Any]:
 
 def holds(given: Given, var: Var) -> bool:
     """Whether a recorded value still applies, given what the file says about its variable now."""
-    if given.rest is not None:
+    if given.partial_value is not None:
         return True
-    if given.instead_of:
-        return any(map(var.has_default, given.instead_of))
+    if given.overridden_defaults:
+        return any(map(var.has_default, given.overridden_defaults))
     # A default that is built from other variables may have had another value when the value was given.
     return not is_same(given.value, var.written)
 
 
 def conflicts(given: Given, var: Var) -> bool:
     """Whether the default was edited after a value was given, so that it is unclear which of them is wanted."""
-    if given.instead_of or given.default is None or is_required(var.written) or var.restates_default:
+    if given.overridden_defaults or given.default is None or is_required(var.written) or var.restates_default:
         return False
     return not var.has_default(given.default)
 
@@ -101,7 +101,7 @@ def _from_history(history: Sequence[Revision], name: str, stack: Stack) -> Given
         is_comparable = defaults and not (var and "${" in json.dumps(var.written))
         return Given(value, defaults[-1] if is_comparable else None)
     if since and history[since].back_to and name in history[since - 1].vars and is_value(last, name):
-        return Given(value, instead_of=[history[since - 1].vars[name]])
+        return Given(value, overridden_defaults=[history[since - 1].vars[name]])
     return None
 
 
@@ -145,14 +145,18 @@ def after_apply(state: State, stack: Stack, *, is_partial: bool) -> dict[str, Gi
         if var.origin == Origin.REMEMBERED and earlier:
             if is_partial or not var.restates_default:
                 default = var.default if earlier.default is None else earlier.default
-                after[name] = earlier if is_partial else evolve(earlier, default=default, rest=None)
+                after[name] = earlier if is_partial else evolve(earlier, default=default, partial_value=None)
         elif not var.restates_default:
             recalled = (stack.snapshot.recalled or {}).get(name)
-            instead_of = [var.default] if recalled and recalled.is_default else []
-            after[name] = Given(var.value, var.default, instead_of, is_promoted=var.origin == Origin.PROMOTED)
+            overridden_defaults = [var.default] if recalled and recalled.is_default else []
+            after[name] = Given(var.value, var.default, overridden_defaults, is_promoted=var.origin == Origin.PROMOTED)
         elif is_partial and earlier and name not in stack.remember:
-            others = [each for each in (earlier.value, earlier.rest) if not (each is None or is_same(each, var.value))]
-            after |= {name: Given(var.value, var.default, [var.default], rest=others[0])} if others else {}
+            others = [
+                each
+                for each in (earlier.value, earlier.partial_value)
+                if not (each is None or is_same(each, var.value))
+            ]
+            after |= {name: Given(var.value, var.default, [var.default], partial_value=others[0])} if others else {}
     return after
 
 
@@ -160,8 +164,8 @@ def differ(before: Given | None, after: Given | None) -> bool:
     if not (before and after):
         return before is not after
     is_default_new = before.default is not None and not is_same(before.default, after.default)
-    is_other_kind = bool(before.instead_of) != bool(after.instead_of)
-    is_same_value = is_same(before.value, after.value) and is_same(before.rest, after.rest)
+    is_other_kind = bool(before.overridden_defaults) != bool(after.overridden_defaults)
+    is_same_value = is_same(before.value, after.value) and is_same(before.partial_value, after.partial_value)
     return is_default_new or is_other_kind or not is_same_value
 
 

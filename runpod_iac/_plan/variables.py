@@ -139,14 +139,14 @@ def _release_paths(address: Address) -> Iterator[str]:
 
 
 def _omitted(name: str, var: Var, earlier: Given, changed: str) -> Problem:
-    if earlier.rest is not None:
+    if earlier.partial_value is not None:
         return Problem(
             f"part of this stage runs with {_text(earlier.value)} for the variable `{name}`, and part with "
-            f"{_text(earlier.rest)}. Using {_text(var.value)} would change {changed}",
-            f"Choose one for all with {_flag(name, earlier.value)} or {_flag(name, earlier.rest)}. To keep both, "
-            "leave those resources out with --exclude.",
+            f"{_text(earlier.partial_value)}. Using {_text(var.value)} would change {changed}",
+            f"Choose one for all with {_flag(name, earlier.value)} or {_flag(name, earlier.partial_value)}. "
+            "To keep both, leave those resources out with --exclude.",
         )
-    if earlier.instead_of and not earlier.is_promoted:
+    if earlier.overridden_defaults and not earlier.is_promoted:
         message = f"a rollback took the variable `{name}` back to {_text(earlier.value)}"
         keep = f"To stay back, pass {_flag(name, earlier.value)} or write that value in the file."
     else:

@@ -14,12 +14,12 @@ class Given:
     value: Any
     default: Any = None
     """The file's value at the time, by which a later edit is noticed. None if that is not known."""
-    instead_of: list[Any] = field(factory=list)
+    overridden_defaults: list[Any] = field(factory=list)
     """The defaults that this value overrides. It is set only for a default of another stage or an earlier revision.
 
     Such a value applies only while the file has one of these values, so that an edit of the file takes effect.
     """
     is_promoted: bool = False
     """Whether the value came from another stage, with --vars-from."""
-    rest: Any = None
+    partial_value: Any = None
     """Another value that part of the stage still runs with, for example after a partial rollback."""

@@ -249,3 +249,26 @@ def test_what_an_apply_without_rollback_created_is_not_deleted(world, ada, bob):
     ada.commit(TWO + failing("endpoint.customer")).push()
     assert world.run("apply", "--yes", "--no-rollback", "-f", ada.folder).code == 4
     assert "an apply that did not finish" in bob.refused()
+
+
+def test_a_revert_goes_through_although_each_job_edits_a_file_of_its_own_clone(world, ada, clone):
+    for name, text in (("first", TWO), ("second", ONE)):
+        (ada.folder / "VERSION").write_text("")
+        ada.commit(text).push()
+        job = clone(name, "--depth=1")
+        (job.folder / "VERSION").write_text(name)
+        job.apply()
+    assert len(world.all("endpoint")) == 1
+
+
+def test_a_pull_request_may_take_its_own_edit_back(world, ada, clone):
+    ada.git("checkout", "-b", "feature")
+    for name, text in (("first", TWO), ("second", ONE)):
+        ada.commit(text)
+        # This is the merge commit that GitHub makes anew for each push.
+        ada.git("checkout", "-B", "merged", "main")
+        ada.git("merge", "--no-ff", "-m", name, "feature")
+        ada.git("push", "--force", "origin", "merged")
+        ada.git("checkout", "feature")
+        clone(name, "--depth=1", "--branch=merged").apply()
+    assert len(world.all("endpoint")) == 1

@@ -166,7 +166,9 @@ class Drift:
             # An empty set of paths stands for the whole resource.
             is_affected = address in effects and (path in effects[address] or not effects[address])
             if is_affected and stack.variables[name].origin == Origin.FILE:
-                values = (without_secrets("", each) for each in (earlier.value, earlier.rest) if each is not None)
+                values = (
+                    without_secrets("", each) for each in (earlier.value, earlier.partial_value) if each is not None
+                )
                 flags = " or ".join(f"`--var {shlex.quote(f'{name}={as_typed(value)}')}`" for value in values)
                 reason = f"it was deployed with another value of the variable `{name}` than the file has"
                 raise CannotPullError(reason, f"Pull again with {flags}.")

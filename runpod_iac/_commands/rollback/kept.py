@@ -27,7 +27,7 @@ def with_kept_named(plan: Plan, context: Context) -> Plan:
         for address in sorted(context.kept)
         if (live := context.live(address, context.state.resources.get(address)))
     }
-    # The flag that deletes one also lifts these, so they are shown beside it.
+    # --allow-delete also overrides protection and use, so those reasons are shown with the advice.
     removals = Removals(context, context.state, plan.resources, {}, Remarks())
     obstacles = removals.obstacles_to(costs, gather_claims(context)) if costs else {}
     if len(costs) <= _MAX_NAMED_SINGLY:

@@ -94,7 +94,10 @@ class Checkout(ExitStack):
     def earlier_stack_files(self, after: list[str]) -> Iterator[Path]:
         """Copies of the stack file, with the other TOML files, as the latest commits after these ones had them."""
         folder = self._stack_file.parent.as_posix()
-        commits = self._log(after, f"--max-count={_MAX_VERSIONS}", "--", f":(top,literal){folder}".removesuffix("."))
+        # Without --full-history, git skips a merged branch whose edits cancel out.
+        commits = self._log(
+            after, "--full-history", f"--max-count={_MAX_VERSIONS}", "--", f":(top,literal){folder}".removesuffix(".")
+        )
         for commit in commits:
             if commit not in self._copies:
                 self._copies[commit] = self._copy_toml_files(commit)

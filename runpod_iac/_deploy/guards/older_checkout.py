@@ -180,12 +180,15 @@ class _Tracer:
         relation = self._relation(revision)
         if relation == Relation.CONTAINS and not self._has_foreign_edits(revision):
             return None
-        signs = (relation == Relation.BEHIND) + asks_for_earlier
-        if signs == 1 and isinstance(deployed, _Code):
-            signs += not (reverted and all(data is not None and self._checkout.has_had(data) for data in reverted))
-        elif signs == 1:
-            signs += not self._has_asked_for(edit, revision)
-        return revision if signs >= 2 else None
+        is_behind = relation == Relation.BEHIND
+        if is_behind == asks_for_earlier:
+            return revision if is_behind else None
+        # The third sign decides. It is the slowest to find.
+        if isinstance(deployed, _Code):
+            has_had = bool(reverted) and all(data is not None and self._checkout.has_had(data) for data in reverted)
+        else:
+            has_had = self._has_asked_for(edit, revision)
+        return None if has_had else revision
 
     def _relation(self, revision: Revision) -> Relation:
         if (relation := self._checkout.relation_to(revision)) != Relation.UNKNOWN:
@@ -217,7 +220,7 @@ class _Tracer:
         """Whether the stack files, now or in a recent commit, give the deployed value with the same variables."""
         deployed = self._value_in(revision, edit)
         contained = (each for each in self._recent if self._checkout.relation_to(each) == Relation.CONTAINS)
-        after = [each.commit for each in contained if each.commit and each.number <= revision.number][:1]
+        after = [each.commit for each in contained if each.commit and each.number < revision.number][:1]
         files = chain([self._context.stack.path], self._checkout.earlier_stack_files(after))
         return any(_value(self._load(file, revision), edit) == deployed for file in files)
 

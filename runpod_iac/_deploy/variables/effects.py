@@ -98,8 +98,8 @@ def _of_earlier_values(inputs: Inputs, stack: Stack, state: State, current: dict
         var = stack.variables[name]
         if var.origin == Origin.REMEMBERED and given.conflicts(entry, var):
             effects[name] = variants.effects({}, {name: None})
-        elif name in omitted or (var.origin == Origin.REMEMBERED and entry.rest is not None):
-            values = [entry.value] if entry.rest is None else [entry.value, entry.rest]
+        elif name in omitted or (var.origin == Origin.REMEMBERED and entry.partial_value is not None):
+            values = [entry.value] if entry.partial_value is None else [entry.value, entry.partial_value]
             effects[name] = _union(variants.effects({name: value}, {name: current.get(name)}) for value in values)
     if len(omitted) > 1:
         # Some resources change only when several variables fall back together.

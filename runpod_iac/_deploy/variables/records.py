@@ -37,7 +37,7 @@ def record_variables(
         vars, outside = dict(stack.vars), stack.snapshot.outside
     _confirm_attempts(context, state)
     vars |= {name: each.value for name, each in state.given.items()}
-    outside |= {name for name, each in state.given.items() if not each.instead_of}
+    outside |= {name for name, each in state.given.items() if not each.overridden_defaults}
     snapshot = evolve(stack.snapshot, vars={name: vars[name] for name in outside}, recalled={})
     return evolve(stack, vars=vars, snapshot=snapshot)
 
@@ -87,7 +87,7 @@ class _RolledBackVariables:
         for name in self._today.variables:
             entry, went_back = self._entry(name)
             # An entry that overrides a default is kept whatever this checkout says, since it may be out of date.
-            if entry and (entry.instead_of or given.holds(entry, self._today.variables[name])):
+            if entry and (entry.overridden_defaults or given.holds(entry, self._today.variables[name])):
                 entries[name] = entry
             if entry:
                 vars[name] = entry.value
@@ -99,11 +99,11 @@ class _RolledBackVariables:
         """Return the entry to record for one variable, and whether the variable went back."""
         var, before, then = self._today.variables[name], self._before.get(name), self._revision.vars.get(name)
         now = before.value if before else self._last.vars.get(name)
-        if then is None or now is None or (is_same(then, now) and not (before and before.rest is not None)):
+        if then is None or now is None or (is_same(then, now) and not (before and before.partial_value is not None)):
             return before, False
         if not given.is_value(self._revision, name):
             return None, True
-        now = before.rest if before and is_same(then, now) else now
+        now = before.partial_value if before and is_same(then, now) else now
         removed = self._variants.declared({name: now}).keys() - self._variants.declared({name: then}).keys()
         # The rollback kept what was added since, and the next apply must not delete it.
         if (kept := removed & self._stayed) and (then := _with_added(then, now, var.written, kept)) is None:
@@ -113,12 +113,14 @@ class _RolledBackVariables:
             return before, False
         rest = now if is_left_out else None
         if given.was_given(self._state, self._revision, name, self._today) and not var.has_default(then):
-            return Given(then, var.default, is_promoted=bool(before and before.is_promoted), rest=rest), True
+            return Given(then, var.default, is_promoted=bool(before and before.is_promoted), partial_value=rest), True
         # These are the file's values that would bring the release forward again. Any other is a new edit.
-        forward = [*before.instead_of, before.default] if before else [now]
+        forward = [*before.overridden_defaults, before.default] if before else [now]
         forward += [now] if before and var.has_default(now) else []
         forward = [each for each in forward if each is not None and not is_same(each, then)]
-        return (Given(then, var.default, forward or [now], rest=rest) if forward or is_left_out else None), True
+        return (
+            Given(then, var.default, forward or [now], partial_value=rest) if forward or is_left_out else None
+        ), True
 
     def _reach(self, effects: Effects) -> tuple[bool, bool]:
         """Return whether any of these fields went back, and whether any was left as it was, as a login can be."""
@@ -166,14 +168,16 @@ def carry_variables(
     for name, var in there.variables.items():
         own = running.get(name)
         if name in values and (name in carried or name in entries) and not is_same(own, values[name]):
-            entry = carried.get(name, Given(values[name], instead_of=[var.default]))
-            entry = evolve(entry, default=var.default, instead_of=[var.default] if entry.instead_of else [])
+            entry = carried.get(name, Given(values[name], overridden_defaults=[var.default]))
+            entry = evolve(
+                entry, default=var.default, overridden_defaults=[var.default] if entry.overridden_defaults else []
+            )
             if own is not None and not target.is_empty:
                 if ours.effects({}, {name: own}).keys().isdisjoint(moving):
                     continue
                 if not theirs.effects({}, {name: entry.value}).keys().isdisjoint(target.resources):
-                    entry = evolve(entries.get(name, Given(own, var.default, [var.default])), rest=entry.value)
+                    entry = evolve(entries.get(name, Given(own, var.default, [var.default])), partial_value=entry.value)
             entries.pop(name, None)
-            if entry.rest is not None or not var.has_default(entry.value):
+            if entry.partial_value is not None or not var.has_default(entry.value):
                 entries[name] = entry
     target.given = entries

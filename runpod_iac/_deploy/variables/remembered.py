@@ -114,7 +114,7 @@ class RememberedVariables:
         recorded, revision = given.recorded(source.ledger.state, source.stack), source.revision
         for name in _not_given(stack):
             var, entry, source_var = stack.variables[name], recorded.get(name), source.stack.variables.get(name)
-            if entry and not entry.instead_of:
+            if entry and not entry.overridden_defaults:
                 yield name, Recalled(entry.value, source.stack.stage, revision.number)
             elif entry or given.is_value(revision, name):
                 # A default can also differ by stage through a reference, such as `${stack.stage}`.
@@ -146,7 +146,7 @@ def _not_given(stack: Stack) -> list[str]:
 def _is_stale(name: str, promoted: Recalled, source: SourceStage, stack: Stack, state: State) -> bool:
     """Whether the source only runs a default that this stage has already moved on from. That is not a release."""
     own, last = given.in_force(state, stack).get(name), state.last_apply
-    if not (last and name in last.vars) or (own and (own.is_promoted or own.instead_of)):
+    if not (last and name in last.vars) or (own and (own.is_promoted or own.overridden_defaults)):
         return False
     own_default = own.default if own else last.vars[name]
     if own_default is None:
