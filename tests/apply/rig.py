@@ -135,6 +135,8 @@ def shape(objects):
     for id, raw in objects.items():
         text = json.dumps(_without(_OF_ONE_OBJECT, raw) | {"id": id}, sort_keys=True)
         text = re.sub(r'("RUNPOD_API_KEY"|"PUBLIC_KEY"): "[^"]*"', r"\1", text)
+        # After a kill it is not known whether a secret was written, so it is written again and its users are rolled.
+        text = re.sub(r'"RPCTL_RESTARTED_AT": "[^"]*", ', "", text)
         for other, named in objects.items():
             text = text.replace(other, f"{named['kind']}:{named['name']}") if "name" in named else text
         shapes[text] += 1
