@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import re
 
+from runpod_iac._code.bundle import Pins
+from runpod_iac._code.requirements import name_of, version_of
 from runpod_iac._code.spec import CodeError, CodeSpec
 
 TORCH_FAMILY = frozenset({"torch", "torchvision", "torchaudio", "triton"})
@@ -18,7 +20,7 @@ _CPU = {
 # A PyTorch image has torch for one version of Python. With another, torch is installed like any other package.
 _GPU = _CPU | {
     "3.11": "pytorch/pytorch:2.8.0-cuda12.8-cudnn9-runtime",
-    "3.12": "runpod/pytorch:1.0.2-cu1281-torch280-ubuntu2404",
+    "3.12": "runpod/pytorch:1.5.1-cu1300-torch2130-ubuntu2404",
 }
 _TORCH_IN_TAG = (
     re.compile(r"runpod/pytorch:[^@]*-cu(?P<cuda>\d{3})\d-torch2(?P<minor>\d\d?)(?P<patch>\d)-"),
@@ -42,8 +44,29 @@ def provided_by(image: str) -> dict[str, str]:
     minor, patch, build = int(match["minor"]), int(match["patch"]), "+cu" + match["cuda"].replace(".", "")
     versions = {
         "torch": f"2.{minor}.{patch}{build}",
-        "torchaudio": f"2.{minor}.{patch}{build}",
+        # torchaudio stopped following torch's releases at 2.11, which works with every later torch.
+        "torchaudio": f"2.{minor}.{patch}{build}" if minor <= 11 else f"2.11.0{build}",
         "torchvision": f"0.{minor + 15}.{patch}{build}",
     }
     # Triton's version follows from torch's only for these.
     return versions | ({"triton": f"3.{minor - 4}.0"} if 4 <= minor <= 9 and not patch else {})
+
+
+def replaced_torch(image: str, pins: Pins) -> str | None:
+    """A sentence on what it costs that the pins install a torch although the image has one."""
+    has = provided_by(image).get("torch")
+    pin = next((pin for pin in pins.install if name_of(pin) == "torch"), None)
+    if not has or not pin:
+        return None
+    version = version_of(pin) or "from a URL"
+    size = "about 1 GB" if version.endswith("+cpu") else "about 7 GB with its CUDA libraries"
+    return (
+        f"The image has torch {has.partition('+')[0]}, but the requirements need torch {version}. Each cold start "
+        f"installs it, which takes {size} of disk and can take minutes of billed time."
+    )
+
+
+def lacks_compiler(image: str) -> bool:
+    """Whether the image is known to have no C compiler, which `torch.compile` and triton need when they run."""
+    pattern = r"(pytorch/pytorch|nvidia/cuda):[^@]*-(runtime|base)|(library/)?python:[^@]*-(slim|alpine)"
+    return bool(re.match(pattern, image.removeprefix("docker.io/")))

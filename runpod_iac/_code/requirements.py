@@ -34,6 +34,12 @@ def name_of(requirement: str) -> str:
     return re.sub(r"[-_.]+", "-", match[0] if match else "").lower()
 
 
+def version_of(pin: str) -> str:
+    """The version in a pin. It is empty for a pin to a URL."""
+    match = re.match(r"[\w.-]+==(\S+)", pin)
+    return match[1] if match else ""
+
+
 class Requirements:
     """The packages and index options that one resource asks for. Call `read` first."""
 

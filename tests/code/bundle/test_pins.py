@@ -82,10 +82,10 @@ def test_another_stage_keeps_its_pins(pins, tmp_path, monkeypatch):
 
 def test_the_images_torch_is_used_and_holds_the_version(pins):
     on_gpu = pins("model", has_gpu=True)
-    assert (on_gpu.install, on_gpu.from_image) == (("beta==1.0", "model==1.0"), ("torch==2.8.0",))
-    assert "torch280" in on_gpu.default_image
-    with pytest.raises(CodeError, match=r"has torch 2\.8\.0"):
-        pins("torch>=2.9", has_gpu=True)
+    assert (on_gpu.install, on_gpu.from_image) == (("beta==1.0", "model==1.0"), ("torch==2.13.0",))
+    assert "torch2130" in on_gpu.default_image
+    with pytest.raises(CodeError, match=r"has torch 2\.13\.0"):
+        pins("torch>=2.14", has_gpu=True)
     own = pins("model", image="acme/worker:1")
     assert (own.install, own.from_image, own.default_image) == (on_gpu.install, ("torch==2.9.0",), None)
     assert {"torch==2.9.0", "nvidia-cublas==1.0"} < set(pins("model").install)
