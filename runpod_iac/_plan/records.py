@@ -61,6 +61,8 @@ def renewed(
             # A field that cannot be read back stays in the record, because nothing else could tell its value later.
             if path in up_to_date or (spec.readable and not spec.clearable):
                 fields.pop(path, None)
+        elif path in up_to_date and desired is None and now is None:
+            fields.pop(path, None)
         elif path in up_to_date:
             fields[path] = hasher.pair(spec, desired, desired if spec.volatile else now, path in resource.secret_paths)
             if fields[path] == Hashes() and not spec.only_while_declared:

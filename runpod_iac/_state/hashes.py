@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import json
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 from typing import Any
 
 from runpod_iac._kinds.schema.fields import Field
@@ -29,7 +30,15 @@ def fingerprint(text: str, salt: str) -> str:
 
 
 def plain_hash(form: Any) -> str:
+    return _hash_of_scalar(form) if type(form) in (str, int) else _hash(form)
+
+
+def _hash(form: Any) -> str:
     return hashlib.sha256(_canonical(form).encode()).hexdigest()[:16]
+
+
+# The resources of a large stack share most of their values.
+_hash_of_scalar = lru_cache(maxsize=256)(_hash)
 
 
 def is_fingerprint(digest: str) -> bool:

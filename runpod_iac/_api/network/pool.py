@@ -21,6 +21,8 @@ from runpod_iac._api.network.streams import HttpStream, Stream
 _KEEP_SECONDS = 4.0
 # Each pod and load balancer is a host of its own, and a process may hold only so many sockets.
 MAX_IDLE_CONNECTIONS = 64
+# For each request, httpcore's work grows with the square of a pool's connections. So the threads share several pools.
+_POOLS = 4
 
 # httpcore does not tell its backend which request a call is for.
 _current: ContextVar[_Exchange] = ContextVar("exchange")
@@ -30,21 +32,25 @@ class Pool:
     """Sends requests over the network. It is safe to share between threads."""
 
     def __init__(self) -> None:
-        self._connections = httpcore.ConnectionPool(
-            # This context is never used. Without one, httpcore would load certifi's bundle for every connection.
-            ssl_context=ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT),
-            max_connections=None,
-            max_keepalive_connections=MAX_IDLE_CONNECTIONS,
-            keepalive_expiry=_KEEP_SECONDS,
-            network_backend=_Backend(),
-        )
+        # This context is never used. Without one, httpcore would load certifi's bundle for every connection.
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        self._pools = [
+            httpcore.ConnectionPool(
+                ssl_context=context,
+                max_connections=None,
+                max_keepalive_connections=MAX_IDLE_CONNECTIONS // _POOLS,
+                keepalive_expiry=_KEEP_SECONDS,
+                network_backend=_Backend(),
+            )
+            for _ in range(_POOLS)
+        ]
 
     def send(self, request: httpx.Request, deadline: Deadline) -> httpx.Response:
         """Return the response once its headers are in. NotSentError means that no byte of the request went out."""
         exchange = _Exchange(Origin.of(request.url), deadline)
         token = _current.set(exchange)
         try:
-            return exchange.send(self._connections, request)
+            return exchange.send(self._pools[threading.get_native_id() % _POOLS], request)
         except BaseException as error:
             exchange.close()
             if isinstance(error, DeadlineError | httpx.RequestError) and not deadline.is_sent:
@@ -54,7 +60,8 @@ class Pool:
             _current.reset(token)
 
     def close(self) -> None:
-        self._connections.close()
+        for pool in self._pools:
+            pool.close()
 
 
 class _Exchange(httpx.SyncByteStream):

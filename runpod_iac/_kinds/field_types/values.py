@@ -117,8 +117,10 @@ class ValueType:
 
     def alike(self, desired: Any, live: Any) -> bool:
         """Whether the values are the same, or differ only in a way that Runpod may have normalised."""
+        if self.same(desired, live):
+            return True
         loose = [value if value is None else self.loose_form(value) for value in (desired, live)]
-        return self.same(desired, live) or bool(loose[0] == loose[1])
+        return bool(loose[0] == loose[1])
 
     def reordered(self, desired: Any, live: Any) -> bool:
         """Whether two values that are the same differ in an order of preference."""
