@@ -13,7 +13,7 @@ from runpod_iac._code.credential_files import credential_in
 from runpod_iac._code.ignoring import OWN_IGNORE, SecretFiles
 from runpod_iac._code.images import default_image, provided_by
 from runpod_iac._code.lock import Entry, Lock, Request, lock_path
-from runpod_iac._code.requirements import Requirements, name_of
+from runpod_iac._code.requirements import Requirements
 from runpod_iac._code.spec import CodeError, CodeSpec, display
 from runpod_iac._code.walking import Walk
 from runpod_iac._redaction import find_credential
@@ -44,28 +44,28 @@ class Bundler:
         self._upgrade = upgrade
         self._renewed: set[Request] = set()
         self._lock: Lock | None = None
-        self._files: dict[Path, Mapping[str, BundleFile]] = {}
-        self._unsearched: dict[Path, list[str]] = {}
-        self._bundles: dict[tuple[Path, Pins, tuple[str, ...], str], Bundle] = {}
+        self._files: dict[tuple[Path, ...], Mapping[str, BundleFile]] = {}
+        self._unsearched: dict[tuple[Path, ...], list[str]] = {}
+        self._bundles: dict[tuple[tuple[Path, ...], Pins, tuple[str, ...], str], Bundle] = {}
 
     def build(self, spec: CodeSpec) -> Bundle:
         files = self.files(spec)
         pins = self.pins(spec)
-        key = (_path(spec), pins, spec.apt, spec.setup)
+        key = (_files_key(spec), pins, spec.apt, spec.setup)
         return self._bundles.setdefault(key, Bundle(files, pins, spec.apt, spec.setup))
 
     def files(self, spec: CodeSpec) -> Mapping[str, BundleFile]:
-        if (path := _path(spec)) not in self._files:
-            self._files[path] = (walk := self._walk(spec)).read()
-            self._unsearched[path] = sorted(self._files[path].keys() - walk.asked_for)
-        return self._files[path]
+        if (key := _files_key(spec)) not in self._files:
+            self._files[key] = (walk := self._walk(spec)).read()
+            self._unsearched[key] = sorted(self._files[key].keys() - walk.asked_for)
+        return self._files[key]
 
     def refuse_credentials(self, spec: CodeSpec) -> None:
         """This reads every byte, so it is for code that is about to be sent or stored."""
         _refuse_credentials_in(Requirements(spec).read())
-        files, path = self.files(spec), _path(spec)
+        files, path, key = self.files(spec), _path(spec), _files_key(spec)
         folder = path if os.path.isdir(path) else path.parent
-        if found := [(name, each) for name in self._unsearched[path] if (each := credential_in(files[name].data))]:
+        if found := [(name, each) for name in self._unsearched[key] if (each := credential_in(files[name].data))]:
             (name, (what, line)), others = found[0], [f"{name}:{line}" for name, (_, line) in found[1:]]
             message = f"this file holds {what}, which anyone who can read the account or the state would see"
             remedy = (
@@ -74,7 +74,7 @@ class Bundler:
             )
             remedy += f" There are credentials in {', '.join(others[:_MAX_FILES_LISTED])} too." * bool(others)
             raise CodeError("code", message, remedy, display(folder / name), line)
-        self._unsearched[path] = []
+        self._unsearched[key] = []
 
     def watched(self, spec: CodeSpec) -> list[Path]:
         """Return the paths that could change the bundle. After an error, return those seen up to its cause."""
@@ -89,7 +89,7 @@ class Bundler:
     def pins(self, spec: CodeSpec) -> Pins:
         """Return the pins from the lock file. If it has none for these requirements, run uv and write them."""
         requirements = Requirements(spec).read()
-        if spec.image and not requirements.packages:
+        if spec.image and requirements.is_empty:
             return Pins()
         request, user = _request(spec, requirements), self._user(spec.address)
         self._lock = self._lock or self._read_lock()
@@ -103,7 +103,7 @@ class Bundler:
             # A preview stage is short-lived, so it uses pins without being recorded. A read-only folder is fine.
             with suppress(CodeError):
                 self._record(entry, user)
-        return Pins(entry.install, entry.from_image, request.options, entry.image or None)
+        return Pins(entry.install, entry.from_image, entry.install_options, entry.image or None)
 
     def forget_others(self, addresses: Iterable[str]) -> None:
         """Drop the pins that were used only by resources that have left this stage."""
@@ -121,7 +121,7 @@ class Bundler:
         return user.partition(" ")[0] in self._declared_stages
 
     def _walk(self, spec: CodeSpec) -> Walk:
-        return Walk(_path(spec), self._stack_path, self._left_out, self._secret_files)
+        return Walk(_path(spec), self._stack_path, self._left_out, self._secret_files, _needed(spec))
 
     def _read_lock(self) -> Lock:
         return Lock.read(self.lock_path, may_be_damaged=self._upgrade)
@@ -139,14 +139,11 @@ class Bundler:
 
         # Adding one package must not move the others, nor the image.
         earlier = [] if self._upgrade else sorted(lock.entries, key=lambda each: self._preference(each, spec))
-        preferred = {name_of(pin): pin for each in earlier for pin in each.install + each.from_image}
         similar = [
             each for each in earlier if (each.request.python, each.request.target) == (spec.python, request.target)
         ]
         image = "" if spec.image else similar[-1].image if similar else default_image(spec)
-        install, from_image = resolve(spec, requirements, spec.image or image, preferred.values())
-        sdk = next((pin.partition("==")[2] for pin in install if name_of(pin) == "runpod"), "")
-        return Entry(request, image=image, sdk=sdk, from_image=tuple(from_image), install=tuple(install))
+        return resolve(spec, requirements, request, image, earlier)
 
     def _preference(self, entry: Entry, spec: CodeSpec) -> tuple[bool, bool]:
         is_of_this_resource = any(user.endswith(f" {spec.address}") for user in entry.used_by)
@@ -155,8 +152,13 @@ class Bundler:
 
 def _refuse_credentials_in(requirements: Requirements) -> None:
     """Requirements are copied into the lock file and the bundle, wherever their own file is."""
-    if found := find_credential("\n".join([*requirements.options, *requirements.packages, *requirements.constraints])):
-        remedy = "Write ${NAME} in its place in a requirements.txt. Set NAME in your shell and in the resource's `env`."
+    lines = [*requirements.options, *requirements.packages, *requirements.constraints, *requirements.sources.values()]
+    if found := find_credential("\n".join([*lines, *(index.url for index in requirements.indexes)])):
+        remedy = (
+            "Write ${NAME} in its place in a requirements.txt. For an index in a pyproject.toml, leave the login out "
+            "and use uv's UV_INDEX_NAME_USERNAME and UV_INDEX_NAME_PASSWORD. Set the variables in your shell and in "
+            "the resource's `env`."
+        )
         raise CodeError("requirements", f"the requirements hold {found.what}", remedy)
 
 
@@ -166,6 +168,18 @@ def _path(spec: CodeSpec) -> Path:
     return spec.folder / spec.code
 
 
+def _files_key(spec: CodeSpec) -> tuple[Path, ...]:
+    return (_path(spec), *_needed(spec))
+
+
+def _needed(spec: CodeSpec) -> tuple[Path, ...]:
+    """The local packages to ship even if git ignores them. A fault in the requirements is reported with the pins."""
+    requirements = Requirements(spec)
+    with suppress(CodeError):
+        requirements.read()
+    return requirements.local_paths
+
+
 def _request(spec: CodeSpec, requirements: Requirements) -> Request:
     if spec.image:
         torch = provided_by(spec.image).get("torch")
@@ -173,4 +187,6 @@ def _request(spec: CodeSpec, requirements: Requirements) -> Request:
     else:
         target = "gpu" if spec.has_gpu else "cpu"
     packages, constraints = tuple(sorted(requirements.packages)), tuple(sorted(requirements.constraints))
-    return Request(spec.python, target, packages, constraints, tuple(requirements.options))
+    sources = tuple(f"{name} {source}" for name, source in sorted(requirements.sources.items()))
+    digests = requirements.settings_digest(), requirements.archives_digest()
+    return Request(spec.python, target, packages, constraints, tuple(requirements.options), sources, *digests)

@@ -52,6 +52,13 @@ def provided_by(image: str) -> dict[str, str]:
     return versions | ({"triton": f"3.{minor - 4}.0"} if 4 <= minor <= 9 and not patch else {})
 
 
+def companions_of(torch: str) -> dict[str, str]:
+    """The releases of torchvision and torchaudio that work with a version of torch 2, each as `major.minor`."""
+    if not (match := re.match(r"2\.(\d+)", torch)):
+        return {}
+    return {"torchvision": f"0.{int(match[1]) + 15}", "torchaudio": f"2.{min(int(match[1]), 11)}"}
+
+
 def replaced_torch(image: str, pins: Pins) -> str | None:
     """A sentence on what it costs that the pins install a torch although the image has one."""
     has = provided_by(image).get("torch")

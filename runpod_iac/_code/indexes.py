@@ -16,12 +16,16 @@ from pathlib import Path
 from urllib.parse import urlsplit
 from urllib.request import url2pathname
 
-from runpod_iac._code.requirements import Requirements
+from runpod_iac._code.requirements import Index, Requirements, local_path
 
 _PIP_SETTINGS = ("index-url", "extra-index-url", "find-links", "no-index", "trusted-host", "cert")
 _TRUE = ("1", "true", "yes", "on")
 # These would make the pins depend on the machine in other ways than through its index.
-_IGNORED_VARIABLES = ("UV_PYTHON", "UV_CONSTRAINT", "UV_OVERRIDE", "UV_EXCLUDE", "UV_TORCH_BACKEND", "UV_WORKING_DIR")
+_IGNORED_VARIABLES = (
+    *("UV_PYTHON", "UV_CONSTRAINT", "UV_OVERRIDE", "UV_EXCLUDE", "UV_TORCH_BACKEND", "UV_WORKING_DIR", "UV_PROJECT"),
+    *("UV_NO_SOURCES", "UV_NO_BUILD", "GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE"),
+)
+_PYTORCH_INDEX = "https://download.pytorch.org/"
 
 
 def uv_settings(requirements: Requirements, environ: Mapping[str, str]) -> tuple[list[str], dict[str, str]]:
@@ -34,9 +38,9 @@ def uv_settings(requirements: Requirements, environ: Mapping[str, str]) -> tuple
         if not value.startswith("code"):
             asked[name].append(os.path.expandvars(value))
 
-    if asked["index-url"]:
+    if defaults := [index for index in requirements.indexes if index.is_default and not index.is_explicit]:
         env.pop("UV_INDEX_URL", None)
-        env["UV_DEFAULT_INDEX"] = asked["index-url"][-1]
+        env["UV_DEFAULT_INDEX"] = _for_uv(defaults[-1], requirements.folder)
     elif pip.get("index-url") and not ("UV_DEFAULT_INDEX" in env or "UV_INDEX_URL" in env):
         env["UV_DEFAULT_INDEX"] = pip["index-url"]
 
@@ -49,16 +53,36 @@ def uv_settings(requirements: Requirements, environ: Mapping[str, str]) -> tuple
         if any(values):
             env[variable] = separator.join(filter(None, values))
 
+    # uv would ask the machine's indexes before those of the requirements, and does not expand ${NAME} in a project.
+    asked.pop("extra-index-url", None)
+    extra = [
+        each for each in requirements.indexes if not each.is_default and (not each.is_explicit or "${" in each.url)
+    ]
+    if extra:
+        first = [_for_uv(index, requirements.folder) for index in extra]
+        env["UV_INDEX"] = " ".join([*first, *env.get("UV_INDEX", "").split()])
     add("UV_EXTRA_INDEX_URL", "extra-index-url", " ")
     add("UV_FIND_LINKS", "find-links", ",", *map(str, requirements.folders))
     add("UV_INSECURE_HOST", "trusted-host", " ")
     if os.path.isfile(pip.get("cert", "")):
         env.setdefault("SSL_CERT_FILE", os.path.abspath(pip["cert"]))
-    # The worker installs with pip, which takes the best version from all its indexes.
-    env.setdefault("UV_INDEX_STRATEGY", "unsafe-best-match")
+    # uv takes a package from the first index that has it, so a stranger's higher version cannot replace a private one.
+    # Mirrors that are set up for pip, and PyTorch's index with its old copies of common packages, need pip's rule.
+    if all(index.url.startswith(_PYTORCH_INDEX) and not requirements.is_project for index in extra):
+        env.setdefault("UV_INDEX_STRATEGY", "unsafe-best-match")
     has_no_index = any(value.lower() in _TRUE for value in (pip.get("no-index", ""), env.get("UV_NO_INDEX", "")))
     arguments = ["--no-index"] if has_no_index or "no-index" in asked else []
     return arguments + (["--prerelease", "allow"] if "pre" in asked else []), env
+
+
+def location_of(index: Index, folder: Path) -> str:
+    """The index's URL with its variables filled in."""
+    path = local_path(index.url, folder)
+    return path.as_uri() if path else os.path.expandvars(index.url)
+
+
+def _for_uv(index: Index, folder: Path) -> str:
+    return f"{index.name}=" * bool(index.name) + location_of(index, folder)
 
 
 def _absolute_location(value: str) -> str | None:

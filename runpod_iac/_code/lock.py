@@ -12,14 +12,15 @@ from pathlib import Path
 from typing import Any
 
 import tomli
-from attrs import asdict, define, field, fields, frozen
+from attrs import asdict, define, evolve, field, fields, frozen
 
 from runpod_iac import _advice as advice
 from runpod_iac._code.ignoring import LOCK_HEADER
 from runpod_iac._code.spec import CodeError, display
 from runpod_iac._text import decode
+from runpod_iac._version import __version__
 
-_VERSION = 1
+_VERSION = 2
 _HEADER = f"{LOCK_HEADER} Commit this file, and do not edit it.\n"
 
 
@@ -33,6 +34,12 @@ class Request:
     requirements: tuple[str, ...] = ()
     constraints: tuple[str, ...] = ()
     options: tuple[str, ...] = ()
+    sources: tuple[str, ...] = ()
+    """Each is a package's name, a space and its entry in [tool.uv.sources]."""
+    settings: str = ""
+    """A digest of whatever else uv reads, such as overrides and a uv.lock."""
+    archives: str = ""
+    """A digest of the wheels and source distributions in the code's folder."""
 
 
 @define
@@ -44,6 +51,10 @@ class Entry:
     """Each is a stage, a space and an address."""
     image: str = ""
     sdk: str = ""
+    notes: tuple[str, ...] = ()
+    """Sentences for the user, each of which starts with a package's name and version."""
+    install_options: tuple[str, ...] = ()
+    """The options that the worker needs. An index that pins are tied to is named in those pins instead."""
     from_image: tuple[str, ...] = ()
     install: tuple[str, ...] = ()
 
@@ -76,7 +87,10 @@ class Lock:
             if document["version"] > _VERSION:
                 writer = f"rpctl {document['written_by']}" if "written_by" in document else "a newer rpctl"
                 raise _error(path, f"{writer} wrote it", "Upgrade rpctl. The file was left as it is.")
-            return cls(path, [_entry(table) for table in document.get("pins", ())])
+            entries = [_entry(table) for table in document.get("pins", ())]
+            if document["version"] == 1:
+                entries = [evolve(entry, install_options=entry.request.options) for entry in entries]
+            return cls(path, entries)
         except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
             if may_be_damaged:
                 return cls(path)
@@ -84,11 +98,13 @@ class Lock:
             raise _error(path, "it is damaged, or has a merge conflict", remedy) from None
 
     def find(self, request: Request) -> Entry | None:
-        return next((entry for entry in self.entries if entry.request == request), None)
+        # Version 1 recorded no archives, and its entries stay valid.
+        fitting = (request, evolve(request, archives=""))
+        return next((entry for each in fitting for entry in self.entries if entry.request == each), None)
 
     def use(self, entry: Entry, user: str) -> None:
         """Add the entry, replacing any for the same request, and remove the user from all other entries."""
-        earlier = self.find(entry.request)
+        earlier = next((each for each in self.entries if each.request == entry.request), None)
         users = {user, *(earlier.used_by if earlier else ())}
         self.entries = [each for each in self.entries if each is not earlier]
         self.drop([user])
@@ -103,7 +119,7 @@ class Lock:
     def write(self) -> None:
         from runpod_iac._toml.writing import assignment
 
-        text = f"{_HEADER}version = {_VERSION}\n"
+        text = f"{_HEADER}version = {_VERSION}\n{assignment('written_by', __version__)}\n"
         for entry in sorted(self.entries, key=lambda entry: entry.used_by):
             table = {"used_by": entry.used_by} | asdict(entry.request) | asdict(entry, recurse=False)
             lines = (f"{assignment(key, value)}\n" for key, value in table.items() if value and key != "request")

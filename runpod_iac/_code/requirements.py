@@ -1,30 +1,39 @@
-"""Reads requirements from a list, a requirements.txt or a pyproject.toml.
+"""Finds what uv will read for a resource's requirements, so that a plan can tell whether its lock file is up to date.
 
-Comments, order and the split into files are dropped, so that only a change of meaning renews the pins.
+uv decides what the requirements mean and whether they are valid. This only lists their lines without comments, order
+or the split into files, and notes the places that they name: other files, indexes and local packages.
 """
 
 from __future__ import annotations
 
+import hashlib
+import json
 import os
 import re
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import tomli
 
+from runpod_iac._code import pyproject
 from runpod_iac._code.spec import CodeError, CodeSpec, display
 from runpod_iac._text import decode
 
-_SHORT_OPTIONS = {"-r": "--requirement", "-c": "--constraint", "-i": "--index-url", "-f": "--find-links"}
-_OPTION = re.compile(r"(--[a-z-]+|-[a-z])[\s=]*(.*)", re.DOTALL)
-_OPTIONS_WITH_A_VALUE = ("--index-url", "--extra-index-url", "--trusted-host")
-_IGNORED_OPTIONS = ("--only-binary", "--no-binary", "--prefer-binary", "--require-hashes", "--use-feature")
+ARCHIVES = (".whl", ".tar.gz", ".zip")
+
+_SHORT_OPTIONS = {
+    "-r": "--requirement",
+    "-c": "--constraint",
+    "-i": "--index-url",
+    "-f": "--find-links",
+    "-e": "--editable",
+}
+_OPTION = re.compile(r"(--[a-z-]+|-[a-z]?)[\s=]*(.*)", re.DOTALL)
 _COMMENT = re.compile(r"(^|\s)#.*")
 _HASH = re.compile(r"\s--hash[=\s]\s*\S+")
-# Nearly all requirements look like this. Matching them here saves a plan from importing the full parser.
-_PLAIN = re.compile(r"([A-Za-z0-9]+(?:[-_.][A-Za-z0-9]+)*)((?:[<>=!]=\d+(?:\.\d+)*)?)")
 _NAME = re.compile(r"[A-Za-z0-9._-]*")
+_NAMED_URL = re.compile(r"[\w.-]+\s*(?:\[[^\]]*\])?\s*@\s*(.*)")
 _MAX_BYTES = 5_000_000
 
 
@@ -40,34 +49,95 @@ def version_of(pin: str) -> str:
     return match[1] if match else ""
 
 
+def local_path(location: str, folder: Path) -> Path | None:
+    """The path that a `file:` URL or a path names, or None for any other URL."""
+    location = os.path.expandvars(location.replace("${PROJECT_ROOT}", folder.as_posix()))
+    if location.startswith("file:"):
+        from urllib.request import url2pathname
+
+        location = url2pathname(re.sub(r"^file:(//(localhost)?)?/*(?=/)|^file:(//)?|#.*", "", location))
+    return None if "://" in location else Path(os.path.abspath(folder / location))
+
+
+class Index(NamedTuple):
+    """An index that the requirements name. Its URL is as it was written, with any ${NAME} in it."""
+
+    url: str
+    name: str = ""
+    is_default: bool = False
+    is_explicit: bool = False
+
+
 class Requirements:
-    """The packages and index options that one resource asks for. Call `read` first."""
+    """What one resource asks for. Call `read` first."""
 
     def __init__(self, spec: CodeSpec) -> None:
         self._spec = spec
-        self._folder = spec.requirements_folder or spec.folder
         self._seen: set[tuple[str, bool]] = set()
-        self.packages: set[str] = set()
+        self._settings: list[Any] = []
+        given, folder = spec.requirements, spec.requirements_folder or spec.folder
+        self.path = Path(os.path.abspath(folder / given)) if isinstance(given, str) else None
+        self.folder = self.path.parent if self.path else Path(os.path.abspath(folder))
+        """Where uv runs."""
+        self.code = Path(os.path.abspath(spec.folder / spec.code))
+        self.is_project = bool(self.path and self.path.suffix == ".toml")
+        self.own = ["runpod"] if spec.needs_sdk else ["uvicorn"] if spec.needs_server else []
+        """What rpctl needs. uv adds it to whatever the user says about the same package."""
+        self.packages: set[str] = set(self.own)
         self.constraints: set[str] = set()
+        self.sources: dict[str, str] = {}
+        """The entries of [tool.uv.sources], as text."""
         self.options: list[str] = []
-        """Lines for the worker's pip."""
+        """As pip reads them."""
+        self.indexes: list[Index] = []
         self.folders: list[Path] = []
         """Folders of wheels that were named by a relative path."""
+        self.local_packages: dict[str, Path] = {}
+        """Archives and projects, by the path as it was written."""
+        self.uv_lock: Path | None = None
+        self.is_dynamic = False
+        """Whether only a build of the project tells what it needs."""
         self.files: list[Path] = []
 
     def read(self) -> Requirements:
-        given = self._spec.requirements
-        if not isinstance(given, str):
-            for line in given:
-                self._line(line.strip(), self._folder, is_constraint=False)
-        elif given.endswith(".toml"):
-            self._pyproject(self._folder / given)
+        if self.path is None:
+            for line in self._spec.requirements:
+                self._listed(line.strip())
         else:
-            self._file(self._folder / given, is_constraint=False)
-        # uv adds these to whatever the user says about the same package.
-        self.packages |= {"runpod"} if self._spec.needs_sdk else {"uvicorn"} if self._spec.needs_server else set()
+            pyproject.refuse_other_formats(self.path)
+            if self.is_project:
+                self._main_project(self.path)
+            else:
+                self._file(self.path, is_constraint=False)
         self.options = list(dict.fromkeys(self.options))
         return self
+
+    @property
+    def is_empty(self) -> bool:
+        return not (self.packages or self.is_dynamic)
+
+    @property
+    def local_paths(self) -> tuple[Path, ...]:
+        """The archives, and the folders of them, that the worker installs from the bundle."""
+        archives = [path for path in self.local_packages.values() if path.name.endswith(ARCHIVES)]
+        return tuple(sorted({path for path in [*self.folders, *archives] if path.is_relative_to(self.code)}))
+
+    def settings_digest(self) -> str:
+        """Stands for all that uv reads besides the packages, constraints, sources and options."""
+        return _digest(json.dumps(self._settings, sort_keys=True, default=str).encode()) if self._settings else ""
+
+    def archives_digest(self) -> str:
+        paths = [each for path in self.local_paths for each in (sorted(path.glob("*")) if path.is_dir() else [path])]
+        found = [path for path in paths if path.name.endswith(ARCHIVES) and os.access(path, os.R_OK) and path.is_file()]
+        return _digest("".join(path.name + _digest(path.read_bytes()) for path in found).encode()) if found else ""
+
+    def _listed(self, line: str) -> None:
+        if not line.replace("\t", " ").isprintable():
+            raise _error("a requirement has a line break or a control character in it", "Write one on each line.")
+        if line.endswith((".txt", ".toml")) and not line.startswith("-") and "@" not in line:
+            remedy = 'To name a file, leave out the brackets: requirements = "requirements.txt".'
+            raise _error(f"`{line.rpartition('/')[2]}` is a file, not the name of a package", remedy)
+        self._line(_COMMENT.sub("", line), self.folder, is_constraint=False)
 
     def _file(self, path: Path, *, is_constraint: bool) -> None:
         text = self._text(path)
@@ -88,87 +158,141 @@ class Requirements:
             remedy = 'Give a path relative to the file that names it. Packages go in a list: ["numpy"].'
             raise _error(f"the file of requirements {display(path)} does not exist", remedy)
         try:
-            with path.open("rb") as file:
-                data = file.read(_MAX_BYTES + 1)
-            if len(data) > _MAX_BYTES:
+            if path.stat().st_size > _MAX_BYTES and path.name != "uv.lock":
                 raise _error(f"{display(path)} is too large for a file of requirements", "Check the path.")
-            return decode(data)
+            return decode(path.read_bytes())
         except OSError as error:
             raise _error(f"couldn't read {display(path)}: {error.strerror}", "Check its permissions.") from None
         except UnicodeDecodeError:
             raise _error(f"{display(path)} is not UTF-8 or UTF-16 text", "Save it as UTF-8.") from None
 
     def _line(self, line: str, folder: Path, *, is_constraint: bool) -> None:
-        if not line.isprintable() and not line.replace("\t", " ").isprintable():
-            raise _error("a requirement has a line break or a control character in it", "Write one on each line.")
+        if "\0" in line:
+            raise _error("a requirement has a control character in it", "Save the file as UTF-8.")
         if line.startswith("-"):
             for option in re.split(r"\s+(?=--[a-z])", line):
                 self._option(option, folder, is_constraint=is_constraint)
-        elif line:
-            (self.constraints if is_constraint else self.packages).add(_normalized(_HASH.sub("", line).strip()))
+        elif line := _HASH.sub("", line).strip():
+            (self.constraints if is_constraint else self.packages).add(self._package(line))
+
+    def _package(self, line: str) -> str:
+        """Return the line in one spelling, and note the local package that it may name."""
+        named, first = _NAMED_URL.fullmatch(line), re.split(r"[\s;\[]", line)[0]
+        if named or first.startswith(".") or "/" in first or first.endswith(ARCHIVES):
+            self._local_package(re.split(r"\s*;\s|\s+;|\[", named[1] if named else line)[0].strip(), self.folder)
+            if not named:
+                return line
+        rest = _NAME.sub("", line, count=1)
+        if named:
+            return f"{name_of(line)} {rest.strip()}"
+        versions, semicolon, marker = rest.partition(";")
+        return name_of(line) + "".join(versions.split()) + (f"; {marker.strip()}" if semicolon else "")
 
     def _option(self, line: str, folder: Path, *, is_constraint: bool) -> None:
         match = _OPTION.fullmatch(line)
         name, value = (_SHORT_OPTIONS.get(match[1], match[1]), match[2].strip("\"'")) if match else (line, "")
-        if name in ("--no-index", "--pre") and not value:
-            self.options.append(name)
-        elif name in ("--requirement", "--constraint") and "://" in value:
+        if name in ("--requirement", "--constraint") and "://" in value:
             raise _error("requirements cannot be read from a URL, as it can change", "Save a copy beside your code.")
-        elif name in ("--requirement", "--constraint") and value:
-            self._file(folder / value, is_constraint=is_constraint or name == "--constraint")
+        if name in ("--requirement", "--constraint") and value:
+            self._file(folder / os.path.expandvars(value), is_constraint=is_constraint or name == "--constraint")
+        elif name == "--editable":
+            self.packages.add(self._package(value))
         elif name == "--find-links" and value and ":" not in value and not value.startswith(("/", "$")):
             self._wheel_folder(Path(os.path.abspath(folder / value)))
-        elif name in (*_OPTIONS_WITH_A_VALUE, "--find-links") and value:
-            self.options.append(f"{name} {value.replace(' ', '%20')}")
-        elif name in ("-e", "--editable"):
-            raise _not_a_wheel()
-        elif name not in _IGNORED_OPTIONS:
-            remedy = "rpctl reads -r, -c, --index-url, --extra-index-url, --find-links, --no-index and --pre."
-            raise _error(f"the option `{name.split()[0]}` is unknown or incomplete", remedy)
+        elif name in ("--index-url", "--extra-index-url") and value:
+            self._index(Index(value.replace(" ", "%20"), is_default=name == "--index-url"))
+        elif name in ("--find-links", "--trusted-host", "--no-index", "--pre", "--no-binary"):
+            self.options.append(f"{name} {value.replace(' ', '%20')}".strip())
+        elif name not in ("--prefer-binary", "--require-hashes", "--use-feature"):
+            self._settings.append(line)
+
+    def _index(self, index: Index) -> None:
+        self.indexes.append(index)
+        if not index.is_explicit:
+            self.options.append(f"{'--index-url' if index.is_default else '--extra-index-url'} {index.url}")
 
     def _wheel_folder(self, folder: Path) -> None:
         """Add a folder of wheels. The worker gets its path only if the folder is in the bundle."""
         self.folders.append(folder)
-        code = os.path.abspath(self._spec.folder / self._spec.code)
-        if folder.is_relative_to(code):
-            self.options.append(f"--find-links {Path('code', folder.relative_to(code)).as_posix()}")
+        if folder.is_relative_to(self.code):
+            self.options.append(f"--find-links {Path('code', folder.relative_to(self.code)).as_posix()}")
 
-    def _pyproject(self, path: Path) -> None:
+    def _local_package(self, written: str, folder: Path) -> None:
+        if path := local_path(written, folder):
+            self.local_packages[written] = path
+            if os.path.isdir(path):
+                self._other_project(path)
+
+    def _main_project(self, path: Path) -> None:
+        document = self._toml(path)
+        self._seen.add((os.path.realpath(path.parent), False))
+        with pyproject.faults_in(path):
+            pyproject.refuse_what_uv_ignores(path, document, self._spec.python)
+            project = document["project"]
+            dependencies = pyproject.strings(project, "dependencies")
+            self.packages.update(self._package(line.strip()) for line in dependencies)
+            self.is_dynamic = "dependencies" in project.get("dynamic", ())
+            if self.is_dynamic:
+                self._build_files(path.parent, document)
+            uses_extras = name_of(project.get("name", "")) in set(map(name_of, dependencies))
+            for file, table in pyproject.uv_tables(path, document, self._toml):
+                uses_extras |= "pip" in table
+                self._uv_table(table, file.parent, is_main=True)
+                if file == path or "workspace" in table:
+                    self.files.append(lock := file.with_name("uv.lock"))
+                    self.uv_lock = lock if os.path.isfile(lock) else self.uv_lock
+            if uses_extras:
+                self._settings += [project.get("optional-dependencies"), document.get("dependency-groups")]
+        if self.uv_lock:
+            self._settings.append(self._text(self.uv_lock).splitlines())
+
+    def _other_project(self, folder: Path) -> None:
+        if (key := (os.path.realpath(folder), False)) in self._seen:
+            return
+        self._seen.add(key)
+        document = self._toml(path) if os.path.isfile(path := folder / "pyproject.toml") else {}
+        with pyproject.faults_in(path):
+            self._build_files(folder, document)
+            self._uv_table(document.get("tool", {}).get("uv", {}), folder, is_main=False)
+
+    def _build_files(self, folder: Path, document: dict[str, Any]) -> None:
+        tools = [document.get("tool", {}).get(name) for name in ("uv", "poetry", "setuptools", "hatch")]
+        self._settings += [document.get("project"), document.get("build-system"), tools]
+        self._settings += [self._text(path).splitlines() for path in pyproject.build_files(folder, document)]
+
+    def _uv_table(self, table: dict[str, Any], folder: Path, *, is_main: bool) -> None:
+        for name, sources in table.get("sources", {}).items():
+            self.sources.setdefault(name_of(name), json.dumps(sources, sort_keys=True, default=str))
+            for source in sources if isinstance(sources, list) else [sources]:
+                if "path" in source:
+                    self._local_package(source["path"], folder)
+        for pattern in pyproject.strings(table.get("workspace", {}), "members"):
+            for member in pyproject.members(folder, pattern):
+                self._local_package(os.path.relpath(member, self.folder), self.folder)
+        for each in table.get("index", ()):
+            url, path = each["url"].replace(" ", "%20"), local_path(each["url"], folder)
+            index = Index(url, each.get("name", ""), bool(each.get("default")), bool(each.get("explicit")))
+            if path and each.get("format") == "flat":
+                self._wheel_folder(path)
+            else:
+                # uv uses the index of a project that is only a dependency for that project's sources alone.
+                self._index(index if is_main else index._replace(is_default=False, is_explicit=True))
+            if index.is_explicit or each.keys() - {"name", "url", "default"}:
+                self._settings.append(each)
+        if is_main:
+            self.constraints.update(map(self._package, pyproject.strings(table, "constraint-dependencies")))
+            for line in pyproject.strings(table, "override-dependencies"):
+                self._package(line)
+            for option in pyproject.pip_options(table):
+                self._option(option, folder, is_constraint=False)
+            if rest := pyproject.other_settings(table):
+                self._settings.append(rest)
+
+    def _toml(self, path: Path) -> dict[str, Any]:
         try:
-            document = tomli.loads(self._text(path))
-            self._project(document)
+            return tomli.loads(self._text(path))
         except tomli.TOMLDecodeError as error:
             raise CodeError("requirements", f"invalid TOML: {error.msg}", "", display(path), error.lineno) from None
-        except (AttributeError, TypeError, KeyError, RecursionError):
-            remedy = "`dependencies` under [project] is a list of strings, and each index of uv has a `url`."
-            raise CodeError("requirements", "a value has the wrong type", remedy, display(path)) from None
-        except CodeError as error:
-            error.file = error.file or (display(path) if os.path.isfile(path) else "")
-            raise
-
-    def _project(self, document: dict[str, Any]) -> None:
-        project, uv = document.get("project"), document.get("tool", {}).get("uv", {})
-        if project is None or "dependencies" in project.get("dynamic", ()):
-            raise _error("it lists no `dependencies` under [project]", "List them there, or name a requirements.txt.")
-        for key, table, found in (
-            ("dependencies", project, self.packages),
-            ("constraint-dependencies", uv, self.constraints),
-        ):
-            if not isinstance(lines := table.get(key, []), list):
-                raise TypeError(key)
-            found.update(_normalized(line.strip()) for line in lines)
-        for index in uv.get("index", ()):
-            line = f"{'--index-url' if index.get('default') else '--extra-index-url'} {index['url']}"
-            self._line(line, self._folder, is_constraint=False)
-        names = set(map(name_of, self.packages))
-        for name, sources in uv.get("sources", {}).items():
-            # Ignoring such a source would install a stranger's package of the same name.
-            if name_of(name) in names and any("index" not in each for each in _as_list(sources)):
-                raise _not_a_wheel(f"`{name}`")
-
-
-def _as_list(value: Any) -> list[Any]:
-    return value if isinstance(value, list) else [value]
 
 
 def _logical_lines(text: str) -> Iterator[tuple[int, str]]:
@@ -182,38 +306,8 @@ def _logical_lines(text: str) -> Iterator[tuple[int, str]]:
             start, joined = 0, ""
 
 
-def _normalized(line: str) -> str:
-    if line.endswith((".whl", ".txt", ".toml")) and "@" not in line:
-        remedy = 'For a file write requirements = "requirements.txt". For wheels use --find-links and the name.'
-        raise _error(f"`{line.rpartition('/')[2]}` is a file, not the name of a package", remedy)
-    if plain := _PLAIN.fullmatch(line):
-        return name_of(plain[1]) + plain[2]
-    from packaging.requirements import InvalidRequirement, Requirement
-
-    if line.startswith((".", "/")) or re.match(r"[\w+]+://", line):
-        raise _not_a_wheel()
-    try:
-        requirement = Requirement(line)
-    except InvalidRequirement:
-        # A URL may hold a token.
-        shown = re.sub(r"://\S*", "://...", line)[:80]
-        raise _error(f"`{shown}` is not a requirement", "Write it as pip does: numpy, or numpy>=2,<3.") from None
-    name = name_of(requirement.name)
-    if requirement.url and not re.match(r"https?://[^?#]+\.whl($|[?#])", requirement.url):
-        raise _not_a_wheel(f"`{name}`")
-    # The rest stays as it was typed, because another version of the parser might print it differently.
-    rest = line[len(requirement.name) :]
-    if requirement.url:
-        return f"{name} {rest.strip()}"
-    versions, semicolon, marker = rest.partition(";")
-    return name + "".join(versions.split()) + (f"; {marker.strip()}" if semicolon else "")
-
-
-def _not_a_wheel(what: str = "a requirement") -> CodeError:
-    return _error(
-        f"{what} comes from a path, a repository or a source archive, and only wheels are installed",
-        "Use a released version or `name @ https://.../name.whl`, or copy the package into the code's folder.",
-    )
+def _digest(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()[:16]
 
 
 def _error(message: str, remedy: str) -> CodeError:

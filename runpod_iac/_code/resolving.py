@@ -1,130 +1,243 @@
-"""Turns requirements into pins for Linux, with uv. It reads only metadata and never runs a package's code."""
+"""Turns requirements into an entry of the lock file. uv resolves; this decides what to keep steady while it does."""
 
 from __future__ import annotations
 
-import os
 import re
-import subprocess
-import sys
-import tempfile
-import zipfile
-from collections.abc import Iterable, Mapping
-from pathlib import Path
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
+from typing import Any, NamedTuple
+from urllib.parse import unquote
 
-from runpod_iac._code.images import TORCH_FAMILY, provided_by
-from runpod_iac._code.indexes import uv_settings
-from runpod_iac._code.requirements import Requirements, name_of
-from runpod_iac._code.spec import CodeError, CodeSpec
+import tomli
 
-# The C library of Ubuntu 22.04, the oldest among the default images.
-_PLATFORM = "x86_64-manylinux_2_35"
-_UV_TIMEOUT = 600
-_MAX_REASON_LENGTH = 2000
-_UNRESOLVABLE = 1
-"""uv's exit code when it found no solution. Any other failure, such as the network's, has another."""
+from runpod_iac._code.images import TORCH_FAMILY, companions_of, provided_by
+from runpod_iac._code.lock import Entry, Request
+from runpod_iac._code.pin_lines import address_of, pin_for
+from runpod_iac._code.requirements import Requirements, name_of, version_of
+from runpod_iac._code.spec import CodeError, CodeSpec, display
+from runpod_iac._code.uv import BuildError, Resolved, UnresolvableError, compile_requirements
+from runpod_iac._text import decode
+
+_SDK_RANGE = ">=1.10,<1.13"
+"""The released versions of Runpod's SDK that the bootstrap is tested with."""
+
+
+class _Limits(NamedTuple):
+    """What rpctl would like, and gives up if the requirements rule it out."""
+
+    held: Mapping[str, str]
+    more: tuple[str, ...] = ()
+
+
+class _Package(NamedTuple):
+    pin: str
+    resolved: Resolved
+
+
+_Solution = dict[str, _Package]
 
 
 def resolve(
-    spec: CodeSpec, requirements: Requirements, image: str, preferred: Iterable[str]
-) -> tuple[list[str], list[str]]:
-    """The pins to install, and those to take from the image. `preferred` pins stay wherever they still fit."""
-    if not requirements.packages:
-        return [], []
-    provided = provided_by(image)
-    with tempfile.TemporaryDirectory(prefix="rpctl-") as scratch:
-        folder = Path(scratch)
-        held = [f"{name} @ {_empty_wheel(folder, name, version).as_uri()}" for name, version in provided.items()]
-        for name, lines in (
-            ("requirements.in", sorted(requirements.packages)),
-            ("constraints.in", [*sorted(requirements.constraints), *held]),
-            ("pins.txt", [pin for pin in preferred if "@" not in pin]),
-        ):
-            (folder / name).write_text("".join(f"{line}\n" for line in lines), encoding="utf-8")
-        result = _run_uv(spec, requirements, folder)
-        if result.returncode:
-            raise _failure(spec, result, image, provided)
-        pins, needed_by = _parse((folder / "pins.txt").read_text(encoding="utf-8"))
-    pins |= {name: f"{name}=={version.partition('+')[0]}" for name, version in provided.items() if name in pins}
-    # An image of the user's own may have torch too, whatever its name.
-    from_image = TORCH_FAMILY & set(pins) if provided or spec.image else frozenset()
-    needed = _needed(pins, needed_by, set(map(name_of, requirements.packages)), from_image)
-    return [pins[name] for name in sorted(needed - from_image)], [pins[name] for name in sorted(needed & from_image)]
+    spec: CodeSpec, requirements: Requirements, request: Request, default_image: str, earlier: Sequence[Entry]
+) -> Entry:
+    """The pins of `earlier` entries stay wherever they still fit. A later entry counts for more."""
+    # Each package that came from an extra index is tied to it, so the worker asks that index for nothing else.
+    options = tuple(option for option in request.options if not option.startswith("--extra-index-url"))
+    if requirements.is_empty:
+        return Entry(request, image=default_image, install_options=options)
+    resolver = _Resolver(spec, requirements, request, spec.image or default_image, earlier)
+    solution = resolver.solve()
+    from_image = resolver.from_image(solution)
+    needed = _needed(solution, set(map(name_of, requirements.packages)), from_image)
+    pins = {name: solution[name].pin for name in sorted(needed) if solution[name].pin}
+    return Entry(
+        request,
+        image=default_image,
+        sdk=version_of(pins.get("runpod", "")),
+        notes=tuple(resolver.notes(solution, pins.keys() - from_image, from_image)),
+        install_options=options,
+        from_image=tuple(pin.partition(" --index ")[0] for name, pin in pins.items() if name in from_image),
+        install=tuple(pin for name, pin in pins.items() if name not in from_image),
+    )
 
 
-def _empty_wheel(folder: Path, name: str, version: str) -> Path:
-    """Write a wheel that represents a package of the image. It needs no dependencies, as the image has them."""
-    path = folder / f"{name}-{version}-py3-none-any.whl"
-    with zipfile.ZipFile(path, "w") as wheel:
-        info = f"{name}-{version}.dist-info"
-        wheel.writestr(f"{info}/METADATA", f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n")
-        wheel.writestr(f"{info}/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n")
-    return path
+class _Resolver:
+    def __init__(
+        self, spec: CodeSpec, requirements: Requirements, request: Request, image: str, earlier: Sequence[Entry]
+    ) -> None:
+        self._spec, self._requirements, self._request, self._earlier = spec, requirements, request, earlier
+        self._provided = provided_by(image)
+        self._uv_lock = _read_uv_lock(requirements)
+        self._locked: dict[str, list[str]] = {}
+        for package in self._uv_lock:
+            if "registry" in package["source"]:
+                self._locked.setdefault(package["name"], []).append(package["version"])
+        before = {name_of(pin): version_of(pin) for entry in earlier for pin in entry.install + entry.from_image}
+        self._preferred = {name: [version] for name, version in before.items() if version} | self._locked
+        self._overrides: list[str] = []
 
+    def solve(self) -> _Solution:
+        solution, limits = self._strictest()
+        if overrides := [line for name, package in solution.items() if (line := self._kept_commit(name, package))]:
+            self._overrides = overrides
+            solution, limits = self._strictest()
+        torch = solution.get("torch")
+        if torch and self._provided and not self._image_has("torch", torch.pin):
+            # The image's torchvision and torchaudio fail with another torch, and libraries import them if they exist.
+            steady = [f"{name}=={version}" for name, each in solution.items() if (version := version_of(each.pin))]
+            companions = companions_of(version_of(torch.pin))
+            if missing := [f"{name}=={release}.*" for name, release in companions.items() if name not in solution]:
+                with suppress(UnresolvableError):
+                    solution = self._compile(_Limits({}, (*limits.more, *steady, *missing)))
+        return solution
 
-def _run_uv(spec: CodeSpec, requirements: Requirements, folder: Path) -> subprocess.CompletedProcess[str]:
-    arguments, env = uv_settings(requirements, os.environ)
-    try:
-        from uv import find_uv_bin
+    def from_image(self, solution: _Solution) -> set[str]:
+        family = set(TORCH_FAMILY & solution.keys())
+        if not self._provided:
+            # An image of the user's own may have torch too, whatever its name.
+            return family if self._spec.image else set()
+        if "torch" in solution and not self._image_has("torch", solution["torch"].pin):
+            return set()
+        return {name for name in family if name not in self._provided or self._image_has(name, solution[name].pin)}
 
-        command = [
-            *(find_uv_bin(), "pip", "compile", "requirements.in", "--constraints", "constraints.in"),
-            *("--output-file", "pins.txt", "--no-header", "--annotate", "--annotation-style", "line"),
-            *("--python", sys.executable, "--python-version", spec.python, "--python-platform", _PLATFORM),
-            *("--only-binary", ":all:", "--no-python-downloads", "--no-universal", "--no-generate-hashes"),
-            *("--strip-extras", "--quiet", "--color", "never", *arguments),
+    def notes(self, solution: _Solution, installed: Collection[str], from_image: Collection[str]) -> list[str]:
+        versions = {name: version for name in sorted(installed) if (version := version_of(solution[name].pin))}
+        notes = self._held_back(solution, versions) if self._provided and "torch" in from_image else []
+        notes += [
+            f"{name} {version} is not the version in uv.lock, which does not fit the other requirements."
+            for name, version in versions.items()
+            if version not in self._locked.get(name, [version])
         ]
-        return subprocess.run(
-            command,
-            cwd=folder,
-            env=env | {"UV_NO_WRAP": "1"},
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            encoding="utf-8",
-            errors="replace",
-            timeout=_UV_TIMEOUT,
-        )
-    except subprocess.TimeoutExpired:
-        remedy = "Check the network, or give the packages lower bounds, so that fewer versions are tried."
-        raise CodeError("requirements", f"resolving took more than {_UV_TIMEOUT // 60} minutes", remedy) from None
-    except (ImportError, OSError) as error:
-        raise CodeError("requirements", f"couldn't run uv: {error}", "Install it again: pip install uv") from None
+        if "runpod" in self._requirements.own and "runpod" in versions and not _is_tested(versions["runpod"]):
+            notes.append(f"runpod {versions['runpod']} is outside the range that rpctl is tested with, {_SDK_RANGE}.")
+        return notes
+
+    def _strictest(self) -> tuple[_Solution, _Limits]:
+        """Resolve with the image's torch and a tested SDK, or with as much of them as the requirements allow."""
+        torch = self._provided.get("torch", "")
+        holds: list[Mapping[str, str]] = [{}]
+        fits_uv_lock = any(self._image_has("torch", f"torch=={each}") for each in self._locked.get("torch", [torch]))
+        if torch and fits_uv_lock and "torch" not in self._requirements.sources:
+            holds = [self._provided, {"torch": torch}, {}]
+        is_sdk_free = "runpod" in self._requirements.own and "runpod" not in self._preferred
+        bounds = [(f"runpod{_SDK_RANGE}",), ()] if is_sdk_free else [()]
+        *strict, loosest = (_Limits(held, more) for held in holds for more in bounds)
+        for limits in strict:
+            try:
+                return self._compile(limits), limits
+            except BuildError:
+                break  # Builds are slow, so only one more attempt is made.
+            except UnresolvableError:
+                continue
+        return self._compile(loosest), loosest
+
+    def _compile(self, limits: _Limits, renewed: Collection[str] = ()) -> _Solution:
+        versions = self._preferred | {
+            name: [version.partition("+")[0]] for name, version in self._provided.items() if name not in self._locked
+        }
+        preferred = [f"{name}=={each}" for name in versions.keys() - renewed for each in versions[name]]
+        solution = {}
+        for resolved in compile_requirements(
+            self._spec,
+            self._requirements,
+            preferred=sorted(preferred),
+            held=limits.held,
+            more=limits.more,
+            overrides=self._overrides,
+        ):
+            if (name := name_of(resolved.line)) in limits.held:
+                pin = f"{name}=={limits.held[name].partition('+')[0]}"
+            else:
+                name, pin = pin_for(resolved, self._requirements)
+            solution[name] = _Package(pin, resolved)
+        return solution
+
+    def _image_has(self, name: str, pin: str) -> bool:
+        has = self._provided.get(name)
+        return has is not None and version_of(pin) in (has, has.partition("+")[0])
+
+    def _held_back(self, solution: _Solution, versions: Mapping[str, str]) -> list[str]:
+        """Say which of the packages that need torch would be newer without the image's."""
+        from packaging.version import Version
+
+        users = {user for name in TORCH_FAMILY & solution.keys() for user in solution[name].resolved.needed_by}
+        users &= versions.keys()
+        # A pin that was kept may be old for that reason alone, so it keeps the note that it had.
+        kept = {name for name in users if versions[name] in self._preferred.get(name, ())}
+        starts = tuple(f"{name} {versions[name]} is held back" for name in kept)
+        notes = {note for entry in self._earlier for note in entry.notes if note.startswith(starts)}
+        if users - kept:
+            with suppress(CodeError):
+                free = self._compile(_Limits({}), renewed=TORCH_FAMILY | (users - kept))
+                for name in (users - kept) & free.keys():
+                    newest = version_of(free[name].pin)
+                    if newest and Version(newest) > Version(versions[name]):
+                        notes.add(
+                            f"{name} {versions[name]} is held back by the image's torch "
+                            f"{version_of(solution['torch'].pin)}. Require {name}>={newest} to get that version, "
+                            "with another torch that each cold start installs."
+                        )
+        return sorted(notes)
+
+    def _kept_commit(self, name: str, package: _Package) -> str | None:
+        """An override that keeps a git requirement at its locked commit, as uv takes the newest of a branch."""
+        match = re.fullmatch(r"(\S+ @ (git\+\S+)@)([0-9a-f]{40,})(#\S*)?", package.resolved.line)
+        if not match:
+            return None
+        commit = self._locked_commit(name, address_of(match[2]), address_of(package.pin.partition(" @ ")[2]))
+        if commit in (None, match[3]):
+            return None
+        with_extras = package.resolved.line.partition(" @ ")[0]
+        return f"{with_extras} @ {package.pin.partition(' @ ')[2].replace(match[3], commit or '')}"
+
+    def _locked_commit(self, name: str, *addresses: str) -> str | None:
+        asked = _asked_for(self._request, name, addresses)
+        for package in self._uv_lock:
+            url = package["source"].get("git", "")
+            if package["name"] == name and address_of(url) in addresses:
+                revision = re.search(r"[?&](?:branch|tag|rev)=([^&#]+)", url)
+                wanted = re.findall(r'"(?:branch|tag|rev)": "([^"]+)"|://[^/\s]*/[^@\s"]*@([^#\s;"]+)', " ".join(asked))
+                if not asked or {*map("".join, wanted)} == ({unquote(revision[1])} if revision else set()):
+                    return str(url.rpartition("#")[2])
+        for entry in reversed(self._earlier):
+            for pin in entry.install:
+                match = re.fullmatch(rf"{re.escape(name)} @ (git\+\S+)@([0-9a-f]{{40,}})(#\S*)?", pin)
+                # A repository that only another package names follows that package, so it is not kept.
+                is_same = asked and _asked_for(entry.request, name, addresses) == asked
+                if match and is_same and address_of(match[1]) in addresses:
+                    return match[2]
+        return None
 
 
-def _failure(
-    spec: CodeSpec, result: subprocess.CompletedProcess[str], image: str, provided: Mapping[str, str]
-) -> CodeError:
-    # uv's hints name its own flags, and an index's address may hold a token.
-    reason = re.split(r"\n\s*(?:hint|help):", result.stderr)[0]
-    reason = re.sub(r"(?<=://)[^/\s]*@|[\u2500-\u25ff\xd7]|^\s*(error|cause):", "", reason, flags=re.MULTILINE)
-    reason = " ".join(reason.replace("No solution found when resolving dependencies", "").split()).lstrip(": ")
-    reason = reason[:_MAX_REASON_LENGTH].rstrip(".")
-    if result.returncode != _UNRESOLVABLE:
-        remedy = "Check the network and your index settings for pip or uv. An up-to-date lock file needs neither."
-        return CodeError("requirements", f"couldn't resolve the requirements. uv says: {reason}", remedy)
-    remedy = "Check the names and versions. Each package needs a wheel for Linux; for one that has none, use an image."
-    if named := [name for name in provided if re.search(rf"(?<![\w-]){name}(?![\w-])", reason)]:
-        has = " and ".join(f"{name} {provided[name]}" for name in named)
-        remedy = f"The image {image} has {has}. Allow that version, or set `image` to one with the version you need."
-    message = f"the requirements do not resolve to wheels for Linux x86_64 and Python {spec.python}. uv says: {reason}"
-    return CodeError("requirements", message, remedy)
+def _asked_for(request: Request, name: str, addresses: Collection[str]) -> list[str]:
+    lines = (*request.requirements, *request.sources)
+    return [line for line in lines if "://" in line and (name_of(line) == name or address_of(line) in addresses)]
 
 
-def _parse(text: str) -> tuple[dict[str, str], dict[str, set[str]]]:
-    """Return each package's pin, and the packages that need it, both by name."""
-    pins, needed_by = {}, {}
-    for line in text.splitlines():
-        if line[:1].isalnum():
-            pin, _, parents = line.partition(" # via ")
-            pins[name_of(pin)] = pin.strip()
-            needed_by[name_of(pin)] = set(parents.strip().split(", "))
-    return pins, needed_by
+def _read_uv_lock(requirements: Requirements) -> list[dict[str, Any]]:
+    if not (path := requirements.uv_lock):
+        return []
+    try:
+        return [
+            {"name": name_of(each["name"]), "version": str(each.get("version")), "source": dict(each["source"])}
+            for each in tomli.loads(decode(path.read_bytes()))["package"]
+        ]
+    except (ValueError, KeyError, TypeError, AttributeError):
+        remedy = "Restore it from version control, or remove it and run `uv lock`."
+        raise CodeError("requirements", "it is damaged, or has a merge conflict", remedy, display(path)) from None
 
 
-def _needed(
-    pins: Mapping[str, str], needed_by: Mapping[str, set[str]], asked: set[str], from_image: frozenset[str]
-) -> set[str]:
+def _is_tested(version: str) -> bool:
+    from packaging.specifiers import SpecifierSet
+
+    return version in SpecifierSet(_SDK_RANGE)
+
+
+def _needed(solution: _Solution, asked: set[str], from_image: set[str]) -> set[str]:
     """Return the needed packages, except those that only the image's packages need, such as CUDA wheels."""
-    needed = asked & set(pins)
-    while more := {name for name in pins.keys() - needed if needed_by[name] & (needed - from_image)}:
+    users = {name: set(package.resolved.needed_by) for name, package in solution.items()}
+    # A user that is no package is a file of requirements.
+    needed = {name for name in solution if name in asked or not users[name] or users[name] - solution.keys()}
+    while more := {name for name in solution.keys() - needed if users[name] & (needed - from_image)}:
         needed |= more
     return needed

@@ -46,3 +46,5 @@ def lock(
     else:
         more = f" It adds or removes {len(locked.changes) - len(shown)} more pins." if is_long and shown else ""
         terminal.out(f"Wrote {name}.{more} Commit it with the stack.")
+        for note in locked.notes:
+            terminal.out(f"Note: {note}")

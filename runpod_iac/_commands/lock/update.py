@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import re
 from pathlib import Path
 from typing import NamedTuple
 
 from attrs import evolve
 
 from runpod_iac._code.lock import Lock, lock_path
-from runpod_iac._code.requirements import name_of
+from runpod_iac._code.requirements import name_of, version_of
 from runpod_iac._code.spec import CodeError
 from runpod_iac._deploy.code.attach import as_problem, bundler_for, specs_of
 from runpod_iac._deploy.session import Session
@@ -34,6 +35,7 @@ class LockResult(NamedTuple):
     has_code: bool
     was_written: bool
     changes: list[VersionChange]
+    notes: list[str]
 
 
 def lock(session: Session, *, upgrade: bool) -> LockResult:
@@ -48,7 +50,9 @@ def lock(session: Session, *, upgrade: bool) -> LockResult:
     after = _read(path)
     old, new = _versions(before), _versions(after)
     changes = [VersionChange(name, old.get(name, ""), new.get(name, "")) for name in sorted(old.keys() | new.keys())]
-    return LockResult(path, has_code, before != after, [change for change in changes if change.before != change.after])
+    changed = [change for change in changes if change.before != change.after]
+    notes = sorted({note for entry in after.entries for note in entry.notes})
+    return LockResult(path, has_code, before != after, changed, notes)
 
 
 def _stacks(session: Session) -> list[Stack]:
@@ -91,7 +95,12 @@ def _versions(lock: Lock) -> dict[str, str]:
     found: dict[str, set[str]] = {}
     for entry in lock.entries:
         for pin in entry.install + entry.from_image:
-            found.setdefault(name_of(pin), set()).add("(a URL)" if "@" in pin else pin.partition("==")[2])
+            found.setdefault(name_of(pin), set()).add(version_of(pin) or _commit_of(pin) or "(a URL)")
         if entry.image:
             found.setdefault("(image)", set()).add(entry.image)
     return {name: ", ".join(sorted(versions)) for name, versions in found.items()}
+
+
+def _commit_of(pin: str) -> str:
+    match = re.search(r" @ git\+\S*@([0-9a-f]{12})", pin)
+    return match[1] if match else ""

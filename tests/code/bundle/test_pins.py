@@ -12,6 +12,7 @@ from runpod_iac._code.images import provided_by
 from runpod_iac._code.indexes import uv_settings
 from runpod_iac._code.requirements import Requirements
 from runpod_iac._code.spec import CodeError
+from runpod_iac._version import __version__
 from tests.code.bundle.helpers import bundler_for, spec_for, write
 from tests.support.wheels import LOCAL_PYTHON, make_wheel, sdk_wheels, use_wheels
 
@@ -20,8 +21,10 @@ from tests.support.wheels import LOCAL_PYTHON, make_wheel, sdk_wheels, use_wheel
 def wheels(tmp_path, monkeypatch):
     folder = tmp_path / "wheels"
     make_wheel(folder, "alpha", "1.0", ["beta", "windows-only; sys_platform == 'win32'"])
-    for name in ("beta", "gamma", "runpod", "nvidia-cublas"):
+    for name in ("beta", "gamma", "nvidia-cublas"):
         make_wheel(folder, name, "1.0")
+    for version in ("1.7.9", "1.12.0", "2.4.0"):
+        make_wheel(folder, "runpod", version)
     make_wheel(folder, "model", "1.0", ["torch>=2", "beta"])
     make_wheel(folder, "torch", "2.9.0", ["nvidia-cublas", "beta"])
     use_wheels(monkeypatch, folder)
@@ -38,12 +41,13 @@ def pins(tmp_path):
 
 
 def test_the_lock_is_stable_text_that_names_no_index(pins, tmp_path):
-    assert pins("Alpha", entry_field="function").install == ("alpha==1.0", "beta==1.0", "runpod==1.0")
+    assert pins("Alpha", entry_field="function").install == ("alpha==1.0", "beta==1.0", "runpod==1.12.0")
     assert (tmp_path / "stack.lock").read_text() == (
-        "# Written by rpctl. Commit this file, and do not edit it.\nversion = 1\n\n[[pins]]\n"
+        "# Written by rpctl. Commit this file, and do not edit it.\nversion = 2\n"
+        f'written_by = "{__version__}"\n\n[[pins]]\n'
         'used_by = [\n    "default endpoint.api",\n]\npython = "3.12"\ntarget = "cpu"\n'
-        'requirements = [\n    "alpha",\n    "runpod",\n]\nimage = "python:3.12.12-slim-bookworm"\nsdk = "1.0"\n'
-        'install = [\n    "alpha==1.0",\n    "beta==1.0",\n    "runpod==1.0",\n]\n'
+        'requirements = [\n    "alpha",\n    "runpod",\n]\nimage = "python:3.12.12-slim-bookworm"\nsdk = "1.12.0"\n'
+        'install = [\n    "alpha==1.0",\n    "beta==1.0",\n    "runpod==1.12.0",\n]\n'
     )
 
 
@@ -84,11 +88,38 @@ def test_the_images_torch_is_used_and_holds_the_version(pins):
     on_gpu = pins("model", has_gpu=True)
     assert (on_gpu.install, on_gpu.from_image) == (("beta==1.0", "model==1.0"), ("torch==2.13.0",))
     assert "torch2130" in on_gpu.default_image
-    with pytest.raises(CodeError, match=r"has torch 2\.13\.0"):
-        pins("torch>=2.14", has_gpu=True)
     own = pins("model", image="acme/worker:1")
     assert (own.install, own.from_image, own.default_image) == (on_gpu.install, ("torch==2.9.0",), None)
     assert {"torch==2.9.0", "nvidia-cublas==1.0"} < set(pins("model").install)
+
+
+def notes_in(folder):
+    return tomllib.loads((folder / "stack.lock").read_text())["pins"][0].get("notes", [])
+
+
+def test_another_torch_is_installed_with_the_companions_that_fit_it(pins, wheels):
+    for name, version in [("torchvision", "0.24.0"), ("torchaudio", "2.9.0"), ("torchaudio", "2.11.0")]:
+        make_wheel(wheels, name, version)
+    found = pins("torch==2.9.0", has_gpu=True)
+    assert found.install[1:] == ("nvidia-cublas==1.0", "torch==2.9.0", "torchaudio==2.9.0", "torchvision==0.24.0")
+    assert not found.from_image
+
+
+def test_the_lock_says_what_the_images_torch_holds_back_and_its_advice_works(pins, wheels, tmp_path):
+    make_wheel(wheels, "model", "2.0", ["torch==2.14.0"])
+    make_wheel(wheels, "torch", "2.14.0")
+    for requirements in (["model"], ["model", "gamma"]):
+        assert "model==1.0" in pins(*requirements, has_gpu=True).install
+        [note] = notes_in(tmp_path)
+        assert note.startswith("model 1.0 is held back by the image's torch 2.13.0. Require model>=2.0 ")
+    assert pins("model>=2.0", has_gpu=True).install == ("model==2.0", "torch==2.14.0")
+    assert not notes_in(tmp_path)
+
+
+@pytest.mark.parametrize(("asked", "sdk"), [("runpod", "1.12.0"), ("runpod~=1.7.0", "1.7.9"), ("runpod>=2", "2.4.0")])
+def test_the_sdk_is_a_tested_one_unless_the_user_asks_for_another(pins, tmp_path, asked, sdk):
+    assert pins(asked, entry_field="handler").install == (f"runpod=={sdk}",)
+    assert len(notes_in(tmp_path)) == (sdk != "1.12.0")
 
 
 @pytest.mark.parametrize(
@@ -119,7 +150,8 @@ def test_the_users_index_options_are_kept_and_the_machines_are_not(pins, tmp_pat
     monkeypatch.setenv("TOKEN", "hunter2hunter2")
     index = "--extra-index-url http://me:${TOKEN}@127.0.0.1:9/simple"
     write(tmp_path, {"src/r.txt": f"{index}\n-f ./vendor\nprivate\nbeta"})
-    assert pins(requirements="src/r.txt", code="src").options == (index, "--find-links code/vendor")
+    assert pins(requirements="src/r.txt", code="src").options == ("--find-links code/vendor",)
+    assert index in (tmp_path / "stack.lock").read_text()
     assert not any(text in (tmp_path / "stack.lock").read_text() for text in ("hunter2", str(tmp_path)))
 
 
@@ -140,33 +172,38 @@ def test_pips_settings_count_where_uv_has_none(tmp_path):
     [
         ("missing", "do not resolve.*missing"),
         ("beta>=5", "do not resolve.*beta"),
-        ("mac-only", "wheels for Linux.*mac-only"),
-        ("source-only", "wheels for Linux.*source-only"),
-        ("numpy 2", "not a requirement"),
+        ("mac-only", "not made for Linux.*mac-only.*sys_platform"),
+        ("source-only", "failed to build.*source-only"),
+        ("numpy 2", "not valid"),
         ("requirements.txt", "is a file"),
-        ("-e .", "only wheels"),
-        ("x @ git+https://127.0.0.1/x", "only wheels"),
+        ("-e .", "holds no package"),
+        ("x @ git+file:///no/such/repository", "git repository"),
+        ("beta --index-url http://127.0.0.1:9/simple", "on a line of its own"),
         ("a\n--pre", "line break"),
-        ("--frobnicate", "unknown"),
+        ("--frobnicate", "not valid"),
         ("-r gone.txt", "does not exist"),
     ],
 )
 def test_bad_requirements_are_refused_and_no_lock_is_written(pins, wheels, tmp_path, requirement, expected):
     make_wheel(wheels, "mac-only", "1.0", tag="py3-none-macosx_11_0_arm64")
     write(wheels, {"source_only-1.0.tar.gz": ""})
-    with pytest.raises(CodeError, match=expected):
-        pins(requirement)
+    with pytest.raises(CodeError, match=f"(?s){expected}"):
+        pins(requirement, entry_field="function")
     assert not (tmp_path / "stack.lock").exists()
 
 
 @pytest.mark.parametrize(
     ("name", "text", "expected", "line"),
     [
-        ("r.txt", "beta\n\nbeta=1", "not a requirement", 3),
+        ("r.txt", "beta\n\nbeta=1", "not valid", 3),
         ("pyproject.toml", "\n[project", "invalid TOML", 2),
-        ("pyproject.toml", "[tool.poetry]", "lists no", 0),
+        ("pyproject.toml", "[tool.ruff]", "lists no", 0),
         ("pyproject.toml", "[project]\ndependencies = 'beta'", "wrong type", 0),
-        ("pyproject.toml", "project.dependencies = ['beta']\ntool.uv.sources.beta.path = '..'", "only wheels", 0),
+        ("pyproject.toml", "[tool.poetry.dependencies]\nbeta = '*'", "poetry export", 0),
+        ("pyproject.toml", "project.name = 'a'\ntool.poetry.dependencies.beta = '*'", "poetry export", 0),
+        ("pyproject.toml", "project.dependencies = ['beta']\ntool.pdm.source = [{name = 'a'}]", "pdm export", 0),
+        ("pyproject.toml", "project.requires-python = '>=3.13'", 'Set python = "3.13"', 0),
+        ("Pipfile", "[packages]", "pipenv requirements", 0),
     ],
 )
 def test_a_fault_in_a_file_of_requirements_has_its_place(pins, tmp_path, name, text, expected, line):
@@ -182,7 +219,8 @@ def test_a_damaged_lock_is_replaced_only_on_request_and_another_programs_never(p
     with pytest.raises(CodeError, match="rpctl lock --upgrade"):
         pins("beta")
     assert pins("beta", upgrade=True) == first
-    for text, expected in (lock.read_text().replace("version = 1", "version = 2"), "newer"), ("x", "did not write"):
+    newer = lock.read_text().replace("version = 2", "version = 3").replace(__version__, "9.1")
+    for text, expected in (newer, "rpctl 9.1 wrote it"), ("x", "did not write"):
         lock.write_text(text)
         with pytest.raises(CodeError, match=expected):
             pins("beta", upgrade=True)

@@ -8,6 +8,7 @@ import httpx
 from runpod_iac._code import resolving
 from runpod_iac._code.bundle import Bundle
 from runpod_iac._code.carrier import launch_in
+from runpod_iac._code.lock import Entry
 from tests.support.s3 import ACCESS_KEY, SECRET_KEY
 
 ON_A_VOLUME = r"/[\w-]+/\.rpctl/code/.*"
@@ -30,8 +31,9 @@ LARGE_ENDPOINT = VOLUME + ENDPOINT + 'volumes = ["data"]\ncode_volume = "data"\n
 def without_uv(world):
     """Each requirement is pinned to 1.0, unless it is a pin already."""
 
-    def resolve(spec, requirements, image, preferred):
-        return sorted(line if "==" in line else f"{line}==1.0" for line in requirements.packages), []
+    def resolve(spec, requirements, request, image, earlier):
+        install = sorted(line if "==" in line else f"{line}==1.0" for line in requirements.packages)
+        return Entry(request, image=image, install=tuple(install), install_options=request.options)
 
     world.patch.setattr(resolving, "resolve", resolve)
 
