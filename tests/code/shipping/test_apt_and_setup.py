@@ -34,9 +34,9 @@ def test_a_change_is_a_release_that_can_be_saved_and_rolled_back(world):
     (field,) = world.changes()["endpoint.api"]["fields"]
     assert field["apt"] == {"added": ["g++"], "removed": ["libgl1"]}
     assert field["setup"] == {"before": "echo one\necho two", "after": "echo one\necho three"}
-    text = world.ok("plan", "--save", "saved.plan").text
+    text = world.ok("plan", "--out", "saved.plan").text
     assert "- setup: echo two" in text and "echo one" not in text
-    world.apply("saved.plan")
+    world.ok("apply", "saved.plan", "--yes")
     assert sent(world.one("endpoint")) == (("ffmpeg", "g++"), "echo one\necho three")
     assert "g++" in world.ok("history", "2").text
     world.ok("rollback", "--yes")
