@@ -38,7 +38,7 @@ from runpod_iac._kinds.shared.check_fields import CHECK, validate_checks
 from runpod_iac._kinds.shared.code_fields import ENDPOINT_CODE
 from runpod_iac._kinds.shared.container import CONTAINER, ENV, TEMPLATE
 from runpod_iac._kinds.shared.registry_link import ClearsRegistry
-from runpod_iac._kinds.shared.runs_code import RunsCode
+from runpod_iac._kinds.shared.runs_code import RunsCode, with_needed_cuda
 from runpod_iac._kinds.shared.workload import volume_places
 from runpod_iac._polling import Poller
 
@@ -138,7 +138,14 @@ ENDPOINT_FIELDS = (
     ),
     Field("cpu", CpuSizes(), 'CPU sizes such as `"cpu5c-4"`, instead of `gpu`.', "cpu", disturbs=True),
     Field("gpu_count", Integer(1, 1024), "GPUs per worker.", "gpu.count", default=1, disturbs=True),
-    Field("cuda", CUDA, "The CUDA versions that a host may have.", chosen=True, disturbs=True),
+    Field(
+        "cuda",
+        CUDA,
+        "The CUDA versions that a host may have. With `code`, those that are too old for it are left out.",
+        chosen=True,
+        disturbs=True,
+        waits_for_release=True,
+    ),
     Field("workers.min", Integer(), "Workers that are always on, and always billed.", "workers.min", default=0),
     Field(
         "workers.max",
@@ -252,6 +259,9 @@ class Endpoint(HasCanary, RunsCode, UniqueNames, HasWorkers, RollsWorkers, Clear
         if path == "idle_timeout":
             return 10 if _has_idle_timeout(values) else None
         return super().default(path, values)
+
+    def interpret(self, values: Values) -> Values:
+        return with_needed_cuda(super().interpret(values))
 
     def validate(self, values: Values) -> Iterable[Finding]:
         yield from super().validate(values)

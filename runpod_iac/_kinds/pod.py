@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, ClassVar
 
@@ -13,6 +13,7 @@ from runpod_iac._api.catalog import Catalog
 from runpod_iac._api.client import Api, Json, item_path
 from runpod_iac._api.errors import ApiError
 from runpod_iac._errors import RpctlError
+from runpod_iac._kinds.field_types.code import Code
 from runpod_iac._kinds.field_types.hardware import CpuChoice, Cuda
 from runpod_iac._kinds.field_types.scalars import Finding, wire_number
 from runpod_iac._kinds.field_types.values import Choice, DesiredValues, Flag, Integer, LiveValues, Size, Values
@@ -25,7 +26,7 @@ from runpod_iac._kinds.shared.code_fields import POD_CODE
 from runpod_iac._kinds.shared.container import CONTAINER, PERSISTENT_DISK, TEMPLATE, env_of
 from runpod_iac._kinds.shared.machine import DATA_CENTERS, DEFAULT_DISK, GPU_TYPES, JUPYTER, SSH, Machine, Mounts
 from runpod_iac._kinds.shared.registry_link import ClearsRegistry
-from runpod_iac._kinds.shared.runs_code import RunsCode
+from runpod_iac._kinds.shared.runs_code import RunsCode, with_needed_cuda
 from runpod_iac._kinds.shared.workload import DISK_PRICE
 
 _MOUNTS = {"volumes": "network", "global_volume": "global"}
@@ -50,7 +51,7 @@ POD_FIELDS: tuple[Field, ...] = (
     Field(
         "cuda",
         CUDA,
-        "The CUDA versions that the host may have.",
+        "The CUDA versions that the host may have. With `code`, those that are too old for it are left out.",
         chosen=True,
         clearable=False,
         replaces=True,
@@ -195,6 +196,15 @@ class Pod(RunsCode, Machine, HoldsData, Checked, ClearsRegistry):
                     f'Add "{port}/http" to `ports`.',
                     involves=("ports",),
                 )
+
+    def refuse_writing(self, values: Values) -> Iterable[Finding]:
+        yield from super().refuse_writing(values)
+        if self.code_field.path in values:
+            yield from _servers_that_would_not_start(values, values[self.code_field.path])
+
+    def create_bodies(self, values: Values) -> Iterator[tuple[str, Json]]:
+        # A change of `cuda` replaces a pod, so what the code needs is sent with a create and is never compared.
+        return super().create_bodies(with_needed_cuda(values))
 
     def preflight(self, values: Values, changed: Collection[str], around: ResourceContext) -> Iterable[Finding]:
         yield from super().preflight(values, changed, around)
@@ -384,6 +394,21 @@ class Pod(RunsCode, Machine, HoldsData, Checked, ClearsRegistry):
         from runpod_iac._api.logs import last_lines, pod_logs
 
         return last_lines(api, pod_logs(id))
+
+
+def _servers_that_would_not_start(values: Values, code: Code) -> Iterator[Finding]:
+    """Runpod only sets variables for `ssh` and `jupyter`. The servers are started by /start.sh of its own images."""
+    image = values.get("image")
+    if not image or image.removeprefix("docker.io/").startswith("runpod/"):
+        return
+    for spec, server in ((SSH, "an SSH server"), (JUPYTER, "Jupyter")):
+        if values.get(spec.path):
+            remedy = f"Set `image` to one of Runpod's, such as runpod/base or runpod/pytorch, or remove `{spec.path}`."
+            if image == code.default_image:
+                yield Finding(spec.path, f"the default image {image} has no /start.sh to start {server}", remedy)
+            else:
+                message = f"With `code`, {server} starts only if the image has a /start.sh that starts it"
+                yield Finding(spec.path, message, "Runpod's own images have one.", is_warning=True)
 
 
 def _is_gone(live: Live) -> bool:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
+from functools import partial
 from typing import TYPE_CHECKING
 
 from attrs import evolve
@@ -16,6 +17,7 @@ from runpod_iac._kinds.field_types.scalars import Finding
 from runpod_iac._kinds.schema.kind import Live
 from runpod_iac._kinds.shared.runs_code import RunsCode
 from runpod_iac._kinds.volume import data_center_of
+from runpod_iac._plan.code_hosts import host_findings, with_cuda_shown
 from runpod_iac._plan.context import Context
 from runpod_iac._plan.model import Planned
 from runpod_iac._plan.notes import Remarks
@@ -69,6 +71,9 @@ class CodePlanner:
         is_written = planned.creates or path in planned.updates
         if is_written and not self._can_send(planned, code, path):
             return []
+        if is_written or "image" in planned.updates:
+            for finding in host_findings(planned, code, partial(self._live_bundle, planned)):
+                self._remarks.report(resource, finding)
         carrier = code.carrier if is_written else planned.live and planned.live.values.get(path)
         if not (is_written or kind.code_field.type.same(code, carrier)):
             # The change is ignored. The history still keeps the bundle, so it must hold no secret.
@@ -123,20 +128,26 @@ class CodePlanner:
             code, files = planned.values.get(change.path), None
             if isinstance(code, Code) and code.bundle:
                 live = planned.live.values.get(change.path) if planned.live else None
-                files = self._file_changes(code.bundle, live)
+                files = self._file_changes(planned, code.bundle, live)
             fields.append(evolve(change, files=files) if files else change)
-        return evolve(write, fields=tuple(fields))
+        return with_cuda_shown(evolve(write, fields=tuple(fields)), planned)
 
-    def _file_changes(self, now: Bundle, live: Carrier | None) -> FileChanges | None:
+    def _live_bundle(self, planned: Planned) -> Bundle | None:
+        """None if the code that is live cannot be read."""
+        carrier: Carrier | None = planned.live.values.get(RunsCode.code_field.path) if planned.live else None
+        with suppress(RpctlError):
+            if carrier and carrier.release:
+                return carrier.bundle() or self._shipping.kept(carrier.release.digest)
+        return None
+
+    def _file_changes(self, planned: Planned, now: Bundle, live: Carrier | None) -> FileChanges | None:
         """None if the code that is live cannot be read."""
         if live is None:
             return _with_setup(compare(None, now), None, now)
         if live.release and live.release.digest == now.digest:
             return FileChanges()
-        with suppress(RpctlError):
-            if live.release and (before := live.bundle() or self._shipping.kept(live.release.digest)):
-                return _with_setup(compare(before, now), before, now)
-        return None
+        before = self._live_bundle(planned)
+        return _with_setup(compare(before, now), before, now) if before else None
 
 
 def compare(before: Bundle | None, after: Bundle) -> FileChanges:

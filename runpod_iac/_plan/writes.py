@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Mapping
 from functools import cached_property
 
@@ -29,7 +30,7 @@ from runpod_iac._plan.operations import (
 from runpod_iac._plan.ownership import Ownership
 from runpod_iac._plan.secrets import unset_variables
 from runpod_iac._plan.verification import has_failed_to_start, verification
-from runpod_iac._stack.model import covers
+from runpod_iac._stack.model import Deferred, covers
 
 Causes = dict[str, Cause]
 
@@ -105,6 +106,7 @@ class WritePlanner:
                 self._remarks.notes.add(note, planned.address)
             planned = _with_values(planned, {NAME.path: live.name})
             del causes[NAME.path]
+        planned, causes = self._without_waiting_values(planned, causes)
         if resource.fallback_paths and (unset := unset_variables.paths_losing_their_value(resource, causes, record)):
             resource = evolve(resource, ignore=(*resource.ignore, *unset))
             planned = evolve(planned, resource=resource, unset=tuple(unset))
@@ -112,6 +114,27 @@ class WritePlanner:
                 if causes[path] == Cause.EDIT and (refusal := unset_variables.dropped_edit(planned, path)):
                     self._remarks.report(resource, refusal)
         return planned, {path: cause for path, cause in causes.items() if path not in planned.unset}
+
+    def _without_waiting_values(self, planned: Planned, causes: Causes) -> tuple[Planned, Causes]:
+        """Hold back a value that only rpctl wants changed, so that an upgrade of rpctl alone disturbs nothing."""
+        kind, declared = planned.kind, planned.resource.values
+        for path, cause in causes.items():
+            if (
+                not kind.field(path).waits_for_release
+                or cause != Cause.EDIT
+                or isinstance(declared.get(path), Deferred)
+            ):
+                continue
+            others = (kind.field(other) for other in causes if other != path)
+            if any(spec.disturbs or spec.replaces for spec in others):
+                continue
+            as_declared = _with_values(planned, {path: declared.get(path)})
+            if path not in (remaining := self._differences(as_declared)):
+                line = f"{path} = {json.dumps(planned.values[path])}"
+                note = f"Its code needs {line}, which its next release will set. To set it now, add that line."
+                self._remarks.notes.add(note, planned.address)
+                return as_declared, remaining
+        return planned, causes
 
     def _with_kept_values(self, planned: Planned, causes: Causes) -> Planned:
         """Report the values that are kept because a variable is unset, and make sure that the write keeps them."""

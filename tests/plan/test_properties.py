@@ -72,8 +72,9 @@ SHAPES = {
     ),
     "endpoint/cpu": (
         ["image", "cpu"],
-        ENDPOINT | {"cpu": [["cpu5c-4", "cpu3g-2-8"], "cpu3c-16-32"], "global_volume": ["g1", "g2"]},
+        ENDPOINT | {"cpu": [["cpu5c-4", "cpu3g-2-8"], "cpu3c-16-32"]},
     ),
+    "endpoint/global": (["image", "gpu"], ENDPOINT | {"gpu": ["L4"], "global_volume": ["g1", "g2"]}),
     "endpoint/by-requests": (
         ["image", "gpu", "scaling"],
         CONTAINER
@@ -91,8 +92,12 @@ SHAPES = {
         | {
             "cpu": ["cpu5c-4", "cpu3c-2"],
             "volumes": [{"v1": "/a", "v2": "/b"}, {"v2": "/c"}],
-            "global_volume": [{"g1": "/g"}, {"g2": "/g"}],
         },
+    ),
+    "pod/global": (
+        ["image", "gpu"],
+        {key: GPU_POD[key] for key in ("image", "gpu")}
+        | {"volumes": [{"v1": "/a"}, {"v2": "/c"}], "global_volume": [{"g1": "/g"}, {"g2": "/g"}]},
     ),
     "template/": (
         ["image"],

@@ -46,8 +46,12 @@ name = "{name}"
 code = "main.py"              # or a folder, such as "."
 function = "main:predict"     # called with the job's input as keyword arguments
 requirements = []             # such as ["transformers"], or "requirements.txt"
+apt = []                      # Debian packages, such as ["ffmpeg"]
 gpu = ["RTX 4090", "L40S"]
 workers = {{ min = 0, max = 2 }}
+flashboot = true              # Runpod keeps recent workers ready, so most starts are quick
+disk = 40                     # GB for packages and models; a worker with a full disk never starts
+init_timeout = "15m"          # time to install the packages and load a model
 
 [output]
 url = "${{endpoint.api.url}}"

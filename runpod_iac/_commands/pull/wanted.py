@@ -19,12 +19,14 @@ from runpod_iac._drafts.inventory import AccountObject
 from runpod_iac._drafts.keys import KeyChooser
 from runpod_iac._kinds import KINDS
 from runpod_iac._kinds.field_types.code import Carrier, Code
+from runpod_iac._kinds.field_types.hardware import cuda_from
 from runpod_iac._kinds.field_types.images import Reference, fault
 from runpod_iac._kinds.field_types.scalars import BadValueError, Decimal
 from runpod_iac._kinds.field_types.values import DisplayNames
 from runpod_iac._kinds.schema.capabilities import RunsImage, attributes_of, wanted_by
 from runpod_iac._kinds.schema.fields import NAME, Field
 from runpod_iac._kinds.schema.kind import Kind
+from runpod_iac._kinds.shared.runs_code import cuda_need
 from runpod_iac._plan import given
 from runpod_iac._plan.context import Context
 from runpod_iac._plan.model import Planned
@@ -143,6 +145,8 @@ class Drift:
     def _refuse(self, planned: Planned, spec: Field, path: str, live: Any) -> None:
         if isinstance(live, Carrier) or isinstance(planned.values.get(path), Code):
             raise CannotPullError("code is never read back", "Make the change in your files, and apply.")
+        if spec.waits_for_release and (need := cuda_need(planned.values)) and cuda_from(need.version, live) != live:
+            raise CannotPullError(f"{need.cause} needs CUDA {need.version} or later", "Apply puts the limit back.")
         if not spec.readable:
             raise CannotPullError("Runpod does not give out its value", _AT_ITS_SOURCE)
         if causes_of(planned).get(path) == Cause.BOTH and (planned.address, path) not in self._earlier:

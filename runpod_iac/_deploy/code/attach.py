@@ -23,7 +23,7 @@ from runpod_iac._errors import Problem, RpctlError, StackError
 from runpod_iac._kinds.field_types.code import Code
 from runpod_iac._kinds.field_types.values import DeclaredValues, Values
 from runpod_iac._kinds.schema.kind import Live
-from runpod_iac._kinds.shared.code_fields import APT, SETUP
+from runpod_iac._kinds.shared.code_fields import APT, SECRET_IN_SETUP, SETUP
 from runpod_iac._kinds.shared.runs_code import RunsCode
 from runpod_iac._plan import given
 from runpod_iac._plan.context import Context
@@ -133,7 +133,7 @@ def from_disk(session: Session, api: Api, store: Store, context: Context, task: 
     shared: dict[tuple[str, str | None], Bundle] = {}
     for resource in (each for each in resources if each.address in specs):
         try:
-            _refuse_secret_setup(resource, specs[resource.address])
+            _refuse_secret_setup(resource)
             bundle = bundler.build(specs[resource.address])
         except CodeError as error:
             problems.append(as_problem(resource, error))
@@ -148,20 +148,16 @@ def from_disk(session: Session, api: Api, store: Store, context: Context, task: 
     return evolve(context, stack=stack, shipping=Shipping(session, api, store, stack, specs, bundler))
 
 
-def _refuse_secret_setup(resource: Resource, spec: CodeSpec) -> None:
+def _refuse_secret_setup(resource: Resource) -> None:
     """`apt` and `setup` are part of the bundle, which is kept in clear in env, in the history and in saved plans."""
     from runpod_iac._code.spec import CodeError
-    from runpod_iac._redaction import find_credential
 
-    remedy = "Give the secret to the container in `env`, and read it in the script as $NAME."
     if APT.path in resource.secret_paths:
         message = "`apt` is built from a secret, and it is kept with the code in the history"
         raise CodeError(APT.path, message, "Use ${var.x} with --var, not ${env.X} or a file.")
     if SETUP.path in resource.secret_paths:
-        raise CodeError(SETUP.path, "`setup` is built from a secret, and it is kept with the code in clear", remedy)
-    if found := find_credential(spec.setup):
-        message = f"`setup` holds {found.what}, and it is kept with the code in clear"
-        raise CodeError(SETUP.path, message, f"{remedy} If it has been committed, revoke it.")
+        message = "`setup` is built from a secret, and it is kept with the code in clear"
+        raise CodeError(SETUP.path, message, SECRET_IN_SETUP)
 
 
 def _rolled_back_code(
@@ -201,7 +197,7 @@ def as_imported(
         with suppress(RpctlError):
             if carrier and carrier.release and not resource.has_problems:
                 bundler, spec = bundler_for(session, stack), _spec(stack, resource)
-                _refuse_secret_setup(resource, spec)
+                _refuse_secret_setup(resource)
                 if (bundle := bundler.build(spec)).digest == carrier.release.digest:
                     bundler.refuse_credentials(spec)
                     store.write_bundle(bundle.digest, bundle.archive)
@@ -233,7 +229,7 @@ def check_offline(session: Session, stack: Stack) -> tuple[list[Problem], list[P
         if any(kind.by_path[path].local for path in resource.unresolved_paths & kind.by_path.keys()):
             continue
         try:
-            _refuse_secret_setup(resource, spec)
+            _refuse_secret_setup(resource)
             bundle = Bundle(bundler.files(spec), apt=spec.apt, setup=spec.setup)
             warnings += _check(session, stack, resource, spec, bundle)
             bundler.refuse_credentials(spec)

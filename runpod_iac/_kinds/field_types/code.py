@@ -19,6 +19,7 @@ from runpod_iac._kinds.field_types.values import DisplayNames, Text
 
 if TYPE_CHECKING:
     from runpod_iac._code.bundle import Bundle
+    from runpod_iac._code.cuda import Need
 
 KEY_PREFIX = "RPCTL_CODE"
 """Every env key of a carrier starts with this, and the words that start the bootstrap contain it."""
@@ -100,6 +101,8 @@ class Code:
     """Where `code_volume` is mounted."""
     key: str = ""
     """The name of the bundle's file on that volume."""
+    cuda: Need | None = field(default=None, eq=False)
+    """The least CUDA version that the image and the pins need. A plan adds it, once the image is known."""
 
     @property
     def file(self) -> str | None:

@@ -129,6 +129,24 @@ CUDA_VERSIONS = ListOf(CudaVersion(), commas=True)
 CUDA_VERSIONS.label = "list of versions"
 
 
+class ImpliedFloor(str):
+    """A minimum CUDA version that follows from a workload's code and was not declared."""
+
+
+def cuda_number(version: str) -> tuple[int, ...]:
+    """Runpod compares versions as numbers, so 12.11 is above 12.2."""
+    return tuple(map(int, re.findall(r"[0-9]+", version)))
+
+
+def cuda_from(least: str, allowed: str | list[str] | None) -> str | list[str]:
+    """Return the part of `allowed` that is not below `least`. An empty list means that the two contradict."""
+    if allowed is None:
+        return ImpliedFloor(f">={least}")
+    if isinstance(allowed, str):
+        return max(allowed, f">={least}", key=cuda_number)
+    return [version for version in allowed if cuda_number(version) >= cuda_number(least)]
+
+
 class Cuda(ValueType):
     """A minimum version, stored as `>=12.4`, or a set of versions."""
 
@@ -162,5 +180,15 @@ class Cuda(ValueType):
         return value if isinstance(value, str) else sorted(value)
 
     def same(self, desired: Any, live: Any) -> bool:
+        if isinstance(desired, ImpliedFloor) and live:
+            # The stack asks for nothing, so a stricter limit that was set in the console stays.
+            return bool(cuda_from(desired[2:], live) == live)
         # Runpod reports this minimum when it was given no constraint.
         return (desired is None and live == ">=12.0") or super().same(desired, live)
+
+    def reordered(self, desired: Any, live: Any) -> bool:
+        # When the code comes to need less, the minimum falls again, so that more hosts can run it.
+        return isinstance(desired, ImpliedFloor) and desired != live
+
+    def show(self, value: Any, names: DisplayNames) -> Any:
+        return str(value) if isinstance(value, str) else value

@@ -43,6 +43,8 @@ class Field:
     grows_only: bool = False
     decides_release: bool = False
     """The field decides which code runs, so a rollback must restore it exactly."""
+    waits_for_release: bool = False
+    """A value that rpctl derives for the field is first sent with a change that disturbs the object anyway."""
     protects: bool = False
     """The field is a lock. While it is set, the object should not be restarted, stopped or deleted."""
 

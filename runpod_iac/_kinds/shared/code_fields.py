@@ -11,6 +11,8 @@ from runpod_iac._kinds.field_types.scalars import BadValueError, as_text, descri
 from runpod_iac._kinds.field_types.values import Integer, Link, ValueType
 from runpod_iac._kinds.schema.fields import Field
 
+SECRET_IN_SETUP = "Give the secret to the container in `env`, and read it in the script as $NAME."
+
 
 class Requirements(Literal):
     """A list of requirements, or the path of a file that has them."""

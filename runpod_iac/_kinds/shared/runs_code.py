@@ -24,6 +24,7 @@ from runpod_iac._kinds.field_types.code import (
     carrier_of,
     is_carrier_key,
 )
+from runpod_iac._kinds.field_types.hardware import cuda_from
 from runpod_iac._kinds.field_types.scalars import Finding
 from runpod_iac._kinds.field_types.values import Values
 from runpod_iac._kinds.schema.fields import Field
@@ -44,6 +45,7 @@ from runpod_iac._kinds.shared.container import ENV, env_of
 from runpod_iac._kinds.shared.workload import Workload
 
 if TYPE_CHECKING:
+    from runpod_iac._code.cuda import Need
     from runpod_iac._code.spec import CodeSpec
 
 _T = TypeVar("_T")
@@ -123,6 +125,16 @@ class RunsCode(Workload):
                 filled.setdefault(ENV + "NVIDIA_DRIVER_CAPABILITIES", "compute,utility")
         return filled
 
+    def interpret(self, values: Values) -> Values:
+        values = super().interpret(values)
+        if not (isinstance(code := values.get(CODE.path), Code) and code.release and "gpu" in values):
+            return values
+        from runpod_iac._code.bundle import Pins
+        from runpod_iac._code.cuda import least_cuda
+
+        need = least_cuda(values.get("image", ""), code.bundle.pins if code.bundle else Pins())
+        return values | {CODE.path: evolve(code, cuda=need)}
+
     # Rules
 
     def inherits(self, path: str, own: Values) -> bool:
@@ -163,6 +175,11 @@ class RunsCode(Workload):
             yield Finding("ports", message, remedy, is_warning=True, involves=(CODE.path, *_PORT_PATHS))
         if CODE.path in values and not self.is_serverless:
             yield from self._over_pod_limits(values, env)
+        if (need := cuda_need(values)) and not cuda_from(need.version, values.get("cuda")):
+            message = f"`cuda` allows only {', '.join(values['cuda'])}, and {need.cause} needs {need.version} or later"
+            remedy = "Remove `cuda`, or choose an image and requirements that are built for an older CUDA."
+            # A pod keeps its host, so `cuda` matters only for a new one.
+            yield Finding("cuda", message, remedy, involves=(CODE.path, "image") if self.is_serverless else ())
 
     def _over_pod_limits(self, values: Values, env: Mapping[str, str]) -> Iterable[Finding]:
         carried, (more_variables, more_bytes) = carrier_of(values[CODE.path]).env, self.wrapper_size
@@ -208,6 +225,18 @@ class RunsCode(Workload):
         return body
 
 
+def cuda_need(values: Values) -> Need | None:
+    code = values.get(CODE.path)
+    return code.cuda if isinstance(code, Code) else None
+
+
+def with_needed_cuda(values: Values) -> Values:
+    """Narrow `cuda` to the hosts that can run the code. A contradiction is left for `refuse_writing` to report."""
+    need = cuda_need(values)
+    allowed = need and cuda_from(need.version, values.get("cuda"))
+    return values | {"cuda": allowed} if allowed else values
+
+
 def _entry_of(values: Values) -> tuple[str, str]:
     return next(((spec.path, values[spec.path]) for spec in ENTRIES if values.get(spec.path)), ("", ""))
 
@@ -233,4 +262,5 @@ def started_by_command(values: Values) -> Values:
     if CODE.path not in values:
         return values
     carrier = carrier_of(values[CODE.path])
-    return values | {CODE.path: evolve(carrier, words=()), "command": [*carrier.words, *values["command"]]}
+    moved = {CODE.path: evolve(carrier, words=()), "command": [*carrier.words, *values["command"]]}
+    return with_needed_cuda(values) | moved

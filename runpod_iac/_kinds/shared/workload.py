@@ -97,6 +97,13 @@ class Workload(ContainerKind, TakesTemplate, UsesCatalog, HasAttributes, Billed,
                 involves=("gpu", "cpu"),
             )
 
+    def refuse_writing(self, values: Values) -> Iterable[Finding]:
+        yield from super().refuse_writing(values)
+        if "cpu" in values and "global_volume" in values:
+            message = "Runpod mounts a global volume only on machines with a GPU"
+            remedy = "Use a network volume in `volumes`, or use `gpu` instead of `cpu`."
+            yield Finding("global_volume", message, remedy, involves=("cpu",))
+
     def follows(self, path: str, desired: DesiredValues, live: LiveValues) -> str | None:
         is_implied = isinstance(desired.get(path), Implied) or (path not in desired and "volumes" in live)
         return "volumes" if path == "data_centers" and is_implied else super().follows(path, desired, live)
