@@ -234,6 +234,6 @@ def test_the_plan_after_an_apply_is_empty_however_runpod_respells(history, seed)
         for table in tables:
             declare(world, shape, table)
             plan = world.run("plan", *ALLOW)
-            if "cannot shrink" not in plan.err and "it is locked" not in plan.err:
+            if not any(refusal in plan.err for refusal in ("cannot shrink", "it is locked", "undoes a rotation")):
                 world.apply(*ALLOW)
                 assert world.changes() == {}
