@@ -22,6 +22,8 @@ _GPU = _CPU | {
     "3.11": "pytorch/pytorch:2.8.0-cuda12.8-cudnn9-runtime",
     "3.12": "runpod/pytorch:1.5.1-cu1300-torch2130-ubuntu2404",
 }
+_TRITON = {(13, 0): "3.7.1"}
+"""By the minor and patch version of torch 2."""
 _TORCH_IN_TAG = (
     re.compile(r"runpod/pytorch:[^@]*-cu(?P<cuda>\d{3})\d-torch2(?P<minor>\d\d?)(?P<patch>\d)-"),
     re.compile(r"(?:runpod|pytorch)/pytorch:2\.(?P<minor>\d\d?)\.(?P<patch>\d)-[^@]*cuda(?P<cuda>\d\d\.\d)"),
@@ -48,8 +50,9 @@ def provided_by(image: str) -> dict[str, str]:
         "torchaudio": f"2.{minor}.{patch}{build}" if minor <= 11 else f"2.11.0{build}",
         "torchvision": f"0.{minor + 15}.{patch}{build}",
     }
-    # Triton's version follows from torch's only for these.
-    return versions | ({"triton": f"3.{minor - 4}.0"} if 4 <= minor <= 9 and not patch else {})
+    # Triton's version follows from torch's only for some releases.
+    triton = f"3.{minor - 4}.0" if 4 <= minor <= 9 and not patch else _TRITON.get((minor, patch))
+    return versions | ({"triton": triton} if triton else {})
 
 
 def companions_of(torch: str) -> dict[str, str]:

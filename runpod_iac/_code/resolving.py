@@ -166,17 +166,20 @@ class _Resolver:
         kept = {name for name in users if versions[name] in self._preferred.get(name, ())}
         starts = tuple(f"{name} {versions[name]} is held back" for name in kept)
         notes = {note for entry in self._earlier for note in entry.notes if note.startswith(starts)}
+        free: _Solution = {}
         if users - kept:
             with suppress(CodeError):
                 free = self._compile(_Limits({}), renewed=TORCH_FAMILY | (users - kept))
-                for name in (users - kept) & free.keys():
-                    newest = version_of(free[name].pin)
-                    if newest and Version(newest) > Version(versions[name]):
-                        notes.add(
-                            f"{name} {versions[name]} is held back by the image's torch "
-                            f"{version_of(solution['torch'].pin)}. Require {name}>={newest} to get that version, "
-                            "with another torch that each cold start installs."
-                        )
+        newest = {name: version_of(free[name].pin) for name in (users - kept) & free.keys()}
+        behind = {name for name, version in newest.items() if version and Version(version) > Version(versions[name])}
+        asked = set(map(name_of, self._requirements.packages))
+        # A package that only follows another one that is behind would be noise.
+        notes |= {
+            f"{name} {versions[name]} is held back by the image's torch {version_of(solution['torch'].pin)}. "
+            f"Require {name}>={newest[name]} to get that version, with another torch that each cold start installs."
+            for name in behind
+            if name in asked or not behind.intersection(solution[name].resolved.needed_by)
+        }
         return sorted(notes)
 
     def _kept_commit(self, name: str, package: _Package) -> str | None:

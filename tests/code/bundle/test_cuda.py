@@ -36,6 +36,7 @@ def test_what_an_image_holds():
         "torch": "2.13.0+cu130",
         "torchaudio": "2.11.0+cu130",
         "torchvision": "0.28.0+cu130",
+        "triton": "3.7.1",
     }
     images = (SLIM, "pytorch/pytorch:2.8.0-cuda12.8-cudnn9-runtime", RUNPOD)
     assert list(map(lacks_compiler, images)) == [True, True, False]

@@ -106,13 +106,15 @@ def test_another_torch_is_installed_with_the_companions_that_fit_it(pins, wheels
 
 
 def test_the_lock_says_what_the_images_torch_holds_back_and_its_advice_works(pins, wheels, tmp_path):
-    make_wheel(wheels, "model", "2.0", ["torch==2.14.0"])
+    for version, torch in (("1.0", "torch"), ("2.0", "torch==2.14.0")):
+        make_wheel(wheels, "model", version, [torch, f"kernels=={version}"])
+        make_wheel(wheels, "kernels", version, ["torch"])
     make_wheel(wheels, "torch", "2.14.0")
     for requirements in (["model"], ["model", "gamma"]):
         assert "model==1.0" in pins(*requirements, has_gpu=True).install
         [note] = notes_in(tmp_path)
         assert note.startswith("model 1.0 is held back by the image's torch 2.13.0. Require model>=2.0 ")
-    assert pins("model>=2.0", has_gpu=True).install == ("model==2.0", "torch==2.14.0")
+    assert pins("model>=2.0", has_gpu=True).install == ("kernels==2.0", "model==2.0", "torch==2.14.0")
     assert not notes_in(tmp_path)
 
 
