@@ -11,8 +11,11 @@ from functools import cache
 
 from attrs import field, frozen
 
-BOOTSTRAP_VERSION = 1
-MAX_SIZE_IN_ENV = 60_000
+BOOTSTRAP_VERSION = 2
+MAX_ENV_SIZE = 80_000
+"""The most that all keys of a carrier hold together. Runpod states no limit, and no more is known to work."""
+_ROOM_FOR_BOOTSTRAP = 26_000
+MAX_SIZE_IN_ENV = MAX_ENV_SIZE - _ROOM_FOR_BOOTSTRAP
 """The size, as `encoded_size` gives it, of the largest archive that travels in env."""
 
 START = ("python3", "-c", "import base64,os,zlib;exec(zlib.decompress(base64.b64decode(os.getenv('RPCTL_CODE_BOOT'))))")
@@ -21,6 +24,12 @@ START = ("python3", "-c", "import base64,os,zlib;exec(zlib.decompress(base64.b64
 _SETTINGS, _BOOT, _FILE, _CACHE = "RPCTL_CODE", "RPCTL_CODE_BOOT", "RPCTL_CODE_FILE", "RPCTL_CODE_CACHE"
 _KEY = re.compile(r"RPCTL_CODE(_BOOT|_FILE|_CACHE|_[0-9]+)?")
 _PART_SIZE = 30_000
+_UNUSED_MODULES = {
+    "": ("worker.py", "channel.py", "loading.py", "jobs.py", "sdk.py", "web.py"),
+    "function": ("web.py",),
+    "handler": ("web.py",),
+    "app": ("jobs.py", "sdk.py"),
+}
 
 # The loader writes the bootstrap's modules to a folder, because child processes must import them too.
 _LOADER = """
@@ -91,7 +100,7 @@ def env_of(launch: Launch) -> dict[str, str]:
     paths = {_FILE: launch.path, _CACHE: launch.cache_volume}
     return {
         _SETTINGS: json.dumps(settings, separators=(",", ":")),
-        _BOOT: _encoded_bootstrap(),
+        _BOOT: _encoded_bootstrap(launch.entry_field),
         **{key: path for key, path in paths.items() if path},
         **{f"{_SETTINGS}_{index}": part for index, part in enumerate(parts)},
     }
@@ -122,21 +131,29 @@ def launch_in(env: Mapping[str, str]) -> Launch | None:
     )
 
 
-def bootstrap_source() -> str:
-    """One program that holds every module of the bootstrap, without the lines that are only comments."""
+def bootstrap_source(entry_field: str) -> str:
+    """One program that holds the modules of the bootstrap that this kind of entry needs."""
     from importlib.resources import files
 
-    modules = (each for each in files(f"{__package__}.bootstrap").iterdir() if each.name.endswith(".py"))
-    sources = {each.name: _without_comments(each.read_text(encoding="utf-8")) for each in modules}
-    return f"SOURCES = {json.dumps(sources, sort_keys=True)}{_LOADER}"
+    sources = {
+        each.name: _shortened(each.read_text(encoding="utf-8"))
+        for each in files(f"{__package__}.bootstrap").iterdir()
+        if each.name.endswith(".py") and each.name not in _UNUSED_MODULES.get(entry_field, ())
+    }
+    return f"SOURCES = {dict(sorted(sources.items()))!r}{_LOADER}"
 
 
-def _without_comments(source: str) -> str:
-    # Line ends are kept, so that the numbers in a traceback are those of the files here.
-    comment = r'^ *(?:#.*|"""(?s:.*?)""")$'
-    return re.sub(comment, lambda found: "\n" * found[0].count("\n"), source, flags=re.MULTILINE)
+def _shortened(source: str) -> str:
+    """Drop comments, docstrings, empty lines, most indentation and the annotations of functions.
+
+    What `ast.unparse` writes differs between versions of Python, and an older one cannot always read it.
+    """
+    annotation = r"(?<!lambda): [\w.]+(\[([^][]|\[[^][]*\])*\])?( \| None)?(?=[,)\n]| =)| -> .*(?=:$)"
+    text = re.sub(r'(?m)^ *(?:#.*|"""(?s:.*?)""")?\n', "", source)
+    text = re.sub(r"(?ms)\bdef .*?:$", lambda signature: re.sub(annotation, "", signature[0]), text)
+    return re.sub(r"(?m)^ +", lambda indentation: " " * (len(indentation[0]) // 4), text)
 
 
 @cache
-def _encoded_bootstrap() -> str:
-    return base64.b64encode(zlib.compress(bootstrap_source().encode(), 9)).decode()
+def _encoded_bootstrap(entry_field: str) -> str:
+    return base64.b64encode(zlib.compress(bootstrap_source(entry_field).encode(), 9)).decode()

@@ -73,6 +73,8 @@ def home_of_pod(call: Call, mounts: Json, has_gpu: bool, cloud: str) -> str | No
     """Check a pod's mounts, and return the data centre that they tie it to."""
     if "persistent" in mounts and not has_gpu:
         raise Refusal(400, "a CPU pod cannot have a persistent mount")
+    if mounts["global"] and not has_gpu:
+        raise Refusal(400, "a CPU pod cannot mount a global volume")
     if "persistent" in mounts and volume_ids(mounts):
         raise Refusal(400, "a persistent mount cannot be combined with network or global volumes")
     if len(mounts["network"]) > 4 or len(mounts["global"]) > 1:

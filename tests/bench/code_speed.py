@@ -133,8 +133,8 @@ def measure(folder, parts, repeats):
     if "start" in parts:
         starts.cached()
         ready, cached, bare = medians(repeats, starts.ready_made, starts.cached, starts.bootstrapped)
-        yield "First answer, packages cached on a volume", cached, ready, 2
-        yield "First answer, nothing cached", bare, ready, 5
+        yield "First answer, packages cached on a volume", cached, ready, 1.5
+        yield "First answer, nothing cached", bare, ready, 3
     if "dev" in parts:
         with saves(folder / "dev") as save:
             yield "From a save to the new answer in `dev --sandbox`", *medians(repeats, save, starts.ready_made), 2

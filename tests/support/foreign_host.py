@@ -28,11 +28,12 @@ from tests.support.wheels import LOCAL_PYTHON, sdk_wheels, wheel_settings
 
 KEY = "worker-key"
 PATIENCE = 240
+SDK_2_WHEELS = os.environ.get("RPCTL_TEST_SDK2_WHEELS")
 
 
-def bundle_of(files, *pins, from_image=(), options=()):
+def bundle_of(files, *pins, from_image=(), options=(), apt=(), setup=""):
     made = {name: BundleFile.of(textwrap.dedent(text).encode(), name.endswith(".sh")) for name, text in files.items()}
-    return Bundle(made, Pins(tuple(pins), tuple(from_image), tuple(options)))
+    return Bundle(made, Pins(tuple(pins), tuple(from_image), tuple(options)), tuple(apt), setup)
 
 
 def carried(bundle, entry_field="", entry="", **more):
@@ -139,14 +140,15 @@ class ForeignHost:
             "RUNPOD_WEBHOOK_POST_STREAM": f"{url}/job-stream/$RUNPOD_POD_ID/$ID?gpu=x",
             "RUNPOD_WEBHOOK_PING": f"{url}/ping/$RUNPOD_POD_ID?gpu=x",
             "RUNPOD_AI_API_KEY": KEY,
+            "RUNPOD_ENDPOINT_ID": "endpoint1",
         }
         base = {
             "PATH": f"{self.python.parent}:/usr/bin:/bin",
             "HOME": str(self.folder / "home"),
             "TMPDIR": str(self.folder / "tmp"),
             "RUNPOD_POD_ID": "worker1",
-            # The SDK's checks dial public addresses, and tests listen only on loopback.
-            **{f"RUNPOD_SKIP_{what}": "true" for what in ("AUTO_SYSTEM_CHECKS", "GPU_CHECK", "FITNESS_CHECKS")},
+            # The SDK's own checks dial public addresses. Those that a test registers still run.
+            **{f"RUNPOD_SKIP_{what}": "true" for what in ("AUTO_SYSTEM_CHECKS", "GPU_CHECK")},
             "RPCTL_LISTEN_ON": "127.0.0.1",
         }
         descriptor, name = tempfile.mkstemp(dir=self.folder, suffix=".log")
@@ -193,8 +195,8 @@ class ForeignHost:
 
 
 @cache
-def real_pins(*requirements):
+def real_pins(*requirements, wheels=None):
     """What the local Python needs for these, from the folder of real wheels."""
     words = [find_uv_bin(), "pip", "compile", "-", "--no-index", "--no-cache", "--no-header", "--no-annotate", "-q"]
-    env = wheel_settings(sdk_wheels()) | {"UV_PYTHON": sys.executable}
+    env = wheel_settings(wheels or sdk_wheels()) | {"UV_PYTHON": sys.executable}
     return tuple(subprocess.check_output(words, input="\n".join(requirements), env=env, text=True).split())

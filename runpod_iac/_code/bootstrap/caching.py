@@ -26,6 +26,12 @@ _MOST_PROCESSES = 4
 _RUN = 200
 
 
+def path_on_volume(name: str) -> str:
+    """Where a cache of this name is kept, or nothing if no volume is mounted."""
+    volume = os.environ.get("RPCTL_CODE_CACHE", "")
+    return f"{volume}/.rpctl/packages/{name}" if os.path.isdir(volume) else ""
+
+
 def restore(path: str, target: str) -> bool:
     if not os.path.exists(path):
         return False

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import asyncio
+import base64
 import functools
-import gc
 import inspect
 import json
 import os
@@ -14,57 +14,53 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import Any
 
+from . import sdk
+from .channel import Supervisor, end_with_parent
 from .loading import Entry
-from .worker import Supervisor, end_with_parent
+from .reporting import StartError
 
 _END = object()
-# A result above this size that cannot be sent is taken to be too large. Runpod's own limit is several times as high.
-_LARGE_RESULT = 1_000_000
 
 
 def serve_jobs(settings: dict[str, Any], supervisor: Supervisor) -> None:
-    # Importing makes many objects and little garbage, so looking for it then is a tenth of the time wasted.
-    gc.disable()
-    serverless = __import__("runpod").serverless
-    gc.enable()
-    start_sdk, entry, is_handler = serverless.start, Entry(settings["entry"]), settings["run"] == "handler"
+    entry, is_handler = Entry(settings["entry"]), settings["run"] == "handler"
+    start_sdk: Any = None
 
     def start(config: dict[str, Any]) -> None:
-        caller = _Caller(entry.find(config.get("handler")), settings, supervisor)
+        if not callable(config.get("handler")):
+            raise StartError("Runpod's SDK was started without a `handler` that can be called.")
+        caller = _Caller(config["handler"], settings, supervisor)
         config = {**config, "handler": caller.stream if caller.is_generator else caller.answer}
         if settings["concurrency"] > 1:
             config["concurrency_modifier"] = lambda current: settings["concurrency"]
-        _fail_jobs_with_refused_results()
+        entry.register()
+        sdk.adjust(uses_torch=any(name in sys.modules or name in entry.words for name in ("torch", "cupy")))
         supervisor.ready()
         # The SDK forks a heartbeat before the first job, which would outlive a crash and keep the worker listed.
         os.register_at_fork(after_in_child=lambda: None if caller.has_had_job else end_with_parent())
         start_sdk(config)
-        sys.exit(0)
 
-    # An existing worker starts the SDK itself, and its settings then hold.
-    serverless.start = start if is_handler else lambda config: None
-    entry.load(may_be_script=is_handler)
-    start({"return_aggregate_stream": True})
+    def take_over(serverless: Any) -> None:
+        nonlocal start_sdk
+        # An existing worker starts the SDK itself, and its handler and settings then hold.
+        start_sdk, serverless.start = serverless.start, start if is_handler else lambda config: None
 
-
-def _fail_jobs_with_refused_results() -> None:
-    """The SDK only logs a result that Runpod does not take, and the job then waits until it times out."""
-    sdk: Any = sys.modules.get("runpod.serverless.modules.rp_http")
-    if not (hasattr(sdk, "_transmit") and hasattr(sdk, "JOB_DONE_URL")):
+    sdk.on_import(take_over)
+    is_script = is_handler and entry.is_script
+    if not is_script:
+        # Its author has never run it with the SDK, so the user's modules must not hide those that the SDK needs.
+        __import__("runpod.serverless")
+    entry.load(as_main=is_script)
+    if supervisor.is_told_ready:
         return
-    transmit, results_url = sdk._transmit, sdk.JOB_DONE_URL.partition("$ID")[0]
-
-    async def transmit_or_fail(session: Any, url: str, body: str, *more: Any, **named: Any) -> None:
-        try:
-            await transmit(session, url, body, *more, **named)
-        except Exception:
-            if len(body) < _LARGE_RESULT or not url.startswith(results_url) or "status" in json.loads(body):
-                raise
-            size = len(body.encode()) / 1e6
-            reason = f"Runpod did not take the result, which is {size:.1f} MB. Store it, and return its address."
-            await transmit(session, url, json.dumps({"error": reason}), *more, **named)
-
-    sdk._transmit = transmit_or_fail
+    if not entry.attribute:
+        raise StartError(
+            f"{entry.text} ended without starting Runpod's SDK. Call `runpod.serverless.start` in it, "
+            f'or name its function, as in handler = "{entry.text}:handler".'
+        )
+    if not start_sdk:
+        __import__("runpod.serverless")
+    start({"handler": entry.find(), "return_aggregate_stream": True})
 
 
 class _Caller:
@@ -100,7 +96,8 @@ class _Caller:
         if not isinstance(given, (dict, type(None))):
             raise TypeError("The job's input must be an object, whose keys name the function's arguments.")
         # Runpod drops a job whose input is empty, so a function with no parameters has to be sent something.
-        takes_none = inspect.isfunction(self._function) and not inspect.signature(self._function).parameters
+        is_plain = inspect.isfunction(self._function) or inspect.ismethod(self._function)
+        takes_none = is_plain and not inspect.signature(self._function).parameters
         return functools.partial(self._function, **({} if takes_none else given or {}))
 
     async def _chunks(self, source: Any) -> AsyncIterator[Any]:
@@ -165,7 +162,10 @@ def _without_stop_iteration(call: Any) -> Any:
 def _checked(result: Any) -> Any:
     """The SDK only logs a result that it cannot send, and the job then waits until it times out."""
     try:
-        json.dumps(result, allow_nan=False, ensure_ascii=False).encode()
+        try:
+            _encode(result)
+        except TypeError:
+            _encode(result := _plain(result))
     except (TypeError, ValueError, RecursionError) as error:
         raise TypeError(f"The result is not JSON: {error}. Return dicts, lists, text and finite numbers.") from None
     if not isinstance(result, dict):
@@ -173,3 +173,18 @@ def _checked(result: Any) -> Any:
     # The SDK takes keys out of the dict that it is given, and Runpod accepts only text as an error.
     reason = result.get("error")
     return {**result, "error": json.dumps(reason)} if reason and not isinstance(reason, str) else dict(result)
+
+
+def _encode(result: Any) -> None:
+    json.dumps(result, allow_nan=False, ensure_ascii=False).encode()
+
+
+def _plain(value: Any) -> Any:
+    """Turn bytes into base64, and the arrays and numbers of numpy and its like into lists and numbers."""
+    if isinstance(value, (bytes, bytearray, memoryview)):
+        return base64.b64encode(value).decode()
+    if isinstance(value, dict):
+        return {_plain(key): _plain(item) for key, item in value.items()}
+    if isinstance(value, (list, tuple)):
+        return [_plain(item) for item in value]
+    return _plain(value.tolist()) if hasattr(value, "tolist") else value

@@ -1,70 +1,149 @@
-"""Finding and importing what an entry such as `main:predict` names."""
+"""Finding and running what an entry such as `main:predict` or `handler.py` names, as `python` would."""
 
 from __future__ import annotations
 
 import ast
 import importlib.util
+import inspect
 import os
 import sys
-from functools import reduce
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import cached_property
+from importlib.machinery import PathFinder
 from typing import Any
 
 from .reporting import StartError
 
+# Python has imported these before it looks at a script's folder.
+_NEVER_SHADOWED = ("__main__", "abc", "codecs", "encodings", "io", "os", "site", "stat", "sys", "time")
+
 
 class Entry:
-    """A module of the user's, and a name in it."""
+    """A file of the user's, and perhaps a name in it."""
 
     def __init__(self, text: str) -> None:
-        self._text = text
-        path, _, self._attribute = text.rpartition(":")
-        path = os.path.normpath(path[:-3] if path.endswith(".py") else path)
-        self._name = path.replace("/", ".")
+        self.text = text
+        place, _, self.attribute = text.rpartition(":") if ":" in text else (text, "", "")
+        is_path = place.endswith(".py") or "/" in place
+        stem = os.path.normpath(place[:-3] if place.endswith(".py") else place) if is_path else place.replace(".", "/")
+        root = os.getcwd()
+        self._base, self._file = _locate(stem, [root, root + "/src"])
+        self._parts, folder = stem.split("/"), os.path.dirname(self._file)
+        self._is_lone_file = is_path and not self.attribute
+        # A package's folder comes last, as it may hold a module such as `types.py`.
+        is_run_by_path = self._is_lone_file or (is_path and not os.path.exists(folder + "/__init__.py"))
+        self._first = list(dict.fromkeys([folder, self._base] if is_run_by_path else [self._base]))
+        self._last = [each for each in (root, root + "/src", folder) if each not in self._first]
         self._module: Any = None
 
-    def load(self, *, may_be_script: bool = False) -> None:
-        """A worker that starts the SDK under `__main__` is run as a script, as it may load its model there."""
-        sys.path.insert(0, os.getcwd())
-        # A file such as `queue.py` has the name of a module that is already imported.
-        imported = sys.modules.pop(self._name, None)
-        spec = importlib.util.find_spec(self._name)
-        if not (spec and spec.loader and spec.origin):
-            raise StartError(f"The code has no module {self._name}.")
-        if self._name in sys.modules:
-            # Its package has imported it.
-            self._module = sys.modules[self._name]
-            return
-        self._module = importlib.util.module_from_spec(spec)
-        sys.modules[self._name] = imported or self._module
-        sys.argv[0] = spec.origin
-        if "." in self._name:
-            package, _, name = self._name.rpartition(".")
-            setattr(sys.modules[package], name, self._module)
-            # It may import its neighbours as it would when it is run by its path.
-            sys.path.append(os.path.dirname(spec.origin))
-        code = spec.loader.get_code(self._name)  # type: ignore[attr-defined]
-        if may_be_script and _starts_sdk_as_script(spec.origin):
-            self._module.__name__, sys.modules["__main__"] = "__main__", self._module
-        # An `import` would hold the module's lock for as long as the SDK runs, if the module starts it.
-        exec(code, vars(self._module))
+    @cached_property
+    def words(self) -> set[str]:
+        """The names and texts in the file, and in the user's modules that it imports, directly or not."""
+        words: set[str] = set()
+        files = [self._file]
+        for file in files:
+            with suppress(SyntaxError, ValueError), open(file, "rb") as source:
+                for node in ast.walk(ast.parse(source.read())):
+                    for name in _names_in(node):
+                        words.update(name.split("."))
+                    for stem in _imported_by(node):
+                        for folder in (os.path.dirname(file), *self._first, *self._last):
+                            files += [each for each in _files_of(stem, folder) if each not in files]
+        return words
 
-    def find(self, default: Any = None) -> Any:
-        try:
-            found = reduce(getattr, self._attribute.split("."), self._module)
-        except AttributeError:
-            found = default
+    @property
+    def is_script(self) -> bool:
+        """Whether it starts the SDK itself. In any other file, what is under `__main__` is for trying it by hand."""
+        return not self.attribute or ("serverless" in self.words and bool({"start", "*"} & self.words))
+
+    def load(self, *, as_main: bool = False) -> None:
+        self._put_on_path()
+        name = ".".join(self._parts) if self._is_importable() else self._parts[-1]
+        package, _, last = name.rpartition(".")
+        parent = importlib.import_module(package) if package else None
+        if getattr(sys.modules.get(name), "__file__", None) == self._file and not as_main:
+            # Its package has imported it.
+            self._module = sys.modules[name]
+            return
+        spec: Any = importlib.util.spec_from_file_location(name, self._file)
+        module = self._module = importlib.util.module_from_spec(spec)
+        sys.argv[0], self._name = self._file, name
+        if not (as_main and "__main__" in self.words):
+            self.register()
+            if parent:
+                setattr(parent, last, module)
+        if as_main:
+            module.__name__, sys.modules["__main__"] = "__main__", module
+            if not package:
+                module.__spec__ = None
+        else:
+            # A pickle that was written by running the file names its classes under `__main__`.
+            vars(sys.modules["__main__"])["__getattr__"] = lambda name: getattr(
+                None if name[:2] == "__" else module, name
+            )
+        # An `import` would hold the module's lock for as long as the SDK runs, if the module starts it.
+        with open(self._file, "rb") as source:
+            code = compile(source.read(), self._file, "exec", dont_inherit=True)
+        exec(code, vars(module))
+
+    def register(self) -> None:
+        """Let other modules import this one without running it again, unless it is named like `queue`."""
+        sys.modules.setdefault(self._name, self._module)
+
+    def _put_on_path(self) -> None:
+        sys.path[:] = [*self._first, *sys.path, *self._last]
+        # What the SDK or the bootstrap has imported must not hide a module of the user's with the same name.
+        names = {name.partition(".")[0] for folder in self._first for name in os.listdir(folder)}
+        for name in names.intersection(sys.modules).difference(_NEVER_SHADOWED, [".".join(self._parts)]):
+            if getattr(PathFinder.find_spec(name, self._first), "origin", None):
+                for imported in [each for each in sys.modules if each.partition(".")[0] == name]:
+                    del sys.modules[imported]
+
+    def _is_importable(self) -> bool:
+        """Whether `import` would reach the file. It would not in `.runpod`, or in a folder named like a package."""
+        if self._is_lone_file or any("." in part for part in self._parts):
+            return False
+        top = importlib.util.find_spec(self._parts[0]) if self._parts[1:] else None
+        return f"{self._base}/{self._parts[0]}" in (getattr(top, "submodule_search_locations", None) or [])
+
+    def find(self) -> Any:
+        found = self._module
+        for name in self.attribute.split("."):
+            if inspect.isclass(found) and hasattr(found, name):
+                needs_instance = not isinstance(inspect.getattr_static(found, name, None), (staticmethod, classmethod))
+                found = found() if needs_instance and not inspect.isclass(getattr(found, name)) else found
+            found = getattr(found, name[:-2] if name.endswith("()") else name, None)
         if not callable(found):
-            raise StartError(f"{self._text} {'does not exist' if found is None else 'cannot be called'}.")
+            raise StartError(f"{self.text} {'does not exist' if found is None else 'cannot be called'}.")
         return found
 
 
-def _starts_sdk_as_script(path: str) -> bool:
-    with open(path, "rb") as file:
-        nodes = list(ast.walk(ast.parse(file.read())))
-    imports = [each for each in nodes if isinstance(each, ast.ImportFrom) and each.module == "runpod.serverless"]
-    starts = {alias.asname or "start" for each in imports for alias in each.names if alias.name == "start"}
-    for node in nodes:
-        if isinstance(node, ast.Attribute) and node.attr == "start":
-            owner = getattr(node.value, "attr", None) or getattr(node.value, "id", None)
-            starts.update(["start"] if owner == "serverless" else [])
-    return bool(starts) and any(isinstance(each, ast.Constant) and each.value == "__main__" for each in nodes)
+def _locate(stem: str, bases: list[str]) -> tuple[str, str]:
+    for base in bases:
+        for file in (f"{base}/{stem}/__init__.py", f"{base}/{stem}.py"):
+            if os.path.isfile(file):
+                return base, file
+    raise StartError(f"The code has no module {stem}.")
+
+
+def _names_in(node: ast.AST) -> list[str]:
+    values = (getattr(node, field, None) for field in ("id", "attr", "name", "module", "value"))
+    return [value for value in values if isinstance(value, str) and " " not in value]
+
+
+def _imported_by(node: ast.AST) -> list[str]:
+    """The modules that a statement may import, as paths."""
+    if not isinstance(node, (ast.Import, ast.ImportFrom)):
+        return []
+    above = "../" * (getattr(node, "level", 0) - 1)
+    return [
+        above + f"{getattr(node, 'module', '') or ''}.{each.name}".strip(".").replace(".", "/") for each in node.names
+    ]
+
+
+def _files_of(stem: str, folder: str) -> Iterator[str]:
+    """The files that importing a module runs: its own, and those of its packages."""
+    for part in stem.split("/"):
+        folder = os.path.normpath(f"{folder}/{part}")
+        yield from filter(os.path.isfile, (folder + ".py", folder + "/__init__.py"))

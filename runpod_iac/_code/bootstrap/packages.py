@@ -12,10 +12,11 @@ import sysconfig
 import tempfile
 import time
 from contextlib import suppress
+from urllib.parse import unquote
 
 from . import caching
-from .reporting import say
-from .unpacking import BUNDLED_WHEELS, Pins, write
+from .reporting import SANDBOX_IMAGE, cpu_build_advice, note, say
+from .unpacking import BUNDLED_WHEELS, IN_BUNDLE, TIED_TO, Needs, write
 
 _PIN = re.compile(r"([\w.-]+)(?:==([^\s;]+)$)?")
 _RECORD = re.compile(r"([^-]+)-([^-]+).*\.(?:dist|egg)-info")
@@ -25,29 +26,36 @@ _COUNT = ".rpctl-count"
 class Packages:
     """The pins that the image lacks. After `provide` they are in `folder`."""
 
-    def __init__(self, pins: Pins, python: str, work: str) -> None:
+    def __init__(self, needs: Needs, python: str, work: str) -> None:
         have, local = _in_image(), "{}.{}".format(*sys.version_info)
-        lacking = [line for line in pins.from_image if _pin(line)[0] not in have]
-        self._lines = [line for line in pins.install if not _is_met(line, have)]
-        self._in_image = [_pin(line)[0] for line in pins.install + pins.from_image if line not in self._lines + lacking]
+        lacking = [line for line in needs.from_image if _pin(line)[0] not in have]
+        if lacking and SANDBOX_IMAGE:
+            # They would come with gigabytes of CUDA libraries.
+            lacking = []
+            if "torch" not in have:
+                note(cpu_build_advice())
+        self._lines = [line for line in needs.install if not _is_met(line, have)]
+        self._in_image = [
+            _pin(line)[0] for line in needs.install + needs.from_image if line not in self._lines + lacking
+        ]
         self._lacks_image_packages = bool(lacking) and not any(
-            _pin(line)[0] == "torch" and _is_met(line, have) for line in pins.from_image
+            _pin(line)[0] == "torch" and _is_met(line, have) for line in needs.from_image
         )
         if self._lacks_image_packages:
             # torchvision and its like work only with the torch that they were built for.
-            lacking, self._in_image = pins.from_image, [_pin(line)[0] for line in pins.install if _is_met(line, have)]
+            lacking, self._in_image = needs.from_image, [_pin(line)[0] for line in needs.install if _is_met(line, have)]
         self._lines += lacking
         self._is_for_other_python = bool(self._lines) and python not in ("", local)
         if self._is_for_other_python:
             say(f"The pins are for Python {python}, and this is {local}. Older versions may be used.")
             self._lines = [re.sub(r"==(?=[^\s;+]+$)", "<=", line) for line in self._lines]
-        self._options, self._work = pins.options, work
+        self._options, self._work, self._has_setup = needs.options, work, bool(needs.setup)
         # Scripts name their interpreter, and wheels are chosen for the system's C library.
-        system = [sys.executable, sys.version, sysconfig.get_platform(), _c_library(), *_bundled_wheels(pins, work)]
-        key = hashlib.sha256(repr([system, pins.options, self._lines, self._in_image]).encode()).hexdigest()[:32]
-        self.folder = os.path.join(_private_folder(work), key)
-        volume = os.environ.get("RPCTL_CODE_CACHE", "")
-        self._on_volume = f"{volume}/.rpctl/packages/{key}.packages" if self._lines and os.path.isdir(volume) else ""
+        system = [sys.executable, sys.version, sysconfig.get_platform(), _c_library(), *_bundled_packages(needs, work)]
+        key = _hash(system, needs.options, self._lines, self._in_image, needs.apt)
+        # `setup` may change the folder, but never the copy on the volume.
+        self.folder = os.path.join(_private_folder(work), _hash(key, needs.setup))
+        self._on_volume = caching.path_on_volume(key + ".packages") if self._lines else ""
         self._is_unsaved = self.is_new = False
 
     def provide(self) -> None:
@@ -55,7 +63,7 @@ class Packages:
             return
         if _is_whole(self.folder):
             os.utime(self.folder)
-            self._is_unsaved = not os.path.exists(self._on_volume)
+            self._is_unsaved = not (self._has_setup or os.path.exists(self._on_volume))
             return
         began, draft = time.monotonic(), f"{self.folder}.{os.urandom(8).hex()}.part"
         try:
@@ -90,6 +98,10 @@ class Packages:
             caching.store(self.folder, self._on_volume)
 
 
+def _hash(*values: object) -> str:
+    return hashlib.sha256(repr(values).encode()).hexdigest()[:32]
+
+
 def _pin(line: str) -> tuple[str, str | None]:
     found = _PIN.match(line)
     return (_normal(found[1]), found[2]) if found else (line, None)
@@ -100,7 +112,9 @@ def _normal(name: str) -> str:
 
 
 def _is_met(line: str, have: dict[str, str]) -> bool:
-    name, version = _pin(line)
+    # Only a version such as 2.8.0+cu128 shows which index the image's package came from.
+    pin = line.partition(TIED_TO)[0]
+    name, version = _pin(pin if "+" in pin else line)
     return name in have and version in (have[name], have[name].partition("+")[0])
 
 
@@ -113,13 +127,17 @@ def _in_image() -> dict[str, str]:
     return have
 
 
-def _bundled_wheels(pins: Pins, work: str) -> list[str]:
-    """Their hashes, because a wheel of the user's own may be built again with the same version."""
+def _bundled_packages(needs: Needs, work: str) -> list[str]:
+    """Their hashes, because a package of the user's own may be built again with the same version."""
+    places = [unquote(line.partition(IN_BUNDLE)[2].partition("#")[0]) for line in needs.install if IN_BUNDLE in line]
+    patterns = [glob.escape(place) + rest for place in places for rest in ("", "/**")]
+    if any(line.startswith(BUNDLED_WHEELS) for line in needs.options):
+        patterns += [f"code/**/*.{ending}" for ending in ("whl", "tar.gz", "zip")]
     hashes = []
-    if any(line.startswith(BUNDLED_WHEELS) for line in pins.options):
-        for path in glob.glob(glob.escape(work) + "/code/**/*.whl", recursive=True):
+    for pattern in patterns:
+        for path in filter(os.path.isfile, glob.glob(f"{glob.escape(work)}/{pattern}", recursive=True)):
             with open(path, "rb") as file:
-                hashes.append(hashlib.sha256(file.read()).hexdigest())
+                hashes.append(path[len(work) :] + hashlib.sha256(file.read()).hexdigest())
     return sorted(hashes)
 
 

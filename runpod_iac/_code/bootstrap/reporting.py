@@ -3,10 +3,21 @@
 from __future__ import annotations
 
 import os
+import shlex
+import shutil
+import subprocess
 import sys
 import traceback
+from typing import Any
 
+SANDBOX_IMAGE = os.environ.get("RPCTL_SANDBOX_IMAGE")
+"""Set only in rpctl's sandbox, where the user's own machine stands in for this image."""
 _HERE = os.path.dirname(__file__)
+_CODE = os.path.dirname(_HERE) + "/code/"
+_TORCH = ("torch", "torchvision", "torchaudio")
+
+notes: list[str] = []
+"""What the sandbox lacks. They follow every failure, as they may be its cause."""
 
 
 class StartError(Exception):
@@ -18,24 +29,71 @@ class StartError(Exception):
         self.details = details
 
     @property
+    def report(self) -> str:
+        return "\n".join(filter(None, [self.details.strip(), *notes]))
+
+    @property
     def text(self) -> str:
-        return f"{self.message}\n{self.details}".strip()
+        return f"{self.message}\n{self.report}".strip()
 
     @classmethod
     def of(cls, error: BaseException) -> StartError:
         if isinstance(error, StartError):
             return error
-        frames = error.__traceback__
-        # The frames before the user's own say nothing about the fault.
-        while frames and frames.tb_frame.f_code.co_filename.startswith((_HERE, "<frozen")):
-            frames = frames.tb_next
-        details = "".join(traceback.format_exception(type(error), error, frames or error.__traceback__))
         message = f"The code failed to start: {type(error).__name__}: {error}"
-        if isinstance(error, ModuleNotFoundError):
-            message += ". If that is a package, add it to `requirements`."
-        return cls(message, details)
+        return cls(". ".join(filter(None, [message, _advice(error)])), _users_traceback(error))
+
+
+def job_traceback() -> str:
+    """Describe the exception that is being handled, for the caller of a job."""
+    error: Any = sys.exc_info()[1]
+    return "\n".join(filter(None, [_users_traceback(error).strip(), _advice(error), *notes]))
+
+
+def _users_traceback(error: BaseException) -> str:
+    """Leave out the frames of the SDK, asyncio and the bootstrap that lead up to the user's own."""
+    whole = traceback.TracebackException.from_exception(error)
+    # The working folder is reported without its symbolic links.
+    code = os.path.realpath(_CODE) + "/"
+    part: Any = whole
+    while part:
+        first = next((index for index, frame in enumerate(part.stack) if frame.filename.startswith(code)), None)
+        frames = [] if first is None else part.stack[first:]
+        part.stack[:] = [frame for frame in frames if not frame.filename.startswith((_HERE, "<frozen"))]
+        part = part.__cause__ or part.__context__
+    return "".join(whole.format()).replace(f'File "{code}', 'File "')
+
+
+def _advice(error: BaseException) -> str:
+    if not isinstance(error, ModuleNotFoundError):
+        return ""
+    if error.name in _TORCH and SANDBOX_IMAGE and not SANDBOX_IMAGE.startswith("python:"):
+        return "" if cpu_build_advice() in notes else cpu_build_advice()
+    return "If that is a package, add it to `requirements`."
+
+
+def cpu_build_advice() -> str:
+    uv = os.path.realpath(found) if (found := shutil.which("uv")) else "uv"
+    words = [uv, "pip", "install", "--python", sys.executable, "--torch-backend", "cpu", *_TORCH]
+    return f"The sandbox lacks the image's packages, such as torch. For a CPU build, run: {shlex.join(words)}"
 
 
 def say(text: str) -> None:
     sys.stderr.write(f"rpctl: {text}\n")
     sys.stderr.flush()
+
+
+def note(text: str) -> None:
+    if text not in notes:
+        notes.append(text)
+        say(text)
+
+
+def failure_of(words: list[str], folder: str, env: dict[str, str]) -> str:
+    """Run a tool. Return nothing if it succeeds, and otherwise the end of its output."""
+    try:
+        done = subprocess.run(words, cwd=folder, env=env, stdin=subprocess.DEVNULL, capture_output=True)
+    except OSError as error:
+        return str(error)
+    output = (done.stdout + done.stderr).decode(errors="replace").strip()[-3000:]
+    return "" if done.returncode == 0 else output or f"{words[0]} exited with {done.returncode}."

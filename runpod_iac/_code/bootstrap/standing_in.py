@@ -38,7 +38,7 @@ def fail_jobs(error: StartError, seconds: float) -> None:
 
 def fail_job(job_id: str, error: StartError) -> None:
     url = os.environ["RUNPOD_WEBHOOK_POST_OUTPUT"].replace("$RUNPOD_POD_ID", os.environ.get("RUNPOD_POD_ID", ""))
-    report = {"error_type": "StartError", "error_message": error.message, "error_traceback": error.details}
+    report = {"error_type": "StartError", "error_message": error.message, "error_traceback": error.report}
     for pause in (1, 2, 0):
         try:
             _ask(url.replace("$ID", job_id) + "&isStream=false", {"error": json.dumps(report)}, 30)

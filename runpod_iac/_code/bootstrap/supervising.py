@@ -21,10 +21,10 @@ _PASSED_ON = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT, sign
 class Child:
     """One run of a program. `worker` tells it how things stand, over a socket, one JSON list to a line."""
 
-    def __init__(self, on_ready: Callable[[], None]) -> None:
+    def __init__(self, on_ready: Callable[[], None] = lambda: None) -> None:
         self._on_ready = on_ready
         self._ours, self.channel = socket.socketpair()
-        self._last_output = b""
+        self._last_output = {sys.stdout: b"", sys.stderr: b""}
         self._error: StartError | None = None
         self.was_ready = self.was_stopped = False
         self.jobs: set[str] = set()
@@ -32,7 +32,8 @@ class Child:
         self.exit_code = 0
 
     def run(self, words: list[str], folder: str, env: dict[str, str], fds: list[int]) -> None:
-        process = subprocess.Popen(words, cwd=folder, env=env, pass_fds=fds, stderr=subprocess.PIPE)
+        pipe = subprocess.PIPE
+        process = subprocess.Popen(words, cwd=folder, env=env, pass_fds=fds, stdout=pipe, stderr=pipe)
         self.channel.close()
 
         def pass_on(number: int, frame: Any) -> None:
@@ -42,7 +43,8 @@ class Child:
 
         before = {number: signal.signal(number, pass_on) for number in _PASSED_ON}
         readers = [
-            threading.Thread(target=self._copy_output, args=(process.stderr,), daemon=True),
+            threading.Thread(target=self._copy_output, args=(process.stdout, sys.stdout), daemon=True),
+            threading.Thread(target=self._copy_output, args=(process.stderr, sys.stderr), daemon=True),
             threading.Thread(target=self._listen, daemon=True),
         ]
         for reader in readers:
@@ -57,21 +59,28 @@ class Child:
         self.exit_code = process.returncode
         # The child's own children may hold the pipes open.
         for reader in readers:
-            reader.join(0.5)
+            reader.join(0.3)
+
+    @property
+    def output(self) -> str:
+        """The end of what it printed, with its errors last."""
+        return b"\n".join(each.strip() for each in self._last_output.values()).decode(errors="replace").strip()
 
     @property
     def error(self) -> StartError:
         message = f"The code's process exited with {self.exit_code}"
         if self.exit_code == 128 + signal.SIGKILL:
             message += " (it was killed, perhaps for want of memory)"
-        return self._error or StartError(message + ".", self._last_output.decode(errors="replace").strip())
+        # Once it serves, its standard output holds the log of other callers' jobs.
+        output = self._last_output[sys.stderr].decode(errors="replace") if self.was_ready else self.output
+        return self._error or StartError(message + ".", output)
 
-    def _copy_output(self, pipe: Any) -> None:
+    def _copy_output(self, pipe: Any, stream: Any) -> None:
         while chunk := pipe.read1():
-            self._last_output = (self._last_output + chunk)[-4000:]
+            self._last_output[stream] = (self._last_output[stream] + chunk)[-4000:]
             with suppress(OSError):
-                sys.stderr.buffer.write(chunk)
-                sys.stderr.buffer.flush()
+                stream.buffer.write(chunk)
+                stream.buffer.flush()
 
     def _listen(self) -> None:
         with suppress(OSError, ValueError), self._ours, self._ours.makefile("rb") as lines:

@@ -13,19 +13,23 @@ from typing import Any, NamedTuple
 from .reporting import StartError
 
 BUNDLED_WHEELS = "--find-links code/"
+IN_BUNDLE = "file:///${RPCTL_BUNDLE}/"
+TIED_TO = " --index "
 _CODE = "code/"
 _DAMAGED = "The bundle of code is damaged, or is not the one that was deployed. Apply the stack again."
 
 
-class Pins(NamedTuple):
-    """Lines of a requirements file."""
+class Needs(NamedTuple):
+    """What must be installed and run before the code. The first three are lines of a requirements file."""
 
     options: list[str]
     install: list[str]
     from_image: list[str]
+    apt: list[str]
+    setup: str
 
 
-def unpack(settings: dict[str, Any], folder: str) -> Pins:
+def unpack(settings: dict[str, Any], folder: str) -> Needs:
     """Nothing is written unless the whole bundle has the digest that was deployed."""
     try:
         with tarfile.open(fileobj=io.BytesIO(zlib.decompress(_archive(settings), 31)), encoding="utf-8") as tar:
@@ -37,19 +41,20 @@ def unpack(settings: dict[str, Any], folder: str) -> Pins:
         lines, from_image = (
             members[name][0].decode().splitlines() for name in ("requirements.txt", "image-packages.txt")
         )
+        apt, setup = (members[name][0].decode() if name in members else "" for name in ("apt.txt", "setup.sh"))
     except (zlib.error, tarfile.TarError, KeyError, ValueError):
         raise StartError(_DAMAGED) from None
     options = [line for line in lines if line.startswith("-")]
-    pins = Pins(options, lines[len(options) :], from_image)
+    needs = Needs(options, lines[len(options) :], from_image, apt.splitlines(), setup)
     files = {name[len(_CODE) :]: file for name, file in members.items() if name.startswith(_CODE)}
-    if _digest(files, pins) != settings["digest"] or not all(map(stays_inside, files)):
+    if _digest(files, needs) != settings["digest"] or not all(map(stays_inside, files)):
         raise StartError(_DAMAGED)
     os.makedirs(folder)
     for name, (data, is_executable) in files.items():
         path = os.path.join(folder, name)
         os.makedirs(os.path.dirname(path), exist_ok=True)
         write(path, data, is_executable)
-    return pins
+    return needs
 
 
 def stays_inside(name: str) -> bool:
@@ -75,9 +80,13 @@ def _archive(settings: dict[str, Any]) -> bytes:
         ) from None
 
 
-def _digest(files: dict[str, tuple[bytes, bool]], pins: Pins) -> str:
+def _digest(files: dict[str, tuple[bytes, bool]], needs: Needs) -> str:
     """The same as `Bundle.digest`."""
     parts = [f"{path}\0{flag:d}{hashlib.sha256(data).hexdigest()}" for path, (data, flag) in sorted(files.items())]
-    for lines in pins:
+    for lines in (needs.options, needs.install, needs.from_image):
         parts += ["", *lines]
+    if needs.apt:
+        parts += ["", "apt", *needs.apt]
+    if needs.setup:
+        parts += ["", "setup", needs.setup]
     return hashlib.sha256("\0".join(parts).encode()).hexdigest()

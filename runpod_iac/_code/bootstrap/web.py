@@ -1,13 +1,16 @@
-"""Serving an ASGI application with uvicorn, on the sockets that the supervisor holds."""
+"""Serving an ASGI or a WSGI application with uvicorn, on the sockets that the supervisor holds."""
 
 from __future__ import annotations
 
+import inspect
 import socket
+from collections.abc import Iterator
 from typing import Any
 
+from .channel import Supervisor
 from .loading import Entry
+from .reporting import StartError
 from .standing_in import health_paths
-from .worker import Supervisor
 
 # Longer than a load balancer keeps an idle connection, or it would send requests on one that is being closed.
 _KEEP_ALIVE = 120
@@ -17,8 +20,18 @@ def serve_app(settings: dict[str, Any], supervisor: Supervisor) -> None:
     uvicorn = __import__("uvicorn")
     entry = Entry(settings["entry"])
     entry.load()
+    app = entry.find()
+    if _takes(app, 0) and not _takes(app, 9):
+        app = app()
+    is_wsgi = _takes(app, 2) and not _takes(app, 3)
+    if not (is_wsgi or _takes(app, 3)):
+        raise StartError(f"{entry.text} is not an ASGI or WSGI application, or a plain function that returns one.")
     config = uvicorn.Config(
-        _with_ping(entry.find()), interface="asgi3", timeout_keep_alive=_KEEP_ALIVE, forwarded_allow_ips="*"
+        _with_ping(_from_wsgi(app) if is_wsgi else app),
+        interface="asgi3",
+        lifespan="off" if is_wsgi else "auto",
+        timeout_keep_alive=_KEEP_ALIVE,
+        forwarded_allow_ips="*",
     )
     server = uvicorn.Server(config)
     start_up = server.startup
@@ -32,6 +45,32 @@ def serve_app(settings: dict[str, Any], supervisor: Supervisor) -> None:
     server.run([socket.socket(fileno=fd) for fd in settings["fds"][1:]])
     if not server.started:
         raise SystemExit(3)
+
+
+def _takes(app: Any, count: int) -> bool:
+    """Whether it can be called with so many arguments: none for a factory, two for WSGI and three for ASGI."""
+    try:
+        inspect.signature(app).bind(*range(count))
+    except TypeError:
+        return False
+    except ValueError:
+        # Compiled code may not tell its signature.
+        return count == 3
+    return True
+
+
+def _from_wsgi(app: Any) -> Any:
+    def complete(environ: dict[str, Any], start_response: Any) -> Iterator[bytes]:
+        """uvicorn's adapter neither closes a response, nor says that a body of unknown length can be read."""
+        body = app({**environ, "wsgi.input_terminated": True}, start_response)
+        try:
+            # `yield from` would close it a second time.
+            for chunk in body:  # noqa: UP028
+                yield chunk
+        finally:
+            getattr(body, "close", lambda: None)()
+
+    return __import__("uvicorn.middleware.wsgi").middleware.wsgi.WSGIMiddleware(complete)
 
 
 def _with_ping(app: Any) -> Any:

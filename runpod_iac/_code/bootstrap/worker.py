@@ -5,43 +5,18 @@ from __future__ import annotations
 import faulthandler
 import json
 import os
-import signal
 import site
-import socket
 import sys
-from contextlib import suppress
 from typing import Any
 
-from .reporting import StartError
-
-
-class Supervisor:
-    """The other end of `supervising.Child`."""
-
-    def __init__(self, fd: int) -> None:
-        self._channel = socket.socket(fileno=fd)
-        self.is_told_ready = False
-
-    def tell(self, *news: str) -> None:
-        self._channel.sendall(json.dumps(news).encode() + b"\n")
-
-    def ready(self) -> None:
-        self.is_told_ready = True
-        self.tell("ready")
-        self._channel.recv(1)
-
-
-def end_with_parent() -> None:
-    """On Linux, have this process killed when its parent ends."""
-    with suppress(ImportError, AttributeError, OSError):
-        import ctypes
-
-        ctypes.CDLL(None).prctl(1, signal.SIGKILL)
+from .channel import Supervisor, end_with_parent
+from .reporting import StartError, notes
 
 
 def main() -> None:
     settings: dict[str, Any] = json.loads(sys.argv[2])
     del sys.argv[1:]
+    notes.extend(settings["notes"])
     faulthandler.enable()
     end_with_parent()
     for fd in settings["fds"]:

@@ -137,6 +137,8 @@ def _edited(call: Call, row: Row, body: Json, template: Json) -> Row:
         doc["gpu"] = _edited_gpu(call, old["gpu"], body["gpu"])
     if "cpu" in body:
         doc["cpu"] = [hardware.sized_cpu(call, cpu) for cpu in body["cpu"]]
+    if doc.get("cpu") and doc["mounts"]["global"]:
+        raise Refusal(400, "a CPU endpoint cannot mount a global volume")
     hardware.data_centers(call, body.get("dataCenterIds", []))
     if body.keys() & {"image", "registry", "templateId"} and images.lacks_delegation(call, doc):
         raise Refusal(400, "a private ECR image needs a registry credential or an ECR delegation")

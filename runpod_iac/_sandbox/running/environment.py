@@ -65,11 +65,13 @@ def base_env(folder: Path) -> dict[str, str]:
     return env | {"PATH": os.pathsep.join(map(str, programs)), "LANG": "C.UTF-8", "RUNPOD_DEBUG_LEVEL": "INFO"}
 
 
-def fixed_env(folder: Path) -> dict[str, str]:
+def fixed_env(folder: Path, image: str) -> dict[str, str]:
     """Return the variables that the stack cannot override. The SDK's start-up checks would call public addresses."""
     return {
         "HOME": str(folder / "home"),
         "TMPDIR": str(folder / "tmp"),
+        # By this the bootstrap knows that it must install nothing on the machine itself.
+        "RPCTL_SANDBOX_IMAGE": image or "unknown",
         "RPCTL_LISTEN_ON": "127.0.0.1",
         **dict.fromkeys(
             (f"RUNPOD_SKIP_{what}" for what in ("AUTO_SYSTEM_CHECKS", "GPU_CHECK", "FITNESS_CHECKS")), "true"

@@ -168,7 +168,7 @@ class Runner:
         words = [environment.with_local_paths(word, volumes) for word in doc.get("entrypoint", []) + doc.get("cmd", [])]
         taken = [port for each in self._containers.values() for port in each.ports.values()]
         ports = environment.local_ports(doc, env, words, taken)
-        env = environment.base_env(folder) | env | environment.fixed_env(folder)
+        env = environment.base_env(folder) | env | environment.fixed_env(folder, doc["image"])
         return Container(words or ["true"], env, folder, ports)
 
     def _url(self) -> str:

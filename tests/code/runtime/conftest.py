@@ -2,7 +2,15 @@ import tempfile
 
 import pytest
 
-from tests.support.foreign_host import ForeignHost, make_image, processes_with
+from tests.support.foreign_host import (
+    SDK_2_WHEELS,
+    ForeignHost,
+    bundle_of,
+    carried,
+    make_image,
+    processes_with,
+    real_pins,
+)
 from tests.support.wheels import sdk_wheels, use_wheels
 from tests.support.world import World
 
@@ -25,6 +33,33 @@ def sdk_host(tmp_path_factory, bare_python):
     """One for all tests, so that the SDK is installed once."""
     with ForeignHost(tmp_path_factory.mktemp("sdk"), [sdk_wheels()], bare_python) as made:
         yield made
+
+
+@pytest.fixture(scope="session")
+def sdk_2_host(tmp_path_factory, bare_python):
+    if not SDK_2_WHEELS:
+        pytest.skip("set RPCTL_TEST_SDK2_WHEELS to a folder filled by `pip download 'runpod>=2.0.0rc2' uv`")
+    with ForeignHost(tmp_path_factory.mktemp("sdk2"), [SDK_2_WHEELS], bare_python) as made:
+        yield made
+
+
+@pytest.fixture
+def sdk():
+    """The major version of Runpod's SDK that `worker` runs. The core cases are parametrized with both."""
+    return 1
+
+
+@pytest.fixture
+def worker(request, sdk):
+    """Starts a queue's worker with these files."""
+    host = request.getfixturevalue("sdk_host" if sdk == 1 else "sdk_2_host")
+    pins = real_pins("runpod<2") if sdk == 1 else real_pins("runpod>=2.0.0rc2", wheels=SDK_2_WHEELS)
+
+    def start(entry_field, entry, files, *words, env=None):
+        return host.start(carried(bundle_of(files, *pins), entry_field, entry) | (env or {}), *words)
+
+    yield start
+    host.stop()
 
 
 @pytest.fixture(scope="session")

@@ -87,8 +87,9 @@ def test_ping_says_starting_until_the_lifespan_is_done_and_replies_stream(serve,
         ("import sys; sys.exit('set MODEL first')", "set MODEL first"),
         ("import os; os._exit(9)", "exited with 9"),
         ("app = 3", "main:app cannot be called"),
+        ("def app(request): pass", "main:app is not an ASGI or WSGI application"),
     ],
-    ids=["lifespan", "exception", "exit", "hard exit", "no application"],
+    ids=["lifespan", "exception", "exit", "hard exit", "no application", "another kind"],
 )
 def test_a_failed_start_is_the_reply_to_every_request_and_to_a_check_of_ping(serve, tmp_path, source, expected):
     (tmp_path / "go").touch()
@@ -97,3 +98,22 @@ def test_a_failed_start_is_the_reply_to_every_request_and_to_a_check_of_ping(ser
     for response in client.post("/x", content=b"x" * 10**6), client.get("/ping", headers={"User-Agent": "rpctl/1"}):
         assert (response.status_code, response.headers["X-Rpctl-Start-Failed"]) == (500, "1")
         assert expected in response.text
+
+
+def test_a_wsgi_application_from_a_factory_is_served_and_its_responses_are_closed(serve, sdk_host):
+    client = serve(
+        """
+        class Body(list):
+            def close(self):
+                print("closed", self)
+        def app(settings=None, debug=False):
+            def wsgi(environ, start_response):
+                start_response("201 Created" if environ["PATH_INFO"] == "/echo" else "404 Not Found", [])
+                return Body([environ["wsgi.input"].read()])
+            return wsgi
+        """
+    )
+    assert settled(client) == 200
+    response = client.post("/echo", content=b"hello")
+    assert (response.status_code, response.text) == (201, "hello")
+    until(lambda: "closed [b'hello']" in sdk_host.log)

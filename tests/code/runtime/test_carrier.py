@@ -1,5 +1,6 @@
 import ast
 import hashlib
+import json
 import os
 import sys
 from pathlib import Path
@@ -7,17 +8,20 @@ from pathlib import Path
 import pytest
 
 from runpod_iac._code import bootstrap, carrier
+from runpod_iac._code.bundle import Bundle
 
 # A change to the bootstrap's code needs a new version once it has been released. Add its hash, and keep the others.
-HASHES = {1: "39e0a367ad71ca8d"}
+HASHES = {1: "39e0a367ad71ca8d", 2: "2d3b1ea5f24f1049"}
+ENTRY_FIELDS = ("", "function", "handler", "app")
 
 
 def launch(**more):
-    return carrier.Launch(digest="d" * 64, entry_field="function", entry="main:run", concurrency=3, **more)
+    return carrier.Launch(digest="d" * 64, entry="main:run", concurrency=3, **{"entry_field": "function"} | more)
 
 
 def test_the_bootstrap_changes_only_with_its_version():
-    assert hashlib.sha256(carrier.bootstrap_source().encode()).hexdigest()[:16] == HASHES[carrier.BOOTSTRAP_VERSION]
+    sources = "".join(map(carrier.bootstrap_source, ENTRY_FIELDS))
+    assert hashlib.sha256(sources.encode()).hexdigest()[:16] == HASHES[carrier.BOOTSTRAP_VERSION]
 
 
 def test_the_bootstrap_needs_only_the_standard_library_of_python_3_8():
@@ -28,11 +32,42 @@ def test_the_bootstrap_needs_only_the_standard_library_of_python_3_8():
             assert {name.partition(".")[0] for name in names} <= sys.stdlib_module_names, path.name
 
 
-def test_the_largest_bundle_stays_within_runpods_limits_and_reads_back():
+def meaning(source):
+    """The syntax tree, without docstrings and the annotations of functions."""
+    tree = ast.parse(source)
+    for node in ast.walk(tree):
+        if isinstance(node, ast.arg | ast.FunctionDef | ast.AsyncFunctionDef):
+            node.annotation = node.returns = None
+        if isinstance(getattr(node, "body", None), list):
+            node.body = [
+                each
+                for each in node.body
+                if not isinstance(getattr(each, "value", None), ast.Constant) or not isinstance(each, ast.Expr)
+            ]
+    return ast.dump(tree)
+
+
+def test_shortening_the_bootstrap_keeps_its_meaning():
+    sent = {}
+    for entry_field in ENTRY_FIELDS:
+        sent |= ast.literal_eval(ast.parse(carrier.bootstrap_source(entry_field)).body[0].value)
+    for path in Path(bootstrap.__file__).parent.glob("*.py"):
+        assert meaning(sent[path.name]) == meaning(path.read_text()), path.name
+
+
+def test_what_the_first_bootstrap_deployed_is_still_read():
+    found = carrier.launch_in(json.loads((Path(__file__).parents[2] / "fixtures/bootstrap-1.json").read_text()))
+    bundle = Bundle.from_bytes(found.archive)
+    assert found.bootstrap_version == 1 and list(bundle.files) == ["main.py"]
+    assert found == carrier.Launch(digest=bundle.digest, entry_field="handler", entry="main:run", python="3.12")
+
+
+@pytest.mark.parametrize("entry_field", ENTRY_FIELDS)
+def test_the_largest_bundle_stays_within_runpods_limits_and_reads_back(entry_field):
     archive = os.urandom(carrier.MAX_SIZE_IN_ENV // 4 * 3)
-    env = carrier.env_of(sent := launch(archive=archive, cache_volume="/runpod-volume"))
+    env = carrier.env_of(sent := launch(entry_field=entry_field, archive=archive, cache_volume="/runpod-volume"))
     assert len(env) <= 5 and all(map(carrier.is_carrier_key, env))
-    assert max(map(len, env.values())) < 32_000 and sum(map(len, env.values())) < 81_000
+    assert max(map(len, env.values())) < 32_000 and len(json.dumps(env)) < carrier.MAX_ENV_SIZE
     assert len(" ".join(carrier.START)) < 200
     assert (carrier.launch_in(env), carrier.launch_in(env).archive) == (sent, archive)
     assert carrier.user_command(carrier.start_words(["a b", ""])) == ["a b", ""]
@@ -41,7 +76,7 @@ def test_the_largest_bundle_stays_within_runpods_limits_and_reads_back():
 
 def test_another_bootstrap_is_the_same_launch():
     env = carrier.env_of(launch(path="/runpod-volume/a.bundle"))
-    env |= {"RPCTL_CODE_BOOT": "other", "RPCTL_CODE": env["RPCTL_CODE"].replace('"version":1', '"version":99')}
+    env |= {"RPCTL_CODE_BOOT": "other", "RPCTL_CODE": env["RPCTL_CODE"].replace('"version":2', '"version":99')}
     assert carrier.launch_in(env) == launch(path="/runpod-volume/a.bundle")
 
 
