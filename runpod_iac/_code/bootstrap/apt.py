@@ -57,9 +57,9 @@ def _listing() -> str:
 
 def _is_installed(wanted: str, listing: str) -> bool:
     package, _, version = wanted.partition("=")
-    if not listing:
-        # A sandbox on another system can only tell whether a program has that name.
-        return bool(SANDBOX_IMAGE and shutil.which(package))
+    if SANDBOX_IMAGE and shutil.which(package):
+        # The user's machine may have the program from elsewhere.
+        return True
     rows = (line.split() for line in listing.splitlines() if line.startswith("installed "))
     return any(package in (row[1], f"{row[1]}:{row[2]}") and version in ("", row[3]) for row in rows)
 

@@ -62,7 +62,13 @@ def base_env(folder: Path) -> dict[str, str]:
             is_path = name.endswith(("_LINKS", "_FILE", "CERT")) and os.path.exists(value)
             env[name] = os.path.abspath(value) if is_path else value
     programs = [folder / "bin", Path(sys.executable).parent, "/usr/local/bin", "/usr/bin", "/bin"]
-    return env | {"PATH": os.pathsep.join(map(str, programs)), "LANG": "C.UTF-8", "RUNPOD_DEBUG_LEVEL": "INFO"}
+    # The user's own programs stand in for apt packages, wherever they are installed.
+    programs += filter(os.path.isabs, os.get_exec_path())
+    return env | {
+        "PATH": os.pathsep.join(dict.fromkeys(map(str, programs))),
+        "LANG": "C.UTF-8",
+        "RUNPOD_DEBUG_LEVEL": "INFO",
+    }
 
 
 def fixed_env(folder: Path, image: str) -> dict[str, str]:

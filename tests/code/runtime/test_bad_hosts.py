@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.support.foreign_host import PATIENCE
+from tests.support.foreign_host import until
 
 pytestmark = pytest.mark.slow
 
@@ -19,8 +19,8 @@ START = "runpod.serverless.start({'handler': lambda job: 1})"
 
 def assert_ends_with_the_job_queued(host):
     job = host.send({"n": 1})
-    assert host.process.wait(PATIENCE) == 1
-    assert job not in host.results and host.queues[-1].qsize() == 1
+    until(lambda: job in host.results or host.process.poll() is not None)
+    assert (host.process.poll(), host.queues[-1].qsize()) == (1, 1), host.log
     assert "This host is unfit" in host.log and "the check does not pass" in host.log
 
 
@@ -37,9 +37,10 @@ def test_a_failed_check_under_a_command_ends_the_container(worker):
 def test_code_that_fails_on_a_bad_host_is_not_blamed(worker, sdk, tmp_path):
     # Every process that has the SDK gets the check, as it gets the built-in ones. Version 2 runs those on import.
     early = "disk_check._runpod_builtin = 'test'\nrunpod._startup.run_import_checks()" if sdk == 2 else ""
-    (tmp_path / "sitecustomize.py").write_text(
-        f"import importlib.util\nif importlib.util.find_spec('runpod'):\n    exec({FAILING_CHECK + early!r})"
-    )
+    # Only those started with -c: importing version 1 runs a script, which must not import it in turn.
+    condition = "sys.argv[0] == '-c' and importlib.util.find_spec('runpod')"
+    source = f"import importlib.util, sys\nif {condition}:\n    exec({FAILING_CHECK + early!r})"
+    (tmp_path / "sitecustomize.py").write_text(source)
     files = {"main.py": "raise RuntimeError('CUDA failed')"}
     assert_ends_with_the_job_queued(worker("function", "main:run", files, env={"PYTHONPATH": str(tmp_path)}))
 

@@ -11,7 +11,7 @@ from runpod_iac._code import bootstrap, carrier
 from runpod_iac._code.bundle import Bundle
 
 # A change to the bootstrap's code needs a new version once it has been released. Add its hash, and keep the others.
-HASHES = {1: "39e0a367ad71ca8d", 2: "2d3b1ea5f24f1049"}
+HASHES = {1: "39e0a367ad71ca8d", 2: "a5408cf00030a905"}
 ENTRY_FIELDS = ("", "function", "handler", "app")
 
 
