@@ -52,10 +52,20 @@ def show_success(outcome: Outcome, plan: Plan) -> None:
         terminal.out("The variables are remembered. That is recorded as a revision.")
 
 
+def _logs_without_traceback(failure: Failure) -> Sequence[str]:
+    """A worker also logs the traceback that it fails a job with, and the message already shows that one."""
+    _, start, rest = failure.message.partition("Traceback (most recent call last):")
+    if not start:
+        return failure.logs
+    shown = {line.strip() for line in (start + rest).splitlines()}
+    # Runpod's SDK logs it as one line of JSON.
+    return [line for line in failure.logs if line.strip() not in shown and '"error_traceback":' not in line]
+
+
 def show_failures(failures: Sequence[Failure]) -> None:
     for failure in failures:
-        if failure.logs:
-            terminal.err(f"Last log lines of {failure.address}:", *(f"  | {line}" for line in failure.logs))
+        if logs := _logs_without_traceback(failure):
+            terminal.err(f"Last log lines of {failure.address}:", *(f"  | {line}" for line in logs))
     for failure in failures:
         terminal.error(failure.message, failure.remedy)
 

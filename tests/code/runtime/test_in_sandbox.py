@@ -40,8 +40,17 @@ def test_code_that_cannot_start_fails_the_check_with_its_traceback_and_is_rolled
     local.deploy(APP + 'check = { path = "/ping" }')
     local.write("import not_a_package\napp = None", "src/main.py")
     result = local.run("apply", "--yes")
-    assert result.code == 3 and "No module named 'not_a_package'" in result.err and 'main.py", line 1' in result.err
+    assert result.code == 3 and "No module named 'not_a_package'" in result.err
+    assert result.err.count('File "') == result.err.count('File "main.py", line 1') == 1
     assert local.ok("invoke", "api").out.strip() == "first"
+
+
+def test_code_that_needs_the_images_torch_is_told_how_to_get_a_cpu_build(local):
+    local.write("import torch\napp = None", "src/main.py")
+    local.write(APP + 'check = { path = "/ping" }')
+    errors = local.run("apply", "--yes").err
+    assert "The sandbox lacks the image's packages" in errors and "--torch-backend cpu" in errors
+    assert "add it to `requirements`" not in errors
 
 
 def test_only_a_request_runs_code_and_a_setting_switches_it_off(local):
