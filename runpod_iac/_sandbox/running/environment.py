@@ -63,7 +63,7 @@ def base_env(folder: Path) -> dict[str, str]:
             env[name] = os.path.abspath(value) if is_path else value
     programs = [folder / "bin", Path(sys.executable).parent, "/usr/local/bin", "/usr/bin", "/bin"]
     # The user's own programs stand in for apt packages, wherever they are installed.
-    programs += filter(os.path.isabs, os.get_exec_path())
+    programs += [each for each in os.get_exec_path() if os.path.isabs(each)]
     return env | {
         "PATH": os.pathsep.join(dict.fromkeys(map(str, programs))),
         "LANG": "C.UTF-8",
