@@ -123,7 +123,7 @@ class ValueType:
         return bool(loose[0] == loose[1])
 
     def reordered(self, desired: Any, live: Any) -> bool:
-        """Whether two values that are the same differ in an order of preference."""
+        """Whether two values that are the same differ in a preference, such as an order. Only an edit sends it."""
         return False
 
     def loose_form(self, value: Any) -> Any:
