@@ -20,7 +20,5 @@ def test_no_modules_import_each_other_in_a_circle():
     """Imports inside functions and for type checking count too."""
     grimp = pytest.importorskip("grimp", reason="it comes with the `lint` extra")
     graph = grimp.build_graph("runpod_iac", cache_dir=None)
-    # The bootstrap is another program, whose text is a released format.
-    modules = {module for module in graph.modules if not module.startswith("runpod_iac._code.bootstrap.")}
-    imports = {module: graph.find_modules_directly_imported_by(module) & modules for module in modules}
+    imports = {module: graph.find_modules_directly_imported_by(module) for module in graph.modules}
     assert len(list(TopologicalSorter(imports).static_order())) == len(imports)

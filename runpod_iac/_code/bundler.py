@@ -11,7 +11,7 @@ from pathlib import Path
 from runpod_iac._code.bundle import Bundle, BundleFile, Pins
 from runpod_iac._code.credential_files import credential_in
 from runpod_iac._code.ignoring import OWN_IGNORE, SecretFiles
-from runpod_iac._code.images import default_image, provided_by
+from runpod_iac._code.images import default_image, default_image_for, provided_by
 from runpod_iac._code.lock import Entry, Lock, Request, lock_path
 from runpod_iac._code.requirements import Requirements
 from runpod_iac._code.spec import CodeError, CodeSpec, display
@@ -143,7 +143,9 @@ class Bundler:
             each for each in earlier if (each.request.python, each.request.target) == (spec.python, request.target)
         ]
         image = "" if spec.image else similar[-1].image if similar else default_image(spec)
-        return resolve(spec, requirements, request, image, earlier)
+        entry = resolve(spec, requirements, request, image, earlier)
+        fitting = default_image_for(image, entry.install)
+        return entry if fitting == image else resolve(spec, requirements, request, fitting, earlier)
 
     def _preference(self, entry: Entry, spec: CodeSpec) -> tuple[bool, bool]:
         is_of_this_resource = any(user.endswith(f" {spec.address}") for user in entry.used_by)

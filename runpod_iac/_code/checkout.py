@@ -14,7 +14,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from runpod_iac._git import ask_git, repository_root
+from runpod_iac._code.spec import CodeError, display
+from runpod_iac._git import ask_git, git_environment, repository_root, run_git
 
 _NO_MODES = re.compile(rb"(?im)^\s*filemode\s*=\s*false")
 _CONVERTS_LINES = re.compile(rb"(?im)^\s*(autocrlf\s*=\s*true|eol\s*=\s*crlf)")
@@ -43,7 +44,7 @@ class Checkout:
         self._untracked_paths: set[str] = set()
 
     def read(self, folder: str, name: str = ".") -> bool:
-        """List a folder, or one name in it. Return False if it is in no checkout, or git is missing or fails."""
+        """List a folder, or one name in it. Return False if it is in no checkout, or git is not installed."""
         if not repository_root(Path(folder)):
             return False
         line_ends = ["--eol"] if self._may_convert_lines else []
@@ -107,10 +108,18 @@ def _config(root: Path) -> bytes:
 
 
 def _list_files(folder: str, name: str, *options: str) -> list[str] | None:
-    # `-t` puts a letter and a space before each row, so that a name that starts with a space is not stripped.
-    arguments = ("--literal-pathspecs", "ls-files", "-z", "-t", *options, "--", name)
-    listing = ask_git(Path(folder), *arguments, timeout=_GIT_TIMEOUT)
-    return None if listing is None else [row[2:] for row in listing.split("\0") if row]
+    arguments = ("--no-optional-locks", "--literal-pathspecs", "ls-files", "-z", *options, "--", name)
+    try:
+        result = run_git(arguments, Path(folder), git_environment(), timeout=_GIT_TIMEOUT)
+    except OSError:
+        return None
+    if result.code == 0:
+        return [row for row in os.fsdecode(result.out).split("\0") if row]
+    if "not a git repository" in result.err:
+        return None
+    # Going on without git's list would deploy other files than a working checkout of the same commit does.
+    message = f"git cannot list the files in {display(Path(folder))}: {' '.join(result.err.split()).rstrip('.')}"
+    raise CodeError("code", message, "Fix that, so that `git status` works there.")
 
 
 def _add(paths: set[str], folder: str, path: str) -> str:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterable
 
 from runpod_iac._code.bundle import Pins
 from runpod_iac._code.requirements import name_of, version_of
@@ -22,6 +23,9 @@ _GPU = _CPU | {
     "3.11": "pytorch/pytorch:2.8.0-cuda12.8-cudnn9-runtime",
     "3.12": "runpod/pytorch:1.5.1-cu1300-torch2130-ubuntu2404",
 }
+_CUDA_12_IMAGE = "runpod/pytorch:1.0.2-cu1281-torch280-ubuntu2404"
+_NEED_CUDA_12 = frozenset({"ctranslate2"})
+"""These load CUDA 12's libraries from the image, and their metadata does not say so."""
 _TRITON = {(13, 0): "3.7.1"}
 """By the minor and patch version of torch 2."""
 _TORCH_IN_TAG = (
@@ -36,6 +40,11 @@ def default_image(spec: CodeSpec) -> str:
         remedy = f"Use one of {', '.join(images)}, or set `image` to one that has this version."
         raise CodeError("python", f"there is no default image for Python {spec.python}", remedy)
     return images[spec.python]
+
+
+def default_image_for(image: str, pins: Iterable[str]) -> str:
+    """Return this default image, or an older one if the pins need libraries that it lacks."""
+    return _CUDA_12_IMAGE if image == _GPU["3.12"] and _NEED_CUDA_12.intersection(map(name_of, pins)) else image
 
 
 def provided_by(image: str) -> dict[str, str]:

@@ -31,6 +31,13 @@ def test_a_tracked_file_is_shipped_although_gitignore_matches_it(tmp_path):
     assert set(files_of(tmp_path)) == {"labels.json", "data/tab\tbed.txt", " new.py"}
 
 
+def test_a_checkout_that_git_cannot_read_is_refused_with_gits_words(tmp_path):
+    checkout(tmp_path, ["labels.json"], gitignore="*.json")
+    write(tmp_path, {".git/index": "damaged"})
+    with pytest.raises(CodeError, match=r"git cannot list the files.*index"):
+        files_of(tmp_path)
+
+
 def test_what_only_this_clone_ignores_is_left_out(tmp_path):
     checkout(tmp_path, ["src/a.py"], ["src/notes.txt", "src/scratch/b.py"])
     write(tmp_path, {".git/info/exclude": "notes.txt\nscratch/"})

@@ -111,7 +111,8 @@ def test_rpctlignore_outranks_gitignore_and_brings_back_a_key_only_by_its_name(t
 
 
 def test_ignore_files_count_up_to_the_root_of_the_repository(tmp_path):
-    write(tmp_path, {".gitignore": "*.py", "repo/.git": "", "repo/.gitignore": "*.log\n/app/src/big\nout/\nout/**"})
+    write(tmp_path, {".gitignore": "*.py", "repo/.gitignore": "*.log\n/app/src/big\nout/\nout/**"})
+    git(tmp_path / "repo", "init")
     app = write(tmp_path / "repo/app", dict.fromkeys(["src/a.py", "src/a.log", "src/big/x", "out/a.py"], ""))
     assert set(files_of(app, "src")) == {"a.py"}
     assert set(files_of(app, "out")) == {"a.py"}

@@ -118,6 +118,13 @@ def test_the_lock_says_what_the_images_torch_holds_back_and_its_advice_works(pin
     assert not notes_in(tmp_path)
 
 
+def test_a_package_that_loads_cuda_12_from_the_image_gets_an_image_that_has_it(pins, wheels):
+    make_wheel(wheels, "ctranslate2", "4.9.5")
+    make_wheel(wheels, "whisper", "1.0", ["ctranslate2"])
+    assert "-cu1300-" in pins("gamma", has_gpu=True).default_image
+    assert "-cu1281-" in pins("gamma", "whisper", has_gpu=True).default_image
+
+
 @pytest.mark.parametrize(("asked", "sdk"), [("runpod", "1.12.0"), ("runpod~=1.7.0", "1.7.9"), ("runpod>=2", "2.4.0")])
 def test_the_sdk_is_a_tested_one_unless_the_user_asks_for_another(pins, tmp_path, asked, sdk):
     assert pins(asked, entry_field="handler").install == (f"runpod=={sdk}",)

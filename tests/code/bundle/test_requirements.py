@@ -244,3 +244,11 @@ def test_a_released_lock_keeps_its_pins_and_image_and_needs_no_index(app, monkey
         image = "runpod/pytorch:1.0.2-cu1281-torch280-ubuntu2404"
         assert bundler_for(app).pins(spec) == Pins(("alpha==1.0", "beta==1.0", "runpod==2.4.0"), (), options, image)
     assert (app / "stack.lock").read_bytes() == before
+
+
+def test_a_lock_of_the_second_version_keeps_its_pins_and_needs_no_index(install, app, monkeypatch):
+    shutil.copytree(Path(__file__).parents[2] / "fixtures/lock-2", app, dirs_exist_ok=True)
+    before = (app / "stack.lock").read_bytes()
+    monkeypatch.delattr(subprocess, "run")
+    assert install() == ("alpha==1.0", "beta==2.0")
+    assert (app / "stack.lock").read_bytes() == before

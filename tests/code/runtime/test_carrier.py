@@ -55,10 +55,12 @@ def test_shortening_the_bootstrap_keeps_its_meaning():
         assert meaning(sent[path.name]) == meaning(path.read_text()), path.name
 
 
-def test_what_the_first_bootstrap_deployed_is_still_read():
-    found = carrier.launch_in(json.loads((Path(__file__).parents[2] / "fixtures/bootstrap-1.json").read_text()))
+@pytest.mark.parametrize("version", HASHES)
+def test_what_each_bootstrap_deployed_is_still_read(version):
+    fixture = Path(__file__).parents[2] / f"fixtures/bootstrap-{version}.json"
+    found = carrier.launch_in(json.loads(fixture.read_text()))
     bundle = Bundle.from_bytes(found.archive)
-    assert found.bootstrap_version == 1 and list(bundle.files) == ["main.py"]
+    assert found.bootstrap_version == version and list(bundle.files) == ["main.py"]
     assert found == carrier.Launch(digest=bundle.digest, entry_field="handler", entry="main:run", python="3.12")
 
 
