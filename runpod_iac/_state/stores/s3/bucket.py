@@ -36,6 +36,7 @@ READ_SECONDS = 30.0
 
 MAX_OBJECT_BYTES = 256 * 1024 * 1024
 MAX_LISTED = 50_000
+_SIGNAL_CHECK_SECONDS = 0.1
 _RESENDS = 3
 _RESEND_WITHIN_SECONDS = 2
 
@@ -106,11 +107,15 @@ class Bucket:
                 outcome.set_exception(error)
 
         threading.Thread(target=work, daemon=True).start()
-        if not wait([outcome], seconds := READ_SECONDS + self._transfer_seconds).done:
-            raise StateError(
-                f"Cannot {verb} {self.url(key)}: the store's answer had not ended after {seconds:g}s.",
-                _CHECK_NETWORK,
-            )
+        seconds = READ_SECONDS + self._transfer_seconds
+        deadline = time.monotonic() + seconds
+        # A signal that comes just before a wait, or to another thread, is handled only when that wait ends.
+        while not wait([outcome], _SIGNAL_CHECK_SECONDS).done:
+            if time.monotonic() >= deadline:
+                raise StateError(
+                    f"Cannot {verb} {self.url(key)}: the store's answer had not ended after {seconds:g}s.",
+                    _CHECK_NETWORK,
+                )
         return outcome.result()
 
     def put(self, key: str, data: bytes) -> None:
