@@ -110,5 +110,7 @@ def test_requirements_that_do_not_resolve_point_at_their_line(world, project):
 def test_the_stacks_in_the_manual_apply(world, wheels, text):
     make_wheel(wheels, "transformers", "1.0", ["torch"])
     world.write(MAIN, "src/main.py")
+    world.write("import runpod\n\nrunpod.serverless.start({'handler': print})\n", "handler.py")
+    world.write("[project]\nname = 'app'\nversion = '1'\ndependencies = ['transformers']\n", "pyproject.toml")
     world.deploy(text)
     assert "pytorch" in world.one("endpoint")["image"]

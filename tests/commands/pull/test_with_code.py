@@ -31,5 +31,6 @@ def test_the_carrier_is_named_and_not_written(world):
 
 def test_another_image(world):
     change(world, "endpoint.api", image="acme/other:1")
-    assert pull(world) == ["+[stage.default]", '+endpoint.api.image = "acme/other:1"']
+    # The new image implies no CUDA version, so the stack must now state the limit that the endpoint has.
+    assert pull(world) == ["+[stage.default]", '+endpoint.api.image = "acme/other:1"', '+endpoint.api.cuda = ">=13.0"']
     assert "pins its requirements for the new image" in world.said
