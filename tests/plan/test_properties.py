@@ -90,7 +90,7 @@ SHAPES = {
         ["image", "cpu"],
         {key: values for key, values in POD.items() if key != "data_centers"}
         | {
-            "cpu": ["cpu5c-4", "cpu3c-2"],
+            "cpu": ["cpu5c-4", "cpu3c-4"],
             "volumes": [{"v1": "/a", "v2": "/b"}, {"v2": "/c"}],
         },
     ),
