@@ -48,12 +48,12 @@ def repository_root(folder: Path) -> Path | None:
     return next((each for each in (folder, *folder.parents) if os.path.lexists(each / ".git")), None)
 
 
-def ask_git(folder: Path, *arguments: str, timeout: float = _QUERY_TIMEOUT) -> str | None:
+def ask_git(folder: Path, *arguments: str) -> str | None:
     """Run a query in the user's repository. Return what git printed, or None if git failed or is not installed."""
     # Without optional locks, `git status` does not rewrite the index.
     options = ("--no-optional-locks", "-c", "log.showSignature=false")
     try:
-        result = run_git([*options, *arguments], folder, git_environment(), timeout=timeout)
+        result = run_git([*options, *arguments], folder, git_environment(), timeout=_QUERY_TIMEOUT)
     except OSError:
         return None
     return os.fsdecode(result.out).strip() if result.code == 0 else None
