@@ -3,7 +3,7 @@ import threading
 import httpx
 import pytest
 
-from runpod_iac._commands.run.wrapper import wrapped
+from runpod_iac._apply.tasks.wrapper import wrapped
 from runpod_iac._kinds.field_types.commands import args_for
 from runpod_iac._kinds.shared.container import env_of
 from tests.commands.helpers import until

@@ -13,9 +13,9 @@ from runpod_iac import _advice as advice
 from runpod_iac._api.client import Api
 from runpod_iac._api.log_events import LogLine
 from runpod_iac._apply.leftovers import explain
+from runpod_iac._apply.tasks.watch import TimedOutError, UnreachableError, Watch
+from runpod_iac._apply.tasks.wrapper import TIMED_OUT, wrapped
 from runpod_iac._commands.run.pod import TaskPod, load_task
-from runpod_iac._commands.run.watch import TimedOutError, UnreachableError, Watch
-from runpod_iac._commands.run.wrapper import TIMED_OUT, wrapped
 from runpod_iac._deploy.session import Session, Settings
 from runpod_iac._deploy.signals import stopping_on_signals
 from runpod_iac._errors import Abandoned, RpctlError, StoppedError
@@ -98,7 +98,7 @@ class _Run:
                 unlock()
             api.say(f"{address}: created {self._described(live)}")
             self._pod.delete_duplicates()
-            self._watch = Watch(api, self._pod, live, self._token, self._show)
+            self._watch = Watch(api, address, live, self._token, self._pod.options.get("timeout"), self._show)
             with closing(self._watch):
                 result.exit_code = self._watch.exit_code()
         except StoppedError:

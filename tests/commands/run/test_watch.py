@@ -5,7 +5,7 @@ import threading
 
 import pytest
 
-from runpod_iac._commands.run import watch
+from runpod_iac._apply.tasks import watch
 from tests.commands.helpers import LOGS, edited, event, stream, task, until
 from tests.commands.run.test_task import T, log_is, run
 from tests.support import process

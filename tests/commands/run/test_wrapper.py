@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from runpod_iac._commands.run.wrapper import CUT_SHORT, TIMED_OUT, report_in, wrapped
+from runpod_iac._apply.tasks.wrapper import CUT_SHORT, TIMED_OUT, report_in, wrapped
 from runpod_iac._kinds.field_types.commands import args_for
 from runpod_iac._kinds.shared.container import env_of
 from tests.commands.containers import Container, make_image

@@ -4,16 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 
+from runpod_iac._address import Address
 from runpod_iac._api.client import Api
 from runpod_iac._api.log_events import LogLine
 from runpod_iac._api.logs import CONTAINER, MAX_LINES, SYSTEM, container_starts, masked, pod_logs, recent_lines
-from runpod_iac._commands.run.pod import TaskPod
-from runpod_iac._commands.run.pod_status import GONE, PodStatus
-from runpod_iac._commands.run.wrapper import GRACE, LINGER, Report, ReportType, report_in
+from runpod_iac._api.tailing import Tail
+from runpod_iac._apply.tasks.pod_status import GONE, PodStatus
+from runpod_iac._apply.tasks.wrapper import GRACE, LINGER, Report, ReportType, report_in
 from runpod_iac._errors import RpctlError
+from runpod_iac._kinds import kind_of
 from runpod_iac._kinds.field_types.values import show_duration
 from runpod_iac._kinds.schema.kind import Live
-from runpod_iac._workloads.tailing import Tail
 
 _MAX_POLL_SECONDS = 2.0
 _SECONDS_BEFORE_RENEWING = LINGER / 4
@@ -34,16 +35,18 @@ class UnreachableError(RpctlError):
 class Watch:
     """Shows the log of one run, and decides when the run is over."""
 
-    def __init__(self, api: Api, pod: TaskPod, live: Live, token: str, show: Callable[[LogLine], None]) -> None:
+    def __init__(
+        self, api: Api, address: Address, live: Live, token: str, timeout: float | None, show: Callable[[LogLine], None]
+    ) -> None:
         self.removes_itself = False
         """Whether the command has started under a script that is able to remove the pod."""
         self._api = api
-        self._address = pod.address
-        self._timeout: float | None = pod.options.get("timeout")
+        self._address = address
+        self._timeout = timeout
         self._token = token
         self._show = show
         self._path = pod_logs(live.id)
-        self._status = PodStatus(api, pod.kind, live)
+        self._status = PodStatus(api, kind_of(address), live)
         self._tail = Tail(api, _SECONDS_BEFORE_RENEWING)
         self._tail.add([self._path], MAX_LINES)
         self._feed = self._tail.feeds[self._path]

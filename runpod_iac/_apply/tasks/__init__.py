@@ -1,0 +1,1 @@
+"""Running a task's pod, for `rpctl run` and for an apply alike."""
