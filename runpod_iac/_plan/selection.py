@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 
+from runpod_iac import _advice as advice
 from runpod_iac._address import Address
 from runpod_iac._errors import Problem, did_you_mean
 from runpod_iac._plan.context import Context
@@ -29,17 +30,22 @@ def is_named(context: Context, address: Address) -> bool:
 
 def select(context: Context, remarks: Remarks) -> set[Address]:
     stack, state, options = context.stack, context.state, context.options
-    everything = {*stack.resources, *(entry.address for entry in state.entries())}
+    everything = {*stack.applied, *(entry.address for entry in state.entries())}
     if not options.is_partial:
         return everything
     for flag, patterns in (("--target", options.targets), ("--exclude", options.excludes)):
         for pattern in patterns:
-            if not any(address.matches([pattern]) for address in everything):
+            if any(address.matches([pattern]) for address in everything):
+                continue
+            if not options.destroy and (task := next((at for at in stack.tasks if at.matches([pattern])), None)):
+                message = f"{flag} {pattern} names a task that nothing depends on, so an apply never runs it"
+                remarks.problems.append(Problem(message, f"To run it, use {advice.quoted('run', task)}."))
+            else:
                 remedy = did_you_mean(pattern, everything, "Write an address, such as endpoint.api.")
                 remarks.problems.append(Problem(f"{flag} {pattern} matches nothing in the stack or the state", remedy))
 
     # A change needs what it links to, and a delete needs its users to be deleted first.
-    declared = {} if options.destroy else {address: set(each.needs) for address, each in stack.resources.items()}
+    declared = {} if options.destroy else {at: {*each.needs, *each.tasks} for at, each in stack.applied.items()}
     needs: dict[Address, set[Address]] = defaultdict(set, declared)
     for entry in state.entries():
         for dependency in entry.record.dependencies:
@@ -49,7 +55,7 @@ def select(context: Context, remarks: Remarks) -> set[Address]:
     for address, needed in needs.items():
         for dependency in needed:
             needed_by[dependency].add(address)
-    former = {address: context.former_addresses(each) for address, each in stack.resources.items()}
+    former = {address: context.former_addresses(each) for address, each in stack.applied.items()}
 
     def named(patterns: tuple[str, ...]) -> set[Address]:
         found = {at for at in everything if any(name.matches(patterns) for name in [at, *former.get(at, [])])}

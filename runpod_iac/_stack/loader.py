@@ -328,6 +328,10 @@ class _Loader:
         stack.disabled, stack.protected, stack.moves = declared.disabled, declared.protected, declared.moves
         for address, resource in graph.connect().items():
             (stack.tasks if isinstance(resource.kind, Transient) else stack.resources)[address] = resource
+        if needed := {*stack.needed_tasks, *graph.unresolved_needs}:
+            # A task that an apply runs needs its secrets and variables as a resource does.
+            places = {*needed, *(address.table for address in needed)}
+            self.report.require(lambda place, missing: place in places and self._requires("", missing))
         stack.outputs = main.read_outputs(graph)
 
     def _check_unused_vars(self, sections: Sections, scope: Scope) -> None:

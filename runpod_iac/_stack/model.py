@@ -146,6 +146,11 @@ class Resource:
     """Errors and warnings that count only when a plan writes their field."""
     links: dict[str, list[Address]] = field(factory=dict)
     needs: set[Address] = field(factory=set)
+    """The resources that come before it, including those that its tasks need. It never holds a task."""
+    tasks: frozenset[Address] = frozenset()
+    """The tasks that it depends on directly."""
+    needs_of_tasks: frozenset[Address] = frozenset()
+    """The part of `needs` that is there only because of those tasks."""
     former_addresses: list[Address] = field(factory=list)
     has_default_name: bool = True
     existing: str | None = None
@@ -296,6 +301,7 @@ class Stack:
     resources: dict[Address, Resource] = field(factory=dict)
     """Ordered so that each resource comes after the resources that it needs."""
     tasks: dict[Address, Resource] = field(factory=dict)
+    """Ordered so that each task comes after the tasks that it depends on."""
     disabled: dict[Address, Resource] = field(factory=dict)
     """The tables that are switched off. Only their `protect` and `existing` are read, for the delete gate."""
     protected: set[Address] = field(factory=set)
@@ -323,6 +329,21 @@ class Stack:
     warnings: list[Problem] = field(factory=list)
     problems: list[Problem] = field(factory=list)
     """The problems with resources, for a command that does not need the resources."""
+
+    @property
+    def needed_tasks(self) -> dict[Address, Resource]:
+        """The tasks that a resource depends on, directly or through other tasks. Only these run in an apply."""
+        if not self.tasks:
+            return {}
+        needed = {task for each in self.resources.values() if not each.is_existing for task in each.tasks}
+        for address, task in reversed(self.tasks.items()):
+            needed.update(task.tasks if address in needed else ())
+        return {address: task for address, task in self.tasks.items() if address in needed}
+
+    @property
+    def applied(self) -> dict[Address, Resource]:
+        """Everything that an apply acts on: the resources, and then the tasks that they depend on."""
+        return self.resources | self.needed_tasks if self.tasks else self.resources
 
     @property
     def has_pins(self) -> bool:

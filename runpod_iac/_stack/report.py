@@ -29,6 +29,7 @@ class Report:
         self._is_needed = is_needed
         self._problems: dict[Hashable, Problem] = {}
         self._warnings: dict[Hashable, Problem] = {}
+        self._excused: list[tuple[Problem, Missing]] = []
 
     @property
     def problems(self) -> list[Problem]:
@@ -58,8 +59,16 @@ class Report:
             for missing in error.missing:
                 if self._is_needed(place.address, missing):
                     self.add(_located(place, missing.message, missing.remedy), missing)
+                else:
+                    self._excused.append((place, missing))
         else:
             self.add(_located(error.place if isinstance(error, VariableError) else place, error.message, error.remedy))
+
+    def require(self, is_needed: IsNeeded) -> None:
+        """Report the unset secrets and variables that have turned out to be needed after all."""
+        for place, missing in self._excused:
+            if is_needed(place.address, missing):
+                self.add(_located(place, missing.message, missing.remedy), missing)
 
 
 def _located(place: Problem, message: str, remedy: str) -> Problem:

@@ -60,8 +60,10 @@ class Record:
     """The hashed id of the member who added it, for a kind that other members cannot see."""
     check: str | None = None
     """A hash of the checks at the last apply. Empty if there were none, and None if that is not known."""
+    watch: str = ""
+    """A hash of the watch at the last apply. Empty if there was none."""
     canary: bool = False
-    """The object is a temporary copy of the resource at its address. Any apply deletes it."""
+    """The object is a temporary copy of its resource, or the pod of a task that an apply ran. Any apply deletes it."""
     held: Held | None = None
     """None if the object uses no secret, or if rpctl has not seen it start."""
     is_unclaimed: bool = False
@@ -199,6 +201,39 @@ class Uploaded:
 
 
 @frozen
+class Completed:
+    """The last run of a task by an apply, if it succeeded."""
+
+    fields: dict[str, str]
+    """The hashes of the values that it ran with, by field path."""
+    after: int
+    """The number of the latest revision at the time, or 0."""
+
+
+@frozen
+class HeldWeights:
+    """A set of weights that this stage has claimed on a volume, or may have."""
+
+    volume: str
+    data_center: str
+    id: str
+    text: str
+    """Its repositories, commits and sizes."""
+    owner: str
+    """The name under which this stage claims weights. It is random, because two stacks can have the same name."""
+    is_whole: bool = False
+    """A fill has ended well, and no removal has begun since."""
+    revision: int = 0
+    """The number of the latest revision that needs it, or 0."""
+    tasks: list[Address] = field(factory=list)
+    """The tasks that last ran with it. A task is in no revision."""
+
+    @property
+    def place(self) -> tuple[str, str]:
+        return self.volume, self.id
+
+
+@frozen
 class Attempt:
     """A restart, or an apply that failed or was killed. It has no number, and nothing can go back to it."""
 
@@ -253,6 +288,9 @@ class State:
     former: list[Former] = field(factory=list, eq=False)
     """Objects that have left the state, so that `cost` can still name them. Each save updates this list."""
     uploads: list[Uploaded] = field(factory=list)
+    completed: dict[Address, Completed] = field(factory=dict)
+    """The tasks that an apply need not run again while their values stay the same."""
+    weights: list[HeldWeights] = field(factory=list)
     outputs: dict[str, Any] = field(factory=dict)
     history: list[Revision] = field(factory=list)
     attempts: list[Attempt] = field(factory=list)

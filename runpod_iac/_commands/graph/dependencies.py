@@ -60,4 +60,5 @@ def _load(session: Session, *, with_vars: bool) -> Stack:
 def _needs(resource: Resource) -> set[Address]:
     """A value whose secret is not set was never parsed, but it may still refer to a resource."""
     unparsed = [resource.expanded.get(path) for path in resource.unresolved_paths]
-    return resource.needs | {node.address for node in nodes_in(unparsed) if isinstance(node, Ref)}
+    direct = (resource.needs - resource.needs_of_tasks) | resource.tasks
+    return direct | {node.address for node in nodes_in(unparsed) if isinstance(node, Ref)}

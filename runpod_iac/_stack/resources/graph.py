@@ -29,6 +29,8 @@ class Graph:
     """Checks what resources refer to, and puts them in an order in which they can be created."""
 
     def __init__(self, declared: Declared, report: Report, suggester: Suggester) -> None:
+        self.unresolved_needs: set[Address] = set()
+        """What a `depends_on` names in a table that could not be expanded."""
         self._declared = declared
         self._resources = declared.resources
         self._report = report
@@ -59,7 +61,9 @@ class Graph:
                 resource.needs.update(providers.get(token, ()))
             limits.enforce(edges := edges + len(resource.needs), limits.DEPENDENCIES, "dependencies")
         self._check_duplicates()
-        return self._ordered()
+        ordered = self._ordered()
+        _set_tasks_apart(ordered)
+        return ordered
 
     def checked(self, raw: Any) -> Any:
         """Return the value unchanged. Raises BadValueError if it refers to something that does not exist."""
@@ -148,7 +152,9 @@ class Graph:
         if address in self._declared.modules and address not in self._declared.disabled_modules:
             return self._members[address]
         meant = self._declared.instances.get(address, [address])
-        self.check((Ref(each, "id") for each in meant[:1]), module)
+        if self._declared.is_unresolved(address):
+            self.unresolved_needs.add(address)
+        self.check((Ref(each, "id") for each in meant[:1] if each not in self._resources), module)
         return [each for each in meant if each in self._resources]
 
     def _referred_to(self, resource: Resource) -> Iterator[Address]:
@@ -170,7 +176,8 @@ class Graph:
         if not (target := self._resources.get(address)):
             return self._why_absent(address, module)
         if isinstance(target.kind, Transient):
-            return f"{as_written(address, module)} exists only while it runs", "Remove what refers to it."
+            remedy = "Remove what refers to it. To have an apply run it first, name it in `depends_on`."
+            return f"{as_written(address, module)} exists only while it runs", remedy
         if ref.attribute == "id":
             return None
         readable = ("id", "name", *attributes_of(target.kind))
@@ -209,6 +216,17 @@ class Graph:
         if address.module:
             otherwise = f"A module sees only its own resources. Its caller can pass ${{{shown}}} in `vars`."
         return self._suggester.suggest(address.key, keys, otherwise)
+
+
+def _set_tasks_apart(ordered: dict[Address, Resource]) -> None:
+    """Replace each task in `needs` with what that task needs, so that `needs` holds only what has an object."""
+    if not (tasks := {address for address, each in ordered.items() if isinstance(each.kind, Transient)}):
+        return
+    for resource in ordered.values():
+        if own := frozenset(resource.needs & tasks):
+            inherited = {need for task in own for need in ordered[task].needs} - tasks - resource.needs
+            resource.tasks, resource.needs_of_tasks = own, frozenset(inherited)
+            resource.needs = (resource.needs - own) | inherited
 
 
 def _references(resource: Resource) -> Iterator[tuple[str, Ref]]:
