@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import json
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from typing import Any, NamedTuple
 from urllib.parse import quote
 
 from runpod_iac._api.client import Api, Json, Limits
 from runpod_iac._api.errors import ApiError, UnclearError
+from runpod_iac._api.job_limits import limit_of
 from runpod_iac._errors import RpctlError
 from runpod_iac._polling import Poller
 from runpod_iac._redaction.matching import TERMINAL_CODE
@@ -57,7 +58,7 @@ class Job(NamedTuple):
     def failure(self) -> str | None:
         """Why an ended job did not succeed. A handler can report an error and still complete."""
         if error := self.error or (isinstance(self.output, dict) and self.output.get("error")):
-            return _readable(error)
+            return readable(error)
         return None if self.status == "COMPLETED" else f"the job ended as {self.status}"
 
 
@@ -72,15 +73,16 @@ def error_in(output: Any, depth: int = _MAX_ERROR_DEPTH) -> str | None:
     elif isinstance(output, str) and output.lstrip().startswith("data:"):
         output = [line[5:] for line in map(str.strip, output.split("\n")) if line.startswith("data:")]
     if isinstance(output, dict) and output.get("error"):
-        return _readable(output["error"])
+        return readable(output["error"])
     # vLLM marks an error with `object`, and many handlers do with `status`.
     if isinstance(output, dict) and "error" in (output.get("object"), output.get("status")) and output.get("message"):
-        return _readable(output["message"])
+        return readable(output["message"])
     inner = output if isinstance(output, list) else [output.get("output")] if isinstance(output, dict) else []
     return next(filter(None, (error_in(each, depth - 1) for each in inner if depth)), None)
 
 
-def _readable(error: Any) -> str:
+def readable(error: Any) -> str:
+    """A job's error as plain text."""
     # Runpod's Python SDK reports a handler's exception as JSON inside a string.
     report = _json_or_none(error) if isinstance(error, str) else error
     if isinstance(report, dict) and "error_message" in report:
@@ -101,7 +103,7 @@ def _json_or_none(text: str) -> Any:
 
 
 class Queue:
-    """The job routes of one endpoint. They are on another host than the rest of the API."""
+    """The job routes of one endpoint. They are on another host than the rest of the API, with limits of their own."""
 
     def __init__(self, api: Api, endpoint: Json) -> None:
         self._api = api
@@ -114,6 +116,9 @@ class Queue:
         if job_id and "{job_id}" not in url:
             url = url.rstrip("/") + "/{job_id}"
         return url.replace("{job_id}", quote(job_id, safe="", errors="replace"))
+
+    def _turn(self, verb: str, api: Api | None = None) -> AbstractContextManager[None]:
+        return limit_of(verb, self._url(verb)).turn(api or self._api)
 
     def submit(
         self,
@@ -144,16 +149,22 @@ class Queue:
     ) -> Job:
         """Read a job until it has ended. `wait` raises to give up, and the job is then cancelled so that it stops."""
         try:
-            while not job.has_ended:
-                wait(job)
-                with suppress(UnclearError):
-                    job = read(job.id)
+            for update in self.updates(job, wait, read):
+                job = update
         except JobGoneError:
             raise
         except RpctlError:
             cancel(job.id)
             raise
         return job
+
+    def updates(self, job: Job, wait: Callable[[Job], None], read: Callable[[str], Job]) -> Iterator[Job]:
+        """Yield each answer about a job until it has ended. `wait` raises to give up, and the job then goes on."""
+        while not job.has_ended:
+            wait(job)
+            with suppress(UnclearError):
+                job = read(job.id)
+                yield job
 
     def _send(self, input: Json, limits: Limits, ttl: float | None) -> Job:
         """Use `runsync` only for input that is too large for `run`, because it keeps a result for 1 minute and not 30.
@@ -162,16 +173,15 @@ class Queue:
         """
         body = {"input": input}
         body |= {"policy": {"ttl": round(ttl * 1000)}} if ttl else {}
-        if len(json.dumps(body)) <= _MAX_RUN_BYTES:
-            answer = self._api.send("POST", self._url("run"), body, limits=limits)
-        else:
-            params = {"wait": str(_SYNC_SECONDS * 1000)}
-            answer = self._api.send("POST", self._url("runSync"), body, params=params, limits=limits)
+        is_large = len(json.dumps(body)) > _MAX_RUN_BYTES
+        verb, params = ("runSync", {"wait": str(_SYNC_SECONDS * 1000)}) if is_large else ("run", None)
+        with self._turn(verb):
+            answer = self._api.send("POST", self._url(verb), body, params=params, limits=limits)
         job = Job.of(answer or {})
         if job.id or job.has_ended:
             return job
         if answer and not job.status and (error := answer.get("error") or answer.get("detail")):
-            raise ApiError(_readable(error), "See the endpoint's requests in the Runpod console.")
+            raise ApiError(readable(error), "See the endpoint's requests in the Runpod console.")
         raise UnclearError("Runpod's answer names no job", "See the endpoint's requests in the Runpod console.")
 
     def status(self, job_id: str, timeout: float | None = None) -> Job:
@@ -198,7 +208,8 @@ class Queue:
         # A job that has only just been accepted might not be known everywhere, so one 404 proves nothing.
         for _ in Poller(self._api, 1, first=1):
             try:
-                return Job.of(self._api.get(self._url(verb, job_id), timeout=timeout), job_id)
+                with self._turn(verb):
+                    return Job.of(self._api.get(self._url(verb, job_id), timeout=timeout), job_id)
             except ApiError as error:
                 if error.status in (PAUSED, 429):
                     raise UnclearError(error.message, error.remedy, error.status) from None
@@ -216,7 +227,8 @@ class Queue:
 
         def send() -> None:
             try:
-                self._api.stopped_by(None).send("POST", self._url("cancel", job_id))
+                with self._turn("cancel", api := self._api.stopped_by(None)):
+                    api.send("POST", self._url("cancel", job_id))
                 outcome.set_result(True)
             except Exception:  # The command may even have ended and closed the client by now.
                 outcome.set_result(False)

@@ -1,4 +1,4 @@
-"""The checks that run before a route: the key, its scopes and the rate limit."""
+"""The checks that run before a route: the key, its scopes and the rate limits."""
 
 from __future__ import annotations
 
@@ -11,6 +11,10 @@ from runpod_iac._sandbox.account import Json, Row
 from runpod_iac._sandbox.call import Call, Refusal
 
 POD_KEY = "rpa_pod_"
+
+_JOB_WINDOW = 10
+_JOB_RATES = {"run": 1000, "runsync": 2000, "status": 2000, "stream": 2000, "cancel": 100, "purge-queue": 2}
+"""How many requests each route of each endpoint takes in one window."""
 
 
 def authenticate(call: Call) -> None:
@@ -69,3 +73,15 @@ def count_request(call: Call, headers: dict[str, str]) -> None:
         headers["Retry-After"] = str(resets_in)
         raise Refusal(429, "rate limit exceeded for the minute window")
     call.account.put("account", {"id": "rate-window", "minute": minute, "used": used + 1})
+
+
+def count_job_request(call: Call, verb: str) -> None:
+    """Spend one request of a job route's allowance. No header says what is left."""
+    if call.from_console or verb not in _JOB_RATES or not call.account.get("serverless", call.path["id"]):
+        return
+    key, window = f"{call.path['id']} {verb}", int(call.now // _JOB_WINDOW)
+    row = call.account.get("job-rates", key)
+    used = row["used"] if row and row["window"] == window else 0
+    if used >= _JOB_RATES[verb]:
+        raise Refusal(429, f"rate limit exceeded for {verb}")
+    call.account.put("job-rates", {"id": key, "window": window, "used": used + 1})

@@ -13,7 +13,6 @@ _SECONDS_PER_CHUNK = 0.5
 _MAX_SLEEP_SECONDS = 7 * 86400
 _EMPTY_INPUT_SECONDS = 60.0
 """An empty input is dropped on its way to the worker, which ignores the job. Runpod tries twice and gives up."""
-_QUEUED_AT_MOST = 86400
 _RESULT_KEPT, _SYNC_RESULT_KEPT = 1800, 60
 
 
@@ -67,10 +66,11 @@ def status(call: Call, job: Row) -> str:
 
 
 def has_expired(call: Call, job: Row) -> bool:
-    ended = job["cancelled"] or job.get("run", {}).get("ends")
-    if ended is None:
-        return bool(call.now >= job["created"] + _QUEUED_AT_MOST)
-    return bool(call.now >= ended + (_SYNC_RESULT_KEPT if job["id"].startswith("sync-") else _RESULT_KEPT))
+    """A job is dropped at the end of its lifetime, even while it runs. A result is kept for a while after its end."""
+    ended, dropped = job["cancelled"] or job.get("run", {}).get("ends"), real_jobs.dropped_at(job)
+    if ended is None or ended > dropped:
+        return call.now >= dropped
+    return bool(call.now >= ended + (_SYNC_RESULT_KEPT if real_jobs.is_sync(job["id"]) else _RESULT_KEPT))
 
 
 def view(call: Call, job: Row) -> Json:

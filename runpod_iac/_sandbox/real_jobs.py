@@ -14,7 +14,18 @@ from runpod_iac._sandbox import fleet, processes
 from runpod_iac._sandbox.account import Json, Row
 from runpod_iac._sandbox.call import Call, Refusal, reply
 
-_MAX_RESULT_BYTES = 20 << 20
+_MAX_RESULT_BYTES, _MAX_SYNC_RESULT_BYTES = 10 << 20, 20 << 20
+_USUAL_TTL = 86400
+_TIMED_OUT = "executionTimeout exceeded"
+
+
+def is_sync(job_id: str) -> bool:
+    return job_id.startswith("sync-")
+
+
+def dropped_at(job: Row) -> float:
+    """When Runpod forgets a job that has not ended."""
+    return float(job["created"] + (job.get("ttl") or _USUAL_TTL))
 
 
 def is_real(job: Row) -> bool:
@@ -26,7 +37,8 @@ def _is_running(call: Call, job: Row) -> bool:
 
 
 def waiting(call: Call, endpoint_id: str) -> list[Row]:
-    return [job for job in call.account.labelled("jobs", endpoint_id) if "run" not in job and not job["cancelled"]]
+    jobs = call.account.labelled("jobs", endpoint_id)
+    return [job for job in jobs if "run" not in job and not job["cancelled"] and call.now < dropped_at(job)]
 
 
 def in_progress(call: Call, process: Row) -> list[Row]:
@@ -41,9 +53,19 @@ def followed(call: Call, endpoint: Row, job: Row) -> Row:
         if process and processes.is_running(call, process) and process["run"] == job["run"]["process"]:
             return job
         job = lose(call, job, has_crashed=False)
+    elif is_real(job) and job["run"].get("error") == _TIMED_OUT and not (job["cancelled"] or job.get("is_reaped")):
+        job = _stop_hung_worker(call, job)
     if "run" not in job and not job["cancelled"] and processes.runs_code(call, endpoint["doc"]):
         fleet.real_worker(call, endpoint)
     return job
+
+
+def _stop_hung_worker(call: Call, job: Row) -> Row:
+    """Runpod stops a worker whose job has run out of time, which may be stuck for good."""
+    process = processes.of(call, job["run"]["worker"])
+    if process and process["run"] == job["run"]["process"] and not (process["ended"] or in_progress(call, process)):
+        call.account.put(processes.TABLE, process | {"ended": call.now})
+    return call.account.put("jobs", job | {"is_reaped": True})
 
 
 def lose(call: Call, job: Row, *, has_crashed: bool) -> Row:
@@ -77,7 +99,7 @@ def take(call: Call, process: Row, most: int | None) -> httpx.Response | None:
         # The job ends in this way unless the worker answers in time.
         "ends": call.now + (endpoint["doc"]["timeout"] / 1000 or math.inf),
         "outcome": "FAILED",
-        "error": "executionTimeout exceeded",
+        "error": _TIMED_OUT,
     }
     for job in jobs:
         call.account.put("jobs", job | {"run": run, "labels": [endpoint["id"], worker["id"]]})
@@ -95,7 +117,7 @@ def to_stop(call: Call, process: Row) -> httpx.Response | None:
 
 
 def receive(call: Call, process: Row, job_id: str, *, is_chunk: bool) -> httpx.Response:
-    body = _result(call)
+    body = _result(call, _MAX_SYNC_RESULT_BYTES if is_sync(job_id) else _MAX_RESULT_BYTES)
     if job := next((job for job in in_progress(call, process) if job["id"] == job_id), None):
         run = job["run"]
         if is_chunk:
@@ -112,8 +134,8 @@ def receive(call: Call, process: Row, job_id: str, *, is_chunk: bool) -> httpx.R
     return reply({})
 
 
-def _result(call: Call) -> Json:
-    body = call.body(lambda value, place: iter(()), _MAX_RESULT_BYTES)
+def _result(call: Call, max_bytes: int) -> Json:
+    body = call.body(lambda value, place: iter(()), max_bytes)
     if not isinstance(body, dict) or not isinstance(body.get("error"), str | None):
         raise Refusal(400, f"not a job's result: {json.dumps(body)[:100]}")
     return body

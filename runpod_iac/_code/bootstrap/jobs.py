@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import base64
 import functools
 import inspect
 import json
@@ -18,6 +17,7 @@ from . import sdk
 from .channel import Supervisor, end_with_parent
 from .loading import Entry
 from .reporting import StartError
+from .results import as_json
 
 _END = object()
 
@@ -68,24 +68,47 @@ class _Caller:
 
     def __init__(self, function: Any, settings: dict[str, Any], supervisor: Supervisor) -> None:
         self._function, self._supervisor = function, supervisor
-        self._takes_job = settings["run"] == "handler"
+        self._takes_job, self._concurrency = settings["run"] == "handler", settings["concurrency"]
         # One job at a time stays in the main thread, where the module has set up such things as torch's modes.
-        self._threads = ThreadPoolExecutor(settings["concurrency"]) if settings["concurrency"] > 1 else None
+        self._threads = ThreadPoolExecutor(self._concurrency) if self._concurrency > 1 else None
         forms = (function, inspect.unwrap(function), type(function).__call__)
         self.is_generator = any(inspect.isgeneratorfunction(f) or inspect.isasyncgenfunction(f) for f in forms)
         self.has_had_job = False
 
     async def answer(self, job: dict[str, Any]) -> Any:
         with self._running(job):
+            return await (self._pack(job) or self.result(job))
+
+    async def stream(self, job: dict[str, Any]) -> AsyncIterator[Any]:
+        with self._running(job):
+            if pack := self._pack(job):
+                yield await pack
+            else:
+                async for chunk in self.chunks(job):
+                    yield chunk
+
+    async def result(self, job: dict[str, Any]) -> Any:
+        with _reporting_exits():
             result = await self._call(job)
             if inspect.isgenerator(result) or inspect.isasyncgen(result):
                 result = [chunk async for chunk in self._chunks(result)]
             return _checked(result)
 
-    async def stream(self, job: dict[str, Any]) -> AsyncIterator[Any]:
-        with self._running(job):
+    async def chunks(self, job: dict[str, Any]) -> AsyncIterator[Any]:
+        with _reporting_exits():
             async for chunk in self._chunks(await self._call(job)):
                 yield _checked(chunk)
+
+    def abandon_threads(self) -> None:
+        """Later calls get new threads, because one of these may hang for ever."""
+        self._threads = self._threads and ThreadPoolExecutor(self._concurrency)
+
+    def _pack(self, job: dict[str, Any]) -> Any:
+        if self._takes_job or not (isinstance(job["input"], dict) and "rpctl.pack" in job["input"]):
+            return None
+        from . import packs
+
+        return packs.run(job, self)
 
     async def _call(self, job: dict[str, Any]) -> Any:
         call = functools.partial(self._function, job) if self._takes_job else self._with_arguments(job["input"])
@@ -122,13 +145,19 @@ class _Caller:
         self._supervisor.tell("took", job["id"])
         try:
             yield
-        except (SystemExit, KeyboardInterrupt, asyncio.CancelledError) as error:
-            # The SDK reports none of these. It cancels a job's task itself when the job is cancelled.
-            if isinstance(error, asyncio.CancelledError) and getattr(asyncio.current_task(), "cancelling", lambda: 1)():
-                raise
-            raise RuntimeError(f"The function ended with {error!r}.") from error
         finally:
             self._supervisor.tell("finished", job["id"])
+
+
+@contextmanager
+def _reporting_exits() -> Iterator[None]:
+    try:
+        yield
+    except (SystemExit, KeyboardInterrupt, asyncio.CancelledError) as error:
+        # The SDK reports none of these. It cancels a job's task itself when the job is cancelled.
+        if isinstance(error, asyncio.CancelledError) and getattr(asyncio.current_task(), "cancelling", lambda: 1)():
+            raise
+        raise RuntimeError(f"The function ended with {error!r}.") from error
 
 
 def _outside_the_loop(call: Any) -> asyncio.Future[Any]:
@@ -161,30 +190,9 @@ def _without_stop_iteration(call: Any) -> Any:
 
 def _checked(result: Any) -> Any:
     """The SDK only logs a result that it cannot send, and the job then waits until it times out."""
-    try:
-        try:
-            _encode(result)
-        except TypeError:
-            _encode(result := _plain(result))
-    except (TypeError, ValueError, RecursionError) as error:
-        raise TypeError(f"The result is not JSON: {error}. Return dicts, lists, text and finite numbers.") from None
+    result = as_json(result)
     if not isinstance(result, dict):
         return result
     # The SDK takes keys out of the dict that it is given, and Runpod accepts only text as an error.
     reason = result.get("error")
     return {**result, "error": json.dumps(reason)} if reason and not isinstance(reason, str) else dict(result)
-
-
-def _encode(result: Any) -> None:
-    json.dumps(result, allow_nan=False, ensure_ascii=False).encode()
-
-
-def _plain(value: Any) -> Any:
-    """Turn bytes into base64, and the arrays and numbers of numpy and its like into lists and numbers."""
-    if isinstance(value, (bytes, bytearray, memoryview)):
-        return base64.b64encode(value).decode()
-    if isinstance(value, dict):
-        return {_plain(key): _plain(item) for key, item in value.items()}
-    if isinstance(value, (list, tuple)):
-        return [_plain(item) for item in value]
-    return _plain(value.tolist()) if hasattr(value, "tolist") else value

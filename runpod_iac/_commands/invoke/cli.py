@@ -48,9 +48,10 @@ def invoke(
 
     Example: rpctl invoke endpoint.api --input '{"prompt": "hello"}'
     """
-    from runpod_iac._commands.invoke import balancer, job, payload
+    from runpod_iac._commands.invoke import balancer, job
     from runpod_iac._commands.invoke.http_options import HttpOptions
     from runpod_iac._kinds.endpoint import LOAD_BALANCER
+    from runpod_iac._terminal import payload
     from runpod_iac._terminal.results import Results
     from runpod_iac._workloads.dev_progress import wait_for_dev
     from runpod_iac._workloads.lookup import find_endpoint

@@ -10,13 +10,13 @@ from typing import Any
 from runpod_iac import _advice as advice
 from runpod_iac._api.client import Json
 from runpod_iac._commands.invoke.job import run_job
-from runpod_iac._commands.invoke.payload import within_limit
 from runpod_iac._deploy.session import Session
 from runpod_iac._errors import RpctlError
 from runpod_iac._kinds.endpoint import LOAD_BALANCER
 from runpod_iac._kinds.field_types.job_input import job_input
 from runpod_iac._kinds.field_types.scalars import BadValueError
 from runpod_iac._stack.model import Stack
+from runpod_iac._terminal.payload import within_limit
 from runpod_iac._workloads.dev_progress import wait_for_dev
 from runpod_iac._workloads.lookup import find_endpoint
 

@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 import httpx
 from attrs import frozen
 
-from runpod_iac._commands.invoke.payload import json_body, read_file, within_limit
 from runpod_iac._errors import RpctlError
+from runpod_iac._terminal.payload import json_body, read_file, within_limit
 from runpod_iac._text import encoding_of
 
 _HEADER = re.compile(r"([\w!#$%&'*+.^`|~-]+)(?::([^\x00-\x08\x0a-\x1f\x7f]*)|;)", re.ASCII)

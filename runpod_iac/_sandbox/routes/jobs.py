@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import uuid
 from collections import Counter
+from collections.abc import Callable
+from functools import partial
 
 import httpx
 
-from runpod_iac._sandbox import fleet, job_life, processes
+from runpod_iac._sandbox import fleet, gate, job_life, processes
 from runpod_iac._sandbox.account import Row
 from runpod_iac._sandbox.call import Call, Refusal, Route, reply
 from runpod_iac._sandbox.forwarding import Awaited
@@ -35,18 +37,19 @@ def _job(call: Call) -> Row:
     return job_life.dispatched(call, endpoint, job)
 
 
-def _enqueue(call: Call, job_id: str, job_input: object) -> Row:
+def _enqueue(call: Call, job_id: str, job_input: object, ttl: float | None) -> Row:
     endpoint = _queue(call)
-    job = call.new_row(id=job_id, input=job_input, cancelled=None, streamed=0, labels=[endpoint["id"]])
+    job = call.new_row(id=job_id, input=job_input, ttl=ttl, cancelled=None, streamed=0, labels=[endpoint["id"]])
     return job_life.dispatched(call, endpoint, call.account.put("jobs", job))
 
 
 def _submit(call: Call, id_prefix: str, most_bytes: int) -> Row:
     fleet.refuse_if_paused(call, _queue(call))
-    job_input = call.body(_JOB, most_bytes)["input"]
+    body = call.body(_JOB, most_bytes)
+    job_input, ttl = body["input"], body.get("policy", {}).get("ttl")
     if not isinstance(job_input, dict | None):
         raise Refusal(400, "invalid request body: input must be an object")
-    return _enqueue(call, f"{id_prefix}{uuid.uuid4()}", job_input)
+    return _enqueue(call, f"{id_prefix}{uuid.uuid4()}", job_input, ttl and ttl / 1000)
 
 
 def _run(call: Call) -> httpx.Response:
@@ -87,7 +90,7 @@ def _retry(call: Call) -> httpx.Response:
     job = _job(call)
     if job_life.status(call, job) not in ("FAILED", "TIMED_OUT"):
         raise Refusal(400, "only a failed or timed-out job can be retried")
-    return reply({"id": _enqueue(call, job["id"], job["input"])["id"], "status": "IN_QUEUE"})
+    return reply({"id": _enqueue(call, job["id"], job["input"], job.get("ttl"))["id"], "status": "IN_QUEUE"})
 
 
 def _purge(call: Call) -> httpx.Response:
@@ -111,8 +114,13 @@ def _health(call: Call) -> httpx.Response:
     return reply({"jobs": jobs, "workers": workers.summary(call, endpoint)})
 
 
+def _limited(verb: str, handle: Callable[[Call], httpx.Response], call: Call) -> httpx.Response:
+    gate.count_job_request(call, verb)
+    return handle(call)
+
+
 ROUTES = [
-    Route(method, f"/jobs/{{id}}/{path}", "", handle)
+    Route(method, f"/jobs/{{id}}/{path}", "", partial(_limited, path.partition("/")[0], handle))
     for method, path, handle in (
         ("POST", "run", _run),
         ("POST", "runsync", _run_sync),

@@ -1,4 +1,4 @@
-"""Reads the data that `invoke` sends, from an argument, a file or standard input."""
+"""Reads the data that `invoke` and `run` send, from an argument, a file or standard input."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ _STDIN_WAIT_SECONDS = 1.0
 
 
 def job_input(argument: str | None) -> Json:
-    if (given := _given(argument)) is None:
+    if (given := given_input(argument)) is None:
         raise RpctlError("A job needs input.", _EXAMPLE)
     try:
         return inputs.job_input(*given)
@@ -32,7 +32,7 @@ def json_body(argument: str | None, method: str | None) -> Any:
     if argument is None and not needs_body and (method or not _is_stdin_ready()):
         return None
     try:
-        return None if (given := _given(argument)) is None else inputs.parse_json(*given)
+        return None if (given := given_input(argument)) is None else inputs.parse_json(*given)
     except BadValueError as error:
         remedy = "To send bytes as they are, use --data @FILE. To upload a file, use --form NAME=@FILE."
         raise RpctlError(f"{error.message}.", remedy) from None
@@ -56,7 +56,7 @@ def within_limit(data: bytes, what: str) -> bytes:
     return data
 
 
-def _given(argument: str | None) -> tuple[bytes, str] | None:
+def given_input(argument: str | None) -> tuple[bytes, str] | None:
     """Return the bytes of `--input`, and the name of their source for error messages."""
     if argument is None:
         data = b"" if sys.stdin is None or sys.stdin.isatty() else read_file("-")
