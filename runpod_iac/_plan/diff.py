@@ -25,16 +25,19 @@ from runpod_iac._state.hashes import Hasher, is_fingerprint
 def differences(
     resource: Resource, desired: DesiredValues, live: LiveValues, record: Record, hasher: Hasher
 ) -> dict[str, Cause]:
-    kind = resource.kind
+    kind, plain_paths = resource.kind, resource.kind.plain_paths
     causes: dict[str, Cause] = {}
     for path in kind.paths(desired, record.fields, live if resource.prune_env else {}):
+        wanted, now = desired.get(path), live.get(path)
+        if wanted == now and path in plain_paths:
+            continue
         if path not in desired and path not in live and path not in record.fields:
             continue
         if path not in record.restore and _is_ignored(resource, path, desired, live):
             continue
         if record.unmanaged and is_unmanaged(resource, record, path):
             continue
-        spec, wanted, now, hashes = kind.field(path), desired.get(path), live.get(path), record.fields.get(path)
+        spec, hashes = kind.field(path), record.fields.get(path)
         if wanted is None and spec.only_while_declared and not (hashes and spec.clearable):
             if now is not None and _is_pruned(resource, spec, path):
                 causes[path] = Cause.DRIFT

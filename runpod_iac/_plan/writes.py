@@ -75,7 +75,10 @@ class WritePlanner:
 
             write = with_pin_reasons(write, planned)
         protect = protection(planned, None if isinstance(write, Create) else planned.live)
-        return evolve(planned, write=write, protect=protect, verifies=verification(planned, write) is not None)
+        verifies = verification(planned, write) is not None
+        if (write, protect, verifies) == (planned.write, planned.protect, planned.verifies):
+            return planned
+        return evolve(planned, write=write, protect=protect, verifies=verifies)
 
     def can_keep_object(self, planned: Planned) -> bool:
         """Whether the object stays, which it also does if only drift that is left alone calls for a new one."""

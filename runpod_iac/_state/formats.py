@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from functools import cache
 from typing import Any, Generic, TypeVar
 
-from attrs import field, frozen
+from attrs import field, frozen, has
 from cattrs import BaseValidationError, Converter, transform_error
 
 from runpod_iac._address import Address
@@ -30,7 +30,7 @@ class DamagedError(StateError):
     """A stored file is not in any format that rpctl has written."""
 
 
-@frozen
+@frozen(repr=False)
 class Format(Generic[T]):
     """One kind of stored file. Files of earlier releases are migrated, and files of later releases are refused."""
 
@@ -111,6 +111,9 @@ def _exactly(value: Any, expected: type) -> Any:
 def _converter(locates_faults: bool = False) -> Converter:
     """Strict, because by default cattrs turns "false" into true and drops keys that it does not know."""
     strict = Converter(forbid_extra_keys=True, omit_if_default=True, detailed_validation=locates_faults)
+    # cattrs would compile a reader for every class that a file could hold, and most files hold few of them.
+    reader_of = cache(strict.gen_structure_attrs_fromdict)
+    strict.register_structure_hook_func(has, lambda document, model: reader_of(model)(document, model))
     for scalar in (str, int, bool):
         strict.register_structure_hook(scalar, _exactly)
     strict.register_structure_hook(Address, lambda text, _: Address(text))

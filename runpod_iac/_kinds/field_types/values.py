@@ -341,7 +341,9 @@ class ListOf(ValueType):
         return {"anyOf": [{"type": "array", "items": self.item.schema()}, self.item.schema()]}
 
     def from_wire(self, value: Any) -> Any:
-        items = (self.item.from_wire(item) for item in typed(value, list) or [])
+        if not value:
+            return None
+        items = map(self.item.from_wire, typed(value, list) or [])
         return list(dict.fromkeys(item for item in items if item is not None)) or None
 
     def to_wire(self, value: Any) -> Any:

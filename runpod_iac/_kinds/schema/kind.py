@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from enum import StrEnum
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, ClassVar, NamedTuple
 
 from attrs import field, frozen
@@ -15,11 +15,12 @@ from runpod_iac._api.client import Api, Json, item_path
 from runpod_iac._api.errors import ApiError
 from runpod_iac._kinds.field_types.names import as_sent, without_suffix
 from runpod_iac._kinds.field_types.scalars import Finding
-from runpod_iac._kinds.field_types.values import DesiredValues, LiveValues, Values
+from runpod_iac._kinds.field_types.values import DesiredValues, LiveValues, Values, ValueType
 from runpod_iac._kinds.schema.fields import NAME, Field
 
 _MALFORMED = (TypeError, ValueError, AttributeError, LookupError, ArithmeticError)
 """The errors that reading a value of an unexpected type can raise."""
+_SCALARS = frozenset({str, int, bool, type(None)})
 
 
 class Effect(StrEnum):
@@ -59,6 +60,12 @@ def dig(raw: Any, dotted: str) -> Any:
     return raw
 
 
+@lru_cache(maxsize=4096, typed=True)
+def _from_scalar(value_type: ValueType, value: str | int | None) -> Any:
+    """Most fields have the same few values in all objects. Those objects share the result, so nothing may change it."""
+    return value_type.from_wire(value)
+
+
 def put(body: Json, dotted: str, value: Any) -> None:
     *parents, last = dotted.split(".")
     for key in parents:
@@ -92,6 +99,11 @@ class Kind:
         """The fields that are sent to Runpod, except tables such as `env`."""
         return [spec for spec in self.fields if not spec.local and not spec.keys]
 
+    @cached_property
+    def plain_paths(self) -> frozenset[str]:
+        """The fields for which Runpod reports what was last written, so that equal values mean no change."""
+        return frozenset(spec.path for spec in self.sent_fields if spec.readable and not spec.shows_after_restart)
+
     def field(self, path: str) -> Field:
         """The field of a path. A key of a table such as `env` has the field of that table."""
         spec = self.by_path.get(path) or self.by_path[path.partition(".")[0]]
@@ -110,8 +122,8 @@ class Kind:
 
     def paths(self, *maps: Mapping[str, Any]) -> Sequence[str]:
         """Every field that is sent, in the order declared, followed by the user's own keys in the given maps."""
-        keys = {path for values in maps for path in values.keys() - self.by_path.keys() if self.is_key(path)}
-        return self._sent_paths + sorted(keys)
+        others = set[str]().union(*maps).difference(self.by_path)
+        return self._sent_paths + sorted(filter(self.is_key, others))
 
     # What a stack means
 
@@ -165,11 +177,16 @@ class Kind:
     # Reading
 
     def read(self, raw: Json) -> Values:
-        return {
-            spec.path: spec.type.from_wire(dig(raw, spec.wire))
-            for spec in self.sent_fields
-            if spec.wire and spec.readable
-        }
+        values = Values()
+        for path, wire, value_type in self._read_fields:
+            value = dig(raw, wire) if "." in wire else raw.get(wire)
+            is_scalar = type(value) in _SCALARS
+            values[path] = _from_scalar(value_type, value) if is_scalar else value_type.from_wire(value)
+        return values
+
+    @cached_property
+    def _read_fields(self) -> list[tuple[str, str, ValueType]]:
+        return [(spec.path, spec.wire, spec.type) for spec in self.sent_fields if spec.wire and spec.readable]
 
     def observe(self, raw: Json) -> Live:
         """Read an object. A field of the wrong type never raises, because the object may not belong to this stack."""

@@ -6,6 +6,7 @@ from contextlib import closing
 
 import httpx
 import pytest
+from runpod_iac._commands.run.wrapper import wrapped
 
 from runpod_iac._api.client import Api
 from runpod_iac._api.errors import ApiError
@@ -13,7 +14,6 @@ from runpod_iac._api.volume_files import Gateway, VolumeFile
 from runpod_iac._clock import SkippingClock
 from runpod_iac._code.bundle import Bundle
 from runpod_iac._code.carrier import START
-from runpod_iac._commands.run.wrapper import wrapped
 from runpod_iac._deploy.history import recorder
 from runpod_iac._kinds import KINDS
 from runpod_iac._kinds.shared.container import env_of
