@@ -240,7 +240,8 @@ class Api:
     ) -> Iterator[httpx.Response]:
         """The response to one request, whatever its status. Read it inside the `with`.
 
-        A body of bytes is sent as it is, and any other as JSON. `timeout` is short for `Limits(seconds=...)`.
+        A body of bytes is sent as it is, and so is a stream, which needs a Content-Length in `headers`. Any other
+        body is sent as JSON. `timeout` is short for `Limits(seconds=...)`.
         """
         request = self._build(method, url, body, params, headers, with_key)
         is_read = method == "GET"
@@ -277,7 +278,7 @@ class Api:
             raise ApiError("The endpoint's URL is not https, so the API key was not sent to it", TRY_AGAIN)
         ours = _HEADERS | ({"Authorization": f"Bearer {self.key}"} if with_key else {})
         try:
-            if not isinstance(body, bytes | None):
+            if not isinstance(body, bytes | httpx.SyncByteStream | None):
                 text = json.dumps(body, ensure_ascii=False, separators=(",", ":"), allow_nan=False)
                 # Half of a surrogate pair has no UTF-8, and its backslash form is its JSON escape.
                 body, ours["Content-Type"] = text.encode(errors="backslashreplace"), "application/json"

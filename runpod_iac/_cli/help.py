@@ -12,6 +12,10 @@ from runpod_iac._terminal.options import SHARED_NAMES
 class OwnOptionsFirst(TyperCommand):
     """Lists a command's own options apart from the shared ones, and writes its arguments as the docs do."""
 
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        ctx.meta["words after --"] = len(args) - args.index("--") - 1 if "--" in args else 0
+        return super().parse_args(ctx, args)
+
     def collect_usage_pieces(self, ctx: Any) -> list[str]:
         arguments = (each for each in self.params if each.param_type_name == "argument")
         return [

@@ -40,7 +40,10 @@ _SYNONYMS = {
 }
 _COMMAND_BY_SYNONYM = {word: command for command, words in _SYNONYMS.items() for word in words.split(", ")}
 _EXPLANATIONS = {
-    "stop": "To stop a pod, set `running = false` in the stack and apply. For an endpoint, set `workers.max = 0`.",
+    "stop": (
+        "To stop a pod, set `running = false` in the stack and apply. For an endpoint, set `workers.max = 0`. "
+        "For a task, run `rpctl run task.KEY --stop`."
+    ),
     "build": "rpctl builds no images. Push yours to a registry, and name it in `image`.",
     "force-unlock": "There is no need: a lock ends by itself when the run that holds it has ended.",
 }

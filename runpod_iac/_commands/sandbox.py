@@ -31,7 +31,8 @@ def serve(
     Example: rpctl sandbox serve --port 8787 --latency 50ms
     """
     from runpod_iac import _sandbox as sandbox
-    from runpod_iac._sandbox import server, volume_gateway
+    from runpod_iac._sandbox import server
+    from runpod_iac._sandbox.transport import GATEWAY_PATH
 
     chosen = sandbox.load_settings(settings) if settings else sandbox.Settings()
     if worker_quota is not None:
@@ -44,9 +45,8 @@ def serve(
         chosen.api_key = shown_key = f"sandbox-{secrets.token_hex(20)}"
         chosen.run_code = True
     account = sandbox.Sandbox(chosen, run_code=run_code)
-    with_volumes = volume_gateway.WithVolumeGateway(account, shown_key)
     try:
-        listening = server.serve(with_volumes if run_code else account, port, seconds("--latency", latency))
+        listening = server.serve(account, port, seconds("--latency", latency))
     except OSError as error:
         raise RpctlError(f"Couldn't listen on port {port}: {error.strerror}", "Choose another --port.") from None
     with listening, suppress(KeyboardInterrupt):
@@ -54,13 +54,10 @@ def serve(
             f"export RUNPOD_API_BASE_URL={listening.url}",
             f"export RUNPOD_API_KEY={shown_key}",
             f"export RPCTL_POD_URL='{listening.url}/proxy/{{id}}-{{port}}'",
+            f"export RPCTL_VOLUME_S3_URL={listening.url}{GATEWAY_PATH}",
+            f"export RUNPOD_S3_ACCESS_KEY_ID={shown_key}",
+            f"export RUNPOD_S3_SECRET_ACCESS_KEY={shown_key}",
         )
-        if run_code:
-            terminal.out(
-                f"export RPCTL_VOLUME_S3_URL={listening.url}{volume_gateway.PATH}",
-                f"export RUNPOD_S3_ACCESS_KEY_ID={shown_key}",
-                f"export RUNPOD_S3_SECRET_ACCESS_KEY={shown_key}",
-            )
         terminal.err(f"The sandbox is listening on {listening.url}. Ctrl-C stops it.")
         account.stay()
         try:

@@ -17,8 +17,10 @@ import httpx
 from runpod_iac._errors import RpctlError
 from runpod_iac._sandbox.call import Refusal, reply
 from runpod_iac._sandbox.log_streams import HAS_HUNG_UP
+from runpod_iac._sandbox.transport import GATEWAY_PATH
 
 _MAX_BODY = 32 << 20
+_MAX_FILE_BODY = 500_000_000
 _FRAMING_HEADERS = (b"content-length", b"transfer-encoding", b"connection")
 
 
@@ -81,7 +83,7 @@ class _Handler(BaseHTTPRequestHandler):
             raise Refusal(411, "send a Content-Length")
         try:
             length = int(self.headers.get("Content-Length", 0))
-            if not 0 <= length <= _MAX_BODY:
+            if not 0 <= length <= (_MAX_FILE_BODY if self.path.startswith(f"{GATEWAY_PATH}/") else _MAX_BODY):
                 raise Refusal(413, "request body is too large")
             content = self.rfile.read(length)
             if len(content) < length:
@@ -109,8 +111,12 @@ class _Handler(BaseHTTPRequestHandler):
             b"%s: %s\r\n" % pair for pair in response.headers.raw if pair[0].lower() not in _FRAMING_HEADERS
         )
         try:
-            if self.command == "HEAD" or response.status_code == 204:
+            length = response.headers.get("Content-Length")
+            if response.status_code == 204 or (self.command == "HEAD" and not length):
                 self.wfile.write(head + b"\r\n")
+            elif length and (self.command == "HEAD" or not response.is_stream_consumed):
+                self.wfile.write(head + f"Content-Length: {length}\r\n\r\n".encode())
+                self.wfile.writelines(() if self.command == "HEAD" else response.iter_raw())
             elif response.is_stream_consumed:
                 self.wfile.write(head + b"Content-Length: %d\r\n\r\n" % len(response.content) + response.content)
             else:

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import httpx
 
@@ -27,6 +27,10 @@ from runpod_iac._sandbox.running.host import Host
 from runpod_iac._sandbox.settings import Settings
 from runpod_iac._sandbox.timing import PodCreates, delivered
 
+if TYPE_CHECKING:
+    from runpod_iac._sandbox.volume_gateway.gateway import VolumeGateway
+
+GATEWAY_PATH = "/s3"
 _CONSOLE = httpx.URL("https://sandbox.invalid")
 _NO_REQUEST = httpx.Request("GET", _CONSOLE)
 _CONTAINER_ENV = re.compile(r"/_sandbox/pods/([^/]+)/env")
@@ -55,6 +59,8 @@ class Sandbox(httpx.BaseTransport):
             self.clock.must_wait = self._is_busy
 
     def handle_request(self, request: httpx.Request) -> httpx.Response:
+        if request.url.path.startswith(f"{GATEWAY_PATH}/"):
+            return self.gateway.answer(request)
         closed = self._closed
         response = self._pod_creates.admit(request, partial(self._answer, request, from_console=False))
         if isinstance(response, Events):
@@ -86,6 +92,18 @@ class Sandbox(httpx.BaseTransport):
     def volume_folder(self, volume_id: str) -> Path:
         """Where the files of a volume are."""
         return self._host.volume_folder(volume_id)
+
+    @cached_property
+    def gateway(self) -> VolumeGateway:
+        """The S3 gateway to those files."""
+        from runpod_iac._sandbox.volume_gateway.gateway import VolumeGateway
+
+        return VolumeGateway(self._network_volume, self.volume_folder, lambda: self.settings.api_key)
+
+    def _network_volume(self, volume_id: str) -> Json | None:
+        with self._transaction():
+            row = self._account.get("network-volumes", volume_id)
+            return dict(row["doc"]) if row else None
 
     def _files(self) -> Path:
         return Path(self._temporary.name)

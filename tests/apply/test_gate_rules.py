@@ -145,5 +145,4 @@ def test_only_a_kind_sends_a_delete_to_runpod():
         arguments = node.args if isinstance(node, ast.Call) else []
         return any(isinstance(each, ast.Constant) and each.value == "DELETE" for each in arguments)
 
-    # The second deletes files of code on a volume, and no object of the account.
-    assert files_with("DELETE", sends_it) == {"_kinds/schema/kind.py", "_api/volume_files.py"}
+    assert files_with("DELETE", sends_it) == {"_kinds/schema/kind.py"}

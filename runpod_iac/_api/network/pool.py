@@ -23,6 +23,8 @@ _KEEP_SECONDS = 4.0
 MAX_IDLE_CONNECTIONS = 64
 # For each request, httpcore's work grows with the square of a pool's connections. So the threads share several pools.
 _POOLS = 4
+# A streamed body comes in pieces of at least this size, and each is sent at once.
+_LARGE_PIECE_BYTES = 128 * 1024
 
 # httpcore does not tell its backend which request a call is for.
 _current: ContextVar[_Exchange] = ContextVar("exchange")
@@ -74,13 +76,16 @@ class _Exchange(httpx.SyncByteStream):
         self._response: httpcore.Response | None = None
 
     def send(self, connections: httpcore.ConnectionPool, request: httpx.Request) -> httpx.Response:
-        url, length = request.url, str(len(request.content))
-        if request.headers.get("content-length", length).strip() != length:
-            raise _bad_headers()
+        url, body = request.url, request.stream
+        assert isinstance(body, httpx.SyncByteStream)
+        if isinstance(body, httpx.ByteStream):
+            length = str(len(request.content))
+            if request.headers.get("content-length", length).strip() != length:
+                raise _bad_headers()
         target = httpcore.URL(scheme=url.raw_scheme, host=url.raw_host, port=url.port, target=url.raw_path)
         with self._translating_errors():
             response = self._response = connections.handle_request(
-                httpcore.Request(request.method, target, headers=request.headers.raw, content=request.content)
+                httpcore.Request(request.method, target, headers=request.headers.raw, content=body)
             )
         if not self.deadline.is_sent:
             raise httpx.RemoteProtocolError("it answered an earlier request twice")
@@ -141,19 +146,25 @@ class _PooledStream(HttpStream):
         return self
 
     def write(self, buffer: bytes, timeout: float | None = None) -> None:
-        """Hold the request back until httpcore reads, so that it goes out in one piece or not at all."""
+        """Hold a small request back until httpcore reads, so that it goes out in one piece or not at all."""
         if (exchange := _current.get()) is not self._user:
             self._acquire(exchange)
         self._unsent.append(buffer)
+        if len(buffer) >= _LARGE_PIECE_BYTES:
+            self._flush()
+            self.deadline.restart_idle_time()
 
     def read(self, max_bytes: int, timeout: float | None = None) -> bytes:
         if self._unsent:
-            request, self._unsent = b"".join(self._unsent), []
-            self.deadline.start_sending()
-            # A server may refuse a large request and hang up before it has all arrived. Its answer can still be read.
-            with suppress(OSError):
-                super().write(request)
+            self._flush()
         return super().read(max_bytes)
+
+    def _flush(self) -> None:
+        data, self._unsent = b"".join(self._unsent), []
+        self.deadline.start_sending()
+        # A server may refuse a large request and hang up before it has all arrived. Its answer can still be read.
+        with suppress(OSError):
+            super().write(data)
 
     def _acquire(self, exchange: _Exchange) -> None:
         with self._lock:

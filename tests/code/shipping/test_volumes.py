@@ -10,7 +10,8 @@ from runpod_iac._commands.run.wrapper import wrapped
 
 from runpod_iac._api.client import Api
 from runpod_iac._api.errors import ApiError
-from runpod_iac._api.volume_files import Gateway, VolumeFile
+from runpod_iac._api.volume_files import VolumeFile, VolumeFiles
+from runpod_iac._apply.tasks.wrapper import wrapped
 from runpod_iac._clock import SkippingClock
 from runpod_iac._code.bundle import Bundle
 from runpod_iac._code.carrier import START
@@ -63,7 +64,7 @@ def test_a_real_s3_server_takes_the_upload_and_the_removal(world, s3):
 
 def test_a_large_file_goes_over_rpctls_own_connections(s3):
     environ = {"RUNPOD_S3_ACCESS_KEY_ID": ACCESS_KEY, "RUNPOD_S3_SECRET_ACCESS_KEY": SECRET_KEY}
-    gateway = Gateway(environ | {"RPCTL_VOLUME_S3_URL": s3.environ["AWS_ENDPOINT_URL"]})
+    gateway = VolumeFiles(environ | {"RPCTL_VOLUME_S3_URL": s3.environ["AWS_ENDPOINT_URL"]})
     file, data = VolumeFile(s3.bucket, "EU-RO-1", f"{s3.prefix}/a.bundle"), random.Random(0).randbytes(8_000_000)
     with closing(Api(ORIGIN, API_KEY, clock=SkippingClock(), redact=Redactor())) as api:
         assert gateway.size(api, file) is None
@@ -244,7 +245,7 @@ def test_a_file_stays_while_an_endpoint_that_was_handed_over_runs_it(world, gate
 def test_a_file_that_cannot_be_removed_is_removed_by_a_later_apply(world, gateway):
     world.patch.setattr(recorder, "MAX_REVISIONS", 1)
     world.deploy(LARGE_ENDPOINT)
-    gateway.fail("DELETE", lambda request, forward: error(403, "AccessDenied"))
+    gateway.fail("DELETE", lambda request, forward: error(403, "AccessDenied"), times=3)
     assert "Old code stays" in release(world, 2).text
     world.apply()
     assert len(gateway.files) == 1

@@ -1,0 +1,1 @@
+"""Runpod's S3 gateway, over the folders that the sandbox's workers mount, with the faults that its users report."""
