@@ -129,6 +129,8 @@ class Transaction:
             tell(Event("failed", address, step.action, message))
             # After an interrupt there may be little time left, and the rollback needs all of it.
             logs = [] if was_interrupted else _logs_of(step)
+            # A step that looks after several resources has set its address to the one that failed.
+            address = str(step.address)
             self.failures.append(Failure(address, f"Couldn't {step.verb} {address}: {message}", remedy, logs))
         else:
             tell(Event("done", address, step.action, id=id))

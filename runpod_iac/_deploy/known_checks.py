@@ -39,6 +39,8 @@ def with_known_checks(session: Session, ledger: Ledger, context: Context) -> Con
 
 def with_edited_checks(state: State, plan: Plan) -> State:
     state = state.copy()
-    for address in (each.address for each in plan.checks.values() if each.edit and each.address in state.resources):
+    for address in (
+        each.address for each in plan.checks.values() if each.is_edited and each.address in state.resources
+    ):
         state.resources[address] = with_check(state.resources[address], plan.resources[address].resource)
     return state

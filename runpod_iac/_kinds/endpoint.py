@@ -11,42 +11,27 @@ from runpod_iac._api.catalog import Catalog
 from runpod_iac._api.client import Api, Json, item_path
 from runpod_iac._api.errors import ApiError, UnclearError
 from runpod_iac._api.workers import list_workers
-from runpod_iac._errors import RpctlError, did_you_mean
-from runpod_iac._kinds.field_types.gpus import GpuPools
-from runpod_iac._kinds.field_types.hardware import CpuSizes, Cuda, DataCenters, Implied
+from runpod_iac._errors import RpctlError
+from runpod_iac._kinds.field_types.hardware import Implied
 from runpod_iac._kinds.field_types.job_input import job_input
-from runpod_iac._kinds.field_types.scalars import BadValueError, Finding, as_number, tidy, typed, wire_number
+from runpod_iac._kinds.field_types.scalars import BadValueError, Finding, typed
 from runpod_iac._kinds.field_types.values import (
-    REFERENCE_SCHEMA,
-    Choice,
     DesiredValues,
-    Duration,
-    Flag,
-    Integer,
-    Link,
-    ListOf,
     LiveValues,
     Values,
-    ValueType,
-    parse_duration,
 )
 from runpod_iac._kinds.health.fleet import HasWorkers
-from runpod_iac._kinds.schema.capabilities import Cost, HasCanary, RollsWorkers, UniqueNames, quota_taken
-from runpod_iac._kinds.schema.fields import NAME, Field
+from runpod_iac._kinds.schema.capabilities import Cost, HasCanary, RollsWorkers, UniqueNames, Watched, quota_taken
 from runpod_iac._kinds.schema.kind import Effect, Live, ResourceContext, dig
 from runpod_iac._kinds.shared.check_fields import CHECK, validate_checks
-from runpod_iac._kinds.shared.code_fields import ENDPOINT_CODE
-from runpod_iac._kinds.shared.container import CONTAINER, ENV, TEMPLATE
+from runpod_iac._kinds.shared.container import CONTAINER, ENV
+from runpod_iac._kinds.shared.endpoint_fields import CANARY, CUDA, ENDPOINT_FIELDS, POOLS, WATCH
+from runpod_iac._kinds.shared.endpoint_fields import LOAD_BALANCER as LOAD_BALANCER
 from runpod_iac._kinds.shared.registry_link import ClearsRegistry
 from runpod_iac._kinds.shared.runs_code import RunsCode, with_needed_cuda
 from runpod_iac._kinds.shared.workload import volume_places
 from runpod_iac._polling import Poller
 
-LOAD_BALANCER = "load-balancer"
-POOLS = GpuPools()
-CUDA = Cuda()
-# Runpod stores the job timeout in milliseconds, as a 32-bit integer.
-_MAX_JOB_SECONDS = 24 * 86400
 _MAX_CANARY_IDLE_SECONDS = 60
 _CANARY_JOB_MARGIN = 120
 _MAX_TTL_SECONDS = 7 * 86400
@@ -60,148 +45,6 @@ _RESTART_KEY = "RPCTL_RESTARTED_AT"
 RESTART_PATH = ENV + _RESTART_KEY
 """A rolling restart changes this variable to get a new release. `read` removes it, so it never shows as drift."""
 _NAME_TAKEN_WORDS = ("unique", "taken", "exist", "in use", "already", "duplicate", "reserved")
-
-
-CANARY = Field(
-    "canary", Flag(), "Run `check` on a temporary one-worker copy before any workers are rolled.", local=True
-)
-
-
-class Scaling(ValueType):
-    """When an endpoint adds workers: a table with exactly one of two keys."""
-
-    label = "table"
-    _REMEDY = "Write { queue_delay = 4 } (seconds, 0.5 or more) or { request_count = 1 }."
-
-    def parse(self, raw: Any) -> Any:
-        if raw == {}:
-            return None
-        if not isinstance(raw, dict) or len(raw) != 1:
-            raise BadValueError("expected one of `queue_delay` and `request_count`", self._REMEDY)
-        ((signal, amount),) = raw.items()
-        if signal == "request_count":
-            return {signal: Integer(1).parse(amount)}
-        if signal != "queue_delay":
-            raise BadValueError(
-                f"unknown key `{signal}`", did_you_mean(signal, ["queue_delay", "request_count"], self._REMEDY)
-            )
-        seconds = as_number(amount)
-        if (seconds := parse_duration(amount) if seconds is None else seconds) < 0.5:
-            raise BadValueError(f"a queue delay of {seconds} is too short", self._REMEDY)
-        return {signal: seconds}
-
-    def schema(self) -> Json:
-        properties = {
-            "queue_delay": {
-                "description": "Add a worker when a job has waited this many seconds.",
-                "anyOf": [{"type": "number", "minimum": 0.5}, Duration().schema(), REFERENCE_SCHEMA],
-            },
-            "request_count": {"description": "Add a worker for every this many requests.", **Integer(1).schema()},
-        }
-        return {"type": "object", "properties": properties, "additionalProperties": False, "maxProperties": 1}
-
-    def from_wire(self, value: Any) -> Any:
-        if dig(value, "type") == "REQUEST_COUNT":
-            return {"request_count": wire_number(value.get("requestCount")) or 1}
-        return {"queue_delay": wire_number(value.get("queueDelay")) or 4} if value else None
-
-    def to_wire(self, value: Any) -> Json:
-        if "request_count" in value:
-            return {"type": "REQUEST_COUNT", "requestCount": value["request_count"]}
-        return {"type": "QUEUE_DELAY", "queueDelay": value["queue_delay"]}
-
-    def live_form(self, value: Any) -> Any:
-        # Runpod keeps the delay as a 32-bit float.
-        return {signal: tidy(round(amount, 3)) for signal, amount in value.items()}
-
-
-ENDPOINT_FIELDS = (
-    NAME,
-    TEMPLATE,
-    *CONTAINER,
-    *ENDPOINT_CODE,
-    Field(
-        "type",
-        Choice.of("queue", LOAD_BALANCER),
-        "How requests reach workers.",
-        "type",
-        default="queue",
-        selects_rules=True,
-        replaces=True,
-        identifies=True,
-    ),
-    Field(
-        "gpu",
-        POOLS,
-        'Pools or GPU types in order of preference, or `"any"`. Switching to `cpu` replaces it.',
-        disturbs=True,
-    ),
-    Field("cpu", CpuSizes(), 'CPU sizes such as `"cpu5c-4"`, instead of `gpu`.', "cpu", disturbs=True),
-    Field("gpu_count", Integer(1, 1024), "GPUs per worker.", "gpu.count", default=1, disturbs=True),
-    Field(
-        "cuda",
-        CUDA,
-        "The CUDA versions that a host may have. With `code`, those that are too old for it are left out.",
-        chosen=True,
-        disturbs=True,
-        waits_for_release=True,
-    ),
-    Field("workers.min", Integer(), "Workers that are always on, and always billed.", "workers.min", default=0),
-    Field(
-        "workers.max",
-        Integer(),
-        "The most workers; 0 pauses it. Counts against the account's quota.",
-        "workers.max",
-        default=3,
-    ),
-    Field(
-        "scaling",
-        Scaling(),
-        "When to add workers. Default `{ queue_delay = 4 }`; on a load balancer `{ request_count = 1 }`.",
-        "scaling",
-        merges=False,
-    ),
-    Field(
-        "idle_timeout",
-        Duration(1, 3600),
-        "How long an idle worker stays. Default 10s; none on a queue that scales by request count.",
-        "workers.idleTimeout",
-    ),
-    Field(
-        "job_timeout", Duration(0, _MAX_JOB_SECONDS, wire_unit="ms"), "How long a job may run.", "timeout", default=300
-    ),
-    Field(
-        "init_timeout",
-        Duration(60, 14400),
-        "How long a worker may take to become ready.",
-        "workers.initTimeout",
-        chosen=True,
-    ),
-    Field(
-        "flashboot",
-        Choice({False: "OFF", True: "FLASHBOOT", "priority": "PRIORITY_FLASHBOOT"}),
-        "Faster cold starts.",
-        "flashboot",
-        default=False,
-    ),
-    Field(
-        "data_centers",
-        DataCenters(),
-        "Where workers may run. Default: where its volumes are, or anywhere.",
-        "dataCenterIds",
-        disturbs=True,
-    ),
-    Field(
-        "volumes",
-        ListOf(Link()),
-        "Network volumes, one per data centre, at `/runpod-volume`.",
-        link="volume",
-        disturbs=True,
-    ),
-    Field("global_volume", Link(), "A global volume, instead of `volumes`.", link="global_volume", disturbs=True),
-    CHECK,
-    CANARY,
-)
 
 
 class _NameTakenError(ApiError):
@@ -228,7 +71,7 @@ def endpoint_url(live: Live) -> str:
     return (request_url(live, "run") or f"https://api.runpod.ai/v2/{live.id}").removesuffix("/run")
 
 
-class Endpoint(HasCanary, RunsCode, UniqueNames, HasWorkers, RollsWorkers, ClearsRegistry):
+class Endpoint(HasCanary, Watched, RunsCode, UniqueNames, HasWorkers, RollsWorkers, ClearsRegistry):
     """A serverless endpoint. A change to its container or hardware is a new release, which its workers roll over to."""
 
     name = "endpoint"
@@ -242,6 +85,7 @@ class Endpoint(HasCanary, RunsCode, UniqueNames, HasWorkers, RollsWorkers, Clear
     is_serverless = True
     check_field = CHECK
     canary_field = CANARY
+    watch_field = WATCH
     quota_path = "workers.max"
     name_stays_taken = True
     gpu_type = POOLS
@@ -295,6 +139,9 @@ class Endpoint(HasCanary, RunsCode, UniqueNames, HasWorkers, RollsWorkers, Clear
         if values.get(CANARY.path) and not values.get(CHECK.path):
             remedy = "Add a `check` for the canary to pass, or remove `canary`."
             yield Finding(CANARY.path, "`canary` needs a `check`", remedy, involves=(CHECK.path,))
+        if is_balancer and values.get(WATCH.path):
+            remedy = 'Remove it. If it is inherited, through `extends` or by a stage, write unset = ["watch"].'
+            yield Finding(WATCH.path, "`watch` judges a queue's jobs, and this is a load balancer", remedy)
 
     def refuse_writing(self, values: Values) -> Iterable[Finding]:
         yield from super().refuse_writing(values)
@@ -494,6 +341,12 @@ class Endpoint(HasCanary, RunsCode, UniqueNames, HasWorkers, RollsWorkers, Clear
                 check_balancer(api, endpoint_url(live), check, release)
             else:
                 check_queue(api, live, check, release)
+
+    def has_queue(self, values: Values) -> bool:
+        return values.get("type") != LOAD_BALANCER
+
+    def health_url(self, live: Live) -> str:
+        return request_url(live, "health") or f"{endpoint_url(live)}/health"
 
     def as_canary(self, values: Values) -> Values:
         # If rpctl is killed, the one worker stops by itself soon after its last request.

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any, NotRequired, TypedDict
 
 from runpod_iac._plan.changes import Change
-from runpod_iac._plan.checks import PlannedChecks
+from runpod_iac._plan.checks import PlannedChecks, PlannedWatch
 from runpod_iac._plan.model import Costs, Plan
 from runpod_iac._plan.operations import FieldChange, LeftAlone
 
@@ -55,6 +55,14 @@ class ChecksJson(TypedDict):
     edit: str | None
 
 
+class WatchJson(TypedDict):
+    address: str
+    time: float | None
+    max_failed: float | None
+    runs: str
+    edit: str | None
+
+
 class CanaryJson(TypedDict):
     address: str
     runs: str
@@ -75,6 +83,7 @@ class PlanJson(TypedDict):
     notes: list[str]
     cost: CostJson
     checks: list[ChecksJson]
+    watches: list[WatchJson]
     canaries: list[CanaryJson]
     left_alone: list[LeftAloneJson]
 
@@ -85,7 +94,8 @@ def plan_json(plan: Plan) -> PlanJson:
         changes=[_change(change, plan.costs_of(change)) for change in plan.changes],
         notes=[*plan.kept, *map(_left_alone_note, plan.left_alone), *plan.notes],
         cost=_cost(plan.costs),
-        checks=[_checks(checks) for checks in plan.checks.values()],
+        checks=[_checks(checks) for checks in plan.checks.values() if checks.is_shown],
+        watches=[_watch(each.address, each.watch) for each in plan.checks.values() if each.watch],
         canaries=[
             CanaryJson(address=each.address, runs="skipped" if each.is_skipped else "now", first=[*each.first])
             for each in plan.canaries
@@ -123,6 +133,12 @@ def _amount(before: float, after: float) -> AmountJson:
 def _checks(planned: PlannedChecks) -> ChecksJson:
     edit = planned.edit.value if planned.edit else None
     return ChecksJson(address=str(planned.address), checks=list(planned.checks), runs=planned.runs.value, edit=edit)
+
+
+def _watch(address: str, planned: PlannedWatch) -> WatchJson:
+    rule, edit = planned.rule or {}, planned.edit.value if planned.edit else None
+    time, max_failed = rule.get("time"), rule.get("max_failed")
+    return WatchJson(address=str(address), time=time, max_failed=max_failed, runs=planned.runs.value, edit=edit)
 
 
 def _change(change: Change, costs: Costs) -> ChangeJson:

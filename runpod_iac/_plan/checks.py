@@ -10,7 +10,7 @@ from attrs import evolve, frozen
 
 from runpod_iac._address import Address
 from runpod_iac._api.answers import Json
-from runpod_iac._kinds.schema.capabilities import Checked
+from runpod_iac._kinds.schema.capabilities import Checked, watch_of
 from runpod_iac._redaction import MASK, looks_like_credential
 from runpod_iac._stack.expand.syntax import nodes_in
 from runpod_iac._stack.model import Deferred, Resource
@@ -36,21 +36,50 @@ class Runs(StrEnum):
 
 
 @frozen
+class PlannedWatch:
+    """The watch of one resource, if the plan runs it or it was edited."""
+
+    rule: Json | None
+    """It has `time` in seconds, and `max_failed`. None if the watch was removed."""
+    runs: Runs
+    edit: Edit | None
+
+
+@frozen
 class PlannedChecks:
-    """The checks of one resource, if the plan runs them or they were edited."""
+    """The checks and the watch of one resource, if the plan runs them or they were edited."""
 
     address: Address
     checks: Sequence[Json]
     """These are safe to show. A value is None if a secret or another resource may supply it."""
     runs: Runs
     edit: Edit | None
+    watch: PlannedWatch | None = None
+
+    @property
+    def is_shown(self) -> bool:
+        """Whether there is something to say about the checks, and not only about the watch."""
+        return bool(self.edit) or self.runs not in (Runs.NEXT_RELEASE, Runs.NEVER)
+
+    @property
+    def is_edited(self) -> bool:
+        return bool(self.edit or (self.watch and self.watch.edit))
+
+    @property
+    def is_watched(self) -> bool:
+        return self.watch is not None and self.watch.runs == Runs.NOW
 
 
 def with_check(record: Record, resource: Resource) -> Record:
-    """The record with the hash of the checks that the resource has now."""
-    if not isinstance(resource.kind, Checked) or (digest := checks_hash(resource, resource.kind)) == record.check:
+    """The record with the hashes of the checks and the watch that the resource has now."""
+    if not isinstance(resource.kind, Checked):
         return record
-    return evolve(record, check=digest)
+    check, watch = checks_hash(resource, resource.kind), watch_hash(resource)
+    return record if (check, watch) == (record.check, record.watch) else evolve(record, check=check, watch=watch)
+
+
+def watch_hash(resource: Resource) -> str:
+    return plain_hash(rule) if (rule := watch_of(resource.kind, resource.options)) else ""
 
 
 def edit_between(before: str | None, now: str) -> Edit | None:

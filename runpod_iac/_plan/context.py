@@ -38,6 +38,7 @@ class Options:
     destroy: bool = False
     allow_older: bool = False
     """The plan may undo what was deployed from a commit that this checkout lacks."""
+    skip_watches: bool = False
 
     @property
     def is_partial(self) -> bool:
@@ -98,6 +99,11 @@ class Context:
     @property
     def today(self) -> Stack:
         return self.file_today or self.stack
+
+    @property
+    def skips_watches(self) -> bool:
+        """A rollback is never watched, since a failed watch would bring back the release that it takes back."""
+        return self.skip_checks or self.is_rollback or self.options.skip_watches
 
     def live(self, address: Address, record: Record | None) -> Live | None:
         return self.account.find(kind_of(address), record.id) if record else None

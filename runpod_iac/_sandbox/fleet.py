@@ -11,7 +11,7 @@ from runpod_iac._sandbox.call import Call, Refusal, new_id
 
 _WARM_FOR = 600.0
 """Far longer than an idle timeout, so that a worker is still warm when the user types the next command."""
-_MAX_SIMULATED_WORKERS = 100
+MAX_WORKERS = 100
 _RETIRED_KEPT = 10
 """Retired workers are kept, so that the log of a worker that has just gone can still be read."""
 
@@ -90,6 +90,19 @@ def _new_worker(call: Call, doc: Json) -> Json:
     }
 
 
+def on_demand(call: Call, doc: Json) -> Json:
+    """A new worker that is not always on."""
+    worker = _new_worker(call, doc)
+    return worker | {"retires": worker["ready"] + _WARM_FOR}
+
+
+def busy_until(endpoint: Row, worker: Json, moment: float) -> Json:
+    """The worker with work up to this moment. That keeps it warm, unless it is of an old release."""
+    worker = worker | {"busy_until": max(worker["busy_until"], moment)}
+    stays = worker["retires"] is not None and not is_stale(endpoint, worker)
+    return worker | {"retires": worker["busy_until"] + _WARM_FOR} if stays else worker
+
+
 def _with_workers(call: Call, endpoint: Row, workers: list[Json]) -> Row:
     retired = [worker for worker in endpoint["fleet"] if not _is_alive(call, worker)]
     return endpoint | {"fleet": retired[-_RETIRED_KEPT:] + workers}
@@ -112,13 +125,11 @@ def after_edit(call: Call, endpoint: Row, rolled: bool) -> Row:
         elif rolled and worker["version"] == endpoint["doc"]["version"] - 1:
             worker |= {"ready": min(worker["ready"], call.now), "retires": call.now + call.settings.stale_for}
         workers.append(worker)
-    workers += [
-        _new_worker(call, endpoint["doc"]) for _ in range(on_latest, min(bounds["min"], _MAX_SIMULATED_WORKERS))
-    ]
+    workers += [_new_worker(call, endpoint["doc"]) for _ in range(on_latest, min(bounds["min"], MAX_WORKERS))]
     # With a resident host, a worker starts before any request, so that its log shows whether the code works.
     if is_real and rolled and bounds["max"] and call.host and call.host.resident():
         if not bounds["min"]:
-            workers.append(_new_worker(call, endpoint["doc"]) | {"retires": call.now + _WARM_FOR})
+            workers.append(on_demand(call, endpoint["doc"]))
         processes.start(call, next(each for each in workers if _is_alive(call, each))["id"], endpoint["id"])
     return _with_workers(call, endpoint, workers)
 
@@ -127,11 +138,9 @@ def engage(call: Call, endpoint: Row, seconds: float = 0.0, preferred: str = "")
     """Give work to a worker, starting one if need be. The oldest is chosen, even if it is of an old release."""
     if endpoint["doc"]["workers"]["max"] == 0:
         return None
-    workers = alive(call, endpoint) or [_new_worker(call, endpoint["doc"]) | {"retires": call.now}]
+    workers = alive(call, endpoint) or [on_demand(call, endpoint["doc"])]
     first = next((worker for worker in workers if worker["id"] == preferred), workers[0])
-    worker = first | {"busy_until": max(first["busy_until"], max(call.now, first["ready"]) + seconds)}
-    if worker["retires"] is not None and not is_stale(endpoint, worker):
-        worker["retires"] = worker["busy_until"] + _WARM_FOR
+    worker = busy_until(endpoint, first, max(call.now, first["ready"]) + seconds)
     call.account.put("serverless", _with_workers(call, endpoint, [worker if w is first else w for w in workers]))
     return worker
 

@@ -15,7 +15,20 @@ CRASH_LINES = ("exec /app/start.sh: exec format error", "container exited with c
 
 _PRIVATE_ECR = re.compile(r"\d{12}\.dkr\.ecr\.[a-z0-9-]+\.amazonaws\.com/[^:@]+")
 
-_WORDS = ("broken", "crash", "exits", "stuck", "unpullable", "fatal", "slow", "noping", "bare")
+_WORDS = (
+    "broken",
+    "crash",
+    "exits",
+    "stuck",
+    "unpullable",
+    "fatal",
+    "slow",
+    "noping",
+    "bare",
+    "flaky",
+    "hangs",
+    "idles",
+)
 _MARK = "sha256:5a4db0c5"
 _MADE_UP = re.compile(rf"@{_MARK}([0-9a-f]{{4}})")
 

@@ -51,6 +51,10 @@ class Settings:
     paused_for: float = setting(20.0, _SECONDS)
     cancel_time: float = setting(21.0, _SECONDS)
     creates_paused: bool = setting(False, _FLAG)
+    traffic: float = setting(0, Expected(number(0, 600), "a number of jobs a minute, up to 600"))
+    traffic_job_time: float = setting(1.0, _SECONDS)
+    metrics_lag: float = setting(40.0, _SECONDS)
+    health_lag: float = setting(20.0, _SECONDS)
 
     # Pods and clusters
     pod_start: float = setting(2.0, _SECONDS)

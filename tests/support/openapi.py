@@ -25,7 +25,7 @@ NEWER_THAN_SPEC = {
         r"GET /v2/(organization|billing/balance)",
         r"\w+ /v2/account/secrets(/[^/]+)?",
         r"\w+ /v2/global-volumes(/[^/]+)?",
-        r"GET /v2/serverless/[^/]+/metrics/requests",
+        r"GET /v2/serverless/[^/]+/metrics/(requests|cold-starts|workers)",
         r"PATCH /v2/registries/[^/]+",
     ],
     "query": dict.fromkeys(_PAGED, ("cursor", "limit")),

@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-from runpod_iac import _advice as advice
 from runpod_iac._apply.deployment import Deployment
 from runpod_iac._apply.held_secrets import with_roll_due
 from runpod_iac._apply.leftovers import describe_write
 from runpod_iac._apply.rolling import roll
 from runpod_iac._apply.steps.base import ApplyStep
 from runpod_iac._apply.steps.verify import VerifyStep
-from runpod_iac._errors import RpctlError
 from runpod_iac._plan.model import Planned
 from runpod_iac._plan.secrets.rotations import replaced_tokens, tokens_held
 from runpod_iac._state.document import Intent, Record
@@ -56,21 +54,8 @@ class RollStep(ApplyStep):
 class CheckRollStep(VerifyStep):
     """Runs the checks on the workers that have read the new value."""
 
-    def __init__(self, deployment: Deployment, planned: Planned) -> None:
-        super().__init__(deployment, planned)
-        self._secrets = planned.roll.secrets if planned.roll else ()
-
     def do(self) -> str:
         live = self.deployment.live[self.address]
         assert live
-        self._check(live)
+        self._check(live, has_rolled=True)
         return live.id
-
-    def _remedy(self, error: RpctlError) -> str:
-        if not self._secrets:
-            return error.remedy
-        back = advice.quoted("apply", *(word for secret in self._secrets for word in ("--target", secret)))
-        return (
-            f"Runpod cannot undo the write of {', '.join(self._secrets)}. Correct the value and apply again, "
-            f"or set the earlier value and run {back}."
-        )

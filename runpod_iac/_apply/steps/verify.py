@@ -11,10 +11,24 @@ from runpod_iac._errors import LockLostError, RpctlError, StoppedError
 from runpod_iac._events import Event
 from runpod_iac._kinds.field_types.values import Values
 from runpod_iac._kinds.health.starting import Starts
-from runpod_iac._kinds.schema.capabilities import Checked, HasLogs, checks_of
+from runpod_iac._kinds.schema.capabilities import Checked, HasLogs, checks_of, watch_of
 from runpod_iac._kinds.schema.kind import Live
 from runpod_iac._plan import records
 from runpod_iac._plan.model import Planned
+
+
+def remedy_after(planned: Planned, error: RpctlError, *, has_rolled: bool) -> str:
+    """What to do after a failed check or watch. It depends on whether undoing this run takes the release back."""
+    if has_rolled and planned.roll and (secrets := planned.roll.secrets) and not planned.roll.by_release:
+        back = advice.quoted("apply", *(word for secret in secrets for word in ("--target", secret)))
+        return (
+            f"Runpod cannot undo the write of {', '.join(secrets)}. Correct the value and apply again, "
+            f"or set the earlier value and run {back}."
+        )
+    if planned.write or planned.roll:
+        return error.remedy
+    back = advice.quoted("rollback")
+    return f"An earlier run deployed this release, so it stays live. {back} goes back to the one before."
 
 
 class VerifyStep(SettingStep):
@@ -27,6 +41,9 @@ class VerifyStep(SettingStep):
         super().__init__(deployment, planned.address)
         self.verb = "verify" if checks_of(planned.kind, planned.resource.options) else "start"
         self._planned = planned
+        if self.verb == "start" and not isinstance(planned.kind, Starts):
+            # Only a watch follows, so this step must not call the release ready.
+            self.action = ""
 
     def do(self) -> str:
         planned, kind = self._planned, self._planned.kind
@@ -62,17 +79,19 @@ class VerifyStep(SettingStep):
         self.deployment.live[self.address] = live
         return live
 
-    def _check(self, live: Live) -> bool:
-        """Run the checks. Returns False if they cannot run yet."""
+    def _check(self, live: Live, *, has_rolled: bool = False) -> bool:
+        """Run the checks. Returns False if they cannot run yet, or if the release has a watch still to pass."""
         planned, kind, address = self._planned, self._planned.kind, str(self.address)
         if self.deployment.context.skip_checks or not isinstance(kind, Checked):
             return True
-        if not (checks := checks_of(kind, self.deployment.bound(planned.resource.options))):
-            return True
-        if not kind.can_check(live.values):
-            message = "Nothing is running, so its check waits for a later apply."
+        checks = checks_of(kind, self.deployment.bound(planned.resource.options))
+        awaits_watch = bool(watch_of(kind, planned.resource.options)) and not self.deployment.context.skips_watches
+        if (checks or awaits_watch) and not kind.can_check(live.values):
+            message = f"Nothing is running, so its {'check' if checks else 'watch'} waits for a later apply."
             self.transaction.tell(Event("note", address, message=message))
             return False
+        if not checks:
+            return not awaits_watch
         self.transaction.tell(Event("waiting", address, "verify", "checking", live.id))
         before = None if planned.creates else planned.live
         try:
@@ -80,14 +99,9 @@ class VerifyStep(SettingStep):
         except (StoppedError, LockLostError):
             raise
         except RpctlError as error:
-            raise RpctlError(f"its check failed: {error.message}", self._remedy(error)) from None
-        return True
-
-    def _remedy(self, error: RpctlError) -> str:
-        if self._planned.write:
-            return error.remedy
-        back = advice.quoted("rollback")
-        return f"An earlier run deployed this release, so it stays live. {back} goes back to the one before."
+            remedy = remedy_after(planned, error, has_rolled=has_rolled)
+            raise RpctlError(f"its check failed: {error.message}", remedy) from None
+        return not awaits_watch
 
     def _record_verified(self, values: Values, live: Live, is_checked: bool) -> None:
         planned = self._planned

@@ -144,7 +144,10 @@ class Development:
                 self._progress.begin()
                 self._ownership = Ownership(self._progress.created())
             self._watcher.follow_code(partial(attach.watched, session, stack))
-            if with_code := attach.with_code(stack.resources.values()):
+            with_code = attach.with_code(stack.resources.values())
+            if attach.with_code(stack.applied.values()) or any(
+                "weights" in each.values for each in stack.applied.values()
+            ):
                 self._host.host_sandbox_code()
             self._secrets.update(stack.secrets.values())
             if self._stack and session.store(stack).location != self._session.store(self._stack).location:
@@ -184,7 +187,8 @@ class Development:
         elif added:
             session.say(f"Someone else added {listed(added)} to the stage, so this save leaves that as it is.")
         # `dev` follows the files, even if they change because an older branch was checked out.
-        return Options(excludes=tuple(added), allow_older=True)
+        # A watch would hold up each save for minutes, and a private stage has no real jobs.
+        return Options(excludes=tuple(added), allow_older=True, skip_watches=True)
 
     def _retire_old_workers(self, session: Session, stack: Stack, address: Address, endpoint_id: str) -> None:
         try:

@@ -146,7 +146,7 @@ class _Tracer:
                 yield from (_Edit(write.address, each.path) for each in write.fields if each.cause != Cause.DRIFT)
         # These send nothing to Runpod, so the plan has no write for them.
         for address in sorted(self._selected & last.resources.keys() & context.stack.resources.keys()):
-            yield from (_Edit(address, path) for path in (_PROTECT, "check"))
+            yield from (_Edit(address, path) for path in (_PROTECT, "check", "watch"))
         yield from (_Edit(None, name) for name in last.outputs)
 
     def _deletes_of_unfinished_work(self) -> Iterator[tuple[_Edit, Attempt]]:

@@ -29,6 +29,15 @@ def version_of(live: Live) -> int:
     return 0
 
 
+def new_version(live: Live, previous: Live | None) -> int:
+    """The version that tells a release's workers from the older ones, or 0 if there is none.
+
+    A version that has not risen may still be the old release's. Runpod also leaves a legacy endpoint at 1.
+    """
+    before = version_of(previous) if previous else 0
+    return version_of(live) if 0 < before < version_of(live) else 0
+
+
 class Fleet(NamedTuple):
     """The workers of an endpoint, and its limits on their number."""
 

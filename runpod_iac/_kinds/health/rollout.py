@@ -18,7 +18,7 @@ from runpod_iac._api.client import Api, Json
 from runpod_iac._api.errors import ApiError, UnclearError
 from runpod_iac._api.workers import WORKER_HEADER, Worker, list_workers
 from runpod_iac._kinds.health.checks import CheckDeadline, CheckTimeoutError
-from runpod_iac._kinds.health.fleet import count_states, version_of
+from runpod_iac._kinds.health.fleet import count_states, new_version
 from runpod_iac._kinds.schema.kind import Live
 from runpod_iac._polling import Poller
 
@@ -54,9 +54,7 @@ class Release:
         self._api = api
         self._endpoint_id = live.id
         self._is_first = previous is None
-        # A version that has not risen may still be the old release's. Runpod also leaves a legacy endpoint at 1.
-        previous_version = version_of(previous) if previous else 0
-        self._version = version_of(live) if previous_version and version_of(live) > previous_version else 0
+        self._version = new_version(live, previous)
         self._interval = _SECONDS_PER_ENDPOINT * max(among, 1)
         self._pauses = Poller(api, longest=_MAX_PAUSE_SECONDS)
         self._latest: _Listing = {}

@@ -243,6 +243,19 @@ class HasCanary(Checked, UsesQuota):
         raise NotImplementedError
 
 
+class Watched(Checked):
+    """A kind whose real jobs are counted, and can judge a release once it has passed its checks."""
+
+    watch_field: ClassVar[Field]
+
+    def has_queue(self, values: Values) -> bool:
+        raise NotImplementedError
+
+    def health_url(self, live: Live) -> str:
+        """Where the jobs that wait and run are counted."""
+        raise NotImplementedError
+
+
 class RollsWorkers(Kind):
     """A kind whose workers can be replaced one by one, with no outage and no change to its settings."""
 
@@ -342,6 +355,16 @@ def wants_canary(kind: Kind, options: Values) -> bool:
 def checks_of(kind: Kind, options: Values) -> Any:
     """The checks among a resource's local fields, or None."""
     return options.get(kind.check_field.path) if isinstance(kind, Checked) else None
+
+
+def watch_of(kind: Kind, options: Values) -> Any:
+    """The watch among a resource's local fields, or None."""
+    return options.get(kind.watch_field.path) if isinstance(kind, Watched) else None
+
+
+def is_gated(kind: Kind, options: Values) -> bool:
+    """Whether each release must pass a check or a watch."""
+    return bool(checks_of(kind, options) or watch_of(kind, options))
 
 
 class RunsImage(Kind):

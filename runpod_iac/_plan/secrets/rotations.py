@@ -15,8 +15,8 @@ from runpod_iac._kinds.schema.capabilities import (
     RollsWorkers,
     Transient,
     UpdateRules,
-    checks_of,
     disturbance_of,
+    is_gated,
     provided_by,
     wanted_by,
     wants_canary,
@@ -82,7 +82,7 @@ def with_rolls(
     rolls = {roll.address: roll for roll in _rolls(context, planned)}
     for address, roll in rolls.items():
         each = planned[address]
-        planned[address] = evolve(each, roll=roll, verifies=bool(checks_of(each.kind, each.resource.options)))
+        planned[address] = evolve(each, roll=roll, verifies=is_gated(each.kind, each.resource.options))
 
     def is_checked_after_its_roll(operation: Operation) -> bool:
         """Before the roll the workers hold the old value, which may have been revoked."""

@@ -9,8 +9,9 @@ from typing import Any, NamedTuple
 
 from runpod_iac._api.answers import Json
 from runpod_iac._kinds.field_types.values import show_duration
+from runpod_iac._kinds.field_types.watch import show_share
 from runpod_iac._plan.changes import Action, Change
-from runpod_iac._plan.checks import PlannedChecks, Runs
+from runpod_iac._plan.checks import PlannedChecks, PlannedWatch, Runs
 from runpod_iac._plan.model import Costs, Plan
 from runpod_iac._plan.operations import Cause, FieldChange, FileChanges
 from runpod_iac._stack.model import UNKNOWN
@@ -72,13 +73,23 @@ def rows_of(plan: Plan, change: Change) -> Rows:
 
 
 def check_rows(planned: PlannedChecks) -> Rows:
+    rows: Rows = {}
     label = f"check {planned.edit}" if planned.edit else "check"
-    if not planned.checks:
-        return {Key(Part.CHECK, label): Row(paint("nothing gates its releases any more", "yellow"))}
-    return {
-        Key(Part.CHECK, label, number): Row(_check_text(check), _RUNS[planned.runs])
-        for number, check in enumerate(planned.checks)
-    }
+    if planned.checks and planned.is_shown:
+        for number, check in enumerate(planned.checks):
+            rows[Key(Part.CHECK, label, number)] = Row(_check_text(check), _RUNS[planned.runs])
+    elif planned.edit:
+        rows[Key(Part.CHECK, label)] = Row(paint("no check gates its releases any more", "yellow"))
+    if watch := planned.watch:
+        rows[Key(Part.CHECK, f"watch {watch.edit}" if watch.edit else "watch")] = _watch_row(watch)
+    return rows
+
+
+def _watch_row(watch: PlannedWatch) -> Row:
+    if not watch.rule:
+        return Row(paint("real jobs no longer judge its releases", "yellow"))
+    time, share = show_duration(watch.rule["time"]), show_share(watch.rule["max_failed"])
+    return Row(f"real jobs for {time}, of which at most {share} may fail", _RUNS[watch.runs])
 
 
 def _check_text(check: Json) -> str:

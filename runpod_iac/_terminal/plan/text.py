@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import sys
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from runpod_iac import _advice as advice
-from runpod_iac._plan.checks import Edit, Runs
+from runpod_iac._plan.checks import Edit, PlannedChecks, PlannedWatch, Runs
 from runpod_iac._plan.model import Costs, Plan
 from runpod_iac._plan.notes import listed
 from runpod_iac._plan.operations import Cause
@@ -92,15 +92,18 @@ def cost_rows(costs: Costs) -> list[tuple[str, str, str, str]]:
 
 
 def check_summary(plan: Plan) -> str:
-    """Summarise the plan's checks and canaries, or return empty text if there are none."""
-    runs = Counter(each.runs for each in plan.checks.values())
-    edits = Counter(each.edit for each in plan.checks.values())
-    parts = [f"{runs[Runs.NOW]} must pass"] if runs[Runs.NOW] else []
-    parts += [f"{runs[Runs.SKIPPED]} skipped"] if runs[Runs.SKIPPED] else []
-    parts += [f"{runs[Runs.WHEN_RUNNING]} cannot run yet"] if runs[Runs.WHEN_RUNNING] else []
-    parts += [f"{edits[edit]} {edit}" for edit in Edit if edits[edit]]
-    summary = f"Checks: {', '.join(parts)}." if parts else ""
+    """Summarise the plan's checks, watches and canaries, or return empty text if there are none."""
+    watches = [each.watch for each in plan.checks.values() if each.watch]
+    summary = _counted("Checks", list(plan.checks.values())) + _counted("Watches", watches)
     if canaries := plan.canaries:
         outcome = "skipped" if canaries[0].is_skipped else "must pass before anything that serves is written"
         summary += f" Canaries: {len(canaries)} {outcome}."
-    return summary
+    return summary.strip()
+
+
+def _counted(label: str, gates: Sequence[PlannedChecks | PlannedWatch]) -> str:
+    runs, edits = Counter(each.runs for each in gates), Counter(each.edit for each in gates)
+    words = {Runs.NOW: "must pass", Runs.SKIPPED: "skipped", Runs.WHEN_RUNNING: "cannot run yet"}
+    parts = [f"{runs[when]} {word}" for when, word in words.items() if runs[when]]
+    parts += [f"{edits[edit]} {edit}" for edit in Edit if edits[edit]]
+    return f" {label}: {', '.join(parts)}." if parts else ""
