@@ -117,4 +117,4 @@ def untaken(call: Call, endpoint_id: str, moment: float) -> int:
     queue = call.account.get(_QUEUES, endpoint_id)
     if not (queue and call.settings.traffic) or moment <= queue["oldest"]:
         return 0
-    return math.ceil((moment - queue["oldest"]) * call.settings.traffic / 60)
+    return math.ceil(float(moment - queue["oldest"]) * call.settings.traffic / 60)

@@ -12,8 +12,10 @@ from runpod_iac import _advice as advice
 from runpod_iac._address import Address
 from runpod_iac._api.client import Api
 from runpod_iac._api.errors import ApiError
+from runpod_iac._api.metrics import Metrics
 from runpod_iac._apply.held_secrets import Version
 from runpod_iac._commands.status.drift import Compared, Overview, overview
+from runpod_iac._commands.status.jobs import RecentJobs, read_jobs
 from runpod_iac._deploy.session import Session
 from runpod_iac._deploy.variables.last_applied import as_last_applied
 from runpod_iac._errors import RpctlError
@@ -21,7 +23,7 @@ from runpod_iac._events import Leftover
 from runpod_iac._kinds import kind_of
 from runpod_iac._kinds.health.fleet import Fleet, HasWorkers
 from runpod_iac._kinds.health.starting import Health, Starts
-from runpod_iac._kinds.schema.capabilities import HasAttributes, Transient, attributes_of, quota_taken
+from runpod_iac._kinds.schema.capabilities import HasAttributes, Transient, Watched, attributes_of, quota_taken
 from runpod_iac._kinds.schema.kind import Kind, Live
 from runpod_iac._plan.notes import Notes, listed
 from runpod_iac._stack.model import Stack
@@ -34,6 +36,7 @@ _PARALLEL_READS = 16
 _MIN_REFRESH_SECONDS = 5.0
 _FIXED_REQUESTS = 6
 """The approximate number of requests in one refresh, apart from the listings and the reads of single objects."""
+_NEXT_APPLY = "if no apply is running, the next one deletes it"
 _NOT_UNDERSTOOD = "Runpod describes it in a form that this rpctl cannot read. Try again, or upgrade rpctl."
 
 
@@ -61,6 +64,8 @@ class Row:
     """The number of an endpoint's workers in each container state."""
     stale_secrets: list[str] = field(factory=list)
     """The names of the secrets that were rotated after its containers started."""
+    jobs: dict[str, int | None] | None = None
+    """A queue's jobs: those that were `done` or `failed` lately, and those `waiting` and `running` now."""
 
 
 @frozen
@@ -112,6 +117,7 @@ def watch_status(session: Session, stack: Stack, api: Api) -> Iterator[Status]:
     while True:
         kinds = [kind_of(row.address) for row in status.resources]
         read_alone = sum(isinstance(kind, HasWorkers | Starts) for kind in kinds) + len(status.leftovers)
+        read_alone += sum(row.jobs is not None for row in status.resources)
         api.sleep(max(_MIN_REFRESH_SECONDS, (_FIXED_REQUESTS + len(set(kinds))) / 2 + read_alone))
         try:
             status = read_status(session, api, stack)
@@ -175,13 +181,19 @@ def _read_health(api: Api, kind: Kind, live: Live) -> _Reading:
     return _Reading(kind.health(api, live) if isinstance(kind, Starts) else Health("ok"))
 
 
+def _with_jobs(row: Row, jobs: RecentJobs) -> Row:
+    if jobs.mostly_fail and row.health not in ("paused", "unhealthy"):
+        row = evolve(row, health="unhealthy", detail="jobs-failing")
+    return evolve(row, jobs=jobs.counts)
+
+
 class _Report:
     """Reads the health of all objects in parallel, and turns the results into rows."""
 
     def __init__(self, api: Api, seen: Overview, notes: Notes) -> None:
         self._account = seen.account
         self._notes = notes
-        self._canaries = {entry.record.id for entry in seen.state.retired if entry.record.canary}
+        self._canaries = {entry.record.id for entry in [*seen.state.retired, *seen.state.tasks] if entry.record.canary}
         self._left = [
             (address, live)
             for entry in [*seen.state.retired, *seen.state.tasks]
@@ -194,12 +206,22 @@ class _Report:
             notes.add(problem)
         objects += [(address, live) for address, live in self._left if isinstance(kind_of(address), Transient)]
         stoppable = api.stopped_by(stop := Event())
+        queues = [
+            (at, kind, live)
+            for at, live in objects
+            if isinstance(kind := kind_of(at), Watched) and live.is_understood and kind.has_queue(live.values)
+        ]
+        metrics = Metrics(stoppable)
         with ThreadPool(_PARALLEL_READS) as pool:
             try:
                 asked = {
                     (at, live.id): pool.submit(_read, stoppable, kind_of(at), live, held.get(live.id), versions)
                     for at, live in objects
                 }
+                jobs = {
+                    at: pool.submit(read_jobs, stoppable, metrics, kind, live, len(queues)) for at, kind, live in queues
+                }
+                self._jobs = {address: future.result() for address, future in jobs.items()}
                 self._readings = {key: future.result() for key, future in asked.items()}
             finally:
                 stop.set()
@@ -208,12 +230,13 @@ class _Report:
         for address, live in self._left:
             message = "was replaced or made twice; the next apply deletes it"
             if live.id in self._canaries:
-                message = "is only a canary; if no apply is running, the next one deletes it"
+                message = f"is only a canary; {_NEXT_APPLY}"
             if isinstance(kind_of(address), Transient):
                 health = self._readings[address, live.id].health
-                message = (
-                    f"is a task's pod ({health.detail or health.health}); it stays until its run ends or `destroy`"
-                )
+                doing = health.detail or health.health
+                message = f"is a task's pod ({doing}); it stays until its run ends or `destroy`"
+                if live.id in self._canaries:
+                    message = f"is the pod of a task that an apply started ({doing}); {_NEXT_APPLY}"
             yield left(address, live, message, self._account.catalog)
 
     def row(self, each: Compared) -> Row:
@@ -232,12 +255,16 @@ class _Report:
             note = "a restart has scaled it to zero. If that has ended, apply or restart puts it back."
             self._notes.add(note, address)
         if record and record.unverified:
-            self._notes.add("not yet seen to start or to pass its check; the next apply tries.", address)
+            self._notes.add("not yet seen to start or to pass its check or watch; the next apply tries.", address)
         cost = cost_of(address, live, self._account.catalog)
         hourly = cost.hourly_min
         if fleet := reading.fleet:
             row = evolve(row, workers=fleet.counts, rollout=fleet.rollout, worker_states=fleet.states)
             hourly = max(hourly, cost.hourly_max * fleet.busy_share)
+        if jobs := self._jobs.get(address):
+            row = _with_jobs(row, jobs)
+            if jobs.note:
+                self._notes.add(jobs.note, address)
         return evolve(
             row,
             url=_url(kind_of(address), live, self._account.pod_url),

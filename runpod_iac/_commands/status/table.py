@@ -11,11 +11,11 @@ from runpod_iac._kinds.schema.capabilities import product_of
 from runpod_iac._terminal.layout import padded, width_of
 from runpod_iac._terminal.terminal import line, masked, paint, printable
 
-_HEADER = ("RESOURCE", "ID", "HEALTH", "WORKERS", "ROLLOUT", "$/HOUR", "DRIFT", "URL")
+_HEADER = ("RESOURCE", "ID", "HEALTH", "WORKERS", "ROLLOUT", "JOBS", "$/HOUR", "DRIFT", "URL")
 _DROPPED_FIRST = ("URL", "ID", "ROLLOUT")
 _SHORTENED_FIRST = {"DRIFT": 12, "WORKERS": 16}
 """The columns to shorten if dropping others is not enough, each with its minimum width."""
-_DROPPED_LAST = ("WORKERS", "$/HOUR")
+_DROPPED_LAST = ("WORKERS", "JOBS", "$/HOUR")
 _MIN_ADDRESS_WIDTH = 12
 _MAX_PATHS = 3
 _GAP = "  "
@@ -56,7 +56,7 @@ def table_lines(rows: Sequence[Row], width: int | None) -> list[str]:
     columns = dict(zip(_HEADER, zip(*cells, strict=True), strict=True))
     widths = {name: max(map(width_of, column)) for name, column in columns.items()}
     if width:
-        _narrow(widths, width, [name for name, column in columns.items() if set(column[1:]) == {"-"}])
+        _narrow(widths, width, [name for name, column in columns.items() if set(column[1:]) <= {"-", "none"}])
     header, *body = (
         _GAP.join(
             padded(_cut(columns[name][number], size, keeps_end=name == "RESOURCE"), size)
@@ -104,7 +104,7 @@ def _cells(row: Row) -> list[str | None]:
     is_priced = row.id and row.health != "missing" and product_of(kind_of(row.address))
     cost = "?" if row.hourly_cost is None else f"{row.hourly_cost:.2f}" if is_priced else None
     rollout = "{on_latest}/{total}".format(**row.rollout) if row.rollout and row.rollout["total"] else None
-    return [row.address, row.id, _health(row), _workers(row), rollout, cost, _drift(row), row.url]
+    return [row.address, row.id, _health(row), _workers(row), rollout, _jobs(row), cost, _drift(row), row.url]
 
 
 def _health(row: Row) -> str:
@@ -117,6 +117,13 @@ def _workers(row: Row) -> str | None:
         return None
     counts = [f"{count} {state}" for state, count in (row.worker_states or {}).items()]
     return f"{', '.join(counts) or ('0' if row.rollout else '?')} ({row.workers['min']}-{row.workers['max']})"
+
+
+def _jobs(row: Row) -> str | None:
+    if not row.jobs:
+        return None
+    counts = {word: row.jobs[word] for word in ("done", "failed", "waiting")}
+    return ", ".join(f"{count or '?'} {word}" for word, count in counts.items() if count != 0) or "none"
 
 
 def _drift(row: Row) -> str | None:

@@ -281,11 +281,9 @@ class ReleaseWatch:
             notes.append("None of its jobs has finished yet, so the watch proves nothing.")
         elif not self._shared().total or not self._subject.previous:
             notes.append(f"It had no traffic in {show_duration(self._time)}, so the watch proves nothing.")
-        shared = self._shared()
-        if self._alone_since == math.inf or (jobs.total < HANDFUL and shared.total > jobs.total):
-            if shared.total and self._subject.previous:
-                counts = f"{shared.failed} of {shared.total} jobs failed"
-                notes.append(f"{counts} while old workers served too. Runpod does not say which release ran them.")
+        if self._subject.previous and jobs.total < min(HANDFUL, (shared := self._shared()).total):
+            counts = f"{shared.failed} of {shared.total} jobs failed"
+            notes.append(f"{counts} while old workers served too. Runpod does not say which release ran them.")
         if self._stall.is_suspect:
             status = advice.quoted("status", self._subject.address)
             notes.append(f"Its jobs take long, and `job_timeout` allows that. See whether they finish with {status}.")
