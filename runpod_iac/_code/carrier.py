@@ -14,9 +14,8 @@ from attrs import field, frozen
 BOOTSTRAP_VERSION = 2
 MAX_ENV_SIZE = 80_000
 """The most that all keys of a carrier hold together. Runpod states no limit, and no more is known to work."""
-_ROOM_FOR_BOOTSTRAP = 26_000
-MAX_SIZE_IN_ENV = MAX_ENV_SIZE - _ROOM_FOR_BOOTSTRAP
-"""The size, as `encoded_size` gives it, of the largest archive that travels in env."""
+MAX_SIZE_IN_ENV = 60_000
+"""The size, as `encoded_size` gives it, of the largest archive that travels in env. See also `room_for_archive`."""
 
 START = ("python3", "-c", "import base64,os,zlib;exec(zlib.decompress(base64.b64decode(os.getenv('RPCTL_CODE_BOOT'))))")
 """The container's entrypoint. Live containers are recognised by it, so it is the same for every bootstrap."""
@@ -24,25 +23,22 @@ START = ("python3", "-c", "import base64,os,zlib;exec(zlib.decompress(base64.b64
 _SETTINGS, _BOOT, _FILE, _CACHE = "RPCTL_CODE", "RPCTL_CODE_BOOT", "RPCTL_CODE_FILE", "RPCTL_CODE_CACHE"
 _KEY = re.compile(r"RPCTL_CODE(_BOOT|_FILE|_CACHE|_[0-9]+)?")
 _PART_SIZE = 30_000
-_UNUSED_MODULES = {
-    "": ("worker.py", "channel.py", "loading.py", "jobs.py", "sdk.py", "web.py"),
-    "function": ("web.py",),
-    "handler": ("web.py",),
-    "app": ("jobs.py", "sdk.py"),
-}
+_ROOM_FOR_SEAL = 50
+_ROOM_FOR_REST = 1_000
+"""For the settings, the names of the keys, the seal and `_DENSE_LOADER`."""
 
-# The loader writes the bootstrap's modules to a folder, because child processes must import them too.
-_LOADER = """
-import os, sys, tempfile
-work = tempfile.mkdtemp(prefix="rpctl-")
-os.mkdir(work + "/rpctl_bootstrap")
-for name, source in SOURCES.items():
-    with open(work + "/rpctl_bootstrap/" + name, "w", encoding="utf-8") as file:
-        file.write(source)
-sys.path[:] = [work, *filter(None, sys.path)]
-sys.dont_write_bytecode = True
-from rpctl_bootstrap.start import main
-main(work)
+# Base 85 takes a sixteenth less room than base 64. These stand in for the signs that a shell, a template or JSON may
+# give a meaning to.
+_UNSAFE, _SAFE = "$`{<>&", ",./:[]"
+_DENSE_LOADER = f"""
+import json
+env = os.environ
+settings = json.loads(env["RPCTL_CODE"])
+text = "".join(env["RPCTL_CODE_%d" % index] for index in range(settings["parts"]))
+data = base64.b85decode(text.translate(str.maketrans("{_SAFE}", "{_UNSAFE}")))
+env["RPCTL_CODE_0"] = base64.b64encode(data[:settings["dense"]]).decode()
+env["RPCTL_CODE"] = json.dumps(dict(settings, parts=1))
+exec(zlib.decompress(data[settings["dense"]:]))
 """
 
 
@@ -52,7 +48,7 @@ class Launch:
 
     digest: str
     entry_field: str = ""
-    """`function`, `handler` or `app`. Without one, the words after `START` are run."""
+    """A key of `bootstrap_program.MODULES_BY_ENTRY`. Without one, the words after `START` are run."""
     entry: str = ""
     concurrency: int = 1
     python: str = ""
@@ -63,7 +59,13 @@ class Launch:
     """The path of the bundle in the container, if it does not travel in env."""
     cache_volume: str | None = None
     """Where a volume is mounted that may keep installed packages."""
+    has_weights: bool = False
     bootstrap_version: int = field(default=BOOTSTRAP_VERSION, eq=False)
+
+    @property
+    def modules(self) -> tuple[str, ...]:
+        """The modules of the bootstrap that this container uses, and others with its kind of entry do not."""
+        return ("weights",) if self.has_weights else ()
 
 
 def is_carrier_key(name: str) -> bool:
@@ -72,6 +74,14 @@ def is_carrier_key(name: str) -> bool:
 
 def encoded_size(archive: bytes) -> int:
     return (len(archive) + 2) // 3 * 4
+
+
+def room_for_archive(launch: Launch) -> int:
+    """`MAX_SIZE_IN_ENV`, or less if the launch has modules of its own that leave less."""
+    if not launch.modules:
+        return MAX_SIZE_IN_ENV
+    taken = len(_packed_bootstrap(launch.entry_field, launch.modules))
+    return min(MAX_SIZE_IN_ENV, ((MAX_ENV_SIZE - _ROOM_FOR_REST) * 4 // 5 - taken) * 4 // 3 // 1000 * 1000)
 
 
 def start_words(words: Sequence[str] = ()) -> list[str]:
@@ -86,7 +96,16 @@ def user_command(words: Sequence[str]) -> list[str] | None:
 
 def env_of(launch: Launch) -> dict[str, str]:
     """Return the env keys, at most six for an archive within the limit. The bootstrap is always this release's."""
-    text = base64.b64encode(launch.archive or b"").decode()
+    archive, bootstrap = launch.archive or b"", _packed_bootstrap(launch.entry_field, launch.modules)
+    env = _env(launch, bootstrap, base64.b64encode(archive).decode())
+    if len(json.dumps(env)) < MAX_ENV_SIZE - _ROOM_FOR_SEAL:
+        return env
+    # `START` reads only base 64, so a few lines go first that unpack the rest.
+    dense = base64.b85encode(archive + bootstrap).decode().translate(str.maketrans(_UNSAFE, _SAFE))
+    return _env(launch, zlib.compress(_DENSE_LOADER.encode(), 9), dense, dense=len(archive))
+
+
+def _env(launch: Launch, boot: bytes, text: str, **more: int) -> dict[str, str]:
     parts = [text[start : start + _PART_SIZE] for start in range(0, len(text), _PART_SIZE)]
     settings = {
         "version": BOOTSTRAP_VERSION,
@@ -96,11 +115,13 @@ def env_of(launch: Launch) -> dict[str, str]:
         "concurrency": launch.concurrency,
         "python": launch.python,
         "parts": len(parts),
+        **({"weights": True} if launch.has_weights else {}),
+        **more,
     }
     paths = {_FILE: launch.path, _CACHE: launch.cache_volume}
     return {
         _SETTINGS: json.dumps(settings, separators=(",", ":")),
-        _BOOT: _encoded_bootstrap(launch.entry_field),
+        _BOOT: base64.b64encode(boot).decode(),
         **{key: path for key, path in paths.items() if path},
         **{f"{_SETTINGS}_{index}": part for index, part in enumerate(parts)},
     }
@@ -113,7 +134,11 @@ def launch_in(env: Mapping[str, str]) -> Launch | None:
         texts, numbers = ("digest", "run", "entry", "python"), ("version", "concurrency", "parts")
         if any(type(settings[key]) is not kind for keys, kind in ((texts, str), (numbers, int)) for key in keys):
             return None
-        archive = base64.b64decode("".join(env[f"{_SETTINGS}_{index}"] for index in range(settings["parts"])))
+        text = "".join(env[f"{_SETTINGS}_{index}"] for index in range(settings["parts"]))
+        if "dense" in settings:
+            archive = base64.b85decode(text.translate(str.maketrans(_SAFE, _UNSAFE)))[: settings["dense"]]
+        else:
+            archive = base64.b64decode(text)
         if not (env[_BOOT] and (archive or env[_FILE])):
             return None
     except (LookupError, TypeError, ValueError, RecursionError):
@@ -127,33 +152,13 @@ def launch_in(env: Mapping[str, str]) -> Launch | None:
         archive=archive or None,
         path=env.get(_FILE),
         cache_volume=env.get(_CACHE),
+        has_weights=settings.get("weights") is True,
         bootstrap_version=settings["version"],
     )
 
 
-def bootstrap_source(entry_field: str) -> str:
-    """One program that holds the modules of the bootstrap that this kind of entry needs."""
-    from importlib.resources import files
-
-    sources = {
-        each.name: _shortened(each.read_text(encoding="utf-8"))
-        for each in files(f"{__package__}.bootstrap").iterdir()
-        if each.name.endswith(".py") and each.name not in _UNUSED_MODULES.get(entry_field, ())
-    }
-    return f"SOURCES = {dict(sorted(sources.items()))!r}{_LOADER}"
-
-
-def _shortened(source: str) -> str:
-    """Drop comments, docstrings, empty lines, most indentation and the annotations of functions.
-
-    What `ast.unparse` writes differs between versions of Python, and an older one cannot always read it.
-    """
-    annotation = r"(?<!lambda): [\w.]+(\[([^][]|\[[^][]*\])*\])?( \| None)?(?=[,)\n]| =)| -> .*(?=:$)"
-    text = re.sub(r'(?m)^ *(?:#.*|"""(?s:.*?)""")?\n', "", source)
-    text = re.sub(r"(?ms)\bdef .*?:$", lambda signature: re.sub(annotation, "", signature[0]), text)
-    return re.sub(r"(?m)^ +", lambda indentation: " " * (len(indentation[0]) // 4), text)
-
-
 @cache
-def _encoded_bootstrap(entry_field: str) -> str:
-    return base64.b64encode(zlib.compress(bootstrap_source(entry_field).encode(), 9)).decode()
+def _packed_bootstrap(entry_field: str, modules: tuple[str, ...]) -> bytes:
+    from runpod_iac._code.bootstrap_program import program
+
+    return zlib.compress(program(entry_field, modules).encode(), 9)

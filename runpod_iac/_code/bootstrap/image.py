@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import re
 import shutil
 import subprocess
 import sys
@@ -55,14 +54,3 @@ def adapt(env: dict[str, str], packages: str) -> None:
         present = env.get(name, os.path.expanduser("~/.cache" + folder))
         if env.get(name) in (None, _RUNPODS_HF_HOME) and not any(files for _, _, files in os.walk(present)):
             env[name] = f"{volume}/.cache{folder}"
-
-
-def start_servers(env: dict[str, str], script: str = "/start.sh") -> None:
-    """On a pod, start SSH and Jupyter as the command of Runpod's images does, which the bootstrap has replaced."""
-    if SANDBOX_IMAGE or not (env.get("PUBLIC_KEY") or env.get("JUPYTER_PASSWORD")):
-        return
-    with suppress(OSError, ValueError), open(script) as file:
-        # The rest of the script starts nginx or an application, which would take ports that the code may need.
-        found = re.findall(r"(?ms)^((setup_ssh|start_jupyter) ?\(\) *\{$.*?^\})", file.read())
-        if found:
-            subprocess.Popen(["bash", "-c", "\n".join(map("\n".join, found))], env=env)

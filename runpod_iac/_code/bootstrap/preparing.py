@@ -34,17 +34,25 @@ class Workspace:
         self.code = os.path.join(work, "code")
         self._needs: Needs | None = None
         self._packages: Packages | None = None
+        self._weights: Any = None
         self._is_set_up = False
 
     def prepare(self, *, is_watched: bool) -> Packages:
         """`is_watched` says whether a failure goes to callers too, and not only to the log."""
         if not self._needs:
             self._needs = unpack(self._settings, self.code)
+        if self._settings.get("weights") and not self._weights:
+            from .weights import Weights
+
+            # It reads ahead while the packages are installed.
+            self._weights = Weights(self._work)
         if not self._packages:
             apt.provide(self._needs.apt)
             self._packages = Packages(self._needs, self._settings["python"], self._work)
         if not self._is_set_up:
             self._packages.provide()
+            if self._weights:
+                self._weights.provide(self.env())
             if self._needs.setup:
                 if self._packages.is_new:
                     # The volume gets the packages before `setup` can change them, and the SDK's bytecode with them.
@@ -96,6 +104,8 @@ class Workspace:
             # What `setup` installs must not end up in the Python that runs rpctl.
             env["PIP_TARGET"] = packages
         image.adapt(env, packages)
+        if self._weights:
+            self._weights.adapt(env)
         return {"PYTHONUNBUFFERED": "1", **env, "PWD": self.code}
 
     def _src_folder(self) -> list[str]:

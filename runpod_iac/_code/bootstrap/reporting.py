@@ -65,6 +65,11 @@ def _users_traceback(error: BaseException) -> str:
 
 
 def _advice(error: BaseException) -> str:
+    if os.environ.get("RPCTL_WEIGHTS") and os.path.exists(_HERE + "/weights.py"):
+        from .weights import advice_on
+
+        if advice := advice_on(error):
+            return advice
     if not isinstance(error, ModuleNotFoundError):
         return ""
     if error.name in _TORCH and SANDBOX_IMAGE and not SANDBOX_IMAGE.startswith("python:"):

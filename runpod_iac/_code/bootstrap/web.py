@@ -9,8 +9,8 @@ from typing import Any
 
 from .channel import Supervisor
 from .loading import Entry
+from .placeholder import health_paths
 from .reporting import StartError
-from .standing_in import health_paths
 
 # Longer than a load balancer keeps an idle connection, or it would send requests on one that is being closed.
 _KEEP_ALIVE = 120

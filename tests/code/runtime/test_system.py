@@ -8,7 +8,7 @@ import subprocess
 import pytest
 from uv import find_uv_bin
 
-from runpod_iac._code.bootstrap import image
+from runpod_iac._code.bootstrap import command, image
 from runpod_iac._code.bundle import BundleFile
 from tests.support.foreign_host import bundle_of, carried, make_image
 from tests.support.wheels import LOCAL_PYTHON, make_wheel
@@ -161,5 +161,5 @@ def test_a_pod_gets_the_images_ssh_and_jupyter_and_nothing_else_of_its_script(tm
     script = "".join(f"{name}() {{\n    echo {name} >> {tmp_path}/log\n}}\n" for name in names) + "\n".join(names)
     (tmp_path / "start.sh").write_text(script)
     monkeypatch.setattr(subprocess, "Popen", lambda words, env: os.spawnvpe(os.P_WAIT, words[0], words, env))
-    image.start_servers({"PUBLIC_KEY": "key", "PATH": os.environ["PATH"]}, str(tmp_path / "start.sh"))
+    command.start_servers({"PUBLIC_KEY": "key", "PATH": os.environ["PATH"]}, str(tmp_path / "start.sh"))
     assert (tmp_path / "log").read_text().split() == ["setup_ssh", "start_jupyter"]
