@@ -13,7 +13,7 @@ _FOLDER = Path(__file__).with_name("bootstrap")
 _ALWAYS = ("__init__", "start", "installing")
 MODULES_BY_ENTRY = {
     "": ("command",),
-    "function": ("serving", "worker", "jobs"),
+    "function": ("serving", "worker", "jobs", "packs"),
     "handler": ("serving", "worker", "jobs"),
     "app": ("serving", "worker", "web"),
 }

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import subprocess
 import sys
+from typing import Any
 
 from .container import Container
 from .reporting import StartError, notes, say
@@ -33,7 +34,7 @@ def serve(container: Container) -> int:
             if child.jobs:
                 say(child.error.message)
                 for job_id in list(child.jobs):
-                    fail_job(job_id, child.error)
+                    fail_job(job_id, child.error, _saved_part(container, child, job_id))
                 continue
             if not (error := container.fault_of_code(child)):
                 return child.exit_code
@@ -43,6 +44,15 @@ def serve(container: Container) -> int:
         container.space.save()
         if not container.tell(error, _RETRY_AFTER):
             return 1
+
+
+def _saved_part(container: Container, child: Child, job_id: str) -> Any:
+    """A pack of inputs keeps the results that it had when its process died."""
+    if container.settings["run"] != "function":
+        return None
+    from .packs import salvage
+
+    return salvage(job_id, child.error, len(child.jobs) == 1)
 
 
 def _run_worker(container: Container) -> Child:

@@ -105,7 +105,7 @@ def test_a_wsgi_application_from_a_factory_is_served_and_its_responses_are_close
         """
         class Body(list):
             def close(self):
-                print("closed", self)
+                print(f"closed {self}")
         def app(settings=None, debug=False):
             def wsgi(environ, start_response):
                 start_response("201 Created" if environ["PATH_INFO"] == "/echo" else "404 Not Found", [])

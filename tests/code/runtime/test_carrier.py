@@ -65,7 +65,7 @@ def meaning(source):
                 if not isinstance(getattr(each, "value", None), ast.Constant) or not isinstance(each, ast.Expr)
             ]
     numbers = {}
-    return re.sub(r"(?<==')_[^\W_]\w*", lambda name: f"_{numbers.setdefault(name[0], len(numbers))}", ast.dump(tree))
+    return re.sub(r"(?<=')_[^\W_]\w*", lambda name: f"_{numbers.setdefault(name[0], len(numbers))}", ast.dump(tree))
 
 
 def test_shortening_the_bootstrap_keeps_its_meaning():
