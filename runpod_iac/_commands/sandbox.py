@@ -32,7 +32,7 @@ def serve(
     """
     from runpod_iac import _sandbox as sandbox
     from runpod_iac._sandbox import server
-    from runpod_iac._sandbox.transport import GATEWAY_PATH
+    from runpod_iac._sandbox.volume_gateway import GATEWAY_PATH
 
     chosen = sandbox.load_settings(settings) if settings else sandbox.Settings()
     if worker_quota is not None:

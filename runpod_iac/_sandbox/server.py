@@ -17,7 +17,7 @@ import httpx
 from runpod_iac._errors import RpctlError
 from runpod_iac._sandbox.call import Refusal, reply
 from runpod_iac._sandbox.log_streams import HAS_HUNG_UP
-from runpod_iac._sandbox.transport import GATEWAY_PATH
+from runpod_iac._sandbox.volume_gateway import GATEWAY_PATH
 
 _MAX_BODY = 32 << 20
 _MAX_FILE_BODY = 500_000_000

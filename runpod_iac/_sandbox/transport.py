@@ -26,11 +26,11 @@ from runpod_iac._sandbox.logs import Events
 from runpod_iac._sandbox.running.host import Host
 from runpod_iac._sandbox.settings import Settings
 from runpod_iac._sandbox.timing import PodCreates, delivered
+from runpod_iac._sandbox.volume_gateway import GATEWAY_PATH
 
 if TYPE_CHECKING:
     from runpod_iac._sandbox.volume_gateway.gateway import VolumeGateway
 
-GATEWAY_PATH = "/s3"
 _CONSOLE = httpx.URL("https://sandbox.invalid")
 _NO_REQUEST = httpx.Request("GET", _CONSOLE)
 _CONTAINER_ENV = re.compile(r"/_sandbox/pods/([^/]+)/env")

@@ -10,7 +10,7 @@ from runpod_iac._deploy.session import Session
 def volume_files(session: Session) -> VolumeFiles:
     if not session.settings.sandbox:
         return VolumeFiles(session.environ)
-    from runpod_iac._sandbox.transport import GATEWAY_PATH
+    from runpod_iac._sandbox.volume_gateway import GATEWAY_PATH
 
     api = session.api()
     return VolumeFiles({URL_NAME: api.origin + GATEWAY_PATH, **dict.fromkeys(KEY_NAMES, api.key)})
