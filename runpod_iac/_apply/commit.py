@@ -11,7 +11,7 @@ from runpod_iac._apply.deployment import Deployment
 from runpod_iac._apply.held_secrets import record_held_secrets
 from runpod_iac._errors import RpctlError
 from runpod_iac._kinds.health.starting import Starts
-from runpod_iac._kinds.schema.capabilities import checks_of
+from runpod_iac._kinds.schema.capabilities import is_gated
 from runpod_iac._kinds.schema.kind import Kind, Live
 from runpod_iac._plan import records
 from runpod_iac._plan.checks import with_check
@@ -32,7 +32,7 @@ def state_after_success(deployment: Deployment) -> State:
             # A step that wrote the object has already renewed its record.
             if not any(write.after for write in deployment.writes.get(address, ())):
                 record = records.renewed(record, planned, deployment.values[address], live, context.hasher)
-            can_be_verified = isinstance(planned.kind, Starts) or checks_of(planned.kind, planned.resource.options)
+            can_be_verified = isinstance(planned.kind, Starts) or is_gated(planned.kind, planned.resource.options)
             state.resources[address] = evolve(
                 with_check(record, planned.resource),
                 restore={},

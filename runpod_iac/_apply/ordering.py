@@ -35,6 +35,8 @@ class Phase(Enum):
     ROLL = auto()
     CHECK_ROLL = auto()
     VERIFY = auto()
+    WATCH = auto()
+    """A watch's node is named by the first of its endpoints, and needs the releases of them all."""
     BARRIER = auto()
 
 
@@ -76,6 +78,12 @@ def steps_of(deployment: Deployment, order: Order) -> dict[Hashable, Step]:
                 steps[Node(Phase.DELETE_FIRST, operation.address)] = DeleteFirstStep(deployment, operation)
             case Delete(is_drained=True):
                 steps[Node(Phase.DRAIN, operation.id)] = DrainStep(deployment, operation)
+    for node, releases in order.items():
+        if isinstance(node, Node) and node.phase == Phase.WATCH:
+            from runpod_iac._apply.steps.watch import WatchStep
+
+            addresses = dict.fromkeys(Address(each.name) for each in releases if isinstance(each, Node))
+            steps[node] = WatchStep(deployment, list(addresses))
     return steps
 
 
@@ -121,6 +129,7 @@ def order_of(plan: Plan) -> Order:
     _roll_after_secrets(plan, needs)
     _free_quota_first(plan, needs)
     _try_canaries_first(plan, needs)
+    _watch_together(plan, one_way, needs)
     _do_one_way_steps_last(one_way, needs)
     return needs
 
@@ -195,14 +204,31 @@ def _try_canaries_first(plan: Plan, needs: _Needs) -> None:
     needs[_CANARIES_HAVE_PASSED] = [Node(Phase.CANARY, address) for address in canaries]
 
 
+def _watch_together(plan: Plan, one_way: list[Node], needs: _Needs) -> None:
+    """All releases are watched at once, and before any one-way step. Those that need such a step are watched after."""
+    if not (watched := [each.address for each in plan.checks.values() if each.is_watched]):
+        return
+    late, groups = _following(one_way, needs), dict[bool, list[Node]]()
+    for address in watched:
+        release = [node for phase in (Phase.VERIFY, Phase.CHECK_ROLL) if (node := Node(phase, address)) in needs]
+        groups.setdefault(late.isdisjoint(release), []).extend(release)
+    needs.update({Node(Phase.WATCH, releases[0].name): [*releases] for releases in groups.values()})
+
+
+def _following(nodes: list[Node], needs: _Needs) -> set[Hashable]:
+    """The nodes, and all that depend on them."""
+    following: set[Hashable] = set(nodes)
+    for node in TopologicalSorter(needs).static_order():
+        if not following.isdisjoint(needs[node]):
+            following.add(node)
+    return following
+
+
 def _do_one_way_steps_last(one_way: list[Node], needs: _Needs) -> None:
     """A step that cannot be undone waits for every step that does not depend on such a step."""
     if not one_way:
         return
-    late: set[Hashable] = set(one_way)
-    for node in TopologicalSorter(needs).static_order():
-        if not late.isdisjoint(needs[node]):
-            late.add(node)
+    late = _following(one_way, needs)
     needs[_REVERSIBLE_IS_DONE] = [node for node in needs if node not in late]
     for node in one_way:
         needs[node].append(_REVERSIBLE_IS_DONE)

@@ -95,7 +95,12 @@ def make_plan(context: Context) -> Plan:
         _all_notes(context, remarks, [each for each in managed if each.write]),
         has_state=bool(context.state.serial),
         change_costs=change_costs(context.account.catalog, planned, operations),
-        checks={each.address: each for each in planned_checks(planned.values(), skip_checks=context.skip_checks)},
+        checks={
+            each.address: each
+            for each in planned_checks(
+                planned.values(), skip_checks=context.skip_checks, skip_watches=context.skips_watches
+            )
+        },
         has_strays=bool(state.strays),
     )
 
