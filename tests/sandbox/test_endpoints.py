@@ -119,6 +119,7 @@ def test_jobs_fail_stream_cancel_and_time_out(api):
     assert api.send("POST", job_url(made, "cancel", cancelled))["status"] == "CANCELLED"
     api.wait(5)
     assert api.get(job_url(made, "stream", streaming)) == {"status": "COMPLETED", "stream": [{"output": "b"}]}
+    api.wait(20)
     counts = api.get(made["requestUrls"]["health"])["jobs"]
     assert (counts["completed"], counts["failed"]) == (1, 2)
 

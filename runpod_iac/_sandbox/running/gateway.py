@@ -1,4 +1,4 @@
-"""The server that a host's containers call: workers to get jobs, and pods to act on themselves. Others are refused."""
+"""The server that a host's containers call to get jobs, to act on their own pod, and to call each other."""
 
 from __future__ import annotations
 
@@ -15,6 +15,7 @@ from runpod_iac._errors import RpctlError
 from runpod_iac._sandbox import gate, processes, real_jobs
 from runpod_iac._sandbox.call import Call, Refusal, reply
 from runpod_iac._sandbox.log_streams import HAS_HUNG_UP
+from runpod_iac._sandbox.running.calls import Calls
 
 Calling = Callable[[httpx.Request | None], AbstractContextManager[Call]]
 """Locks the account for one step."""
@@ -29,11 +30,14 @@ class Gateway(httpx.BaseTransport):
 
     def __init__(self, calling: Calling, sandbox: httpx.BaseTransport, ended: threading.Event) -> None:
         self.key = secrets.token_hex(16)
+        self.calls = Calls()
         self._calling = calling
         self._sandbox = sandbox
         self._ended = ended
 
     def handle_request(self, request: httpx.Request) -> httpx.Response:
+        if request.url.path.startswith(self.calls.prefix):
+            return self._sandbox.handle_request(self.calls.passed_on(request))
         given = request.headers.get("Authorization", "")
         if given.startswith(f"Bearer {gate.POD_KEY}") and request.url.path.startswith("/v2/pods/"):
             return self._sandbox.handle_request(request)

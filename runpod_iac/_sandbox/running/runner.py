@@ -159,6 +159,9 @@ class Runner:
             name: environment.with_secrets(environment.with_local_paths(value, volumes), secrets)
             for name, value in own.items()
         }
+        calls = self._gateway.calls
+        calls.admit(call, secrets.values(), env)
+        env = {name: calls.with_local_urls(call, value, url) for name, value in env.items()}
         if process["endpoint"]:
             env |= {"RUNPOD_POD_ID": process["id"], "RUNPOD_ENDPOINT_ID": process["endpoint"]}
         if doc.get("type") == "QUEUE":
@@ -166,10 +169,11 @@ class Runner:
         if tasks.SCRIPT in env:
             env[tasks.SCRIPT] = re.sub(r"(?m)^_origin=.*$", f"_origin={url}", env[tasks.SCRIPT])
         words = [environment.with_local_paths(word, volumes) for word in doc.get("entrypoint", []) + doc.get("cmd", [])]
+        words = [calls.with_local_urls(call, word, url) for word in words]
         taken = [port for each in self._containers.values() for port in each.ports.values()]
         ports = environment.local_ports(doc, env, words, taken)
         env = environment.base_env(folder) | env | environment.fixed_env(folder, doc["image"])
-        return Container(words or ["true"], env, folder, ports)
+        return Container(words or ["true"], env | calls.client_env(env, url, folder), folder, ports)
 
     def _url(self) -> str:
         if not self._server:
