@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Any
 import httpx
 
 from runpod_iac._clock import Clock, SkippingClock
-from runpod_iac._sandbox import gate, meters, processes, routes, tasks
+from runpod_iac._sandbox import gate, meters, processes, routes, tasks, traffic
 from runpod_iac._sandbox.account import Account, Json
 from runpod_iac._sandbox.call import Call, Refusal, invalid, reply
 from runpod_iac._sandbox.catalog import Catalog
@@ -179,4 +179,5 @@ def _dispatch(call: Call, headers: dict[str, str]) -> httpx.Response:
         gate.authorize(call, route.scope)
     if is_management and method in ("GET", "DELETE") and call.request.content:
         raise invalid(f"$: a {method} request takes no body")
+    traffic.catch_up(call)
     return route.handle(call)
