@@ -29,7 +29,7 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
-_PREFIXES = ("RUNPOD_", "RPCTL_", "AWS_", "GITHUB_", "SSL_CERT_")
+_PREFIXES = ("RUNPOD_", "RPCTL_", "AWS_", "GITHUB_", "SSL_CERT_", "HF_", "HUGGING")
 _NAMES = ("NO_COLOR", "FORCE_COLOR", "CURL_CA_BUNDLE", "REQUESTS_CA_BUNDLE", "DOCKER_CONFIG")
 
 
@@ -58,6 +58,7 @@ def isolated(monkeypatch, homes):
             monkeypatch.delenv(name)
     # uv is native code, which the guard on sockets cannot reach, so it is told to use no index.
     use_wheels(monkeypatch)
+    monkeypatch.setenv("HF_ENDPOINT", "http://127.0.0.1:9")
     # pytest's own `mktemp` lists every earlier test's folder to number the next one.
     monkeypatch.setenv("HOME", tempfile.mkdtemp(dir=homes))
 

@@ -1,4 +1,4 @@
-"""FILESTEM.lock: the pins and the default image for each set of requirements.
+"""FILESTEM.lock: the pins and the default image for each set of requirements, and the commit of each model.
 
 An entry is found by its request, so resources and stages with the same requirements get the same pins. `used_by`
 only tells when an entry may be dropped.
@@ -7,7 +7,8 @@ only tells when an entry may be dropped.
 from __future__ import annotations
 
 import os
-from collections.abc import Collection
+import re
+from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -59,6 +60,28 @@ class Entry:
     install: tuple[str, ...] = ()
 
 
+@frozen
+class PinnedWeights:
+    """One item of `weights`, and what the hub said about it."""
+
+    repo: str
+    revision: str
+    include: tuple[str, ...]
+    exclude: tuple[str, ...]
+    commit: str
+    size: int
+    needs_token: bool
+    large_files: Mapping[str, int]
+    """Their sizes by the start of their hash."""
+    is_given: bool = False
+    """The stack names the commit itself."""
+    used_by: tuple[str, ...] = ()
+
+    @property
+    def request(self) -> tuple[str, str, tuple[str, ...], tuple[str, ...], str]:
+        return self.repo, self.revision, self.include, self.exclude, self.commit if self.is_given else ""
+
+
 def lock_path(stack_path: Path) -> Path:
     return stack_path.with_name(f"{stack_path.stem}.lock")
 
@@ -69,6 +92,7 @@ class Lock:
 
     path: Path
     entries: list[Entry] = field(factory=list)
+    weights: list[PinnedWeights] = field(factory=list)
 
     @classmethod
     def read(cls, path: Path, *, may_be_damaged: bool = False) -> Lock:
@@ -90,7 +114,7 @@ class Lock:
             entries = [_entry(table) for table in document.get("pins", ())]
             if document["version"] == 1:
                 entries = [evolve(entry, install_options=entry.request.options) for entry in entries]
-            return cls(path, entries)
+            return cls(path, entries, [_weights(table) for table in document.get("weights", ())])
         except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
             if may_be_damaged:
                 return cls(path)
@@ -116,6 +140,20 @@ class Lock:
             entry.used_by = tuple(user for user in entry.used_by if user not in users)
         self.entries = [entry for entry in self.entries if entry.used_by]
 
+    def use_weights(self, used: Mapping[str, Sequence[PinnedWeights]], is_lasting: Callable[[str], bool]) -> None:
+        """Give each user these entries and no others. Once a lasting user keeps an entry, the others are not named."""
+        entries = {each.request: each for each in self.weights}
+        users = {each.request: set(each.used_by) - used.keys() for each in self.weights}
+        for user, pins in used.items():
+            for each in pins:
+                entries[each.request] = each
+                users.setdefault(each.request, set()).add(user)
+        self.weights = [
+            evolve(each, used_by=tuple(sorted(set(filter(is_lasting, users[request])) or users[request])))
+            for request, each in sorted(entries.items())
+            if users[request]
+        ]
+
     def write(self) -> None:
         from runpod_iac._toml.writing import assignment
 
@@ -124,6 +162,10 @@ class Lock:
             table = {"used_by": entry.used_by} | asdict(entry.request) | asdict(entry, recurse=False)
             lines = (f"{assignment(key, value)}\n" for key, value in table.items() if value and key != "request")
             text += "\n[[pins]]\n" + "".join(lines)
+        for pinned in self.weights:
+            large_files = [f"{name} {size}" for name, size in pinned.large_files.items()]
+            table = {"used_by": pinned.used_by} | asdict(pinned, recurse=False) | {"large_files": large_files}
+            text += "\n[[weights]]\n" + "".join(f"{assignment(key, value)}\n" for key, value in table.items() if value)
         target = Path(os.path.realpath(self.path))
         temporary = target.with_name(f".{target.name}.{os.urandom(4).hex()}.tmp")
         try:
@@ -150,6 +192,23 @@ def _entry(table: dict[str, Any]) -> Entry:
     if entry.request.target in ("cpu", "gpu") and not entry.image:
         raise ValueError("no image")
     return entry
+
+
+def _weights(table: dict[str, Any]) -> PinnedWeights:
+    def texts(key: str) -> tuple[str, ...]:
+        return tuple(_checked(table.get(key, []), is_list=True))
+
+    size, is_given, needs_token = table.get("size", 0), table.get("is_given", False), table.get("needs_token", False)
+    large_files = {name: int(size) for name, size in map(str.split, texts("large_files"))}
+    if not (re.fullmatch(r"[0-9a-f]{40}", table["commit"]) and {type(is_given), type(needs_token)} == {bool}):
+        raise ValueError("not a pin")
+    if not all(type(each) is int and 0 <= each < 1 << 63 for each in (size, *large_files.values())):
+        raise ValueError("not a size")
+    repo, revision = (_checked(table[key], is_list=False) for key in ("repo", "revision"))
+    patterns = texts("include"), texts("exclude")
+    return PinnedWeights(
+        repo, revision, *patterns, table["commit"], size, needs_token, large_files, is_given, texts("used_by")
+    )
 
 
 def _checked(value: Any, is_list: bool) -> Any:

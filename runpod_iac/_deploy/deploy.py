@@ -11,7 +11,7 @@ from attrs import evolve, field, frozen
 from runpod_iac._api.client import Api
 from runpod_iac._deploy import existing, planning
 from runpod_iac._deploy.code import attach
-from runpod_iac._deploy.goal import Goal, Proposal, checked_plan
+from runpod_iac._deploy.goal import Goal, Proposal, checked_plan, has_weights
 from runpod_iac._deploy.guards.stack_file import with_current_origin
 from runpod_iac._deploy.known_checks import with_edited_checks, with_known_checks
 from runpod_iac._deploy.session import Session
@@ -41,6 +41,10 @@ class StackGoal:
         context = evolve(planning.context_for(session, api, stack, ledger, self.options), skip_checks=skip_checks)
         if not self.options.destroy:
             context = with_known_checks(session, ledger, attach.from_disk(session, api, ledger.store, context))
+            if has_weights(stack):
+                from runpod_iac._deploy.weights.attach import from_lock
+
+                context = from_lock(session, context)
             if stack.has_pins:
                 from runpod_iac._deploy.pins.attach import from_registries
 
@@ -51,7 +55,7 @@ class StackGoal:
             # An old checkout is the real cause of other refusals, and their advice would do harm.
             self._refuse_undoing(session, ledger, context)
             raise
-        if plan.changes or any(checks.edit for checks in plan.checks.values()):
+        if plan.changes or any(checks.is_edited for checks in plan.checks.values()):
             self._refuse_undoing(session, ledger, context)
         return Proposal(plan, context, api)
 

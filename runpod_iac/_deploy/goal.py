@@ -8,6 +8,7 @@ from runpod_iac._api.client import Api
 from runpod_iac._deploy import existing
 from runpod_iac._deploy.session import Session
 from runpod_iac._errors import StackError
+from runpod_iac._kinds.shared.code_fields import WEIGHTS
 from runpod_iac._plan.context import Context
 from runpod_iac._plan.model import Plan
 from runpod_iac._plan.planner import make_plan
@@ -36,6 +37,11 @@ class Goal(Protocol):
 
     def as_reviewed(self, proposal: Proposal, ledger: Ledger) -> Goal:
         """A goal that gives this same plan later, or refuses because something has moved."""
+
+
+def has_weights(stack: Stack) -> bool:
+    """Commands ask this first, so that a stack with no weights imports none of the modules for them."""
+    return any(WEIGHTS.path in each.values for each in [*stack.resources.values(), *stack.tasks.values()])
 
 
 def checked_plan(context: Context) -> Plan:

@@ -13,7 +13,7 @@ from runpod_iac._address import Address
 from runpod_iac._api.client import Api
 from runpod_iac._deploy import planning
 from runpod_iac._deploy.code import attach as code
-from runpod_iac._deploy.goal import Proposal, checked_plan
+from runpod_iac._deploy.goal import Proposal, checked_plan, has_weights
 from runpod_iac._deploy.pins import attach as pins
 from runpod_iac._deploy.session import Session
 from runpod_iac._deploy.stack_copy import StackCopy, changed_secrets
@@ -71,17 +71,20 @@ class Review:
     salts: dict[str, Sealed] = field(factory=dict)
     marks_every_loss: bool = True
     """False for a plan of version 1 or 2, which did not mark the restart of a pod as a loss of data."""
+    weights: dict[Address, str] = field(factory=dict)
+    """The pinned weights, so that the apply reads no lock file."""
 
     @classmethod
     def of(cls, proposal: Proposal, ledger: Ledger) -> Review:
         stack = proposal.context.stack
         return evolve(
             cls.without_code(proposal, ledger),
-            code={address: kept for address, each in stack.resources.items() if (kept := kept_code(each))},
+            code={address: kept for address, each in stack.applied.items() if (kept := kept_code(each))},
             bundles={
                 digest: base64.b64encode(each.archive).decode() for digest, each in code.bundles_of(stack).items()
             },
-            pins={address: each.pin for address, each in stack.resources.items() if each.pin},
+            pins={address: each.pin for address, each in stack.applied.items() if each.pin},
+            weights=_pinned_weights(stack),
             has_new_pins=proposal.context.has_new_pins,
         )
 
@@ -129,6 +132,14 @@ class Review:
         raise StateError("The saved plan is damaged: its code is not what was planned.", PLAN_AGAIN)
 
 
+def _pinned_weights(stack: Stack) -> dict[Address, str]:
+    if not has_weights(stack):
+        return {}
+    from runpod_iac._deploy.weights.attach import pins_of
+
+    return {address: weights.as_text() for address, weights in pins_of(stack).items()}
+
+
 def _reviewed(plan: Plan, change: Change, hasher: Hasher) -> Reviewed:
     fields = {}
     for each in change.fields:
@@ -167,8 +178,13 @@ class ReviewedGoal:
     def propose(self, session: Session, api: Api, ledger: Ledger, *, skip_checks: bool = False) -> Proposal:
         review = self.review
         review.resume(ledger)
+        stack = pins.with_pins(self.stack, review.pins)
+        if has_weights(stack):
+            from runpod_iac._deploy.weights.attach import from_saved
+
+            stack = from_saved(stack, review.weights, PLAN_AGAIN)
         context = evolve(
-            planning.context_for(session, api, pins.with_pins(self.stack, review.pins), ledger, review.options),
+            planning.context_for(session, api, stack, ledger, review.options),
             file_today=self.file_today,
             skip_checks=skip_checks,
             has_new_pins=review.has_new_pins,

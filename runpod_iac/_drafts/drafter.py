@@ -18,6 +18,7 @@ from runpod_iac._kinds.field_types.values import DisplayNames, Values
 from runpod_iac._kinds.schema.capabilities import Inspectable, UniqueNames, attributes_of, provided_by, wanted_by
 from runpod_iac._kinds.schema.fields import NAME, Field
 from runpod_iac._kinds.schema.kind import Kind
+from runpod_iac._kinds.shared.code_fields import WEIGHTS
 from runpod_iac._live.account import Account
 from runpod_iac._plan.resolving import attribute_of
 from runpod_iac._plan.secrets.tokens import required_providers
@@ -82,6 +83,10 @@ class Drafter:
                 draft.unreported += [] if spec.readable or inspected else [path]
             elif isinstance(value, Carrier):
                 draft.leave_out(path, "rpctl deployed it from a folder; to manage it, name that in `code`")
+            elif spec is WEIGHTS and not (value.is_pinned and value.mount):
+                draft.leave_out(
+                    path, "rpctl deployed it in a way that this table cannot say; to manage it, add `weights`"
+                )
             elif spec.keys:
                 self._add_env_key(draft, path, value)
             elif not spec.readable and path not in inspected:

@@ -31,11 +31,11 @@ def volume_file(volume: Live, key: str) -> VolumeFile:
     return VolumeFile(volume.id, data_center_of(volume), key)
 
 
-def too_large(bundle: Bundle, path: str) -> Finding:
+def too_large(bundle: Bundle, path: str, room: int | None = None) -> Finding:
     from runpod_iac._code.bundle import in_units
     from runpod_iac._code.carrier import MAX_SIZE_IN_ENV, encoded_size
 
-    size, most = in_units(encoded_size(bundle.archive)), in_units(MAX_SIZE_IN_ENV)
+    size, most = in_units(encoded_size(bundle.archive)), in_units(room or MAX_SIZE_IN_ENV)
     return Finding(
         path,
         f"the code comes to {size} when packed, and env holds {most}. The largest files are {bundle.largest()}",
@@ -103,7 +103,7 @@ class CodePlanner:
             return False
         self._shipping.check(planned.address, self._remarks)
         if not (code.fits_in_env or code.file):
-            self._remarks.report(planned.resource, too_large(code.bundle, path))
+            self._remarks.report(planned.resource, too_large(code.bundle, path, code.room_in_env))
             return False
         return True
 

@@ -58,7 +58,9 @@ def leaves(document, path=()):
 def lost_by(path, open_and_write):
     """What a file says that it no longer says after it was opened and written in today's format."""
     lost = leaves(json.loads(path.read_bytes())) - leaves(json.loads(open_and_write(path.read_bytes())))
-    return {(where[-1], value) for where, value in lost if where != ("format_version",) and where[-1] not in HIDDEN}
+    # These two always describe the release that writes the file.
+    kept = ((where, value) for where, value in lost if where[0] not in ("format_version", "known_fields"))
+    return {(where[-1], value) for where, value in kept if where[-1] not in HIDDEN}
 
 
 def test_the_state_opens_whole(folder):

@@ -11,6 +11,7 @@ from runpod_iac import _advice as advice
 from runpod_iac._address import Address
 from runpod_iac._apply.journal import stamped
 from runpod_iac._deploy.code import attach
+from runpod_iac._deploy.goal import has_weights
 from runpod_iac._deploy.history import recorder
 from runpod_iac._deploy.owners import owner_finder
 from runpod_iac._deploy.pins import attach as pins
@@ -57,9 +58,15 @@ def import_resources(session: Session, request: ImportAll | ImportOne) -> Report
         bound = {address: found.live for address, found in selection.declared.items()}
         with_code = attach.as_imported(session, ledger.store, file.stack, bound)
         found = pins.as_imported(session, evolve(inventory.context, stack=with_code(file.stack)), bound)
-        corrected = corrections.correct_drafts(
-            file, inventory, drafts, selection.declared, lambda stack: pins.with_pins(with_code(stack), found)
-        )
+
+        def completed(stack: Stack) -> Stack:
+            if has_weights(stack):
+                from runpod_iac._deploy.weights import attach as weights
+
+                stack = weights.with_pins(stack, weights.as_imported(stack, bound))
+            return pins.with_pins(with_code(stack), found)
+
+        corrected = corrections.correct_drafts(file, inventory, drafts, selection.declared, completed)
         _write(session, file, ledger, inventory, corrected)
     rows = [(str(address), live.id, live.name, "bound") for address, (_, live) in selection.declared.items()]
     rows += [

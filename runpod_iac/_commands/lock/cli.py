@@ -17,11 +17,13 @@ _MAX_CHANGES_SHOWN = 30
 
 def lock(
     settings: Settings,
-    upgrade: Annotated[bool, Option("--upgrade", help="Take the newest versions that the requirements allow.")] = False,
+    upgrade: Annotated[
+        bool, Option("--upgrade", help="Take the newest versions and commits that the stack allows.")
+    ] = False,
 ) -> None:
-    """Pin the requirements of the stack's code in its lock file.
+    """Pin the stack's requirements and weights in its lock file.
 
-    A plan does this too when requirements change. Without --stage, every declared stage is locked.
+    A plan does this too when they change. Without --stage, every declared stage is locked.
 
     Example: rpctl lock --upgrade
     """
@@ -30,13 +32,13 @@ def lock(
     from runpod_iac._stack.read.files import display_path
 
     locked = update.lock(Session(settings), upgrade=upgrade)
-    if not locked.has_code:
-        terminal.out("There is nothing to lock: no resource has `code`.")
+    if not locked.has_anything:
+        terminal.out("There is nothing to lock: no resource has `code` or `weights`.")
         return
     # A first lock adds a hundred packages for the SDK alone, so a long list shows only the changed versions.
     is_long = len(locked.changes) > _MAX_CHANGES_SHOWN
-    shown = [change for change in locked.changes if not is_long or (change.before and change.after)]
-    for name, before, after in shown:
+    shown = [change for change in locked.changes if not is_long or change.is_model or (change.before and change.after)]
+    for name, before, after, _ in shown:
         terminal.out(
             f"~ {name} {before} -> {after}" if before and after else f"{'+' if after else '-'} {name} {before or after}"
         )

@@ -1,4 +1,4 @@
-"""Brings the lock file up to date, with no key and no secrets."""
+"""Brings the lock file up to date, with no API key. Only a private index or model needs a secret."""
 
 from __future__ import annotations
 
@@ -8,12 +8,17 @@ from typing import NamedTuple
 
 from attrs import evolve
 
+from runpod_iac._code.bundle import in_units
 from runpod_iac._code.lock import Lock, lock_path
 from runpod_iac._code.requirements import name_of, version_of
 from runpod_iac._code.spec import CodeError
 from runpod_iac._deploy.code.attach import as_problem, bundler_for, specs_of
 from runpod_iac._deploy.session import Session
+from runpod_iac._deploy.weights.attach import with_weights
+from runpod_iac._deploy.weights.locking import Pinner
 from runpod_iac._errors import Problem, StackError
+from runpod_iac._kinds.field_types.weights import MAIN
+from runpod_iac._kinds.shared.code_fields import WEIGHTS
 from runpod_iac._stack.loader import Needs, load
 from runpod_iac._stack.model import Stack
 from runpod_iac._stack.read.sections import sample_stage
@@ -21,18 +26,19 @@ from runpod_iac._stack.report import merge_duplicates
 
 
 class VersionChange(NamedTuple):
-    """A package, or the default image, whose version in the lock file changed. An empty version means none."""
+    """A package, a model or the default image, whose version in the lock file changed. An empty one means none."""
 
     name: str
     before: str
     after: str
+    is_model: bool = False
 
 
 class LockResult(NamedTuple):
     """What the command did."""
 
     path: Path
-    has_code: bool
+    has_anything: bool
     was_written: bool
     changes: list[VersionChange]
     notes: list[str]
@@ -40,19 +46,25 @@ class LockResult(NamedTuple):
 
 def lock(session: Session, *, upgrade: bool) -> LockResult:
     """If no stage is named, every declared stage is locked, so that CI finds the pins of each."""
-    path, problems, has_code = lock_path(session.path), [], False
-    before = _read(path)
+    path, problems, has_anything = lock_path(session.path), [], False
+    before, pinner = _read(path), Pinner(session, upgrade=upgrade)
     for stack in _stacks(session):
-        has_code |= bool(specs_of(stack))
-        problems += _lock_stage(session, stack, upgrade)
+        has_anything |= bool(specs_of(stack) or with_weights((stack.resources | stack.tasks).values()))
+        problems += [*_lock_stage(session, stack, upgrade), *_lock_weights(pinner, stack)]
     if problems:
         raise StackError(merge_duplicates(problems))
     after = _read(path)
-    old, new = _versions(before), _versions(after)
-    changes = [VersionChange(name, old.get(name, ""), new.get(name, "")) for name in sorted(old.keys() | new.keys())]
-    changed = [change for change in changes if change.before != change.after]
-    notes = sorted({note for entry in after.entries for note in entry.notes})
-    return LockResult(path, has_code, before != after, changed, notes)
+    changes = [
+        VersionChange(name, old.get(name, ""), new.get(name, ""), is_model)
+        for is_model, old, new in (
+            (False, _versions(before), _versions(after)),
+            (True, _commits(before), _commits(after)),
+        )
+        for name in sorted(old.keys() | new.keys())
+        if old.get(name) != new.get(name)
+    ]
+    notes = sorted({*pinner.notes, *(note for entry in after.entries for note in entry.notes)})
+    return LockResult(path, has_anything or before != after, before != after, changes, notes)
 
 
 def _stacks(session: Session) -> list[Stack]:
@@ -82,6 +94,28 @@ def _lock_stage(session: Session, stack: Stack, upgrade: bool) -> list[Problem]:
         except CodeError as error:
             problems.append(Problem(error.message, error.remedy, file=error.file))
     return problems
+
+
+def _lock_weights(pinner: Pinner, stack: Stack) -> list[Problem]:
+    declared = (stack.resources | stack.tasks).values()
+    if unsure := [each for each in declared if WEIGHTS.path in each.unresolved_paths]:
+        message = "`weights` needs a variable that is not set"
+        return [each.problem(WEIGHTS.path, message, "Give it with --var.") for each in unsure]
+    try:
+        if resources := with_weights(declared):
+            pinner.pin(stack, resources, {})
+        pinner.forget_others(stack, [each.address for each in resources])
+    except StackError as error:
+        return list(error.problems)
+    return []
+
+
+def _commits(lock: Lock) -> dict[str, str]:
+    found: dict[str, set[str]] = {}
+    for each in lock.weights:
+        name = each.repo + (f"@{each.revision}" if each.revision != MAIN else "")
+        found.setdefault(name, set()).add(f"{each.commit[:12]} ({in_units(each.size)})")
+    return {name: ", ".join(sorted(commits)) for name, commits in found.items()}
 
 
 def _read(path: Path) -> Lock:

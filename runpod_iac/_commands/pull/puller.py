@@ -21,6 +21,7 @@ from runpod_iac._commands.pull.unapplied import Fields, PulledNote
 from runpod_iac._commands.pull.wanted import Drift, Skipped, WantedValue, causes_of, changed_paths
 from runpod_iac._deploy import planning
 from runpod_iac._deploy.code import attach
+from runpod_iac._deploy.goal import has_weights
 from runpod_iac._deploy.pins import attach as pins
 from runpod_iac._deploy.session import Session
 from runpod_iac._drafts.stack_file import addresses_in
@@ -65,6 +66,10 @@ def pull(session: Session, patterns: Sequence[str], approve: Callable[[Pull], No
     context = planning.context_for(session, api, stack, ledger, Options())
     refuse_other_stack(context)
     context = pins.from_registries(session, ledger, attach.from_disk(session, api, ledger.store, context))
+    if has_weights(stack):
+        from runpod_iac._deploy.weights.attach import from_lock
+
+        context = from_lock(session, context)
     before, unapplied = plan_leniently(context), PulledNote(session, context)
     selected, earlier = _selected(before, patterns), unapplied.fields_in(before)
     _list_linked_kinds(api, context, selected, earlier)
@@ -128,7 +133,15 @@ def _completer_for(stack: Stack) -> Callable[[Stack], Stack]:
     """Return a function that gives an edited stack the same code and pins, so that nothing is packed again."""
     kept = {address: found for address, each in stack.resources.items() if (found := kept_code(each))}
     bundles, pinned = attach.bundles_of(stack), {at: each.pin for at, each in stack.resources.items() if each.pin}
-    return lambda edited: pins.with_pins(attach.with_bundles(edited, kept, bundles.get), pinned)
+
+    def completed(edited: Stack) -> Stack:
+        if has_weights(stack):
+            from runpod_iac._deploy.weights import attach as weights
+
+            edited = weights.with_pins(edited, weights.pins_of(stack))
+        return pins.with_pins(attach.with_bundles(edited, kept, bundles.get), pinned)
+
+    return completed
 
 
 def _edit(files: StackFiles, trial: Trial, placer: Placer, solver: Solver, solution: Solution) -> Stack:

@@ -26,6 +26,7 @@ from runpod_iac._kinds.field_types.values import DisplayNames
 from runpod_iac._kinds.schema.capabilities import RunsImage, attributes_of, wanted_by
 from runpod_iac._kinds.schema.fields import NAME, Field
 from runpod_iac._kinds.schema.kind import Kind
+from runpod_iac._kinds.shared.code_fields import WEIGHTS
 from runpod_iac._kinds.shared.runs_code import cuda_need
 from runpod_iac._plan import given
 from runpod_iac._plan.context import Context
@@ -145,6 +146,9 @@ class Drift:
     def _refuse(self, planned: Planned, spec: Field, path: str, live: Any) -> None:
         if isinstance(live, Carrier) or isinstance(planned.values.get(path), Code):
             raise CannotPullError("code is never read back", "Make the change in your files, and apply.")
+        if spec is WEIGHTS:
+            remedy = "Apply puts them back. To deploy other weights, edit `weights` and apply."
+            raise CannotPullError("weights are pinned in the lock file, and never read back", remedy)
         if spec.waits_for_release and (need := cuda_need(planned.values)) and cuda_from(need.version, live) != live:
             raise CannotPullError(f"{need.cause} needs CUDA {need.version} or later", "Apply puts the limit back.")
         if not spec.readable:

@@ -14,7 +14,7 @@ from runpod_iac._commands.rollback.matching import Match, match
 from runpod_iac._commands.rollback.scope import MissingSecretError, narrowed
 from runpod_iac._deploy import planning
 from runpod_iac._deploy.code import attach
-from runpod_iac._deploy.goal import Proposal
+from runpod_iac._deploy.goal import Proposal, has_weights
 from runpod_iac._deploy.history.recorder import MAX_REVISIONS
 from runpod_iac._deploy.history.revisions import Revisions, latest
 from runpod_iac._deploy.owners import owner_finder
@@ -74,6 +74,10 @@ class RevisionGoal:
         kept = {address: table.code for address, table in matched.tables.items() if table.code}
         _leave_unrecorded_code(stack, kept)
         context = attach.from_kept(session, api, ledger.store, context, kept)
+        if has_weights(stack):
+            from runpod_iac._deploy.weights.attach import for_rollback
+
+            context = for_rollback(context)
         last = latest(revisions, ledger.state)
         try:
             context = narrowed(context, matched, last, revision.number, is_exact=_is_exact(ledger.state))

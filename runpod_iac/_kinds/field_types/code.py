@@ -34,7 +34,7 @@ class Release(NamedTuple):
 
     The bootstrap's version is left out, so that upgrading rpctl does not restart workers.
 
-    States hold a hash of this tuple, so its order and its defaults must never change.
+    States hold a hash of `hashed`, so its order and its defaults must never change.
     """
 
     digest: str
@@ -43,6 +43,12 @@ class Release(NamedTuple):
     concurrency: int = 1
     python: str = DEFAULT_PYTHON
     cache_volume: str | None = None
+    has_weights: bool = False
+    """Only a container with weights is sent the part of the bootstrap that provides them."""
+
+    @property
+    def hashed(self) -> tuple[object, ...]:
+        return self if self.has_weights else self[:-1]
 
 
 @frozen(slots=False)
@@ -112,9 +118,15 @@ class Code:
     @cached_property
     def fits_in_env(self) -> bool:
         """Reading this packs the bundle, so a plan should read it only when it writes the code."""
-        from runpod_iac._code.carrier import MAX_SIZE_IN_ENV, encoded_size
+        from runpod_iac._code.carrier import encoded_size
 
-        return self.bundle is None or encoded_size(self.bundle.archive) <= MAX_SIZE_IN_ENV
+        return self.bundle is None or encoded_size(self.bundle.archive) <= self.room_in_env
+
+    @property
+    def room_in_env(self) -> int:
+        from runpod_iac._code.carrier import MAX_SIZE_IN_ENV, Launch, room_for_archive
+
+        return room_for_archive(Launch(**self.release._asdict())) if self.release else MAX_SIZE_IN_ENV
 
     @cached_property
     def carrier(self) -> Carrier:
@@ -163,13 +175,13 @@ class CodeType(Literal):
     def live_form(self, value: Any) -> Any:
         carrier = carrier_of(value)
         if carrier.release:
-            return [*carrier.release, carrier.file]
+            return [*carrier.release.hashed, carrier.file]
         return [_seal_of(carrier.env), carrier.env.get(_SEAL), bool(carrier.words)]
 
     def applied_form(self, value: Any) -> Any:
         if not isinstance(value, Code):
             return self.live_form(value)
-        return [*value.release, value.file] if value.release else value.source
+        return [*value.release.hashed, value.file] if value.release else value.source
 
     def show(self, value: Any, names: DisplayNames) -> Any:
         if not (release := value.release):
@@ -182,5 +194,6 @@ class CodeType(Literal):
             "python": release.python != DEFAULT_PYTHON and release.python,
             "folder": file and posixpath.dirname(file),
             "cache": release.cache_volume,
+            "weights": release.has_weights,
         }
         return {key: item for key, item in shown.items() if item}

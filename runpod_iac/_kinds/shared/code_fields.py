@@ -1,17 +1,22 @@
-"""The keys with which a resource runs code that is in no image."""
+"""The keys with which a resource gets code and weights that are in no image."""
 
 from __future__ import annotations
 
 import re
+from collections.abc import Iterator
 from typing import Any
 
 from runpod_iac._api.client import Json
 from runpod_iac._kinds.field_types.code import DEFAULT_PYTHON, CodeType, Literal
-from runpod_iac._kinds.field_types.scalars import BadValueError, as_text, describe
-from runpod_iac._kinds.field_types.values import Integer, Link, ValueType
+from runpod_iac._kinds.field_types.scalars import BadValueError, Finding, as_text, describe
+from runpod_iac._kinds.field_types.values import DisplayNames, Integer, Link, ValueType
 from runpod_iac._kinds.schema.fields import Field
 
 SECRET_IN_SETUP = "Give the secret to the container in `env`, and read it in the script as $NAME."
+SECRET_IN_WEIGHTS = (
+    "`weights` is built from a secret, and it is kept in the lock file and the history",
+    "Use ${var.x} with --var, not ${env.X} or a file.",
+)
 
 
 class Requirements(Literal):
@@ -73,6 +78,40 @@ class Concurrency(Integer):
     takes_references = False
 
 
+class WeightsType(ValueType):
+    """Hugging Face repositories. A value stands for the variables that it puts in a container's env."""
+
+    label = "list"
+    takes_references = False
+
+    def parse(self, raw: Any) -> Any:
+        from runpod_iac._kinds.field_types.weights import Weights
+
+        return Weights.parse(raw)
+
+    def schema(self) -> Json:
+        text, patterns = {"type": "string"}, {"type": ["string", "array"], "items": {"type": "string"}}
+        properties = {
+            "repo": {"description": "The model, as `owner/name`.", **text},
+            "revision": {"description": "A branch, a tag or a commit. Default `main`.", **text},
+            "include": {"description": "Fetch only the files that match these patterns.", **patterns},
+            "exclude": {"description": "Leave out the files that match these patterns.", **patterns},
+            "commit": {"description": "The commit to deploy, in place of the lock file's. `import` writes it.", **text},
+        }
+        table = {"type": "object", "properties": properties, "required": ["repo"], "additionalProperties": False}
+        return {"anyOf": [{"type": "array", "items": {"anyOf": [text, table]}}, text, table]}
+
+    def remarks(self, path: str, value: Any, is_secret: bool) -> Iterator[Finding]:
+        if is_secret:
+            yield Finding(path, *SECRET_IN_WEIGHTS)
+
+    def show(self, value: Any, names: DisplayNames) -> Any:
+        return value.as_written()
+
+    def live_form(self, value: Any) -> Any:
+        return sorted(value.env.items())
+
+
 CODE = Field(
     "code",
     CodeType(),
@@ -129,6 +168,14 @@ CONCURRENCY = Field(
     local=True,
 )
 
+WEIGHTS = Field(
+    "weights",
+    WeightsType(),
+    "Hugging Face models to pin and to put in place before a release, as `owner/name` or `owner/name@revision`.",
+    disturbs=True,
+    decides_release=True,
+)
+
 ENTRIES = (FUNCTION, HANDLER, APP)
-POD_CODE = (CODE, REQUIREMENTS, APT, SETUP, PYTHON, CODE_VOLUME)
-ENDPOINT_CODE = (CODE, *ENTRIES, CONCURRENCY, REQUIREMENTS, APT, SETUP, PYTHON, CODE_VOLUME)
+POD_CODE = (CODE, REQUIREMENTS, APT, SETUP, PYTHON, CODE_VOLUME, WEIGHTS)
+ENDPOINT_CODE = (CODE, *ENTRIES, CONCURRENCY, REQUIREMENTS, APT, SETUP, PYTHON, CODE_VOLUME, WEIGHTS)

@@ -40,6 +40,7 @@ from runpod_iac._kinds.shared.code_fields import (
     PYTHON,
     REQUIREMENTS,
     SETUP,
+    WEIGHTS,
 )
 from runpod_iac._kinds.shared.container import ENV, env_of
 from runpod_iac._kinds.shared.workload import Workload
@@ -47,9 +48,11 @@ from runpod_iac._kinds.shared.workload import Workload
 if TYPE_CHECKING:
     from runpod_iac._code.cuda import Need
     from runpod_iac._code.spec import CodeSpec
+    from runpod_iac._kinds.field_types.weights import Weights
 
 _T = TypeVar("_T")
 _CARRIER_PATHS = ENV + KEY_PREFIX
+_WEIGHTS_PATH, _HUB_CACHE_PATH = ENV + "RPCTL_WEIGHTS", ENV + "HF_HUB_CACHE"
 _PORT_PATHS = (ENV + "PORT", ENV + "PORT_HEALTH")
 _MAX_POD_BYTES = 102_400
 _MAX_POD_VARIABLES = 50
@@ -73,6 +76,19 @@ class RunsCode(Workload):
     def code_volumes(self, links: Mapping[str, Sequence[_T]]) -> Sequence[_T]:
         """Return the linked volumes that must hold a bundle that is too large for env."""
         return links.get(CODE_VOLUME.path, ())
+
+    def weights_volumes(self, values: Values, links: Mapping[str, Sequence[_T]]) -> Sequence[_T]:
+        """Return the linked volumes that must hold the weights. `values` may have placeholders for their ids."""
+        from runpod_iac._kinds.shared.weights_rules import is_at
+
+        mounts = zip(links.get("volumes", ()), self.mounts(values).values(), strict=False)
+        return [volume for volume, path in mounts if is_at(path, values[WEIGHTS.path])]
+
+    def placed_weights(self, values: Values) -> Weights:
+        """Return the value of `weights` with what follows from the other fields, such as where it is mounted."""
+        from runpod_iac._kinds.shared.weights_rules import placed
+
+        return placed(values, self.mounts(values))
 
     # From the stack's fields to the code's value. `values` has the local fields too.
 
@@ -109,6 +125,7 @@ class RunsCode(Workload):
             values.get(CONCURRENCY.path, 1),
             values.get(PYTHON.path, DEFAULT_PYTHON),
             mount or min(mounts.values(), default=None),
+            WEIGHTS.path in values,
         )
         return Code(values[CODE.path].source, release, mount=mount, key=key)
 
@@ -142,9 +159,13 @@ class RunsCode(Workload):
 
     def validate(self, values: Values) -> Iterable[Finding]:
         yield from super().validate(values)
+        if WEIGHTS.path in values:
+            from runpod_iac._kinds.shared import weights_rules
+
+            yield from weights_rules.mistakes(values)
         if CODE.path in values:
             yield from self._code_mistakes(values)
-        elif stray := next((spec.path for spec in ENDPOINT_CODE if spec.path in values), None):
+        elif stray := next((spec.path for spec in ENDPOINT_CODE if spec.local and spec.path in values), None):
             remedy = 'Add the folder or the file to run, such as code = "src".'
             yield Finding(stray, f"`{stray}` needs `code`", remedy, involves=(CODE.path,))
 
@@ -173,7 +194,11 @@ class RunsCode(Workload):
             message = f"`app` listens on {hidden[0]}, which `ports` does not expose"
             remedy = "Remove `ports`, or set the port in `env.PORT`."
             yield Finding("ports", message, remedy, is_warning=True, involves=(CODE.path, *_PORT_PATHS))
-        if CODE.path in values and not self.is_serverless:
+        if WEIGHTS.path in values:
+            from runpod_iac._kinds.shared import weights_rules
+
+            yield from weights_rules.warnings(values)
+        if not self.is_serverless and (CODE.path in values or WEIGHTS.path in values):
             yield from self._over_pod_limits(values, env)
         if (need := cuda_need(values)) and not cuda_from(need.version, values.get("cuda")):
             message = f"`cuda` allows only {', '.join(values['cuda'])}, and {need.cause} needs {need.version} or later"
@@ -182,22 +207,28 @@ class RunsCode(Workload):
             yield Finding("cuda", message, remedy, involves=(CODE.path, "image") if self.is_serverless else ())
 
     def _over_pod_limits(self, values: Values, env: Mapping[str, str]) -> Iterable[Finding]:
-        carried, (more_variables, more_bytes) = carrier_of(values[CODE.path]).env, self.wrapper_size
-        own = tuple(ENV + name for name in env)
+        carried, (more_variables, more_bytes) = _carried_env(values), self.wrapper_size
+        path = CODE.path if CODE.path in values else WEIGHTS.path
+        own = (WEIGHTS.path, *(ENV + name for name in env))
         if (added := len(carried) + more_variables) + len(env) > _MAX_POD_VARIABLES:
             message = f"it has {len(env)} variables, rpctl adds {added}, and a pod takes {_MAX_POD_VARIABLES}"
-            yield Finding(CODE.path, message, "Move some of them to a file in the code.", involves=own)
+            place = "code" if path == CODE.path else "image"
+            yield Finding(path, message, f"Move some of them to a file in the {place}.", involves=own)
         body = json.dumps([{**env, **carried}, commands.args_for(values)], ensure_ascii=False, separators=(",", ":"))
         if (size := len(body.encode(errors="replace")) + more_bytes + _OTHER_POD_BYTES) > _MAX_POD_BYTES:
             message = (
-                f"its env and its code come to {size:,} bytes, and Runpod takes {_MAX_POD_BYTES:,} for a whole pod"
+                f"its env and its {path} come to {size:,} bytes, and Runpod takes {_MAX_POD_BYTES:,} for a whole pod"
             )
-            yield Finding(CODE.path, message, "Move large values to a [secret] or a volume.", involves=own)
+            yield Finding(path, message, "Move large values to a [secret] or a volume.", involves=own)
 
     # Reading and writing
 
     def read(self, raw: Json) -> Values:
         values = super().read(raw)
+        if _WEIGHTS_PATH in values or "/.rpctl/weights/sets/" in (values.get(_HUB_CACHE_PATH) or ""):
+            from runpod_iac._kinds.shared.weights_rules import take_from_env
+
+            take_from_env(values)
         paths = [path for path in values if path.startswith(_CARRIER_PATHS) and is_carrier_key(path[len(ENV) :])]
         entrypoint = values["entrypoint"] or []
         if not paths and not any(KEY_PREFIX in word for word in entrypoint):
@@ -213,16 +244,21 @@ class RunsCode(Workload):
 
     def body(self, values: Values, paths: Collection[str], live: Live | None) -> Json:
         body = super().body(values, paths, live)
-        if CODE.path in paths:
+        if CODE.path in paths or WEIGHTS.path in paths:
             body["env"] = env_of(values)
+        if CODE.path in paths:
             body.setdefault("args", commands.args_for(values, paths))
-        if CODE.path in values and ("env" in body or "args" in body):
-            carrier = carrier_of(values[CODE.path])
-            if "env" in body:
-                body["env"] |= carrier.env
-            if "args" in body and carrier.words:
-                body["args"] = _after_words(carrier.words, body["args"])
+        if "env" in body:
+            body["env"] |= _carried_env(values)
+        if CODE.path in values and "args" in body and (words := carrier_of(values[CODE.path]).words):
+            body["args"] = _after_words(words, body["args"])
         return body
+
+
+def _carried_env(values: Values) -> dict[str, str]:
+    """The variables that hold the code and the weights."""
+    code, weights = values.get(CODE.path), values.get(WEIGHTS.path)
+    return {**(carrier_of(code).env if code else {}), **(weights.env if weights else {})}
 
 
 def cuda_need(values: Values) -> Need | None:

@@ -15,11 +15,13 @@ from pathlib import Path
 
 from runpod_iac._sandbox.account import Json
 
-# What pip and uv need to reach an index or a folder of wheels. Nothing else of the user's env is passed on.
+# What pip and uv need to reach an index or a folder of wheels, and what a download needs to reach a model hub.
+# Nothing else of the user's env is passed on.
 _FOR_INSTALLERS = re.compile(
     r"PIP_((EXTRA_)?INDEX_URL|FIND_LINKS|NO_INDEX|CERT|CLIENT_CERT|TRUSTED_HOST|PROXY|CONFIG_FILE)"
     r"|UV_(INDEX(_\w+)?|DEFAULT_INDEX|EXTRA_INDEX_URL|FIND_LINKS|NO_INDEX|OFFLINE|NATIVE_TLS|INSECURE_HOST)"
     r"|UV_(CONFIG_FILE|NO_CONFIG)|SSL_CERT_(FILE|DIR)|REQUESTS_CA_BUNDLE|(?i:(https?|all|no)_proxy)"
+    r"|HF_(ENDPOINT|HUB_DISABLE_XET)"
 )
 _SETTINGS_IN_HOME = {
     "PIP_CONFIG_FILE": ("~/.pip/pip.conf", "~/.config/pip/pip.conf", "~/Library/Application Support/pip/pip.conf"),

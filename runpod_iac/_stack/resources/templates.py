@@ -16,6 +16,8 @@ from runpod_iac._kinds.field_types.values import DeclaredValues
 from runpod_iac._kinds.schema.capabilities import TakesTemplate, TemplateKind
 from runpod_iac._kinds.schema.fields import NAME, Field
 from runpod_iac._kinds.schema.kind import Kind
+from runpod_iac._kinds.shared.code_fields import WEIGHTS
+from runpod_iac._kinds.shared.runs_code import RunsCode
 from runpod_iac._stack.model import Resource, covers, samples
 from runpod_iac._stack.report import Report, as_written
 
@@ -69,6 +71,8 @@ def _complete_in_place(resource: Resource, template: Resource | None) -> list[Pr
     declared = resource.values
     resource.values = DeclaredValues(resource.kind.with_defaults(declared))
     resource.defaulted = {path for path in resource.values if path not in declared or path in resource.defaulted}
+    if WEIGHTS.path in resource.values and isinstance(resource.kind, RunsCode):
+        resource.values[WEIGHTS.path] = resource.kind.placed_weights(samples(resource.values))
     return problems + _check(resource)
 
 

@@ -21,6 +21,7 @@ from runpod_iac._kinds.field_types.images import Pin
 from runpod_iac._kinds.field_types.scalars import BadValueError
 from runpod_iac._kinds.field_types.values import DisplayNames
 from runpod_iac._kinds.schema.fields import Field
+from runpod_iac._kinds.shared.code_fields import WEIGHTS
 from runpod_iac._kinds.shared.runs_code import RunsCode
 from runpod_iac._stack import limits
 from runpod_iac._stack.expand.parsing import parse_plain, parse_setting
@@ -115,6 +116,9 @@ def _flat_value(resource: Resource, path: str) -> Any:
         return to_stored(value.raw)
     if isinstance(value, Code):
         return to_stored(value.source)
+    if spec is WEIGHTS:
+        # With their commits, so that a revision needs no lock file.
+        return to_stored(value.as_written())
     # Many spellings give one canonical value, so the usual one is stored, as long as it gives that value back.
     usual, typed = to_stored(spec.type.show(value, _NO_NAMES)), to_stored(expanded)
     if usual == typed and type(usual) is type(typed):

@@ -1,0 +1,1 @@
+"""Pins `weights` to commits. This package is imported only for a stack that has some."""
