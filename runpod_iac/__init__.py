@@ -2,12 +2,13 @@
 
 from runpod_iac._errors import LockedError, Problem, RpctlError, StackError, StateError
 from runpod_iac._events import Event, Outcome
-from runpod_iac._public import ApplyError, Plan, Stack, apply, invoke, load, plan
+from runpod_iac._public import ApplyError, Job, Plan, Stack, apply, invoke, job, load, map, plan, spawn
 from runpod_iac._version import __version__
 
 __all__ = [
     "ApplyError",
     "Event",
+    "Job",
     "LockedError",
     "Outcome",
     "Plan",
@@ -19,6 +20,9 @@ __all__ = [
     "__version__",
     "apply",
     "invoke",
+    "job",
     "load",
+    "map",
     "plan",
+    "spawn",
 ]

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import os
 import threading
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from copy import copy
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -17,9 +18,11 @@ from runpod_iac._redaction.masker import masking
 
 # The functions import the engine when they are called. Every command imports this module, and most need far less.
 if TYPE_CHECKING:
+    from runpod_iac._commands.invoke.from_python import Handle
     from runpod_iac._deploy.review import Review
-    from runpod_iac._deploy.session import Settings
+    from runpod_iac._deploy.session import Session, Settings
     from runpod_iac._plan.as_json import ChangeJson, CostJson, LeftAloneJson, PlanJson
+    from runpod_iac._stack.model import Stack as LoadedStack
 
 
 class ApplyError(RpctlError):
@@ -59,6 +62,33 @@ class Plan:
         self.left_alone: list[LeftAloneJson] = shown["left_alone"]
         self.notes: list[str] = shown["notes"]
         self.cost: CostJson = shown["cost"]
+
+
+class Job:
+    """A job on a queue endpoint. Make one with `spawn` or `job`. It runs on if your program ends."""
+
+    def __init__(self, handle: Handle) -> None:
+        self._handle = handle
+        self.id: str = handle.id
+
+    def __repr__(self) -> str:
+        return f"<Job {self.id}>"
+
+    def status(self) -> str:
+        """Runpod's word: IN_QUEUE, IN_PROGRESS, COMPLETED, FAILED, CANCELLED or TIMED_OUT."""
+        return self._handle.status()
+
+    def result(self, timeout: float | None = None) -> Any:
+        """Wait for the output. Raises RpctlError if the job fails, and TimeoutError after `timeout` seconds."""
+        return self._handle.result(timeout)
+
+    def stream(self) -> Iterator[Any]:
+        """Yield what a generator yields, as it comes, or else the one output. Runpod hands out each chunk once."""
+        return self._handle.stream()
+
+    def cancel(self) -> None:
+        """Ask Runpod to stop the job, which can take 20 seconds if it is running. An ended job stays as it is."""
+        self._handle.cancel()
 
 
 def load(
@@ -159,12 +189,57 @@ def invoke(
     Given a path in place of a loaded stack, it needs none of the stack's secrets.
     """
     from runpod_iac._commands.invoke.from_python import call
+
+    with _opened(stack, wait_timeout) as (session, loaded), session:
+        return call(session, loaded, address, input)
+
+
+def map(
+    stack: Stack | str | os.PathLike[str],
+    address: str,
+    inputs: Iterable[Mapping[str, Any]],
+    *,
+    return_exceptions: bool = False,
+    wait_timeout: float = 900,
+) -> Generator[Any, None, None]:
+    """Call a queue endpoint with each input, and yield the outputs in order. The inputs are read as they are needed.
+
+    An input that fails raises RpctlError, or with `return_exceptions` yields it. Closing the iterator cancels the rest.
+    """
+    from runpod_iac._commands.invoke.from_python import map_inputs
+
+    with _opened(stack, wait_timeout) as (session, loaded):
+        return map_inputs(session, loaded, address, inputs, return_exceptions)
+
+
+def spawn(
+    stack: Stack | str | os.PathLike[str], address: str, input: Mapping[str, Any], *, wait_timeout: float = 900
+) -> Job:
+    """Send one job to a queue endpoint, and return as soon as Runpod has accepted it."""
+    from runpod_iac._commands.invoke import from_python
+
+    with _opened(stack, wait_timeout) as (session, loaded):
+        return Job(from_python.spawn(session, loaded, address, input))
+
+
+def job(stack: Stack | str | os.PathLike[str], address: str, id: str, *, wait_timeout: float = 900) -> Job:
+    """Find a job again by its id, also from another program. Runpod keeps a result for 30 minutes."""
+    from runpod_iac._commands.invoke.from_python import find_job
+
+    with _opened(stack, wait_timeout) as (session, loaded):
+        return Job(find_job(session, loaded, address, id))
+
+
+@contextmanager
+def _opened(stack: Stack | str | os.PathLike[str], wait_timeout: float) -> Iterator[tuple[Session, LoadedStack]]:
+    """The session is left open, because a job or an iterator may go on using it."""
     from runpod_iac._deploy.session import Session, Settings
     from runpod_iac._stack.loader import NAMES_ONLY
 
     settings = stack._settings if isinstance(stack, Stack) else Settings(Path(stack).absolute())
-    with masking(), Session(evolve(settings, wait_timeout=wait_timeout)) as session:
-        return call(session, stack._desired if isinstance(stack, Stack) else session.load(NAMES_ONLY), address, input)
+    with masking():
+        session = Session(evolve(settings, wait_timeout=wait_timeout))
+        yield session, stack._desired if isinstance(stack, Stack) else session.load(NAMES_ONLY)
 
 
 def _as_text(name: str, value: object) -> str:

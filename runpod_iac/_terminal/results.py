@@ -65,6 +65,13 @@ class Results:
         self._chunks.append(value)
         self._release_chunks(everything=len(self._chunks) > _MAX_CHUNKS_HELD)
 
+    def record(self, fields: dict[str, Any]) -> None:
+        """Print one line of JSON. Only `output` is masked, so that a short secret cannot spoil a key or an index."""
+        _show_json(fields | ({"output": self._masked_json(fields["output"])} if "output" in fields else {}), None)
+
+    def would_mask(self, text: str) -> bool:
+        return bool(self._matcher.spans(text))
+
     def lines(self, *lines: str) -> None:
         """Print lines of text, with control characters shown as escapes."""
         terminal.out_result(self._masked(terminal.as_shown(lines, sys.stdout)))

@@ -16,6 +16,7 @@ _SECONDS_FOR_ORDER = 0.1
 _SECONDS_UNTIL_STALLED = 2.0
 _SECONDS_AFTER_A_SIGNAL = 0.5
 _TICK = 0.05
+_MAX_BYTES_AHEAD = 1 << 20
 
 _outlets: list[Outlet] = []
 
@@ -105,6 +106,13 @@ def catch_up() -> None:
     """Wait for pending output. Call this before another program or a prompt uses the terminal."""
     for outlet in _outlets:
         outlet.let_catch_up(_SECONDS_UNTIL_STALLED)
+
+
+def keep_pace(should_stop: Callable[[], bool]) -> None:
+    """Wait while the reader of stdout is far behind. This is for output that has no end, and must not be dropped."""
+    for outlet in _outlets[:1]:
+        while len(outlet.backlog) > _MAX_BYTES_AHEAD and not should_stop():
+            outlet.wait(_TICK)
 
 
 def drain(*, patient: bool, was_signalled: Callable[[], bool]) -> None:

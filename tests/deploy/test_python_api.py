@@ -15,8 +15,8 @@ PAGE = Path(__file__).parents[2] / "docs" / "python.md"
 
 def test_the_exports_are_these_and_all_documented():
     assert sorted(rp.__all__) == [
-        *("ApplyError", "Event", "LockedError", "Outcome", "Plan", "Problem", "RpctlError", "Stack", "StackError"),
-        *("StateError", "__version__", "apply", "invoke", "load", "plan"),
+        *("ApplyError", "Event", "Job", "LockedError", "Outcome", "Plan", "Problem", "RpctlError", "Stack"),
+        *("StackError", "StateError", "__version__", "apply", "invoke", "job", "load", "map", "plan", "spawn"),
     ]
     assert all(getattr(rp, name) and f"`{name}" in PAGE.read_text() for name in rp.__all__)
     assert not hasattr(rp, "nothing")

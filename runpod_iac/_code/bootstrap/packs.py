@@ -32,7 +32,7 @@ async def run(job: dict[str, Any], caller: Any) -> dict[str, Any]:
     pack, began, size, refresh = job["input"]["rpctl.pack"], time.monotonic(), 0, False
     timeout, is_shared = pack["timeout"], len(pack["inputs"]) > 1
     # The results so far must be sent before Runpod gives up on the job. A lone input has none, and gets all the time.
-    deadline = began + (timeout - min(timeout / 3, 30) if is_shared else timeout + 2)
+    deadline = began + (timeout - min(timeout / 5, 10) if is_shared else timeout + 2)
     give_up_at = deadline - min(timeout / 10, 1)
     path = _path(job["id"])
     try:

@@ -22,6 +22,13 @@ def invoke(
         str | None, Option("--input", metavar="JSON", help="JSON, @FILE, or - for standard input (the default).")
     ] = None,
     stream: Annotated[bool, Option("--stream", help="Print partial output as it comes.")] = False,
+    each: Annotated[
+        str | None,
+        Option("--each", metavar="FILE", help="Call it with each line of a JSON Lines file, or -."),
+    ] = None,
+    out: Annotated[
+        str | None, Option("--out", metavar="FILE", help="Save the results of --each here, and continue if it exists.")
+    ] = None,
     path: Annotated[str | None, Option("--path", metavar="PATH", help="Load balancer: the path. Default: /.")] = None,
     method: Annotated[
         str | None,
@@ -44,25 +51,37 @@ def invoke(
 ) -> None:
     """Send a job or a request to an endpoint, and print the result.
 
-    A job is sent once, and Ctrl-C cancels it.
+    A job is sent once, and Ctrl-C cancels it. With --each, it prints one line for each input, in order.
 
     Example: rpctl invoke endpoint.api --input '{"prompt": "hello"}'
     """
     from runpod_iac._commands.invoke import balancer, job
+    from runpod_iac._commands.invoke.endpoints import as_queue, endpoint_to_call
     from runpod_iac._commands.invoke.http_options import HttpOptions
     from runpod_iac._kinds.endpoint import LOAD_BALANCER
     from runpod_iac._terminal import payload
     from runpod_iac._terminal.results import Results
     from runpod_iac._workloads.dev_progress import wait_for_dev
-    from runpod_iac._workloads.lookup import find_endpoint
 
     http = HttpOptions(path, method, data or (), form or (), header or ())
+    if each is None and out is not None:
+        raise RpctlError("--out saves the results of --each.", "Add --each FILE, or redirect the output with >.")
+    if each is not None and (extra := ["--input"] * (input is not None) + ["--stream"] * stream + [*http.given]):
+        raise RpctlError(f"--each does not go with {' or '.join(extra)}.", "Leave one of them out.")
     opened = open_stack(settings, finds_dev=True)
     with exiting_on_interrupt(), opened as (session, stack, api), Results(raw=raw) as results:
         if warning := wait_for_dev(session, stack):
             terminal.err(warning)
-        endpoint = find_endpoint(api, stack, session.ledger(stack), address)
-        if endpoint.live.values["type"] == LOAD_BALANCER:
+        endpoint = endpoint_to_call(api, stack, session.ledger(stack), address)
+        if each is not None:
+            from runpod_iac._commands.invoke.batch.command import print_each, save_each
+
+            if out is None:
+                print_each(api, as_queue(endpoint), each, results)
+            else:
+                place = f"{stack.name} ({stack.stage}{', in the sandbox' if settings.sandbox else ''})"
+                save_each(api, as_queue(endpoint), f"{endpoint.address} of {place}", each, out, results)
+        elif endpoint.live.values["type"] == LOAD_BALANCER:
             with balancer.send(api, endpoint, http.request(input), streaming=stream) as response:
                 results.reply(response, streaming=stream)
         elif http.given:

@@ -1,9 +1,10 @@
-"""Runs one job on a queue endpoint. The job is sent once, and is cancelled if rpctl stops waiting for it."""
+"""Runs one job on a queue endpoint. The job is sent once."""
 
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from runpod_iac import _advice as advice
@@ -17,140 +18,185 @@ from runpod_iac._kinds.health.checks import excerpt
 from runpod_iac._polling import Poller
 from runpod_iac._workloads.lookup import Deployed
 
-_SUBMIT_GRACE, _CANCEL_WAIT = 4.0, 2.0
+SUBMIT_GRACE, CANCEL_WAIT = 4.0, 2.0
 """After Ctrl-C, how long to wait for the job's id, and then for Runpod to confirm the cancel."""
-_NEW_ENDPOINT_SECONDS = 15.0
+NEW_ENDPOINT_SECONDS = 15.0
 _USUAL_LIFETIME = 86400
 """Runpod forgets a job a day after it was sent."""
 _STATUS_TEXT = {"IN_QUEUE": "is waiting for a worker", "IN_PROGRESS": "is running"}
+_CANCEL_TEXT = {
+    True: "was cancelled.",
+    None: "is being cancelled. Runpod can take 20 seconds to stop it, and has not confirmed yet.",
+    False: "could not be cancelled and may still run. Cancel it in the Runpod console.",
+}
 
 Show = Callable[[Any, bool], None]
 """Takes a value, and whether it is one chunk of several."""
 
 
+def job_timeout(endpoint: Deployed) -> float:
+    return float(endpoint.live.values.get("job_timeout") or _USUAL_LIFETIME)
+
+
+def longest_wait(api: Api, endpoint: Deployed) -> float:
+    """Runpod may run a job twice, if its first worker is lost."""
+    return api.wait_timeout + 2 * job_timeout(endpoint)
+
+
+def overdue(api: Api, endpoint: Deployed, job_id: str) -> RpctlError:
+    return RpctlError(
+        f"Job {job_id} has not ended after {show_duration(longest_wait(api, endpoint))}, well past its `job_timeout`.",
+        f"See {advice.quoted('logs', endpoint.address)}.",
+    )
+
+
 def run_job(api: Api, endpoint: Deployed, input: Json, show: Show, *, streaming: bool) -> None:
-    """Send a job and show its output. After a signal, it cancels the job and raises KeyboardInterrupt."""
+    """Send a job and show its output. The job is cancelled if rpctl stops waiting for it, as after a signal."""
+    with _interruptible(api) as api:
+        call = Call(api, endpoint, _submit(api, endpoint, input))
+        try:
+            for chunk in call.follow(streaming=streaming):
+                show(chunk, True)
+        except RpctlError as error:
+            if not (call.job.has_ended or isinstance(error, JobGoneError)):
+                api.say(f"Job {call.job.id} {_CANCEL_TEXT[call.cancel()]}")
+            raise
+        output = call.output()
+        if not call.last_chunks:
+            show(output, streaming)
+            if output is None or output == []:
+                hint = "" if streaming else " A generator's output needs --stream."
+                api.say(
+                    f"Job {call.job.id} completed with no output. The handler returned nothing, or Runpod refused its "
+                    f"result as too large.{hint} See {advice.quoted('logs', endpoint.address)}."
+                )
+        # One failed item does not spoil the rest of a batch, so this is only a warning here. A check would fail.
+        if reported := error_in(call.last_chunks or output):
+            api.say(f"Job {call.job.id} completed, but its output reports an error: {excerpt(api, reported)}")
+
+
+def start_job(api: Api, endpoint: Deployed, input: Json) -> Job:
+    """Send a job and leave it running. After a signal nobody would learn its id, so it is then cancelled."""
+    with _interruptible(api) as api:
+        job = _submit(api, endpoint, input)
+        if api.stop and api.stop.is_set():
+            Call(api, endpoint, job).cancel()
+            raise StoppedError
+    return job
+
+
+@contextmanager
+def _interruptible(api: Api) -> Iterator[Api]:
+    """A signal ends the waits of the client that this yields, and then comes out as KeyboardInterrupt."""
     stop = threading.Event()
-    invocation = _Invocation(api.stopped_by(stop), endpoint, show, streaming)
     try:
         with stopping_on_signals(stop, api.say):
-            invocation.run(input)
+            yield api.stopped_by(stop)
     except (StoppedError, Abandoned):
         raise KeyboardInterrupt from None
 
 
-class _Invocation:
-    """Sends one job, follows it to its end, and shows its output."""
+def _submit(api: Api, endpoint: Deployed, input: Json) -> Job:
+    poller = Poller(api, api.wait_timeout)
 
-    def __init__(self, api: Api, endpoint: Deployed, show: Show, streaming: bool) -> None:
+    def wait(refusal: ApiError) -> None:
+        is_new = api.clock.now() - poller.started < NEW_ENDPOINT_SECONDS
+        if poller.is_over or not (is_new or refusal.status == PAUSED):
+            raise refusal
+        if not poller.turns:
+            api.say(f"Waiting for {endpoint.address} to accept jobs.")
+        poller.wait()
+
+    try:
+        return Queue(api, endpoint.live.raw).submit(input, wait, grace=SUBMIT_GRACE)
+    except UnclearError as error:
+        message = f"The job may or may not have been accepted: {error.message}"
+        remedy = "It was not sent again. See the endpoint's requests in the Runpod console before you repeat it."
+        if api.stop and api.stop.is_set():
+            api.say(f"{message}. {remedy}")
+            raise StoppedError from None
+        raise RpctlError(message, remedy) from None
+    except ApiError as error:
+        remedy = error.remedy or f"Check the input, and see {advice.quoted('status')}."
+        raise RpctlError(f"{endpoint.address} refused the job: {error.message}", remedy) from None
+
+
+class Call:
+    """A job that Runpod has accepted. `job` is the last that was heard of it."""
+
+    def __init__(self, api: Api, endpoint: Deployed, job: Job) -> None:
         self._api = api
-        self._address = endpoint.address
-        self._job_timeout = endpoint.live.values.get("job_timeout") or _USUAL_LIFETIME
+        self._endpoint = endpoint
         self._queue = Queue(api, endpoint.live.raw)
-        self._show = show
-        self._streaming = streaming
-        self._last_chunks: list[Any] = []
+        self.job = job
+        self.last_chunks: list[Any] = []
 
     @property
     def _logs(self) -> str:
-        return advice.quoted("logs", self._address)
+        return advice.quoted("logs", self._endpoint.address)
 
-    def run(self, input: Json) -> None:
-        job = self._submit(input)
-        try:
-            job = self._wait(job)
-            if self._streaming and job.id:
-                # Chunks can still be waiting when the job has ended, and only `status` tells why it failed.
-                self._show_chunks(self._queue.last_chunks(job.id, self._last_chunks, self._api.request_timeout))
-                job = self._queue.status(job.id)
-        except JobGoneError as error:
-            raise RpctlError(
-                f"{error.message}. The queue was purged, or the job or its result has expired.",
-                "It will not run any more. Send it again if you still need it.",
-            ) from None
-        self._report(job)
+    def refresh(self) -> Job:
+        """An ended job is not read again, so its result stays at hand after Runpod has forgotten it."""
+        if not self.job.has_ended:
+            with _explaining_loss():
+                self.job = self._queue.status(self.job.id)
+        return self.job
 
-    def _submit(self, input: Json) -> Job:
-        poller = Poller(self._api, self._api.wait_timeout)
-
-        def wait(refusal: ApiError) -> None:
-            is_new = self._api.clock.now() - poller.started < _NEW_ENDPOINT_SECONDS
-            if poller.is_over or not (is_new or refusal.status == PAUSED):
-                raise refusal
-            if not poller.turns:
-                self._api.say(f"Waiting for {self._address} to accept jobs.")
-            poller.wait()
-
-        try:
-            return self._queue.submit(input, wait, grace=_SUBMIT_GRACE)
-        except UnclearError as error:
-            message = f"The job may or may not have been accepted: {error.message}"
-            remedy = "It was not sent again. See the endpoint's requests in the Runpod console before you repeat it."
-            if self._api.stop and self._api.stop.is_set():
-                self._api.say(f"{message}. {remedy}")
-                raise StoppedError from None
-            raise RpctlError(message, remedy) from None
-        except ApiError as error:
-            remedy = error.remedy or f"Check the input, and see {advice.quoted('status')}."
-            raise RpctlError(f"{self._address} refused the job: {error.message}", remedy) from None
-
-    def _wait(self, job: Job) -> Job:
-        # Runpod may run a job twice, if its first worker is lost.
-        longest = self._api.wait_timeout + 2 * self._job_timeout
-        poller = Poller(self._api, longest, first=0.25, longest=2)
+    def follow(self, *, streaming: bool, timeout: float | None = None) -> Iterator[Any]:
+        """Wait for the job's end, and yield its chunks if `streaming`. Giving up does not cancel the job."""
+        api, job = self._api, self.job
+        poller = Poller(api, longest_wait(api, self._endpoint) if timeout is None else timeout, first=0.25, longest=2)
         said, seen_running = "", poller.started
 
         def wait(job: Job) -> None:
             nonlocal said
             if job.status not in ("", said):
-                self._api.say(f"Job {job.id} {_STATUS_TEXT.get(said := job.status, f'is {job.status}')}.")
-            if self._api.clock.now() - seen_running >= self._api.wait_timeout:
+                api.say(f"Job {job.id} {_STATUS_TEXT.get(said := job.status, f'is {job.status}')}.")
+            if timeout is None and api.clock.now() - seen_running >= api.wait_timeout:
                 raise RpctlError(
-                    f"Job {job.id} was not seen to run for {show_duration(self._api.wait_timeout)}.",
+                    f"Job {job.id} was not seen to run for {show_duration(api.wait_timeout)}.",
                     f"See {advice.quoted('status')} and {self._logs}, or raise --wait-timeout.",
                 )
             if not poller.wait():
-                raise RpctlError(
-                    f"Job {job.id} has not ended after {show_duration(longest)}, well past its `job_timeout`.",
-                    f"See {self._logs}.",
-                )
+                late = TimeoutError(f"Job {job.id} has not ended yet.")
+                raise overdue(api, self._endpoint, job.id) if timeout is None else late
 
-        def read(job_id: str) -> Job:
-            nonlocal seen_running
-            job = self._queue.new_chunks(job_id) if self._streaming else self._queue.status(job_id)
-            if self._streaming and job.chunks:
-                self._show_chunks(job.chunks)
-                poller.hurry()
-            if job.status == "IN_PROGRESS":
-                seen_running = self._api.clock.now()
-            return job
+        with _explaining_loss():
+            for job in self._queue.updates(self.job, wait, self._queue.new_chunks if streaming else self._queue.status):
+                if job.status == "IN_PROGRESS":
+                    seen_running = api.clock.now()
+                if not streaming:
+                    self.job = job
+                elif job.chunks:
+                    poller.hurry()
+                    yield from self._noted(job.chunks)
+            if streaming and job.id:
+                # Chunks can still be waiting when the job has ended, and only `status` tells why it failed.
+                self.job = self._queue.status(job.id)
+                yield from self._noted(self._queue.last_chunks(job.id, job.chunks, api.request_timeout))
 
-        return self._queue.follow(job, wait, read, self._cancel)
+    def _noted(self, chunks: list[Any]) -> list[Any]:
+        self.last_chunks = chunks or self.last_chunks
+        return chunks
 
-    def _show_chunks(self, chunks: list[Any]) -> None:
-        for chunk in chunks:
-            self._show(chunk, True)
-        self._last_chunks = chunks or self._last_chunks
+    def output(self) -> Any:
+        """The output of the job, which has ended. Raises if it has failed."""
+        if failure := self.job.failure:
+            raise RpctlError(f"Job {self.job.id} failed: {self._api.redact(failure)}", f"See {self._logs}.")
+        return self.job.output
 
-    def _cancel(self, job_id: str) -> None:
-        outcomes = {
-            True: "was cancelled.",
-            None: "is being cancelled. Runpod can take 20 seconds to stop it, and has not confirmed yet.",
-            False: "could not be cancelled and may still run. Cancel it in the Runpod console.",
-        }
-        self._api.say(f"Job {job_id} {outcomes[self._queue.cancel(job_id, _CANCEL_WAIT)]}")
+    def cancel(self) -> bool | None:
+        """See `Queue.cancel`."""
+        return self._queue.cancel(self.job.id, CANCEL_WAIT)
 
-    def _report(self, job: Job) -> None:
-        if job.failure:
-            raise RpctlError(f"Job {job.id} failed: {self._api.redact(job.failure)}", f"See {self._logs}.")
-        if not self._last_chunks:
-            self._show(job.output, self._streaming)
-            if job.output is None or job.output == []:
-                hint = "" if self._streaming else " A generator's output needs --stream."
-                self._api.say(
-                    f"Job {job.id} completed with no output. The handler returned nothing, or Runpod refused its "
-                    f"result as too large.{hint} See {self._logs}."
-                )
-        # One failed item does not spoil the rest of a batch, so this is only a warning here. A check would fail.
-        if error := error_in(self._last_chunks or job.output):
-            self._api.say(f"Job {job.id} completed, but its output reports an error: {excerpt(self._api, error)}")
+
+@contextmanager
+def _explaining_loss() -> Iterator[None]:
+    try:
+        yield
+    except JobGoneError as error:
+        raise JobGoneError(
+            f"{error.message}. The queue was purged, or the job or its result has expired.",
+            "It will not run any more. Send it again if you still need it.",
+            error.status,
+        ) from None

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import uuid
-from collections import Counter
 from collections.abc import Callable
 from functools import partial
 
@@ -13,7 +12,6 @@ from runpod_iac._sandbox import fleet, gate, job_life, processes
 from runpod_iac._sandbox.account import Row
 from runpod_iac._sandbox.call import Call, Refusal, Route, reply
 from runpod_iac._sandbox.forwarding import Awaited
-from runpod_iac._sandbox.routes import workers
 from runpod_iac._sandbox.routes.endpoints import ENDPOINTS
 from runpod_iac._sandbox.shapes import anything, integer, record
 from runpod_iac._sandbox.timing import held
@@ -101,19 +99,6 @@ def _purge(call: Call) -> httpx.Response:
     return reply({"removed": len(waiting), "status": "completed"})
 
 
-def _health(call: Call) -> httpx.Response:
-    endpoint = _queue(call)
-    counts = Counter(job_life.status(call, job) for job in call.account.labelled("jobs", endpoint["id"]))
-    jobs = {
-        "completed": counts["COMPLETED"],
-        "failed": counts["FAILED"] + counts["TIMED_OUT"],
-        "inProgress": counts["IN_PROGRESS"],
-        "inQueue": counts["IN_QUEUE"],
-        "retried": 0,
-    }
-    return reply({"jobs": jobs, "workers": workers.summary(call, endpoint)})
-
-
 def _limited(verb: str, handle: Callable[[Call], httpx.Response], call: Call) -> httpx.Response:
     gate.count_job_request(call, verb)
     return handle(call)
@@ -129,6 +114,5 @@ ROUTES = [
         ("POST", "cancel/{job}", _cancel),
         ("POST", "retry/{job}", _retry),
         ("POST", "purge-queue", _purge),
-        ("GET", "health", _health),
     )
 ]

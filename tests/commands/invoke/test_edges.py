@@ -125,7 +125,7 @@ def test_a_stream_that_goes_on_after_its_job_is_given_up_on(world):
 
 def test_ctrl_c_does_not_wait_for_a_slow_cancel(world):
     world.deploy(ENDPOINT)
-    world.patch.setattr(job, "_CANCEL_WAIT", 0.05)
+    world.patch.setattr(job, "CANCEL_WAIT", 0.05)
     arrived, ended = threading.Event(), threading.Event()
     world.on("GET", ".*/status/.*", lambda *_: signal.raise_signal(signal.SIGINT) or answer(status="IN_PROGRESS")(*_))
     world.on("GET", ".*/status/.*", lambda *_: ended.wait(0.01) or answer(status="IN_PROGRESS")(*_), times=None)

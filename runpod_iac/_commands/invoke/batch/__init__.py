@@ -1,0 +1,1 @@
+"""Calls an endpoint with many inputs, for `invoke --each` and for `map`."""

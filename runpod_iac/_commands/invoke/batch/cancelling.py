@@ -1,0 +1,87 @@
+"""Ending the jobs of a batch that stops early."""
+
+from __future__ import annotations
+
+import threading
+import time
+from collections import Counter, deque
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+
+from runpod_iac._api.errors import ApiError
+from runpod_iac._api.jobs import JobGoneError, Queue
+from runpod_iac._commands.invoke.batch.model import Flight, Keeper
+from runpod_iac._commands.invoke.batch.outcomes import Outcomes
+from runpod_iac._commands.invoke.job import CANCEL_WAIT
+from runpod_iac._errors import RpctlError
+
+_THREADS = 16
+_MAX_SECONDS = 30
+_WORDS = {
+    "cancelled": "cancelled",
+    "stopping": "being cancelled, which can take Runpod 20 seconds",
+    "running": "left running, for the next run to collect",
+    "unknown": "not cancelled, and may still run",
+}
+
+
+def cancel_jobs(queue: Queue, flights: list[Flight], outcomes: Outcomes, keeper: Keeper) -> str:
+    """Cancel what is queued, and then what runs, unless a later run can collect that. Returns what became of them."""
+    fates: dict[Flight, str] = dict.fromkeys(flights, "unknown")
+    lock, deadline = threading.Lock(), time.monotonic() + _MAX_SECONDS
+
+    def cancel(flight: Flight) -> None:
+        fates[flight] = {True: "cancelled", None: "stopping", False: "unknown"}[queue.cancel(flight.id, CANCEL_WAIT)]
+
+    def cancel_if_queued(flight: Flight) -> None:
+        try:
+            job = queue.status(flight.id, CANCEL_WAIT)
+        except ApiError as error:
+            if isinstance(error, JobGoneError):
+                del fates[flight]
+            elif flight.started_at is None or not keeper.outlives_the_run:
+                cancel(flight)
+            return
+        if job.has_ended:
+            del fates[flight]
+            with lock:
+                outcomes.ended(flight, job)
+        elif job.status == "IN_PROGRESS":
+            fates[flight] = "running"
+        else:
+            cancel(flight)
+            if keeper.outlives_the_run and fates[flight] == "cancelled" and _never_ran(queue, flight):
+                keeper.withdrawn(flight.wanted)
+
+    # The newest jobs are the likeliest to be queued still.
+    _for_each(cancel_if_queued, reversed(flights), deadline)
+    if not keeper.outlives_the_run:
+        running = [flight for flight, fate in dict(fates).items() if fate == "running"]
+        fates |= dict.fromkeys(running, "unknown")
+        _for_each(cancel, running, deadline)
+    counts = Counter(dict(fates).values())
+    told = "; ".join(f"{counts[fate]:,} {words}" for fate, words in _WORDS.items() if counts[fate])
+    return f"Unfinished jobs: {told or 'none'}."
+
+
+def _never_ran(queue: Queue, flight: Flight) -> bool:
+    """A worker may have taken the job just before its cancel, although Runpod is then slow to confirm that."""
+    job = queue.status(flight.id, CANCEL_WAIT)
+    return job.status == "CANCELLED" and not job.worker_id and flight.started_at is None
+
+
+def _for_each(act: Callable[[Flight], None], flights: Iterable[Flight], deadline: float) -> None:
+    """These are plain threads, because a pool takes no work once the interpreter has begun to exit."""
+    left = deque(flights)
+
+    def work() -> None:
+        with suppress(IndexError):
+            while time.monotonic() < deadline:
+                with suppress(RpctlError):
+                    act(left.popleft())
+
+    threads = [threading.Thread(target=work, daemon=True) for _ in range(min(len(left), _THREADS))]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join()
