@@ -25,8 +25,8 @@ from runpod_iac._kinds.health.watch_workers import Crashes, Stall
 from runpod_iac._kinds.schema.capabilities import Watched
 from runpod_iac._kinds.schema.kind import Live
 
-_LAG = 60
-"""Jobs have been seen in the metrics within 40 seconds."""
+_LAG, _LONGEST_LAG = 60, 300
+"""Jobs have been seen in the metrics within 40 seconds. They get longer if the queue shows that some are missing."""
 _HISTORY = 3600
 _REFUSED_SECONDS, _OUTAGE_SECONDS = 60, 180
 """How long a refusal is asked again, and how long an outage may last beyond the end of the watch."""
@@ -71,8 +71,9 @@ class ReleaseWatch:
         self._queue = QueueHealth(0, 0, Tally())
         self._queue_error: ApiError | None = None
         self._health_counts: Tally | None = None
-        self._unreported = 0
-        """The jobs that the queue has seen finish since the metrics last showed a new one."""
+        self._seen_finishing = 0
+        """The jobs that the queue has counted since the first minute that counts. The metrics should show them too."""
+        self._reported_at = 0.0
         self._crashes, self._stall = Crashes(), Stall()
 
     @property
@@ -119,7 +120,8 @@ class ReleaseWatch:
         self._note_workers(workers)
         reported = _rise(Tally.of(self._since_began(self._minutes)), Tally.of(self._since_began(minutes)))
         self._minutes, seen = minutes, self._read_queue()
-        self._unreported = 0 if reported.total or now < self._counts_from + _LAG else self._unreported + seen.total
+        self._seen_finishing = self._seen_finishing + seen.total if now >= self._counts_from else 0
+        self._reported_at = now if reported.total else self._reported_at
         self._watched += seconds if was_watching and self._is_watching else 0
         self._crashes.note(self._new, now, jobs_wait=self._queue.waiting > 0)
         ended = Tally(*map(max, reported, seen))
@@ -148,8 +150,10 @@ class ReleaseWatch:
 
     def _unread(self) -> ApiError | None:
         """What is missing for a verdict. The queue is needed only to explain silence."""
-        if self._unreported >= HANDFUL:
-            return UnclearError(f"{self._unreported} jobs have finished that Runpod's metrics do not show")
+        # The queue lags too, so it may have counted jobs of the minutes before.
+        missing = self._seen_finishing - self._reported_since(self._counts_from - 2 * MINUTE)
+        if missing >= HANDFUL and self._now - self._reported_at >= 2 * _LAG:
+            return UnclearError(f"{missing} jobs have finished that Runpod's metrics do not show")
         is_lively = any(each.done and each.start >= self._now - _LAG - 2 * MINUTE for each in self._own)
         return None if is_lively else self._queue_error
 
@@ -170,6 +174,9 @@ class ReleaseWatch:
 
     def _since_began(self, minutes: list[Minute]) -> list[Minute]:
         return [each for each in minutes if each.start > self._began - MINUTE]
+
+    def _reported_since(self, start: float) -> int:
+        return Tally.of(each for each in self._minutes if each.start >= start).total
 
     @property
     def _counts_from(self) -> float:
@@ -213,7 +220,9 @@ class ReleaseWatch:
             # An idle worker can stay for a long time, and with no jobs there is nothing to tell apart.
             is_silent = not any(each.start >= self._began + MINUTE for each in self._minutes)
             return is_silent and self._now - self._began >= max(self._time, 2 * MINUTE) + _LAG
-        return self._watched >= self._time + _LAG and self._now >= self._counts_from + min(self._time, MINUTE) + _LAG
+        are_late = self._reported_since(self._counts_from) < min(self._seen_finishing, HANDFUL)
+        lag = _LONGEST_LAG if are_late else _LAG
+        return self._watched >= self._time + _LAG and self._now >= self._counts_from + min(self._time, MINUTE) + lag
 
     # The verdict
 
@@ -247,9 +256,9 @@ class ReleaseWatch:
         if self._crashes.is_certain(self._now) or (is_overdue and self._crashes.since):
             remedy = "Fix the image or its settings, and apply again."
             raise RpctlError(f"its new workers keep restarting ({self._states})", remedy)
-        if hang := self._stall.hang(self._longest_job, self._counted):
+        if hang := self._stall.hang(self._longest_job, self._counted, jobs_wait=self._queue.waiting > 0):
             raise RpctlError(
-                f"it hangs: no job has {'been taken' if hang[0] == 'taken' else hang[0]} in {_minutes(hang[1])}, with "
+                f"it hangs: no job has {hang[0]} in {_minutes(hang[1])}, with "
                 f"{self._queue.waiting} waiting and {self._queue.running} running (new workers: {self._states})",
                 "Fix the release and apply again.",
             )
@@ -265,11 +274,11 @@ class ReleaseWatch:
 
     @property
     def _longest_job(self) -> float:
-        allowed = self._subject.live.values.get("job_timeout") or math.inf
-        if not self._queue.waiting or Tally.of(self._before).done < HANDFUL:
-            return allowed
-        usual = max(each.longest for each in [*self._before, *self._own])
-        return min(allowed, max(_SLOWDOWN * usual, _MIN_SLOW_SECONDS, self._time)) if usual else allowed
+        """How long a job may run before it is taken to hang. A caller can allow more than `job_timeout` does."""
+        usual = max((each.longest for each in [*self._before, *self._own] if each.done), default=0)
+        allowed = max(self._subject.live.values.get("job_timeout") or math.inf, usual)
+        is_known = usual and Tally.of(self._before).done >= HANDFUL
+        return min(allowed, max(_SLOWDOWN * usual, _MIN_SLOW_SECONDS, self._time)) if is_known else allowed
 
     def _notes(self) -> list[str]:
         jobs, notes, queue = self._counted, [], self._queue
@@ -286,7 +295,7 @@ class ReleaseWatch:
             notes.append(f"{counts} while old workers served too. Runpod does not say which release ran them.")
         if self._stall.is_suspect:
             status = advice.quoted("status", self._subject.address)
-            notes.append(f"Its jobs take long, and `job_timeout` allows that. See whether they finish with {status}.")
+            notes.append(f"Its jobs take long, which may be a hang. See whether they finish with {status}.")
         if self._crashes.ids:
             notes.append(f"{len(self._crashes.ids)} of its new workers kept restarting, and others worked.")
         return notes

@@ -54,7 +54,7 @@ class Stall:
     """
 
     def __init__(self) -> None:
-        self.seconds = 0.0
+        self._without_end = 0.0
         self._untaken = 0.0
         self._without_success = 0.0
         self._failed_at_success = 0
@@ -65,7 +65,7 @@ class Stall:
         is_untaken = has_work and not queue.running
         lasted = seconds if has_work and self._had_work else 0
         is_empty = not (queue.waiting or queue.running)
-        self.seconds = 0 if ended.total or is_empty else self.seconds + lasted
+        self._without_end = 0 if ended.total or is_empty else self._without_end + lasted
         self._untaken = 0 if ended.total or is_empty or queue.running else self._untaken + lasted * self._was_untaken
         self._without_success = 0 if ended.done or is_empty else self._without_success + lasted
         if not self._without_success:
@@ -76,12 +76,12 @@ class Stall:
     def is_suspect(self) -> bool:
         return self._without_success >= _QUIET_SECONDS
 
-    def hang(self, longest_job: float, counted: Tally) -> tuple[str, float] | None:
+    def hang(self, longest_job: float, counted: Tally, *, jobs_wait: bool) -> tuple[str, float] | None:
         """What has not happened, and for how many seconds, if that is too long. `longest_job` is what one may take."""
         if self._untaken >= _UNTAKEN_SECONDS:
-            return "taken", self._untaken
-        if self.seconds >= longest_job + _TIMEOUT_MARGIN:
-            return "finished", self.seconds
+            return "been taken", self._untaken
+        if jobs_wait and self._without_end >= longest_job + _TIMEOUT_MARGIN:
+            return "finished", self._without_end
         # Runpod ends each job that hangs at its timeout. That gives a few failures, which alone would prove nothing.
         if self._without_success >= longest_job + _TIMEOUT_MARGIN and counted.failed - self._failed_at_success > 1:
             return "succeeded", self._without_success
