@@ -43,6 +43,8 @@ COMMANDS = {
     "invoke": "invoke.cli.invoke",
     "logs": "logs.logs",
     "ssh": "ssh.cli.ssh",
+    "ls": "volume_files.cli.ls",
+    "cp": "volume_files.cli.cp",
     "restart": "restart.cli.restart",
     "run": "run.cli.run",
     "dev": "dev.cli.dev",

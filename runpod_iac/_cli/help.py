@@ -52,7 +52,7 @@ JOBS = {
     "Get started": ("init", "import", "login", "doctor"),
     "Write a stack": ("validate", "catalog", "lock", "graph", "schema"),
     "Deploy": ("plan", "apply", "pull", "history", "rollback", "destroy"),
-    "Use what is deployed": ("invoke", "output", "run", "ssh"),
+    "Use what is deployed": ("invoke", "output", "run", "ssh", "ls", "cp"),
     "Keep it running": ("status", "logs", "restart", "cost", "state"),
     "Try things out": ("dev", "sandbox"),
 }

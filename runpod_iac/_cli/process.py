@@ -13,7 +13,7 @@ from runpod_iac._deploy import signals
 from runpod_iac._terminal import streams, terminal
 
 # These commands fail if their output is lost. For the others, the exit code reports only what happened on Runpod.
-_ONLY_PRINT = ("plan", "schema", "output", "history", "catalog", "status", "logs", "doctor", "cost")
+_ONLY_PRINT = ("plan", "schema", "output", "history", "catalog", "status", "logs", "doctor", "cost", "ls")
 
 
 def run_as_process(arguments: Sequence[str]) -> NoReturn:

@@ -28,6 +28,7 @@ from tests.code.shipping.helpers import without_uv
 from tests.commands.helpers import event, stream
 from tests.support.git import git, on_disk  # noqa: F401
 from tests.support.stacks import rewriting
+from tests.support.volumes import use_gateway
 from tests.support.world import problem
 
 MARK = "QZJX"
@@ -81,6 +82,7 @@ READING = [
     *("history 1", "history 1 --json"),
     *("history", "history --json", "state list", "state list --json", "state stages"),
     *("state show endpoint.api", "state show endpoint.api --json", "ssh pod.box --print"),
+    *("ls volume.data", "ls volume.data --json", "cp stack.toml volume.data:"),
     *("logs pod.box", "logs endpoint.api", "invoke endpoint.api --input @job.json"),
     *("invoke endpoint.api --input @job.json --stream", "invoke endpoint.web --method GET"),
 ]
@@ -112,6 +114,8 @@ class Planted:
         self.secrets = self.echoed = [*self.credentials, self.token, line, password]
         world.env(RUNPOD_API_KEY=None, HOME=str(world.folder), PASSWORD=password, BATCH="1")
         world.env(AWS_SECRET_ACCESS_KEY=s3_key, HTTPS_PROXY=f"http://me:{proxy_password}@127.0.0.1:9")
+        use_gateway(world)
+        world.env(RUNPOD_S3_SECRET_ACCESS_KEY=s3_key)
         world.write(f"RUNPOD_API_KEY={key}\nTOKEN={self.token}\n", "secrets.env")
         world.write(f'[other]\napi_key = "{saved_key}"\n', ".runpod/config.toml")
         world.write(f"-----BEGIN-----\n{line}\n-----END-----\n", "key.pem")

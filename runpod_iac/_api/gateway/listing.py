@@ -188,17 +188,28 @@ def _rows(bucket: Bucket, prefix: str, patience: float = _STUCK_SECONDS, **param
 def _page(bucket: Bucket, params: dict[str, Any]) -> tuple[Rows, str | None]:
     """One page, and the token of the next. That is None after the last page, and empty if the gateway gave none."""
 
-    def ask(**more: Any) -> dict[str, Any]:
-        return bucket.call("ListObjectsV2", needs=_LISTING_ELEMENTS, is_slow=True, **params, **more)
+    def ask(**more: Any) -> tuple[Rows, str | None]:
+        answer = bucket.send("ListObjectsV2", needs=_LISTING_ELEMENTS, is_slow=True, **params, **more)
+        token = name_in(answer.get("NextContinuationToken", ""))
+        rows = {row.path: row for row in _rows_in(answer) if row.path.startswith(params["Prefix"])}
+        return rows, token if answer.get("IsTruncated", bool(token)) else None
 
-    answer = ask()
-    # A server may put this character in place of one that XML cannot hold. Not every gateway can encode names.
-    if any("\ufffd" in row.path for row in _rows_in(answer)):
-        with suppress(RefusedError):
-            answer = ask(EncodingType="url")
-    token = name_in(answer.get("NextContinuationToken", ""))
-    rows = {row.path: row for row in _rows_in(answer) if row.path.startswith(params["Prefix"])}
-    return rows, token if answer.get("IsTruncated", bool(token)) else None
+    def attempt() -> tuple[Rows, str | None]:
+        # Not every gateway can encode names. So that is asked for only when a server may have met a character that
+        # XML cannot hold, and has failed or put another in its place.
+        try:
+            page = ask()
+        except UnclearError as error:
+            if error.status == 500:
+                with suppress(RefusedError):
+                    return ask(EncodingType="url")
+            raise
+        if any("\ufffd" in key for key in page[0]):
+            with suppress(RefusedError):
+                return ask(EncodingType="url")
+        return page
+
+    return bucket.retrying(attempt)
 
 
 def _rows_in(answer: dict[str, Any]) -> Iterator[Entry]:

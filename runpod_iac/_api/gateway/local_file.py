@@ -50,6 +50,11 @@ class LocalFile:
         self.size = self._version[0]
         self._md5s: dict[tuple[int, int], bytes] = {}
 
+    @property
+    def is_small(self) -> bool:
+        """Whether it goes up in one request."""
+        return self.size <= PART_BYTES
+
     def ensure_unchanged(self) -> None:
         if _version(self.path) != self._version:
             raise ChangedError

@@ -15,7 +15,7 @@ from runpod_iac._api.gateway.bucket import Bucket, RefusedError
 from runpod_iac._api.gateway.downloading import download
 from runpod_iac._api.gateway.entry import Entry, plain_etag
 from runpod_iac._api.gateway.listing import UNKNOWN_SIZE, find, stat
-from runpod_iac._api.gateway.local_file import MD5, PART_BYTES, Advance, LocalFile, part_size
+from runpod_iac._api.gateway.local_file import MD5, Advance, LocalFile, part_size
 from runpod_iac._api.gateway.protocol import Body, name_in
 from runpod_iac._polling import Poller
 from runpod_iac._threads import ThreadPool
@@ -30,18 +30,14 @@ _PARTS_AT_ONCE = 8
 _part_slots = threading.BoundedSemaphore(_PARTS_AT_ONCE)
 
 
-def is_small(file: LocalFile) -> bool:
-    return file.size <= PART_BYTES
-
-
 def upload(bucket: Bucket, file: LocalFile, key: str, advance: Advance) -> None:
     """Send a file until the volume is seen to hold it."""
-    if not is_small(file):
+    if not file.is_small:
         _abort_earlier_uploads(bucket, key)
     for _ in range(_ATTEMPTS):
-        if is_small(file):
+        if file.is_small:
             put(bucket, file, key, advance)
-            if _appears(bucket, file, key, is_written=True):
+            if appears(bucket, file, key, is_written=True):
                 return
         elif _upload_in_parts(bucket, file, key, advance):
             return
@@ -70,7 +66,7 @@ def make_folder(bucket: Bucket, key: str) -> bool:
     return bool((found := find(bucket, key)) and found.is_folder)
 
 
-def _appears(bucket: Bucket, file: LocalFile, key: str, *, is_written: bool) -> bool:
+def appears(bucket: Bucket, file: LocalFile, key: str, *, is_written: bool) -> bool:
     """Whether the volume holds the file. Unless it `is_written`, the gateway gets time to finish it."""
     to_join = min(_JOIN_SECONDS + file.size / _JOIN_BYTES_PER_SECOND, bucket.api.wait_timeout)
     found: Entry | None = None
@@ -91,7 +87,7 @@ def _upload_in_parts(bucket: Bucket, file: LocalFile, key: str, advance: Advance
     try:
         parts = _send_parts(bucket, file, upload, advance)
         file.ensure_unchanged()
-        return _appears(bucket, file, key, is_written=_join(bucket, file, upload, parts))
+        return appears(bucket, file, key, is_written=_join(bucket, file, upload, parts))
     except RefusedError as error:
         if error.code in _LOST_PARTS:
             return False

@@ -1,0 +1,1 @@
+"""`rpctl ls` and `rpctl cp`."""
