@@ -34,10 +34,11 @@ class CodeSpec:
     has_gpu: bool = False
     takes_jobs: bool = False
     """Whether it is a queue endpoint. A `command` there needs Runpod's SDK as much as a `function` does."""
+    is_task: bool = False
 
     @property
     def needs_sdk(self) -> bool:
-        return self.takes_jobs or self.entry_field in ("function", "handler")
+        return self.takes_jobs or (self.entry_field in ("function", "handler") and not self.is_task)
 
     @property
     def needs_server(self) -> bool:

@@ -120,6 +120,10 @@ class Session:
         if self.settings.sandbox:
             self._sandbox.stay()
 
+    def host_sandbox_code_in_background(self) -> None:
+        """Have the containers that this session starts in the sandbox run under a process that outlives it."""
+        self._sandbox.hand_over_to_background()
+
     def say(self, message: str) -> None:
         self.listener(Event("note", message=message))
 

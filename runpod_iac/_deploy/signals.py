@@ -60,8 +60,15 @@ def _not_ignored() -> list[signal.Signals]:
 
 
 @contextmanager
-def stopping_on_signals(stop: threading.Event, say: Callable[[str], None] = lambda message: None) -> Iterator[None]:
-    """Only a second Ctrl-C raises Abandoned: CI sends SIGINT and then SIGTERM, and the rollback must survive both."""
+def stopping_on_signals(
+    stop: threading.Event,
+    say: Callable[[str], None] = lambda message: None,
+    on_hang_up: Callable[[], None] | None = None,
+) -> Iterator[None]:
+    """Only a second Ctrl-C raises Abandoned: CI sends SIGINT and then SIGTERM, and the rollback must survive both.
+
+    With `on_hang_up`, SIGHUP calls that and stops nothing. It runs in a signal handler, so it must take no lock.
+    """
     interrupts = 0
     threads: list[threading.Thread] = []
 
@@ -72,6 +79,9 @@ def stopping_on_signals(stop: threading.Event, say: Callable[[str], None] = lamb
     def handle(number: int, frame: object) -> None:
         nonlocal interrupts
         _record(number)
+        if on_hang_up and signal.Signals(number).name == "SIGHUP":
+            on_hang_up()
+            return
         interrupts += number == signal.SIGINT
         if number == signal.SIGINT and interrupts == 2:
             raise Abandoned

@@ -7,6 +7,7 @@ import secrets
 from collections.abc import Callable
 from datetime import UTC, datetime
 from http import HTTPStatus
+from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
 import attrs
@@ -86,6 +87,8 @@ class Call:
     path: dict[str, str] = attrs.Factory(dict)
     from_pod: bool = False
     """The request carries a pod's own key."""
+    volume_folder: Callable[[str], Path] | None = None
+    """Returns the folder that holds the files of the volume with this id."""
 
     @property
     def origin(self) -> str:

@@ -8,12 +8,14 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from subprocess import Popen
 
 from filelock import FileLock
 
 from runpod_iac import _advice as advice
 from runpod_iac._clock import SkippingClock
 from runpod_iac._errors import RpctlError
+from runpod_iac._sandbox import processes
 from runpod_iac._sandbox.journal import Journal
 from runpod_iac._sandbox.settings import Settings, load_settings, new_account_id
 from runpod_iac._sandbox.transport import Sandbox
@@ -45,6 +47,7 @@ class StoredSandbox(Sandbox):
 
     clock: _StoredClock
     _keeps_secrets = False
+    _background: Popen[bytes] | None = None
 
     def __init__(self, folder: Path, skip_waits: bool = True) -> None:
         super().__init__(clock=_StoredClock(0.02 if skip_waits else math.inf, self._save_clock), run_code=True)
@@ -61,6 +64,27 @@ class StoredSandbox(Sandbox):
             identity = identity or self._account.put("account", {"id": "identity", "account": new_account_id()})
         path, account_id = folder / _SETTINGS, identity["account"]
         self.settings = load_settings(path, account_id) if path.exists() else Settings(account_id=account_id)
+
+    def hand_over_to_background(self) -> None:
+        """Start a host that outlives this process, and give it the containers that are asked for from now on."""
+        if self.runs_code:
+            from runpod_iac._sandbox.running import background
+
+            self._host.delegate, self._background = background.start(self._folder)
+
+    def host_in_background(self) -> str:
+        """Become the host that `hand_over_to_background` starts. Returns its id."""
+        return self._host.begin(is_resident=False)
+
+    def has_processes(self, host_id: str) -> bool:
+        with self._calling(None) as call:
+            rows = call.account.newest_first(processes.TABLE)
+            return any(row["host"] == host_id and processes.owner(call, row) for row in rows)
+
+    def shut_down(self) -> None:
+        if self._background and self._background.stdin:
+            self._background.stdin.close()
+        super().shut_down()
 
     def _files(self) -> Path:
         return self._folder

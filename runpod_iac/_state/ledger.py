@@ -77,4 +77,4 @@ def former_after(before: State, after: State) -> list[Former]:
         for entry in reversed(before.mentioned())
         if entry.record.id and entry.record.id not in held
     }
-    return [*(each for each in before.former if each.id not in held), *left.values()][-KEPT:]
+    return [*(each for each in before.former if each.id not in held), *reversed(left.values())][-KEPT:]

@@ -24,6 +24,9 @@ def log_lines(logged: Iterable[Logged], *, with_address: bool = False) -> Iterat
             yield line(paint(f"{label} | ", "cyan"), row) if label else row
 
 
-def show_task_line(results: Results, entry: LogLine) -> None:
-    """Only what the command printed goes to stdout."""
-    (terminal.err if entry.source == SYSTEM else results.lines)(*_rows(entry))
+def show_task_line(results: Results | None, entry: LogLine) -> None:
+    """Only what the command printed goes to stdout. Without `results`, that goes to stderr too."""
+    if results and entry.source != SYSTEM:
+        results.lines(*_rows(entry))
+    else:
+        terminal.err(*map(terminal.redactor().in_data, _rows(entry)) if entry.source != SYSTEM else _rows(entry))

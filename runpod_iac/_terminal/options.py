@@ -14,6 +14,9 @@ from runpod_iac._errors import RpctlError
 if TYPE_CHECKING:
     from runpod_iac._deploy.session import Settings
 
+AFTER_DASHES = "words after --"
+"""The key in a context's `meta` of how many arguments followed `--`."""
+
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
 Raw = Annotated[bool, Option("--raw", help="Print the result as it is, with no secret masked.")]
 Yes = Annotated[bool, Option("--yes", "-y", "--auto-approve", help="Do not ask for confirmation.")]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict, deque
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import closing
 from typing import NamedTuple, Self
 
@@ -12,10 +12,10 @@ from runpod_iac._api.client import Api, item_path
 from runpod_iac._api.errors import ApiError, UnclearError
 from runpod_iac._api.log_events import LogLine
 from runpod_iac._api.logs import MAX_LINES, masked, pod_logs, worker_logs
+from runpod_iac._api.tailing import Tail
 from runpod_iac._api.workers import list_workers
 from runpod_iac._errors import RpctlError
 from runpod_iac._kinds import kind_of
-from runpod_iac._workloads.tailing import Tail
 
 _POLL_SECONDS = 3.0
 _SECONDS_PER_WORKLOAD = 1.5
@@ -28,6 +28,8 @@ class Workload(NamedTuple):
 
     address: Address
     id: str
+    sieve: Callable[[Iterable[LogLine]], Iterable[LogLine]] = list
+    """Gets each line once, in order and before it is masked, and returns the lines to show."""
 
 
 class Origin(NamedTuple):
@@ -74,7 +76,8 @@ def _in_order(
     api: Api, origins: Mapping[str, Origin], lines: Mapping[str, Iterable[LogLine]], limit: int = 0
 ) -> list[Logged]:
     """Merge the logs by time. If `limit` is not zero, only that many lines are kept from the end of each log."""
-    timed = [(at, path, line) for path in lines for at, line in _by_time(lines[path])[-limit:]]
+    sifted = {path: origins[path].workload.sieve(lines[path]) for path in lines}
+    timed = [(at, path, line) for path in lines for at, line in _by_time(sifted[path])[-limit:]]
     return [Logged(origins[path], masked(api, line)) for _, path, line in sorted(timed, key=lambda each: each[0])]
 
 

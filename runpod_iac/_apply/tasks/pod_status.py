@@ -15,6 +15,9 @@ _SECONDS_TO_CONFIRM_END = 10.0
 _MIN_UPTIME = 3
 """A container in a crash loop also has an uptime, of about zero."""
 _USUAL_ANSWER_SECONDS = 0.5
+_LONGEST_PAUSE = 60.0
+_PAUSE_PER_SECOND_OF_AGE = 1 / 60
+"""A long run is asked about less often, because the whole account shares one rate limit."""
 
 
 class PodStatus:
@@ -32,6 +35,7 @@ class PodStatus:
         self._id = live.id
         self._pauses = Poller(api, first=1, longest=10)
         self._due_at = api.clock.now() + self._pauses.next_pause()
+        self._began_at = api.clock.now()
         self._ended_since: float | None = None
         self._reader: threading.Thread | None = None
         self._bug: Exception | None = None
@@ -60,7 +64,9 @@ class PodStatus:
             self.unreadable_since = self.unreadable_since or self._api.clock.now()
         except Exception as error:
             self._bug = error
-        self._due_at = self._api.clock.now() + self._pauses.next_pause()
+        now = self._api.clock.now()
+        least = 0 if self.may_have_ended else min((now - self._began_at) * _PAUSE_PER_SECOND_OF_AGE, _LONGEST_PAUSE)
+        self._due_at = now + max(self._pauses.next_pause(), least)
 
     def _note(self, live: Live | None) -> None:
         now, uptime = self._api.clock.now(), dig(live.raw, "runtime.uptime") if live else None

@@ -9,6 +9,7 @@ from runpod_iac._api.client import Api
 from runpod_iac._api.log_events import LogLine
 from runpod_iac._api.logs import CONTAINER, MAX_LINES, SYSTEM, container_starts, masked, pod_logs, recent_lines
 from runpod_iac._api.tailing import Tail
+from runpod_iac._apply.tasks.output import Output
 from runpod_iac._apply.tasks.pod_status import GONE, PodStatus
 from runpod_iac._apply.tasks.wrapper import GRACE, LINGER, Report, ReportType, report_in
 from runpod_iac._errors import RpctlError
@@ -40,6 +41,9 @@ class Watch:
     ) -> None:
         self.removes_itself = False
         """Whether the command has started under a script that is able to remove the pod."""
+        self.obstacle = ""
+        """Why the pod cannot remove itself, once the script has said so."""
+        self.output = Output(token)
         self._api = api
         self._address = address
         self._timeout = timeout
@@ -56,7 +60,7 @@ class Watch:
         self._reported_at: dict[ReportType, float] = {}
         self._container_starts = self._command_starts = 0
         self._has_printed = False
-        self._blank: LogLine | None = None
+        self._should_leave: Callable[[], bool] = bool
 
     def close(self) -> None:
         self._tail.close()
@@ -64,7 +68,16 @@ class Watch:
 
     def exit_code(self) -> int:
         """Wait for the command's exit code. Raises RpctlError if none will come."""
+        code = self.follow(until=lambda: False)
+        assert code is not None
+        return code
+
+    def follow(self, until: Callable[[], bool]) -> int | None:
+        """Like `exit_code`, but returns None as soon as `until` is true."""
+        self._should_leave = until
         while (code := self._read(self._tail.poll(self._seconds_to_wait()).get(self._path, []))) is None:
+            if until():
+                return None
             self._status.refresh()
             if self._failure():
                 # The exit code may be in the log and not have arrived yet.
@@ -106,14 +119,9 @@ class Watch:
                 self._container_starts += len(container_starts([line]))
                 self._show(masked(self._api, line))
                 continue
-            report, self._has_printed = report_in(line.text, self._token), True
-            # The script prints a line break before the exit code. That blank line is not the command's output.
-            if self._blank and not (report and report.type is ReportType.EXIT):
-                self._show(self._blank)
-            self._blank = None if line.text else line
-            text = report.before if report else line.text
-            if text and not (report and report.type is ReportType.STAYS):
-                self._show(line._replace(text=text))
+            (printed, report), self._has_printed = self.output.take(line), True
+            for each in printed:
+                self._show(each)
             self._command_starts += bool(report and report.type is ReportType.START)
             if self._command_starts > 1:
                 raise RpctlError(
@@ -124,6 +132,8 @@ class Watch:
                 self._note(report)
             if report and report.type is ReportType.EXIT:
                 return report.exit_code
+            if report and self._should_leave():
+                break
         return None
 
     def _note(self, report: Report) -> None:
@@ -133,10 +143,12 @@ class Watch:
         if report.type is ReportType.START:
             self._started_at, self.removes_itself = self._api.clock.now(), ReportType.STAYS not in self._reported_at
         elif report.type is ReportType.STAYS:
-            self._api.say(
-                f"Warning: the pod of {self._address} cannot remove itself. {report.before.strip()} "
-                "If rpctl is killed, the pod will keep billing."
-            )
+            self.obstacle = report.before.strip() or "Its script does not say why."
+            if not self._should_leave():
+                self._api.say(
+                    f"Warning: the pod of {self._address} cannot remove itself. {self.obstacle} "
+                    "If rpctl is killed, the pod will keep billing."
+                )
 
     # Reasons to stop waiting
 

@@ -6,17 +6,22 @@ exit code to the log, enforces the timeout, and removes the pod with the key tha
 
 from __future__ import annotations
 
+import json
 import math
 import re
 import shlex
+from collections.abc import Sequence
 from enum import StrEnum
 from importlib.resources import files
 from typing import NamedTuple
 
+from runpod_iac._api.client import Json
+from runpod_iac._kinds.field_types.arguments import with_arguments
 from runpod_iac._kinds.field_types.commands import PATHS, task_words
 from runpod_iac._kinds.field_types.values import Values
 from runpod_iac._kinds.shared.container import ENV
 from runpod_iac._kinds.shared.runs_code import started_by_command
+from runpod_iac._kinds.task import is_function
 from runpod_iac._version import __version__
 
 TIMED_OUT = 124
@@ -26,6 +31,8 @@ GRACE = 10
 """Seconds between TERM and KILL for a command that has timed out."""
 LINGER = 35
 """Seconds that the pod waits before it removes itself. This leaves time for retries within one minute."""
+KEPT_FOLDER = ".rpctl/tasks"
+"""Where on a task's first volume the script keeps POD_ID.log, .old (the log before that), .exit and .result."""
 
 # The script travels in env, because Runpod limits a start command to about 4,000 characters.
 _ENTRYPOINT = ("/bin/sh", "-c", 'eval "$RPCTL_TASK_SCRIPT"', "rpctl-task")
@@ -33,7 +40,19 @@ _ENV_PREFIX = ENV + "RPCTL_TASK_"
 _SET_BY_RUNPOD = ("RUNPOD_API_KEY", "RUNPOD_POD_ID")
 
 
-def wrapped(values: Values, token: str, origin: str, timeout: float | None) -> Values:
+class Request(NamedTuple):
+    """What one run adds to its task."""
+
+    arguments: Sequence[str] = ()
+    input: Json | None = None
+    """The keyword arguments of a task that is a function."""
+    is_detached: bool = False
+
+
+_PLAIN = Request()
+
+
+def wrapped(values: Values, token: str, origin: str, timeout: float | None, request: Request = _PLAIN) -> Values:
     """Return the task's values, with the script in place of the image's ENTRYPOINT."""
     sent = {path: value for path, value in values.items() if path not in PATHS}
     # The script needs Runpod's values of these variables, and passes the task's own values on to the command.
@@ -42,18 +61,34 @@ def wrapped(values: Values, token: str, origin: str, timeout: float | None) -> V
             sent[_ENV_PREFIX + name] = sent.pop(ENV + name)
     if persistent_dir := min(values.get("volumes", {}).values(), default=values.get("persistent_disk.path")):
         sent[_ENV_PREFIX + "DIR"] = persistent_dir
-    sent |= {_ENV_PREFIX + "TOKEN": token, _ENV_PREFIX + "SCRIPT": _script(origin, timeout)}
+    if is_function(values):
+        sent[_ENV_PREFIX + "INPUT"] = _as_env_value(request.input or {})
+    script = _script(origin, timeout, is_detached=request.is_detached, keeps_log=bool(values.get("volumes")))
+    sent |= {_ENV_PREFIX + "TOKEN": token, _ENV_PREFIX + "SCRIPT": script}
+    command = with_arguments(task_words(values), request.arguments)
     # The script comes before the bootstrap too, so that a failed install is reported like a failed command.
-    return started_by_command(sent | {"entrypoint": list(_ENTRYPOINT), "command": task_words(values)})
+    return started_by_command(sent | {"entrypoint": list(_ENTRYPOINT), "command": command})
 
 
-def _script(origin: str, timeout: float | None) -> str:
+def token_of(values: Values) -> str:
+    """Return the token in the values of a live pod, or nothing if they have none."""
+    return str(values.get(_ENV_PREFIX + "TOKEN") or "")
+
+
+def _as_env_value(given: Json) -> str:
+    """Runpod fills in secrets after `{{` in env. In compact JSON that can only be inside a string."""
+    return re.sub(r"(?<=\{)\{", r"\\u007b", json.dumps(given, separators=(",", ":")))
+
+
+def _script(origin: str, timeout: float | None, *, is_detached: bool, keeps_log: bool) -> str:
     settings = {
         "origin": origin,
         "agent": f"rpctl/{__version__}",
         "limit": math.ceil(timeout or 0),
         "grace": GRACE,
         "linger": LINGER,
+        "alone": "1" * is_detached,
+        "kept": KEPT_FOLDER * keeps_log,
     }
     source = files(__package__).joinpath("wrapper.sh").read_text(encoding="utf-8")
     code = [line for line in map(str.strip, source.splitlines()) if line and not line.startswith("#")]
@@ -67,6 +102,8 @@ class ReportType(StrEnum):
     """The pod will not be able to remove itself. The text before the report says why."""
     START = "START"
     TIMEOUT = "TIMEOUT"
+    RESULT = "RESULT"
+    """One piece of a function's result."""
     EXIT = "EXIT"
 
 
@@ -77,9 +114,14 @@ class Report(NamedTuple):
     before: str
     """The text that comes before the report on the same line."""
     exit_code: int | None
+    piece: str = ""
 
 
 def report_in(text: str, token: str) -> Report | None:
+    before, is_result, piece = text.partition(f"RPCTL_TASK_RESULT {token} ")
+    if is_result:
+        return Report(ReportType.RESULT, before, None, piece)
+    token = re.escape(token)
     match = re.search(rf"RPCTL_TASK_(?:(STAYS|START|TIMEOUT) {token}|EXIT {token} ([0-9]{{1,9}}))\s*+\Z", text)
     if not match:
         return None

@@ -1,7 +1,8 @@
 # shellcheck shell=sh disable=SC2154,SC2086
 # The main process of a task's container. "$@" is the command, so no quoting in it can break this script.
-# wrapper.py sets _origin, _agent, _limit, _grace and _linger first, and drops comments and indentation.
-# It must run in dash, bash and busybox, and needs no program except sleep and one HTTP client.
+# wrapper.py sets _origin, _agent, _limit, _grace, _linger, _alone and _kept first, and drops comments and
+# indentation. It must run in dash, bash and busybox. It needs no program except sleep and one HTTP client, and the
+# usual tools to keep a log or to pass on a result.
 exec 2>&1
 _token=$RPCTL_TASK_TOKEN _pod=$_origin/v2/pods/$RUNPOD_POD_ID _json='Content-Type: application/json'
 
@@ -32,8 +33,8 @@ _wget() {
       ${3:+--body-data=$3} "$_pod$2"
   else
     # The wget of busybox cannot send DELETE, and takes headers only as arguments. Not every build has -T.
-    [ "$3" ] || set -- POST /action '{"action":"terminate"}'
-    wget -q -O /dev/null -U "$_agent" --header="$_header" --header="$_json" --post-data="$3" "$_pod$2" &
+    [ "$1" = DELETE ] && set -- POST /action '{"action":"terminate"}'
+    wget -q -O /dev/null -U "$_agent" --header="$_header" --header="$_json" ${3:+--post-data=$3} "$_pod$2" &
     _request=$!
     (sleep 10; kill "$_request") >/dev/null 2>&1 &
     wait "$_request"
@@ -41,19 +42,58 @@ _wget() {
 }
 # One client can be broken, for example by missing certificates, while the next works.
 _ask() {
+  # A proxy of the task's may not run before or after its command.
+  unset http_proxy https_proxy all_proxy HTTP_PROXY HTTPS_PROXY ALL_PROXY
   for _client in curl python3 wget; do
     command -v "$_client" >/dev/null && "_$_client" "$@" && return
   done
   return 1
 }
+# Prints why the pod will not be able to remove itself. Any answer shows that a client works, even a refusal.
+_obstacle() {
+  if ! { command -v curl || command -v python3 || command -v wget; } >/dev/null; then
+    echo "The image has no curl, wget or python3."
+  elif ! { [ "$RUNPOD_API_KEY" ] && [ "$RUNPOD_POD_ID" ]; }; then
+    echo "Runpod gave the pod no key of its own."
+  else
+    for _pause in 1 3 ''; do
+      _said=$(_ask GET '' '' 2>&1) && return
+      case $_said in *"returned error"* | *"HTTP Error"* | *"ERROR "[45]* | *"Authentication Failed"*) return ;; esac
+      [ "$_pause" ] && sleep "$_pause"
+    done
+    echo "The image cannot reach Runpod's API, perhaps for want of ca-certificates."
+  fi
+}
+
+# Passes the log on, and keeps its end on the volume in two files of at most 8 MiB. The command would die with this
+# process, so it ignores signals, and goes on without the files if the volume is full.
+_keep_log() {
+  trap '' HUP INT TERM
+  exec 2>/dev/null
+  while dd bs=512 count=16384 | tee -a "$_run.log"; [ -s "$_run.log" ] && mv -f "$_run.log" "$_run.old"; do :; done
+  exec cat
+}
+# Removes the oldest files of all runs beyond 200 MB. Each counts for 64 KB more, which also limits their number.
+_prune() {
+  _total=0
+  LC_ALL=C ls -lnt "$_kept" | while read -r _mode _links _user _group _size _name; do
+    case $_name in *.log | *.old | *.exit | *.result) _total=$((_total + _size + 65536)) ;; *) continue ;; esac
+    [ "$_total" -gt 200000000 ] && rm -f "$_kept/${_name##* }"
+  done
+}
+_can_keep_log() {
+  for _tool in cat dd ls mkdir mkfifo mv rm tee; do command -v "$_tool" >/dev/null || return; done
+  mkdir -p "$_kept" && mkfifo "$_scratch.pipe"
+}
+_keep_exit_code() {
+  [ "$_run" ] && echo "$_token $1" >"$_run.exit"
+} 2>/dev/null
 
 # Gives rpctl time to read the exit code, and then removes the pod. A stopped pod still pays for its disk and can
 # no longer delete itself, so a stop comes only after several deletes have failed.
 _leave() {
   sleep "$_linger"
   [ "$RUNPOD_API_KEY" ] && [ "$RUNPOD_POD_ID" ] || return
-  # A proxy of the task's may have ended with its command.
-  unset http_proxy https_proxy all_proxy HTTP_PROXY HTTPS_PROXY ALL_PROXY
   _round=1
   until _ask DELETE '' ''; do
     [ "$_round" -ge 5 ] && _ask POST /action '{"action":"stop"}' && return
@@ -62,8 +102,8 @@ _leave() {
   done
 }
 
-# Adds every process under this script to _found, except the watchdog's. A process group would not do, because
-# a shell with no terminal makes none, and the command's children can leave theirs.
+# Adds every process under this script to _found, except the watchdog's and the log's. A process group would not do,
+# because a shell with no terminal makes none, and the command's children can leave theirs.
 _find() {
   _more=1
   while [ "$_more" ]; do
@@ -71,7 +111,7 @@ _find() {
     for _stat in /proc/[0-9]*/stat; do
       read -r _line <"$_stat" || continue
       _pid=${_line%% *} _line=${_line##*) ? }
-      case " $$ $_self$_found " in *" $_pid "*) continue ;; esac
+      case " $$ $_self $_keeper$_found " in *" $_pid "*) continue ;; esac
       case " $$$_found " in *" ${_line%% *} "*) _found="$_found $_pid" _more=1 ;; esac
     done
   done
@@ -88,6 +128,7 @@ _watchdog() {
   _leave &
   echo "RPCTL_TASK_TIMEOUT $_token"
   exec 2>/dev/null
+  _keep_exit_code 124 &
   _found=
   read -r _self _line </proc/self/stat
   _find
@@ -104,19 +145,30 @@ for _dir in "$RPCTL_TASK_DIR" "${TMPDIR:-/tmp}" /var/tmp /dev/shm .; do
   _file=$_dir/.rpctl-tasks
   [ -d "$_dir" ] && (true >>"$_file") 2>/dev/null && break
 done
+_begun='' _code='' _late='' _dog='' _run='' _keeper='' _stays=''
+while read -r _earlier _verdict; do [ "$_earlier" = "$_token" ] && _begun=1 _code=$_verdict; done <"$_file"
+
+for _dir in "${TMPDIR:-/tmp}" /var/tmp /dev/shm "$PWD"; do [ -d "$_dir" ] && [ -w "$_dir" ] && break; done
+_scratch=$_dir/.rpctl-$_token _kept=${_kept:+$RPCTL_TASK_DIR/$_kept}
 unset RPCTL_TASK_SCRIPT RPCTL_TASK_TOKEN RPCTL_TASK_DIR
-_begun='' _code='' _late='' _dog=''
-while read -r _run _verdict; do [ "$_run" = "$_token" ] && _begun=1 _code=$_verdict; done <"$_file"
+if [ "$_kept" ] && [ "$RUNPOD_POD_ID" ] && _can_keep_log 2>/dev/null; then
+  _run=$_kept/$RUNPOD_POD_ID
+  _keep_log <"$_scratch.pipe" &
+  _keeper=$!
+  exec >"$_scratch.pipe" 2>&1
+  rm -f "$_scratch.pipe"
+  _prune 2>/dev/null
+fi
 
 if [ "$_begun" ]; then
   [ "$_code" ] || echo "The container was restarted while the command ran, so it is not run again."
 else
   echo "$_token" >>"$_file"
-  if ! { command -v curl || command -v python3 || command -v wget; } >/dev/null; then
-    echo "The image has no curl, wget or python3. RPCTL_TASK_STAYS $_token"
-  elif ! { [ "$RUNPOD_API_KEY" ] && [ "$RUNPOD_POD_ID" ]; }; then
-    echo "Runpod gave the pod no key of its own. RPCTL_TASK_STAYS $_token"
-  fi
+  _keep_exit_code ''
+  _stays=$(_obstacle)
+  [ "$_stays" ] && echo "$_stays RPCTL_TASK_STAYS $_token"
+  # Nobody would remove the pod of a detached run, so its command is not started.
+  [ "$_stays" ] && [ "$_alone" ] && while sleep 3600; do :; done
   echo "RPCTL_TASK_START $_token"
   if [ "$_limit" -gt 0 ]; then
     _watchdog &
@@ -128,6 +180,7 @@ else
     [ "${RPCTL_TASK_RUNPOD_API_KEY+set}" ] && export RUNPOD_API_KEY="$RPCTL_TASK_RUNPOD_API_KEY"
     [ "${RPCTL_TASK_RUNPOD_POD_ID+set}" ] && export RUNPOD_POD_ID="$RPCTL_TASK_RUNPOD_POD_ID"
     unset RPCTL_TASK_RUNPOD_API_KEY RPCTL_TASK_RUNPOD_POD_ID
+    [ "$RPCTL_TASK_INPUT" ] && export RPCTL_TASK_RESULT="$_token $_scratch.result"
     "$@"
   )
   _code=$?
@@ -136,7 +189,13 @@ else
     [ $? = 124 ] && _late=1 _code=124
   fi
   echo "$_token $_code" >>"$_file"
+  if [ -f "$_scratch.result" ]; then
+    [ "$_run" ] && cat "$_scratch.result" >"$_run.result"
+    # Each block is one line. The log takes 2,000 of them, and the rest of a result is only on the volume.
+    dd if="$_scratch.result" bs=2000 count=2000
+  fi 2>/dev/null
 fi
+_keep_exit_code "${_code:-125}"
 printf '\nRPCTL_TASK_EXIT %s %s\n' "$_token" "${_code:-125}"
 [ "$_late" ] || _leave
 while sleep 3600; do :; done

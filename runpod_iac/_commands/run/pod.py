@@ -29,10 +29,13 @@ from runpod_iac._stack.loader import Needs
 from runpod_iac._stack.model import UNKNOWN, Stack
 from runpod_iac._state.document import State
 from runpod_iac._state.ledger import Ledger
+from runpod_iac._workloads.lookup import known_address
 
 
-def load_task(session: Session, address: Address) -> Stack:
-    """Load the stack, requiring only the secrets and variables of this task and its template."""
+def load_task(session: Session, typed: str) -> tuple[Stack, Address]:
+    """Load the stack, requiring only the secrets and variables of the task that `typed` names and of its template."""
+    stack = session.load(Needs(secrets=False, vars=False))
+    address = known_address(typed, stack, State.blank(stack.name, stack.stage), ("task",))
     stack = session.load(Needs(secrets=False, vars=False, task=address))
     task = stack.tasks[address]
     borrowed = [at for at in task.needs if at in stack.resources and "existing" in stack.resources[at].unresolved_paths]
@@ -42,7 +45,7 @@ def load_task(session: Session, address: Address) -> Stack:
         except StackError as error:
             own = [problem for problem in error.problems if problem.address in (address, task.template, *borrowed)]
             raise StackError(own or error.problems) from None
-    return stack
+    return stack, address
 
 
 class TaskPod:
@@ -66,6 +69,7 @@ class TaskPod:
         self.values: Values = self._planned.values
         """The pod's values as the stack declares them, without the wrapper."""
         self.catalog = self._context.account.catalog
+        self.other_runs = [entry.record.id for entry in self._context.state.tasks if entry.address == address]
         self.duplicates: list[Live] = []
         """Extra pods that a repeated create made, and that have not been deleted yet."""
         self._api = api

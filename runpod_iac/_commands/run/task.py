@@ -6,28 +6,37 @@ import secrets
 import threading
 from collections.abc import Callable
 from contextlib import ExitStack, closing
+from functools import partial
+from typing import Any
 
 from attrs import define, evolve, field
 
 from runpod_iac import _advice as advice
+from runpod_iac._address import Address
 from runpod_iac._api.client import Api
 from runpod_iac._api.log_events import LogLine
 from runpod_iac._apply.leftovers import explain
 from runpod_iac._apply.tasks.watch import TimedOutError, UnreachableError, Watch
-from runpod_iac._apply.tasks.wrapper import TIMED_OUT, wrapped
-from runpod_iac._commands.run.pod import TaskPod, load_task
-from runpod_iac._deploy.session import Session, Settings
+from runpod_iac._apply.tasks.wrapper import LINGER, TIMED_OUT, Request, wrapped
+from runpod_iac._commands.run.pod import TaskPod
+from runpod_iac._commands.run.request import refuse_if_too_large
+from runpod_iac._deploy.session import Session
 from runpod_iac._deploy.signals import stopping_on_signals
 from runpod_iac._errors import Abandoned, RpctlError, StoppedError
-from runpod_iac._events import Failure, Leftover, Listener
+from runpod_iac._events import Failure, Leftover
+from runpod_iac._kinds.field_types.values import show_duration
 from runpod_iac._kinds.schema.capabilities import estimated_cost
 from runpod_iac._kinds.schema.kind import Live, dig
-from runpod_iac._stack.loader import Needs
-from runpod_iac._state.document import State
+from runpod_iac._kinds.shared.code_fields import CODE
+from runpod_iac._kinds.task import is_function
+from runpod_iac._plan.notes import listed
+from runpod_iac._stack.model import Stack
 from runpod_iac._terminal.opening import INTERRUPTED
-from runpod_iac._workloads.lookup import cost_of, known_address, left
+from runpod_iac._workloads.lookup import cost_of, left
+from runpod_iac._workloads.task_runs import Run, Runs
 
 _FAILED, _FAILED_AND_LEFT, _DONE_BUT_LEFT = 3, 4, 5
+_HUNG_UP = 129
 # Another task holds the lock only for as long as its create takes.
 _MIN_LOCK_WAIT = 15.0
 
@@ -40,67 +49,101 @@ class TaskResult:
     exit_code: int = 0
     failures: list[Failure] = field(factory=list)
     leftovers: list[Leftover] = field(factory=list)
+    pod_left_running: str = ""
+    """The id of the pod, if it was left to finish by itself."""
+    has_value: bool = False
+    value: Any = None
+    """What a function returned. It is not masked."""
 
     def fail(self, exit_code: int, message: str, remedy: str = "") -> None:
         self.exit_code = exit_code
         self.failures.append(Failure(self.address, message, remedy))
 
 
-def run_task(settings: Settings, typed: str, listener: Listener, show: Callable[[LogLine], None]) -> TaskResult:
-    """Run the task that `typed` names. After the first write, errors are reported in the result."""
-    settings = evolve(settings, lock_timeout=max(settings.lock_timeout, _MIN_LOCK_WAIT))
-    with Session(settings, listener) as session, ExitStack() as lock:
-        stack = session.load(Needs(secrets=False, vars=False))
-        address = known_address(typed, stack, State.blank(stack.name, stack.stage), ("task",))
-        stack = load_task(session, address)
+def run_task(
+    session: Session,
+    stack: Stack,
+    address: Address,
+    request: Request,
+    show: Callable[[LogLine], None],
+    has_lost_terminal: Callable[[], bool] = bool,
+) -> TaskResult:
+    """Run a task that `load_task` has loaded. After the first write, errors are reported in the result."""
+    session.settings = evolve(session.settings, lock_timeout=max(session.settings.lock_timeout, _MIN_LOCK_WAIT))
+    with ExitStack() as lock:
         api = session.api(stack)
-        pod = TaskPod(session, api, stack, lock.enter_context(session.locked(stack)), address)
+        ledger = lock.enter_context(session.locked(stack))
+        pod = TaskPod(session, api, stack, ledger, address)
+        run = _Run(api, pod, request, Runs(session, api, stack, ledger, address), show, has_lost_terminal)
         for note in pod.notes:
             session.say(note)
-        return _Run(api, pod, show).carry_out(unlock=lock.close)
+        if pod.other_runs:
+            session.say(f"{address} is also running in {listed(pod.other_runs)}, which is left alone.")
+        if session.settings.sandbox and CODE.path in pod.values:
+            if request.is_detached:
+                session.host_sandbox_code_in_background()
+            else:
+                run.hosts_the_code = True
+        return run.carry_out(unlock=lock.close)
 
 
 class _Run:
-    """One run of a task, from the create to the exit code."""
+    """One run of a task, from the create to the exit code, or to the moment when the pod is left to itself."""
 
-    def __init__(self, api: Api, pod: TaskPod, show: Callable[[LogLine], None]) -> None:
+    def __init__(
+        self,
+        api: Api,
+        pod: TaskPod,
+        request: Request,
+        runs: Runs,
+        show: Callable[[LogLine], None],
+        has_lost_terminal: Callable[[], bool],
+    ) -> None:
+        self.hosts_the_code = False
+        """The sandbox runs the command under this process, which must therefore stay to the end."""
         self._api = api
         self._pod = pod
+        self._runs = runs
         self._show = show
         self._address = pod.address
         self._result = TaskResult(self._address)
-        self._is_gone = self._must_stay = False
+        self._is_detached = request.is_detached
+        self._has_lost_terminal = has_lost_terminal
+        self._is_gone = self._must_stay = self._has_hung_up = False
         self._watch: Watch | None = None
         self._token = secrets.token_hex(8)
+        self._timeout: float | None = pod.options.get("timeout")
+        self._values = wrapped(pod.values, self._token, api.origin, self._timeout, request)
+        refuse_if_too_large(pod.kind, self._values, request)
 
     def carry_out(self, unlock: Callable[[], None]) -> TaskResult:
         stop, result = threading.Event(), self._result
         try:
-            with stopping_on_signals(stop, self._api.say):
-                has_reported = self._run(self._api.stopped_by(stop), unlock)
+            with stopping_on_signals(stop, self._api.say, on_hang_up=self._hang_up):
+                went_well = self._run(self._api.stopped_by(stop), unlock)
                 self._clean_up()
         except Abandoned:
             result.fail(INTERRUPTED, "Stopped at once.")
-            has_reported = False
+            went_well = False
         result.leftovers = self._leftovers()
-        if result.leftovers and result.exit_code == (0 if has_reported else _FAILED):
-            result.exit_code = _DONE_BUT_LEFT if has_reported else _FAILED_AND_LEFT
+        if result.leftovers and result.exit_code == (0 if went_well else _FAILED):
+            result.exit_code = _DONE_BUT_LEFT if went_well else _FAILED_AND_LEFT
         return result
 
+    def _hang_up(self) -> None:
+        self._has_hung_up = True
+
     def _run(self, api: Api, unlock: Callable[[], None]) -> bool:
-        """Create the pod and follow it. Returns whether the command reported its exit code."""
+        """Create the pod and follow it. Returns whether the command reported its exit code or was left running."""
         address, result = self._address, self._result
         try:
             try:
-                values = wrapped(self._pod.values, self._token, api.origin, self._pod.options.get("timeout"))
-                live = self._pod.create(api, values)
+                live = self._pod.create(api, self._values)
             finally:
                 unlock()
             api.say(f"{address}: created {self._described(live)}")
             self._pod.delete_duplicates()
-            self._watch = Watch(api, address, live, self._token, self._pod.options.get("timeout"), self._show)
-            with closing(self._watch):
-                result.exit_code = self._watch.exit_code()
+            self._follow(api, live)
         except StoppedError:
             result.fail(INTERRUPTED, "Interrupted.")
         except TimedOutError as error:
@@ -112,9 +155,57 @@ class _Run:
             message, remedy = explain(error, api)
             result.fail(_FAILED, f"Couldn't run {address}: {message}", remedy or "Check the task, and try again.")
         else:
-            api.say(f"{address}: the command exited with {result.exit_code}")
-            return True
+            return not result.failures
         return False
+
+    def _follow(self, api: Api, live: Live) -> None:
+        result = self._result
+        watch = self._watch = Watch(api, self._address, live, self._token, self._timeout, self._show)
+        with closing(watch):
+            code = watch.follow(until=partial(self._should_leave, watch))
+        if code is not None:
+            result.exit_code = code
+            api.say(f"{self._address}: the command exited with {code}")
+            if code == 0 and is_function(self._pod.values):
+                self._take_value(live, watch)
+        elif watch.obstacle:
+            result.fail(
+                _FAILED,
+                f"{self._address} was not started, because its pod could not remove itself and would bill for ever. "
+                + watch.obstacle,
+                "Run it without --detach, or use an image that has curl and ca-certificates.",
+            )
+        elif api.stop and api.stop.is_set():
+            raise StoppedError
+        else:
+            self._leave(live)
+
+    def _should_leave(self, watch: Watch) -> bool:
+        """After a hang-up this process stays, unseen, for as long as nothing else would remove the pod."""
+        if self._is_detached:
+            return watch.removes_itself or bool(watch.obstacle)
+        return watch.removes_itself and not self.hosts_the_code and (self._has_hung_up or self._has_lost_terminal())
+
+    def _take_value(self, live: Live, watch: Watch) -> None:
+        try:
+            self._result.value = self._runs.result(Run(live.id, live), watch.output)
+        except RpctlError as error:
+            self._result.fail(_FAILED, error.message, error.remedy)
+        else:
+            self._result.has_value = True
+
+    def _leave(self, live: Live) -> None:
+        address, say = self._address, self._api.say
+        self._result.pod_left_running = live.id
+        self._result.exit_code = 0 if self._is_detached else _HUNG_UP
+        limit = f"after {show_duration(self._timeout)} at most" if self._timeout else "with no `timeout`"
+        say(f"{address} goes on running, {limit}. Its pod removes itself when the command ends.")
+        if not self._pod.values.get("volumes"):
+            lost = "log, exit code and result" if is_function(self._pod.values) else "log and exit code"
+            say(f"It has no network volume, so its {lost} go with the pod, {LINGER} seconds after the end.")
+        which = ("--pod", live.id) if self._pod.other_runs else ()
+        say(f"To follow it, run: {advice.command('logs', address, *which, '--follow')}")
+        say(f"To stop it, run: {advice.command('run', address, '--stop', *which)}")
 
     def _described(self, live: Live) -> str:
         cost = cost_of(self._address, live, self._pod.catalog)
@@ -127,7 +218,8 @@ class _Run:
         if self._must_stay or not (live := self._pod.live):
             return
         try:
-            self._pod.remove(on_gone=self._note_gone)
+            if not self._result.pod_left_running:
+                self._pod.remove(on_gone=self._note_gone)
         except RpctlError as error:
             message = f"Couldn't remove the pod {live.id}: {error.message}"
             self._result.failures.append(Failure(self._address, message, error.remedy))
@@ -140,7 +232,7 @@ class _Run:
     def _leftovers(self) -> list[Leftover]:
         pod, catalog = self._pod, self._pod.catalog
         leftovers = [left(self._address, live, "was not removed", catalog) for live in pod.duplicates]
-        if pod.live and not self._is_gone:
+        if pod.live and not (self._is_gone or self._result.pod_left_running):
             leftovers.append(left(self._address, pod.live, "was not removed", catalog))
             if self._watch and self._watch.removes_itself:
                 self._api.say(f"{self._address}: the pod should remove itself within a minute of the command's end.")

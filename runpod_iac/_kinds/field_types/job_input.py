@@ -20,15 +20,20 @@ def job_input(given: Any, what: str) -> Json:
 
     Runpod's examples wrap the input in {"input": ...}, so text in that form is unwrapped. A table is taken as it is.
     """
-    if isinstance(given, bytes) or (isinstance(given, str) and given.lstrip("\ufeff \t\r\n").startswith("{")):
-        given = _unwrapped(parse_json(given, what), what)
-    if not isinstance(given, dict):
-        raise BadValueError(f"{what} is not a JSON object, and Runpod takes nothing else", _EXAMPLE)
-    if not given:
+    if not (arguments := arguments_in(given, what)):
         raise BadValueError(
             f"{what} is empty. Runpod drops an empty input on the way to the worker, so the job would only time out",
             'Give it at least one key, even one that the handler ignores, such as {"ping": true}.',
         )
+    return arguments
+
+
+def arguments_in(given: Any, what: str) -> Json:
+    """Like `job_input`, but the object may be empty, as a task's input passes through no queue."""
+    if isinstance(given, bytes) or (isinstance(given, str) and given.lstrip("\ufeff \t\r\n").startswith("{")):
+        given = _unwrapped(parse_json(given, what), what)
+    if not isinstance(given, dict):
+        raise BadValueError(f"{what} is not a JSON object, and Runpod takes nothing else", _EXAMPLE)
     return given
 
 

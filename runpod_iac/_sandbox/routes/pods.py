@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 import httpx
 
-from runpod_iac._sandbox import containers, hardware, logs, mounts, pod_life
+from runpod_iac._sandbox import containers, hardware, logs, mounts, pod_life, tasks
 from runpod_iac._sandbox.account import Json, Row
 from runpod_iac._sandbox.call import Call, Refusal, Route, reply
 from runpod_iac._sandbox.collection import Collection, newest_of
@@ -145,6 +145,7 @@ def _act(call: Call) -> httpx.Response:
     if action != "start":
         _refuse_if_locked(call, pod)
     if action == "terminate":
+        tasks.keep_log(call, pod)
         call.account.delete("pods", pod["id"])
         return httpx.Response(204)
     pod = pod_life.stopped(call, pod) if action == "stop" else _started_again(call, pod)
@@ -167,6 +168,11 @@ def _refuse_if_locked(call: Call, pod: Row) -> None:
         raise Refusal(400, "Pod is locked")
 
 
+def _before_delete(call: Call, pod: Row) -> None:
+    _refuse_if_locked(call, pod)
+    tasks.keep_log(call, pod)
+
+
 PODS = Collection(
     table="pods",
     list_key="pods",
@@ -174,7 +180,7 @@ PODS = Collection(
     scope="pods",
     create=_create,
     update=_update,
-    before_delete=_refuse_if_locked,
+    before_delete=_before_delete,
     view=pod_life.view,
     list_view=pod_life.list_view,
     listed=_listed,

@@ -27,6 +27,8 @@ class Host:
         self._secrets: dict[str, str] = {}
         self._runner: Runner | None = None
         self._lock = threading.Lock()
+        self.delegate = ""
+        """The id of a host in the background, which runs every process that this one is asked for."""
 
     def volume_folder(self, volume_id: str) -> Path:
         folder = self._folder().absolute() / "volumes" / volume_id
@@ -48,7 +50,7 @@ class Host:
         return presence.resident(self._folder() / "hosts")
 
     def choose(self) -> str:
-        return self.resident() or self.begin(is_resident=False)
+        return self.delegate or self.resident() or self.begin(is_resident=False)
 
     def begin(self, *, is_resident: bool) -> str:
         from runpod_iac._sandbox.running.presence import Presence

@@ -21,7 +21,7 @@ POD = '[pod.box]\ncpu = "cpu5c-4"\ncode = "src"\n'
         (BARE + 'code = "src"', "`code` needs `function`, `handler`, `app`, `command` or `script`"),
         (POD, "`code` needs `command` or `script`"),
         (POD + 'function = "main:predict"', "function"),
-        (POD.replace("pod", "task"), "`code` needs `command` or `script`"),
+        (POD.replace("pod", "task"), "`code` needs `function`, `command` or `script`"),
         (ENDPOINT + 'handler = "main:predict"', "both `function` and `handler`"),
         (ENDPOINT + 'command = "python main.py"', "both `function` and `command`"),
         (ENDPOINT + 'type = "load-balancer"', "takes jobs from a queue"),
