@@ -7,7 +7,6 @@ digest than on Linux, and a shell script that cannot run. So in such a checkout 
 from __future__ import annotations
 
 import os
-import re
 import sys
 import unicodedata
 from contextlib import suppress
@@ -17,8 +16,7 @@ from typing import NamedTuple
 from runpod_iac._code.spec import CodeError, display
 from runpod_iac._git import ask_git, git_environment, repository_root, run_git
 
-_NO_MODES = re.compile(rb"(?im)^\s*filemode\s*=\s*false")
-_CONVERTS_LINES = re.compile(rb"(?im)^\s*(autocrlf\s*=\s*true|eol\s*=\s*crlf)")
+_SETTINGS = r"^core\.(filemode|autocrlf|eol)$"
 _GIT_TIMEOUT = 60
 _EXECUTABLE, _SUBMODULE = "100755", "160000"
 _IGNORES_CASE = sys.platform in ("darwin", "win32")
@@ -36,9 +34,12 @@ class Checkout:
 
     def __init__(self, folder: Path) -> None:
         self.root = repository_root(folder)
-        config = _config(self.root) if self.root else b""
-        self._has_modes = os.name != "nt" and not _NO_MODES.search(config)
-        self._may_convert_lines = not self._has_modes or bool(_CONVERTS_LINES.search(config))
+        said = self.root and ask_git(self.root, "config", "--get-regexp", _SETTINGS)
+        config = {key: value for key, _, value in (line.partition(" ") for line in (said or "").lower().splitlines())}
+        self._has_modes = os.name != "nt" and config.get("core.filemode") != "false"
+        self._may_convert_lines = (
+            not self._has_modes or config.get("core.autocrlf") == "true" or config.get("core.eol") == "crlf"
+        )
         self._tracked: dict[str, _Tracked] = {}
         self._tracked_paths: set[str] = set()
         self._untracked_paths: set[str] = set()
@@ -96,15 +97,6 @@ class Checkout:
         if self._has_modes:
             return data, bool(mode & 0o100)
         return data, tracked.mode == _EXECUTABLE if tracked else data.startswith(b"#!")
-
-
-def _config(root: Path) -> bytes:
-    """Return git's settings as unparsed text, which is enough to tell whether line ends must be compared."""
-    found = b""
-    for path in (root / ".git" / "config", Path(os.path.expanduser("~/.gitconfig"))):
-        with suppress(OSError):
-            found += path.read_bytes() + b"\n"
-    return found
 
 
 def _list_files(folder: str, name: str, *options: str) -> list[str] | None:
