@@ -17,6 +17,9 @@ MODULES_BY_ENTRY = {
     "handler": ("serving", "worker", "jobs"),
     "app": ("serving", "worker", "web"),
 }
+# zlib looks back only 32 KB, so modules with the same words are neighbours. This saves a thirtieth. Others come last.
+_ORDER = """installing results loading unpacking packages apt preparing reporting image supervising sdk caching jobs
+container packs standing_in fitness serving start worker channel"""
 
 # The loader writes the modules to a folder, because child processes must import them too.
 _LOADER = """
@@ -47,7 +50,7 @@ def _with_imports(names: Iterable[str]) -> dict[str, str]:
     for name in wanted:
         for module, imported in re.findall(r"(?m)^from \.(\w*) import (.*)", _text(name)):
             wanted += [each for each in ([module] if module else imported.split(", ")) if each not in wanted]
-    return {name: _source(name) for name in sorted(wanted)}
+    return {name: _source(name) for name in [*_ORDER.split(), *sorted(wanted)] if name in wanted}
 
 
 @cache

@@ -4,7 +4,8 @@ The archive is a tar, compressed with gzip because every Python that has pip can
 
     code/PATH            each file, with mode 644 or 755
     requirements.txt     index options, then the pins to install without their dependencies
-    image-packages.txt   pins that the image should have, such as torch. Each is installed only if it is missing
+    image-packages.txt   pins that the image should have, such as torch. Each is installed only if it is missing.
+                         One that is in requirements.txt too is installed only if the image has another torch
     image.txt            the default image, or nothing if the stack names its own
     apt.txt              Debian packages, if there are any
     setup.sh             the script to run after the installs, if there is one

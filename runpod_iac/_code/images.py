@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
+from collections.abc import Sequence
 
 from runpod_iac._code.bundle import Pins
+from runpod_iac._code.cuda import missing_libraries
 from runpod_iac._code.requirements import name_of, version_of
 from runpod_iac._code.spec import CodeError, CodeSpec
 
@@ -24,8 +25,6 @@ _GPU = _CPU | {
     "3.12": "runpod/pytorch:1.5.1-cu1300-torch2130-ubuntu2404",
 }
 _CUDA_12_IMAGE = "runpod/pytorch:1.0.2-cu1281-torch280-ubuntu2404"
-_NEED_CUDA_12 = frozenset({"ctranslate2"})
-"""These load CUDA 12's libraries from the image, and their metadata does not say so."""
 _TRITON = {(13, 0): "3.7.1"}
 """By the minor and patch version of torch 2."""
 _TORCH_IN_TAG = (
@@ -42,9 +41,16 @@ def default_image(spec: CodeSpec) -> str:
     return images[spec.python]
 
 
-def default_image_for(image: str, pins: Iterable[str]) -> str:
+def default_image_for(image: str, pins: Sequence[str]) -> str:
     """Return this default image, or an older one if the pins need libraries that it lacks."""
-    return _CUDA_12_IMAGE if image == _GPU["3.12"] and _NEED_CUDA_12.intersection(map(name_of, pins)) else image
+    lacks_12 = image == _GPU["3.12"] and any(each.major == 12 for each in missing_libraries(image, pins))
+    return _CUDA_12_IMAGE if lacks_12 else image
+
+
+def example_with(major: int) -> str:
+    """The end of a sentence that names an image with this version of CUDA, if one is known."""
+    image = {12: _CUDA_12_IMAGE, 13: _GPU["3.12"]}.get(major)
+    return f', such as "{image}" with python = "3.12"' if image else ""
 
 
 def provided_by(image: str) -> dict[str, str]:
@@ -75,17 +81,16 @@ def replaced_torch(image: str, pins: Pins) -> str | None:
     """A sentence on what it costs that the pins install a torch although the image has one."""
     has = provided_by(image).get("torch")
     pin = next((pin for pin in pins.install if name_of(pin) == "torch"), None)
-    if not has or not pin:
+    if not pin or not (has or pins.from_image):
         return None
     version = version_of(pin) or "from a URL"
     size = "about 1 GB" if version.endswith("+cpu") else "about 7 GB with its CUDA libraries"
+    if not has:
+        return (
+            f"The requirements need torch {version}. Unless the image has that version, each cold start installs it, "
+            f"which takes {size} of disk and can take minutes of billed time."
+        )
     return (
         f"The image has torch {has.partition('+')[0]}, but the requirements need torch {version}. Each cold start "
         f"installs it, which takes {size} of disk and can take minutes of billed time."
     )
-
-
-def lacks_compiler(image: str) -> bool:
-    """Whether the image is known to have no C compiler, which `torch.compile` and triton need when they run."""
-    pattern = r"(pytorch/pytorch|nvidia/cuda):[^@]*-(runtime|base)|(library/)?python:[^@]*-(slim|alpine)"
-    return bool(re.match(pattern, image.removeprefix("docker.io/")))

@@ -10,6 +10,7 @@ from urllib.parse import unquote
 
 import tomli
 
+from runpod_iac._code.cuda import missing_libraries
 from runpod_iac._code.images import TORCH_FAMILY, companions_of, provided_by
 from runpod_iac._code.lock import Entry, Request
 from runpod_iac._code.pin_lines import address_of, pin_for
@@ -47,7 +48,7 @@ def resolve(
         return Entry(request, image=default_image, install_options=options)
     resolver = _Resolver(spec, requirements, request, spec.image or default_image, earlier)
     solution = resolver.solve()
-    from_image = resolver.from_image(solution)
+    from_image = set() if resolver.spare else resolver.from_image(solution)
     needed = _needed(solution, set(map(name_of, requirements.packages)), from_image)
     pins = {name: solution[name].pin for name in sorted(needed) if solution[name].pin}
     return Entry(
@@ -56,7 +57,9 @@ def resolve(
         sdk=version_of(pins.get("runpod", "")),
         notes=tuple(resolver.notes(solution, pins.keys() - from_image, from_image)),
         install_options=options,
-        from_image=tuple(pin.partition(" --index ")[0] for name, pin in pins.items() if name in from_image),
+        from_image=tuple(
+            pin.partition(" --index ")[0] for name, pin in pins.items() if name in from_image | resolver.spare
+        ),
         install=tuple(pin for name, pin in pins.items() if name not in from_image),
     )
 
@@ -66,7 +69,7 @@ class _Resolver:
         self, spec: CodeSpec, requirements: Requirements, request: Request, image: str, earlier: Sequence[Entry]
     ) -> None:
         self._spec, self._requirements, self._request, self._earlier = spec, requirements, request, earlier
-        self._provided = provided_by(image)
+        self._image, self._provided = image, provided_by(image)
         self._uv_lock = _read_uv_lock(requirements)
         self._locked: dict[str, list[str]] = {}
         for package in self._uv_lock:
@@ -74,22 +77,59 @@ class _Resolver:
                 self._locked.setdefault(package["name"], []).append(package["version"])
         before = {name_of(pin): version_of(pin) for entry in earlier for pin in entry.install + entry.from_image}
         self._preferred = {name: [version] for name, version in before.items() if version} | self._locked
-        self._overrides: list[str] = []
+        self._overrides: dict[str, str] = {}
+        self.spare: set[str] = set()
+        """A torch that the requirements insist on and what comes with it, if only a worker can tell the image's."""
 
     def solve(self) -> _Solution:
         solution, limits = self._strictest()
-        if overrides := [line for name, package in solution.items() if (line := self._kept_commit(name, package))]:
-            self._overrides = overrides
+        # Keeping one repository at its commit can bring back another that it names.
+        while kept := {
+            name: line for name in solution.keys() - self._overrides if (line := self._kept_commit(name, solution))
+        }:
+            self._overrides |= kept
             solution, limits = self._strictest()
-        torch = solution.get("torch")
-        if torch and self._provided and not self._image_has("torch", torch.pin):
+        pins = [each.pin for each in solution.values()]
+        if self._spec.has_gpu and (fitting := self._for_other_cuda(pins)):
+            with suppress(UnresolvableError):
+                solution = self._compile(stricter := limits._replace(more=(*limits.more, *fitting)))
+                limits = stricter
+        if not (torch := solution.get("torch")):
+            return solution
+        if self._spec.image and not self._provided and self._insists_on_torch(solution):
+            asked = set(map(name_of, self._requirements.packages))
+            self.spare = {"torch"} | solution.keys() - _needed(solution, asked, {"torch"})
+        if self.spare or (self._provided and not self._image_has("torch", torch.pin)):
             # The image's torchvision and torchaudio fail with another torch, and libraries import them if they exist.
-            steady = [f"{name}=={version}" for name, each in solution.items() if (version := version_of(each.pin))]
             companions = companions_of(version_of(torch.pin))
-            if missing := [f"{name}=={release}.*" for name, release in companions.items() if name not in solution]:
+            if missing := {name: f"{name}=={each}.*" for name, each in companions.items() if name not in solution}:
                 with suppress(UnresolvableError):
-                    solution = self._compile(_Limits({}, (*limits.more, *steady, *missing)))
+                    wider = self._compile(_Limits({}, (*limits.more, *_steady(solution), *missing.values())))
+                    if self.spare:
+                        self.spare |= wider.keys() - solution.keys()
+                    return wider
         return solution
+
+    def _for_other_cuda(self, pins: Sequence[str]) -> list[str]:
+        """Requirements that take a package back to the builds for the image's CUDA, which is older than its own."""
+        missing = missing_libraries(self._image, pins, self._request.options)
+        return [each.fitting for each in missing if "<" in each.fitting and name_of(each.cause) not in self._locked]
+
+    def _insists_on_torch(self, solution: _Solution) -> bool:
+        """Whether torch has a source or a lock, or neither the release before it nor the one after it would do."""
+        torch = solution["torch"].pin
+        if not re.fullmatch(r"torch==[\d.]+", torch) or "torch" in self._locked:
+            return True
+        others = _steady({name: each for name, each in solution.items() if name not in TORCH_FAMILY})
+        family = {
+            name: re.match(r"(\d+)\.(\d+)", version_of(solution[name].pin)) for name in TORCH_FAMILY & {*solution}
+        }
+        for step in (-1, 1):
+            held = {name: f"{each[1]}.{abs(int(each[2]) + step)}.0" for name, each in family.items() if each}
+            with suppress(UnresolvableError):
+                self._compile(_Limits(held, tuple(others)))
+                return False
+        return True
 
     def from_image(self, solution: _Solution) -> set[str]:
         family = set(TORCH_FAMILY & solution.keys())
@@ -143,7 +183,7 @@ class _Resolver:
             preferred=sorted(preferred),
             held=limits.held,
             more=limits.more,
-            overrides=self._overrides,
+            overrides=self._overrides.values(),
         ):
             if (name := name_of(resolved.line)) in limits.held:
                 pin = f"{name}=={limits.held[name].partition('+')[0]}"
@@ -182,18 +222,19 @@ class _Resolver:
         }
         return sorted(notes)
 
-    def _kept_commit(self, name: str, package: _Package) -> str | None:
+    def _kept_commit(self, name: str, solution: _Solution) -> str | None:
         """An override that keeps a git requirement at its locked commit, as uv takes the newest of a branch."""
+        package = solution[name]
         match = re.fullmatch(r"(\S+ @ (git\+\S+)@)([0-9a-f]{40,})(#\S*)?", package.resolved.line)
         if not match:
             return None
-        commit = self._locked_commit(name, address_of(match[2]), address_of(package.pin.partition(" @ ")[2]))
+        commit = self._locked_commit(name, solution, address_of(match[2]), address_of(package.pin.partition(" @ ")[2]))
         if commit in (None, match[3]):
             return None
         with_extras = package.resolved.line.partition(" @ ")[0]
         return f"{with_extras} @ {package.pin.partition(' @ ')[2].replace(match[3], commit or '')}"
 
-    def _locked_commit(self, name: str, *addresses: str) -> str | None:
+    def _locked_commit(self, name: str, solution: _Solution, *addresses: str) -> str | None:
         asked = _asked_for(self._request, name, addresses)
         for package in self._uv_lock:
             url = package["source"].get("git", "")
@@ -205,11 +246,27 @@ class _Resolver:
         for entry in reversed(self._earlier):
             for pin in entry.install:
                 match = re.fullmatch(rf"{re.escape(name)} @ (git\+\S+)@([0-9a-f]{{40,}})(#\S*)?", pin)
-                # A repository that only another package names follows that package, so it is not kept.
-                is_same = asked and _asked_for(entry.request, name, addresses) == asked
-                if match and is_same and address_of(match[1]) in addresses:
+                if not (match and address_of(match[1]) in addresses):
+                    continue
+                is_asked_alike = _asked_for(entry.request, name, addresses) == asked
+                if is_asked_alike and (asked or self._has_same_users(name, solution, entry)):
                     return match[2]
         return None
+
+    def _has_same_users(self, name: str, solution: _Solution, entry: Entry) -> bool:
+        """A repository that only other packages name stays where it is for as long as they do."""
+        pins = [solution[user].pin if user in solution else "" for user in solution[name].resolved.needed_by]
+        # The pin of a project in the code's folder does not show a change of what it requires.
+        has_local = any(not pin or "${RPCTL_BUNDLE}" in pin for pin in pins)
+        is_local_same = (entry.request.settings, entry.request.archives) == (
+            self._request.settings,
+            self._request.archives,
+        )
+        return all(pin in entry.install for pin in pins if pin) and (is_local_same or not has_local)
+
+
+def _steady(solution: _Solution) -> list[str]:
+    return [f"{name}=={version}" for name, each in solution.items() if (version := version_of(each.pin))]
 
 
 def _asked_for(request: Request, name: str, addresses: Collection[str]) -> list[str]:

@@ -2,25 +2,25 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING
 
 from attrs import evolve
 
-from runpod_iac._kinds.field_types.code import Code
-from runpod_iac._kinds.field_types.hardware import cuda_number
+from runpod_iac._kinds.field_types.code import Carrier, Code
+from runpod_iac._kinds.field_types.hardware import cuda_from, cuda_number
 from runpod_iac._kinds.field_types.scalars import Finding
+from runpod_iac._kinds.field_types.values import DesiredValues
+from runpod_iac._kinds.schema.kind import Kind, Live
 from runpod_iac._kinds.shared.runs_code import RunsCode, cuda_need, with_needed_cuda
 from runpod_iac._plan.model import Planned
 from runpod_iac._plan.operations import Cause, Create, FieldChange, Update
+from runpod_iac._stack.model import UNKNOWN
 
 if TYPE_CHECKING:
     from runpod_iac._code.bundle import Bundle
 
 _CODE, _CUDA = RunsCode.code_field.path, "cuda"
-_COMPILES = re.compile(rb"torch\.compile\b|triton\.jit\b")
-_COMPILER = re.compile(r"build-essential|gcc|g\+\+|clang")
 _SMALL_DISK = 10
 """In GB. Runpod gives a worker this much by default, and its SDK ends a worker that has less than a tenth free."""
 
@@ -43,6 +43,20 @@ def with_cuda_shown(write: Create | Update, planned: Planned) -> Create | Update
     return evolve(write, fields=tuple(fields.values()), reasons=(*write.reasons, reason))
 
 
+def with_deployed_cuda(kind: Kind, desired: DesiredValues, live: Live) -> DesiredValues:
+    """Narrow `cuda` as a plan does, but by the code that is deployed, for a command that builds no bundle."""
+    carrier = live.values.get(_CODE)
+    if not (isinstance(carrier, Carrier) and "gpu" in desired and kind.field(_CUDA).waits_for_release):
+        return desired
+    from runpod_iac._code.cuda import least_cuda
+
+    if desired.get(_CUDA) is UNKNOWN or not (bundle := carrier.bundle()):
+        return DesiredValues(desired | {_CUDA: UNKNOWN})
+    need = least_cuda(live.values.get("image", ""), bundle.pins)
+    allowed = need and cuda_from(need.version, desired.get(_CUDA))
+    return DesiredValues(desired | {_CUDA: allowed}) if allowed else desired
+
+
 def host_findings(planned: Planned, code: Code, live_bundle: Callable[[], Bundle | None]) -> Iterator[Finding]:
     """The findings for a resource whose code or image is about to be written."""
     from runpod_iac._code.images import replaced_torch
@@ -52,7 +66,7 @@ def host_findings(planned: Planned, code: Code, live_bundle: Callable[[], Bundle
     if cost := replaced_torch(planned.known.get("image", ""), code.bundle.pins):
         yield Finding(_CODE, cost.rstrip("."), is_warning=True)
     yield from _small_disk(planned, code.bundle)
-    yield from _missing_compiler(planned, code.bundle)
+    yield from _missing_libraries(planned, code.bundle)
     yield from _host_too_old(planned, code, live_bundle)
 
 
@@ -64,21 +78,19 @@ def _small_disk(planned: Planned, bundle: Bundle) -> Iterator[Finding]:
         yield Finding("disk", message, "A worker with a full disk never starts, so set `disk = 30`.", is_warning=True)
 
 
-def _missing_compiler(planned: Planned, bundle: Bundle) -> Iterator[Finding]:
-    """This is only a warning, because the code may never reach the line that compiles."""
-    from runpod_iac._code.images import lacks_compiler
+def _missing_libraries(planned: Planned, bundle: Bundle) -> Iterator[Finding]:
+    """Such a package fails on its first job, or silently runs on the CPU."""
+    from runpod_iac._code.cuda import missing_libraries
+    from runpod_iac._code.images import example_with
 
-    image = planned.known.get("image", "")
-    if (
-        "gpu" not in planned.values
-        or not lacks_compiler(image)
-        or _COMPILER.search(" ".join([*bundle.apt, bundle.setup]))
-    ):
+    # The stack may install the libraries by other means.
+    if "gpu" not in planned.values or any(word in " ".join([*bundle.apt, bundle.setup]) for word in ("cublas", "cuda")):
         return
-    users = (path for path, file in bundle.files.items() if path.endswith(".py") and _COMPILES.search(file.data))
-    if user := next(users, "vLLM" if any(pin.startswith("vllm==") for pin in bundle.pins.install) else None):
-        message = f"{user} compiles GPU kernels when it runs, and the image {image} has no C compiler"
-        yield Finding(_CODE, message, 'Add "build-essential" to `apt`.', is_warning=True)
+    image = planned.known.get("image", "")
+    for each in missing_libraries(image, bundle.pins.install, bundle.pins.options):
+        message = f"{each.cause} loads the libraries of CUDA {each.major}, and the image {image} does not have them"
+        other = f'Add "{each.fitting}" to the requirements, or set' if each.fitting else "Set"
+        yield Finding(_CODE, message, f"{other} `image` to one with CUDA {each.major}{example_with(each.major)}.")
 
 
 def _host_too_old(planned: Planned, code: Code, live_bundle: Callable[[], Bundle | None]) -> Iterator[Finding]:

@@ -2,19 +2,25 @@
 
 from __future__ import annotations
 
+import fcntl
 import glob
 import hashlib
 import os
+import shlex
 import shutil
 import subprocess
+import sys
 import tempfile
 from contextlib import suppress
 
 from . import caching
 from .reporting import SANDBOX_IMAGE, StartError, failure_of, note, say
+from .unpacking import write
 
 # Without Pattern-Only, apt takes an unknown name that has a dot or a plus in it for a regular expression.
 _INSTALL = ["install", "-y", "--no-install-recommends", "-o", "APT::Cmd::Pattern-Only=true"]
+_BUILD_TOOLS = ("cc", "gcc", "c++", "g++", "make")
+_RUN_TOOL = "import sys; sys.path[0] = sys.argv[1]; from rpctl_bootstrap.apt import run_tool; run_tool(*sys.argv[1:])"
 
 
 def provide(names: list[str]) -> None:
@@ -45,6 +51,32 @@ def provide(names: list[str]) -> None:
             raise StartError(f"apt could not install {listed}.", f"{update_problem}\n{problem}")
         if cache and _debs(folder):
             caching.store(folder, cache)
+
+
+def offer_compiler(work: str) -> None:
+    """Put stand-ins last on PATH, so that a build, triton or `torch.compile` gets a compiler when it calls one."""
+    if SANDBOX_IMAGE or not shutil.which("apt-get"):
+        return
+    os.mkdir(tools := work + "/tools")
+    for name in _BUILD_TOOLS:
+        words = [sys.executable, "-Ec", _RUN_TOOL, work, os.environ.get("RPCTL_CODE_CACHE", ""), name]
+        write(f"{tools}/{name}", f'#!/bin/sh\nexec {shlex.join(words)} "$@"'.encode(), True)
+    os.environ["PATH"] = os.pathsep.join([*os.get_exec_path(), tools])
+
+
+def run_tool(work: str, volume: str, *words: str) -> None:
+    os.environ.update(PATH=os.environ["PATH"].replace(work + "/tools", work), RPCTL_CODE_CACHE=volume)
+    # With this option ctypes only looks for a library, and it has other ways to find one.
+    if "-Wl,-t" in words:
+        sys.exit(1)
+    with open(work + "/apt.lock", "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        try:
+            if not shutil.which(words[0]):
+                provide(["build-essential"])
+        except StartError as error:
+            sys.exit(error.text)
+    os.execvp(words[0], words)
 
 
 def _listing() -> str:

@@ -24,7 +24,6 @@ _UV = "uv>=0.5,<1"
 # With fewer packages than this, pip is done before uv has been fetched.
 _WORTH_FETCHING_UV = 8
 _CLEAN_AFTER = 5
-_NAMES_A_COMPILER = re.compile(r"(?i)\b(g?cc|compiler|cmake|make)\b|[cg]\+\+")
 _PIP_FILES = ("/etc/xdg/pip/pip.conf", "/etc/pip.conf", "~/.pip/pip.conf", "~/.config/pip/pip.conf")
 
 
@@ -56,12 +55,7 @@ def install(order: Order, target: str, work: str) -> None:
             uv = _fetch_uv(scratch)
         if any("@ git+" in line for line in order.lines) and not shutil.which("git"):
             apt.provide(["git", "ca-certificates"])
-        problem = _install_all(uv, order, target, scratch)
-        if _NAMES_A_COMPILER.search(problem) and not (shutil.which("gcc") and shutil.which("g++")):
-            say("A package has to be compiled, and the image has no compiler.")
-            apt.provide(["build-essential"])
-            problem = _install_all(uv, order, target, scratch)
-        if problem:
+        if problem := _install_all(uv, order, target, scratch):
             raise StartError("The requirements could not be installed.", problem)
     finally:
         # Removing thousands of files can wait until the code has started.

@@ -28,6 +28,7 @@ class Packages:
 
     def __init__(self, needs: Needs, python: str, work: str) -> None:
         have, local = _in_image(), "{}.{}".format(*sys.version_info)
+        needs = _for_this_image(needs, have)
         lacking = [line for line in needs.from_image if _pin(line)[0] not in have]
         if lacking and SANDBOX_IMAGE:
             # They would come with gigabytes of CUDA libraries.
@@ -96,6 +97,17 @@ class Packages:
         if self._on_volume and self._is_unsaved:
             self._is_unsaved = False
             caching.store(self.folder, self._on_volume)
+
+
+def _for_this_image(needs: Needs, have: dict[str, str]) -> Needs:
+    """A torch that is in both lists replaces another in the image, and the rest that is in both comes only with it."""
+    torch = [line for line in needs.from_image if _pin(line)[0] == "torch"]
+    others = [line for line in needs.install if line.partition(TIED_TO)[0] not in needs.from_image]
+    if others == needs.install:
+        return needs
+    if SANDBOX_IMAGE or _is_met(torch[0], have):
+        return needs._replace(install=others, from_image=torch)
+    return needs._replace(from_image=[])
 
 
 def _hash(*values: object) -> str:

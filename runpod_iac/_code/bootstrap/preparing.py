@@ -36,6 +36,7 @@ class Workspace:
         self._packages: Packages | None = None
         self._weights: Any = None
         self._is_set_up = False
+        apt.offer_compiler(work)
 
     def prepare(self, *, is_watched: bool) -> Packages:
         """`is_watched` says whether a failure goes to callers too, and not only to the log."""

@@ -7,6 +7,7 @@ import importlib
 import json
 import multiprocessing
 import sys
+import tempfile
 import traceback
 from collections.abc import Callable
 from contextlib import suppress
@@ -51,6 +52,7 @@ def on_import(action: Callable[[Any], None]) -> None:
 
 def adjust(*, uses_torch: bool) -> None:
     _fail_jobs_with_refused_results()
+    _keep_jobs_private()
     _replace(_MODULES + "rp_job", "traceback", SimpleNamespace(**{**vars(traceback), "format_exc": job_traceback}))
     if sys.platform == "linux":
         # A heartbeat that is started in any other way runs the script again, which loads its model twice.
@@ -60,6 +62,18 @@ def adjust(*, uses_torch: bool) -> None:
         for module in (_MODULES + "rp_system_fitness", "runpod._health.system"):
             for check in ("_check_cuda_initialization", "_check_gpu_compute_benchmark"):
                 _replace(module, check, _pass)
+
+
+def _keep_jobs_private() -> None:
+    """Up to 1.10.0 the SDK lists its jobs in a file in the working folder.
+
+    It takes no job while that list has one, be it another worker's on a volume or that of a process that has crashed.
+    """
+    jobs: Any = getattr(sys.modules.get(_MODULES + "worker_state"), "JobsProgress", None)
+    if hasattr(jobs, "_STATE_FILE"):
+        jobs._STATE_DIR = tempfile.mkdtemp()
+        jobs._STATE_FILE = jobs._STATE_DIR + "/jobs"
+        jobs().clear()
 
 
 async def _pass() -> None:

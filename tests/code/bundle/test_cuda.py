@@ -4,7 +4,7 @@ import pytest
 
 from runpod_iac._code.bundle import Pins
 from runpod_iac._code.cuda import least_cuda
-from runpod_iac._code.images import lacks_compiler, provided_by, replaced_torch
+from runpod_iac._code.images import provided_by, replaced_torch
 
 SLIM, RUNPOD = "python:3.13.11-slim-bookworm", "runpod/pytorch:1.0.2-cu1281-torch280-ubuntu2404"
 
@@ -16,6 +16,9 @@ SLIM, RUNPOD = "python:3.13.11-slim-bookworm", "runpod/pytorch:1.0.2-cu1281-torc
         ("nvidia/cuda:12.4.1-base-ubuntu22.04", (), ("12.4", "the image nvidia/cuda:12.4.1-base-ubuntu22.04")),
         (RUNPOD, ("nvidia-cuda-runtime==13.2.51", "torch==2.16.0"), ("13.0", "torch 2.16.0")),
         (SLIM, ("torch==2.6.0+cu124 --index http://127.0.0.1/whl",), ("12.0", "torch 2.6.0+cu124")),
+        (SLIM, ("onnxruntime-gpu==1.32.0",), ("13.0", "onnxruntime-gpu 1.32.0")),
+        (SLIM, ("onnxruntime-gpu==1.26.0",), ("12.0", "onnxruntime-gpu 1.26.0")),
+        (SLIM, ("onnxruntime-gpu==1.32.0 --index http://127.0.0.1/cuda-12",), None),
         (SLIM, ("cupy-cuda12x==13.6.0",), ("12.0", "cupy-cuda12x 13.6.0")),
         (SLIM, ("torch==2.6.0+cpu", "nvidia-ml-py==13.580.82"), None),
         ("acme/cuda12.4-worker:1", (), None),
@@ -28,6 +31,9 @@ def test_the_least_cuda(image, install, expected):
 def test_a_torch_that_is_installed_over_the_images_has_a_cost():
     assert "has torch 2.8.0, but the requirements need torch 2.6.0" in replaced_torch(RUNPOD, Pins(("torch==2.6.0",)))
     assert replaced_torch(RUNPOD, Pins(from_image=("torch==2.8.0",))) is None
+    assert "Unless the image has that version" in replaced_torch(
+        "acme/own:1", Pins(("torch==2.6.0",), ("torch==2.6.0",))
+    )
     assert replaced_torch(SLIM, Pins(("torch==2.6.0",))) is None
 
 
@@ -38,5 +44,3 @@ def test_what_an_image_holds():
         "torchvision": "0.28.0+cu130",
         "triton": "3.7.1",
     }
-    images = (SLIM, "pytorch/pytorch:2.8.0-cuda12.8-cudnn9-runtime", RUNPOD)
-    assert list(map(lacks_compiler, images)) == [True, True, False]

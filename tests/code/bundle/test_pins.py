@@ -125,6 +125,30 @@ def test_a_package_that_loads_cuda_12_from_the_image_gets_an_image_that_has_it(p
     assert "-cu1281-" in pins("gamma", "whisper", has_gpu=True).default_image
 
 
+def test_onnxruntime_and_the_image_get_the_same_cuda(pins, wheels):
+    for version in ("1.26.0", "1.32.0"):
+        make_wheel(wheels, "onnxruntime-gpu", version)
+    make_wheel(wheels, "ctranslate2", "4.9.5")
+    for asked, python, version, cuda in [
+        (["onnxruntime-gpu"], "3.12", "1.32.0", "cu1300"),
+        (["onnxruntime-gpu<1.27"], "3.12", "1.26.0", "cu1281"),
+        (["onnxruntime-gpu", "ctranslate2"], "3.12", "1.26.0", "cu1281"),
+        (["onnxruntime-gpu"], "3.11", "1.26.0", "cuda12.8"),
+    ]:
+        found = pins(*asked, has_gpu=True, python=python, upgrade=True)
+        assert found.install[-1] == f"onnxruntime-gpu=={version}" and cuda in found.default_image
+
+
+@pytest.mark.parametrize("asked", ["torch==2.9.0", "strict"])
+def test_a_pinned_torch_can_replace_that_of_an_unknown_image(pins, wheels, asked):
+    make_wheel(wheels, "strict", "1.0", ["torch>=2.9,<2.10"])
+    make_wheel(wheels, "torchvision", "0.24.0")
+    make_wheel(wheels, "torchaudio", "2.9.0")
+    found = pins(asked, "beta", image="acme/worker:1")
+    assert found.from_image == ("nvidia-cublas==1.0", "torch==2.9.0", "torchaudio==2.9.0", "torchvision==0.24.0")
+    assert {"beta==1.0", *found.from_image} <= set(found.install)
+
+
 @pytest.mark.parametrize(("asked", "sdk"), [("runpod", "1.12.0"), ("runpod~=1.7.0", "1.7.9"), ("runpod>=2", "2.4.0")])
 def test_the_sdk_is_a_tested_one_unless_the_user_asks_for_another(pins, tmp_path, asked, sdk):
     assert pins(asked, entry_field="handler").install == (f"runpod=={sdk}",)

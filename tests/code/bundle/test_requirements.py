@@ -14,6 +14,7 @@ from pathlib import Path
 import pytest
 from uv import find_uv_bin
 
+from runpod_iac._code import indexes
 from runpod_iac._code.bundle import Pins
 from runpod_iac._code.spec import CodeError
 from tests.code.bundle.helpers import bundler_for, git, spec_for, write
@@ -192,6 +193,26 @@ def test_a_git_requirement_keeps_its_commit_until_an_upgrade(install, tmp_path, 
     second = commit(tmp_path / "tool")
     assert install((form.format(url), "beta"))[1] == f"tool @ git+{url}@{first}"
     assert install((form.format(url), "beta"), upgrade=True)[1] == f"tool @ git+{url}@{second}"
+
+
+def test_a_repository_that_another_names_moves_only_with_it(install, tmp_path):
+    first, tool, outer = commit(tmp_path / "tool"), (tmp_path / "tool").as_uri(), tmp_path / "outer"
+    commit(outer)
+    commit(write(outer, {"pyproject.toml": project(f"tool @ git+{tool}", name="outer")}))
+    before = install((f"git+{outer.as_uri()}",))
+    assert before[1] == f"tool @ git+{tool}@{first}"
+    second, newer = commit(tmp_path / "tool"), commit(outer)
+    assert install((f"git+{outer.as_uri()}", "beta"))[1:] == before
+    assert install((f"git+{outer.as_uri()}@{newer}",))[1] == f"tool @ git+{tool}@{second}"
+
+
+def test_an_old_copy_on_pytorchs_index_does_not_hide_the_newest_version(install, app, host, tmp_path, monkeypatch):
+    make_wheel(tmp_path / "served/pytorch/beta", "beta", "1.0")
+    make_wheel(tmp_path / "served/pytorch/torch", "torch", "2.6.0+cu124")
+    write(app, {"r.txt": f"--extra-index-url http://{host}/pytorch\nbeta\ntorch"})
+    assert install("r.txt")[0] == f"beta==1.0 --index http://{host}/pytorch"
+    monkeypatch.setattr(indexes, "_PYTORCH_INDEX", f"http://{host}/pytorch")
+    assert install("r.txt", upgrade=True) == ("beta==2.0", f"torch==2.6.0+cu124 --index http://{host}/pytorch")
 
 
 def test_the_project_itself_is_not_installed_but_what_it_needs_is(install, app, host):

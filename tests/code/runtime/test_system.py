@@ -2,16 +2,23 @@
 
 import json
 import os
+import re
+import shlex
 import shutil
 import subprocess
+import sys
+from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from uv import find_uv_bin
 
-from runpod_iac._code.bootstrap import command, image
+from runpod_iac._code.bootstrap import command, image, sdk
+from runpod_iac._code.bootstrap.packages import Packages
+from runpod_iac._code.bootstrap.unpacking import Needs
 from runpod_iac._code.bundle import BundleFile
-from tests.support.foreign_host import bundle_of, carried, make_image
-from tests.support.wheels import LOCAL_PYTHON, make_wheel
+from tests.support.foreign_host import ForeignHost, bundle_of, carried, make_image
+from tests.support.wheels import LOCAL_PYTHON, make_wheel, wheel_settings
 
 APT_GET = """#!/bin/sh
 echo "$*" >> "$HOME/apt.log"
@@ -20,14 +27,14 @@ for word; do
     Dir::Cache::archives=*) echo deb > "${word#*=}/fetched.deb" ;;
     no-such-package) echo "E: Unable to locate package $word" >&2; exit 100 ;;
     git) /bin/ln -s "$REAL_GIT" "${0%/*}/git" ;;
-    build-essential) echo > "$HOME/has-compiler" ;;
+    build-essential) /bin/ln -s /bin/echo "${0%/*}/gcc" ;;
   esac
 done
 """
 BACKEND = """
-import os, shutil
+import os, shutil, subprocess
 def build_wheel(folder, *more, **named):
-    assert os.path.exists(os.environ["HOME"] + "/has-compiler"), "command 'gcc' failed: No such file or directory"
+    subprocess.run(["gcc", "tiny.c"], check=True)
     return os.path.basename(shutil.copy("tiny-1.0-py3-none-any.whl", folder))
 """
 SHOW = ("python", "-c", "import tiny; print('tiny is', tiny.MARK)")
@@ -84,6 +91,56 @@ def test_the_sandbox_installs_neither_apt_packages_nor_the_images_and_says_so(ho
     assert host.run(carried(bundle) | slim | {"RPCTL_SANDBOX_IMAGE": "runpod/pytorch:1"}, "sh", "-c", ":") == 0
     assert "this machine lacks: absent-tool." in host.log and "--torch-backend cpu torch" in host.log
     assert apt_calls(host) == [] and "Installing" not in host.log
+
+
+def test_a_compiler_is_installed_when_the_code_first_calls_one_and_not_before(host, slim):
+    env = carried(bundle_of({})) | slim
+    assert host.run(env, "python", "-c", "import ctypes.util; ctypes.util.find_library('absent')") == 0
+    assert apt_calls(host) == []
+    assert host.run(env, "sh", "-c", "gcc one.c & gcc two.c; wait") == 0
+    assert "one.c" in host.log and "two.c" in host.log
+    assert ["build-essential" in call for call in apt_calls(host)] == [False, True]
+
+
+@pytest.mark.parametrize(("has", "gets"), [("2.6.0+cu118", False), ("2.1.0", True)])
+def test_a_pinned_torch_replaces_only_another_one(tmp_path, monkeypatch, has, gets):
+    (tmp_path / f"torch-{has}.dist-info").mkdir()
+    monkeypatch.setattr("sys.path", [str(tmp_path)])
+    family = ["nvidia-cublas==1.0", "torch==2.6.0"]
+    needs = Needs([], ["model==1.0", *family], family, [], "")
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+    assert Packages(needs, "", str(tmp_path))._lines == ["model==1.0", *(family if gets else [])]
+
+
+@pytest.mark.slow
+def test_the_command_for_a_cpu_torch_gives_the_sandbox_one(tmp_path, programs):
+    (programs / "uv").symlink_to(find_uv_bin())
+    for name in ("torch", "torchvision", "torchaudio"):
+        make_wheel(tmp_path / "wheels", name, "2.8.0+cpu")
+    env = carried(bundle_of({}, from_image=["torch==2.8.0"])) | {"RPCTL_SANDBOX_IMAGE": "runpod/pytorch:1"}
+    with ForeignHost(tmp_path, python=make_image(tmp_path / "own python")) as host:
+        env["PATH"] = f"{programs}:{host.python.parent}"
+        assert host.run(env, "python", "-c", "import torch") == 1
+        words = shlex.split(re.search("For a CPU build, run: (.*)", host.log)[1])
+        offline = wheel_settings(tmp_path / "wheels") | {"UV_NO_CACHE": "1"}
+        subprocess.run([*words, "--no-index"], env=offline, check=True, capture_output=True)
+        assert host.run(env, "python", "-c", "import torch") == 0 and "lacks" not in host.log
+
+
+def test_an_sdk_that_lists_its_jobs_in_a_shared_file_gets_its_own(tmp_path, monkeypatch):
+    class JobsProgress:
+        _STATE_FILE = str(tmp_path / "volume/.runpod_jobs.pkl")
+
+        def clear(self):
+            Path(self._STATE_FILE).write_text("no jobs")
+
+    monkeypatch.setitem(
+        sys.modules, "runpod.serverless.modules.worker_state", SimpleNamespace(JobsProgress=JobsProgress)
+    )
+    monkeypatch.setattr(sdk, "_replace", lambda *arguments: None)
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+    sdk.adjust(uses_torch=False)
+    assert "volume" not in JobsProgress._STATE_FILE and Path(JobsProgress._STATE_FILE).read_text() == "no jobs"
 
 
 @pytest.mark.slow

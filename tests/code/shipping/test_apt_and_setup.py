@@ -4,6 +4,7 @@ import pytest
 
 from runpod_iac._code.bundle import Bundle
 from runpod_iac._code.carrier import launch_in
+from runpod_iac._commands.dev import loop
 from tests.code.shipping.helpers import ENDPOINT
 
 POD = '[pod.box]\ncpu = "cpu5c-4"\ncode = "src"\ncommand = "python main.py"\n'
@@ -47,6 +48,37 @@ def test_resources_that_share_a_folder_each_get_their_own(world):
     world.deploy(ENDPOINT + POD + BOTH)
     assert sent(world.one("endpoint")) == ((), "")
     assert sent(world.one("pod"))[0] == ("ffmpeg", "libgl1")
+
+
+def test_a_canary_has_them(world):
+    world.deploy(ENDPOINT + "canary = true\ncheck.input.n = 1\n" + BOTH)
+    world.edit('"libgl1"', '"sox"')
+    world.apply()
+    canary, *_, release = world.writes
+    assert (canary.method, release.method) == ("POST", "PATCH")
+    assert sent(canary.body) == sent(release.body) == (("ffmpeg", "sox"), "echo one\necho two")
+
+
+def test_a_pull_keeps_them_and_rolls_no_worker(world):
+    world.deploy(ENDPOINT + BOTH)
+    world.edit_live("endpoint.api", workers={"max": 2})
+    world.ok("pull", "--yes")
+    text = (world.folder / "stack.toml").read_text()
+    assert BOTH in text and "workers.max = 2" in text and not world.changes()
+
+
+def test_dev_applies_a_save_that_changes_them(world, monkeypatch):
+    world.write(ENDPOINT + BOTH)
+    saves, seen = [[], ["stack.toml"]], []
+
+    def save(*arguments):
+        seen.append(sent(world.one("endpoint")))
+        world.write(ENDPOINT + 'apt = ["sox"]\nsetup = "true"')
+        return saves.pop()
+
+    monkeypatch.setattr(loop.Development, "_stream_until_saved", save)
+    world.ok("dev", "--yes", "--stage", "dev-a")
+    assert seen == [(("ffmpeg", "libgl1"), "echo one\necho two"), (("sox",), "true")]
 
 
 def test_empty_values_are_no_release(world):

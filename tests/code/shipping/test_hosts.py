@@ -1,5 +1,8 @@
 """What code needs of its machine: a CUDA version, a disk, and an image that starts SSH and Jupyter."""
 
+import re
+
+import httpx
 import pytest
 
 from runpod_iac._code import cuda
@@ -140,12 +143,16 @@ def test_another_torch_than_the_images_is_installed_and_its_cost_is_said_once(wo
     assert "`disk = 30`" not in world.apply().text
 
 
-def test_code_that_compiles_on_an_image_with_no_compiler_is_told_what_to_add(world):
-    world.write(stack := ENDPOINT + 'python = "3.11"\n')
-    assert "C compiler" not in world.ok("plan").text
-    world.write("import torch\n\npredict = torch.compile(len)\n", "src/main.py")
-    assert 'Add "build-essential" to `apt`' in world.ok("plan").text
-    assert "C compiler" not in world.deploy(stack + 'apt = ["build-essential"]').text
+def test_a_package_that_loads_libraries_which_the_image_lacks_is_refused_and_the_advice_works(world):
+    needs = 'requirements = ["onnxruntime-gpu==1.32.0"]\n'
+    world.write(ENDPOINT + needs + IMAGE)
+    error = " ".join(world.refused().split())
+    assert "loads the libraries of CUDA 13" in error and '"onnxruntime-gpu>=1.19,<1.27"' in error
+    world.deploy(ENDPOINT + needs + f'image = "{re.search("such as .(.*?). with", error)[1]}"')
+    world.deploy(ENDPOINT + needs.replace("1.32", "1.26") + IMAGE)
+    world.write(ENDPOINT + needs + 'python = "3.13"')
+    assert "loads the libraries of CUDA 13" in world.refused()
+    world.deploy(ENDPOINT + needs.replace("]", ', "nvidia-cublas==13.1"]') + 'python = "3.13"')
 
 
 @pytest.mark.parametrize("key", ["ssh", "jupyter"])
@@ -172,3 +179,15 @@ def test_the_starter_is_ready_for_a_model(world):
     world.apply()
     endpoint = world.one("endpoint")
     assert (endpoint["flashboot"], endpoint["disk"], endpoint["workers"]["initTimeout"]) == ("FLASHBOOT", 40, 900)
+
+
+@pytest.mark.parametrize("kind", ["serverless", "pods"])
+def test_the_sandbox_refuses_a_global_volume_on_a_cpu(world, kind):
+    table = '[endpoint.api]\nglobal_volume = "all"' if kind == "serverless" else '[pod.box]\nglobal_volume.all = "/all"'
+    world.deploy(f'[global_volume.all]\n{table}\nimage = "acme/api:1"\ngpu = "L40S"')
+    body = {key: value for key, value in world.writes[-1].body.items() if key != "gpu"}
+    cpu = {"id": "cpu5c", "vcpuCount": 4}
+    body |= {"name": "other", "cpu": [cpu] if kind == "serverless" else cpu}
+    request = httpx.Request("POST", f"http://127.0.0.1/v2/{kind}", json=body, headers={"Authorization": "Bearer key"})
+    answer = world.sandbox.handle_request(request)
+    assert answer.status_code == 400 and b"cannot mount a global volume" in answer.read()
