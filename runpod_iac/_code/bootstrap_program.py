@@ -16,6 +16,7 @@ MODULES_BY_ENTRY = {
     "function": ("serving", "worker", "jobs", "packs"),
     "handler": ("serving", "worker", "jobs"),
     "app": ("serving", "worker", "web"),
+    "task": ("command", "task"),
 }
 # zlib looks back only 32 KB, so modules with the same words are neighbours. This saves a thirtieth. Others come last.
 _ORDER = """installing results loading unpacking packages apt preparing reporting image supervising sdk caching jobs
