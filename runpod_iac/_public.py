@@ -186,11 +186,17 @@ def invoke(
 ) -> Any:
     """Send one job to a queue endpoint, and return its output. Raises RpctlError if the job fails.
 
-    Given a path in place of a loaded stack, it needs none of the stack's secrets.
+    Given a path in place of a loaded stack, it needs none of the stack's secrets. A task that is a function runs in a
+    new pod.
     """
     from runpod_iac._commands.invoke.from_python import call
 
     with _opened(stack, wait_timeout) as (session, loaded), session:
+        if loaded.tasks:
+            from runpod_iac._commands.run.from_python import call_task, task_named
+
+            if task := task_named(loaded, address):
+                return call_task(session, task, input)
         return call(session, loaded, address, input)
 
 

@@ -136,7 +136,9 @@ def main():
     print("| Measure | Result | Target | Met |\n|---|---|---|---|")
     for part in options.parts:
         for title, result, target, is_met in parts[part]:
-            print(f"| {title} | {result} | {target} | {('yes' if is_met else '**no**') if target else ''} |", flush=True)
+            print(
+                f"| {title} | {result} | {target} | {('yes' if is_met else '**no**') if target else ''} |", flush=True
+            )
             is_missed |= not is_met
     return 2 if is_missed else 0
 
