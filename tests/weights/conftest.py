@@ -20,3 +20,9 @@ def world(tmp_path, hub):
         without_uv(world)
         write_code(world)
         yield world
+
+
+@pytest.fixture
+def volume(tmp_path):
+    (tmp_path / "volume").mkdir()
+    return tmp_path / "volume"

@@ -66,7 +66,7 @@ def _users_traceback(error: BaseException) -> str:
 
 def _advice(error: BaseException) -> str:
     if os.environ.get("RPCTL_WEIGHTS") and os.path.exists(_HERE + "/weights.py"):
-        from .weights import advice_on
+        from .weights_store import advice_on
 
         if advice := advice_on(error):
             return advice

@@ -13,7 +13,7 @@ from contextlib import suppress
 from typing import Any
 
 from .reporting import StartError
-from .weights_store import Store, cause_of, link_files, read_text, say
+from .weights_store import SANDBOX_TOKEN, Store, cause_of, link_files, read_text, say
 
 _RUN = "import sys; sys.path[0] = sys.argv[1]; from rpctl_bootstrap.weights import {0}; {0}(*sys.argv[2:])"
 _OLDER_KEYS = ("HUGGINGFACE_HUB_CACHE", "TRANSFORMERS_CACHE", "SENTENCE_TRANSFORMERS_HOME")
@@ -45,6 +45,7 @@ class Weights:
             return
         # Someone may have removed files from the volume, and those are fetched again.
         if not self._store.is_whole(self._wanted):
+            env = {**env, SANDBOX_TOKEN: os.environ.get(SANDBOX_TOKEN, "")}
             done = subprocess.run(self._words("fetch"), env=env, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE)
             if done.returncode:
                 cause = done.stdout.decode(errors="replace").strip() or f"the download exited with {done.returncode}."
@@ -61,7 +62,7 @@ class Weights:
     def adapt(self, env: dict[str, str]) -> None:
         if self._wanted:
             env["HF_HUB_CACHE"] = self._cache
-            for name in _OLDER_KEYS:
+            for name in (*_OLDER_KEYS, SANDBOX_TOKEN):
                 env.pop(name, None)
 
 
@@ -116,14 +117,3 @@ def free_memory(cgroup: str = "/sys/fs/cgroup", meminfo: str = "/proc/meminfo") 
         if limit := number(f"{cgroup}/{limit_file}"):
             free = min(free, limit - number(f"{cgroup}/{stat_file}", used))
     return max(free, 0)
-
-
-def advice_on(error: Any) -> str:
-    """The hub's client blames the network for a file that is not in `weights`."""
-    for _ in range(10):
-        if type(error).__name__ in ("LocalEntryNotFoundError", "OfflineModeIsEnabled"):
-            return (
-                "With `weights` the hub is switched off. Add that model or file to `weights`, or set HF_HUB_OFFLINE=0."
-            )
-        error = error and (error.__cause__ or error.__context__)
-    return ""

@@ -31,6 +31,8 @@ from functools import lru_cache
 from typing import Any
 
 HASH = "[0-9a-f]{64}"
+SANDBOX_TOKEN = "RPCTL_HUB_TOKEN"
+"""In the sandbox HF_TOKEN holds a stand-in, and this holds the real one."""
 _CLIENT = "huggingface_hub>=0.30,<2.9"
 _DOWNLOADS = 8
 
@@ -211,6 +213,8 @@ def _client() -> Any:
         os.environ.pop(name, None)
     os.environ.update(HF_HUB_DISABLE_PROGRESS_BARS="1", HF_HUB_DISABLE_TELEMETRY="1", HF_XET_CHUNK_CACHE_SIZE_BYTES="0")
     os.environ.setdefault("HF_HUB_VERBOSITY", "error")
+    if token := os.environ.get(SANDBOX_TOKEN):
+        os.environ["HF_TOKEN"] = token
     found = next(iter(importlib.metadata.distributions(name="huggingface_hub")), None)
     if not found or re.match(r"0\.[12]?\d\.", found.version):
         folder, uv = tempfile.mkdtemp(prefix="rpctl-hub-"), shutil.which("uv")
@@ -271,3 +275,14 @@ def cause_of(error: Exception) -> str:
         return f"the hub denied access. Check HF_TOKEN in `env`. {text}"
     # A hub's redirect carries a signature in its query.
     return re.sub(r"(https?://[^\s?]+)\?\S+", r"\1", text or type(error).__name__)
+
+
+def advice_on(error: Any) -> str:
+    """The hub's client blames the network for a file that is not in `weights`."""
+    for _ in range(10):
+        if type(error).__name__ in ("LocalEntryNotFoundError", "OfflineModeIsEnabled"):
+            return (
+                "With `weights` the hub is switched off. Add that model or file to `weights`, or set HF_HUB_OFFLINE=0."
+            )
+        error = error and (error.__cause__ or error.__context__)
+    return ""

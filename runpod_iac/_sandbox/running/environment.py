@@ -87,6 +87,13 @@ def fixed_env(folder: Path, image: str) -> dict[str, str]:
     }
 
 
+def hub_token(env: Mapping[str, str]) -> dict[str, str]:
+    """A hub takes no stand-in, so the download of weights, and nothing else, gets the token of the user's shell."""
+    token = os.environ.get("HF_TOKEN")
+    fetches = "RPCTL_WEIGHTS" in env or "RPCTL_WEIGHTS_JOB" in env
+    return {"RPCTL_HUB_TOKEN": token} if token and fetches and env.get("HF_TOKEN", "").startswith("stand-in-") else {}
+
+
 def queue_env(url: str, key: str) -> dict[str, str]:
     return {
         "RUNPOD_WEBHOOK_GET_JOB": f"{url}/job-take/$ID?gpu=none",
