@@ -145,6 +145,19 @@ def test_stages_and_templates(world, hub):
     assert commits(world.live("endpoint.api", "next")) == [tagged]
 
 
+def test_a_promotion_does_not_bring_back_weights_that_were_rolled_back(world, hub):
+    world.write(ENDPOINT + '[stack]\nname = "app"\nremember = ["tag"]\n[vars]\ntag = "v1"\n[stage.prod]\n[stage.next]')
+    world.apply("--stage", "prod")
+    upgrade(world, hub)
+    world.apply("--stage", "next")
+    promote = ("--stage", "prod", "--vars-from", "next")
+    world.apply(*promote)
+    world.ok("rollback", "--yes", "--stage", "prod")
+    assert "weights that this stage has rolled back from" in world.refused("apply", "--yes", *promote)
+    upgrade(world, hub)
+    world.apply(*promote)
+
+
 def test_a_container_that_may_reach_the_hub_is_warned_and_shares_no_cache(world):
     world.deploy(ENDPOINT)
     before = world.live("endpoint.api")["env"]
@@ -166,6 +179,7 @@ def test_hf_home_chooses_among_the_volumes_of_a_pod(world):
     [
         (ENDPOINT.replace('volumes = ["models"]', ""), "needs a volume"),
         ("[global_volume.all]\n" + NO_VOLUME + 'global_volume = "all"', "no links and no locks"),
+        (ENDPOINT.replace("weights =", "# ") + 'env.RPCTL_WEIGHTS = "x"', "keeps `weights` in the variable"),
         (ENDPOINT + 'env.HF_HUB_CACHE = "/cache"', "sets HF_HUB_CACHE itself"),
         (ENDPOINT.replace(MODEL, "https://hub.example/acme/tiny"), "not the name of a Hugging Face model"),
         (ENDPOINT.replace(MODEL, "acme/../tiny"), "not the name"),

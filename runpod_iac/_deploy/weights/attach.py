@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+import json
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 
 from attrs import evolve
@@ -10,7 +11,7 @@ from attrs import evolve
 from runpod_iac._address import Address
 from runpod_iac._deploy.session import Session
 from runpod_iac._deploy.weights.locking import Pinner
-from runpod_iac._errors import Problem, StateError
+from runpod_iac._errors import Problem, StackError, StateError
 from runpod_iac._kinds.field_types.values import DeclaredValues
 from runpod_iac._kinds.field_types.weights import Weights
 from runpod_iac._kinds.schema.kind import Live
@@ -19,7 +20,8 @@ from runpod_iac._plan.context import Context
 from runpod_iac._plan.notes import Remarks
 from runpod_iac._plan.resolving import find_existing
 from runpod_iac._plan.selection import select
-from runpod_iac._stack.model import Resource, Stack
+from runpod_iac._stack.model import Resource, Stack, covers
+from runpod_iac._stack.stored.values import to_stored
 
 
 def with_weights(resources: Iterable[Resource]) -> list[Resource]:
@@ -36,8 +38,34 @@ def from_lock(session: Session, context: Context, task: Address | None = None) -
     found = {each.address: find_existing(context, each, Remarks()) for each in linked if each.existing}
     pinner = Pinner(session)
     pins = pinner.pin(stack, resources, {address: live.values for address, live in found.items() if live})
+    if stack.promoted_from and not task and (problems := list(_rolled_back(session, context, pins))):
+        raise StackError(problems)
     stack = evolve(with_pins(stack, pins), warnings=[*stack.warnings, *map(Problem, pinner.notes)])
     return evolve(context, stack=stack)
+
+
+def _rolled_back(session: Session, context: Context, pins: Mapping[Address, Weights]) -> Iterator[Problem]:
+    """--vars-from takes weights from the lock file, which may still have those that this stage rolled back from."""
+    from runpod_iac._deploy.history.revisions import Revisions
+    from runpod_iac._deploy.variables import rolled_back
+
+    stack = context.stack
+    revisions = Revisions(session, session.ledger(stack))
+    undone = rolled_back.rolled_back_digests(revisions, context, lambda table: _text(table.fields.get(WEIGHTS.path)))
+    given = set(stack.snapshot.vars.values())
+    for address in pins.keys() & stack.resources.keys():
+        resource, weights = stack.resources[address], pins[address]
+        # A user who names the model or its revision with --var asks for that release.
+        names = (name for each in weights.repositories for name in (each.repo, each.revision))
+        if covers(resource.ignore, WEIGHTS.path) or not given.isdisjoint(names):
+            continue
+        if (context.recorded_at(resource), _text(to_stored(weights.as_written()))) in undone:
+            message = f"--vars-from {stack.promoted_from} would deploy the weights that this stage has rolled back from"
+            yield resource.problem(WEIGHTS.path, message, rolled_back.remedy(stack.promoted_from))
+
+
+def _text(stored: object) -> str | None:
+    return json.dumps(stored, sort_keys=True) if stored else None
 
 
 def pins_of(stack: Stack) -> dict[Address, Weights]:

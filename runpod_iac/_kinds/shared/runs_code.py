@@ -52,7 +52,9 @@ if TYPE_CHECKING:
 
 _T = TypeVar("_T")
 _CARRIER_PATHS = ENV + KEY_PREFIX
-_WEIGHTS_PATH, _HUB_CACHE_PATH = ENV + "RPCTL_WEIGHTS", ENV + "HF_HUB_CACHE"
+_WEIGHTS_PATH = ENV + "RPCTL_WEIGHTS"
+_CACHE_PATH = ENV + "SENTENCE_TRANSFORMERS_HOME"
+"""Of the variables that `weights` sets, the least likely to be set by hand. It shows if only the first was removed."""
 _PORT_PATHS = (ENV + "PORT", ENV + "PORT_HEALTH")
 _MAX_POD_BYTES = 102_400
 _MAX_POD_VARIABLES = 50
@@ -198,6 +200,8 @@ class RunsCode(Workload):
             from runpod_iac._kinds.shared import weights_rules
 
             yield from weights_rules.warnings(values)
+        elif _WEIGHTS_PATH in values:
+            yield Finding(_WEIGHTS_PATH, "rpctl keeps `weights` in the variable RPCTL_WEIGHTS", "Choose another name.")
         if not self.is_serverless and (CODE.path in values or WEIGHTS.path in values):
             yield from self._over_pod_limits(values, env)
         if (need := cuda_need(values)) and not cuda_from(need.version, values.get("cuda")):
@@ -225,7 +229,7 @@ class RunsCode(Workload):
 
     def read(self, raw: Json) -> Values:
         values = super().read(raw)
-        if _WEIGHTS_PATH in values or "/.rpctl/weights/sets/" in (values.get(_HUB_CACHE_PATH) or ""):
+        if _WEIGHTS_PATH in values or "/.rpctl/weights/sets/" in (values.get(_CACHE_PATH) or ""):
             from runpod_iac._kinds.shared.weights_rules import take_from_env
 
             take_from_env(values)

@@ -49,7 +49,7 @@ def mistakes(values: Values) -> Iterator[Finding]:
 def warnings(values: Values) -> Iterator[Finding]:
     if values[WEIGHTS.path].offline is False:
         message = f"With {OFFLINE} off, `from_pretrained` loads the hub's newest commit, and not the pinned one"
-        remedy = "Pass it the pinned commit as `revision`, or remove the variable."
+        remedy = "Pass it `local_files_only=True`, or remove the variable."
         yield Finding(ENV + OFFLINE, message, remedy, is_warning=True, involves=(WEIGHTS.path,))
 
 
