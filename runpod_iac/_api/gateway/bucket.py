@@ -23,6 +23,7 @@ T = TypeVar("T")
 
 _BAD_KEYS = ("InvalidAccessKeyId", "SignatureDoesNotMatch", "RequestTimeTooSkewed")
 _PASSING = ("InternalError", "SlowDown", "RequestTimeout", "BadDigest", "IncompleteBody", "XAmzContentSHA256Mismatch")
+_ABOUT_A_FILE = ("NoSuchKey", "InvalidArgument", "InvalidRange")
 _FULL = 507
 _DENIED_ATTEMPTS = 3
 _MAX_XML_BYTES = 32 * MIB
@@ -92,7 +93,9 @@ class Bucket:
         limits = Limits(math.inf if is_transfer else idle, idle, math.inf, 0 if method == "GET" else WRITE_GRACE)
         with self.api.exchange(method, url, content or None, headers=headers, limits=limits, with_key=False) as got:
             if not got.is_success:
-                raise _failure(got.status_code, next(got.iter_bytes(4096), b""))
+                error = _failure(got.status_code, next(got.iter_bytes(4096), b""))
+                self._is_known_to_exist |= isinstance(error, RefusedError) and error.code in _ABOUT_A_FILE
+                raise error
             self._is_known_to_exist = True
             yield got
 

@@ -16,7 +16,7 @@ _ATTEMPTS = 3
 
 
 def download(bucket: Bucket, entry: Entry, sink: BinaryIO | None, advance: Advance) -> bytes:
-    """Write the file to `sink`, if there is one, and return its MD5. `entry.path` is its key."""
+    """Write the file to `sink`. Without one, return its MD5. `entry.path` is its key."""
     for _ in range(_ATTEMPTS):
         reading = _Download(bucket, entry, sink, advance)
         try:
@@ -53,6 +53,8 @@ class _Download:
     def _start_over(self, sha256: str) -> None:
         self._size = 0
         self._wanted_sha256 = sha256
+        # MD5 takes more time than all the rest of a download.
+        self._wants_md5 = not self._sink or any(MD5.fullmatch(each.etag) for each in (self._listed, self._served))
         self.md5, self._sha256 = hashlib.md5(usedforsecurity=False), hashlib.sha256()
         if self._sink and self._sink.tell():
             self._sink.seek(0)
@@ -82,7 +84,7 @@ class _Download:
                 sha256 = response.headers.get("x-amz-checksum-sha256", "")
                 # With a dash it is a checksum of parts, whose sizes are not known.
                 self._start_over("" if "-" in sha256 else sha256)
-            elif served.etag not in (self._listed.etag, self._served.etag):
+            elif served.etag not in ("", self._listed.etag, self._served.etag):
                 self._is_mixed = True
                 return
             for piece in response.iter_bytes():
@@ -91,7 +93,8 @@ class _Download:
     def _keep(self, piece: bytes) -> None:
         if self._sink:
             self._sink.write(piece)
-        self.md5.update(piece)
+        if self._wants_md5:
+            self.md5.update(piece)
         if self._wanted_sha256:
             self._sha256.update(piece)
         self._size += len(piece)
@@ -104,7 +107,6 @@ class _Download:
         if self._wanted_sha256:
             return self._wanted_sha256 == b64encode(self._sha256.digest()).decode()
         # The file may be newer than its listing. Then the answer's own ETag must vouch for it.
-        md5 = self.md5.hexdigest()
-        if md5 in (self._listed.etag, self._served.etag):
+        if self._wants_md5 and self.md5.hexdigest() in (self._listed.etag, self._served.etag):
             return True
         return not MD5.fullmatch(self._listed.etag) and self._listed.size in (self._size, UNKNOWN_SIZE)

@@ -108,4 +108,4 @@ def folder_goes_inside(
     if (there := names_there()) is None:
         return False
     others = set(there) - {source.last}
-    return not (others and others <= set(names))
+    return 2 * len(others.intersection(names)) <= len(others)

@@ -48,7 +48,7 @@ def cp(
 ) -> None:
     """Copy a file or a folder to or from a network volume.
 
-    Files that are already there are skipped, so running it again continues. Each copy is verified. It needs an S3 API
+    Files that are already there are skipped, so running it again continues. Each upload is verified. It needs an S3 API
     key, in RUNPOD_S3_ACCESS_KEY_ID and RUNPOD_S3_SECRET_ACCESS_KEY.
 
     Example: rpctl cp ./dataset volume.models:

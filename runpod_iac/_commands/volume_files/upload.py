@@ -50,7 +50,9 @@ def _destination(volume: Volume, remote: Remote, local: Local, names: list[str] 
         raise RpctlError(f"{volume.name_of(remote.key)} is a file, not a folder.", _OTHER_NAME)
 
     def names_there() -> list[str] | None:
-        return [each.path for each in listing.entries(volume.bucket, remote.key, recursive=False)] if there else None
+        # An empty folder counts as none, because an upload that was cut off can leave one.
+        entries = listing.entries(volume.bucket, remote.key, recursive=False) if there else []
+        return [each.path for each in entries] or None
 
     if names is None:
         goes_inside = is_folder or remote.typed.must_be_folder

@@ -54,8 +54,8 @@ def run_with_progress(work: Callable[[], None], copy: Copy, address: str, progre
     """Run the work in a thread, while this one shows progress and takes the signals that stop it."""
     assert isinstance(progress, Progress)
     # A terminal with colour has one line that is redrawn. Anything else gets a new line each time.
-    pause = _PLAIN_TERMINAL_SECONDS if terminal.is_terminal(sys.stderr) else _LOG_SECONDS
-    pause = 0 if terminal.has_colour(sys.stderr) else pause
+    is_live = terminal.has_colour(sys.stderr)
+    pause = 0 if is_live else _PLAIN_TERMINAL_SECONDS if terminal.is_terminal(sys.stderr) else _LOG_SECONDS
     samples: deque[tuple[float, int]] = deque(maxlen=_SPEED_TICKS)
     shown_at = time.monotonic()
     try:
@@ -66,7 +66,7 @@ def run_with_progress(work: Callable[[], None], copy: Copy, address: str, progre
                     samples.append((now := time.monotonic(), copy.moved_bytes))
                     if now - shown_at >= pause:
                         shown_at = now
-                        progress(Event("waiting", address, "copy", _so_far(copy, samples)))
+                        progress(Event("waiting" if is_live else "note", address, "copy", _so_far(copy, samples)))
             with suppress(StoppedError):
                 outcome.result()
     except Abandoned:
@@ -98,6 +98,8 @@ def show_outcome(copy: Copy, *, as_json: bool) -> None:
     elif copy.destination:
         skipped = f" Skipped {_files(copy.skipped)} with the same content." if copy.skipped else ""
         terminal.out(f"Copied {_files(copy.copied)} ({in_units(copy.copied_bytes)}) to {copy.destination}.{skipped}")
+        if copy.sent > copy.copied:
+            terminal.out(f"Also sent {_files(copy.sent - copy.copied)}, which the next run will verify.")
     for failure in failures[:_MAX_FAILURES_SHOWN]:
         # A line break in a name must not start a line of its own.
         terminal.error(terminal.printable(f"Couldn't copy {failure.address}: {failure.message}."), failure.remedy)

@@ -2,14 +2,17 @@
 
 import os
 import re
+import shlex
 import threading
 
 import httpx
 import pytest
 
 from runpod_iac._commands.volume_files import arguments, view
+from runpod_iac._deploy import session
 from tests.commands.volume_files.helpers import LARGE, Volume, read, stack, under, write
 from tests.docs.test_examples import ROOT, follow
+from tests.support import process
 from tests.support.s3 import ACCESS_KEY, SECRET_KEY
 from tests.support.volumes import use_gateway
 
@@ -75,6 +78,14 @@ def test_where_a_copy_goes_and_that_a_second_run_puts_it_there_again(world, volu
         typed = (source, f"volume.data:/{destination}") if is_upload else (f"data:{source}", destination)
         assert [volume.cp(*typed), volume.cp(*typed)] == [(len(expected), 0), (0, len(expected))], typed
         assert read(there / str(number)) == {"old/other": b"0"} | expected, typed
+
+
+def test_a_copy_is_still_known_with_a_stray_file_or_none_and_one_shared_name_overwrites_nothing(world, volume):
+    write(world.folder / "src", SMALL)
+    write(volume.folder, under("used", SMALL | {"stray": b"3"}) | {"cut-off": None, "runs/a": b"0", "runs/b": b"0"})
+    assert [volume.cp("src", f"volume.data:{name}") for name in ("used", "cut-off", "runs")] == [(0, 2), (2, 0), (2, 0)]
+    assert read(volume.folder / "cut-off") == SMALL
+    assert read(volume.folder / "runs") == {"a": b"0", "b": b"0"} | under("src", SMALL)
 
 
 def test_the_top_of_a_volume_and_an_empty_folder(world, volume):
@@ -242,6 +253,21 @@ def test_with_sandbox_a_volume_is_its_folder_and_needs_no_key(world):
     write(folder, {"src/result": b"3"})
     world.ok("cp", "volume.data:src", "out", "--sandbox")
     assert read(world.folder / "out") == SMALL | {"result": b"3"} and world.requests == []
+
+
+@pytest.mark.slow
+def test_the_variables_that_sandbox_serve_prints_are_enough(world):
+    world.patch.setattr(session, "network", lambda: (None, world.clock))
+    world.write(stack())
+    with process.start(world.folder, {}, "sandbox", "serve", "--port", 0) as server:
+        try:
+            world.env(**dict(shlex.split(server.stdout.readline())[1].split("=") for _ in range(6)))
+            world.ok("apply", "--yes")
+            world.ok("cp", "stack.toml", "volume.data:a b")
+            world.ok("cp", "volume.data:a b", "back")
+        finally:
+            server.kill()
+    assert (world.folder / "back").read_text() == (world.folder / "stack.toml").read_text()
 
 
 def test_progress_gives_files_and_bytes_and_leaves_json_alone(world, volume):

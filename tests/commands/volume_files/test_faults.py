@@ -124,21 +124,21 @@ def test_parts_of_any_file_are_few_and_small_enough():
 
 
 @pytest.mark.parametrize(
-    ("fault", "code", "expected"),
+    ("fault", "expected"),
     [
-        (lambda *_: error(507, "InsufficientStorage"), 1, "free space"),
-        (lambda *_: error(524), 1, "answered 524"),
-        (with_headers(etag="0" * 32), 1, "damaged"),
-        (lambda request, forward: os.truncate("f", 5) or forward(), 1, "changed while it was being copied"),
+        (lambda *_: error(507, "InsufficientStorage"), "free space"),
+        (lambda *_: error(524), "answered 524"),
+        (with_headers(etag="0" * 32), "damaged"),
+        (lambda request, forward: os.truncate("f", 5) or forward(), "changed while it was being copied"),
     ],
     ids=["full", "timeout", "damaged", "changed"],
 )
-def test_a_failed_upload_leaves_no_parts_and_the_old_file(world, volume, fault, code, expected):
+def test_a_failed_upload_leaves_no_parts_and_the_old_file(world, volume, fault, expected):
     write(world.folder, {"f": LARGE})
     write(volume.folder, {"f": b"old"})
     volume.on("part", fault, None)
     result = volume.run("cp", "f", "volume.data:")
-    assert result.code == code and expected in result.err and volume.files == {"f": b"old"}
+    assert result.code == 1 and expected in result.err and volume.files == {"f": b"old"}
 
 
 def test_the_parts_of_a_run_that_could_not_clean_up_go_with_the_next(world, volume):
@@ -230,6 +230,12 @@ def test_a_listing_is_whole_despite_bad_pages(either_volume, fault):
     volume.faults.page_size = volume.faults.slow_from_files = 3
     volume.on("list", fault, 3)
     assert volume.ls("volume.data", "-R") == sorted(["a", "b", *MANY])
+
+
+def test_names_are_asked_for_encoded_from_a_server_that_replaces_control_characters(volume):
+    write(volume.folder, {"a+ \x1b": b"1"})
+    volume.on("list", rewriting(rb"&#x1b;", "\ufffd".encode()), None)
+    assert volume.ls("volume.data") == ["a+ \x1b"]
 
 
 def test_a_token_that_never_moves_is_passed_by_the_last_key(either_volume):
