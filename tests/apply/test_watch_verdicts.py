@@ -27,6 +27,7 @@ def in_random_conditions(world, seed, tag):
     return [CHECK] if tag == "v1" and chance.random() < 0.5 else []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(12))
 def test_a_bad_release_is_rolled_back(world, seed):
     lines = in_random_conditions(world, seed, "v1")
@@ -35,6 +36,7 @@ def test_a_bad_release_is_rolled_back(world, seed):
     assert "Couldn't verify endpoint.api: its watch failed" in result.err
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(100, 116))
 def test_the_fix_for_a_failing_endpoint_is_kept(world, seed):
     in_random_conditions(world, seed, f"v1-{('broken', 'flaky', 'hangs', 'crash')[seed % 4]}")
@@ -76,6 +78,15 @@ def test_a_job_that_its_caller_lets_run_beyond_the_timeout_is_no_hang(world):
     world.on("GET", WORKERS, lambda request, forward: httpx.Response(200, json={"workers": workers}), times=None)
     result, _ = release(world, "v2", flags=["--wait-timeout", "1m"])
     assert result.code == 0 and "None of its jobs has finished yet" in result.err
+
+
+def test_failures_in_the_minute_of_the_release_are_named_and_do_not_count(world):
+    serving(world, "v1", "workers.min = 1", traffic=0)
+    world.clock.ahead += 60 - world.clock.now() % 60
+    for _ in range(30):
+        world.console("POST", f"/jobs/{world.one('endpoint')['id']}/run", {"input": {"fail": "the old bug"}})
+    result, _ = release(world, "v2", "workers.min = 1", watch='"1m"')
+    assert result.code == 0 and "30 of 30 jobs failed around the release" in result.err
 
 
 def test_a_handful_of_jobs_proves_nothing(world):
@@ -145,6 +156,7 @@ def test_long_jobs_with_a_backlog_are_no_hang(world, job_time, note):
     assert result.code == 0 and note in result.err, result.text
 
 
+@pytest.mark.slow
 def test_jobs_that_never_get_a_worker_are_no_pass(world):
     serving(world, "v1")
     world.settings.cold_start = 2400
@@ -158,7 +170,7 @@ def test_with_old_workers_that_never_go_only_a_rise_in_failures_counts(world, ol
     serving(world, old, "workers.min = 1", stale_for=86400)
     result, _ = release(world, new, "workers.min = 1")
     assert result.code == code, result.text
-    assert code or "while old workers served too" in result.err
+    assert code or "does not say which release ran them" in result.err
 
 
 def test_a_backlog_that_expires_in_the_queue_is_not_the_fixs_failure(world):

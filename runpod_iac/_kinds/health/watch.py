@@ -282,17 +282,19 @@ class ReleaseWatch:
 
     def _notes(self) -> list[str]:
         jobs, notes, queue = self._counted, [], self._queue
+        shared = Tally.of(self._since_began(self._minutes))
+        is_shared = shared.total - jobs.total >= HANDFUL
         if jobs.total >= HANDFUL:
             notes.append(f"{jobs.failed} of {jobs.total} jobs failed during the watch.")
         elif jobs.total:
             notes.append(f"Only {jobs.total} of its jobs finished, and {jobs.failed} failed. That is too few to judge.")
         elif queue.waiting or queue.running:
             notes.append("None of its jobs has finished yet, so the watch proves nothing.")
-        elif not self._shared().total or not self._subject.previous:
+        elif not (shared.failed or is_shared):
             notes.append(f"It had no traffic in {show_duration(self._time)}, so the watch proves nothing.")
-        if self._subject.previous and jobs.total < min(HANDFUL, (shared := self._shared()).total):
-            counts = f"{shared.failed} of {shared.total} jobs failed"
-            notes.append(f"{counts} while old workers served too. Runpod does not say which release ran them.")
+        if jobs.total < HANDFUL and (shared.failed > jobs.failed or is_shared):
+            counts = f"{shared.failed - jobs.failed} of {shared.total - jobs.total} jobs failed around the release"
+            notes.append(f"{counts}. They prove nothing, because Runpod does not say which release ran them.")
         if self._stall.is_suspect:
             status = advice.quoted("status", self._subject.address)
             notes.append(f"Its jobs take long, which may be a hang. See whether they finish with {status}.")

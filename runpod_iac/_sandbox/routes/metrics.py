@@ -124,10 +124,14 @@ def _cold_starts(call: Call, endpoint: Row, window: _Window) -> dict[float, Json
 def _worker_counts(call: Call, endpoint: Row, window: _Window) -> dict[float, Json]:
     """Each bucket has its last snapshot, as far as the workers that are still remembered show it."""
     records, time = {}, window.bucket(max(window.start, endpoint["created"]))
+    jobs = list(_finished(call, endpoint, window.start))
     while time < window.end:
         then = attrs.evolve(call, now=min(time + window.step, window.end))
         started = [worker for worker in fleet.alive(then, endpoint) if worker["started"] <= then.now]
-        if counts := Counter(fleet.status(then, endpoint, worker).lower() for worker in started):
+        # A worker remembers only its last job, so the jobs themselves tell how many workers were busy.
+        if counts := Counter(fleet.status(then, endpoint, worker | {"busy_until": 0}).lower() for worker in started):
+            busy = min(counts["idle"], sum(job.starts <= then.now < job.ends for job in jobs))
+            counts.update(idle=-busy, running=busy)
             records[time] = {status: counts[status] for status in _STATUSES}
         time += window.step
     return records

@@ -83,11 +83,13 @@ def caller(local):
     return local
 
 
+@pytest.mark.slow
 def test_by_url_by_id_and_only_with_a_key(caller):
     caller.ok("apply", "--yes", "--sandbox")
     assert caller.ok("invoke", "front", "--sandbox", "--input", '{"any": 1}').json() == ANSWER
 
 
+@pytest.mark.slow
 def test_in_the_served_sandbox(caller, tmp_path, shared_tmp):
     with running(log := tmp_path / "serve.log", "sandbox", "serve", "--port", "0", "--run-code"):
         until(lambda: "listening" in log.read_text())
@@ -98,6 +100,7 @@ def test_in_the_served_sandbox(caller, tmp_path, shared_tmp):
     until(lambda: not processes_with(f"{shared_tmp}/rpctl-sandbox-"))
 
 
+@pytest.mark.slow
 def test_the_example_runs_under_dev(local, tmp_path, shared_tmp):
     ignored = shutil.ignore_patterns(".rpctl", "*.lock")
     text = (
