@@ -147,6 +147,7 @@ class Sandbox(httpx.BaseTransport):
     def _begin(self, request: httpx.Request, from_console: bool) -> Call:
         host = self._host if self.runs_code else None
         call = Call(request, self._account, self.settings, self.catalog, self.clock.now(), from_console, host)
+        call.volume_folder = self._host.volume_folder
         tasks.remove_finished(call)
         return call
 

@@ -173,6 +173,10 @@ def _drift_by_plan(context: Context, planned: Planned, resolution: Resolution) -
     resource, desired, _ = resolution
     live, record, hasher = planned.live, planned.record, context.hasher
     assert live and record
+    if resource.values.get("code"):
+        from runpod_iac._plan.code_hosts import with_deployed_cuda
+
+        desired = with_deployed_cuda(resource.kind, desired, live)
     moved = _drift_by_hashes(resource.kind, live, record, hasher, resource.ignore)
     causes = with_indirect_drift(context, planned, differences(resource, desired, live.values, record, hasher))
 

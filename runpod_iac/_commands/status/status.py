@@ -16,6 +16,7 @@ from runpod_iac._api.metrics import Metrics
 from runpod_iac._apply.held_secrets import Version
 from runpod_iac._commands.status.drift import Compared, Overview, overview
 from runpod_iac._commands.status.jobs import RecentJobs, read_jobs
+from runpod_iac._commands.status.tasks import TaskRun, read_task_runs
 from runpod_iac._deploy.session import Session
 from runpod_iac._deploy.variables.last_applied import as_last_applied
 from runpod_iac._errors import RpctlError
@@ -83,6 +84,7 @@ class Status:
     """Set if the stage has no state at all. This field is left out of the JSON."""
     locked: list[Address] = field(factory=list)
     """The locked objects, which Runpod refuses to restart. This field is left out of the JSON."""
+    tasks: list[TaskRun] = field(factory=list)
 
     def exit_code(self) -> int:
         """Return the code for `--detailed-exitcode`. Raises if an object could not be compared, so 0 means no drift."""
@@ -116,7 +118,7 @@ def watch_status(session: Session, stack: Stack, api: Api) -> Iterator[Status]:
     yield status
     while True:
         kinds = [kind_of(row.address) for row in status.resources]
-        read_alone = sum(isinstance(kind, HasWorkers | Starts) for kind in kinds) + len(status.leftovers)
+        read_alone = sum(isinstance(kind, HasWorkers | Starts) for kind in kinds) + 3 * len(status.leftovers)
         read_alone += sum(row.jobs is not None for row in status.resources)
         api.sleep(max(_MIN_REFRESH_SECONDS, (_FIXED_REQUESTS + len(set(kinds))) / 2 + read_alone))
         try:
@@ -144,8 +146,9 @@ def read_status(session: Session, api: Api, stack: Stack) -> Status:
     unread = [each.address for each in seen.resources if each.live and not each.live.is_understood]
     no_state = None if ledger.digest else NoStateError(stack, ledger)
     locked = [each.address for each in seen.resources if each.live and each.live.values.get("locked")]
+    tasks = read_task_runs(session, api, stack, ledger)
     return Status(
-        stack.name, stack.stage, resources, leftovers, [*seen.notes, *notes.lines()], unread, no_state, locked
+        stack.name, stack.stage, resources, leftovers, [*seen.notes, *notes.lines()], unread, no_state, locked, tasks
     )
 
 

@@ -14,6 +14,7 @@ from runpod_iac import _advice as advice
 from runpod_iac._address import Address
 from runpod_iac._commands.status.status import Row, Status
 from runpod_iac._commands.status.table import Urgency, problems_first, table_lines, urgency_of
+from runpod_iac._commands.status.tasks import task_lines
 from runpod_iac._errors import RpctlError, did_you_mean
 from runpod_iac._kinds import kind_of
 from runpod_iac._kinds.schema.capabilities import Transient, disturbance_of
@@ -73,6 +74,7 @@ class StatusView:
             status,
             resources=[row for row in status.resources if row.address.matches(self.patterns)],
             leftovers=[each for each in status.leftovers if Address(each.address).matches(self.patterns)],
+            tasks=[run for run in status.tasks if run.address.matches(self.patterns)],
         )
 
     def _cost_lines(self, status: Status) -> list[str]:
@@ -123,6 +125,7 @@ def status_json(status: Status, other_stages: Sequence[str]) -> dict[str, Any]:
 
 def _remarks(status: Status, patterns: Sequence[str]) -> Iterator[str]:
     """Yield the notes and advice below the table. The advice covers only the resources that are shown."""
+    yield from task_lines(status.tasks)
     if status.leftovers:
         yield paint("Tasks, and what unfinished runs have left:", bold=True)
         yield from map(leftover_line, status.leftovers)

@@ -172,6 +172,7 @@ class Runner:
         words = [calls.with_local_urls(call, word, url) for word in words]
         taken = [port for each in self._containers.values() for port in each.ports.values()]
         ports = environment.local_ports(doc, env, words, taken)
+        env |= environment.hub_token(env)
         env = environment.base_env(folder) | env | environment.fixed_env(folder, doc["image"])
         return Container(words or ["true"], env | calls.client_env(env, url, folder), folder, ports)
 
