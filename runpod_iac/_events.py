@@ -16,7 +16,9 @@ class Event:
     type: Literal["started", "waiting", "done", "failed", "note"]
     address: str = ""
     action: str = ""
-    """`create`, `update`, `delete`, `upload`, `verify`, `canary`, `delete-canary` or `undo`."""
+    """`create`, `update`, `delete`, `upload`, `verify`, `canary`, `delete-canary`, `run`, `fill`, `prune`,
+    `delete-pod` or `undo`.
+    """
     message: str = ""
     id: str | None = None
 

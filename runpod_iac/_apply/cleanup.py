@@ -10,10 +10,11 @@ from graphlib import CycleError, TopologicalSorter
 from runpod_iac._api.catalog import Catalog
 from runpod_iac._api.client import Api
 from runpod_iac._apply.deleting import delete
-from runpod_iac._apply.leftovers import ONLY_A_CANARY, explain, priced
+from runpod_iac._apply.leftovers import explain, only_temporary, priced
 from runpod_iac._apply.scheduler import run_graph
 from runpod_iac._errors import LockLostError, StoppedError
 from runpod_iac._events import Event, Failure, Leftover, Listener
+from runpod_iac._kinds.schema.capabilities import Transient
 from runpod_iac._plan.deletes.gate import Candidate, Permit
 
 
@@ -38,9 +39,10 @@ class Cleanup:
 
     def _delete(self, permit: Permit) -> None:
         address, id = str(permit.candidate.address), permit.candidate.id
-        action, what = (
-            ("delete-canary", f"the canary of {address}") if permit.candidate.record.canary else ("delete", address)
-        )
+        action, what = "delete", address
+        if permit.candidate.record.canary:
+            noun = "pod" if isinstance(permit.candidate.kind, Transient) else "canary"
+            action, what = f"delete-{noun}", f"the {noun} of {address}"
         if self.lost_lock or not self.deleted.issuperset(self._users[id]):
             return
         self._listener(Event("started", address, action, id=id))
@@ -62,7 +64,8 @@ class Cleanup:
             if id not in self.deleted:
                 users = [self._permits[user].candidate.address for user in self._users[id] if user not in self.deleted]
                 message = f"is not deleted, because {users[0]} still uses it" if users else "is not deleted"
-                message = f"{ONLY_A_CANARY} {message}" if permit.candidate.record.canary else message
+                if permit.candidate.record.canary:
+                    message = f"{only_temporary(permit.candidate.address)} {message}"
                 left.append(priced(catalog, permit.candidate.address, id, message, permit.candidate.live.values))
         return left
 

@@ -50,6 +50,20 @@ def state_after_success(deployment: Deployment) -> State:
     return state
 
 
+def record_volume_contents(deployment: Deployment, state: State) -> None:
+    """Forget the tasks that have gone, and note which weights are needed. `state` has the new revision."""
+    context, journal, options = deployment.context, deployment.journal, deployment.plan.options
+    for task in () if options.is_partial or context.is_rollback else deployment.plan.completed:
+        if options.destroy or task not in context.stack.tasks:
+            journal.set_completed(task, None, is_urgent=False)
+    if journal.weights:
+        from runpod_iac._plan.held_weights import places_of, with_users
+
+        objects = ((at, deployment.live.get(at) or context.live(at, record)) for at, record in state.resources.items())
+        places = {place for address, live in objects if live for place in places_of(address, live.values)}
+        journal.edit_weights(lambda held: with_users(held, places, state.last_number, context))
+
+
 def _learn_rounding(deployment: Deployment) -> None:
     """Read rounded fields again.
 

@@ -11,6 +11,7 @@ from runpod_iac._apply.journal import Journal
 from runpod_iac._apply.readiness import Readiness
 from runpod_iac._apply.shared_reads import SharedReads
 from runpod_iac._apply.transaction import Transaction
+from runpod_iac._apply.turns import PodTurns
 from runpod_iac._apply.writes import Write
 from runpod_iac._errors import RpctlError
 from runpod_iac._events import Event
@@ -34,6 +35,9 @@ class Deployment:
         self.transaction = transaction
         self.journal = journal
         self.creator = Creator(transaction, journal)
+        self.turns = PodTurns(transaction.api, has_cap=context.stack.max_hourly_cost is not None)
+        self.undeleted: dict[Address, str] = {}
+        """The id of each temporary object that an earlier run left, and that this run could not delete first."""
         self.readiness = Readiness(transaction.tell)
         self.reads = SharedReads(plan, context, transaction.parallelism)
         self.values: dict[Address, Values] = {address: each.values for address, each in plan.resources.items()}

@@ -8,7 +8,7 @@ recovery could not work out: an id that is about to be waited on, a new name, or
 from __future__ import annotations
 
 import threading
-from collections.abc import Collection, Hashable, Iterable, Mapping
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping
 
 from attrs import evolve
 
@@ -18,7 +18,7 @@ from runpod_iac._apply.writes import Write
 from runpod_iac._clock import Clock
 from runpod_iac._kinds.schema.kind import Live
 from runpod_iac._plan.context import Context
-from runpod_iac._state.document import Attempt, Entry, Intent, Record, State, Uploaded
+from runpod_iac._state.document import Attempt, Entry, HeldWeights, Intent, Record, State, TaskHashes, Uploaded
 from runpod_iac._state.ledger import Ledger
 from runpod_iac._state.origin import origin_of
 from runpod_iac._state.salts import hashed_id
@@ -43,6 +43,9 @@ class Journal:
         self._clock = clock
         self._intents: dict[Hashable, Intent] = {}
         self._uploads = {each.place: each for each in start.uploads}
+        self._completed = dict(start.completed)
+        self._weights = list(start.weights)
+        """Like the uploads, these two describe what is on volumes, which no rollback puts back."""
         self._lock = threading.Lock()
         self._saving = threading.Lock()
         self._edits = self._saved_edits = self._durable_edits = 0
@@ -58,7 +61,7 @@ class Journal:
         return self._intents[write.step]
 
     def is_canary(self, write: Write) -> bool:
-        """A canary is written under the address of the resource that it copies."""
+        """Whether the object is temporary. A canary is written under the address of the resource that it copies."""
         return write.step in self._intents and self.intent(write).record.canary
 
     def _amend(self, write: Write, intent: Intent) -> None:
@@ -95,6 +98,27 @@ class Journal:
     def forget_upload(self, upload: Uploaded) -> None:
         with self._lock:
             self._uploads.pop(upload.place, None)
+
+    def set_completed(self, task: Address, hashes: TaskHashes | None, *, is_urgent: bool = True) -> None:
+        """An urgent edit is durable when this returns. Any other waits for the next save."""
+        with self._lock:
+            if self._completed.get(task) == hashes:
+                return
+            self._completed.pop(task, None)
+            self._completed |= {} if hashes is None else {task: hashes}
+            self._edits += 1
+        if is_urgent:
+            self.flush()
+
+    @property
+    def weights(self) -> list[HeldWeights]:
+        return self._weights
+
+    def edit_weights(self, edit: Callable[[list[HeldWeights]], list[HeldWeights]]) -> None:
+        """The edit is saved by the next `flush` or `save`."""
+        with self._lock:
+            earlier, self._weights = self._weights, edit(self._weights)
+            self._edits += earlier != self._weights
 
     def flush(self, *, may_lag: bool = False) -> None:
         """Make every edit so far durable. Threads that ask together share one save.
@@ -135,7 +159,8 @@ class Journal:
     def save(self, state: State, *, may_lag: bool = False) -> None:
         with self._lock:
             uploads = list(self._uploads.values())
-        self.ledger.save(stamped(evolve(state, uploads=uploads), self._context), may_lag=may_lag)
+            state = evolve(state, uploads=uploads, completed=dict(self._completed), weights=self._weights)
+        self.ledger.save(stamped(state, self._context), may_lag=may_lag)
 
 
 def stamped(state: State, context: Context) -> State:

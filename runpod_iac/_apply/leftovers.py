@@ -10,10 +10,13 @@ from runpod_iac._errors import RpctlError
 from runpod_iac._events import Failure, Leftover
 from runpod_iac._kinds import kind_of
 from runpod_iac._kinds.field_types.values import Values
-from runpod_iac._kinds.schema.capabilities import Cost, estimated_cost
+from runpod_iac._kinds.schema.capabilities import Cost, Transient, estimated_cost
 from runpod_iac._plan.model import Plan
+from runpod_iac._plan.operations import WEIGHTS_POD, Fill, RunTask
 
-ONLY_A_CANARY = "is only a canary, and"
+
+def only_temporary(address: Address) -> str:
+    return "is only the pod of a task, and" if isinstance(kind_of(address), Transient) else "is only a canary, and"
 
 
 def leftover_with_cost(address: str, id: str | None, message: str, cost: Cost) -> Leftover:
@@ -32,9 +35,15 @@ def leftover(plan: Plan, catalog: Catalog, write: Write, message: str) -> Leftov
     return priced(catalog, write.address, write.id, message, values)
 
 
-def canary_leftover(write: Write) -> Leftover:
-    """A canary has no worker that is always on, so it has no cost to show."""
-    return Leftover(str(write.address), write.id, f"{ONLY_A_CANARY} {describe_write(write)}")
+def temporary_leftover(plan: Plan, write: Write) -> Leftover:
+    """A canary has no worker that is always on, so only a pod has a cost to show."""
+    costs = [each.cost for each in plan.runs if isinstance(kind_of(write.address), Transient) and _runs_at(each, write)]
+    message = f"{only_temporary(write.address)} {describe_write(write)}"
+    return leftover_with_cost(write.address, write.id, message, max(costs, default=Cost()))
+
+
+def _runs_at(run: RunTask | Fill, write: Write) -> bool:
+    return write.address == (WEIGHTS_POD if isinstance(run, Fill) else run.address)
 
 
 def describe_write(write: Write) -> str:

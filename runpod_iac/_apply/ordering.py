@@ -18,7 +18,18 @@ from runpod_iac._apply.steps.verify import VerifyStep
 from runpod_iac._apply.transaction import Order, Step
 from runpod_iac._kinds.schema.kind import Effect
 from runpod_iac._plan.model import Plan
-from runpod_iac._plan.operations import Canary, Create, Delete, DeleteReason, Roll, Update, Upload, Verify
+from runpod_iac._plan.operations import (
+    Canary,
+    Create,
+    Delete,
+    DeleteReason,
+    Fill,
+    Roll,
+    RunTask,
+    Update,
+    Upload,
+    Verify,
+)
 
 
 class Phase(Enum):
@@ -30,6 +41,9 @@ class Phase(Enum):
     DELETE_FIRST = auto()
     UPLOAD = auto()
     """An upload's node is named by the volume and the file, since several resources can share one bundle."""
+    FILL = auto()
+    """A fill's node is named by the number of its pod, which several resources can share."""
+    RUN = auto()
     CANARY = auto()
     WRITE = auto()
     ROLL = auto()
@@ -66,6 +80,14 @@ def steps_of(deployment: Deployment, order: Order) -> dict[Hashable, Step]:
                     steps[Node(Phase.LOWER, address)] = LowerStep(deployment, resources[address])
             case Upload() if _upload_node(operation) not in steps:
                 steps[_upload_node(operation)] = _upload_step(deployment, operation)
+            case RunTask(address):
+                from runpod_iac._apply.steps.dependency import DependencyStep
+
+                steps[_run_node(operation)] = DependencyStep(deployment, operation)
+            case Fill() if _run_node(operation) not in steps:
+                from runpod_iac._apply.steps.weights import fill_step
+
+                steps[_run_node(operation)] = fill_step(deployment, operation.pod)
             case Canary(address, is_skipped=False):
                 steps[Node(Phase.CANARY, address)] = CanaryStep(deployment, resources[address])
             case Verify(address):
@@ -85,6 +107,10 @@ def steps_of(deployment: Deployment, order: Order) -> dict[Hashable, Step]:
             addresses = dict.fromkeys(Address(each.name) for each in releases if isinstance(each, Node))
             steps[node] = WatchStep(deployment, list(addresses))
     return steps
+
+
+def _run_node(run: RunTask | Fill) -> Node:
+    return Node(Phase.FILL, str(run.pod)) if isinstance(run, Fill) else Node(Phase.RUN, run.address)
 
 
 def _upload_node(upload: Upload) -> Node:
@@ -123,15 +149,31 @@ def order_of(plan: Plan) -> Order:
                     needs[Node(Phase.DELETE_FIRST, need)].append(delete)
         elif planned.write and Effect.ONE_WAY in planned.write.effects:
             one_way.append(write)
-    for upload in plan.uploads:
-        needs[_upload_node(upload)] = [Node(Phase.VERIFY, upload.volume)]
-        needs[Node(Phase.WRITE, upload.address)].append(_upload_node(upload))
+    _prepare_first(plan, needs)
     _roll_after_secrets(plan, needs)
     _free_quota_first(plan, needs)
     _try_canaries_first(plan, needs)
     _watch_together(plan, one_way, needs)
     _do_one_way_steps_last(one_way, needs)
     return needs
+
+
+def _prepare_first(plan: Plan, needs: _Needs) -> None:
+    """Uploads, fills and tasks come after what they need, and before the writes and the tasks that use them."""
+    preparations = [(_upload_node(each), [each.volume], [each.address]) for each in plan.uploads]
+    preparations += [(_run_node(each), sorted(each.needs), sorted(each.users)) for each in plan.runs]
+    for node, needed, _ in preparations:
+        needs[node] = [Node(Phase.VERIFY, need) for need in needed]
+    for node, _, users in preparations:
+        for user in (Node(Phase.WRITE if address in plan.resources else Phase.RUN, address) for address in users):
+            # A task that need not run has no node. Whatever depends on it is among the users too.
+            if user in needs:
+                needs[user].append(node)
+
+
+def _preparations_of(node: Hashable, needs: _Needs) -> list[Node]:
+    phases = (Phase.UPLOAD, Phase.FILL, Phase.RUN)
+    return [need for need in needs[node] if isinstance(need, Node) and need.phase in phases]
 
 
 def _roll_after_secrets(plan: Plan, needs: _Needs) -> None:
@@ -190,17 +232,19 @@ def _try_canaries_first(plan: Plan, needs: _Needs) -> None:
     destructive = (Phase.DRAIN, Phase.LOWER, Phase.DELETE_FIRST)
     for node in [*held, *(node for node in needs if isinstance(node, Node) and node.phase in destructive)]:
         needs[node].append(_CANARIES_HAVE_PASSED)
+    verified_first = {Node(Phase.VERIFY, address) for address in first}
     for address, canary in canaries.items():
         before = [Node(Phase.VERIFY, need) for need in canary.first]
         needs[Node(Phase.CANARY, address)] = [
             *before,
             *([Node(Phase.CANARY, canary.follows)] if canary.follows else []),
         ]
-    for upload in (upload for upload in plan.uploads if upload.address in canaries):
-        needs[Node(Phase.CANARY, upload.address)].append(_upload_node(upload))
-        if upload.volume not in first:
-            # The volume already exists. Its update waits for the canaries, so the upload must not wait for that update.
-            needs[_upload_node(upload)] = []
+        direct = _preparations_of(Node(Phase.WRITE, address), needs)
+        needs[Node(Phase.CANARY, address)] += direct
+        for node in [*direct, *(earlier for each in direct for earlier in _preparations_of(each, needs))]:
+            # What is not written first exists already. Its update waits for the canaries, so this must not wait for it.
+            written_first = [need for need in needs[node] if need in verified_first]
+            needs[node] = [*written_first, *_preparations_of(node, needs)]
     needs[_CANARIES_HAVE_PASSED] = [Node(Phase.CANARY, address) for address in canaries]
 
 

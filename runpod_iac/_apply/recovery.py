@@ -71,11 +71,9 @@ def _recover_create(state: State, intent: Intent, account: Account, known_ids: s
     elif found:
         known_ids.add(found[0].id)
         record = _as_created(kind, intent.record, found[0], hasher)
-        if record.canary:
-            state.retired.append(Entry(intent.address, duplicate_record(intent, found[0])))
-            return True
-        if isinstance(kind, Transient):
-            state.tasks.append(Entry(intent.address, record))
+        if record.canary or isinstance(kind, Transient):
+            entry = Entry(intent.address, duplicate_record(intent, found[0]) if record.canary else record)
+            (state.tasks if isinstance(kind, Transient) else state.retired).append(entry)
             return True
         if (old := state.resources.get(intent.address)) and old.id != record.id:
             state.retired.append(Entry(intent.address, old))

@@ -10,14 +10,14 @@ from attrs import evolve, frozen
 
 from runpod_iac._api.client import Api
 from runpod_iac._apply.cleanup import Cleanup
-from runpod_iac._apply.commit import state_after_success
+from runpod_iac._apply.commit import record_volume_contents, state_after_success
 from runpod_iac._apply.deleting import own_permit
 from runpod_iac._apply.deployment import Deployment
 from runpod_iac._apply.held_secrets import with_rolls_due
 from runpod_iac._apply.journal import Journal
-from runpod_iac._apply.leftovers import INTERRUPTED, canary_leftover, describe_write, explain, leftover
+from runpod_iac._apply.leftovers import INTERRUPTED, describe_write, explain, leftover, temporary_leftover
 from runpod_iac._apply.ordering import order_of, steps_of
-from runpod_iac._apply.steps.canary import CanaryStep
+from runpod_iac._apply.steps.temporary import TemporaryStep
 from runpod_iac._apply.transaction import Transaction
 from runpod_iac._apply.undo import state_after_undo
 from runpod_iac._apply.writes import Write, WriteStatus
@@ -65,6 +65,7 @@ class Run:
         """Set it to interrupt the run, which then rolls back."""
         start = starting_state(context.state, plan.operations)
         follow_moves(start, plan.moves)
+        start.completed = dict(plan.completed)
         _mark_provisional(start, plan, True)
         self._plan = plan
         self._catalog = context.account.catalog
@@ -74,7 +75,7 @@ class Run:
         self._transaction = Transaction(api.stopped_by(self.halt), self._journal, listener, options.parallelism)
         self._deployment = Deployment(plan, context, self._transaction, self._journal)
         self._canaries: dict[str, Permit] = {}
-        """By id, those that are known to be on the account and that no step looks after."""
+        """By id, the canaries and the pods of tasks that are on the account, and that no step looks after."""
         self._deleted_canaries: set[str] = set()
 
     def run(self, history: HistoryWriter) -> Outcome:
@@ -88,10 +89,11 @@ class Run:
             order = order_of(self._plan)
             steps = steps_of(self._deployment, order)
             self._delete_canaries([each.permit for each in self._plan.deletes if each.is_canary], transaction.api)
+            self._deployment.undeleted = {permit.candidate.address: id for id, permit in self._canaries.items()}
             transaction.run(steps, order)
             if transaction.lost_lock:
                 return self._end_unsaved()
-            for step in (step for step in steps.values() if isinstance(step, CanaryStep)):
+            for step in (step for step in steps.values() if isinstance(step, TemporaryStep)):
                 self._canaries |= {permit.candidate.id: permit for permit in step.hand_over()}
             duplicates = self._duplicates()
             return self._give_up(duplicates, history) if self.halt.is_set() else self._commit(duplicates, history)
@@ -119,7 +121,7 @@ class Run:
 
     def _leftover(self, write: Write, message: str) -> Leftover:
         if self._journal.is_canary(write):
-            return canary_leftover(write)
+            return temporary_leftover(self._plan, write)
         return leftover(self._plan, self._catalog, write, message)
 
     def _undeleted(self, permits: Iterable[Permit]) -> list[Leftover]:
@@ -152,9 +154,11 @@ class Run:
             write for write in sent_twice if (write.address, self._journal.is_canary(write)) not in accounted_for
         ]
         canaries = [permit.candidate for permit in self._canaries.values()]
-        retired = [old for old in state.retired if old.record.id not in {*self._deleted_canaries, *self._canaries}]
+        handled = {*self._deleted_canaries, *self._canaries}
+        retired = [old for old in state.retired if old.record.id not in handled]
         return evolve(
             state,
+            tasks=[task for task in state.tasks if task.record.id not in handled],
             retired=[*retired, *(Entry(each.address, each.record) for each in [*found, *canaries])],
             pending=self._journal.unfinished([write for write in writes if write.in_doubt], watched),
         )
@@ -220,6 +224,7 @@ class Run:
         deletes = [Intent("delete", each.address, Record(each.id, each.record.name)) for each in going.values()]
         try:
             history.succeeded(state)
+            record_volume_contents(self._deployment, state)
             self._journal.save(evolve(state, pending=[*state.pending, *deletes]))
         except StateError as error:
             if not self._has_sent():

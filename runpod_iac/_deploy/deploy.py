@@ -134,6 +134,10 @@ def _carry_out(
         with suppress(Abandoned):
             recorder.prune(ledger, earlier)
             storage.prune(session, api.guarded_by(ledger.store.ensure_held), ledger, plan, context, outcome)
+        if ledger.state.weights:
+            from runpod_iac._deploy.volume_weights import prune_after
+
+            outcome = prune_after(session, api.stopped_by(run.halt), ledger, plan, context, outcome)
     return Applied(plan, outcome, ledger.state, revision)
 
 

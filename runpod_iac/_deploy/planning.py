@@ -75,7 +75,7 @@ def read_context(
 
 def context_for(session: Session, api: Api, stack: Stack, ledger: Ledger, options: Options) -> Context:
     """The context in which to plan a stack as it was loaded."""
-    declared = () if options.destroy and not options.adopt and ledger.state.entries() else stack.resources.values()
+    declared = () if options.destroy and not options.adopt and ledger.state.entries() else stack.applied.values()
     existing.learn_from_history(session, ledger, stack)
     context = read_context(api, stack, ledger, declared, stages=owner_finder(session, stack, ledger))
     return with_history(session, ledger, evolve(context, options=options))

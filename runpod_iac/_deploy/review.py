@@ -143,7 +143,7 @@ def _pinned_weights(stack: Stack) -> dict[Address, str]:
 def _reviewed(plan: Plan, change: Change, hasher: Hasher) -> Reviewed:
     fields = {}
     for each in change.fields:
-        planned = plan.resources[Address(change.address)]
+        planned = plan.planned(Address(change.address))
         spec, desired = planned.kind.field(each.path), planned.values.get(each.path)
         live = planned.live.values.get(each.path) if planned.live else None
         fields[each.path] = Hashes(

@@ -25,7 +25,7 @@ class StackCopy:
 
     @classmethod
     def of(cls, stack: Stack, hasher: Hasher) -> StackCopy:
-        return cls(snapshot.to_json(stack.snapshot), fingerprints(stack, stack.resources.values(), hasher))
+        return cls(snapshot.to_json(stack.snapshot), fingerprints(stack, stack.applied.values(), hasher))
 
     def as_snapshot(self, what: str) -> Snapshot:
         try:
@@ -42,8 +42,8 @@ def fingerprints(stack: Stack, resources: Iterable[Resource], hasher: Hasher) ->
 
 def changed_secrets(stack: Stack, earlier: Mapping[str, str], hasher: Hasher) -> list[str]:
     """The sources of the secrets whose fingerprint is not the earlier one."""
-    now = fingerprints(stack, stack.resources.values(), hasher)
-    return sorted(source for source in _sources(stack.resources.values()) if now.get(source) != earlier.get(source))
+    now = fingerprints(stack, stack.applied.values(), hasher)
+    return sorted(source for source in _sources(stack.applied.values()) if now.get(source) != earlier.get(source))
 
 
 def _sources(resources: Iterable[Resource]) -> set[str]:

@@ -7,7 +7,7 @@ from typing import Any, NotRequired, TypedDict
 from runpod_iac._plan.changes import Change
 from runpod_iac._plan.checks import PlannedChecks, PlannedWatch
 from runpod_iac._plan.model import Costs, Plan
-from runpod_iac._plan.operations import FieldChange, LeftAlone
+from runpod_iac._plan.operations import FieldChange, Fill, LeftAlone
 
 FORMAT_VERSION = 1
 
@@ -69,6 +69,13 @@ class CanaryJson(TypedDict):
     first: list[str]
 
 
+class FillJson(TypedDict):
+    address: str
+    volume: str
+    bytes: int | None
+    hourly_cost: float | None
+
+
 class LeftAloneJson(TypedDict):
     address: str
     id: str
@@ -86,6 +93,7 @@ class PlanJson(TypedDict):
     watches: list[WatchJson]
     canaries: list[CanaryJson]
     left_alone: list[LeftAloneJson]
+    fills: list[FillJson]
 
 
 def plan_json(plan: Plan) -> PlanJson:
@@ -101,6 +109,14 @@ def plan_json(plan: Plan) -> PlanJson:
             for each in plan.canaries
         ],
         left_alone=[_left_alone(each) for each in plan.left_alone],
+        fills=[_fill(each) for each in plan.runs if isinstance(each, Fill)],
+    )
+
+
+def _fill(fill: Fill) -> FillJson:
+    cost = round(fill.cost.hourly_max, 4) if fill.cost.priced else None
+    return FillJson(
+        address=str(fill.address), volume=str(fill.volume), bytes=fill.weights.size or None, hourly_cost=cost
     )
 
 

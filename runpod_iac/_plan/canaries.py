@@ -9,6 +9,7 @@ from runpod_iac._address import Address
 from runpod_iac._kinds.field_types.names import is_canary_of
 from runpod_iac._kinds.schema.capabilities import (
     HasCanary,
+    Storage,
     TemplateKind,
     checks_of,
     estimated_cost,
@@ -22,7 +23,7 @@ from runpod_iac._plan.cost import cost_now, exceeds_cap, refuse_cost, total
 from runpod_iac._plan.deletes.gate import Candidate
 from runpod_iac._plan.model import Planned
 from runpod_iac._plan.notes import Remarks, listed
-from runpod_iac._plan.operations import Canary, Delete
+from runpod_iac._plan.operations import Canary, Delete, Fill, RunTask
 from runpod_iac._plan.quota import growth_of, quota_used
 from runpod_iac._plan.selection import closure
 from runpod_iac._stack.model import Deferred, samples
@@ -33,13 +34,17 @@ _SKIP = "--skip-checks deploys without a canary."
 
 
 def plan_canaries(
-    context: Context, planned: Mapping[Address, Planned], deletes: Sequence[Delete], remarks: Remarks
+    context: Context,
+    planned: Mapping[Address, Planned],
+    deletes: Sequence[Delete],
+    runs: Sequence[RunTask | Fill],
+    remarks: Remarks,
 ) -> list[Canary]:
     """`planned` must be in dependency order."""
     if not any(map(_disturbs_workers, planned.values())):
         return []
     released = [each for each in planned.values() if _is_released(each)]
-    order = _Order(planned)
+    order = _Order(planned, {need for each in released for need in _needs_of_runs(each, runs)})
     first = {each.address: order.made_before(each) for each in released}
     made_first = {address for addresses in first.values() for address in addresses}
     # A new object that another resource's canary needs is checked before that canary, so it needs no canary itself.
@@ -47,7 +52,7 @@ def plan_canaries(
     if context.skip_checks:
         return [Canary(each.address, is_skipped=True) for each in with_canary]
     for each in with_canary:
-        _check(each, order, first[each.address], remarks)
+        _check(each, order, first[each.address], _needs_of_runs(each, runs), remarks)
     if not with_canary:
         return []
     new = [planned[address] for address in made_first]
@@ -79,6 +84,11 @@ def lost_canaries(context: Context, selected: Collection[Address]) -> Iterator[C
                 yield Candidate(address, record, live, is_current=False)
 
 
+def _needs_of_runs(planned: Planned, runs: Sequence[RunTask | Fill]) -> set[Address]:
+    """What the tasks and fills that come before this resource's canary need."""
+    return {need for run in runs if planned.address in run.users for need in run.needs}
+
+
 def _rolls_workers(planned: Planned) -> bool:
     return planned.write is not None and Effect.ROLLS_WORKERS in planned.write.effects
 
@@ -98,15 +108,17 @@ class _Order:
     Those are the writes that cannot affect anything that serves.
     """
 
-    def __init__(self, planned: Mapping[Address, Planned]) -> None:
+    def __init__(self, planned: Mapping[Address, Planned], needed_by_runs: Collection[Address]) -> None:
         self.planned = planned
+        self._growing = {at for at in needed_by_runs if planned[at].updates and isinstance(planned[at].kind, Storage)}
+        """A volume grows before the task or the weights that need the room. That disturbs nothing that serves."""
         self.blocked_by: dict[Address, Address] = {}
         """For each resource that must wait for the canaries, the resource whose write is the reason, which may be
         itself.
         """
         self._needs = {address: each.resource.needs for address, each in planned.items()}
         for address, each in planned.items():
-            if self._must_wait(each):
+            if self._must_wait(each) and address not in self._growing:
                 self.blocked_by[address] = address
             elif waiting := sorted(self._needs[address] & self.blocked_by.keys()):
                 self.blocked_by[address] = self.blocked_by[waiting[0]]
@@ -122,7 +134,7 @@ class _Order:
     def made_before(self, planned: Planned) -> tuple[Address, ...]:
         """The new objects that the resource needs, and everything that must be written before them."""
         needs = closure(planned.resource.needs, self._needs)
-        new = [address for address in needs if self.planned[address].creates and address not in self.blocked_by]
+        new = [at for at in needs - self.blocked_by.keys() if self.planned[at].creates or at in self._growing]
         return tuple(sorted(address for address in closure(new, self._needs) if self.planned[address].write))
 
     def used_by(self, planned: Planned) -> Iterator[Planned]:
@@ -137,11 +149,19 @@ class _Order:
                 yield need
 
 
-def _check(planned: Planned, order: _Order, first: Sequence[Address], remarks: Remarks) -> None:
+def _check(
+    planned: Planned, order: _Order, first: Sequence[Address], needed_by_runs: Collection[Address], remarks: Remarks
+) -> None:
     kind, resource = planned.kind, planned.resource
     assert isinstance(kind, HasCanary)
+    for need in (order.planned[address] for address in sorted(needed_by_runs) if address not in first):
+        if need.write and (need.creates or need.write.effects):
+            message = f"a task or its weights must come before its canary and after the change of {need.address}"
+            alone = advice.quoted("apply", "--target", need.address)
+            remedy = f"That change waits for the canary, so first run {alone}. {_SKIP}"
+            remarks.refuse(resource, kind.canary_field.path, message, remedy)
     for need in order.used_by(planned):
-        if not need.write or need.address in first:
+        if not need.write or need.address in first or need.address in needed_by_runs:
             continue
         alone = advice.quoted("apply", "--target", need.address)
         if need.creates:

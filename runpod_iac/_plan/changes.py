@@ -8,7 +8,7 @@ from enum import StrEnum
 
 from attrs import frozen
 
-from runpod_iac._kinds.schema.capabilities import deleting_loses_data
+from runpod_iac._kinds.schema.capabilities import Transient, deleting_loses_data
 from runpod_iac._kinds.schema.kind import Effect
 from runpod_iac._plan.operations import (
     Adopt,
@@ -18,19 +18,23 @@ from runpod_iac._plan.operations import (
     Delete,
     DeleteReason,
     FieldChange,
+    Fill,
     Forget,
     Move,
     Operation,
     Reinstate,
     Remember,
     Roll,
+    RunTask,
     SetOutput,
     Update,
     Upload,
     Verify,
 )
 
-_ResourceOperation = Create | Update | Upload | Verify | Roll | Canary | Move | Adopt | Reinstate | Remember
+_ResourceOperation = (
+    Create | Update | Upload | Verify | Roll | Canary | RunTask | Fill | Move | Adopt | Reinstate | Remember
+)
 
 
 class Action(StrEnum):
@@ -43,6 +47,11 @@ class Action(StrEnum):
     ADOPT = "adopt"
     MOVE = "move"
     RECORD = "record"
+    RUN = "run"
+
+    @property
+    def past(self) -> str:
+        return self.value if self == Action.RUN else self.removesuffix("e") + "ed"
 
 
 @frozen
@@ -87,6 +96,9 @@ def changes_of(operations: Sequence[Operation]) -> Iterator[Change]:
 
 def _of_resource(address: str, operations: list[_ResourceOperation]) -> Change:
     reasons = [reason for operation in operations for reason in _reasons(operation)]
+    if run := next((operation for operation in operations if isinstance(operation, RunTask)), None):
+        others = [reason for reason in reasons if reason not in run.reasons]
+        return Change(address, Action.RUN, None, [*others, *run.reasons], fields=run.fields)
     write = next((operation for operation in operations if isinstance(operation, Create | Update)), None)
     types = {type(operation) for operation in operations}
     caused = {*(write.effects if write else ()), *([Effect.ROLLS_WORKERS] if Roll in types else ())}
@@ -94,10 +106,14 @@ def _of_resource(address: str, operations: list[_ResourceOperation]) -> Change:
     if isinstance(write, Create):
         action = Action.REPLACE if write.replaces else Action.CREATE
         return Change(address, action, write.replaces, reasons, effects, write.fields, write.vanished)
-    ranked = [(Adopt, Action.ADOPT), (Move, Action.MOVE), *((each, Action.UPDATE) for each in (Update, Upload, Roll))]
+    ranked = [
+        (Adopt, Action.ADOPT),
+        (Move, Action.MOVE),
+        *((each, Action.UPDATE) for each in (Update, Upload, Fill, Roll)),
+    ]
     action = next((action for of_type, action in ranked if of_type in types), Action.RECORD)
-    last = next((operation for operation in reversed(operations) if not isinstance(operation, Upload | Canary)), None)
-    assert not isinstance(last, Create)
+    last = next((each for each in reversed(operations) if not isinstance(each, Upload | Fill | Canary)), None)
+    assert not isinstance(last, Create | RunTask)
     id = last.record.id if isinstance(last, Adopt | Reinstate) else last.id if last else None
     return Change(address, action, id, reasons, effects, write.fields if write else ())
 
@@ -112,6 +128,12 @@ def _reasons(operation: _ResourceOperation) -> Iterable[str]:
             return [f"its code is missing from {operation.volume}, and is uploaded again"]
         case Upload():
             return [f"its code is first uploaded to {operation.volume}"]
+        case Fill(weights=weights, cost=cost):
+            from runpod_iac._code.bundle import in_units
+
+            size = f" ({in_units(weights.size)})" if weights.size else ""
+            price = f" at up to ${cost.hourly_max:.2f} an hour" if cost.priced else ""
+            return [f"a CPU pod{price} first puts its weights{size} on {operation.volume}"]
         case Canary(is_skipped=True):
             return ["its canary is skipped (--skip-checks)"]
         case Canary():
@@ -123,7 +145,9 @@ def _reasons(operation: _ResourceOperation) -> Iterable[str]:
 
 def _of_delete(delete: Delete) -> Change:
     reasons = ["an earlier run left it"] if delete.why == DeleteReason.LEFT_OVER else []
-    reasons = ["this is only its canary, which an earlier run left"] if delete.is_canary else reasons
+    if delete.is_canary:
+        is_task = isinstance(delete.candidate.kind, Transient)
+        reasons = ["an earlier apply left its pod" if is_task else "this is only its canary, which an earlier run left"]
     reasons += ["it is first scaled to zero, to free worker quota"] if delete.is_drained else []
     candidate = delete.candidate
     loses_data = candidate.holds_data or deleting_loses_data(candidate.kind, candidate.live.values)

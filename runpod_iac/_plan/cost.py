@@ -12,10 +12,11 @@ from runpod_iac._kinds.schema.capabilities import Cost, estimated_cost
 from runpod_iac._plan.context import Context
 from runpod_iac._plan.model import Costs, Planned
 from runpod_iac._plan.notes import Remarks
-from runpod_iac._plan.operations import Delete, DeleteReason, Forget, Operation, SetOutput
+from runpod_iac._plan.operations import Delete, DeleteReason, Forget, Operation, RunTask, SetOutput
 from runpod_iac._state.document import Entry, State
 
-_NOT_ENFORCED = "Some prices are unknown, so `max_hourly_cost` could not be enforced."
+NOT_ENFORCED = "Some prices are unknown, so `max_hourly_cost` could not be enforced."
+CHEAPER_TASK = "Give the task fewer or cheaper GPUs, or raise the cap."
 
 
 def total(costs: Iterable[Cost]) -> Cost:
@@ -58,7 +59,7 @@ def enforce_cap(context: Context, after: Cost, remarks: Remarks, *, writes: bool
     if exceeds_cap(context, after):
         refuse_cost(context, "the stack", after, "Lower `workers.max`, choose cheaper GPUs, or raise the cap.", remarks)
     elif writes and not after.priced:
-        remarks.notes.add(_NOT_ENFORCED)
+        remarks.notes.add(NOT_ENFORCED)
 
 
 def enforce_cap_on_task(context: Context, task: Planned, remarks: Remarks) -> None:
@@ -69,9 +70,9 @@ def enforce_cap_on_task(context: Context, task: Planned, remarks: Remarks) -> No
     during = total([own, cost_now(context, context.state.entries())])
     if exceeds_cap(context, during):
         what = f"with {task.address} at ${own.hourly_max:.2f}, the stack"
-        refuse_cost(context, what, during, "Give the task fewer or cheaper GPUs, or raise the cap.", remarks)
+        refuse_cost(context, what, during, CHEAPER_TASK, remarks)
     elif not during.priced:
-        remarks.notes.add(_NOT_ENFORCED)
+        remarks.notes.add(NOT_ENFORCED)
 
 
 def refuse_cost(context: Context, what: str, cost: Cost, remedy: str, remarks: Remarks) -> None:
@@ -105,6 +106,7 @@ def change_costs(
             # The object that it replaces is kept, and goes on being billed.
             after = total([before, after])
         costs[address, each.live.id if each.live else None] = Costs(before, after)
+    costs |= {(each.address, None): Costs(Cost(), each.cost) for each in operations if isinstance(each, RunTask)}
     for delete in deletes.values():
         if delete.why in (DeleteReason.REMOVED, DeleteReason.LEFT_OVER):
             candidate = delete.candidate

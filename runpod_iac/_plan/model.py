@@ -16,9 +16,21 @@ from runpod_iac._kinds.schema.kind import Kind, Live
 from runpod_iac._plan.changes import Action, Change, changes_of
 from runpod_iac._plan.checks import PlannedChecks
 from runpod_iac._plan.context import Options
-from runpod_iac._plan.operations import Canary, Create, Delete, LeftAlone, Move, Operation, Roll, Update, Upload
+from runpod_iac._plan.operations import (
+    Canary,
+    Create,
+    Delete,
+    Fill,
+    LeftAlone,
+    Move,
+    Operation,
+    Roll,
+    RunTask,
+    Update,
+    Upload,
+)
 from runpod_iac._stack.model import UNKNOWN, Resource
-from runpod_iac._state.document import Record
+from runpod_iac._state.document import Record, TaskHashes
 
 
 @frozen(slots=False)
@@ -81,6 +93,15 @@ class TaskPlan(NamedTuple):
     deployed: Mapping[Address, Planned]
     """The resources that the task needs."""
     notes: Sequence[str]
+    fills: Sequence[Fill]
+
+
+class Runs(NamedTuple):
+    """The part of a plan that runs pods for a while."""
+
+    tasks: Mapping[Address, Planned]
+    completed: Mapping[Address, TaskHashes]
+    operations: Sequence[Operation]
 
 
 @frozen
@@ -118,6 +139,10 @@ class Plan:
     """The key is the address and the id of a change."""
     checks: Mapping[str, PlannedChecks] = field(factory=dict)
     """The checks that this plan must pass, and those that were edited. The key is the address."""
+    tasks: Mapping[Address, Planned] = field(factory=dict, repr=False)
+    """The tasks that run."""
+    completed: Mapping[Address, TaskHashes] = field(factory=dict, repr=False)
+    """What the state remembers of tasks when the apply begins."""
     has_strays: bool = False
     """Whether the notes name objects that the state has lost track of."""
     has_caught_up: bool = False
@@ -154,11 +179,19 @@ class Plan:
         return [operation for operation in self.operations if isinstance(operation, Canary)]
 
     @property
+    def runs(self) -> list[RunTask | Fill]:
+        """Everything for which the apply runs a pod for a while."""
+        return [operation for operation in self.operations if isinstance(operation, RunTask | Fill)]
+
+    def planned(self, address: Address) -> Planned:
+        return self.tasks.get(address) or self.resources[address]
+
+    @property
     def moves(self) -> dict[Address, Address]:
         """The new address of each resource that moves."""
         return {move.former: move.address for move in self.operations if isinstance(move, Move)}
 
     def summary(self, *, done: bool = False) -> str:
         counts = Counter(change.action for change in self.changes)
-        words = {action: action.removesuffix("e") + "ed" if done else f"to {action}" for action in Action}
+        words = {action: action.past if done else f"to {action}" for action in Action}
         return ", ".join(f"{counts[action]} {words[action]}" for action in Action if counts[action]) or "no changes"

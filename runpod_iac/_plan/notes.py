@@ -41,12 +41,12 @@ def listed(addresses: Sequence[str]) -> str:
 def warnings_about(stack: Stack, written: Collection[Address]) -> Iterator[str]:
     """The stack's warnings that matter to a run that writes these resources. `validate` shows all of them."""
     task_kinds = {address.kind for address in stack.tasks}
-    runs_a_task = any(address.kind in task_kinds for address in written)
+    are_tasks = {address.kind in task_kinds for address in written}
     for warning in stack.warnings:
         # One warning covers every resource that shares its line, so it cannot be filtered by its own address.
         address = Address.parse(warning.address) if warning.line else None
         is_general = address is None or address.kind not in KINDS
-        if is_general or (address and written and runs_a_task == (address.kind in task_kinds)):
+        if is_general or (address and (address.kind in task_kinds) in are_tasks):
             yield " ".join(str(warning).replace("\n", ".").split())
 
 

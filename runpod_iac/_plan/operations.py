@@ -10,12 +10,17 @@ from attrs import evolve, field, frozen
 
 from runpod_iac import _advice as advice
 from runpod_iac._address import Address
+from runpod_iac._kinds.schema.capabilities import Cost
 from runpod_iac._kinds.schema.kind import Effect
 from runpod_iac._plan.deletes.gate import Candidate, Permit
 from runpod_iac._state.document import Entry, Record, State
 
 if TYPE_CHECKING:
     from runpod_iac._code.bundle import Bundle
+    from runpod_iac._kinds.field_types.weights import Weights
+
+WEIGHTS_POD = Address("task.rpctl-weights")
+"""The address under which the state holds a pod that fills or prunes a volume."""
 
 
 class Cause(StrEnum):
@@ -163,6 +168,43 @@ class Canary:
     is_skipped: bool = False
 
 
+@frozen
+class RunTask:
+    """Run a task to its end in a pod of its own, and remove the pod."""
+
+    address: Address
+    fields: tuple[FieldChange, ...]
+    reasons: tuple[str, ...]
+    needs: frozenset[Address]
+    """The resources that are written before it."""
+    users: frozenset[Address]
+    """The resources and tasks that wait for it."""
+    cost: Cost
+    budget: float | None = None
+    """What it and the pods that run beside it may cost in an hour. None if there is no cap."""
+
+
+@frozen
+class Fill:
+    """Put a resource's weights on one of its volumes from a CPU pod, before its canary, its write or its run."""
+
+    address: Address
+    volume: Address
+    weights: Weights = field(repr=False)
+    pod: int
+    """Fills of one volume that reach the hub in the same way share a pod, and have the same number."""
+    needs: frozenset[Address]
+    """The volume, and whatever gives the pod its token."""
+    cpu: tuple[str, ...]
+    """The sizes to try, in turn."""
+    cost: Cost
+    budget: float | None = None
+
+    @property
+    def users(self) -> frozenset[Address]:
+        return frozenset([self.address])
+
+
 class DeleteReason(Enum):
     """Why an object is deleted."""
 
@@ -196,7 +238,7 @@ class Delete:
 
     @property
     def is_canary(self) -> bool:
-        """A canary that an earlier run left is deleted first, because it takes one worker of the quota."""
+        """What an earlier run left of a canary or a task goes first: one takes quota, and the other still writes."""
         return self.candidate.record.canary
 
 
@@ -262,6 +304,8 @@ Operation = (
     | Verify
     | Roll
     | Canary
+    | RunTask
+    | Fill
     | Delete
     | Move
     | Adopt

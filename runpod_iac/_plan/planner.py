@@ -11,16 +11,17 @@ from runpod_iac import _advice as advice
 from runpod_iac._address import Address
 from runpod_iac._errors import StateError
 from runpod_iac._kinds.schema.capabilities import TemplateKind, wants_canary
-from runpod_iac._plan import preflight, variables
+from runpod_iac._kinds.shared.code_fields import WEIGHTS
+from runpod_iac._plan import variables
 from runpod_iac._plan.context import Context
 from runpod_iac._plan.cost import change_costs, enforce_cap, enforce_cap_on_task, plan_costs
 from runpod_iac._plan.deletes.destroy import adopt_by_name
 from runpod_iac._plan.deletes.refusals import copied_folder_remedy
 from runpod_iac._plan.deletes.removals import Removals
 from runpod_iac._plan.diff import caught_up_paths
-from runpod_iac._plan.model import Plan, Planned, TaskPlan
+from runpod_iac._plan.model import Plan, Planned, Runs, TaskPlan
 from runpod_iac._plan.notes import Remarks, warnings_about
-from runpod_iac._plan.operations import Create, Delete, Operation, SetOutput, starting_state
+from runpod_iac._plan.operations import Delete, Fill, Operation, RunTask, SetOutput, starting_state
 from runpod_iac._plan.ownership import refuse_updates_of_shared
 from runpod_iac._plan.policy import policy_problems
 from runpod_iac._plan.quota import plan_quota
@@ -58,17 +59,25 @@ def make_plan(context: Context) -> Plan:
     operations = with_rolls(context, state, planned, operations, {delete.id for delete in deletes})
 
     managed = [each for each in planned.values() if each.is_managed]
-    tokens.refuse_dangling(context.account, planned.values(), managed, {delete.id for delete in deletes}, remarks)
+    runs = Runs({}, context.state.completed, ())
+    if (context.stack.tasks and not options.destroy) or _has_weights(context, managed):
+        from runpod_iac._plan.runs import plan_runs
+
+        runs = plan_runs(context, planner.resolver, selected, [*operations, *removals.operations], remarks)
+        operations += runs.operations
+    in_use = [*managed, *runs.tasks.values()]
+    tokens.refuse_dangling(context.account, planned.values(), in_use, {delete.id for delete in deletes}, remarks)
     refuse_updates_of_shared(context, managed, remarks)
     refuse_earlier_secrets(context, managed, remarks)
     quota, drained = plan_quota(context.account, planned, deletes, remarks)
     if any(each.write and wants_canary(each.kind, each.resource.options) for each in managed):
         from runpod_iac._plan.canaries import plan_canaries
 
-        operations += plan_canaries(context, planned, deletes, remarks)
+        pods = [each for each in runs.operations if isinstance(each, RunTask | Fill)]
+        operations += plan_canaries(context, planned, deletes, pods, remarks)
     costs = plan_costs(context, state, planned, deletes)
     enforce_cap(context, costs.after, remarks, writes=any(each.write for each in managed))
-    remarks.problems += policy_problems(context, managed)
+    remarks.problems += policy_problems(context, in_use)
     variables.refuse_unasked(context, selected, [*operations, *removals.operations], remarks)
     remarks.raise_problems()
 
@@ -81,6 +90,8 @@ def make_plan(context: Context) -> Plan:
         operations += _output_changes(context, planned, planner.resolver.lookup)
     note_rotations(context, planned, {delete.id for delete in deletes}, remarks)
     _note_strays(state, remarks)
+    for task in context.state.completed if context.is_rollback and operations else ():
+        remarks.notes.add("A rollback runs no task, so what it last wrote stays as it is.", task)
     if operations and not (options.destroy or context.is_rollback):
         variables.note_variables(context, remarks)
     return Plan(
@@ -92,7 +103,7 @@ def make_plan(context: Context) -> Plan:
         quota,
         costs,
         tuple(removals.kept),
-        _all_notes(context, remarks, [each for each in managed if each.write]),
+        _all_notes(context, remarks, [each for each in in_use if each.write]),
         has_state=bool(context.state.serial),
         change_costs=change_costs(context.account.catalog, planned, operations),
         checks={
@@ -101,8 +112,14 @@ def make_plan(context: Context) -> Plan:
                 planned.values(), skip_checks=context.skip_checks, skip_watches=context.skips_watches
             )
         },
+        tasks=runs.tasks,
+        completed=runs.completed,
         has_strays=bool(state.strays),
     )
+
+
+def _has_weights(context: Context, managed: Collection[Planned]) -> bool:
+    return bool(context.state.weights) or any(WEIGHTS.path in each.values for each in managed)
 
 
 def with_caught_up(plan: Plan, context: Context) -> Plan:
@@ -132,6 +149,9 @@ def plan_resources(context: Context, selected: Collection[Address]) -> list[Oper
 
 def plan_task(context: Context, address: Address) -> TaskPlan:
     """Plan one run of a task against what is deployed now."""
+    from runpod_iac._plan.runs import fills_for, uploads_for
+    from runpod_iac._plan.tasks import to_run
+
     refuse_other_stack(context)
     stack, remarks = context.stack, Remarks()
     resolver, task = Resolver(context, remarks), stack.tasks[address]
@@ -139,24 +159,19 @@ def plan_task(context: Context, address: Address) -> TaskPlan:
     for at, resource in stack.resources.items():
         if at in needed:
             deployed = resolver.planned[at] = resolver.as_deployed(resource)
-            if at in task.needs and not (deployed.live or resource.existing or isinstance(resource.kind, TemplateKind)):
+            is_own_need = at in task.needs - task.needs_of_tasks
+            if is_own_need and not (deployed.live or resource.existing or isinstance(resource.kind, TemplateKind)):
                 remarks.refuse(
                     task, "", f"it needs {at}, which is not deployed", f"Run {advice.quoted('apply')} first."
                 )
-    resolution = resolver.resolve(task)
-    planned = Planned(resolution.resource, resolution.values, write=Create(address, needs_suffix=True))
-    for finding in [*preflight.catalog_findings(planned, resolution.around), *preflight.writing_findings(planned)]:
-        remarks.report(planned.resource, finding)
+    planned = to_run(resolver.resolve(task), remarks)
     tokens.refuse_dangling(context.account, (), [planned], set(), remarks)
     remarks.problems += policy_problems(context, [planned])
     enforce_cap_on_task(context, planned, remarks)
-    uploads = []
-    if context.shipping and not remarks.problems:
-        from runpod_iac._plan.code import CodePlanner
-
-        uploads = CodePlanner(context, resolver.planned, remarks).uploads(planned)
+    uploads = uploads_for(context, planned, resolver.planned, remarks)
+    fills = fills_for(context, planned, resolver.planned, remarks)
     remarks.raise_problems()
-    return TaskPlan(planned, uploads, resolver.planned, _all_notes(context, remarks, [planned]))
+    return TaskPlan(planned, uploads, resolver.planned, _all_notes(context, remarks, [planned]), fills)
 
 
 def refuse_other_stack(context: Context) -> None:

@@ -13,7 +13,7 @@ from runpod_iac._kinds import kind_of
 from runpod_iac._plan import given
 from runpod_iac._plan.context import Context
 from runpod_iac._plan.notes import Remarks, listed
-from runpod_iac._plan.operations import Cause, Create, Delete, FieldChange, Forget, Operation, Update
+from runpod_iac._plan.operations import Cause, Create, Delete, FieldChange, Forget, Operation, RunTask, Update
 from runpod_iac._redaction.shapes import without_secrets
 from runpod_iac._stack.model import Effects, Origin, Stack, Var
 from runpod_iac._stack.read.overlay import is_required
@@ -82,7 +82,7 @@ def refuse_unasked(
     for operation in operations if stack.variable_effects else ():
         if isinstance(operation, Update):
             written.setdefault(operation.address, set(operation.paths))
-        elif isinstance(operation, Create | Delete | Forget):
+        elif isinstance(operation, Create | Delete | Forget | RunTask):
             written[operation.address] = None
     remarks.problems += problems(stack, context.state, written, selected if context.options.is_partial else None)
     for name, entry in given.undeclared(context.state, stack).items() if stack.variable_effects else ():

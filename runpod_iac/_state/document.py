@@ -13,6 +13,8 @@ from runpod_iac._state.given import Given
 from runpod_iac._state.origin import Origin
 from runpod_iac._state.salts import Sealed, hashed_id
 
+MAX_REVISIONS = 50
+
 
 class Hashes(NamedTuple):
     """The hashes of the applied value and of the value that Runpod then showed. Empty means absent or default."""
@@ -100,6 +102,8 @@ class Former:
     name: str
     left: int
     """The time when the object left the state, in seconds since the epoch."""
+    created: int | None = None
+    """For the pod of a task, the time when its run began."""
 
 
 @frozen
@@ -200,14 +204,8 @@ class Uploaded:
         return self.key.rpartition("/")[2].partition(".")[0]
 
 
-@frozen
-class Completed:
-    """The last run of a task by an apply, if it succeeded."""
-
-    fields: dict[str, str]
-    """The hashes of the values that it ran with, by field path."""
-    after: int
-    """The number of the latest revision at the time, or 0."""
+TaskHashes = dict[str, str]
+"""The hashes of the values that a task ran with, by field path."""
 
 
 @frozen
@@ -288,8 +286,8 @@ class State:
     former: list[Former] = field(factory=list, eq=False)
     """Objects that have left the state, so that `cost` can still name them. Each save updates this list."""
     uploads: list[Uploaded] = field(factory=list)
-    completed: dict[Address, Completed] = field(factory=dict)
-    """The tasks that an apply need not run again while their values stay the same."""
+    completed: dict[Address, TaskHashes] = field(factory=dict)
+    """The tasks whose last run by an apply succeeded. They do not run again while their values stay the same."""
     weights: list[HeldWeights] = field(factory=list)
     outputs: dict[str, Any] = field(factory=dict)
     history: list[Revision] = field(factory=list)
@@ -343,6 +341,11 @@ class State:
     def last_apply(self) -> Revision | None:
         """The last apply or rollback that succeeded. An import deploys nothing."""
         return next((revision for revision in reversed(self.history) if not revision.is_import), None)
+
+    @property
+    def last_number(self) -> int:
+        """The number of the latest revision, or 0."""
+        return self.history[-1].number if self.history else 0
 
     @property
     def is_unfinished(self) -> bool:

@@ -32,6 +32,10 @@ _VERBS = {
     "watch": ("watching its jobs", "passed its watch"),
     "canary": ("trying its canary", "canary passed"),
     "delete-canary": ("deleting its canary", "canary deleted"),
+    "run": ("running", "ran"),
+    "fill": ("fetching weights", "weights fetched"),
+    "prune": ("removing old weights", "old weights removed"),
+    "delete-pod": ("removing its pod", "pod removed"),
     "undo": ("undoing", "undone"),
 }
 

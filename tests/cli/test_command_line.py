@@ -102,7 +102,17 @@ def test_plan_json_has_the_promised_shape(world):
     world.edit("v1", "v2")
     plan = world.ok("plan", "--json").json()
     assert plan["format_version"] == 1
-    assert plan.keys() == {"format_version", "changes", "notes", "cost", "checks", "canaries", "left_alone"}
+    assert plan.keys() == {
+        "format_version",
+        "changes",
+        "notes",
+        "cost",
+        "checks",
+        "canaries",
+        "left_alone",
+        "watches",
+        "fills",
+    }
     field = {"path": "image", "before": "acme/app:v1", "after": "acme/app:v2", "cause": "edit", "secret": False}
     assert plan["changes"][0].pop("cost").keys() == plan["cost"].keys()
     assert plan["changes"] == [

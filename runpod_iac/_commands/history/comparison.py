@@ -10,7 +10,6 @@ from attrs import evolve
 from runpod_iac import _advice as advice
 from runpod_iac._address import Address
 from runpod_iac._deploy.code import attach
-from runpod_iac._deploy.history.recorder import MAX_REVISIONS
 from runpod_iac._deploy.history.revisions import Contents, Item, Revisions
 from runpod_iac._deploy.session import Session
 from runpod_iac._errors import RpctlError
@@ -24,7 +23,7 @@ from runpod_iac._redaction.shapes import without_secrets
 from runpod_iac._stack.loader import NAMES_ONLY
 from runpod_iac._stack.stored.flat import FlatResource, renamed, renamed_outputs, same_meaning
 from runpod_iac._stack.stored.values import secrets_in, to_stored
-from runpod_iac._state.document import Changed, Revision
+from runpod_iac._state.document import MAX_REVISIONS, Changed, Revision
 
 _SETTINGS = ("existing", "protect", "ignore", "unset", "prune_env", "delete_first")
 _SHORT_DIGEST = 12

@@ -15,7 +15,6 @@ from runpod_iac._commands.rollback.scope import MissingSecretError, narrowed
 from runpod_iac._deploy import planning
 from runpod_iac._deploy.code import attach
 from runpod_iac._deploy.goal import Proposal, has_weights
-from runpod_iac._deploy.history.recorder import MAX_REVISIONS
 from runpod_iac._deploy.history.revisions import Revisions, latest
 from runpod_iac._deploy.owners import owner_finder
 from runpod_iac._deploy.review import Review
@@ -29,7 +28,7 @@ from runpod_iac._plan.planner import make_plan
 from runpod_iac._stack.loader import Needs
 from runpod_iac._stack.model import Stack, covers
 from runpod_iac._stack.stored.flat import load_flat
-from runpod_iac._state.document import Revision, State
+from runpod_iac._state.document import MAX_REVISIONS, Revision, State
 from runpod_iac._state.ledger import Ledger
 
 

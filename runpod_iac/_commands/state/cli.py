@@ -11,6 +11,7 @@ from runpod_iac._terminal import terminal
 from runpod_iac._terminal.options import Json
 
 if TYPE_CHECKING:
+    from runpod_iac._address import Address
     from runpod_iac._deploy.session import Settings
 
 _PLACES = "git, git:REMOTE, s3://bucket/prefix or local."
@@ -103,7 +104,9 @@ def mv(
     taker, where = None, {}
     if to_stage or to_stack:
         taker, handed = hand_over.hand_over(session, addresses, to_stack, to_stage)
-        moved = [(address, address, record.id) for address, record in handed.items()]
+        moved: list[tuple[Address, Address, str | None]] = [
+            (address, address, record.id) for address, record in handed.items()
+        ]
         where = {"stage": taker.stage, **({"stack": taker.stack} if taker.stack else {})}
     elif len(addresses) == 2:
         moved = move.rename(session, *addresses)
@@ -114,7 +117,7 @@ def mv(
     if json:
         terminal.out_json([{"from": old, "address": new, "id": id, **where} for old, new, id in moved])
     else:
-        terminal.out(*(f"Moved {old} ({id}) to {taker or new}." for old, new, id in moved))
+        terminal.out(*(f"Moved {old}{f' ({id})' if id else ''} to {taker or new}." for old, new, id in moved))
 
 
 def rename(

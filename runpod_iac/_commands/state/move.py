@@ -19,15 +19,20 @@ from runpod_iac._stack.model import Stack
 from runpod_iac._state.document import Entry, Record, State
 
 
-def rename(session: Session, old: str, new: str) -> list[tuple[Address, Address, str]]:
-    """Returns the old address, the new one and the id of each resource."""
+def rename(session: Session, old: str, new: str) -> list[tuple[Address, Address, str | None]]:
+    """Returns the old address, the new one and the id of each resource. A task that has run has no id."""
     with session.locked(stack := session.load(NAMES_ONLY)) as ledger:
         refuse_other_file(stack, ledger)
         state = ledger.state.copy()
         refuse_unfinished(state)
-        moves = {address: _renamed(address, old, new) for address in matching(state, [old], state.resources)}
+        held = [*state.resources, *state.completed]
+        moves = {address: _renamed(address, old, new) for address in matching(state, [old], held)}
         _refuse_clashes(state, moves, new)
-        moved = [(former, address, state.resources[former].id) for former, address in moves.items()]
+        ids = {address: record.id for address, record in state.resources.items()}
+        moved = [(former, address, ids.get(former)) for former, address in moves.items()]
+        staying = {task: hashes for task, hashes in state.completed.items() if task not in moves}
+        state.completed = staying | {moves[task]: hashes for task, hashes in state.completed.items() if task in moves}
+        state.weights = [evolve(each, tasks=[moves.get(at, at) for at in each.tasks]) for each in state.weights]
         state.resources = {
             moves.get(at, at): _with_former_address(stack, at, record) if at in moves else record
             for at, record in state.resources.items()
@@ -79,6 +84,8 @@ def _refuse_clashes(state: State, moves: Mapping[Address, Address], new: str) ->
     if len(set(moves.values())) < len(moves):
         raise RpctlError(f"Several resources would become `{new}`.", "Name one, or put a `*` in both addresses.")
     for former, address in moves.items():
+        if address == former and address in state.completed:
+            raise RpctlError(f"{address} has that address already.", "Choose another.")
         if address == former or (address in state.resources and address not in moves):
             remedy = f"Choose another address, or first forget that one with {advice.quoted('state rm', address)}."
             raise RpctlError(f"{address} is in the state already, as {state.resources[address].id}.", remedy)

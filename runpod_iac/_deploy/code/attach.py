@@ -57,14 +57,14 @@ def with_code(resources: Iterable[Resource]) -> list[Resource]:
 
 
 def bundles_of(stack: Stack) -> dict[str, Bundle]:
-    """Return the bundles of the stack's resources, by digest."""
-    codes = filter(None, map(code_of, stack.resources.values()))
+    """Return the bundles of the stack's resources and of the tasks that they depend on, by digest."""
+    codes = filter(None, map(code_of, stack.applied.values()))
     return {code.release.digest: code.bundle for code in codes if code.release and code.bundle}
 
 
 def refuse_to_store_credentials(context: Context, digests: Collection[str]) -> None:
     """A plan searches only the code that it sends. Code that already runs is searched before a copy of it is made."""
-    codes = ((address, code_of(each)) for address, each in context.stack.resources.items())
+    codes = ((address, code_of(each)) for address, each in context.stack.applied.items())
     addresses = [address for address, code in codes if code and code.release and code.release.digest in digests]
     if isinstance(context.shipping, Shipping) and (problems := list(context.shipping.credentials_in(addresses))):
         raise StackError(merge_duplicates(problems))
@@ -112,7 +112,7 @@ def as_problem(resource: Resource, error: CodeError) -> Problem:
 
 def watched(session: Session, stack: Stack) -> list[Path]:
     """Every file and folder whose change could change the code of a resource."""
-    if not (resources := with_code(stack.resources.values())):
+    if not (resources := with_code(stack.applied.values())):
         return []
     bundler = bundler_for(session, stack)
     return list(dict.fromkeys(path for each in resources for path in bundler.watched(_spec(stack, each))))
@@ -121,7 +121,7 @@ def watched(session: Session, stack: Stack) -> list[Path]:
 def from_disk(session: Session, api: Api, store: Store, context: Context, task: Address | None = None) -> Context:
     """Return the context with bundles for the selected resources, or for `task` if it is given."""
     stack = context.stack
-    if not (resources := with_code([stack.tasks[task]] if task else stack.resources.values())):
+    if not (resources := with_code([stack.tasks[task]] if task else stack.applied.values())):
         return context
     from runpod_iac._code.spec import CodeError
     from runpod_iac._stack.stored.flat import SavedCode
@@ -178,7 +178,7 @@ def _rolled_back_code(
         revisions, context, lambda table: table.code.digest if table.code else None
     )
     for address, bundle in bundles.items():
-        resource, path = stack.resources[address], RunsCode.code_field.path
+        resource, path = stack.applied[address], RunsCode.code_field.path
         if (context.recorded_at(resource), bundle.digest) in undone and not covers(resource.ignore, path):
             message = f"--vars-from {stack.promoted_from} would deploy the code that this stage has rolled back from"
             yield resource.problem(path, message, rolled_back.remedy(stack.promoted_from))
@@ -266,7 +266,7 @@ def from_kept(
     find: Callable[[str], Bundle | None] | None = None,
 ) -> Context:
     """Return the context with stored code. `find` looks up a bundle by its digest, by default in the store."""
-    if not with_code(context.stack.resources.values()):
+    if not with_code(context.stack.applied.values()):
         return context
     shipping = Shipping(session, api, store, context.stack, {})
     return evolve(context, stack=with_bundles(context.stack, kept, cache(find or shipping.kept)), shipping=shipping)

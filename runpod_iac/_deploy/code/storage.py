@@ -99,7 +99,7 @@ def remove_files(
     try:
         volumes.ensure_usable()
         # Any workload on the account may run the file, such as an endpoint that was handed to another stage.
-        envs = "\n".join(str(live.raw.get("env")) for live in _workloads(api, state) if live.id not in deleted)
+        envs = "\n".join(str(live.raw.get("env")) for live in workloads(api, state) if live.id not in deleted)
         for file in (each for each in unneeded if each.key not in envs):
             volumes.delete(api, VolumeFile(*file.place))
             uploads.remove(file)
@@ -108,7 +108,7 @@ def remove_files(
     return uploads
 
 
-def _workloads(api: Api, state: State) -> Iterator[Live]:
+def workloads(api: Api, state: State) -> Iterator[Live]:
     own = {kind_of(entry.address).collection for entry in state.entries()}
     for collection, kind in {kind.collection: kind for kind in KINDS.values() if isinstance(kind, RunsCode)}.items():
         try:

@@ -11,7 +11,7 @@ source, there are three signs of an undo, and any two of them refuse the plan:
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from functools import cached_property
 from itertools import chain, pairwise
@@ -36,7 +36,7 @@ from runpod_iac._plan.operations import Cause, Create, Update
 from runpod_iac._plan.planner import plan_resources
 from runpod_iac._plan.selection import select
 from runpod_iac._stack.loader import NAMES_ONLY, Inputs, load
-from runpod_iac._stack.model import Stack
+from runpod_iac._stack.model import Resource, Stack
 from runpod_iac._stack.stored.flat import FlatResource, flatten, flatten_outputs, needs_of
 from runpod_iac._stack.stored.values import secrets_in
 from runpod_iac._stack.var_values import as_typed
@@ -147,6 +147,9 @@ class _Tracer:
         # These send nothing to Runpod, so the plan has no write for them.
         for address in sorted(self._selected & last.resources.keys() & context.stack.resources.keys()):
             yield from (_Edit(address, path) for path in (_PROTECT, "check", "watch"))
+        for address in sorted(self._selected & last.tasks.keys() & self._wanted.tasks.keys()):
+            paths = last.tasks[address].table.fields.keys() | self._wanted.tasks[address].table.fields.keys()
+            yield from (_Edit(address, path) for path in sorted(paths))
         yield from (_Edit(None, name) for name in last.outputs)
 
     def _deletes_of_unfinished_work(self) -> Iterator[tuple[_Edit, Attempt]]:
@@ -259,8 +262,10 @@ _UNREADABLE = Contents({})
 
 
 def _contents(stack: Stack) -> Contents:
-    items = {at: Item(table) for at, each in stack.resources.items() if (table := flatten(stack, each))}
-    return Contents(items, flatten_outputs(stack))
+    def items(declared: Mapping[Address, Resource]) -> dict[Address, Item]:
+        return {at: Item(table) for at, each in declared.items() if (table := flatten(stack, each))}
+
+    return Contents(items(stack.resources), flatten_outputs(stack), tasks=items(stack.needed_tasks))
 
 
 def _value(contents: Contents, edit: _Edit) -> Any:
@@ -269,7 +274,7 @@ def _value(contents: Contents, edit: _Edit) -> Any:
         return _UNREADABLE
     if not edit.address:
         return contents.outputs.get(edit.path)
-    item = contents.resources.get(edit.address)
+    item = contents.resources.get(edit.address) or contents.tasks.get(edit.address)
     if edit.path in (_CREATE, _DELETE):
         return item is not None and not item.table.existing
     if edit.path == _PROTECT:

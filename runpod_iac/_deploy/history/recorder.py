@@ -22,18 +22,19 @@ from runpod_iac._events import Outcome
 from runpod_iac._plan.changes import Action, Change
 from runpod_iac._plan.context import Context
 from runpod_iac._plan.model import Plan, Planned
+from runpod_iac._plan.notes import Remarks
 from runpod_iac._plan.operations import Adopt, Cause, FieldChange
+from runpod_iac._plan.selection import select
 from runpod_iac._plan.variables import given_after
 from runpod_iac._redaction import masker, may_be_secret
 from runpod_iac._stack.model import Stack
 from runpod_iac._stack.stored.flat import FlatResource, flatten, flatten_outputs, needs_of, renamed, renamed_outputs
 from runpod_iac._stack.stored.values import to_stored
 from runpod_iac._stack.var_values import plain
-from runpod_iac._state.document import Attempt, Changed, Revision, State
+from runpod_iac._state.document import MAX_REVISIONS, Attempt, Changed, Revision, State
 from runpod_iac._state.hashes import Hasher
 from runpod_iac._state.ledger import Ledger
 
-MAX_REVISIONS = 50
 _KEPT_WITH_ANCESTORS = 5
 _PLAIN_SETTING = re.compile(r"-?\d{1,7}(\.\d{1,4})?|[A-Za-z][a-z]{0,7}|[A-Z]{1,8}")
 MAX_LISTED = 10
@@ -137,7 +138,18 @@ class Recorder:
             needed = {need for item in resources.values() for need in needs_of(item.table)} - resources.keys()
             resources |= {at: item for at, item in earlier.resources.items() if at in needed and item.table.existing}
             outputs |= self._outputs_of_kept(earlier, state, resources)
-        return Contents(resources, outputs, secrets, bool(earlier and earlier.may_lack_secrets))
+        return Contents(resources, outputs, secrets, bool(earlier and earlier.may_lack_secrets), self._tasks(state))
+
+    def _tasks(self, state: State) -> dict[Address, Item]:
+        """The tasks as they last ran. One that was not selected, as in a rollback, stays as in the last revision."""
+        context, tasks = self._context, self._context.stack.needed_tasks
+        if not (tasks or self._plan.completed):
+            return {}
+        is_whole = not (context.options.is_partial or context.is_rollback)
+        earlier = None if is_whole else latest(self._revisions, state)
+        selected = select(context, Remarks())
+        tables = {address: flatten(context.stack, task) for address, task in tasks.items() if address in selected}
+        return (earlier.tasks if earlier else {}) | {at: Item(table) for at, table in tables.items() if table}
 
     def _outputs_of_kept(self, earlier: Contents, state: State, resources: Collection[Address]) -> dict[str, Any]:
         """An output that names something which a rollback keeps stays as it is, in the state too."""

@@ -54,10 +54,12 @@ class Contents:
     """The fingerprint of each secret, by its source."""
     may_lack_secrets: bool = False
     """Some resources come from an import, which reads no secrets, so `secrets` may be incomplete."""
+    tasks: dict[Address, Item] = field(factory=dict)
+    """The tasks that the resources depended on. A rollback runs none, but an old checkout is known by them too."""
 
     @property
     def bundles(self) -> list[str]:
-        return sorted({item.table.code.digest for item in self.resources.values() if item.table.code})
+        return sorted({item.table.code.digest for item in (self.resources | self.tasks).values() if item.table.code})
 
     def asks_the_same_as(self, other: Contents) -> bool:
         if (self.resources.keys(), self.outputs, self.secrets) != (
@@ -87,7 +89,7 @@ def with_import(earlier: Contents | None, stack: Stack, imported: Collection[Add
         if is_added and (table := flatten(stack, resource)):
             resources[address] = Item(table)
     outputs = earlier.outputs if earlier else flatten_outputs(stack)
-    return Contents(resources, outputs, dict(earlier.secrets) if earlier else {}, may_lack_secrets=True)
+    return evolve(earlier or Contents({}), resources=resources, outputs=outputs, may_lack_secrets=True)
 
 
 class Revisions:

@@ -18,7 +18,7 @@ from runpod_iac._state.ledger import Ledger
 def from_registries(session: Session, ledger: Ledger, context: Context, task: Address | None = None) -> Context:
     """Return the context with today's digests for the selected resources, or for `task` if it is given."""
     stack = context.stack
-    if not (resources := _pinned([stack.tasks[task]] if task else stack.resources.values())):
+    if not (resources := _pinned([stack.tasks[task]] if task else stack.applied.values())):
         return context
     from runpod_iac._deploy.pins.sources import for_plan, for_task
 

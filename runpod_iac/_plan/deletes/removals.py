@@ -90,7 +90,8 @@ class Removals:
                     yield candidate
                 else:
                     self.operations.append(Forget(address, record.id, "it is already gone"))
-        for entry in [*state.retired, *(state.tasks if context.options.destroy else [])]:
+        # A pod that `run` started may be meant to outlive it, so only a destroy ends that.
+        for entry in [*state.retired, *(each for each in state.tasks if context.options.destroy or each.record.canary)]:
             is_selected = entry.address in selected or entry.record.canary
             if is_selected and (candidate := self._candidate(entry.address, entry.record, is_current=False)):
                 yield candidate

@@ -23,6 +23,7 @@ _MARKS = {
     Action.ADOPT: ("<", "cyan"),
     Action.MOVE: (">", "cyan"),
     Action.RECORD: ("=", "blue"),
+    Action.RUN: ("*", "cyan"),
     None: ("=", "blue"),
 }
 _EFFECTS = {
@@ -57,7 +58,7 @@ def group_lines(group: Group, width: int, *, breaks_values: bool = False) -> Ite
         paint(f" ({first.id})", dim=True) if first.id and is_one else "",
         paint(f"  [{effects}]", "red" if Effect.LOSES_DATA in first.effects else "yellow") if effects else "",
     )
-    is_new = first.action == Action.CREATE
+    is_new = first.action in (Action.CREATE, Action.RUN)
     yield from _row_lines(group.common, width if breaks_values else None, is_new=is_new, is_for_each=not is_one)
     if not is_one:
         yield from _member_lines(group, width, is_new=is_new)

@@ -63,11 +63,14 @@ COST = Key(Part.COST, "cost")
 
 def rows_of(plan: Plan, change: Change) -> Rows:
     rows = {Key(Part.REASON, number=number): Row(reason) for number, reason in enumerate(change.reasons)}
-    is_new = change.action == Action.CREATE
+    is_new = change.action in (Action.CREATE, Action.RUN)
     rows |= {Key(Part.FIELD, field.path): field_row(field, is_new=is_new) for field in change.fields}
     if checks := plan.checks_of(change):
         rows |= check_rows(checks)
-    if cost := cost_text(plan.costs_of(change)):
+    if change.action == Action.RUN:
+        hourly = plan.costs_of(change).after
+        rows[COST] = Row(f"{dollars(hourly.hourly_max)}/hr while it runs" if hourly.priced else "its price is unknown")
+    elif cost := cost_text(plan.costs_of(change)):
         rows[COST] = Row(cost)
     return rows
 
