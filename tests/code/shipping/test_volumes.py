@@ -6,7 +6,6 @@ from contextlib import closing
 
 import httpx
 import pytest
-from runpod_iac._commands.run.wrapper import wrapped
 
 from runpod_iac._api.client import Api
 from runpod_iac._api.errors import ApiError
