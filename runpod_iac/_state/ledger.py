@@ -69,11 +69,16 @@ def _digest(data: bytes | None) -> str:
 KEPT = 1000
 
 
+def _as_former(entry: Entry) -> Former:
+    created = entry.record.created if entry.address.kind == "task" else None
+    return Former(entry.address, entry.record.id, entry.record.name, int(time.time()), created)
+
+
 def former_after(before: State, after: State) -> list[Former]:
     """The objects that have left the state, oldest first. Tasks, canaries and undone creates have no other trace."""
     held = {entry.record.id for entry in after.mentioned()}
     left = {
-        entry.record.id: Former(entry.address, entry.record.id, entry.record.name, int(time.time()))
+        entry.record.id: _as_former(entry)
         for entry in reversed(before.mentioned())
         if entry.record.id and entry.record.id not in held
     }

@@ -34,8 +34,8 @@ class TaskLog:
         self._run = runs.choose(pod_id)
         self._output = Output(token_of(self._run.live.values) if self._run.live else "")
         self._workload = Workload(runs.address, self._run.id, self._printed)
-        if not pod_id and (others := [run.id for run in runs.with_pods()[1:]]):
-            api.say(f"This is the newest run, in the pod {self._run.id}. For {listed(others)}, pass --pod.")
+        if not pod_id and (others := [run.id for run in runs.with_pods() if run.id != self._run.id]):
+            api.say(f"This is the run in the pod {self._run.id}. For {listed(others)}, pass --pod.")
 
     def show(self, tail: int, *, follow: bool) -> None:
         for lines in self._read(tail, follow=follow):

@@ -14,7 +14,7 @@ from runpod_iac._api.log_events import LogLine
 from runpod_iac._api.logs import CONTAINER, MAX_LINES, pod_logs, recent_lines
 from runpod_iac._api.volume_files import VolumeFile
 from runpod_iac._apply.tasks.output import Output
-from runpod_iac._apply.tasks.wrapper import KEPT_FOLDER, ReportType
+from runpod_iac._apply.tasks.wrapper import KEPT_FOLDER, ReportType, token_of
 from runpod_iac._deploy.code.volume_files import volume_files
 from runpod_iac._deploy.planning import read_context
 from runpod_iac._deploy.session import Session
@@ -28,6 +28,7 @@ from runpod_iac._state.ledger import Ledger
 from runpod_iac._workloads.lookup import find
 
 _EXIT_FILE = re.compile(rb"(\w++) ([0-9]{1,9})?\s*+")
+_LINES_TO_SEARCH = 20
 _SAVE_IT = "Have the function write its data to a volume, and return the path."
 
 
@@ -37,6 +38,8 @@ class Run(NamedTuple):
     id: str
     live: Live | None
     """None once the pod is gone."""
+    began: int = 0
+    """In seconds since the epoch, if that is known."""
 
 
 class Kept(NamedTuple):
@@ -65,21 +68,34 @@ class Runs:
         entries = stored.tasks
         if any(intent.action == "create" and intent.address == self.address for intent in stored.pending):
             entries = [*entries, *read_context(self._api, self._stack, self._ledger, ()).state.tasks]
-        ids = dict.fromkeys(entry.record.id for entry in entries if entry.address == self.address)
-        return [Run(id, kind_of(self.address).get(self._api, id)) for id in reversed(ids)]
+        began = {entry.record.id: entry.record.created or 0 for entry in entries if entry.address == self.address}
+        return [Run(id, kind_of(self.address).get(self._api, id), began[id]) for id in reversed(began)]
 
     def with_pods(self) -> list[Run]:
         return [run for run in self._recorded if run.live]
 
     def newest_first(self) -> list[Run]:
-        """The runs that have a pod come first, and then the others by when they were seen to have ended."""
-        former = [Run(each.id, None) for each in reversed(self._ledger.state.former) if each.address == self.address]
-        return [*self.with_pods(), *(run for run in self._recorded if not run.live), *former]
+        former = (each for each in reversed(self._ledger.state.former) if each.address == self.address)
+        runs = [*self._recorded, *(Run(each.id, None, each.created or 0) for each in former)]
+        return sorted(runs, key=lambda run: -run.began)
+
+    def exit_code_in_log(self, run: Run) -> int | None:
+        """A pod stays for a while after its command has ended, and then only its log tells."""
+        assert run.live
+        output = Output(token_of(run.live.values))
+        for line in recent_lines(self._api, pod_logs(run.id), CONTAINER, _LINES_TO_SEARCH) or ():
+            output.take(line)
+        return output.exit_code
+
+    def unfinished(self) -> list[Run]:
+        return [run for run in self.with_pods() if self.exit_code_in_log(run) is None]
 
     def choose(self, pod_id: str | None) -> Run:
-        """Return the run with this pod, or else the newest."""
+        """Return the run with this pod, or else the newest that is still going, or else the newest."""
         if not (runs := self.newest_first()):
             raise RpctlError(f"{self.address} is not running.", f"Start it with {advice.quoted('run', self.address)}.")
+        if not pod_id and runs[1:]:
+            runs = self.unfinished() or runs
         if found := next((run for run in runs if pod_id in (None, run.id)), None):
             return found
         remedy = f"Its newest runs had: {listed([run.id for run in runs])}."

@@ -78,7 +78,7 @@ def run_task(
         for note in pod.notes:
             session.say(note)
         if pod.other_runs:
-            session.say(f"{address} is also running in {listed(pod.other_runs)}, which is left alone.")
+            session.say(f"{address} also has a run in {listed(pod.other_runs)}, which is left alone.")
         if session.settings.sandbox and CODE.path in pod.values:
             if request.is_detached:
                 session.host_sandbox_code_in_background()
@@ -198,7 +198,7 @@ class _Run:
         address, say = self._address, self._api.say
         self._result.pod_left_running = live.id
         self._result.exit_code = 0 if self._is_detached else _HUNG_UP
-        limit = f"after {show_duration(self._timeout)} at most" if self._timeout else "with no `timeout`"
+        limit = f"for {show_duration(self._timeout)} at most" if self._timeout else "with no `timeout`"
         say(f"{address} goes on running, {limit}. Its pod removes itself when the command ends.")
         if not self._pod.values.get("volumes"):
             lost = "log, exit code and result" if is_function(self._pod.values) else "log and exit code"

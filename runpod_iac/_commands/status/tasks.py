@@ -21,7 +21,6 @@ if TYPE_CHECKING:
     from runpod_iac._workloads.task_runs import Run, Runs
 
 _ENDED_RUNS_SHOWN = 3
-_LINES_TO_SEARCH = 20
 _PARALLEL_READS = 8
 
 
@@ -50,25 +49,18 @@ def read_task_runs(session: Session, api: Api, stack: Stack, ledger: Ledger) -> 
     def read(address: Address) -> list[TaskRun]:
         runs = Runs(session, api, stack, ledger, address)
         ended = [run for run in runs.newest_first() if not run.live][:_ENDED_RUNS_SHOWN]
-        return [*(_with_pod(api, address, run) for run in runs.with_pods()), *_ended(runs, ended, unseen)]
+        return [*(_with_pod(runs, run) for run in runs.with_pods()), *_ended(runs, ended, unseen)]
 
     with ThreadPool(_PARALLEL_READS) as pool:
         return [run for asked in [pool.submit(read, at) for at in sorted(addresses)] for run in asked.result()]
 
 
-def _with_pod(api: Api, address: Address, run: Run) -> TaskRun:
-    from runpod_iac._api.logs import CONTAINER, pod_logs, recent_lines
-    from runpod_iac._apply.tasks.output import Output
-    from runpod_iac._apply.tasks.wrapper import token_of
-
+def _with_pod(runs: Runs, run: Run) -> TaskRun:
     assert run.live
-    output = Output(token_of(run.live.values))
-    for line in recent_lines(api, pod_logs(run.id), CONTAINER, _LINES_TO_SEARCH) or ():
-        output.take(line)
-    if output.exit_code is not None:
-        return TaskRun(address, run.id, "exited", output.exit_code, has_pod=True)
+    if (exit_code := runs.exit_code_in_log(run)) is not None:
+        return TaskRun(runs.address, run.id, "exited", exit_code, has_pod=True)
     is_stopped = run.live.raw.get("status") in ("EXITED", "ERROR")
-    return TaskRun(address, run.id, "ended" if is_stopped else "running", has_pod=True)
+    return TaskRun(runs.address, run.id, "ended" if is_stopped else "running", has_pod=True)
 
 
 def _ended(runs: Runs, ended: Sequence[Run], unseen: Collection[str]) -> Iterator[TaskRun]:
@@ -92,7 +84,7 @@ def _ended(runs: Runs, ended: Sequence[Run], unseen: Collection[str]) -> Iterato
 def task_lines(runs: Sequence[TaskRun]) -> Iterator[str]:
     if not runs:
         return
-    yield paint("Runs of tasks, newest first:", bold=True)
+    yield paint("Runs of tasks:", bold=True)
     for run in runs:
         what = {"running": "is running", "exited": f"exited with {run.exit_code}", "ended": "has ended"}[run.state]
         detail = "Its pod is still there." if run.has_pod and run.state != "running" else run.detail

@@ -62,7 +62,7 @@ def test_nothing_else_ends_it(world, with_volume):
     first = detach(world)
     world.deploy(VOLUME + task("echo new", MOUNT) + ENDPOINT)
     second = world.ok("run", "task.train")
-    assert f"also running in {first}" in second.err
+    assert f"also has a run in {first}" in second.err
     world.ok("rollback", "1", "--yes")
     world.deploy(VOLUME)
     world.write("")
@@ -99,6 +99,17 @@ def test_runs_that_end_unseen_keep_their_order(world, with_volume):
     world.clock.sleep(4000)
     world.deploy(VOLUME + task(LONG, MOUNT) + ENDPOINT)
     assert [id for id, _, _ in runs(world)] == pods[::-1]
+
+
+def test_the_newest_run_is_the_one_that_began_last(world):
+    use_gateway(world)
+    world.deploy(VOLUME + task("exit 1", MOUNT))
+    detach(world)
+    world.edit("exit 1", "exit 2")
+    assert world.run("run", "task.train").code == 2
+    for _ in ("while the first pod lingers", "once it is gone"):
+        assert "exited with 2" in world.ok("logs", "task.train").err
+        world.clock.sleep(60)
 
 
 def test_with_no_s3_key_it_says_where_to_make_one(world, with_volume):
