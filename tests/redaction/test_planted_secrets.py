@@ -89,7 +89,8 @@ READING = [
 WRITING = [
     "pull --yes",
     *("apply plan.json", "apply --yes", "apply --yes --json", "restart endpoint.api", "restart pod.box"),
-    *("run task.train", "rollback --yes", "rollback --yes --json", "state migrate", "login", "init"),
+    *("run task.train", "run task.train --detach", "logs task.train", "run task.train --stop"),
+    *("rollback --yes", "rollback --yes --json", "state migrate", "login", "init"),
     *(
         "history --all",
         "history --all --json",

@@ -2,7 +2,7 @@
 # The main process of a task's container. "$@" is the command, so no quoting in it can break this script.
 # wrapper.py sets _origin, _agent, _limit, _grace, _linger, _alone and _kept first, and drops comments and
 # indentation. It must run in dash, bash and busybox. It needs no program except sleep and one HTTP client, and the
-# usual tools to keep a log or to pass on a result.
+# usual tools to keep a log.
 exec 2>&1
 _token=$RPCTL_TASK_TOKEN _pod=$_origin/v2/pods/$RUNPOD_POD_ID _json='Content-Type: application/json'
 
@@ -192,7 +192,7 @@ else
   if [ -f "$_scratch.result" ]; then
     [ "$_run" ] && cat "$_scratch.result" >"$_run.result"
     # Each block is one line. The log takes 2,000 of them, and the rest of a result is only on the volume.
-    dd if="$_scratch.result" bs=2000 count=2000
+    dd if="$_scratch.result" bs=2000 count=2000 || while read -r _line; do echo "$_line"; done <"$_scratch.result"
   fi 2>/dev/null
 fi
 _keep_exit_code "${_code:-125}"

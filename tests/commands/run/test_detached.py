@@ -72,6 +72,14 @@ def test_nothing_else_ends_it(world, with_volume):
     assert world.all("pod") == []
 
 
+def test_a_listing_that_lags_does_not_lose_the_run(world, with_volume):
+    world.settings.list_lag = 600
+    world.clock.sleep(600)
+    pod = detach(world)
+    world.ok("run", "task.train", "--detach")
+    assert pod in [entry["record"]["id"] for entry in world.state()["tasks"]]
+
+
 def test_an_apply_that_needs_the_task_leaves_a_detached_run_alone(world, with_volume):
     detached = detach(world)
     world.deploy(VOLUME + task("echo new", MOUNT) + ENDPOINT + 'depends_on = ["task.train"]')

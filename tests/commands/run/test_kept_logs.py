@@ -1,5 +1,6 @@
 """What the task's script leaves on a volume, in real shells."""
 
+import json
 import os
 from contextlib import ExitStack
 
@@ -7,6 +8,7 @@ import pytest
 
 from runpod_iac._apply.tasks.wrapper import KEPT_FOLDER, Request, wrapped
 from runpod_iac._kinds.shared.container import env_of
+from runpod_iac._kinds.task import Task
 from tests.commands.containers import Container, add_program, make_image
 from tests.commands.helpers import until
 from tests.support.world import ORIGIN
@@ -47,6 +49,12 @@ def test_the_log_and_the_exit_code_are_kept_though_a_child_lives_on(boot, kept, 
     until(lambda: log_in(kept) == container.text)
     assert f"one\ntwo\nthree\n\n{EXIT} 3\n" in container.text
     assert (kept / "pod.exit").read_text() == "token 3\n"
+
+
+def test_the_plan_leaves_enough_room_for_the_script():
+    env = env_of(wrapped({"command": "true", "volumes": {"id": "/data"}}, "0" * 16, ORIGIN, 86400))
+    variables, size = Task.wrapper_size
+    assert len(env) == variables and size - 1000 < len(json.dumps(env)) < size
 
 
 def test_a_timeout_does_not_end_the_log(boot, kept):
