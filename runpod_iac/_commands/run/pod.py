@@ -23,6 +23,7 @@ from runpod_iac._deploy.variables import last_applied
 from runpod_iac._errors import RpctlError, StackError, StoppedError
 from runpod_iac._kinds.field_types.values import DesiredValues, Values
 from runpod_iac._kinds.schema.kind import Live
+from runpod_iac._kinds.shared.code_fields import WEIGHTS
 from runpod_iac._plan.planner import plan_task
 from runpod_iac._plan.selection import closure
 from runpod_iac._stack.loader import Needs
@@ -60,6 +61,10 @@ class TaskPod:
             session, api, ledger.store, read_context(api, stack, ledger, resources), address
         )
         self._context = pins.from_registries(session, ledger, self._context, address)
+        if WEIGHTS.path in task.values:
+            from runpod_iac._deploy.weights.attach import from_lock
+
+            self._context = from_lock(session, self._context, address)
         self._plan = plan_task(self._context, address)
         self._planned, self.notes = self._plan.task, self._plan.notes
         if unknown := [path for path, value in self._planned.values.items() if value is UNKNOWN]:
@@ -93,6 +98,10 @@ class TaskPod:
 
         If this raises, `live` and `may_exist` tell whether a pod was left.
         """
+        if WEIGHTS.path in self.values:
+            from runpod_iac._deploy.volume_weights import prepare_task
+
+            self._context = prepare_task(self._session, api, self._ledger, self._context, self._plan)
         resource = self._planned.resource
         if resource.secret_paths:
             # The wrapper moves text between fields, so any field that it changed may hold a secret.
