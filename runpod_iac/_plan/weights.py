@@ -32,7 +32,7 @@ def check_weights(
     context: Context, users: Iterable[Planned], planned: Mapping[Address, Planned], remarks: Remarks
 ) -> None:
     """`users` are the resources and tasks that the plan may write, and `planned` includes their volumes."""
-    held = _held_by_volume(context)
+    held, whole = _held_by_volume(context), {each.place for each in context.state.weights if each.is_whole}
     arriving: dict[Address, list[tuple[Planned, Weights]]] = defaultdict(list)
     for user in users:
         weights, kind = user.values.get(WEIGHTS.path), user.kind
@@ -45,14 +45,15 @@ def check_weights(
             for finding in overwritten(user.updates, user.values, user.live.values):
                 remarks.report(user.resource, finding)
         volumes = kind.weights_volumes(samples(user.resource.values), user.resource.links)
-        lacking = [at for at in volumes if all(each.id != weights.id for each in _on(planned[at], held))]
-        for address in lacking:
+        for address in (at for at in volumes if all(each.id != weights.id for each in _on(planned[at], held))):
             arriving[address].append((user, weights))
         is_fetched_at_start = not volumes and (is_written or any(kind.field(p).disturbs for p in user.updates))
-        if lacking or is_fetched_at_start:
+        is_fetched_now = any(_place(planned[at], weights) not in whole for at in volumes)
+        if is_fetched_now or is_fetched_at_start:
             for finding in [*_without_token(user, weights), *(() if volumes else _over_the_disk(user, weights))]:
                 remarks.report(user.resource, finding)
-        if is_written and weights.size:
+        # The line about a pod that fills a volume has the size too.
+        if is_written and weights.size and not (is_fetched_now and len(weights.repositories) == 1):
             where = f"on {', '.join(volumes)}" if volumes else "which each container fetches as it starts"
             remarks.notes.add(f"Its weights are {_sizes(weights)}, {where}.", user.address)
     for address, new in arriving.items():
@@ -66,6 +67,10 @@ def _held_by_volume(context: Context) -> Mapping[str, list[Weights]]:
         with suppress(ValueError):
             held[each.volume].append(Weights.from_text(each.text))
     return held
+
+
+def _place(volume: Planned, weights: Weights) -> tuple[str, str] | None:
+    return (volume.live.id, weights.id) if volume.live and not volume.creates else None
 
 
 def _on(volume: Planned, held: Mapping[str, list[Weights]]) -> list[Weights]:
