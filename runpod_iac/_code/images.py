@@ -53,6 +53,12 @@ def example_with(major: int) -> str:
     return f', such as "{image}" with python = "3.12"' if image else ""
 
 
+def python_of(image: str, python: str) -> str:
+    """The version of Python with its patch, if the image's tag tells it."""
+    match = re.match(rf"(?:docker\.io/)?(?:library/)?python:({re.escape(python)}\.\d+)", image)
+    return match[1] if match else python
+
+
 def provided_by(image: str) -> dict[str, str]:
     """The versions that the tag of a PyTorch image promises. The packages of the family are released together."""
     match = next(filter(None, (pattern.match(image.removeprefix("docker.io/")) for pattern in _TORCH_IN_TAG)), None)

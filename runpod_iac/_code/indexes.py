@@ -68,7 +68,7 @@ def uv_settings(requirements: Requirements, environ: Mapping[str, str]) -> tuple
         env.setdefault("SSL_CERT_FILE", os.path.abspath(pip["cert"]))
     # uv takes a package from the first index that has it, so a stranger's higher version cannot replace a private one.
     # Mirrors that are set up for pip, and PyTorch's index with its old copies of common packages, need pip's rule.
-    if all(index.url.startswith(_PYTORCH_INDEX) and not requirements.is_project for index in extra):
+    if all(index.url.startswith(_PYTORCH_INDEX) and not requirements.has_uv_settings for index in extra):
         env.setdefault("UV_INDEX_STRATEGY", "unsafe-best-match")
     has_no_index = any(value.lower() in _TRUE for value in (pip.get("no-index", ""), env.get("UV_NO_INDEX", "")))
     arguments = ["--no-index"] if has_no_index or "no-index" in asked else []

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import glob
 import os
+import shlex
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -27,6 +28,7 @@ _EXPORTS = {
     "pylock.toml": "uv export --no-dev --output-file requirements.txt",
 }
 _RECORDED_ELSEWHERE = ("sources", "index", "constraint-dependencies")
+_OF_THE_PROJECT = ("sources", "workspace", "conflicts", "environments", "required-environments")
 _WITHOUT_EFFECT = ("dev-dependencies", "default-groups", "package", "managed", "build-backend", "cache-dir")
 _MAX_PATCH_VERSION = 40
 
@@ -51,6 +53,9 @@ def refuse_other_formats(path: Path) -> None:
         raise _error(path, "a uv.lock is read through its project", "Name the pyproject.toml beside it.")
     if path.name in _EXPORTS:
         raise _error(path, "rpctl does not read this kind of file", _export(_EXPORTS[path.name]))
+    if path.suffix == ".py":
+        command = f"uv export --script {shlex.quote(display(path))} --output-file requirements.txt"
+        raise _error(path, "rpctl does not read requirements from a script", _export(command))
 
 
 def refuse_what_uv_ignores(path: Path, document: dict[str, Any], python: str) -> None:
@@ -67,11 +72,12 @@ def refuse_what_uv_ignores(path: Path, document: dict[str, Any], python: str) ->
         raise _error(path, "it names sources of packages for PDM, which uv does not read", _export(_PDM))
     if project is None:
         raise _error(path, "it lists no `dependencies` under [project]", "List them there, or name a requirements.txt.")
-    if allowed := project.get("requires-python"):
-        _check_python(path, allowed, python)
+    check_python(path, document, python)
 
 
-def _check_python(path: Path, allowed: str, python: str) -> None:
+def check_python(path: Path, document: dict[str, Any], python: str) -> None:
+    if not (allowed := document.get("project", {}).get("requires-python")):
+        return
     from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
     try:
@@ -128,6 +134,12 @@ def pip_options(table: dict[str, Any]) -> Iterator[str]:
             yield from (f"--{key} {value}" for value in strings(settings, key))
         if settings.get("no-index"):
             yield "--no-index"
+
+
+def for_any_requirements(table: dict[str, Any]) -> dict[str, Any]:
+    """The settings that also bear on requirements which are not the project's."""
+    settings = table | {"index": [each for each in table.get("index", ()) if not each.get("explicit")]}
+    return {key: value for key, value in settings.items() if value and key not in _OF_THE_PROJECT + _WITHOUT_EFFECT}
 
 
 def other_settings(table: dict[str, Any]) -> dict[str, Any]:

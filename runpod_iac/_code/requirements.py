@@ -81,6 +81,8 @@ class Requirements:
         """Where uv runs."""
         self.code = Path(os.path.abspath(spec.folder / spec.code))
         self.is_project = bool(self.path and self.path.suffix == ".toml")
+        self.has_uv_settings = self.is_project
+        """Whether uv is to read the settings that it finds from `folder`."""
         self.own = ["runpod"] if spec.needs_sdk else ["uvicorn"] if spec.needs_server else []
         """What rpctl needs. uv adds it to whatever the user says about the same package."""
         self.packages: set[str] = set(self.own)
@@ -109,6 +111,7 @@ class Requirements:
                 self._main_project(self.path)
             else:
                 self._file(self.path, is_constraint=False)
+                self._settings_beside_file()
         self.options = list(dict.fromkeys(self.options))
         return self
 
@@ -220,7 +223,9 @@ class Requirements:
     def _local_package(self, written: str, folder: Path) -> None:
         if path := local_path(written, folder):
             self.local_packages[written] = path
-            if os.path.isdir(path):
+            if path == self.folder and not self.has_uv_settings and os.path.isfile(path / "pyproject.toml"):
+                self._named_project(path / "pyproject.toml")
+            elif os.path.isdir(path):
                 self._other_project(path)
 
     def _main_project(self, path: Path) -> None:
@@ -234,17 +239,46 @@ class Requirements:
             self.is_dynamic = "dependencies" in project.get("dynamic", ())
             if self.is_dynamic:
                 self._build_files(path.parent, document)
-            uses_extras = name_of(project.get("name", "")) in set(map(name_of, dependencies))
-            for file, table in pyproject.uv_tables(path, document, self._toml):
-                uses_extras |= "pip" in table
-                self._uv_table(table, file.parent, is_main=True)
-                if file == path or "workspace" in table:
-                    self.files.append(lock := file.with_name("uv.lock"))
-                    self.uv_lock = lock if os.path.isfile(lock) else self.uv_lock
-            if uses_extras:
+            tables = self._project_settings(path, document)
+            if name_of(project.get("name", "")) in set(map(name_of, dependencies)) or any(
+                "pip" in each for each in tables
+            ):
                 self._settings += [project.get("optional-dependencies"), document.get("dependency-groups")]
+        self._read_uv_lock()
+
+    def _named_project(self, path: Path) -> None:
+        """A line such as `.[gpu]` or `-e .` asks for the project as it is meant, with its indexes and its lock."""
+        self.has_uv_settings, document = True, self._toml(path)
+        self._seen.add((os.path.realpath(path.parent), False))
+        with pyproject.faults_in(path):
+            pyproject.check_python(path, document, self._spec.python)
+            self._build_files(path.parent, document)
+            self._project_settings(path, document)
+        self._read_uv_lock()
+
+    def _project_settings(self, path: Path, document: dict[str, Any]) -> list[dict[str, Any]]:
+        tables = list(pyproject.uv_tables(path, document, self._toml))
+        for file, table in tables:
+            self._uv_table(table, file.parent, is_main=True)
+            if file == path or "workspace" in table:
+                self.files.append(lock := file.with_name("uv.lock"))
+                self.uv_lock = lock if os.path.isfile(lock) else self.uv_lock
+        return [table for _, table in tables]
+
+    def _read_uv_lock(self) -> None:
         if self.uv_lock:
             self._settings.append(self._text(self.uv_lock).splitlines())
+
+    def _settings_beside_file(self) -> None:
+        """uv applies these to a requirements.txt too. Without its index, a private package would be a stranger's."""
+        if self.has_uv_settings:
+            return
+        path = self.folder / "pyproject.toml"
+        with pyproject.faults_in(path):
+            for file, table in pyproject.uv_tables(path, self._toml(path) if os.path.isfile(path) else {}, self._toml):
+                if settings := pyproject.for_any_requirements(table):
+                    self.has_uv_settings = True
+                    self._uv_table(settings, file.parent, is_main=True)
 
     def _other_project(self, folder: Path) -> None:
         if (key := (os.path.realpath(folder), False)) in self._seen:

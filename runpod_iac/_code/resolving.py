@@ -9,9 +9,10 @@ from typing import Any, NamedTuple
 from urllib.parse import unquote
 
 import tomli
+from attrs import evolve
 
 from runpod_iac._code.cuda import missing_libraries
-from runpod_iac._code.images import TORCH_FAMILY, companions_of, provided_by
+from runpod_iac._code.images import TORCH_FAMILY, companions_of, provided_by, python_of
 from runpod_iac._code.lock import Entry, Request
 from runpod_iac._code.pin_lines import address_of, pin_for
 from runpod_iac._code.requirements import Requirements, name_of, version_of
@@ -68,7 +69,9 @@ class _Resolver:
     def __init__(
         self, spec: CodeSpec, requirements: Requirements, request: Request, image: str, earlier: Sequence[Entry]
     ) -> None:
-        self._spec, self._requirements, self._request, self._earlier = spec, requirements, request, earlier
+        # uv would take 3.12 for 3.12.0, and leave out whatever needs a later patch.
+        self._spec = evolve(spec, python=python_of(image, spec.python))
+        self._requirements, self._request, self._earlier = requirements, request, earlier
         self._image, self._provided = image, provided_by(image)
         self._uv_lock = _read_uv_lock(requirements)
         self._locked: dict[str, list[str]] = {}

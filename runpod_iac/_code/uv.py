@@ -34,7 +34,17 @@ _EXPLANATIONS = (
     (
         r"Expected `--hash`, found|Expected.* found `-",
         "an option follows a package on the same line",
-        "Put the option, such as --index-url or --extra-index-url, on a line of its own.",
+        "Put the option, such as --index-url or --extra-index-url, on a line of its own, or remove it.",
+    ),
+    (
+        r"Git sources cannot be editable",
+        "a git repository is marked as editable",
+        "Remove the -e in front of it. It is then locked to its commit, and built on the worker.",
+    ),
+    (
+        r"Required uv version",
+        "the project asks for another version of uv",
+        "Change `required-version`, or install that version of uv in the environment that rpctl runs in.",
     ),
     (
         r"Couldn't parse|Failed to parse|Unexpected '|Error parsing|Unsupported editable|error: Expected",
@@ -50,6 +60,11 @@ _EXPLANATIONS = (
         r"Distribution not found at|does not appear to be a Python project",
         "a requirement names a path that holds no package",
         "Correct the path, or remove the line. In place of `pip freeze`, use `pip list --format=freeze`.",
+    ),
+    (
+        r"the requested Python version .* does not satisfy",
+        "a package needs a newer Python",
+        "Raise `python` in the stack, or allow an older version of the package.",
     ),
     (
         _FAILED_BUILD,
@@ -102,8 +117,8 @@ def compile_requirements(
 
         wheels = [f"{name} @ {_empty_wheel(folder, name, version).as_uri()}" for name, version in held.items()]
         source = requirements.path
-        # Only a project has settings of its own. A pyproject.toml that lies beside other requirements is not theirs.
-        project = folder
+        # A pyproject.toml that happens to lie beside a stack's list is not that list's.
+        project = requirements.folder if requirements.has_uv_settings else folder
         if source and requirements.is_project:
             source = _as_project(source, folder)
             project = source.parent
@@ -148,7 +163,7 @@ def _run(
     spec: CodeSpec, requirements: Requirements, arguments: list[str], listed: str, scratch: str
 ) -> subprocess.CompletedProcess[str]:
     settings, env = uv_settings(requirements, os.environ)
-    if requirements.is_project and env.pop("UV_NO_CONFIG", "0").lower() not in ("0", "false", "no", "off"):
+    if requirements.has_uv_settings and env.pop("UV_NO_CONFIG", "0").lower() not in ("0", "false", "no", "off"):
         # It would make uv skip the project's overrides and constraints too, so only the machine's files are hidden.
         env |= {"XDG_CONFIG_HOME": scratch, "XDG_CONFIG_DIRS": scratch, "UV_NO_SYSTEM_CONFIG": "1"}
     try:

@@ -252,6 +252,43 @@ def test_a_project_beside_a_list_does_not_change_it(install, app, monkeypatch):
     assert install(("beta",)) == ("beta==2.0",)
 
 
+@pytest.mark.parametrize("requirements", [(".[gpu]",), "r.txt"])
+def test_a_project_that_is_named_brings_its_index_its_overrides_and_its_lock(install, app, host, requirements):
+    more = f"""requires-python = '>=3.10'
+        optional-dependencies.gpu = ['ours', 'alpha']
+        [tool.uv]
+        override-dependencies = ['beta>=2']
+        index = [{{ url = 'http://{host}/private' }}]"""
+    uv_lock(write(app, {"r.txt": "-e .[gpu]", "pyproject.toml": project(more=more)}))
+    make_wheel(app.parent / "served/public/beta", "beta", "3.0")
+    assert install(requirements) == ("alpha==1.0", "beta==2.0", f"ours==1.0 --index http://{host}/private")
+
+
+@pytest.mark.parametrize(("name", "table"), [("uv.toml", "index"), ("pyproject.toml", "tool.uv.index")])
+def test_an_index_in_uvs_settings_applies_to_the_file_beside_them(install, app, host, name, table):
+    write(app, {"r.txt": "ours", name: f"[[{table}]]\nurl = 'http://{host}/private'"})
+    assert install("r.txt") == ("beta==2.0", f"ours==1.0 --index http://{host}/private")
+
+
+def test_markers_see_the_patch_version_of_the_image(install):
+    assert install(("beta; python_full_version >= '3.12.4'",)) == ("beta==2.0",)
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "remedy"),
+    [
+        ("r.txt", "-e git+http://127.0.0.1:9/tool#egg=tool", "Remove the -e"),
+        ("tool.py", "# /// script\n# dependencies = ['beta']\n# ///", "uv export --script"),
+        ("pyproject.toml", project("beta", more="[tool.uv]\nrequired-version = '>=99'"), "Change `required-version`"),
+    ],
+)
+def test_what_uv_or_rpctl_cannot_take_has_its_own_remedy(install, app, name, text, remedy):
+    write(app, {name: text})
+    with pytest.raises(CodeError) as caught:
+        install(name)
+    assert remedy in caught.value.remedy
+
+
 def test_a_released_lock_keeps_its_pins_and_image_and_needs_no_index(app, monkeypatch):
     shutil.copytree(Path(__file__).parents[2] / "fixtures/lock-1", app, dirs_exist_ok=True)
     make_wheel(app / "vendor", "alpha", "1.0", ["beta"])
