@@ -19,8 +19,8 @@ MODULES_BY_ENTRY = {
     "task": ("command", "task"),
 }
 # zlib looks back only 32 KB, so modules with the same words are neighbours. This saves a thirtieth. Others come last.
-_ORDER = """installing results loading unpacking packages apt preparing reporting image supervising sdk caching jobs
-container packs standing_in fitness serving start worker channel"""
+_ORDER = """packages installing loading unpacking apt image preparing supervising reporting caching worker standing_in
+__init__ sdk jobs results container fitness serving start packs channel"""
 
 # The loader writes the modules to a folder, because child processes must import them too.
 _LOADER = """

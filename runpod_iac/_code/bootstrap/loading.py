@@ -6,7 +6,9 @@ import ast
 import importlib.util
 import inspect
 import os
+import re
 import sys
+import tempfile
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cached_property
@@ -59,6 +61,7 @@ class Entry:
 
     def load(self, *, as_main: bool = False) -> None:
         self._put_on_path()
+        _describe_project()
         name = ".".join(self._parts) if self._is_importable() else self._parts[-1]
         package, _, last = name.rpartition(".")
         parent = importlib.import_module(package) if package else None
@@ -93,6 +96,9 @@ class Entry:
 
     def _put_on_path(self) -> None:
         sys.path[:] = [*self._first, *sys.path, *self._last]
+        if self._base == os.getcwd() + "/src" and self._parts[1:]:
+            # A Python that the code starts finds the package too.
+            os.environ["PYTHONPATH"] = os.environ.get("PYTHONPATH", "") + os.pathsep + self._base
         # What the SDK or the bootstrap has imported must not hide a module of the user's with the same name.
         names = {name.partition(".")[0] for folder in self._first for name in os.listdir(folder)}
         for name in names.intersection(sys.modules).difference(_NEVER_SHADOWED, [".".join(self._parts)]):
@@ -117,6 +123,16 @@ class Entry:
         if not callable(found):
             raise StartError(f"{self.text} {'does not exist' if found is None else 'cannot be called'}.")
         return found
+
+
+def _describe_project() -> None:
+    """The code's own project is not installed, but packages often ask `importlib.metadata` for their version."""
+    with suppress(OSError, ValueError, KeyError), open("pyproject.toml", encoding="utf-8") as file:
+        table = file.read().partition("[project]")[2].partition("\n[")[0]
+        found = dict(re.findall(r"(?m)^(name|version) *= *.([\w.+-]+)", table))
+        sys.path.append(tempfile.mkdtemp())
+        with open(f"{sys.path[-1]}/{re.sub('[-.]', '_', found['name'])}.egg-info", "w") as record:
+            record.write(f"Name: {found['name']}\nVersion: {found.get('version', 0)}\n")
 
 
 def _locate(stem: str, bases: list[str]) -> tuple[str, str]:

@@ -15,7 +15,7 @@ from contextlib import suppress
 from urllib.parse import unquote
 
 from . import caching
-from .reporting import SANDBOX_IMAGE, cpu_build_advice, note, say
+from .reporting import SANDBOX_IMAGE, TORCH_ADVICE, note, say
 from .unpacking import BUNDLED_WHEELS, IN_BUNDLE, TIED_TO, Needs, write
 
 _PIN = re.compile(r"([\w.-]+)(?:==([^\s;]+)$)?")
@@ -33,8 +33,8 @@ class Packages:
         if lacking and SANDBOX_IMAGE:
             # They would come with gigabytes of CUDA libraries.
             lacking = []
-            if "torch" not in have:
-                note(cpu_build_advice())
+            if "torch" not in have and TORCH_ADVICE:
+                note(TORCH_ADVICE)
         self._lines = [line for line in needs.install if not _is_met(line, have)]
         self._in_image = [
             _pin(line)[0] for line in needs.install + needs.from_image if line not in self._lines + lacking

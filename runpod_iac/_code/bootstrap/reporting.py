@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import os
-import shlex
-import shutil
 import subprocess
 import sys
 import traceback
@@ -12,6 +10,8 @@ from typing import Any
 
 SANDBOX_IMAGE = os.environ.get("RPCTL_SANDBOX_IMAGE")
 """Set only in rpctl's sandbox, where the user's own machine stands in for this image."""
+TORCH_ADVICE = os.environ.get("RPCTL_SANDBOX_TORCH_ADVICE", "")
+"""How to get a torch in the sandbox, if the image is one that may have it."""
 _HERE = os.path.dirname(__file__)
 _CODE = os.path.dirname(_HERE) + "/code/"
 _TORCH = ("torch", "torchvision", "torchaudio")
@@ -72,15 +72,9 @@ def _advice(error: BaseException) -> str:
             return advice
     if not isinstance(error, ModuleNotFoundError):
         return ""
-    if error.name in _TORCH and SANDBOX_IMAGE and not SANDBOX_IMAGE.startswith("python:"):
-        return "" if cpu_build_advice() in notes else cpu_build_advice()
+    if error.name in _TORCH and TORCH_ADVICE:
+        return "" if TORCH_ADVICE in notes else TORCH_ADVICE
     return "If that is a package, add it to `requirements`."
-
-
-def cpu_build_advice() -> str:
-    uv = os.path.realpath(found) if (found := shutil.which("uv")) else "uv"
-    words = [uv, "pip", "install", "--python", sys.executable, "--torch-backend", "cpu", *_TORCH]
-    return f"The sandbox lacks the image's packages, such as torch. For a CPU build, run: {shlex.join(words)}"
 
 
 def say(text: str) -> None:

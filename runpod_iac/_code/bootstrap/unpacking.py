@@ -53,6 +53,9 @@ def unpack(settings: dict[str, Any], folder: str) -> Needs:
     for name, (data, is_executable) in files.items():
         path = os.path.join(folder, name)
         os.makedirs(os.path.dirname(path), exist_ok=True)
+        # As Windows saves a script, Linux cannot start it, and a shell takes the CR for a part of each last word.
+        if data.partition(b"\n")[0].endswith(b"\r") and (name.endswith(".sh") or data.startswith(b"#!")):
+            data = data.replace(b"\r\n", b"\n")
         write(path, data, is_executable)
     return needs
 

@@ -29,6 +29,13 @@ _SETTINGS_IN_HOME = {
 }
 _PLACEHOLDER = re.compile(r"\{\{ *RUNPOD_SECRET_([^\s{}]+) *\}\}")
 _ENDPOINT_MOUNT = "/runpod-volume"
+# A script that was written for a container must not change the user's machine.
+_NO_APT = """echo "rpctl: The sandbox never installs apt packages, so it skipped: ${0##*/} $*" >&2"""
+_STAND_INS = {
+    **dict.fromkeys(("apt", "apt-get", "aptitude", "apt-key", "add-apt-repository"), _NO_APT),
+    # The real one has a PATH of its own, and a container needs none.
+    "sudo": 'while case $1 in -*) ;; *) false ;; esac; do shift; done; exec env "$@"',
+}
 
 
 def new_folder() -> Path:
@@ -36,12 +43,13 @@ def new_folder() -> Path:
     folder = Path(tempfile.mkdtemp(prefix="rpctl-sandbox-"))
     for name in ("home", "tmp", "bin"):
         (folder / name).mkdir()
-    (folder / "bin/python3").write_text(f'#!/bin/sh\nexec {shlex.quote(sys.executable)} "$@"\n')
-    (folder / "bin/python3").chmod(0o755)
-    with suppress(ImportError, OSError):
-        from uv import find_uv_bin
-
-        (folder / "bin/uv").symlink_to(find_uv_bin())
+    for name, line in {"python3": f'exec {shlex.quote(sys.executable)} "$@"', **_STAND_INS}.items():
+        (folder / "bin" / name).write_text(f"#!/bin/sh\n{line}\n")
+        (folder / "bin" / name).chmod(0o755)
+    # An apt that is called by its path finds no sources under this folder, and only pretends.
+    (folder / "apt.conf").write_text(f'Dir "{folder}/apt/";\nAPT::Get::Simulate "true";\n')
+    if uv := _uv():
+        (folder / "bin/uv").symlink_to(uv)
     # The bootstrap keeps installed packages here. All containers share them, so that only the first start is slow.
     packages = folder.with_name(f"rpctl-packages-{os.getuid()}")
     with suppress(OSError):
@@ -80,6 +88,8 @@ def fixed_env(folder: Path, image: str) -> dict[str, str]:
         "TMPDIR": str(folder / "tmp"),
         # By this the bootstrap knows that it must install nothing on the machine itself.
         "RPCTL_SANDBOX_IMAGE": image or "unknown",
+        "RPCTL_SANDBOX_TORCH_ADVICE": "" if image.startswith("python:") else torch_advice(sys.executable),
+        "APT_CONFIG": str(folder / "apt.conf"),
         "RPCTL_LISTEN_ON": "127.0.0.1",
         **dict.fromkeys(
             (f"RUNPOD_SKIP_{what}" for what in ("AUTO_SYSTEM_CHECKS", "GPU_CHECK", "FITNESS_CHECKS")), "true"
@@ -92,6 +102,20 @@ def hub_token(env: Mapping[str, str]) -> dict[str, str]:
     token = os.environ.get("HF_TOKEN")
     fetches = "RPCTL_WEIGHTS" in env or "RPCTL_WEIGHTS_JOB" in env
     return {"RPCTL_HUB_TOKEN": token} if token and fetches and env.get("HF_TOKEN", "").startswith("stand-in-") else {}
+
+
+def torch_advice(python: str) -> str:
+    words = [_uv() or "uv", "pip", "install", "--python", python, "--torch-backend", "cpu"]
+    command = shlex.join([*words, "torch", "torchvision", "torchaudio"])
+    return f"The sandbox lacks the image's packages, such as torch. For a CPU build, run: {command}"
+
+
+def _uv() -> str | None:
+    with suppress(ImportError, OSError):
+        from uv import find_uv_bin
+
+        return find_uv_bin()
+    return None
 
 
 def queue_env(url: str, key: str) -> dict[str, str]:

@@ -1,6 +1,7 @@
 """Code that the sandbox runs for real, through the command line in one process."""
 
 import json
+import os
 
 import httpx
 
@@ -27,7 +28,7 @@ def test_a_worker_gets_a_clean_env_and_its_secrets_and_is_waited_for(local):
     output = local.ok("invoke", "api", "--input", '{"seconds": 1}').json()
     assert (output["home"], output["token"]) == ([], len("a-secret-value"))
     assert "RUNPOD_SKIP_AUTO_SYSTEM_CHECKS" in output["env"]
-    assert not {"OF_THE_USER", "TOKEN", "RUNPOD_API_BASE_URL"} & set(output["env"])
+    assert not {"OF_THE_USER", "TOKEN"} & set(output["env"])
     url = f"http://127.0.0.1/jobs/{local.one('endpoint')['id']}/runsync"
     waited = httpx.Request("POST", url, json={"input": {"seconds": 0.2}}, headers={"Authorization": "Bearer key"})
     assert local.sandbox.handle_request(waited).json()["output"] == output
@@ -118,3 +119,15 @@ def test_progress_timeouts_and_cancels_reach_a_real_worker(local):
     local.clock.ahead += 200
     assert "executionTimeout" in json.dumps(local.console("GET", f"{base}/status/{late}"))
     until(lambda: local.ok("logs", "api").out.count("| stopped") == 2)
+
+
+def test_a_script_cannot_install_apt_packages_on_the_users_machine(local, tmp_path):
+    (real := tmp_path / "apt-get").write_text(f"#!/bin/sh\necho > {tmp_path}/installed")
+    real.chmod(0o755)
+    local.env(PATH=f"{tmp_path}:{os.environ['PATH']}")
+    local.write("", "src/empty.py")
+    # It stops before any apt-get but the sandbox's could run.
+    setup = "command -v apt-get | grep -q rpctl-sandbox; apt-get update && sudo -E A=1 apt-get install -y sox"
+    local.deploy(f'[task.job]\n{CODE}setup = "{setup}"\nscript = "grep Simulate $APT_CONFIG"')
+    result = local.ok("run", "job")
+    assert "so it skipped: apt-get install -y sox" in result.text and not (tmp_path / "installed").exists()

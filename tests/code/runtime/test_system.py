@@ -16,7 +16,8 @@ from uv import find_uv_bin
 from runpod_iac._code.bootstrap import command, image, sdk
 from runpod_iac._code.bootstrap.packages import Packages
 from runpod_iac._code.bootstrap.unpacking import Needs
-from runpod_iac._code.bundle import BundleFile
+from runpod_iac._code.bundle import Bundle, BundleFile
+from runpod_iac._sandbox.running.environment import fixed_env, torch_advice
 from tests.support.foreign_host import ForeignHost, bundle_of, carried, make_image
 from tests.support.wheels import LOCAL_PYTHON, make_wheel, wheel_settings
 
@@ -88,7 +89,7 @@ def test_a_failure_fails_the_job_with_the_tools_last_lines(host, slim, needs, me
 
 def test_the_sandbox_installs_neither_apt_packages_nor_the_images_and_says_so(host, slim):
     bundle = bundle_of({}, apt=["sh", "absent-tool"], from_image=["torch==2.8.0"])
-    assert host.run(carried(bundle) | slim | {"RPCTL_SANDBOX_IMAGE": "runpod/pytorch:1"}, "sh", "-c", ":") == 0
+    assert host.run(carried(bundle) | slim | fixed_env(host.folder, "runpod/pytorch:1"), "sh", "-c", ":") == 0
     assert "this machine lacks: absent-tool." in host.log and "--torch-backend cpu torch" in host.log
     assert apt_calls(host) == [] and "Installing" not in host.log
 
@@ -113,13 +114,12 @@ def test_a_pinned_torch_replaces_only_another_one(tmp_path, monkeypatch, has, ge
 
 
 @pytest.mark.slow
-def test_the_command_for_a_cpu_torch_gives_the_sandbox_one(tmp_path, programs):
-    (programs / "uv").symlink_to(find_uv_bin())
+def test_the_command_for_a_cpu_torch_gives_the_sandbox_one(tmp_path):
     for name in ("torch", "torchvision", "torchaudio"):
         make_wheel(tmp_path / "wheels", name, "2.8.0+cpu")
     env = carried(bundle_of({}, from_image=["torch==2.8.0"])) | {"RPCTL_SANDBOX_IMAGE": "runpod/pytorch:1"}
     with ForeignHost(tmp_path, python=make_image(tmp_path / "own python")) as host:
-        env["PATH"] = f"{programs}:{host.python.parent}"
+        env["RPCTL_SANDBOX_TORCH_ADVICE"] = torch_advice(str(host.python))
         assert host.run(env, "python", "-c", "import torch") == 1
         words = shlex.split(re.search("For a CPU build, run: (.*)", host.log)[1])
         offline = wheel_settings(tmp_path / "wheels") | {"UV_NO_CACHE": "1"}
@@ -220,3 +220,22 @@ def test_a_pod_gets_the_images_ssh_and_jupyter_and_nothing_else_of_its_script(tm
     monkeypatch.setattr(subprocess, "Popen", lambda words, env: os.spawnvpe(os.P_WAIT, words[0], words, env))
     command.start_servers({"PUBLIC_KEY": "key", "PATH": os.environ["PATH"]}, str(tmp_path / "start.sh"))
     assert (tmp_path / "log").read_text().split() == ["setup_ssh", "start_jupyter"]
+
+
+def test_a_script_that_windows_saved_runs_and_other_files_keep_their_bytes(host):
+    files = {"s.sh": b"set -e\r\necho hi > made\r\n", "data.csv": b"a\r\n"}
+    bundle = Bundle({name: BundleFile.of(data) for name, data in files.items()}, setup="sh s.sh")
+    assert host.run(carried(bundle), "python", "-c", "print(open('made').read(), open('data.csv', 'rb').read())") == 0
+    assert "hi\n b'a\\r\\n'" in host.log
+
+
+def test_a_package_in_a_src_layout_knows_its_version_and_its_children_find_it(host):
+    source = """
+        import importlib.metadata, subprocess, sys
+        def run():
+            child = subprocess.check_output([sys.executable, "-c", "import my_app; print('found')"], text=True)
+            print(importlib.metadata.version("my-app"), child)
+        """
+    files = {"pyproject.toml": '[project]\nname = "my-app"\nversion = "1.2"', "src/my_app/main.py": source}
+    env = {"RPCTL_TASK_INPUT": "{}", "RPCTL_TASK_RESULT": f"token {host.folder}/result"}
+    assert host.run(carried(bundle_of(files), "task", "my_app.main:run") | env) == 0 and "1.2 found" in host.log

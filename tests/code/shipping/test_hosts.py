@@ -108,6 +108,15 @@ def test_a_stricter_limit_from_the_console_stays_and_a_looser_one_is_drift(world
     assert limits(world.one("endpoint")["gpu"]) == "12.8"
 
 
+@pytest.mark.parametrize(
+    ("line", "edit", "is_drift"), [("", "12.0", True), ("", "12.9", False), ('cuda = ">=12.4"', "12.4", True)]
+)
+def test_status_and_plan_agree_on_a_console_edit(world, line, edit, is_drift):
+    world.deploy(ENDPOINT + IMAGE + line)
+    world.edit_live("endpoint.api", gpu={"minCudaVersion": edit})
+    assert ("cuda" in world.run("status").text) == bool(world.changes()) == is_drift
+
+
 @pytest.mark.parametrize("line", ["", 'cuda = ">=12.4"', 'cuda = ["12.4"]'])
 def test_a_running_pod_is_never_replaced_or_restarted_for_it(world, line):
     deploy_with_no_minimum(world, POD + IMAGE + line)
