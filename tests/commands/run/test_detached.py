@@ -58,6 +58,7 @@ def test_a_detached_task_is_found_while_it_runs_and_after_its_pod_has_gone(world
         world.deploy(VOLUME + task(LONG, MOUNT) + ENDPOINT)
 
 
+@pytest.mark.slow
 def test_nothing_else_ends_it(world, with_volume):
     first = detach(world)
     world.deploy(VOLUME + task("echo new", MOUNT) + ENDPOINT)
@@ -84,6 +85,7 @@ def test_an_apply_that_needs_the_task_leaves_a_detached_run_alone(world, with_vo
     detached = detach(world)
     world.deploy(VOLUME + task("echo new", MOUNT) + ENDPOINT + 'depends_on = ["task.train"]')
     assert [pod["id"] for pod in world.all("pod")] == [detached]
+    assert [run[1:] for run in runs(world)] == [("running", None), ("exited", 0)]
 
 
 @pytest.mark.slow
@@ -155,6 +157,7 @@ def test_an_image_that_cannot_remove_its_pod_is_not_detached(world):
     assert "was not started" in result.err and "no curl, wget or python3" in result.err
 
 
+@pytest.mark.slow
 def test_a_pod_that_never_starts_is_not_left_to_bill(world):
     world.write(task(LONG, image="acme/stuck:v1"))
     assert (world.run("run", "task.train", "--detach", "--wait-timeout", "10s").code, world.all("pod")) == (3, [])
