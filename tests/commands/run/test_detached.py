@@ -81,6 +81,7 @@ def test_a_listing_that_lags_does_not_lose_the_run(world, with_volume):
     assert pod in [entry["record"]["id"] for entry in world.state()["tasks"]]
 
 
+@pytest.mark.slow
 def test_an_apply_that_needs_the_task_leaves_a_detached_run_alone(world, with_volume):
     detached = detach(world)
     world.deploy(VOLUME + task("echo new", MOUNT) + ENDPOINT + 'depends_on = ["task.train"]')

@@ -57,6 +57,7 @@ def test_the_plan_leaves_enough_room_for_the_script():
     assert len(env) == variables and size - 1000 < len(json.dumps(env)) < size
 
 
+@pytest.mark.slow
 def test_a_timeout_does_not_end_the_log(boot, kept):
     boot("trap 'echo saved; exit' TERM; sleep 9000 & wait", timeout=2)
     until(lambda: f"saved\n\n{EXIT} 124" in log_in(kept))
