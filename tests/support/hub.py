@@ -47,6 +47,8 @@ class Hub:
         self.repos, self.renamed = {}, {}
         self.requests, self.downloads, self.tokens_at_storage = [], [], []
         self.is_down = False
+        self.next_answers = []
+        """Each is a status, a body and headers, and answers one request in place of the hub."""
         self.on_download = lambda name, data: data
         """Returns the bytes to send. It may wait, or return others."""
         self._servers = [ThreadingHTTPServer(("127.0.0.1", 0), _Handler) for _ in range(2)]
@@ -86,6 +88,9 @@ class _Handler(BaseHTTPRequestHandler):
         self.hub.requests.append((self.command, path))
         if self.hub.is_down:
             self.close_connection = True
+        elif self.hub.next_answers:
+            status, body, headers = self.hub.next_answers.pop(0)
+            self._send(status, body, **headers)
         elif found := re.fullmatch(r"/storage/(\w+)/(.+)", path):
             self.hub.tokens_at_storage += self.headers.get_all("Authorization", [])
             commits = (files for repo in self.hub.repos.values() for files in repo.commits.values())

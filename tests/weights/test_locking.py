@@ -98,6 +98,30 @@ def test_the_plan_stops_with_the_cause(world, hub, text, cause):
     assert cause in error and "stack.toml:" in error
 
 
+@pytest.mark.parametrize(
+    ("answer", "cause"),
+    [
+        ((200, b"<html>Log in to the wifi</html>", {}), "not that of a Hugging Face hub"),
+        ((200, b'{"sha": "../x", "siblings": []}', {}), "not that of a Hugging Face hub"),
+        ((200, b'{"sha": "%s", "siblings": []}' % (b"a" * 40), {}), "has no files"),
+        ((503, b"", {}), "HTTP 503"),
+        ((429, b"", {}), "With HF_TOKEN the limit is higher"),
+        ((307, b"", {"Location": "/again"}), "redirects more than"),
+    ],
+)
+def test_odd_answers(world, hub, answer, cause):
+    hub.next_answers = [answer] * 20
+    world.write(ENDPOINT)
+    assert cause in world.refused("plan")
+
+
+def test_a_passing_fault_is_retried_and_a_rate_limit_does_not_make_a_model_private(world, hub):
+    hub.next_answers = [(502, b"", {}), (429, b"", {"Retry-After": "3600"})]
+    world.env(HF_TOKEN=TOKEN)
+    world.deploy(ENDPOINT)
+    assert "needs_token" not in locked(world)[0]
+
+
 def test_a_pattern_that_this_model_does_not_need_is_only_a_note(world):
     world.write(selecting('include = ["*.json", "*.safetensors", "*.model"]'))
     assert '"*.model" matches no file' in world.ok("plan").text
