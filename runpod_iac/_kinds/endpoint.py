@@ -24,6 +24,7 @@ from runpod_iac._kinds.health.fleet import HasWorkers
 from runpod_iac._kinds.schema.capabilities import Cost, HasCanary, RollsWorkers, UniqueNames, Watched, quota_taken
 from runpod_iac._kinds.schema.kind import Effect, Live, ResourceContext, dig
 from runpod_iac._kinds.shared.check_fields import CHECK, validate_checks
+from runpod_iac._kinds.shared.code_fields import WEIGHTS
 from runpod_iac._kinds.shared.container import CONTAINER, ENV
 from runpod_iac._kinds.shared.endpoint_fields import CANARY, CUDA, ENDPOINT_FIELDS, POOLS, WATCH
 from runpod_iac._kinds.shared.endpoint_fields import LOAD_BALANCER as LOAD_BALANCER
@@ -221,7 +222,7 @@ class Endpoint(HasCanary, Watched, RunsCode, UniqueNames, HasWorkers, RollsWorke
             effect = "deleting it may delete that template"
         elif "name" in paths:
             effect = "Runpod renames that template too"
-        elif any(self.field(path) in (*CONTAINER, self.code_field) for path in paths):
+        elif any(self.field(path) in (*CONTAINER, self.code_field, WEIGHTS) for path in paths):
             effect = "this may change that template too"
         else:
             return None
