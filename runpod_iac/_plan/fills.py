@@ -74,7 +74,7 @@ class FillPlanner:
         going = [each for each in about_to_go(self._context, self._planned, used) if each.volume not in deleted]
         addresses = {each.live.id: address for address, each in self._planned.items() if each.live}
         if volumes := sorted({addresses.get(each.volume) or f"the volume {each.volume}" for each in going}):
-            note = f"Afterwards a CPU pod removes from {listed(volumes)} the weights that nothing needs any more."
+            note = f"Afterwards a CPU pod removes from {listed(volumes)} the old weights that nothing else uses."
             self._remarks.notes.add(note)
 
     def _place(self, address: Address, weights: Weights) -> Place | None:

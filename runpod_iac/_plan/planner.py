@@ -60,7 +60,7 @@ def make_plan(context: Context) -> Plan:
 
     managed = [each for each in planned.values() if each.is_managed]
     runs = Runs({}, context.state.completed, ())
-    if (context.stack.tasks and not options.destroy) or _has_weights(context, managed):
+    if (context.stack.needed_tasks and not options.destroy) or _has_weights(context, managed):
         from runpod_iac._plan.runs import plan_runs
 
         runs = plan_runs(context, planner.resolver, selected, [*operations, *removals.operations], remarks)

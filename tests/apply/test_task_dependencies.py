@@ -12,9 +12,11 @@ from tests.apply.faults import kill_after_effect, lose_answer, meanwhile, send_s
 from tests.apply.processes import finish
 from tests.apply.rig import KILLED, assert_all_tracked
 from tests.apply.stacks import APPLY, POD, PODS, endpoint, failing, pod, sent, table, volume
-from tests.apply.test_canaries import guarded, story
-from tests.code.shipping.helpers import running, without_uv, write_code
+from tests.apply.test_canaries import SECRET, USES_SECRET, guarded, story
+from tests.code.shipping.helpers import Gateway, running, without_uv, write_code
 from tests.commands.dev.test_dev import interrupt_once_watching
+from tests.deploy.test_older_checkout import clone  # noqa: F401
+from tests.support.git import on_disk  # noqa: F401
 from tests.support.world import refuse
 
 LOGS = POD + "/logs"
@@ -118,6 +120,39 @@ def test_new_code_runs_it_again_and_a_saved_plan_carries_the_code(rig):
     rig.ok("apply", "plan.json")
     assert running(sent(rig, "POST")[0].body) == 2
     assert actions(rig) == {"task.index": "run"}
+
+
+def test_large_code_is_uploaded_to_its_new_volume_first(rig):
+    without_uv(rig)
+    gateway = Gateway(rig)
+    write_code(rig, 5, large=True)
+    code = table("task.index", code="src", command="python main.py", gpu="A40", code_volume="data", **MOUNTED)
+    rig.deploy(volume() + code + guarded(**NEEDS_INDEX))
+    assert running(sent(rig, "POST")[1].body, gateway.files) == 5
+
+
+def test_it_can_be_removed_together_with_what_only_it_used(rig):
+    rig.env(TOKEN="a long enough value")
+    rig.deploy(SECRET + task(**USES_SECRET) + endpoint(**NEEDS_INDEX))
+    rig.deploy(endpoint())
+    assert story(rig) == ["DELETE secrets"] and not rig.state().get("completed")
+
+
+def test_a_missing_variable_never_drops_the_dependency(rig):
+    rig.write("[vars]\nshards = { required = true }\n" + task(for_each="${var.shards}") + endpoint(**NEEDS_INDEX))
+    assert "shards" in rig.refused("plan")
+    assert "task.index[a]" in actions(rig, "--var", 'shards=["a"]')
+
+
+@pytest.mark.slow
+def test_an_old_checkout_does_not_run_the_old_script(clone):  # noqa: F811
+    ada = clone("ada").commit(task() + endpoint(**NEEDS_INDEX)).push()
+    ada.apply()
+    bob = clone("bob")
+    ada.commit(task(script="build v2") + endpoint(**NEEDS_INDEX)).push().apply()
+    assert "task.index (script)" in bob.refused()
+    bob.git("pull", "origin", "main")
+    assert "No changes" in bob.apply().out
 
 
 def test_its_secrets_are_required_and_never_stored_and_an_unset_fallback_changes_nothing(rig):
@@ -282,6 +317,17 @@ def test_it_never_runs_against_something_that_waits_for_the_canary(rig):
 
 
 # Cost
+
+
+def test_under_a_cap_no_canary_runs_beside_a_task(rig):
+    rig.deploy(capped(100) + task() + endpoint("plain", **NEEDS_INDEX) + guarded())
+    rig.edit("build v1", "sleep 5")
+    rig.edit("acme/api:1", "acme/api:2")
+    rig.apply()
+    assert {tuple(story(rig)[at : at + 2]) for at in (0, 2)} == {
+        ("POST pods", "DELETE pods"),
+        ("canary", "DELETE serverless"),
+    }
 
 
 def test_the_cap_counts_it_beside_what_runs_but_not_beside_what_waits_for_it(rig):

@@ -159,7 +159,7 @@ def test_a_failed_apply_keeps_what_it_fetched_until_a_commit_needs_it_no_more(ri
     rig.deploy(served())
     assert rig.writes == []
     rig.write(served(env__A="1"))
-    assert "a CPU pod removes from volume.data the weights" in rig.apply().out
+    assert "a CPU pod removes from volume.data the old weights" in rig.apply().out
     assert story(rig) == ["PATCH serverless", "POST pods", "DELETE pods"] and len(volumes.claims) == 1
 
 
@@ -262,7 +262,8 @@ def test_a_fault_at_each_write_of_a_fill_a_task_a_release_and_a_removal(rig, vol
         rig.at_write(index, handler)
         result = rig.run(*apply)
         assert hit and (result is KILLED) == fault.startswith("kill"), index
-        assert_truthful(rig, result, before) if result is not KILLED else None
+        if result is not KILLED:
+            assert_truthful(rig, result, before)
         pods = [each["id"] for each in rig.all("pod")]
         if pods:
             assert result is KILLED or result.code in (4, 5), hit
