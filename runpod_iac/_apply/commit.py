@@ -59,8 +59,8 @@ def record_volume_contents(deployment: Deployment, state: State) -> None:
     if journal.weights:
         from runpod_iac._plan.held_weights import places_of, with_users
 
-        objects = ((at, deployment.live.get(at) or context.live(at, record)) for at, record in state.resources.items())
-        places = {place for address, live in objects if live for place in places_of(address, live.values)}
+        objects = (deployment.live.get(at) or context.live(at, record) for at, record in state.resources.items())
+        places = {place for live in objects if live for place in places_of(live.values)}
         journal.edit_weights(lambda held: with_users(held, places, state.last_number, context))
 
 

@@ -56,7 +56,7 @@ class VolumeWork:
         steps = [
             FillStep(self._transaction, journal, self._creator, [each], partial(inputs, each)) for each in plan.fills
         ]
-        places = set(places_of(task.address, task.values))
+        places = set(places_of(task.values))
         return self._run(steps, lambda held: with_task(held, task.address, places))
 
     def prune(self, going: Iterable[HeldWeights], gone: Collection[str], hourly_cost: float) -> Ending:

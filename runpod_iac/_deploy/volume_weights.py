@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Sequence
 
 from attrs import evolve
 
@@ -13,11 +13,10 @@ from runpod_iac._deploy.session import Session
 from runpod_iac._errors import Abandoned, RpctlError, StoppedError
 from runpod_iac._events import Failure, Leftover, Outcome
 from runpod_iac._kinds import KINDS
-from runpod_iac._kinds.schema.kind import Live
-from runpod_iac._kinds.shared.code_fields import CODE_VOLUME, WEIGHTS
+from runpod_iac._kinds.shared.code_fields import CODE_VOLUME
 from runpod_iac._plan.context import Context
 from runpod_iac._plan.cost import cost_now
-from runpod_iac._plan.held_weights import Place, left_by_destroy, unneeded
+from runpod_iac._plan.held_weights import left_by_destroy, places_of, unneeded
 from runpod_iac._plan.model import Plan, TaskPlan
 from runpod_iac._plan.operations import WEIGHTS_POD
 from runpod_iac._state.document import HeldWeights, State
@@ -84,7 +83,7 @@ def _prune(
         if going := [each for each in going if each.volume not in gone]:
             # Any workload on the account may run them, such as an endpoint that was handed to another stage.
             running = (live for live in workloads(api, state) if live.id not in deleted)
-            used = {place for live in running for place in _places_in(live)}
+            used = {place for live in running for place in places_of(live.values)}
             going = [each for each in going if each.place not in used]
         if not (going or any(each.volume in gone for each in state.weights)):
             return Ending()
@@ -96,12 +95,6 @@ def _prune(
     if ending.failures and not ending.leftovers:
         session.say(f"Old weights stay on their volume until a later apply removes them: {ending.failures[0].message}")
     return ending
-
-
-def _places_in(live: Live) -> Iterator[Place]:
-    """An endpoint has a list of volumes, and a pod has a table of them. Both yield ids."""
-    if weights := live.values.get(WEIGHTS.path):
-        yield from ((volume, weights.id) for volume in live.values.get("volumes") or ())
 
 
 def _still_named(state: State) -> list[Leftover]:

@@ -4,28 +4,33 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+
+from attrs import evolve
 
 from runpod_iac._address import Address
 from runpod_iac._api.catalog import Catalog
 from runpod_iac._kinds import kind_of
 from runpod_iac._kinds.field_types.values import Values
-from runpod_iac._kinds.field_types.weights import Weights
+from runpod_iac._kinds.field_types.weights import Weights, size_together
 from runpod_iac._kinds.schema.capabilities import Cost, estimated_cost, provided_by, wanted_by
 from runpod_iac._kinds.shared.code_fields import WEIGHTS
 from runpod_iac._kinds.shared.runs_code import RunsCode
 from runpod_iac._kinds.shared.weights_pod import HUB_PATHS
 from runpod_iac._plan.budgets import Budgets
 from runpod_iac._plan.context import Context
-from runpod_iac._plan.held_weights import Place, about_to_go
+from runpod_iac._plan.held_weights import Place, abandoned, about_to_go
 from runpod_iac._plan.model import Planned
 from runpod_iac._plan.notes import Remarks, listed
 from runpod_iac._plan.operations import WEIGHTS_POD, Fill
+from runpod_iac._plan.weights import check_weights
 from runpod_iac._stack.model import UNKNOWN, Deferred, samples
 from runpod_iac._stack.resources.graph import refs_in
 
 _USUAL_FLAVORS = ("cpu3c", "cpu5c", "cpu3g", "cpu5g", "cpu3m", "cpu5m")
 """For a key that may not read the catalog."""
 _VCPUS = 2
+_USABLE_BYTES_IN_A_GB = 9 * 10**8
 
 
 def cpu_sizes(catalog: Catalog, budget: float | None) -> tuple[str, ...]:
@@ -52,10 +57,16 @@ class FillPlanner:
         self._context = context
         self._planned = planned
         self._remarks = remarks
-        self._wanted = [(user, *each) for user in users for each in _wanted_by(user)]
+        self._users = list(users)
+        self._wanted = [(user, *each) for user in self._users for each in _wanted_by(user)]
+        self._used = {place for _, volume, weights in self._wanted if (place := self._place(volume, weights))}
+        self._abandoned = abandoned(context, self._used)
 
     def fills(self, budgets: Budgets) -> list[Fill]:
-        whole = {each.place for each in self._context.state.weights if each.is_whole}
+        state = self._context.state
+        staying = evolve(state, weights=[each for each in state.weights if each not in self._abandoned])
+        check_weights(evolve(self._context, state=staying), self._users, self._planned, self._remarks)
+        whole = {each.place for each in state.weights if each.is_whole}
         pods: dict[tuple[Address, frozenset[Address], Hashable], list[tuple[Planned, Weights]]] = defaultdict(list)
         for user, volume, weights in self._wanted:
             if self._place(volume, weights) not in whole:
@@ -66,15 +77,32 @@ class FillPlanner:
             budget = budgets.before([user.address for user, _ in members])
             cost = cost_of_pod(cpu := cpu_sizes(catalog, budget), catalog)
             budgets.enforce(f"the CPU pod that fills {volume}", cost, budget, "Raise the cap.", members[0][0].address)
-            fills += [Fill(user.address, volume, each, number, needs, cpu, cost, budget) for user, each in members]
+            drops = self._drops(volume)
+            fills += [
+                Fill(user.address, volume, each, number, needs, cpu, cost, budget, drops) for user, each in members
+            ]
         return fills
 
+    def _drops(self, address: Address) -> frozenset[str]:
+        """Another commit of a wanted repository stays until the commit if there is room, as it saves downloads."""
+        volume, wanted = self._planned[address], [weights for _, at, weights in self._wanted if at == address]
+        if not volume.live or volume.creates:
+            return frozenset()
+        gone = {each.id for each in self._abandoned if each.volume == volume.live.id}
+        held = []
+        for each in (each for each in self._context.state.weights if gone and each.volume == volume.live.id):
+            with suppress(ValueError):
+                held.append(Weights.from_text(each.text))
+        if size_together([*held, *wanted]) <= volume.result.get("size", 0) * _USABLE_BYTES_IN_A_GB:
+            repos = {each.repo for weights in wanted for each in weights.repositories}
+            gone -= {weights.id for weights in held if any(each.repo in repos for each in weights.repositories)}
+        return frozenset(gone)
+
     def note_removals(self, deleted: Collection[str]) -> None:
-        used = [place for _, volume, weights in self._wanted if (place := self._place(volume, weights))]
-        going = [each for each in about_to_go(self._context, self._planned, used) if each.volume not in deleted]
+        going = [each for each in about_to_go(self._context, self._planned, self._used) if each.volume not in deleted]
         addresses = {each.live.id: address for address, each in self._planned.items() if each.live}
         if volumes := sorted({addresses.get(each.volume) or f"the volume {each.volume}" for each in going}):
-            note = f"Afterwards a CPU pod removes from {listed(volumes)} the old weights that nothing else uses."
+            note = f"A CPU pod removes from {listed(volumes)} the old weights that nothing else uses."
             self._remarks.notes.add(note)
 
     def _place(self, address: Address, weights: Weights) -> Place | None:

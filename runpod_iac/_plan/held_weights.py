@@ -7,10 +7,8 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from attrs import evolve
 
 from runpod_iac._address import Address
-from runpod_iac._kinds import kind_of
 from runpod_iac._kinds.field_types.values import Values
 from runpod_iac._kinds.shared.code_fields import WEIGHTS
-from runpod_iac._kinds.shared.runs_code import RunsCode
 from runpod_iac._plan.context import Context
 from runpod_iac._plan.model import Planned
 from runpod_iac._state.document import MAX_REVISIONS, HeldWeights
@@ -19,11 +17,11 @@ Place = tuple[str, str]
 """The id of a volume, and the id of a set of weights."""
 
 
-def places_of(address: Address, values: Values) -> Iterator[Place]:
-    """Where a container with these values, desired or live, looks for its weights."""
-    kind, weights = kind_of(address), values.get(WEIGHTS.path)
-    if weights and weights.id and isinstance(kind, RunsCode):
-        yield from ((volume, weights.id) for volume in kind.mounts(values))
+def places_of(values: Values) -> Iterator[Place]:
+    """Where a container with these values, desired or live, may look for its weights."""
+    if (weights := values.get(WEIGHTS.path)) and weights.id:
+        # An endpoint has a list of volumes and a pod has a table, and both yield ids.
+        yield from ((volume, weights.id) for volume in values.get("volumes") or ())
 
 
 def with_users(
@@ -56,6 +54,15 @@ def unneeded(held: Iterable[HeldWeights], oldest_revision: int) -> list[HeldWeig
     return [each for each in held if not each.tasks and each.revision < max(oldest_revision, 1)]
 
 
+def abandoned(context: Context, wanted: Collection[Place]) -> list[HeldWeights]:
+    """What no revision, task or container needs even before this plan, such as the weights of a failed release."""
+    state, listed = context.state, (live for kind in context.account.objects.values() for live in kind.values())
+    if not (found := unneeded(state.weights, state.history[0].number if state.history else 0)):
+        return []
+    used = {*wanted, *(place for live in listed for place in places_of(live.values))}
+    return [each for each in found if each.place not in used]
+
+
 def left_by_destroy(held: Iterable[HeldWeights], own_volumes: Collection[str]) -> list[HeldWeights]:
     """A destroyed stage keeps nothing on someone else's volume. A rollback would fetch it again."""
     return [each for each in held if each.volume not in own_volumes]
@@ -69,7 +76,7 @@ def about_to_go(context: Context, planned: Mapping[Address, Planned], used: Coll
     places = set(used)
     for address, record in state.resources.items():
         if (live := context.live(address, record)) and not (address in planned and planned[address].write):
-            places.update(places_of(address, live.values))
+            places.update(places_of(live.values))
     number = state.last_number + 1
     kept = [*(each.number for each in state.history), number][-MAX_REVISIONS:]
     return unneeded(with_users(state.weights, places, number, context), kept[0])

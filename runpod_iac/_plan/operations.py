@@ -199,6 +199,8 @@ class Fill:
     """The sizes to try, in turn."""
     cost: Cost
     budget: float | None = None
+    drops: frozenset[str] = frozenset()
+    """The ids of the weights that a failed apply left on the volume. The pod removes them first, to make room."""
 
     @property
     def users(self) -> frozenset[Address]:

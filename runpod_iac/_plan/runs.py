@@ -36,9 +36,7 @@ def plan_runs(
     users = [*(each for each in planned.values() if each.is_managed), *planner.tasks.values()]
     if context.state.weights or any(WEIGHTS.path in each.values for each in users):
         from runpod_iac._plan.fills import FillPlanner
-        from runpod_iac._plan.weights import check_weights
 
-        check_weights(context, users, planned, remarks)
         fill_planner = FillPlanner(context, users, planned, remarks)
         operations += fill_planner.fills(budgets)
         if (operations or others) and not remarks.problems:
@@ -59,7 +57,5 @@ def fills_for(context: Context, task: Planned, planned: Mapping[Address, Planned
     if WEIGHTS.path not in task.values or remarks.problems:
         return []
     from runpod_iac._plan.fills import FillPlanner
-    from runpod_iac._plan.weights import check_weights
 
-    check_weights(context, [task], planned, remarks)
     return FillPlanner(context, [task], planned, remarks).fills(Budgets(context, planned, (), remarks))

@@ -24,6 +24,8 @@ def hub():
     with Hub() as made:
         for name in (OLD, NEW, "acme/third"):
             made.push(name, {"config.json": "{}", "model.safetensors": Huge(2 * 10**9, name)})
+        for name in ("acme/large", "acme/other-large"):
+            made.push(name, {"model.safetensors": Huge(7 * 10**9, name)})
         yield made
 
 
@@ -159,8 +161,18 @@ def test_a_failed_apply_keeps_what_it_fetched_until_a_commit_needs_it_no_more(ri
     rig.deploy(served())
     assert rig.writes == []
     rig.write(served(env__A="1"))
-    assert "a CPU pod removes from volume.data the old weights" in rig.apply().out
+    assert "A CPU pod removes from volume.data the old weights" in rig.apply().out
     assert story(rig) == ["PATCH serverless", "POST pods", "DELETE pods"] and len(volumes.claims) == 1
+
+
+def test_the_weights_of_a_failed_release_make_room_for_the_next_try(rig, volumes):
+    rig.deploy(served())
+    rig.write(served().replace(OLD, "acme/large") + failing("endpoint.api"))
+    assert rig.run(*APPLY).code == 3
+    rig.deploy(served().replace(OLD, "acme/other-large"))
+    assert jobs(rig) == [["acme/other-large"]] and len(volumes.claims) == len(rig.state()["weights"]) == 2
+    rig.ok("rollback", "--yes")
+    assert jobs(rig) == [] and volumes.served_by(rig.one("endpoint")) == OLD
 
 
 def test_weights_go_with_their_last_revision_and_another_stage_keeps_its_own(rig, volumes):
@@ -232,7 +244,7 @@ def test_run_starts_no_task_on_half_of_its_weights(rig, volumes):
 
 
 @pytest.mark.sampled(1)
-@pytest.mark.parametrize("fault", FAULTS)
+@pytest.mark.parametrize("fault", ["refusal", "5xx-before", "lost-answer", "sigterm", "kill-before", "kill-after"])
 def test_a_fault_at_each_write_of_a_fill_a_task_a_release_and_a_removal(rig, volumes, fault):
     def stack(repo):
         return volume() + task(env__REPO=repo, **MOUNTED) + endpoint(volumes=["data"], weights=[repo], **NEEDS_INDEX)

@@ -40,7 +40,7 @@ class DependencyStep(CommandStep):
             if self.journal.weights:
                 from runpod_iac._plan.held_weights import places_of, with_task
 
-                places = set(places_of(self.address, values))
+                places = set(places_of(values))
                 self.journal.edit_weights(lambda held: with_task(held, self.address, places))
             self.journal.set_completed(self.address, None)
             try:

@@ -57,6 +57,9 @@ class _VolumeStep(CommandStep):
     def timed_out(self, error: TimedOutError) -> RpctlError:
         return RpctlError("its CPU pod took too long", self.remedy())
 
+    def forget(self, places: Collection[Place]) -> None:
+        self.journal.edit_weights(lambda held: [each for each in held if each.place not in places])
+
     def set_whole(self, places: Collection[Place], is_whole: bool) -> None:
         self.journal.edit_weights(
             lambda held: [evolve(each, is_whole=is_whole) if each.place in places else each for each in held]
@@ -78,23 +81,32 @@ class FillStep(_VolumeStep):
         fills: Sequence[Fill],
         inputs: Callable[[], tuple[Live | None, Values]],
         turn: AbstractContextManager[None] | None = None,
+        beside: Collection[str] = (),
     ) -> None:
-        """`fills` share one pod. `inputs` gives the volume and the hub's settings, once the step may run."""
+        """`fills` share one pod. `inputs` gives the volume and the hub's settings, once the step may run.
+
+        `beside` has the ids of the weights that other pods of this run put on the volume.
+        """
         super().__init__(transaction, journal, fills[0].volume, creator)
         self._cpu = fills[0].cpu
         self._sets = {each.weights.id: each.weights for each in fills}
+        self._drops = fills[0].drops
+        self._beside = beside
         self._inputs = inputs
         self._turn = turn or nullcontext()
 
     def do(self) -> str:
         volume, hub = self._inputs()
         assert volume
-        sets = list(self._sets.values())
+        sets, dropped = list(self._sets.values()), {(volume.id, id) for id in self._drops}
         with self._turn:
             self.journal.edit_weights(lambda held: _claimed(held, volume, sets))
-            self.journal.flush()
-            container = pod_values(self.journal.weights[0].owner, volume.id, fill=sets, env=hub)
+            self.set_whole(dropped, False)
+            held = {each.id for each in self.journal.weights if each.volume == volume.id}
+            keep = {*held, *self._beside} - self._drops if dropped else None
+            container = pod_values(self.journal.weights[0].owner, volume.id, fill=sets, keep=keep, env=hub)
             id = self.run_on(data_center_of(volume), self._cpu, container, sum(each.size for each in sets))
+            self.forget(dropped)
             self.set_whole({(volume.id, each.id) for each in sets}, True)
             self.remove_pod()
         return id
@@ -110,14 +122,16 @@ def _claimed(held: list[HeldWeights], volume: Live, sets: Sequence[Weights]) -> 
 
 
 def fill_step(deployment: Deployment, pod: int) -> FillStep:
-    fills = [each for each in deployment.plan.runs if isinstance(each, Fill) and each.pod == pod]
+    everything = [each for each in deployment.plan.runs if isinstance(each, Fill)]
+    fills = [each for each in everything if each.pod == pod]
     first = fills[0]
+    beside = {each.weights.id for each in everything if each.volume == first.volume}
 
     def inputs() -> tuple[Live | None, Values]:
         return deployment.live[first.volume], deployment.bound(hub_settings(deployment.plan.planned(first.address)))
 
     turn = deployment.turns.for_pod(first.cost.hourly_max, first.budget)
-    return FillStep(deployment.transaction, deployment.journal, deployment.creator, fills, inputs, turn)
+    return FillStep(deployment.transaction, deployment.journal, deployment.creator, fills, inputs, turn, beside)
 
 
 class PruneStep(_VolumeStep):
@@ -143,6 +157,6 @@ class PruneStep(_VolumeStep):
         keep = [each.id for each in self.journal.weights if each.volume == first.volume and each.place not in places]
         self.set_whole(places, False)
         id = self.run_on(first.data_center, self._cpu, pod_values(first.owner, first.volume, keep=keep))
-        self.journal.edit_weights(lambda held: [each for each in held if each.place not in places])
+        self.forget(places)
         self.remove_pod()
         return id

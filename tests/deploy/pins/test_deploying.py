@@ -205,6 +205,16 @@ def test_a_task_is_pinned_when_it_runs_and_not_by_a_plan(world, registry):
     assert [sent.body["image"] for sent in world.writes if sent.method == "POST"] == [image]
 
 
+def test_a_task_that_something_depends_on_runs_again_when_its_tag_has_moved(world, registry):
+    registry.push("acme/app:v1")
+    user = '\n[endpoint.api]\nimage = "acme/api:1"\ngpu = "L4"\ndepends_on = ["task.train"]\n'
+    world.deploy(with_login(world, registry, table="task.train") + 'command = "echo hello"' + user)
+    image = registry.push("acme/app:v1")
+    world.ok("plan", "--out", "plan.json")
+    world.ok("apply", "plan.json")
+    assert [sent.body["image"] for sent in world.writes if sent.method == "POST"] == [image]
+
+
 def test_an_image_that_refers_to_another_resource(world, registry):
     image = registry.push("acme/app:EU-RO-1")
     world.write(VOLUME + pinned(registry, "acme/app:${volume.data.id}"))
