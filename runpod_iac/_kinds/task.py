@@ -29,7 +29,7 @@ class Task(Pod, Transient):
     """A pod that exists only for one run of a command."""
 
     name = "task"
-    doc = "A one-off job in a pod. `apply` never creates it; `rpctl run` does, and removes it afterwards."
+    doc = "A one-off job in a pod that is removed afterwards. `rpctl run` runs it, and `apply` if it is a dependency."
     attributes = ()
     wrapper_size = (3, 7_000)
     fields = (

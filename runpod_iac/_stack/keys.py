@@ -53,7 +53,7 @@ COMMON = _by_path(
     ),
     Field("extends", Text(), "The key of a resource of this kind, enabled or not, whose fields are the defaults."),
     Field("unset", ListOf(Text()), "Field paths to drop from what a template, `extends` or the base stage supplied."),
-    Field("depends_on", ListOf(Text()), "Addresses to create before this and delete after it."),
+    Field("depends_on", ListOf(Text()), "Addresses to create before this and delete after it, or tasks to run first."),
     Field("protect", Flag(), "Refuse to delete or replace it. Default true for whatever holds data."),
     Field("ignore", ListOf(Text()), "Field paths that are set at creation and then left alone."),
     Field("prune_env", Flag(), "Also remove env keys that the stack never declared. Runpod's own stay.", default=False),

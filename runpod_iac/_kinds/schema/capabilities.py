@@ -281,7 +281,7 @@ class PerMember(Kind):
 
 
 class Transient(Kind):
-    """A kind whose objects exist only while a command runs them. `apply` never creates one."""
+    """A kind whose objects exist only while their command runs. No apply keeps one."""
 
 
 class Inspectable(Kind):
