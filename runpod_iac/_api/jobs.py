@@ -217,24 +217,28 @@ class Queue:
                     raise
         raise JobGoneError(f"Runpod no longer knows job {job_id}", status=404)
 
-    def cancel(self, job_id: str, seconds: float) -> bool | None:
+    def cancel(self, job_id: str, seconds: float, patience: float = 1) -> bool | None:
         """Whether the job was cancelled, or None if Runpod has not answered within `seconds`.
 
         Runpod takes some 20 seconds to confirm that a running job has stopped, and CI kills a cancelled run after 10.
         So the request goes on in the background. It is sent even when the run is stopping, which is when it is needed.
+        If the rate limit gives it no turn within `patience` seconds, the job counts as not cancelled.
         """
         outcome: Future[bool] = Future()
+        has_turn = threading.Event()
 
         def send() -> None:
             try:
                 with self._turn("cancel", api := self._api.stopped_by(None)):
+                    has_turn.set()
                     api.send("POST", self._url("cancel", job_id))
                 outcome.set_result(True)
             except Exception:  # The command may even have ended and closed the client by now.
                 outcome.set_result(False)
+                has_turn.set()
 
         threading.Thread(target=send, daemon=True).start()
         try:
-            return outcome.result(seconds)
+            return has_turn.wait(patience) and outcome.result(seconds)
         except TimeoutError:
             return None

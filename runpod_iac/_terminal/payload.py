@@ -11,6 +11,7 @@ from runpod_iac._api.client import Json
 from runpod_iac._errors import RpctlError
 from runpod_iac._kinds.field_types import job_input as inputs
 from runpod_iac._kinds.field_types.scalars import BadValueError
+from runpod_iac._terminal import terminal
 
 _MAX_BYTES = 32 << 20
 _EXAMPLE = """Write it like --input '{"prompt": "hello"}', or put it in a file and pass --input @FILE."""
@@ -59,6 +60,8 @@ def within_limit(data: bytes, what: str) -> bytes:
 def given_input(argument: str | None) -> tuple[bytes, str] | None:
     """Return the bytes of `--input`, and the name of their source for error messages."""
     if argument is None:
+        if sys.stdin is not None and not _is_stdin_ready():
+            terminal.err("Waiting for the input on standard input. To give it here instead, pass --input.")
         data = b"" if sys.stdin is None or sys.stdin.isatty() else read_file("-")
         return (data, "Standard input") if data.strip() else None
     if argument in ("-", "@-"):

@@ -10,13 +10,16 @@ from contextlib import suppress
 
 from runpod_iac._api.errors import ApiError
 from runpod_iac._api.jobs import JobGoneError, Queue
+from runpod_iac._clock import Clock
 from runpod_iac._commands.invoke.batch.model import Flight, Keeper
 from runpod_iac._commands.invoke.batch.outcomes import Outcomes
 from runpod_iac._commands.invoke.job import CANCEL_WAIT
 from runpod_iac._errors import RpctlError
 
 _THREADS = 16
-_MAX_SECONDS = 30
+# Runpod takes only ten cancels a second, and twenty at once. Running jobs end by themselves, so they get less time.
+_SECONDS_FOR_QUEUED, _SECONDS_FOR_RUNNING = 60, 5
+_RUNNING_CANCEL_SECONDS = 15
 _WORDS = {
     "cancelled": "cancelled",
     "stopping": "being cancelled, which can take Runpod 20 seconds",
@@ -25,13 +28,14 @@ _WORDS = {
 }
 
 
-def cancel_jobs(queue: Queue, flights: list[Flight], outcomes: Outcomes, keeper: Keeper) -> str:
+def cancel_jobs(queue: Queue, clock: Clock, flights: list[Flight], outcomes: Outcomes, keeper: Keeper) -> str:
     """Cancel what is queued, and then what runs, unless a later run can collect that. Returns what became of them."""
     fates: dict[Flight, str] = dict.fromkeys(flights, "unknown")
-    lock, deadline = threading.Lock(), time.monotonic() + _MAX_SECONDS
+    lock, deadline = threading.Lock(), time.monotonic() + _SECONDS_FOR_QUEUED
 
     def cancel(flight: Flight) -> None:
-        fates[flight] = {True: "cancelled", None: "stopping", False: "unknown"}[queue.cancel(flight.id, CANCEL_WAIT)]
+        outcome = queue.cancel(flight.id, CANCEL_WAIT, max(deadline - time.monotonic(), 1))
+        fates[flight] = {True: "cancelled", None: "stopping", False: "unknown"}[outcome]
 
     def cancel_if_queued(flight: Flight) -> None:
         try:
@@ -49,8 +53,11 @@ def cancel_jobs(queue: Queue, flights: list[Flight], outcomes: Outcomes, keeper:
         elif job.status == "IN_PROGRESS":
             fates[flight] = "running"
         else:
+            asked_at = clock.now()
             cancel(flight)
-            if keeper.outlives_the_run and fates[flight] == "cancelled" and _never_ran(queue, flight):
+            # A worker may have taken the job just before its cancel. Runpod is then slow to confirm.
+            was_quick = fates[flight] == "cancelled" and clock.now() < asked_at + _RUNNING_CANCEL_SECONDS
+            if keeper.outlives_the_run and was_quick and _never_ran(queue, flight):
                 keeper.withdrawn(flight.wanted)
 
     # The newest jobs are the likeliest to be queued still.
@@ -58,6 +65,7 @@ def cancel_jobs(queue: Queue, flights: list[Flight], outcomes: Outcomes, keeper:
     if not keeper.outlives_the_run:
         running = [flight for flight, fate in dict(fates).items() if fate == "running"]
         fates |= dict.fromkeys(running, "unknown")
+        deadline = time.monotonic() + _SECONDS_FOR_RUNNING
         _for_each(cancel, running, deadline)
     counts = Counter(dict(fates).values())
     told = "; ".join(f"{counts[fate]:,} {words}" for fate, words in _WORDS.items() if counts[fate])
@@ -65,7 +73,6 @@ def cancel_jobs(queue: Queue, flights: list[Flight], outcomes: Outcomes, keeper:
 
 
 def _never_ran(queue: Queue, flight: Flight) -> bool:
-    """A worker may have taken the job just before its cancel, although Runpod is then slow to confirm that."""
     job = queue.status(flight.id, CANCEL_WAIT)
     return job.status == "CANCELLED" and not job.worker_id and flight.started_at is None
 

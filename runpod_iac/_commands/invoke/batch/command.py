@@ -41,6 +41,10 @@ def print_each(api: Api, endpoint: Deployed, path: str, printer: Results) -> Non
                 if stop.is_set():
                     raise KeyboardInterrupt
                 _require_reader()
+    streams.catch_up()
+    # A reader that has left after the last result, as `head` may, has cost nothing. A full disk has.
+    if not isinstance(terminal.lost.error, ConnectionError):
+        _require_reader()
     _report(batch.outcomes.done, batch.outcomes.failed, batch.outcomes.in_doubt)
 
 

@@ -31,6 +31,7 @@ from runpod_iac._workloads.lookup import Deployed
 # Enough to reach the rate limits when a request takes a third of a second.
 _MAX_SUBMITS, _MAX_POLLS = 32, 64
 _SHORTEST_PAUSE, _LONGEST_PAUSE = 0.1, 5.0
+_LOSSES_OF_AN_OUTAGE = 3
 _BAD_INPUT = (400, 413, 422)
 
 
@@ -51,6 +52,7 @@ class Dispatcher:
         self._tie_breaker = count()
         self._backoff = Poller(api, first=0.5, longest=30)
         self._held_until = 0.0
+        self._lost_in_a_row = 0
         self._moved_at = api.clock.now()
         self._missing_since: float | None = None
         self.error: Exception | None = None
@@ -134,14 +136,17 @@ class Dispatcher:
 
     def _submitted(self, flight: Flight, answer: Job | Exception) -> None:
         if isinstance(answer, Job):
-            self._held_until, self._missing_since = 0, None
+            self._held_until, self._missing_since, self._lost_in_a_row = 0, None, 0
             self._backoff.hurry()
             self._seen(flight, answer)
         elif not isinstance(answer, ApiError):
             self._give_up_on(flight, answer)
         elif isinstance(answer, UnclearError):
             self.outcomes.lost(flight, answer.message)
-            self._hold(answer)
+            self._lost_in_a_row += 1
+            if self._lost_in_a_row >= _LOSSES_OF_AN_OUTAGE:
+                # Each further try may run an input once more, so these pauses grow twice as fast.
+                self._hold(answer, pauses=2)
         elif answer.status in _BAD_INPUT:
             self.outcomes.rejected(flight, answer.message)
         else:
@@ -157,14 +162,14 @@ class Dispatcher:
             return self._api.clock.now() < self._missing_since + NEW_ENDPOINT_SECONDS
         return refusal.status in (PAUSED, 429) or (isinstance(refusal, NotSentError) and refusal.is_transient)
 
-    def _hold(self, cause: ApiError) -> None:
+    def _hold(self, cause: ApiError, pauses: int = 1) -> None:
         now = self._api.clock.now()
         if now - self._moved_at >= self._api.wait_timeout:
             raise self._refusal(cause)
         if not (self._backoff.turns or isinstance(cause, UnclearError)):
             self._say(f"Waiting for {self._endpoint.address} to accept jobs: {cause.message}")
         if now >= self._held_until:
-            self._held_until = now + self._backoff.next_pause()
+            self._held_until = now + sum(self._backoff.next_pause() for _ in range(pauses))
 
     def _refusal(self, error: ApiError) -> RpctlError:
         remedy = error.remedy or f"See {advice.quoted('status')}."
@@ -232,7 +237,7 @@ class Dispatcher:
             self._say(f"Runpod may have accepted {named(unclear)}, but named no job that could be cancelled.")
         if flights := [flight for flight in self.window.flights if flight.id]:
             queue = Queue(self._api.stopped_by(None), self._endpoint.live.raw)
-            self._say(cancel_jobs(queue, flights, self.outcomes, self._keeper))
+            self._say(cancel_jobs(queue, self._api.clock, flights, self.outcomes, self._keeper))
 
 
 def _raise(refusal: ApiError) -> NoReturn:

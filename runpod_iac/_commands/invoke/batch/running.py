@@ -7,6 +7,7 @@ import json
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import Self
 
 from runpod_iac._api.client import Api
@@ -37,8 +38,8 @@ class Batch:
         self._source_error: Exception | None = None
         self._caller = threading.current_thread()
         # It is no daemon, so a program that exits in the middle of a batch still cancels its jobs.
-        arguments = [self._dispatcher.run, self._is_abandoned]
-        self._thread = threading.Thread(target=contextvars.copy_context().run, args=arguments, daemon=False)
+        run = partial(contextvars.copy_context().run, self._dispatcher.run, self._is_abandoned)
+        self._thread = threading.Thread(target=run, name="rpctl batch", daemon=False)
 
     def __enter__(self) -> Self:
         self._thread.start()

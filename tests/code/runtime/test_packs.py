@@ -1,0 +1,86 @@
+"""Packs on a real worker, with Runpod's real SDK."""
+
+import pytest
+
+from runpod_iac._api.jobs import Job, readable
+from runpod_iac._commands.invoke.batch.packing import _answer_in
+from tests.commands.invoke.job_host import EACH, in_doubt, write_inputs
+from tests.support.foreign_host import bundle_of, carried, real_pins
+from tests.support.wheels import LOCAL_PYTHON
+
+pytestmark = pytest.mark.slow
+
+MAIN = """
+    import asyncio, os, re, sys, time
+    SHARED = []
+    def plain(case, n=0):
+        SHARED[:] = [n]
+        if case == "raise":
+            raise ValueError("no good")
+        if case == "exit":
+            sys.exit(2)
+        if case == "die":
+            os._exit(3)
+        if case == "hang":
+            time.sleep(1000)
+        if case == "spin":
+            re.fullmatch("(a+)+b", "a" * 99)
+        return {
+            "error": {"error": "refused", "more": 1},
+            "odd error": {"error": {"code": 7}},
+            "no error": {"error": None, "n": 1},
+            "empty": {},
+            "bytes": b"abc",
+            "no json": {1, 2},
+            "shared": SHARED,
+            "lazy": (n for n in range(2)),
+        }.get(case, n)
+    async def waiting(case, n=0):
+        await asyncio.sleep(0)
+        return plain(case, n)
+    def yielding(case, n=0):
+        if case != "nothing":
+            yield "first"
+            yield plain(case, n) if case != "shared" else n
+    """
+CASES = ["raise", "exit", "error", "odd error", "no error", "empty", "bytes", "no json", "shared", "shared", "lazy"]
+INPUTS = [*({"case": case, "n": n} for n, case in enumerate([*CASES, "nothing"])), {"unknown": 1}]
+
+
+def as_job(posted):
+    return Job.of({"status": "FAILED" if "error" in posted else "COMPLETED", **posted})
+
+
+@pytest.mark.parametrize(("function", "concurrency"), [("plain", 1), ("waiting", 2), ("yielding", 2)])
+def test_a_packed_result_equals_that_of_a_single_call(sdk_host, function, concurrency):
+    bundle = bundle_of({"main.py": MAIN}, *real_pins("runpod"))
+    worker = sdk_host.start(carried(bundle, "function", f"main:{function}", concurrency=concurrency))
+    try:
+        singles = [as_job(worker.ask(**input)) for input in INPUTS]
+        pack = as_job(worker.ask(**{"rpctl.pack": {"inputs": INPUTS, "seconds": 60, "timeout": 300}}))
+    finally:
+        worker.stop()
+    packed = [
+        readable(each["error"]) if "error" in each else each["output"] for each in _answer_in(pack)["rpctl.results"]
+    ]
+    assert packed == [job.failure or job.output for job in singles]
+
+
+def deploy(local, fields):
+    local.write(MAIN, "main.py")
+    local.deploy(
+        f'[endpoint.api]\ncode = "main.py"\nfunction = "main:plain"\npython = "{LOCAL_PYTHON}"\ngpu = "L4"\n'
+        f"workers.max = 1\n{fields}"
+    )
+
+
+@pytest.mark.parametrize(("hang", "concurrency"), [("spin", 1), ("hang", 2)])
+def test_an_input_that_kills_the_worker_or_hangs_fails_alone(local, hang, concurrency):
+    deploy(local, f'job_timeout = "6s"\nconcurrency = {concurrency}\n')
+    cases = {3: "die", 14: hang}
+    write_inputs(local, [{"case": cases.get(n, ""), "n": n} for n in range(20)])
+    result = local.run(*EACH)
+    errors = {3: "The code's process exited with 3.", 14: "executionTimeout exceeded"}
+    found = [line["error"].split("\n")[0] if "error" in line else line["output"] for line in result.events()]
+    assert found == [errors.get(n, n) for n in range(20)], result.err
+    assert concurrency > 1 or in_doubt(result.err) == {14}
