@@ -240,8 +240,8 @@ def test_a_secret_is_masked_in_outputs_and_errors(world):
 
 
 def test_a_short_password_is_never_masked_in_an_index(world, capsys):
-    world.env(DB_PASSWORD="1000")
-    world.patch.setattr(terminal, "_masker", Masker())
+    world.patch.setattr(terminal, "_masker", masker := Masker())
+    masker.learn(["postgres://me:1000@db/app"])
     Results().record({"index": 1000, "output": 1000})
     printed = json.loads(capsys.readouterr().out)
     assert printed["index"] == 1000 != printed["output"]
