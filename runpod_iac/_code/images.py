@@ -90,13 +90,9 @@ def replaced_torch(image: str, pins: Pins) -> str | None:
     if not pin or not (has or pins.from_image):
         return None
     version = version_of(pin) or "from a URL"
-    size = "about 1 GB" if version.endswith("+cpu") else "about 7 GB with its CUDA libraries"
+    size = "about 1 GB of disk" if version.endswith("+cpu") else "about 7 GB of disk with its CUDA libraries"
+    cost = f"installs it, which takes {size} and can take minutes of billed time."
     if not has:
-        return (
-            f"The requirements need torch {version}. Unless the image has that version, each cold start installs it, "
-            f"which takes {size} of disk and can take minutes of billed time."
-        )
-    return (
-        f"The image has torch {has.partition('+')[0]}, but the requirements need torch {version}. Each cold start "
-        f"installs it, which takes {size} of disk and can take minutes of billed time."
-    )
+        return f"The requirements need torch {version}. Unless the image has that version, each cold start {cost}"
+    had = has.partition("+")[0]
+    return f"The image has torch {had}, but the requirements need torch {version}. Each cold start {cost}"

@@ -99,6 +99,14 @@ def test_the_largest_bundle_stays_within_runpods_limits_and_reads_back(entry_fie
     assert carrier.user_command(["python3", "-c", "pass"]) is None
 
 
+@pytest.mark.parametrize("entry_field", ENTRY_FIELDS)
+def test_the_room_that_weights_leave_can_be_filled(entry_field):
+    fields = {"entry_field": entry_field, "has_weights": True, "cache_volume": "/runpod-volume"}
+    room = carrier.room_for_archive(launch(**fields))
+    env = carrier.env_of(sent := launch(**fields, archive=os.urandom(room // 4 * 3)))
+    assert room >= 54_000 and len(json.dumps(env)) < carrier.MAX_ENV_SIZE and carrier.launch_in(env) == sent
+
+
 def test_another_bootstrap_is_the_same_launch():
     env = carrier.env_of(launch(path="/runpod-volume/a.bundle"))
     env |= {"RPCTL_CODE_BOOT": "other", "RPCTL_CODE": env["RPCTL_CODE"].replace('"version":2', '"version":99')}

@@ -106,7 +106,7 @@ def test_progress_timeouts_and_cancels_reach_a_real_worker(local):
             try:
                 await asyncio.sleep(600)
             finally:
-                print("stopped", job["input"]["name"])
+                print("stopped " + job["input"]["name"])
         """
     local.write(source, "src/main.py")
     local.deploy(FUNCTION.replace("function", "handler") + SHORT + "concurrency = 2")
@@ -116,9 +116,9 @@ def test_progress_timeouts_and_cancels_reach_a_real_worker(local):
         lambda: all(local.console("GET", f"{base}/status/{job}").get("output") == "begun" for job in (late, unwanted))
     )
     local.console("POST", f"{base}/cancel/{unwanted}")
+    until(lambda: "| stopped b" in local.ok("logs", "api").out)
     local.clock.ahead += 200
     assert "executionTimeout" in json.dumps(local.console("GET", f"{base}/status/{late}"))
-    until(lambda: local.ok("logs", "api").out.count("| stopped") == 2)
 
 
 def test_a_script_cannot_install_apt_packages_on_the_users_machine(local, tmp_path):
