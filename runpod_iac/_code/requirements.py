@@ -307,6 +307,10 @@ class Requirements:
             url, path = each["url"].replace(" ", "%20"), local_path(each["url"], folder)
             index = Index(url, each.get("name", ""), bool(each.get("default")), bool(each.get("explicit")))
             if path and each.get("format") == "flat":
+                if index.is_explicit and not path.is_relative_to(self.code):
+                    # The worker would look for its packages on the usual index, where a stranger may have the names.
+                    message = f"the index {display(path)} is outside the code's folder and would not be deployed"
+                    raise _error(message, "Move it into that folder, or set `code` to a folder that holds both.")
                 self._wheel_folder(path)
             else:
                 # uv uses the index of a project that is only a dependency for that project's sources alone.

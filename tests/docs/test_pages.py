@@ -70,7 +70,7 @@ def test_the_page_on_the_command_line_names_every_command():
     ("name", "heading"),
     [
         ("apply", "Planning and applying"),
-        ("code", "Tasks"),
+        ("tasks", "Tasks"),
         ("stack-file", "Modules"),
         ("state", "Using another stack's outputs"),
     ],

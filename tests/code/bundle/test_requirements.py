@@ -278,6 +278,7 @@ def test_markers_see_the_patch_version_of_the_image(install):
     ("name", "text", "remedy"),
     [
         ("r.txt", "-e git+http://127.0.0.1:9/tool#egg=tool", "Remove the -e"),
+        ("pyproject.toml", project("ours", more=private("../wheels") + "\nformat = 'flat'"), "Move it into"),
         ("tool.py", "# /// script\n# dependencies = ['beta']\n# ///", "uv export --script"),
         ("pyproject.toml", project("beta", more="[tool.uv]\nrequired-version = '>=99'"), "Change `required-version`"),
     ],
