@@ -23,6 +23,8 @@ MAIN = """
             os._exit(3)
         if case == "hang":
             time.sleep(1000)
+        if case == "huge":
+            return "x" * 11_000_000
         if case == "spin":
             re.fullmatch("(a+)+b", "a" * 99)
         return {
@@ -83,4 +85,10 @@ def test_an_input_that_kills_the_worker_or_hangs_fails_alone(local, hang, concur
     errors = {3: "The code's process exited with 3.", 14: "executionTimeout exceeded"}
     found = [line["error"].split("\n")[0] if "error" in line else line["output"] for line in result.events()]
     assert found == [errors.get(n, n) for n in range(20)], result.err
-    assert concurrency > 1 or in_doubt(result.err) == {14}
+    if concurrency == 1:
+        assert in_doubt(result.err) == {14}
+        # The sandbox itself stops a worker that hangs in a single job, and refuses a result that is too large.
+        assert "executionTimeout exceeded" in local.refused("invoke", "api", "--input", '{"case": "hang"}')
+        write_inputs(local, [{"case": "huge"}, {"case": "", "n": 1}])
+        refused, answered = local.run(*EACH).events()
+        assert ("did not take the result" in refused["error"], answered["output"]) == (True, 1)
