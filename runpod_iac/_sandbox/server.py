@@ -110,6 +110,9 @@ class _Handler(BaseHTTPRequestHandler):
         head += b"".join(
             b"%s: %s\r\n" % pair for pair in response.headers.raw if pair[0].lower() not in _FRAMING_HEADERS
         )
+        if self.close_connection:
+            # Otherwise a client would send its next request on this connection, and get no answer.
+            head += b"Connection: close\r\n"
         try:
             length = response.headers.get("Content-Length")
             if response.status_code == 204 or (self.command == "HEAD" and not length):

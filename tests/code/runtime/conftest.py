@@ -55,8 +55,8 @@ def worker(request, sdk):
     host = request.getfixturevalue("sdk_host" if sdk == 1 else "sdk_2_host")
     pins = real_pins("runpod<2") if sdk == 1 else real_pins("runpod>=2.0.0rc2", wheels=SDK_2_WHEELS)
 
-    def start(entry_field, entry, files, *words, env=None):
-        return host.start(carried(bundle_of(files, *pins), entry_field, entry) | (env or {}), *words)
+    def start(entry_field, entry, files, *words, env=None, **launch):
+        return host.start(carried(bundle_of(files, *pins), entry_field, entry, **launch) | (env or {}), *words)
 
     yield start
     host.stop()

@@ -5,7 +5,6 @@ import pytest
 from runpod_iac._api.jobs import Job, readable
 from runpod_iac._commands.invoke.batch.packing import _answer_in
 from tests.commands.invoke.job_host import EACH, in_doubt, write_inputs
-from tests.support.foreign_host import bundle_of, carried, real_pins
 from tests.support.wheels import LOCAL_PYTHON
 
 pytestmark = pytest.mark.slow
@@ -31,6 +30,7 @@ MAIN = """
             "error": {"error": "refused", "more": 1},
             "odd error": {"error": {"code": 7}},
             "no error": {"error": None, "n": 1},
+            "refresh": {"refresh_worker": True, "n": 1},
             "empty": {},
             "bytes": b"abc",
             "no json": {1, 2},
@@ -53,19 +53,20 @@ def as_job(posted):
     return Job.of({"status": "FAILED" if "error" in posted else "COMPLETED", **posted})
 
 
-@pytest.mark.parametrize(("function", "concurrency"), [("plain", 1), ("waiting", 2), ("yielding", 2)])
-def test_a_packed_result_equals_that_of_a_single_call(sdk_host, function, concurrency):
-    bundle = bundle_of({"main.py": MAIN}, *real_pins("runpod"))
-    worker = sdk_host.start(carried(bundle, "function", f"main:{function}", concurrency=concurrency))
-    try:
-        singles = [as_job(worker.ask(**input)) for input in INPUTS]
-        pack = as_job(worker.ask(**{"rpctl.pack": {"inputs": INPUTS, "seconds": 60, "timeout": 300}}))
-    finally:
-        worker.stop()
-    packed = [
-        readable(each["error"]) if "error" in each else each["output"] for each in _answer_in(pack)["rpctl.results"]
-    ]
+def pack_of(inputs):
+    return {"rpctl.pack": {"inputs": inputs, "seconds": 60, "timeout": 300}}
+
+
+@pytest.mark.parametrize(("sdk", "function", "concurrency"), [(1, "plain", 1), (2, "waiting", 2), (1, "yielding", 2)])
+def test_a_packed_result_equals_that_of_a_single_call(worker, function, concurrency):
+    host = worker("function", f"main:{function}", {"main.py": MAIN}, concurrency=concurrency)
+    singles = [as_job(host.ask(**input)) for input in INPUTS]
+    entries = _answer_in(as_job(host.ask(**pack_of(INPUTS))))["rpctl.results"]
+    packed = [readable(each["error"]) if "error" in each else each["output"] for each in entries]
     assert packed == [job.failure or job.output for job in singles]
+    if function != "yielding":
+        posted = host.ask(**pack_of([{"case": "refresh"}, {"case": "never reached"}]))
+        assert (posted["stopPod"], posted["output"]["rpctl.results"]) == (True, [{"output": {"n": 1}}])
 
 
 def deploy(local, fields):

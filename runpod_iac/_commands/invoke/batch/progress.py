@@ -15,7 +15,7 @@ from runpod_iac._terminal.progress import HEARTBEAT_SECONDS
 _REDRAW_SECONDS = 0.125
 _BAR_WIDTH = 24
 # Results of packs come in bursts, which the rate must even out.
-_RATE_SECONDS = 120
+_RATE_SECONDS, _LONGEST_GAP = 120, 30
 _ERASE_LINE = "\r\x1b[K"
 
 
@@ -29,7 +29,8 @@ class BatchProgress:
         self._is_drawn = False
         self._shown_at = time.monotonic()
         self._samples: deque[tuple[float, int]] = deque()
-        self._rate = 0.0
+        self._rate = self._moved_at = 0.0
+        self._done = 0
 
     def say(self, message: str) -> None:
         with self._lock:
@@ -62,8 +63,12 @@ class BatchProgress:
 
     def _measure(self, done: int) -> None:
         samples, now = self._samples, self._now()
-        if samples and done != samples[-1][1]:
-            self._rate = (done - samples[0][1]) / max(now - samples[0][0], 1e-3)
+        if done != self._done:
+            self._done, self._moved_at = done, now
+        if samples:
+            # The rate holds between two bursts, and falls once the batch has stalled.
+            until = max(self._moved_at, now - _LONGEST_GAP)
+            self._rate = (done - samples[0][1]) / max(until - samples[0][0], 1e-3)
         if not samples or (done != samples[-1][1] and now > samples[-1][0] + 1):
             samples.append((now, done))
         while len(samples) > 2 and samples[1][0] < now - _RATE_SECONDS:
