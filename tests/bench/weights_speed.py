@@ -3,9 +3,10 @@
     apt-get install libfuse2 && pip install fusepy
     python -m tests.bench.weights_speed
 
-The volume is a local folder behind a FUSE file system, which delays reads so that each open file gets 200 MB/s and all
-of them together get 800 MB/s. The kernel's page cache is the real one, and each start gets a new mount with nothing
-cached. It prints Markdown, and exits 2 if the target is missed.
+The volume is a local folder behind a FUSE file system, which delays reads so that each open file gets 100 MB/s and all
+of them together get 400 MB/s. That is about a quarter of the speeds reported for Runpod's volumes, because this server
+is Python and shares the CPU with the load. The kernel's page cache is the real one, and each start gets a new mount
+with nothing cached. It prints Markdown, and exits 2 if the target is missed.
 """
 
 import argparse
@@ -26,7 +27,7 @@ from tests.support.hub import Hub
 from tests.support.startup import loopback_only
 from tests.weights.stacks import MODEL, finished, pinned, volume_job
 
-PER_READER, IN_ALL = 200e6, 800e6
+PER_READER, IN_ALL = 100e6, 400e6
 SHARDS, TENSOR_BYTES, TARGET = 4, 25_000_000, 2
 # Like transformers, it maps one shard after another and copies out each tensor.
 LOADER = f"""
