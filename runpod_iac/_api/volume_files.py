@@ -7,10 +7,9 @@ so they are imported only when a request is sent.
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from runpod_iac._api.gateway.access import Access
-from runpod_iac._api.gateway.entry import Entry as Entry
 
 if TYPE_CHECKING:
     from runpod_iac._api.client import Api
@@ -58,34 +57,22 @@ class VolumeFiles:
             raise
         return entry.size if entry else None
 
-    def read(self, api: Api, file: VolumeFile, start: int = 0) -> bytes | None:
-        """The file from byte `start` on, or None if it is not there. A negative `start` counts from the end."""
+    def read(self, api: Api, file: VolumeFile) -> bytes | None:
+        """None if the file is not there."""
         from runpod_iac._api.gateway.bucket import RefusedError
 
         bucket = self.bucket(api, file)
-        params: dict[str, Any] = {"Range": f"bytes={start}-" if start > 0 else f"bytes={start}"} if start else {}
 
         def attempt() -> bytes:
-            with bucket.open("GetObject", Key=file.key, **params) as response:
-                return response.read()[0 if response.status_code == 206 else start :]
+            with bucket.open("GetObject", Key=file.key) as response:
+                return response.read()
 
         try:
             return bucket.retrying(attempt)
         except RefusedError as error:
-            if error.status == 416:
-                return b""
             if error.may_mean_missing:
                 return None
             raise
-
-    def listing(self, api: Api, folder: VolumeFile, *, recursive: bool = False) -> list[Entry] | None:
-        """What a folder holds, or None if there is no such folder."""
-        from runpod_iac._api.gateway.listing import entries, find
-
-        bucket = self.bucket(api, folder)
-        if found := entries(bucket, folder.key, recursive=recursive):
-            return found
-        return [] if (entry := find(bucket, folder.key)) and entry.is_folder else None
 
     def put(self, api: Api, file: VolumeFile, data: bytes) -> None:
         from runpod_iac._api.gateway.protocol import Body

@@ -1,1 +1,1 @@
-"""The parts of the client for Runpod's S3 gateway. Other folders use them through `volume_files.py`."""
+"""The parts of the client for Runpod's S3 gateway. A volume is opened through `volume_files.py`."""

@@ -86,8 +86,6 @@ class Bucket:
         method, url, headers, content = protocol.request(
             self._url, self._signer, operation, {"Bucket": self._volume, **params}, body
         )
-        # This header is not signed, because Runpod's proxy changes it.
-        headers["Accept-Encoding"] = "identity"
         idle = max(self.api.request_timeout, self.api.wait_timeout if is_slow else 0)
         is_transfer = body or operation == "GetObject"
         limits = Limits(math.inf if is_transfer else idle, idle, math.inf, 0 if method == "GET" else WRITE_GRACE)

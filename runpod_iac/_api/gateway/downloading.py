@@ -4,26 +4,34 @@ from __future__ import annotations
 
 import hashlib
 from base64 import b64encode
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, NamedTuple
 
 from runpod_iac._api.errors import ApiError, UnclearError
 from runpod_iac._api.gateway.bucket import Bucket, RefusedError
-from runpod_iac._api.gateway.entry import Entry
-from runpod_iac._api.gateway.listing import UNKNOWN_SIZE, entry_of, find
+from runpod_iac._api.gateway.entry import Entry, plain_etag
+from runpod_iac._api.gateway.listing import UNKNOWN_SIZE, find
 from runpod_iac._api.gateway.local_file import MD5, Advance
 
 _ATTEMPTS = 3
 
 
-def download(bucket: Bucket, entry: Entry, sink: BinaryIO | None, advance: Advance) -> bytes:
-    """Write the file to `sink`. Without one, return its MD5. `entry.path` is its key."""
+class Received(NamedTuple):
+    """What a download brought."""
+
+    size: int
+    md5: bytes
+    """It is sure to be computed only when there is no sink."""
+
+
+def download(bucket: Bucket, entry: Entry, sink: BinaryIO | None, advance: Advance) -> Received:
+    """Read the file, and write it to `sink` if there is one. `entry.path` is its key."""
     for _ in range(_ATTEMPTS):
         reading = _Download(bucket, entry, sink, advance)
         try:
             while not bucket.retrying(reading.go_on):
                 pass
             if reading.is_right():
-                return reading.md5.digest()
+                return Received(reading.size, reading.md5.digest())
         except RefusedError as error:
             if not (error.may_mean_missing or error.status == 416) or error.status == 403:
                 raise
@@ -42,7 +50,8 @@ class _Download:
 
     def __init__(self, bucket: Bucket, entry: Entry, sink: BinaryIO | None, advance: Advance) -> None:
         self._bucket = bucket
-        self._listed = self._served = entry
+        self._listed = entry
+        self._served_etag = entry.etag
         self._sink = sink
         self._advance = advance
         self._furthest = 0
@@ -51,10 +60,10 @@ class _Download:
         self._start_over("")
 
     def _start_over(self, sha256: str) -> None:
-        self._size = 0
+        self.size = 0
         self._wanted_sha256 = sha256
         # MD5 takes more time than all the rest of a download.
-        self._wants_md5 = not self._sink or any(MD5.fullmatch(each.etag) for each in (self._listed, self._served))
+        self._wants_md5 = not self._sink or any(map(MD5.fullmatch, (self._listed.etag, self._served_etag)))
         self.md5, self._sha256 = hashlib.md5(usedforsecurity=False), hashlib.sha256()
         if self._sink and self._sink.tell():
             self._sink.seek(0)
@@ -72,19 +81,19 @@ class _Download:
         return True
 
     def _receive(self) -> None:
-        params: dict[str, Any] = {"Range": f"bytes={self._size}-"} if self._size else {}
+        params: dict[str, Any] = {"Range": f"bytes={self.size}-"} if self.size else {}
         if not (self._has_tried or MD5.fullmatch(self._listed.etag)):
             # The gateway must read the whole file for this, which may be why a first attempt timed out.
             params["ChecksumMode"] = "ENABLED"
         self._has_tried = True
         with self._bucket.open("GetObject", Key=self._listed.path, **params) as response:
-            served = entry_of(self._listed.path, response)
+            etag = plain_etag(response.headers.get("ETag", ""))
             if response.status_code != 206:
-                self._served = served
+                self._served_etag = etag
                 sha256 = response.headers.get("x-amz-checksum-sha256", "")
                 # With a dash it is a checksum of parts, whose sizes are not known.
                 self._start_over("" if "-" in sha256 else sha256)
-            elif served.etag not in ("", self._listed.etag, self._served.etag):
+            elif etag not in ("", self._listed.etag, self._served_etag):
                 self._is_mixed = True
                 return
             for piece in response.iter_bytes():
@@ -97,9 +106,9 @@ class _Download:
             self.md5.update(piece)
         if self._wanted_sha256:
             self._sha256.update(piece)
-        self._size += len(piece)
-        self._advance(max(self._size - self._furthest, 0))
-        self._furthest = max(self._size, self._furthest)
+        self.size += len(piece)
+        self._advance(max(self.size - self._furthest, 0))
+        self._furthest = max(self.size, self._furthest)
 
     def is_right(self) -> bool:
         if self._is_mixed:
@@ -107,6 +116,6 @@ class _Download:
         if self._wanted_sha256:
             return self._wanted_sha256 == b64encode(self._sha256.digest()).decode()
         # The file may be newer than its listing. Then the answer's own ETag must vouch for it.
-        if self._wants_md5 and self.md5.hexdigest() in (self._listed.etag, self._served.etag):
+        if self._wants_md5 and self.md5.hexdigest() in (self._listed.etag, self._served_etag):
             return True
-        return not MD5.fullmatch(self._listed.etag) and self._listed.size in (self._size, UNKNOWN_SIZE)
+        return not MD5.fullmatch(self._listed.etag) and self._listed.size in (self.size, UNKNOWN_SIZE)

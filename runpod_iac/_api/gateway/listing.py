@@ -30,6 +30,7 @@ UNKNOWN_SIZE = -1
 _STUCK_SECONDS = 30
 _FOLDERS_AT_ONCE = 8
 _MAX_PATH_LENGTH = 4096
+_CHECKSUM = re.compile(r"[0-9a-f]{32}(-[0-9]+)?")
 _LISTING_ELEMENTS = ("Name", "IsTruncated", "KeyCount", "Contents", "CommonPrefixes")
 
 Rows = dict[str, Entry]
@@ -52,7 +53,7 @@ def stat(bucket: Bucket, key: str) -> Entry | None:
             with bucket.open("GetObject", Key=key, Range="bytes=0-0") as response:
                 if response.status_code == 206:
                     response.read()  # This keeps the connection for the next request.
-                return entry_of(key, response)
+                return _entry_of(key, response)
         except RefusedError as error:
             if error.status == 416:
                 return Entry(key)
@@ -63,7 +64,7 @@ def stat(bucket: Bucket, key: str) -> Entry | None:
     return bucket.retrying(attempt)
 
 
-def entry_of(key: str, response: httpx.Response) -> Entry:
+def _entry_of(key: str, response: httpx.Response) -> Entry:
     """The file that a whole or a ranged GET is about."""
     length = response.headers.get("Content-Range" if response.status_code == 206 else "Content-Length", "")
     size = re.search(r"[0-9]{1,18}\Z", length)
@@ -76,9 +77,9 @@ def find(bucket: Bucket, key: str) -> Entry | None:
     if not key:
         return Entry(key, is_folder=True)
     file = stat(bucket, key)
-    if file and file.etag and file.size > 0:
+    if file and file.size > 0 and _CHECKSUM.fullmatch(file.etag):
         return file
-    # A gateway may also serve a folder as an empty file.
+    # A gateway may serve a folder as an empty file, and may tell a file's MD5 only in a listing.
     if _has_rows(bucket, f"{key}/"):
         return Entry(key, is_folder=True)
     rows = _one_level(bucket, key)

@@ -1,7 +1,7 @@
 """S3's wire format, through botocore: it builds and signs each request, and parses each answer.
 
-botocore's client is not used. It would read AWS's settings and make connections of its own, which know nothing of
-rpctl's proxies, deadlines and sandbox, and it doubles the time that a small file takes.
+botocore's client is not used. It takes six times as long over each request, and 0.3 s to start. The parts that are used
+in its place are not all documented, so no other module imports botocore, and a test compares them with that client.
 """
 
 # mypy: disable-error-code="import-untyped"
@@ -15,11 +15,11 @@ from base64 import b64encode
 from collections.abc import Mapping
 from functools import cache
 from typing import Any, NamedTuple
-from urllib.parse import quote_from_bytes, unquote
+from urllib.parse import quote, quote_from_bytes, unquote, urlencode
 
 import httpx
 from botocore.auth import S3SigV4Auth
-from botocore.awsrequest import create_request_object, prepare_request_dict
+from botocore.awsrequest import AWSRequest
 from botocore.credentials import Credentials
 from botocore.loaders import Loader
 from botocore.model import ServiceModel
@@ -27,6 +27,7 @@ from botocore.parsers import ResponseParserError, RestXMLParser
 from botocore.serialize import RestXMLSerializer
 
 _NAME_PARAMS = {"Key", "Prefix", "StartAfter", "ContinuationToken"}
+_SIGNED = re.compile(r"x-amz-|content-(md5|type)", re.IGNORECASE)
 _NAME_ELEMENT = re.compile(rb"<(Key|Prefix|NextContinuationToken)>([^<]+)")
 _REFERENCE = re.compile(rb"&(?:#x([0-9A-Fa-f]{1,5})|#([0-9]{1,6})|amp|lt|gt|quot|apos);")
 
@@ -72,15 +73,19 @@ def request(url: str, signer: Signer, operation: str, params: Mapping[str, Any],
     """Build a signed request. Its address is path-style, with no slash after the bucket, as the gateway needs."""
     # A name on a volume need not be UTF-8.
     names = {name: params[name].encode(errors="surrogateescape") for name in params.keys() & _NAME_PARAMS}
-    checksum = {"ContentMD5": b64encode(body.md5).decode(), "ContentLength": body.size} if body else {}
-    built = RestXMLSerializer().serialize_to_request(
-        {**params, **names, **checksum}, _service().operation_model(operation)
-    )
-    content = body.content if body else built["body"]
-    prepare_request_dict(built, url, {"sha256": body.sha256 if body else hashlib.sha256(built["body"]).hexdigest()})
-    signed = create_request_object(built)
+    built = RestXMLSerializer().serialize_to_request({**params, **names}, _service().operation_model(operation))
+    url += built["url_path"]
+    if built["query_string"]:
+        url += ("&" if "?" in url else "?") + urlencode(built["query_string"], quote_via=quote)
+    headers = built["headers"] | {"Accept-Encoding": "identity"}
+    if body:
+        headers |= {"Content-MD5": b64encode(body.md5).decode(), "Content-Length": str(body.size)}
+    # Only what S3 demands is signed, because Runpod's proxy may change or drop other headers.
+    signed = AWSRequest(built["method"], url, {name: headers[name] for name in headers if _SIGNED.match(name)})
+    signed.context["sha256"] = body.sha256 if body else hashlib.sha256(built["body"]).hexdigest()
     signer.add_auth(signed)
-    return Request(signed.method, signed.url, dict(signed.headers.items()), content)
+    headers.update(signed.headers.items())
+    return Request(built["method"], url, headers, body.content if body else built["body"])
 
 
 def parse(operation: str, xml: bytes) -> dict[str, Any] | None:

@@ -78,7 +78,7 @@ def appears(bucket: Bucket, file: LocalFile, key: str, *, is_written: bool) -> b
     # An ETag of another kind proves nothing either way, so the file is read back.
     if not found or found.is_folder or found.size not in (file.size, UNKNOWN_SIZE):
         return False
-    return download(bucket, found._replace(etag=""), None, lambda count: None) == file.md5(0, file.size)
+    return download(bucket, found._replace(etag=""), None, lambda count: None).md5 == file.md5(0, file.size)
 
 
 def _upload_in_parts(bucket: Bucket, file: LocalFile, key: str, advance: Advance) -> bool:

@@ -25,6 +25,7 @@ MAX_IDLE_CONNECTIONS = 64
 _POOLS = 4
 # A streamed body comes in pieces of at least this size, and each is sent at once.
 _LARGE_PIECE_BYTES = 128 * 1024
+_LARGE_READ_BYTES = 1024 * 1024
 
 # httpcore does not tell its backend which request a call is for.
 _current: ContextVar[_Exchange] = ContextVar("exchange")
@@ -139,6 +140,7 @@ class _PooledStream(HttpStream):
         self._user: _Exchange | None = None
         self._unsent: list[bytes] = []
         self._is_new = True
+        self._has_more = False
         self._is_closed = False
 
     def start_tls(self, *arguments: Any, **options: Any) -> httpcore.NetworkStream:
@@ -157,7 +159,10 @@ class _PooledStream(HttpStream):
     def read(self, max_bytes: int, timeout: float | None = None) -> bytes:
         if self._unsent:
             self._flush()
-        return super().read(max_bytes)
+        # httpcore asks for 64 KiB and accepts more. Each piece has a fixed cost, which would dominate a large download.
+        received = super().read(_LARGE_READ_BYTES if self._has_more else max_bytes)
+        self._has_more = len(received) >= max_bytes
+        return received
 
     def _flush(self) -> None:
         data, self._unsent = b"".join(self._unsent), []

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import NamedTuple
 
@@ -92,20 +91,12 @@ def sides(source: str, destination: str) -> tuple[Remote, Local, bool]:
     return on_volume(there), Local(Path(os.path.expanduser(here) if IS_WINDOWS else here), _typed(here)), remote[1]
 
 
-def folder_goes_inside(
-    source: Typed, destination: Typed, names: Collection[str], names_there: Callable[[], Collection[str] | None]
-) -> bool:
+def folder_goes_inside(source: Typed, destination: Typed) -> bool:
     """Whether a folder is copied into the destination, and not as the destination.
 
-    cp puts it inside any folder that exists, so its second run makes a second copy inside the first. Here a second run
-    must continue the first, so a destination that looks like the copy is taken for it. `names` are those at the top of
-    the source, and `names_there` gives those in the destination, or None if there is no such folder.
+    Only the spelling decides. cp also asks whether the destination exists, so its second run makes a second copy inside
+    the first. Here a second run must continue the first.
     """
     if source.is_nameless or source.last == destination.last:
         return False
-    if destination.is_nameless or (destination.ends_in_slash and not source.ends_in_slash):
-        return True
-    if (there := names_there()) is None:
-        return False
-    others = set(there) - {source.last}
-    return 2 * len(others.intersection(names)) <= len(others)
+    return destination.is_nameless or (destination.ends_in_slash and not source.ends_in_slash)

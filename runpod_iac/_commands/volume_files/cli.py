@@ -41,7 +41,7 @@ def ls(
 def cp(
     settings: Settings,
     src: Annotated[str, Argument(help="A file or a folder, here or as volume.KEY:PATH.")],
-    dst: Annotated[str, Argument(help="The copy's name, or a folder to put it in.")],
+    dst: Annotated[str, Argument(help="The copy's path. End it with a slash to put the copy inside it.")],
     as_json: Json = False,
     # Folders are always copied whole, but people type this from habit.
     recursive: Annotated[bool, Option("--recursive", "-R", "-r", hidden=True)] = False,
@@ -51,7 +51,7 @@ def cp(
     Files that are already there are skipped, so running it again continues. Each upload is verified. It needs an S3 API
     key, in RUNPOD_S3_ACCESS_KEY_ID and RUNPOD_S3_SECRET_ACCESS_KEY.
 
-    Example: rpctl cp ./dataset volume.models:
+    Example: rpctl cp ./data volume.models:datasets/cats
              rpctl cp volume.models:runs/7/model.safetensors .
     """
     import threading

@@ -6,9 +6,10 @@ import errno
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from http import HTTPStatus
 from typing import TypeVar
 
-from runpod_iac._api.errors import ApiError
+from runpod_iac._api.errors import ApiError, NotSentError, UnclearError
 from runpod_iac._errors import RpctlError, StoppedError
 from runpod_iac._events import Failure
 from runpod_iac._threads import ThreadPool
@@ -17,6 +18,12 @@ T = TypeVar("T")
 
 # After this many failures of the gateway in a row, the next file would fare no better.
 _MAX_FAILURES_IN_A_ROW = 8
+
+
+def _concerns_every_file(error: RpctlError) -> bool:
+    """An outage or a full volume does. A refusal may be about one name, and must never keep the other files back."""
+    is_full = isinstance(error, ApiError) and error.status == HTTPStatus.INSUFFICIENT_STORAGE
+    return is_full or isinstance(error, UnclearError | NotSentError)
 
 
 class Copy:
@@ -67,7 +74,7 @@ class Copy:
         except RpctlError as error:
             self.fail(path, error.message, error.remedy)
             with self._lock:
-                self._failures_in_a_row += isinstance(error, ApiError)
+                self._failures_in_a_row += _concerns_every_file(error)
         except OSError as error:
             is_full = error.errno in (errno.ENOSPC, errno.EDQUOT)
             remedy = "Make room on this machine's disk." if is_full else "Check the path and its permissions."

@@ -4,18 +4,18 @@ from __future__ import annotations
 
 import os
 import re
+import stat
 import unicodedata
 from collections import defaultdict
-from contextlib import suppress
 from pathlib import Path
 
 from runpod_iac._api.gateway import downloading, listing
+from runpod_iac._api.gateway.entry import Entry
 from runpod_iac._api.gateway.local_file import LocalFile
-from runpod_iac._api.volume_files import Entry
 from runpod_iac._commands.volume_files import arguments
 from runpod_iac._commands.volume_files.arguments import Local, Remote, folder_goes_inside
 from runpod_iac._commands.volume_files.copying import Copy
-from runpod_iac._commands.volume_files.partial_files import partial_files, replacing
+from runpod_iac._commands.volume_files.partial_files import remove_partial_files, replacing
 from runpod_iac._commands.volume_files.volume import Volume, joined
 from runpod_iac._errors import RpctlError
 
@@ -67,35 +67,19 @@ class _Download:
             else:
                 # The user chose this name, so a link is followed, as cp follows it.
                 path = Path(os.path.realpath(local.path))
-            _prepare(path.parent, [path.name])
+            path.parent.mkdir(parents=True, exist_ok=True)
+            remove_partial_files(path.parent, [path.name])
             self._fetch(entry, path)
 
     def folder(self, remote: Remote, local: Local) -> None:
-        if local.path.exists() and not local.path.is_dir():
-            raise RpctlError(f"{local.path} is a file, not a folder.", "Give the copy another name.")
+        top = local.path / _checked(remote.typed.last) if folder_goes_inside(remote.typed, local.typed) else local.path
+        if top.exists() and not top.is_dir():
+            raise RpctlError(f"{top} is a file, not a folder.", "Give the copy another name.")
         entries = listing.entries(self._volume.bucket, remote.key, recursive=True)
-        names = {entry.path.partition("/")[0] for entry in entries}
-
-        def names_there() -> list[str] | None:
-            if not local.path.exists():
-                return None
-            unfinished = partial_files(local.path, names)
-            return [unfinished.get(name, name) for name in os.listdir(local.path)]
-
-        top = local.path
-        if folder_goes_inside(remote.typed, local.typed, names, names_there):
-            top /= _checked(remote.typed.last)
         self._copy.destination = str(top)
         self._copy.expect([entry.size for entry in entries if not entry.is_folder])
-        is_new = not top.exists()
         top.mkdir(parents=True, exist_ok=True)
-        try:
-            self._copy.each(self._targets(remote.key, entries, top), self._fetch_alike)
-        finally:
-            if is_new and entries:
-                # An empty folder left by a failure would send the next run's copy inside it.
-                with suppress(OSError):
-                    top.rmdir()
+        self._copy.each(self._targets(remote.key, entries, top), self._fetch_alike)
 
     def _targets(self, key: str, entries: list[Entry], top: Path) -> list[list[tuple[Entry, Path]]]:
         """Make the folders, and return each file with its path. Those whose paths differ only in case are together."""
@@ -119,7 +103,7 @@ class _Download:
                 folders[joined(parent, name)] = path
         for folder, held in names.items():
             with self._copy.noting_failure(str(folder)):
-                _prepare(folder, held)
+                remove_partial_files(folder, held)
         return list(alike.values())
 
     def _fetch_alike(self, targets: list[tuple[Entry, Path]]) -> None:
@@ -133,19 +117,12 @@ class _Download:
 
     def _fetch(self, entry: Entry, path: Path) -> None:
         """A link at `path` is replaced, and never written through."""
-        if path.is_file():
-            if LocalFile(path, self._copy.stop).matches(entry):
-                self._copy.skip(entry.size)
-                return
-        elif path.exists():
+        old = os.stat(path) if os.path.exists(path) else None
+        if old and not stat.S_ISREG(old.st_mode):
             raise RpctlError(f"{path} is not a regular file", "Move it away, or give the copy another name.")
-        with self._copy.moving(max(entry.size, 0)) as advance, replacing(path) as file:
-            downloading.download(self._volume.bucket, entry, file, advance)
-            size = file.tell()
+        if old and LocalFile(path, self._copy.stop).matches(entry):
+            self._copy.skip(entry.size)
+            return
+        with self._copy.moving(max(entry.size, 0)) as advance, replacing(path, old) as file:
+            size = downloading.download(self._volume.bucket, entry, file, advance).size
         self._copy.verified(size)
-
-
-def _prepare(folder: Path, names: list[str]) -> None:
-    folder.mkdir(parents=True, exist_ok=True)
-    for partial in partial_files(folder, names):
-        (folder / partial).unlink(missing_ok=True)

@@ -6,7 +6,7 @@ import hashlib
 import os
 import re
 import secrets
-import shutil
+import stat
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -24,24 +24,28 @@ def _mark(name: str) -> str:
     return hashlib.sha256(os.fsencode(name)).hexdigest()[:12]
 
 
-def partial_files(folder: Path, names: Iterable[str]) -> dict[str, str]:
-    """The partial files of these names that a killed run left, each with the name that it was to get."""
+def remove_partial_files(folder: Path, names: Iterable[str]) -> None:
+    """Remove what a killed run left of the files with these names."""
     found = list(filter(None, map(_PARTIAL.fullmatch, os.listdir(folder))))
-    by_mark = {_mark(name): name for name in names} if found else {}
-    return {partial[0]: by_mark[partial[1]] for partial in found if partial[1] in by_mark}
+    marks = set(map(_mark, names if found else ()))
+    for partial in found:
+        if partial[1] in marks:
+            (folder / partial[0]).unlink(missing_ok=True)
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[BinaryIO]:
+def replacing(path: Path, old: os.stat_result | None) -> Iterator[BinaryIO]:
     """Yield a new file that takes the place of `path` unless the block fails. It keeps the old file's mode."""
-    partial = path.with_name(f".rpctl-{_mark(path.name)}-{secrets.token_hex(4)}.partial")
+    folder, name = os.path.split(path)
+    partial = os.path.join(folder, f".rpctl-{_mark(name)}-{secrets.token_hex(4)}.partial")
     try:
         with open(partial, "xb") as file:
-            with suppress(OSError):
-                shutil.copymode(path, partial)
+            if old:
+                with suppress(OSError):
+                    os.chmod(partial, stat.S_IMODE(old.st_mode))
             yield file
         os.replace(partial, path)
     except BaseException:
         with suppress(OSError):
-            partial.unlink()
+            os.unlink(partial)
         raise

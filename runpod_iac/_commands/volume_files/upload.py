@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from runpod_iac._api.gateway import listing, uploading
+from runpod_iac._api.gateway.entry import Entry
 from runpod_iac._api.gateway.local_file import LocalFile
-from runpod_iac._api.volume_files import Entry
 from runpod_iac._code.bundle import in_units
 from runpod_iac._commands.volume_files.arguments import Local, Remote, folder_goes_inside
 from runpod_iac._commands.volume_files.copying import Copy
@@ -31,37 +31,20 @@ class _Item(NamedTuple):
 
 def upload(copy: Copy, volume: Volume, remote: Remote, local: Local) -> None:
     try:
-        status = os.stat(local.path)
-        names = os.listdir(local.path) if stat.S_ISDIR(status.st_mode) else None
+        is_folder = stat.S_ISDIR(os.stat(local.path).st_mode)
     except OSError as error:
         raise RpctlError(f"Couldn't read {local.path}: {error.strerror}.", "Check the path.") from None
-    if names is None and local.typed.must_be_folder:
+    if local.typed.must_be_folder and not is_folder:
         raise RpctlError(f"{local.path} is not a folder.", "Leave out the slash at its end.")
-    key, there = _destination(volume, remote, local, names)
+    key, there = remote.key, listing.find(volume.bucket, remote.key)
+    if there and not there.is_folder and (is_folder or remote.typed.must_be_folder):
+        raise RpctlError(f"{volume.name_of(key)} is a file, not a folder.", _OTHER_NAME)
+    names_a_folder = remote.typed.must_be_folder or bool(there and there.is_folder)
+    if folder_goes_inside(local.typed, remote.typed) if is_folder else names_a_folder:
+        key = joined(key, local.path.name)
+        there = listing.find(volume.bucket, key) if there else None
     copy.source, copy.destination = str(local.path), volume.name_of(key)
     _Upload(copy, volume).run(local.path, key, there)
-
-
-def _destination(volume: Volume, remote: Remote, local: Local, names: list[str] | None) -> tuple[str, Entry | None]:
-    """The copy's key, and what is there now. `names` is None for a file."""
-    there = listing.find(volume.bucket, remote.key)
-    is_folder = bool(there and there.is_folder)
-    if there and not is_folder and (names is not None or remote.typed.must_be_folder):
-        raise RpctlError(f"{volume.name_of(remote.key)} is a file, not a folder.", _OTHER_NAME)
-
-    def names_there() -> list[str] | None:
-        # An empty folder counts as none, because an upload that was cut off can leave one.
-        entries = listing.entries(volume.bucket, remote.key, recursive=False) if there else []
-        return [each.path for each in entries] or None
-
-    if names is None:
-        goes_inside = is_folder or remote.typed.must_be_folder
-    else:
-        goes_inside = folder_goes_inside(local.typed, remote.typed, names, names_there)
-    if not goes_inside:
-        return remote.key, there
-    key = joined(remote.key, local.path.name)
-    return key, listing.find(volume.bucket, key) if there else None
 
 
 class _Upload:

@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import wait
 from contextlib import suppress
 
-from runpod_iac._api.volume_files import Entry
+from runpod_iac._api.gateway.entry import Entry
 from runpod_iac._code.bundle import in_units
 from runpod_iac._commands.volume_files.copying import Copy
 from runpod_iac._deploy.signals import stopping_on_signals

@@ -12,7 +12,8 @@ from runpod_iac._api.errors import ApiError
 from runpod_iac._api.gateway import listing
 from runpod_iac._api.gateway.access import DATA_CENTERS, no_gateway
 from runpod_iac._api.gateway.bucket import Bucket
-from runpod_iac._api.volume_files import Entry, VolumeFile
+from runpod_iac._api.gateway.entry import Entry
+from runpod_iac._api.volume_files import VolumeFile
 from runpod_iac._commands.volume_files.arguments import KINDS, Remote
 from runpod_iac._deploy.code.volume_files import volume_files
 from runpod_iac._deploy.session import Session

@@ -64,8 +64,10 @@ def test_where_a_copy_goes_and_that_a_second_run_puts_it_there_again(world, volu
         ("src", "new", under("new", SMALL)),
         ("src/", "new/", under("new", SMALL)),
         ("src", "new/", under("new/src", SMALL)),
-        ("src", "old", under("old/src", SMALL)),
-        ("src/", "old/", under("old/src", SMALL)),
+        ("src", "old", under("old", SMALL)),
+        ("src", "old/", under("old/src", SMALL)),
+        ("src/", "old/", under("old", SMALL)),
+        ("src/", ".", under("src", SMALL)),
         ("src/.", "old", under("old", SMALL)),
         ("src", ".", under("src", SMALL)),
         ("src", "src/", under("src", SMALL)),
@@ -78,14 +80,6 @@ def test_where_a_copy_goes_and_that_a_second_run_puts_it_there_again(world, volu
         typed = (source, f"volume.data:/{destination}") if is_upload else (f"data:{source}", destination)
         assert [volume.cp(*typed), volume.cp(*typed)] == [(len(expected), 0), (0, len(expected))], typed
         assert read(there / str(number)) == {"old/other": b"0"} | expected, typed
-
-
-def test_a_copy_is_still_known_with_a_stray_file_or_none_and_one_shared_name_overwrites_nothing(world, volume):
-    write(world.folder / "src", SMALL)
-    write(volume.folder, under("used", SMALL | {"stray": b"3"}) | {"cut-off": None, "runs/a": b"0", "runs/b": b"0"})
-    assert [volume.cp("src", f"volume.data:{name}") for name in ("used", "cut-off", "runs")] == [(0, 2), (2, 0), (2, 0)]
-    assert read(volume.folder / "cut-off") == SMALL
-    assert read(volume.folder / "runs") == {"a": b"0", "b": b"0"} | under("src", SMALL)
 
 
 def test_the_top_of_a_volume_and_an_empty_folder(world, volume):

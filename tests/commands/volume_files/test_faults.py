@@ -11,8 +11,6 @@ import httpx
 import pytest
 
 from runpod_iac._api.gateway import local_file
-from runpod_iac._api.volume_files import VolumeFile, VolumeFiles
-from runpod_iac._deploy.session import Session, Settings
 from tests.commands.volume_files.helpers import LARGE, PART, error, operation, read, stack, under, write
 from tests.support import process
 from tests.support.s3 import ACCESS_KEY, SECRET_KEY
@@ -158,6 +156,12 @@ def test_a_gateway_that_fails_every_file_ends_the_copy_early(world, volume):
     assert (result.code, volume.sent.count("put")) == (1, 8) and "40 files of 40 left" in result.err
 
 
+def test_names_that_the_gateway_refuses_keep_no_other_file_back(world, volume):
+    write(world.folder / "d", {f"a,b/{number}": b"x" for number in range(9)} | {"z": b"1"})
+    volume.on("put", lambda *_: error(403, "SignatureDoesNotMatch"), 9)
+    assert volume.run("cp", "d", "volume.data:", "--parallelism", 1).code == 1 and volume.files == {"d/z": b"1"}
+
+
 def test_an_empty_folder_is_made_where_the_gateway_takes_no_folder_as_a_key(world, volume):
     write(world.folder, {"d/none": None})
     volume.on("put", lambda *_: error(400, "InvalidArgument"))
@@ -208,10 +212,12 @@ def test_a_file_that_a_pod_rewrites_during_its_download_is_never_a_mix(world, vo
     assert (world.folder / "out").read_bytes() == LARGE[::-1]
 
 
-def test_a_whole_get_may_have_a_sha256_as_its_etag(world, volume):
+def test_a_get_may_have_a_sha256_as_its_etag(world, volume):
     write(volume.folder, {"f": b"1"})
     volume.on("get", with_headers(etag=hashlib.sha256(b"1").hexdigest()), None)
+    volume.on("stat", with_headers(etag=hashlib.sha256(b"1").hexdigest()), None)
     assert volume.cp("volume.data:f", ".") == (1, 0)
+    assert volume.cp("volume.data:f", ".") == volume.cp("f", "volume.data:") == (0, 1)
 
 
 @pytest.mark.parametrize(
@@ -273,17 +279,6 @@ def test_a_refused_key_is_not_taken_for_a_missing_file(world, volume, code):
     for name in ("stat", "list"):
         volume.on(name, lambda *_: error(403, code), None)
     assert "are an S3 API key of this account" in world.refused("ls", "volume.data:f")
-
-
-def test_reading_part_of_a_file_and_listing_from_python(world, volume):
-    write(volume.folder, {"d/log": b"12345", "none": None})
-    with Session(Settings()) as session:
-        files, api = VolumeFiles(os.environ), session.api()
-        file = VolumeFile(world.one("volume")["id"], "EU-RO-1", "d/log")
-        assert [files.read(api, file, start) for start in (0, 2, -2, 5)] == [b"12345", b"345", b"45", b""]
-        assert files.read(api, file._replace(key="nothing")) is None
-        listed = [files.listing(api, file._replace(key=key)) for key in ("d", "none", "nothing")]
-    assert [listed[0][0][:2], *listed[1:]] == [("log", 5), [], None]
 
 
 @pytest.mark.slow
