@@ -40,6 +40,8 @@ class RefusedError(ApiError):
             remedy = f"Check that {' and '.join(KEY_NAMES)} are an S3 API key of this account. The API key will not do."
         elif status == 404:
             remedy = "Check that the volume and the file exist. The gateway takes a moment to learn of a new volume."
+        elif code == "InvalidArgument":
+            remedy = "Check the path. The gateway refuses some names, which only a pod that mounts the volume can use."
         else:
             remedy = "Check that the volume has free space, and try again."
         super().__init__(f"Runpod's S3 gateway answered {status} {code}".rstrip(), remedy, status)

@@ -82,12 +82,15 @@ def find(bucket: Bucket, key: str) -> Entry | None:
     # A gateway may serve a folder as an empty file, and may tell a file's MD5 only in a listing.
     if _has_rows(bucket, f"{key}/"):
         return Entry(key, is_folder=True)
-    rows = _one_level(bucket, key)
+    rows = _rows_if_any(bucket, key)
     return rows.get(key) or (Entry(key, is_folder=True) if f"{key}/" in rows else file)
 
 
 def entries(bucket: Bucket, folder: str, *, recursive: bool) -> list[Entry]:
-    """What a folder holds, by path. A recursive listing has each folder before what is in it."""
+    """What a folder holds, by path. A recursive listing has each folder before what is in it.
+
+    A folder that the gateway refuses to list is an error. Taking it for empty would make a copy look whole.
+    """
     prefix = f"{folder}/" if folder else ""
     found: dict[str, Entry] = {}
     for key, row in (_all_levels if recursive else _one_level)(bucket, prefix).items():
@@ -107,7 +110,17 @@ def entries(bucket: Bucket, folder: str, *, recursive: bool) -> list[Entry]:
 def _has_rows(bucket: Bucket, prefix: str) -> bool:
     with suppress(RefusedError):
         return bool(_page(bucket, {"Prefix": prefix, "MaxKeys": 1})[0])
-    return bool(_one_level(bucket, prefix))
+    return bool(_rows_if_any(bucket, prefix))
+
+
+def _rows_if_any(bucket: Bucket, prefix: str) -> Rows:
+    """The gateway may refuse to list a prefix that names nothing."""
+    try:
+        return _one_level(bucket, prefix)
+    except RefusedError as error:
+        if error.may_mean_missing and error.status != 403:
+            return {}
+        raise
 
 
 def _one_level(bucket: Bucket, prefix: str) -> Rows:
@@ -118,25 +131,16 @@ def _one_level(bucket: Bucket, prefix: str) -> Rows:
         except RefusedError as error:
             if not (error.may_mean_missing or error.status == 501):
                 raise
-    if rows := _recursive_rows(bucket, prefix):
+    if rows := _rows(bucket, prefix):
         bucket.takes_delimiter = False
     return rows
 
 
-def _recursive_rows(bucket: Bucket, prefix: str) -> Rows:
-    try:
-        return _rows(bucket, prefix)
-    except RefusedError as error:
-        if prefix and error.may_mean_missing and error.status != 403:
-            return {}
-        raise
-
-
 def _all_levels(bucket: Bucket, prefix: str) -> Rows:
     if not bucket.takes_delimiter:
-        return _recursive_rows(bucket, prefix)
+        return _rows(bucket, prefix)
     # One request lists a thousand files at any depth, so that is tried first.
-    with suppress(_StuckError, RefusedError, UnclearError):
+    with suppress(ApiError):
         return _rows(bucket, prefix, patience=0)
     rows: Rows = {}
     folders = [prefix]
@@ -192,8 +196,7 @@ def _page(bucket: Bucket, params: dict[str, Any]) -> tuple[Rows, str | None]:
     def ask(**more: Any) -> tuple[Rows, str | None]:
         answer = bucket.send("ListObjectsV2", needs=_LISTING_ELEMENTS, is_slow=True, **params, **more)
         token = name_in(answer.get("NextContinuationToken", ""))
-        rows = {row.path: row for row in _rows_in(answer) if row.path.startswith(params["Prefix"])}
-        return rows, token if answer.get("IsTruncated", bool(token)) else None
+        return {row.path: row for row in _rows_in(answer)}, token if answer.get("IsTruncated", bool(token)) else None
 
     def attempt() -> tuple[Rows, str | None]:
         # Not every gateway can encode names. So that is asked for only when a server may have met a character that
@@ -210,7 +213,8 @@ def _page(bucket: Bucket, params: dict[str, Any]) -> tuple[Rows, str | None]:
                 return ask(EncodingType="url")
         return page
 
-    return bucket.retrying(attempt)
+    rows, token = bucket.retrying(attempt)
+    return {key: row for key, row in rows.items() if key.startswith(params["Prefix"])}, token
 
 
 def _rows_in(answer: dict[str, Any]) -> Iterator[Entry]:

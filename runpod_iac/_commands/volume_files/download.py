@@ -64,6 +64,8 @@ class _Download:
             if local.typed.must_be_folder or local.path.is_dir():
                 path = local.path / _checked(entry.path.rpartition("/")[2])
                 self._copy.destination = str(path)
+            elif local.path.exists() and not local.path.is_file():
+                path = local.path  # Such as /dev/stdout, which is refused under the name that the user knows.
             else:
                 # The user chose this name, so a link is followed, as cp follows it.
                 path = Path(os.path.realpath(local.path))

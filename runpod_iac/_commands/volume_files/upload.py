@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from runpod_iac._api.gateway import listing, uploading
+from runpod_iac._api.gateway.bucket import RefusedError
 from runpod_iac._api.gateway.entry import Entry
 from runpod_iac._api.gateway.local_file import LocalFile
 from runpod_iac._code.bundle import in_units
@@ -102,7 +103,14 @@ class _Upload:
             level = list(self._there)[known:]
 
     def _list(self, folder: str) -> dict[str, Entry]:
-        return {joined(folder, each.path): each for each in listing.entries(self._bucket, folder, recursive=False)}
+        """A listing only saves work: without one, each file is sent and then verified by itself."""
+        try:
+            entries = listing.entries(self._bucket, folder, recursive=False)
+        except RefusedError:
+            if not folder:
+                raise  # The top of the volume is always there, so the S3 key must be at fault.
+            return {}
+        return {joined(folder, each.path): each for each in entries}
 
     def _refuse_obstacle(self, key: str, *, is_folder: bool) -> None:
         """A file cannot replace a folder, nor a folder a file."""

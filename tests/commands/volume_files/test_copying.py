@@ -189,6 +189,7 @@ def test_a_name_cannot_act_on_the_terminal(world, volume):
         ("cp stack.toml volume.data:../x", "has `..`"),
         ("cp volume.data:workspace/f .", "leave out where it is mounted"),
         ("cp volume.data:f stack.toml/x", "Couldn't copy volume.data:f"),
+        ("cp volume.data:f /dev/null", "/dev/null is not a regular file"),
         ("ls volume.data:f/", "is not a folder"),
         ("ls volume.data:nothing", "There is no volume.data:nothing"),
         ("ls volume.dta", "Did you mean `volume.data`"),

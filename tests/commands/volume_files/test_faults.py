@@ -239,9 +239,32 @@ def test_a_listing_is_whole_despite_bad_pages(either_volume, fault):
 
 
 def test_names_are_asked_for_encoded_from_a_server_that_replaces_control_characters(volume):
-    write(volume.folder, {"a+ \x1b": b"1"})
+    write(volume.folder, {"a+ \x1b/b": b"1"})
     volume.on("list", rewriting(rb"&#x1b;", "\ufffd".encode()), None)
-    assert volume.ls("volume.data") == ["a+ \x1b"]
+    assert volume.ls("volume.data") == ["a+ \x1b"] and volume.ls("volume.data:a+ \x1b") == ["a+ \x1b/b"]
+
+
+def test_a_token_that_is_refused_leads_to_a_listing_of_each_level(volume):
+    def refuse_token(request, forward):
+        is_refused = "continuation-token" in request.url.params and "delimiter" not in request.url.params
+        return error(400, "InvalidArgument") if is_refused else forward()
+
+    write(volume.folder, MANY)
+    volume.faults.page_size = 3
+    volume.on("list", refuse_token, None)
+    assert volume.ls("volume.data", "-R") == sorted(["a", "b", *MANY])
+
+
+def test_a_folder_that_the_gateway_refuses_to_list_is_not_taken_for_empty(world, volume):
+    def refuse(request, forward):
+        is_refused = request.url.params["prefix"].startswith("b") or "delimiter" not in request.url.params
+        return error(400, "InvalidArgument") if is_refused else forward()
+
+    write(volume.folder, MANY)
+    volume.on("list", refuse, None)
+    assert "InvalidArgument" in world.refused("cp", "volume.data:", "out")
+    write(world.folder, {"d/b/new": b"1"})
+    assert volume.cp("d/.", "volume.data:") == (1, 0)
 
 
 def test_a_token_that_never_moves_is_passed_by_the_last_key(either_volume):
@@ -279,6 +302,7 @@ def test_a_refused_key_is_not_taken_for_a_missing_file(world, volume, code):
     for name in ("stat", "list"):
         volume.on(name, lambda *_: error(403, code), None)
     assert "are an S3 API key of this account" in world.refused("ls", "volume.data:f")
+    assert "are an S3 API key of this account" in world.refused("cp", ".", "volume.data:") and volume.files == {}
 
 
 @pytest.mark.slow
