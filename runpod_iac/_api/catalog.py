@@ -74,7 +74,7 @@ def _fold(name: str) -> str:
     return re.sub(r"\b(nvidia|geforce|amd)\b|[\s_-]", "", name.casefold())
 
 
-@define
+@define(repr=False)
 class Catalog:
     """The hardware and the data centres that a plan checks against. A part is empty if the key may not read it."""
 

@@ -33,11 +33,9 @@ def state_after_success(deployment: Deployment) -> State:
             if not any(write.after for write in deployment.writes.get(address, ())):
                 record = records.renewed(record, planned, deployment.values[address], live, context.hasher)
             can_be_verified = isinstance(planned.kind, Starts) or is_gated(planned.kind, planned.resource.options)
-            state.resources[address] = evolve(
-                with_check(record, planned.resource),
-                restore={},
-                unverified=record.unverified and bool(can_be_verified),
-            )
+            if record.restore or (record.unverified and not can_be_verified):
+                record = evolve(record, restore={}, unverified=record.unverified and bool(can_be_verified))
+            state.resources[address] = with_check(record, planned.resource)
     record_held_secrets(deployment, state)
     if plan.options.destroy:
         going = {delete.address for delete in plan.deletes}

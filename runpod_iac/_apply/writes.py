@@ -85,7 +85,7 @@ class NotUndone(NamedTuple):
     paths: Collection[str]
 
 
-@define(eq=False)
+@define(eq=False, repr=False)
 class Write:
     """One create, update, delete or restart, however often it is sent. Only its `WriteLog` changes it."""
 
@@ -95,7 +95,7 @@ class Write:
     status: WriteStatus = WriteStatus.PLANNED
     before: Live | None = None
     after: Live | None = None
-    sent: Values = field(factory=dict, repr=False)
+    sent: Values = field(factory=dict)
     """For an update, the fields that were sent."""
     visible_by: float = 0
     """The time by which a request with no clear answer will show its effect, if it had one."""

@@ -25,12 +25,12 @@ from runpod_iac._state.stores.summary import stack_name_in
 _HOLDING_PARTS = ("resources", "retired", "tasks", "pending")
 
 
-@define(eq=False, slots=False)
+@define(eq=False, slots=False, repr=False)
 class OtherState:
     """The state of one stage, of this stack or of a neighbour. It is parsed only when something in it is needed."""
 
     store: Store
-    data: bytes = field(repr=False)
+    data: bytes
     is_neighbour: bool
     place: str | None
     """The place as `--state` names it. None for a state in another folder, or one that only a `[remote]` names."""

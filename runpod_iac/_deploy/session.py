@@ -41,7 +41,7 @@ DEFAULT_PARALLELISM = 16
 _SANDBOX_ORIGIN = "https://sandbox.invalid"
 
 
-@frozen
+@frozen(repr=False)
 class Settings:
     """The options that commands share."""
 

@@ -54,7 +54,7 @@ class Action(StrEnum):
         return self.value if self == Action.RUN else self.removesuffix("e") + "ed"
 
 
-@frozen
+@frozen(repr=False)
 class Change:
     """What a user sees for one address."""
 

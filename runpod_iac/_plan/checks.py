@@ -35,7 +35,7 @@ class Runs(StrEnum):
     NEVER = "never"
 
 
-@frozen
+@frozen(repr=False)
 class PlannedWatch:
     """The watch of one resource, if the plan runs it or it was edited."""
 
@@ -45,7 +45,7 @@ class PlannedWatch:
     edit: Edit | None
 
 
-@frozen
+@frozen(repr=False)
 class PlannedChecks:
     """The checks and the watch of one resource, if the plan runs them or they were edited."""
 

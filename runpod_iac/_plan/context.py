@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from runpod_iac._plan.notes import Remarks
 
 
-@frozen
+@frozen(repr=False)
 class Options:
     """What the user asked of the plan."""
 
@@ -67,7 +67,7 @@ class Shipping(Protocol):
         """Report what is wrong with code that is about to be sent."""
 
 
-@frozen
+@frozen(repr=False)
 class Context:
     """The inputs of a plan. Planning changes none of them."""
 
@@ -75,7 +75,7 @@ class Context:
     state: State
     """It includes the writes of any run that did not finish."""
     account: Account
-    hasher: Hasher = field(repr=False)
+    hasher: Hasher
     others: Others
     options: Options = field(factory=Options)
     bindings: Mapping[Address, Binding] = field(factory=dict)

@@ -33,14 +33,14 @@ from runpod_iac._stack.model import UNKNOWN, Resource
 from runpod_iac._state.document import Record, TaskHashes
 
 
-@frozen(slots=False)
+@frozen(slots=False, repr=False)
 class Planned:
     """One resource in a plan: its desired values, its record, its live object, and the write that it needs."""
 
     resource: Resource
-    values: DesiredValues = field(factory=lambda: DesiredValues({}), repr=False)
+    values: DesiredValues = field(factory=lambda: DesiredValues({}))
     record: Record | None = None
-    live: Live | None = field(default=None, repr=False)
+    live: Live | None = None
     is_managed: bool = False
     """False if the resource is `existing`, was not selected, or is not declared."""
     protect: bool | None = False
@@ -104,7 +104,7 @@ class Runs(NamedTuple):
     operations: Sequence[Operation]
 
 
-@frozen
+@frozen(repr=False)
 class QuotaOrder:
     """The writes that free worker quota, and those that must wait for them."""
 
@@ -119,7 +119,7 @@ class Costs(NamedTuple):
     after: Cost
 
 
-@frozen(slots=False)
+@frozen(slots=False, repr=False)
 class Plan:
     """What an apply would do. A plan never changes once it is made, and it holds no state, account or hasher."""
 
@@ -127,7 +127,7 @@ class Plan:
     stage: str
     options: Options
     operations: Sequence[Operation]
-    resources: Mapping[Address, Planned] = field(repr=False)
+    resources: Mapping[Address, Planned]
     """Each resource comes after the resources that it needs."""
     quota: QuotaOrder
     costs: Costs
@@ -135,13 +135,13 @@ class Plan:
     """One sentence for each delete that the gate refused without stopping the plan."""
     notes: Sequence[str]
     has_state: bool
-    change_costs: Mapping[tuple[str, str | None], Costs] = field(factory=dict, repr=False)
+    change_costs: Mapping[tuple[str, str | None], Costs] = field(factory=dict)
     """The key is the address and the id of a change."""
     checks: Mapping[str, PlannedChecks] = field(factory=dict)
     """The checks that this plan must pass, and those that were edited. The key is the address."""
-    tasks: Mapping[Address, Planned] = field(factory=dict, repr=False)
+    tasks: Mapping[Address, Planned] = field(factory=dict)
     """The tasks that run."""
-    completed: Mapping[Address, TaskHashes] = field(factory=dict, repr=False)
+    completed: Mapping[Address, TaskHashes] = field(factory=dict)
     """What the state remembers of tasks when the apply begins."""
     has_strays: bool = False
     """Whether the notes name objects that the state has lost track of."""

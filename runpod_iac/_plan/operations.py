@@ -45,7 +45,7 @@ class FileChanges(NamedTuple):
     """The script before and after, if it changes."""
 
 
-@frozen
+@frozen(repr=False)
 class FieldChange:
     """One field that a write changes. Its values are written as in a stack file, and are safe to show."""
 
@@ -63,7 +63,7 @@ class FieldChange:
     """For a change of code, the files that differ. None if the old code cannot be read."""
 
 
-@frozen
+@frozen(repr=False)
 class Create:
     """Create an object, for the first time or to replace one."""
 
@@ -74,14 +74,14 @@ class Create:
     replaces: str | None = None
     """The id of the old object."""
     deletes_first: bool = False
-    carried: Mapping[str, Any] = field(factory=dict, repr=False)
+    carried: Mapping[str, Any] = field(factory=dict)
     """What the new object takes over from the old one, because the stack does not own it."""
     needs_suffix: bool = False
     vanished: bool = False
     """The old object was deleted outside rpctl."""
 
 
-@frozen
+@frozen(repr=False)
 class Update:
     """Set some fields of an object in place."""
 
@@ -97,7 +97,7 @@ class Update:
         return [change.path for change in self.fields]
 
 
-@frozen
+@frozen(repr=False)
 class LeftAlone:
     """Drift that the plan does not repair. This is not an operation, because nothing is done about it."""
 
@@ -114,19 +114,19 @@ class LeftAlone:
         return advice.command("apply", *self.repair)
 
 
-@frozen
+@frozen(repr=False)
 class Upload:
     """Put a resource's bundle on a volume, before the write that needs it."""
 
     address: Address
     volume: Address
     key: str
-    bundle: Bundle = field(repr=False)
+    bundle: Bundle
     is_repair: bool = False
     """The code is live already, and its file is missing."""
 
 
-@frozen
+@frozen(repr=False)
 class Verify:
     """Wait until the object runs, and run its checks."""
 
@@ -136,7 +136,7 @@ class Verify:
     """Empty if the verification simply follows a write."""
 
 
-@frozen
+@frozen(repr=False)
 class Roll:
     """Replace an object's workers once its secrets are written, so that they read the new values. Then check them."""
 
@@ -156,7 +156,7 @@ class Roll:
         return () if self.by_release else (f"its workers must read the new value of {', '.join(self.secrets)}",)
 
 
-@frozen
+@frozen(repr=False)
 class Canary:
     """Run a resource's checks on a temporary copy. All writes wait for the canaries, except those in a `first`."""
 
@@ -168,7 +168,7 @@ class Canary:
     is_skipped: bool = False
 
 
-@frozen
+@frozen(repr=False)
 class RunTask:
     """Run a task to its end in a pod of its own, and remove the pod."""
 
@@ -184,13 +184,13 @@ class RunTask:
     """What it and the pods that run beside it may cost in an hour. None if there is no cap."""
 
 
-@frozen
+@frozen(repr=False)
 class Fill:
     """Put a resource's weights on one of its volumes from a CPU pod, before its canary, its write or its run."""
 
     address: Address
     volume: Address
-    weights: Weights = field(repr=False)
+    weights: Weights
     pod: int
     """Fills of one volume that reach the hub in the same way share a pod, and have the same number."""
     needs: frozenset[Address]
@@ -217,7 +217,7 @@ class DeleteReason(Enum):
     LEFT_OVER = auto()
 
 
-@frozen
+@frozen(repr=False)
 class Delete:
     """Delete an object. It cannot be built without a permit from the delete gate."""
 
@@ -244,7 +244,7 @@ class Delete:
         return self.candidate.record.canary
 
 
-@frozen
+@frozen(repr=False)
 class Move:
     """Give an object another address."""
 
@@ -254,7 +254,7 @@ class Move:
     is_going_back: bool = False
 
 
-@frozen
+@frozen(repr=False)
 class Adopt:
     """Take an object that exists into the state."""
 
@@ -264,7 +264,7 @@ class Adopt:
     """The fields that Runpod does not report, and that are taken to match the stack."""
 
 
-@frozen
+@frozen(repr=False)
 class Reinstate:
     """Go back to an object that an earlier run left, rather than create another like it."""
 
@@ -272,7 +272,7 @@ class Reinstate:
     record: Record
 
 
-@frozen
+@frozen(repr=False)
 class Forget:
     """Drop an object from the state, and leave Runpod as it is."""
 
@@ -282,7 +282,7 @@ class Forget:
     """None if another operation on the same address already explains the change."""
 
 
-@frozen
+@frozen(repr=False)
 class Remember:
     """Change what the state remembers of an object, such as its protection."""
 
@@ -291,7 +291,7 @@ class Remember:
     reasons: tuple[str, ...]
 
 
-@frozen
+@frozen(repr=False)
 class SetOutput:
     """Change an output in the state. Nothing is sent."""
 

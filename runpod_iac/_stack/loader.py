@@ -55,7 +55,7 @@ from runpod_iac._stack.var_values import plain
 DEFAULT_FILE = "stack.toml"
 
 
-@frozen
+@frozen(repr=False)
 class Needs:
     """Which parts of a stack a command needs. A problem in any other part does not stop the command."""
 
@@ -85,14 +85,14 @@ class Needs:
 NAMES_ONLY = Needs(secrets=False, vars=False, resources=False)
 
 
-@frozen
+@frozen(repr=False)
 class Inputs:
     """Everything from outside the files that decides what a stack means."""
 
     path: Path
     stage: str | None = None
     vars: Mapping[str, str] = field(factory=dict)
-    environ: Mapping[str, str] = field(factory=dict, repr=False)
+    environ: Mapping[str, str] = field(factory=dict)
     needs: Needs = Needs()
     disguise: Disguise | None = None
     overlay: str | None = None

@@ -120,19 +120,19 @@ def covers(patterns: tuple[str, ...], path: str) -> bool:
     return bool(patterns) and (path in patterns or path.partition(".")[0] in patterns)
 
 
-@define
+@define(repr=False)
 class Resource:
     """One resource as the stack declares it, with its stage, `extends`, template and variables resolved."""
 
     address: Address
     kind: Kind
-    sources: Sources = field(repr=False)
+    sources: Sources
     tables: list[KeyPath]
     """The tables in which its fields may have been written, with the highest priority first."""
-    values: DeclaredValues = field(factory=lambda: DeclaredValues({}), repr=False)
-    options: Values = field(factory=dict, repr=False)
+    values: DeclaredValues = field(factory=lambda: DeclaredValues({}))
+    options: Values = field(factory=dict)
     """The local fields, such as `check`."""
-    expanded: dict[str, Any] = field(factory=dict, repr=False)
+    expanded: dict[str, Any] = field(factory=dict)
     """Each declared field with its variables resolved and its secrets still references, for `flatten`."""
     secret_paths: dict[str, set[str]] = field(factory=dict)
     """The fields that are built from secrets, each with its sources."""
@@ -235,7 +235,7 @@ class Origin(Enum):
     FILE = auto()
 
 
-@frozen
+@frozen(repr=False)
 class Var:
     """One variable of the stack file. Its values are plain data."""
 
@@ -261,7 +261,7 @@ Effects = dict[Address, set[str]]
 """The fields of each resource that depend on a variable. An empty set means the whole resource."""
 
 
-@frozen
+@frozen(repr=False)
 class Snapshot:
     """Everything that is needed to load the same stack again. It holds references to secrets, never their values."""
 
@@ -281,7 +281,7 @@ class Snapshot:
         return {*self.vars, *(self.recalled or ())}
 
 
-@define
+@define(repr=False)
 class Stack:
     """One stage of a stack, ready to be planned."""
 
@@ -306,7 +306,7 @@ class Stack:
     """The tables that are switched off. Only their `protect` and `existing` are read, for the delete gate."""
     protected: set[Address] = field(factory=set)
     """The tables that say `protect = true` but declare no resource in this load. The delete gate reads them."""
-    is_unresolved: Callable[[Address], bool] = field(default=lambda address: False, eq=False, repr=False)
+    is_unresolved: Callable[[Address], bool] = field(default=lambda address: False, eq=False)
     """Whether the files may declare this address in a table or module that this load could not expand."""
     moves: list[Move] = field(factory=list)
     outputs: dict[str, Any] = field(factory=dict)
@@ -318,9 +318,9 @@ class Stack:
     promoted_from: str | None = None
     """The stage that --vars-from names."""
     remember: list[str] = field(factory=list)
-    secrets: dict[str, str] = field(factory=dict, repr=False)
+    secrets: dict[str, str] = field(factory=dict)
     """The value of each `env.X` or `file:PATH` that was used."""
-    credentials: list[str] = field(factory=list, repr=False)
+    credentials: list[str] = field(factory=list)
     """Credentials written in clear in the files or variables. Only a command that deploys nothing accepts them."""
     state_places: list[str] = field(factory=list)
     """Every place that the file names for the state of any stage, where it is written without references."""

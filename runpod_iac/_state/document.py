@@ -23,7 +23,7 @@ class Hashes(NamedTuple):
     live: str = ""
 
 
-@frozen
+@frozen(repr=False)
 class Held:
     """The secrets that an object's containers read when they started."""
 
@@ -33,7 +33,7 @@ class Held:
     """For each secret, the time when its value was set. The time is empty if an apply has overwritten the secret."""
 
 
-@frozen
+@frozen(repr=False)
 class Record:
     """What the state remembers of one object on Runpod."""
 
@@ -85,7 +85,7 @@ class Record:
         return hashlib.sha256(json.dumps(applied).encode()).hexdigest()[:16]
 
 
-@frozen
+@frozen(repr=False)
 class Entry:
     """A record and its address, for lists in which several records can have the same address."""
 
@@ -93,7 +93,7 @@ class Entry:
     record: Record
 
 
-@frozen
+@frozen(repr=False)
 class Former:
     """An object that has left the state, because it was deleted, forgotten or handed to another stage."""
 
@@ -106,7 +106,7 @@ class Former:
     """For the pod of a task, the time when its run began."""
 
 
-@frozen
+@frozen(repr=False)
 class Intent:
     """A write that may have been sent, and may have been undone. `record` is the result if it succeeded."""
 
@@ -123,7 +123,7 @@ class Intent:
     """Other names under which the create was sent without a clear answer."""
 
 
-@frozen
+@frozen(repr=False)
 class Changed:
     """What an apply did, or set out to do, at one address."""
 
@@ -136,7 +136,7 @@ class Changed:
     """The values that the drifted fields had, unless they may be secret. None means that a field was not set."""
 
 
-@frozen
+@frozen(repr=False)
 class Lineage:
     """Facts about a revision's commit, so that a checkout without that commit can tell whether it is older."""
 
@@ -148,7 +148,7 @@ class Lineage:
     """The first digits of each earlier commit, separated by spaces. Only the latest revisions keep these."""
 
 
-@frozen
+@frozen(repr=False)
 class Revision:
     """One line of the history. The deployed values are in a file beside the state, which `config` names."""
 
@@ -186,7 +186,7 @@ class Revision:
     """None if the apply did not run in a git checkout, or if an older release recorded it."""
 
 
-@frozen
+@frozen(repr=False)
 class Uploaded:
     """A bundle that this stage has put on a volume, or may have. No other file on a volume is ever removed."""
 
@@ -208,7 +208,7 @@ TaskHashes = dict[str, str]
 """The hashes of the values that a task ran with, by field path."""
 
 
-@frozen
+@frozen(repr=False)
 class HeldWeights:
     """A set of weights that this stage has claimed on a volume, or may have."""
 
@@ -231,7 +231,7 @@ class HeldWeights:
         return self.volume, self.id
 
 
-@frozen
+@frozen(repr=False)
 class Attempt:
     """A restart, or an apply that failed or was killed. It has no number, and nothing can go back to it."""
 
@@ -253,7 +253,7 @@ class Attempt:
     author: str | None = None
 
 
-@frozen
+@frozen(repr=False)
 class Memo:
     """A cache of the fingerprints of all secrets. It is valid while `together`, one hash of them all, matches."""
 
@@ -261,7 +261,7 @@ class Memo:
     fingerprints: list[str]
 
 
-@define
+@define(repr=False)
 class State:
     """Everything that rpctl knows about one stage of one stack."""
 

@@ -7,7 +7,7 @@ from typing import Any
 from attrs import field, frozen
 
 
-@frozen
+@frozen(repr=False)
 class Given:
     """The value that a stage runs with for one variable, in place of the file's."""
 

@@ -13,7 +13,7 @@ from runpod_iac._state.salts import NOT_SEALED
 from runpod_iac._state.state_file import encode_state, parse_state
 from runpod_iac._state.stores.store import Store
 
-_SERIAL = re.compile(rb'^ "serial": (\d{1,18})', re.MULTILINE)
+_SERIAL = re.compile(rb'\n "serial": (\d{1,18})')
 
 
 class Ledger:

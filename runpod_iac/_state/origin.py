@@ -13,7 +13,7 @@ from attrs import frozen
 from runpod_iac._git import ask_git, repository_root
 
 
-@frozen
+@frozen(repr=False)
 class Origin:
     """Where a stack file is. The repository and the machine are stored only as hashes."""
 

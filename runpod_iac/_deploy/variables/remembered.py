@@ -29,7 +29,7 @@ class SourceStage(NamedTuple):
     revision: Revision
 
 
-@frozen(kw_only=True)
+@frozen(kw_only=True, repr=False)
 class RememberedVariables:
     """Reads remembered values for a session. The fields are the session's methods and settings of the same names."""
 

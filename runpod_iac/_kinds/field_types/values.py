@@ -47,7 +47,7 @@ LiveValues = NewType("LiveValues", Values)
 REFERENCE_SCHEMA = {"type": "string", "pattern": r"\$\{[^}]+\}"}
 
 
-@frozen
+@frozen(repr=False)
 class DisplayNames:
     """The catalog and the resource keys, which are needed to show a value as a stack would write it."""
 

@@ -21,7 +21,7 @@ class Keys(NamedTuple):
     """For a key that Runpod adds only when a flag is set, the path of that flag."""
 
 
-@frozen
+@frozen(repr=False)
 class Field:
     """One key of a resource's table: its type, its place in Runpod's JSON, and what changing it costs."""
 

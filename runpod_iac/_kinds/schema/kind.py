@@ -7,7 +7,7 @@ from enum import StrEnum
 from functools import cached_property, lru_cache
 from typing import Any, ClassVar, NamedTuple
 
-from attrs import field, frozen
+from attrs import frozen
 
 from runpod_iac import _advice as advice
 from runpod_iac._api.catalog import Catalog
@@ -31,13 +31,13 @@ class Effect(StrEnum):
     ONE_WAY = "one-way"
 
 
-@frozen
+@frozen(repr=False)
 class Live:
     """An object as Runpod reported it."""
 
     id: str
     values: LiveValues
-    raw: Json = field(repr=False)
+    raw: Json
     is_understood: bool = True
     """False if a field has a type that rpctl cannot read. Only its id and name are known then."""
 

@@ -20,13 +20,13 @@ from runpod_iac._plan.others import Owner
 from runpod_iac._state.document import Record
 
 
-@frozen
+@frozen(repr=False)
 class Candidate:
     """An object that a plan or a run wants to delete."""
 
     address: Address
     record: Record
-    live: Live = field(repr=False)
+    live: Live
     is_current: bool = True
     """False for an object that has already been replaced, a duplicate, or a task's pod."""
     is_of_another_member: bool = False
@@ -57,7 +57,7 @@ class Declared(NamedTuple):
     """None if the table has no `protect`."""
 
 
-@frozen
+@frozen(repr=False)
 class Claims:
     """The facts that can stop a delete. The keys of the mappings are object ids."""
 
@@ -94,7 +94,7 @@ class Obstacle(NamedTuple):
     """The stack, table, stage or object that the reason is about."""
 
 
-@frozen
+@frozen(repr=False)
 class Refusal:
     """The gate's answer for an object that must stay. The caller decides whether that stops the plan."""
 
@@ -121,7 +121,7 @@ class Refusal:
 _ISSUED_BY_THE_GATE = object()
 
 
-@frozen
+@frozen(repr=False)
 class Permit:
     """Proof that the gate allowed a delete."""
 

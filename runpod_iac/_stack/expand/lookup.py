@@ -33,7 +33,7 @@ _STEP_SIZE = 100
 """The cost of following one reference. It counts against the size limit, so that limit also bounds the time."""
 
 
-@define
+@define(repr=False)
 class Globals:
     """What the stack file and all its modules share."""
 

@@ -65,7 +65,7 @@ def with_recalled(values: Table, recalled: Mapping[str, Recalled]) -> Table:
     }
 
 
-@frozen
+@frozen(repr=False)
 class VarDeclarations:
     """The variables of one stage as the file declares them, and the text that was given for some."""
 

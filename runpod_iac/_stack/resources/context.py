@@ -12,7 +12,7 @@ from runpod_iac._stack.resources.declared import Declared
 from runpod_iac._stack.resources.field_values import FieldReader
 
 
-@define
+@define(repr=False)
 class LoadContext:
     """Collects the resources of one stage, and stops the load as soon as they are past a limit."""
 

@@ -19,7 +19,7 @@ class Ordering(NamedTuple):
     place: Callable[[], Problem]
 
 
-@define
+@define(repr=False)
 class Declared:
     """The resources of a stack and its modules, and the tables and calls that an address can also name."""
 
