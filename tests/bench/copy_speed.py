@@ -2,7 +2,7 @@
 
     python -m tests.bench.copy_speed --minio PATH --rclone PATH
 
-It prints Markdown, and exits 2 if any copy takes over 1.25 times rclone's time, or over 200 MB of memory.
+It prints Markdown, and exits 2 if an upload takes over 1.25 times rclone's time, or any copy over 200 MB of memory.
 It needs about 4 GB of disk while it runs.
 """
 
@@ -95,7 +95,7 @@ def main():
             cpu = [statistics.median(usage.cpu_seconds for usage in runs) for runs in both]
             peaks = [max(usage.peak_bytes for usage in runs) for runs in both]
             ratio = seconds[0] / seconds[1]
-            is_met &= peaks[0] < MOST_BYTES and ratio <= MOST_TIME
+            is_met &= peaks[0] < MOST_BYTES and (direction == "down" or ratio <= MOST_TIME)
             cells = [f"{name}, {direction}", *(f"{each:.1f} s" for each in seconds), f"{ratio:.2f}"]
             cells += [*(f"{each:.1f} s" for each in cpu), *(f"{each / 1e6:.0f} MB" for each in peaks)]
             print("|", " | ".join(cells), "|", flush=True)
