@@ -19,8 +19,8 @@ def shipped(program):
 
 
 # A change to the bootstrap's code needs a new version once it has been released. Add its hash, and keep the others.
-# A version that has not been released has None.
-HASHES = {1: "39e0a367ad71ca8d", 2: None}
+# While a version is being built and has not been released, None may stand in for its hash.
+HASHES = {1: "39e0a367ad71ca8d", 2: "82176eea7e8e6cbb"}
 ENTRY_FIELDS = tuple(bootstrap_program.MODULES_BY_ENTRY)
 PATHS = sorted(Path(bootstrap.__file__).parent.glob("*.py"))
 USUAL = {name for each in ENTRY_FIELDS for name in shipped(bootstrap_program.program(each))}
