@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -14,7 +14,7 @@ from runpod_iac._api.log_events import LogLine
 from runpod_iac._api.logs import CONTAINER, MAX_LINES, pod_logs, recent_lines
 from runpod_iac._api.volume_files import VolumeFile
 from runpod_iac._apply.tasks.output import Output
-from runpod_iac._apply.tasks.wrapper import KEPT_FOLDER, ReportType, token_of
+from runpod_iac._apply.tasks.wrapper import KEPT_FOLDER, token_of
 from runpod_iac._deploy.code.volume_files import volume_files
 from runpod_iac._deploy.planning import read_context
 from runpod_iac._deploy.session import Session
@@ -24,6 +24,7 @@ from runpod_iac._kinds.schema.kind import Live
 from runpod_iac._plan.code import volume_file
 from runpod_iac._plan.notes import listed
 from runpod_iac._stack.model import Stack
+from runpod_iac._state.document import Entry
 from runpod_iac._state.ledger import Ledger
 from runpod_iac._workloads.lookup import find
 
@@ -51,11 +52,22 @@ class Kept(NamedTuple):
     """None if the pod was removed while the command ran."""
 
 
+class Known(NamedTuple):
+    """What a command has read already, so that a stage with many tasks needs no request for each."""
+
+    runs: Sequence[tuple[Entry, Live | None]]
+    """Those that the state names, and those that an unfinished run has started."""
+    volumes: Mapping[Address, Live]
+
+
 class Runs:
     """The runs of one task in one stage."""
 
-    def __init__(self, session: Session, api: Api, stack: Stack, ledger: Ledger, address: Address) -> None:
+    def __init__(
+        self, session: Session, api: Api, stack: Stack, ledger: Ledger, address: Address, known: Known | None = None
+    ) -> None:
         self.address = address
+        self._known = known
         self._api, self._stack, self._ledger = api, stack, ledger
         self._files = volume_files(session)
         task = stack.tasks.get(address)
@@ -64,12 +76,17 @@ class Runs:
     @cached_property
     def _recorded(self) -> list[Run]:
         """The runs whose end no command has recorded yet, newest first."""
+        found = self._known.runs if self._known else self._read_runs()
+        own = ((entry.record, live) for entry, live in found if entry.address == self.address)
+        return [*reversed({record.id: Run(record.id, live, record.created or 0) for record, live in own}.values())]
+
+    def _read_runs(self) -> list[tuple[Entry, Live | None]]:
         stored = self._ledger.state
         entries = stored.tasks
         if any(intent.action == "create" and intent.address == self.address for intent in stored.pending):
             entries = [*entries, *read_context(self._api, self._stack, self._ledger, ()).state.tasks]
-        began = {entry.record.id: entry.record.created or 0 for entry in entries if entry.address == self.address}
-        return [Run(id, kind_of(self.address).get(self._api, id), began[id]) for id in reversed(began)]
+        own = {entry.record.id: entry for entry in entries if entry.address == self.address}
+        return [(entry, kind_of(self.address).get(self._api, id)) for id, entry in own.items()]
 
     def with_pods(self) -> list[Run]:
         return [run for run in self._recorded if run.live]
@@ -106,8 +123,12 @@ class Runs:
     @cached_property
     def _folders(self) -> list[VolumeFile]:
         self._files.ensure_usable()
-        found = (find(self._api, self._stack, self._ledger, at, ("volume",)) for at in self.volumes)
-        return [volume_file(each.live, KEPT_FOLDER) for each in found]
+        known = self._known.volumes if self._known else {}
+        found = (known.get(at) or self._volume(at) for at in self.volumes)
+        return [volume_file(live, KEPT_FOLDER) for live in found]
+
+    def _volume(self, address: Address) -> Live:
+        return find(self._api, self._stack, self._ledger, address, ("volume",)).live
 
     def kept(self, pod_id: str) -> Kept | None:
         """None if no volume has a note of this run. Raises if the volumes cannot be read."""
@@ -121,11 +142,8 @@ class Runs:
         return self._files.read(self._api, stem._replace(key=stem.key + suffix)) or b""
 
     def kept_lines(self, kept: Kept) -> list[LogLine]:
-        """Return the log as the container printed it. It may hold secrets."""
-        lines = _lines(self._read(kept.stem, ".old") + self._read(kept.stem, ".log"))
-        # A log that has lost its start may begin with the second half of a secret, which would not be masked.
-        is_whole = any(f"RPCTL_TASK_{ReportType.START} {kept.token}" in line.text for line in lines[:2])
-        return lines if is_whole else lines[1:]
+        """The wrapper has masked only the secrets that it knew of, and only as they are written."""
+        return _lines(self._read(kept.stem, ".old") + self._read(kept.stem, ".log"))
 
     def result(self, run: Run, output: Output) -> Any:
         """Return what the function of a run that succeeded returned. `output` has the log that was read so far."""

@@ -146,7 +146,7 @@ def read_status(session: Session, api: Api, stack: Stack) -> Status:
     unread = [each.address for each in seen.resources if each.live and not each.live.is_understood]
     no_state = None if ledger.digest else NoStateError(stack, ledger)
     locked = [each.address for each in seen.resources if each.live and each.live.values.get("locked")]
-    tasks = read_task_runs(session, api, stack, ledger)
+    tasks = read_task_runs(session, api, stack, ledger, seen)
     return Status(
         stack.name, stack.stage, resources, leftovers, [*seen.notes, *notes.lines()], unread, no_state, locked, tasks
     )

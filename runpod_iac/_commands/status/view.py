@@ -125,11 +125,12 @@ def status_json(status: Status, other_stages: Sequence[str]) -> dict[str, Any]:
 
 def _remarks(status: Status, patterns: Sequence[str]) -> Iterator[str]:
     """Yield the notes and advice below the table. The advice covers only the resources that are shown."""
-    yield from task_lines(status.tasks)
-    if status.leftovers:
-        yield paint("Tasks, and what unfinished runs have left:", bold=True)
-        yield from map(leftover_line, status.leftovers)
-        for address in sorted({Address(each.address) for each in status.leftovers}):
+    yield from task_lines(status.tasks, status.leftovers)
+    runs = {run.id for run in status.tasks}
+    if leftovers := [each for each in status.leftovers if each.id not in runs]:
+        yield paint("What unfinished runs have left:", bold=True)
+        yield from map(leftover_line, leftovers)
+        for address in sorted({Address(each.address) for each in leftovers}):
             if isinstance(kind_of(address), Transient):
                 yield f"  To remove a task's pods, run: {advice.command('destroy', '--target', address)}"
         yield ""

@@ -51,7 +51,7 @@ def test_missing_secrets_and_variables_are_not_drift(without_secrets):
     assert result["notes"] == []
     assert set(result) == {
         *("format_version", "stack", "stage", "resources", "leftovers", "notes"),
-        *("hourly_cost", "monthly_cost", "other_stages"),
+        *("hourly_cost", "monthly_cost", "other_stages", "tasks"),
     }
 
 
