@@ -31,7 +31,7 @@ class Task(Pod, Transient):
     name = "task"
     doc = "A one-off job in a pod that is removed afterwards. `rpctl run` runs it, and `apply` if it is a dependency."
     attributes = ()
-    wrapper_size = (3, 7_000)
+    wrapper_size = (3, 7_500)
     fields = (
         *(
             evolve(spec, doc=_COMMAND_DOC) if spec.path == "command" else spec

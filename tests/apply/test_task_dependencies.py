@@ -11,7 +11,7 @@ from runpod_iac._apply import turns
 from tests.apply.faults import kill_after_effect, lose_answer, meanwhile, send_signal
 from tests.apply.processes import finish
 from tests.apply.rig import KILLED, assert_all_tracked
-from tests.apply.stacks import APPLY, POD, PODS, endpoint, failing, pod, sent, table, volume
+from tests.apply.stacks import APPLY, IN_ORDER, POD, PODS, endpoint, failing, pod, sent, table, volume
 from tests.apply.test_canaries import SECRET, USES_SECRET, guarded, story
 from tests.code.shipping.helpers import Gateway, running, without_uv, write_code
 from tests.commands.dev.test_dev import interrupt_once_watching
@@ -170,6 +170,16 @@ def test_its_secrets_are_required_and_never_stored_and_an_unset_fallback_changes
     assert "has changed since the plan was made" in rig.refused("apply", "plan.json")
 
 
+@pytest.mark.parametrize("command", [APPLY, ("run", "task.index")])
+def test_its_pod_is_told_which_variables_to_mask_in_the_log_on_its_volume(rig, command):
+    rig.env(LOGIN="MARKERlongsecret")
+    rig.deploy(volume())
+    rig.write(volume() + task(env__A="${env.LOGIN}", env__B="plain", **MOUNTED) + endpoint(**NEEDS_INDEX))
+    rig.ok(*command)
+    script = sent(rig, "POST")[0].body["env"]["RPCTL_TASK_SCRIPT"]
+    assert "${A}" in script and "${B}" not in script
+
+
 def test_a_variable_that_was_given_does_not_fall_back_silently(rig):
     rig.deploy('[vars]\nshard = "a"\n' + task(env__SHARD="${var.shard}") + endpoint(**NEEDS_INDEX), "--var", "shard=b")
     assert "would change task.index" in rig.refused("plan")
@@ -265,6 +275,14 @@ def test_rollback_runs_no_task_and_destroy_forgets_it(rig):
     assert rig.writes == []
     rig.ok("destroy", "--yes")
     assert ran(rig) == [] and actions(rig)["task.index"] == "run"
+
+
+def test_status_reads_the_account_once_however_many_tasks_an_apply_left_unfinished(rig):
+    rig.write(task("a") + task("b") + task("c") + endpoint(depends_on=["task.a", "task.b", "task.c"]))
+    rig.at_write(0, kill_after_effect)
+    assert rig.run(*IN_ORDER) == KILLED
+    result = rig.ok("status")
+    assert result.err.count("did not finish") == 1 and rig.all("pod")[0]["id"] in result.out
 
 
 def test_the_other_commands_understand_it(rig):

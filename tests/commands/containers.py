@@ -18,7 +18,7 @@ SPEED = 50
 _BUSYBOX = os.environ.get("RPCTL_TEST_BUSYBOX") or shutil.which("busybox")
 
 
-def _found(name):
+def found(name):
     path = {"python3": sys.executable, "busybox": _BUSYBOX}.get(name) or shutil.which(name)
     return path or pytest.skip(f"there is no {name}")
 
@@ -34,9 +34,9 @@ def make_image(folder, *programs, speed=SPEED):
     for program in programs:
         real, _, applet = program.partition(" ")
         note = f'echo {applet or real} "$*" >>"{folder}/arguments"'
-        add_program(folder, applet or real, f'{note}\nexec "{_found(real)}" {applet} "$@"')
+        add_program(folder, applet or real, f'{note}\nexec "{found(real)}" {applet} "$@"')
     seconds = f'"$(($1 * 1000 / {speed}))e-3"'
-    add_program(folder, "sleep", f'echo "$1" >>"{folder}/sleeps"\nexec "{_found("sleep")}" {seconds}')
+    add_program(folder, "sleep", f'echo "$1" >>"{folder}/sleeps"\nexec "{found("sleep")}" {seconds}')
     return folder
 
 
@@ -48,7 +48,7 @@ class Container:
         real, _, applet = shell.partition(" ")
         self.lines = []
         self.process = subprocess.Popen(
-            [_found(real), *filter(None, [applet]), *words[1:]],
+            [found(real), *filter(None, [applet]), *words[1:]],
             cwd=folder,
             env={"TMPDIR": str(folder), **env},
             stdin=subprocess.DEVNULL,

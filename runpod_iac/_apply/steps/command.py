@@ -42,7 +42,7 @@ class CommandStep(TemporaryStep):
         """Return the pod's id once the command has succeeded. The pod is then still there."""
         api, token = self.transaction.api, secrets.token_hex(8)
         try:
-            live = self.create(wrapped(values, token, api.origin, timeout))
+            live = self.create(wrapped(values, token, api.origin, timeout, redact=api.redact))
         except (StoppedError, StateError):
             raise
         except RpctlError as error:

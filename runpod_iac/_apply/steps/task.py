@@ -8,13 +8,12 @@ from attrs import evolve
 
 from runpod_iac._apply.creating import Creator
 from runpod_iac._apply.journal import Journal
-from runpod_iac._apply.lost_creates import create_intent
 from runpod_iac._apply.transaction import Step, Transaction
 from runpod_iac._errors import RpctlError
+from runpod_iac._kinds.field_types.names import with_fresh_suffix
 from runpod_iac._kinds.schema.kind import Live
-from runpod_iac._plan.context import Context
 from runpod_iac._plan.model import Planned
-from runpod_iac._state.document import Entry, Intent
+from runpod_iac._state.document import Entry, Intent, Record
 
 
 class TaskStep(Step):
@@ -22,16 +21,19 @@ class TaskStep(Step):
 
     verb = "create"
 
-    def __init__(self, transaction: Transaction, journal: Journal, planned: Planned, context: Context) -> None:
+    def __init__(self, transaction: Transaction, journal: Journal, planned: Planned) -> None:
         super().__init__(transaction, planned.address)
         self.write = transaction.log.begin(self, "create", planned.address)
         self._journal = journal
         self._planned = planned
-        self._context = context
         self._creator = Creator(transaction, journal)
 
     def intent(self) -> Intent:
-        return create_intent(self._planned, self._context, self.transaction.api.clock.now())
+        """The random suffix is enough to find the pod by. A hash would let a reader test guesses at a run's input."""
+        task, now = self._planned, round(self.transaction.api.clock.now())
+        name = with_fresh_suffix(task.kind.name_of(task.known) or "")
+        record = Record("", name, {}, sorted(task.resource.needs), task.protect, created=now)
+        return Intent("create", self.address, record)
 
     def do(self) -> str:
         return self._creator.create(self.write, self._planned.values).id

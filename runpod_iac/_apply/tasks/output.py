@@ -22,7 +22,6 @@ class Output:
     def __init__(self, token: str) -> None:
         self.token = token
         self.exit_code: int | None = None
-        self.reported: set[ReportType] = set()
         self.result = Result()
         self._blank: LogLine | None = None
 
@@ -36,7 +35,6 @@ class Output:
         if (text := report.before if report else line.text) and type is not ReportType.STAYS:
             printed.append(line._replace(text=text))
         if report:
-            self.reported.add(report.type)
             self.result.add(report.piece)
             self.exit_code = self.exit_code if report.exit_code is None else report.exit_code
         return printed, report

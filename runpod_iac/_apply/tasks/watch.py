@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 
+from runpod_iac import _advice as advice
 from runpod_iac._address import Address
 from runpod_iac._api.client import Api
 from runpod_iac._api.log_events import LogLine
@@ -27,6 +28,10 @@ _LINES_IN_FINAL_READ = 100
 
 class TimedOutError(RpctlError):
     """The command ran for longer than the task's timeout."""
+
+
+class PodGoneError(RpctlError):
+    """The pod was deleted, and its log with it, before the exit code was read."""
 
 
 class UnreachableError(RpctlError):
@@ -61,6 +66,10 @@ class Watch:
         self._container_starts = self._command_starts = 0
         self._has_printed = False
         self._should_leave: Callable[[], bool] = bool
+
+    @property
+    def has_started(self) -> bool:
+        return ReportType.START in self._reported_at
 
     def close(self) -> None:
         self._tail.close()
@@ -141,7 +150,13 @@ class Watch:
             return
         self._reported_at[report.type] = self._api.clock.now()
         if report.type is ReportType.START:
-            self._started_at, self.removes_itself = self._api.clock.now(), ReportType.STAYS not in self._reported_at
+            self._started_at = self._api.clock.now()
+            self.removes_itself = self._reported_at.keys().isdisjoint({ReportType.STAYS, ReportType.OFFLINE})
+        elif report.type is ReportType.OFFLINE:
+            self._api.say(
+                f"Warning: the pod of {self._address} got no answer from Runpod's API. If that lasts, it cannot remove "
+                f"itself, and bills until it is removed. {advice.quoted('status')} shows whether it is still there."
+            )
         elif report.type is ReportType.STAYS:
             self.obstacle = report.before.strip() or "Its script does not say why."
             if not self._should_leave():
@@ -170,14 +185,14 @@ class Watch:
             remedy = "See its log above. The image must exist and have /bin/sh, and nobody may stop the pod."
             return RpctlError(f"its pod ended as {word} before the command reported an exit code", remedy)
         never_read = "" if self._feed.was_opened else ", and Runpod never sent a line of its log"
-        return RpctlError(
+        return PodGoneError(
             f"its pod was deleted before the command's exit code could be read{never_read}",
             f"The pod removes itself {LINGER} seconds after the command ends, so the command may have finished. "
             "Check its results before you run it again.",
         )
 
     def _not_started(self, now: float) -> RpctlError | None:
-        if ReportType.START in self._reported_at:
+        if self.has_started:
             return None
         if self._container_starts >= _STARTS_IN_A_LOOP:
             return RpctlError(

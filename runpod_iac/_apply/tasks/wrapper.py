@@ -10,7 +10,7 @@ import json
 import math
 import re
 import shlex
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from enum import StrEnum
 from importlib.resources import files
 from typing import NamedTuple
@@ -18,10 +18,16 @@ from typing import NamedTuple
 from runpod_iac._api.client import Json
 from runpod_iac._kinds.field_types.arguments import with_arguments
 from runpod_iac._kinds.field_types.commands import PATHS, task_words
+from runpod_iac._kinds.field_types.env import PLACEHOLDER
 from runpod_iac._kinds.field_types.values import Values
-from runpod_iac._kinds.shared.container import ENV
+from runpod_iac._kinds.shared.container import ENV, env_of
 from runpod_iac._kinds.shared.runs_code import started_by_command
 from runpod_iac._kinds.task import is_function
+from runpod_iac._redaction import Redactor
+from runpod_iac._redaction.matching import DISTINCTIVE_LENGTH
+from runpod_iac._redaction.passwords import Password
+from runpod_iac._redaction.spellings import url_passwords
+from runpod_iac._redaction.unmistakable import credentials_in
 from runpod_iac._version import __version__
 
 TIMED_OUT = 124
@@ -38,6 +44,7 @@ KEPT_FOLDER = ".rpctl/tasks"
 _ENTRYPOINT = ("/bin/sh", "-c", 'eval "$RPCTL_TASK_SCRIPT"', "rpctl-task")
 _ENV_PREFIX = ENV + "RPCTL_TASK_"
 _SET_BY_RUNPOD = ("RUNPOD_API_KEY", "RUNPOD_POD_ID")
+_SHELL_NAME = re.compile(r"[A-Za-z]\w*+", re.ASCII)
 
 
 class Request(NamedTuple):
@@ -48,11 +55,25 @@ class Request(NamedTuple):
     """The keyword arguments of a task that is a function."""
     is_detached: bool = False
 
+    def credentials(self) -> list[str]:
+        """The unmistakable ones among the words or in the input. They are kept as secret as the stack's own."""
+        given = json.dumps(self.input, ensure_ascii=False).replace("\\n", "\n")
+        text = given if self.input else " ".join(self.arguments)
+        return [Password(text[each.start : each.end]) for each in credentials_in(text)]
+
 
 _PLAIN = Request()
+_NO_SECRETS = Redactor()
 
 
-def wrapped(values: Values, token: str, origin: str, timeout: float | None, request: Request = _PLAIN) -> Values:
+def wrapped(
+    values: Values,
+    token: str,
+    origin: str,
+    timeout: float | None,
+    request: Request = _PLAIN,
+    redact: Redactor = _NO_SECRETS,
+) -> Values:
     """Return the task's values, with the script in place of the image's ENTRYPOINT."""
     sent = {path: value for path, value in values.items() if path not in PATHS}
     # The script needs Runpod's values of these variables, and passes the task's own values on to the command.
@@ -63,11 +84,32 @@ def wrapped(values: Values, token: str, origin: str, timeout: float | None, requ
         sent[_ENV_PREFIX + "DIR"] = persistent_dir
     if is_function(values):
         sent[_ENV_PREFIX + "INPUT"] = _as_env_value(request.input or {})
-    script = _script(origin, timeout, is_detached=request.is_detached, keeps_log=bool(values.get("volumes")))
-    sent |= {_ENV_PREFIX + "TOKEN": token, _ENV_PREFIX + "SCRIPT": script}
-    command = with_arguments(task_words(values), request.arguments)
+    command, variables = with_arguments(task_words(values), request.arguments), list[str]()
+    if keeps_log := bool(values.get("volumes")):
+        variables, texts = _to_mask(env_of(sent), command, redact, request.credentials())
+        sent |= {_ENV_PREFIX + "SECRETS": token.join(texts)} if texts else {}
+    secrets = token.join(f"${{{name}}}" for name in [*variables, "RPCTL_TASK_SECRETS", "RUNPOD_API_KEY"])
+    script = _script(origin, timeout, is_detached=request.is_detached, keeps_log=keeps_log)
+    sent |= {_ENV_PREFIX + "TOKEN": token, _ENV_PREFIX + "SCRIPT": f'_secrets="{secrets}"\n{script}'}
     # The script comes before the bootstrap too, so that a failed install is reported like a failed command.
     return started_by_command(sent | {"entrypoint": list(_ENTRYPOINT), "command": command})
+
+
+def _to_mask(
+    env: Mapping[str, str], command: Sequence[str], redact: Redactor, given: Sequence[str]
+) -> tuple[list[str], list[str]]:
+    """Return the variables whose values the script must mask, and the other texts. The pod has each of them anyway.
+
+    Runpod fills in a placeholder, so the script also masks secrets that rpctl has never seen.
+    """
+    everything = "\n".join([*env.values(), *command])
+    known = (each for each in redact.secrets if len(each) >= DISTINCTIVE_LENGTH or each in redact.short_passwords)
+    held = {*given, *(each for each in known if each in everything)}
+    held |= {password for each in held for password in url_passwords(each)}
+    held |= {found[0] for value in env.values() for found in PLACEHOLDER.finditer(value)}
+    # A variable's name is sent in place of its value, which may be a whole file.
+    named = {name: value for name, value in env.items() if value in held and _SHELL_NAME.fullmatch(name)}
+    return list(named), sorted(held - set(named.values()), key=lambda text: (-len(text), text))
 
 
 def token_of(values: Values) -> str:
@@ -100,6 +142,8 @@ class ReportType(StrEnum):
 
     STAYS = "STAYS"
     """The pod will not be able to remove itself. The text before the report says why."""
+    OFFLINE = "OFFLINE"
+    """The pod got no answer from Runpod's API, so it may not be able to remove itself."""
     START = "START"
     TIMEOUT = "TIMEOUT"
     RESULT = "RESULT"
@@ -122,7 +166,7 @@ def report_in(text: str, token: str) -> Report | None:
     if is_result:
         return Report(ReportType.RESULT, before, None, piece)
     token = re.escape(token)
-    match = re.search(rf"RPCTL_TASK_(?:(STAYS|START|TIMEOUT) {token}|EXIT {token} ([0-9]{{1,9}}))\s*+\Z", text)
+    match = re.search(rf"RPCTL_TASK_(?:(STAYS|OFFLINE|START|TIMEOUT) {token}|EXIT {token} ([0-9]{{1,9}}))\s*+\Z", text)
     if not match:
         return None
     return Report(ReportType(match[1] or ReportType.EXIT), text[: match.start()], int(match[2]) if match[2] else None)

@@ -1,6 +1,6 @@
 # shellcheck shell=sh disable=SC2154,SC2086
 # The main process of a task's container. "$@" is the command, so no quoting in it can break this script.
-# wrapper.py sets _origin, _agent, _limit, _grace, _linger, _alone and _kept first, and drops comments and
+# wrapper.py sets _origin, _agent, _limit, _grace, _linger, _alone, _kept and _secrets first, and drops comments and
 # indentation. It must run in dash, bash and busybox. It needs no program except sleep and one HTTP client, and the
 # usual tools to keep a log.
 exec 2>&1
@@ -49,30 +49,63 @@ _ask() {
   done
   return 1
 }
-# Prints why the pod will not be able to remove itself. Any answer shows that a client works, even a refusal.
-_obstacle() {
+# Prints why the pod will not be able to remove itself, and fails. Any answer shows that a client works, even a refusal.
+# No answer proves nothing, because the network may come back long before the command ends.
+_check_removal() {
   if ! { command -v curl || command -v python3 || command -v wget; } >/dev/null; then
-    echo "The image has no curl, wget or python3."
+    _said="The image has no curl, wget or python3."
   elif ! { [ "$RUNPOD_API_KEY" ] && [ "$RUNPOD_POD_ID" ]; }; then
-    echo "Runpod gave the pod no key of its own."
+    _said="Runpod gave the pod no key of its own."
   else
-    for _pause in 1 3 ''; do
-      _said=$(_ask GET '' '' 2>&1) && return
-      case $_said in *"returned error"* | *"HTTP Error"* | *"ERROR "[45]* | *"Authentication Failed"*) return ;; esac
-      [ "$_pause" ] && sleep "$_pause"
-    done
-    echo "The image cannot reach Runpod's API, perhaps for want of ca-certificates."
+    _said=$(_ask GET '' '' 2>&1) && return
+    case $_said in
+      *"returned error"* | *"HTTP Error"* | *"ERROR "[45]* | *"Authentication Failed"*) return 0 ;;
+      *ertificate*) _said="The image has no certificates that let it reach Runpod's API." ;;
+      *) echo "RPCTL_TASK_OFFLINE $_token"; return ;;
+    esac
   fi
+  echo "$_said RPCTL_TASK_STAYS $_token"
+  return 1
 }
 
-# Passes the log on, and keeps its end on the volume in two files of at most 8 MiB. The command would die with this
-# process, so it ignores signals, and goes on without the files if the volume is full.
+# Writes the end of the log to the volume, masked, in two files of at most 8 MB. Others can read a volume, and it
+# outlives the pod. The token parts the secrets, and each line of one is masked by itself unless it is too short to tell
+# anything. mawk waits for a full buffer unless it is interactive.
+_write_log() {
+  export _secrets _token _run LC_ALL=C
+  awk -Winteractive 'BEGIN {
+    file = ENVIRON["_run"] ".log"
+    values = split(ENVIRON["_secrets"], value, ENVIRON["_token"])
+    for (i = 1; i <= values; i++) {
+      rows = split(value[i], row, "\n")
+      for (j = 1; j <= rows; j++) {
+        gsub(/^[ \t]+|[ \t\r]+$/, "", row[j])
+        if (length(row[j]) >= (rows > 1 ? 8 : 4)) secret[++n] = row[j]
+      }
+    }
+  }
+  {
+    line = $0
+    for (i = 1; i <= n; i++) {
+      for (head = ""; at = index(line, secret[i]); line = substr(line, at + length(secret[i])))
+        head = head substr(line, 1, at - 1) "(secret)"
+      line = head line
+    }
+    if (length(line) > 1e6) line = substr(line, length(line) - 999998)
+    print line >>file
+    fflush(file)
+    if ((size += length(line) + 1) > 7e6) {
+      close(file)
+      size = system("mv -f \"$_run.log\" \"$_run.old\"")
+    }
+  }'
+}
+# The pod's own log gets every byte at once. The command would die with these processes, so they ignore signals, and go
+# on without the files if the volume is full.
 _keep_log() {
   trap '' HUP INT TERM
-  exec 2>/dev/null
-  while dd bs=512 count=16384 | tee -a "$_run.log"; [ -s "$_run.log" ] && mv -f "$_run.log" "$_run.old"; do :; done
-  exec cat
-}
+  tee /dev/fd/4 4>&1 >&3 | { _write_log; cat; } >/dev/null
+} 3>&1 2>/dev/null
 # Removes the oldest files of all runs beyond 200 MB. Each counts for 64 KB more, which also limits their number.
 _prune() {
   _total=0
@@ -82,8 +115,8 @@ _prune() {
   done
 }
 _can_keep_log() {
-  for _tool in cat dd ls mkdir mkfifo mv rm tee; do command -v "$_tool" >/dev/null || return; done
-  mkdir -p "$_kept" && mkfifo "$_scratch.pipe"
+  for _tool in awk cat mkfifo mv rm tee; do command -v "$_tool" >/dev/null || return; done
+  mkfifo "$_scratch.pipe"
 }
 _keep_exit_code() {
   [ "$_run" ] && echo "$_token $1" >"$_run.exit"
@@ -145,19 +178,18 @@ for _dir in "$RPCTL_TASK_DIR" "${TMPDIR:-/tmp}" /var/tmp /dev/shm .; do
   _file=$_dir/.rpctl-tasks
   [ -d "$_dir" ] && (true >>"$_file") 2>/dev/null && break
 done
-_begun='' _code='' _late='' _dog='' _run='' _keeper='' _stays=''
+_begun='' _code='' _late='' _dog='' _run='' _keeper=''
 while read -r _earlier _verdict; do [ "$_earlier" = "$_token" ] && _begun=1 _code=$_verdict; done <"$_file"
 
 for _dir in "${TMPDIR:-/tmp}" /var/tmp /dev/shm "$PWD"; do [ -d "$_dir" ] && [ -w "$_dir" ] && break; done
 _scratch=$_dir/.rpctl-$_token _kept=${_kept:+$RPCTL_TASK_DIR/$_kept}
-unset RPCTL_TASK_SCRIPT RPCTL_TASK_TOKEN RPCTL_TASK_DIR
-if [ "$_kept" ] && [ "$RUNPOD_POD_ID" ] && _can_keep_log 2>/dev/null; then
-  _run=$_kept/$RUNPOD_POD_ID
+unset RPCTL_TASK_SCRIPT RPCTL_TASK_TOKEN RPCTL_TASK_DIR RPCTL_TASK_SECRETS
+[ "$_kept" ] && [ "$RUNPOD_POD_ID" ] && { mkdir -p "$_kept" && _run=$_kept/$RUNPOD_POD_ID && _prune; } 2>/dev/null
+if [ "$_run" ] && _can_keep_log 2>/dev/null; then
   _keep_log <"$_scratch.pipe" &
   _keeper=$!
   exec >"$_scratch.pipe" 2>&1
   rm -f "$_scratch.pipe"
-  _prune 2>/dev/null
 fi
 
 if [ "$_begun" ]; then
@@ -165,10 +197,8 @@ if [ "$_begun" ]; then
 else
   echo "$_token" >>"$_file"
   _keep_exit_code ''
-  _stays=$(_obstacle)
-  [ "$_stays" ] && echo "$_stays RPCTL_TASK_STAYS $_token"
   # Nobody would remove the pod of a detached run, so its command is not started.
-  [ "$_stays" ] && [ "$_alone" ] && while sleep 3600; do :; done
+  ! _check_removal && [ "$_alone" ] && while sleep 3600; do :; done
   echo "RPCTL_TASK_START $_token"
   if [ "$_limit" -gt 0 ]; then
     _watchdog &

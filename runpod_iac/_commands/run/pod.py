@@ -102,15 +102,10 @@ class TaskPod:
             from runpod_iac._deploy.volume_weights import prepare_task
 
             self._context = prepare_task(self._session, api, self._ledger, self._context, self._plan)
-        resource = self._planned.resource
-        if resource.secret_paths:
-            # The wrapper moves text between fields, so any field that it changed may hold a secret.
-            touched = {path: set[str]() for path in values if values[path] != self.values.get(path)}
-            resource = evolve(resource, secret_paths=touched | resource.secret_paths)
-        planned = evolve(self._planned, resource=resource, values=DesiredValues(values))
+        planned = evolve(self._planned, values=DesiredValues(values))
         journal = Journal(self._context, self._context.state, self._ledger, api.clock)
         transaction = Transaction(api, journal, self._listener)
-        step = self._step = TaskStep(transaction, journal, planned, self._context)
+        step = self._step = TaskStep(transaction, journal, planned)
         transaction.run_in_turn(*self._uploads(transaction, journal), step)
         if not step.write.may_have_happened:
             transaction.undo()

@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 import json
+import os
+import stat
+import sys
 from collections.abc import Sequence
 
 from runpod_iac._api.client import Json
@@ -14,6 +17,7 @@ from runpod_iac._kinds.field_types.values import Values
 from runpod_iac._kinds.schema.kind import Kind
 from runpod_iac._kinds.shared.code_fields import FUNCTION
 from runpod_iac._stack.model import Resource
+from runpod_iac._terminal import terminal
 
 _MAX_CREATE_BYTES = 102_400
 _ROOM_FOR_HARDWARE = 500
@@ -38,12 +42,25 @@ def request_for(task: Resource, words: Sequence[str], input: str | None, *, is_d
 
 
 def _input(argument: str | None) -> Json:
+    """A function may need no input. So standard input, which CI leaves open and a loop needs, is read only if named."""
     from runpod_iac._terminal.payload import given_input
 
+    if argument is None:
+        if _is_stdin_redirected():
+            terminal.err("The function gets no input. To give it standard input, pass --input -")
+        return {}
     try:
         return arguments_in(*given) if (given := given_input(argument)) else {}
     except BadValueError as error:
         raise RpctlError(f"{error.message}.", error.remedy) from None
+
+
+def _is_stdin_redirected() -> bool:
+    """Whether it is a pipe or a file, and not a terminal or the null device."""
+    try:
+        return not stat.S_ISCHR(os.fstat(sys.stdin.fileno()).st_mode)
+    except (OSError, ValueError, AttributeError):
+        return False
 
 
 def refuse_if_too_large(kind: Kind, wrapped: Values, request: Request) -> None:

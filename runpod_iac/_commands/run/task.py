@@ -5,7 +5,7 @@ from __future__ import annotations
 import secrets
 import threading
 from collections.abc import Callable
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from functools import partial
 from typing import Any
 
@@ -16,7 +16,7 @@ from runpod_iac._address import Address
 from runpod_iac._api.client import Api
 from runpod_iac._api.log_events import LogLine
 from runpod_iac._apply.leftovers import explain
-from runpod_iac._apply.tasks.watch import TimedOutError, UnreachableError, Watch
+from runpod_iac._apply.tasks.watch import PodGoneError, TimedOutError, UnreachableError, Watch
 from runpod_iac._apply.tasks.wrapper import LINGER, TIMED_OUT, Request, wrapped
 from runpod_iac._commands.run.pod import TaskPod
 from runpod_iac._commands.run.request import refuse_if_too_large
@@ -30,6 +30,7 @@ from runpod_iac._kinds.schema.kind import Live, dig
 from runpod_iac._kinds.shared.code_fields import CODE
 from runpod_iac._kinds.task import is_function
 from runpod_iac._plan.notes import listed
+from runpod_iac._redaction import masker
 from runpod_iac._stack.model import Stack
 from runpod_iac._terminal.opening import INTERRUPTED
 from runpod_iac._workloads.lookup import cost_of, left
@@ -70,6 +71,7 @@ def run_task(
 ) -> TaskResult:
     """Run a task that `load_task` has loaded. After the first write, errors are reported in the result."""
     session.settings = evolve(session.settings, lock_timeout=max(session.settings.lock_timeout, _MIN_LOCK_WAIT))
+    masker.current().learn(request.credentials())
     with ExitStack() as lock:
         api = session.api(stack)
         ledger = lock.enter_context(session.locked(stack))
@@ -113,7 +115,7 @@ class _Run:
         self._watch: Watch | None = None
         self._token = secrets.token_hex(8)
         self._timeout: float | None = pod.options.get("timeout")
-        self._values = wrapped(pod.values, self._token, api.origin, self._timeout, request)
+        self._values = wrapped(pod.values, self._token, api.origin, self._timeout, request, api.redact)
         refuse_if_too_large(pod.kind, self._values, request)
 
     def carry_out(self, unlock: Callable[[], None]) -> TaskResult:
@@ -161,8 +163,12 @@ class _Run:
     def _follow(self, api: Api, live: Live) -> None:
         result = self._result
         watch = self._watch = Watch(api, self._address, live, self._token, self._timeout, self._show)
-        with closing(watch):
-            code = watch.follow(until=partial(self._should_leave, watch))
+        try:
+            with closing(watch):
+                code = watch.follow(until=partial(self._should_leave, watch))
+        except PodGoneError:
+            if (code := self._kept_exit_code(live)) is None:
+                raise
         if code is not None:
             result.exit_code = code
             api.say(f"{self._address}: the command exited with {code}")
@@ -180,10 +186,19 @@ class _Run:
         else:
             self._leave(live)
 
+    def _kept_exit_code(self, live: Live) -> int | None:
+        """A laptop may sleep, or a log lag, until the pod has removed itself."""
+        with suppress(RpctlError):
+            if (kept := self._runs.kept(live.id)) and kept.exit_code is not None:
+                whole = advice.command("logs", self._address, "--pod", live.id)
+                self._api.say(f"{self._address}: its pod has gone. For the end of its log, run: {whole}")
+                return kept.exit_code
+        return None
+
     def _should_leave(self, watch: Watch) -> bool:
         """After a hang-up this process stays, unseen, for as long as nothing else would remove the pod."""
         if self._is_detached:
-            return watch.removes_itself or bool(watch.obstacle)
+            return watch.has_started or bool(watch.obstacle)
         return watch.removes_itself and not self.hosts_the_code and (self._has_hung_up or self._has_lost_terminal())
 
     def _take_value(self, live: Live, watch: Watch) -> None:

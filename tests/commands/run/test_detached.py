@@ -6,10 +6,11 @@ import re
 import shlex
 import signal
 import subprocess
+import sys
 
 import pytest
 
-from tests.commands.helpers import ENDPOINT, task, until
+from tests.commands.helpers import ENDPOINT, LOGS, event, stream, task, until
 from tests.support.process import RPCTL, served
 from tests.support.volumes import use_gateway
 
@@ -124,11 +125,38 @@ def test_the_newest_run_is_the_one_that_began_last(world):
 
 
 def test_with_no_s3_key_it_says_where_to_make_one(world, with_volume):
-    detach(world)
+    pods = [detach(world), detach(world)]
+    listed = [line for line in world.ok("status").out.splitlines() if f"({pods[0]})" in line]
+    assert len(listed) == 1 and "running" in listed[0] and "an hour" in listed[0]
     world.clock.sleep(4000)
     world.env(RUNPOD_S3_ACCESS_KEY_ID=None)
     assert "Runpod's console" in world.refused("logs", "task.train")
-    assert "Runpod's console" in world.ok("status").out
+    assert world.ok("status", "--detailed-exitcode").out.count("Runpod's console") == 1
+
+
+def test_a_run_whose_log_comes_too_late_gets_its_exit_code_from_the_volume(world, with_volume):
+    def asleep(request, forward):
+        world.clock.sleep(4000)
+        return forward()
+
+    world.on("GET", LOGS, asleep)
+    result = world.run("run", "task.train")
+    assert (result.code, world.all("pod")) == (7, [])
+    assert "task finished" in follow_advice(world, result.err, "For the end of its log").out
+
+
+def test_standard_input_is_read_only_when_it_is_named(world):
+    world.write("def score(x=0): ...", "main.py")
+    world.write(task("true") + '[task.score]\ncode = "main.py"\nfunction = "main:score"\ncpu = "cpu3c-2"\n')
+    reading, writing = os.pipe()
+    os.write(writing, b'{"x": 1}')
+    with open(reading) as stdin:
+        world.patch.setattr(sys, "stdin", stdin)
+        assert "--input" not in world.ok("run", "task.train").err
+        result = world.ok("run", "task.score")
+        assert result.json()["echo"] == {} and "pass --input -" in result.err
+        os.close(writing)
+        assert world.ok("run", "task.score", "--input", "-").json()["echo"] == {"x": 1}
 
 
 def test_with_no_volume_it_says_what_is_lost(world):
@@ -140,13 +168,13 @@ def test_with_no_volume_it_says_what_is_lost(world):
     assert "its log went with the pod" in world.refused("logs", "task.train")
 
 
-def test_a_kept_log_is_masked_even_where_it_was_cut(world):
+def test_a_secret_that_the_wrapper_missed_is_masked_when_the_log_is_read(world):
     use_gateway(world)
     world.env(HF_TOKEN="MARKERlongsecret")
     world.deploy(VOLUME + task("true", MOUNT + 'env.HF_TOKEN = "${env.HF_TOKEN}"'))
     world.ok("run", "task.train")
     (log,) = world.sandbox.volume_folder(world.one("volume")["id"]).glob(".rpctl/tasks/*.log")
-    log.with_suffix(".old").write_bytes(b"longsecret\nkey MARKERlo")
+    log.with_suffix(".old").write_bytes(b"key MARKERlo")
     log.write_bytes(b"ng\x1b[1msecret \xff\x07\n")
     assert world.ok("logs", "task.train").out == "key (secret) \ufffd\\x07\n"
 
@@ -156,6 +184,33 @@ def test_an_image_that_cannot_remove_its_pod_is_not_detached(world):
     result = world.run("run", "task.train", "--detach")
     assert (result.code, result.out, world.all("pod")) == (3, "", [])
     assert "was not started" in result.err and "no curl, wget or python3" in result.err
+
+
+def test_a_pod_that_gets_no_answer_from_runpod_is_detached_with_a_warning(world):
+    def log(request, forward):
+        token = world.one("pod")["env"]["RPCTL_TASK_TOKEN"]
+        return stream(*(event(f"2026-06-01T12:00:00Z/{word}", f"RPCTL_TASK_{word} {token}") for word in reports))
+
+    reports = ("OFFLINE", "START")
+    world.write(task(LONG))
+    world.on("GET", LOGS, log, times=None)
+    result = world.ok("run", "task.train", "--detach")
+    assert result.out == world.one("pod")["id"] + "\n" and "got no answer from Runpod's API" in result.err
+
+
+def test_the_words_of_a_run_leave_no_trace_in_the_state_and_their_credentials_are_masked(world):
+    credential = "hf_MARKERabcdefghijklmnopqrstuvwxyz01"
+
+    def log(request, forward):
+        pod = world.all("pod")[0]
+        assert not any(entry["record"].get("fields") for entry in world.state()["tasks"])
+        lines = [f"got {credential}", f"RPCTL_TASK_EXIT {pod['env']['RPCTL_TASK_TOKEN']} 0"]
+        return stream(*(event(f"2026-06-01T12:00:00Z/{number}", line) for number, line in enumerate(lines)))
+
+    world.write(task("train"))
+    world.on("GET", LOGS, log, times=None)
+    result = world.ok("run", "task.train", "--", "--token", credential)
+    assert result.out == "got (secret)\n" and "MARKER" not in result.err + world.on_disk()
 
 
 @pytest.mark.slow
