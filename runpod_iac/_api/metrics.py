@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
@@ -14,6 +15,8 @@ MINUTE = 60
 READ_SECONDS = 20
 """Numbers are read again and again, so one slow answer is not worth waiting for."""
 _CLOCK_TOLERANCE = 30
+_CLOCK_ERROR = 2
+"""How far `Metrics.now` may be ahead. Runpod refuses a window that starts in its future."""
 
 
 class Minute(NamedTuple):
@@ -26,6 +29,8 @@ class Minute(NamedTuple):
     """The seconds that the quickest job ran, if Runpod says."""
     longest: float
     longest_wait: float
+    worked: float
+    """The seconds that all of its jobs ran together."""
 
 
 class Tally(NamedTuple):
@@ -45,6 +50,9 @@ class Tally(NamedTuple):
             if done + failed < jobs:
                 done, failed = done + minute.done, failed + minute.failed
         return cls(done, failed)
+
+    def beyond(self, other: Tally) -> Tally:
+        return Tally(max(self.done - other.done, 0), max(self.failed - other.failed, 0))
 
     @property
     def total(self) -> int:
@@ -68,6 +76,8 @@ class Metrics:
     def __init__(self, api: Api) -> None:
         self._api = api
         self._runpod_is_ahead = 0.0
+        self._cuts_minutes = False
+        self.requests = 0
 
     def now(self) -> float:
         """The time on Runpod's clock as of the latest answer. It errs on the late side."""
@@ -75,9 +85,9 @@ class Metrics:
 
     def recent(self, endpoint_id: str, seconds: float) -> list[Minute]:
         """The minutes of the last `seconds` in which jobs finished."""
-        path, believed = f"{item_path('/v2/serverless', endpoint_id)}/metrics/requests", self._runpod_is_ahead
+        path, believed = _path(endpoint_id), self._runpod_is_ahead
         try:
-            minutes = self._since(path, self._api.clock.now() + believed - seconds)
+            minutes = self._since(path, (self.now() - seconds) // MINUTE * MINUTE)
             if abs(self._runpod_is_ahead - believed) <= _CLOCK_TOLERANCE:
                 return minutes
         except ApiError as error:
@@ -85,10 +95,26 @@ class Metrics:
                 raise
             # The start may lie in Runpod's future, or too far in its past. A question with no times is always valid.
             self._page(path, {"interval": "1d"})
-        return self._since(path, self.now() - seconds)
+        return self._since(path, (self.now() - seconds) // MINUTE * MINUTE)
+
+    def after(self, endpoint_id: str, moment: float) -> list[Minute]:
+        """Only jobs that surely finished after this moment, so the first minute may be a part of one.
+
+        Runpod does not say what it makes of a window that starts within a minute. So that minute is left out, unless
+        a later start has been seen to give fewer of its jobs.
+        """
+        path, start = _path(endpoint_id), math.ceil(moment)
+        if (last_second := math.floor(self.now() - _CLOCK_ERROR)) <= start:
+            return []
+        minutes = self._since(path, start)
+        cut = Tally.of(each for each in minutes if each.start < start)
+        if cut.total and not self._cuts_minutes:
+            later = self._since(path, min(last_second, start // MINUTE * MINUTE + MINUTE - 1))
+            self._cuts_minutes = Tally.of(each for each in later if each.start < start).total < cut.total
+        return [each for each in minutes if each.start >= start or self._cuts_minutes]
 
     def _since(self, path: str, start: float) -> list[Minute]:
-        query = {"startTime": timestamp(start // MINUTE * MINUTE), "interval": "1m"}
+        query = {"startTime": timestamp(start), "interval": "1m"}
         page = self._page(path, query)
         paging = page.get("pagination") or {}
         is_whole = isinstance(page.get("records"), list) and isinstance(paging, dict) and not paging.get("nextCursor")
@@ -96,6 +122,7 @@ class Metrics:
 
     def _page(self, path: str, query: dict[str, str]) -> Json:
         asked_at = self._api.clock.now()
+        self.requests += 1
         page = self._api.get(path, query, timeout=READ_SECONDS)
         if (end := parse_time(page.get("endTime"))) is None:
             raise _unreadable("metrics")
@@ -111,12 +138,17 @@ def queue_health(api: Api, url: str) -> QueueHealth:
     return QueueHealth(waiting, running, Tally(done, failed))
 
 
+def _path(endpoint_id: str) -> str:
+    return f"{item_path('/v2/serverless', endpoint_id)}/metrics/requests"
+
+
 def _minute(record: Any) -> Minute:
     done, failed = _counts(record, "metrics", "completed", "failed")
     if (start := parse_time(record.get("time"))) is None:
         raise _unreadable("metrics")
     ran, waited = record.get("executionTimeMs"), record.get("delayTimeMs")
-    return Minute(start, done, failed, _seconds(ran, "min"), _seconds(ran, "max") or 0, _seconds(waited, "max") or 0)
+    longest, longest_wait, worked = _seconds(ran, "max"), _seconds(waited, "max"), _seconds(ran, "total")
+    return Minute(start, done, failed, _seconds(ran, "min"), longest or 0, longest_wait or 0, worked or 0)
 
 
 def _counts(table: Any, route: str, *keys: str) -> list[int]:

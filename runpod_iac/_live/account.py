@@ -42,6 +42,8 @@ class Account:
     worker_quota: float | None = None
     """Infinite if there is none, and None if it could not be read."""
     pod_url: str = POD_URL
+    api_key: str = field(default="", repr=False)
+    """The key that it was read with."""
     notes: list[str] = field(factory=list)
     unreadable: set[str] = field(factory=set)
     """The things that the key may not read and that a note already mentions."""
@@ -85,7 +87,7 @@ def read_account(
     with_organization: bool = False,
 ) -> Account:
     """Read the kinds in `ids`. An id that a listing lacks is asked for by itself before it counts as gone."""
-    account = Account(pod_url=api.pod_url)
+    account = Account(pod_url=api.pod_url, api_key=api.key)
     stop = Event()
     api = api.stopped_by(stop)
     with ThreadPool(_MAX_PARALLEL_READS) as pool:

@@ -25,6 +25,7 @@ from runpod_iac._plan.operations import (
 )
 from runpod_iac._plan.ownership import Ownership, find_moves
 from runpod_iac._plan.resolving import Resolution, Resolver
+from runpod_iac._plan.secrets.own_key import uses_of_own_key
 from runpod_iac._plan.secrets.public_templates import exposed_credentials
 from runpod_iac._plan.verification import verification
 from runpod_iac._plan.writes import WritePlanner, protection
@@ -153,6 +154,7 @@ class ResourcePlanner:
     def _check(self, planned: Planned, resolution: Resolution) -> None:
         findings = list(preflight.catalog_findings(planned, resolution.around))
         findings += preflight.writing_findings(planned, skip_checks=self._context.skip_checks)
+        findings += uses_of_own_key(planned, self._context.account.api_key)
         if planned.live and not planned.creates:
             findings += exposed_credentials(planned)
             findings += preflight.update_refusals(planned, planned.live)

@@ -148,20 +148,24 @@ def test_a_signal_rolls_back_and_after_a_kill_the_next_apply_watches(world, numb
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("parallelism", [1, 64])
-def test_fifty_endpoints_are_watched_at_once_inside_the_rate_limit(world, parallelism):
-    def note_time(request, forward):
-        times.append(world.clock.now())
-        return forward()
+@pytest.mark.parametrize(("parallelism", "last", "code"), [(1, "v2", 0), (64, "v2-flaky", 3)])
+def test_fifty_endpoints_are_checked_watched_and_rolled_back_inside_the_rate_limit(world, parallelism, last, code):
+    def note(request, forward):
+        answers.append((world.clock.now(), (response := forward()).status_code))
+        return response
 
-    times, world.settings.worker_quota, world.settings.traffic = [], None, 2
-    fifty = f"for_each = {[f'e{number}' for number in range(50)]}"
-    serving(world, "v1", fifty, seconds=0, traffic=2)
-    world.on(r"\w+", r"/v2/.*", note_time, times=None)
-    result, seconds = release(world, "v2", fifty, flags=["--parallelism", parallelism, "--json"])
-    passed = {each["address"] for each in result.events() if (each["event"], each.get("action")) == ("done", "watch")}
-    assert (result.code, len(passed)) == (0, 50) and seconds < 1200
-    assert max(sum(first <= each < first + 60 for each in times) for first in times) <= 180
+    def fifty(tag):
+        other = f'[endpoint.last]\nimage = "acme/last:{tag}"\ngpu = "L4"\nwatch = "1m"\n{CHECK}'
+        return CHECK, f"for_each = {[f'e{number}' for number in range(49)]}", other
+
+    answers, world.settings.worker_quota = [], None
+    release(world, "v1", *fifty("v1"), flags=["--skip-checks"])
+    world.clock.sleep(60)
+    world.settings.traffic, world.settings.rate_limit = 6 if code else 0, 180
+    world.on(r"\w+", r"/v2/.*", note, times=None)
+    result, seconds = release(world, "v2", *fifty(last), watch='"1m"', flags=["--parallelism", parallelism])
+    assert result.code == code and 429 not in {status for _, status in answers} and seconds < 600
+    assert max(sum(first <= at < first + 60 for at, _ in answers) for first, _ in answers) <= 180
 
 
 def test_the_failure_names_the_endpoint_that_failed_and_all_are_rolled_back(world):
@@ -169,4 +173,4 @@ def test_the_failure_names_the_endpoint_that_failed_and_all_are_rolled_back(worl
     serving(world, "v1", other.format("v1").replace('"10m"', "false"))
     result, _ = release(world, "v2", other.format("v2-flaky"))
     assert result.code == 3 and "Couldn't verify endpoint.other: its watch failed" in result.err
-    assert [each["image"] for each in world.all("endpoint")] == ["acme/api:v1", "acme/other:v1"]
+    assert sorted(each["image"] for each in world.all("endpoint")) == ["acme/api:v1", "acme/other:v1"]

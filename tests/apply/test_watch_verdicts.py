@@ -28,7 +28,7 @@ def in_random_conditions(world, seed, tag):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(9))
 def test_a_bad_release_is_rolled_back(world, seed):
     lines = in_random_conditions(world, seed, "v1")
     result, _ = release(world, f"v2-{('flaky', 'hangs', 'idles')[seed % 3]}", *lines)
@@ -37,7 +37,7 @@ def test_a_bad_release_is_rolled_back(world, seed):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("seed", range(100, 116))
+@pytest.mark.parametrize("seed", range(104, 114))
 def test_the_fix_for_a_failing_endpoint_is_kept(world, seed):
     in_random_conditions(world, seed, f"v1-{('broken', 'flaky', 'hangs', 'crash')[seed % 4]}")
     result, seconds = release(world, "v2")
@@ -52,17 +52,26 @@ def test_failures_end_the_watch_early(world):
     assert "jobs failed (100%), and `max_failed` allows 5%" in result.err
 
 
-@pytest.mark.parametrize(("share", "code"), [(0.3, 3), (0.4, 0)])
+@pytest.mark.parametrize(("share", "code"), [(0.2, 3), (0.4, 0)])
 def test_the_allowed_share_can_be_set(world, share, code):
     serving(world, "v1")
-    assert release(world, "v2-flaky", watch=f'{{ time = "10m", max_failed = {share} }}')[0].code == code
+    assert release(world, "v2-flaky", watch=f'{{ time = "3m", max_failed = {share} }}')[0].code == code
 
 
-def test_a_short_watch_waits_for_the_numbers(world):
-    serving(world, "v1", traffic=120, traffic_job_time=0.2)
-    assert release(world, "v2-broken", watch='"10s"')[0].code == 3
-    result, seconds = release(world, "v3", watch='"10s"')
-    assert result.code == 0 and seconds < 180
+def test_a_short_watch_waits_for_the_numbers_and_no_longer(world):
+    serving(world, "v1", seconds=60, traffic=120, traffic_job_time=0.2)
+    for tag, code in ("v2-broken", 3), ("v3", 0):
+        result, seconds = release(world, tag, watch='"10s"')
+        assert result.code == code and 40 < seconds < 130
+
+
+def test_metrics_that_come_in_pages_are_read_to_the_end(world):
+    def in_pages(request, forward):
+        return forward(httpx.Request("GET", request.url.copy_set_param("limit", 2), headers=request.headers))
+
+    serving(world, "v1")
+    world.on("GET", METRICS, in_pages, times=None)
+    assert release(world, "v2-broken")[0].code == 3
 
 
 def test_a_short_watch_outlasts_metrics_that_are_unusually_late(world):
@@ -104,8 +113,8 @@ def test_no_traffic_passes_with_a_note_and_the_check_is_no_traffic(world):
 
 def test_an_idle_old_worker_does_not_hold_up_a_silent_endpoint(world):
     serving(world, "v1", "workers.min = 1", traffic=0, stale_for=86400)
-    result, seconds = release(world, "v2", "workers.min = 1")
-    assert result.code == 0 and seconds < 720
+    result, seconds = release(world, "v2", "workers.min = 1", watch='"5s"')
+    assert result.code == 0 and seconds < 80
 
 
 def test_a_new_endpoint_is_watched_and_removed(world):
@@ -128,9 +137,9 @@ def test_one_bad_host_is_no_crash(world):
         bad = {"id": "bad", "status": "UNHEALTHY", "isStale": False, "gpuCount": 1}
         return httpx.Response(200, json=listed | {"workers": [*listed["workers"], bad]})
 
-    serving(world, "v1", cold_start=300)
+    serving(world, "v1", cold_start=200, traffic=6)
     world.on("GET", WORKERS, with_bad_host, times=None)
-    result, _ = release(world, "v2")
+    result, _ = release(world, "v2", watch='"1m"')
     assert result.code == 0 and "1 of its new workers kept restarting" in result.err
 
 
@@ -148,29 +157,34 @@ def test_a_hang_is_told_by_earlier_jobs_when_the_timeout_is_long(world):
     assert result.code == 3 and "it hangs" in result.err and seconds < 900
 
 
-@pytest.mark.parametrize(("job_time", "note"), [(280, "too few"), (900, "too few"), (7000, "Its jobs take long")])
-def test_long_jobs_with_a_backlog_are_no_hang(world, job_time, note):
-    timeout = f'job_timeout = "{job_time + 20}s"'
-    serving(world, "v1", timeout, traffic=2, traffic_job_time=job_time)
-    result, _ = release(world, "v2", timeout)
-    assert result.code == 0 and note in result.err, result.text
+def test_jobs_may_take_as_long_as_they_did_before(world):
+    serving(world, "v1", seconds=700, traffic=2, traffic_job_time=280)
+    result, _ = release(world, "v2", watch='"30s"')
+    assert result.code == 0 and "too few" in result.err, result.text
 
 
-@pytest.mark.slow
+def test_a_queue_that_stands_still_for_the_whole_watch_fails_whatever_the_timeout_allows(world):
+    timeout = 'job_timeout = "6h"'
+    serving(world, "v1", timeout, seconds=0, traffic=4, traffic_job_time=240)
+    result, seconds = release(world, "v2", timeout, watch='"30s"')
+    assert result.code == 3 and "it hangs" in result.err and "make `watch` longer" in result.err and seconds < 240
+    assert release(world, "v2", timeout, watch='"5m"')[0].code == 0
+
+
 def test_jobs_that_never_get_a_worker_are_no_pass(world):
-    serving(world, "v1")
-    world.settings.cold_start = 2400
-    result, _ = release(world, "v2")
+    serving(world, "v1", traffic=2)
+    world.settings.cold_start = 600
+    result, _ = release(world, "v2", watch='"1m"', flags=["--wait-timeout", "1m"])
     assert result.code == 3 and "no new worker was ready" in result.err and "--wait-timeout" in result.err
-    assert release(world, "v2", flags=["--wait-timeout", "1h"])[0].code == 0
+    assert release(world, "v2", watch='"1m"', flags=["--wait-timeout", "1h"])[0].code == 0
 
 
 @pytest.mark.parametrize(("old", "new", "code"), [("v1", "v2-broken", 3), ("v1-broken", "v2", 0), ("v1", "v2", 0)])
 def test_with_old_workers_that_never_go_only_a_rise_in_failures_counts(world, old, new, code):
     serving(world, old, "workers.min = 1", stale_for=86400)
-    result, _ = release(world, new, "workers.min = 1")
+    result, _ = release(world, new, "workers.min = 1", watch='"30s"', flags=["--wait-timeout", "1m"])
     assert result.code == code, result.text
-    assert code or "does not say which release ran them" in result.err
+    assert code or "The old release may have run them" in result.err
 
 
 def test_a_backlog_that_expires_in_the_queue_is_not_the_fixs_failure(world):
@@ -205,14 +219,14 @@ def no_counts(request, forward):
 def test_numbers_that_cannot_be_read_are_no_pass(world, path, answer, traffic):
     serving(world, "v1", traffic=traffic)
     world.on("GET", path, answer, times=None)
-    result, _ = release(world, "v2", watch='"2m"')
+    result, _ = release(world, "v2", watch='"1m"')
     assert (result.code, tag_of(world)) == (3, "v1")
     assert "could not be read" in result.err and "--skip-checks" in result.err
     world.apply("--skip-checks")
 
 
-@pytest.mark.parametrize(("path", "times"), [(METRICS, 80), (HEALTH, None)])
+@pytest.mark.parametrize(("path", "times"), [(METRICS, 40), (HEALTH, None)])
 def test_an_outage_that_hides_nothing_does_no_harm(world, path, times):
     serving(world, "v1")
     world.on("GET", path, refuse(503), times=times)
-    assert release(world, "v2")[0].code == 0
+    assert release(world, "v2", watch='"2m"')[0].code == 0

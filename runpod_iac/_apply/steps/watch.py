@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import deque
 from collections.abc import Sequence
 
@@ -14,13 +15,15 @@ from runpod_iac._apply.steps.verify import remedy_after
 from runpod_iac._apply.transaction import Step
 from runpod_iac._errors import LockLostError, RpctlError, StoppedError
 from runpod_iac._events import Event
-from runpod_iac._kinds.health.watch import ReleaseWatch, Subject
+from runpod_iac._kinds.health.watch import ReleaseWatch
+from runpod_iac._kinds.health.watch_readings import Subject
 from runpod_iac._kinds.schema.capabilities import HasLogs, Watched, watch_of
 
 _ACTION = "watch"
-_ROUND_SECONDS = 15.0
-_READING_SECONDS = 2.0
-"""A reading takes two requests, so all watches together send 60 a minute. A rollback needs the rest of the 180."""
+_FIRST_ROUND_SECONDS, _LONGEST_ROUND_SECONDS = 4.0, 20.0
+"""The readings of an endpoint grow further apart, since a short watch and a plain fault are decided early."""
+_REQUEST_SECONDS = 0.75
+"""All watches together send 80 requests a minute. A rollback needs the rest of the 180."""
 _FEW = 15
 """A run that has released more endpoints than this may have used up this minute's requests."""
 
@@ -44,14 +47,17 @@ class WatchStep(Step):
         watches = deque((address, self._begin(address, metrics)) for address in self._addresses)
         try:
             self._api.sleep(60 if len(watches) > _FEW else 0)
+            began = self._api.clock.now()
             while watches:
-                self.address, watch = watches[0]
+                (self.address, watch), sent = watches[0], metrics.requests
                 if self._has_passed(watch):
                     watches.popleft()
                 else:
                     watches.rotate(-1)
                 if watches:
-                    self._api.sleep(max(_ROUND_SECONDS / len(watches), _READING_SECONDS))
+                    pause = min(max((self._api.clock.now() - began) / 10, _FIRST_ROUND_SECONDS), _LONGEST_ROUND_SECONDS)
+                    # A reading also lists the workers.
+                    self._api.sleep(max(pause / len(watches), (metrics.requests - sent + 1) * _REQUEST_SECONDS))
         except RpctlError as error:
             for address, _ in watches:
                 is_cause = address == self.address and not isinstance(error, StoppedError)
@@ -90,8 +96,8 @@ class WatchStep(Step):
         return True
 
     def _report(self, activity: str, id: str) -> None:
-        """A log gets a line for each event, so the counts are reported at most once a minute."""
+        """A log gets a line for each event, so new counts alone are reported at most once a minute."""
         now, (said, said_at) = self._api.clock.now(), self._said.get(self.address, ("", 0.0))
-        if activity != said and now - said_at >= 60:
+        if activity != said and (now - said_at >= 60 or re.sub(r"\d", "", activity) != re.sub(r"\d", "", said)):
             self._said[self.address] = activity, now
             self.transaction.tell(Event("waiting", self.address, _ACTION, activity, id))

@@ -14,7 +14,6 @@ RECENT_MINUTES = 15
 _LATEST = 10
 """Health follows about this many of the latest jobs, so that it shows a fault, and its fix, within a minute or two."""
 _MIN_FAILED = 3
-_MANY_QUEUES = 60
 
 
 class RecentJobs(NamedTuple):
@@ -46,16 +45,12 @@ class RecentJobs(NamedTuple):
         )
 
 
-def read_jobs(api: Api, metrics: Metrics, kind: Watched, live: Live, among: int) -> RecentJobs:
-    """`among` is the number of queues that are read together."""
+def read_jobs(api: Api, metrics: Metrics, kind: Watched, live: Live) -> RecentJobs:
     queue, problem = None, ""
     try:
         queue = queue_health(api, kind.health_url(live))
     except ApiError as error:
         problem = f"Couldn't count its waiting jobs: {error.message}"
-    if among > _MANY_QUEUES and queue and not queue.finished.total:
-        # Metrics cost a request of the rate limit, which a large stack cannot spare for a queue that has had no job.
-        return RecentJobs(Tally(), Tally(), queue, problem)
     try:
         minutes = metrics.recent(live.id, RECENT_MINUTES * 60)
     except ApiError as error:

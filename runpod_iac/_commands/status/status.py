@@ -221,9 +221,7 @@ class _Report:
                     (at, live.id): pool.submit(_read, stoppable, kind_of(at), live, held.get(live.id), versions)
                     for at, live in objects
                 }
-                jobs = {
-                    at: pool.submit(read_jobs, stoppable, metrics, kind, live, len(queues)) for at, kind, live in queues
-                }
+                jobs = {at: pool.submit(read_jobs, stoppable, metrics, kind, live) for at, kind, live in queues}
                 self._jobs = {address: future.result() for address, future in jobs.items()}
                 self._readings = {key: future.result() for key, future in asked.items()}
             finally:

@@ -3,8 +3,10 @@
 The sandbox copies this file to each container as `sitecustomize`, so it imports only the standard library.
 """
 
+import functools
+import importlib.machinery
+import importlib.util
 import os
-import runpy
 import socket
 import ssl
 import sys
@@ -24,6 +26,7 @@ def refuse(host: object) -> None:
 
 
 def _guarded(function: Callable[..., Any], keyword: str, position: int) -> Callable[..., Any]:
+    @functools.wraps(function)
     def guarded(*arguments: Any, **options: Any) -> Any:
         refuse(arguments[position] if len(arguments) > position else options.get(keyword))
         return function(*arguments, **options)
@@ -41,14 +44,14 @@ def _install() -> None:
         setattr(owner, name, _guarded(getattr(owner, name), keyword, position))
 
 
-def _run_the_hidden_one() -> None:
-    """Python imports only the first `sitecustomize` on its path."""
-    for folder in sys.path:
-        if os.path.isfile(path := os.path.join(folder, "sitecustomize.py")) and not os.path.samefile(path, __file__):
-            runpy.run_path(path)
-            return
+def _import_the_hidden_one() -> None:
+    """Python imports only the first `sitecustomize` on its path, so the user's own must take this one's place."""
+    others = [folder for folder in sys.path if os.path.realpath(folder) != os.path.dirname(os.path.realpath(__file__))]
+    if (spec := importlib.machinery.PathFinder.find_spec(__name__, others)) and spec.loader:
+        sys.modules[__name__] = module = importlib.util.module_from_spec(spec)
+        spec.loader.exec_module(module)
 
 
 if __name__ == "sitecustomize":
-    _run_the_hidden_one()
     _install()
+    _import_the_hidden_one()

@@ -13,8 +13,9 @@ from runpod_iac._sandbox.running import no_runpod
 from runpod_iac._sandbox.running.calls import Calls
 from tests.code.runtime.test_across_processes import CODE, running
 from tests.code.runtime.test_examples_with_code import EXAMPLES
-from tests.support.foreign_host import processes_with, until
+from tests.support.foreign_host import SDK_2_WHEELS, processes_with, until
 from tests.support.process import RPCTL
+from tests.support.wheels import use_wheels
 
 CALLER = """
 import json, os, urllib.error, urllib.request
@@ -41,7 +42,7 @@ def call():
         "balancer": post(env["WEB_URL"] + "/hello", key)["path"],
         "refused": [post(env["BACK_URL"] + "/run", other) for other in ("", "wrong", env["RUNPOD_API_KEY"])],
         "management": post(env["RUNPOD_API_BASE_URL"] + "/v2/pods", key),
-        "guard": __import__("sitecustomize").DOMAINS,
+        "guard": __import__("ssl").SSLContext.wrap_bio.__globals__["DOMAINS"],
         "rpa_keys": [value[:11] for value in env.values() if value.startswith(("rpa_", "sandbox-"))],
     }
 """
@@ -84,7 +85,14 @@ def caller(local):
 
 
 @pytest.mark.slow
-def test_by_url_by_id_and_only_with_a_key(caller):
+@pytest.mark.parametrize("sdk", [1, 2])
+def test_by_url_by_id_and_only_with_a_key(caller, monkeypatch, sdk):
+    if sdk == 2:
+        if not SDK_2_WHEELS:
+            pytest.skip("set RPCTL_TEST_SDK2_WHEELS")
+        use_wheels(monkeypatch, SDK_2_WHEELS)
+        caller.edit('"main:call"', '"main:call"\nrequirements = ["runpod>=2.0.0rc2"]')
+        caller.edit("def call():", "def call():\n    assert runpod.__version__ > '2'", "main.py")
     caller.ok("apply", "--yes", "--sandbox")
     assert caller.ok("invoke", "front", "--sandbox", "--input", '{"any": 1}').json() == ANSWER
 
@@ -130,9 +138,9 @@ def test_which_names_are_runpods():
     ],
 )
 def test_a_containers_python_refuses_those_names(tmp_path, attempt):
-    """Loopback stands in for Runpod. The tests' own `sitecustomize` must still run."""
-    code = "import sitecustomize, socket, ssl, sys; assert 'loopback_only' in sys.modules; "
-    code += f"sitecustomize.DOMAINS.append('.localhost'); {attempt}"
+    """Loopback stands in for Runpod. The tests' own `sitecustomize` must still be the one that code imports."""
+    code = "import sitecustomize, socket, ssl; sitecustomize.loopback_only; "
+    code += f"ssl.SSLContext.wrap_bio.__globals__['DOMAINS'].append('.localhost'); {attempt}"
     env = Calls().client_env({}, "http://127.0.0.1:9", tmp_path)
     done = subprocess.run([sys.executable, "-c", code], env=env, capture_output=True, text=True)
     assert "code in rpctl's sandbox cannot reach localhost" in done.stderr
