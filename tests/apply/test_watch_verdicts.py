@@ -107,6 +107,7 @@ def test_a_handful_of_jobs_proves_nothing(world):
 def test_no_traffic_passes_with_a_note_and_the_check_is_no_traffic(world):
     world.write(stack("v1", CHECK))
     assert "no traffic in 10m" in world.apply().err
+    world.clock.ahead += 105 - world.clock.now() % 60
     result, seconds = release(world, "v2", CHECK)
     assert result.code == 0 and "no traffic in 10m" in result.err and 600 <= seconds < 720
 

@@ -122,7 +122,9 @@ class Readings:
     def _note_jobs(self, reported: Tally, seen: Tally) -> None:
         """Note the jobs that the metrics and the queue have added since the last reading."""
         now, gone_since = self.now, self.old.gone_since or math.inf
-        self.finished_in_queue = self.finished_in_queue + seen.total if now >= self.counts_from else 0
+        # The queue lags too, so at first it counts the old release's jobs and the checks.
+        is_due = now >= max(self.counts_from, gone_since + LAG)
+        self.finished_in_queue = self.finished_in_queue + seen.total if is_due else 0
         self.reported_at = now if reported.total else self.reported_at
         self.finished_at = now if reported.total or seen.total else self.finished_at
         self.failed_at = now if reported.failed or seen.failed else self.failed_at
