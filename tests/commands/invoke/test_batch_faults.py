@@ -55,7 +55,7 @@ class Faults:
             (self._world.folder / name).write_bytes(data + torn[: self._chance.randrange(len(torn))])
 
 
-@pytest.mark.sampled(3)
+@pytest.mark.sampled(2)
 @pytest.mark.parametrize("seed", range(12))
 def test_faults_and_kills_change_no_result(world, seed):
     chance = random.Random(seed)

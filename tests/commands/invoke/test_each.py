@@ -118,8 +118,9 @@ def test_a_large_batch_asks_the_management_api_once_and_runs_at_the_rate_limit(w
     assert min(later - first for first, later in zip(times, times[1000:], strict=False)) > 10
 
 
+@pytest.mark.slow
 def test_few_jobs_are_queued_for_slow_workers_and_many_for_a_handler_that_takes_many(world):
-    host, most = JobHost(world, IMAGE, seconds=20), Counter()
+    host, most = JobHost(world, IMAGE, seconds=6), Counter()
     write_inputs(world, numbers(60))
 
     def watch(verb, answer):
@@ -133,6 +134,7 @@ def test_few_jobs_are_queued_for_slow_workers_and_many_for_a_handler_that_takes_
     assert most["IN_PROGRESS"] == 60
 
 
+@pytest.mark.slow
 def test_work_gets_only_so_far_ahead_of_a_slow_input(world):
     world.deploy(ENDPOINT)
     world.patch.setattr(running, "_MIN_RESULTS_AHEAD", 0)

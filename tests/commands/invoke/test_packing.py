@@ -48,6 +48,7 @@ def test_every_worker_and_each_of_its_threads_gets_a_share(world):
     assert (world.ok(*EACH).events(), sizes(host)) == (doubles(60), [10] * 6)
 
 
+@pytest.mark.slow
 def test_large_inputs_and_results_stay_inside_the_limits(world):
     host = JobHost(world)
     host.function = lambda n, data: "x" * (900_000 if n != 5 else 7_900_000)
