@@ -90,7 +90,7 @@ def make_plan(context: Context) -> Plan:
         operations += _output_changes(context, planned, planner.resolver.lookup)
     note_rotations(context, planned, {delete.id for delete in deletes}, remarks)
     _note_strays(state, remarks)
-    for task in context.state.completed if context.is_rollback and operations else ():
+    for task in context.state.completed if context.is_rollback else ():
         remarks.notes.add("A rollback runs no task, so what it last wrote stays as it is.", task)
     if operations and not (options.destroy or context.is_rollback):
         variables.note_variables(context, remarks)

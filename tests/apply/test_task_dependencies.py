@@ -277,6 +277,14 @@ def test_rollback_runs_no_task_and_destroy_forgets_it(rig):
     assert ran(rig) == [] and actions(rig)["task.index"] == "run"
 
 
+def test_a_bare_rollback_after_an_apply_that_only_ran_it_takes_back_no_older_release(rig):
+    rig.deploy(task() + endpoint(**NEEDS_INDEX))
+    for old, new in (("acme/api:1", "acme/api:2"), ("build v1", "build v2")):
+        rig.edit(old, new)
+        rig.apply()
+    assert "A rollback runs no task" in rig.ok("rollback", "--yes").out and rig.writes == []
+
+
 def test_status_reads_the_account_once_however_many_tasks_an_apply_left_unfinished(rig):
     rig.write(task("a") + task("b") + task("c") + endpoint(depends_on=["task.a", "task.b", "task.c"]))
     rig.at_write(0, kill_after_effect)

@@ -118,6 +118,9 @@ def choose(revisions: Revisions, state: State, number: int | None, remembered: C
 
 
 def _differ(revisions: Revisions, one: Revision, other: Revision, remembered: Collection[str]) -> bool:
+    # Going past an apply that only ran a task would take back an older release that nobody meant.
+    if any(change.action == "run" for change in other.changes):
+        return True
     in_both = (name for name in remembered if name in one.vars and name in other.vars)
     if any(str(one.vars[name]) != str(other.vars[name]) for name in in_both):
         return True
