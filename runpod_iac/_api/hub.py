@@ -83,7 +83,7 @@ class Hub:
             raise self._not_found()
         document = answer.json()
         if answer.status != 200:
-            raise HubError(f"{self._host} answered with HTTP {answer.status}", _TRY_AGAIN)
+            raise self._failed(answer)
         try:
             if not re.fullmatch(r"[0-9a-f]{40}", document["sha"]):
                 raise ValueError
@@ -92,9 +92,13 @@ class Hub:
         except (LookupError, TypeError, ValueError, AttributeError):
             raise HubError(f"the answer of {self._host} is not that of a Hugging Face hub", _TRY_AGAIN) from None
 
-    def ensure_readable(self, repo: str, commit: str, name: str) -> None:
+    def ensure_readable(self, repo: str, commit: Commit, name: str) -> None:
         """A hub lists the files of a gated repository for anyone, so only a request for a file shows access."""
-        self._raise_if_denied(self._request("HEAD", f"{repo}/resolve/{commit}/{quote(name)}"), repo, is_listed=True)
+        answer = self._request("HEAD", f"{repo}/resolve/{commit.id}/{quote(name)}")
+        self._raise_if_denied(answer, repo, is_listed=True)
+        # The lock file would say for good that a gated repository needs no token.
+        if commit.is_restricted and answer.status in _TRANSIENT_STATUSES:
+            raise self._failed(answer)
 
     def _raise_if_denied(self, answer: Answer, repo: str, *, is_listed: bool = False) -> None:
         if answer.status == 429:
@@ -111,6 +115,9 @@ class Hub:
             raise DeniedError("it is gated, and HF_TOKEN has no access to it", remedy)
         remedy = f"Accept its terms on {self._page(repo)}, and give the resource an HF_TOKEN in `env`."
         raise DeniedError("it is gated, and there is no HF_TOKEN", remedy)
+
+    def _failed(self, answer: Answer) -> HubError:
+        return HubError(f"{self._host} answered with HTTP {answer.status}", _TRY_AGAIN)
 
     def _not_found(self) -> DeniedError:
         if self._token:

@@ -69,7 +69,7 @@ class VolumeWork:
         is_too_dear = bool(by_volume) and budget is not None and cost_of_pod(cpu, catalog).hourly_max > budget
         steps = [PruneStep(self._transaction, self._journal, self._creator, each, cpu) for each in by_volume.values()]
         if is_too_dear:
-            return Ending([Failure("", "`max_hourly_cost` has no room for the CPU pod that would remove them")])
+            return Ending([Failure("", "`max_hourly_cost` has no room for the CPU pod that would remove them.")])
         self._journal.edit_weights(lambda held: [each for each in held if each.volume not in gone])
         return self._run(steps)
 

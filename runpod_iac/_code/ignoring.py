@@ -152,5 +152,5 @@ def is_rpctl_file(name: str, data: bytes) -> bool:
     if name.endswith(".toml"):
         return bool(_STACK_TABLE.search(data.removeprefix(codecs.BOM_UTF8)))
     if name.endswith(".lock"):
-        return data.startswith(LOCK_HEADER.encode())
+        return data[:200].decode(encoding_of(data), "replace").startswith(LOCK_HEADER)
     return data.startswith(b"{") and b'\n "format_version": ' in data and b'\n "review": {' in data

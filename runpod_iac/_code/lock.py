@@ -18,7 +18,7 @@ from attrs import asdict, define, evolve, field, fields, frozen
 from runpod_iac import _advice as advice
 from runpod_iac._code.ignoring import LOCK_HEADER
 from runpod_iac._code.spec import CodeError, display
-from runpod_iac._text import decode
+from runpod_iac._text import decode, encoding_of
 from runpod_iac._version import __version__
 
 _VERSION = 2
@@ -102,7 +102,7 @@ class Lock:
             raise _error(path, f"couldn't read it: {error.strerror}", "Check its permissions.") from None
         if not data.strip():
             return cls(path)
-        if LOCK_HEADER.encode() not in data:
+        if LOCK_HEADER not in data.decode(encoding_of(data), "replace"):
             raise _error(
                 path, "rpctl keeps its pins here, but did not write this file", "Rename it, or the stack file."
             )

@@ -16,7 +16,7 @@ from runpod_iac._kinds import KINDS
 from runpod_iac._kinds.shared.code_fields import CODE_VOLUME
 from runpod_iac._plan.context import Context
 from runpod_iac._plan.cost import cost_now
-from runpod_iac._plan.held_weights import left_by_destroy, places_of, unneeded
+from runpod_iac._plan.held_weights import oldest_revision, places_of, unneeded
 from runpod_iac._plan.model import Plan, TaskPlan
 from runpod_iac._plan.operations import WEIGHTS_POD
 from runpod_iac._state.document import HeldWeights, State
@@ -26,11 +26,9 @@ from runpod_iac._state.ledger import Ledger
 def prune_after(session: Session, api: Api, ledger: Ledger, plan: Plan, context: Context, outcome: Outcome) -> Outcome:
     """Remove the weights that no kept revision needs. Only a pod that is left behind changes the outcome."""
     state = ledger.state
-    if outcome.status != "applied" or state.is_unfinished:
+    if outcome.status not in ("applied", "unchanged") or state.is_unfinished:
         return outcome
-    going = _unneeded(state)
-    if plan.options.destroy and not plan.options.is_partial:
-        going = left_by_destroy(state.weights, {entry.record.id for entry in state.entries()})
+    going = [each for each in state.weights if each.is_due]
     try:
         ending = _prune(
             session, api, ledger, context, going, {each.id for each in plan.deletes}, plan.costs.after.hourly_max
@@ -48,9 +46,10 @@ def prepare_task(session: Session, api: Api, ledger: Ledger, context: Context, p
     ending = VolumeWork(api, ledger, context, context.state, session.listener).fill_for(plan)
     if plan.fills and not (ending.failures or ending.leftovers):
         # The task's earlier weights go now, because a stack of tasks may never see another apply.
+        going = unneeded(ledger.state.weights, oldest_revision(ledger.state))
         hourly_cost = cost_now(context, context.state.entries()).hourly_max
         # A failure sets the stop event of its client, and that must not stop the task.
-        _prune(session, api.stopped_by(None), ledger, context, _unneeded(ledger.state), (), hourly_cost)
+        _prune(session, api.stopped_by(None), ledger, context, going, (), hourly_cost)
     for entry in (each for each in ledger.state.retired if each.address == WEIGHTS_POD):
         session.say(f"The pod {entry.record.id} was not removed. It removes itself, and so does the next apply.")
     for failure in ending.failures[:1]:
@@ -60,10 +59,6 @@ def prepare_task(session: Session, api: Api, ledger: Ledger, context: Context, p
     # This raises if the run was interrupted.
     api.sleep(0)
     return evolve(context, state=ledger.state.copy())
-
-
-def _unneeded(state: State) -> list[HeldWeights]:
-    return unneeded(state.weights, state.history[0].number if state.history else 0)
 
 
 def _prune(
@@ -93,7 +88,8 @@ def _prune(
     except RpctlError as error:
         ending = Ending([Failure("", error.message, error.remedy)], _still_named(ledger.state))
     if ending.failures and not ending.leftovers:
-        session.say(f"Old weights stay on their volume until a later apply removes them: {ending.failures[0].message}")
+        again = "destroy" if context.options.destroy else "apply"
+        session.say(f"Old weights stay on their volume, and the next {again} tries again. {ending.failures[0].message}")
     return ending
 
 

@@ -19,7 +19,7 @@ from runpod_iac._kinds.shared.runs_code import RunsCode
 from runpod_iac._kinds.shared.weights_pod import HUB_PATHS
 from runpod_iac._plan.budgets import Budgets
 from runpod_iac._plan.context import Context
-from runpod_iac._plan.held_weights import Place, abandoned, about_to_go
+from runpod_iac._plan.held_weights import abandoned, about_to_go, overdue, place_on
 from runpod_iac._plan.model import Planned
 from runpod_iac._plan.notes import Remarks, listed
 from runpod_iac._plan.operations import WEIGHTS_POD, Fill
@@ -59,8 +59,8 @@ class FillPlanner:
         self._remarks = remarks
         self._users = list(users)
         self._wanted = [(user, *each) for user in self._users for each in _wanted_by(user)]
-        self._used = {place for _, volume, weights in self._wanted if (place := self._place(volume, weights))}
-        self._abandoned = abandoned(context, self._used)
+        self._used = {place for _, volume, weights in self._wanted if (place := place_on(planned[volume], weights))}
+        self._abandoned = abandoned(context, self._used, [user.address for user in self._users])
 
     def fills(self, budgets: Budgets) -> list[Fill]:
         state = self._context.state
@@ -69,7 +69,7 @@ class FillPlanner:
         whole = {each.place for each in state.weights if each.is_whole}
         pods: dict[tuple[Address, frozenset[Address], Hashable], list[tuple[Planned, Weights]]] = defaultdict(list)
         for user, volume, weights in self._wanted:
-            if self._place(volume, weights) not in whole:
+            if place_on(self._planned[volume], weights) not in whole:
                 hub = hub_settings(user)
                 pods[volume, frozenset([volume, *self._sources(user, hub)]), repr(hub)].append((user, weights))
         fills, catalog = [], self._context.account.catalog
@@ -98,16 +98,14 @@ class FillPlanner:
             gone -= {weights.id for weights in held if any(each.repo in repos for each in weights.repositories)}
         return frozenset(gone)
 
-    def note_removals(self, deleted: Collection[str]) -> None:
-        going = [each for each in about_to_go(self._context, self._planned, self._used) if each.volume not in deleted]
+    def note_removals(self, deleted: Collection[str], *, commits: bool) -> None:
+        context, used = self._context, self._used
+        held = [*self._abandoned, *about_to_go(context, self._planned, used)] if commits else overdue(context, used)
+        going = [each for each in held if each.volume not in deleted]
         addresses = {each.live.id: address for address, each in self._planned.items() if each.live}
         if volumes := sorted({addresses.get(each.volume) or f"the volume {each.volume}" for each in going}):
             note = f"A CPU pod removes from {listed(volumes)} the old weights that nothing else uses."
             self._remarks.notes.add(note)
-
-    def _place(self, address: Address, weights: Weights) -> Place | None:
-        volume = self._planned[address]
-        return (volume.live.id, weights.id) if volume.live and not volume.creates else None
 
     def _sources(self, user: Planned, hub: Values) -> Iterator[Address]:
         """The resources that these settings refer to, such as the secret that holds the token."""

@@ -39,8 +39,8 @@ def plan_runs(
 
         fill_planner = FillPlanner(context, users, planned, remarks)
         operations += fill_planner.fills(budgets)
-        if (operations or others) and not remarks.problems:
-            fill_planner.note_removals({each.id for each in deletes})
+        if not remarks.problems:
+            fill_planner.note_removals({each.id for each in deletes}, commits=bool(operations or others))
     return Runs(planner.tasks, planner.completed, operations)
 
 

@@ -17,6 +17,7 @@ from runpod_iac._kinds.shared.machine import DEFAULT_DISK
 from runpod_iac._kinds.shared.runs_code import RunsCode
 from runpod_iac._kinds.shared.weights_rules import TOKEN_KEYS, overwritten
 from runpod_iac._plan.context import Context
+from runpod_iac._plan.held_weights import place_on
 from runpod_iac._plan.model import Planned
 from runpod_iac._plan.notes import Remarks
 from runpod_iac._stack.model import samples
@@ -48,7 +49,7 @@ def check_weights(
         for address in (at for at in volumes if all(each.id != weights.id for each in _on(planned[at], held))):
             arriving[address].append((user, weights))
         is_fetched_at_start = not volumes and (is_written or any(kind.field(p).disturbs for p in user.updates))
-        is_fetched_now = any(_place(planned[at], weights) not in whole for at in volumes)
+        is_fetched_now = any(place_on(planned[at], weights) not in whole for at in volumes)
         if is_fetched_now or is_fetched_at_start:
             for finding in [*_without_token(user, weights), *(() if volumes else _over_the_disk(user, weights))]:
                 remarks.report(user.resource, finding)
@@ -67,10 +68,6 @@ def _held_by_volume(context: Context) -> Mapping[str, list[Weights]]:
         with suppress(ValueError):
             held[each.volume].append(Weights.from_text(each.text))
     return held
-
-
-def _place(volume: Planned, weights: Weights) -> tuple[str, str] | None:
-    return (volume.live.id, weights.id) if volume.live and not volume.creates else None
 
 
 def _on(volume: Planned, held: Mapping[str, list[Weights]]) -> list[Weights]:

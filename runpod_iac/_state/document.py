@@ -225,6 +225,8 @@ class HeldWeights:
     """The number of the latest revision that needs it, or 0."""
     tasks: list[Address] = field(factory=list)
     """The tasks that last ran with it. A task is in no revision."""
+    is_due: bool = False
+    """The last commit left it unneeded, so even an apply with no changes tries to remove it."""
 
     @property
     def place(self) -> tuple[str, str]:

@@ -123,17 +123,18 @@ def test_users_of_one_volume_share_a_pod_and_an_existing_volume_is_filled_too(ri
     rig.edit(NEW, "acme/third")
     assert actions(rig) == {"task.index": "run"}
     rig.apply()
-    assert jobs(rig) == [["acme/third"], "prune"] and len(volumes.claims) == 2
+    assert jobs(rig) == [["acme/third"]] and len(volumes.claims) == 2
 
 
 def test_the_pod_waits_for_the_secret_that_holds_its_token(rig, volumes):
     rig.env(TOKEN=TOKEN)
     rig.deploy(
-        SECRET + served(env__HF_TOKEN="${secret.token.ref}", env__OTHER="x"),
+        SECRET + served(env__HF_TOKEN="${secret.token.ref}", env__OTHER="x", env__PIP_EXTRA_INDEX_URL="http://x/"),
     )
     (body,) = (each.body for each in sent(rig, "POST") if each.path == PODS)
     assert story(rig).index("POST secrets") < story(rig).index("POST pods")
     assert "RUNPOD_SECRET_" in body["env"]["HF_TOKEN"] and "OTHER" not in body["env"] and TOKEN not in rig.on_disk()
+    assert body["env"]["PIP_EXTRA_INDEX_URL"] == "http://x/"
 
 
 def test_every_flavour_that_the_cap_allows_is_tried(rig, volumes):
@@ -217,6 +218,23 @@ def test_a_failed_removal_undoes_nothing_and_a_volume_that_goes_needs_none(rig, 
     assert jobs(rig) == [] and not rig.state().get("weights")
 
 
+@pytest.mark.parametrize("command", ["apply", "destroy"])
+def test_a_failed_removal_is_tried_again_with_no_other_change(rig, volumes, command):
+    keep_revisions(rig, 1)
+    rig.console("POST", "/v2/network-volumes", {"name": "shared", "size": 10, "dataCenter": "EU-RO-1"})
+    shared = table("volume.data", existing="shared")
+    rig.deploy(shared + endpoint(volumes=["data"], weights=[OLD]))
+    rig.write(shared + endpoint(volumes=["data"]))
+    rig.heal()
+    rig.on("POST", PODS, refuse(400, "no instances available"), times=None)
+    assert f"the next {command} tries again" in rig.ok(command, "--yes").err
+    rig.heal()
+    volumes.listen()
+    assert "A CPU pod removes from" in rig.ok(command, "--yes").out
+    assert jobs(rig) == ["prune"] and not volumes.claims and rig.all("pod") == []
+    assert "A CPU pod" not in rig.ok(command, "--yes").out and rig.writes == []
+
+
 def test_run_fills_the_volume_of_its_task_first_and_only_once(rig, volumes):
     rig.deploy(volume() + task(weights=[OLD], **MOUNTED))
     assert jobs(rig) == []
@@ -228,8 +246,18 @@ def test_run_fills_the_volume_of_its_task_first_and_only_once(rig, volumes):
     assert jobs(rig) == []
     rig.edit(OLD, NEW)
     rig.ok("run", "task.index")
-    assert jobs(rig) == [[NEW], "prune"] and len(volumes.claims) == 1
+    assert jobs(rig) == [[NEW]] and len(volumes.claims) == 1
     assert_all_tracked(rig)
+
+
+def test_a_tasks_earlier_weights_make_room_unless_a_run_still_reads_them(rig, volumes):
+    rig.deploy(volume() + task(weights=["acme/large"], script="sleep 500", **MOUNTED))
+    rig.ok("run", "task.index")
+    rig.edit("acme/large", "acme/other-large")
+    rig.ok("run", "task.index", "--detach")
+    assert jobs(rig) == [["acme/other-large"]] and len(volumes.claims) == 1
+    rig.edit("acme/other-large", "acme/large")
+    assert "too small" in rig.refused("run", "task.index")
 
 
 def test_run_starts_no_task_on_half_of_its_weights(rig, volumes):

@@ -49,6 +49,8 @@ class Hub:
         self.is_down = False
         self.next_answers = []
         """Each is a status, a body and headers, and answers one request in place of the hub."""
+        self.storage_faults = 0
+        """How many requests for a large file's content still get a 503."""
         self.on_download = lambda name, data: data
         """Returns the bytes to send. It may wait, or return others."""
         self._servers = [ThreadingHTTPServer(("127.0.0.1", 0), _Handler) for _ in range(2)]
@@ -91,6 +93,9 @@ class _Handler(BaseHTTPRequestHandler):
         elif self.hub.next_answers:
             status, body, headers = self.hub.next_answers.pop(0)
             self._send(status, body, **headers)
+        elif path.startswith("/storage/") and self.hub.storage_faults:
+            self.hub.storage_faults -= 1
+            self._send(503, **{"Retry-After": 0})
         elif found := re.fullmatch(r"/storage/(\w+)/(.+)", path):
             self.hub.tokens_at_storage += self.headers.get_all("Authorization", [])
             commits = (files for repo in self.hub.repos.values() for files in repo.commits.values())

@@ -77,6 +77,18 @@ def test_two_fills_and_a_prune_at_once(hub, volume):
     assert len(hub.downloads) == len(loaded(volume, weights)) == 3
 
 
+def test_a_fault_that_passes_is_waited_out_and_no_other(hub, volume):
+    hub.next_answers = [(429, b"", {"Retry-After": 0})]
+    hub.storage_faults = 1
+    weights = pinned(hub.first, include=("model.safetensors",))
+    assert (
+        finished(volume_job(volume, "prod", weights)).count("Trying again") == 2 and len(loaded(volume, weights)) == 1
+    )
+    hub.next_answers = [(400, b"", {"X-Error-Message": f"bad token {TOKEN}"})]
+    log = finished(volume_job(volume, "prod", pinned(hub.first), env={"env.HF_TOKEN": TOKEN}), 1)
+    assert "bad token ***" in log and "Trying again" not in log
+
+
 def test_other_bytes_than_the_hub_lists_are_never_kept(hub, volume):
     hub.on_download = lambda name, data: data[::-1] if name == "model.safetensors" else data
     assert "other bytes for model.safetensors" in finished(volume_job(volume, "prod", pinned(hub.first)), 1)

@@ -1,5 +1,7 @@
 """The lock file's commits, and what the hub is asked for them."""
 
+import json
+
 import pytest
 import tomli
 
@@ -160,3 +162,18 @@ def test_a_token_that_only_runpod_knows_needs_the_shells(world, hub):
     assert "set HF_TOKEN in your shell" in world.refused("plan")
     world.env(HF_TOKEN=TOKEN)
     world.apply()
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_lock_file_as_windows_saves_it_is_read_and_is_no_part_of_the_code(world, hub, encoding):
+    world.deploy(NO_VOLUME.replace('"src"', '"."').replace('"main:', '"src.main:'))
+    lock, hub.is_down = world.folder / "stack.lock", True
+    lock.write_text(lock.read_text(), encoding=encoding, newline="\r\n")
+    assert world.changes() == {}
+
+
+def test_a_hub_that_fails_is_not_taken_to_let_anyone_read_a_gated_model(world, hub):
+    listing = json.dumps({"sha": hub.first, "gated": "auto", "siblings": [{"rfilename": "config.json", "size": 2}]})
+    hub.next_answers = [(200, listing.encode(), {}), *[(503, b"", {})] * 20]
+    world.write(ENDPOINT)
+    assert "HTTP 503" in world.refused() and not (world.folder / "stack.lock").exists()

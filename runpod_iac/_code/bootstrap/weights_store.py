@@ -23,7 +23,8 @@ import subprocess
 import sys
 import tempfile
 import threading
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from fnmatch import fnmatchcase
@@ -34,7 +35,17 @@ HASH = "[0-9a-f]{64}"
 SANDBOX_TOKEN = "RPCTL_HUB_TOKEN"
 """In the sandbox HF_TOKEN holds a stand-in, and this holds the real one."""
 _CLIENT = "huggingface_hub>=0.30,<2.9"
+_NOT_FOR_FETCHING = (
+    "HF_HUB_OFFLINE",
+    "TRANSFORMERS_OFFLINE",
+    "HF_HUB_ENABLE_HF_TRANSFER",
+    "HF_HUB_DISABLE_IMPLICIT_TOKEN",
+)
 _DOWNLOADS = 8
+_PATIENCE = 20
+"""For how many seconds after its first failure a request is tried again."""
+_LONGEST_PAUSE = 300
+"""The hub counts requests over five minutes."""
 
 
 def matches(name: str, pattern: str) -> bool:
@@ -110,7 +121,8 @@ class Store:
                 return
             with self._draft(file["blob"], is_alone) as draft:
                 # Everything is written straight to the volume. A pod's own disk is small and slow.
-                path = _client().hf_hub_download(file["repo"], file["name"], revision=file["commit"], local_dir=draft)
+                download = _client().hf_hub_download
+                path = _retried(download, file["repo"], file["name"], revision=file["commit"], local_dir=draft)
                 if not _has_size(path, file["size"]) or (checks_hash and file["lfs"] and _sha256(path) != file["blob"]):
                     raise ValueError(f"the hub sent other bytes for {what} than it lists")
                 with open(path, "rb") as opened:
@@ -180,7 +192,7 @@ def link_files(wanted: Any, files: list[Any], cache: str, blobs: str = "") -> No
 
 def _listing(wanted: Any) -> Iterator[Any]:
     repo, commit = wanted["repo"], wanted["commit"]
-    siblings = _client().HfApi().model_info(repo, revision=commit, files_metadata=True).siblings or []
+    siblings = _retried(_client().model_info, repo, revision=commit, files_metadata=True, timeout=60).siblings or []
     files = [each for each in siblings if is_selected(each.rfilename, wanted.get("include"), wanted.get("exclude", ()))]
     if not files or not all(is_safe(each.rfilename) for each in files):
         raise ValueError(f"the hub lists no usable files for {repo} at {commit}")
@@ -199,6 +211,35 @@ def _listing(wanted: Any) -> Iterator[Any]:
         }
 
 
+def _retried(call: Callable[..., Any], *words: Any, **named: Any) -> Any:
+    """The client gives up at once on some faults that pass, and one of those must not roll back a whole release."""
+    pause, until = 1, 0.0
+    while True:
+        try:
+            return call(*words, **named)
+        except Exception as error:
+            status, headers = _answer_in(error)
+            is_network_fault = not status and type(error).__module__.startswith(("httpx", "requests", "urllib3"))
+            asked = re.fullmatch(r"(\d+)", headers.get("Retry-After", ""))
+            if status == 429 and not asked:
+                asked = re.search(r"\bt=(\d+)", headers.get("RateLimit", ""))
+            seconds, until = int(asked[1]) if asked else pause, until or time.monotonic() + _PATIENCE
+            may_pass = is_network_fault or status in (408, 429) or status >= 500
+            if not may_pass or seconds > _LONGEST_PAUSE or time.monotonic() > until or pause > _PATIENCE:
+                raise
+            say(f"Trying again in {seconds}s: {cause_of(error)}")
+            time.sleep(seconds)
+            pause *= 2
+
+
+def _answer_in(error: Exception) -> tuple[int, Any]:
+    """The status and the headers of the hub's answer, if there was one. The client wraps some errors in another."""
+    for each in (error, error.__cause__):
+        if (response := getattr(each, "response", None)) is not None:
+            return response.status_code, response.headers
+    return 0, {}
+
+
 def _refs(wanted: Any) -> Iterator[Any]:
     """`main` leads to the pinned commit too, so that code which names no revision gets it."""
     for each in wanted["repos"]:
@@ -209,7 +250,7 @@ def _refs(wanted: Any) -> Iterator[Any]:
 @lru_cache(maxsize=1)
 def _client() -> Any:
     """Import huggingface_hub. If it is missing or old, it is installed where the user's code does not see it."""
-    for name in ("HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE", "HF_HUB_ENABLE_HF_TRANSFER"):
+    for name in _NOT_FOR_FETCHING:
         os.environ.pop(name, None)
     os.environ.update(HF_HUB_DISABLE_PROGRESS_BARS="1", HF_HUB_DISABLE_TELEMETRY="1", HF_XET_CHUNK_CACHE_SIZE_BYTES="0")
     os.environ.setdefault("HF_HUB_VERBOSITY", "error")
@@ -217,17 +258,23 @@ def _client() -> Any:
         os.environ["HF_TOKEN"] = token
     found = next(iter(importlib.metadata.distributions(name="huggingface_hub")), None)
     if not found or re.match(r"0\.[12]?\d\.", found.version):
-        folder, uv = tempfile.mkdtemp(prefix="rpctl-hub-"), shutil.which("uv")
-        say("Installing huggingface_hub.")
-        tools = [[sys.executable, "-m", "pip", "install", "--no-compile"]]
-        for tool in [[uv, "pip", "install", "--python", sys.executable], *tools] if uv else tools:
-            done = subprocess.run([*tool, "--quiet", "--target", folder, _CLIENT], capture_output=True, text=True)
-            if not done.returncode:
-                break
-        else:
-            raise ValueError(f"huggingface_hub could not be installed. {done.stderr.strip()[-1000:]}")
-        sys.path.insert(0, folder)
+        sys.path.insert(0, _install_client())
     return importlib.import_module("huggingface_hub")
+
+
+def _install_client() -> str:
+    """pip comes first, because uv would pass over the index that pip is set to use."""
+    say("Installing huggingface_hub.")
+    tools, complaints = [[sys.executable, "-m", "pip", "install", "--no-compile", "--no-user", "--no-input"]], []
+    if uv := shutil.which("uv"):
+        tools.append([uv, "pip", "install", "--python", sys.executable])
+    for tool in tools:
+        folder = tempfile.mkdtemp(prefix="rpctl-hub-")
+        done = subprocess.run([*tool, "--quiet", "--target", folder, _CLIENT], capture_output=True, text=True)
+        if not done.returncode:
+            return folder
+        complaints.append(done.stderr.strip()[-500:])
+    raise ValueError(f"huggingface_hub could not be installed. {' '.join(complaints)}")
 
 
 def _has_size(path: str, size: int | None) -> bool:
@@ -268,13 +315,16 @@ def say(text: str) -> None:
 
 
 def cause_of(error: Exception) -> str:
-    text = " ".join(str(error).split())
+    # A hub's redirect carries a signature in its query, and its errors may quote the token.
+    text = re.sub(r"(https?://[^\s?]+)\?[^\s']+", r"\1", " ".join(str(error).split()))
+    for name in ("HF_TOKEN", "HUGGING_FACE_HUB_TOKEN"):
+        if token := os.environ.get(name, "").strip():
+            text = text.replace(token, "***")
     if getattr(error, "errno", 0) in (errno.ENOSPC, errno.EDQUOT) or re.search("No space left|quota exceeded", text):
         return "there is no room for them. Raise the volume's `size`, or `disk` if there is no volume."
-    if getattr(getattr(error.__cause__ or error, "response", None), "status_code", 0) in (401, 403):
+    if _answer_in(error)[0] in (401, 403):
         return f"the hub denied access. Check HF_TOKEN in `env`. {text}"
-    # A hub's redirect carries a signature in its query.
-    return re.sub(r"(https?://[^\s?]+)\?\S+", r"\1", text or type(error).__name__)
+    return text or type(error).__name__
 
 
 def advice_on(error: Any) -> str:

@@ -108,7 +108,7 @@ class Hubs:
         notes = _idle_patterns(wanted, _by_size(commit.files), files)
         if not all(is_safe(each.name) for each in files):
             raise HubError("the hub lists a file whose name leads out of the repository", "Check HF_ENDPOINT.")
-        hub.ensure_readable(wanted.repo, commit.id, files[0].name)
+        hub.ensure_readable(wanted.repo, commit, files[0].name)
         large = [each for each in files if each.size >= _LARGE_BYTES and each.hash]
         by_hash = {each.hash[:12]: each.size for each in large}
         entry = PinnedWeights(

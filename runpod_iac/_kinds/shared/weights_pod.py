@@ -20,7 +20,8 @@ HUB_PATHS = tuple(
     ENV + key
     for key in (
         *(*TOKEN_KEYS, "HF_ENDPOINT", "HF_HUB_DISABLE_XET"),
-        *(*_PROXIES, *map(str.lower, _PROXIES), "PIP_INDEX_URL"),
+        *(*_PROXIES, *map(str.lower, _PROXIES)),
+        *("PIP_INDEX_URL", "PIP_EXTRA_INDEX_URL", "PIP_TRUSTED_HOST"),
     )
 )
 """The variables of a resource that say how to reach the hub, and the index that has the hub's client."""
@@ -41,7 +42,7 @@ def pod_values(
 ) -> Values:
     """The container of a task that claims and fetches `fill` for `owner`, with the hub settings of `env`.
 
-    With `keep`, it then gives up the owner's other claims, and removes the files that no owner claims.
+    With `keep`, it first gives up the owner's other claims, and removes the files that no owner claims.
     """
     job = {
         "owner": owner,

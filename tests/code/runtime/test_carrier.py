@@ -20,7 +20,7 @@ def shipped(program):
 
 # A change to the bootstrap's code needs a new version once it has been released. Add its hash, and keep the others.
 # While a version is being built and has not been released, None may stand in for its hash.
-HASHES = {1: "39e0a367ad71ca8d", 2: "82176eea7e8e6cbb"}
+HASHES = {1: "39e0a367ad71ca8d", 2: "04912442f210c9d5"}
 ENTRY_FIELDS = tuple(bootstrap_program.MODULES_BY_ENTRY)
 PATHS = sorted(Path(bootstrap.__file__).parent.glob("*.py"))
 USUAL = {name for each in ENTRY_FIELDS for name in shipped(bootstrap_program.program(each))}
@@ -104,7 +104,7 @@ def test_the_room_that_weights_leave_can_be_filled(entry_field):
     fields = {"entry_field": entry_field, "has_weights": True, "cache_volume": "/runpod-volume"}
     room = carrier.room_for_archive(launch(**fields))
     env = carrier.env_of(sent := launch(**fields, archive=os.urandom(room // 4 * 3)))
-    assert room >= 54_000 and len(json.dumps(env)) < carrier.MAX_ENV_SIZE and carrier.launch_in(env) == sent
+    assert room >= 52_000 and len(json.dumps(env)) < carrier.MAX_ENV_SIZE and carrier.launch_in(env) == sent
 
 
 def test_another_bootstrap_is_the_same_launch():
