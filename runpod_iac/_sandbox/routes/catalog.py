@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections import deque
 from collections.abc import Callable
+from copy import deepcopy
 
 import httpx
 
@@ -10,6 +12,8 @@ from runpod_iac._sandbox import hardware
 from runpod_iac._sandbox.account import Json
 from runpod_iac._sandbox.call import Call, Refusal, Route, invalid, reply
 from runpod_iac._sandbox.catalog import CUDA_VERSIONS
+
+_GPU_LISTS: deque[tuple[object, bytes]] = deque(maxlen=8)
 
 
 def _wants_availability(call: Call, *products: str) -> bool:
@@ -49,6 +53,16 @@ def _gpus(call: Call) -> list[Json]:
     return shown
 
 
+def _list_gpus(call: Call) -> httpx.Response:
+    """Nearly every command asks for this large answer, so the last few are kept."""
+    inputs = (call.request.url.query, call.settings.out_of_stock, call.catalog.gpus, call.catalog.data_centers)
+    content = next((content for known, content in list(_GPU_LISTS) if known == inputs), None)
+    if content is None:
+        content = reply({"gpus": _gpus(call)}).content
+        _GPU_LISTS.append((deepcopy(inputs), content))
+    return httpx.Response(200, content=content, headers={"Content-Type": "application/json"})
+
+
 def _cpus(call: Call) -> list[Json]:
     if not _wants_availability(call, "POD", "SERVERLESS"):
         return call.catalog.cpus
@@ -65,19 +79,24 @@ def _data_centers(call: Call) -> list[Json]:
     return shown
 
 
-def _routes(list_key: str, noun: str, entries: Callable[[Call], list[Json]]) -> list[Route]:
+def _routes(
+    list_key: str,
+    noun: str,
+    entries: Callable[[Call], list[Json]],
+    listing: Callable[[Call], httpx.Response] | None = None,
+) -> list[Route]:
     def one(call: Call) -> httpx.Response:
         return reply(hardware.look_up(entries(call), call.path["id"], noun, status=404))
 
     path = f"/v2/catalog/{list_key.lower()}"
     return [
-        Route("GET", path, "catalog", lambda call: reply({list_key: entries(call)})),
+        Route("GET", path, "catalog", listing or (lambda call: reply({list_key: entries(call)}))),
         Route("GET", f"{path}/{{id}}", "catalog", one),
     ]
 
 
 ROUTES = [
-    *_routes("gpus", "GPU type", _gpus),
+    *_routes("gpus", "GPU type", _gpus, _list_gpus),
     *_routes("cpus", "CPU flavor", _cpus),
     *_routes("dataCenters", "data center", _data_centers),
 ]
