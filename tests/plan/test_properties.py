@@ -181,8 +181,8 @@ def respelling(seed):
 def test_every_field_of_every_kind_is_covered():
     for name, kind in KINDS.items():
         tried = {path for shape, (_, values) in SHAPES.items() if shape.startswith(name + "/") for path in values}
-        # Code needs files on disk, so tests/code/shipping covers it.
-        tried.add("code")
+        # Code needs files on disk and weights need a hub, so tests/code/shipping and tests/weights cover them.
+        tried |= {"code", "weights"}
         assert isinstance(kind, Transient) or {spec.path for spec in kind.sent_fields} <= tried, name
 
 

@@ -8,6 +8,7 @@ import stat
 import sys
 from collections.abc import Sequence
 
+from runpod_iac import _advice as advice
 from runpod_iac._api.client import Json
 from runpod_iac._apply.tasks.wrapper import Request
 from runpod_iac._errors import RpctlError
@@ -73,5 +74,5 @@ def refuse_if_too_large(kind: Kind, wrapped: Values, request: Request) -> None:
         what = "input is" if request.input else "words after -- are"
         raise RpctlError(
             f"The {what} {excess:,} bytes too large. Runpod takes {_MAX_CREATE_BYTES:,} for a whole pod.",
-            "Copy the data to a volume of the task with `rpctl cp`, and pass its path.",
+            f"Copy the data to a volume of the task with {advice.quoted('cp')}, and pass its path.",
         )

@@ -65,7 +65,7 @@ def test_a_newer_bootstrap_rolls_no_worker_and_an_env_change_keeps_the_old_one(w
     world.deploy(ENDPOINT)
     before = world.live("endpoint.api")["env"]
     world.patch.setattr(carrier, "BOOTSTRAP_VERSION", 99)
-    world.patch.setattr(carrier, "_encoded_bootstrap", lambda entry_field: "bmV3ZXI=")
+    world.patch.setattr(carrier, "_packed_bootstrap", lambda entry_field, modules: b"newer")
     assert world.changes() == {}
     world.edit('"one"', '"two"')
     assert_no_carrier(world.apply().text)
@@ -134,7 +134,7 @@ def test_a_console_edit_of_the_carrier_is_drift_that_an_apply_repairs(world, edi
 def test_a_failed_apply_puts_back_the_very_carrier_and_keeps_no_bundle(world):
     world.deploy(ENDPOINT)
     before, bundles = world.live("endpoint.api"), kept(world)
-    world.patch.setattr(carrier, "_encoded_bootstrap", lambda entry_field: "bmV3ZXI=")
+    world.patch.setattr(carrier, "_packed_bootstrap", lambda entry_field, modules: b"newer")
     write_code(world, 2)
     world.write(ENDPOINT + '[template.last]\nimage = "a"\ndepends_on = ["endpoint.api"]')
     world.on("POST", "/v2/templates", refuse(400))
