@@ -117,8 +117,9 @@ class Listing:
             folder = folder._replace(own_rules=folder.own_rules.entering(folder.source, base))
         if GIT_IGNORE in names:
             folder = folder._replace(git_rules=folder.git_rules.entering(folder.source, base))
+        of_batches = _files_of_batches(names)
         for name, entry in sorted(names.items()):
-            if entry.path not in self._left_out and (kept := self._kept(folder, name, entry)):
+            if entry.path not in self._left_out and (kept := self._kept(folder, name, entry, name in of_batches)):
                 yield kept
 
     def _as_repository(self, folder: _Folder, *, has_git: bool) -> _Folder:
@@ -127,13 +128,14 @@ class Listing:
             return folder
         return folder._replace(asks_git=has_git and self._checkout.read(folder.source), reads_git_rules=True)
 
-    def _kept(self, folder: _Folder, name: str, entry: os.DirEntry[str]) -> Found | _Folder | None:
+    def _kept(self, folder: _Folder, name: str, entry: os.DirEntry[str], is_of_a_batch: bool) -> Found | _Folder | None:
         is_link, source = entry.is_symlink(), entry.path
         is_folder = os.path.isdir(source) if is_link else entry.is_dir()
         path, full_path = folder.start + name, self._prefix + folder.start + name
         is_ignored = folder.own_rules.ignore(full_path, name, is_folder)
         is_asked_for = is_ignored is False and folder.own_rules.ask_for(full_path, name, is_folder)
-        if is_ignored or (ignoring.is_ignored_by_default(name) and not (is_asked_for or ignoring.is_hub_code(source))):
+        is_no_code = ignoring.is_ignored_by_default(name) or (is_of_a_batch and not self._checkout.tracks(source))
+        if is_ignored or (is_no_code and not (is_asked_for or ignoring.is_hub_code(source))):
             return None
         is_needed = source in self._needed or (is_folder and folder.own_rules.ask_inside(full_path))
         if is_ignored is None and not is_needed and self._git_ignores(folder, name, entry, is_folder):
@@ -186,6 +188,12 @@ class Listing:
 
     def _shown(self, path: str) -> str:
         return display(self._code / path)
+
+
+def _files_of_batches(names: Collection[str]) -> set[str]:
+    """Return what `invoke --out` writes. Results may hold secrets, and under `dev` each would roll the workers."""
+    results = {name.rpartition(".rpctl")[0] for name in names if name.endswith((".rpctl", ".rpctl.lock"))} - {""}
+    return {name + suffix for name in results for suffix in ("", ".rpctl", ".rpctl.lock")}
 
 
 def normalized_name(name: str, folder: str | Path) -> str:

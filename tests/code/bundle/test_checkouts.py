@@ -123,6 +123,14 @@ def test_a_runpod_folder_is_shipped_only_if_it_holds_code_and_never_with_its_key
     assert set(files_of(tmp_path, ".runpod")) == {"handler.py", "hub.json"}
 
 
+def test_what_a_batch_saves_is_not_code_unless_git_tracks_it_or_it_is_asked_for(tmp_path):
+    saved = ["out.jsonl", "out.jsonl.rpctl", "out.jsonl.rpctl.lock", "starting.jsonl", "starting.jsonl.rpctl.lock"]
+    write(tmp_path, dict.fromkeys(["a.py", "in.jsonl", *saved], ""))
+    assert set(files_of(tmp_path)) == {"a.py", "in.jsonl"}
+    checkout(tmp_path, ["out.jsonl"], rpctlignore="!starting.jsonl")
+    assert set(files_of(tmp_path)) == {"a.py", "in.jsonl", "out.jsonl", "starting.jsonl"}
+
+
 def test_dev_notices_a_file_that_git_starts_to_track_and_one_in_an_empty_folder(tmp_path):
     checkout(tmp_path, ["a.py"], ["labels.json"], gitignore="*.json")
     (tmp_path / "empty").mkdir()
