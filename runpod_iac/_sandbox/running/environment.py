@@ -9,7 +9,7 @@ import shlex
 import socket
 import sys
 import tempfile
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 
@@ -29,6 +29,7 @@ _SETTINGS_IN_HOME = {
 }
 _PLACEHOLDER = re.compile(r"\{\{ *RUNPOD_SECRET_([^\s{}]+) *\}\}")
 _ENDPOINT_MOUNT = "/runpod-volume"
+_FILE_ERROR = re.compile(r"No such file|does not exist|Permission denied|Read-only file system")
 # A script that was written for a container must not change the user's machine.
 _NO_APT = """echo "rpctl: The sandbox never installs apt packages, so it skipped: ${0##*/} $*" >&2"""
 _STAND_INS = {
@@ -149,6 +150,16 @@ def with_local_paths(text: str, folders: Mapping[str, Path]) -> str:
         return text
     paths = "|".join(map(re.escape, sorted(by_path, key=len, reverse=True)))
     return re.sub(rf"(?<![\w./+~-])({paths})(?![\w.+-])", lambda found: str(by_path[found[1]]), text)
+
+
+def mount_advice(lines: Iterable[str], mount_paths: Iterable[str]) -> list[str]:
+    """Explain the error of code that spells out where a volume is mounted, which is right on Runpod."""
+    errors = "\n".join(filter(_FILE_ERROR.search, lines))
+    return [
+        f"The sandbox cannot mount a volume at {path}. Give your code that path in `env`, where it is replaced."
+        for path in mount_paths
+        if with_local_paths(errors, {path: Path()}) != errors
+    ]
 
 
 def local_ports(doc: Json, env: dict[str, str], words: list[str], taken: Collection[int]) -> dict[str, int]:

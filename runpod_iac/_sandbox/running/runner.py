@@ -112,6 +112,9 @@ class Runner:
             del self._containers[key]
         if process:
             processes.add_output(call, process["id"], "container", lines)
+            if lines and (owner := processes.owner(call, process)):
+                advice = environment.mount_advice(lines, environment.mounts_of(process["id"], owner["doc"]))
+                processes.add_output(call, process["id"], "system", advice)
         if not process or process["run"] != key[1] or process["ended"]:
             container.stop()
         elif exit_code is not None:

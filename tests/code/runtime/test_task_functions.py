@@ -37,6 +37,10 @@ class Model:
 def blob(size):
     return random.Random(0).randbytes(size).hex()
 
+def save(spelt_out=False):
+    with open("/no-mount/model" if spelt_out else os.environ["OUT"], "w") as file:
+        file.write("model")
+
 def fail(how="raise"):
     if how == "raise":
         return 1 / 0
@@ -100,6 +104,17 @@ def test_a_function_that_gives_no_json_is_no_success(local, how, code, said):
     result = local.run("run", "task.train", "--input", json.dumps({"how": how}))
     assert (result.code, result.out) == (code, "")
     assert said in result.err
+
+
+@pytest.mark.slow
+def test_code_that_spells_out_a_mount_path_is_told_how_to_reach_the_sandboxs_volume(local):
+    stack(local, "main:save", volume=True)
+    path = local.folder / "stack.toml"
+    local.write(path.read_text().replace('"/data" }', '"/no-mount" }\nenv.OUT = "/no-mount/model"'), path.name)
+    result = local.run("run", "task.train", "--input", '{"spelt_out": true}')
+    assert "cannot mount a volume at /no-mount. Give your code that path in `env`" in result.err
+    assert "cannot mount" not in local.ok("run", "task.train").err
+    assert "model" in local.ok("ls", "volume.data").out
 
 
 @pytest.mark.slow
