@@ -15,7 +15,7 @@ import typer
 
 from runpod_iac import _advice as advice
 from runpod_iac._cli.help import CommandsByJob, OwnOptionsFirst
-from runpod_iac._cli.suggestions import refuse_unknown_command
+from runpod_iac._cli.suggestions import refuse_unknown_command, usage_remedy
 from runpod_iac._deploy.signals import interrupting
 from runpod_iac._errors import RpctlError
 from runpod_iac._redaction import looks_like_credential
@@ -146,9 +146,7 @@ def _run(arguments: list[str], masker: Masker) -> int:
     except typer.TyperException as error:
         # The message may quote an argument, and no stack has been loaded yet to say which values are secrets.
         masker.learn(value for name, value in os.environ.items() if _may_be_secret(name, value))
-        terminal.error(
-            error.format_message(), f"See `rpctl {only + ' ' if only else ''}--help`. Options follow the command."
-        )
+        terminal.error(error.format_message(), usage_remedy(only))
     except RpctlError as error:
         terminal.report(error)
     except (typer.Abort, KeyboardInterrupt):

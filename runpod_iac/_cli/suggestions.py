@@ -1,4 +1,4 @@
-"""Suggests a command when the user types one that rpctl does not have."""
+"""Suggests a command when the user types one that rpctl does not have, and explains usage errors."""
 
 from __future__ import annotations
 
@@ -49,6 +49,10 @@ _EXPLANATIONS = {
     "build": "rpctl builds no images. Push yours to a registry, and name it in `image`.",
     "force-unlock": "There is no need: a lock ends by itself when the run that holds it has ended.",
 }
+_USAGE_RULES = {
+    "run": "Put the task's own arguments after --.",
+    "cp": "It copies one file or folder to one destination.",
+}
 _DESTRUCTIVE = ("destroy", "rollback", "restart", "state rm", "sandbox reset")
 _SIMILAR_RATIO, _TYPO_RATIO = 0.7, 0.85
 
@@ -65,6 +69,12 @@ def refuse_unknown_command(arguments: Sequence[str], commands: Collection[str]) 
     else:
         remedy = f"See `rpctl {first + ' ' if is_group else ''}--help`."
     raise RpctlError(f"No such command '{typed}'.", _EXPLANATIONS.get(typed, remedy))
+
+
+def usage_remedy(command: str | None) -> str:
+    """Return the advice for arguments that cannot be parsed."""
+    rule = _USAGE_RULES.get(command or "", "Options follow the command.")
+    return f"See `rpctl {command + ' ' if command else ''}--help`. {rule}"
 
 
 def _closest(typed: str, commands: Collection[str]) -> str | None:

@@ -186,7 +186,7 @@ class Planted:
         self.world.patch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(self.key.encode())))
         result = self.world.run(*words, *shared)
         assert MARK not in result.text.upper(), f"{command}: {result.text}"
-        assert "Options follow the command" not in result.err
+        assert "--help`." not in result.err
         assert code in (None, result.code), result.text
         if "--json" in words and result.out:
             assert result.events() if words[0] in ("apply", "destroy", "rollback") else result.json() is not None

@@ -107,6 +107,11 @@ def test_two_modules_can_use_each_others_outputs(loaded, world):
     assert [each.values["env.X"] for each in stack.resources.values()] == ["default", "default"]
 
 
+def test_a_bare_key_in_depends_on_is_told_its_address(problems):
+    [found] = problems(TEMPLATE + '[template.after]\nimage = "acme/app:v1"\ndepends_on = ["t"]')
+    assert found.remedy == "Write template.t."
+
+
 def test_depends_on_to_and_from_a_module(loaded, world):
     world.write(TEMPLATE + '[task.job]\nimage = "acme/app:v1"\ngpu = "L40S"\ncommand = "true"', "m.toml")
     after = '[template.after]\nimage = "acme/app:v1"\ndepends_on = ["module.m"]\n'

@@ -235,7 +235,7 @@ class _Report:
             if isinstance(kind_of(address), Transient):
                 health = self._readings[address, live.id].health
                 doing = health.detail or health.health
-                message = f"is a task's pod ({doing}); it stays until its run ends or `destroy`"
+                message = f"has a pod ({doing}), which stays until the run ends"
                 if live.id in self._canaries:
                     message = f"is the pod of a task that an apply started ({doing}); {_NEXT_APPLY}"
             yield left(address, live, message, self._account.catalog)

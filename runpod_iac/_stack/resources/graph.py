@@ -146,9 +146,10 @@ class Graph:
     def _resolve_depends_on(self, text: str, module: tuple[str, ...]) -> list[Address]:
         """Return the resources that an entry of `depends_on` names. A table or a module names all its resources."""
         if not (address := Address.parse(text.removesuffix("[*]"))):
-            raise BadValueError(
-                f"{text.removeprefix(prefix_of(module))} is not declared", "Write an address: KIND.KEY."
-            )
+            key = text.removeprefix(prefix_of(module))
+            kinds = (kind for kind in KINDS if f"{prefix_of(module)}{kind}.{key}" in self._resources)
+            meant_address = next((f"{kind}.{key}" for kind in kinds), "KIND.KEY")
+            raise BadValueError(f"{key} is not an address", f"Write {meant_address}.")
         if address in self._declared.modules and address not in self._declared.disabled_modules:
             return self._members[address]
         meant = self._declared.instances.get(address, [address])

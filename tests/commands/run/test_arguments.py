@@ -65,6 +65,7 @@ def test_run_sends_them_with_the_command(world):
     ("arguments", "said"),
     [
         (["task.other"], "go after --"),
+        (["--epochs", "3"], "own arguments after --"),
         (["--input", "{}"], "takes no --input"),
         (["--", "\udcff"], "not UTF-8"),
         (["--", "x" * 110_000], "bytes too large"),
