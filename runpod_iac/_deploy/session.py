@@ -231,6 +231,17 @@ class Session:
         self._apis.append(api)
         return api
 
+    def keyless_api(self, *, is_traced: bool = True) -> Api:
+        """A client for registries and hubs, which the caller closes. It has no API key, so it cannot send one."""
+        return Api(
+            "",
+            "",
+            clock=network()[1],
+            redact=self._masker.redactor,
+            request_timeout=self.settings.request_timeout,
+            trace=self.say if self.settings.verbose and is_traced else lambda message: None,
+        )
+
     def state_place(self, stack: Stack) -> str:
         return self.settings.state or self.environ.get("RPCTL_STATE") or stack.state or LOCAL
 

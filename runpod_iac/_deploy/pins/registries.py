@@ -10,12 +10,10 @@ from itertools import chain
 from typing import NamedTuple
 
 from runpod_iac._address import Address
-from runpod_iac._api.client import Api
 from runpod_iac._api.registries.docker_config import DockerConfig
 from runpod_iac._api.registries.logins import Login
 from runpod_iac._api.registries.manifests import resolve_digest
 from runpod_iac._api.registries.repository import DeniedError, RateLimitedError, RegistryError, Repository, is_loopback
-from runpod_iac._deploy import session as sessions
 from runpod_iac._deploy.pins.images import PinnedImage
 from runpod_iac._deploy.session import Session
 from runpod_iac._kinds.field_types.images import Pin, Reference
@@ -75,15 +73,7 @@ class _RegistryClient:
         self._docker = DockerConfig(session.environ, settings.request_timeout)
         self._disguise = session.inputs(Needs()).disguise
         self._stop = threading.Event()
-        # This client is not given the API key, so it cannot send that to a registry.
-        self._api = Api(
-            "",
-            "",
-            clock=sessions.network()[1],
-            redact=self._masker.redactor,
-            request_timeout=settings.request_timeout,
-            trace=session.say if settings.verbose and is_traced else lambda message: None,
-        ).stopped_by(self._stop)
+        self._api = session.keyless_api(is_traced=is_traced).stopped_by(self._stop)
 
     def close(self) -> None:
         self._stop.set()

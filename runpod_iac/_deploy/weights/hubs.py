@@ -6,11 +6,9 @@ import threading
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from runpod_iac._api.client import Api
 from runpod_iac._api.hub import DEFAULT_ENDPOINT, DeniedError, Hub, HubError, HubFile
 from runpod_iac._code.bootstrap.weights_store import is_safe, is_selected, matches
 from runpod_iac._code.lock import PinnedWeights
-from runpod_iac._deploy import session as sessions
 from runpod_iac._deploy.session import Session
 from runpod_iac._kinds.field_types.env import PLACEHOLDER
 from runpod_iac._kinds.field_types.values import Values
@@ -39,7 +37,6 @@ class Hubs:
     """Looks up repositories. Threads can share one instance."""
 
     def __init__(self, session: Session, stack: Stack) -> None:
-        settings = session.settings
         self._environ = session.environ
         self._stack = stack
         self._masker = masker.current()
@@ -47,15 +44,7 @@ class Hubs:
         # A hub needs the real secret, also with --sandbox.
         self._real = {disguise(secret): secret for secret in stack.secrets.values() if secret} if disguise else {}
         self._stop = threading.Event()
-        # This client is not given the API key, so it cannot send that to a hub.
-        self._api = Api(
-            "",
-            "",
-            clock=sessions.network()[1],
-            redact=self._masker.redactor,
-            request_timeout=settings.request_timeout,
-            trace=session.say if settings.verbose else lambda message: None,
-        ).stopped_by(self._stop)
+        self._api = session.keyless_api().stopped_by(self._stop)
 
     def close(self) -> None:
         self._stop.set()
