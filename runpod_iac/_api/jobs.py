@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import copy
 import json
+import math
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
@@ -23,6 +25,7 @@ PAUSED = 409
 _ENDED = ("COMPLETED", "FAILED", "CANCELLED", "TIMED_OUT")
 _MAX_RUN_BYTES = 10_000_000
 _SYNC_SECONDS = 1
+_NEW_JOB_SECONDS = 10
 _MAX_LAST_READS = 1000
 _MAX_ERROR_DEPTH = 4
 
@@ -108,6 +111,14 @@ class Queue:
     def __init__(self, api: Api, endpoint: Json) -> None:
         self._api = api
         self._urls = endpoint["requestUrls"] if isinstance(endpoint.get("requestUrls"), dict) else {}
+        self._unread: dict[str, float] = {}
+        """When each job was accepted that was sent from here and has not been found since."""
+
+    def guarded_by(self, before_write: Callable[[], None]) -> Queue:
+        """Return a view of this queue that calls `before_write` just before it sends each job."""
+        view = copy.copy(self)
+        view._api = self._api.guarded_by(before_write)
+        return view
 
     def _url(self, verb: str, job_id: str = "") -> str:
         url = self._urls.get(verb)
@@ -178,7 +189,10 @@ class Queue:
         with self._turn(verb):
             answer = self._api.send("POST", self._url(verb), body, params=params, limits=limits)
         job = Job.of(answer or {})
-        if job.id or job.has_ended:
+        if job.has_ended:
+            return job
+        if job.id:
+            self._unread[job.id] = self._api.clock.now()
             return job
         if answer and not job.status and (error := answer.get("error") or answer.get("detail")):
             raise ApiError(readable(error), "See the endpoint's requests in the Runpod console.")
@@ -205,16 +219,20 @@ class Queue:
         raise ApiError(f"the output of job {job_id} does not end, although the job has", "Report this to Runpod.")
 
     def _read(self, verb: str, job_id: str, timeout: float | None) -> Job:
-        # A job that has only just been accepted might not be known everywhere, so one 404 proves nothing.
-        for _ in Poller(self._api, 1, first=1):
+        # A job that has only just been accepted might not be known everywhere, so an early 404 proves nothing.
+        new_for = self._unread.get(job_id, -math.inf) + _NEW_JOB_SECONDS - self._api.clock.now()
+        for _ in Poller(self._api, max(new_for, 1), first=1):
             try:
                 with self._turn(verb):
-                    return Job.of(self._api.get(self._url(verb, job_id), timeout=timeout), job_id)
+                    answer = self._api.get(self._url(verb, job_id), timeout=timeout)
+                self._unread.pop(job_id, None)
+                return Job.of(answer, job_id)
             except ApiError as error:
                 if error.status in (PAUSED, 429):
                     raise UnclearError(error.message, error.remedy, error.status) from None
                 if error.status != 404:
                     raise
+        self._unread.pop(job_id, None)
         raise JobGoneError(f"Runpod no longer knows job {job_id}", status=404)
 
     def cancel(self, job_id: str, seconds: float, patience: float = 1) -> bool | None:

@@ -40,7 +40,7 @@ async def run(job: dict[str, Any], caller: Any) -> dict[str, Any]:
             file.write(b"%f\n" % deadline)
             _deadlines[path] = deadline
             _watch()
-            for given in pack["inputs"]:
+            for given in pack["inputs"] if _failures_owed < 1 else []:
                 task = asyncio.ensure_future(_entry(caller, given))
                 try:
                     await asyncio.wait([task], timeout=give_up_at - time.monotonic())
@@ -52,7 +52,7 @@ async def run(job: dict[str, Any], caller: Any) -> dict[str, Any]:
                 line = encoded(entry)
                 size += len(line)
                 if size > _MAX_BYTES and is_shared:
-                    line = encoded({"error": "The result is too large.", "again": "large"})
+                    line = encoded({"error": "", "again": "large"})
                 file.write(line + b"\n")
                 if refresh or entry is _LATE or size > _ENOUGH_BYTES or time.monotonic() > began + pack["seconds"]:
                     break
@@ -104,20 +104,20 @@ async def _entry(caller: Any, given: Any) -> dict[str, Any]:
 
 
 def _answer(entries: list[Any], seconds: float) -> dict[str, Any]:
-    """Runpod counts jobs, and releases are judged by its counts. So as large a share of packs fails as of inputs.
+    """Runpod counts jobs, and releases are judged by its counts. So about as large a share of packs fails as of inputs.
 
-    A failed job may lose its output, so its results travel in the text of its error.
+    Runpod may keep only a part of a failed job, so a pack with a good result never fails. A later pack fails in its
+    place before it has run anything, and the client sends that one again.
     """
     global _failures_owed
     answer = {"rpctl.results": entries, "seconds": seconds}
-    failed = sum("error" in entry for entry in entries)
-    _failures_owed = min(_failures_owed + failed / len(entries), 2)
-    if failed and _failures_owed >= 0.5:
-        text = json.dumps({"error_message": f"{failed} of {len(entries)} inputs failed.", **answer})
-        if len(text) < _MAX_ERROR_BYTES:
-            _failures_owed -= 1
-            return {"error": text}
-    return answer
+    good = sum("output" in entry for entry in entries)
+    text = json.dumps({"error_message": "Packed inputs failed.", **answer})
+    if good or len(text) > _MAX_ERROR_BYTES:
+        _failures_owed = min(_failures_owed + (len(entries) - good) / (good or 0.5), 2)
+        return answer
+    _failures_owed -= not entries
+    return {"error": text}
 
 
 def _watch() -> None:

@@ -8,14 +8,15 @@ import warnings
 import weakref
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
-from contextlib import closing
+from contextlib import closing, suppress
 from typing import Any, TypeVar
 
 from runpod_iac import _advice as advice
 from runpod_iac._api.client import Api, Json
-from runpod_iac._api.jobs import Job
+from runpod_iac._api.errors import UnclearError
+from runpod_iac._api.jobs import Job, Queue
 from runpod_iac._commands.invoke.batch.model import Item, Result, encoded
-from runpod_iac._commands.invoke.endpoints import as_queue, endpoint_to_call, recent_queue
+from runpod_iac._commands.invoke.endpoints import recent_queue
 from runpod_iac._commands.invoke.job import Call, run_job, start_job
 from runpod_iac._deploy.session import Session
 from runpod_iac._errors import RpctlError
@@ -44,7 +45,7 @@ def spawn(session: Session, stack: Stack, address: str, input: Mapping[str, Any]
     body, connection = _as_json(input), _connect(session, stack)
     _wait_for_dev(session, stack)
     endpoint = recent_queue(connection.api, stack, session.ledger(stack), address)
-    return Handle(connection, endpoint, start_job(connection.api, endpoint, body))
+    return Handle(connection, start_job(connection.api, endpoint, body))
 
 
 def find_job(session: Session, stack: Stack, address: str, id: str) -> Handle:
@@ -52,7 +53,7 @@ def find_job(session: Session, stack: Stack, address: str, id: str) -> Handle:
         raise RpctlError(f"{id!r} is not the id of a job.", "Give the `id` of a job that `spawn` returned.")
     connection = _connect(session, stack)
     endpoint = recent_queue(connection.api, stack, session.ledger(stack), address, may_be_paused=True)
-    return Handle(connection, endpoint, Job.of({}, id))
+    return Handle(connection, Call(connection.api, endpoint, Queue(connection.api, endpoint.live.raw), Job.of({}, id)))
 
 
 def map_inputs(
@@ -62,7 +63,7 @@ def map_inputs(
         raise RpctlError("`map` takes many inputs, and this is one value.", "Give a list or a generator of dicts.")
     connection = _connect(session, stack)
     _wait_for_dev(session, stack)
-    endpoint = as_queue(endpoint_to_call(connection.api, stack, session.ledger(stack), address))
+    endpoint = recent_queue(connection.api, stack, session.ledger(stack), address)
     return _outputs(connection, endpoint, iter(inputs), return_exceptions)
 
 
@@ -106,17 +107,18 @@ def _items(inputs: Iterator[Mapping[str, Any]]) -> Iterator[Item | Result]:
 class Handle:
     """What is behind a public `Job`."""
 
-    def __init__(self, connection: _Connection, endpoint: Deployed, job: Job) -> None:
-        self.id = job.id
+    def __init__(self, connection: _Connection, call: Call) -> None:
+        self.id = call.job.id
         self._connection = connection
-        self._call = Call(connection.api, endpoint, job)
+        self._call = call
 
     def status(self) -> str:
         return self._connection.run(self._call.refresh).status
 
     def result(self, timeout: float | None) -> Any:
         def wait() -> Any:
-            self._call.refresh()
+            with suppress(UnclearError):
+                self._call.refresh()
             deque(self._call.follow(streaming=False, timeout=timeout), maxlen=0)
             return self._call.output()
 

@@ -10,7 +10,7 @@ from typing import Any
 from runpod_iac import _advice as advice
 from runpod_iac._api.client import Api, Json
 from runpod_iac._api.errors import ApiError, UnclearError
-from runpod_iac._api.jobs import PAUSED, Job, JobGoneError, Queue, error_in
+from runpod_iac._api.jobs import Job, JobGoneError, Queue, error_in
 from runpod_iac._deploy.signals import stopping_on_signals
 from runpod_iac._errors import Abandoned, RpctlError, StoppedError
 from runpod_iac._kinds.field_types.values import show_duration
@@ -53,7 +53,7 @@ def overdue(api: Api, endpoint: Deployed, job_id: str) -> RpctlError:
 def run_job(api: Api, endpoint: Deployed, input: Json, show: Show, *, streaming: bool) -> None:
     """Send a job and show its output. The job is cancelled if rpctl stops waiting for it, as after a signal."""
     with _interruptible(api) as api:
-        call = Call(api, endpoint, _submit(api, endpoint, input))
+        call = _submit(api, endpoint, input)
         try:
             for chunk in call.follow(streaming=streaming):
                 show(chunk, True)
@@ -75,14 +75,14 @@ def run_job(api: Api, endpoint: Deployed, input: Json, show: Show, *, streaming:
             api.say(f"Job {call.job.id} completed, but its output reports an error: {excerpt(api, reported)}")
 
 
-def start_job(api: Api, endpoint: Deployed, input: Json) -> Job:
+def start_job(api: Api, endpoint: Deployed, input: Json) -> Call:
     """Send a job and leave it running. After a signal nobody would learn its id, so it is then cancelled."""
     with _interruptible(api) as api:
-        job = _submit(api, endpoint, input)
+        call = _submit(api, endpoint, input)
         if api.stop and api.stop.is_set():
-            Call(api, endpoint, job).cancel()
+            call.cancel()
             raise StoppedError
-    return job
+    return call
 
 
 @contextmanager
@@ -96,19 +96,19 @@ def _interruptible(api: Api) -> Iterator[Api]:
         raise KeyboardInterrupt from None
 
 
-def _submit(api: Api, endpoint: Deployed, input: Json) -> Job:
-    poller = Poller(api, api.wait_timeout)
+def _submit(api: Api, endpoint: Deployed, input: Json) -> Call:
+    poller, queue = Poller(api, api.wait_timeout), Queue(api, endpoint.live.raw)
 
     def wait(refusal: ApiError) -> None:
         is_new = api.clock.now() - poller.started < NEW_ENDPOINT_SECONDS
-        if poller.is_over or not (is_new or refusal.status == PAUSED):
+        if poller.is_over or (refusal.status == 404 and not is_new):
             raise refusal
         if not poller.turns:
             api.say(f"Waiting for {endpoint.address} to accept jobs.")
         poller.wait()
 
     try:
-        return Queue(api, endpoint.live.raw).submit(input, wait, grace=SUBMIT_GRACE)
+        return Call(api, endpoint, queue, queue.submit(input, wait, grace=SUBMIT_GRACE))
     except UnclearError as error:
         message = f"The job may or may not have been accepted: {error.message}"
         remedy = "It was not sent again. See the endpoint's requests in the Runpod console before you repeat it."
@@ -124,10 +124,10 @@ def _submit(api: Api, endpoint: Deployed, input: Json) -> Job:
 class Call:
     """A job that Runpod has accepted. `job` is the last that was heard of it."""
 
-    def __init__(self, api: Api, endpoint: Deployed, job: Job) -> None:
+    def __init__(self, api: Api, endpoint: Deployed, queue: Queue, job: Job) -> None:
         self._api = api
         self._endpoint = endpoint
-        self._queue = Queue(api, endpoint.live.raw)
+        self._queue = queue
         self.job = job
         self.last_chunks: list[Any] = []
 

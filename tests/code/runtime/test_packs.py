@@ -67,6 +67,10 @@ def test_a_packed_result_equals_that_of_a_single_call(worker, function, concurre
     if function != "yielding":
         posted = host.ask(**pack_of([{"case": "refresh"}, {"case": "never reached"}]))
         assert (posted["stopPod"], posted["output"]["rpctl.results"]) == (True, [{"output": {"n": 1}}])
+    # A pack with a good result completes, and a later one fails in its place.
+    jobs = [as_job(host.ask(**pack_of([INPUTS[0], {"case": "", "n": 1}]))) for _ in range(2)]
+    ends = {(job.failure, len(_answer_in(job)["rpctl.results"])) for job in jobs}
+    assert ends == {(None, 2), ("Packed inputs failed.", 0)}
 
 
 def deploy(local, fields):

@@ -62,6 +62,7 @@ class JobHost:
         world.write("def run(n, case=''): ...", "main.py")
         world.deploy(stack)
         world.patch.setattr(packs, "__file__", str(world.folder / ".rpctl/packs.py"))
+        world.patch.setattr(packs, "_failures_owed", 0.0)
         # The real timer would end the tests' own process.
         world.patch.setattr(packs, "_watch", lambda: None)
         # On a busy machine the first packs would leave before all inputs are read.

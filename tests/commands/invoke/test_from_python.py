@@ -16,7 +16,7 @@ from tests.commands.helpers import ENDPOINT, lost, until
 from tests.commands.invoke.job_host import IMAGE, JobHost, numbers
 from tests.docs.test_examples import follow
 from tests.support.process import served
-from tests.support.world import API_KEY
+from tests.support.world import API_KEY, problem
 
 
 @pytest.fixture
@@ -140,10 +140,29 @@ def test_a_cancelled_job_has_no_result_and_can_be_read_on_a_paused_endpoint(worl
         rp.spawn(stack, "api", {"n": 1})
 
 
+def test_a_job_that_runpod_does_not_show_at_first_is_not_taken_for_lost(world):
+    host, stack = JobHost(world, IMAGE), rp.load()
+
+    def lagging(verb, answer):
+        if verb == "status" and world.clock.now() < max(job.sent for job in host.jobs.values()) + 6:
+            return problem(404, "job not found")
+        return None
+
+    host.before = lagging
+    assert [rp.spawn(stack, "api", {"n": 1}).result(), rp.invoke(stack, "api", {"n": 2})] == [2, 4]
+    assert (list(rp.map(stack, "api", [{"n": 3}])), len(host.jobs)) == ([6], 3)
+
+
+def test_a_spawned_job_outlasts_a_full_queue_and_an_outage(world):
+    host, refusals = JobHost(world, IMAGE), {"run": [429] * 25, "status": [502] * 10}
+    host.before = lambda verb, answer: problem(refusals[verb].pop(), "not now") if refusals[verb] else None
+    assert (rp.spawn(rp.load(), "api", {"n": 1}).result(), len(host.jobs)) == (2, 1)
+
+
 def test_calls_in_a_loop_ask_the_management_api_once(world, stack):
     jobs = [rp.spawn(stack, "api", {"return": n}) for n in range(10)]
     assert [rp.job(stack, "api", job.id).result() for job in jobs] == list(range(10))
-    assert rp.invoke(stack, "api", {"return": 1}) == 1
+    assert [rp.invoke(stack, "api", {"return": 1}), *rp.map(stack, "api", [{"return": 2}])] == [1, 2]
     assert sum(sent.path.startswith("/v2/") for sent in world.requests) == 1
 
 

@@ -92,14 +92,25 @@ def test_an_input_that_was_beside_a_crash_runs_again_with_nothing_beside_it(worl
     assert (in_doubt(result.err), host.runs[2], company[-1]) == ({2}, 2, 0)
 
 
-@pytest.mark.parametrize(("failing", "failed_jobs"), [(range(100), 20), (range(0, 100, 5), 4), ([50], 0)])
-def test_the_share_of_jobs_that_fail_is_that_of_the_inputs(world, failing, failed_jobs):
+@pytest.mark.parametrize(("failing", "share"), [(range(100), 1), (range(0, 100, 5), 0.2), ([50], 0)])
+def test_the_share_of_jobs_that_fail_is_that_of_the_inputs(world, failing, share):
     host = JobHost(world)
-    world.patch.setattr(packs, "_failures_owed", 0.0)
     world.patch.setattr(packing, "_MAX_SIZE", 5)
     write_inputs(world, numbers(100, fail=failing))
     assert [line["index"] for line in world.run(*EACH).events() if "error" in line] == list(failing)
-    assert (len(host.jobs), host.statuses()["FAILED"]) == (20, failed_jobs)
+    assert host.statuses()["FAILED"] / len(host.jobs) == pytest.approx(share, abs=0.04)
+    assert set(host.runs.values()) == {1}
+
+
+@pytest.mark.parametrize("kept", [0, 30, 200])
+def test_no_good_input_runs_twice_whatever_runpod_keeps_of_a_failed_job(world, kept):
+    host, failing = JobHost(world), range(0, 40, 2)
+    run = host._run
+    host._run = lambda job: {"error": result["error"][:kept]} if "error" in (result := run(job)) else result
+    world.patch.setattr(packing, "_MAX_SIZE", 4)
+    write_inputs(world, numbers(40, fail=failing))
+    assert [line for line in world.run(*EACH).events() if "output" in line] == doubles(40)[1::2]
+    assert {host.runs[n] for n in range(1, 40, 2)} == {1} and host.statuses()["FAILED"]
 
 
 def test_an_endpoint_with_the_first_bootstrap_gets_no_pack(world):
@@ -116,16 +127,17 @@ def test_an_endpoint_with_the_first_bootstrap_gets_no_pack(world):
     assert sizes(host)[4:] == [2, 2]
 
 
-def test_packs_wait_until_the_old_workers_have_gone(world):
-    host = JobHost(world, FUNCTION + "workers.min = 1\n")
-    world.write("def run(n): ...", "main.py")
-    world.apply()
-    old = {"workers": [{"id": "old", "status": "IDLE", "isStale": True, "uptimeSeconds": 9}]}
-    world.on("GET", ".*/workers", lambda *_: httpx.Response(200, json=old))
-    write_inputs(world, numbers(100))
+@pytest.mark.parametrize(("listed", "wait"), [("standby", range(10, 40)), ("worker1", range(115, 150))])
+def test_packs_wait_while_old_workers_take_jobs_but_not_for_ever(world, listed, wait):
+    host = JobHost(world, workers=1, seconds=4)
+    old = {"workers": [{"id": listed, "status": "IDLE", "isStale": True, "uptimeSeconds": 9}]}
+    world.on("GET", ".*/workers", lambda *_: httpx.Response(200, json=old), times=None)
+    write_inputs(world, numbers(60))
     result = world.ok(*EACH)
-    assert (result.events(), sizes(host)[:4], max(sizes(host)) > 10) == (doubles(100), [0] * 4, True)
+    first_pack = next(job for job in host.jobs.values() if "rpctl.pack" in job.input)
+    assert (result.events(), round(first_pack.sent - host.jobs["job0"].sent) in wait) == (doubles(60), True)
     assert "Workers of an old release are still up" in result.err
+    assert sum(sent.path.endswith("/workers") for sent in world.requests) == 1
 
 
 @pytest.mark.parametrize(

@@ -7,6 +7,7 @@ import signal
 import tracemalloc
 from pathlib import Path
 
+import httpx
 import pytest
 from filelock import FileLock
 
@@ -98,6 +99,21 @@ def test_ctrl_c_cancels_only_what_is_queued_and_the_next_run_repeats_nothing(wor
     host.seconds = 1
     assert in_doubt(world.ok(*SAVED).err) == set()
     assert (saved(world), set(host.runs.values())) == (doubles(6), {1})
+
+
+def test_a_cancelled_job_is_in_doubt_if_runpod_never_says_which_worker_took_one(world, host):
+    host.seconds, interrupted = 500, []
+
+    def without_workers(verb, answer):
+        if verb == "status" and len(host.jobs) == 6 and not interrupted:
+            interrupted.append(signal.raise_signal(signal.SIGINT))
+        return httpx.Response(200, json={key: value for key, value in answer().json().items() if key != "workerId"})
+
+    host.before = without_workers
+    assert world.run(*SAVED).code == 130
+    cancelled = {job.input["n"] for job in host.jobs.values() if job.is_cancelled}
+    host.seconds = 1
+    assert (in_doubt(world.ok(*SAVED).err), len(cancelled), saved(world)) == (cancelled, 4, doubles(6))
 
 
 @pytest.mark.parametrize("cut", [1, 2, 20, 24])

@@ -11,7 +11,7 @@ from contextlib import suppress
 from runpod_iac._api.errors import ApiError
 from runpod_iac._api.jobs import JobGoneError, Queue
 from runpod_iac._clock import Clock
-from runpod_iac._commands.invoke.batch.model import Flight, Keeper
+from runpod_iac._commands.invoke.batch.model import Flight, Item, Keeper
 from runpod_iac._commands.invoke.batch.outcomes import Outcomes
 from runpod_iac._commands.invoke.job import CANCEL_WAIT
 from runpod_iac._errors import RpctlError
@@ -32,6 +32,8 @@ def cancel_jobs(queue: Queue, clock: Clock, flights: list[Flight], outcomes: Out
     """Cancel what is queued, and then what runs, unless a later run can collect that. Returns what became of them."""
     fates: dict[Flight, str] = dict.fromkeys(flights, "unknown")
     lock, deadline = threading.Lock(), time.monotonic() + _SECONDS_FOR_QUEUED
+    never_ran: list[Item] = []
+    hides_workers = threading.Event()
 
     def cancel(flight: Flight) -> None:
         outcome = queue.cancel(flight.id, CANCEL_WAIT, max(deadline - time.monotonic(), 1))
@@ -46,6 +48,8 @@ def cancel_jobs(queue: Queue, clock: Clock, flights: list[Flight], outcomes: Out
             elif flight.started_at is None or not keeper.outlives_the_run:
                 cancel(flight)
             return
+        if job.status in ("IN_PROGRESS", "COMPLETED") and not job.worker_id:
+            hides_workers.set()
         if job.has_ended:
             del fates[flight]
             with lock:
@@ -58,10 +62,14 @@ def cancel_jobs(queue: Queue, clock: Clock, flights: list[Flight], outcomes: Out
             # A worker may have taken the job just before its cancel. Runpod is then slow to confirm.
             was_quick = fates[flight] == "cancelled" and clock.now() < asked_at + _RUNNING_CANCEL_SECONDS
             if keeper.outlives_the_run and was_quick and _never_ran(queue, flight):
-                keeper.withdrawn(flight.wanted)
+                never_ran.extend(flight.wanted)
 
     # The newest jobs are the likeliest to be queued still.
     _for_each(cancel_if_queued, reversed(flights), deadline)
+    # If jobs that did run name no worker either, a cancelled one may have run, and the next run must say so.
+    if not hides_workers.is_set():
+        with suppress(RpctlError):
+            keeper.withdrawn(never_ran)
     if not keeper.outlives_the_run:
         running = [flight for flight, fate in dict(fates).items() if fate == "running"]
         fates |= dict.fromkeys(running, "unknown")

@@ -127,7 +127,7 @@ class Dispatcher:
 
     def _submit(self, flight: Flight) -> Job:
         """The keeper hears of the job just before and just after its request, so a kill leaves little in doubt."""
-        queue = Queue(self._api.guarded_by(lambda: self._keeper.sending(flight.items)), self._endpoint.live.raw)
+        queue = self._queue.guarded_by(lambda: self._keeper.sending(flight.items))
         job = queue.submit(self._packing.input_of(flight), _raise, grace=SUBMIT_GRACE)
         flight.id, flight.accepted_at = job.id, self._api.clock.now()
         if job.id:

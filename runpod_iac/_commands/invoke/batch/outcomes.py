@@ -29,6 +29,7 @@ class Outcomes:
         elif flight.is_pack and job.status != "CANCELLED":
             verdict = self._packing.read(flight, job)
         else:
+            self._packing.note_worker(job.worker_id)
             verdict = Verdict([Result(item.index, job.output, job.failure) for item in flight.wanted], [], [])
             if job.output == [] and not (self._packing.is_possible or self._has_explained_no_output):
                 self._has_explained_no_output = True

@@ -31,7 +31,8 @@ _MAX_SIZE, _MAX_BYTES = 5000, 2_000_000
 _MAX_ITEMS_IN_MEMORY, _MAX_BYTES_IN_MEMORY = 60_000, 48_000_000
 _SPLIT_INTO = 8
 
-_LOOKS_FOR_OLD_WORKERS = 6
+# Packs wait until old workers have answered no job for the first of these times, but no longer than the second.
+_OLD_WORKERS_QUIET, _OLD_WORKERS_LONGEST = 10, 120
 _LISTING_SECONDS = 10
 _LOST = re.compile(r"executionTimeout|timed out after \d+ retr|Runpod did not take the result")
 _REASONS = {
@@ -68,32 +69,35 @@ class Packing:
         self._max_size = self._ceiling = min(_MAX_SIZE, _MAX_ITEMS_IN_MEMORY // (3 * self.slots))
         self._timeout = job_timeout(endpoint)
         self._pauses = Poller(api, first=5, longest=600)
-        self._looks = 0
+        self._old_workers: set[str] | None = None
         self._off_until = 0.0
         self._seconds = self._count = 0.0
 
     def is_on(self) -> bool:
         """A worker of an old release may not know packs, and would call its function with the pack as an argument.
 
-        So packs wait while such workers are listed. The looks are few, since each spends the management API's quota.
+        So packs wait while such workers take jobs. The listing is read once, as it spends the management API's quota,
+        and it can show an old worker that never takes one.
         """
-        if not self.is_possible or self._api.clock.now() < self._off_until:
-            return False
-        if self._looks < _LOOKS_FOR_OLD_WORKERS:
-            if self._has_old_workers():
-                self._looks += 1
+        if self.is_possible and self._old_workers is None:
+            self._old_workers = self._list_old_workers()
+            if self._old_workers:
                 self._pause("Workers of an old release are still up")
-                return False
-            self._looks = _LOOKS_FOR_OLD_WORKERS
-        return True
+        return self.is_possible and self._api.clock.now() >= self._off_until
 
-    def _has_old_workers(self) -> bool:
+    def _list_old_workers(self) -> set[str]:
         live = self._endpoint.live
         version = live.raw["version"] if isinstance(live.raw.get("version"), int) else 0
         with suppress(ApiError):
             workers = list_workers(self._api, live.id, _LISTING_SECONDS)
-            return any(worker.may_serve and worker.is_old(version) for worker in workers)
-        return False
+            return {worker.id for worker in workers if worker.may_serve and worker.is_old(version)}
+        return set()
+
+    def note_worker(self, id: str) -> None:
+        """This worker has ended a job of the batch."""
+        if id in (self._old_workers or ()):
+            until = min(self._api.clock.now() + _OLD_WORKERS_QUIET, self._pauses.started + _OLD_WORKERS_LONGEST)
+            self._off_until = max(self._off_until, until)
 
     def _pause(self, reason: str) -> None:
         if not self._pauses.turns:
@@ -133,7 +137,8 @@ class Packing:
         if not (answer := _answer_in(job)):
             return self._without_answer(flight, job)
         entries, results, in_doubt, reason = answer[_RESULTS], [], [], ""
-        self._measure(len(flight.items), len(entries), answer.get("seconds"))
+        if entries:
+            self._measure(len(flight.items), len(entries), answer.get("seconds"))
         for item, entry in zip(flight.items, entries, strict=False):
             again = entry.get("again")
             if not item.is_wanted:
@@ -192,4 +197,4 @@ def _answer_in(job: Job) -> Json | None:
         # The SDK collects what a generator yields.
         answer = answer[0]
     entries = answer.get(_RESULTS) if isinstance(answer, dict) else None
-    return answer if entries and isinstance(entries, list) and all(isinstance(each, dict) for each in entries) else None
+    return answer if isinstance(entries, list) and all(isinstance(each, dict) for each in entries) else None
