@@ -156,6 +156,7 @@ def test_a_hang_is_told_by_earlier_jobs_when_the_timeout_is_long(world):
     serving(world, "v1", 'job_timeout = "6h"')
     result, seconds = release(world, "v2-hangs", 'job_timeout = "6h"')
     assert result.code == 3 and "it hangs" in result.err and seconds < 900
+    assert "apply it once without `watch`" in result.err and "`watch` longer" not in result.err
 
 
 def test_jobs_may_take_as_long_as_they_did_before(world):

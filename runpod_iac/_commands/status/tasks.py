@@ -109,8 +109,9 @@ def task_lines(runs: Sequence[TaskRun], leftovers: Sequence[Leftover]) -> Iterat
             text = f"  {run.address} ({run.id}) {what}.{detail}"
             said.add(run.detail)
         yield paint(text, "yellow" if run.exit_code else None)
-    if readable := next((run for run in runs if run.has_pod or run.state == "exited"), None):
+    going = next((run for run in runs if run.has_pod), None)
+    if readable := going or next((run for run in runs if run.state == "exited"), None):
         yield f"  For a log, run: {advice.command('logs', readable.address, '--pod', readable.id)}"
-    if going := next((run for run in runs if run.has_pod), None):
+    if going:
         yield f"  To end a run, run: {advice.command('run', going.address, '--stop', '--pod', going.id)}"
     yield ""

@@ -168,10 +168,12 @@ class ReleaseWatch:
             raise RpctlError(f"its new workers keep restarting ({self._states})", remedy)
         timeout = self._subject.live.values.get("job_timeout") or math.inf
         if hang := seen.stall.hang(self._time, [*seen.before, *seen.own], timeout, seen.counted):
+            # A hang that is called before the watch's time is up was not judged by that time, so more would not help.
+            way_out = "apply it once without `watch`" if hang[1] < self._time else "make `watch` longer"
             raise RpctlError(
                 f"it hangs: no job has {hang[0]} in {_minutes(hang[1])}, with "
                 f"{seen.queue.waiting} waiting and {seen.queue.running} running (new workers: {self._states})",
-                "Fix the release and apply again. If a job or a worker's start takes that long, make `watch` longer.",
+                f"Fix the release and apply again. If a job or a worker's start takes that long, {way_out}.",
             )
         if is_overdue and seen.is_starved and not seen.counted.done:
             raise RpctlError(
