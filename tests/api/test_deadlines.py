@@ -252,7 +252,7 @@ def test_an_answer_that_is_broken_is_in_doubt(keep, connect, answer):
         connect(keep(Web(broken))).send("POST", PODS, {})
 
 
-@pytest.mark.sampled(1)
+@pytest.mark.slow
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_a_signal_ends_a_plan_whose_answers_trickle(keep, tmp_path, stop, number):
     web = keep(Web(stopping(stop, trickling_body)))

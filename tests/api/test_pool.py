@@ -9,6 +9,7 @@ from runpod_iac._api.network import pool
 from tests.api.servers import PODS, Web, reply
 
 
+@pytest.mark.slow
 def test_closing_surplus_connections_leaves_no_write_in_doubt(keep, connect, monkeypatch):
     monkeypatch.setattr(pool, "MAX_IDLE_CONNECTIONS", 4)
     web = keep(Web())

@@ -63,7 +63,7 @@ def pages_of(items):
     return page
 
 
-@pytest.mark.sampled(1)
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux enforces the cap")
 @pytest.mark.parametrize(
     ("answer", "message"),
@@ -84,6 +84,7 @@ def test_an_answer_too_large_for_memory_is_refused(keep, answer, message):
     assert message in done.stdout, done.stderr
 
 
+@pytest.mark.sampled(2)
 @pytest.mark.parametrize(
     ("items", "requests"), [(lambda page: [], 25), (lambda page: [{"id": "a"}], 26), (lambda page: [page], 1000)]
 )

@@ -81,6 +81,7 @@ def test_a_server_that_does_not_speak_tls(keep, answer, said):
         keep(client(f"https://localhost:{server.port}")).send("POST", PODS, {})
 
 
+@pytest.mark.sampled(2)
 @pytest.mark.parametrize(
     ("make", "said"),
     [

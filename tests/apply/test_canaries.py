@@ -239,6 +239,7 @@ def test_every_view_of_the_plan_shows_it_and_a_saved_plan_runs_it(rig):
     assert rig.run("apply", "plan.json").code == 3 and story(rig) == ["canary", "DELETE serverless"]
 
 
+@pytest.mark.slow
 def test_a_rollback_has_the_canary_of_its_revision(rig):
     release(rig, guarded())
     rig.apply()
@@ -341,6 +342,7 @@ def test_it_has_gone_before_the_quota_is_freed_and_used_again(rig):
     assert story(rig)[:4] == ["POST serverless", "canary", "DELETE serverless", "PATCH serverless"]
 
 
+@pytest.mark.sampled(2)
 @pytest.mark.parametrize(("quota", "at_once"), [(6, 1), (7, 2), (None, 1)])
 def test_many_take_turns_in_the_room_that_there_is(rig, quota, at_once):
     rig.settings.worker_quota = quota
@@ -354,6 +356,7 @@ def test_many_take_turns_in_the_room_that_there_is(rig, quota, at_once):
     assert story(rig)[10:] == ["PATCH serverless"] * 5
 
 
+@pytest.mark.slow
 def test_one_failure_among_many_removes_them_all(rig):
     rig.deploy(guarded("a") + guarded("b") + guarded("c"))
     rig.write(guarded("a", image="slow:1") + guarded("b", image="broken:1") + guarded("c", image="crash:1"))
@@ -365,6 +368,7 @@ def test_one_failure_among_many_removes_them_all(rig):
 # It always goes
 
 
+@pytest.mark.slow
 def test_after_a_kill_it_is_named_and_is_never_taken_for_the_endpoint(rig):
     canary = killed_in_its_check(rig)
     assert canary["workers"]["min"] == 0 and canary["id"] in json.dumps(rig.unfinished())
@@ -375,6 +379,7 @@ def test_after_a_kill_it_is_named_and_is_never_taken_for_the_endpoint(rig):
     assert_all_tracked(rig)
 
 
+@pytest.mark.sampled(2)
 @pytest.mark.parametrize(
     "command",
     [APPLY, (*APPLY, "--target", "template.base"), ("destroy", "--yes"), ("rollback", "--yes", "--skip-checks")],
@@ -389,7 +394,7 @@ def test_any_next_run_deletes_it_first_even_with_a_full_quota_protection_or_a_us
     assert_all_tracked(rig)
 
 
-@pytest.mark.sampled(1)
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")
 @pytest.mark.parametrize("signals", [["SIGKILL"], ["SIGINT", "SIGINT"]])
 def test_a_real_process_that_is_killed_or_stopped_at_once(rig, processes, signals):
@@ -415,6 +420,7 @@ def test_a_next_run_that_fails_deletes_it_too(rig):
     assert_all_tracked(rig)
 
 
+@pytest.mark.slow
 def test_it_is_not_reinstated_when_the_endpoint_has_gone(rig):
     canary = killed_in_its_check(rig)
     rig.console("DELETE", f"{ENDPOINTS}/{rig.live('endpoint.api')['id']}")
@@ -422,6 +428,7 @@ def test_it_is_not_reinstated_when_the_endpoint_has_gone(rig):
     assert rig.one("endpoint")["id"] != canary["id"]
 
 
+@pytest.mark.sampled(2)
 @pytest.mark.parametrize(("tag", "flags", "code"), [("2", (), 5), ("broken", (), 4), ("broken", ("--no-rollback",), 4)])
 def test_one_that_cannot_be_deleted_is_listed_and_kept_in_the_state(rig, tag, flags, code):
     release(rig, guarded(), tag)
@@ -438,6 +445,7 @@ def test_one_that_cannot_be_deleted_is_listed_and_kept_in_the_state(rig, tag, fl
     assert_all_tracked(rig)
 
 
+@pytest.mark.slow
 def test_a_create_that_lands_twice_leaves_neither(rig):
     release(rig, guarded())
     rig.settings.list_lag = 12
@@ -448,6 +456,7 @@ def test_a_create_that_lands_twice_leaves_neither(rig):
     assert len(rig.all("endpoint")) == 1
 
 
+@pytest.mark.slow
 def test_a_create_that_shows_only_after_the_run_is_deleted_by_the_next(rig):
     release(rig, guarded())
     late = []
@@ -465,6 +474,7 @@ def lose_the_state(rig):
         path.unlink()
 
 
+@pytest.mark.sampled(2)
 @pytest.mark.parametrize("command", ["apply", "destroy"])
 @pytest.mark.parametrize("name", ["shop", "shop" * 15])
 def test_without_its_state_adopt_deletes_it_and_not_that_of_a_namesake(rig, command, name):
@@ -513,6 +523,7 @@ def test_without_its_state_it_is_not_imported(rig):
 # What callers see
 
 
+@pytest.mark.slow
 def test_jobs_sent_without_pause_never_meet_a_failed_release(rig):
     rig.settings.stale_for = 0
     release(rig, guarded(workers__min=1, check__timeout="1m") + endpoint("other", workers__min=1), "broken")

@@ -60,6 +60,7 @@ def test_a_refusal_when_nothing_has_moved_is_not_retried(edited, status):
     assert "Error: Couldn't update endpoint.api: no good" in result.err
 
 
+@pytest.mark.slow
 def test_a_404_on_a_patch_fails_and_the_next_apply_creates_it_again(edited):
     path = f"{ENDPOINTS}/{edited.one('endpoint')['id']}"
     edited.on("PATCH", ENDPOINT, meanwhile(lambda: edited.console("DELETE", path)))
@@ -111,6 +112,7 @@ def test_a_rollback_leaves_alone_what_another_deploy_changed_and_what_that_needs
     assert (rig.one("endpoint")["image"], rig.one("template")["name"]) == ("acme/api:2", "app-base")
 
 
+@pytest.mark.slow
 def test_a_change_to_a_field_that_the_stack_leaves_at_its_default_stops_the_undo(edited):
     edited.write(endpoint(env__A="2", env__B="1") + failing("endpoint.api"))
     edited.on("POST", PODS, meanwhile(lambda: edited.edit_live("endpoint.api", workers={"min": 1})))

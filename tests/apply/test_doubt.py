@@ -213,6 +213,7 @@ def test_what_the_state_forgets_is_never_taken_for_a_duplicate(rig):
     assert len(rig.all("pod")) == 1
 
 
+@pytest.mark.slow
 def test_a_patch_whose_answer_is_lost_is_read_back_and_not_resent(rig):
     rig.deploy(pod())
     rig.on("PATCH", POD, lose_answer)

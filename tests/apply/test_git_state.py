@@ -108,6 +108,7 @@ def test_a_stalled_holder_that_wakes_writes_nothing_and_exits_4(rig, origin, pro
     assert_deployed_once(rig, origin)
 
 
+@pytest.mark.slow
 @by_path
 def test_a_ctrl_c_frees_the_lock_and_leaves_no_scratch_repository(rig, origin, processes):
     create = processes.hold("POST", TEMPLATES)
@@ -132,6 +133,7 @@ def test_a_remote_that_fails_midway_loses_nothing(rig, origin):
     assert_deployed_once(rig, origin)
 
 
+@pytest.mark.slow
 @by_path
 def test_a_stale_clone_sees_a_colleagues_release(rig, origin):
     rig.deploy(HEAD + '[vars]\ntag = "1"\n' + endpoint(image="acme/api:${var.tag}"))
@@ -170,7 +172,7 @@ def test_code_is_rolled_back_from_another_clone(rig, origin):
     assert running(rig.one("endpoint")) == 1
 
 
-@pytest.mark.sampled(1)
+@pytest.mark.slow
 @by_path
 def test_a_state_moves_between_all_three_stores(rig, origin, s3):
     without_uv(rig)
@@ -192,6 +194,7 @@ def test_a_state_moves_between_all_three_stores(rig, origin, s3):
     assert "to itself" in rig.refused("state", "migrate", "--from", "git", "--to", "git:origin")
 
 
+@pytest.mark.slow
 @by_path
 def test_a_stale_clone_is_told_that_the_state_has_moved(rig, origin):
     assert "no state at" in rig.refused("state", "migrate")
@@ -226,6 +229,7 @@ def test_other_stages_are_seen(rig, origin):
     assert "refs/rpctl/app/prod/state on origin holds 1 resource" in rig.ok("doctor", "--stage", "prod").out
 
 
+@pytest.mark.slow
 @by_path
 def test_stacks_in_one_repository_are_kept_apart_by_name(rig):
     rig.deploy(HEAD + template())

@@ -52,6 +52,7 @@ def test_a_second_ctrl_c_stops_at_once_and_lists_the_write_in_flight(rig, proces
     assert_all_tracked(rig)
 
 
+@pytest.mark.slow
 def test_a_second_ctrl_c_during_the_clean_up_exits_5(rig, processes):
     rig.deploy(template("old"))
     rig.write(template("new"))
@@ -104,6 +105,7 @@ def test_a_closed_pipe_does_not_stop_an_apply(rig, processes):
     assert_all_tracked(rig)
 
 
+@pytest.mark.slow
 def test_of_two_applies_at_once_one_is_refused_or_waits(rig, processes):
     rig.write(CHAIN)
     create = processes.hold("POST", ENDPOINTS)

@@ -260,6 +260,7 @@ def test_a_pod_that_was_left_failing_runs_once_its_image_is_fixed(world, word):
     assert world.one("pod")["runtime"]["uptime"] > 60
 
 
+@pytest.mark.slow
 def test_an_old_uptime_that_stands_still_does_not_become_the_new_one(world):
     world.deploy(pod())
     report_uptimes(world, itertools.repeat(13))
@@ -281,7 +282,7 @@ def test_the_restarts_of_the_old_container_do_not_fail_its_fix(world):
     assert world.one("pod")["image"] == "acme/box:1"
 
 
-@pytest.mark.sampled(1)
+@pytest.mark.slow
 @pytest.mark.parametrize("skew", [-3600, 3600])
 def test_a_wrong_local_clock_changes_no_verdict(world, skew):
     world.sandbox.clock = type("Skewed", (), {"now": staticmethod(lambda: world.clock.now() + skew)})

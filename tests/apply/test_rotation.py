@@ -153,6 +153,7 @@ def test_a_failed_check_is_run_again_and_its_advice_leads_back(rig):
     assert (story(rig), rig.changes()) == (["account", "serverless", "job"], {})
 
 
+@pytest.mark.sampled(2)
 @pytest.mark.parametrize(
     "stack",
     [

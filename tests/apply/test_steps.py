@@ -247,6 +247,7 @@ def test_a_pod_that_a_failed_release_stopped_is_started_again(rig, word, is_star
     assert (rig.one("pod")["image"], rig.one("pod")["status"] == "RUNNING") == ("acme/box:1", not is_start_refused)
 
 
+@pytest.mark.slow
 def test_a_pod_that_stays_in_error_after_an_undo_is_named_with_the_remedy(rig):
     def stay_in_error():
         rig.on(".*", POD + "(/action)?", rewriting_answer(lambda raw: raw.update(status="ERROR")), times=None)

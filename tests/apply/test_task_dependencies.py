@@ -245,6 +245,7 @@ def test_a_rename_runs_nothing_with_or_without_state_mv(rig):
     assert [each["path"] for each in rig.changes()["task.build"]["fields"]] == ["script"]
 
 
+@pytest.mark.slow
 def test_run_always_runs_it_alone_and_the_apply_takes_no_notice(rig):
     rig.write(volume() + task("fetch", **MOUNTED) + task(depends_on=["task.fetch"]) + endpoint(**NEEDS_INDEX))
     rig.ok("run", "task.index")
@@ -402,6 +403,7 @@ def test_a_failure_rolls_back_with_its_log_and_the_old_script_runs_again(rig, fi
     assert actions(rig) == {"task.index": "run"}
 
 
+@pytest.mark.slow
 def test_a_pod_that_was_never_made_has_overwritten_nothing(rig):
     rig.deploy(task() + endpoint(**NEEDS_INDEX))
     rig.edit("build v1", "build v2")

@@ -72,6 +72,7 @@ def test_the_state_is_saved_as_often_for_a_large_stack_as_for_a_small_one(rig, s
     assert len(saves) == 2 + 2 + 2
 
 
+@pytest.mark.slow
 def test_a_large_apply_and_its_rollback_keep_to_the_rate_limit(rig):
     statuses = []
 

@@ -43,6 +43,7 @@ def test_a_stage_can_turn_it_off(world):
     assert not was_watched(world)
 
 
+@pytest.mark.slow
 def test_adding_or_removing_it_is_shown_and_rolls_no_worker(world):
     serving(world, "v1", CHECK, traffic=0)
     for watch, shown in ('"10m"', "watch added: real jobs for 10m"), ('"5m"', "watch changed"), (None, "watch removed"):
@@ -54,6 +55,7 @@ def test_adding_or_removing_it_is_shown_and_rolls_no_worker(world):
         assert "up to date" in world.ok("plan").out
 
 
+@pytest.mark.slow
 def test_the_plan_says_that_it_will_watch_and_a_saved_plan_does(world):
     serving(world, "v1")
     world.write(stack("v2-flaky", watch='{ time = "5m", max_failed = 0.125 }'))
@@ -76,6 +78,7 @@ def test_it_follows_the_check(world):
     assert "its check failed" in result.err and not was_watched(world)
 
 
+@pytest.mark.slow
 def test_skip_checks_scaling_restart_and_rollback_are_not_watched(world):
     world.settings.traffic = 20
     assert "(skipped)" in release(world, "v1-flaky", flags=["--skip-checks"])[0].text and not was_watched(world)
@@ -103,6 +106,7 @@ def test_a_paused_endpoint_is_watched_when_it_resumes(world):
     assert world.one("endpoint")["workers"]["max"] == 0
 
 
+@pytest.mark.slow
 def test_a_release_that_was_left_live_is_watched_again(world):
     serving(world, "v1")
     assert release(world, "v2-flaky", flags=["--no-rollback"])[0].code == 4
@@ -113,6 +117,7 @@ def test_a_release_that_was_left_live_is_watched_again(world):
     assert tag_of(world) == "v1"
 
 
+@pytest.mark.slow
 def test_a_rotated_secret_is_watched(world):
     world.env(TOKEN="the-first-value")
     serving(world, "v1-flaky", *SECRET)
@@ -168,6 +173,7 @@ def test_fifty_endpoints_are_checked_watched_and_rolled_back_inside_the_rate_lim
     assert max(sum(first <= at < first + 60 for at, _ in answers) for first, _ in answers) <= 180
 
 
+@pytest.mark.slow
 def test_the_failure_names_the_endpoint_that_failed_and_all_are_rolled_back(world):
     other = '[endpoint.other]\nimage = "acme/other:{}"\ngpu = "L4"\nwatch = "10m"'
     serving(world, "v1", other.format("v1").replace('"10m"', "false"))

@@ -45,6 +45,7 @@ def test_the_fix_for_a_failing_endpoint_is_kept(world, seed):
     assert "endpoint.api: 0 of " in result.err and seconds >= 600
 
 
+@pytest.mark.slow
 def test_failures_end_the_watch_early(world):
     serving(world, "v1")
     result, seconds = release(world, "v2-broken", watch='"1h"')
@@ -52,6 +53,7 @@ def test_failures_end_the_watch_early(world):
     assert "jobs failed (100%), and `max_failed` allows 5%" in result.err
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("share", "code"), [(0.2, 3), (0.4, 0)])
 def test_the_allowed_share_can_be_set(world, share, code):
     serving(world, "v1")
@@ -79,6 +81,7 @@ def test_a_short_watch_outlasts_metrics_that_are_unusually_late(world):
     assert release(world, "v2-broken", watch='"10s"')[0].code == 3
 
 
+@pytest.mark.slow
 def test_a_job_that_its_caller_lets_run_beyond_the_timeout_is_no_hang(world):
     jobs = {"completed": 0, "failed": 0, "inQueue": 0, "inProgress": 1}
     workers = [{"id": "w", "status": "RUNNING", "isStale": False, "gpuCount": 1}]
@@ -98,12 +101,14 @@ def test_failures_in_the_minute_of_the_release_are_named_and_do_not_count(world)
     assert result.code == 0 and "30 of 30 jobs failed around the release" in result.err
 
 
+@pytest.mark.slow
 def test_a_handful_of_jobs_proves_nothing(world):
     serving(world, "v1", traffic=0.5)
     result, _ = release(world, "v2-broken")
     assert result.code == 0 and "too few to judge" in result.err
 
 
+@pytest.mark.slow
 def test_no_traffic_passes_with_a_note_and_the_check_is_no_traffic(world):
     world.write(stack("v1", CHECK))
     assert "no traffic in 10m" in world.apply().err
@@ -112,6 +117,7 @@ def test_no_traffic_passes_with_a_note_and_the_check_is_no_traffic(world):
     assert result.code == 0 and "no traffic in 10m" in result.err and 600 <= seconds < 720
 
 
+@pytest.mark.slow
 def test_an_idle_old_worker_does_not_hold_up_a_silent_endpoint(world):
     serving(world, "v1", "workers.min = 1", traffic=0, stale_for=86400)
     result, seconds = release(world, "v2", "workers.min = 1", watch='"5s"')
@@ -132,6 +138,7 @@ def test_workers_that_crash_never_pass(world, traffic, lines):
     assert "keep restarting" in result.err and "exec format error" in result.err
 
 
+@pytest.mark.slow
 def test_one_bad_host_is_no_crash(world):
     def with_bad_host(request, forward):
         listed = forward().json()
@@ -144,6 +151,7 @@ def test_one_bad_host_is_no_crash(world):
     assert result.code == 0 and "1 of its new workers kept restarting" in result.err
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("watch", ['"30s"', '"10m"'])
 @pytest.mark.parametrize("word", ["hangs", "idles"])
 def test_a_hang_never_passes_even_with_one_worker_and_few_jobs(world, word, watch):
@@ -181,6 +189,7 @@ def test_jobs_that_never_get_a_worker_are_no_pass(world):
     assert release(world, "v2", watch='"1m"', flags=["--wait-timeout", "1h"])[0].code == 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("old", "new", "code"), [("v1", "v2-broken", 3), ("v1-broken", "v2", 0), ("v1", "v2", 0)])
 def test_with_old_workers_that_never_go_only_a_rise_in_failures_counts(world, old, new, code):
     serving(world, old, "workers.min = 1", stale_for=86400)
@@ -207,6 +216,7 @@ def no_counts(request, forward):
     return httpx.Response(200, json=page | {"records": [{"time": page["endTime"], "requests": 4}]})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("path", "answer", "traffic"),
     [
@@ -227,6 +237,7 @@ def test_numbers_that_cannot_be_read_are_no_pass(world, path, answer, traffic):
     world.apply("--skip-checks")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("path", "times"), [(METRICS, 40), (HEALTH, None)])
 def test_an_outage_that_hides_nothing_does_no_harm(world, path, times):
     serving(world, "v1")

@@ -93,6 +93,7 @@ def served(**fields):
     return volume() + endpoint(volumes=["data"], weights=[OLD], **fields)
 
 
+@pytest.mark.slow
 def test_each_volume_is_filled_in_its_data_centre_before_the_canary_and_only_once(rig, volumes):
     rig.write(TWO_VOLUMES + guarded(volumes=["eu", "us"], weights=[OLD]))
     assert re.search(
@@ -115,6 +116,7 @@ def test_each_volume_is_filled_in_its_data_centre_before_the_canary_and_only_onc
     assert jobs(rig) == [] and volumes.served_by(rig.one("endpoint")) == OLD and rig.all("pod") == []
 
 
+@pytest.mark.slow
 def test_users_of_one_volume_share_a_pod_and_an_existing_volume_is_filled_too(rig, volumes):
     rig.console("POST", "/v2/network-volumes", {"name": "shared", "size": 10, "dataCenter": "EU-RO-1"})
     users = endpoint(volumes=["data"], weights=[OLD], **NEEDS_INDEX) + pod(weights=[OLD], **MOUNTED)
@@ -137,6 +139,7 @@ def test_the_pod_waits_for_the_secret_that_holds_its_token(rig, volumes):
     assert body["env"]["PIP_EXTRA_INDEX_URL"] == "http://x/"
 
 
+@pytest.mark.slow
 def test_every_flavour_that_the_cap_allows_is_tried(rig, volumes):
     def flavours():
         return [each.body["cpu"]["id"] for each in sent(rig, "POST") if each.path == PODS]
@@ -154,6 +157,7 @@ def test_every_flavour_that_the_cap_allows_is_tried(rig, volumes):
     assert "with the CPU pod that fills volume.data at $0.06" in rig.refused()
 
 
+@pytest.mark.slow
 def test_a_failed_apply_keeps_what_it_fetched_until_a_commit_needs_it_no_more(rig, volumes):
     rig.deploy(served())
     rig.write(served().replace(OLD, NEW) + failing("endpoint.api"))
@@ -176,6 +180,7 @@ def test_the_weights_of_a_failed_release_make_room_for_the_next_try(rig, volumes
     assert jobs(rig) == [] and volumes.served_by(rig.one("endpoint")) == OLD
 
 
+@pytest.mark.slow
 def test_weights_go_with_their_last_revision_and_another_stage_keeps_its_own(rig, volumes):
     keep_revisions(rig, 2)
     rig.console("POST", "/v2/network-volumes", {"name": "shared", "size": 10, "dataCenter": "EU-RO-1"})
@@ -235,6 +240,7 @@ def test_a_failed_removal_is_tried_again_with_no_other_change(rig, volumes, comm
     assert "A CPU pod" not in rig.ok(command, "--yes").out and rig.writes == []
 
 
+@pytest.mark.slow
 def test_run_fills_the_volume_of_its_task_first_and_only_once(rig, volumes):
     rig.deploy(volume() + task(weights=[OLD], **MOUNTED))
     assert jobs(rig) == []
@@ -271,7 +277,7 @@ def test_run_starts_no_task_on_half_of_its_weights(rig, volumes):
     assert jobs(rig) == [[OLD]]
 
 
-@pytest.mark.sampled(1)
+@pytest.mark.slow
 @pytest.mark.parametrize("fault", ["refusal", "5xx-before", "lost-answer", "sigterm", "kill-before", "kill-after"])
 def test_a_fault_at_each_write_of_a_fill_a_task_a_release_and_a_removal(rig, volumes, fault):
     def stack(repo):

@@ -20,6 +20,7 @@ def test_every_help_has_an_example(world, command):
     assert f"rpctl {command}" in example
 
 
+@pytest.mark.slow
 def test_help_imports_neither_httpx_nor_jsonschema():
     script = "import sys; from runpod_iac._cli.app import run; run(['--help']); print(*sys.modules)"
     modules = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout.split()

@@ -42,6 +42,7 @@ def test_a_rollback_keeps_its_volume_when_the_name_has_gone_to_another(world, fi
     assert (mounted(world), world.one("endpoint")["image"]) == ([first], "acme/app:v1")
 
 
+@pytest.mark.sampled(2)
 @pytest.mark.parametrize("choice", [0, 1])
 @pytest.mark.parametrize("has_bindings", [True, False])
 def test_a_plan_refuses_until_the_file_names_one_of_the_two_by_id(world, first, choice, has_bindings):
@@ -55,6 +56,7 @@ def test_a_plan_refuses_until_the_file_names_one_of_the_two_by_id(world, first, 
     assert mounted(world) == [[first], [second]][choice]
 
 
+@pytest.mark.slow
 def test_another_name_in_the_file_is_an_edit_and_a_rollback_takes_it_back(world, first):
     other = Console(world).make("volume", "other")
     world.edit('existing = "models"', 'existing = "other"')

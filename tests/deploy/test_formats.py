@@ -95,6 +95,7 @@ def test_the_state_has_every_part(folder):
     assert len({intent["action"] for intent in state["pending"]}) == 4
 
 
+@pytest.mark.slow
 def test_its_hashes_give_an_empty_plan_and_still_tell_an_edit(world, recorded):
     assert world.changes() == {}
     world.env(TOKEN="another")
@@ -133,7 +134,7 @@ def test_the_history_can_still_be_gone_back_to(world, recorded):
     assert not any("today's value" in note for note in plan["notes"])
 
 
-@pytest.mark.sampled(1)
+@pytest.mark.slow
 def test_an_apply_and_a_rollback_go_through_and_leave_todays_format(world, recorded):
     answers, replay = recorded
 

@@ -57,6 +57,7 @@ def with_vars(stack, lines):
     return stack.replace("n = 2", f"n = 2\n{lines}")
 
 
+@pytest.mark.slow
 def test_an_apply_that_forgets_a_given_value_is_refused_and_both_ways_out_work(world):
     world.deploy(STACK, "--var", "tag=v7")
     error = world.refused("apply", "--yes", "--var", "n=1")
@@ -96,6 +97,7 @@ def test_whatever_the_variable_decides_the_advised_default_ends_it(world, defaul
     assert (world.changes(), world.state()["given"]) == ({}, {})
 
 
+@pytest.mark.slow
 def test_an_unset_shell_variable_does_not_empty_a_list(world):
     world.deploy(with_vars(STACK, "names = []") + CUSTOMERS, "--var", "names=")
     world.apply("--var", "names=a,b")
@@ -103,6 +105,7 @@ def test_an_unset_shell_variable_does_not_empty_a_list(world):
     assert list(world.changes(*flag)) == ["endpoint.c[a]", "endpoint.c[b]"]
 
 
+@pytest.mark.slow
 def test_a_default_that_changes_no_resource_is_not_refused(world):
     stack = with_vars(STACK, 'note = "a"').replace("gpu =", 'ignore = ["workers.max"]\ngpu =')
     world.deploy(stack + '[output]\nnote = "${var.note}"', "--var", "note=b", "--var", "n=3")
@@ -113,6 +116,7 @@ def test_a_default_that_changes_no_resource_is_not_refused(world):
     world.apply()
 
 
+@pytest.mark.slow
 def test_the_file_catching_up_ends_it(world):
     world.deploy(REMEMBERING, "--var", "tag=v7", "--var", "n=3")
     world.write(REMEMBERING.replace("v1", "v7").replace("n = 2", "n = 3"))
@@ -129,6 +133,7 @@ def test_a_value_counts_as_given_although_that_apply_changed_nothing(world):
     assert "given as v1" in world.refused()
 
 
+@pytest.mark.slow
 def test_an_apply_of_another_part_goes_through_and_forgets_nothing(world):
     world.deploy(STACK, "--var", "tag=v7")
     world.write(STACK + '[template.t]\nimage = "a:1"')
@@ -185,7 +190,7 @@ def test_an_edited_default_conflicts_with_a_remembered_value(world, choice, expe
     ("default", "own"),
     [("0", "vars.min = 2"), ('"${var.least}"', "vars.least = 2"), ('"${var.by_stage[${stack.stage}]}"', "")],
 )
-@pytest.mark.sampled(1)
+@pytest.mark.slow
 def test_promotion_leaves_this_stages_own_value(world, default, own):
     stack = with_vars(REMEMBERING, f"min = {default}\nleast = 0\nby_stage = {{ staging = 0, prod = 2 }}")
     stack = stack.replace('["tag"]', '["tag", "min"]').replace("gpu =", 'workers.min = "${var.min}"\ngpu =')
@@ -211,7 +216,7 @@ def test_promotion_leaves_a_given_value_until_the_other_stage_has_a_release(worl
 
 
 @pytest.mark.parametrize("first", [(), ("--var", "tag=v0")])
-@pytest.mark.sampled(1)
+@pytest.mark.slow
 def test_production_stays_back_after_a_rollback(world, first):
     world.deploy(REMEMBERING, *PROD, *first)
     before = tag(world, "prod")
@@ -226,6 +231,7 @@ def test_production_stays_back_after_a_rollback(world, first):
     assert (tag(world, "prod"), world.changes(*PROMOTE, "--var", "n=1")) == ("v2", {})
 
 
+@pytest.mark.slow
 @both
 def test_a_default_that_was_rolled_back_stays_back_until_it_is_edited(world, stack):
     world.deploy(stack)
@@ -241,6 +247,7 @@ def test_a_default_that_was_rolled_back_stays_back_until_it_is_edited(world, sta
     assert tag(world) == "v3"
 
 
+@pytest.mark.slow
 @both
 def test_writing_a_rolled_back_value_into_the_file_asks_for_it(world, stack):
     world.deploy(stack)
@@ -251,7 +258,7 @@ def test_writing_a_rolled_back_value_into_the_file_asks_for_it(world, stack):
 
 
 @pytest.mark.parametrize("how", ["given", "edited"])
-@pytest.mark.sampled(1)
+@pytest.mark.slow
 def test_a_customer_that_a_rollback_kept_is_still_declared(world, how):
     stack = with_vars(REMEMBERING, 'names = ["a"]').replace('["tag"]', '["tag", "names"]') + CUSTOMERS
     world.deploy(stack)
@@ -264,6 +271,7 @@ def test_a_customer_that_a_rollback_kept_is_still_declared(world, how):
     assert (tag(world), world.live("endpoint.c[b]")["id"]) == ("v1", added)
 
 
+@pytest.mark.slow
 def test_a_pod_that_a_rollback_kept_is_still_counted(world):
     world.deploy(
         REMEMBERING.replace('["tag"]', '["tag", "n"]') + '[pod.p]\nimage = "a:1"\ngpu = "L40S"\ncount = "${var.n}"'
@@ -286,6 +294,7 @@ def test_after_a_rollback_of_one_user_of_a_variable_neither_moves_unasked(world,
     assert world.changes() == {}
 
 
+@pytest.mark.slow
 def test_a_rollback_leaves_the_variables_of_what_it_leaves_out(world):
     stack = with_vars(REMEMBERING, 'web = "w1"').replace('["tag"]', '["tag", "web"]')
     world.deploy(stack + SECOND.replace("var.tag", "var.web"))
@@ -361,6 +370,7 @@ def test_a_digest_that_was_rolled_back_is_not_promoted_again(world):
         assert (world.live("endpoint.api", "prod")["image"], world.changes(*PROMOTE)) == (images[1], {})
 
 
+@pytest.mark.slow
 @both
 @pytest.mark.parametrize(("choice", "expected"), [(0, "v7"), (1, "v1")])
 def test_the_value_of_a_killed_apply_is_not_undone_unasked(rig, stack, choice, expected):
@@ -380,6 +390,7 @@ def test_the_value_of_a_killed_first_apply_is_not_undone_unasked(rig):
     assert "was given v7" in rig.refused()
 
 
+@pytest.mark.slow
 def test_the_value_of_an_incomplete_apply_is_neither_undone_nor_promoted(world):
     world.deploy(REMEMBERING, *STAGING, "--var", "tag=v6")
     world.write(REMEMBERING + '[template.t]\nimage = "a:1"\ndepends_on = ["endpoint.api"]')
@@ -391,6 +402,7 @@ def test_the_value_of_an_incomplete_apply_is_neither_undone_nor_promoted(world):
     assert tag(world, "prod") == "v6"
 
 
+@pytest.mark.slow
 @both
 @pytest.mark.parametrize("default", ["v1", "v2"])
 def test_renaming_a_variable_does_not_drop_its_value(world, stack, default):
@@ -432,6 +444,7 @@ def test_the_variable_of_a_login_that_a_rollback_left_alone_stays(world):
     assert (tag(world), world.changes(), world.state()["given"]["user"]["value"]) == ("v1", {}, "bob")
 
 
+@pytest.mark.sampled(2)
 @pytest.mark.parametrize("own", [(), ("--var", "n=8")])
 @pytest.mark.parametrize("cause", ["table", "stale"])
 def test_promotion_takes_neither_the_other_stages_table_nor_a_stale_default(world, own, cause):
@@ -443,6 +456,7 @@ def test_promotion_takes_neither_the_other_stages_table_nor_a_stale_default(worl
     assert (tag(world, "prod"), world.live("endpoint.api", "prod")["workers"]["max"]) == ("v2", 8 if own else 2)
 
 
+@pytest.mark.slow
 def test_code_that_was_rolled_back_is_not_promoted_again(world):
     world.write(REMEMBERING.replace("gpu =", 'type = "load-balancer"\ncode = "src"\ncommand = "python m.py"\ngpu ='))
     for number in range(2):

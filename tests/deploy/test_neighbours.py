@@ -38,6 +38,7 @@ def test_the_advice_crosses_stages_and_addresses(team, world):
     assert world.changes("-f", "new") == {}
 
 
+@pytest.mark.slow
 def test_import_leaves_out_what_a_neighbour_holds(team):
     team.deploy("old", API)
     team.write("new", "")
@@ -103,6 +104,7 @@ def test_what_a_neighbour_borrows_is_in_use_until_it_is_destroyed(team, world, b
     assert team.actions("platform") == {"endpoint.api": "delete"}
 
 
+@pytest.mark.slow
 @in_places("local")
 def test_a_remote_is_a_neighbour_wherever_its_state_is(team, world):
     git(world.folder, "init", "product")
@@ -121,6 +123,7 @@ def test_a_remote_is_a_neighbour_wherever_its_state_is(team, world):
     assert world.one("endpoint")["image"] == "acme/app:v2"
 
 
+@pytest.mark.slow
 @in_places("local")
 def test_an_unreachable_remote_stops_a_take_over_and_no_way_out(team, world, console):
     team.deploy("app", OTHER)
@@ -146,6 +149,7 @@ def test_two_members_each_own_their_copy_of_one_ssh_key(team, world):
     assert [sent.body for sent in world.writes] == [{"keys": []}]
 
 
+@pytest.mark.slow
 @in_places("local", "git")
 def test_every_reason_is_shown_before_the_flag_lifts_them(team, world):
     team.deploy("platform", VOLUME + 'name = "models"')
@@ -222,6 +226,7 @@ def test_an_object_that_is_handed_over_keeps_the_volume_that_its_name_stood_for(
     assert f"was applied as {id}" in team.refused("new", "apply", "--yes")
 
 
+@pytest.mark.slow
 @in_places("local", "git")
 def test_a_stack_with_only_tasks_borrows_until_it_is_destroyed(team, world):
     team.deploy("platform", VOLUME + 'name = "models"\nprotect = false')
@@ -233,6 +238,7 @@ def test_a_stack_with_only_tasks_borrows_until_it_is_destroyed(team, world):
     assert team.would_delete("platform") == {"volume.data"}
 
 
+@pytest.mark.slow
 def test_a_remote_that_names_a_folder_follows_that_stacks_state(team, world):
     team.deploy("platform", OTHER + '[output]\ntag = "v7"', file="platform/stack.toml")
     team.deploy("product", API.replace("v1", "${remote.platform.tag}") + '[remote.platform]\nstate = "platform"')

@@ -153,6 +153,7 @@ def test_a_shallow_clone_of_a_newer_commit_may_revert(world, ada, clone, commits
     assert len(world.all("endpoint")) == 1
 
 
+@pytest.mark.slow
 def test_a_shallow_clone_of_an_older_commit_is_refused_after_shallow_deploys(ada, clone):
     ada.commit().push()
     rerun = clone("rerun", "--depth=1")
@@ -170,6 +171,7 @@ def test_an_old_job_that_is_run_again_does_not_bring_its_tag_back(ada, clone):
     rerun.apply("--var", "tag=hotfix")
 
 
+@pytest.mark.slow
 def test_old_code_is_not_deployed_although_the_stack_file_is_the_same(world, clone):
     without_uv(world)
     ada = clone("ada")
@@ -190,6 +192,7 @@ def test_old_code_is_not_deployed_although_the_stack_file_is_the_same(world, clo
     bob.commit().apply()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("is_committed", [False, True])
 def test_an_edit_of_ones_own_does_not_hide_what_a_colleague_applied_and_then_committed(world, ada, bob, is_committed):
     ada.write(TWO)
@@ -205,6 +208,7 @@ def test_an_edit_of_ones_own_does_not_hide_what_a_colleague_applied_and_then_com
     assert len(world.all("endpoint")) == 1
 
 
+@pytest.mark.slow
 def test_a_squash_onto_other_edits_may_be_reverted(world, ada, bob):
     ada.commit(TWO).apply()
     bob.commit("# A comment.\n" + TWO)
@@ -220,6 +224,7 @@ def test_a_shallow_clone_of_a_stale_branch_is_refused_although_its_commit_is_the
     assert ci.git("rev-list", "--count", "HEAD") == "1"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("text", "undone"),
     [
@@ -235,6 +240,7 @@ def test_what_sends_nothing_or_is_refused_anyway_is_named_as_an_undo(ada, bob, t
     assert undone in said and "--allow-delete" not in said
 
 
+@pytest.mark.slow
 def test_an_old_checkout_does_not_move_back_to_the_volume_that_it_knew(world, console, clone):
     first, second = (console.make("volume", name) for name in ("first", "second"))
     text = '[volume.data]\nexisting = "{}"\n' + endpoint(volumes=["data"])
@@ -245,12 +251,14 @@ def test_an_old_checkout_does_not_move_back_to_the_volume_that_it_knew(world, co
     assert "endpoint.api (volumes)" in bob.refused()
 
 
+@pytest.mark.slow
 def test_what_an_apply_without_rollback_created_is_not_deleted(world, ada, bob):
     ada.commit(TWO + failing("endpoint.customer")).push()
     assert world.run("apply", "--yes", "--no-rollback", "-f", ada.folder).code == 4
     assert "an apply that did not finish" in bob.refused()
 
 
+@pytest.mark.slow
 def test_a_revert_goes_through_although_each_job_edits_a_file_of_its_own_clone(world, ada, clone):
     for name, text in (("first", TWO), ("second", ONE)):
         (ada.folder / "VERSION").write_text("")
@@ -261,6 +269,7 @@ def test_a_revert_goes_through_although_each_job_edits_a_file_of_its_own_clone(w
     assert len(world.all("endpoint")) == 1
 
 
+@pytest.mark.slow
 def test_a_pull_request_may_take_its_own_edit_back(world, ada, clone):
     ada.git("checkout", "-b", "feature")
     for name, text in (("first", TWO), ("second", ONE)):

@@ -55,6 +55,7 @@ def test_a_key_of_another_organisation_or_of_none_is_refused(world, other):
     assert "another Runpod organisation" in world.refused("destroy", "--yes")
 
 
+@pytest.mark.slow
 def test_a_state_that_names_only_a_member_opens_for_a_colleague_who_sees_its_objects(world):
     world.deploy(ENDPOINT)
     as_the_first_release_wrote_it(world)
@@ -65,6 +66,7 @@ def test_a_state_that_names_only_a_member_opens_for_a_colleague_who_sees_its_obj
     assert "belongs to another Runpod account" in world.refused("plan")
 
 
+@pytest.mark.slow
 def test_a_key_that_may_not_read_the_organisation_gets_a_note_and_goes_on(world):
     world.deploy(ENDPOINT)
     world.settings.denied_scopes = {"membership:read"}
@@ -75,6 +77,7 @@ def test_a_key_that_may_not_read_the_organisation_gets_a_note_and_goes_on(world)
     assert world.state()["organization"] == hashed_id("org_acme")
 
 
+@pytest.mark.slow
 def test_an_account_that_has_joined_an_organisation_shares_its_state(world):
     world.settings.organization_id = None
     world.deploy(ENDPOINT)
@@ -84,6 +87,7 @@ def test_an_account_that_has_joined_an_organisation_shares_its_state(world):
     assert world.state()["organization"] == hashed_id("org_acme")
 
 
+@pytest.mark.slow
 def test_a_colleague_applies_a_saved_plan_and_a_stranger_does_not(world):
     world.write(ENDPOINT)
     world.ok("plan", "--out", "plan.json")
@@ -94,6 +98,7 @@ def test_a_colleague_applies_a_saved_plan_and_a_stranger_does_not(world):
     world.ok("apply", "plan.json")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("is_old", [False, True])
 def test_another_members_ssh_key_is_neither_drift_nor_forgotten(world, is_old):
     world.deploy(ENDPOINT + f'[ssh_key.ada]\npublic_key = "{SSH_KEY}"')

@@ -13,7 +13,7 @@ def image(world):
     return world.one("endpoint")["image"]
 
 
-@pytest.mark.sampled(1)
+@pytest.mark.slow
 @pytest.mark.parametrize("state", ["local", "git"])
 def test_a_rollback_goes_ahead_while_an_apply_waits_for_its_answer(world, on_disk, state):  # noqa: F811
     on_disk.clone(world.folder)
@@ -27,6 +27,7 @@ def test_a_rollback_goes_ahead_while_an_apply_waits_for_its_answer(world, on_dis
     assert "has changed since the plan was made" in result.err
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("command", ["apply", "rollback"])
 def test_a_change_in_the_console_during_the_question_is_not_overwritten_unseen(world, command):
     world.deploy(ENDPOINT)

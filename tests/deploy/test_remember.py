@@ -42,6 +42,7 @@ def notes(world, *options):
     return "\n".join(world.ok("plan", "--json", *options).json()["notes"])
 
 
+@pytest.mark.slow
 def test_a_job_that_sets_another_variable_keeps_the_image(world):
     world.deploy(STACK, "--var", "tag=v2")
     assert world.changes() == {}
@@ -52,6 +53,7 @@ def test_a_job_that_sets_another_variable_keeps_the_image(world):
     assert "variable tag" not in said
 
 
+@pytest.mark.slow
 def test_what_is_given_wins_and_each_stage_has_its_own(world):
     world.deploy(STACK, "--var", "tag=v2")
     world.apply("--stage", "prod")
@@ -61,6 +63,7 @@ def test_what_is_given_wins_and_each_stage_has_its_own(world):
     assert (tag(world), tag(world, "prod"), world.changes()) == ("v3", "v1", {})
 
 
+@pytest.mark.slow
 def test_an_apply_from_before_remember_counts_and_its_removal_is_refused(world):
     world.deploy(STACK.replace('remember = ["tag"]', ""), "--var", "tag=v2")
     world.write(STACK)
@@ -136,6 +139,7 @@ def test_it_outlives_a_destroy_and_an_import(world):
     assert tag(world) == "v2"
 
 
+@pytest.mark.slow
 def test_it_outlives_more_imports_than_the_history_keeps(world):
     world.patch.setattr(recorder, "MAX_REVISIONS", 2)
     world.deploy(STACK, "--var", "tag=v2")
@@ -148,6 +152,7 @@ def test_it_outlives_more_imports_than_the_history_keeps(world):
     assert tag(world) == "v2"
 
 
+@pytest.mark.slow
 def test_an_apply_that_changes_nothing_on_runpod_still_remembers(world):
     world.deploy(WITH_A_TASK)
     assert world.run("plan", "--var", "tag=v2", "--detailed-exitcode").code == 0
@@ -164,6 +169,7 @@ def test_an_apply_that_changes_nothing_on_runpod_still_remembers(world):
     assert [sent.body["image"] for sent in world.writes if sent.method == "POST"] == ["acme/train:v1"]
 
 
+@pytest.mark.slow
 def test_promotion_takes_only_what_is_remembered(world):
     world.deploy(STACK, "--stage", "prod")
     world.apply("--stage", "staging", "--var", "tag=v2", "--var", "most=1")
@@ -200,6 +206,7 @@ def test_a_variable_that_the_other_stage_lacks_stays(world):
     assert "zone = b, remembered from revision 1 of this stage" in notes(world, *PROMOTE)
 
 
+@pytest.mark.slow
 def test_a_saved_plan_keeps_the_value_that_was_reviewed(world):
     world.deploy(REQUIRED, "--stage", "staging", "--var", "tag=v2")
     assert "--vars-from" not in world.ok("plan", *PROMOTE, "--out", "plan.json").err
@@ -228,6 +235,7 @@ def test_a_run_that_waited_for_the_lock_keeps_what_the_holder_applied(world):
     assert (tag(world), world.one("endpoint")["workers"]["max"]) == ("v3", 1)
 
 
+@pytest.mark.slow
 def test_the_python_api(world):
     world.deploy(REQUIRED, "--stage", "staging", "--var", "tag=v2")
     runpod_iac.apply(runpod_iac.plan(runpod_iac.load(stage="prod", vars_from="staging")))

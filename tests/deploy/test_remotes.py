@@ -120,6 +120,7 @@ def test_a_stage_reads_the_stage_that_it_names(world, platform):
     assert world.one("endpoint")["image"] == "acme/api:v9"
 
 
+@pytest.mark.slow
 def test_a_saved_plan_and_a_revision_keep_what_they_read(world, platform):
     world.write(PRODUCT)
     world.ok("plan", "--out", "plan.json")

@@ -62,6 +62,7 @@ def goes_up_and_down(world, path, *options):
     assert world.all("endpoint") == world.all("pod") == world.all("volume") == []
 
 
+@pytest.mark.sampled(4)
 @pytest.mark.parametrize(("example", "stage"), list(stages_of_the_examples()))
 def test_an_example_applies_and_is_destroyed(world, example, stage):
     for file in (ROOT / "examples" / example).glob(".rpctl/sandbox/settings.toml"):
@@ -70,6 +71,7 @@ def test_an_example_applies_and_is_destroyed(world, example, stage):
     goes_up_and_down(world, Path("examples", example, "stack.toml"), "--stage", stage)
 
 
+@pytest.mark.sampled(6)
 @pytest.mark.parametrize("text", list(stacks_in_the_docs()))
 def test_a_stack_in_the_docs_applies_and_is_destroyed(world, text):
     world.write(text)
@@ -149,10 +151,12 @@ def follow(world, chapters):
     return commands
 
 
+@pytest.mark.slow
 def test_the_tutorial(world):
     assert follow(world, WITH_AN_IMAGE) >= 10
 
 
+@pytest.mark.slow
 def test_the_tutorials_chapter_on_code(world, monkeypatch):
     use_wheels(monkeypatch, sdk_wheels())
     assert follow(world, WITH_CODE) >= 8
@@ -189,6 +193,7 @@ def test_each_difference_of_live_runpod_names_a_test():
     assert [row for row in rows if not re.search(r"tests/[\w/]+\.py::test_\w+", row)] == []
 
 
+@pytest.mark.slow
 def test_the_release_in_the_readme(world):
     stack, commands = re.search(r"```toml\n(.*?)```\s+```sh\n(.*?)```", PAGES[0].read_text(), re.DOTALL).groups()
     world.write(stack)

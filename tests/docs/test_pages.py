@@ -79,6 +79,7 @@ def test_an_example_runs(world, name, heading):
     assert follow(world, section(name, heading)) >= 1
 
 
+@pytest.mark.slow
 def test_the_page_on_operating(world):
     before, after = page("operating").split("## Keeping a change from the console")
     assert follow(world, before) == 8

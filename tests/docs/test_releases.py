@@ -32,6 +32,7 @@ def test_the_page_on_releases(world):
     assert follow(world, (ROOT / "docs/releases.md").read_text()) >= 10
 
 
+@pytest.mark.slow
 def test_the_workflows(world, origin):
     world.settings.worker_quota = None
     world.write((WORKFLOWS / "stack.toml").read_text())
@@ -57,6 +58,7 @@ def test_the_workflows_need_one_secret():
     assert set(re.findall(r"\{\{ secrets\.(\w+)", text)) == {"RUNPOD_API_KEY"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("shared", ["staging", "prod"])
 def test_promotion_between_stages_that_keep_their_state_apart(world, origin, shared):
     world.ok("init")

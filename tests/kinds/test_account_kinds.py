@@ -88,6 +88,7 @@ def test_an_endpoint_switches_between_network_and_global_volumes(world):
     assert world.one("endpoint")["mounts"]["global"] == []
 
 
+@pytest.mark.slow
 def test_a_cluster_is_awaited_renamed_in_place_and_otherwise_replaced(world):
     world.deploy(CLUSTER + '[output]\nplace = "${cluster.big.data_center}"')
     first = world.one("cluster")

@@ -193,6 +193,7 @@ def test_switching_between_script_and_command_is_one_write_and_can_be_rolled_bac
     assert sent(world) == ""
 
 
+@pytest.mark.slow
 def test_a_script_that_was_changed_in_the_console_is_drift(world):
     world.deploy(ENDPOINT + toml(script="a"))
     args = sent(world)

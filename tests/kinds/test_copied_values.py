@@ -67,6 +67,7 @@ def test_a_minus_that_cannot_be_meant_is_one_error(world, kind, gpu, said):
     assert errors.count("Error") == 1
 
 
+@pytest.mark.sampled(3)
 @pytest.mark.parametrize(
     ("kind", "path", "items"),
     [
@@ -133,6 +134,7 @@ def test_a_good_image_has_no_fault(image):
     assert images.fault(image) is None
 
 
+@pytest.mark.slow
 def test_images_follow_the_grammar_and_every_fix_does():
     name, label = r"[a-z0-9]+(?:(?:[._]|__|-+)[a-z0-9]+)*", r"[a-zA-Z0-9](?:[a-zA-Z0-9-]*[a-zA-Z0-9])?"
     host = rf"(?:{label}(?:\.{label})+(?::\d+)?|{label}:\d+)/"
@@ -278,6 +280,7 @@ def test_validate_says_a_shared_mistake_once_and_names_its_stage(world):
     assert "(stage prod)" in warnings
 
 
+@pytest.mark.slow
 def test_no_text_crashes_the_rules_for_env_or_the_image_parser():
     chance = random.Random(2)
     parts = [*"${} :/@'\n\0é", "{{", "}}", "RUNPOD_SECRET_", "hf_", "A", "://", "docker pull "]

@@ -36,7 +36,7 @@ def test_a_registry_credential_is_removed_with_one_write(world, kind):
     assert (world.one(kind)["registry"], len(world.writes)) == (None, 1)
 
 
-@pytest.mark.sampled(1)
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("kind", "honoured", "status"),
     [(kind, "" if kind == "pod" else None, status) for kind in USERS for status in (None, 422)]

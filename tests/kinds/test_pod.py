@@ -45,6 +45,7 @@ def test_any_takes_the_cheapest_in_stock(world):
     assert world.one("pod")["cost"] == second["price"]["secure"]
 
 
+@pytest.mark.slow
 def test_running_is_managed_only_while_declared(world):
     world.deploy(POD)
     world.console("POST", f"/v2/pods/{world.one('pod')['id']}/action", {"action": "stop"})
@@ -70,6 +71,7 @@ def test_a_pod_that_stays_locked_is_not_stopped(world):
     assert "it is locked" in world.refused()
 
 
+@pytest.mark.slow
 def test_mounts_are_patched_as_a_delta(world):
     volumes = VOLUME + VOLUME.replace("data]", "more]")
     world.deploy(volumes + POD + 'volumes = { data = "/a" }')

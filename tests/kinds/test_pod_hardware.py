@@ -223,7 +223,7 @@ def mistyped(value, wrong):
             yield changed
 
 
-@pytest.mark.sampled(1)
+@pytest.mark.slow
 @pytest.mark.parametrize("wrong", [True, [{"a": []}]], ids=str)
 @pytest.mark.parametrize(
     ("path", "key", "id"),

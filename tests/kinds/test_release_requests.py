@@ -181,6 +181,7 @@ def test_a_worker_that_keeps_its_id_across_releases_is_found_to_be_new(world, co
     world.ok(*RELEASE)
 
 
+@pytest.mark.slow
 @BOTH
 def test_many_paused_endpoints_are_waited_for(world, check):
     deploy(world, check, count=9, paused_for=60)
@@ -224,6 +225,7 @@ def test_one_failure_of_a_new_worker_rolls_the_release_back(world, check, count,
     assert (result.code, images(world), "out of memory" in result.err) == (3, {"acme/app:v1"}, True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("count", [1, 9])
 @pytest.mark.parametrize("stale_for", [0, 30])
 def test_a_failure_that_names_no_worker_counts_once_the_old_ones_have_gone(world, count, stale_for):
@@ -303,7 +305,7 @@ def meanwhile(world, change):
     world.on("PATCH", ONE, handler)
 
 
-@pytest.mark.sampled(1)
+@pytest.mark.slow
 @pytest.mark.parametrize("listing", ["current", "lagging", "failing"])
 def test_a_change_since_the_plan_is_not_overwritten_when_reads_are_shared(world, listing):
     deploy(world, count=31, is_warm=False)
@@ -318,6 +320,7 @@ def test_a_change_since_the_plan_is_not_overwritten_when_reads_are_shared(world,
     assert sum(endpoint["image"] == "acme/app:theirs" for endpoint in world.all("endpoint")) == 30
 
 
+@pytest.mark.slow
 def test_an_env_key_that_was_added_since_the_plan_survives_when_reads_are_shared(world):
     deploy(world, QUEUE + 'env.TAG = "${var.tag}"', count=31, is_warm=False)
     meanwhile(world, {"env": {"TAG": "v1", "THEIRS": "1"}})

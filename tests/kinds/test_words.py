@@ -84,6 +84,7 @@ def test_where_a_shell_takes_its_script(words, position):
     assert script_position(words.split()) == position
 
 
+@pytest.mark.slow
 def test_any_text_is_read_without_a_crash():
     parts = [*"a \n\r'\"\\#$`&;([]{},\0", "bash", " -c ", '["a"]', "\ud800"]
     for command, entrypoint in zip(texts(5, parts, 3000), texts(6, [*parts, "sh -c"], 3000), strict=True):

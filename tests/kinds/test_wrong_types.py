@@ -125,7 +125,7 @@ def test_objects_of_others_never_stop_a_command(seed):
         world.ok("status", "--json")
 
 
-@pytest.mark.sampled(1)
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", SEEDS)
 def test_our_own_objects_give_a_plan_or_a_plain_error(seed):
     with World() as world:

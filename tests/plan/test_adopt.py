@@ -32,6 +32,7 @@ def test_plan_adopts_and_disturbs_nothing(world, lost):
     assert not world.state_path().exists()
 
 
+@pytest.mark.slow
 def test_every_stateless_apply_writes_only_the_secrets_and_rolls_their_user(world, lost):
     for _ in range(2):
         world.apply("--adopt")
@@ -43,11 +44,13 @@ def test_every_stateless_apply_writes_only_the_secrets_and_rolls_their_user(worl
         lose_state(world)
 
 
+@pytest.mark.slow
 def test_a_stateless_apply_deploys_an_edit(world, lost):
     world.apply("--adopt", "--var", "tag=v2")
     assert (world.live("endpoint.api")["image"], ids(world)) == ("acme/api:v2", lost)
 
 
+@pytest.mark.slow
 def test_a_stateless_apply_cannot_know_what_was_removed(world):
     world.deploy(API + "env.OLD = 1\n[template.old]\nimage = 'a'\n")
     lose_state(world)
@@ -67,6 +70,7 @@ def test_a_failed_adoption_deletes_nothing_that_it_found(world):
     assert [(each["id"], each["image"]) for each in world.all("endpoint")] == [(before["id"], "acme/api:v1")]
 
 
+@pytest.mark.slow
 def test_destroy_adopts_without_secrets_and_keeps_data(world, lost, console):
     stranger = console.make("pod", "app-other")
     world.env(**dict.fromkeys(SECRETS))
@@ -75,6 +79,7 @@ def test_destroy_adopts_without_secrets_and_keeps_data(world, lost, console):
     assert left == {stranger, lost["volume.data"], lost["global_volume.shared"]}
 
 
+@pytest.mark.slow
 def test_two_candidates_are_an_error_that_import_settles(world, console):
     world.write('[pod.box]\nimage = "acme/box:1"\ngpu = "L40S"\n')
     one, other = console.make("pod", "app-box"), console.make("pod", "app-box")
@@ -85,11 +90,13 @@ def test_two_candidates_are_an_error_that_import_settles(world, console):
     assert actions(world) == {}
 
 
+@pytest.mark.slow
 def test_a_stage_never_adopts_from_another(world):
     world.deploy(API + 'name = "api"\n[stage.preview]\n')
     assert actions(world, "--adopt", "--stage", "preview") == {"endpoint.api": "create"}
 
 
+@pytest.mark.slow
 def test_a_stateless_destroy_can_take_one_resource(world, lost):
     world.ok("destroy", "--yes", "--adopt", "--target", "endpoint.web")
     assert [(sent.method, sent.path) for sent in world.writes] == [("DELETE", f"/v2/serverless/{lost['endpoint.web']}")]

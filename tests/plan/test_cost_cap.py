@@ -1,5 +1,7 @@
 """`max_hourly_cost` counts what runs only for a while too: canaries and tasks."""
 
+import pytest
+
 from tests.apply.stacks import endpoint, table
 from tests.support.world import refuse
 
@@ -33,6 +35,7 @@ def test_a_task_is_counted_with_what_is_deployed_and_with_the_tasks_that_run(wor
     assert f"Tasks that run now account for ${price:.2f} (task.one)" in world.refused("run", "task.two")
 
 
+@pytest.mark.slow
 def test_canaries_take_turns_under_the_cap_and_are_refused_above_it(world):
     both = endpoint("a", **GUARDED) + endpoint("b", **GUARDED)
     world.deploy(both)

@@ -17,6 +17,7 @@ def checks(world):
     return [(each["address"], each["runs"], each["edit"]) for each in plan(world)["checks"]]
 
 
+@pytest.mark.slow
 def test_the_costs_of_the_changes_add_up_to_the_difference(world):
     pod = '[pod.{}]\nimage = "a"\ngpu = "{}"\n'
     world.deploy(API + pod.format("old", "L4") + pod.format("swapped", "L4") + pod.format("same", "L4"))
@@ -35,6 +36,7 @@ def test_the_costs_of_the_changes_add_up_to_the_difference(world):
     assert "# cost: +$7.00/month\n" in text
 
 
+@pytest.mark.slow
 def test_a_plan_shows_the_checks_that_gate_it_and_no_others(world):
     world.write(API + CHECK)
     assert checks(world) == [("endpoint.api", "now", None)]
@@ -47,6 +49,7 @@ def test_a_plan_shows_the_checks_that_gate_it_and_no_others(world):
     assert "Checks: 1 skipped." in world.apply("--skip-checks").out
 
 
+@pytest.mark.slow
 def test_an_edit_to_a_check_is_shown_until_it_is_applied_and_is_no_change(world):
     world.deploy(API)
     for text, runs, edit in [
@@ -63,6 +66,7 @@ def test_an_edit_to_a_check_is_shown_until_it_is_applied_and_is_no_change(world)
         assert world.ok("plan").out == "No changes. app is up to date.\n"
 
 
+@pytest.mark.slow
 def test_a_check_that_is_removed_with_a_release_is_shown_even_if_the_state_has_no_hash_of_it(world):
     world.deploy(API + CHECK)
     state = world.state()
@@ -73,6 +77,7 @@ def test_a_check_that_is_removed_with_a_release_is_shown_even_if_the_state_has_n
     assert checks(world) == [("endpoint.api", "never", "removed")]
 
 
+@pytest.mark.slow
 def test_a_secret_in_a_check_is_neither_shown_nor_hashed(world):
     world.env(WORD="ab1")
     world.write(API + 'check = { input = { word = "${env.WORD}" }, timeout = "1m" }\n')
@@ -83,6 +88,7 @@ def test_a_secret_in_a_check_is_neither_shown_nor_hashed(world):
     assert checks(world) == []
 
 
+@pytest.mark.slow
 def test_an_undeclared_env_key_is_noted_only_when_env_is_written(world):
     world.deploy(API + 'env.A = "1"\n')
     world.edit_live("endpoint.api", env={"A": "1", "BY_HAND": "x"})
@@ -94,6 +100,7 @@ def test_an_undeclared_env_key_is_noted_only_when_env_is_written(world):
     assert plan(world)["notes"] == ["endpoint.api: Env keys that the stack does not declare are kept: BY_HAND."]
 
 
+@pytest.mark.slow
 def test_a_warning_about_the_file_is_noted_only_when_something_is_written(world):
     world.env(TAG="release-2031")
     task = '[task.job]\nimage = "a"\ngpu = "L4"\ncommand = "true"\nenv.A = "${SHELLS}"\n'

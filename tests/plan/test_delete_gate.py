@@ -32,6 +32,7 @@ def held(world, stage="default"):
 # Protection
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("is_applied", [True, False])
 def test_a_rollback_does_not_replace_what_is_protected_today(world, is_applied):
     world.deploy(LOOSE_VOLUME)
@@ -85,6 +86,7 @@ def test_a_saved_plan_does_not_delete_what_the_file_has_protected_since(world):
 # What rpctl did not create
 
 
+@pytest.mark.slow
 def test_a_rollback_keeps_a_hand_made_pod_at_an_address_that_the_revision_had(world, console):
     world.deploy(POD.replace("box", "web"))
     world.deploy("")
@@ -147,6 +149,7 @@ def test_a_rollback_takes_back_what_became_existing(world):
     assert world.writes == []
 
 
+@pytest.mark.slow
 def test_a_rollback_lets_go_of_a_newer_resource_that_the_file_now_borrows(world):
     world.deploy(ENDPOINT)
     world.deploy(ENDPOINT + POD)
@@ -158,6 +161,7 @@ def test_a_rollback_lets_go_of_a_newer_resource_that_the_file_now_borrows(world)
 # Users, in this stack or not
 
 
+@pytest.mark.sampled(2)
 @pytest.mark.parametrize(
     ("table", "kind", "user", "body"),
     [
@@ -205,6 +209,7 @@ def test_a_plan_that_deletes_nothing_does_not_look_for_users(world):
     assert {sent.path for sent in world.requests} == {"/v2/account", "/v2/account/secrets"}
 
 
+@pytest.mark.slow
 def test_a_replaced_credential_waits_for_a_user_that_was_not_selected(world):
     world.deploy(REGISTRY + 'name = "one"' + ENDPOINT + 'registry = "hub"')
     world.edit('"one"', '"two"')
@@ -216,6 +221,7 @@ def test_a_replaced_credential_waits_for_a_user_that_was_not_selected(world):
 # Other stages and other stacks
 
 
+@pytest.mark.slow
 def test_adopt_refuses_what_another_stage_holds_and_names_the_way_to_hand_it_over(world):
     world.deploy(TWO_STAGES)
     (id,) = ids(world, "endpoint")
@@ -228,6 +234,7 @@ def test_adopt_refuses_what_another_stage_holds_and_names_the_way_to_hand_it_ove
     assert (ids(world, "endpoint"), held(world, "prod")) == ([id], {"endpoint.api": id})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("is_damaged", [False, True])
 def test_what_two_stages_hold_is_deleted_only_by_the_last(world, is_damaged):
     world.deploy(TWO_STAGES)

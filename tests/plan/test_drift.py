@@ -43,6 +43,7 @@ def test_empty_env_equals_no_env_on_update(world):
     assert world.changes() == {}
 
 
+@pytest.mark.slow
 def test_an_injected_api_key_neither_vanishes_nor_flaps(world):
     world.deploy(ENDPOINT + 'env = { A = "1" }')
     injected = world.one("endpoint")["env"]["RUNPOD_API_KEY"]
@@ -120,6 +121,7 @@ def test_an_ignored_field_is_set_at_creation(world):
     assert world.changes() == {}
 
 
+@pytest.mark.slow
 def test_what_runpod_chooses_is_managed_only_while_declared(world):
     world.deploy(ENDPOINT)
     world.edit_live("endpoint.api", disk=50, workers={"initTimeout": 600}, gpu={"minCudaVersion": "12.8"})
@@ -202,6 +204,7 @@ def test_a_failed_page_stops_the_plan(world):
     assert "Couldn't list" in world.refused()
 
 
+@pytest.mark.slow
 def test_a_plan_reads_one_listing_per_kind_and_five_more(world):
     templates = "".join(f'[template.t{n}]\nimage = "a"\nserverless = true\n' for n in range(20))
     endpoints = "".join(f'[endpoint.e{n}]\ntemplate = "t{n}"\ngpu = "L40S"\nworkers.max = 0\n' for n in range(20))
@@ -235,6 +238,7 @@ def test_a_template_edit_reaches_its_users_and_own_fields_win(world):
     assert changes["pod.box"]["effects"] == ["restarts-pod", "loses-data", "one-way"]
 
 
+@pytest.mark.slow
 def test_a_replacement_repoints_its_users(world):
     world.deploy(ENDPOINT + POD + 'env.API = "${endpoint.api.url}"')
     old = world.one("endpoint")["id"]

@@ -160,6 +160,7 @@ def test_a_rollback_leaves_the_drift_alone_too(world):
     assert (pod_writes(world), world.one("endpoint")["image"]) == ([], "acme/app:v1")
 
 
+@pytest.mark.slow
 def test_every_end_of_a_running_container_is_marked_and_none_is_protected(world):
     world.deploy(POD + CLUSTER + POD.replace("box", "off") + "running = false\n")
     for edit in ('env.A = "1"', "running = false", "gpu_count = 2"):

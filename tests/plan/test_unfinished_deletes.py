@@ -25,6 +25,7 @@ def test_a_destroy_with_no_state_names_adopt_and_what_it_found(world, flags, pod
     assert (world.all("endpoint"), len(world.all("pod"))) == ([], pods)
 
 
+@pytest.mark.slow
 @in_places("local", "git")
 def test_so_does_one_in_a_fresh_clone(team, world):
     team.deploy("app", ENDPOINT, file="stack.toml")

@@ -139,6 +139,7 @@ def test_every_character_of_every_secret_is_covered(secrets, data):
                 assert covered >= set(range(start, start + len(secret)))
 
 
+@pytest.mark.slow
 @given(st.lists(st.integers(1, 90), min_size=1, max_size=8))
 @settings(max_examples=40)
 def test_chunk_boundaries_change_nothing(sizes):

@@ -224,6 +224,7 @@ def test_every_command_is_covered():
     assert set(COMMANDS) - covered == {"sandbox serve"}
 
 
+@pytest.mark.slow
 def test_in_live_values_logs_and_replies(world):
     planted = Planted(world, 1)
     planted.deploy()
@@ -238,6 +239,7 @@ def test_in_live_values_logs_and_replies(world):
         planted.check_files()
 
 
+@pytest.mark.slow
 def test_in_the_names_of_what_is_imported(world):
     planted = Planted(world, 2)
     planted.deploy()
@@ -251,7 +253,7 @@ def test_in_the_names_of_what_is_imported(world):
     assert [each["size"] for each in world.all("volume") if MARK in each["name"]] == [30]
 
 
-@pytest.mark.sampled(1)
+@pytest.mark.slow
 @pytest.mark.parametrize(("seed", "method"), [(3, "GET"), (4, "POST|PATCH|PUT|DELETE")])
 def test_in_errors(world, seed, method):
     planted = Planted(world, seed)

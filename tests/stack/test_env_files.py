@@ -106,6 +106,7 @@ def test_a_stage_that_cannot_be_expanded_never_becomes_the_default_stage(world):
     assert "RPCTL_STAGE requires STAGE" in plan(world, "RPCTL_STAGE=${STAGE:?}", "").err
 
 
+@pytest.mark.slow
 def test_a_value_cannot_grow_without_limit():
     environ = read("V0=" + "x" * 1000 + "".join(f"\nV{index + 1}=$V{index}$V{index}" for index in range(1000)))
     assert "past the limit" in environ.why_unset["V11"].message

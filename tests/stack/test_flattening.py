@@ -131,6 +131,7 @@ TEXTS = st.recursive(
 )
 
 
+@pytest.mark.slow
 @settings(max_examples=100)
 @given(TEXTS, TEXTS, AWKWARD.map("".join), AWKWARD.map("".join), st.booleans())
 def test_any_text_comes_back(tmp_path_factory, one, other, a, b, is_sandbox):

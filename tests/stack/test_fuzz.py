@@ -169,6 +169,7 @@ def paths_in(value, at=()):
         yield from paths_in(item, (*at, key))
 
 
+@pytest.mark.slow
 @given(st.dictionaries(keys, values), st.booleans())
 def test_every_key_of_any_document_has_a_line(table, has_long_strings):
     text = tomli_w.dumps(table, multiline_strings=has_long_strings)

@@ -137,6 +137,7 @@ def test_a_target_can_be_a_module(world, target):
     assert list(world.changes("--target", target)) == ["volume.models", API]
 
 
+@pytest.mark.slow
 def test_a_saved_plan_and_a_rollback_need_no_module_file(world):
     world.write(STACK)
     world.ok("plan", "--out", "plan.json")
@@ -152,6 +153,7 @@ def test_a_saved_plan_and_a_rollback_need_no_module_file(world):
     assert world.all("endpoint") == []
 
 
+@pytest.mark.slow
 def test_an_import_binds_a_resource_of_a_module_and_links_to_one(world):
     world.write('[volume.data]\nsize = 10\ndata_center = "EU-RO-1"', "m.toml")
     world.deploy(CALL)

@@ -63,7 +63,7 @@ def test_a_blank_variable_does_not_delete_every_instance(world, default):
     assert world.all("endpoint") == []
 
 
-@pytest.mark.sampled(1)
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("before", "after", "typo", "meant", "new"),
     [

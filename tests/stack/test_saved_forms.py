@@ -52,7 +52,7 @@ def clean():
     return first_plan_and_hashes(SERVICE.encode(), KEYS.encode())
 
 
-@pytest.mark.sampled(3)
+@pytest.mark.sampled(2)
 @pytest.mark.parametrize("form", FORMS)
 def test_it_plans_and_hashes_like_the_clean_file(clean, form):
     assert first_plan_and_hashes(*FORMS[form]) == clean

@@ -66,6 +66,7 @@ def released(world, on_disk):
     return on_disk
 
 
+@pytest.mark.slow
 def test_the_released_layout_opens_whole_and_plans_no_change(world, released):
     before = released.refs()
     assert world.changes() == {}
@@ -108,6 +109,7 @@ def test_only_what_surely_holds_nothing_is_put_away(on_disk):
     assert len(on_disk.refs()) == len(staying) + 2
 
 
+@pytest.mark.slow
 def test_what_the_last_release_deploys_to_a_destroyed_stage_wins(on_disk):
     save(on_disk.open(), EMPTY)
     on_disk.put({"lock.json": RELEASED_LOCK, "state.json": FULL})
@@ -118,6 +120,7 @@ def test_what_the_last_release_deploys_to_a_destroyed_stage_wins(on_disk):
     assert on_disk.get("state.json.backup", ref) == FULL
 
 
+@pytest.mark.slow
 def test_a_stage_that_is_deployed_while_it_is_put_away_stays(hosted):
     hosted.put({"lock.json": RELEASED_LOCK, "state.json": EMPTY}, preview := "refs/rpctl/chat/pr-1/state")
 

@@ -77,7 +77,7 @@ def test_an_edit_that_may_be_lost_does_not_watch(on_disk):
         pass
 
 
-@pytest.mark.sampled(1)
+@pytest.mark.slow
 def test_a_stopped_holder_that_wakes_can_do_nothing(origin, spawn):
     script = """
         from runpod_iac._clock import SkippingClock
@@ -137,6 +137,7 @@ def test_a_push_that_arrives_after_a_takeover_changes_nothing(hosted):
     assert (hosted.get(), hosted.get("state.json.backup")) == (b"three", b"one")
 
 
+@pytest.mark.slow
 def test_of_two_runs_that_found_the_lock_free_the_slower_one_waits(hosted):
     faster = hosted.open()
     with ExitStack() as locks:
@@ -162,7 +163,7 @@ def test_a_holder_whose_clocks_missed_the_takeover_writes_nothing(origin):
     assert origin.refs() == before
 
 
-@pytest.mark.sampled(1)
+@pytest.mark.slow
 def test_a_replaced_holder_deletes_no_bundle(origin):
     holder = origin.open()
     holder.write_bundle(DIGEST, b"code")
@@ -243,6 +244,7 @@ def test_a_push_whose_answer_is_lost_is_resolved_by_reading(hosted, answer):
     assert json.loads(hosted.get("lock.json"))["released"]
 
 
+@pytest.mark.slow
 def test_a_push_that_never_arrived_is_sent_again(hosted):
     hosted.server.interfere = lambda request: 0 if request.is_push and len(hosted.server.pushes) % 2 else None
     write_once(hosted.open())

@@ -113,6 +113,7 @@ def test_a_request_that_arrives_after_a_takeover_changes_nothing(s3, relay, stal
     assert (s3.get("chat/prod.json"), s3.get("chat/prod.json.backup")) == (b"three", inherited)
 
 
+@pytest.mark.slow
 def test_a_holder_whose_clocks_missed_the_takeover_writes_nothing(s3):
     holder = open_store(s3)
     with holder.lock(0, pytest.fail):

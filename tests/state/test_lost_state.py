@@ -18,7 +18,7 @@ IN_GIT = '[stack]\nname = "app"\nstate = "git"\n'
 
 @pytest.mark.parametrize("setting", ["transfer.hideRefs", "uploadpack.hideRefs"])
 @pytest.mark.parametrize("is_deployed", [True, False])
-@pytest.mark.sampled(1)
+@pytest.mark.slow
 def test_a_remote_that_hides_the_refs_passes_no_gate_and_gets_no_second_copy(world, on_disk, setting, is_deployed):
     on_disk.clone(world.folder)
     world.write(IN_GIT + TABLES)
@@ -87,6 +87,7 @@ def test_a_clone_that_missed_a_migration_starts_no_second_state(world, on_disk, 
     world.apply("-f", stale)
 
 
+@pytest.mark.slow
 def test_the_last_release_takes_a_state_that_has_moved_for_one_that_it_cannot_read(on_disk, s3):
     """It would take no state for nothing deployed. It knows formats up to 2, and its own mark still reads as none."""
     for store in (on_disk.open(), S3Store(s3.url, "chat", "prod", s3.environ)):

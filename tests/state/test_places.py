@@ -32,6 +32,7 @@ def refusal(place, folder, stack="chat"):
     return str(caught.value)
 
 
+@pytest.mark.slow
 def test_a_url_needs_no_checkout_and_no_right_to_push(hosted, tmp_path):
     save(hosted.open(), b"one")
     refs = hosted.refs()
@@ -51,6 +52,7 @@ def test_a_urls_repository_may_use_another_hash_than_this_one(on_disk):
     assert read("git:../far.git", on_disk.folder) == b"one"
 
 
+@pytest.mark.slow
 def test_a_token_in_the_url_wins_over_that_of_the_checkout_and_never_shows(hosted):
     save(hosted.open(), b"one")
     git(hosted.folder, "config", "http.extraheader", f"AUTHORIZATION: {basic('job:own')}")
@@ -119,7 +121,7 @@ def opener(request, tmp_path):
         yield at("local", tmp_path, {})
 
 
-@pytest.mark.sampled(1)
+@pytest.mark.slow
 def test_neighbours_are_every_stage_of_every_other_stack_and_destroyed_ones_are_asked_for(opener):
     live = [("chat", "prod"), ("web", "prod"), ("web", "eu"), ("chat-2", "dev")]
     for stack, stage in live:

@@ -103,6 +103,7 @@ def test_looking_creates_nothing(home):
     assert home.is_untouched()
 
 
+@pytest.mark.slow
 def test_a_write_keeps_the_previous_state_as_the_backup(home):
     save(home.open(), b"one", b"two")
     assert (home.open().read(), home.backup()) == (b"two", b"one")
@@ -110,6 +111,7 @@ def test_a_write_keeps_the_previous_state_as_the_backup(home):
     assert (home.open().read(), home.backup()) == (b"\xff\r\n", b"two")
 
 
+@pytest.mark.slow
 def test_the_same_bytes_can_be_written_again(home):
     save(home.open(), b"one", b"one", b"two", b"one")
     assert home.open().read() == b"one"
@@ -127,6 +129,7 @@ def test_locking_alone_changes_neither_state_nor_backup(home):
     assert (store.read(), home.backup()) == (b"two", b"one")
 
 
+@pytest.mark.slow
 def test_reading_needs_no_lock(home):
     store = home.open()
     with store.lock(0, pytest.fail):
@@ -134,6 +137,7 @@ def test_reading_needs_no_lock(home):
         assert home.open().read() == b"one"
 
 
+@pytest.mark.slow
 def test_nothing_is_written_before_or_after_the_lock(home):
     store = home.open()
     for _ in range(2):
@@ -143,6 +147,7 @@ def test_nothing_is_written_before_or_after_the_lock(home):
         save(store, b"one")
 
 
+@pytest.mark.slow
 def test_retiring_leaves_only_the_backup(home):
     store = home.open()
     with store.lock(0, pytest.fail):
@@ -167,6 +172,7 @@ def test_revisions_belong_to_their_stage(home):
     assert home.open("dev").read_revision("1") is None
 
 
+@pytest.mark.slow
 def test_bundles_belong_to_their_stage(home):
     store, kept, dropped = home.open(), "a" * 64, "b" * 64
     with store.lock(0, pytest.fail):
@@ -180,6 +186,7 @@ def test_bundles_belong_to_their_stage(home):
     assert home.open("dev").bundles() == set()
 
 
+@pytest.mark.slow
 def test_a_write_that_may_lag_is_not_lost_and_overtakes_nothing(home):
     store = home.open()
     with store.lock(0, pytest.fail):
@@ -206,6 +213,7 @@ def test_stages_are_those_of_this_stack_that_have_a_state(home):
     assert home.open("pr-7").read() == b"new"
 
 
+@pytest.mark.slow
 def test_a_second_run_is_told_who_holds_the_lock(home):
     first, second = home.open(), home.open()
     with first.lock(0, pytest.fail):
@@ -216,6 +224,7 @@ def test_a_second_run_is_told_who_holds_the_lock(home):
         first.write(b"still held")
 
 
+@pytest.mark.slow
 def test_a_wait_is_announced_once_and_ends_at_the_timeout(home):
     told = []
     with home.open().lock(0, pytest.fail), pytest.raises(LockedError), home.open().lock(2, told.append):

@@ -202,6 +202,7 @@ def test_a_folder_that_is_gone_is_never_an_empty_state(on_disk):
     assert "does not appear to be a git repository." in refusal(on_disk.open().read)
 
 
+@pytest.mark.slow
 def test_a_read_outlasts_a_brief_failure(hosted):
     save(hosted.open())
     answers = iter([502, 0])
@@ -218,6 +219,7 @@ def test_a_remote_that_hangs_is_given_up(hosted):
     wake.set()
 
 
+@pytest.mark.slow
 def test_a_read_only_remote_is_read_and_not_locked(hosted):
     save(hosted.open())
     hosted.server.interfere = lambda request: 403 if request.wants_to_write else None
@@ -225,6 +227,7 @@ def test_a_read_only_remote_is_read_and_not_locked(hosted):
     assert "contents: write" in refusal(save, hosted.open())
 
 
+@pytest.mark.slow
 def test_a_push_url_must_lead_to_the_same_repository(hosted):
     git(hosted.folder, "config", "remote.origin.pushurl", hosted.path)
     save(hosted.open())
@@ -262,6 +265,7 @@ def test_a_commit_that_rpctl_did_not_write_is_left_alone(on_disk):
     assert on_disk.refs() == before
 
 
+@pytest.mark.slow
 def test_every_name_has_a_ref_of_its_own(on_disk):
     names = ["app", "App", "my app", "my-app", "a..b", "a.lock", "a.", "-x", "é" * 100, "é" * 99, "a" * 100, "a/b", "*"]
     assert len({ref_name(name).casefold() for name in names}) == len(names)
@@ -276,6 +280,7 @@ def test_every_name_has_a_ref_of_its_own(on_disk):
     assert (other.read(), list(other.stages())) == (b"my app.lock Prod", ["Prod"])
 
 
+@pytest.mark.slow
 def test_all_stages_and_their_revisions_take_one_fetch(hosted):
     for stage in ("dev", "prod"):
         with (store := hosted.open(stage)).lock(0, pytest.fail):
@@ -286,6 +291,7 @@ def test_all_stages_and_their_revisions_take_one_fetch(hosted):
     assert [(each.read(), each.read_revision("1")) for each in stages.values()] == [(b"state", b"revision")] * 2
 
 
+@pytest.mark.slow
 def test_a_push_carries_only_what_changed_and_the_remote_keeps_no_old_commit(hosted):
     store, large = hosted.open(), random.Random(0).randbytes(100_000)
     with store.lock(0, pytest.fail):
@@ -298,7 +304,7 @@ def test_a_push_carries_only_what_changed_and_the_remote_keeps_no_old_commit(hos
     assert git(hosted.path, "rev-list", "--count", STATE_REF) == b"1\n"
 
 
-@pytest.mark.sampled(1)
+@pytest.mark.slow
 @pytest.mark.parametrize(("origin", "is_atomic"), [("http", "true"), ("path", "false")], indirect=["origin"])
 def test_the_refs_of_unused_bundles_are_deleted(origin, is_atomic):
     git(origin.path, "config", "receive.advertiseAtomic", is_atomic)
@@ -315,6 +321,7 @@ def test_the_refs_of_unused_bundles_are_deleted(origin, is_atomic):
     assert branch in origin.refs()
 
 
+@pytest.mark.slow
 def test_a_remote_that_allows_only_fast_forwards_still_frees_the_lock(on_disk):
     for setting in ("receive.denyNonFastForwards", "receive.denyDeletes"):
         git(on_disk.path, "config", setting, "true")
@@ -324,6 +331,7 @@ def test_a_remote_that_allows_only_fast_forwards_still_frees_the_lock(on_disk):
     assert on_disk.get() == b"two"
 
 
+@pytest.mark.slow
 def test_a_remote_that_refuses_deletes_still_frees_the_lock(on_disk):
     store = on_disk.open()
     save(store)

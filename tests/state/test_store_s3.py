@@ -192,7 +192,7 @@ def test_a_store_that_rejects_conditions_is_refused(relay):
     assert "does not implement conditional writes" in refusal(save, relay.open())
 
 
-@pytest.mark.sampled(1)
+@pytest.mark.slow
 @pytest.mark.parametrize("answer", [(500, "InternalError"), (None, "")])
 def test_a_lost_answer_to_any_write_is_recognised(s3, relay, answer):
     seen = set()

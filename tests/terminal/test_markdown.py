@@ -1,3 +1,4 @@
+import pytest
 from markdown_it import MarkdownIt
 
 from tests.support.stacks import ENDPOINT, VOLUME
@@ -21,6 +22,7 @@ def test_values_cannot_break_out_or_mention_anyone(world):
     assert text.count("</details>") == text.count("<details>") == 2
 
 
+@pytest.mark.slow
 def test_any_plan_fits_in_a_comment_and_keeps_its_deletes(world):
     world.deploy(VOLUME)
     value = "😀" * 500

@@ -54,7 +54,7 @@ def shell(world):
         yield made
 
 
-@pytest.mark.sampled(1)
+@pytest.mark.slow
 @pytest.mark.parametrize("redirect", ["2>&-", "<&- >&- 2>&-", ">/dev/full 2>/dev/full"])
 def test_a_failed_apply_that_leaves_a_volume_exits_4(world, shell, redirect):
     world.write(VOLUME + ENDPOINT + 'depends_on = ["volume.data"]')
@@ -64,6 +64,7 @@ def test_a_failed_apply_that_leaves_a_volume_exits_4(world, shell, redirect):
     assert world.one("volume")["id"] in str(world.state())
 
 
+@pytest.mark.slow
 def test_a_closed_descriptor_is_not_reused(world, shell):
     world.write(ENDPOINT)
     world.on("POST", "/v2/serverless", hold := Hold())
@@ -75,6 +76,7 @@ def test_a_closed_descriptor_is_not_reused(world, shell):
     assert process.wait(PATIENCE) == 0
 
 
+@pytest.mark.slow
 def test_a_closed_pipe_does_not_stop_an_apply(world, shell):
     world.write(ENDPOINT)
     reader, writer = shell.pipe()
@@ -99,7 +101,7 @@ def test_a_task_ends_with_its_output_unread_and_a_late_reader_loses_nothing(worl
     assert said.index("created pod") < said.index("removed pod") < said.index("Error: ")
 
 
-@pytest.mark.sampled(1)
+@pytest.mark.slow
 @pytest.mark.parametrize("blocking", [True, False])
 def test_a_slow_reader_gets_the_whole_plan_in_order(world, shell, blocking):
     world.write(MANY_VARIABLES)
@@ -129,7 +131,7 @@ def test_output_that_a_full_disk_lost_is_reported(shell):
     assert process.returncode == 1
 
 
-@pytest.mark.sampled(1)
+@pytest.mark.slow
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
 def test_a_signal_ends_a_plan_whose_requests_hang(world, shell, number):
     world.write(ENDPOINT)

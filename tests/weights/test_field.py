@@ -26,6 +26,7 @@ def test_an_image_is_given_its_own_cache_and_is_offline(world, hub, text, addres
     assert "HF_HUB" not in world.ok("status", "--detailed-exitcode").text
 
 
+@pytest.mark.slow
 def test_a_new_commit_is_a_release_and_a_rollback_is_exact(world, hub):
     world.deploy(ENDPOINT)
     before = world.live("endpoint.api")["env"]
@@ -45,6 +46,7 @@ def test_a_new_commit_is_a_release_and_a_rollback_is_exact(world, hub):
     assert world.live("endpoint.api")["env"] == before
 
 
+@pytest.mark.slow
 def test_a_failed_release_gets_its_old_weights_back(world, hub):
     world.deploy(ENDPOINT + "check.input = { n = 1 }\ncanary = true\n")
     before = world.live("endpoint.api")["env"]
@@ -58,6 +60,7 @@ def test_a_failed_release_gets_its_old_weights_back(world, hub):
     assert world.live("endpoint.api")["env"] == before
 
 
+@pytest.mark.slow
 def test_another_edit_keeps_them_and_removing_the_line_removes_them(world):
     world.deploy(ENDPOINT)
     before = world.live("endpoint.api")["env"]
@@ -88,6 +91,7 @@ def test_a_saved_plan_keeps_its_commit(world, hub):
     assert commits(world.live("endpoint.api")) == [hub.first]
 
 
+@pytest.mark.sampled(2)
 @pytest.mark.parametrize("key", ["HF_HUB_CACHE", "HF_HUB_OFFLINE", "RPCTL_WEIGHTS"])
 @pytest.mark.parametrize("value", ["0", None])
 def test_an_edit_in_the_console_is_drift_of_the_field(world, key, value):
@@ -123,6 +127,7 @@ def test_import_writes_the_commit_that_runs(world, hub):
     assert not any(change["fields"] for change in world.changes().values())
 
 
+@pytest.mark.slow
 def test_an_import_that_binds_a_table_records_the_commit(world, hub):
     world.deploy(ENDPOINT)
     id = world.live("endpoint.api")["id"]
@@ -145,6 +150,7 @@ def test_stages_and_templates(world, hub):
     assert commits(world.live("endpoint.api", "next")) == [tagged]
 
 
+@pytest.mark.slow
 def test_a_promotion_does_not_bring_back_weights_that_were_rolled_back(world, hub):
     world.write(ENDPOINT + '[stack]\nname = "app"\nremember = ["tag"]\n[vars]\ntag = "v1"\n[stage.prod]\n[stage.next]')
     world.apply("--stage", "prod")

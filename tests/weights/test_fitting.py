@@ -42,6 +42,7 @@ def test_each_volume_of_an_endpoint_must_have_room(world, hub):
     assert "volume.us is too small" in world.refused()
 
 
+@pytest.mark.slow
 def test_the_old_and_the_new_release_must_fit_together_and_share_their_files(world, hub):
     hub.push(MODEL, {"model.safetensors": Huge(6 * GB)})
     world.deploy(ENDPOINT)

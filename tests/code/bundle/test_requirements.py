@@ -141,6 +141,7 @@ def test_overrides_and_extras_are_followed_and_a_change_of_either_is_noticed(ins
         assert install() == expected
 
 
+@pytest.mark.slow
 def test_the_versions_and_commits_of_a_uv_lock_are_followed_even_by_an_upgrade(install, app, tmp_path, monkeypatch):
     first, url = commit(tmp_path / "tool"), (tmp_path / "tool").as_uri()
     more = f"requires-python = '>=3.10'\n[tool.uv.sources]\ntool = {{ git = '{url}', branch = 'main' }}"
@@ -186,6 +187,7 @@ def test_a_build_that_fails_shows_its_last_lines_and_writes_nothing(install, app
     assert not list(app.iterdir())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("form", ["git+{}", "tool @ git+{}@main"])
 def test_a_git_requirement_keeps_its_commit_until_an_upgrade(install, tmp_path, form):
     first, url = commit(tmp_path / "tool"), (tmp_path / "tool").as_uri()
@@ -195,6 +197,7 @@ def test_a_git_requirement_keeps_its_commit_until_an_upgrade(install, tmp_path, 
     assert install((form.format(url), "beta"), upgrade=True)[1] == f"tool @ git+{url}@{second}"
 
 
+@pytest.mark.slow
 def test_a_repository_that_another_names_moves_only_with_it(install, tmp_path):
     first, tool, outer = commit(tmp_path / "tool"), (tmp_path / "tool").as_uri(), tmp_path / "outer"
     commit(outer)

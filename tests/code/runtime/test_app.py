@@ -79,6 +79,7 @@ def test_ping_says_starting_until_the_lifespan_is_done_and_replies_stream(serve,
     assert "shut down" in sdk_host.log
 
 
+@pytest.mark.sampled(2)
 @pytest.mark.parametrize(
     ("source", "expected"),
     [

@@ -4,6 +4,7 @@ import json
 import os
 
 import httpx
+import pytest
 
 from tests.support.foreign_host import free_port, processes_with, until
 from tests.support.wheels import LOCAL_PYTHON
@@ -14,6 +15,7 @@ APP = f'[endpoint.api]\n{CODE}type = "load-balancer"\napp = "main:app"\n'
 SHORT = 'job_timeout = "200s"\n'
 
 
+@pytest.mark.slow
 def test_a_worker_gets_a_clean_env_and_its_secrets_and_is_waited_for(local):
     local.env(OF_THE_USER="private", TOKEN="a-secret-value")
     source = """
@@ -35,6 +37,7 @@ def test_a_worker_gets_a_clean_env_and_its_secrets_and_is_waited_for(local):
     until(lambda: "slept" in local.ok("logs", "api").out)
 
 
+@pytest.mark.slow
 def test_code_that_cannot_start_fails_the_check_with_its_traceback_and_is_rolled_back(local):
     good = "async def app(scope, receive, send):\n    await send(dict(type='http.response.start', status=200))\n"
     local.write(good + "    await send(dict(type='http.response.body', body=b'first'))", "src/main.py")
@@ -46,6 +49,7 @@ def test_code_that_cannot_start_fails_the_check_with_its_traceback_and_is_rolled
     assert local.ok("invoke", "api").out.strip() == "first"
 
 
+@pytest.mark.slow
 def test_code_that_needs_the_images_torch_is_told_how_to_get_a_cpu_build(local):
     local.write("import torch\napp = None", "src/main.py")
     local.write(APP + 'check = { path = "/ping" }')
@@ -68,6 +72,7 @@ def test_only_a_request_runs_code_and_a_setting_switches_it_off(local):
     assert not marker.exists()
 
 
+@pytest.mark.slow
 def test_a_task_gives_its_exit_code_and_writes_to_its_volume(local):
     local.write("", "src/empty.py")
     volume = '[volume.data]\nsize = 10\ndata_center = "EU-RO-1"\n'
@@ -79,6 +84,7 @@ def test_a_task_gives_its_exit_code_and_writes_to_its_volume(local):
     assert local.all("pod") == []
 
 
+@pytest.mark.slow
 def test_a_pods_server_is_checked_and_ends_with_the_command(local, shared_tmp):
     port = free_port()
     local.write("from the bundle", "src/page.txt")
@@ -90,6 +96,7 @@ def test_a_pods_server_is_checked_and_ends_with_the_command(local, shared_tmp):
     assert "GET /page.txt" in local.ok("logs", "web", "--sandbox").out
 
 
+@pytest.mark.slow
 def test_a_pod_whose_command_fails_is_a_restart_loop(local):
     local.write("echo no dataset; exit 1", "src/train.sh")
     local.write(f'[pod.train]\n{CODE}command = "sh train.sh"')
@@ -98,6 +105,7 @@ def test_a_pod_whose_command_fails_is_a_restart_loop(local):
     assert local.all("pod") == []
 
 
+@pytest.mark.slow
 def test_progress_timeouts_and_cancels_reach_a_real_worker(local):
     source = """
         import asyncio, runpod

@@ -24,6 +24,7 @@ def reason(result):
     return report["error_message"] + "\n" + report["error_traceback"]
 
 
+@pytest.mark.slow
 def test_every_job_of_a_sync_function_is_answered_and_several_run_at_once(serve):
     worker = serve(
         """
@@ -61,6 +62,7 @@ def test_every_job_of_a_sync_function_is_answered_and_several_run_at_once(serve)
     assert "unexpected keyword argument 'typo'" in reason(worker.ask(typo=1))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["def", "async def"])
 def test_a_generator_streams(serve, kind):
     worker = serve(f"{kind} run(n):\n    yield 'a'\n    yield n or {{1}}\n", concurrency=2)
@@ -104,6 +106,7 @@ def test_a_worker_that_loads_its_model_under_main_runs_unchanged_and_stops_on_te
     assert worker.process.wait(60) == 0
 
 
+@pytest.mark.slow
 def test_a_hard_crash_fails_its_job_and_the_next_job_is_served(serve):
     worker = serve(
         """
@@ -118,6 +121,7 @@ def test_a_hard_crash_fails_its_job_and_the_next_job_is_served(serve):
     assert worker.ask(crash=False) == {"output": "MainThread"}
 
 
+@pytest.mark.slow
 def test_a_missing_package_fails_every_job_with_the_traceback(serve):
     worker = serve("import not_in_requirements\n")
     for _ in range(2):

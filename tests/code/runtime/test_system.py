@@ -62,6 +62,7 @@ def apt_calls(host):
     return log.read_text().splitlines() if log.exists() else []
 
 
+@pytest.mark.slow
 def test_apt_comes_before_setup_and_a_volume_spares_the_download(host, slim, tmp_path):
     setup = 'test -e "$HOME/apt.log"\npython -c "import own" > made'
     bundle = bundle_of({"src/own.py": "print('set up')"}, apt=["libfoo++1", "tool=1.0"], setup=setup)
@@ -94,6 +95,7 @@ def test_the_sandbox_installs_neither_apt_packages_nor_the_images_and_says_so(ho
     assert apt_calls(host) == [] and "Installing" not in host.log
 
 
+@pytest.mark.slow
 def test_a_compiler_is_installed_when_the_code_first_calls_one_and_not_before(host, slim):
     env = carried(bundle_of({})) | slim
     assert host.run(env, "python", "-c", "import ctypes.util; ctypes.util.find_library('absent')") == 0

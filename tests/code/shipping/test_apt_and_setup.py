@@ -26,6 +26,7 @@ def test_both_reach_the_container_and_the_plan_shows_them(world, stack, kind):
     assert "+ apt: ffmpeg, libgl1" in text and "+ setup: echo two" in text
 
 
+@pytest.mark.slow
 def test_a_change_is_a_release_that_can_be_saved_and_rolled_back(world):
     world.deploy(ENDPOINT + BOTH)
     world.edit('"libgl1", "ffmpeg"', '"ffmpeg", "libgl1", "ffmpeg"')

@@ -39,6 +39,7 @@ def test_code_is_uploaded_to_a_new_volume_first(world, gateway):
     assert code_of_canaries(world, gateway.files) == [1]
 
 
+@pytest.mark.slow
 def test_the_upload_of_a_failed_canary_is_removed(world, gateway):
     world.deploy(LARGE_ENDPOINT + GUARD)
     files = dict(gateway.files)

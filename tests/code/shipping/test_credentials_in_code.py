@@ -68,6 +68,7 @@ def test_the_advice_for_what_is_no_secret_deploys_it(world, code):
     assert len(kept(world)) == 1
 
 
+@pytest.mark.slow
 def test_code_that_already_runs_is_left_alone_and_is_not_copied(world):
     world.write(NOTEBOOK, "src/train.ipynb")
     with pytest.MonkeyPatch.context() as patch:

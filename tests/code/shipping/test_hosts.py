@@ -29,6 +29,7 @@ def deploy_with_no_minimum(world, stack):
         world.deploy(stack)
 
 
+@pytest.mark.sampled(4)
 @pytest.mark.parametrize("table", [ENDPOINT, POD], ids=["endpoint", "pod"])
 @pytest.mark.parametrize(
     ("line", "sent"),

@@ -290,6 +290,7 @@ def test_a_canary_is_billed_to_its_endpoint(world):
     assert set(owners(report(world)).values()) == {("default", "endpoint.api", gone) for gone in (False, True)}
 
 
+@pytest.mark.slow
 def test_stacks_and_stages_on_a_git_remote(world, tmp_path_factory):
     with new_origin(tmp_path_factory.mktemp("git"), "path") as origin:
         origin.clone(world.folder)

@@ -94,6 +94,7 @@ def test_another_repositorys_objects_have_an_unknown_owner_until_it_is_named(wor
     assert [each["command"] for each in found["waste"]] == [None, None]
 
 
+@pytest.mark.slow
 def test_a_copy_of_the_stack_file_gets_no_command_for_the_originals_objects(world, origin):
     text = '[stack]\nname = "app"\nstate = "git"\n' + VOLUME
     world.deploy(text)

@@ -28,6 +28,7 @@ def end_all(world, *arguments):
     assert findings(world, *arguments) == []
 
 
+@pytest.mark.slow
 def test_what_a_stage_holds_is_ended_by_its_command_whatever_stage_is_in_force(world):
     stack = '[stack]\nname = "app"\n' + ALWAYS_ON + STOPPED + "count = 2\n" + VOLUME + '[stage."pr-*"]\n[stage.prod]\n'
     world.write(stack, "my infra/stack.toml")
@@ -106,6 +107,7 @@ def test_always_on_workers_are_waste_only_with_no_requests(world):
     assert "couldn't count its requests" in found["notes"][-1]
 
 
+@pytest.mark.slow
 def test_which_stages_look_left_behind(world):
     world.write(
         ENDPOINT + 'workers.max = 1\n[stage."pr-*"]\n[stage."customer-*"]\n[stage.dev-eu]\n[stage.production]\n'
@@ -124,6 +126,7 @@ def test_which_stages_look_left_behind(world):
     end_all(world)
 
 
+@pytest.mark.slow
 def test_a_load_balancer_is_idle_only_if_runpod_is_seen_to_count_the_requests_of_one(world):
     balancer = ALWAYS_ON + 'type = "load-balancer"\n'
     world.deploy(balancer + balancer.replace("api", "web"))
@@ -166,6 +169,7 @@ def test_a_pod_of_an_apply_that_got_no_answer_is_not_unmanaged(world):
     assert ([item["address"] for item in found["items"]], found["waste"]) == (["pod.box"], [])
 
 
+@pytest.mark.slow
 def test_in_the_stored_sandbox(world):
     world.write("billing_lag = 0\nvolume_min_age = 0\n", ".rpctl/sandbox/settings.toml")
     world.write(VOLUME)

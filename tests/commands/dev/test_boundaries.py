@@ -20,6 +20,7 @@ def dev(world, *options):
     return world.ok("dev", "--yes", *STAGE, *options)
 
 
+@pytest.mark.slow
 def test_a_second_dev_in_one_folder_is_refused_and_its_advice_works(world):
     world.write(ENDPOINT)
     dev(world, "--keep")
@@ -33,6 +34,7 @@ def test_a_second_dev_in_one_folder_is_refused_and_its_advice_works(world):
     assert world.all("endpoint") == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("edit", ["", "[moved]\n'endpoint.api' = 'endpoint.web'\n"], ids=["same", "moved"])
 def test_what_an_apply_deployed_outlives_every_dev(world, edit):
     world.write(ENDPOINT)
@@ -46,6 +48,7 @@ def test_what_an_apply_deployed_outlives_every_dev(world, edit):
     assert world.all("endpoint") == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("saves", [[], ["v2"]], ids=["at-exit", "after-a-save"])
 def test_what_another_clone_adds_while_dev_runs_outlives_it(world, saves):
     tags = iter(saves)

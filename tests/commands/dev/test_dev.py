@@ -49,6 +49,7 @@ def test_it_never_takes_a_shared_stage(world):
     assert world.live("endpoint.api", "dev-ada")["workers"]["max"] == 1
 
 
+@pytest.mark.slow
 def test_it_asks_once_and_a_no_changes_nothing(world):
     world.write(ENDPOINT)
     assert "--yes" in world.refused("dev")
@@ -71,6 +72,7 @@ def test_a_destroy_that_cannot_finish_says_what_is_left(world):
     assert world.one("endpoint")["id"] in result.err
 
 
+@pytest.mark.slow
 def test_a_session_follows_every_file_and_survives_broken_edits(world, start):
     world.write('[stack]\nname = "app"\ninclude = ["parts/*.toml"]\n' + ENDPOINT + 'env.A = "${env.DEV_A}"')
     world.write("DEV_A=first-value", ".env")
@@ -115,6 +117,7 @@ def test_a_canary_keeps_a_broken_save_from_the_endpoint_and_the_next_save_goes_o
     assert (running.end(signal.SIGINT), world.all("endpoint")) == (0, [])
 
 
+@pytest.mark.slow
 def test_a_save_during_an_apply_is_not_lost_and_logs_are_optional(world, start):
     world.write(ENDPOINT)
     world.on("POST", "/v2/serverless", lambda request, forward: world.edit("api:v1", "api:v2") or forward())

@@ -56,11 +56,13 @@ def test_with_a_stack_it_needs_no_secret_and_changes_nothing(deployed):
     assert (deployed.writes, deployed.on_disk()) == ([], before)
 
 
+@pytest.mark.slow
 def test_a_short_secret_does_not_garble_the_counts(deployed):
     deployed.env(TOKEN="4")
     assert "holds 4 resources" in said(examine(deployed), "state")
 
 
+@pytest.mark.slow
 def test_on_the_sandbox_it_needs_no_key(world):
     world.env(RUNPOD_API_KEY=None, TOKEN="MARKERsecret")
     world.deploy(STACK, "--sandbox")
@@ -145,6 +147,7 @@ def test_the_balance_at_two_dollars_an_hour(world, handler, status):
     assert [check["status"] for check in examine(world)["balance"]] == [status]
 
 
+@pytest.mark.slow
 def test_the_limits(deployed):
     deployed.settings.worker_quota = 3
     assert "full: endpoints take 3 of 3" in said(examine(deployed), "quota")
@@ -190,6 +193,7 @@ def test_a_check_that_breaks_is_reported_without_its_text(deployed, capsys):
     assert ("Unexpected KeyError at" in out, "1 check failed" in out, "MARKER" in out) == (True, True, False)
 
 
+@pytest.mark.slow
 def test_the_state(deployed):
     deployed.console("DELETE", f"/v2/pods/{deployed.one('pod')['id']}")
     assert "no longer has: pod.dev" in said(examine(deployed), "ownership")
@@ -220,6 +224,7 @@ def test_settings_that_other_tools_would_read_otherwise(world):
     assert ("chmod 600" in said(checks, "key"), "--env-file .env" in said(checks, "key")) == (True, True)
 
 
+@pytest.mark.slow
 def test_a_bucket_is_tried_with_no_stack_and_not_written(world, s3):  # noqa: F811
     world.env(**s3.environ)
     checks = examine(world, "--state", s3.url)

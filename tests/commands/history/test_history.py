@@ -181,6 +181,7 @@ def test_the_first_apply_after_an_import_can_be_rolled_back(world, console):
     assert image(world) == "acme/api:1"
 
 
+@pytest.mark.slow
 def test_going_back_past_an_import_keeps_what_it_took_over(world, console):
     world.env(A="MARKER-a")
     world.deploy(API + 'env.A = "${env.A}"\n', "--var", "tag=v2")
@@ -197,6 +198,7 @@ def test_going_back_past_an_import_keeps_what_it_took_over(world, console):
     assert actions(world, "--var", "tag=v3") == {}
 
 
+@pytest.mark.slow
 def test_going_back_past_an_import_into_a_stage_keeps_the_name(world, console):
     world.deploy(API + "[stage.prod]\n", "--stage", "prod")
     console.make("pod", "box")
@@ -210,6 +212,7 @@ def test_going_back_past_an_import_into_a_stage_keeps_the_name(world, console):
 RELEASE = '[vars]\ntag = "v1"\n[endpoint.api]\nimage = "acme/app:${var.tag}"\ngpu = "L4"\ncheck.input.n = 1\n'
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("since", ["apply --no-rollback --var tag=broken", "destroy"])
 def test_a_bare_rollback_after_what_never_became_a_revision_goes_to_the_latest(world, since):
     world.deploy(RELEASE)

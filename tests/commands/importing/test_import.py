@@ -1,6 +1,8 @@
 import json
 import textwrap
 
+import pytest
+
 from tests.support.console import ECR_IMAGE, SSH_KEY, actions, imported, tables, text
 from tests.support.world import refuse
 
@@ -129,6 +131,7 @@ def test_an_edit_after_import_keeps_the_id_and_the_credentials(world, console):
     assert (live["id"], live["env"]["API_TOKEN"], live["env"]["MODE"]) == (id, "MARKER", "fast")
 
 
+@pytest.mark.slow
 def test_a_second_import_adds_nothing_and_a_third_only_what_is_new(world, console):
     console.make("secret", "token")
     console.make("pod", "box")

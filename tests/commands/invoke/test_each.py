@@ -180,6 +180,7 @@ def test_a_batch_outlasts_an_outage_of_two_minutes(world):
     assert world.ok(*EACH).events() == doubles(2)
 
 
+@pytest.mark.slow
 def test_more_jobs_than_one_burst_of_cancels_are_all_cancelled_inside_the_limit(world):
     world.settings.worker_quota, world.settings.cold_start = None, 10_000
     world.deploy(IMAGE.replace("max = 2", "max = 60"))

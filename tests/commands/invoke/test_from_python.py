@@ -66,6 +66,7 @@ def test_map_reads_its_inputs_on_the_callers_thread_and_passes_their_error_on(st
         next(outputs)
 
 
+@pytest.mark.slow
 def test_map_is_lazy_and_closing_it_cancels_what_is_queued(world):
     host, counter = JobHost(world, IMAGE, seconds=60), itertools.count()
     threads = threading.active_count()

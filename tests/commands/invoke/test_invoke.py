@@ -24,6 +24,7 @@ def pipe(world, data):
     world.patch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(data)))
 
 
+@pytest.mark.slow
 def test_a_long_job_is_sent_once_and_is_then_polled(world):
     world.deploy(ENDPOINT)
     result = world.ok("invoke", "api", "--input", '{"sleep": 200}')
@@ -132,7 +133,7 @@ def test_an_existing_endpoint_can_be_invoked_and_a_paused_one_says_so(world):
     assert "paused" in world.refused("invoke", "api", "--input", JOB)
 
 
-@pytest.mark.sampled(1)
+@pytest.mark.slow
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_a_signal_while_it_is_sent_cancels_the_job(world, start, number):
     world.deploy(ENDPOINT)
@@ -174,6 +175,7 @@ def test_a_load_balancer_that_never_starts_is_given_up_on(world):
     assert "rpctl logs" in world.refused("invoke", "web", "--wait-timeout", "20s")
 
 
+@pytest.mark.slow
 def test_a_binary_reply_reaches_a_file_unchanged(world, start):
     world.deploy(BALANCER)
     world.on("GET", ".*/image", lambda request, forward: httpx.Response(200, content=b"PNG\0\x1b"))

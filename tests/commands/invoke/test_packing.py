@@ -92,6 +92,7 @@ def test_an_input_that_was_beside_a_crash_runs_again_with_nothing_beside_it(worl
     assert (in_doubt(result.err), host.runs[2], company[-1]) == ({2}, 2, 0)
 
 
+@pytest.mark.sampled(2)
 @pytest.mark.parametrize(("failing", "share"), [(range(100), 1), (range(0, 100, 5), 0.2), ([50], 0)])
 def test_the_share_of_jobs_that_fail_is_that_of_the_inputs(world, failing, share):
     host = JobHost(world)

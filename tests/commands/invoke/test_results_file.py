@@ -53,12 +53,14 @@ def test_results_are_saved_as_they_arrive_and_end_in_order(world):
     assert (len(world.requests), files(world)) == (1, before)
 
 
+@pytest.mark.slow
 def test_accepted_jobs_are_collected_and_not_sent_again(world, host):
     cut_off(world, host)
     result = world.ok(*SAVED)
     assert (saved(world), len(host.jobs), in_doubt(result.err)) == (doubles(6), 6, set())
 
 
+@pytest.mark.slow
 def test_results_that_expired_meanwhile_are_named_and_sent_again(world, host):
     cut_off(world, host)
     world.clock.ahead += 4000
@@ -67,6 +69,7 @@ def test_results_that_expired_meanwhile_are_named_and_sent_again(world, host):
     assert "more than once: inputs 0-5." in world.ok(*SAVED).err
 
 
+@pytest.mark.slow
 def test_a_batch_goes_on_at_an_endpoint_that_was_replaced(world):
     world.deploy(ENDPOINT)
     write_inputs(world, [{"return": 0}, {"return": 2, "sleep": 200}])
@@ -84,6 +87,7 @@ def test_a_batch_goes_on_at_an_endpoint_that_was_replaced(world):
     assert (saved(world), sum(sent.method == "POST" for sent in world.requests)) == (doubles(2), 1)
 
 
+@pytest.mark.slow
 def test_ctrl_c_cancels_only_what_is_queued_and_the_next_run_repeats_nothing(world, host):
     host.seconds = 500
 
@@ -116,6 +120,7 @@ def test_a_cancelled_job_is_in_doubt_if_runpod_never_says_which_worker_took_one(
     assert (in_doubt(world.ok(*SAVED).err), len(cancelled), saved(world)) == (cancelled, 4, doubles(6))
 
 
+@pytest.mark.sampled(2)
 @pytest.mark.parametrize("cut", [1, 2, 20, 24])
 def test_a_torn_last_line_is_collected_again(world, host, cut):
     world.ok(*SAVED)
@@ -169,6 +174,7 @@ def test_the_results_of_another_stage_are_not_continued(world):
     assert "holds results of endpoint.api of app (default)" in world.refused(*SAVED, "--stage", "prod")
 
 
+@pytest.mark.sampled(2)
 @pytest.mark.parametrize(
     ("out", "others", "said"),
     [
@@ -191,6 +197,7 @@ def test_a_file_that_is_not_the_batchs_is_left_alone(world, host, out, others, s
     assert (files(world), host.jobs) == (before, {})
 
 
+@pytest.mark.slow
 def test_results_that_somebody_has_overwritten_are_left_alone(world, host):
     world.ok(*SAVED)
     (world.folder / "out.jsonl").write_text("my notes")
@@ -204,6 +211,7 @@ def test_a_second_run_on_one_file_is_refused(world, host):
     assert host.jobs == {}
 
 
+@pytest.mark.slow
 def test_an_output_with_a_secret_is_saved_exactly_in_a_private_file(world):
     world.deploy(ENDPOINT)
     write_inputs(world, [{"sleep": 9, "fail": f"bad key {API_KEY}"}, {"return": API_KEY}])

@@ -23,12 +23,14 @@ def script(world, *answers):
     return requests
 
 
+@pytest.mark.slow
 def test_a_pods_log_and_its_tail(world):
     world.deploy(POD)
     assert "[system] start container for acme/box:v1" in world.ok("logs", "pod.box").out
     assert world.ok("logs", "pod.box", "--tail", "1").out == "acme/box:v1 is ready (simulated)\n"
 
 
+@pytest.mark.slow
 def test_every_worker_of_an_endpoint_is_shown_by_id(world):
     world.deploy(ENDPOINT.replace("min = 1", "min = 2"))
     workers = world.console("GET", f"/v2/serverless/{world.one('endpoint')['id']}/workers")["workers"]
@@ -65,6 +67,7 @@ def test_a_log_cannot_take_over_the_terminal_or_show_a_secret(world):
     assert world.ok("logs", "pod.box").out == "red  (secret)\n50%\n"
 
 
+@pytest.mark.slow
 def test_follow_resumes_by_last_event_id(world):
     world.deploy(POD)
     first = stream(event(f"{T1}/1", "same"), event(f"{T1}/2", "same"), f"id: {T1}/3\ndata: {{", then="break")
@@ -131,6 +134,7 @@ def test_addresses_that_have_no_log(world):
     world.ok("logs", "pod.box[1]")
 
 
+@pytest.mark.slow
 def test_ctrl_c_ends_a_follow_on_an_open_connection(world, start):
     world.deploy(POD)
     script(world, stream(event(T1, "one"), then="stay"))

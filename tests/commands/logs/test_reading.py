@@ -47,6 +47,7 @@ CODES = st.sampled_from(["\x1b[K", "\x1b[2K", "\x1b[0m", "\x1b[38;5;1m", "\x1b[?
 BREAKS = st.sampled_from(["\r", "\n", "\r\n", "\b", "\x1b[G"])
 
 
+@pytest.mark.slow
 @given(st.lists(st.one_of(CODES, BREAKS, st.text("ab[0;K", min_size=1))))
 def test_cleaning_keeps_all_the_text_and_none_of_the_codes(parts):
     assert "".join(plain_lines("".join(parts))) == "".join(part for part in parts if part.isprintable())
@@ -59,6 +60,7 @@ def test_any_text_gives_single_lines(text):
     assert not set("".join(lines)) & set("\r\n\b")
 
 
+@pytest.mark.sampled(3)
 @pytest.mark.parametrize("piece", ["\x1b[", "\x1b]8;", "\r", "0", " ", "\r\n"])
 def test_cleaning_ends_on_input_that_would_take_a_quadratic_pattern_hours(piece):
     assert plain_lines("\x1b[" + piece * 500_000 + "\x00")[-1].endswith("\x00")
@@ -73,6 +75,7 @@ EVENTS = ANY_JSON.map(lambda data: f"data: {json.dumps(data)}\n\n".encode())
 ROWS = st.sampled_from([b"id: ", b"event: ", b"data:", b":", b"\r", b"\n", b"\r\n"])
 
 
+@pytest.mark.slow
 @given(st.lists(EVENTS | ROWS | st.binary(max_size=8), max_size=4), st.integers(1, 9))
 def test_events_of_any_type_never_crash_and_chunks_do_not_matter(events, size):
     whole, reader = b"".join(events), EventReader()

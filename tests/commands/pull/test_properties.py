@@ -167,7 +167,7 @@ def any_change(random, world, address, stage):
     return {key: value for key, value in changes.items() if random.random() < 0.3}
 
 
-@pytest.mark.sampled(2)
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(12 * TIMES))
 def test_a_pull_leaves_an_empty_plan_every_comment_and_the_other_stages(world, seed):
     random = Random(seed)

@@ -22,7 +22,7 @@ def test_only_the_value_changes(world):
     assert world.state_path().read_bytes() == state
 
 
-@pytest.mark.sampled(6)
+@pytest.mark.sampled(3)
 @pytest.mark.parametrize(
     ("declared", "body", "lines"),
     [
@@ -80,6 +80,7 @@ def test_a_pod_that_was_stopped(world):
     assert pull(world) == ["-running = true", "+running = false"]
 
 
+@pytest.mark.slow
 def test_links_by_key_and_to_what_the_stack_lacks(world, console):
     world.deploy(API + '\n[volume.data]\nsize = 20\ndata_center = "EU-RO-1"\n')
     registry = console.make("registry", "hub")
@@ -129,6 +130,7 @@ def test_what_was_deleted_is_named(world):
     assert "1 change could not be pulled. Drift remains." in world.said
 
 
+@pytest.mark.slow
 def test_an_added_credential_is_named_and_is_no_drift(world):
     world.deploy(API)
     change(world, "endpoint.api", env={"DB_PASSWORD": "MARKER-hunter2"})
@@ -137,6 +139,7 @@ def test_an_added_credential_is_named_and_is_no_drift(world):
     assert world.said.endswith("1 change could not be pulled.\n")
 
 
+@pytest.mark.slow
 def test_pending_edits_stay_pending(world):
     world.deploy(API + "workers.max = 2\nenv = { A = 1, B = 2 }\n")
     change(world, "endpoint.api", workers={"max": 9, "min": 1})

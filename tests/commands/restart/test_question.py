@@ -85,6 +85,7 @@ def test_status_advises_no_restart_that_a_lock_would_refuse(world):
     assert restarted(world) == ids(world, "pod.box[0]")
 
 
+@pytest.mark.slow
 def test_the_question_holds_no_lock_and_what_appears_meanwhile_is_left_alone(world):
     def colleague():
         world.edit("count = 2", "count = 3")

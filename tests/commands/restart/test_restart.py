@@ -98,7 +98,7 @@ def test_paused_and_existing_endpoints_are_not_touched(world):
     assert "existing" in world.refused("restart", "--hard", "endpoint.api", "--stage", "guest")
 
 
-@pytest.mark.sampled(1)
+@pytest.mark.slow
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
 def test_an_interrupted_restart_leaves_nothing_scaled_down(world, start, number):
     world.deploy(ENDPOINT + 'ignore = ["workers"]')

@@ -262,7 +262,7 @@ def test_a_hard_restart_brings_each_back_without_waiting_for_the_others(world):
     assert [sent.body["workers"]["max"] for sent in world.writes] == [0, 1, 0, 1]
 
 
-@pytest.mark.sampled(1)
+@pytest.mark.slow
 @pytest.mark.parametrize(("least", "most_requests"), [(0, 160), (1, 180)])
 def test_fifty_endpoints_stay_inside_the_rate_limit(least, most_requests):
     with World(worker_quota=None) as world:
@@ -274,6 +274,7 @@ def test_fifty_endpoints_stay_inside_the_rate_limit(least, most_requests):
         assert len(statuses) <= most_requests
 
 
+@pytest.mark.slow
 def test_fifty_pods_and_endpoints_are_never_refused_for_their_rate():
     with World(worker_quota=None) as world:
         world.deploy(MANY.format([f"n{number}" for number in range(25)], 1) + POD + "count = 25")

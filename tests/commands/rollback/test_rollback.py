@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 from tests.support.console import actions
 from tests.support.stacks import ENDPOINT, POD, notes
 from tests.support.world import refuse
@@ -13,6 +15,7 @@ def summaries(world, *flags):
     return [(each["revision"], each["summary"]) for each in world.ok("history", "--json", *flags).json()]
 
 
+@pytest.mark.slow
 def test_only_the_image_goes_back_after_the_file_caught_up_with_the_console(world):
     world.deploy(ENDPOINT + "workers.max = 1")
     world.edit_live("endpoint.api", workers={"max": 4})
@@ -50,6 +53,7 @@ def test_a_revision_holds_ids_and_resolved_values_and_no_secret(world):
     assert "MARKER" not in world.on_disk()
 
 
+@pytest.mark.slow
 def test_a_partial_apply_records_the_rest_as_it_was_deployed(world):
     world.deploy(ENDPOINT + POD)
     world.write((ENDPOINT + POD).replace("v1", "v2"))
@@ -68,6 +72,7 @@ def test_an_object_that_was_made_again_is_kept_if_an_update_is_enough(world):
     assert (world.one("endpoint")["id"], world.one("endpoint")["image"]) == (id, "acme/app:v1")
 
 
+@pytest.mark.slow
 def test_after_going_back_across_a_rename_either_file_finds_the_object(world):
     renamed = ENDPOINT.replace("api", "chat")
     world.deploy(ENDPOINT)
@@ -95,6 +100,7 @@ def test_two_resources_that_swapped_addresses_swap_back(world):
     assert {address: record["id"] for address, record in world.state()["resources"].items()} == before
 
 
+@pytest.mark.slow
 def test_an_import_at_a_vacated_address_keeps_it_and_the_old_object_stays_where_it_moved(world, console):
     world.deploy(POD + '[output]\nbox = "${pod.box.id}"')
     ours = world.one("pod")["id"]
@@ -106,6 +112,7 @@ def test_an_import_at_a_vacated_address_keeps_it_and_the_old_object_stays_where_
     assert (world.live("pod.main")["image"], world.ok("output", "box").out) == ("acme/app:v1", ours + "\n")
 
 
+@pytest.mark.slow
 def test_history_all_lists_failures_and_restarts_which_are_never_gone_back_to(world):
     world.deploy(ENDPOINT + POD)
     world.write(V2 + POD)
@@ -128,6 +135,7 @@ def test_history_all_lists_failures_and_restarts_which_are_never_gone_back_to(wo
     assert world.one("endpoint")["image"] == "acme/app:v1"
 
 
+@pytest.mark.slow
 def test_what_was_handed_to_another_stage_is_used_and_left_as_it_is(world):
     stack = ENDPOINT + POD + 'env.API = "${endpoint.api.url}"\n[stage.prod]'
     world.deploy(stack)
@@ -137,6 +145,7 @@ def test_what_was_handed_to_another_stage_is_used_and_left_as_it_is(world):
     assert (world.one("endpoint")["image"], world.one("pod")["image"]) == ("acme/app:v2", "acme/app:v1")
 
 
+@pytest.mark.slow
 def test_a_rollback_keeps_what_another_stage_handed_over(world):
     world.deploy(ENDPOINT + "[stage.prod]", "--stage", "prod")
     world.deploy(ENDPOINT + POD + "[stage.prod]")

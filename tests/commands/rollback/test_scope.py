@@ -36,6 +36,7 @@ def images(world):
     return {each["name"].partition("--")[0]: each["image"] for each in world.all("endpoint")}
 
 
+@pytest.mark.slow
 def test_only_the_image_goes_back(world):
     world.deploy(CUSTOMERS.format(customers=["a"]))
     text = CUSTOMERS.format(customers=["a", "b"]).replace('"1"', '"2"')
@@ -54,6 +55,7 @@ def test_only_the_image_goes_back(world):
     assert list(images(world)) == ["app-customer-a"]
 
 
+@pytest.mark.slow
 def test_what_a_rollback_left_alone_is_not_ignored_by_later_ones(world):
     world.deploy(endpoint())
     world.deploy(endpoint(image="acme/api:2"))
@@ -65,6 +67,7 @@ def test_what_a_rollback_left_alone_is_not_ignored_by_later_ones(world):
     assert world.ok("history", "--diff", 1, 3, "--json").json()["changes"] == []
 
 
+@pytest.mark.slow
 def test_what_was_kept_is_in_the_new_revision_and_needs_none_of_its_secrets(world):
     world.deploy(endpoint())
     world.env(TOKEN="MARKER-token")
@@ -77,6 +80,7 @@ def test_what_was_kept_is_in_the_new_revision_and_needs_none_of_its_secrets(worl
     assert [sent.body for sent in world.writes] == [{"image": "acme/api:2"}]
 
 
+@pytest.mark.slow
 def test_an_object_added_at_an_address_that_another_has_left_is_kept(world):
     world.deploy(endpoint())
     world.deploy(endpoint("old", renamed_from="api", image="acme/api:2"))
@@ -85,6 +89,7 @@ def test_an_object_added_at_an_address_that_another_has_left_is_kept(world):
     assert sorted(images(world).values()) == ["acme/api:1", "acme/new:1"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("selector", [("--target", "endpoint.api"), ("--exclude", "endpoint.web")])
 def test_it_takes_part_of_the_stack_back(world, selector):
     world.deploy(endpoint() + endpoint("web"))
@@ -93,6 +98,7 @@ def test_it_takes_part_of_the_stack_back(world, selector):
     assert images(world) == {"app-api": "acme/api:1", "app-web": "acme/api:2"}
 
 
+@pytest.mark.slow
 def test_a_hotfix_and_a_deletion_elsewhere_stay(world):
     world.deploy(endpoint() + endpoint("web") + pod())
     world.deploy(endpoint(image="acme/api:2") + endpoint("web") + pod())
@@ -102,6 +108,7 @@ def test_a_hotfix_and_a_deletion_elsewhere_stay(world):
     assert [sent.body for sent in world.writes] == [{"image": "acme/api:1"}]
 
 
+@pytest.mark.slow
 def test_a_secret_that_both_revisions_share_is_not_written_from_a_stale_shell(world):
     secret = table("secret.token", value="${env.TOKEN}")
     world.env(TOKEN="MARKER-deployed")
@@ -124,7 +131,7 @@ LOGINS = {
 }
 
 
-@pytest.mark.sampled(1)
+@pytest.mark.slow
 @pytest.mark.parametrize("text", LOGINS.values(), ids=LOGINS)
 def test_a_user_name_goes_back_only_with_its_own_password(rig, text):
     def logins():
@@ -154,6 +161,7 @@ def test_a_login_that_would_be_made_anew_with_another_password_is_refused(world)
     assert "another user" not in notes(world)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("typed", ["endpoint.api", "endpoint.chat"])
 @pytest.mark.parametrize("flag", ["--target", "--exclude"])
 def test_either_address_selects_an_object_that_was_renamed(world, flag, typed):
@@ -165,6 +173,7 @@ def test_either_address_selects_an_object_that_was_renamed(world, flag, typed):
     assert found == {flag == "--target": "acme/api:1", flag != "--target": "acme/api:2"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("exported", ["MARKER-first", "MARKER-second", "MARKER-third", "MARKER-own", None])
 def test_a_secret_is_written_only_with_the_value_that_the_revision_had(rig, exported):
     for number, value in enumerate(["MARKER-first", "MARKER-second", "MARKER-third"], 1):
@@ -191,6 +200,7 @@ def test_it_needs_only_the_secrets_that_it_writes(world):
     assert "TOKEN is not set" in world.refused("rollback", "--yes")
 
 
+@pytest.mark.slow
 def test_scaling_by_hand_does_not_stand_in_the_way(world):
     world.deploy(endpoint(workers__max=2))
     world.deploy(endpoint(workers__max=6, image="acme/api:2"))

@@ -106,6 +106,7 @@ def test_one_of_several_runs_is_stopped(world, with_volume):
     assert "is not running" in world.ok("run", "task.train", "--stop").err
 
 
+@pytest.mark.slow
 def test_runs_that_end_unseen_keep_their_order(world, with_volume):
     pods = [detach(world), detach(world)]
     world.clock.sleep(4000)

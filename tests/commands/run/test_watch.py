@@ -139,6 +139,7 @@ def test_a_timeout_and_a_signal_work_while_nobody_reads_the_output(world, extra,
             running.kill()
 
 
+@pytest.mark.slow
 def test_a_log_that_never_opened_is_named_as_the_reason_for_a_missing_exit_code(world):
     world.write(task("exit 0"))
     world.on("GET", LOGS, refuse(404), times=None)

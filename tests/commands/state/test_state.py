@@ -75,6 +75,7 @@ def test_an_import_ties_the_state_to_the_account(world, console):
     assert "belongs to another Runpod account" in world.refused("plan")
 
 
+@pytest.mark.slow
 def test_migrate_both_ways_with_the_history(world, deployed, s3):
     world.env(**s3.environ)
     world.apply("--var", "tag=v2")
@@ -93,6 +94,7 @@ def test_migrate_both_ways_with_the_history(world, deployed, s3):
     assert len(world.ok("history", "--json").json()) == 4
 
 
+@pytest.mark.slow
 def test_migrate_goes_where_the_stack_says_and_overwrites_nothing(world, deployed, s3, console):
     world.env(**s3.environ)
     assert "to itself" in world.refused("state", "migrate")

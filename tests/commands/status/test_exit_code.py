@@ -163,6 +163,7 @@ def test_a_gate_that_has_no_state_to_look_at_fails(world):
     assert code(world) == 0
 
 
+@pytest.mark.slow
 def test_a_gate_fails_if_the_git_remote_hides_the_state(world, tmp_path_factory):
     remote = tmp_path_factory.mktemp("remote")
     subprocess.run(["git", "init", "-q", "--bare", remote], check=True)

@@ -26,6 +26,7 @@ def test_the_table_shows_done_failed_and_waiting(world):
     assert f"{jobs['done']} done, {jobs['failed']} failed, 2" in world.ok("status").out
 
 
+@pytest.mark.slow
 def test_an_endpoint_whose_jobs_mostly_fail_is_unhealthy_until_it_is_fixed(world):
     serving(world, "v1-broken", seconds=900)
     assert (row(world)["health"], row(world)["detail"]) == ("unhealthy", "jobs-failing")
@@ -35,6 +36,7 @@ def test_an_endpoint_whose_jobs_mostly_fail_is_unhealthy_until_it_is_fixed(world
     assert row(world)["health"] == "ready" and row(world)["jobs"]["failed"] > row(world)["jobs"]["done"]
 
 
+@pytest.mark.slow
 def test_one_failed_job_is_shown_and_is_no_alarm(world):
     serving(world, "v1", traffic=0)
     world.run("invoke", "api", "--input", '{"fail": "bad input"}')

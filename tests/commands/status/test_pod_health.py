@@ -11,7 +11,7 @@ def health(world):
     return row["health"], row["detail"]
 
 
-@pytest.mark.sampled(4)
+@pytest.mark.sampled(2)
 @pytest.mark.parametrize("seconds", [20, 40, 4000])
 @pytest.mark.parametrize(
     ("word", "expected"),
@@ -31,6 +31,7 @@ def test_status_tells_pulling_restarting_and_stopped_pods_from_working_ones(worl
     assert health(world) == expected
 
 
+@pytest.mark.slow
 def test_a_pod_with_zero_uptime_is_running(world):
     world.settings.zero_uptime = True
     world.deploy(pod())

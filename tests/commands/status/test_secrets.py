@@ -50,7 +50,7 @@ def forget_what_is_held(world):
     world.state_path().write_text(json.dumps(state))
 
 
-@pytest.mark.sampled(1)
+@pytest.mark.slow
 @pytest.mark.parametrize("is_remembered", [True, False])
 @pytest.mark.parametrize("rotation", [rotate_alone, rotate_in_console])
 @pytest.mark.parametrize("hard", [[], ["--hard"]])
@@ -71,7 +71,7 @@ def test_holders_show_from_the_rotation_until_the_restart(deployed, rotation, is
     assert ("holds an old secret" in world.ok("restart", "--stale").out, world.writes) == (True, [])
 
 
-@pytest.mark.sampled(1)
+@pytest.mark.slow
 @pytest.mark.parametrize("is_remembered", [True, False])
 def test_an_apply_clears_the_holders_that_it_rolls_or_restarts(deployed, is_remembered):
     world = deployed
@@ -87,6 +87,7 @@ def test_an_apply_clears_the_holders_that_it_rolls_or_restarts(deployed, is_reme
     assert world.run("status", "--detailed-exitcode").code == 0
 
 
+@pytest.mark.slow
 def test_a_targeted_rotation_shows_and_restarts_in_the_console_count(deployed):
     world = deployed
     rotate(world, "--target", "secret.t", "--exclude", "endpoint.*")
@@ -98,6 +99,7 @@ def test_a_targeted_rotation_shows_and_restarts_in_the_console_count(deployed):
     assert stale(world) == ["endpoint.idle"]
 
 
+@pytest.mark.slow
 def test_a_rotation_that_outlives_a_failed_apply_shows(deployed):
     world = deployed
     world.edit("idle:v1", "idle:v2")
@@ -115,6 +117,7 @@ def test_a_restart_that_timed_out_leaves_it_stale(deployed):
     assert "endpoint.api" in stale(world)
 
 
+@pytest.mark.slow
 def test_what_is_stopped_or_paused_holds_nothing_also_once_it_runs_again(deployed):
     world = deployed
     off = STACK.replace("ssh = true", "running = false\nssh = true").replace("max = 1\nenv", "max = 0\nenv")
@@ -161,6 +164,7 @@ def test_a_secret_from_outside_the_stack_counts_and_a_key_that_cannot_list_it_ge
     world.ok("restart", "endpoint.api")
 
 
+@pytest.mark.slow
 def test_a_cluster_is_named_and_no_restart_is_advised(world):
     world.env(TOKEN="first-value")
     world.deploy(SECRET + '[cluster.c]\nimage = "a/b:1"\ngpu = "H100 SXM"\ntype = "training"\npods = 2\n' + USES)

@@ -64,6 +64,7 @@ def test_the_bodys_checksums_are_signed_and_no_header_that_a_proxy_may_change():
     assert "SignedHeaders=host;x-amz-content-sha256;x-amz-date," in get["Authorization"]
 
 
+@pytest.mark.slow
 def test_a_plan_loads_botocore_only_to_send_a_request():
     script = (
         "import sys, runpod_iac._plan.code, runpod_iac._apply.steps.upload;"

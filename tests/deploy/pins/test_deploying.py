@@ -36,6 +36,7 @@ def test_a_moved_tag_is_an_edit_that_shows_its_tag(world, registry, first):
     assert [sent.body for sent in world.writes] == [{"image": second}]
 
 
+@pytest.mark.slow
 def test_a_rollback_and_a_saved_plan_ask_no_registry(world, registry, first):
     second = registry.push("acme/app:v1")
     world.ok("plan", "--out", "plan.json")
@@ -57,6 +58,7 @@ def test_the_python_api_applies_the_digest_that_it_planned(world, registry, firs
     assert world.one("endpoint")["image"] == second
 
 
+@pytest.mark.sampled(3)
 @pytest.mark.parametrize(
     "command",
     [
@@ -82,6 +84,7 @@ def test_without_pin_no_registry_is_asked(world, registry):
     assert (world.one("endpoint")["image"], registry.requests) == (f"{registry.host}/acme/app:v1", [])
 
 
+@pytest.mark.slow
 def test_an_ignored_image_needs_the_registry_only_to_be_created(world, registry):
     registry.push("acme/app:v1")
     world.deploy(pinned(registry, extra='ignore = ["image"]'))
@@ -101,6 +104,7 @@ def test_the_tag_in_place_of_its_digest_is_drift(world, registry, first):
     assert fields(world.changes()["endpoint.api"]) == {"image": (tag, first, "drift")}
 
 
+@pytest.mark.slow
 def test_turning_pin_off_and_on_is_an_edit(world, registry, first):
     tag = f"{registry.host}/acme/app:v1"
     for old, new, before, after in (("true", "false", first, tag), ("false", "true", tag, first)):
@@ -112,6 +116,7 @@ def test_turning_pin_off_and_on_is_an_edit(world, registry, first):
     assert world.one("endpoint")["image"] == tag
 
 
+@pytest.mark.slow
 def test_a_new_tag_for_the_same_digest_sends_nothing_and_is_recorded(world, registry, first):
     registry.stored["/v2/acme/app/manifests/v2"] = registry.stored["/v2/acme/app/manifests/v1"]
     world.edit(":v1", ":v2")
@@ -139,6 +144,7 @@ def test_going_from_a_written_digest_to_pin_rolls_no_worker(world, registry):
     assert (world.writes, drift(world)) == ([], [])
 
 
+@pytest.mark.slow
 def test_pin_is_inherited_from_a_template_and_through_extends(world, registry):
     app, other = registry.push("acme/app:v1"), registry.push("acme/other:latest")
     world.deploy(f"""
@@ -224,6 +230,7 @@ def test_an_image_that_refers_to_another_resource(world, registry):
     assert world.one("endpoint")["image"] == image
 
 
+@pytest.mark.slow
 def test_a_target_asks_only_for_its_own_images_and_the_others_keep_their_digests(world, registry):
     first = registry.push("acme/app:v1")
     world.deploy(pinned(registry) + pinned(registry, table="endpoint.other"))
@@ -283,6 +290,7 @@ def test_promotion_needs_no_remembered_variable(world, registry):
     assert planned_image(world, "--stage", "prod", "--vars-from", "staging") == tested
 
 
+@pytest.mark.slow
 def test_an_image_from_a_secret_is_neither_shown_nor_stored(world, registry):
     world.env(IMAGE=f"{registry.host}/hidden-project/hidden-app:v1")
     world.write('[endpoint.api]\nimage = "${env.IMAGE}"\npin = true\ngpu = "ADA_24"')
