@@ -14,13 +14,13 @@ import re
 from base64 import b64encode
 from collections.abc import Mapping
 from functools import cache
+from types import SimpleNamespace
 from typing import Any, NamedTuple
 from urllib.parse import quote, quote_from_bytes, unquote, urlencode
 
 import httpx
 from botocore.auth import S3SigV4Auth
 from botocore.awsrequest import AWSRequest
-from botocore.credentials import Credentials
 from botocore.loaders import Loader
 from botocore.model import ServiceModel
 from botocore.parsers import ResponseParserError, RestXMLParser
@@ -57,7 +57,8 @@ class Signer(S3SigV4Auth):  # type: ignore[misc]
     """Signs with the hash that the body already has, so that a large one is not read for it again."""
 
     def __init__(self, key_id: str, secret: str, region: str) -> None:
-        super().__init__(Credentials(key_id, secret), "s3", region)
+        # botocore's own class for these is slow to import, and every plan with a `code_volume` signs a request.
+        super().__init__(SimpleNamespace(access_key=key_id, secret_key=secret, token=None), "s3", region)
 
     def payload(self, request: Any) -> str:
         return str(request.context["sha256"])
