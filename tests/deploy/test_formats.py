@@ -92,6 +92,7 @@ def test_every_revision_opens_whole_and_knows_its_objects(world, recorded):
 def test_the_state_has_every_part(folder):
     state = json.loads((folder / STATE_FILE).read_bytes())
     assert all(state[part] for part in ("account", "retired", "tasks", "pending", "outputs", "history", "memo"))
+    assert folder.name in ("v1", "v2") or (state["weights"] and state["completed"])
     assert len({intent["action"] for intent in state["pending"]}) == 4
 
 
