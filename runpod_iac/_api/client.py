@@ -115,11 +115,24 @@ class Api:
     def close(self) -> None:
         self._pool.close()
 
-    def get(self, path: str, params: Mapping[str, str] | None = None, *, timeout: float | None = None) -> Json:
-        """With `timeout`, all the attempts together get that long."""
-        return self._read(path, params, timeout)[0]
+    def get(
+        self,
+        path: str,
+        params: Mapping[str, str] | None = None,
+        *,
+        timeout: float | None = None,
+        on_unclear: Callable[[], None] | None = None,
+    ) -> Json:
+        """With `timeout`, all the attempts together get that long. `on_unclear` hears of each that gets no answer."""
+        return self._read(path, params, timeout, on_unclear)[0]
 
-    def _read(self, path: str, params: Mapping[str, str] | None, timeout: float | None = None) -> tuple[Json, int]:
+    def _read(
+        self,
+        path: str,
+        params: Mapping[str, str] | None,
+        timeout: float | None = None,
+        on_unclear: Callable[[], None] | None = None,
+    ) -> tuple[Json, int]:
         poller = Poller(self, timeout or math.inf, first=0.35, jitter=True)
         while True:
             try:
@@ -129,6 +142,8 @@ class Api:
                     raise UnclearError(f"Runpod's answer to GET {path} is not a JSON object", TRY_AGAIN)
                 return answer, size
             except UnclearError:
+                if on_unclear:
+                    on_unclear()
                 if poller.turns + 1 == READ_ATTEMPTS or not poller.wait() or poller.is_over:
                     raise
 

@@ -113,6 +113,8 @@ class Queue:
         self._urls = endpoint["requestUrls"] if isinstance(endpoint.get("requestUrls"), dict) else {}
         self._unread: dict[str, float] = {}
         """When each job was accepted that was sent from here and has not been found since."""
+        self.streams_in_doubt: set[str] = set()
+        """The jobs for which an answer that may have held chunks did not arrive."""
 
     def guarded_by(self, before_write: Callable[[], None]) -> Queue:
         """Return a view of this queue that calls `before_write` just before it sends each job."""
@@ -203,7 +205,7 @@ class Queue:
 
     def new_chunks(self, job_id: str, timeout: float | None = None) -> Job:
         """Runpod hands out each chunk once. This answer has a status, but neither output nor error."""
-        return self._read("stream", job_id, timeout)
+        return self._read("stream", job_id, timeout, lambda: self.streams_in_doubt.add(job_id))
 
     def last_chunks(self, job_id: str, previous: list[Any], seconds: float) -> list[Any]:
         """Read the chunks that are left after a job has ended. `previous` has the chunks of the last answer."""
@@ -218,13 +220,13 @@ class Queue:
                 break
         raise ApiError(f"the output of job {job_id} does not end, although the job has", "Report this to Runpod.")
 
-    def _read(self, verb: str, job_id: str, timeout: float | None) -> Job:
+    def _read(self, verb: str, job_id: str, timeout: float | None, on_unclear: Callable[[], None] | None = None) -> Job:
         # A job that has only just been accepted might not be known everywhere, so an early 404 proves nothing.
         new_for = self._unread.get(job_id, -math.inf) + _NEW_JOB_SECONDS - self._api.clock.now()
         for _ in Poller(self._api, max(new_for, 1), first=1):
             try:
                 with self._turn(verb):
-                    answer = self._api.get(self._url(verb, job_id), timeout=timeout)
+                    answer = self._api.get(self._url(verb, job_id), timeout=timeout, on_unclear=on_unclear)
                 self._unread.pop(job_id, None)
                 return Job.of(answer, job_id)
             except ApiError as error:

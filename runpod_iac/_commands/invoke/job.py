@@ -130,6 +130,7 @@ class Call:
         self._queue = queue
         self.job = job
         self.last_chunks: list[Any] = []
+        self._chunks_seen = 0
 
     @property
     def _logs(self) -> str:
@@ -174,9 +175,22 @@ class Call:
                 # Chunks can still be waiting when the job has ended, and only `status` tells why it failed.
                 self.job = self._queue.status(job.id)
                 yield from self._noted(self._queue.last_chunks(job.id, job.chunks, api.request_timeout))
+                if job.id in self._queue.streams_in_doubt:
+                    self._report_lost_chunks()
+
+    def _report_lost_chunks(self) -> None:
+        """Runpod hands out each chunk once, so those of a lost answer are gone. Only the job's output can tell."""
+        if not isinstance(whole := self.job.output, list) or not whole:
+            self._api.say(f"An answer in the stream of job {self.job.id} was lost, so chunks may be missing.")
+        elif 0 < self._chunks_seen < len(whole):
+            raise RpctlError(
+                f"{len(whole) - self._chunks_seen} of the {len(whole)} chunks of job {self.job.id} were lost.",
+                "The job itself completed. To get its whole output at the end, do not stream it.",
+            )
 
     def _noted(self, chunks: list[Any]) -> list[Any]:
         self.last_chunks = chunks or self.last_chunks
+        self._chunks_seen += len(chunks)
         return chunks
 
     def output(self) -> Any:

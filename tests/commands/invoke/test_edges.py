@@ -11,7 +11,7 @@ import httpx
 import pytest
 
 from runpod_iac._commands.invoke import job
-from tests.commands.helpers import ENDPOINT
+from tests.commands.helpers import ENDPOINT, lost
 from tests.support.world import API_KEY, problem, refuse
 
 BALANCER = '[endpoint.web]\ntype = "load-balancer"\nimage = "acme/web:v1"\ngpu = "ADA_24"\n'
@@ -121,6 +121,25 @@ def test_a_stream_that_goes_on_after_its_job_is_given_up_on(world):
 
     world.on("GET", ".*/stream/.*", endless, times=None)
     assert "does not end" in world.refused(*JOB, "--stream", "--request-timeout", "1s")
+
+
+@pytest.mark.parametrize(
+    ("output", "code", "said"),
+    [(["a", "b"], 1, "1 of the 2 chunks"), (None, 0, "may be missing"), (["b"], 0, "")],
+)
+def test_a_gap_in_a_stream_is_never_silent(world, output, code, said):
+    world.deploy(ENDPOINT)
+    answers = iter([[{"output": "b"}]])
+
+    def stream(*_):
+        return httpx.Response(200, json={"status": "COMPLETED", "stream": next(answers, [])})
+
+    world.on("GET", ".*/stream/.*", lost)
+    world.on("GET", ".*/stream/.*", stream, times=None)
+    world.on("GET", ".*/status/.*", lambda *_: httpx.Response(200, json={"status": "COMPLETED", "output": output}))
+    result = world.run(*JOB, "--stream")
+    assert (result.code, result.events()) == (code, ["b"])
+    assert said in result.err and ("lost" in result.err) == bool(said)
 
 
 def test_ctrl_c_does_not_wait_for_a_slow_cancel(world):
