@@ -109,7 +109,7 @@ def test_two_modules_can_use_each_others_outputs(loaded, world):
 
 def test_a_bare_key_in_depends_on_is_told_its_address(problems):
     [found] = problems(TEMPLATE + '[template.after]\nimage = "acme/app:v1"\ndepends_on = ["t"]')
-    assert found.remedy == "Write template.t."
+    assert found.remedy == "Write KIND.KEY, such as template.t."
 
 
 def test_depends_on_to_and_from_a_module(loaded, world):

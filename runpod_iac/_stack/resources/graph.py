@@ -148,8 +148,8 @@ class Graph:
         if not (address := Address.parse(text.removesuffix("[*]"))):
             key = text.removeprefix(prefix_of(module))
             kinds = (kind for kind in KINDS if f"{prefix_of(module)}{kind}.{key}" in self._resources)
-            meant_address = next((f"{kind}.{key}" for kind in kinds), "KIND.KEY")
-            raise BadValueError(f"{key} is not an address", f"Write {meant_address}.")
+            example = next((f", such as {kind}.{key}" for kind in kinds), "")
+            raise BadValueError(f"{key} is not an address", f"Write KIND.KEY{example}.")
         if address in self._declared.modules and address not in self._declared.disabled_modules:
             return self._members[address]
         meant = self._declared.instances.get(address, [address])
