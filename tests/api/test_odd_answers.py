@@ -41,6 +41,7 @@ def test_a_result_keeps_its_large_numbers():
 
 
 @pytest.mark.slow
+@given(values, st.sampled_from([DEEPEST - 1, DEEPEST, 500, 5000]))
 @settings(max_examples=40)
 def test_deep_nesting_costs_only_the_value_that_is_deep(value, depth):
     text = json.dumps(value)
@@ -81,6 +82,7 @@ dates = st.sampled_from(["Wed, 21 Oct 2026 07:28:00 GMT", "1 Jan 99999999999 0:0
 
 
 @pytest.mark.slow
+@given(st.sampled_from([200, 429]), numbers | dates, dates, reports.map(", ".join))
 def test_no_rate_limit_header_crashes_or_waits_past_the_wait_timeout(status, retry, date, report):
     headers = {"Retry-After": retry, "Date": date, "RateLimit": report, "RateLimit-Policy": report}
     encoded = {name: value.encode() for name, value in headers.items()}
