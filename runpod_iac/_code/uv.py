@@ -37,7 +37,7 @@ _EXPLANATIONS = (
         "Put the option, such as --index-url or --extra-index-url, on a line of its own, or remove it.",
     ),
     (
-        r"Git sources cannot be editable",
+        r"Git sources cannot be editable|Editable must refer to a local directory, not a Git",
         "a git repository is marked as editable",
         "Remove the -e in front of it. It is then locked to its commit, and built on the worker.",
     ),
