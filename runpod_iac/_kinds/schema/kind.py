@@ -179,7 +179,7 @@ class Kind:
     def read(self, raw: Json) -> Values:
         values = Values()
         for path, wire, value_type in self._read_fields:
-            value = dig(raw, wire) if "." in wire else raw.get(wire)
+            value = dig(raw, wire)
             is_scalar = type(value) in _SCALARS
             values[path] = _from_scalar(value_type, value) if is_scalar else value_type.from_wire(value)
         return values
