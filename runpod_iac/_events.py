@@ -5,14 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, Literal
 
-from attrs import field, frozen
+from msgspec import Struct
 
 Status = Literal["applied", "unchanged", "rolled-back", "incomplete", "cleanup-incomplete"]
 _EXIT_CODES = {"applied": 0, "unchanged": 0, "rolled-back": 3, "incomplete": 4, "cleanup-incomplete": 5}
 
 
-@frozen
-class Event:
+class Event(Struct, frozen=True):
     type: Literal["started", "waiting", "done", "failed", "note"]
     address: str = ""
     action: str = ""
@@ -26,16 +25,14 @@ class Event:
 Listener = Callable[[Event], None]
 
 
-@frozen
-class Failure:
+class Failure(Struct, frozen=True):
     address: str
     message: str
     remedy: str = ""
-    logs: list[str] = field(factory=list)
+    logs: list[str] = []
 
 
-@frozen
-class Leftover:
+class Leftover(Struct, frozen=True):
     """An object that a run left neither in its old condition nor in the desired one."""
 
     address: str
@@ -45,13 +42,12 @@ class Leftover:
     monthly_cost: float = 0
 
 
-@frozen
-class Outcome:
+class Outcome(Struct, frozen=True):
     status: Status
     summary: str = ""
-    failures: list[Failure] = field(factory=list)
-    leftovers: list[Leftover] = field(factory=list)
-    outputs: dict[str, Any] = field(factory=dict)
+    failures: list[Failure] = []
+    leftovers: list[Leftover] = []
+    outputs: dict[str, Any] = {}
 
     @property
     def exit_code(self) -> int:

@@ -10,11 +10,10 @@ from copy import copy
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from attrs import evolve
-
 from runpod_iac._errors import Problem, RpctlError, StackError
 from runpod_iac._events import Event, Outcome
 from runpod_iac._redaction.masker import masking
+from runpod_iac._structs import evolve
 
 # The functions import the engine when they are called. Every command imports this module, and most need far less.
 if TYPE_CHECKING:

@@ -43,6 +43,7 @@ def pytest_configure(config):
 def pytest_collection_finish():
     # The modules and the collected tests live until the end, so the garbage collector need not walk them again.
     gc.freeze()
+    gc.set_threshold(50_000, 20, 20)
 
 
 @pytest.fixture(scope="session")

@@ -71,7 +71,7 @@ def json_object(content: bytes, *, is_data: bool = False) -> Json | None:
     try:
         try:
             parsed = decoder.decode(text)
-            is_too_deep = _containers(content) > DEEPEST and _is_too_deep(parsed)
+            is_too_deep = _is_too_deep(parsed)
         except RecursionError:
             is_too_deep = True
         if is_too_deep:

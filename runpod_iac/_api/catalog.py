@@ -6,7 +6,7 @@ import re
 from collections.abc import Collection, Iterable
 from typing import Any, NamedTuple
 
-from attrs import define, field
+from msgspec import Struct
 
 from runpod_iac._api.client import Api, Json
 from runpod_iac._api.errors import ApiError, UnclearError
@@ -74,17 +74,16 @@ def _fold(name: str) -> str:
     return re.sub(r"\b(nvidia|geforce|amd)\b|[\s_-]", "", name.casefold())
 
 
-@define(repr=False)
-class Catalog:
+class Catalog(Struct):
     """The hardware and the data centres that a plan checks against. A part is empty if the key may not read it."""
 
-    gpus: list[Gpu] = field(factory=list)
-    cpus: dict[str, Cpu] = field(factory=dict)
-    data_centers: dict[str, DataCenter] = field(factory=dict)
-    pools: dict[str, list[Gpu]] = field(init=False, factory=dict)
-    _by_name: dict[str, Gpu] = field(init=False, factory=dict)
+    gpus: list[Gpu] = []
+    cpus: dict[str, Cpu] = {}
+    data_centers: dict[str, DataCenter] = {}
+    pools: dict[str, list[Gpu]] = {}
+    _by_name: dict[str, Gpu] = {}
 
-    def __attrs_post_init__(self) -> None:
+    def __post_init__(self) -> None:
         for gpu in self.gpus:
             if gpu.pool:
                 self.pools.setdefault(gpu.pool, []).append(gpu)

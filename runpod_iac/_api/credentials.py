@@ -9,10 +9,11 @@ from collections.abc import Mapping
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from attrs import field, frozen
+from msgspec import Struct
 
 from runpod_iac import _advice as advice
 from runpod_iac._errors import RpctlError
+from runpod_iac._structs import HiddenFields
 from runpod_iac._text import decode
 
 DEFAULT_ORIGIN = "https://api.runpod.io"
@@ -36,11 +37,10 @@ _OTHER_SERVICES = {"api.runpod.ai": "the host that takes jobs", "rest.runpod.io"
 _MAX_DOTENV_BYTES = 1 << 20
 
 
-@frozen
-class ApiKey:
+class ApiKey(HiddenFields, Struct, frozen=True):
     """An API key, and a description of where it was found."""
 
-    value: str = field(repr=False)
+    value: str
     source: str
     file: Path | None = None
 

@@ -5,8 +5,6 @@ from __future__ import annotations
 from collections import defaultdict
 from contextlib import suppress
 
-from attrs import evolve
-
 from runpod_iac._apply.deployment import Deployment
 from runpod_iac._apply.held_secrets import record_held_secrets
 from runpod_iac._errors import RpctlError
@@ -19,6 +17,7 @@ from runpod_iac._plan.model import Planned
 from runpod_iac._plan.planner import output_values
 from runpod_iac._stack.resources.graph import refs_in
 from runpod_iac._state.document import State
+from runpod_iac._structs import evolve
 
 _MAX_SINGLE_READS = 2
 

@@ -5,8 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
-from attrs import evolve
-
 from runpod_iac._address import Address
 from runpod_iac._apply.deployment import Deployment
 from runpod_iac._kinds.health.boots import boot_mark, is_on
@@ -17,6 +15,7 @@ from runpod_iac._plan.model import Planned
 from runpod_iac._plan.secrets.rotations import ROLL_IS_DUE, is_rollable, replaced_tokens, stale_after, tokens_held
 from runpod_iac._plan.secrets.tokens import required_providers
 from runpod_iac._state.document import Held, Record, State
+from runpod_iac._structs import evolve
 
 OUTDATED = ""
 """Stored instead of a version if the secret was overwritten after the containers read it."""

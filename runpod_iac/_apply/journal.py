@@ -10,8 +10,6 @@ from __future__ import annotations
 import threading
 from collections.abc import Callable, Collection, Hashable, Iterable, Mapping
 
-from attrs import evolve
-
 from runpod_iac._address import Address
 from runpod_iac._apply.lost_creates import duplicate_watch, likeness_as_stored
 from runpod_iac._apply.writes import Write
@@ -22,6 +20,7 @@ from runpod_iac._state.document import Attempt, Entry, HeldWeights, Intent, Reco
 from runpod_iac._state.ledger import Ledger
 from runpod_iac._state.origin import origin_of
 from runpod_iac._state.salts import hashed_id
+from runpod_iac._structs import evolve
 
 # Saves are this far apart for each resource, so that their total cost does not grow with the square of the stack.
 _SECONDS_PER_RESOURCE = 0.002

@@ -4,8 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterable
 
-from attrs import evolve
-
 from runpod_iac._kinds import kind_of
 from runpod_iac._kinds.field_types.names import as_sent, with_fresh_suffix
 from runpod_iac._kinds.schema.capabilities import takes_suffix
@@ -17,6 +15,7 @@ from runpod_iac._plan.operations import Create
 from runpod_iac._plan.secrets.earlier_values import latest_record, superseded
 from runpod_iac._state.document import Intent, Record
 from runpod_iac._state.hashes import plain_hash
+from runpod_iac._structs import evolve
 
 
 def create_intent(planned: Planned, context: Context, now: float) -> Intent:

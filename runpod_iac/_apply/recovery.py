@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from attrs import evolve
-
 from runpod_iac._api.client import Api
 from runpod_iac._apply.lost_creates import candidates, duplicate_record, duplicate_watch
 from runpod_iac._apply.writes import MAX_LAG_SECONDS
@@ -15,6 +13,7 @@ from runpod_iac._plan.secrets.earlier_values import superseded
 from runpod_iac._polling import Poller
 from runpod_iac._state.document import Entry, Hashes, Intent, Record, State
 from runpod_iac._state.hashes import UNSURE, Hasher, is_fingerprint
+from runpod_iac._structs import evolve
 
 _WATCH_SECONDS = 3600
 

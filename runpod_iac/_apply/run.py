@@ -6,7 +6,7 @@ import threading
 from collections.abc import Iterable
 from typing import Any, Protocol
 
-from attrs import evolve, frozen
+from msgspec import Struct
 
 from runpod_iac._api.client import Api
 from runpod_iac._apply.cleanup import Cleanup
@@ -31,10 +31,10 @@ from runpod_iac._plan.model import Plan
 from runpod_iac._plan.operations import Adopt, DeleteReason, Move, follow_moves, starting_state
 from runpod_iac._state.document import Attempt, Entry, Intent, Record, State
 from runpod_iac._state.ledger import Ledger
+from runpod_iac._structs import evolve
 
 
-@frozen
-class RunOptions:
+class RunOptions(Struct, frozen=True):
     """How a plan is carried out. None of this changes what the plan does."""
 
     parallelism: int

@@ -6,7 +6,7 @@ import threading
 from concurrent.futures import Future
 from contextlib import suppress
 
-from attrs import define, field
+from msgspec import Struct, field
 
 from runpod_iac._api.client import Api
 from runpod_iac._api.errors import ApiError
@@ -25,12 +25,11 @@ _GATHER_SECONDS = 0.25
 _FIRST_WRITE_SECONDS = 5.0
 
 
-@define
-class _Batch:
+class _Batch(Struct):
     """The updates that wait for one listing."""
 
     size: int = 0
-    listed: Future[dict[str, Live]] = field(factory=Future)
+    listed: Future[dict[str, Live]] = field(default_factory=Future)
 
 
 class SharedReads:

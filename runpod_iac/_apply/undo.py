@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from attrs import evolve
-
 from runpod_iac._apply.deployment import Deployment
 from runpod_iac._apply.journal import Journal
 from runpod_iac._apply.writes import Write
 from runpod_iac._kinds.schema.capabilities import Storage
 from runpod_iac._plan.secrets.earlier_values import superseded
 from runpod_iac._state.document import Entry, State
+from runpod_iac._structs import evolve
 
 
 def state_after_undo(deployment: Deployment) -> State:

@@ -7,8 +7,6 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from functools import partial
 from typing import NamedTuple
 
-from attrs import evolve
-
 from runpod_iac._api.client import Api
 from runpod_iac._apply.cleanup import Cleanup
 from runpod_iac._apply.creating import Creator
@@ -27,6 +25,7 @@ from runpod_iac._plan.model import TaskPlan
 from runpod_iac._plan.operations import Fill
 from runpod_iac._state.document import Entry, HeldWeights, State
 from runpod_iac._state.ledger import Ledger
+from runpod_iac._structs import evolve
 
 
 class Ending(NamedTuple):

@@ -18,7 +18,7 @@ from contextlib import contextmanager
 from enum import Enum, auto
 from typing import Literal, NamedTuple
 
-from attrs import define, field
+from msgspec import Struct
 
 from runpod_iac._address import Address
 from runpod_iac._api.errors import UnclearError
@@ -27,6 +27,7 @@ from runpod_iac._errors import RpctlError
 from runpod_iac._kinds import kind_of
 from runpod_iac._kinds.field_types.values import Values
 from runpod_iac._kinds.schema.kind import Kind, Live
+from runpod_iac._structs import HiddenFields
 
 MAX_LAG_SECONDS = 10.0
 """For how many seconds a write that has happened may not show."""
@@ -85,8 +86,7 @@ class NotUndone(NamedTuple):
     paths: Collection[str]
 
 
-@define(eq=False, repr=False)
-class Write:
+class Write(HiddenFields, Struct, eq=False):
     """One create, update, delete or restart, however often it is sent. Only its `WriteLog` changes it."""
 
     action: Action
@@ -95,7 +95,7 @@ class Write:
     status: WriteStatus = WriteStatus.PLANNED
     before: Live | None = None
     after: Live | None = None
-    sent: Values = field(factory=dict)
+    sent: Values = {}
     """For an update, the fields that were sent."""
     visible_by: float = 0
     """The time by which a request with no clear answer will show its effect, if it had one."""

@@ -20,7 +20,7 @@ from collections.abc import Mapping
 from functools import cached_property
 from typing import NamedTuple
 
-from attrs import frozen
+from msgspec import Struct
 
 from runpod_iac._errors import RpctlError
 
@@ -49,8 +49,7 @@ class BundleFile(NamedTuple):
         return f"BundleFile({self.hash[:12]}, {len(self.data)} bytes)"
 
 
-@frozen
-class Pins:
+class Pins(Struct, frozen=True):
     """The result of resolving a resource's requirements."""
 
     install: tuple[str, ...] = ()
@@ -61,8 +60,7 @@ class Pins:
     default_image: str | None = None
 
 
-@frozen(slots=False, eq=False)
-class Bundle:
+class Bundle(Struct, frozen=True, eq=False, dict=True):
     """Code and pins. Compare two by `digest`, since another compressor may give other bytes for the same bundle."""
 
     files: Mapping[str, BundleFile]

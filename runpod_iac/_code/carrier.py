@@ -9,7 +9,9 @@ import zlib
 from collections.abc import Mapping, Sequence
 from functools import cache
 
-from attrs import field, frozen
+from msgspec import Struct
+
+from runpod_iac._structs import HiddenFields, PartlyCompared
 
 BOOTSTRAP_VERSION = 2
 MAX_ENV_SIZE = 80_000
@@ -42,8 +44,7 @@ exec(zlib.decompress(data[settings["dense"]:]))
 """
 
 
-@frozen(kw_only=True)
-class Launch:
+class Launch(HiddenFields, PartlyCompared, Struct, frozen=True, kw_only=True):
     """What a container is told to run. Two are equal if they run the same thing, whatever their bootstrap."""
 
     digest: str
@@ -53,14 +54,16 @@ class Launch:
     concurrency: int = 1
     python: str = ""
     """The version that the pins were resolved for, such as 3.12."""
-    archive: bytes | None = field(default=None, eq=False, repr=False)
+    archive: bytes | None = None
     """The bundle, if it travels in env."""
     path: str | None = None
     """The path of the bundle in the container, if it does not travel in env."""
     cache_volume: str | None = None
     """Where a volume is mounted that may keep installed packages."""
     has_weights: bool = False
-    bootstrap_version: int = field(default=BOOTSTRAP_VERSION, eq=False)
+    bootstrap_version: int = BOOTSTRAP_VERSION
+
+    not_compared = ("archive", "bootstrap_version")
 
     @property
     def modules(self) -> tuple[str, ...]:

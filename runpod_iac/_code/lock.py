@@ -13,11 +13,13 @@ from pathlib import Path
 from typing import Any
 
 import tomli
-from attrs import asdict, define, evolve, field, fields, frozen
+from msgspec import Struct
+from msgspec.structs import asdict, fields
 
 from runpod_iac import _advice as advice
 from runpod_iac._code.ignoring import LOCK_HEADER
 from runpod_iac._code.spec import CodeError, display
+from runpod_iac._structs import evolve
 from runpod_iac._text import decode, encoding_of
 from runpod_iac._version import __version__
 
@@ -25,8 +27,7 @@ _VERSION = 2
 _HEADER = f"{LOCK_HEADER} Commit this file, and do not edit it.\n"
 
 
-@frozen
-class Request:
+class Request(Struct, frozen=True):
     """Everything that decides the pins, apart from the index and the date."""
 
     python: str
@@ -43,8 +44,7 @@ class Request:
     """A digest of the wheels and source distributions in the code's folder."""
 
 
-@define
-class Entry:
+class Entry(Struct):
     """A request and its result."""
 
     request: Request
@@ -60,8 +60,7 @@ class Entry:
     install: tuple[str, ...] = ()
 
 
-@frozen
-class PinnedWeights:
+class PinnedWeights(Struct, frozen=True):
     """One item of `weights`, and what the hub said about it."""
 
     repo: str
@@ -86,13 +85,12 @@ def lock_path(stack_path: Path) -> Path:
     return stack_path.with_name(f"{stack_path.stem}.lock")
 
 
-@define
-class Lock:
+class Lock(Struct):
     """The entries of one lock file."""
 
     path: Path
-    entries: list[Entry] = field(factory=list)
-    weights: list[PinnedWeights] = field(factory=list)
+    entries: list[Entry] = []
+    weights: list[PinnedWeights] = []
 
     @classmethod
     def read(cls, path: Path, *, may_be_damaged: bool = False) -> Lock:
@@ -159,12 +157,12 @@ class Lock:
 
         text = f"{_HEADER}version = {_VERSION}\n{assignment('written_by', __version__)}\n"
         for entry in sorted(self.entries, key=lambda entry: entry.used_by):
-            table = {"used_by": entry.used_by} | asdict(entry.request) | asdict(entry, recurse=False)
+            table = {"used_by": entry.used_by} | asdict(entry.request) | asdict(entry)
             lines = (f"{assignment(key, value)}\n" for key, value in table.items() if value and key != "request")
             text += "\n[[pins]]\n" + "".join(lines)
         for pinned in self.weights:
             large_files = [f"{name} {size}" for name, size in pinned.large_files.items()]
-            table = {"used_by": pinned.used_by} | asdict(pinned, recurse=False) | {"large_files": large_files}
+            table = {"used_by": pinned.used_by} | asdict(pinned) | {"large_files": large_files}
             text += "\n[[weights]]\n" + "".join(f"{assignment(key, value)}\n" for key, value in table.items() if value)
         target = Path(os.path.realpath(self.path))
         temporary = target.with_name(f".{target.name}.{os.urandom(4).hex()}.tmp")
@@ -180,7 +178,7 @@ class Lock:
 
 
 def _entry(table: dict[str, Any]) -> Entry:
-    def values(model: type) -> dict[str, Any]:
+    def values(model: type[Struct]) -> dict[str, Any]:
         found = {
             each.name: _checked(table[each.name], each.default == ()) for each in fields(model) if each.name in table
         }

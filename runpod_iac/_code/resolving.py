@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 from urllib.parse import unquote
 
 import tomli
-from attrs import evolve
 
 from runpod_iac._code.cuda import missing_libraries
 from runpod_iac._code.images import TORCH_FAMILY, companions_of, provided_by, python_of
@@ -18,6 +17,7 @@ from runpod_iac._code.pin_lines import address_of, pin_for
 from runpod_iac._code.requirements import Requirements, name_of, version_of
 from runpod_iac._code.spec import CodeError, CodeSpec, display
 from runpod_iac._code.uv import BuildError, Resolved, UnresolvableError, compile_requirements
+from runpod_iac._structs import evolve
 from runpod_iac._text import decode
 
 _SDK_RANGE = ">=1.10,<1.13"

@@ -4,13 +4,12 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from attrs import frozen
+from msgspec import Struct
 
 from runpod_iac._errors import RpctlError
 
 
-@frozen(kw_only=True)
-class CodeSpec:
+class CodeSpec(Struct, frozen=True, kw_only=True):
     """The fields of one resource that decide its bundle."""
 
     address: str

@@ -12,7 +12,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 import tomlkit
-from attrs import define, field
+from msgspec import Struct
 
 from runpod_iac._code.indexes import uv_settings
 from runpod_iac._code.requirements import Requirements, name_of
@@ -89,12 +89,11 @@ class BuildError(UnresolvableError):
     """uv failed to build a package."""
 
 
-@define
-class Resolved:
+class Resolved(Struct):
     """One package of uv's answer."""
 
     line: str
-    needed_by: list[str] = field(factory=list)
+    needed_by: list[str] = []
     index: str = ""
 
 

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext, suppress
 from typing import NamedTuple
 
-from attrs import evolve, field, frozen
+from msgspec import Struct, field
 
 from runpod_iac._api.client import Api
 from runpod_iac._deploy import existing, planning
@@ -24,17 +24,17 @@ from runpod_iac._plan.planner import with_caught_up
 from runpod_iac._stack.model import Stack
 from runpod_iac._state.document import State
 from runpod_iac._state.ledger import Ledger
+from runpod_iac._structs import evolve
 
 Question = Callable[[], None]
 """Asks the user, and raises unless the answer is yes."""
 
 
-@frozen
-class StackGoal:
+class StackGoal(Struct, frozen=True):
     """The stack as it was loaded, or with `options.destroy` nothing of it."""
 
     stack: Stack
-    options: Options = field(factory=Options)
+    options: Options = field(default_factory=Options)
 
     def propose(self, session: Session, api: Api, ledger: Ledger, *, skip_checks: bool = False) -> Proposal:
         stack = self.stack if self.options.destroy else session.renewed(self.stack, ledger)

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from attrs import evolve
-
 from runpod_iac._deploy.session import Session
 from runpod_iac._kinds import kind_of
 from runpod_iac._kinds.schema.capabilities import Checked
@@ -13,6 +11,7 @@ from runpod_iac._plan.model import Plan
 from runpod_iac._state.document import State
 from runpod_iac._state.hashes import UNSURE
 from runpod_iac._state.ledger import Ledger
+from runpod_iac._structs import evolve
 
 
 def with_known_checks(session: Session, ledger: Ledger, context: Context) -> Context:

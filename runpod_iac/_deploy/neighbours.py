@@ -9,7 +9,7 @@ from contextlib import contextmanager, suppress
 from functools import cached_property, partial
 from pathlib import Path
 
-from attrs import define, field
+from msgspec import Struct
 
 from runpod_iac._deploy.guards.other_files import is_same_file, toml_files
 from runpod_iac._deploy.session import Session, sandbox_folder
@@ -25,8 +25,7 @@ from runpod_iac._state.stores.summary import stack_name_in
 _HOLDING_PARTS = ("resources", "retired", "tasks", "pending")
 
 
-@define(eq=False, slots=False, repr=False)
-class OtherState:
+class OtherState(Struct, eq=False, dict=True):
     """The state of one stage, of this stack or of a neighbour. It is parsed only when something in it is needed."""
 
     store: Store
@@ -34,7 +33,7 @@ class OtherState:
     is_neighbour: bool
     place: str | None
     """The place as `--state` names it. None for a state in another folder, or one that only a `[remote]` names."""
-    problem: str = field(default="", init=False)
+    problem: str = ""
     """Why the state could not be parsed. It is set when `state` is first read."""
 
     @cached_property

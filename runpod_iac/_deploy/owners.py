@@ -7,8 +7,6 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property
 
-from attrs import evolve
-
 from runpod_iac._api.client import Api
 from runpod_iac._deploy.guards.other_files import file_of, is_same_file
 from runpod_iac._deploy.neighbours import OtherState, VisibleStates, is_renamed_copy, states_beside, visible_states
@@ -22,6 +20,7 @@ from runpod_iac._plan.others import Owner
 from runpod_iac._stack.model import Stack
 from runpod_iac._state.ledger import Ledger
 from runpod_iac._state.stores.local import LocalStore
+from runpod_iac._structs import evolve
 
 
 class OwnerFinder:

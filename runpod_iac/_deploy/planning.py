@@ -6,8 +6,6 @@ from collections import defaultdict
 from collections.abc import Iterable
 from functools import cache
 
-from attrs import evolve
-
 from runpod_iac import _advice as advice
 from runpod_iac._api.client import Api
 from runpod_iac._apply.recovery import recover
@@ -32,6 +30,7 @@ from runpod_iac._state.document import Entry, Record, State
 from runpod_iac._state.hashes import Hasher
 from runpod_iac._state.ledger import Ledger
 from runpod_iac._state.salts import Salts
+from runpod_iac._structs import evolve
 
 
 def read_context(

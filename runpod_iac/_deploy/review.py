@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
-from attrs import evolve, field, frozen
+from msgspec import Struct
 
 from runpod_iac._address import Address
 from runpod_iac._api.client import Api
@@ -30,6 +30,7 @@ from runpod_iac._state.document import Hashes
 from runpod_iac._state.hashes import UNSURE, Hasher
 from runpod_iac._state.ledger import Ledger
 from runpod_iac._state.salts import Sealed, hashed_id
+from runpod_iac._structs import Stored, evolve
 
 if TYPE_CHECKING:
     from runpod_iac._code.bundle import Bundle
@@ -38,8 +39,7 @@ if TYPE_CHECKING:
 PLAN_AGAIN = "Nothing was changed. Plan again, and review that."
 
 
-@frozen
-class Reviewed:
+class Reviewed(Stored, frozen=True):
     """One change as it was reviewed, with hashes in place of values."""
 
     address: str
@@ -50,8 +50,7 @@ class Reviewed:
     """For each field, the hashes of the desired value and of the live value."""
 
 
-@frozen
-class Review:
+class Review(Stored, frozen=True):
     """The inputs and the changes of a plan, with hashes in place of values."""
 
     config: StackCopy
@@ -60,18 +59,18 @@ class Review:
     salt: str
     account: str | None
     changes: list[Reviewed]
-    drained: list[str] = field(factory=list)
+    drained: list[str] = []
     organization: str | None = None
-    code: dict[Address, SavedCode] = field(factory=dict)
-    bundles: dict[str, str] = field(factory=dict)
+    code: dict[Address, SavedCode] = {}
+    bundles: dict[str, str] = {}
     """The bundles by digest, in base64. Planning writes nothing to the store, so the plan must carry them."""
-    canaries: list[str] = field(factory=list)
-    pins: dict[Address, Pin] = field(factory=dict)
+    canaries: list[str] = []
+    pins: dict[Address, Pin] = {}
     has_new_pins: bool = False
-    salts: dict[str, Sealed] = field(factory=dict)
+    salts: dict[str, Sealed] = {}
     marks_every_loss: bool = True
     """False for a plan of version 1 or 2, which did not mark the restart of a pod as a loss of data."""
-    weights: dict[Address, str] = field(factory=dict)
+    weights: dict[Address, str] = {}
     """The pinned weights, so that the apply reads no lock file."""
 
     @classmethod
@@ -155,8 +154,7 @@ def _reviewed(plan: Plan, change: Change, hasher: Hasher) -> Reviewed:
     )
 
 
-@frozen
-class ReviewedGoal:
+class ReviewedGoal(Struct, frozen=True):
     """A plan that someone has seen. It is made again under the lock, and must come out the same."""
 
     stack: Stack

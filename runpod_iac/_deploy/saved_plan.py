@@ -5,8 +5,6 @@ from __future__ import annotations
 import os
 from pathlib import Path
 
-from attrs import evolve, frozen
-
 from runpod_iac import _advice as advice
 from runpod_iac._deploy.code import attach as code
 from runpod_iac._deploy.goal import Proposal
@@ -19,13 +17,13 @@ from runpod_iac._state.formats import Document, Format
 from runpod_iac._state.ledger import Ledger
 from runpod_iac._state.migrations import with_hidden_identity
 from runpod_iac._state.stores.local import write_atomically
+from runpod_iac._structs import Stored, evolve
 
 _MAX_BYTES = 512 << 20
 """It has room for the largest bundle of code, in base64."""
 
 
-@frozen
-class SavedPlan:
+class SavedPlan(Stored, frozen=True):
     """The file that `plan --out` writes: a review, and where its stack and state are."""
 
     review: Review

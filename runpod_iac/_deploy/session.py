@@ -9,7 +9,7 @@ from functools import cache, cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
-from attrs import field, frozen
+from msgspec import Struct
 
 from runpod_iac import _advice as advice
 from runpod_iac._api.client import POD_URL, Api
@@ -41,13 +41,12 @@ DEFAULT_PARALLELISM = 16
 _SANDBOX_ORIGIN = "https://sandbox.invalid"
 
 
-@frozen(repr=False)
-class Settings:
+class Settings(Struct, frozen=True):
     """The options that commands share."""
 
     file: Path | None = None
     stage: str | None = None
-    vars: Mapping[str, str] = field(factory=dict)
+    vars: Mapping[str, str] = {}
     env_files: tuple[Path, ...] = ()
     profile: str | None = None
     sandbox: bool = False

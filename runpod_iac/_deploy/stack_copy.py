@@ -5,22 +5,20 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from attrs import field, frozen
-
 from runpod_iac._errors import StateError
 from runpod_iac._stack.model import Resource, Snapshot, Stack
 from runpod_iac._stack.stored import snapshot
 from runpod_iac._state.hashes import Hasher
+from runpod_iac._structs import Stored
 
 
-@frozen
-class StackCopy:
+class StackCopy(Stored, frozen=True):
     """A loaded stack as plain data. A revision of version 1 is in this format too."""
 
     stack: dict[str, Any]
     secrets: dict[str, str]
     """The fingerprint of each secret, by its source."""
-    imported: list[str] = field(factory=list)
+    imported: list[str] = []
     """In a revision of version 1, the addresses that an import took over."""
 
     @classmethod

@@ -4,13 +4,12 @@ from __future__ import annotations
 
 from contextlib import suppress
 
-from attrs import evolve
-
 from runpod_iac._deploy.session import Session
 from runpod_iac._errors import StackError
 from runpod_iac._stack.loader import NAMES_ONLY, Inputs, load
 from runpod_iac._stack.model import Stack
 from runpod_iac._stack.read.overlay import matching_stage
+from runpod_iac._structs import evolve
 
 
 def stack_to_destroy(session: Session) -> Stack:

@@ -4,8 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Collection, Sequence
 
-from attrs import evolve
-
 from runpod_iac._api.client import Api
 from runpod_iac._apply.volume_weights import Ending, VolumeWork
 from runpod_iac._deploy.code.storage import workloads
@@ -21,6 +19,7 @@ from runpod_iac._plan.model import Plan, TaskPlan
 from runpod_iac._plan.operations import WEIGHTS_POD
 from runpod_iac._state.document import HeldWeights, State
 from runpod_iac._state.ledger import Ledger
+from runpod_iac._structs import evolve
 
 
 def prune_after(session: Session, api: Api, ledger: Ledger, plan: Plan, context: Context, outcome: Outcome) -> Outcome:

@@ -5,8 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
-from attrs import evolve
-
 from runpod_iac._address import Address
 from runpod_iac._drafts import toml_text
 from runpod_iac._drafts.draft import NOT_EXPRESSIBLE, Draft
@@ -23,6 +21,7 @@ from runpod_iac._plan.selection import closure
 from runpod_iac._stack.model import Deferred, Resource, Stack, samples
 from runpod_iac._state.document import Hashes, Record
 from runpod_iac._state.hashes import UNSURE
+from runpod_iac._structs import evolve
 
 
 class CorrectedTables(NamedTuple):

@@ -4,29 +4,29 @@ from __future__ import annotations
 
 from typing import Any
 
-from attrs import define, field
+from msgspec import Struct
 
 from runpod_iac._address import Address
 from runpod_iac._drafts.inventory import AccountObject
+from runpod_iac._structs import HiddenFields
 
 NOT_EXPRESSIBLE = "a stack cannot say what Runpod has there"
 
 
-@define
-class Draft:
+class Draft(HiddenFields, Struct):
     """The table that an import will write for one object, and what it had to leave out."""
 
     found: AccountObject
     key: str
     name_or_id: str
     """The name or id that identifies the object in `existing`."""
-    fields: dict[str, Any] = field(factory=dict, repr=False)
+    fields: dict[str, Any] = {}
     """The values by path, in the form that a stack file has."""
-    ignored: dict[str, str] = field(factory=dict)
+    ignored: dict[str, str] = {}
     """For each path under `ignore`, the reason."""
-    kept_env: dict[str, list[str]] = field(factory=dict)
+    kept_env: dict[str, list[str]] = {}
     """The env keys that stay on Runpod only, grouped by the reason."""
-    unreported: list[str] = field(factory=list)
+    unreported: list[str] = []
     why_existing: str | None = None
     """If the object is only used and not managed, the reason."""
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
 
-from attrs import define, field, frozen
+from msgspec import Struct
 
 from runpod_iac import _advice as advice
 from runpod_iac._address import Address
@@ -21,16 +21,15 @@ from runpod_iac._stack.model import Resource, samples
 IMPORTABLE = {name: kind for name, kind in KINDS.items() if not isinstance(kind, Transient)}
 
 
-@define
-class Selection:
+class Selection(Struct):
     """The objects that an import takes: those that need a new table, and those that have one."""
 
-    new: list[AccountObject] = field(factory=list)
-    keys: dict[Identity, str] = field(factory=dict)
+    new: list[AccountObject] = []
+    keys: dict[Identity, str] = {}
     """The keys that the user gave."""
-    declared: dict[Address, AccountObject] = field(factory=dict)
+    declared: dict[Address, AccountObject] = {}
     """The objects that have a table already, and only need a record in the state."""
-    notes: list[str] = field(factory=list)
+    notes: list[str] = []
 
 
 def _kind(name: str) -> Kind:
@@ -46,8 +45,7 @@ def _unresolved(resource: Resource) -> str:
     return ", ".join(sorted(resource.unresolved_paths - write_only))
 
 
-@frozen
-class ImportAll:
+class ImportAll(Struct, frozen=True):
     """A request to import every object of these kinds whose name matches."""
 
     kinds: list[Kind]
@@ -121,8 +119,7 @@ def _bind_by_name(resource: Resource, same_name: list[AccountObject], selection:
         selection.declared[address] = same_name[0]
 
 
-@frozen
-class ImportOne:
+class ImportOne(Struct, frozen=True):
     """A request to import one object at the address that the user gave."""
 
     kind: Kind

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from attrs import evolve, frozen
+from msgspec import Struct
 
 from runpod_iac._address import Address
 from runpod_iac._plan.context import Context
@@ -15,10 +15,10 @@ from runpod_iac._stack.loader import Inputs, load_snapshot
 from runpod_iac._stack.model import Stack
 from runpod_iac._stack.read.files import display_path
 from runpod_iac._stack.read.overlay import Table
+from runpod_iac._structs import evolve
 
 
-@frozen
-class Trial:
+class Trial(Struct, frozen=True):
     """Tries edited documents of one stack against one reading of the account."""
 
     inputs: Inputs

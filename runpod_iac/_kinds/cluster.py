@@ -4,8 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterable
 
-from attrs import evolve
-
 from runpod_iac._api.catalog import Catalog
 from runpod_iac._api.client import Api, Json, item_path
 from runpod_iac._api.errors import ApiError
@@ -19,6 +17,7 @@ from runpod_iac._kinds.schema.kind import Live, dig, put
 from runpod_iac._kinds.shared.container import CONTAINER, ENV, TEMPLATE
 from runpod_iac._kinds.shared.machine import DATA_CENTERS, DEFAULT_DISK, GPU_TYPES, JUPYTER, SSH, Machine, Mounts
 from runpod_iac._kinds.shared.workload import DISK_PRICE
+from runpod_iac._structs import evolve
 from runpod_iac._threads import ThreadPool
 
 _POD = Pod()

@@ -4,8 +4,6 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
-from attrs import evolve
-
 from runpod_iac._api.client import Api
 from runpod_iac._kinds.field_types.scalars import BadValueError
 from runpod_iac._kinds.field_types.values import Text, Values
@@ -13,6 +11,7 @@ from runpod_iac._kinds.schema.capabilities import Inspectable, Provider
 from runpod_iac._kinds.schema.fields import NAME, Field
 from runpod_iac._kinds.schema.kind import Live
 from runpod_iac._kinds.shared.container import ECR_IMAGE, ecr_token
+from runpod_iac._structs import evolve
 
 _ARN = r"arn:aws[\w-]*:ecr:([\w-]+):(\d+):repository/([^\s:]+)(:\S+)?"
 

@@ -6,8 +6,6 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, ClassVar
 
-from attrs import evolve
-
 from runpod_iac import _advice as advice
 from runpod_iac._api.catalog import Catalog
 from runpod_iac._api.client import Api, Json, item_path
@@ -28,6 +26,7 @@ from runpod_iac._kinds.shared.machine import DATA_CENTERS, DEFAULT_DISK, GPU_TYP
 from runpod_iac._kinds.shared.registry_link import ClearsRegistry
 from runpod_iac._kinds.shared.runs_code import RunsCode, with_needed_cuda
 from runpod_iac._kinds.shared.workload import DISK_PRICE
+from runpod_iac._structs import evolve
 
 _MOUNTS = {"volumes": "network", "global_volume": "global"}
 _STOPPED_DISK_PRICE = 0.20

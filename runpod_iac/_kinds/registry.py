@@ -3,8 +3,6 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable
 from typing import Any
 
-from attrs import evolve
-
 from runpod_iac._api.client import Api, Json
 from runpod_iac._api.errors import ApiError
 from runpod_iac._kinds.field_types.env import pasting_mistakes
@@ -13,6 +11,7 @@ from runpod_iac._kinds.field_types.values import Text, Values
 from runpod_iac._kinds.schema.capabilities import HoldsLogin, UniqueNames
 from runpod_iac._kinds.schema.fields import NAME, Field
 from runpod_iac._kinds.schema.kind import Live
+from runpod_iac._structs import evolve
 
 
 class Login(Text):

@@ -4,8 +4,6 @@ import re
 from collections.abc import Collection, Iterable
 from typing import Any
 
-from attrs import evolve
-
 from runpod_iac._api.client import Json
 from runpod_iac._kinds.field_types.env import pasting_mistakes
 from runpod_iac._kinds.field_types.scalars import Finding, typed
@@ -14,6 +12,7 @@ from runpod_iac._kinds.schema.capabilities import HasAttributes, Provider, Uniqu
 from runpod_iac._kinds.schema.fields import NAME, Field
 from runpod_iac._kinds.schema.kind import Live
 from runpod_iac._kinds.shared.container import SECRET_TOKEN
+from runpod_iac._structs import evolve
 
 
 class SecretValue(Text):

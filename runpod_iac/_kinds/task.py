@@ -4,8 +4,6 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from attrs import evolve
-
 from runpod_iac._api.catalog import Catalog
 from runpod_iac._api.client import Json
 from runpod_iac._kinds.field_types.code import Code
@@ -15,6 +13,7 @@ from runpod_iac._kinds.pod import Pod
 from runpod_iac._kinds.schema.capabilities import Cost, Transient
 from runpod_iac._kinds.schema.fields import Field
 from runpod_iac._kinds.shared.code_fields import CODE, FUNCTION
+from runpod_iac._structs import evolve
 
 if TYPE_CHECKING:
     from runpod_iac._code.spec import CodeSpec

@@ -10,7 +10,7 @@ from functools import partial
 from threading import Event
 from typing import Any, TypeVar
 
-from attrs import define, field
+from msgspec import Struct, field
 
 from runpod_iac._api.catalog import Catalog, read_cpus, read_data_centers, read_gpus
 from runpod_iac._api.client import POD_URL, Api, Json
@@ -18,6 +18,7 @@ from runpod_iac._api.errors import ApiError
 from runpod_iac._errors import RpctlError
 from runpod_iac._kinds.schema.capabilities import UsesCatalog, UsesQuota, product_of
 from runpod_iac._kinds.schema.kind import Kind, Live, dig
+from runpod_iac._structs import HiddenFields
 from runpod_iac._threads import ThreadPool
 
 T = TypeVar("T")
@@ -26,30 +27,29 @@ _NOT_OFFERED = (403, 404, 405)
 _MAX_PARALLEL_READS = 16
 
 
-@define
-class Account:
+class Account(HiddenFields, Struct):
     """What was read of the account. A kind that was not read has no entry in `objects`."""
 
     id: str | None = None
     """For a member of an organisation, this is the member's own id."""
     organization: str | None = None
     """Empty if the account is in none, and None if that is not known."""
-    objects: dict[str, dict[str, Live]] = field(factory=dict)
+    objects: dict[str, dict[str, Live]] = {}
     """The objects by the name of their kind, and then by id."""
-    unlisted: set[str] = field(factory=set)
+    unlisted: set[str] = set()
     """The ids that no listing showed, and that were asked for one by one."""
-    catalog: Catalog = field(factory=Catalog)
+    catalog: Catalog = field(default_factory=Catalog)
     worker_quota: float | None = None
     """Infinite if there is none, and None if it could not be read."""
     pod_url: str = POD_URL
-    api_key: str = field(default="", repr=False)
+    api_key: str = ""
     """The key that it was read with."""
-    notes: list[str] = field(factory=list)
-    unreadable: set[str] = field(factory=set)
+    notes: list[str] = []
+    unreadable: set[str] = set()
     """The things that the key may not read and that a note already mentions."""
-    bound: dict[tuple[str, str], str] = field(factory=dict)
+    bound: dict[tuple[str, str], str] = {}
     """By kind and name, the id that an `existing` was bound to when it was first applied."""
-    _by_name: dict[str, dict[str, list[Live]]] = field(factory=dict, init=False)
+    _by_name: dict[str, dict[str, list[Live]]] = {}
 
     def find(self, kind: Kind, id: str) -> Live | None:
         return self.objects.get(kind.name, {}).get(id)

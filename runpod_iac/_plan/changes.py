@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from enum import StrEnum
 
-from attrs import frozen
+from msgspec import Struct
 
 from runpod_iac._kinds.schema.capabilities import Transient, deleting_loses_data
 from runpod_iac._kinds.schema.kind import Effect
@@ -54,8 +54,7 @@ class Action(StrEnum):
         return self.value if self == Action.RUN else self.removesuffix("e") + "ed"
 
 
-@frozen(repr=False)
-class Change:
+class Change(Struct, frozen=True):
     """What a user sees for one address."""
 
     address: str

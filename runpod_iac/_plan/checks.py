@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from enum import StrEnum
 from typing import Any
 
-from attrs import evolve, frozen
+from msgspec import Struct
 
 from runpod_iac._address import Address
 from runpod_iac._api.answers import Json
@@ -16,6 +16,7 @@ from runpod_iac._stack.expand.syntax import nodes_in
 from runpod_iac._stack.model import Deferred, Resource
 from runpod_iac._state.document import Record
 from runpod_iac._state.hashes import UNSURE, plain_hash
+from runpod_iac._structs import HiddenFields, evolve
 
 
 class Edit(StrEnum):
@@ -35,8 +36,7 @@ class Runs(StrEnum):
     NEVER = "never"
 
 
-@frozen(repr=False)
-class PlannedWatch:
+class PlannedWatch(Struct, frozen=True):
     """The watch of one resource, if the plan runs it or it was edited."""
 
     rule: Json | None
@@ -45,8 +45,7 @@ class PlannedWatch:
     edit: Edit | None
 
 
-@frozen(repr=False)
-class PlannedChecks:
+class PlannedChecks(HiddenFields, Struct, frozen=True):
     """The checks and the watch of one resource, if the plan runs them or they were edited."""
 
     address: Address

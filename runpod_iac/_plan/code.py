@@ -7,8 +7,6 @@ from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING
 
-from attrs import evolve
-
 from runpod_iac._address import Address
 from runpod_iac._api.volume_files import VolumeFile
 from runpod_iac._errors import RpctlError, StoppedError
@@ -22,6 +20,7 @@ from runpod_iac._plan.context import Context
 from runpod_iac._plan.model import Planned
 from runpod_iac._plan.notes import Remarks
 from runpod_iac._plan.operations import Create, FileChanges, Operation, Update, Upload
+from runpod_iac._structs import evolve
 
 if TYPE_CHECKING:
     from runpod_iac._code.bundle import Bundle

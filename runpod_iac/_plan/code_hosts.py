@@ -5,8 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING
 
-from attrs import evolve
-
 from runpod_iac._kinds.field_types.code import Carrier, Code
 from runpod_iac._kinds.field_types.hardware import cuda_from, cuda_number
 from runpod_iac._kinds.field_types.scalars import Finding
@@ -16,6 +14,7 @@ from runpod_iac._kinds.shared.runs_code import RunsCode, cuda_need, with_needed_
 from runpod_iac._plan.model import Planned
 from runpod_iac._plan.operations import Cause, Create, FieldChange, Update
 from runpod_iac._stack.model import UNKNOWN
+from runpod_iac._structs import evolve
 
 if TYPE_CHECKING:
     from runpod_iac._code.bundle import Bundle

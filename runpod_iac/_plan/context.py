@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Mapping
 from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
-from attrs import field, frozen
+from msgspec import Struct, field
 
 from runpod_iac._address import Address
 from runpod_iac._kinds import kind_of
@@ -19,6 +19,7 @@ from runpod_iac._stack.model import Resource, Stack
 from runpod_iac._state.document import Record, State
 from runpod_iac._state.hashes import Hasher
 from runpod_iac._state.salts import hashed_id
+from runpod_iac._structs import Stored
 
 if TYPE_CHECKING:
     from runpod_iac._api.client import Api
@@ -27,8 +28,7 @@ if TYPE_CHECKING:
     from runpod_iac._plan.notes import Remarks
 
 
-@frozen(repr=False)
-class Options:
+class Options(Stored, frozen=True):
     """What the user asked of the plan."""
 
     targets: tuple[str, ...] = ()
@@ -67,8 +67,7 @@ class Shipping(Protocol):
         """Report what is wrong with code that is about to be sent."""
 
 
-@frozen(repr=False)
-class Context:
+class Context(Struct, frozen=True, dict=True):
     """The inputs of a plan. Planning changes none of them."""
 
     stack: Stack
@@ -77,16 +76,16 @@ class Context:
     account: Account
     hasher: Hasher
     others: Others
-    options: Options = field(factory=Options)
-    bindings: Mapping[Address, Binding] = field(factory=dict)
+    options: Options = field(default_factory=Options)
+    bindings: Mapping[Address, Binding] = {}
     file_today: Stack | None = None
     """The stack file as it is now, when `stack` comes from a revision or a saved plan."""
     is_rollback: bool = False
     kept: frozenset[Address] = frozenset()
     """The addresses that a rollback neither deletes nor creates again."""
-    left_alone: Mapping[Address, Collection[str]] = field(factory=dict)
+    left_alone: Mapping[Address, Collection[str]] = {}
     """The fields that a rollback has added to each resource's `ignore`, for this run only."""
-    secrets_left_alone: Mapping[str, str] = field(factory=dict)
+    secrets_left_alone: Mapping[str, str] = {}
     """For each secret that only those fields use, the fingerprint of the value that stays deployed."""
     history: Callable[[], History] | None = None
     """None for a command that deploys nothing."""

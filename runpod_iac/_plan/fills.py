@@ -6,8 +6,6 @@ from collections import defaultdict
 from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 
-from attrs import evolve
-
 from runpod_iac._address import Address
 from runpod_iac._api.catalog import Catalog
 from runpod_iac._kinds import kind_of
@@ -26,6 +24,7 @@ from runpod_iac._plan.operations import WEIGHTS_POD, Fill
 from runpod_iac._plan.weights import check_weights
 from runpod_iac._stack.model import UNKNOWN, Deferred, samples
 from runpod_iac._stack.resources.graph import refs_in
+from runpod_iac._structs import evolve
 
 _USUAL_FLAVORS = ("cpu3c", "cpu5c", "cpu3g", "cpu5g", "cpu3m", "cpu5m")
 """For a key that may not read the catalog."""

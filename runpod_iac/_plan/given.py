@@ -7,13 +7,12 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
-from attrs import evolve
-
 from runpod_iac._stack.model import Origin, Stack, Var
 from runpod_iac._stack.read.overlay import is_required
 from runpod_iac._stack.var_values import is_same
 from runpod_iac._state.document import Revision, State
 from runpod_iac._state.given import Given
+from runpod_iac._structs import evolve
 
 
 def recorded(state: State, stack: Stack) -> dict[str, Given]:

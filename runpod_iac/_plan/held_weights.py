@@ -4,8 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Iterator, Mapping
 
-from attrs import evolve
-
 from runpod_iac._address import Address
 from runpod_iac._kinds.field_types.values import Values
 from runpod_iac._kinds.field_types.weights import Weights
@@ -13,6 +11,7 @@ from runpod_iac._kinds.shared.code_fields import WEIGHTS
 from runpod_iac._plan.context import Context, Options
 from runpod_iac._plan.model import Planned
 from runpod_iac._state.document import MAX_REVISIONS, HeldWeights, State
+from runpod_iac._structs import evolve
 
 Place = tuple[str, str]
 """The id of a volume, and the id of a set of weights."""

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
-from attrs import field, frozen
+from msgspec import Struct, field
 
 from runpod_iac._address import Address
 from runpod_iac._kinds.field_types.values import DesiredValues, Values
@@ -31,14 +31,14 @@ from runpod_iac._plan.operations import (
 )
 from runpod_iac._stack.model import UNKNOWN, Resource
 from runpod_iac._state.document import Record, TaskHashes
+from runpod_iac._structs import HiddenFields
 
 
-@frozen(slots=False, repr=False)
-class Planned:
+class Planned(HiddenFields, Struct, frozen=True, dict=True):
     """One resource in a plan: its desired values, its record, its live object, and the write that it needs."""
 
     resource: Resource
-    values: DesiredValues = field(factory=lambda: DesiredValues({}))
+    values: DesiredValues = field(default_factory=lambda: DesiredValues({}))
     record: Record | None = None
     live: Live | None = None
     is_managed: bool = False
@@ -104,8 +104,7 @@ class Runs(NamedTuple):
     operations: Sequence[Operation]
 
 
-@frozen(repr=False)
-class QuotaOrder:
+class QuotaOrder(Struct, frozen=True):
     """The writes that free worker quota, and those that must wait for them."""
 
     needing_quota: Sequence[Address] = ()
@@ -119,8 +118,7 @@ class Costs(NamedTuple):
     after: Cost
 
 
-@frozen(slots=False, repr=False)
-class Plan:
+class Plan(Struct, frozen=True, dict=True):
     """What an apply would do. A plan never changes once it is made, and it holds no state, account or hasher."""
 
     stack_name: str
@@ -135,13 +133,13 @@ class Plan:
     """One sentence for each delete that the gate refused without stopping the plan."""
     notes: Sequence[str]
     has_state: bool
-    change_costs: Mapping[tuple[str, str | None], Costs] = field(factory=dict)
+    change_costs: Mapping[tuple[str, str | None], Costs] = {}
     """The key is the address and the id of a change."""
-    checks: Mapping[str, PlannedChecks] = field(factory=dict)
+    checks: Mapping[str, PlannedChecks] = {}
     """The checks that this plan must pass, and those that were edited. The key is the address."""
-    tasks: Mapping[Address, Planned] = field(factory=dict)
+    tasks: Mapping[Address, Planned] = {}
     """The tasks that run."""
-    completed: Mapping[Address, TaskHashes] = field(factory=dict)
+    completed: Mapping[Address, TaskHashes] = {}
     """What the state remembers of tasks when the apply begins."""
     has_strays: bool = False
     """Whether the notes name objects that the state has lost track of."""

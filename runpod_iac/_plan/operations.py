@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from enum import Enum, StrEnum, auto
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from attrs import evolve, field, frozen
+from msgspec import Struct
 
 from runpod_iac import _advice as advice
 from runpod_iac._address import Address
@@ -14,6 +14,7 @@ from runpod_iac._kinds.schema.capabilities import Cost
 from runpod_iac._kinds.schema.kind import Effect
 from runpod_iac._plan.deletes.gate import Candidate, Permit
 from runpod_iac._state.document import Entry, Record, State
+from runpod_iac._structs import HiddenFields, evolve
 
 if TYPE_CHECKING:
     from runpod_iac._code.bundle import Bundle
@@ -45,8 +46,7 @@ class FileChanges(NamedTuple):
     """The script before and after, if it changes."""
 
 
-@frozen(repr=False)
-class FieldChange:
+class FieldChange(HiddenFields, Struct, frozen=True):
     """One field that a write changes. Its values are written as in a stack file, and are safe to show."""
 
     path: str
@@ -63,8 +63,7 @@ class FieldChange:
     """For a change of code, the files that differ. None if the old code cannot be read."""
 
 
-@frozen(repr=False)
-class Create:
+class Create(HiddenFields, Struct, frozen=True):
     """Create an object, for the first time or to replace one."""
 
     address: Address
@@ -74,15 +73,14 @@ class Create:
     replaces: str | None = None
     """The id of the old object."""
     deletes_first: bool = False
-    carried: Mapping[str, Any] = field(factory=dict)
+    carried: Mapping[str, Any] = {}
     """What the new object takes over from the old one, because the stack does not own it."""
     needs_suffix: bool = False
     vanished: bool = False
     """The old object was deleted outside rpctl."""
 
 
-@frozen(repr=False)
-class Update:
+class Update(Struct, frozen=True):
     """Set some fields of an object in place."""
 
     address: Address
@@ -97,8 +95,7 @@ class Update:
         return [change.path for change in self.fields]
 
 
-@frozen(repr=False)
-class LeftAlone:
+class LeftAlone(Struct, frozen=True):
     """Drift that the plan does not repair. This is not an operation, because nothing is done about it."""
 
     address: Address
@@ -114,8 +111,7 @@ class LeftAlone:
         return advice.command("apply", *self.repair)
 
 
-@frozen(repr=False)
-class Upload:
+class Upload(Struct, frozen=True):
     """Put a resource's bundle on a volume, before the write that needs it."""
 
     address: Address
@@ -126,8 +122,7 @@ class Upload:
     """The code is live already, and its file is missing."""
 
 
-@frozen(repr=False)
-class Verify:
+class Verify(Struct, frozen=True):
     """Wait until the object runs, and run its checks."""
 
     address: Address
@@ -136,8 +131,7 @@ class Verify:
     """Empty if the verification simply follows a write."""
 
 
-@frozen(repr=False)
-class Roll:
+class Roll(Struct, frozen=True):
     """Replace an object's workers once its secrets are written, so that they read the new values. Then check them."""
 
     address: Address
@@ -156,8 +150,7 @@ class Roll:
         return () if self.by_release else (f"its workers must read the new value of {', '.join(self.secrets)}",)
 
 
-@frozen(repr=False)
-class Canary:
+class Canary(Struct, frozen=True):
     """Run a resource's checks on a temporary copy. All writes wait for the canaries, except those in a `first`."""
 
     address: Address
@@ -168,8 +161,7 @@ class Canary:
     is_skipped: bool = False
 
 
-@frozen(repr=False)
-class RunTask:
+class RunTask(Struct, frozen=True):
     """Run a task to its end in a pod of its own, and remove the pod."""
 
     address: Address
@@ -184,8 +176,7 @@ class RunTask:
     """What it and the pods that run beside it may cost in an hour. None if there is no cap."""
 
 
-@frozen(repr=False)
-class Fill:
+class Fill(Struct, frozen=True):
     """Put a resource's weights on one of its volumes from a CPU pod, before its canary, its write or its run."""
 
     address: Address
@@ -217,8 +208,7 @@ class DeleteReason(Enum):
     LEFT_OVER = auto()
 
 
-@frozen(repr=False)
-class Delete:
+class Delete(Struct, frozen=True):
     """Delete an object. It cannot be built without a permit from the delete gate."""
 
     permit: Permit
@@ -244,8 +234,7 @@ class Delete:
         return self.candidate.record.canary
 
 
-@frozen(repr=False)
-class Move:
+class Move(Struct, frozen=True):
     """Give an object another address."""
 
     address: Address
@@ -254,8 +243,7 @@ class Move:
     is_going_back: bool = False
 
 
-@frozen(repr=False)
-class Adopt:
+class Adopt(Struct, frozen=True):
     """Take an object that exists into the state."""
 
     address: Address
@@ -264,16 +252,14 @@ class Adopt:
     """The fields that Runpod does not report, and that are taken to match the stack."""
 
 
-@frozen(repr=False)
-class Reinstate:
+class Reinstate(Struct, frozen=True):
     """Go back to an object that an earlier run left, rather than create another like it."""
 
     address: Address
     record: Record
 
 
-@frozen(repr=False)
-class Forget:
+class Forget(Struct, frozen=True):
     """Drop an object from the state, and leave Runpod as it is."""
 
     address: Address
@@ -282,8 +268,7 @@ class Forget:
     """None if another operation on the same address already explains the change."""
 
 
-@frozen(repr=False)
-class Remember:
+class Remember(Struct, frozen=True):
     """Change what the state remembers of an object, such as its protection."""
 
     address: Address
@@ -291,8 +276,7 @@ class Remember:
     reasons: tuple[str, ...]
 
 
-@frozen(repr=False)
-class SetOutput:
+class SetOutput(Struct, frozen=True):
     """Change an output in the state. Nothing is sent."""
 
     name: str

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from attrs import evolve
-
 from runpod_iac import _advice as advice
 from runpod_iac._kinds.field_types.images import PinnedImage
 from runpod_iac._kinds.field_types.scalars import Finding
@@ -14,6 +12,7 @@ from runpod_iac._plan.model import Planned
 from runpod_iac._plan.notes import Remarks
 from runpod_iac._plan.operations import Create, Update
 from runpod_iac._stack.model import UNKNOWN, Resource
+from runpod_iac._structs import evolve
 
 
 def pinned(

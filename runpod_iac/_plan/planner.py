@@ -5,8 +5,6 @@ from __future__ import annotations
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
-from attrs import evolve
-
 from runpod_iac import _advice as advice
 from runpod_iac._address import Address
 from runpod_iac._errors import StateError
@@ -36,6 +34,7 @@ from runpod_iac._stack.model import UNKNOWN, Lookup, Stack, render
 from runpod_iac._stack.resources.graph import refs_in
 from runpod_iac._stack.var_values import plain
 from runpod_iac._state.document import Entry, State
+from runpod_iac._structs import evolve
 
 
 def make_plan(context: Context) -> Plan:

@@ -5,8 +5,6 @@ from __future__ import annotations
 from collections.abc import Collection
 from typing import Any
 
-from attrs import evolve
-
 from runpod_iac._kinds.field_types.names import as_sent
 from runpod_iac._kinds.field_types.values import Values
 from runpod_iac._kinds.schema.fields import NAME, Field
@@ -17,6 +15,7 @@ from runpod_iac._redaction import masker
 from runpod_iac._stack.model import UNKNOWN, Resource, covers
 from runpod_iac._state.document import Hashes, Record
 from runpod_iac._state.hashes import UNSURE, Hasher
+from runpod_iac._structs import evolve
 
 
 def expected(planned: Planned, values: Values, paths: Collection[str], hasher: Hasher) -> dict[str, Hashes]:

@@ -4,8 +4,6 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from attrs import evolve
-
 from runpod_iac._address import Address
 from runpod_iac._errors import did_you_mean
 from runpod_iac._kinds.field_types.scalars import BadValueError
@@ -19,6 +17,7 @@ from runpod_iac._plan.notes import Remarks
 from runpod_iac._stack.model import UNKNOWN, Deferred, Ref, Resource, bind
 from runpod_iac._stack.resources.graph import refs_in
 from runpod_iac._stack.resources.templates import complete
+from runpod_iac._structs import evolve
 
 
 class Resolver:

@@ -5,8 +5,6 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Collection, Iterable
 
-from attrs import evolve
-
 from runpod_iac._address import Address
 from runpod_iac._kinds.field_types.values import DisplayNames
 from runpod_iac._kinds.schema.kind import Live, not_understood
@@ -31,6 +29,7 @@ from runpod_iac._plan.verification import verification
 from runpod_iac._plan.writes import WritePlanner, protection
 from runpod_iac._stack.model import Resource
 from runpod_iac._state.document import Record
+from runpod_iac._structs import evolve
 
 
 class ResourcePlanner:

@@ -4,8 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
 
-from attrs import evolve
-
 from runpod_iac._address import Address
 from runpod_iac._kinds.shared.code_fields import WEIGHTS
 from runpod_iac._plan.budgets import Budgets
@@ -16,6 +14,7 @@ from runpod_iac._plan.notes import Remarks
 from runpod_iac._plan.operations import Delete, Fill, Operation, Upload
 from runpod_iac._plan.resolving import Resolver
 from runpod_iac._plan.tasks import TaskPlanner
+from runpod_iac._structs import evolve
 
 
 def plan_runs(

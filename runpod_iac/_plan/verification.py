@@ -4,8 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 
-from attrs import evolve
-
 from runpod_iac._kinds.health.starting import Starts
 from runpod_iac._kinds.schema.capabilities import Checked, checks_of, is_gated, watch_of
 from runpod_iac._kinds.schema.kind import Live
@@ -24,6 +22,7 @@ from runpod_iac._plan.operations import (
     Update,
     Verify,
 )
+from runpod_iac._structs import evolve
 
 
 def has_failed_to_start(planned: Planned, kind: Starts, live: Live) -> bool:

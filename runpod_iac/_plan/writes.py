@@ -6,8 +6,6 @@ import json
 from collections.abc import Mapping
 from functools import cached_property
 
-from attrs import evolve
-
 from runpod_iac._address import Address
 from runpod_iac._kinds.field_types.values import DesiredValues, DisplayNames
 from runpod_iac._kinds.health.starting import Starts
@@ -31,6 +29,7 @@ from runpod_iac._plan.ownership import Ownership
 from runpod_iac._plan.secrets import unset_variables
 from runpod_iac._plan.verification import has_failed_to_start, verification
 from runpod_iac._stack.model import Deferred, covers
+from runpod_iac._structs import evolve
 
 Causes = dict[str, Cause]
 

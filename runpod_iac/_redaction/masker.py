@@ -11,7 +11,8 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, TypeVar, cast
 
-import attrs
+from msgspec import Struct
+from msgspec.structs import asdict, replace
 
 from runpod_iac._errors import RpctlError
 from runpod_iac._redaction import credentials
@@ -61,9 +62,8 @@ class Masker:
         if isinstance(value, list | tuple):
             items = [self._value(item, key, is_user_data=is_user_data) for item in value]
             return getattr(value, "_make", type(value))(items)
-        if attrs.has(type(value)):
-            fields = {each.alias: getattr(value, each.name) for each in attrs.fields(type(value)) if each.init}
-            return attrs.evolve(value, **self.value(fields))
+        if isinstance(value, Struct):
+            return replace(value, **self.value(asdict(value)))
         return value
 
     def _key(self, key: object, is_user_data: bool) -> object:

@@ -10,8 +10,8 @@ from http import HTTPStatus
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
-import attrs
 import httpx
+from msgspec import Struct
 
 from runpod_iac._sandbox.account import Account, Json, Row
 from runpod_iac._sandbox.catalog import Catalog
@@ -72,8 +72,7 @@ class ProcessHost(Protocol):
         """Return the id of the host that should run a new process."""
 
 
-@attrs.define
-class Call:
+class Call(Struct):
     """One request, at one instant."""
 
     request: httpx.Request
@@ -84,7 +83,7 @@ class Call:
     from_console: bool
     host: ProcessHost | None = None
     """None if the sandbox does not run code."""
-    path: dict[str, str] = attrs.Factory(dict)
+    path: dict[str, str] = {}
     from_pod: bool = False
     """The request carries a pod's own key."""
     volume_folder: Callable[[str], Path] | None = None

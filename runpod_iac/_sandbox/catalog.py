@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import attrs
+from msgspec import Struct, field
 
 from runpod_iac._sandbox.account import Json
 
@@ -123,10 +123,9 @@ def _data_centers() -> list[Json]:
     ]
 
 
-@attrs.define
-class Catalog:
+class Catalog(Struct):
     """What the account can rent. A test may change it."""
 
-    gpus: list[Json] = attrs.Factory(_gpus)
-    cpus: list[Json] = attrs.Factory(_cpus)
-    data_centers: list[Json] = attrs.Factory(_data_centers)
+    gpus: list[Json] = field(default_factory=_gpus)
+    cpus: list[Json] = field(default_factory=_cpus)
+    data_centers: list[Json] = field(default_factory=_data_centers)

@@ -7,8 +7,8 @@ import itertools
 import zlib
 from collections.abc import Callable, Iterable
 
-import attrs
 import httpx
+from msgspec import Struct
 
 from runpod_iac._sandbox.account import Json, Row
 from runpod_iac._sandbox.call import Call, Refusal, Route, reply
@@ -18,8 +18,7 @@ def plain_view(call: Call, row: Row) -> Json:
     return {"id": row["id"], **row["doc"]}
 
 
-@attrs.frozen(kw_only=True)
-class Collection:
+class Collection(Struct, frozen=True, kw_only=True):
     table: str
     """The table's name, which is also its path after /v2/."""
     list_key: str

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import secrets
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
-import attrs
 import tomli
+from msgspec import Struct, field
+from msgspec.structs import fields
 
 from runpod_iac._errors import RpctlError, did_you_mean
 from runpod_iac._sandbox.shapes import Shape, array, boolean, integer, matching, number, text
+from runpod_iac._structs import HiddenFields
 from runpod_iac._text import decode
 
 
@@ -20,10 +22,6 @@ class Expected(NamedTuple):
     """What to tell a user who gave something else."""
     takes_false: bool = False
     """TOML has no null, so `false` stands for None."""
-
-
-def setting(default: Any, expected: Expected, *, repr: bool = True) -> Any:
-    return attrs.field(default=default, repr=repr, metadata={Expected: expected})
 
 
 def new_account_id() -> str:
@@ -39,46 +37,45 @@ _GPUS = Expected(array(text(1)), 'a list such as ["NVIDIA L40S", "NVIDIA A40@EU-
 _SCOPES = Expected(array(matching(r"[a-z]+:(read|write)")), 'a list such as ["catalog:read", "pods:write"]')
 
 
-@attrs.define(kw_only=True, slots=False)
-class Settings:
+class Settings(HiddenFields, Struct, kw_only=True):
     """The sandbox reads these on every request, so a change takes effect at once. Times are in seconds."""
 
     # Endpoints. The defaults follow reports from the live service.
-    cold_start: float = setting(2.0, _SECONDS)
-    stale_for: float = setting(5.0, _SECONDS)
-    standby_workers: int = setting(3, Expected(integer(0, 100), "a whole number from 0 to 100"))
-    standby_stale_for: float = setting(3600.0, _SECONDS)
-    paused_for: float = setting(20.0, _SECONDS)
-    cancel_time: float = setting(21.0, _SECONDS)
-    creates_paused: bool = setting(False, _FLAG)
-    traffic: float = setting(0, Expected(number(0, 600), "a number of jobs a minute, up to 600"))
-    traffic_job_time: float = setting(1.0, _SECONDS)
-    metrics_lag: float = setting(40.0, _SECONDS)
-    health_lag: float = setting(20.0, _SECONDS)
+    cold_start: Annotated[float, _SECONDS] = 2.0
+    stale_for: Annotated[float, _SECONDS] = 5.0
+    standby_workers: Annotated[int, Expected(integer(0, 100), "a whole number from 0 to 100")] = 3
+    standby_stale_for: Annotated[float, _SECONDS] = 3600.0
+    paused_for: Annotated[float, _SECONDS] = 20.0
+    cancel_time: Annotated[float, _SECONDS] = 21.0
+    creates_paused: Annotated[bool, _FLAG] = False
+    traffic: Annotated[float, Expected(number(0, 600), "a number of jobs a minute, up to 600")] = 0
+    traffic_job_time: Annotated[float, _SECONDS] = 1.0
+    metrics_lag: Annotated[float, _SECONDS] = 40.0
+    health_lag: Annotated[float, _SECONDS] = 20.0
 
     # Pods and clusters
-    pod_start: float = setting(2.0, _SECONDS)
-    old_runtime_for: float = setting(30.0, _SECONDS)
-    zero_uptime: bool = setting(False, _FLAG)
-    resumes_without_gpu: bool = setting(False, _FLAG)
+    pod_start: Annotated[float, _SECONDS] = 2.0
+    old_runtime_for: Annotated[float, _SECONDS] = 30.0
+    zero_uptime: Annotated[bool, _FLAG] = False
+    resumes_without_gpu: Annotated[bool, _FLAG] = False
 
     # The account
-    worker_quota: int | None = setting(10, _QUOTA)
-    rate_limit: int | None = setting(None, _RATE_LIMIT)
-    page_size: int = setting(1000, Expected(integer(1, 1000), "a whole number from 1 to 1000"))
-    list_lag: float = setting(0.0, _SECONDS)
-    billing_lag: float = setting(3600.0, _SECONDS)
-    volume_min_age: float = setting(300.0, _SECONDS)
-    out_of_stock: set[str] = setting(attrs.Factory(set), _GPUS)
-    denied_scopes: set[str] = setting(attrs.Factory(set), _SCOPES)
-    run_code: bool = setting(True, _FLAG)
-    api_key: str | None = setting(None, _TEXT, repr=False)
-    account_id: str = setting(attrs.Factory(new_account_id), _TEXT)
-    organization_id: str | None = setting(None, _TEXT)
+    worker_quota: Annotated[int | None, _QUOTA] = 10
+    rate_limit: Annotated[int | None, _RATE_LIMIT] = None
+    page_size: Annotated[int, Expected(integer(1, 1000), "a whole number from 1 to 1000")] = 1000
+    list_lag: Annotated[float, _SECONDS] = 0.0
+    billing_lag: Annotated[float, _SECONDS] = 3600.0
+    volume_min_age: Annotated[float, _SECONDS] = 300.0
+    out_of_stock: Annotated[set[str], _GPUS] = set()
+    denied_scopes: Annotated[set[str], _SCOPES] = set()
+    run_code: Annotated[bool, _FLAG] = True
+    api_key: Annotated[str | None, _TEXT] = None
+    account_id: Annotated[str, _TEXT] = field(default_factory=new_account_id)
+    organization_id: Annotated[str | None, _TEXT] = None
     """If set, the account is this organisation's, and each API key is that of another member."""
 
 
-_EXPECTED: dict[str, Expected] = {field.name: field.metadata[Expected] for field in attrs.fields(Settings)}
+_EXPECTED: dict[str, Expected] = {each.name: each.type.__metadata__[0] for each in fields(Settings)}
 
 
 def load_settings(path: Path, account_id: str | None = None) -> Settings:

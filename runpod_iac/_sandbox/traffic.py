@@ -12,11 +12,10 @@ from collections.abc import Iterator
 from datetime import datetime
 from typing import NamedTuple
 
-import attrs
-
 from runpod_iac._sandbox import fleet, images, processes
 from runpod_iac._sandbox.account import Json, Row
 from runpod_iac._sandbox.call import Call
+from runpod_iac._structs import evolve
 
 _QUEUES, _TAKEN = "traffic-queues", "traffic-jobs"
 _PLAYED_BACK = 3600
@@ -58,13 +57,13 @@ def catch_up(call: Call) -> None:
 def _played(call: Call, endpoint: Row, queue: Row) -> Row:
     since, gap = max(queue["until"], call.now - _PLAYED_BACK), 60 / call.settings.traffic
     oldest, count, free = max(queue["oldest"], call.now - _PLAYED_BACK), queue["taken"], dict(queue["free"])
-    workers = [dict(each) for each in fleet.alive(attrs.evolve(call, now=since), endpoint)]
+    workers = [dict(each) for each in fleet.alive(evolve(call, now=since), endpoint)]
     by_minute: dict[int, list[Taken]] = defaultdict(list)
     while (moment := max(oldest, since)) <= call.now:
         starts, worker = _next_turn(workers, free, moment)
         latest = [each for each in workers if not fleet.is_stale(endpoint, each) and _serves_at(each, moment)]
         if (not latest or starts > moment) and len(latest) < min(endpoint["doc"]["workers"]["max"], fleet.MAX_WORKERS):
-            workers.append(fleet.on_demand(attrs.evolve(call, now=moment), endpoint["doc"]))
+            workers.append(fleet.on_demand(evolve(call, now=moment), endpoint["doc"]))
             continue
         if not worker or starts > call.now:
             break

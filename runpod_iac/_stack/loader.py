@@ -15,7 +15,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from attrs import evolve, field, frozen
+from msgspec import Struct
 
 from runpod_iac import _advice as advice
 from runpod_iac._address import Address
@@ -51,12 +51,12 @@ from runpod_iac._stack.resources.context import LoadContext
 from runpod_iac._stack.resources.field_values import Disguise, FieldReader
 from runpod_iac._stack.suggestions import Suggester
 from runpod_iac._stack.var_values import plain
+from runpod_iac._structs import HiddenFields, evolve
 
 DEFAULT_FILE = "stack.toml"
 
 
-@frozen(repr=False)
-class Needs:
+class Needs(Struct, frozen=True):
     """Which parts of a stack a command needs. A problem in any other part does not stop the command."""
 
     secrets: bool = True
@@ -85,14 +85,13 @@ class Needs:
 NAMES_ONLY = Needs(secrets=False, vars=False, resources=False)
 
 
-@frozen(repr=False)
-class Inputs:
+class Inputs(HiddenFields, Struct, frozen=True):
     """Everything from outside the files that decides what a stack means."""
 
     path: Path
     stage: str | None = None
-    vars: Mapping[str, str] = field(factory=dict)
-    environ: Mapping[str, str] = field(factory=dict)
+    vars: Mapping[str, str] = {}
+    environ: Mapping[str, str] = {}
     needs: Needs = Needs()
     disguise: Disguise | None = None
     overlay: str | None = None

@@ -7,7 +7,7 @@ from enum import Enum, auto
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from attrs import define, field, frozen
+from msgspec import Struct, field
 
 from runpod_iac._address import Address
 from runpod_iac._errors import Problem
@@ -19,6 +19,7 @@ from runpod_iac._kinds.schema.kind import Kind
 from runpod_iac._redaction import Redactor, passwords
 from runpod_iac._stack.read.sources import KeyPath, Sources
 from runpod_iac._stack.var_values import is_same
+from runpod_iac._structs import HiddenFields, PartlyCompared
 
 DEFAULT_STAGE = "default"
 
@@ -32,8 +33,7 @@ class Unknown(Enum):
 UNKNOWN = Unknown.UNKNOWN
 
 
-@frozen
-class Ref:
+class Ref(Struct, frozen=True):
     """`${KIND.KEY.ATTRIBUTE}`. A link is a reference to an `id`.
 
     The attribute is empty in `${KIND.KEY}`, which passes a link on until it reaches a link field.
@@ -43,17 +43,17 @@ class Ref:
     attribute: str
 
 
-@frozen
-class SecretText:
+class SecretText(HiddenFields, PartlyCompared, Struct, frozen=True):
     """Text from the environment or a file."""
 
-    text: str = field(repr=False)
-    source: str = field(eq=False)
+    text: str
+    source: str
     """`env.X` or `file:PATH`."""
 
+    not_compared = ("source",)
 
-@frozen
-class Pieces:
+
+class Pieces(Struct, frozen=True):
     """A string with secrets or references to resources in it."""
 
     parts: tuple[str | SecretText | Ref, ...]
@@ -90,13 +90,12 @@ def render(raw: Any, lookup: Lookup) -> Any:
     return map_pieces(raw, lambda pieces: "".join(map(text_of, pieces.parts)))
 
 
-@frozen
-class Deferred:
+class Deferred(HiddenFields, Struct, frozen=True):
     """A value that refers to other resources, and is parsed once they are known."""
 
     raw: Any
     type: ValueType
-    sample: Any = field(repr=False)
+    sample: Any
     """The value with a placeholder for each reference, which is enough for checks that need no account."""
 
     def bind(self, lookup: Lookup) -> Any:
@@ -120,8 +119,7 @@ def covers(patterns: tuple[str, ...], path: str) -> bool:
     return bool(patterns) and (path in patterns or path.partition(".")[0] in patterns)
 
 
-@define(repr=False)
-class Resource:
+class Resource(HiddenFields, Struct):
     """One resource as the stack declares it, with its stage, `extends`, template and variables resolved."""
 
     address: Address
@@ -129,29 +127,29 @@ class Resource:
     sources: Sources
     tables: list[KeyPath]
     """The tables in which its fields may have been written, with the highest priority first."""
-    values: DeclaredValues = field(factory=lambda: DeclaredValues({}))
-    options: Values = field(factory=dict)
+    values: DeclaredValues = field(default_factory=lambda: DeclaredValues({}))
+    options: Values = {}
     """The local fields, such as `check`."""
-    expanded: dict[str, Any] = field(factory=dict)
+    expanded: dict[str, Any] = {}
     """Each declared field with its variables resolved and its secrets still references, for `flatten`."""
-    secret_paths: dict[str, set[str]] = field(factory=dict)
+    secret_paths: dict[str, set[str]] = {}
     """The fields that are built from secrets, each with its sources."""
-    unresolved_paths: set[str] = field(factory=set)
+    unresolved_paths: set[str] = set()
     """Fields whose value is not known: it was refused, or needs an unset secret or variable that is not required."""
-    defaulted: set[str] = field(factory=set)
+    defaulted: set[str] = set()
     """Fields that no table declares, and that have the kind's default."""
-    fallback_paths: set[str] = field(factory=set)
+    fallback_paths: set[str] = set()
     """Fields that lack a value because X is not set: `${env.X:-}`, or a credential with `${env.X:-literal}`."""
-    write_findings: list[Finding] = field(factory=list)
+    write_findings: list[Finding] = []
     """Errors and warnings that count only when a plan writes their field."""
-    links: dict[str, list[Address]] = field(factory=dict)
-    needs: set[Address] = field(factory=set)
+    links: dict[str, list[Address]] = {}
+    needs: set[Address] = set()
     """The resources that come before it, including those that its tasks need. It never holds a task."""
     tasks: frozenset[Address] = frozenset()
     """The tasks that it depends on directly."""
     needs_of_tasks: frozenset[Address] = frozenset()
     """The part of `needs` that is there only because of those tasks."""
-    former_addresses: list[Address] = field(factory=list)
+    former_addresses: list[Address] = []
     has_default_name: bool = True
     existing: str | None = None
     protect: bool | None = None
@@ -235,8 +233,7 @@ class Origin(Enum):
     FILE = auto()
 
 
-@frozen(repr=False)
-class Var:
+class Var(Struct, frozen=True):
     """One variable of the stack file. Its values are plain data."""
 
     value: Any
@@ -261,18 +258,17 @@ Effects = dict[Address, set[str]]
 """The fields of each resource that depend on a variable. An empty set means the whole resource."""
 
 
-@frozen(repr=False)
-class Snapshot:
+class Snapshot(Struct, frozen=True):
     """Everything that is needed to load the same stack again. It holds references to secrets, never their values."""
 
     document: dict[str, Any]
     vars: dict[str, str]
     """The variables that were set from outside the file."""
-    modules: dict[str, SavedModule] = field(factory=dict)
+    modules: dict[str, SavedModule] = {}
     """The module files, by the path that their `source` resolved to, relative to the stack file."""
     recalled: dict[str, Recalled] | None = None
     """The variables that were taken from an earlier apply. With None, a load looks them up."""
-    remotes: dict[str, dict[str, Any]] = field(factory=dict)
+    remotes: dict[str, dict[str, Any]] = {}
     """The outputs of other stacks that were used, by the key of their `[remote]` table."""
 
     @property
@@ -281,8 +277,7 @@ class Snapshot:
         return {*self.vars, *(self.recalled or ())}
 
 
-@define(repr=False)
-class Stack:
+class Stack(HiddenFields, PartlyCompared, Struct):
     """One stage of a stack, ready to be planned."""
 
     name: str
@@ -296,39 +291,41 @@ class Stack:
     requires_stage: bool = False
     state: str | None = None
     max_hourly_cost: float | None = None
-    policy: dict[str, Any] = field(factory=dict)
+    policy: dict[str, Any] = {}
     """The rules of `[policy]` that are in force, by key."""
-    resources: dict[Address, Resource] = field(factory=dict)
+    resources: dict[Address, Resource] = {}
     """Ordered so that each resource comes after the resources that it needs."""
-    tasks: dict[Address, Resource] = field(factory=dict)
+    tasks: dict[Address, Resource] = {}
     """Ordered so that each task comes after the tasks that it depends on."""
-    disabled: dict[Address, Resource] = field(factory=dict)
+    disabled: dict[Address, Resource] = {}
     """The tables that are switched off. Only their `protect` and `existing` are read, for the delete gate."""
-    protected: set[Address] = field(factory=set)
+    protected: set[Address] = set()
     """The tables that say `protect = true` but declare no resource in this load. The delete gate reads them."""
-    is_unresolved: Callable[[Address], bool] = field(default=lambda address: False, eq=False)
+    is_unresolved: Callable[[Address], bool] = lambda address: False
     """Whether the files may declare this address in a table or module that this load could not expand."""
-    moves: list[Move] = field(factory=list)
-    outputs: dict[str, Any] = field(factory=dict)
-    vars: Mapping[str, Any] = field(factory=dict)
-    variables: Mapping[str, Var] = field(factory=dict)
+    moves: list[Move] = []
+    outputs: dict[str, Any] = {}
+    vars: Mapping[str, Any] = {}
+    variables: Mapping[str, Var] = {}
     """The variables of `vars`, each with its origin and its default."""
-    variable_effects: Mapping[str, Effects] = field(factory=dict)
+    variable_effects: Mapping[str, Effects] = {}
     """The fields affected by each variable whose value differs from the last apply although nobody changed it."""
     promoted_from: str | None = None
     """The stage that --vars-from names."""
-    remember: list[str] = field(factory=list)
-    secrets: dict[str, str] = field(factory=dict)
+    remember: list[str] = []
+    secrets: dict[str, str] = {}
     """The value of each `env.X` or `file:PATH` that was used."""
-    credentials: list[str] = field(factory=list)
+    credentials: list[str] = []
     """Credentials written in clear in the files or variables. Only a command that deploys nothing accepts them."""
-    state_places: list[str] = field(factory=list)
+    state_places: list[str] = []
     """Every place that the file names for the state of any stage, where it is written without references."""
-    remotes: list[Remote] = field(factory=list)
+    remotes: list[Remote] = []
     """The other stacks that the file names, whether or not anything refers to their outputs."""
-    warnings: list[Problem] = field(factory=list)
-    problems: list[Problem] = field(factory=list)
+    warnings: list[Problem] = []
+    problems: list[Problem] = []
     """The problems with resources, for a command that does not need the resources."""
+
+    not_compared = ("is_unresolved",)
 
     @property
     def needed_tasks(self) -> dict[Address, Resource]:

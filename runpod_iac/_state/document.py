@@ -4,27 +4,48 @@ from __future__ import annotations
 
 import hashlib
 import json
-from typing import Any, Literal, NamedTuple
+from collections.abc import Iterator
+from typing import Any, Final, Literal
 
-from attrs import define, evolve, field, frozen
+from msgspec import Struct
 
 from runpod_iac._address import Address
 from runpod_iac._state.given import Given
 from runpod_iac._state.origin import Origin
 from runpod_iac._state.salts import Sealed, hashed_id
+from runpod_iac._structs import PartlyCompared, Stored, evolve
 
 MAX_REVISIONS = 50
 
 
-class Hashes(NamedTuple):
-    """The hashes of the applied value and of the value that Runpod then showed. Empty means absent or default."""
+class Hashes:
+    """The hashes of the applied value and of the value that Runpod then showed. Empty means absent or default.
 
-    applied: str = ""
-    live: str = ""
+    It is stored as one text. So it is not a struct or a tuple, which msgspec would store in its own way.
+    """
+
+    __slots__ = ("applied", "live")
+
+    def __init__(self, applied: str = "", live: str = "") -> None:
+        self.applied: Final = applied
+        self.live: Final = live
+
+    @classmethod
+    def parse(cls, text: str) -> Hashes:
+        applied, slash, live = text.partition("/")
+        return cls(applied, live if slash else applied)
+
+    def __str__(self) -> str:
+        return self.applied if self.applied == self.live else f"{self.applied}/{self.live}"
+
+    def __iter__(self) -> Iterator[str]:
+        return iter((self.applied, self.live))
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Hashes) and tuple(self) == tuple(other)
 
 
-@frozen(repr=False)
-class Held:
+class Held(Stored, frozen=True):
     """The secrets that an object's containers read when they started."""
 
     boot: str
@@ -33,28 +54,27 @@ class Held:
     """For each secret, the time when its value was set. The time is empty if an apply has overwritten the secret."""
 
 
-@frozen(repr=False)
-class Record:
+class Record(Stored, frozen=True):
     """What the state remembers of one object on Runpod."""
 
     id: str
     name: str
-    fields: dict[str, Hashes] = field(factory=dict)
+    fields: dict[str, Hashes] = {}
     """The hashes by field path. For a table such as `env`, these are the keys that the stack owns."""
-    dependencies: list[Address] = field(factory=list)
+    dependencies: list[Address] = []
     protect: bool | None = None
     """None means that the object is protected only if it holds data."""
     created: int | None = None
     """The time when rpctl created the object. None if the object was imported or adopted."""
     unverified: bool = False
     """The object has not been seen to start, or has not passed its check."""
-    restore: dict[str, int] = field(factory=dict)
+    restore: dict[str, int] = {}
     """Values that a restart has lowered and not yet put back."""
-    unmanaged: list[str] = field(factory=list)
+    unmanaged: list[str] = []
     """Fields that the kind gained in a later release. They are left alone until the stack declares them."""
-    fallbacks: list[str] = field(factory=list)
+    fallbacks: list[str] = []
     """Secret fields that hold the literal of `${env.X:-literal}`, and not a value from the environment."""
-    repaired: dict[str, str] = field(factory=dict)
+    repaired: dict[str, str] = {}
     """For a field that Runpod may round, the hash of the live value that the last apply overwrote as drift."""
     moved_back_from: Address | None = None
     """The address before a rollback or an unfinished apply. A file that still uses it finds this object."""
@@ -70,9 +90,9 @@ class Record:
     """None if the object uses no secret, or if rpctl has not seen it start."""
     is_unclaimed: bool = False
     """The object was handed over or adopted, and no apply has committed it yet. Only a destroy may delete it."""
-    earlier_secrets: dict[str, list[str]] = field(factory=dict)
+    earlier_secrets: dict[str, list[str]] = {}
     """For each secret field, the fingerprints of the values that it had before, oldest first."""
-    sources: dict[str, list[str]] = field(factory=dict)
+    sources: dict[str, list[str]] = {}
     """For each field that is built from secrets, the variables and files that gave it text. Older formats lack it."""
 
     def is_of_another_member(self, account_id: str | None) -> bool:
@@ -85,16 +105,14 @@ class Record:
         return hashlib.sha256(json.dumps(applied).encode()).hexdigest()[:16]
 
 
-@frozen(repr=False)
-class Entry:
+class Entry(Stored, frozen=True):
     """A record and its address, for lists in which several records can have the same address."""
 
     address: Address
     record: Record
 
 
-@frozen(repr=False)
-class Former:
+class Former(Stored, frozen=True):
     """An object that has left the state, because it was deleted, forgotten or handed to another stage."""
 
     address: Address
@@ -106,38 +124,35 @@ class Former:
     """For the pod of a task, the time when its run began."""
 
 
-@frozen(repr=False)
-class Intent:
+class Intent(Stored, frozen=True):
     """A write that may have been sent, and may have been undone. `record` is the result if it succeeded."""
 
     action: Literal["create", "update", "delete", "watch"]
     """`watch` looks out for a duplicate, after a create that was sent twice."""
     address: Address
     record: Record
-    prior_ids: list[str] = field(factory=list)
+    prior_ids: list[str] = []
     """The ids of the objects that had this name before the create."""
-    likeness: dict[str, str] = field(factory=dict)
+    likeness: dict[str, str] = {}
     """Hashes that tell the new object from someone else's of the same name."""
     resent: bool = False
-    earlier_names: list[str] = field(factory=list)
+    earlier_names: list[str] = []
     """Other names under which the create was sent without a clear answer."""
 
 
-@frozen(repr=False)
-class Changed:
+class Changed(Stored, frozen=True):
     """What an apply did, or set out to do, at one address."""
 
     address: str
     action: str
-    fields: list[str] = field(factory=list)
-    drifted: list[str] = field(factory=list)
+    fields: list[str] = []
+    drifted: list[str] = []
     """The fields that had been changed outside rpctl."""
-    overwritten: dict[str, Any] = field(factory=dict)
+    overwritten: dict[str, Any] = {}
     """The values that the drifted fields had, unless they may be secret. None means that a field was not set."""
 
 
-@frozen(repr=False)
-class Lineage:
+class Lineage(Stored, frozen=True):
     """Facts about a revision's commit, so that a checkout without that commit can tell whether it is older."""
 
     committed: int
@@ -148,8 +163,7 @@ class Lineage:
     """The first digits of each earlier commit, separated by spaces. Only the latest revisions keep these."""
 
 
-@frozen(repr=False)
-class Revision:
+class Revision(Stored, frozen=True):
     """One line of the history. The deployed values are in a file beside the state, which `config` names."""
 
     number: int
@@ -158,21 +172,21 @@ class Revision:
     summary: str
     config: str
     commit: str | None = None
-    vars: dict[str, Any] = field(factory=dict)
-    given_vars: list[str] = field(factory=list)
+    vars: dict[str, Any] = {}
+    given_vars: list[str] = []
     """The variables that were set from outside the file, or taken from an earlier apply."""
     is_import: bool = False
-    moves: dict[Address, Address] = field(factory=dict)
+    moves: dict[Address, Address] = {}
     """The new address of each resource that this revision moved."""
-    later_moves: dict[Address, Address] = field(factory=dict)
+    later_moves: dict[Address, Address] = {}
     """The new address of each resource that `state mv` moved between this revision and the next."""
-    adopted: list[Address] = field(factory=list)
+    adopted: list[Address] = []
     """The addresses of the objects that this revision imported or adopted."""
-    bundles: list[str] = field(factory=list)
+    bundles: list[str] = []
     """The digests of the revision's bundles, so that unused bundles can be found without reading any revision."""
     dirty: bool | None = None
     """Whether the checkout had uncommitted edits. None if that is not known."""
-    changes: list[Changed] = field(factory=list)
+    changes: list[Changed] = []
     """The first few changes, and all drift. They are here so that listing the history reads no revision."""
     more: int = 0
     """The number of changes that are not in `changes`."""
@@ -186,8 +200,7 @@ class Revision:
     """None if the apply did not run in a git checkout, or if an older release recorded it."""
 
 
-@frozen(repr=False)
-class Uploaded:
+class Uploaded(Stored, frozen=True):
     """A bundle that this stage has put on a volume, or may have. No other file on a volume is ever removed."""
 
     volume: str
@@ -208,8 +221,7 @@ TaskHashes = dict[str, str]
 """The hashes of the values that a task ran with, by field path."""
 
 
-@frozen(repr=False)
-class HeldWeights:
+class HeldWeights(Stored, frozen=True):
     """A set of weights that this stage has claimed on a volume, or may have."""
 
     volume: str
@@ -223,7 +235,7 @@ class HeldWeights:
     """A fill has ended well, and no removal has begun since."""
     revision: int = 0
     """The number of the latest revision that needs it, or 0."""
-    tasks: list[Address] = field(factory=list)
+    tasks: list[Address] = []
     """The tasks that last ran with it. A task is in no revision."""
     is_due: bool = False
     """The last commit left it unneeded, so even an apply with no changes tries to remove it."""
@@ -233,8 +245,7 @@ class HeldWeights:
         return self.volume, self.id
 
 
-@frozen(repr=False)
-class Attempt:
+class Attempt(Stored, frozen=True):
     """A restart, or an apply that failed or was killed. It has no number, and nothing can go back to it."""
 
     after: int
@@ -244,27 +255,25 @@ class Attempt:
     status: str
     summary: str
     commit: str | None = None
-    vars: dict[str, Any] = field(factory=dict)
+    vars: dict[str, Any] = {}
     dirty: bool | None = None
-    changes: list[Changed] = field(factory=list)
+    changes: list[Changed] = []
     more: int = 0
-    failed: list[str] = field(factory=list)
+    failed: list[str] = []
     """The first few addresses at which it failed."""
     given: dict[str, Given] | None = None
     """What `State.given` would have become if the run had succeeded."""
     author: str | None = None
 
 
-@frozen(repr=False)
-class Memo:
+class Memo(Stored, frozen=True):
     """A cache of the fingerprints of all secrets. It is valid while `together`, one hash of them all, matches."""
 
     together: str
     fingerprints: list[str]
 
 
-@define(repr=False)
-class State:
+class State(PartlyCompared, Struct, forbid_unknown_fields=True, omit_defaults=True):
     """Everything that rpctl knows about one stage of one stack."""
 
     stack: str
@@ -277,23 +286,23 @@ class State:
     """The hashed id of the account, or of the organisation's member, that last wrote the state."""
     organization: str | None = None
     """The hashed id of the organisation. Empty if the account is in none, and None if that is not known."""
-    salts: dict[str, Sealed] = field(factory=dict)
+    salts: dict[str, Sealed] = {}
     """The encrypted salts by name: the state's own, and those of states that handed records to it."""
-    retired: list[Entry] = field(factory=list)
+    retired: list[Entry] = []
     """Replaced or duplicate objects that await deletion."""
-    tasks: list[Entry] = field(factory=list)
-    pending: list[Intent] = field(factory=list)
-    strays: list[Entry] = field(factory=list)
+    tasks: list[Entry] = []
+    pending: list[Intent] = []
+    strays: list[Entry] = []
     """Objects that dropped out of the state when its file went back in time. They are named, and never deleted."""
-    former: list[Former] = field(factory=list, eq=False)
+    former: list[Former] = []
     """Objects that have left the state, so that `cost` can still name them. Each save updates this list."""
-    uploads: list[Uploaded] = field(factory=list)
-    completed: dict[Address, TaskHashes] = field(factory=dict)
+    uploads: list[Uploaded] = []
+    completed: dict[Address, TaskHashes] = {}
     """The tasks whose last run by an apply succeeded. They do not run again while their values stay the same."""
-    weights: list[HeldWeights] = field(factory=list)
-    outputs: dict[str, Any] = field(factory=dict)
-    history: list[Revision] = field(factory=list)
-    attempts: list[Attempt] = field(factory=list)
+    weights: list[HeldWeights] = []
+    outputs: dict[str, Any] = {}
+    history: list[Revision] = []
+    attempts: list[Attempt] = []
     running: Attempt | None = None
     """The apply that is running. If a later run finds it here, it was killed, and is added to `attempts`."""
     borrowed: dict[str, str] | None = None
@@ -303,14 +312,16 @@ class State:
     """The stem of the stack file. Two files with the same stack name would otherwise share one state unnoticed."""
     origin: Origin | None = None
     """The stack file that last wrote it. None in a state of an earlier format."""
-    former_names: list[str] = field(factory=list)
+    former_names: list[str] = []
     """The names that the stack had before `state rename`."""
-    handed_over: dict[str, str] = field(factory=dict)
+    handed_over: dict[str, str] = {}
     """For each object that was handed to a stack in another place, that stack. It is used if it cannot be read."""
     given: dict[str, Given] | None = None
     """The variables whose value is not the file's. None in older formats, where the history is used instead."""
     past_history: bool = False
     """A destroy, or a run that did not commit, has changed something since the last revision."""
+
+    not_compared = ("former",)
 
     @classmethod
     def blank(cls, stack: str, stage: str) -> State:

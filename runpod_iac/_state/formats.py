@@ -6,11 +6,9 @@ import json
 import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from functools import cache
 from typing import Any, Generic, TypeVar
 
-from attrs import field, frozen, has
-from cattrs import BaseValidationError, Converter, transform_error
+from msgspec import Struct, ValidationError, convert, to_builtins
 
 from runpod_iac._address import Address
 from runpod_iac._errors import StateError
@@ -23,6 +21,7 @@ Migration = Callable[[Document], Document]
 
 _LINE_DEPTH = 2
 _VERSION = re.compile(r"[0-9A-Za-z.+!-]{1,40}")
+_STORED_AS_TEXT: dict[type, Callable[[str], Address | Hashes]] = {Address: Address, Hashes: Hashes.parse}
 _one_line = json.JSONEncoder(sort_keys=True).encode
 
 
@@ -30,17 +29,16 @@ class DamagedError(StateError):
     """A stored file is not in any format that rpctl has written."""
 
 
-@frozen(repr=False)
-class Format(Generic[T]):
+class Format(Struct, Generic[T], frozen=True):
     """One kind of stored file. Files of earlier releases are migrated, and files of later releases are refused."""
 
     model: type[T]
     version: int
-    migrations: Mapping[int, Migration] = field(factory=dict)
+    migrations: Mapping[int, Migration] = {}
     """By version, the step that turns a document of that version into one of the next."""
 
     def encode(self, model: T, finish: Migration = lambda document: document) -> bytes:
-        document = finish(_converter().unstructure(model)) | {"format_version": self.version, "written_by": __version__}
+        document = finish(unstructure(model)) | {"format_version": self.version, "written_by": __version__}
         return (_format_json(document, depth=0) + "\n").encode()
 
     def decode(self, data: bytes, what: str, if_damaged: str, prepare: Migration = lambda document: document) -> T:
@@ -78,24 +76,28 @@ def _format_json(value: Any, depth: int) -> str:
 
 
 def structure(document: Document, model: type[T]) -> T:
-    try:
-        return _converter().structure(document, model)
-    except Exception:
-        # The slower converter is used only after a failure, because only it says where the fault is.
-        return _converter(locates_faults=True).structure(document, model)
+    return convert(document, model, dec_hook=_from_text)
 
 
 def unstructure(model: object) -> Any:
-    return _converter().unstructure(model)
+    return to_builtins(model, enc_hook=_to_text)
+
+
+def _from_text(wanted: type, text: Any) -> Address | Hashes:
+    return _STORED_AS_TEXT[wanted](_exactly(text, str))
+
+
+def _to_text(value: object) -> str:
+    if type(value) not in _STORED_AS_TEXT:
+        raise TypeError(f"a {type(value).__name__} cannot be stored")
+    return str(value)
 
 
 @contextmanager
 def _as_damaged_error(what: str, remedy: str) -> Iterator[None]:
     try:
         yield
-    except BaseValidationError as error:
-        raise DamagedError(f"{what} is damaged: {transform_error(error)[0]}.", remedy) from None
-    except ValueError as error:
+    except (ValidationError, ValueError) as error:
         raise DamagedError(f"{what} is damaged: {error}.", remedy) from None
     except (LookupError, TypeError, AttributeError, RecursionError):
         raise DamagedError(f"{what} is damaged: it is not in rpctl's format.", remedy) from None
@@ -105,19 +107,3 @@ def _exactly(value: Any, expected: type) -> Any:
     if type(value) is not expected:
         raise TypeError(f"expected {expected.__name__}")
     return value
-
-
-@cache
-def _converter(locates_faults: bool = False) -> Converter:
-    """Strict, because by default cattrs turns "false" into true and drops keys that it does not know."""
-    strict = Converter(forbid_extra_keys=True, omit_if_default=True, detailed_validation=locates_faults)
-    # cattrs would compile a reader for every class that a file could hold, and most files hold few of them.
-    reader_of = cache(strict.gen_structure_attrs_fromdict)
-    strict.register_structure_hook_func(has, lambda document, model: reader_of(model)(document, model))
-    for scalar in (str, int, bool):
-        strict.register_structure_hook(scalar, _exactly)
-    strict.register_structure_hook(Address, lambda text, _: Address(text))
-    strict.register_unstructure_hook(Address, str)
-    strict.register_structure_hook(Hashes, lambda text, _: Hashes(*(_exactly(text, str).split("/") * 2)[:2]))
-    strict.register_unstructure_hook(Hashes, lambda pair: pair.applied if pair.applied == pair.live else "/".join(pair))
-    return strict

@@ -8,13 +8,11 @@ import re
 import socket
 from pathlib import Path
 
-from attrs import frozen
-
 from runpod_iac._git import ask_git, repository_root
+from runpod_iac._structs import Stored
 
 
-@frozen(repr=False)
-class Origin:
+class Origin(Stored, frozen=True):
     """Where a stack file is. The repository and the machine are stored only as hashes."""
 
     path: str

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from attrs import evolve
-
 from runpod_iac._address import Address
 from runpod_iac._errors import RpctlError
 from runpod_iac._state.document import Hashes, Record, State
 from runpod_iac._state.hashes import with_salt
+from runpod_iac._structs import evolve
 
 
 def transfer(source: State, target: State, addresses: Iterable[Address]) -> None:

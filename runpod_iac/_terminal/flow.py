@@ -6,7 +6,7 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from attrs import frozen
+from msgspec import Struct
 
 from runpod_iac._deploy import planning
 from runpod_iac._deploy.deploy import Applied, Question, deploy
@@ -42,8 +42,7 @@ def confirm(text: str) -> None:
     question(text)()
 
 
-@frozen
-class Flow:
+class Flow(Struct, frozen=True):
     """The flags that say how to show, confirm and run a plan."""
 
     yes: bool

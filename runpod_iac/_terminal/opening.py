@@ -24,10 +24,9 @@ INTERRUPTED = 130
 def open_stack(
     settings: Settings, *, real_time: bool = False, finds_dev: bool = False
 ) -> Iterator[tuple[Session, Stack, Api]]:
-    from attrs import evolve
-
     from runpod_iac._deploy.session import Session
     from runpod_iac._stack.loader import NAMES_ONLY
+    from runpod_iac._structs import evolve
     from runpod_iac._terminal.progress import Progress
 
     with Session(evolve(settings, real_time=real_time), Progress()) as session:

@@ -7,13 +7,12 @@ import sys
 from collections.abc import Sequence
 from typing import Any
 
-from attrs import asdict, evolve
-
 from runpod_iac import _advice as advice
 from runpod_iac._events import Failure, Leftover, Outcome
 from runpod_iac._plan.context import Options
 from runpod_iac._plan.model import Plan
 from runpod_iac._state.stores.holder import NO_STATE_REMEDY
+from runpod_iac._structs import as_json, evolve
 from runpod_iac._terminal import terminal
 from runpod_iac._terminal.layout import screen_of, width_of, wrapped
 from runpod_iac._terminal.terminal import dollars, paint
@@ -35,7 +34,7 @@ def _output_lines(name: str, value: Any) -> list[str]:
 
 
 def outcome_json(outcome: Outcome) -> dict[str, Any]:
-    return {"event": "outcome", "exit_code": outcome.exit_code, **asdict(outcome)}
+    return {"event": "outcome", "exit_code": outcome.exit_code, **as_json(outcome)}
 
 
 def show_success(outcome: Outcome, plan: Plan) -> None:

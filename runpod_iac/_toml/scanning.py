@@ -7,7 +7,7 @@ from bisect import bisect_left
 from collections import Counter
 
 import tomli
-from attrs import define, field
+from msgspec import Struct
 
 Keys = tuple[str, ...]
 _Path = tuple[str | int, ...]
@@ -23,8 +23,7 @@ _IN_A_LIST = "\0"
 """The first of the `keys` of anything in a list or under a `[[header]]`, so that no ordinary key path matches it."""
 
 
-@define
-class Entry:
+class Entry(Struct):
     """One `key = value`, with its offsets in the text."""
 
     keys: Keys
@@ -37,8 +36,7 @@ class Entry:
     """In an inline table, the offset of the comma that follows the entry."""
 
 
-@define
-class Block:
+class Block(Struct):
     """A group of entries: the top of the file, the lines under a header, or an inline table."""
 
     keys: Keys
@@ -46,7 +44,7 @@ class Block:
     end: int
     """`start` and `end` enclose the header, or the braces."""
     is_inline: bool = False
-    entries: list[Entry] = field(factory=list)
+    entries: list[Entry] = []
 
 
 def comments_in(text: str) -> list[str]:

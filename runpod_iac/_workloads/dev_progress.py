@@ -14,7 +14,6 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
-from attrs import evolve
 from filelock import FileLock, Timeout
 
 from runpod_iac import _advice as advice
@@ -22,6 +21,7 @@ from runpod_iac._deploy.session import Session, sandbox_folder
 from runpod_iac._errors import RpctlError
 from runpod_iac._stack.loader import NAMES_ONLY
 from runpod_iac._stack.model import Stack
+from runpod_iac._structs import evolve
 
 PREFIX = "dev-"
 _REJECTED, _CREATED = ".rejected", ".created"

@@ -4,7 +4,6 @@ import ast
 from pathlib import Path
 
 import pytest
-from attrs import evolve
 
 import runpod_iac
 from runpod_iac._address import Address
@@ -13,6 +12,7 @@ from runpod_iac._plan.deletes import gate
 from runpod_iac._plan.deletes.gate import Candidate, Claims, Declared, Permit, Reason
 from runpod_iac._plan.others import Owner
 from runpod_iac._state.document import Record
+from runpod_iac._structs import evolve
 
 PACKAGE = Path(runpod_iac.__file__).parent
 RAW = {

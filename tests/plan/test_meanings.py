@@ -1,10 +1,10 @@
 """What is, and is not, a difference between the stack and Runpod."""
 
 import pytest
-from attrs import evolve
 
 from runpod_iac._kinds import KINDS
 from runpod_iac._kinds.template import Template
+from runpod_iac._structs import evolve
 from tests.support.console import Console, actions
 from tests.support.stacks import ENDPOINT, POD, fields, notes, rewriting
 

@@ -15,7 +15,6 @@ from urllib.parse import quote
 
 import httpx
 import pytest
-from attrs import asdict
 
 import runpod_iac
 from runpod_iac._cli.app import COMMANDS
@@ -24,6 +23,7 @@ from runpod_iac._code.carrier import launch_in
 from runpod_iac._commands.dev.view import DevConsole
 from runpod_iac._errors import RpctlError
 from runpod_iac._kinds import KINDS
+from runpod_iac._structs import as_json
 from tests.code.shipping.helpers import without_uv
 from tests.commands.helpers import event, stream
 from tests.support.git import git, on_disk  # noqa: F401
@@ -357,7 +357,7 @@ def test_in_the_python_api(world, caplog, failing):
     try:
         plan = runpod_iac.plan(runpod_iac.load(env_files="secrets.env"))
         said += [plan.changes, plan.notes]
-        said.append(asdict(runpod_iac.apply(plan, on_event=said.append)))
+        said.append(as_json(runpod_iac.apply(plan, on_event=said.append)))
     except runpod_iac.RpctlError as error:
         said += [repr(error), vars(error), traceback.format_exception(error)]
         assert failing

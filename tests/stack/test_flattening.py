@@ -4,8 +4,6 @@ import json
 
 import pytest
 import tomli_w
-from attrs import evolve
-from cattrs import Converter
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -23,11 +21,12 @@ from runpod_iac._stack.stored.flat import (
     same_meaning,
 )
 from runpod_iac._stack.var_values import plain
+from runpod_iac._state.formats import structure, unstructure
+from runpod_iac._structs import evolve
 from tests.stack.samples import ENDPOINT, POD, SERVICE, TEMPLATE
 from tests.stack.test_fuzz import VALID
 from tests.stack.test_saved_forms import SPELLINGS
 
-STRICT = Converter(forbid_extra_keys=True, omit_if_default=True)
 KEYS = {"HF_TOKEN": "MARKER-one", "GHCR_TOKEN": "MARKER-two", "SET": "MARKER-three", "MOUNT": "/MARKER"}
 SAME = "values secret_paths defaulted needs existing protect ignore unset prune_env delete_first has_default_name"
 
@@ -44,10 +43,10 @@ def flat_of(stack):
 def round_trip(inputs):
     stack = load(inputs)
     flats = flat_of(stack)
-    text = json.dumps([STRICT.unstructure(flats), flatten_outputs(stack)], allow_nan=False, sort_keys=True)
+    text = json.dumps([unstructure(flats), flatten_outputs(stack)], allow_nan=False, sort_keys=True)
     assert "MARKER" not in text
     stored, outputs = json.loads(text)
-    stored = {Address(address): STRICT.structure(flat, FlatResource) for address, flat in stored.items()}
+    stored = {Address(address): structure(flat, FlatResource) for address, flat in stored.items()}
     assert stored == flats
     again = load_flat(inputs, load(evolve(inputs, needs=NAMES_ONLY)), stored, outputs, "revision 1")
     assert again.resources.keys() == stack.resources.keys()
@@ -68,7 +67,7 @@ def round_trip(inputs):
 
 def test_the_stored_form(tmp_path):
     flats, _ = round_trip(inputs_for(tmp_path, SERVICE, stage="prod"))
-    assert STRICT.unstructure(flats["endpoint.api"]) == {
+    assert unstructure(flats["endpoint.api"]) == {
         "depends_on": ["template.vllm"],
         "fields": {
             "check": {"input": {"prompt": "ping"}},

@@ -55,7 +55,7 @@ class Remote:
 class Repository:
     """A store of this process skips its waits, and those that hold a lock renew it during each."""
 
-    environ = mortal_environ = {"RPCTL_LEASE_SECONDS": "600"}  # noqa: RUF012
+    environ = mortal_environ = {"RPCTL_LEASE_SECONDS": "600"}
     racers, rounds = 4, 1  # Each look at this lock starts several processes.
 
     def __init__(self, origin):

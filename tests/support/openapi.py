@@ -128,6 +128,8 @@ def _object_checker(schema):
     return check
 
 
+# Most answers repeat, and the largest of them, the catalog, is in nearly every command.
+@functools.lru_cache(maxsize=512)
 def _body_problems(check, content):
     try:
         return [f"${problem}" for problem in check(json.loads(content))]

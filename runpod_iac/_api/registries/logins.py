@@ -6,15 +6,16 @@ import base64
 import re
 from collections.abc import Iterable
 
-from attrs import field, frozen
+from msgspec import Struct
+
+from runpod_iac._structs import HiddenFields
 
 _PART = re.compile(r'([\w.-]++)(?:\s*+=\s*+(?:"((?:[^"\\]|\\.)*+)"|([^\s,]*+)))?')
 
 
-@frozen
-class Login:
+class Login(HiddenFields, Struct, frozen=True):
     username: str
-    password: str = field(repr=False)
+    password: str
     is_refresh_token: bool = False
     """The password is what Docker calls an identity token, which only a token service takes."""
 

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from attrs import evolve
-
 from runpod_iac._apply.comparing import changed_fields, lost_fields
 from runpod_iac._apply.deleting import delete, read_new
 from runpod_iac._apply.deployment import Deployment
@@ -21,6 +19,7 @@ from runpod_iac._plan.deletes import gate
 from runpod_iac._plan.model import Planned
 from runpod_iac._plan.operations import Create
 from runpod_iac._state.document import Intent
+from runpod_iac._structs import evolve
 
 
 class CreateStep(ApplyStep):

@@ -4,8 +4,6 @@ from __future__ import annotations
 
 from contextlib import suppress
 
-from attrs import evolve
-
 from runpod_iac._apply.creating import Creator
 from runpod_iac._apply.journal import Journal
 from runpod_iac._apply.transaction import Step, Transaction
@@ -14,6 +12,7 @@ from runpod_iac._kinds.field_types.names import with_fresh_suffix
 from runpod_iac._kinds.schema.kind import Live
 from runpod_iac._plan.model import Planned
 from runpod_iac._state.document import Entry, Intent, Record
+from runpod_iac._structs import evolve
 
 
 class TaskStep(Step):

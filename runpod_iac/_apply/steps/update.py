@@ -5,8 +5,6 @@ from __future__ import annotations
 from collections.abc import Collection
 from contextlib import suppress
 
-from attrs import evolve
-
 from runpod_iac import _advice as advice
 from runpod_iac._apply.comparing import changed_fields, lost_fields
 from runpod_iac._apply.deployment import Deployment
@@ -25,6 +23,7 @@ from runpod_iac._plan import records
 from runpod_iac._plan.model import Planned
 from runpod_iac._plan.operations import Cause, Delete, Update
 from runpod_iac._state.document import Intent, Record
+from runpod_iac._structs import evolve
 
 
 class SettingStep(ApplyStep):

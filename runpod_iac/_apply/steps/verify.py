@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from attrs import evolve
-
 from runpod_iac import _advice as advice
 from runpod_iac._apply.deployment import Deployment
 from runpod_iac._apply.steps.update import SettingStep
@@ -15,6 +13,7 @@ from runpod_iac._kinds.schema.capabilities import Checked, HasLogs, checks_of, w
 from runpod_iac._kinds.schema.kind import Live
 from runpod_iac._plan import records
 from runpod_iac._plan.model import Planned
+from runpod_iac._structs import evolve
 
 
 def remedy_after(planned: Planned, error: RpctlError, *, has_rolled: bool) -> str:

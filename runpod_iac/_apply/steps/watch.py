@@ -6,8 +6,6 @@ import re
 from collections import deque
 from collections.abc import Sequence
 
-from attrs import evolve
-
 from runpod_iac._address import Address
 from runpod_iac._api.metrics import Metrics
 from runpod_iac._apply.deployment import Deployment
@@ -18,6 +16,7 @@ from runpod_iac._events import Event
 from runpod_iac._kinds.health.watch import ReleaseWatch
 from runpod_iac._kinds.health.watch_readings import Subject
 from runpod_iac._kinds.schema.capabilities import HasLogs, Watched, watch_of
+from runpod_iac._structs import evolve
 
 _ACTION = "watch"
 _FIRST_ROUND_SECONDS, _LONGEST_ROUND_SECONDS = 4.0, 20.0

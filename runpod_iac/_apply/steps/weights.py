@@ -10,8 +10,6 @@ import secrets
 from collections.abc import Callable, Collection, Sequence
 from contextlib import AbstractContextManager, nullcontext
 
-from attrs import evolve
-
 from runpod_iac._address import Address
 from runpod_iac._apply.creating import Creator
 from runpod_iac._apply.deployment import Deployment
@@ -30,6 +28,7 @@ from runpod_iac._plan.fills import hub_settings
 from runpod_iac._plan.held_weights import Place
 from runpod_iac._plan.operations import WEIGHTS_POD, Fill
 from runpod_iac._state.document import HeldWeights, Intent
+from runpod_iac._structs import evolve
 
 _LEAST_SECONDS = 1800
 _SLOWEST_BYTES_A_SECOND = 5_000_000

@@ -7,7 +7,7 @@ import time
 from collections.abc import Iterator
 from datetime import date
 
-from attrs import frozen
+from msgspec import Struct
 
 from runpod_iac._api.billing import DAY, HOUR, Period
 from runpod_iac._api.times import parse_time
@@ -26,8 +26,7 @@ _MAX_HOURLY_DAYS = 3
 _MAX_NAMED = 5
 
 
-@frozen
-class Item:
+class Item(Struct, frozen=True):
     """One line of the bill."""
 
     id: str | None
@@ -44,8 +43,7 @@ class Item:
     """What it costs from now on if it gets no work. None if it is gone, or a price is not known."""
 
 
-@frozen
-class Report:
+class Report(Struct, frozen=True):
     period: Period
     is_estimate: bool
     items: list[Item]

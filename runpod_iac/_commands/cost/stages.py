@@ -9,7 +9,7 @@ from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 
-from attrs import define, evolve, field
+from msgspec import Struct
 
 from runpod_iac import _advice as advice
 from runpod_iac._deploy.guards.other_files import file_of, is_same_file
@@ -23,17 +23,17 @@ from runpod_iac._stack.model import DEFAULT_STAGE, Stack
 from runpod_iac._state.document import State
 from runpod_iac._state.stores.local import LocalStore
 from runpod_iac._state.stores.store import Store
+from runpod_iac._structs import HiddenFields, evolve
 
 _ANY_STAGE = evolve(NAMES_ONLY, stage=False)
 
 
-@define(eq=False, slots=False)
-class Stage:
+class Stage(HiddenFields, Struct, eq=False, dict=True):
     """One stage's state, and what a command needs in order to reach it."""
 
-    session: Session = field(repr=False)
+    session: Session
     name: str
-    state: State = field(repr=False)
+    state: State
     store: Store
     place: str | None
     """None for a state in another folder, or one that only a `[remote]` names."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from typing import Any
 
-from attrs import asdict
+from msgspec.structs import asdict
 
 from runpod_iac._api.billing import timestamp
 from runpod_iac._commands.cost.report import Item, Report

@@ -6,7 +6,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator
 
-from attrs import frozen
+from msgspec import Struct
 
 from runpod_iac._api.billing import DAY, METRICS_DAYS, Period, count_requests, day_of
 from runpod_iac._api.client import Api, item_path
@@ -32,8 +32,7 @@ _LEFT_BEHIND_DAYS = 4
 """This is longer than a weekend. A stage that was applied more recently is listed, but is not called left behind."""
 
 
-@frozen
-class Waste:
+class Waste(Struct, frozen=True):
     """One finding. The names of these fields are the keys in `cost --json`."""
 
     reason: str

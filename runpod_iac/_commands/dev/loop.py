@@ -11,8 +11,6 @@ from contextlib import ExitStack, closing, suppress
 from functools import partial
 from typing import Protocol
 
-from attrs import evolve
-
 from runpod_iac import _advice as advice
 from runpod_iac._address import Address
 from runpod_iac._api.client import Api
@@ -37,6 +35,7 @@ from runpod_iac._stack.model import Stack
 from runpod_iac._stack.read.files import display_path
 from runpod_iac._state.document import State
 from runpod_iac._state.person import user_name
+from runpod_iac._structs import evolve
 from runpod_iac._workloads.dev_progress import PREFIX, DevProgress
 from runpod_iac._workloads.logs import Follower, Logged, Workload
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 
-from attrs import frozen
+from msgspec import Struct
 
 from runpod_iac._address import Address
 from runpod_iac._api.client import Api
@@ -53,8 +53,7 @@ class Ownership:
         self._creating &= {intent.address for intent in state.pending}
 
 
-@frozen
-class DevGoal:
+class DevGoal(Struct, frozen=True):
     """A stack whose options are chosen under the lock, because another clone can add to the stage until then."""
 
     stack: Stack

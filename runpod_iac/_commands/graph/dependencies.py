@@ -5,8 +5,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from attrs import evolve
-
 from runpod_iac._address import Address
 from runpod_iac._deploy.session import Session
 from runpod_iac._errors import RpctlError, StackError, did_you_mean
@@ -14,6 +12,7 @@ from runpod_iac._plan.selection import closure
 from runpod_iac._stack.expand.syntax import nodes_in
 from runpod_iac._stack.loader import Needs, load
 from runpod_iac._stack.model import Ref, Resource, Stack
+from runpod_iac._structs import evolve
 
 
 class Node(NamedTuple):

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator
 from itertools import count
 
-from attrs import define, field
+from msgspec import Struct
 
 from runpod_iac._address import Address
 from runpod_iac._commands.graph.dependencies import Graph, Node
@@ -16,12 +16,11 @@ from runpod_iac._terminal.terminal import printable
 _MERMAID_SYNTAX = re.compile(r"[^\w .\[\]()-]|(?<![^\W_])_|_(?![^\W_])")
 
 
-@define
-class _Module:
+class _Module(Struct):
     """The stack itself or one module, with the nodes and modules that are directly in it."""
 
-    nodes: list[Node] = field(factory=list)
-    modules: dict[str, _Module] = field(factory=dict)
+    nodes: list[Node] = []
+    modules: dict[str, _Module] = {}
 
 
 def mermaid_lines(graph: Graph) -> Iterator[str]:

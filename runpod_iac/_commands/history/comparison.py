@@ -5,8 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
-from attrs import evolve
-
 from runpod_iac import _advice as advice
 from runpod_iac._address import Address
 from runpod_iac._deploy.code import attach
@@ -24,6 +22,7 @@ from runpod_iac._stack.loader import NAMES_ONLY
 from runpod_iac._stack.stored.flat import FlatResource, renamed, renamed_outputs, same_meaning
 from runpod_iac._stack.stored.values import secrets_in, to_stored
 from runpod_iac._state.document import MAX_REVISIONS, Changed, Revision
+from runpod_iac._structs import evolve
 
 _SETTINGS = ("existing", "protect", "ignore", "unset", "prune_env", "delete_first")
 _SHORT_DIGEST = 12

@@ -5,8 +5,6 @@ from __future__ import annotations
 from contextlib import suppress
 from typing import NamedTuple
 
-from attrs import evolve
-
 from runpod_iac import _advice as advice
 from runpod_iac._address import Address
 from runpod_iac._apply.journal import stamped
@@ -31,6 +29,7 @@ from runpod_iac._plan.resources import assumption_note
 from runpod_iac._stack.loader import DEFAULT_FILE, NAMES_ONLY
 from runpod_iac._stack.model import DEFAULT_STAGE, Stack
 from runpod_iac._state.ledger import Ledger
+from runpod_iac._structs import evolve
 
 
 class Report(NamedTuple):

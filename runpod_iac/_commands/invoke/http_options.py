@@ -10,7 +10,7 @@ from pathlib import PurePath
 from typing import Any, NamedTuple
 
 import httpx
-from attrs import frozen
+from msgspec import Struct
 
 from runpod_iac._errors import RpctlError
 from runpod_iac._terminal.payload import json_body, read_file, within_limit
@@ -33,8 +33,7 @@ class Request(NamedTuple):
     """Bytes are sent as they are, None is no body, and anything else is sent as JSON."""
 
 
-@frozen
-class HttpOptions:
+class HttpOptions(Struct, frozen=True):
     """The options of `invoke` that only a load balancer takes, as they were typed."""
 
     path: str | None = None

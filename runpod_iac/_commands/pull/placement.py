@@ -7,8 +7,6 @@ from contextlib import suppress
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from attrs import evolve
-
 from runpod_iac._address import Address
 from runpod_iac._commands.pull.editing import Edit, with_edits
 from runpod_iac._commands.pull.places import STAGE, Choice, Places
@@ -23,6 +21,7 @@ from runpod_iac._stack.loader import NAMES_ONLY, load_snapshot
 from runpod_iac._stack.model import DEFAULT_STAGE, Ref, Resource, Stack, bind, covers
 from runpod_iac._stack.read.overlay import Table
 from runpod_iac._stack.read.sections import sample_stage
+from runpod_iac._structs import evolve
 
 
 class Objection(NamedTuple):

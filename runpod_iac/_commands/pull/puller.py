@@ -9,8 +9,6 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
-from attrs import evolve
-
 from runpod_iac import _advice as advice
 from runpod_iac._address import Address
 from runpod_iac._api.client import Api
@@ -41,6 +39,7 @@ from runpod_iac._stack.loader import Needs
 from runpod_iac._stack.model import Stack
 from runpod_iac._stack.read.overlay import Table
 from runpod_iac._stack.stored.flat import kept_code
+from runpod_iac._structs import evolve
 
 _DELETED = "it was deleted", "Remove it from the stack, or apply to create it again."
 

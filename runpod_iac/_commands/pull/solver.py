@@ -7,8 +7,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
-from attrs import evolve
-
 from runpod_iac._address import Address
 from runpod_iac._commands.pull.placement import Objection, Placement, Placer, ValueIndex, declared
 from runpod_iac._commands.pull.wanted import CannotPullError, Drift, Skipped, WantedValue, causes_of
@@ -20,6 +18,7 @@ from runpod_iac._plan.model import Planned
 from runpod_iac._plan.planner import make_plan
 from runpod_iac._plan.policy import policy_problems
 from runpod_iac._stack.model import Stack
+from runpod_iac._structs import evolve
 
 _Refusals = dict[tuple[str, str], list[Problem]]
 

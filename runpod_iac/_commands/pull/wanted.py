@@ -7,7 +7,7 @@ import shlex
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
-from attrs import frozen
+from msgspec import Struct
 
 from runpod_iac._address import Address
 from runpod_iac._api.client import Api
@@ -45,8 +45,7 @@ _AT_ITS_SOURCE = "Change it at its source."
 _BY_HAND = "Make the change by hand."
 
 
-@frozen(eq=False)
-class WantedValue:
+class WantedValue(Struct, frozen=True, eq=False):
     """One field of one resource, and the value that the stack must give it."""
 
     address: Address

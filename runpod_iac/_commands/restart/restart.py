@@ -5,7 +5,7 @@ from __future__ import annotations
 import threading
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 
-from attrs import evolve, frozen
+from msgspec import Struct
 
 from runpod_iac import _advice as advice
 from runpod_iac._address import Address
@@ -30,14 +30,14 @@ from runpod_iac._plan.notes import listed
 from runpod_iac._stack.model import Stack
 from runpod_iac._state.document import State
 from runpod_iac._state.ledger import Ledger
+from runpod_iac._structs import evolve
 from runpod_iac._workloads.lookup import Deployed, NoStateError, recorded_address
 from runpod_iac._workloads.old_secrets import missing_secrets, old_secrets, read_versions
 
 _MAX_ADDRESSES_IN_ADVICE = 8
 
 
-@frozen
-class RestartOptions:
+class RestartOptions(Struct, frozen=True):
     stale: bool = False
     """Restart only the workloads that hold an old secret."""
     hard: bool = False

@@ -5,8 +5,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 from contextlib import suppress
 
-from attrs import evolve
-
 from runpod_iac import _advice as advice
 from runpod_iac._address import Address
 from runpod_iac._api.client import Api
@@ -24,6 +22,7 @@ from runpod_iac._kinds.health.starting import Starts
 from runpod_iac._kinds.pod import act
 from runpod_iac._kinds.schema.capabilities import HasLogs, UsesQuota
 from runpod_iac._polling import Poller
+from runpod_iac._structs import evolve
 from runpod_iac._workloads.lookup import Deployed
 
 _MAX_OUTAGE_SECONDS = 120.0

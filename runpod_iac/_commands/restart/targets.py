@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from attrs import define, field
+from msgspec import Struct
 
 from runpod_iac import _advice as advice
 from runpod_iac._address import Address
@@ -57,18 +57,17 @@ def addresses_for(typed: Sequence[str], stack: Stack, state: State) -> dict[Addr
     return dict(sorted(chosen.items()))
 
 
-@define
-class Targets:
+class Targets(Struct):
     """Finds the object at each address, and sets aside those that cannot be restarted."""
 
     api: Api
     stack: Stack
     state: State
     account: Account
-    found: list[Deployed] = field(factory=list)
-    skipped: list[str] = field(factory=list)
+    found: list[Deployed] = []
+    skipped: list[str] = []
     """One reason for each object that has nothing to restart."""
-    refused: list[RpctlError] = field(factory=list)
+    refused: list[RpctlError] = []
     """One error for each object that should be restarted, but cannot be."""
 
     def record_of(self, address: Address) -> Record | None:

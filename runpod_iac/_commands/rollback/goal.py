@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Container
 
-from attrs import evolve, frozen
+from msgspec import Struct
 
 from runpod_iac import _advice as advice
 from runpod_iac._address import Address
@@ -30,10 +30,10 @@ from runpod_iac._stack.model import Stack, covers
 from runpod_iac._stack.stored.flat import load_flat
 from runpod_iac._state.document import MAX_REVISIONS, Revision, State
 from runpod_iac._state.ledger import Ledger
+from runpod_iac._structs import evolve
 
 
-@frozen
-class RevisionGoal:
+class RevisionGoal(Struct, frozen=True):
     """Taking back what has been deployed since a revision."""
 
     stack: Stack

@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import shlex
 
-from attrs import evolve
-
 from runpod_iac._kinds import kind_of
 from runpod_iac._kinds.schema.capabilities import Cost, Storage, estimated_cost
 from runpod_iac._kinds.schema.kind import Kind, Live
@@ -16,6 +14,7 @@ from runpod_iac._plan.deletes.removals import Removals
 from runpod_iac._plan.model import Plan
 from runpod_iac._plan.notes import Remarks
 from runpod_iac._plan.operations import SetOutput
+from runpod_iac._structs import evolve
 
 _MAX_NAMED_SINGLY = 8
 

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-from attrs import define, evolve, field
+from msgspec import Struct
 
 from runpod_iac._address import Address
 from runpod_iac._deploy.history.revisions import Contents, Item, Revisions
@@ -18,10 +18,10 @@ from runpod_iac._plan.others import Owner
 from runpod_iac._stack.stored.flat import FlatResource, needs_of, renamed, renamed_outputs
 from runpod_iac._stack.stored.values import to_stored
 from runpod_iac._state.document import Revision, State
+from runpod_iac._structs import evolve
 
 
-@define
-class Match:
+class Match(Struct):
     """What a rollback should deploy, and which object each address stands for."""
 
     tables: dict[Address, FlatResource]
@@ -30,10 +30,10 @@ class Match:
     may_lack_secrets: bool
     borrowed: dict[Address, str]
     """The id that each `existing` stood for, where the revision recorded it."""
-    bindings: dict[Address, Binding] = field(factory=dict)
-    untouched: list[Address] = field(factory=list)
+    bindings: dict[Address, Binding] = {}
+    untouched: list[Address] = []
     """Addresses that now hold an object which no revision describes."""
-    warnings: list[Problem] = field(factory=list)
+    warnings: list[Problem] = []
 
 
 def match(revisions: Revisions, revision: Revision, state: State, owner_of: Callable[[str], Owner | None]) -> Match:

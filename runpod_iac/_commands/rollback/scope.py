@@ -5,8 +5,6 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 
-from attrs import evolve
-
 from runpod_iac._address import Address
 from runpod_iac._commands.rollback.logins import mixed_logins
 from runpod_iac._commands.rollback.matching import Match
@@ -23,6 +21,7 @@ from runpod_iac._plan.selection import closure, select
 from runpod_iac._stack.model import Resource, covers, samples
 from runpod_iac._stack.stored.flat import FlatResource, same_meaning
 from runpod_iac._stack.stored.values import secrets_in
+from runpod_iac._structs import evolve
 
 
 class MissingSecretError(RpctlError):

@@ -6,8 +6,6 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
 
-from attrs import evolve
-
 from runpod_iac import _advice as advice
 from runpod_iac._address import Address
 from runpod_iac._api.client import Api
@@ -30,6 +28,7 @@ from runpod_iac._stack.loader import Needs
 from runpod_iac._stack.model import UNKNOWN, Stack
 from runpod_iac._state.document import State
 from runpod_iac._state.ledger import Ledger
+from runpod_iac._structs import evolve
 from runpod_iac._workloads.lookup import known_address
 
 

@@ -9,7 +9,7 @@ from contextlib import ExitStack, closing, suppress
 from functools import partial
 from typing import Any
 
-from attrs import define, evolve, field
+from msgspec import Struct
 
 from runpod_iac import _advice as advice
 from runpod_iac._address import Address
@@ -32,6 +32,7 @@ from runpod_iac._kinds.task import is_function
 from runpod_iac._plan.notes import listed
 from runpod_iac._redaction import masker
 from runpod_iac._stack.model import Stack
+from runpod_iac._structs import evolve
 from runpod_iac._terminal.opening import INTERRUPTED
 from runpod_iac._workloads.lookup import cost_of, left
 from runpod_iac._workloads.task_runs import Run, Runs
@@ -42,14 +43,13 @@ _HUNG_UP = 129
 _MIN_LOCK_WAIT = 15.0
 
 
-@define
-class TaskResult:
+class TaskResult(Struct):
     """How a run ended, and what it left on the account."""
 
     address: str
     exit_code: int = 0
-    failures: list[Failure] = field(factory=list)
-    leftovers: list[Leftover] = field(factory=list)
+    failures: list[Failure] = []
+    leftovers: list[Leftover] = []
     pod_left_running: str = ""
     """The id of the pod, if it was left to finish by itself."""
     has_value: bool = False

@@ -8,8 +8,6 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from attrs import evolve
-
 from runpod_iac import _advice as advice
 from runpod_iac._address import Address
 from runpod_iac._commands.state import hand_over_advice
@@ -31,6 +29,7 @@ from runpod_iac._state.ledger import Ledger
 from runpod_iac._state.origin import origin_of
 from runpod_iac._state.stores.store import Store, copy_bundles
 from runpod_iac._state.transfer import transfer
+from runpod_iac._structs import evolve
 
 
 class Recipient(NamedTuple):

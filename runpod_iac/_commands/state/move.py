@@ -5,8 +5,6 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping
 
-from attrs import evolve
-
 from runpod_iac import _advice as advice
 from runpod_iac._address import MODULE, Address
 from runpod_iac._commands.state.records import matching
@@ -17,6 +15,7 @@ from runpod_iac._plan.operations import follow_moves
 from runpod_iac._stack.loader import NAMES_ONLY
 from runpod_iac._stack.model import Stack
 from runpod_iac._state.document import Entry, Record, State
+from runpod_iac._structs import evolve
 
 
 def rename(session: Session, old: str, new: str) -> list[tuple[Address, Address, str | None]]:

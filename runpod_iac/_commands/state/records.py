@@ -5,8 +5,6 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable
 from typing import Any
 
-from attrs import evolve
-
 from runpod_iac import _advice as advice
 from runpod_iac._address import Address
 from runpod_iac._deploy.guards.stack_file import refuse_other_file
@@ -17,6 +15,7 @@ from runpod_iac._plan.notes import listed
 from runpod_iac._stack.loader import NAMES_ONLY
 from runpod_iac._state.document import Entry, Intent, Record, State
 from runpod_iac._state.state_file import parse_state
+from runpod_iac._structs import evolve
 
 Item = dict[str, Any]
 

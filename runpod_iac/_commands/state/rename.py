@@ -5,8 +5,6 @@ from __future__ import annotations
 from contextlib import suppress
 from typing import NamedTuple
 
-from attrs import evolve
-
 from runpod_iac import _advice as advice
 from runpod_iac._commands.state.migrate import copy_history, delete_history, locked_together
 from runpod_iac._deploy.guards.other_files import files_named
@@ -24,6 +22,7 @@ from runpod_iac._state.origin import is_at, origin_of
 from runpod_iac._state.state_file import encode_state
 from runpod_iac._state.stores.local import LocalStore
 from runpod_iac._state.stores.store import Store
+from runpod_iac._structs import evolve
 
 
 class _Move(NamedTuple):

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Container, Iterator, Mapping, Sequence
 from functools import cached_property
 
-from attrs import frozen
+from msgspec import Struct
 
 from runpod_iac._address import Address
 from runpod_iac._api.client import Api
@@ -36,8 +36,7 @@ from runpod_iac._state.hashes import Hasher
 from runpod_iac._state.ledger import Ledger
 
 
-@frozen
-class Compared:
+class Compared(Struct, frozen=True):
     """One resource that the stack declares or the state holds."""
 
     address: Address
@@ -49,8 +48,7 @@ class Compared:
     drift: Sequence[str] = ()
 
 
-@frozen
-class Overview:
+class Overview(Struct, frozen=True):
     state: State
     """The stored state, updated with what an unfinished run did."""
     account: Account

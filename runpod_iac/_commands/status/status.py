@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from threading import Event
 from typing import NamedTuple
 
-from attrs import evolve, field, frozen
+from msgspec import Struct
 
 from runpod_iac import _advice as advice
 from runpod_iac._address import Address
@@ -29,6 +29,7 @@ from runpod_iac._kinds.schema.kind import Kind, Live
 from runpod_iac._plan.notes import Notes, listed
 from runpod_iac._stack.model import Stack
 from runpod_iac._state.document import Held, State
+from runpod_iac._structs import evolve
 from runpod_iac._threads import ThreadPool
 from runpod_iac._workloads.lookup import NoStateError, cost_of, left
 from runpod_iac._workloads.old_secrets import old_secrets, read_versions
@@ -41,8 +42,7 @@ _NEXT_APPLY = "if no apply is running, the next one deletes it"
 _NOT_UNDERSTOOD = "Runpod describes it in a form that this rpctl cannot read. Try again, or upgrade rpctl."
 
 
-@frozen
-class Row:
+class Row(Struct, frozen=True):
     """One resource. The names of these fields are the keys of `status --json`."""
 
     address: Address
@@ -58,19 +58,18 @@ class Row:
     """None when the price is not known."""
     monthly_cost: float = 0
     drifted: bool = False
-    drift: list[str] = field(factory=list)
+    drift: list[str] = []
     detail: str | None = None
     """What the containers are doing, when `health` alone is not enough."""
     worker_states: dict[str, int] | None = None
     """The number of an endpoint's workers in each container state."""
-    stale_secrets: list[str] = field(factory=list)
+    stale_secrets: list[str] = []
     """The names of the secrets that were rotated after its containers started."""
     jobs: dict[str, int | None] | None = None
     """A queue's jobs: those that were `done` or `failed` lately, and those `waiting` and `running` now."""
 
 
-@frozen
-class Status:
+class Status(Struct, frozen=True):
     """Everything that `rpctl status` shows of a stage."""
 
     stack: str
@@ -78,13 +77,13 @@ class Status:
     resources: list[Row]
     leftovers: list[Leftover]
     notes: list[str]
-    not_understood: list[Address] = field(factory=list)
+    not_understood: list[Address] = []
     """The objects that rpctl could not parse. The JSON reports them in `notes` instead."""
     no_state: NoStateError | None = None
     """Set if the stage has no state at all. This field is left out of the JSON."""
-    locked: list[Address] = field(factory=list)
+    locked: list[Address] = []
     """The locked objects, which Runpod refuses to restart. This field is left out of the JSON."""
-    tasks: list[TaskRun] = field(factory=list)
+    tasks: list[TaskRun] = []
 
     def exit_code(self) -> int:
         """Return the code for `--detailed-exitcode`. Raises if an object could not be compared, so 0 means no drift."""

@@ -5,13 +5,14 @@ from __future__ import annotations
 from collections.abc import Collection, Iterator, Sequence
 from typing import TYPE_CHECKING
 
-from attrs import evolve, frozen
+from msgspec import Struct
 
 from runpod_iac import _advice as advice
 from runpod_iac._address import Address
 from runpod_iac._errors import RpctlError, StoppedError
 from runpod_iac._events import Leftover
 from runpod_iac._kinds import kind_of
+from runpod_iac._structs import evolve
 from runpod_iac._terminal.outcome import leftover_line
 from runpod_iac._terminal.terminal import paint
 from runpod_iac._threads import ThreadPool
@@ -28,8 +29,7 @@ _ENDED_RUNS_SHOWN = 3
 _PARALLEL_READS = 8
 
 
-@frozen
-class TaskRun:
+class TaskRun(Struct, frozen=True):
     """One run of a task. The names of these fields are keys of `status --json`."""
 
     address: Address

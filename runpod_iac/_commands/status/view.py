@@ -8,7 +8,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from attrs import asdict, evolve, frozen
+from msgspec import Struct
 
 from runpod_iac import _advice as advice
 from runpod_iac._address import Address
@@ -18,6 +18,7 @@ from runpod_iac._commands.status.tasks import task_lines
 from runpod_iac._errors import RpctlError, did_you_mean
 from runpod_iac._kinds import kind_of
 from runpod_iac._kinds.schema.capabilities import Transient, disturbance_of
+from runpod_iac._structs import as_json, evolve
 from runpod_iac._terminal import terminal
 from runpod_iac._terminal.layout import Screen, height_of, note_lines, screen_of, wrapped
 from runpod_iac._terminal.outcome import leftover_line
@@ -28,8 +29,7 @@ _CLEAR_SCREEN = "\x1b[H\x1b[2J"
 _MAX_STAGES = 10
 
 
-@frozen
-class StatusView:
+class StatusView(Struct, frozen=True):
     """The command-line options that select what is shown of a status, and in which form."""
 
     patterns: Sequence[str] = ()
@@ -117,9 +117,8 @@ def is_stage_empty(status: Status) -> bool:
 
 def status_json(status: Status, other_stages: Sequence[str]) -> dict[str, Any]:
     totals = {"hourly_cost": status.hourly_cost, "monthly_cost": status.monthly_cost}
-    fields = asdict(
-        status, filter=lambda attribute, value: attribute.name not in ("not_understood", "no_state", "locked")
-    )
+    fields = as_json(evolve(status, no_state=None))
+    del fields["not_understood"], fields["no_state"], fields["locked"]
     return {"format_version": 1, **fields, **totals, "other_stages": list(other_stages)}
 
 

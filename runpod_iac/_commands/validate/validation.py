@@ -6,8 +6,6 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from attrs import evolve
-
 from runpod_iac._deploy.code.attach import check_offline
 from runpod_iac._deploy.session import Session
 from runpod_iac._errors import Problem, StackError
@@ -20,6 +18,7 @@ from runpod_iac._stack.read.sections import sample_stage
 from runpod_iac._stack.read.sources import Sources
 from runpod_iac._stack.report import merge_duplicates
 from runpod_iac._stack.schema import unusual_spellings
+from runpod_iac._structs import evolve
 
 _MAX_MODULES_FOR_SCHEMA = 100
 _MAX_RESOURCES_FOR_SCHEMA = 2000

@@ -14,8 +14,6 @@ from functools import cache, cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from attrs import evolve
-
 from runpod_iac._address import Address
 from runpod_iac._api.client import Api
 from runpod_iac._deploy.session import Session
@@ -34,6 +32,7 @@ from runpod_iac._stack.report import merge_duplicates
 from runpod_iac._stack.var_values import is_same
 from runpod_iac._state.ledger import Ledger
 from runpod_iac._state.stores.store import Store
+from runpod_iac._structs import evolve
 
 if TYPE_CHECKING:
     from runpod_iac._api.volume_files import VolumeFiles

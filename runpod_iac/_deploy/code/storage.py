@@ -5,8 +5,6 @@ from __future__ import annotations
 from collections.abc import Collection, Iterator
 from contextlib import suppress
 
-from attrs import evolve
-
 from runpod_iac._api.client import Api
 from runpod_iac._api.errors import ApiError
 from runpod_iac._deploy.code.attach import bundles_of, refuse_to_store_credentials
@@ -22,6 +20,7 @@ from runpod_iac._plan.context import Context
 from runpod_iac._plan.model import Plan
 from runpod_iac._state.document import State, Uploaded
 from runpod_iac._state.ledger import Ledger
+from runpod_iac._structs import evolve
 
 
 def needed_by_history(state: State) -> set[str]:

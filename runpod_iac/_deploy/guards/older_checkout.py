@@ -18,8 +18,6 @@ from itertools import chain, pairwise
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from attrs import evolve
-
 from runpod_iac._address import Address
 from runpod_iac._deploy.code import attach
 from runpod_iac._deploy.guards.checkout import Checkout, Relation
@@ -42,6 +40,7 @@ from runpod_iac._stack.stored.values import secrets_in
 from runpod_iac._stack.var_values import as_typed
 from runpod_iac._state.document import Attempt, Revision
 from runpod_iac._state.ledger import Ledger
+from runpod_iac._structs import evolve
 
 _OUTPUT = "output"
 # These stand in place of a field's path, and mean whether the resource is declared at all.

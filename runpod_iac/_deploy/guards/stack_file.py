@@ -5,8 +5,6 @@ from __future__ import annotations
 import os
 from pathlib import Path
 
-from attrs import evolve
-
 from runpod_iac import _advice as advice
 from runpod_iac._deploy.guards.moved_state import refuse_if_moved
 from runpod_iac._deploy.guards.other_files import (
@@ -35,6 +33,7 @@ from runpod_iac._state.origin import checkout_of, origin_of, path_in_checkout
 from runpod_iac._state.stores.local import LocalStore
 from runpod_iac._state.stores.places import LOCAL, open_store
 from runpod_iac._state.stores.store import Store
+from runpod_iac._structs import evolve
 
 _GIVE_OWN_NAME = "Give each stack its own `name` under [stack]: shared state is kept by that name."
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 
-from attrs import frozen
+from msgspec import Struct
 
 from runpod_iac._address import Address
 from runpod_iac._deploy.history.revisions import Contents, Item, Revisions
@@ -22,8 +22,7 @@ from runpod_iac._state.document import Revision, State
 from runpod_iac._state.hashes import Hasher
 
 
-@frozen
-class RevisionHistory:
+class RevisionHistory(Struct, frozen=True):
     """A revision that cannot be read counts as missing."""
 
     _revisions: Revisions
@@ -60,8 +59,7 @@ def _may_have_been_written_since(state: State, address: Address, path: str) -> b
     return any(change.address == address and path in change.fields for each in attempts for change in each.changes)
 
 
-@frozen
-class _Comparison:
+class _Comparison(Struct, frozen=True):
     """Compares today's stack with one revision."""
 
     _stack: Stack

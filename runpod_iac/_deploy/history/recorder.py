@@ -8,8 +8,6 @@ from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any
 
-from attrs import evolve
-
 from runpod_iac._address import Address
 from runpod_iac._deploy import existing
 from runpod_iac._deploy.history.provenance import Provenance, provenance
@@ -34,6 +32,7 @@ from runpod_iac._stack.var_values import plain
 from runpod_iac._state.document import MAX_REVISIONS, Attempt, Changed, Revision, State
 from runpod_iac._state.hashes import Hasher
 from runpod_iac._state.ledger import Ledger
+from runpod_iac._structs import evolve
 
 _KEPT_WITH_ANCESTORS = 5
 _PLAIN_SETTING = re.compile(r"-?\d{1,7}(\.\d{1,4})?|[A-Za-z][a-z]{0,7}|[A-Z]{1,8}")

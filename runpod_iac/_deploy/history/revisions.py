@@ -7,8 +7,6 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
-from attrs import evolve, field, frozen
-
 from runpod_iac._address import Address
 from runpod_iac._api.times import parse_time
 from runpod_iac._deploy.session import Session
@@ -28,12 +26,12 @@ from runpod_iac._state.document import Revision, State
 from runpod_iac._state.formats import Document, Format, structure, unstructure
 from runpod_iac._state.hashes import plain_hash
 from runpod_iac._state.ledger import Ledger
+from runpod_iac._structs import Stored, evolve
 
 _CLOCK_SLACK = 60
 
 
-@frozen
-class Item:
+class Item(Stored, frozen=True):
     """One resource of a revision."""
 
     table: FlatResource
@@ -44,17 +42,16 @@ class Item:
     """The fields of `table` that its template supplied. None if it has no template, and in older revisions."""
 
 
-@frozen
-class Contents:
+class Contents(Stored, frozen=True):
     """What one revision deployed. It holds no secret, and needs no stack file to be planned again."""
 
     resources: dict[Address, Item]
-    outputs: dict[str, Any] = field(factory=dict)
-    secrets: dict[str, str] = field(factory=dict)
+    outputs: dict[str, Any] = {}
+    secrets: dict[str, str] = {}
     """The fingerprint of each secret, by its source."""
     may_lack_secrets: bool = False
     """Some resources come from an import, which reads no secrets, so `secrets` may be incomplete."""
-    tasks: dict[Address, Item] = field(factory=dict)
+    tasks: dict[Address, Item] = {}
     """The tasks that the resources depended on. A rollback runs none, but an old checkout is known by them too."""
 
     @property

@@ -4,8 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 
-from attrs import evolve
-
 from runpod_iac._address import Address
 from runpod_iac._deploy.session import Session
 from runpod_iac._kinds.field_types.images import Pin
@@ -13,6 +11,7 @@ from runpod_iac._kinds.schema.kind import Live
 from runpod_iac._plan.context import Context
 from runpod_iac._stack.model import Resource, Stack
 from runpod_iac._state.ledger import Ledger
+from runpod_iac._structs import evolve
 
 
 def from_registries(session: Session, ledger: Ledger, context: Context, task: Address | None = None) -> Context:

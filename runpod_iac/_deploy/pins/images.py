@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
-from attrs import evolve, field, frozen
+from msgspec import Struct
 
 from runpod_iac._address import Address
 from runpod_iac._kinds.field_types.images import Pin, Reference
@@ -19,16 +19,16 @@ from runpod_iac._plan.selection import closure
 from runpod_iac._stack.model import Resource
 from runpod_iac._state.document import Hashes
 from runpod_iac._state.hashes import with_salt
+from runpod_iac._structs import HiddenFields, evolve
 
 
-@frozen
-class PinnedImage:
+class PinnedImage(HiddenFields, Struct, frozen=True):
     """The image of one resource, as it is written."""
 
     resource: Resource
     kind: RunsImage
-    values: Values = field(repr=False)
-    context: Context = field(repr=False)
+    values: Values
+    context: Context
 
     @property
     def path(self) -> str:

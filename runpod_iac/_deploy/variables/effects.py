@@ -9,14 +9,13 @@ from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from typing import Any
 
-from attrs import evolve
-
 from runpod_iac._address import Address
 from runpod_iac._errors import StackError
 from runpod_iac._plan import given
 from runpod_iac._stack.loader import Inputs, load_snapshot
 from runpod_iac._stack.model import Effects, Origin, Recalled, Resource, Stack
 from runpod_iac._state.document import State
+from runpod_iac._structs import evolve
 
 
 class Variants:

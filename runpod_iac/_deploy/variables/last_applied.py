@@ -4,8 +4,6 @@ from __future__ import annotations
 
 from contextlib import suppress
 
-from attrs import evolve
-
 from runpod_iac._address import Address
 from runpod_iac._deploy.session import Session
 from runpod_iac._deploy.variables.effects import with_effects
@@ -15,6 +13,7 @@ from runpod_iac._plan.variables import problems
 from runpod_iac._stack.loader import NAMES_ONLY, load
 from runpod_iac._stack.model import Recalled, Stack
 from runpod_iac._state.document import State
+from runpod_iac._structs import evolve
 
 
 def check_task(session: Session, stack: Stack, state: State, task: Address) -> None:

@@ -5,8 +5,6 @@ from __future__ import annotations
 from collections.abc import Collection
 from typing import Any
 
-from attrs import evolve
-
 from runpod_iac._address import Address
 from runpod_iac._deploy.history.revisions import Revisions
 from runpod_iac._deploy.session import Session
@@ -22,6 +20,7 @@ from runpod_iac._stack.read.files import parse_if_collection
 from runpod_iac._stack.var_values import is_same, plain, shaped_like
 from runpod_iac._state.document import Attempt, Revision, State
 from runpod_iac._state.given import Given
+from runpod_iac._structs import evolve
 
 
 def record_variables(

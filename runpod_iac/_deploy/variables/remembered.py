@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from attrs import evolve, frozen
+from msgspec import Struct
 
 from runpod_iac import _advice as advice
 from runpod_iac._deploy.variables.effects import with_effects
@@ -19,6 +19,7 @@ from runpod_iac._state.document import Revision, State
 from runpod_iac._state.ledger import Ledger
 from runpod_iac._state.stores.places import LOCAL
 from runpod_iac._state.stores.store import Store
+from runpod_iac._structs import evolve
 
 
 class SourceStage(NamedTuple):
@@ -29,8 +30,7 @@ class SourceStage(NamedTuple):
     revision: Revision
 
 
-@frozen(kw_only=True, repr=False)
-class RememberedVariables:
+class RememberedVariables(Struct, frozen=True, kw_only=True):
     """Reads remembered values for a session. The fields are the session's methods and settings of the same names."""
 
     inputs: Callable[[Needs], Inputs]

@@ -6,8 +6,6 @@ import json
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 
-from attrs import evolve
-
 from runpod_iac._address import Address
 from runpod_iac._deploy.session import Session
 from runpod_iac._deploy.weights.locking import Pinner
@@ -22,6 +20,7 @@ from runpod_iac._plan.resolving import find_existing
 from runpod_iac._plan.selection import select
 from runpod_iac._stack.model import Resource, Stack, covers
 from runpod_iac._stack.stored.values import to_stored
+from runpod_iac._structs import evolve
 
 
 def with_weights(resources: Iterable[Resource]) -> list[Resource]:

@@ -6,8 +6,6 @@ from collections.abc import Mapping, Sequence
 from contextlib import closing, suppress
 from typing import TYPE_CHECKING
 
-from attrs import evolve
-
 from runpod_iac._address import Address
 from runpod_iac._code.lock import Lock, PinnedWeights, lock_path
 from runpod_iac._code.spec import CodeError
@@ -18,6 +16,7 @@ from runpod_iac._kinds.field_types.weights import Repository, Weights
 from runpod_iac._kinds.shared.code_fields import SECRET_IN_WEIGHTS, WEIGHTS
 from runpod_iac._stack.model import DEFAULT_STAGE, Resource, Stack
 from runpod_iac._stack.report import merge_duplicates
+from runpod_iac._structs import evolve
 
 if TYPE_CHECKING:
     from runpod_iac._deploy.weights.hubs import Access

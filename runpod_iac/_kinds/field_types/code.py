@@ -12,10 +12,11 @@ from collections.abc import Iterator, Mapping
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from attrs import field, frozen
+from msgspec import Struct
 
 from runpod_iac._kinds.field_types.scalars import Finding
 from runpod_iac._kinds.field_types.values import DisplayNames, Text
+from runpod_iac._structs import HiddenFields, PartlyCompared
 
 if TYPE_CHECKING:
     from runpod_iac._code.bundle import Bundle
@@ -51,12 +52,11 @@ class Release(NamedTuple):
         return self if self.has_weights else self[:-1]
 
 
-@frozen(slots=False)
-class Carrier:
+class Carrier(HiddenFields, Struct, frozen=True):
     """The env keys and the start words that hold a container's code. They are sent back exactly as they were read."""
 
-    env: Mapping[str, str] = field(repr=False)
-    words: tuple[str, ...] = field(repr=False)
+    env: Mapping[str, str]
+    words: tuple[str, ...]
     release: Release | None
     """None if the env keys or the start words were edited by hand, or cannot be read."""
     file: str | None = None
@@ -93,22 +93,23 @@ def _seal_of(env: Mapping[str, str]) -> str:
     return hashlib.sha256(json.dumps(sealed).encode()).hexdigest()[:16]
 
 
-@frozen(slots=False)
-class Code:
+class Code(HiddenFields, PartlyCompared, Struct, frozen=True, dict=True):
     """The code that a stack asks for. The loader sets only `source`, and the commands that deploy add the rest."""
 
     source: str
     """The folder or the file, as it was written."""
     release: Release | None = None
-    bundle: Bundle | None = field(default=None, eq=False, repr=False)
+    bundle: Bundle | None = None
     """None if a revision's bundle has been lost, which matters only when the code must be sent."""
     default_image: str | None = None
     mount: str | None = None
     """Where `code_volume` is mounted."""
     key: str = ""
     """The name of the bundle's file on that volume."""
-    cuda: Need | None = field(default=None, eq=False)
+    cuda: Need | None = None
     """The least CUDA version that the image and the pins need. A plan adds it, once the image is known."""
+
+    not_compared = ("bundle", "cuda")
 
     @property
     def file(self) -> str | None:

@@ -6,12 +6,13 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from attrs import evolve, frozen
+from msgspec import Struct
 
 from runpod_iac._api.catalog import Catalog, Gpu
 from runpod_iac._api.client import Json
 from runpod_iac._kinds.field_types.scalars import BadValueError, Finding, describe, typed
 from runpod_iac._kinds.field_types.values import DisplayNames, ListOf, Text, ValueType
+from runpod_iac._structs import evolve
 
 ANY = "any"
 _MINUS = "-\u2013\u2212"
@@ -19,8 +20,7 @@ _POOL_ID = re.compile(r"[a-z]+_\d+(_[a-z]+)*", re.IGNORECASE)
 _TYPE_ID = re.compile(r"(NVIDIA|AMD|Tesla) .+")
 
 
-@frozen
-class Gpus:
+class Gpus(Struct, frozen=True):
     """The GPU names in a stack and the ids that they resolve to. In a live value, `asked` is empty."""
 
     asked: tuple[str, ...] = ()

@@ -6,11 +6,10 @@ import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from attrs import frozen
-
 from runpod_iac._kinds.field_types.scalars import BadValueError, Finding, describe
 from runpod_iac._kinds.field_types.values import DisplayNames, Text
 from runpod_iac._redaction import looks_like_credential
+from runpod_iac._structs import Stored
 
 DOCKER_HUB = ("docker.io", "index.docker.io", "registry-1.docker.io")
 
@@ -74,8 +73,7 @@ class PinnedImage(str):
         return str(reference._replace(tag=reference.tag or "latest", digest=Reference.of(self).digest))
 
 
-@frozen
-class Pin:
+class Pin(Stored, frozen=True):
     """The digest of an image's tag when a plan was made. Revisions and saved plans store it."""
 
     digest: str

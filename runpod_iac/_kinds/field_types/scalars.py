@@ -6,7 +6,7 @@ import json
 import math
 from typing import Any, NamedTuple, TypeVar
 
-from attrs import frozen
+from msgspec import Struct
 
 from runpod_iac._errors import RpctlError
 from runpod_iac._redaction import looks_like_credential
@@ -20,8 +20,7 @@ class BadValueError(RpctlError):
     """A value that its field cannot take."""
 
 
-@frozen
-class Decimal:
+class Decimal(Struct, frozen=True):
     """A TOML float, kept as it was typed so that `0.90` stays `0.90`."""
 
     text: str

@@ -5,12 +5,13 @@ Desired and live values share one canonical form, in which None stands for absen
 
 from __future__ import annotations
 
+import json
 import math
 import re
 from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any, NewType
 
-from attrs import field, frozen
+from msgspec import Struct
 
 from runpod_iac._api.catalog import Catalog
 from runpod_iac._api.client import Json
@@ -47,12 +48,11 @@ LiveValues = NewType("LiveValues", Values)
 REFERENCE_SCHEMA = {"type": "string", "pattern": r"\$\{[^}]+\}"}
 
 
-@frozen(repr=False)
-class DisplayNames:
+class DisplayNames(Struct, frozen=True):
     """The catalog and the resource keys, which are needed to show a value as a stack would write it."""
 
     catalog: Catalog
-    keys: Mapping[str, str] = field(factory=dict)
+    keys: Mapping[str, str] = {}
     """The key in the stack of each known id."""
 
 
@@ -284,7 +284,7 @@ class Choice(ValueType):
 
     def __init__(self, on_wire: Mapping[Any, str]) -> None:
         self.on_wire = on_wire
-        self.label = " or ".join(describe(choice) for choice in on_wire)
+        self.label = " or ".join(map(json.dumps, on_wire))
         self._by_word = {_word(wire): choice for choice, wire in on_wire.items()}
         self._by_word |= {_word(choice): choice for choice in on_wire}
 

@@ -10,11 +10,12 @@ from collections.abc import Iterable, Mapping
 from functools import cached_property
 from typing import Any, ClassVar
 
-from attrs import asdict, evolve, field, frozen
+from msgspec import Struct
 
 from runpod_iac._api.client import Json
 from runpod_iac._errors import did_you_mean
 from runpod_iac._kinds.field_types.scalars import BadValueError, describe
+from runpod_iac._structs import HiddenFields, PartlyCompared, as_json, evolve
 
 SETTINGS = "RPCTL_WEIGHTS"
 OFFLINE = "HF_HUB_OFFLINE"
@@ -31,8 +32,7 @@ _KEYS = ("repo", "revision", "include", "exclude", "commit")
 _FORMS = 'Write "owner/name", "owner/name@revision", or { repo = "owner/name", include = ["*.safetensors", "*.json"] }.'
 
 
-@frozen
-class Repository:
+class Repository(HiddenFields, PartlyCompared, Struct, frozen=True):
     """One item of `weights`. The loader leaves `commit` empty unless the stack gives it, and the lock file adds it."""
 
     repo: str
@@ -40,11 +40,13 @@ class Repository:
     include: tuple[str, ...] = ()
     exclude: tuple[str, ...] = ()
     commit: str = ""
-    size: int = field(default=0, eq=False)
+    size: int = 0
     """The bytes of the selected files, or 0 if they are not known, as in a revision."""
-    large_files: Mapping[str, int] = field(factory=dict, eq=False, repr=False)
+    large_files: Mapping[str, int] = {}
     """Their sizes by the start of their hash, which shows what two commits share."""
-    needs_token: bool = field(default=False, eq=False)
+    needs_token: bool = False
+
+    not_compared = ("size", "large_files", "needs_token")
 
     @classmethod
     def parse(cls, raw: Any) -> Repository:
@@ -94,8 +96,7 @@ def _patterns(table: Json, key: str) -> tuple[str, ...]:
     return tuple(sorted(set(patterns)))
 
 
-@frozen(slots=False)
-class Weights:
+class Weights(Struct, frozen=True, dict=True):
     """The repositories of one resource. They share a folder, since a process has only one hub cache."""
 
     repositories: tuple[Repository, ...]
@@ -149,7 +150,7 @@ class Weights:
 
     def as_text(self) -> str:
         """A stored form, for the state and saved plans."""
-        return json.dumps(asdict(self), separators=(",", ":"))
+        return json.dumps(as_json(self), separators=(",", ":"))
 
     @classmethod
     def from_text(cls, text: str) -> Weights:
@@ -170,11 +171,10 @@ class Weights:
             raise ValueError("not a record of weights") from error
 
 
-@frozen
-class EditedWeights:
+class EditedWeights(HiddenFields, Struct, frozen=True):
     """The variables of a live container, which no `weights` would give. They are sent back as they were read."""
 
-    env: Mapping[str, str] = field(repr=False)
+    env: Mapping[str, str]
     id: str | None = None
     """The folder that the container still reads, if it is one of rpctl's."""
 

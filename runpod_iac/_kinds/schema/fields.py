@@ -6,7 +6,7 @@ import re
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from attrs import frozen
+from msgspec import Struct
 
 from runpod_iac._kinds.field_types.names import Name
 from runpod_iac._kinds.field_types.values import ValueType
@@ -21,8 +21,7 @@ class Keys(NamedTuple):
     """For a key that Runpod adds only when a flag is set, the path of that flag."""
 
 
-@frozen(repr=False)
-class Field:
+class Field(Struct, frozen=True):
     """One key of a resource's table: its type, its place in Runpod's JSON, and what changing it costs."""
 
     path: str

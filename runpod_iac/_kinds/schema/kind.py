@@ -7,7 +7,7 @@ from enum import StrEnum
 from functools import cached_property, lru_cache
 from typing import Any, ClassVar, NamedTuple
 
-from attrs import frozen
+from msgspec import Struct
 
 from runpod_iac import _advice as advice
 from runpod_iac._api.catalog import Catalog
@@ -17,6 +17,7 @@ from runpod_iac._kinds.field_types.names import as_sent, without_suffix
 from runpod_iac._kinds.field_types.scalars import Finding
 from runpod_iac._kinds.field_types.values import DesiredValues, LiveValues, Values, ValueType
 from runpod_iac._kinds.schema.fields import NAME, Field
+from runpod_iac._structs import HiddenFields
 
 _MALFORMED = (TypeError, ValueError, AttributeError, LookupError, ArithmeticError)
 """The errors that reading a value of an unexpected type can raise."""
@@ -31,8 +32,7 @@ class Effect(StrEnum):
     ONE_WAY = "one-way"
 
 
-@frozen(repr=False)
-class Live:
+class Live(HiddenFields, Struct, frozen=True):
     """An object as Runpod reported it."""
 
     id: str

@@ -11,8 +11,6 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar, TypeVar
 
-from attrs import evolve
-
 from runpod_iac._api.client import Json
 from runpod_iac._kinds.field_types import commands
 from runpod_iac._kinds.field_types.code import (
@@ -44,6 +42,7 @@ from runpod_iac._kinds.shared.code_fields import (
 )
 from runpod_iac._kinds.shared.container import ENV, env_of
 from runpod_iac._kinds.shared.workload import Workload
+from runpod_iac._structs import evolve
 
 if TYPE_CHECKING:
     from runpod_iac._code.cuda import Need

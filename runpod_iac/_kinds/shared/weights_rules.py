@@ -5,13 +5,12 @@ from __future__ import annotations
 import posixpath
 from collections.abc import Collection, Iterator, Mapping
 
-from attrs import evolve
-
 from runpod_iac._kinds.field_types.scalars import Finding
 from runpod_iac._kinds.field_types.values import Values
 from runpod_iac._kinds.field_types.weights import CACHE_KEYS, OFFLINE, SETTINGS, Weights, read_weights
 from runpod_iac._kinds.shared.code_fields import CODE, WEIGHTS
 from runpod_iac._kinds.shared.container import ENV, env_of
+from runpod_iac._structs import evolve
 
 TOKEN_KEYS = ("HF_TOKEN", "HUGGING_FACE_HUB_TOKEN")
 _TRUE = ("1", "ON", "YES", "TRUE")

@@ -10,7 +10,7 @@ from collections.abc import Callable, Mapping
 from enum import Enum, auto
 from typing import NamedTuple
 
-from attrs import field, frozen
+from msgspec import Struct
 
 from runpod_iac._address import Address
 from runpod_iac._kinds import kind_of
@@ -20,8 +20,7 @@ from runpod_iac._plan.others import Owner
 from runpod_iac._state.document import Record
 
 
-@frozen(repr=False)
-class Candidate:
+class Candidate(Struct, frozen=True):
     """An object that a plan or a run wants to delete."""
 
     address: Address
@@ -57,18 +56,17 @@ class Declared(NamedTuple):
     """None if the table has no `protect`."""
 
 
-@frozen(repr=False)
-class Claims:
+class Claims(Struct, frozen=True):
     """The facts that can stop a delete. The keys of the mappings are object ids."""
 
     other_stack: str | None = None
-    borrowed: Mapping[str, Address] = field(factory=dict)
+    borrowed: Mapping[str, Address] = {}
     """The objects that a table names as `existing`, with that table's address."""
     owner_of: Callable[[str], Owner | None] = lambda id: None
     is_rollback: bool = False
     is_destroy: bool = False
-    in_file: Mapping[str, Declared] = field(factory=dict)
-    in_revision: Mapping[str, Declared] = field(factory=dict)
+    in_file: Mapping[str, Declared] = {}
+    in_revision: Mapping[str, Declared] = {}
     allow_delete: tuple[str, ...] = ()
 
 
@@ -94,8 +92,7 @@ class Obstacle(NamedTuple):
     """The stack, table, stage or object that the reason is about."""
 
 
-@frozen(repr=False)
-class Refusal:
+class Refusal(Struct, frozen=True):
     """The gate's answer for an object that must stay. The caller decides whether that stops the plan."""
 
     candidate: Candidate
@@ -121,14 +118,13 @@ class Refusal:
 _ISSUED_BY_THE_GATE = object()
 
 
-@frozen(repr=False)
-class Permit:
+class Permit(Struct, frozen=True):
     """Proof that the gate allowed a delete."""
 
     candidate: Candidate
-    _issuer: object = field(repr=False, eq=False)
+    _issuer: object
 
-    def __attrs_post_init__(self) -> None:
+    def __post_init__(self) -> None:
         if self._issuer is not _ISSUED_BY_THE_GATE:
             raise TypeError("only the delete gate can issue a permit")
 

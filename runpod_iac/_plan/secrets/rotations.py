@@ -4,8 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Iterator, Mapping
 
-from attrs import evolve
-
 from runpod_iac import _advice as advice
 from runpod_iac._address import Address
 from runpod_iac._kinds import KINDS, kind_of
@@ -30,6 +28,7 @@ from runpod_iac._plan.secrets.tokens import required_providers
 from runpod_iac._plan.selection import closure
 from runpod_iac._stack.model import Resource
 from runpod_iac._state.document import State
+from runpod_iac._structs import evolve
 
 ROLL_IS_DUE = "due"
 """Stored instead of a held secret's version if an apply overwrote the secret and left the roll to a later apply."""

@@ -4,8 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterator
 
-from attrs import evolve
-
 from runpod_iac._kinds.field_types.scalars import Finding
 from runpod_iac._kinds.field_types.values import DesiredValues
 from runpod_iac._plan.model import Planned
@@ -14,6 +12,7 @@ from runpod_iac._stack.expand.syntax import EnvRef, Expression, nodes_in
 from runpod_iac._stack.model import Resource
 from runpod_iac._state.document import Hashes, Record
 from runpod_iac._state.hashes import is_fingerprint
+from runpod_iac._structs import evolve
 
 
 def paths_losing_their_value(resource: Resource, changed: Collection[str], record: Record) -> list[str]:

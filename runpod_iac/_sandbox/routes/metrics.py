@@ -8,7 +8,6 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import NamedTuple
 
-import attrs
 import httpx
 
 from runpod_iac._sandbox import fleet, job_life, meters, traffic
@@ -18,6 +17,7 @@ from runpod_iac._sandbox.routes import workers
 from runpod_iac._sandbox.routes.billing import query_time
 from runpod_iac._sandbox.routes.endpoints import ENDPOINTS
 from runpod_iac._sandbox.traffic import Taken
+from runpod_iac._structs import evolve
 
 _INTERVALS = {"1m": 60, "5m": 300, "15m": 900, "30m": 1800, "1h": 3600, "6h": 21600, "12h": 43200, "1d": 86400}
 _KEPT = 90 * 86400
@@ -126,7 +126,7 @@ def _worker_counts(call: Call, endpoint: Row, window: _Window) -> dict[float, Js
     records, time = {}, window.bucket(max(window.start, endpoint["created"]))
     jobs = list(_finished(call, endpoint, window.start))
     while time < window.end:
-        then = attrs.evolve(call, now=min(time + window.step, window.end))
+        then = evolve(call, now=min(time + window.step, window.end))
         started = [worker for worker in fleet.alive(then, endpoint) if worker["started"] <= then.now]
         # A worker remembers only its last job, so the jobs themselves tell how many workers were busy.
         if counts := Counter(fleet.status(then, endpoint, worker | {"busy_until": 0}).lower() for worker in started):
@@ -141,7 +141,7 @@ def _health(call: Call) -> httpx.Response:
     endpoint = ENDPOINTS.addressed(call)
     if endpoint["doc"]["type"] != "QUEUE":
         raise Refusal(404, "a load balancer has no queue")
-    then = attrs.evolve(call, now=call.now - call.settings.health_lag)
+    then = evolve(call, now=call.now - call.settings.health_lag)
     counts = Counter({"IN_QUEUE": traffic.untaken(call, endpoint["id"], then.now)})
     for job in call.account.labelled("jobs", endpoint["id"]):
         if job["created"] <= then.now:

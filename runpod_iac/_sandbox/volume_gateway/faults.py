@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import attrs
+from msgspec import Struct
 
 
-@attrs.define
-class Faults:
+class Faults(Struct):
     """A test may lower these, to meet a fault with small files."""
 
     max_body: int = 500_000_000

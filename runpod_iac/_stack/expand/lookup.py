@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, suppress
 from typing import Any, NamedTuple, Protocol
 
-from attrs import define, evolve, field, frozen
+from msgspec import Struct
 
 from runpod_iac._errors import Problem
 from runpod_iac._kinds.field_types.scalars import BadValueError
@@ -28,13 +28,13 @@ from runpod_iac._stack.expand.syntax import (
 from runpod_iac._stack.model import Ref
 from runpod_iac._stack.read.files import parse_if_collection
 from runpod_iac._stack.suggestions import Suggester
+from runpod_iac._structs import HiddenFields, evolve
 
 _STEP_SIZE = 100
 """The cost of following one reference. It counts against the size limit, so that limit also bounds the time."""
 
 
-@define(repr=False)
-class Globals:
+class Globals(Struct):
     """What the stack file and all its modules share."""
 
     stage: str
@@ -54,15 +54,14 @@ class Instance(NamedTuple):
     """For `${each.value}`, not yet expanded."""
 
 
-@frozen
-class Foreign:
+class Foreign(HiddenFields, Struct, frozen=True):
     """A value that another file wrote, and that only that file's scope can expand.
 
     A caller passes its variables to a module in this form, and a module gives its outputs back in it.
     """
 
     raw: Any
-    scope: Lookup = field(repr=False)
+    scope: Lookup
     instance: Instance | None
     place: Callable[[], Problem]
 
@@ -77,8 +76,7 @@ class Found(NamedTuple):
     rest: tuple[str, ...] = ()
 
 
-@define
-class Expansion:
+class Expansion(Struct):
     """The result of expanding one value or one variable, and what the expansion used."""
 
     value: Any = None
@@ -87,7 +85,7 @@ class Expansion:
     holds_stage: bool = False
     holds_index: bool = False
     holds_foreign: bool = False
-    missing: dict[Missing, None] = field(factory=dict)
+    missing: dict[Missing, None] = {}
 
 
 class Neighbours(Protocol):

@@ -9,7 +9,7 @@ from functools import lru_cache
 from itertools import groupby
 from typing import Any
 
-from attrs import field, frozen
+from msgspec import Struct
 
 from runpod_iac._address import KEY, MODULE, Address
 from runpod_iac._errors import did_you_mean
@@ -18,6 +18,7 @@ from runpod_iac._kinds.field_types.scalars import BadValueError
 from runpod_iac._stack import limits
 from runpod_iac._stack.model import Ref
 from runpod_iac._stack.suggestions import section_remedy
+from runpod_iac._structs import HiddenFields
 
 # An escape, the start of a reference (a name with a dot straight after it), or a whole shell variable.
 _OPENING = re.compile(
@@ -43,23 +44,20 @@ class Builtin(Enum):
     INDEX = "count.index"
 
 
-@frozen
-class Variable:
+class Variable(Struct, frozen=True):
     """`${var.NAME}`. The name may go on into a table or a list, as in `sizes.large`."""
 
     name: str
 
 
-@frozen
-class Each:
+class Each(Struct, frozen=True):
     """`${each.key}`, or `${each.value}` with the steps that lead into that value."""
 
     path: tuple[str, ...] | None
     """None for the key."""
 
 
-@frozen
-class ModuleOutput:
+class ModuleOutput(Struct, frozen=True):
     """`${module.KEY.OUTPUT}`, `${module.KEY[NAME].OUTPUT}` or `${module.KEY[*].OUTPUT}`."""
 
     key: str
@@ -67,55 +65,48 @@ class ModuleOutput:
     rest: str
 
 
-@frozen
-class RemoteOutput:
+class RemoteOutput(Struct, frozen=True):
     """`${remote.KEY.OUTPUT}`."""
 
     key: str
     rest: str
 
 
-@frozen
-class AllInstances:
+class AllInstances(Struct, frozen=True):
     """`${KIND.KEY[*].ATTRIBUTE}`."""
 
     table: Address
     attribute: str
 
 
-@frozen
-class Computed:
+class Computed(Struct, frozen=True):
     """A reference that has others in its name, such as `${volume.cache[${each.key}].id}`."""
 
     name: tuple[Node, ...]
 
 
-@frozen
-class EnvRef:
+class EnvRef(HiddenFields, Struct, frozen=True):
     """`${env.NAME}`, or `${env.NAME:-FALLBACK}`."""
 
     name: str
-    fallback: tuple[Node, ...] | None = field(default=None, repr=False)
+    fallback: tuple[Node, ...] | None = None
     """Empty for `${env.NAME:-}`, which leaves the value out."""
 
 
-@frozen
-class FileRef:
+class FileRef(Struct, frozen=True):
     """`${file:PATH}`."""
 
     path: tuple[Node, ...]
 
 
-@frozen
-class ShellVariable:
+class ShellVariable(Struct, frozen=True):
     """`${NAME}`. It is text like any other, but its author may have meant `${env.NAME}`."""
 
     name: str
     text: str
 
 
-@frozen
-class Invalid:
+class Invalid(Struct, frozen=True):
     """A mistake. It is raised only when the value is needed, because an unused fallback may be invalid."""
 
     error: BadValueError
@@ -127,8 +118,7 @@ Named = Variable | Each | ModuleOutput | RemoteOutput | AllInstances
 Node = str | Builtin | Named | Computed | EnvRef | FileRef | Ref | ShellVariable | Invalid
 
 
-@frozen
-class Expression:
+class Expression(Struct, frozen=True):
     """A string whose variables are resolved, and whose secrets and resources are still references."""
 
     nodes: tuple[Node, ...]

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
-from attrs import frozen
+from msgspec import Struct
 
 from runpod_iac._errors import Problem
 from runpod_iac._kinds.field_types.scalars import BadValueError
@@ -65,8 +65,7 @@ def with_recalled(values: Table, recalled: Mapping[str, Recalled]) -> Table:
     }
 
 
-@frozen(repr=False)
-class VarDeclarations:
+class VarDeclarations(Struct, frozen=True):
     """The variables of one stage as the file declares them, and the text that was given for some."""
 
     declared: Table

@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from attrs import define, field
+from msgspec import Struct
 
 _SPACE = r"[^\S\n]"
 _BLANK = re.compile(rf"(?:\s++|(?:export{_SPACE}++)?#[^\n]*+)*+")
@@ -69,16 +69,15 @@ def _unescaped(escape: re.Match[str]) -> str:
     return codecs.decode(text, "unicode-escape")
 
 
-@define
-class Expanded:
+class Expanded(Struct):
     """The value of an entry, and what its expansion found."""
 
-    pieces: list[str] = field(factory=list)
-    used: list[str] = field(factory=list)
+    pieces: list[str] = []
+    used: list[str] = []
     """The variables whose values are in it."""
-    unknown: list[str] = field(factory=list)
+    unknown: list[str] = []
     """The forms that were not expanded: the name in an unknown `${NAME}`, or "" for any other form."""
-    required: list[str] = field(factory=list)
+    required: list[str] = []
     """The name in each `${NAME:?message}` that is not set."""
     may_be_accidental: bool = False
     """Whether something was replaced that a password may hold by chance: `$$`, `$NAME` within a word, or `\\t`."""

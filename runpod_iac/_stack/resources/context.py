@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from attrs import define, field
+from msgspec import Struct, field
 
 from runpod_iac._address import Address
 from runpod_iac._stack import limits
@@ -12,15 +12,14 @@ from runpod_iac._stack.resources.declared import Declared
 from runpod_iac._stack.resources.field_values import FieldReader
 
 
-@define(repr=False)
-class LoadContext:
+class LoadContext(Struct):
     """Collects the resources of one stage, and stops the load as soon as they are past a limit."""
 
     fields: FieldReader
     report: Report
     files: ModuleFiles
-    declared: Declared = field(factory=Declared)
-    sizes: dict[Address, int] = field(factory=dict)
+    declared: Declared = field(default_factory=Declared)
+    sizes: dict[Address, int] = {}
     """How many characters one resource of each table expands to."""
     _resource_count: int = 0
     _field_count: int = 0

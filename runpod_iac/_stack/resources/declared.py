@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import NamedTuple
 
-from attrs import define, field
+from msgspec import Struct
 
 from runpod_iac._address import Address, prefix_of
 from runpod_iac._errors import Problem
@@ -19,27 +19,26 @@ class Ordering(NamedTuple):
     place: Callable[[], Problem]
 
 
-@define(repr=False)
-class Declared:
+class Declared(Struct):
     """The resources of a stack and its modules, and the tables and calls that an address can also name."""
 
-    resources: dict[Address, Resource] = field(factory=dict)
-    orderings: dict[Address, list[str]] = field(factory=dict)
+    resources: dict[Address, Resource] = {}
+    orderings: dict[Address, list[str]] = {}
     """The `depends_on` list of each resource."""
-    disabled: dict[Address, Resource] = field(factory=dict)
+    disabled: dict[Address, Resource] = {}
     """The tables and instances that `enabled = false` switches off."""
-    protected: set[Address] = field(factory=set)
+    protected: set[Address] = set()
     """The tables that say `protect = true` and declare no resource in this load, by `Address.declaration`."""
-    moves: list[Move] = field(factory=list)
-    instances: dict[Address, list[Address]] = field(factory=dict)
+    moves: list[Move] = []
+    instances: dict[Address, list[Address]] = {}
     """The resources of each table that declares several."""
-    counted: set[Address] = field(factory=set)
+    counted: set[Address] = set()
     """The tables in `instances` that have a `count`. The others have `for_each`."""
-    modules: set[Address] = field(factory=set)
+    modules: set[Address] = set()
     """Each `[module.KEY]`, and each of its instances."""
-    disabled_modules: set[Address] = field(factory=set)
-    module_orderings: dict[Address, Ordering] = field(factory=dict)
-    unresolved: set[str] = field(factory=set)
+    disabled_modules: set[Address] = set()
+    module_orderings: dict[Address, Ordering] = {}
+    unresolved: set[str] = set()
     """Kinds, tables and modules whose resources are not known. A reference to one is not reported."""
 
     def is_unresolved(self, address: Address) -> bool:

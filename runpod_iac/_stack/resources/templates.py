@@ -6,8 +6,6 @@ from collections.abc import Mapping
 from functools import cache
 from typing import TypeVar
 
-from attrs import evolve
-
 from runpod_iac._address import Address
 from runpod_iac._errors import Problem
 from runpod_iac._kinds import KINDS
@@ -20,6 +18,7 @@ from runpod_iac._kinds.shared.code_fields import WEIGHTS
 from runpod_iac._kinds.shared.runs_code import RunsCode
 from runpod_iac._stack.model import Resource, covers, samples
 from runpod_iac._stack.report import Report, as_written
+from runpod_iac._structs import evolve
 
 _T = TypeVar("_T")
 

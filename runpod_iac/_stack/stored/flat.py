@@ -10,8 +10,6 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
-from attrs import evolve, field, frozen
-
 from runpod_iac._address import Address
 from runpod_iac._api.catalog import Catalog
 from runpod_iac._errors import Problem, StackError
@@ -39,32 +37,31 @@ from runpod_iac._stack.resources.links import from_references, to_references
 from runpod_iac._stack.resources.templates import complete_all, template_path
 from runpod_iac._stack.stored.values import from_stored, map_references, to_stored
 from runpod_iac._stack.suggestions import Suggester
+from runpod_iac._structs import Stored, evolve
 
 _NO_NAMES = DisplayNames(Catalog())
 _FROM_A_LATER_RELEASE = "A later rpctl may have recorded it. Upgrade rpctl."
 
 
-@frozen
-class SavedCode:
+class SavedCode(Stored, frozen=True):
     """The code that a resource had. Its bundle is kept beside the revision or the plan, under this digest."""
 
     digest: str
     default_image: str | None = None
 
 
-@frozen
-class FlatResource:
+class FlatResource(Stored, frozen=True):
     """One resource of a revision. This is a stored format, and two that mean the same are equal."""
 
-    fields: dict[str, Any] = field(factory=dict)
+    fields: dict[str, Any] = {}
     """The declared fields by path, as `to_stored` writes them. A link is a reference to an id."""
-    depends_on: list[str] = field(factory=list)
+    depends_on: list[str] = []
     """The dependencies that no field refers to, such as its template. `needs_of` returns all dependencies."""
     existing: str | None = None
     """Written like a field, so it may be a reference to a secret."""
     protect: bool | None = None
-    ignore: list[str] = field(factory=list)
-    unset: list[str] = field(factory=list)
+    ignore: list[str] = []
+    unset: list[str] = []
     prune_env: bool = False
     delete_first: bool = False
     has_default_name: bool = True

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from attrs import define, field
+from msgspec import Struct
 
 from runpod_iac._address import Address
 from runpod_iac._kinds.schema.kind import Effect
@@ -30,14 +30,13 @@ class Item(NamedTuple):
     rows: Rows
 
 
-@define
-class Group:
+class Group(Struct):
     """Changes that have the same action, kind and effects. A change that is like no other is a group of one."""
 
     items: list[Item]
     common: Rows
     """The rows that every item has."""
-    differing: dict[Key, None] = field(factory=dict)
+    differing: dict[Key, None] = {}
     """The keys of all other rows, in the order in which they first appeared."""
 
     @classmethod

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from typing import TypeVar
 
-from attrs import define
+from msgspec import Struct
 
 from runpod_iac._address import Address
 from runpod_iac._api.client import Api, Json, item_path
@@ -35,8 +35,7 @@ _ATTEMPTS = 3
 _BY_HAND = "They cost nothing. Delete them in the Runpod console."
 
 
-@define
-class _Create:
+class _Create(Struct):
     """A create request. It is recorded before it is sent, so that the clean-up knows of it whatever happens."""
 
     kind: Kind

@@ -8,13 +8,12 @@ from collections.abc import Iterable, Sequence
 from itertools import groupby
 from typing import Any, NamedTuple
 
-from attrs import define
+from msgspec import Struct
 
 from runpod_iac._api.client import Json
 
 
-@define(eq=False)
-class Item:
+class Item(Struct, eq=False):
     """An input that has no result yet."""
 
     index: int
@@ -30,8 +29,7 @@ class Item:
     """False if it only holds its place in a pack that an earlier run sent."""
 
 
-@define(eq=False)
-class Flight:
+class Flight(Struct, eq=False):
     """A job of the batch, from the moment that it is put together until it has ended."""
 
     items: list[Item]
