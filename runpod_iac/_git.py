@@ -6,7 +6,9 @@ import os
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
+
+from msgspec import Struct
 
 if TYPE_CHECKING:
     from subprocess import Popen
@@ -35,7 +37,7 @@ _TRACE_PREFIXES = ("GIT_TRACE", "GIT_CURL_VERBOSE")
 _UNATTENDED = {"GIT_TERMINAL_PROMPT": "0", "GCM_INTERACTIVE": "never", "LANGUAGE": "en"}
 
 
-class GitResult(NamedTuple):
+class GitResult(Struct, frozen=True):
     """How a git command ended. `code` is None if the command was stopped at its timeout."""
 
     code: int | None

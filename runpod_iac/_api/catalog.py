@@ -16,7 +16,7 @@ _LEVELS = ("NONE", "LOW", "MEDIUM", "HIGH")
 _MAX_NUMBER = 10**9
 
 
-class Stock(NamedTuple):
+class Stock(Struct, frozen=True):
     """How much of a GPU type is free in one cloud. It is a hint, and never a reservation."""
 
     level: str | None
@@ -47,7 +47,7 @@ class Gpu(NamedTuple):
         return self.community_stock if market == COMMUNITY else Stock(self.stock, self.stock_by_data_center)
 
 
-class Cpu(NamedTuple):
+class Cpu(Struct, frozen=True):
     """A CPU flavour."""
 
     id: str
@@ -60,7 +60,7 @@ class Cpu(NamedTuple):
     stock: str | None
 
 
-class DataCenter(NamedTuple):
+class DataCenter(Struct, frozen=True):
     """A data centre, and what it offers besides compute."""
 
     id: str

@@ -7,7 +7,8 @@ import re
 import threading
 from collections.abc import Callable, Mapping
 from email.utils import mktime_tz, parsedate_tz
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from runpod_iac._api.deadline import CHECK_INTERVAL
 from runpod_iac._api.errors import ApiError
@@ -24,7 +25,7 @@ _PARAMETER = re.compile(r";\s*(\w+)=([0-9]{1,15})(?![0-9])")
 _SECONDS = re.compile(r"[0-9]{1,15}(\.[0-9]{1,15})?")
 
 
-class _Window(NamedTuple):
+class _Window(Struct, frozen=True):
     """How many requests one limit still allows, and when it resets."""
 
     left: float

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from msgspec import Struct
 
 from runpod_iac._api.client import Api, Json, item_path
 
@@ -13,7 +13,7 @@ STATES = ("running", "idle", "starting", "pulling", "restarting", "throttled", "
 _BY_STATUS = {"RUNNING": "running", "THROTTLED": "throttled", "UNHEALTHY": "restarting"}
 
 
-class Worker(NamedTuple):
+class Worker(Struct, frozen=True):
     """One entry of the listing, which also has standby workers beyond `workers.max` that run no container."""
 
     id: str

@@ -16,7 +16,7 @@ from collections import defaultdict
 from collections.abc import Collection, Hashable, Iterator
 from contextlib import contextmanager
 from enum import Enum, auto
-from typing import Literal, NamedTuple
+from typing import Literal
 
 from msgspec import Struct
 
@@ -79,7 +79,7 @@ def next_status(status: WriteStatus, event: WriteEvent) -> WriteStatus:
 Action = Literal["create", "update", "delete", "restart"]
 
 
-class NotUndone(NamedTuple):
+class NotUndone(Struct, frozen=True):
     """What a rollback could not put back."""
 
     message: str

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext, suppress
-from typing import NamedTuple
 
 from msgspec import Struct, field
 
@@ -71,7 +70,7 @@ class StackGoal(Struct, frozen=True):
         return ReviewedGoal(proposal.context.stack, Review.of(proposal, ledger))
 
 
-class Applied(NamedTuple):
+class Applied(Struct, frozen=True):
     """A plan that was carried out, and what came of it."""
 
     plan: Plan

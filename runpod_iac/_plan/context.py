@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Mapping
 from functools import cached_property
-from typing import TYPE_CHECKING, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Protocol
 
 from msgspec import Struct, field
 
@@ -45,7 +45,7 @@ class Options(Stored, frozen=True):
         return bool(self.targets or self.excludes)
 
 
-class Binding(NamedTuple):
+class Binding(Struct, frozen=True):
     """The object that an address must stand for, as an import or a rollback knows it."""
 
     id: str

@@ -85,7 +85,7 @@ class Planned(HiddenFields, Struct, frozen=True, dict=True):
         return {path: value for path, value in after.items() if value is not None and value is not UNKNOWN}
 
 
-class TaskPlan(NamedTuple):
+class TaskPlan(Struct, frozen=True):
     """What one run of a task would do."""
 
     task: Planned
@@ -96,7 +96,7 @@ class TaskPlan(NamedTuple):
     fills: Sequence[Fill]
 
 
-class Runs(NamedTuple):
+class Runs(Struct, frozen=True):
     """The part of a plan that runs pods for a while."""
 
     tasks: Mapping[Address, Planned]

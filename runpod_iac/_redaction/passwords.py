@@ -8,7 +8,9 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any, NamedTuple
+from typing import Any
+
+from msgspec import Struct
 
 from runpod_iac._redaction.matching import DISTINCTIVE_LENGTH
 from runpod_iac._redaction.shapes import without_credentials
@@ -30,7 +32,7 @@ class Password(str):
     __slots__ = ()
 
 
-class Use(NamedTuple):
+class Use(Struct, frozen=True):
     """A field that is built from secrets."""
 
     path: str

@@ -9,12 +9,13 @@ from __future__ import annotations
 import base64
 import re
 from collections.abc import Iterator
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from runpod_iac._redaction.matching import masked
 
 
-class Credential(NamedTuple):
+class Credential(Struct, frozen=True):
     """`what` names it in a message, as in "a Hugging Face token". The span covers only the part that is secret."""
 
     what: str

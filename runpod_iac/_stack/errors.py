@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from enum import Enum, auto
-from typing import Any, NamedTuple
+from typing import Any
+
+from msgspec import Struct
 
 from runpod_iac._errors import Problem
 from runpod_iac._kinds.field_types.scalars import BadValueError
@@ -23,7 +25,7 @@ NOT_READ = "${remote}"
 """The `Missing.variable` of another stack's output that this command does not read."""
 
 
-class Missing(NamedTuple):
+class Missing(Struct, frozen=True):
     """A secret or a variable that has no value. This is an error only for a command that needs it."""
 
     message: str

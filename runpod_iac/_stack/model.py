@@ -187,7 +187,7 @@ class Resource(HiddenFields, Struct):
         return self.problem(finding.path, finding.message, finding.remedy)
 
 
-class Move(NamedTuple):
+class Move(Struct, frozen=True):
     """A line of `[moved]`."""
 
     old: Address
@@ -203,7 +203,7 @@ class SavedModule(NamedTuple):
     document: dict[str, Any]
 
 
-class Remote(NamedTuple):
+class Remote(Struct, frozen=True):
     """A `[remote.KEY]` table: one stage of another stack, whose state is only ever read."""
 
     key: str

@@ -12,7 +12,8 @@ import sys
 import threading
 from collections.abc import Mapping
 from pathlib import Path
-from typing import NamedTuple
+
+from msgspec import Struct
 
 VARIABLES = ("SSL_CERT_FILE", "SSL_CERT_DIR", "CURL_CA_BUNDLE", "REQUESTS_CA_BUNDLE")
 # A Python that brings its own OpenSSL does not know where the distribution keeps its certificates.
@@ -33,7 +34,7 @@ _loading = threading.Lock()
 _loaded: dict[tuple[Sources, bool], Trust] = {}
 
 
-class Trust(NamedTuple):
+class Trust(Struct, frozen=True):
     """A TLS context, and where its certificates came from."""
 
     context: ssl.SSLContext

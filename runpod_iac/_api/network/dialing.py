@@ -7,9 +7,9 @@ import socket
 import ssl
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from typing import NamedTuple
 
 import httpx
+from msgspec import Struct
 
 from runpod_iac._api.deadline import Deadline, DeadlineError
 from runpod_iac._api.errors import TRY_AGAIN, CertificateError, NotSentError
@@ -22,7 +22,7 @@ _DEFAULT_PORTS = {"http": 80, "https": 443}
 _NOT_YET_VALID, _EXPIRED, _WRONG_HOST, _WRONG_ADDRESS = 9, 10, 62, 64
 
 
-class Origin(NamedTuple):
+class Origin(Struct, frozen=True):
     """Where a request goes. Requests to one origin can share a connection."""
 
     is_secure: bool

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterable
 from contextlib import suppress
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from runpod_iac._api.client import Api
 from runpod_iac._api.errors import ApiError
@@ -38,7 +39,7 @@ def new_version(live: Live, previous: Live | None) -> int:
     return version_of(live) if 0 < before < version_of(live) else 0
 
 
-class Fleet(NamedTuple):
+class Fleet(Struct, frozen=True):
     """The workers of an endpoint, and its limits on their number."""
 
     minimum: int

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple, Protocol
+from typing import Protocol
+
+from msgspec import Struct
 
 from runpod_iac._api.client import Api
 from runpod_iac._kinds.field_types.values import Values
 from runpod_iac._kinds.schema.kind import Kind, Live
 
 
-class Health(NamedTuple):
+class Health(Struct, frozen=True):
     """The health of a pod, a cluster or an endpoint."""
 
     health: str

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 from msgspec import Struct
 
@@ -12,7 +12,7 @@ from runpod_iac._kinds.field_types.names import Name
 from runpod_iac._kinds.field_types.values import ValueType
 
 
-class Keys(NamedTuple):
+class Keys(Struct, frozen=True):
     """Marks a table whose keys the user chooses. A stack manages only the keys that it declares."""
 
     platform: re.Pattern[str]

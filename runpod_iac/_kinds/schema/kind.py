@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from enum import StrEnum
 from functools import cached_property, lru_cache
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar
 
 from msgspec import Struct
 
@@ -46,7 +46,7 @@ class Live(HiddenFields, Struct, frozen=True):
         return str(self.raw.get("name") or "")
 
 
-class ResourceContext(NamedTuple):
+class ResourceContext(Struct, frozen=True):
     catalog: Catalog
     linked: Mapping[str, Mapping[str, Values]]
     """The values of the linked resources, by link field and then by address."""

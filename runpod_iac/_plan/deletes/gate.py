@@ -48,7 +48,7 @@ class Candidate(Struct, frozen=True):
         return holds_data(self.kind, self.live.values)
 
 
-class Declared(NamedTuple):
+class Declared(Struct, frozen=True):
     """The address and the `protect` setting of the table that declares an object."""
 
     address: Address

@@ -45,7 +45,7 @@ class Globals(Struct):
     """For each `[remote.KEY]`, a function that finds an output. None until those tables have been read."""
 
 
-class Instance(NamedTuple):
+class Instance(Struct, frozen=True):
     """One of the resources or modules that a table declares with `count` or `for_each`."""
 
     key: int | str

@@ -7,7 +7,9 @@ import re
 from collections.abc import Mapping
 from itertools import groupby
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
+
+from msgspec import Struct
 
 from runpod_iac._errors import StackError
 from runpod_iac._kinds.field_types.scalars import BadValueError
@@ -25,7 +27,7 @@ class UnreadableSecretError(BadValueError):
     """A secret exists, but is not usable text."""
 
 
-class Filled(NamedTuple):
+class Filled(Struct, frozen=True):
     """A value with its secrets in it."""
 
     value: Any

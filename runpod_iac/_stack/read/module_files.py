@@ -6,7 +6,8 @@ import os
 import posixpath
 from collections.abc import Mapping
 from pathlib import Path
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from runpod_iac._kinds.field_types.scalars import BadValueError, describe
 from runpod_iac._stack import limits
@@ -18,7 +19,7 @@ from runpod_iac._stack.read.sources import REMOTE_SOURCE, Sources
 MODULE_FILE = "module.toml"
 
 
-class ModuleFile(NamedTuple):
+class ModuleFile(Struct, frozen=True):
     """The file of a module, read and not yet checked."""
 
     name: str

@@ -6,7 +6,9 @@ import re
 from collections.abc import Hashable, Iterator
 from contextlib import suppress
 from functools import cache
-from typing import Any, NamedTuple
+from typing import Any
+
+from msgspec import Struct
 
 from runpod_iac._address import KEY, MODULE, Address, prefix_of
 from runpod_iac._kinds import KINDS
@@ -31,7 +33,7 @@ _ENABLED, _EXTENDS = COMMON["enabled"], COMMON["extends"]
 _NOT_INHERITED = (NAME.path, "enabled", "extends", "renamed_from")
 
 
-class _Outline(NamedTuple):
+class _Outline(Struct, frozen=True):
     """A table that declares resources, before its fields are read."""
 
     blank: Resource

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import NamedTuple
 
 from msgspec import Struct
 
@@ -12,7 +11,7 @@ from runpod_iac._errors import Problem
 from runpod_iac._stack.model import Move, Resource
 
 
-class Ordering(NamedTuple):
+class Ordering(Struct, frozen=True):
     """The `depends_on` of a module's call."""
 
     needs: list[str]

@@ -6,7 +6,9 @@ import re
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import suppress
 from itertools import islice
-from typing import Any, NamedTuple
+from typing import Any
+
+from msgspec import Struct
 
 from runpod_iac._address import Address
 from runpod_iac._kinds.field_types.scalars import BadValueError, Finding
@@ -39,7 +41,7 @@ class _NotASecretError(BadValueError):
     """A field that must be secret has its value in the stack file."""
 
 
-class Parsed(NamedTuple):
+class Parsed(Struct, frozen=True):
     """The canonical value of a field, with the secrets and links that it uses."""
 
     value: Any
@@ -47,7 +49,7 @@ class Parsed(NamedTuple):
     links: list[Address]
 
 
-class _Reading(NamedTuple):
+class _Reading(Struct, frozen=True):
     """The result of reading one expanded value of one field. Resources with the same value share it."""
 
     parsed: Parsed | None

@@ -5,7 +5,9 @@ from __future__ import annotations
 import sys
 from collections.abc import Iterator
 from functools import cache
-from typing import Any, NamedTuple
+from typing import Any
+
+from msgspec import Struct
 
 from runpod_iac._kinds.field_types.scalars import BadValueError
 from runpod_iac._kinds.field_types.values import Link
@@ -25,7 +27,7 @@ from runpod_iac._stack.resources.suspicious_values import notice
 from runpod_iac._stack.suggestions import unknown_field
 
 
-class Literal(NamedTuple):
+class Literal(Struct, frozen=True):
     """A value that is expanded already."""
 
     value: Any
