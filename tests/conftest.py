@@ -40,6 +40,12 @@ def pytest_configure(config):
         compileall.compile_dir(config.rootpath / "runpod_iac", quiet=2)
 
 
+@pytest.hookimpl(optionalhook=True)
+def pytest_xdist_auto_num_workers():
+    """Many tests wait for a server or a worker, so with only one process a core the cores would idle."""
+    return os.cpu_count() + 1
+
+
 def pytest_collection_finish():
     # The modules and the collected tests live until the end, so the garbage collector need not walk them again.
     gc.freeze()

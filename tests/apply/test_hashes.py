@@ -50,12 +50,12 @@ def test_a_foreign_env_value_never_gets_a_fast_unsalted_hash(hasher, ours):
 
 def test_only_what_may_be_secret_gets_the_slow_hash(hasher):
     one, two, slow_one, slow_two = plain_hash("a:1"), plain_hash("a:2"), *map(hasher.fingerprint, ["a:1", "a:2"])
-    assert hasher.pair(ENV, "a:1", "a:1", is_secret=False) == (one, one)
-    assert hasher.pair(IMAGE, "a:1", "a:2", is_secret=False) == (one, two)
-    assert hasher.pair(IMAGE, "a:1", "a:1", is_secret=True) == (slow_one, slow_one)
-    assert hasher.pair(IMAGE, "a:1", "a:2", is_secret=True) == (slow_one, slow_two)
+    assert hasher.pair(ENV, "a:1", "a:1", is_secret=False) == Hashes(one, one)
+    assert hasher.pair(IMAGE, "a:1", "a:2", is_secret=False) == Hashes(one, two)
+    assert hasher.pair(IMAGE, "a:1", "a:1", is_secret=True) == Hashes(slow_one, slow_one)
+    assert hasher.pair(IMAGE, "a:1", "a:2", is_secret=True) == Hashes(slow_one, slow_two)
     # What Runpod shows for a value that cannot be read is only the time at which it was set.
-    assert hasher.pair(VALUE, "a:1", "a:1", is_secret=True) == (slow_one, one)
+    assert hasher.pair(VALUE, "a:1", "a:1", is_secret=True) == Hashes(slow_one, one)
     assert hasher.digest(["a", 1], slow=True) == fingerprint('["a", 1]', "salt")
 
 
