@@ -9,13 +9,14 @@ from pathlib import Path
 import tomli_w
 
 from runpod_iac._kinds import KINDS
-from runpod_iac._kinds.field_types.values import Duration, Integer, show_duration
+from runpod_iac._kinds.field_types.values import Duration, Integer
 from runpod_iac._kinds.schema.capabilities import Transient, attributes_of, disturbance_of
 from runpod_iac._kinds.schema.fields import Field
 from runpod_iac._kinds.schema.kind import Effect, Kind
 from runpod_iac._kinds.shared.check_fields import CHECK_KEYS
 from runpod_iac._stack.keys import CALL, COMMON, POLICY, REMOTE, SETTINGS
 from runpod_iac._stack.schema import SCHEMA_FILE, schema_text, shown_default
+from runpod_iac._wording import show_duration
 
 ROOT = Path(__file__).resolve().parent.parent
 Row = tuple[str, ...]
@@ -30,13 +31,16 @@ This page lists every key of a stack file. [Writing a stack](stack-file.md) expl
 - A *GB* size is `100` or `"100GB"`. A *duration* has a unit: `"90s"`, `"10m"`, `"1h30m"`.
 - A field that is *Runpod's choice* is managed only while the stack declares it.
 - A change is made in place and disturbs nothing, unless the kind's list says otherwise.
+- A change to `requirements`, `apt`, `setup`, `python`, `function`, `handler`, `app` or `concurrency` is a change to
+  `code`. A change to a template is a change to each field that it supplies.
 """
 _DISTURBANCES = {Effect.ROLLS_WORKERS: "rolls its workers", Effect.RESTARTS_POD: "restarts it"}
 _UNBOUNDED = Integer().maximum
 
 
 def _type(spec: Field) -> str:
-    label = f"{spec.type.label} of a `{spec.link}`" if spec.link and spec.type.label == "key" else spec.type.label
+    of_links = {"key": f"key of a `{spec.link}`", "list of key": f"list of `{spec.link}` keys"}
+    label = of_links.get(spec.type.label, spec.type.label)
     if isinstance(spec.type, Integer) and (spec.type.minimum or spec.type.maximum != _UNBOUNDED):
         maximum = "or more" if spec.type.maximum == _UNBOUNDED else f"to {spec.type.maximum:,}"
         return f"{label}, {spec.type.minimum} {maximum}"

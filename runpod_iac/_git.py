@@ -52,13 +52,18 @@ def repository_root(folder: Path) -> Path | None:
 
 def ask_git(folder: Path, *arguments: str) -> str | None:
     """Run a query in the user's repository. Return what git printed, or None if git failed or is not installed."""
+    return None if (out := git_output(folder, *arguments)) is None else os.fsdecode(out).strip()
+
+
+def git_output(folder: Path, *arguments: str) -> bytes | None:
+    """Like `ask_git`, for output that is a file's content."""
     # Without optional locks, `git status` does not rewrite the index.
     options = ("--no-optional-locks", "-c", "log.showSignature=false")
     try:
         result = run_git([*options, *arguments], folder, git_environment(), timeout=_QUERY_TIMEOUT)
     except OSError:
         return None
-    return os.fsdecode(result.out).strip() if result.code == 0 else None
+    return result.out if result.code == 0 else None
 
 
 def git_environment() -> dict[str, str]:

@@ -1,4 +1,4 @@
-"""Polling with growing pauses. Every retry and every wait in rpctl gets its pauses from here."""
+"""Pacing retries and polls."""
 
 from __future__ import annotations
 

@@ -1,5 +1,6 @@
 """Turns the bytes of a user's text file into text."""
 
+import codecs
 import json
 
 
@@ -15,3 +16,11 @@ def encoding_of(data: bytes) -> str:
 def decode(data: bytes) -> str:
     """Return the text of a file without its byte order mark. Raises UnicodeDecodeError if `data` is not text."""
     return data.decode(encoding_of(data))
+
+
+def exact_encoding(data: bytes) -> str:
+    """Return a codec that keeps the byte order, and reads a BOM as a character, so that no byte changes on saving."""
+    name = encoding_of(data).removesuffix("-sig")
+    if name in ("utf-16", "utf-32"):
+        return f"{name}-le" if data.startswith(codecs.BOM_LE) else f"{name}-be"
+    return name

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from runpod_iac._api.client import Api, Json
 from runpod_iac._api.errors import TRY_AGAIN, ApiError, TooLargeError
-from runpod_iac._api.times import parse_time
+from runpod_iac._api.times import parse_time, timestamp
 
 HOUR, DAY = 3600, 86400
 METRICS_DAYS = 89
@@ -54,10 +54,6 @@ class Total(NamedTuple):
 
 def day_of(moment: float) -> date:
     return datetime.fromtimestamp(moment, UTC).date()
-
-
-def timestamp(moment: float) -> str:
-    return datetime.fromtimestamp(moment, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
 
 
 def read_charges(api: Api, path: str, id_key: str, period: Period) -> list[Charge]:

@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import os
 import sys
-import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -17,6 +16,7 @@ import tomli
 
 from runpod_iac import _advice as advice
 from runpod_iac._errors import RpctlError, did_you_mean
+from runpod_iac._files import write_atomically
 from runpod_iac._text import decode
 
 NAME = "~/.runpod/config.toml"
@@ -108,7 +108,7 @@ class KeyFile:
             with _folder_lock(target.parent):
                 # Another login may have saved its key since the file was read.
                 self._read()
-                _replace_privately(target, self._text_with(profile, key).encode())
+                write_atomically(target, self._text_with(profile, key).encode(), 0o600)
         except OSError as error:
             remedy = "Nothing was changed. Make its folder writable, or set RUNPOD_API_KEY."
             raise RpctlError(f"Couldn't write {NAME}: {error.strerror}.", remedy) from None
@@ -158,18 +158,3 @@ def _folder_lock(folder: Path) -> Iterator[None]:
                 stack.callback(os.close, descriptor)
                 fcntl.flock(descriptor, fcntl.LOCK_EX)
         yield
-
-
-def _replace_privately(path: Path, data: bytes) -> None:
-    """Replace the file atomically. The new file has mode 0600 from the start, so nobody else can open it."""
-    descriptor, temporary = tempfile.mkstemp(dir=path.parent, prefix=f".{path.name}.", suffix=".tmp")
-    try:
-        with open(descriptor, "wb") as file:
-            file.write(data)
-            file.flush()
-            os.fsync(descriptor)
-        os.replace(temporary, path)
-    except BaseException:
-        with suppress(OSError):
-            os.unlink(temporary)
-        raise

@@ -6,10 +6,9 @@ import math
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
-from runpod_iac._api.billing import timestamp
 from runpod_iac._api.client import Api, Json, item_path
 from runpod_iac._api.errors import TRY_AGAIN, ApiError, UnclearError
-from runpod_iac._api.times import parse_time
+from runpod_iac._api.times import parse_time, timestamp
 
 MINUTE = 60
 READ_SECONDS = 20

@@ -6,12 +6,12 @@ import math
 import re
 import threading
 from collections.abc import Callable, Mapping
-from email.utils import mktime_tz, parsedate_tz
 
 from msgspec import Struct
 
 from runpod_iac._api.deadline import CHECK_INTERVAL
 from runpod_iac._api.errors import ApiError
+from runpod_iac._api.times import parse_time
 from runpod_iac._clock import Clock
 from runpod_iac._errors import StoppedError
 
@@ -131,19 +131,11 @@ def retry_after(headers: Mapping[str, str]) -> float | None:
         seconds = float(text)
     else:
         # A date is measured against the server's own clock, since ours may be wrong.
-        then, now = _timestamp(text), _timestamp(headers.get("date", ""))
+        then, now = parse_time(text), parse_time(headers.get("date", ""))
         if then is None or now is None or then < now:
             return None
         seconds = then - now
     return max(seconds, _MIN_RETRY_SECONDS) if seconds <= _MAX_WINDOW_SECONDS else None
-
-
-def _timestamp(date: str) -> int | None:
-    try:
-        parts = parsedate_tz(date[:64])
-        return mktime_tz(parts) if parts else None
-    except (ValueError, OverflowError, IndexError):
-        return None
 
 
 def _parse(header: str) -> dict[str, dict[str, float]]:

@@ -22,7 +22,7 @@ class Worker(Struct, frozen=True):
     state: str
     """What its container is doing: one of `STATES`."""
     is_stale: bool
-    """Whether it belongs to an earlier release."""
+    """Runpod's word that it belongs to an earlier release. Use `is_old` wherever the endpoint's version is known."""
     started_at: str
     """When its container last started. Empty if it never has."""
     version: int | None = None
@@ -50,6 +50,11 @@ class Worker(Struct, frozen=True):
     def is_working(self) -> bool:
         """Whether the worker can answer a request right now."""
         return self.state in ("running", "idle")
+
+    @property
+    def may_have_answered(self) -> bool:
+        """Whether the worker is working, or has stopped, perhaps just after it answered a request."""
+        return self.is_working or self.state == "stopped"
 
 
 def list_workers(api: Api, endpoint_id: str, timeout: float | None = None) -> list[Worker]:

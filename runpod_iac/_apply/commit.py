@@ -54,12 +54,12 @@ def record_volume_contents(deployment: Deployment, state: State) -> None:
         if options.destroy or task not in context.stack.tasks:
             journal.set_completed(task, None, is_urgent=False)
     if journal.weights:
-        from runpod_iac._plan.held_weights import places_of, with_due, with_users
+        from runpod_iac._plan.weights.held import marked_for_removal, places_of, with_users
 
         objects = (deployment.live.get(at) or context.live(at, record) for at, record in state.resources.items())
         places = {place for live in objects if live for place in places_of(live.values)}
         journal.edit_weights(
-            lambda held: with_due(with_users(held, places, state.last_number, context), state, options)
+            lambda held: marked_for_removal(with_users(held, places, state.last_number, context), state, options)
         )
 
 

@@ -8,10 +8,11 @@ from runpod_iac._api.client import Api
 from runpod_iac._api.errors import UnclearError
 from runpod_iac._errors import RpctlError
 from runpod_iac._events import Event, Listener
-from runpod_iac._kinds.field_types.values import Values, show_duration
+from runpod_iac._kinds.field_types.values import Values
 from runpod_iac._kinds.health.starting import Starts
 from runpod_iac._kinds.schema.kind import Live
 from runpod_iac._polling import Poller
+from runpod_iac._wording import show_duration
 
 _STALLED_AFTER = 20
 """A pod can read as stopped for a moment while it restarts, and as missing just after it is created."""

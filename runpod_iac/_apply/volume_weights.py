@@ -19,10 +19,10 @@ from runpod_iac._events import Failure, Leftover, Listener
 from runpod_iac._kinds.field_types.values import Values
 from runpod_iac._kinds.schema.kind import Live
 from runpod_iac._plan.context import Context
-from runpod_iac._plan.fills import cost_of_pod, cpu_sizes, hub_settings
-from runpod_iac._plan.held_weights import places_of, with_task
 from runpod_iac._plan.model import TaskPlan
 from runpod_iac._plan.operations import Fill
+from runpod_iac._plan.weights.fills import cost_of_pod, cpu_sizes, hub_settings
+from runpod_iac._plan.weights.held import places_of, with_task
 from runpod_iac._state.document import Entry, HeldWeights, State
 from runpod_iac._state.ledger import Ledger
 from runpod_iac._structs import evolve

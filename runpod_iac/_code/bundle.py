@@ -23,6 +23,7 @@ from typing import NamedTuple
 from msgspec import Struct
 
 from runpod_iac._errors import RpctlError
+from runpod_iac._wording import in_units
 
 _CODE = "code/"
 _REQUIREMENTS = "requirements.txt"
@@ -144,10 +145,3 @@ def _text_file(*lines: str) -> BundleFile:
 def name_largest(sizes: Mapping[str, int]) -> str:
     largest = sorted(sizes, key=lambda path: (-sizes[path], path))[:5]
     return ", ".join(f"{path} ({in_units(sizes[path])})" for path in largest)
-
-
-def in_units(size: int) -> str:
-    for unit, name in ((10**9, "GB"), (10**6, "MB"), (10**3, "KB")):
-        if size >= unit:
-            return f"{size / unit:.1f}".removesuffix(".0") + f" {name}"
-    return f"{size} bytes"

@@ -14,8 +14,9 @@ from runpod_iac._code.ignoring import OWN_IGNORE, SecretFiles
 from runpod_iac._code.images import default_image, default_image_for, provided_by
 from runpod_iac._code.lock import Entry, Lock, Request, lock_path
 from runpod_iac._code.requirements import Requirements
-from runpod_iac._code.spec import CodeError, CodeSpec, display
+from runpod_iac._code.spec import CodeError, CodeSpec
 from runpod_iac._code.walking import Walk
+from runpod_iac._files import display_path
 from runpod_iac._redaction import find_credential
 
 _MAX_FILES_LISTED = 10
@@ -70,10 +71,11 @@ class Bundler:
             message = f"this file holds {what}, which anyone who can read the account or the state would see"
             remedy = (
                 f"Pass it through `env` and read os.environ, or name the file in {OWN_IGNORE}. If it has been "
-                f"committed, revoke it. If it is no secret, add the line `!/{name}` to {display(folder / OWN_IGNORE)}."
+                f"committed, revoke it. If it is no secret, add the line `!/{name}` to "
+                f"{display_path(folder / OWN_IGNORE)}."
             )
             remedy += f" There are credentials in {', '.join(others[:_MAX_FILES_LISTED])} too." * bool(others)
-            raise CodeError("code", message, remedy, display(folder / name), line)
+            raise CodeError("code", message, remedy, display_path(folder / name), line)
         self._unsearched[key] = []
 
     def watched(self, spec: CodeSpec) -> list[Path]:

@@ -13,7 +13,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from runpod_iac._code.spec import CodeError, display
+from runpod_iac._code.spec import CodeError
+from runpod_iac._files import display_path
 from runpod_iac._git import ask_git, git_environment, repository_root, run_git
 
 _SETTINGS = r"^core\.(filemode|autocrlf|eol)$"
@@ -110,7 +111,7 @@ def _list_files(folder: str, name: str, *options: str) -> list[str] | None:
     if "not a git repository" in result.err:
         return None
     # Going on without git's list would deploy other files than a working checkout of the same commit does.
-    message = f"git cannot list the files in {display(Path(folder))}: {' '.join(result.err.split()).rstrip('.')}"
+    message = f"git cannot list the files in {display_path(Path(folder))}: {' '.join(result.err.split()).rstrip('.')}"
     raise CodeError("code", message, "Fix that, so that `git status` works there.")
 
 

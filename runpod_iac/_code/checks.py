@@ -16,9 +16,10 @@ from runpod_iac._code import syntax
 from runpod_iac._code.bundle import BundleFile
 from runpod_iac._code.ignoring import OWN_IGNORE, is_ignored_by_default
 from runpod_iac._code.requirements import Requirements, name_of
-from runpod_iac._code.spec import CodeError, CodeSpec, display
+from runpod_iac._code.spec import CodeError, CodeSpec
 from runpod_iac._code.syntax import Fault
 from runpod_iac._errors import did_you_mean
+from runpod_iac._files import display_path
 from runpod_iac._redaction import looks_like_credential
 from runpod_iac._redaction.matching import DISTINCTIVE_LENGTH
 from runpod_iac._redaction.passwords import SHORT_PASSWORD
@@ -116,20 +117,23 @@ class _Code:
 
     def _refuse_missing_file(self, path: str, field: str, *, may_be_installed: bool) -> None:
         """If `setup` may fetch the file, or the user's image may have the module, only a likely typo is refused."""
-        error = self._no_such_file(path, field)
-        may_appear = self._spec.setup or (may_be_installed and self._spec.image)
-        if not may_appear or error.remedy != _PATHS_START_AT_CODE:
-            raise error
+        if os.path.isfile(self._folder / path):
+            raise self._left_out(path, field)
+        sources = [each for each in self._files if each.endswith(".py")]
+        same_name = next((f"Did you mean `{each}`?" for each in sources if each.endswith(f"/{path}")), "")
+        guess, message = (
+            same_name or did_you_mean(path, sources),
+            f"there is no file {display_path(self._folder / path)}",
+        )
+        if guess or not (self._spec.setup or (may_be_installed and self._spec.image)):
+            raise CodeError(field, message, guess or _PATHS_START_AT_CODE)
         if not self._spec.setup:
-            self._doubts.append(CodeError(field, f"{error.message}, so the image must have that module", error.remedy))
+            self._doubts.append(
+                CodeError(field, f"{message}, so the image must have that module", _PATHS_START_AT_CODE)
+            )
 
-    def _no_such_file(self, path: str, field: str) -> CodeError:
-        shown = display(self._folder / path)
-        if not os.path.isfile(self._folder / path):
-            sources = [each for each in self._files if each.endswith(".py")]
-            same_name = next((f"Did you mean `{each}`?" for each in sources if each.endswith(f"/{path}")), "")
-            remedy = same_name or did_you_mean(path, sources, _PATHS_START_AT_CODE)
-            return CodeError(field, f"there is no file {shown}", remedy)
+    def _left_out(self, path: str, field: str) -> CodeError:
+        shown = display_path(self._folder / path)
         if not os.path.isdir(self._spec.folder / self._spec.code):
             return CodeError(
                 field, f"{shown} is not deployed, as `code` names one other file", "Set `code` to their folder."
@@ -137,7 +141,7 @@ class _Code:
         parts = path.split("/")
         folders = ["/".join(parts[: at + 1]) for at, name in enumerate(parts[:-1]) if is_ignored_by_default(name)]
         lines = " and ".join(f"`!/{each}`" for each in [*folders, path])
-        own_file = display(self._folder / OWN_IGNORE)
+        own_file = display_path(self._folder / OWN_IGNORE)
         remedy = f"To bring it back, add {lines} to {own_file}, and remove any line there that names its folder."
         return CodeError(field, f"{shown} is left out of the code", remedy)
 
@@ -164,7 +168,7 @@ class _Code:
         body = tree.body if isinstance(tree, ast.Module) else []
         functions = [node.name for node in body if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef)]
         otherwise = f"Its functions are {', '.join(functions[:8])}." if functions else "Define it at the top level."
-        message = f"{display(self._folder / path)} does not define `{self._name}`"
+        message = f"{display_path(self._folder / path)} does not define `{self._name}`"
         raise CodeError(self._spec.entry_field, message, did_you_mean(self._name, sorted(names), otherwise))
 
     def _may_start_sdk(self) -> bool:
@@ -217,7 +221,7 @@ class _Code:
             for path in (stem + ending for stem in stems if parts[0] for ending in (".py", "/__init__.py")):
                 if path not in self._files and path not in seen and os.path.isfile(self._folder / path):
                     seen.add(path)
-                    why = self._no_such_file(path, "code")
+                    why = self._left_out(path, "code")
                     yield self._error(importer, 0, f"it imports `{parts[0]}`, but {why.message}", why.remedy)
                     break
 
@@ -240,7 +244,7 @@ class _Code:
         return self._files_at(module.replace(".", "/"))
 
     def _error(self, path: str, line: int, message: str, remedy: str) -> CodeError:
-        return CodeError("code", message, remedy, display(Path(self._folder, path)), line)
+        return CodeError("code", message, remedy, display_path(Path(self._folder, path)), line)
 
 
 def _spellings(name: str, value: str) -> set[bytes]:

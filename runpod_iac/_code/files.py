@@ -15,7 +15,8 @@ from typing import NamedTuple
 from runpod_iac._code import ignoring
 from runpod_iac._code.checkout import Checkout
 from runpod_iac._code.ignoring import GIT_IGNORE, OWN_IGNORE, Rules
-from runpod_iac._code.spec import CodeError, display
+from runpod_iac._code.spec import CodeError
+from runpod_iac._files import display_path
 
 MAX_FILES = 20_000
 LEAVE_OUT = f"name it in {OWN_IGNORE}"
@@ -104,7 +105,7 @@ class Listing:
         if folder.start and ignoring.is_made_by_a_tool(names):
             return
         if len(names) < len(entries):
-            message = f"two names in {display(Path(folder.source))} differ only in how their accents are encoded"
+            message = f"two names in {display_path(Path(folder.source))} differ only in how their accents are encoded"
             raise CodeError("code", message, "Rename one of them.")
         self._visited += [folder.source, *(names[name].path for name in (GIT_IGNORE, OWN_IGNORE) if name in names)]
         if self._checkout.is_submodule(folder.source) and names.keys() <= {".git"}:
@@ -187,7 +188,7 @@ class Listing:
         return str(target) if target.is_dir() or target.is_file() else ""
 
     def _shown(self, path: str) -> str:
-        return display(self._code / path)
+        return display_path(self._code / path)
 
 
 def _files_of_batches(names: Collection[str]) -> set[str]:
@@ -203,7 +204,7 @@ def normalized_name(name: str, folder: str | Path) -> str:
     try:
         name.encode()
     except UnicodeEncodeError:
-        message = f"the name {name!a} in {display(Path(folder))} is not UTF-8"
+        message = f"the name {name!a} in {display_path(Path(folder))} is not UTF-8"
         raise CodeError("code", message, "Rename the file.") from None
     return unicodedata.normalize("NFC", name)
 
@@ -214,7 +215,7 @@ def _too_many(code: Path, paths: list[str]) -> CodeError:
     largest = Counter(path.partition("/")[0] + "/" for path in paths if "/" in path).most_common(3)
     return CodeError(
         "code",
-        f"{display(code)} holds more than the limit of {MAX_FILES:,} files"
+        f"{display_path(code)} holds more than the limit of {MAX_FILES:,} files"
         + (f". Most are in {', '.join(name for name, _ in largest)}" if largest else ""),
         f"Name what is not code in {OWN_IGNORE}.",
     )

@@ -5,16 +5,19 @@ In a checkout git reads .gitignore itself. Its lines are matched here only where
 
 from __future__ import annotations
 
-import codecs
 import os
 import re
 import unicodedata
 from collections.abc import Collection
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
-from runpod_iac._code.spec import CodeError, display
+import tomli
+
+from runpod_iac._code.spec import CodeError
+from runpod_iac._files import display_path
 from runpod_iac._redaction.unmistakable import private_keys
 from runpod_iac._text import encoding_of
 
@@ -33,7 +36,7 @@ _IGNORED_PREFIXES = (".env.", ".env-", ".env_", ".#", "._", ".coverage.")
 _IGNORED_SUFFIXES = (".env", ".key", ".p12", ".pfx", ".ppk", ".pyc", ".egg-info", ".swp", ".swo", ".swx", ".tmp", "~")
 _TOOL_FOLDER_MARKERS = ("pyvenv.cfg", "conda-meta", "CACHEDIR.TAG")
 _STARTS_AS_A_KEY = re.compile(rb"\s*+-----BEGIN [A-Z ]*PRIVATE KEY")
-_STACK_TABLE = re.compile(rb"^[ \t]*\[[ \t]*stack[ \t]*]", re.MULTILINE)
+_STACK_TABLE = re.compile(r"^[ \t]*\[[ \t]*stack[ \t]*]", re.MULTILINE)
 _NOT_LITERAL = re.compile(r"\[.*]|\\.?|[*?[ ]")
 
 
@@ -116,7 +119,7 @@ def _read(path: str, base: str) -> tuple[_Rule, ...]:
     try:
         data = Path(path).read_bytes() if os.path.isfile(path) else b""
     except OSError as error:
-        message = f"couldn't read {display(Path(path))}: {error.strerror}"
+        message = f"couldn't read {display_path(Path(path))}: {error.strerror}"
         raise CodeError("code", message, "Check its permissions.") from None
     lines = unicodedata.normalize("NFC", data.decode(encoding_of(data), "replace")).splitlines()
     return tuple(_Rule(line, base) for line in lines if line.strip("!/ ") and not line.startswith("#"))
@@ -150,7 +153,14 @@ def is_private_key(name: str, data: bytes) -> bool:
 def is_rpctl_file(name: str, data: bytes) -> bool:
     """Whether this is a stack file, a lock or a saved plan. Writing one must not change the bundle of `.`."""
     if name.endswith(".toml"):
-        return bool(_STACK_TABLE.search(data.removeprefix(codecs.BOM_UTF8)))
+        return _is_stack(data.decode(encoding_of(data), "replace"))
     if name.endswith(".lock"):
         return data[:200].decode(encoding_of(data), "replace").startswith(LOCK_HEADER)
     return data.startswith(b"{") and b'\n "format_version": ' in data and b'\n "review": {' in data
+
+
+def _is_stack(text: str) -> bool:
+    with suppress(ValueError, RecursionError, LookupError, TypeError):
+        return bool(tomli.loads(text)["stack"]["name"])
+    # A stack file with a mistake in it is still one.
+    return bool(_STACK_TABLE.search(text))

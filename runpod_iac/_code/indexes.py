@@ -17,6 +17,7 @@ from urllib.parse import urlsplit
 from urllib.request import url2pathname
 
 from runpod_iac._code.requirements import Index, Requirements, local_path
+from runpod_iac._text import decode
 
 _PIP_SETTINGS = ("index-url", "extra-index-url", "find-links", "no-index", "trusted-host", "cert")
 _TRUE = ("1", "true", "yes", "on")
@@ -98,8 +99,8 @@ def _absolute_location(value: str) -> str | None:
 def _pip_settings(environ: Mapping[str, str]) -> dict[str, str]:
     parser = configparser.RawConfigParser(strict=False)
     for path in _pip_files(environ):
-        with suppress(configparser.Error, UnicodeDecodeError):
-            parser.read(path, encoding="utf-8-sig")
+        with suppress(configparser.Error, OSError, UnicodeDecodeError):
+            parser.read_string(decode(Path(path).read_bytes()))
     found = {
         name.replace("_", "-"): value.strip()
         for section in ("global", "install")

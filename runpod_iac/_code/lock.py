@@ -18,7 +18,8 @@ from msgspec.structs import asdict, fields
 
 from runpod_iac import _advice as advice
 from runpod_iac._code.ignoring import LOCK_HEADER
-from runpod_iac._code.spec import CodeError, display
+from runpod_iac._code.spec import CodeError
+from runpod_iac._files import display_path, write_atomically
 from runpod_iac._structs import evolve
 from runpod_iac._text import decode, encoding_of
 from runpod_iac._version import __version__
@@ -164,17 +165,11 @@ class Lock(Struct):
             large_files = [f"{name} {size}" for name, size in pinned.large_files.items()]
             table = {"used_by": pinned.used_by} | asdict(pinned) | {"large_files": large_files}
             text += "\n[[weights]]\n" + "".join(f"{assignment(key, value)}\n" for key, value in table.items() if value)
-        target = Path(os.path.realpath(self.path))
-        temporary = target.with_name(f".{target.name}.{os.urandom(4).hex()}.tmp")
         try:
-            temporary.write_bytes(text.encode())
-            temporary.replace(target)
+            write_atomically(self.path, text.encode())
         except OSError as error:
             remedy = f"Run {advice.quoted('lock')} where the folder is writable, and commit the file."
             raise _error(self.path, f"it is out of date and couldn't be written: {error.strerror}", remedy) from None
-        finally:
-            if os.path.exists(temporary):
-                temporary.unlink()
 
 
 def _entry(table: dict[str, Any]) -> Entry:
@@ -217,4 +212,4 @@ def _checked(value: Any, is_list: bool) -> Any:
 
 
 def _error(path: Path, message: str, remedy: str) -> CodeError:
-    return CodeError("requirements", message, remedy, display(path))
+    return CodeError("requirements", message, remedy, display_path(path))

@@ -17,8 +17,9 @@ import tomli
 
 from runpod_iac._code.indexes import location_of
 from runpod_iac._code.requirements import ARCHIVES, Requirements, local_path, name_of, version_of
-from runpod_iac._code.spec import CodeError, display
+from runpod_iac._code.spec import CodeError
 from runpod_iac._code.uv import Resolved
+from runpod_iac._files import display_path
 from runpod_iac._redaction import find_credential
 from runpod_iac._text import decode
 
@@ -78,7 +79,9 @@ def _local_pin(name: str, path: Path, requirements: Requirements) -> str:
         return ""
     if not path.is_relative_to(requirements.code):
         remedy = "Move it into that folder, set `code` to a folder that holds both, or publish it to an index."
-        message = f"`{name}` comes from {display(path)}, which is outside the code's folder and would not be deployed"
+        message = (
+            f"`{name}` comes from {display_path(path)}, which is outside the code's folder and would not be deployed"
+        )
         raise CodeError("requirements", message, remedy)
     return f"{name} @ file:///${{RPCTL_BUNDLE}}/code/{quote(path.relative_to(requirements.code).as_posix())}"
 

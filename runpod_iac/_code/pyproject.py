@@ -10,7 +10,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from runpod_iac._code.spec import CodeError, display
+from runpod_iac._code.spec import CodeError
+from runpod_iac._files import display_path
 
 _POETRY = "poetry export --output requirements.txt"
 _PDM = "pdm export --prod --output requirements.txt"
@@ -39,7 +40,7 @@ def faults_in(path: Path) -> Iterator[None]:
         yield
     except (AttributeError, TypeError, KeyError, ValueError, RecursionError):
         remedy = "`dependencies` under [project] is a list of strings, and each index of uv has a `url`."
-        raise CodeError("requirements", "a value has the wrong type", remedy, display(path)) from None
+        raise CodeError("requirements", "a value has the wrong type", remedy, display_path(path)) from None
 
 
 def strings(table: dict[str, Any], key: str) -> list[str]:
@@ -54,7 +55,7 @@ def refuse_other_formats(path: Path) -> None:
     if path.name in _EXPORTS:
         raise _error(path, "rpctl does not read this kind of file", _export(_EXPORTS[path.name]))
     if path.suffix == ".py":
-        command = f"uv export --script {shlex.quote(display(path))} --output-file requirements.txt"
+        command = f"uv export --script {shlex.quote(display_path(path))} --output-file requirements.txt"
         raise _error(path, "rpctl does not read requirements from a script", _export(command))
 
 
@@ -161,4 +162,4 @@ def _export(command: str) -> str:
 
 
 def _error(path: Path, message: str, remedy: str) -> CodeError:
-    return CodeError("requirements", message, remedy, display(path))
+    return CodeError("requirements", message, remedy, display_path(path))

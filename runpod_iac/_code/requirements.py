@@ -17,7 +17,8 @@ from typing import Any, NamedTuple
 import tomli
 
 from runpod_iac._code import pyproject
-from runpod_iac._code.spec import CodeError, CodeSpec, display
+from runpod_iac._code.spec import CodeError, CodeSpec
+from runpod_iac._files import display_path
 from runpod_iac._text import decode
 
 ARCHIVES = (".whl", ".tar.gz", ".zip")
@@ -152,22 +153,22 @@ class Requirements:
                 self._line(line, path.parent, is_constraint=is_constraint)
             except CodeError as error:
                 if not error.file:
-                    error.file, error.line = display(path), number
+                    error.file, error.line = display_path(path), number
                 raise
 
     def _text(self, path: Path) -> str:
         self.files.append(path)
         if not os.path.isfile(path):
             remedy = 'Give a path relative to the file that names it. Packages go in a list: ["numpy"].'
-            raise _error(f"the file of requirements {display(path)} does not exist", remedy)
+            raise _error(f"the file of requirements {display_path(path)} does not exist", remedy)
         try:
             if path.stat().st_size > _MAX_BYTES and path.name != "uv.lock":
-                raise _error(f"{display(path)} is too large for a file of requirements", "Check the path.")
+                raise _error(f"{display_path(path)} is too large for a file of requirements", "Check the path.")
             return decode(path.read_bytes())
         except OSError as error:
-            raise _error(f"couldn't read {display(path)}: {error.strerror}", "Check its permissions.") from None
+            raise _error(f"couldn't read {display_path(path)}: {error.strerror}", "Check its permissions.") from None
         except UnicodeDecodeError:
-            raise _error(f"{display(path)} is not UTF-8 or UTF-16 text", "Save it as UTF-8.") from None
+            raise _error(f"{display_path(path)} is not UTF-8 or UTF-16 text", "Save it as UTF-8.") from None
 
     def _line(self, line: str, folder: Path, *, is_constraint: bool) -> None:
         if "\0" in line:
@@ -309,7 +310,7 @@ class Requirements:
             if path and each.get("format") == "flat":
                 if index.is_explicit and not path.is_relative_to(self.code):
                     # The worker would look for its packages on the usual index, where a stranger may have the names.
-                    message = f"the index {display(path)} is outside the code's folder and would not be deployed"
+                    message = f"the index {display_path(path)} is outside the code's folder and would not be deployed"
                     raise _error(message, "Move it into that folder, or set `code` to a folder that holds both.")
                 self._wheel_folder(path)
             else:
@@ -330,7 +331,9 @@ class Requirements:
         try:
             return tomli.loads(self._text(path))
         except tomli.TOMLDecodeError as error:
-            raise CodeError("requirements", f"invalid TOML: {error.msg}", "", display(path), error.lineno) from None
+            raise CodeError(
+                "requirements", f"invalid TOML: {error.msg}", "", display_path(path), error.lineno
+            ) from None
 
 
 def _logical_lines(text: str) -> Iterator[tuple[int, str]]:

@@ -15,8 +15,9 @@ from runpod_iac._code.images import TORCH_FAMILY, companions_of, provided_by, py
 from runpod_iac._code.lock import Entry, Request
 from runpod_iac._code.pin_lines import address_of, pin_for
 from runpod_iac._code.requirements import Requirements, name_of, version_of
-from runpod_iac._code.spec import CodeError, CodeSpec, display
+from runpod_iac._code.spec import CodeError, CodeSpec
 from runpod_iac._code.uv import BuildError, Resolved, UnresolvableError, compile_requirements
+from runpod_iac._files import display_path
 from runpod_iac._structs import evolve
 from runpod_iac._text import decode
 
@@ -205,10 +206,10 @@ class _Resolver:
 
         users = {user for name in TORCH_FAMILY & solution.keys() for user in solution[name].resolved.needed_by}
         users &= versions.keys()
-        # A pin that was kept may be old for that reason alone, so it keeps the note that it had.
+        # A pin that was kept may be old for that reason alone, so it keeps its note, which starts with the pin.
         kept = {name for name in users if versions[name] in self._preferred.get(name, ())}
-        starts = tuple(f"{name} {versions[name]} is held back" for name in kept)
-        notes = {note for entry in self._earlier for note in entry.notes if note.startswith(starts)}
+        pins = [[name, versions[name]] for name in kept]
+        notes = {note for entry in self._earlier for note in entry.notes if note.split()[:2] in pins}
         free: _Solution = {}
         if users - kept:
             with suppress(CodeError):
@@ -287,7 +288,7 @@ def _read_uv_lock(requirements: Requirements) -> list[dict[str, Any]]:
         ]
     except (ValueError, KeyError, TypeError, AttributeError):
         remedy = "Restore it from version control, or remove it and run `uv lock`."
-        raise CodeError("requirements", "it is damaged, or has a merge conflict", remedy, display(path)) from None
+        raise CodeError("requirements", "it is damaged, or has a merge conflict", remedy, display_path(path)) from None
 
 
 def _is_tested(version: str) -> bool:

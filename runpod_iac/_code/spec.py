@@ -53,11 +53,3 @@ class CodeError(RpctlError):
         self.field = field
         self.file = file
         self.line = line
-
-
-def display(path: Path) -> str:
-    """A path as the user would type it here."""
-    try:
-        return str(path.absolute().relative_to(Path.cwd()))
-    except ValueError:
-        return str(path)

@@ -16,7 +16,8 @@ from msgspec import Struct
 
 from runpod_iac._code.indexes import uv_settings
 from runpod_iac._code.requirements import Requirements, name_of
-from runpod_iac._code.spec import CodeError, CodeSpec, display
+from runpod_iac._code.spec import CodeError, CodeSpec
+from runpod_iac._files import display_path
 from runpod_iac._redaction.unmistakable import masked_credentials
 from runpod_iac._text import decode
 
@@ -224,10 +225,10 @@ def _place(text: str, requirements: Requirements) -> tuple[str, int]:
     """The file and the line of a syntax error. uv gives either a line or a count of bytes."""
     for name, position in reversed(re.findall(r"in `([^`]+)` at position (\d+)", text)):
         if os.path.isfile(path := requirements.folder / name):
-            return display(path), path.read_bytes()[: int(position)].count(b"\n") + 1
+            return display_path(path), path.read_bytes()[: int(position)].count(b"\n") + 1
     for name, line in re.findall(r"(\S+):(\d+):\d+$", text, re.MULTILINE):
         if os.path.isfile(path := requirements.folder / name):
-            return display(path), int(line)
+            return display_path(path), int(line)
     return "", 0
 
 

@@ -11,12 +11,14 @@ from collections.abc import Callable, Collection
 from pathlib import Path
 
 from runpod_iac._code import ignoring
-from runpod_iac._code.bundle import BundleFile, in_units, name_largest
+from runpod_iac._code.bundle import BundleFile, name_largest
 from runpod_iac._code.checkout import Checkout
 from runpod_iac._code.credential_files import is_credential_file, is_env_file, is_named_as_secret
 from runpod_iac._code.files import LEAVE_OUT, Found, Listing, normalized_name
 from runpod_iac._code.ignoring import OWN_IGNORE, Rules, SecretFiles
-from runpod_iac._code.spec import CodeError, display
+from runpod_iac._code.spec import CodeError
+from runpod_iac._files import display_path
+from runpod_iac._wording import in_units
 
 MAX_BYTES = 200_000_000
 _MAX_FILES_LISTED = 10
@@ -64,7 +66,7 @@ class Walk:
             self.asked_for = {each.path for each in found if each.is_asked_for}
             files = self._read(found, checkout)
         except OSError as error:
-            name = display(Path(error.filename or self._code))
+            name = display_path(Path(error.filename or self._code))
             remedy = f"Check its permissions, or {LEAVE_OUT}."
             raise CodeError("code", f"couldn't read {name}: {error.strerror}", remedy) from None
         if not files:
@@ -72,11 +74,11 @@ class Walk:
                 "Add your code to it. Caches, credentials and what git ignores are left out, "
                 f"unless a line such as `!NAME` in {OWN_IGNORE} brings them back."
             )
-            raise CodeError("code", f"{display(self._code)} has no files to deploy", remedy)
+            raise CodeError("code", f"{display_path(self._code)} has no files to deploy", remedy)
         return files
 
     def _one_file(self) -> list[Found]:
-        name = display(self._code)
+        name = display_path(self._code)
         if not os.path.isfile(self._root):
             problem = "is not a file or a folder" if os.path.exists(self._root) else "does not exist"
             raise CodeError("code", f"{name} {problem}", "Give a path relative to the file that says `code`.")
@@ -110,7 +112,7 @@ class Walk:
     def _refuse_lfs_pointers(self, files: dict[str, BundleFile]) -> None:
         pointers = [path for path, file in files.items() if _LFS_POINTER.match(file.data)]
         if pointers := sorted(set(pointers) - self.asked_for):
-            shown = display(self._code / pointers[0] if self._root.is_dir() else self._code)
+            shown = display_path(self._code / pointers[0] if self._root.is_dir() else self._code)
             remedy = f"Run `git lfs pull` to fetch it, or {LEAVE_OUT} if the code does not need it."
             remedy += f" The same goes for {', '.join(pointers[1:_MAX_FILES_LISTED])}." * (len(pointers) > 1)
             raise CodeError("code", f"{shown} is only a Git LFS pointer, not the file that it stands for", remedy)
@@ -158,7 +160,7 @@ def _too_large(code: Path, found: list[Found]) -> CodeError:
     sizes = {each.path: os.path.getsize(each.source) for each in found}
     return CodeError(
         "code",
-        f"{display(code)} holds {in_units(sum(sizes.values()))}, and the limit for code is {in_units(MAX_BYTES)}. "
+        f"{display_path(code)} holds {in_units(sum(sizes.values()))}, and the limit for code is {in_units(MAX_BYTES)}. "
         f"The largest files are {name_largest(sizes)}",
         f"Name what is not code in {OWN_IGNORE}. Models and data belong on a volume.",
     )

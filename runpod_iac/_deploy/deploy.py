@@ -30,7 +30,7 @@ Question = Callable[[], None]
 
 
 class StackGoal(Struct, frozen=True):
-    """The stack as it was loaded, or with `options.destroy` nothing of it."""
+    """Deploys the loaded stack, or deletes it if `options.destroy` is set."""
 
     stack: Stack
     options: Options = field(default_factory=Options)
@@ -120,7 +120,7 @@ def _carry_out(
     # A plan alone does not pay for these imports.
     from runpod_iac._apply.run import Run, RunOptions
     from runpod_iac._deploy.code import storage
-    from runpod_iac._deploy.history import recorder
+    from runpod_iac._deploy.recording import recorder
 
     plan, context, api, revision = proposal
     storage.keep(ledger, plan, context)
@@ -134,7 +134,7 @@ def _carry_out(
             recorder.prune(ledger, earlier)
             storage.prune(session, api.guarded_by(ledger.store.ensure_held), ledger, plan, context, outcome)
         if ledger.state.weights:
-            from runpod_iac._deploy.volume_weights import prune_after
+            from runpod_iac._deploy.weights.pruning import prune_after
 
             outcome = prune_after(session, api.stopped_by(run.halt), ledger, plan, context, outcome)
     return Applied(plan, outcome, ledger.state, revision)

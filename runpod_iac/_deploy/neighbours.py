@@ -11,7 +11,7 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from runpod_iac._deploy.guards.other_files import is_same_file, toml_files
+from runpod_iac._deploy.other_stack_files import is_same_file, toml_files
 from runpod_iac._deploy.session import Session, sandbox_folder
 from runpod_iac._errors import RpctlError, StateError
 from runpod_iac._stack.model import DEFAULT_STAGE, Remote, Stack

@@ -8,8 +8,8 @@ from contextlib import suppress
 from functools import cached_property
 
 from runpod_iac._api.client import Api
-from runpod_iac._deploy.guards.other_files import file_of, is_same_file
 from runpod_iac._deploy.neighbours import OtherState, VisibleStates, is_renamed_copy, states_beside, visible_states
+from runpod_iac._deploy.other_stack_files import file_of, is_same_file
 from runpod_iac._deploy.session import Session
 from runpod_iac._errors import RpctlError
 from runpod_iac._kinds.field_types.values import LiveValues

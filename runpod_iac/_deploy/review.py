@@ -69,7 +69,7 @@ class Review(Stored, frozen=True):
     has_new_pins: bool = False
     salts: dict[str, Sealed] = {}
     marks_every_loss: bool = True
-    """False for a plan of version 1 or 2, which did not mark the restart of a pod as a loss of data."""
+    """False in a plan that was migrated from version 1 or 2. Those do not mark a pod's restart as a loss of data."""
     weights: dict[Address, str] = {}
     """The pinned weights, so that the apply reads no lock file."""
 

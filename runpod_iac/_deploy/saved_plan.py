@@ -11,12 +11,12 @@ from runpod_iac._deploy.goal import Proposal
 from runpod_iac._deploy.review import Review
 from runpod_iac._deploy.session import Session, Settings
 from runpod_iac._errors import RpctlError
+from runpod_iac._files import write_atomically
 from runpod_iac._stack.read.files import environment
 from runpod_iac._stack.read.pipes import read_bytes
 from runpod_iac._state.formats import Document, Format
 from runpod_iac._state.ledger import Ledger
 from runpod_iac._state.migrations import with_hidden_identity
-from runpod_iac._state.stores.local import write_atomically
 from runpod_iac._structs import Stored, evolve
 
 _MAX_BYTES = 512 << 20

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import codecs
 from collections.abc import Iterable
 from typing import Any
 
@@ -10,16 +9,16 @@ from runpod_iac import _advice as advice
 from runpod_iac._address import Address
 from runpod_iac._drafts import toml_text
 from runpod_iac._errors import RpctlError
+from runpod_iac._files import display_path, write_atomically
 from runpod_iac._kinds import KINDS
 from runpod_iac._stack import limits
 from runpod_iac._stack.loader import Inputs, load, load_snapshot
 from runpod_iac._stack.model import DEFAULT_STAGE, Snapshot
-from runpod_iac._stack.read.files import display_path, parse_toml, read_text
+from runpod_iac._stack.read.files import parse_toml, read_text
 from runpod_iac._stack.read.overlay import Table, matching_stage
 from runpod_iac._stack.read.sources import Sources
 from runpod_iac._stack.resources.naming import stack_name_for
-from runpod_iac._state.stores.local import write_atomically
-from runpod_iac._text import encoding_of
+from runpod_iac._text import exact_encoding
 
 
 class StackFile:
@@ -106,14 +105,6 @@ def addresses_in(sections: Iterable[Table]) -> set[Address]:
     """Return the address of each resource table in these sections, which are whole documents or stages."""
     texts = (f"{kind}.{key}" for section in sections for kind in KINDS for key in section.get(kind, {}))
     return {address for text in texts if (address := Address.parse(text))}
-
-
-def exact_encoding(data: bytes) -> str:
-    """Return a codec that keeps the byte order, and reads a BOM as a character, so that no byte changes on saving."""
-    name = encoding_of(data).removesuffix("-sig")
-    if name in ("utf-16", "utf-32"):
-        return f"{name}-le" if data.startswith(codecs.BOM_LE) else f"{name}-be"
-    return name
 
 
 def _encoded_like(data: bytes, text: str) -> bytes:

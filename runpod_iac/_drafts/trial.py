@@ -7,13 +7,13 @@ from collections.abc import Callable
 from msgspec import Struct
 
 from runpod_iac._address import Address
+from runpod_iac._files import display_path
 from runpod_iac._plan.context import Context
 from runpod_iac._plan.model import Planned
 from runpod_iac._plan.notes import Remarks
 from runpod_iac._plan.resources import ResourcePlanner
 from runpod_iac._stack.loader import Inputs, load_snapshot
 from runpod_iac._stack.model import Stack
-from runpod_iac._stack.read.files import display_path
 from runpod_iac._stack.read.overlay import Table
 from runpod_iac._structs import evolve
 

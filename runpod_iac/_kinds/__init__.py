@@ -1,5 +1,7 @@
 """The kinds of Runpod object. Each module here declares one kind: its fields, and how it is read and written.
 
+The endpoint has so many fields that they have a module of their own.
+
 The sub-folders depend one way. `field_types` imports none of the others, `schema` builds on it, then `health`, then
 `shared`, and the kinds use them all. To add a field, declare it in its kind's module, or in `shared` if several kinds
 have it.

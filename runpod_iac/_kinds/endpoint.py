@@ -12,6 +12,8 @@ from runpod_iac._api.client import Api, Json, item_path
 from runpod_iac._api.errors import ApiError, UnclearError
 from runpod_iac._api.workers import list_workers
 from runpod_iac._errors import RpctlError
+from runpod_iac._kinds.endpoint_fields import CANARY, CUDA, ENDPOINT_FIELDS, POOLS, WATCH
+from runpod_iac._kinds.endpoint_fields import LOAD_BALANCER as LOAD_BALANCER
 from runpod_iac._kinds.field_types.hardware import Implied
 from runpod_iac._kinds.field_types.job_input import job_input
 from runpod_iac._kinds.field_types.scalars import BadValueError, Finding, typed
@@ -26,8 +28,6 @@ from runpod_iac._kinds.schema.kind import Effect, Live, ResourceContext, dig
 from runpod_iac._kinds.shared.check_fields import CHECK, validate_checks
 from runpod_iac._kinds.shared.code_fields import WEIGHTS
 from runpod_iac._kinds.shared.container import CONTAINER, ENV
-from runpod_iac._kinds.shared.endpoint_fields import CANARY, CUDA, ENDPOINT_FIELDS, POOLS, WATCH
-from runpod_iac._kinds.shared.endpoint_fields import LOAD_BALANCER as LOAD_BALANCER
 from runpod_iac._kinds.shared.registry_link import ClearsRegistry
 from runpod_iac._kinds.shared.runs_code import RunsCode, with_needed_cuda
 from runpod_iac._kinds.shared.workload import volume_places

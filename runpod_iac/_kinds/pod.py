@@ -112,7 +112,15 @@ POD_FIELDS: tuple[Field, ...] = (
         default=False,
         shows_after_restart=True,
     ),
-    Field("locked", Flag(), "Refuse stops and resets.", "locked", default=False, after_create=True, protects=True),
+    Field(
+        "locked",
+        Flag(),
+        "Make Runpod refuse to stop or reset the pod.",
+        "locked",
+        default=False,
+        after_create=True,
+        protects=True,
+    ),
     Field(
         "running",
         Flag(),

@@ -12,7 +12,7 @@ class Template(ContainerKind, TemplateKind, UniqueNames, ClearsRegistry):
     """A template. rpctl merges its fields into each resource that uses it, because Runpod copies them only once."""
 
     name = "template"
-    doc = "Container settings to share. rpctl merges them into each user, so an edit reaches them all."
+    doc = "Shared container settings. An edit reaches every resource that names the template."
     collection = "/v2/templates"
     list_key = "templates"
     fields = (

@@ -6,7 +6,6 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from runpod_iac import _advice as advice
 from runpod_iac._address import Address
-from runpod_iac._kinds.field_types.names import is_canary_of
 from runpod_iac._kinds.schema.capabilities import (
     HasCanary,
     Storage,
@@ -20,15 +19,14 @@ from runpod_iac._kinds.schema.capabilities import (
 from runpod_iac._kinds.schema.kind import Effect
 from runpod_iac._plan.context import Context
 from runpod_iac._plan.cost import cost_now, exceeds_cap, refuse_cost, total
-from runpod_iac._plan.deletes.gate import Candidate
 from runpod_iac._plan.model import Planned
-from runpod_iac._plan.notes import Remarks, listed
+from runpod_iac._plan.notes import Remarks
 from runpod_iac._plan.operations import Canary, Delete, Fill, RunTask
 from runpod_iac._plan.quota import growth_of, quota_used
 from runpod_iac._plan.selection import closure
 from runpod_iac._stack.model import Deferred, samples
 from runpod_iac._stack.resources.graph import refs_in
-from runpod_iac._state.document import Record
+from runpod_iac._wording import listed
 
 _SKIP = "--skip-checks deploys without a canary."
 
@@ -66,22 +64,6 @@ def plan_canaries(
         )
         for number, each in enumerate(with_canary)
     ]
-
-
-def lost_canaries(context: Context, selected: Collection[Address]) -> Iterator[Candidate]:
-    """For `--adopt`: the canaries of these resources that the state does not hold, found by their names."""
-    known = {entry.record.id for entry in context.state.entries()}
-    for address, resource in context.stack.resources.items():
-        kind = resource.kind
-        if address not in selected or resource.is_existing or not isinstance(kind, HasCanary):
-            continue
-        name = kind.name_of(samples(resource.values))
-        for live in context.account.objects.get(kind.name, {}).values():
-            if name and live.id not in known and is_canary_of(live.name, name):
-                known.add(live.id)
-                # The name shows that rpctl created the object, but not when.
-                record = Record(live.id, live.name, {}, sorted(resource.needs), protect=False, created=0, canary=True)
-                yield Candidate(address, record, live, is_current=False)
 
 
 def _needs_of_runs(planned: Planned, runs: Sequence[RunTask | Fill]) -> set[Address]:

@@ -128,7 +128,7 @@ def _reasons(operation: _ResourceOperation) -> Iterable[str]:
         case Upload():
             return [f"its code is first uploaded to {operation.volume}"]
         case Fill(weights=weights, cost=cost):
-            from runpod_iac._code.bundle import in_units
+            from runpod_iac._wording import in_units
 
             size = f" ({in_units(weights.size)})" if weights.size else ""
             price = f" at up to ${cost.hourly_max:.2f} an hour" if cost.priced else ""

@@ -31,8 +31,8 @@ def volume_file(volume: Live, key: str) -> VolumeFile:
 
 
 def too_large(bundle: Bundle, path: str, room: int | None = None) -> Finding:
-    from runpod_iac._code.bundle import in_units
     from runpod_iac._code.carrier import MAX_SIZE_IN_ENV, encoded_size
+    from runpod_iac._wording import in_units
 
     size, most = in_units(encoded_size(bundle.archive)), in_units(room or MAX_SIZE_IN_ENV)
     return Finding(

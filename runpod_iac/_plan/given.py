@@ -26,7 +26,7 @@ def recorded(state: State, stack: Stack) -> dict[str, Given]:
     return {
         name: given
         for name, given in entries.items()
-        if given and (name not in stack.variables or holds(given, stack.variables[name]))
+        if given and (name not in stack.variables or still_applies(given, stack.variables[name]))
     }
 
 
@@ -36,7 +36,7 @@ def in_force(state: State, stack: Stack) -> dict[str, Given]:
     return {
         name: given
         for name, given in recorded(state, stack).items()
-        if name in variables and holds(given, variables[name])
+        if name in variables and still_applies(given, variables[name])
     }
 
 
@@ -75,7 +75,7 @@ def unconfirmed(state: State, stack: Stack) -> dict[str, Any]:
     }
 
 
-def holds(given: Given, var: Var) -> bool:
+def still_applies(given: Given, var: Var) -> bool:
     """Whether a recorded value still applies, given what the file says about its variable now."""
     if given.partial_value is not None:
         return True

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator
 
 from runpod_iac._address import Address
 from runpod_iac._errors import Problem, StackError
@@ -11,8 +11,7 @@ from runpod_iac._kinds import KINDS
 from runpod_iac._kinds.field_types.scalars import Finding
 from runpod_iac._stack.model import Resource, Stack
 from runpod_iac._stack.report import merge_per_table
-
-_MAX_NAMED = 8
+from runpod_iac._wording import listed
 
 
 class Notes:
@@ -30,12 +29,6 @@ class Notes:
 
 def _line(text: str, addresses: list[str]) -> str:
     return f"{listed(addresses)}: {text}" if addresses else text
-
-
-def listed(addresses: Sequence[str]) -> str:
-    """The first few addresses, and how many more there are."""
-    more = f" and {len(addresses) - _MAX_NAMED} more" if len(addresses) > _MAX_NAMED else ""
-    return ", ".join(addresses[:_MAX_NAMED]) + more
 
 
 def warnings_about(stack: Stack, written: Collection[Address]) -> Iterator[str]:

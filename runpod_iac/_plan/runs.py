@@ -34,7 +34,7 @@ def plan_runs(
         operations += [evolve(run, budget=budget), *uploads_for(context, planner.tasks[run.address], planned, remarks)]
     users = [*(each for each in planned.values() if each.is_managed), *planner.tasks.values()]
     if context.state.weights or any(WEIGHTS.path in each.values for each in users):
-        from runpod_iac._plan.fills import FillPlanner
+        from runpod_iac._plan.weights.fills import FillPlanner
 
         fill_planner = FillPlanner(context, users, planned, remarks)
         operations += fill_planner.fills(budgets)
@@ -55,6 +55,6 @@ def fills_for(context: Context, task: Planned, planned: Mapping[Address, Planned
     """For one run of a task outside an apply."""
     if WEIGHTS.path not in task.values or remarks.problems:
         return []
-    from runpod_iac._plan.fills import FillPlanner
+    from runpod_iac._plan.weights.fills import FillPlanner
 
     return FillPlanner(context, [task], planned, remarks).fills(Budgets(context, planned, (), remarks))

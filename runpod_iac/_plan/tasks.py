@@ -14,13 +14,14 @@ from runpod_iac._plan import preflight
 from runpod_iac._plan.context import Context
 from runpod_iac._plan.diff import field_changes
 from runpod_iac._plan.model import Planned
-from runpod_iac._plan.notes import Remarks, listed
+from runpod_iac._plan.notes import Remarks
 from runpod_iac._plan.operations import Cause, Create, RunTask
 from runpod_iac._plan.resolving import Resolution, Resolver
 from runpod_iac._plan.selection import closure
 from runpod_iac._stack.model import UNKNOWN, Resource, covers
 from runpod_iac._state.document import Hashes, TaskHashes
 from runpod_iac._state.hashes import Hasher, is_fingerprint
+from runpod_iac._wording import listed
 
 _MOUNTS = ("volumes", "global_volume")
 

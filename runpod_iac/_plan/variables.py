@@ -12,7 +12,7 @@ from runpod_iac._errors import Problem
 from runpod_iac._kinds import kind_of
 from runpod_iac._plan import given
 from runpod_iac._plan.context import Context
-from runpod_iac._plan.notes import Remarks, listed
+from runpod_iac._plan.notes import Remarks
 from runpod_iac._plan.operations import Cause, Create, Delete, FieldChange, Forget, Operation, RunTask, Update
 from runpod_iac._redaction.shapes import without_secrets
 from runpod_iac._stack.model import Effects, Origin, Stack, Var
@@ -20,6 +20,7 @@ from runpod_iac._stack.read.overlay import is_required
 from runpod_iac._stack.var_values import as_typed, is_same
 from runpod_iac._state.document import State
 from runpod_iac._state.given import Given
+from runpod_iac._wording import listed
 
 _MAX_SHOWN_LENGTH = 200
 

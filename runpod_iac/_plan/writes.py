@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Mapping
 from functools import cached_property
 
@@ -132,7 +131,9 @@ class WritePlanner:
                 continue
             as_declared = _with_values(planned, {path: declared.get(path)})
             if path not in (remaining := self._differences(as_declared)):
-                line = f"{path} = {json.dumps(planned.values[path])}"
+                from runpod_iac._toml.writing import to_toml
+
+                line = f"{path} = {to_toml(planned.values[path])}"
                 note = f"Its code needs {line}, which its next release will set. To set it now, add that line."
                 self._remarks.notes.add(note, planned.address)
                 return as_declared, remaining

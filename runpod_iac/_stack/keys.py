@@ -52,7 +52,7 @@ COMMON = _by_path(
         "Declares one for each name. Its fields can use `${each.key}` and `${each.value}`.",
     ),
     Field("extends", Text(), "The key of a resource of this kind, enabled or not, whose fields are the defaults."),
-    Field("unset", ListOf(Text()), "Field paths to drop from what a template, `extends` or the base stage supplied."),
+    Field("unset", ListOf(Text()), 'Inherited fields to remove, such as `"command"` or `"env.DEBUG"`.'),
     Field("depends_on", ListOf(Text()), "Addresses to create before this and delete after it, or tasks to run first."),
     Field("protect", Flag(), "Refuse to delete or replace it. Default true for whatever holds data."),
     Field("ignore", ListOf(Text()), "Field paths that are set at creation and then left alone."),
@@ -91,19 +91,19 @@ REMOTE = _by_path(
 POLICY = _by_path(
     Field("images", ListOf(Text()), "Globs of the only images that may be deployed."),
     Field("deny_tags", ListOf(Text()), "Globs of image tags that may not be deployed. No tag means `latest`."),
-    Field("data_centers", ListOf(Text()), "Globs of the only data centres that may be used. None means anywhere."),
+    Field("data_centers", ListOf(Text()), "Globs of the allowed data centres. What could run anywhere is refused."),
     Field("require_check", Flag(), "Every endpoint, and every pod with an HTTP port, needs a `check`.", default=False),
 )
 
 SETTINGS = _by_path(
-    Field("name", Text(_STACK_NAME, "my-app"), "Starts the default name of every resource.", required=True),
+    Field("name", Text(_STACK_NAME, "my-app"), "The first part of each resource's default name.", required=True),
     Field("include", ListOf(Text()), "Globs of more stack files, relative to this one."),
     Field(
         "state",
         Text(r"git(:[^\s:@/][^\s:]*)?|s3://.+|local", "git"),
         "Where to keep shared state: `git`, `git:REMOTE` or `s3://bucket/prefix`. Default: `.rpctl/`.",
     ),
-    Field("remember", ListOf(Text()), "Variables that keep the value of the stage's last apply when not given."),
+    Field("remember", ListOf(Text()), "Variables that keep the value that the stage was last given."),
     Field("require_stage", Flag(), "Refuse to run without `--stage`.", default=False),
     Field("max_hourly_cost", Dollars(), "Refuse a plan above this many USD an hour, with endpoints at `workers.max`."),
 )

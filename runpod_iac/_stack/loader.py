@@ -20,6 +20,7 @@ from msgspec import Struct
 from runpod_iac import _advice as advice
 from runpod_iac._address import Address
 from runpod_iac._errors import Problem, StackError
+from runpod_iac._files import display_path
 from runpod_iac._kinds import KINDS
 from runpod_iac._kinds.schema.capabilities import Transient
 from runpod_iac._redaction import MASK, Redactor
@@ -41,7 +42,6 @@ from runpod_iac._stack.model import (
     redacted,
 )
 from runpod_iac._stack.modules.instances import Module
-from runpod_iac._stack.read.files import display_path
 from runpod_iac._stack.read.module_files import ModuleFiles
 from runpod_iac._stack.read.overlay import Table, merged, with_stage_vars
 from runpod_iac._stack.read.sections import Sections

@@ -6,7 +6,7 @@ import json
 import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, TypeVar, get_type_hints
 
 from msgspec import Struct, ValidationError, convert, to_builtins
 
@@ -76,7 +76,23 @@ def _format_json(value: Any, depth: int) -> str:
 
 
 def structure(document: Document, model: type[T]) -> T:
-    return convert(document, model, dec_hook=_from_text)
+    try:
+        return convert(document, model, dec_hook=_from_text)
+    except ValidationError as error:
+        # msgspec's message has no dictionary keys, and a state may hold a thousand resources.
+        if address := _first_damaged_resource(document, model):
+            raise ValidationError(f"{error}, in {address}") from None
+        raise
+
+
+def _first_damaged_resource(document: Document, model: type) -> Address | None:
+    wanted, resources = get_type_hints(model).get("resources"), document.get("resources")
+    for address, resource in resources.items() if wanted and isinstance(resources, dict) else ():
+        try:
+            convert({address: resource}, wanted, dec_hook=_from_text)
+        except ValidationError:
+            return Address.parse(address)
+    return None
 
 
 def unstructure(model: object) -> Any:
@@ -88,9 +104,8 @@ def _from_text(wanted: type, text: Any) -> Address | Hashes:
 
 
 def _to_text(value: object) -> str:
-    if type(value) not in _STORED_AS_TEXT:
-        raise TypeError(f"a {type(value).__name__} cannot be stored")
-    return str(value)
+    """msgspec asks this for each type that it does not know, which includes every subclass of `str`."""
+    return str(value) if isinstance(value, Hashes) else str.__str__(value)
 
 
 @contextmanager

@@ -34,9 +34,9 @@ class Person(NamedTuple):
 
 def current_person(folder: Path, environ: Mapping[str, str]) -> Person:
     """The person who started the CI job, or else git's user in the folder, or else the login."""
-    if login := _first(environ, _LOGINS):
+    if login := first_set(environ, _LOGINS):
         return Person(login)
-    return Person(user_name(), _first(environ, _AUTHORS) or _git_user(folder))
+    return Person(user_name(), first_set(environ, _AUTHORS) or _git_user(folder))
 
 
 def user_name() -> str:
@@ -48,7 +48,7 @@ def user_name() -> str:
         return "unknown"
 
 
-def _first(environ: Mapping[str, str], names: tuple[str, ...]) -> str | None:
+def first_set(environ: Mapping[str, str], names: tuple[str, ...]) -> str | None:
     return next(filter(None, map(environ.get, names)), None)
 
 
@@ -56,4 +56,4 @@ def _git_user(folder: Path) -> str | None:
     listed = ask_git(folder, "config", "--null", "--get-regexp", r"^user\.(name|email)$") or ""
     # A name that is not valid UTF-8 could be neither stored nor printed.
     entries = (entry.partition("\n") for entry in os.fsencode(listed).decode(errors="replace").split("\0"))
-    return _first({key: value.strip() for key, _, value in entries}, ("user.name", "user.email"))
+    return first_set({key: value.strip() for key, _, value in entries}, ("user.name", "user.email"))

@@ -15,10 +15,10 @@ from runpod_iac._apply.tasks.wrapper import token_of
 from runpod_iac._errors import RpctlError
 from runpod_iac._kinds import kind_of
 from runpod_iac._kinds.schema.kind import Live
-from runpod_iac._plan.notes import listed
 from runpod_iac._terminal import terminal
 from runpod_iac._terminal.logs import log_lines
 from runpod_iac._terminal.results import Results
+from runpod_iac._wording import listed
 from runpod_iac._workloads.logs import Follower, Logged, Origin, Workload, recent
 from runpod_iac._workloads.task_runs import Run, Runs
 

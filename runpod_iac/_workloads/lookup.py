@@ -7,21 +7,19 @@ from typing import NamedTuple
 
 from runpod_iac import _advice as advice
 from runpod_iac._address import Address
-from runpod_iac._api.catalog import Catalog
 from runpod_iac._api.client import Api
-from runpod_iac._apply.leftovers import leftover_with_cost
 from runpod_iac._deploy.planning import read_context
 from runpod_iac._errors import RpctlError, did_you_mean
-from runpod_iac._events import Leftover
 from runpod_iac._kinds import kind_of
-from runpod_iac._kinds.schema.capabilities import Cost, Transient, estimated_cost
+from runpod_iac._kinds.schema.capabilities import Transient
 from runpod_iac._kinds.schema.kind import Kind, Live
-from runpod_iac._plan.notes import Remarks, listed
+from runpod_iac._plan.notes import Remarks
 from runpod_iac._plan.resolving import find_existing
 from runpod_iac._stack.model import Stack
 from runpod_iac._state.document import State
 from runpod_iac._state.ledger import Ledger
 from runpod_iac._state.stores.local import LocalStore
+from runpod_iac._wording import listed
 
 
 class Deployed(NamedTuple):
@@ -120,19 +118,3 @@ def find_in(api: Api, stack: Stack, state: State, address: Address) -> Deployed:
             f"Check the key; {advice.quoted('apply')} creates it again.",
         )
     return Deployed(address, live)
-
-
-def cost_of(address: str, live: Live, catalog: Catalog) -> Cost:
-    return cost_as(kind_of(Address(address)), live, catalog)
-
-
-def cost_as(kind: Kind, live: Live, catalog: Catalog) -> Cost:
-    """Estimate the cost. A running pod's own rate is preferred. A stopped pod reports a rate, but does not pay it."""
-    cost, rate = estimated_cost(kind, live.values, catalog), live.raw.get("cost")
-    if live.values.get("running") and isinstance(rate, int | float) and rate > 0:
-        return cost._replace(hourly_min=rate, hourly_max=rate, priced=True)
-    return cost
-
-
-def left(address: str, live: Live, message: str, catalog: Catalog) -> Leftover:
-    return leftover_with_cost(address, live.id, message, cost_of(address, live, catalog))

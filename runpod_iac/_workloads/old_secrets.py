@@ -15,7 +15,7 @@ from runpod_iac._api.times import parse_time
 from runpod_iac._api.workers import Worker, list_workers
 from runpod_iac._apply.held_secrets import Version, versions_in
 from runpod_iac._kinds.health.boots import all_started_after, boot_mark, booted_at, created_at, is_on
-from runpod_iac._kinds.health.fleet import HasWorkers
+from runpod_iac._kinds.health.fleet import HasWorkers, version_of
 from runpod_iac._kinds.schema.capabilities import disturbance_of, wanted_by
 from runpod_iac._kinds.schema.fields import NAME
 from runpod_iac._kinds.schema.kind import Kind, Live
@@ -97,7 +97,8 @@ class _StartTimes:
         set_at, latest = parse_time(version.stamp), self._latest_boot()
         if set_at is None or latest is None or latest <= set_at:
             return False
-        return all_started_after([worker for worker in self._serving() if worker.is_stale], set_at)
+        old = [worker for worker in self._serving() if worker.is_old(version_of(self._live))]
+        return all_started_after(old, set_at)
 
     def is_before(self, version: Version) -> bool:
         """Whether the secret was certainly rotated after the object was started."""

@@ -15,17 +15,17 @@ from runpod_iac._api.logs import CONTAINER, MAX_LINES, pod_logs, recent_lines
 from runpod_iac._api.volume_files import VolumeFile
 from runpod_iac._apply.tasks.output import Output
 from runpod_iac._apply.tasks.wrapper import KEPT_FOLDER, token_of
-from runpod_iac._deploy.code.volume_files import volume_files
 from runpod_iac._deploy.planning import read_context
 from runpod_iac._deploy.session import Session
+from runpod_iac._deploy.volume_files import volume_files
 from runpod_iac._errors import RpctlError, StoppedError
 from runpod_iac._kinds import kind_of
 from runpod_iac._kinds.schema.kind import Live
 from runpod_iac._plan.code import volume_file
-from runpod_iac._plan.notes import listed
 from runpod_iac._stack.model import Stack
 from runpod_iac._state.document import Entry
 from runpod_iac._state.ledger import Ledger
+from runpod_iac._wording import listed
 from runpod_iac._workloads.lookup import find
 
 _EXIT_FILE = re.compile(rb"(\w++) ([0-9]{1,9})?\s*+")

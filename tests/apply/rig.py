@@ -8,7 +8,7 @@ import shutil
 from collections import Counter
 
 from runpod_iac._apply.run import Run
-from runpod_iac._deploy.history import provenance
+from runpod_iac._deploy.recording import provenance
 from runpod_iac._kinds import KINDS
 from tests.apply.faults import Killed
 from tests.support.world import COLLECTIONS, Result, World

@@ -1,6 +1,7 @@
 """Kills, and a local state that cannot be written or read."""
 
 import errno
+import json
 import os
 import shutil
 
@@ -139,6 +140,14 @@ def test_a_disk_that_fills_during_the_clean_up_loses_nothing(rig, disk):
     disk.error = None
     rig.apply()
     assert_all_tracked(rig)
+
+
+def test_a_damaged_record_is_named(rig):
+    rig.deploy(template() + endpoint())
+    state = rig.state()
+    state["resources"]["endpoint.api"]["id"] = 5
+    rig.state_path().write_text(json.dumps(state))
+    assert "`$.resources[...].id`, in endpoint.api" in rig.refused()
 
 
 def test_a_torn_state_is_refused_and_its_backup_loses_nothing(rig):

@@ -18,7 +18,7 @@ from hypothesis import event, note, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, precondition, rule
 
-from runpod_iac._deploy.history import provenance
+from runpod_iac._deploy.recording import provenance
 from runpod_iac._git import ask_git
 from tests.apply.faults import FAULTS
 from tests.apply.ownership_model import USED, USERS, Deployed, Revision, Stage, Table, console_body, remaining_users

@@ -7,9 +7,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from runpod_iac._api.billing import timestamp
 from runpod_iac._api.metrics import Metrics
-from runpod_iac._api.times import parse_time
+from runpod_iac._api.times import parse_time, timestamp
 from runpod_iac._errors import RpctlError
 from runpod_iac._kinds.health.watch import ReleaseWatch
 from runpod_iac._kinds.health.watch_readings import Subject

@@ -5,8 +5,8 @@ import re
 
 import pytest
 
-from runpod_iac._deploy.history import recorder
-from runpod_iac._plan import held_weights
+from runpod_iac._deploy.recording import recorder
+from runpod_iac._plan.weights import held as held_weights
 from tests.apply.faults import FAULTS
 from tests.apply.rig import KILLED, assert_all_tracked, assert_truthful
 from tests.apply.stacks import APPLY, POD, PODS, endpoint, failing, pod, sent, table, volume
@@ -326,3 +326,15 @@ def test_a_fault_at_each_write_of_a_fill_a_task_a_release_and_a_removal(rig, vol
         assert volumes.served_by(rig.one("endpoint")) == OLD and rig.all("pod") == [], hit
         assert_all_tracked(rig)
         rig.write(stack(NEW))
+
+
+def test_resources_whose_hubs_only_the_apply_knows_do_not_share_a_fill(rig, volumes):
+    rig.write(
+        volume()
+        + pod("mirror", ports=["8000/http", "9000/http"])
+        + endpoint("a", volumes=["data"], weights=[OLD], env__HF_ENDPOINT="${pod.mirror.url.8000}")
+        + endpoint("b", volumes=["data"], weights=[NEW], env__HF_ENDPOINT="${pod.mirror.url.9000}")
+    )
+    rig.apply()
+    fills = [each.body for each in sent(rig, "POST") if each.path == PODS and job_of(each.body)]
+    assert sorted(body["env"]["HF_ENDPOINT"][-4:] for body in fills) == ["8000", "9000"]

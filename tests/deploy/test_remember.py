@@ -5,7 +5,7 @@ import contextlib
 import pytest
 
 import runpod_iac
-from runpod_iac._deploy.history import recorder
+from runpod_iac._deploy.recording import recorder
 from runpod_iac._state.stores.local import LocalStore
 from tests.support.world import API_KEY, refuse
 

@@ -82,7 +82,7 @@ def test_an_example_runs(world, name, heading):
 @pytest.mark.slow
 def test_the_page_on_operating(world):
     before, after = page("operating").split("## Keeping a change from the console")
-    assert follow(world, before) == 8
+    assert follow(world, before) == 6
     world.edit_live("endpoint.api", workers={"min": 1, "max": 4})
     assert follow(world, after) == 3
     assert world.live("endpoint.api")["workers"]["max"] == 4

@@ -3,7 +3,7 @@
 import pytest
 
 from tests.apply.stacks import endpoint, pod, table
-from tests.plan.test_sparing import CLUSTER, follow, left_alone
+from tests.plan.test_left_alone import CLUSTER, follow, left_alone
 
 USES_URL = 'env.API = "${endpoint.api.url}"\n'
 FROM_TEMPLATE = {

@@ -10,7 +10,8 @@ from pathlib import Path
 import pytest
 
 from runpod_iac._errors import LockedError, LockLostError, StateError
-from runpod_iac._state.stores.local import LocalStore, write_atomically
+from runpod_iac._files import write_atomically
+from runpod_iac._state.stores.local import LocalStore
 
 
 @pytest.fixture

@@ -9,8 +9,6 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 from contextlib import suppress
-from datetime import UTC, datetime
-from email.utils import parsedate_to_datetime
 from typing import Any
 from urllib.parse import unquote_plus
 
@@ -20,6 +18,7 @@ from runpod_iac._api.errors import ApiError, UnclearError
 from runpod_iac._api.gateway.bucket import Bucket, RefusedError
 from runpod_iac._api.gateway.entry import Entry, plain_etag
 from runpod_iac._api.gateway.protocol import name_in
+from runpod_iac._api.times import parse_datetime
 from runpod_iac._polling import Poller
 from runpod_iac._threads import ThreadPool
 
@@ -68,7 +67,10 @@ def _entry_of(key: str, response: httpx.Response) -> Entry:
     """The file that a whole or a ranged GET is about."""
     length = response.headers.get("Content-Range" if response.status_code == 206 else "Content-Length", "")
     size = re.search(r"[0-9]{1,18}\Z", length)
-    etag, modified = plain_etag(response.headers.get("ETag", "")), _time(response.headers.get("Last-Modified", ""))
+    etag, modified = (
+        plain_etag(response.headers.get("ETag", "")),
+        parse_datetime(response.headers.get("Last-Modified", "")),
+    )
     return Entry(key, int(size[0]) if size else UNKNOWN_SIZE, etag, modified)
 
 
@@ -222,13 +224,5 @@ def _rows_in(answer: dict[str, Any]) -> Iterator[Entry]:
         key = name_in(row.get("Key") or row.get("Prefix", ""))
         if answer.get("EncodingType") == "url":
             key = unquote_plus(key, errors="surrogateescape")
-        etag, modified = plain_etag(row.get("ETag", "")), _time(row.get("LastModified", ""))
+        etag, modified = plain_etag(row.get("ETag", "")), parse_datetime(row.get("LastModified", ""))
         yield Entry(key, row.get("Size", 0), etag, modified, key.endswith("/"))
-
-
-def _time(text: str) -> datetime | None:
-    """A listing and a header write times differently."""
-    with suppress(ValueError, OverflowError):
-        time = datetime.fromisoformat(text) if text[:1].isdigit() else parsedate_to_datetime(text)
-        return time.astimezone(UTC) if time.tzinfo else time.replace(tzinfo=UTC)
-    return None

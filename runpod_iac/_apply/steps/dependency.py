@@ -38,7 +38,7 @@ class DependencyStep(CommandStep):
         values = deployment.desired(self._planned)
         with deployment.turns.for_pod(self._operation.cost.hourly_max, self._operation.budget):
             if self.journal.weights:
-                from runpod_iac._plan.held_weights import places_of, with_task
+                from runpod_iac._plan.weights.held import places_of, with_task
 
                 places = set(places_of(values))
                 self.journal.edit_weights(lambda held: with_task(held, self.address, places))

@@ -24,9 +24,9 @@ from runpod_iac._kinds.schema.fields import NAME
 from runpod_iac._kinds.schema.kind import Live
 from runpod_iac._kinds.shared.weights_pod import pod_values
 from runpod_iac._kinds.volume import data_center_of
-from runpod_iac._plan.fills import hub_settings
-from runpod_iac._plan.held_weights import Place
 from runpod_iac._plan.operations import WEIGHTS_POD, Fill
+from runpod_iac._plan.weights.fills import hub_settings
+from runpod_iac._plan.weights.held import Place
 from runpod_iac._state.document import HeldWeights, Intent
 from runpod_iac._structs import evolve
 

@@ -15,8 +15,8 @@ from runpod_iac._apply.tasks.pod_status import GONE, PodStatus
 from runpod_iac._apply.tasks.wrapper import GRACE, LINGER, Report, ReportType, report_in
 from runpod_iac._errors import RpctlError
 from runpod_iac._kinds import kind_of
-from runpod_iac._kinds.field_types.values import show_duration
 from runpod_iac._kinds.schema.kind import Live
+from runpod_iac._wording import show_duration
 
 _MAX_POLL_SECONDS = 2.0
 _SECONDS_BEFORE_RENEWING = LINGER / 4

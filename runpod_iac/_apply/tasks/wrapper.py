@@ -31,8 +31,6 @@ from runpod_iac._redaction.unmistakable import credentials_in
 from runpod_iac._version import __version__
 
 TIMED_OUT = 124
-CUT_SHORT = 125
-"""The exit code of a command whose container was restarted while it ran."""
 GRACE = 10
 """Seconds between TERM and KILL for a command that has timed out."""
 LINGER = 35

@@ -20,7 +20,7 @@ from runpod_iac._live.account import Account
 from runpod_iac._plan import others
 from runpod_iac._plan.deletes.usage import linked_ids
 from runpod_iac._threads import ThreadPool
-from runpod_iac._workloads.lookup import cost_as
+from runpod_iac._workloads.costs import cost_as
 
 MONTH_HOURS = 730
 MAX_SINGLE_READS = 50

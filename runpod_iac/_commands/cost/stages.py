@@ -12,8 +12,8 @@ from pathlib import Path
 from msgspec import Struct
 
 from runpod_iac import _advice as advice
-from runpod_iac._deploy.guards.other_files import file_of, is_same_file
 from runpod_iac._deploy.neighbours import OtherState, local_states, visible_states
+from runpod_iac._deploy.other_stack_files import file_of, is_same_file
 from runpod_iac._deploy.session import Session
 from runpod_iac._deploy.undeclared import load_undeclared
 from runpod_iac._errors import RpctlError, StackError

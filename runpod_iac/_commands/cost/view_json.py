@@ -7,7 +7,7 @@ from typing import Any
 
 from msgspec.structs import asdict
 
-from runpod_iac._api.billing import timestamp
+from runpod_iac._api.times import timestamp
 from runpod_iac._commands.cost.report import Item, Report
 
 

@@ -21,13 +21,14 @@ from runpod_iac._kinds.health.boots import created_at
 from runpod_iac._kinds.schema.capabilities import Storage
 from runpod_iac._plan.notes import Notes
 from runpod_iac._threads import ThreadPool
+from runpod_iac._wording import counted
 from runpod_iac._workloads.dev_progress import running_stages
 
 _NUMBERED = re.compile(r"(pr|mr|preview|review)[-_]?\d+", re.IGNORECASE)
 _SHORT_LIVED = re.compile(r"(pr|mr|preview|review|dev|feat|feature|branch|tmp|temp)[-_].*", re.IGNORECASE)
 _MAX_PARALLEL_READS = 8
 _MIN_IDLE_DAYS = 7
-"""Requests are counted over at least this many days, so that a quiet weekend does not make workers look idle."""
+"""Requests are requests over at least this many days, so that a quiet weekend does not make workers look idle."""
 _LEFT_BEHIND_DAYS = 4
 """This is longer than a weekend. A stage that was applied more recently is listed, but is not called left behind."""
 
@@ -122,10 +123,10 @@ class WasteFinder:
         del always_on[MAX_SINGLE_READS:]
         with ThreadPool(_MAX_PARALLEL_READS) as pool:
             counts = list(pool.map(self._requests, always_on))
-        counted = list(zip(always_on, counts, strict=True))
-        busy = (each for each, count in counted if count and not isinstance(count, ApiError))
+        requests = list(zip(always_on, counts, strict=True))
+        busy = (each for each, count in requests if count and not isinstance(count, ApiError))
         counts_load_balancers = any(is_load_balancer(each.live) for each in busy)
-        for each, count in counted:
+        for each, count in requests:
             if isinstance(count, ApiError):
                 note = f"couldn't count its requests ({count.message}), so its always-on workers were not judged."
                 self.notes.add(note, each.label)
@@ -139,7 +140,7 @@ class WasteFinder:
             elif not count:
                 path = BILLED[each.kind].reserve_path
                 workers, since = each.live.values[path], day_of(max(self._since, created_at(each.live) or 0))
-                message = f"keeps {workers} worker{'s' * (workers != 1)} on, and Runpod counts no request since {since}"
+                message = f"keeps {counted(workers, 'worker')} on, and Runpod counts no request since {since}"
                 fix = f"To keep it and pay only for requests, set {path} = 0 and apply." if each.owner else ""
                 yield self._waste(each, "idle", message, fix)
 
@@ -164,7 +165,7 @@ def _stage_waste(stage: Stage, objects: list[BilledObject], inventory: Inventory
     message = "is named like a preview or dev stage"
     for last in stage.state.history[-1:]:
         days = int((now - (parse_time(last.time) or now)) // DAY)
-        when = f"{days} day{'s' * (days != 1)} ago" if days > 0 else "less than a day ago"
+        when = f"{counted(days, 'day')} ago" if days > 0 else "less than a day ago"
         conclusion = "looks left behind" if days >= _LEFT_BEHIND_DAYS else "may still be in use"
         message += f". It was last applied {when}, so it {conclusion}"
     costs = [each.monthly for each in objects]

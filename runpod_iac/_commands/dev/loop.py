@@ -25,17 +25,17 @@ from runpod_iac._deploy.session import Session, Settings
 from runpod_iac._deploy.signals import stopping_on_signals
 from runpod_iac._errors import Abandoned, RpctlError
 from runpod_iac._events import Listener, Outcome
+from runpod_iac._files import display_path
 from runpod_iac._kinds import kind_of
 from runpod_iac._kinds.health.fleet import HasWorkers
 from runpod_iac._kinds.schema.capabilities import HasLogs
 from runpod_iac._plan.context import Options
-from runpod_iac._plan.notes import listed
 from runpod_iac._stack.loader import NAMES_ONLY
 from runpod_iac._stack.model import Stack
-from runpod_iac._stack.read.files import display_path
 from runpod_iac._state.document import State
 from runpod_iac._state.person import user_name
 from runpod_iac._structs import evolve
+from runpod_iac._wording import listed
 from runpod_iac._workloads.dev_progress import PREFIX, DevProgress
 from runpod_iac._workloads.logs import Follower, Logged, Workload
 

@@ -11,6 +11,9 @@ from runpod_iac._api.workers import list_workers
 from runpod_iac._commands.restart.restart import RestartOptions, restart
 from runpod_iac._deploy.session import Session
 from runpod_iac._errors import RpctlError
+from runpod_iac._kinds import kind_of
+from runpod_iac._kinds.health.fleet import version_of
+from runpod_iac._kinds.schema.kind import Live
 from runpod_iac._polling import Poller
 from runpod_iac._stack.model import Stack
 
@@ -19,8 +22,9 @@ _WAIT_SECONDS = 15.0
 
 
 def retire_old_workers(session: Session, stack: Stack, api: Api, address: Address, endpoint_id: str) -> None:
+    live = kind_of(address).get(api, endpoint_id)
     poller = Poller(api, _WAIT_SECONDS, longest=1)
-    while _has_old_workers(api, endpoint_id):
+    while live and _has_old_workers(api, live):
         if not poller.turns:
             session.say(f"{address}: waiting for the workers with the old code to stop")
         if not poller.wait():
@@ -31,8 +35,8 @@ def retire_old_workers(session: Session, stack: Stack, api: Api, address: Addres
             return
 
 
-def _has_old_workers(api: Api, endpoint_id: str) -> bool:
+def _has_old_workers(api: Api, live: Live) -> bool:
     # A key that may not list workers can still deploy.
     with suppress(ApiError):
-        return any(worker.is_stale and worker.may_serve for worker in list_workers(api, endpoint_id))
+        return any(worker.is_old(version_of(live)) and worker.may_serve for worker in list_workers(api, live.id))
     return False

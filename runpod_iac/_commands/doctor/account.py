@@ -8,10 +8,11 @@ from typing import Any
 from runpod_iac._api.catalog import read_cpus, read_data_centers, read_gpus
 from runpod_iac._api.client import Api, Json
 from runpod_iac._api.errors import ApiError
-from runpod_iac._commands.doctor.report import Result, counted, fail, ok, skip, warn
+from runpod_iac._commands.doctor.report import Result, fail, ok, skip, warn
 from runpod_iac._kinds.schema.capabilities import UsesQuota, quota_taken
 from runpod_iac._kinds.schema.kind import Kind, Live, dig
 from runpod_iac._live.identity import is_scope_missing
+from runpod_iac._wording import counted
 
 _LOW_BALANCE_HOURS = 24
 _ADD_CREDIT = "Add credit in the Runpod console. At zero, Runpod stops pods with a volume and deletes the others."

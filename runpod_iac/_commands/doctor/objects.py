@@ -12,7 +12,7 @@ from pathlib import Path
 from runpod_iac._api.client import Api
 from runpod_iac._api.errors import ApiError
 from runpod_iac._commands.doctor.account import is_not_offered
-from runpod_iac._commands.doctor.report import Result, counted, fail, ok, skip, warn
+from runpod_iac._commands.doctor.report import Result, fail, ok, skip, warn
 from runpod_iac._drafts import corrections
 from runpod_iac._drafts.credentials import CREDENTIAL
 from runpod_iac._drafts.draft import Draft
@@ -26,6 +26,7 @@ from runpod_iac._kinds.schema.kind import Kind, Live
 from runpod_iac._stack.loader import DEFAULT_FILE, NAMES_ONLY, Inputs
 from runpod_iac._state.ledger import Ledger
 from runpod_iac._state.stores.local import LocalStore
+from runpod_iac._wording import counted
 
 _SCOPES = {
     "secret": "secrets",

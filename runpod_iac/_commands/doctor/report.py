@@ -104,7 +104,3 @@ class Report:
         text = _EMAIL.sub("(email)", _USER_IN_URL.sub("", self._redact(text)))
         home = os.path.expanduser("~").rstrip(os.sep)
         return re.sub(rf"(?<![\w./-]){re.escape(home + os.sep)}", lambda _: "~" + os.sep, text) if home else text
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number} {noun}{'' if number == 1 else 's'}"

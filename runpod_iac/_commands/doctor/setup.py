@@ -14,20 +14,21 @@ from runpod_iac._api.client import Api
 from runpod_iac._api.credentials import KEY_VARIABLE, ORIGIN_VARIABLE
 from runpod_iac._api.errors import ApiError
 from runpod_iac._api.network.report import describe_network
-from runpod_iac._commands.doctor.report import Report, Result, counted, fail, ok, skip, warn
+from runpod_iac._commands.doctor.report import Report, Result, fail, ok, skip, warn
 from runpod_iac._deploy.session import Session
 from runpod_iac._drafts.inventory import Inventory
 from runpod_iac._drafts.stack_file import StackFile
 from runpod_iac._errors import Problem, StackError, StateError
+from runpod_iac._files import display_path
 from runpod_iac._kinds import kind_of
 from runpod_iac._kinds.schema.capabilities import PerMember
 from runpod_iac._kinds.schema.kind import Kind
 from runpod_iac._live.identity import identify
 from runpod_iac._stack.loader import Needs
 from runpod_iac._stack.model import Stack
-from runpod_iac._stack.read.files import display_path
 from runpod_iac._state.ledger import Ledger
 from runpod_iac._state.stores.local import LocalStore
+from runpod_iac._wording import counted
 
 _NEEDS = Needs(secrets=False, vars=False, resources=False, stage=False)
 _OTHER_TOOLS_ORIGINS = (

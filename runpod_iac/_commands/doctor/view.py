@@ -6,10 +6,11 @@ import platform
 from collections import Counter
 from typing import Any
 
-from runpod_iac._commands.doctor.report import Check, Report, Status, counted
+from runpod_iac._commands.doctor.report import Check, Report, Status
 from runpod_iac._terminal import terminal
 from runpod_iac._terminal.terminal import line, paint
 from runpod_iac._version import __version__
+from runpod_iac._wording import counted
 
 _COLOURS = {Status.OK: "green", Status.WARN: "yellow", Status.FAIL: "red", Status.SKIP: None}
 _PROBE = "probe"

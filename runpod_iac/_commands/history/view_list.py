@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 from typing import Any
 
-from runpod_iac._deploy.history.recorder import MAX_LISTED
+from runpod_iac._deploy.recording.recorder import MAX_LISTED
 from runpod_iac._redaction.shapes import without_secrets
 from runpod_iac._state.document import Attempt, Changed, Revision, State
 from runpod_iac._terminal.layout import screen_of, width_of, wrapped

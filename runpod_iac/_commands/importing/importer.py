@@ -10,9 +10,9 @@ from runpod_iac._address import Address
 from runpod_iac._apply.journal import stamped
 from runpod_iac._deploy.code import attach
 from runpod_iac._deploy.goal import has_weights
-from runpod_iac._deploy.history import recorder
 from runpod_iac._deploy.owners import owner_finder
 from runpod_iac._deploy.pins import attach as pins
+from runpod_iac._deploy.recording import recorder
 from runpod_iac._deploy.session import Session
 from runpod_iac._drafts import corrections
 from runpod_iac._drafts.credentials import CREDENTIAL

@@ -15,8 +15,8 @@ from runpod_iac._api.errors import UnclearError
 from runpod_iac._commands.invoke.http_options import Request
 from runpod_iac._errors import RpctlError
 from runpod_iac._kinds.endpoint import endpoint_url, request_url
-from runpod_iac._kinds.field_types.values import show_duration
 from runpod_iac._polling import Poller
+from runpod_iac._wording import show_duration
 from runpod_iac._workloads.lookup import Deployed
 
 _SAFE_METHODS = ("GET", "HEAD", "OPTIONS")

@@ -13,9 +13,9 @@ from runpod_iac._api.errors import ApiError, UnclearError
 from runpod_iac._api.jobs import Job, JobGoneError, Queue, error_in
 from runpod_iac._deploy.signals import stopping_on_signals
 from runpod_iac._errors import Abandoned, RpctlError, StoppedError
-from runpod_iac._kinds.field_types.values import show_duration
 from runpod_iac._kinds.health.checks import excerpt
 from runpod_iac._polling import Poller
+from runpod_iac._wording import show_duration
 from runpod_iac._workloads.lookup import Deployed
 
 SUBMIT_GRACE, CANCEL_WAIT = 4.0, 2.0

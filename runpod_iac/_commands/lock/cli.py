@@ -29,7 +29,7 @@ def lock(
     """
     from runpod_iac._commands.lock import update
     from runpod_iac._deploy.session import Session
-    from runpod_iac._stack.read.files import display_path
+    from runpod_iac._files import display_path
 
     locked = update.lock(Session(settings), upgrade=upgrade)
     if not locked.has_anything:

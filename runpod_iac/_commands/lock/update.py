@@ -6,7 +6,6 @@ import re
 from pathlib import Path
 from typing import NamedTuple
 
-from runpod_iac._code.bundle import in_units
 from runpod_iac._code.lock import Lock, lock_path
 from runpod_iac._code.requirements import name_of, version_of
 from runpod_iac._code.spec import CodeError
@@ -22,6 +21,7 @@ from runpod_iac._stack.model import Stack
 from runpod_iac._stack.read.sections import sample_stage
 from runpod_iac._stack.report import merge_duplicates
 from runpod_iac._structs import evolve
+from runpod_iac._wording import in_units
 
 
 class VersionChange(NamedTuple):

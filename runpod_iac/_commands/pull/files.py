@@ -10,12 +10,11 @@ from typing import Any
 
 from runpod_iac._commands.pull.diffs import unified_diff
 from runpod_iac._commands.pull.editing import Edit, Editor, parsed, value_at, with_edits
-from runpod_iac._drafts.stack_file import exact_encoding
 from runpod_iac._errors import RpctlError
+from runpod_iac._files import display_path, write_atomically
 from runpod_iac._stack.loader import read
-from runpod_iac._stack.read.files import display_path
 from runpod_iac._stack.read.overlay import Table
-from runpod_iac._state.stores.local import write_atomically
+from runpod_iac._text import exact_encoding
 from runpod_iac._toml.scanning import BOM, LINE_END, Keys
 
 

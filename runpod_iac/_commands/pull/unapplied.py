@@ -13,10 +13,10 @@ from contextlib import suppress
 
 from runpod_iac._address import Address
 from runpod_iac._deploy.session import Session, sandbox_folder
+from runpod_iac._files import write_atomically
 from runpod_iac._plan.context import Context
 from runpod_iac._plan.model import Planned
 from runpod_iac._stack.model import UNKNOWN
-from runpod_iac._state.stores.local import write_atomically
 
 Fields = set[tuple[Address, str]]
 

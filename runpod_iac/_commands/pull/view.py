@@ -9,6 +9,7 @@ from runpod_iac import _advice as advice
 from runpod_iac._commands.pull.puller import Pull
 from runpod_iac._terminal.layout import note_lines, wrapped
 from runpod_iac._terminal.terminal import paint
+from runpod_iac._wording import counted
 
 _COLOURS = {"+": "green", "-": "red", "@": "cyan"}
 
@@ -34,7 +35,7 @@ def proposal_lines(pull: Pull) -> Iterator[str]:
 
 def summary_lines(pull: Pull) -> Iterator[str]:
     if count := sum(map(len, pull.pulled.values())):
-        changes = f"{count} change{'s' * (count > 1)}"
+        changes = counted(count, "change")
         yield paint(f"Pulled {changes} into {', '.join(pull.diffs)}. Nothing was changed on Runpod.", bold=True)
         # Do not advise an apply while drift remains, because it would overwrite that drift.
         if not pull.leaves_drift:
@@ -43,4 +44,4 @@ def summary_lines(pull: Pull) -> Iterator[str]:
         yield paint("Nothing to pull.", "green")
     if skipped := len(pull.skipped):
         rest = f" Drift remains. {advice.quoted('plan')} shows what an apply would do about it." * pull.leaves_drift
-        yield paint(f"{skipped} change{'s' * (skipped > 1)} could not be pulled.{rest}", "yellow", bold=True)
+        yield paint(f"{counted(skipped, 'change')} could not be pulled.{rest}", "yellow", bold=True)

@@ -17,8 +17,8 @@ from runpod_iac._apply.transaction import Step, Transaction
 from runpod_iac._commands.restart.rolling import AwaitRollout, Roll
 from runpod_iac._commands.restart.steps import Restart, RestartPod, ScaleToZeroAndBack, save_worker_limits
 from runpod_iac._commands.restart.targets import Choice, NotRestartableError, Targets, addresses_for
-from runpod_iac._deploy.history import recorder
 from runpod_iac._deploy.planning import read_context
+from runpod_iac._deploy.recording import recorder
 from runpod_iac._deploy.session import Session, edit_if_free
 from runpod_iac._deploy.signals import stopping_on_signals
 from runpod_iac._errors import Abandoned, RpctlError, StateError
@@ -26,11 +26,11 @@ from runpod_iac._events import Failure, Outcome
 from runpod_iac._kinds import kind_of
 from runpod_iac._kinds.schema.capabilities import UsesQuota, quota_taken, wanted_by
 from runpod_iac._live.account import Account
-from runpod_iac._plan.notes import listed
 from runpod_iac._stack.model import Stack
 from runpod_iac._state.document import State
 from runpod_iac._state.ledger import Ledger
 from runpod_iac._structs import evolve
+from runpod_iac._wording import listed
 from runpod_iac._workloads.lookup import Deployed, NoStateError, recorded_address
 from runpod_iac._workloads.old_secrets import missing_secrets, old_secrets, read_versions
 

@@ -13,10 +13,9 @@ from runpod_iac._commands.restart.steps import Restart
 from runpod_iac._errors import RpctlError
 from runpod_iac._events import Leftover
 from runpod_iac._kinds.endpoint import RESTART_PATH, Endpoint
-from runpod_iac._kinds.field_types.values import show_duration
 from runpod_iac._kinds.health.fleet import Fleet, version_of
-from runpod_iac._plan.notes import listed
 from runpod_iac._polling import Poller
+from runpod_iac._wording import counted, listed, show_duration
 from runpod_iac._workloads.lookup import Deployed
 
 _SECONDS_PER_WAITER = 1.25
@@ -106,7 +105,7 @@ class AwaitRollout(Restart):
                     f"old workers still serve after {show_duration(api.wait_timeout)}: {listed(serving)}",
                     f"Runpod goes on replacing them, each once it has finished its job. {self._roll.hard_remedy}",
                 )
-            return f"{len(serving)} old worker{'s' * (len(serving) > 1)} to finish"
+            return f"{counted(len(serving), 'old worker')} to finish"
         if health == "unhealthy" or (health == "starting" and live.values["workers.min"]):
             if not is_last:
                 return "a new worker to start"

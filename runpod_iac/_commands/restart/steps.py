@@ -17,12 +17,12 @@ from runpod_iac._apply.updating import MovedError, Updater, read
 from runpod_iac._apply.writes import MAX_LAG_SECONDS, WriteEvent
 from runpod_iac._errors import RpctlError, StoppedError
 from runpod_iac._events import Failure, Leftover
-from runpod_iac._kinds.field_types.values import show_duration
 from runpod_iac._kinds.health.starting import Starts
 from runpod_iac._kinds.pod import act
 from runpod_iac._kinds.schema.capabilities import HasLogs, UsesQuota
 from runpod_iac._polling import Poller
 from runpod_iac._structs import evolve
+from runpod_iac._wording import show_duration
 from runpod_iac._workloads.lookup import Deployed
 
 _MAX_OUTAGE_SECONDS = 120.0

@@ -20,9 +20,9 @@ from runpod_iac._kinds.schema.capabilities import UsesQuota, quota_taken
 from runpod_iac._kinds.schema.kind import not_understood
 from runpod_iac._live.account import Account
 from runpod_iac._plan.deletes.locks import foreign_lock
-from runpod_iac._plan.notes import listed
 from runpod_iac._stack.model import Stack
 from runpod_iac._state.document import Record, State
+from runpod_iac._wording import listed
 from runpod_iac._workloads.lookup import Deployed, as_pattern, find_in, known_address, recorded_address
 
 _KINDS = ("endpoint", "pod")

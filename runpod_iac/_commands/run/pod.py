@@ -98,7 +98,7 @@ class TaskPod:
         If this raises, `live` and `may_exist` tell whether a pod was left.
         """
         if WEIGHTS.path in self.values:
-            from runpod_iac._deploy.volume_weights import prepare_task
+            from runpod_iac._deploy.weights.pruning import prepare_task
 
             self._context = prepare_task(self._session, api, self._ledger, self._context, self._plan)
         planned = evolve(self._planned, values=DesiredValues(values))

@@ -7,8 +7,8 @@ from runpod_iac._api.client import Api
 from runpod_iac._apply.deleting import delete_own
 from runpod_iac._deploy.session import Session, edit_if_free
 from runpod_iac._errors import RpctlError
-from runpod_iac._plan.notes import listed
 from runpod_iac._stack.model import Stack
+from runpod_iac._wording import listed
 from runpod_iac._workloads.lookup import NoStateError, known_address
 from runpod_iac._workloads.task_runs import Runs
 

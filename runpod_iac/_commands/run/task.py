@@ -24,17 +24,16 @@ from runpod_iac._deploy.session import Session
 from runpod_iac._deploy.signals import stopping_on_signals
 from runpod_iac._errors import Abandoned, RpctlError, StoppedError
 from runpod_iac._events import Failure, Leftover
-from runpod_iac._kinds.field_types.values import show_duration
 from runpod_iac._kinds.schema.capabilities import estimated_cost
 from runpod_iac._kinds.schema.kind import Live, dig
 from runpod_iac._kinds.shared.code_fields import CODE
 from runpod_iac._kinds.task import is_function
-from runpod_iac._plan.notes import listed
 from runpod_iac._redaction import masker
 from runpod_iac._stack.model import Stack
 from runpod_iac._structs import evolve
 from runpod_iac._terminal.opening import INTERRUPTED
-from runpod_iac._workloads.lookup import cost_of, left
+from runpod_iac._wording import listed, show_duration
+from runpod_iac._workloads.costs import cost_of, leftover_for
 from runpod_iac._workloads.task_runs import Run, Runs
 
 _FAILED, _FAILED_AND_LEFT, _DONE_BUT_LEFT = 3, 4, 5
@@ -246,9 +245,9 @@ class _Run:
 
     def _leftovers(self) -> list[Leftover]:
         pod, catalog = self._pod, self._pod.catalog
-        leftovers = [left(self._address, live, "was not removed", catalog) for live in pod.duplicates]
+        leftovers = [leftover_for(self._address, live, "was not removed", catalog) for live in pod.duplicates]
         if pod.live and not (self._is_gone or self._result.pod_left_running):
-            leftovers.append(left(self._address, pod.live, "was not removed", catalog))
+            leftovers.append(leftover_for(self._address, pod.live, "was not removed", catalog))
             if self._watch and self._watch.removes_itself:
                 self._api.say(f"{self._address}: the pod should remove itself within a minute of the command's end.")
         if pod.may_exist:

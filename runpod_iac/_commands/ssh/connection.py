@@ -15,10 +15,10 @@ from runpod_iac import _advice as advice
 from runpod_iac._api.client import Api, Json
 from runpod_iac._api.errors import UnclearError
 from runpod_iac._errors import RpctlError
-from runpod_iac._kinds.field_types.values import show_duration
 from runpod_iac._kinds.health.container_starts import OLD_RUNTIME_SECONDS, predates_start, start_asked_at, uptime_of
 from runpod_iac._kinds.schema.kind import Live, dig
 from runpod_iac._polling import Poller
+from runpod_iac._wording import show_duration
 from runpod_iac._workloads.lookup import Deployed
 
 _WAIT_FOR_DIRECT = 20

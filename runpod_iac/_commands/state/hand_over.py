@@ -14,10 +14,10 @@ from runpod_iac._commands.state import hand_over_advice
 from runpod_iac._commands.state.migrate import locked_together
 from runpod_iac._commands.state.move import refuse_unfinished
 from runpod_iac._commands.state.records import matching
-from runpod_iac._deploy.guards.other_files import files_named
 from runpod_iac._deploy.guards.stack_file import refuse_other_file
 from runpod_iac._deploy.history.revisions import Revisions, latest
 from runpod_iac._deploy.neighbours import visible_states
+from runpod_iac._deploy.other_stack_files import files_named
 from runpod_iac._deploy.session import Session, Settings
 from runpod_iac._deploy.variables.records import carry_variables
 from runpod_iac._errors import RpctlError, StateError, did_you_mean

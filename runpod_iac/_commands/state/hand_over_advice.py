@@ -7,13 +7,13 @@ from collections.abc import Iterator, Mapping
 from runpod_iac._address import MODULE, Address
 from runpod_iac._kinds.field_types.names import without_suffix
 from runpod_iac._kinds.schema.fields import NAME
-from runpod_iac._plan.notes import listed
 from runpod_iac._plan.others import Owner
 from runpod_iac._stack.model import DEFAULT_STAGE, Resource, Stack, samples
 from runpod_iac._stack.read.overlay import matching_stage
 from runpod_iac._stack.resources.graph import refs_in
 from runpod_iac._state.document import Record
 from runpod_iac._toml.writing import dotted_key, to_toml
+from runpod_iac._wording import listed
 
 
 def for_recipient(recipient: Owner, their_stack: Stack | None, moved: Mapping[Address, Record]) -> Iterator[str]:

@@ -11,11 +11,11 @@ from runpod_iac._deploy.guards.stack_file import refuse_other_file
 from runpod_iac._deploy.session import Session
 from runpod_iac._errors import RpctlError, did_you_mean
 from runpod_iac._kinds import kind_of
-from runpod_iac._plan.notes import listed
 from runpod_iac._stack.loader import NAMES_ONLY
 from runpod_iac._state.document import Entry, Intent, Record, State
 from runpod_iac._state.state_file import parse_state
 from runpod_iac._structs import evolve
+from runpod_iac._wording import listed
 
 Item = dict[str, Any]
 

@@ -7,16 +7,16 @@ from typing import NamedTuple
 
 from runpod_iac import _advice as advice
 from runpod_iac._commands.state.migrate import copy_history, delete_history, locked_together
-from runpod_iac._deploy.guards.other_files import files_named
 from runpod_iac._deploy.guards.stack_file import refuse_other_file
 from runpod_iac._deploy.guards.state_writer import declares_any_of
 from runpod_iac._deploy.neighbours import is_renamed_copy
+from runpod_iac._deploy.other_stack_files import files_named
 from runpod_iac._deploy.session import Session
 from runpod_iac._deploy.undeclared import load_undeclared
 from runpod_iac._errors import RpctlError, StackError, StateError, did_you_mean
+from runpod_iac._files import display_path
 from runpod_iac._stack.loader import NAMES_ONLY, load
 from runpod_iac._stack.model import Stack
-from runpod_iac._stack.read.files import display_path
 from runpod_iac._state.ledger import Ledger
 from runpod_iac._state.origin import is_at, origin_of
 from runpod_iac._state.state_file import encode_state

@@ -26,12 +26,14 @@ from runpod_iac._kinds.health.fleet import Fleet, HasWorkers
 from runpod_iac._kinds.health.starting import Health, Starts
 from runpod_iac._kinds.schema.capabilities import HasAttributes, Transient, Watched, attributes_of, quota_taken
 from runpod_iac._kinds.schema.kind import Kind, Live
-from runpod_iac._plan.notes import Notes, listed
+from runpod_iac._plan.notes import Notes
 from runpod_iac._stack.model import Stack
 from runpod_iac._state.document import Held, State
 from runpod_iac._structs import evolve
 from runpod_iac._threads import ThreadPool
-from runpod_iac._workloads.lookup import NoStateError, cost_of, left
+from runpod_iac._wording import listed
+from runpod_iac._workloads.costs import cost_of, leftover_for
+from runpod_iac._workloads.lookup import NoStateError
 from runpod_iac._workloads.old_secrets import old_secrets, read_versions
 
 _PARALLEL_READS = 16
@@ -237,7 +239,7 @@ class _Report:
                 message = f"has a pod ({doing}), which stays until the run ends"
                 if live.id in self._canaries:
                     message = f"is the pod of a task that an apply started ({doing}); {_NEXT_APPLY}"
-            yield left(address, live, message, self._account.catalog)
+            yield leftover_for(address, live, message, self._account.catalog)
 
     def row(self, each: Compared) -> Row:
         address, record, live = each.address, each.record, each.live

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 from runpod_iac._terminal import terminal
 from runpod_iac._terminal.options import Json
 from runpod_iac._terminal.terminal import line, paint
+from runpod_iac._wording import counted
 
 if TYPE_CHECKING:
     from runpod_iac._deploy.session import Settings
@@ -32,4 +33,4 @@ def validate(settings: Settings, json: Json = False) -> None:
     for warning in warnings:
         terminal.err(line(paint("Warning: ", "yellow"), str(warning._replace(remedy=""))), f"  {warning.remedy}")
     count = len(stack.resources) + len(stack.tasks)
-    terminal.out(paint(f"{stack.name} is valid: {count} resource{'' if count == 1 else 's'}.", "green"))
+    terminal.out(paint(f"{stack.name} is valid: {counted(count, 'resource')}.", "green"))

@@ -9,11 +9,11 @@ from typing import Any
 from runpod_iac._deploy.code.attach import check_offline
 from runpod_iac._deploy.session import Session
 from runpod_iac._errors import Problem, StackError
+from runpod_iac._files import display_path
 from runpod_iac._kinds.field_types.scalars import Finding
 from runpod_iac._stack import limits
 from runpod_iac._stack.loader import Inputs, Needs, load_document, read
 from runpod_iac._stack.model import Resource, Stack, samples
-from runpod_iac._stack.read.files import display_path
 from runpod_iac._stack.read.sections import sample_stage
 from runpod_iac._stack.read.sources import Sources
 from runpod_iac._stack.report import merge_duplicates

@@ -12,12 +12,12 @@ from runpod_iac._api.gateway import listing, uploading
 from runpod_iac._api.gateway.bucket import RefusedError
 from runpod_iac._api.gateway.entry import Entry
 from runpod_iac._api.gateway.local_file import LocalFile
-from runpod_iac._code.bundle import in_units
 from runpod_iac._commands.volume_files.arguments import Local, Remote, folder_goes_inside
 from runpod_iac._commands.volume_files.copying import Copy
 from runpod_iac._commands.volume_files.partial_files import is_partial
 from runpod_iac._commands.volume_files.volume import Volume, joined
 from runpod_iac._errors import RpctlError, StoppedError
+from runpod_iac._wording import in_units
 
 _OTHER_NAME = "Give the copy another name."
 

@@ -10,7 +10,7 @@ from concurrent.futures import wait
 from contextlib import suppress
 
 from runpod_iac._api.gateway.entry import Entry
-from runpod_iac._code.bundle import in_units
+from runpod_iac._api.times import timestamp
 from runpod_iac._commands.volume_files.copying import Copy
 from runpod_iac._deploy.signals import stopping_on_signals
 from runpod_iac._errors import Abandoned, StoppedError
@@ -18,6 +18,7 @@ from runpod_iac._events import Event, Listener
 from runpod_iac._terminal import terminal
 from runpod_iac._terminal.progress import Progress
 from runpod_iac._threads import ThreadPool
+from runpod_iac._wording import counted, in_units
 
 _TICK_SECONDS = 0.2
 _PLAIN_TERMINAL_SECONDS = 2
@@ -40,7 +41,7 @@ def _size(entry: Entry) -> int | None:
 
 
 def _as_json(entry: Entry) -> dict[str, object]:
-    modified = entry.modified and entry.modified.strftime("%Y-%m-%dT%H:%M:%SZ")
+    modified = entry.modified and timestamp(entry.modified.timestamp())
     kind = "folder" if entry.is_folder else "file"
     return {"path": entry.path, "type": kind, "size": _size(entry), "modified": modified}
 
@@ -80,12 +81,8 @@ def _so_far(copy: Copy, samples: Sequence[tuple[float, int]]) -> str:
         return "verifying"
     (began, before), (now, moved) = samples[0], samples[-1]
     speed = f", {in_units(round((moved - before) / (now - began)))}/s" if now > began and moved > before else ""
-    files = f"{copy.sent + copy.skipped:,} of {_files(copy.files)}"
+    files = f"{copy.sent + copy.skipped:,} of {counted(copy.files, 'file')}"
     return f"{files}, {in_units(moved + copy.skipped_bytes)} of {in_units(copy.total_bytes)}{speed}"
-
-
-def _files(count: int) -> str:
-    return f"{count:,} file{'' if count == 1 else 's'}"
 
 
 def show_outcome(copy: Copy, *, as_json: bool) -> None:
@@ -96,10 +93,12 @@ def show_outcome(copy: Copy, *, as_json: bool) -> None:
         places = {"source": copy.source or None, "destination": copy.destination or None}
         terminal.out_json(places | counts | {"failures": failed})
     elif copy.destination:
-        skipped = f" Skipped {_files(copy.skipped)} with the same content." if copy.skipped else ""
-        terminal.out(f"Copied {_files(copy.copied)} ({in_units(copy.copied_bytes)}) to {copy.destination}.{skipped}")
+        skipped = f" Skipped {counted(copy.skipped, 'file')} with the same content." if copy.skipped else ""
+        terminal.out(
+            f"Copied {counted(copy.copied, 'file')} ({in_units(copy.copied_bytes)}) to {copy.destination}.{skipped}"
+        )
         if copy.sent > copy.copied:
-            terminal.out(f"Also sent {_files(copy.sent - copy.copied)}, which the next run will verify.")
+            terminal.out(f"Also sent {counted(copy.sent - copy.copied, 'file')}, which the next run will verify.")
     for failure in failures[:_MAX_FAILURES_SHOWN]:
         # A line break in a name must not start a line of its own.
         terminal.error(terminal.printable(f"Couldn't copy {failure.address}: {failure.message}."), failure.remedy)
@@ -108,4 +107,6 @@ def show_outcome(copy: Copy, *, as_json: bool) -> None:
     if copy.stop.is_set():
         terminal.error("Interrupted.", "Run the same command again to continue.")
     elif copy.left and copy.files > 1:
-        terminal.err(f"{_files(copy.left)} of {copy.files:,} left to copy. Run the same command again to continue.")
+        terminal.err(
+            f"{counted(copy.left, 'file')} of {copy.files:,} left to copy. Run the same command again to continue."
+        )

@@ -15,8 +15,8 @@ from runpod_iac._api.gateway.bucket import Bucket
 from runpod_iac._api.gateway.entry import Entry
 from runpod_iac._api.volume_files import VolumeFile
 from runpod_iac._commands.volume_files.arguments import KINDS, Remote
-from runpod_iac._deploy.code.volume_files import volume_files
 from runpod_iac._deploy.session import Session
+from runpod_iac._deploy.volume_files import volume_files
 from runpod_iac._errors import RpctlError
 from runpod_iac._kinds.volume import data_center_of
 from runpod_iac._stack.model import Stack

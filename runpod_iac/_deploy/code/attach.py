@@ -330,7 +330,7 @@ class Shipping:
 
     @cached_property
     def volumes(self) -> VolumeFiles:
-        from runpod_iac._deploy.code.volume_files import volume_files
+        from runpod_iac._deploy.volume_files import volume_files
 
         return volume_files(self._session)
 

@@ -89,7 +89,7 @@ def remove_files(
     `deleted` has the ids of the objects that have just gone, which a listing may still show.
     """
     from runpod_iac._api.volume_files import VolumeFile
-    from runpod_iac._deploy.code.volume_files import volume_files
+    from runpod_iac._deploy.volume_files import volume_files
 
     uploads = [each for each in state.uploads if each.volume not in deleted]
     if not (unneeded := [each for each in uploads if each.digest not in needed]):

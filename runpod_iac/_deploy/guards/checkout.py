@@ -12,7 +12,7 @@ from functools import cached_property
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from runpod_iac._deploy.history.provenance import ANCESTOR_DIGITS
+from runpod_iac._deploy.recording.provenance import ANCESTOR_DIGITS
 from runpod_iac._errors import StateError
 from runpod_iac._git import git_environment, repository_root, run_git
 from runpod_iac._state.document import Revision

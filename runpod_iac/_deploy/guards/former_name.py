@@ -10,7 +10,6 @@ import re
 from enum import Enum, auto
 
 from runpod_iac import _advice as advice
-from runpod_iac._deploy.guards.other_files import files_named, is_outside_sparse_checkout, may_be_named
 from runpod_iac._deploy.guards.state_writer import (
     declared_addresses,
     declares_any_of,
@@ -18,6 +17,7 @@ from runpod_iac._deploy.guards.state_writer import (
     written_from,
 )
 from runpod_iac._deploy.neighbours import OtherState, states_beside
+from runpod_iac._deploy.other_stack_files import files_named, is_outside_sparse_checkout, may_be_named
 from runpod_iac._errors import StateError
 from runpod_iac._git import ask_git
 from runpod_iac._stack.model import Stack

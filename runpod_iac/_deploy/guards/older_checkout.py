@@ -21,15 +21,15 @@ from typing import Any, NamedTuple
 from runpod_iac._address import Address
 from runpod_iac._deploy.code import attach
 from runpod_iac._deploy.guards.checkout import Checkout, Relation
-from runpod_iac._deploy.history.provenance import checkout_id
 from runpod_iac._deploy.history.revisions import Contents, Item, Revisions
+from runpod_iac._deploy.recording.provenance import checkout_id
 from runpod_iac._deploy.session import Session
 from runpod_iac._deploy.stack_copy import fingerprints
 from runpod_iac._errors import Problem, RpctlError, StackError
 from runpod_iac._kinds import kind_of
 from runpod_iac._kinds.shared.runs_code import RunsCode
 from runpod_iac._plan.context import Context
-from runpod_iac._plan.notes import Remarks, listed
+from runpod_iac._plan.notes import Remarks
 from runpod_iac._plan.operations import Cause, Create, Update
 from runpod_iac._plan.planner import plan_resources
 from runpod_iac._plan.selection import select
@@ -41,6 +41,7 @@ from runpod_iac._stack.var_values import as_typed
 from runpod_iac._state.document import Attempt, Revision
 from runpod_iac._state.ledger import Ledger
 from runpod_iac._structs import evolve
+from runpod_iac._wording import listed
 
 _OUTPUT = "output"
 # These stand in place of a field's path, and mean whether the resource is declared at all.
@@ -185,7 +186,7 @@ class _Tracer:
         is_behind = relation == Relation.BEHIND
         if is_behind == asks_for_earlier:
             return revision if is_behind else None
-        # The third sign decides. It is the slowest to find.
+        # The commits and the values disagree, so the slowest test decides: has this checkout ever had that value?
         if isinstance(deployed, _Code):
             has_had = bool(reverted) and all(data is not None and self._checkout.has_had(data) for data in reverted)
         else:

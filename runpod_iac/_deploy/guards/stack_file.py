@@ -7,7 +7,14 @@ from pathlib import Path
 
 from runpod_iac import _advice as advice
 from runpod_iac._deploy.guards.moved_state import refuse_if_moved
-from runpod_iac._deploy.guards.other_files import (
+from runpod_iac._deploy.guards.state_writer import (
+    declares_any_of,
+    deployed_commits,
+    is_from_this_repository,
+    written_from,
+)
+from runpod_iac._deploy.neighbours import OtherState, states_beside
+from runpod_iac._deploy.other_stack_files import (
     declares_stage,
     file_of,
     files_named,
@@ -16,13 +23,6 @@ from runpod_iac._deploy.guards.other_files import (
     is_same_file,
     may_be_named,
 )
-from runpod_iac._deploy.guards.state_writer import (
-    declares_any_of,
-    deployed_commits,
-    is_from_this_repository,
-    written_from,
-)
-from runpod_iac._deploy.neighbours import OtherState, states_beside
 from runpod_iac._errors import StateError
 from runpod_iac._live.account import Account
 from runpod_iac._plan.context import Context

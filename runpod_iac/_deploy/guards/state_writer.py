@@ -6,7 +6,7 @@ import re
 from pathlib import Path
 
 from runpod_iac._address import Address
-from runpod_iac._deploy.guards.other_files import files_named
+from runpod_iac._deploy.other_stack_files import files_named
 from runpod_iac._git import ask_git
 from runpod_iac._stack.model import Stack
 from runpod_iac._state.document import State

@@ -1,1 +1,1 @@
-"""Writing and reading the revisions of a stage."""
+"""Reading the revisions of a stage."""

@@ -86,7 +86,7 @@ class _RolledBackVariables:
         for name in self._today.variables:
             entry, went_back = self._entry(name)
             # An entry that overrides a default is kept whatever this checkout says, since it may be out of date.
-            if entry and (entry.overridden_defaults or given.holds(entry, self._today.variables[name])):
+            if entry and (entry.overridden_defaults or given.still_applies(entry, self._today.variables[name])):
                 entries[name] = entry
             if entry:
                 vars[name] = entry.value

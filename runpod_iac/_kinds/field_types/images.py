@@ -131,17 +131,27 @@ def _is_digest(text: str) -> bool:
 
 def remedy(text: str) -> str:
     """Suggest a fix. The text repeats the reference, so it must not be shown if the reference is a secret."""
-    if len(text) > _MAX_LENGTH_TO_CORRECT or re.search(r":[^/@]*+@[^/]*+/", text):
+    if not _may_be_repeated(text):
         return f"{_EXAMPLE} A password goes in a [registry]."
-    if variable := re.search(r"\$\{*+ *+([A-Za-z_]\w*+)|\{\{ *+([A-Za-z_]\w*+)", text):
-        return f"Did you mean ${{var.{variable[1] or variable[2]}}}? Declare it in [vars], and set it with --var."
+    if guess := _guess(text):
+        return guess
     fixed = _corrected(text)
-    if fault(fixed) is None and not looks_like_credential("", fixed):
-        return f'Did you mean "{fixed}"?'
     name = str(Reference.of(fixed)._replace(tag=None, digest=None))
     if "@sha256:" in fixed and fault(name) is None:
         return f'Write "{name}@sha256:" followed by all 64 digits.'
     return _EXAMPLE
+
+
+def _may_be_repeated(text: str) -> bool:
+    return len(text) <= _MAX_LENGTH_TO_CORRECT and not re.search(r":[^/@]*+@[^/]*+/", text)
+
+
+def _guess(text: str) -> str:
+    """Ask whether another reference was meant. Empty if none is likely."""
+    if variable := re.search(r"\$\{*+ *+([A-Za-z_]\w*+)|\{\{ *+([A-Za-z_]\w*+)", text):
+        return f"Did you mean ${{var.{variable[1] or variable[2]}}}? Declare it in [vars], and set it with --var."
+    fixed = _corrected(text)
+    return f'Did you mean "{fixed}"?' if fault(fixed) is None and not looks_like_credential("", fixed) else ""
 
 
 def _corrected(text: str) -> str:
@@ -167,10 +177,9 @@ class Image(Text):
     def parse(self, raw: Any) -> Any:
         if not isinstance(raw, str) or re.search(r"\s|:\Z|\A\w+://", raw.strip()):
             # The loader keeps the remedy of a secret value and drops the message, so the fix goes in the message.
-            fix = remedy(raw) if isinstance(raw, str) else ""
-            guess = f". {fix}" if fix.startswith("Did you mean") else ""
+            guess = _guess(raw) if isinstance(raw, str) and _may_be_repeated(raw) else ""
             raise BadValueError(
-                f"{describe(raw)} is not an image reference{guess}",
+                f"{describe(raw)} is not an image reference{'. ' if guess else ''}{guess}",
                 'Write the name alone, with no command, spaces or "https://", like "ghcr.io/acme/app:v1".',
             )
         return super().parse(raw)

@@ -15,6 +15,14 @@ _EXAMPLE = 'Give the handler\'s arguments, such as {"prompt": "hello"}.'
 _MIN_SECRET_LENGTH = 8
 
 
+class NotAnObjectError(BadValueError):
+    """The input is not a JSON object. `syntax` says why, if it is not JSON at all."""
+
+    def __init__(self, message: str, syntax: json.JSONDecodeError | None = None) -> None:
+        super().__init__(message, _EXAMPLE)
+        self.syntax = syntax
+
+
 def job_input(given: Any, what: str) -> Json:
     """The object that the handler gets, from a table or from JSON text. `what` names the source in an error.
 
@@ -33,7 +41,7 @@ def arguments_in(given: Any, what: str) -> Json:
     if isinstance(given, bytes) or (isinstance(given, str) and given.lstrip("\ufeff \t\r\n").startswith("{")):
         given = _unwrapped(parse_json(given, what), what)
     if not isinstance(given, dict):
-        raise BadValueError(f"{what} is not a JSON object, and Runpod takes nothing else", _EXAMPLE)
+        raise NotAnObjectError(f"{what} is not a JSON object, and Runpod takes nothing else")
     return given
 
 
@@ -56,7 +64,8 @@ def parse_json(data: str | bytes, what: str) -> Any:
     except UnicodeDecodeError:
         raise BadValueError(f"{what} is not UTF-8 or UTF-16 text", "Save it as UTF-8.") from None
     except (ValueError, RecursionError) as error:
-        raise BadValueError(f"{what} is not JSON: {error}", _EXAMPLE) from None
+        syntax = error if isinstance(error, json.JSONDecodeError) else None
+        raise NotAnObjectError(f"{what} is not JSON: {error}", syntax) from None
 
 
 def _finite(text: str) -> float:

@@ -26,6 +26,7 @@ from runpod_iac._kinds.field_types.scalars import (
     typed,
     wire_number,
 )
+from runpod_iac._wording import show_duration
 
 if TYPE_CHECKING:
     from runpod_iac._kinds.field_types.scalars import Finding
@@ -233,14 +234,6 @@ def parse_duration(raw: Any) -> float:
             'Write it like "90s", "10m" or "2h". Runpod counts some in seconds and some in milliseconds.',
         )
     return tidy(round(sum(float(amount) * _UNITS[unit] for amount, unit in re.findall(_AMOUNT, text)), 3))
-
-
-def show_duration(seconds: float) -> str:
-    milliseconds = round(seconds * 1000)
-    for unit in ("h", "m", "s", "ms"):
-        if milliseconds and milliseconds % (size := round(_UNITS[unit] * 1000)) == 0:
-            return f"{milliseconds // size}{unit}"
-    return "0s"
 
 
 class Duration(ValueType):

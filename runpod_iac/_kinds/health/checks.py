@@ -9,8 +9,8 @@ import httpx
 from runpod_iac._api.balancers import ask
 from runpod_iac._api.client import Api, Json
 from runpod_iac._errors import RpctlError
-from runpod_iac._kinds.field_types.values import show_duration
 from runpod_iac._polling import Poller
+from runpod_iac._wording import show_duration
 
 _MAX_PAUSE_SECONDS = 10.0
 _MAX_QUOTE_LENGTH = 300

@@ -48,6 +48,7 @@ class Fleet(Struct, frozen=True):
     """None if the workers could not be listed."""
     problem: str = ""
     """Why the workers could not be listed."""
+    version: int = 0
 
     @property
     def health(self) -> Health:
@@ -55,13 +56,13 @@ class Fleet(Struct, frozen=True):
         if not self.maximum or self.workers is None:
             return Health("unknown" if self.maximum else "paused")
         states = {worker.state for worker in self.workers}
-        if states & {"running", "idle"}:
+        if any(worker.is_working for worker in self.workers):
             return Health("degraded", "restarting") if "restarting" in states else Health("ready")
         if "restarting" in states:
             return Health("unhealthy", "restarting")
         if "stopped" in states:
             # Standby workers of an old release can wait to start for a long time, and no request depends on them.
-            states = {"stopped"} | {worker.state for worker in self.workers if not worker.is_stale}
+            states = {"stopped"} | {worker.state for worker in self.workers if not worker.is_old(self.version)}
         if states & {"starting", "pulling"}:
             return Health("starting", None if "starting" in states else "pulling")
         if "throttled" in states and (self.minimum or "stopped" not in states):
@@ -83,7 +84,10 @@ class Fleet(Struct, frozen=True):
     def rollout(self) -> dict[str, int] | None:
         if self.workers is None:
             return None
-        return {"on_latest": sum(not worker.is_stale for worker in self.workers), "total": len(self.workers)}
+        return {
+            "on_latest": sum(not worker.is_old(self.version) for worker in self.workers),
+            "total": len(self.workers),
+        }
 
     @property
     def busy_share(self) -> float:
@@ -97,6 +101,6 @@ class HasWorkers(UsesQuota):
     def fleet(self, api: Api, live: Live) -> Fleet:
         minimum, maximum = live.values["workers.min"], live.values["workers.max"]
         try:
-            return Fleet(minimum, maximum, list_workers(api, live.id))
+            return Fleet(minimum, maximum, list_workers(api, live.id), version=version_of(live))
         except ApiError as error:
             return Fleet(minimum, maximum, None, f"Couldn't list workers: {error.message}")

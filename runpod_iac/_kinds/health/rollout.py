@@ -183,7 +183,7 @@ class Release:
             return False
         # A stopped worker may have woken and stopped again, so a pass also needs a new worker that could have answered.
         if needs_new_worker and any(worker.state not in ("throttled", "pulling") for worker in old):
-            return any(worker.status in ("RUNNING", "IDLE") and not self._is_old(worker) for worker in listed)
+            return any(worker.may_have_answered and not self._is_old(worker) for worker in listed)
         return True
 
 

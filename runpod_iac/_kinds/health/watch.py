@@ -14,12 +14,12 @@ from runpod_iac._api.client import Api, Json
 from runpod_iac._api.errors import ApiError, UnclearError
 from runpod_iac._api.metrics import MINUTE, Metrics, Tally
 from runpod_iac._errors import RpctlError
-from runpod_iac._kinds.field_types.values import show_duration
 from runpod_iac._kinds.field_types.watch import show_share
 from runpod_iac._kinds.health.fleet import count_states
 from runpod_iac._kinds.health.watch_jobs import HANDFUL, too_many_fail, usual_failed_share
 from runpod_iac._kinds.health.watch_readings import METRICS_LAG, Readings, Subject
 from runpod_iac._kinds.health.watch_workers import LAG
+from runpod_iac._wording import show_duration
 
 _LONGEST_LAG = 300
 """The metrics get this long if the queue shows that some jobs are missing from them."""
@@ -42,12 +42,12 @@ class ReleaseWatch:
         self._max_failed: float = rule["max_failed"]
         self._seen = Readings(api, metrics, subject, self._max_failed)
         self._made_at = api.clock.now()
-        self._blind_since: float | None = None
+        self._unreadable_since: float | None = None
 
     @property
     def activity(self) -> str:
         seen = self._seen
-        if self._blind_since is not None:
+        if self._unreadable_since is not None:
             return "its numbers cannot be read"
         if not seen.old.gone_since:
             return "old workers are still up"
@@ -66,9 +66,9 @@ class ReleaseWatch:
             if is_final:
                 self._require_all_numbers()
         except ApiError as error:
-            self._bear(error)
+            self._tolerate_read_error(error)
             return None
-        self._blind_since = None
+        self._unreadable_since = None
         self._judge_jobs(is_final=is_final)
         self._judge_workers(is_overdue=is_overdue)
         return self._notes() if is_final else None
@@ -83,14 +83,16 @@ class ReleaseWatch:
         if seen.queue_error and seen.now - seen.succeeded_at > 2 * LAG:
             raise seen.queue_error
 
-    def _bear(self, error: ApiError) -> None:
+    def _tolerate_read_error(self, error: ApiError) -> None:
         """Metrics are kept, so an outage loses nothing unless it lasts beyond the end of the watch."""
         now = self._api.clock.now()
-        self._blind_since = self._blind_since or now
+        self._unreadable_since = self._unreadable_since or now
         if isinstance(error, UnclearError) or error.status in (None, 429):
-            give_up_at = max(self._blind_since, self._made_at + self._time) + min(self._time + LAG, _OUTAGE_SECONDS)
+            give_up_at = max(self._unreadable_since, self._made_at + self._time) + min(
+                self._time + LAG, _OUTAGE_SECONDS
+            )
         else:
-            give_up_at = self._blind_since + _REFUSED_SECONDS
+            give_up_at = self._unreadable_since + _REFUSED_SECONDS
         if now >= give_up_at:
             remedy = f"{error.remedy} To release without checks and without the watch, pass --skip-checks."
             message = f"its numbers could not be read, so nothing shows that it works: {error.message}"
@@ -109,7 +111,7 @@ class ReleaseWatch:
         if overtime < 0 or seen.is_starved or (overtime < _DOUBT_SECONDS and self._is_in_doubt(jobs)):
             return False
         if jobs.done or (seen.succeeded_at > max(seen.old.gone_since, seen.failed_at) and not queue.waiting):
-            return overtime >= METRICS_LAG or self._shows_the_end(overtime)
+            return overtime >= METRICS_LAG or self._is_known_to_have_passed(overtime)
         if seen.reported_since(seen.counts_from) < min(seen.finished_in_queue, HANDFUL):
             return overtime >= _LONGEST_LAG
         return not (queue.waiting or queue.running) and overtime >= (LAG if seen.finished_at else METRICS_LAG)
@@ -118,7 +120,7 @@ class ReleaseWatch:
         """Whether failures still come in, while too few of the release's `jobs` have finished to judge it."""
         return jobs.total < HANDFUL and self._seen.now - self._seen.failed_at < LAG
 
-    def _shows_the_end(self, overtime: float) -> bool:
+    def _is_known_to_have_passed(self, overtime: float) -> bool:
         """Whether the release has done well, and the metrics already show a job from after the end of the watch."""
         jobs = self._seen.counted
         if jobs.total < HANDFUL or jobs.failed_share > self._max_failed:
@@ -128,14 +130,14 @@ class ReleaseWatch:
     def _has_settled_beside_old_workers(self) -> bool:
         """An idle old worker can stay for hours. The watch ends beside it, unless it may be hiding a fault."""
         seen = self._seen
-        queue, jobs, around = seen.queue, seen.shared, seen.around
+        queue, jobs, around = seen.queue, seen.since_release, seen.since_first_minute
         is_pending = queue.waiting or queue.running
         if seen.finished_at < seen.began + METRICS_LAG and not (is_pending or around.failed or around.total >= HANDFUL):
             return seen.now - seen.began >= self._time + LAG
         if seen.old.idle_for < max(self._time + METRICS_LAG, _LINGERING_SECONDS) or self._is_in_doubt(jobs):
             return False
         # If a new worker is always busy and the finished jobs took little time, then old workers ran them.
-        may_hang = seen.held_for - LAG > 4 * seen.worked
+        may_hang = seen.held_for - LAG > 4 * seen.busy_seconds
         is_unproven = is_pending and not jobs.done
         return not (may_hang or is_unproven or too_many_fail(jobs, queue.running, self._max_failed, is_final=True))
 
@@ -147,7 +149,7 @@ class ReleaseWatch:
         if not too_many_fail(jobs, seen.queue.running, self._max_failed, is_final=is_final):
             # Jobs that old workers may have run are a last resort.
             is_due = is_final or (not seen.old.gone_since and seen.now - seen.began >= _LINGERING_SECONDS)
-            if not is_due or jobs.total >= HANDFUL or self._old_release_explains(jobs := seen.shared):
+            if not is_due or jobs.total >= HANDFUL or self._old_release_explains(jobs := seen.since_release):
                 return
         raise RpctlError(
             f"{jobs.failed} of {jobs.total} jobs failed ({show_share(jobs.failed_share)}), "
@@ -167,8 +169,8 @@ class ReleaseWatch:
             remedy = "Fix the image or its settings, and apply again."
             raise RpctlError(f"its new workers keep restarting ({self._states})", remedy)
         timeout = self._subject.live.values.get("job_timeout") or math.inf
-        if hang := seen.stall.hang(self._time, [*seen.before, *seen.own], timeout, seen.counted):
-            # A hang that is called before the watch's time is up was not judged by that time, so more would not help.
+        if hang := seen.stall.hang(self._time, [*seen.before, *seen.new_release_minutes], timeout, seen.counted):
+            # If a hang was found before the watch ended, a longer watch would not help.
             way_out = "apply it once without `watch`" if hang[1] < self._time else "make `watch` longer"
             raise RpctlError(
                 f"it hangs: no job has {hang[0]} in {_minutes(hang[1])}, with "
@@ -188,7 +190,7 @@ class ReleaseWatch:
     def _notes(self) -> list[str]:
         seen = self._seen
         jobs, notes, queue = seen.counted, [], seen.queue
-        around = seen.around.beyond(jobs)
+        around = seen.since_first_minute.beyond(jobs)
         is_shared = around.failed or around.total >= HANDFUL
         if jobs.total >= HANDFUL:
             notes.append(f"{jobs.failed} of {jobs.total} jobs failed during the watch.")

@@ -78,7 +78,7 @@ class Readings:
             self._released = now - (api.clock.now() - run_began)
             self._minutes = self._first_minutes = minutes
         was_watching, seconds, self.now = self._is_watching, max(now - self.now, 0), now
-        reported = Tally.of(self._since_began(minutes)).beyond(self.around)
+        reported = Tally.of(self._since_began(minutes)).beyond(self.since_first_minute)
         self._minutes, self._cut, seen = minutes, cut, self._read_queue()
         ended = Tally(*map(max, reported, seen))
         self._note_workers(workers, seconds, ended)
@@ -144,7 +144,7 @@ class Readings:
         return next_minute(self.old.gone_since) if self.old.gone_since else math.inf
 
     @property
-    def own(self) -> list[Minute]:
+    def new_release_minutes(self) -> list[Minute]:
         """The jobs that are surely the new release's."""
         if not (moment := self.old.gone_since):
             return []
@@ -157,22 +157,22 @@ class Readings:
 
     @property
     def counted(self) -> Tally:
-        return Tally.of(self.own)
+        return Tally.of(self.new_release_minutes)
 
     @property
-    def shared(self) -> Tally:
+    def since_release(self) -> Tally:
         """The jobs that surely finished after the release, whichever workers ran them."""
         minutes = own_minutes(self._minutes, self.began, self.began) if self._subject.previous else self._minutes
         return Tally.of(minutes)
 
     @property
-    def around(self) -> Tally:
+    def since_first_minute(self) -> Tally:
         """The jobs since the start of the minute in which the watch began, so also some of the old release."""
         return Tally.of(self._since_began(self._minutes))
 
     @property
-    def worked(self) -> float:
-        """The seconds that the jobs of `around` ran together."""
+    def busy_seconds(self) -> float:
+        """The seconds that the jobs of `since_first_minute` ran together."""
         return sum(each.worked for each in self._since_began(self._minutes))
 
     @property

@@ -67,7 +67,7 @@ class Crashes:
         working = {worker.id for worker in new if worker.is_working}
         has_worked = {worker.id for worker in new if worker.state == "stopped" and worker.started_at}
         self.ids |= restarting
-        # A worker in a restart loop is also listed as running at times, so it must last to clear its name.
+        # A worker in a restart loop is also listed as running at times, so it has recovered only once it stays up.
         self._working_since = {id: self._working_since.get(id, now) for id in working}
         lasting = {id for id, since in self._working_since.items() if now - since >= _SOUND_SECONDS}
         self._sound = (self._sound | ((working | has_worked) - self.ids) | lasting) - restarting

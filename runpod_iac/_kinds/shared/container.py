@@ -86,7 +86,7 @@ CONTAINER = (
     Field(
         "env",
         env.EnvValue(),
-        "Environment variables, owned key by key.",
+        "Environment variables. Keys that the stack never declared are left alone.",
         disturbs=True,
         identifies=True,
         keys=_ENV_KEYS,

@@ -11,12 +11,13 @@ from runpod_iac._errors import Problem
 from runpod_iac._kinds import KINDS
 from runpod_iac._kinds.schema.kind import Kind
 from runpod_iac._plan.context import Context
-from runpod_iac._plan.notes import Remarks, listed
+from runpod_iac._plan.notes import Remarks
 from runpod_iac._plan.operations import Adopt, Forget, Operation
 from runpod_iac._plan.ownership import Ownership
 from runpod_iac._plan.selection import select
 from runpod_iac._stack.model import DEFAULT_STAGE, samples
 from runpod_iac._state.document import Record
+from runpod_iac._wording import listed
 
 _NOT_LOOKED_FOR = "It was not looked for: its name needs a variable or a secret that is not set."
 

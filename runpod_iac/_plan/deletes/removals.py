@@ -9,8 +9,9 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from runpod_iac._address import Address
 from runpod_iac._errors import Problem
 from runpod_iac._kinds import kind_of
+from runpod_iac._kinds.field_types.names import is_canary_of
 from runpod_iac._kinds.field_types.values import LiveValues
-from runpod_iac._kinds.schema.capabilities import Storage, UpdateRules
+from runpod_iac._kinds.schema.capabilities import HasCanary, Storage, UpdateRules
 from runpod_iac._kinds.schema.kind import Live
 from runpod_iac._plan.context import Context
 from runpod_iac._plan.deletes import gate, refusals
@@ -21,6 +22,7 @@ from runpod_iac._plan.deletes.usage import Usage, Use, linked_ids
 from runpod_iac._plan.model import Planned
 from runpod_iac._plan.notes import Remarks
 from runpod_iac._plan.operations import Delete, DeleteReason, Forget, Operation
+from runpod_iac._stack.model import samples
 from runpod_iac._state.document import Entry, Record, State
 
 _MAX_USERS_NAMED = 8
@@ -96,9 +98,7 @@ class Removals:
             if is_selected and (candidate := self._candidate(entry.address, entry.record, is_current=False)):
                 yield candidate
         if context.options.adopt:
-            from runpod_iac._plan.canaries import lost_canaries
-
-            yield from lost_canaries(context, selected)
+            yield from _lost_canaries(context, selected)
 
     def _candidate(self, address: Address, record: Record, *, is_current: bool) -> Candidate | None:
         """None if the object is gone."""
@@ -239,3 +239,19 @@ class Removals:
                 if address in self._context.kept:
                     remedy = f"To delete both, also pass {shlex.join(['--allow-delete', address])}."
                 self._remarks.problems.append(Problem(message, remedy, mounted, self._context.stack.path.name))
+
+
+def _lost_canaries(context: Context, selected: Collection[Address]) -> Iterator[Candidate]:
+    """For `--adopt`: the canaries of these resources that the state does not hold, found by their names."""
+    known = {entry.record.id for entry in context.state.entries()}
+    for address, resource in context.stack.resources.items():
+        kind = resource.kind
+        if address not in selected or resource.is_existing or not isinstance(kind, HasCanary):
+            continue
+        name = kind.name_of(samples(resource.values))
+        for live in context.account.objects.get(kind.name, {}).values():
+            if name and live.id not in known and is_canary_of(live.name, name):
+                known.add(live.id)
+                # The name shows that rpctl created the object, but not when.
+                record = Record(live.id, live.name, {}, sorted(resource.needs), protect=False, created=0, canary=True)
+                yield Candidate(address, record, live, is_current=False)

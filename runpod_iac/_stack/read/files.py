@@ -12,6 +12,7 @@ from typing import Any
 import tomli
 
 from runpod_iac._errors import Problem, StackError
+from runpod_iac._files import display_path
 from runpod_iac._kinds.field_types.scalars import Decimal
 from runpod_iac._stack import limits
 from runpod_iac._stack.read.environment import Environment
@@ -21,13 +22,6 @@ from runpod_iac._text import decode
 _MAX_INTEGER_BITS = 4096
 _NESTED = (dict, list)
 _VERY_LONG_WORD = re.compile(r"\b\w{1000}", re.ASCII)
-
-
-def display_path(path: Path) -> str:
-    try:
-        return str(path.absolute().relative_to(Path.cwd()))
-    except ValueError:
-        return str(path)
 
 
 def _refuse(path: Path, message: str, remedy: str, line: int = 0) -> StackError:

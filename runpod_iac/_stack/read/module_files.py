@@ -9,10 +9,10 @@ from pathlib import Path
 
 from msgspec import Struct
 
+from runpod_iac._files import display_path
 from runpod_iac._kinds.field_types.scalars import BadValueError, describe
 from runpod_iac._stack import limits
 from runpod_iac._stack.model import SavedModule
-from runpod_iac._stack.read.files import display_path
 from runpod_iac._stack.read.overlay import Table
 from runpod_iac._stack.read.sources import REMOTE_SOURCE, Sources
 

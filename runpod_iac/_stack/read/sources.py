@@ -12,8 +12,9 @@ from typing import Any
 
 from runpod_iac._address import MODULE
 from runpod_iac._errors import Problem, StackError
+from runpod_iac._files import display_path
 from runpod_iac._stack import limits
-from runpod_iac._stack.read.files import display_path, parse_toml_file, read_text
+from runpod_iac._stack.read.files import parse_toml_file, read_text
 
 KeyPath = tuple[str | int, ...]
 """The way to a value in a document. A number is an index into a list."""

@@ -7,7 +7,6 @@ import glob
 import json
 import os
 import re
-import stat
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -17,6 +16,7 @@ from typing import TYPE_CHECKING, Any
 import tomli
 
 from runpod_iac._errors import LockLostError, StateError
+from runpod_iac._files import mode_of, replacing, resolved, sync_folder, write_atomically
 from runpod_iac._state.stores.holder import (
     UNKNOWN_HOLDER,
     describe_holder,
@@ -99,16 +99,16 @@ class LocalStore(Store):
     def write(self, data: bytes) -> None:
         self.ensure_held()
         # The new state reaches the disk before the backup is replaced, so that a full disk changes neither file.
-        with _explaining_errors("write", self._state), _replacing(self._state, data):
+        with _explaining_errors("write", self._state), replacing(self._state, data):
             self._back_up()
 
     def retire(self) -> None:
         self.ensure_held()
         with _explaining_errors("remove", self._state):
             self._back_up()
-            target = _resolved(self._state)
+            target = resolved(self._state)
             target.unlink(missing_ok=True)
-            _sync_folder(target.parent)
+            sync_folder(target.parent)
 
     def read_revision(self, name: str) -> bytes | None:
         return _read(self._revision(name))
@@ -214,7 +214,7 @@ class LocalStore(Store):
     def _back_up(self) -> None:
         previous = self.read()
         if previous is not None:
-            with _replacing(self._backup, previous, mode_of=self._state):
+            with replacing(self._backup, previous, mode_of(self._state)):
                 pass
 
     def _acquire(self, timeout: float, on_wait: Callable[[str], None]) -> BaseFileLock:
@@ -280,59 +280,10 @@ def stack_table(stack_file: Path, stage: str) -> dict[str, Any]:
     return {}
 
 
-def write_atomically(path: Path, data: bytes) -> None:
-    """Write a file so that a crash leaves either the old content or the new. Keeps its mode and follows a symlink."""
-    if path.exists() and not path.is_file():
-        path.write_bytes(data)  # A pipe or a device such as /dev/stdout must not be replaced by a file.
-        return
-    with _replacing(path, data):
-        pass
-
-
-@contextmanager
-def _replacing(path: Path, data: bytes, mode_of: Path | None = None) -> Iterator[None]:
-    """Put `data` durably beside `path`, run the block, and only then move it into place."""
-    target = _resolved(path)
-    temporary = target.with_name(f".{target.name}.{os.urandom(4).hex()}.tmp")
-    try:
-        with temporary.open("xb") as file:
-            with suppress(FileNotFoundError):
-                temporary.chmod(stat.S_IMODE((mode_of or target).stat().st_mode))
-            file.write(data)
-            file.flush()
-            os.fsync(file.fileno())
-        yield
-        os.replace(temporary, target)
-    except BaseException:
-        with suppress(OSError):
-            temporary.unlink()
-        raise
-    _sync_folder(target.parent)
-
-
-def _resolved(path: Path) -> Path:
-    return Path(os.path.realpath(path))
-
-
 def _make_folder(folder: Path) -> None:
     if not folder.is_dir():
         folder.mkdir(parents=True, exist_ok=True)
-        _sync_folder(folder.parent)
-
-
-def _sync_folder(folder: Path) -> None:
-    """A rename survives a power loss only once its folder is synced. Windows and some file systems cannot sync one."""
-    try:
-        descriptor = os.open(folder, os.O_RDONLY)
-    except PermissionError:
-        return
-    try:
-        os.fsync(descriptor)
-    except OSError as error:
-        if error.errno not in (errno.EINVAL, errno.ENOTSUP):
-            raise
-    finally:
-        os.close(descriptor)
+        sync_folder(folder.parent)
 
 
 def _read(path: Path) -> bytes | None:

@@ -8,7 +8,6 @@ from enum import Enum, auto
 from typing import Any, NamedTuple
 
 from runpod_iac._api.answers import Json
-from runpod_iac._kinds.field_types.values import show_duration
 from runpod_iac._kinds.field_types.watch import show_share
 from runpod_iac._plan.changes import Action, Change
 from runpod_iac._plan.checks import PlannedChecks, PlannedWatch, Runs
@@ -16,6 +15,7 @@ from runpod_iac._plan.model import Costs, Plan
 from runpod_iac._plan.operations import Cause, FieldChange, FileChanges
 from runpod_iac._stack.model import UNKNOWN
 from runpod_iac._terminal.terminal import dollars, line, paint
+from runpod_iac._wording import show_duration
 
 _CAUSES = {Cause.EDIT: "edit", Cause.DRIFT: "drift", Cause.BOTH: "edit and drift"}
 _FILE_COLOURS = {"+": "green", "~": "yellow", "-": "red"}

@@ -9,11 +9,11 @@ from collections.abc import Iterator, Sequence
 from runpod_iac import _advice as advice
 from runpod_iac._plan.checks import Edit, PlannedChecks, PlannedWatch, Runs
 from runpod_iac._plan.model import Costs, Plan
-from runpod_iac._plan.notes import listed
 from runpod_iac._plan.operations import Cause
 from runpod_iac._stack.model import DEFAULT_STAGE
 from runpod_iac._terminal.layout import note_lines, screen_of, width_for
 from runpod_iac._terminal.terminal import dollars, line, paint
+from runpod_iac._wording import listed
 
 PULL_OFFER = "To keep what was changed outside rpctl, run:"
 COST_NOTE = "At catalog prices, on the dearest hardware allowed."

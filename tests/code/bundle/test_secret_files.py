@@ -48,6 +48,14 @@ def test_nor_one_of_a_module_an_included_file_or_another_stack(tmp_path):
     assert {path for path in files_of(tmp_path) if not path.endswith(".toml")} == {"main.py"}
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("head", ['[stack]\nname = "db"', 'stack.name = "db"', 'stack = { name = "db" }'])
+def test_another_stack_is_recognised_however_it_is_written_and_saved(tmp_path, head, encoding):
+    write(tmp_path, {"main.py": MAIN, "stack.toml": STAGES, "note.txt": "hunter2", "sizes.toml": "stack.size = 8"})
+    (tmp_path / "other.toml").write_text(f"{head}\n{secret('note.txt')}", encoding=encoding)
+    assert set(files_of(tmp_path)) == {"main.py", "sizes.toml"}
+
+
 def test_a_file_that_only_fits_the_pattern_goes_if_the_code_opens_it_or_it_is_asked_for(tmp_path):
     names = ["prod.txt", "system.txt", "asked.txt", "other.txt"]
     write(tmp_path, {f"text/{name}": "" for name in names})

@@ -1,5 +1,6 @@
 import ast
 import hashlib
+import inspect
 import json
 import os
 import random
@@ -11,7 +12,10 @@ from pathlib import Path
 import pytest
 
 from runpod_iac._code import bootstrap, bootstrap_program, carrier
+from runpod_iac._code.bootstrap import sdk
+from runpod_iac._code.bootstrap.reporting import StartError
 from runpod_iac._code.bundle import Bundle, BundleFile
+from runpod_iac._commands.invoke.batch.packing import RESULT_REFUSED, START_FAILED
 
 
 def shipped(program):
@@ -129,3 +133,8 @@ def test_the_largest_code_runs(tmp_path, monkeypatch):
     assert "dense" in env["RPCTL_CODE"]
     words = [sys.executable, *carrier.start_words(["cat", "data"])[1:]]
     assert subprocess.check_output(words, env=env | {"PATH": os.defpath, "TMPDIR": str(tmp_path)}) == data
+
+
+def test_the_bootstrap_sends_the_texts_by_which_a_batch_knows_its_failures():
+    assert StartError.of(ValueError("no")).text.startswith(START_FAILED)
+    assert RESULT_REFUSED in inspect.getsource(sdk)

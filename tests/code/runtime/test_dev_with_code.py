@@ -1,7 +1,10 @@
 """What `dev` does about code, with none of it run."""
 
+import pytest
+
 from runpod_iac._commands.dev import loop
 from runpod_iac._commands.dev.file_watcher import FileWatcher
+from tests.support.stacks import rewriting
 from tests.support.wheels import sdk_wheels, use_wheels
 
 
@@ -24,7 +27,10 @@ def test_only_files_that_would_be_bundled_count_as_saves(tmp_path):
     assert changed() == []
 
 
-def test_old_workers_that_stay_are_scaled_away(world, monkeypatch):
+@pytest.mark.parametrize("flag_lags", [False, True])
+def test_old_workers_that_stay_are_scaled_away(world, monkeypatch, flag_lags):
+    if flag_lags:
+        world.on("GET", ".*/workers", rewriting(lambda worker: worker.update(isStale=False)), times=None)
     use_wheels(monkeypatch, sdk_wheels())
     world.settings.stale_for = 3600
     world.write("def run(): return 1", "main.py")

@@ -8,7 +8,7 @@ import pytest
 
 import runpod_iac
 from runpod_iac._code import carrier
-from runpod_iac._deploy.history import recorder
+from runpod_iac._deploy.recording import recorder
 from tests.code.shipping.helpers import ENDPOINT, assert_no_carrier, kept, running, write_code
 from tests.support.world import refuse
 

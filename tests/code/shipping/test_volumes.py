@@ -14,7 +14,7 @@ from runpod_iac._apply.tasks.wrapper import wrapped
 from runpod_iac._clock import SkippingClock
 from runpod_iac._code.bundle import Bundle
 from runpod_iac._code.carrier import START
-from runpod_iac._deploy.history import recorder
+from runpod_iac._deploy.recording import recorder
 from runpod_iac._kinds import KINDS
 from runpod_iac._kinds.shared.container import env_of
 from runpod_iac._redaction import Redactor

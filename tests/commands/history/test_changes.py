@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from runpod_iac._deploy.history import recorder
+from runpod_iac._deploy.recording import recorder
 from runpod_iac._state.person import user_name
 from tests.code.shipping.helpers import ENDPOINT, without_uv, write_code
 from tests.support.every_kind import API, EVERYTHING, SECRETS
@@ -208,3 +208,11 @@ def test_the_list_fits_a_narrow_terminal_and_loses_nothing(world):
     assert widest(out) <= 80
     assert "  1 updated: endpoint.api (env.MODEL)\n  with " in out
     assert "model=Qwen/Qwen3-32B" in out
+
+
+def test_an_overwritten_command_is_stored_as_text(world):
+    world.env(TOKEN="MARKER-token")
+    world.deploy(TEMPLATE.format("a") + 'command = "serve --key ${env.TOKEN}"')
+    world.edit_live("template.a", args="bash")
+    world.deploy(TEMPLATE.format("a") + 'command = "serve"')
+    assert last(world)["changed"][0]["overwritten"] == {"command": "bash"}

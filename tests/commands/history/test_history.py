@@ -2,7 +2,7 @@ import subprocess
 
 import pytest
 
-from runpod_iac._deploy.history import provenance
+from runpod_iac._deploy.recording import provenance
 from tests.support.console import actions, imported
 from tests.support.every_kind import API, ids
 

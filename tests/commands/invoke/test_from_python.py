@@ -179,11 +179,18 @@ def test_asyncio_can_wait_for_many_jobs_and_a_map_at_once(stack):
     assert asyncio.run(main()) == [["a", "b"], 0, 1, 2, 3]
 
 
+def test_jobs_share_a_connection_only_within_one_stage(world):
+    world.deploy(ENDPOINT + "\n[stage.default]\n[stage.prod]")
+    world.apply("--stage", "prod")
+    stages = ["default", "default", "prod"]
+    first, second, other = (rp.spawn(rp.load(stage=stage), "api", {"a": 1})._handle._connection for stage in stages)
+    assert first is second is not other
+
+
 def test_the_manual(world, capsys):
     page = (Path(__file__).parents[3] / "docs/calling.md").read_text()
-    world.write(re.search(r"```toml\n(.*?)```", page, re.DOTALL)[1])
     (world.folder / "inputs.jsonl").write_text('{"prompt": "hello"}\n')
-    assert follow(world, page.partition("## From Python")[0]) == 2
+    assert follow(world, page.partition("## From Python")[0]) == 4
     assert '"hello"' in (world.folder / "results.jsonl").read_text()
     exec(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1], {})
     printed = capsys.readouterr().out

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from runpod_iac._apply.tasks.wrapper import CUT_SHORT, TIMED_OUT, report_in, wrapped
+from runpod_iac._apply.tasks.wrapper import TIMED_OUT, report_in, wrapped
 from runpod_iac._kinds.field_types.commands import args_for
 from runpod_iac._kinds.shared.container import env_of
 from tests.commands.containers import Container, make_image
@@ -83,7 +83,7 @@ def test_a_restart_during_the_command_does_not_run_it_again(boot, tmp_path):
     command = "echo ran >> runs; echo begun; sleep 600"
     boot(command, stop_at="begun")
     output, code = boot(command)
-    assert (code, (tmp_path / "runs").read_text()) == (CUT_SHORT, "ran\n")
+    assert (code, (tmp_path / "runs").read_text()) == (125, "ran\n")
     assert "not run again" in output
 
 

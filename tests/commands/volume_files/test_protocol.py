@@ -68,7 +68,7 @@ def test_the_bodys_checksums_are_signed_and_no_header_that_a_proxy_may_change():
 def test_a_plan_loads_botocore_only_to_send_a_request():
     script = (
         "import sys, runpod_iac._plan.code, runpod_iac._apply.steps.upload;"
-        "from runpod_iac._deploy.code.volume_files import KEY_NAMES, VolumeFiles;"
+        "from runpod_iac._deploy.volume_files import KEY_NAMES, VolumeFiles;"
         "VolumeFiles(dict.fromkeys(KEY_NAMES, 'dummy')).ensure_usable();"
         "sys.exit('botocore' in sys.modules)"
     )

@@ -11,11 +11,12 @@ from runpod_iac._api.errors import ApiError, UnclearError
 from runpod_iac._api.jobs import Queue
 from runpod_iac._api.workers import list_workers
 from runpod_iac._commands.doctor.probe.scratch import ENDPOINT
-from runpod_iac._commands.doctor.report import Result, counted, ok, skip, warn
+from runpod_iac._commands.doctor.report import Result, ok, skip, warn
 from runpod_iac._kinds import KINDS
 from runpod_iac._kinds.health.container_starts import read_starts, uptime_of
 from runpod_iac._kinds.health.fleet import count_states
 from runpod_iac._kinds.schema.kind import Kind, Live, dig
+from runpod_iac._wording import counted
 
 _POD = KINDS["pod"]
 _SECONDS = 5

@@ -13,9 +13,10 @@ from runpod_iac._commands.doctor.probe.deployed import unknown_job
 from runpod_iac._commands.doctor.probe.env_size import largest_env
 from runpod_iac._commands.doctor.probe.scratch import ENDPOINT, REGISTRY, TEMPLATE
 from runpod_iac._commands.doctor.probe.suite import Question, status_and_message
-from runpod_iac._commands.doctor.report import Result, counted, fail, ok, skip, warn
+from runpod_iac._commands.doctor.report import Result, fail, ok, skip, warn
 from runpod_iac._kinds.schema.capabilities import is_name_taken
 from runpod_iac._kinds.schema.kind import dig
+from runpod_iac._wording import counted
 
 _POOLS = ["AMPERE_24", "ADA_24"]
 

@@ -21,11 +21,12 @@ from runpod_iac._commands.doctor.probe.credentials import Registries, Secrets
 from runpod_iac._commands.doctor.probe.endpoints import Endpoints
 from runpod_iac._commands.doctor.probe.scratch import ScratchObjects
 from runpod_iac._commands.doctor.probe.suite import Question, Suite, status_and_message
-from runpod_iac._commands.doctor.report import Report, Result, counted, fail, ok, skip
+from runpod_iac._commands.doctor.report import Report, Result, fail, ok, skip
 from runpod_iac._deploy.signals import stopping_on_signals
 from runpod_iac._errors import Abandoned, StoppedError
 from runpod_iac._kinds.schema.kind import Kind, Live
 from runpod_iac._live.identity import is_scope_missing
+from runpod_iac._wording import counted
 
 _REFUSALS = (400, 404, 409, 413, 422)
 

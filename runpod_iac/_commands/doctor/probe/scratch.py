@@ -14,11 +14,12 @@ from runpod_iac._address import Address
 from runpod_iac._api.client import Api, Json, item_path
 from runpod_iac._api.errors import ApiError, UnclearError
 from runpod_iac._apply.deleting import delete_own
-from runpod_iac._commands.doctor.report import Result, counted, fail, ok, warn
+from runpod_iac._commands.doctor.report import Result, fail, ok, warn
 from runpod_iac._errors import RpctlError
 from runpod_iac._kinds import KINDS
 from runpod_iac._kinds.schema.kind import Kind, Live, dig
 from runpod_iac._polling import Poller
+from runpod_iac._wording import counted
 
 T = TypeVar("T")
 

@@ -16,7 +16,7 @@ from typing import Any
 
 from runpod_iac._commands.invoke.batch.model import Item, encoded
 from runpod_iac._errors import RpctlError
-from runpod_iac._kinds.field_types.job_input import job_input
+from runpod_iac._kinds.field_types.job_input import NotAnObjectError, job_input
 from runpod_iac._kinds.field_types.scalars import BadValueError
 from runpod_iac._text import encoding_of
 
@@ -25,7 +25,6 @@ _ONE_A_LINE = (
     """Put one JSON object on each line, such as {"prompt": "hello"}. For a JSON array, `jq -c '.[]'` does that."""
 )
 _UNDECODED = re.compile("[\ud800-\udfff]")
-_PLACE_IN_LINE = re.compile(r":? line \d+ (column \d+) \(char \d+\)")
 _WAIT_FOR_A_LINE = 0.02
 
 
@@ -118,6 +117,11 @@ def _parsed(text: str, what: str) -> bytes:
         return encoded(job_input(text, what))
     except RecursionError:
         raise RpctlError(f"{what} is nested too deeply.", _ONE_A_LINE) from None
+    except NotAnObjectError as error:
+        # The parser saw one line, so its own line number would mislead.
+        message = (
+            f"{what} is not JSON: {error.syntax.msg} (column {error.syntax.colno})" if error.syntax else error.message
+        )
+        raise RpctlError(f"{message}.", _ONE_A_LINE) from None
     except BadValueError as error:
-        remedy = _ONE_A_LINE if error.message.startswith(f"{what} is not") else error.remedy
-        raise RpctlError(_PLACE_IN_LINE.sub(r" (\1)", error.message) + ".", remedy) from None
+        raise RpctlError(f"{error.message}.", error.remedy) from None

@@ -29,7 +29,7 @@ class Item(Struct, eq=False):
     """False if it only holds its place in a pack that an earlier run sent."""
 
 
-class Flight(Struct, eq=False):
+class Submission(Struct, eq=False):
     """A job of the batch, from the moment that it is put together until it has ended."""
 
     items: list[Item]
@@ -63,7 +63,7 @@ class Result(NamedTuple):
         return cls(line["index"], line.get("output"), line.get("error"))
 
 
-class Keeper:
+class ResultStore:
     """Takes a batch's results, and may record its jobs for a later run. It is called from several threads."""
 
     outlives_the_run = False
@@ -74,13 +74,13 @@ class Keeper:
     def sending(self, items: Sequence[Item]) -> None:
         """A request with these inputs is about to go out."""
 
-    def accepted(self, flight: Flight) -> None:
+    def accepted(self, submission: Submission) -> None:
         """Runpod has queued the job."""
 
     def withdrawn(self, items: Sequence[Item]) -> None:
         """These inputs did not run, and no job will run them."""
 
-    def doubted(self, items: Sequence[Item]) -> None:
+    def mark_in_doubt(self, items: Sequence[Item]) -> None:
         """These inputs may have run, and are about to be sent again."""
 
 

@@ -12,9 +12,10 @@ from runpod_iac._api.client import Api, Json
 from runpod_iac._api.errors import ApiError
 from runpod_iac._api.jobs import Job, readable
 from runpod_iac._api.workers import list_workers
-from runpod_iac._commands.invoke.batch.model import Flight, Item, Result
+from runpod_iac._commands.invoke.batch.model import Item, Result, Submission
 from runpod_iac._commands.invoke.job import job_timeout
 from runpod_iac._kinds.field_types.code import Carrier
+from runpod_iac._kinds.health.fleet import version_of
 from runpod_iac._polling import Poller
 from runpod_iac._workloads.lookup import Deployed
 
@@ -34,7 +35,9 @@ _SPLIT_INTO = 8
 # Packs wait until old workers have answered no job for the first of these times, but no longer than the second.
 _OLD_WORKERS_QUIET, _OLD_WORKERS_LONGEST = 10, 120
 _LISTING_SECONDS = 10
-_LOST = re.compile(r"executionTimeout|timed out after \d+ retr|Runpod did not take the result")
+# A failed job has only a text. Deployed bootstraps send these two, so they are part of the protocol.
+RESULT_REFUSED, START_FAILED = "Runpod did not take the result", "The code failed to start"
+_LOST = re.compile(rf"executionTimeout|timed out after \d+ retr|{RESULT_REFUSED}")
 _REASONS = {
     "late": "the pack ran out of time",
     "large": "the result did not fit in the pack",
@@ -87,10 +90,9 @@ class Packing:
 
     def _list_old_workers(self) -> set[str]:
         live = self._endpoint.live
-        version = live.raw["version"] if isinstance(live.raw.get("version"), int) else 0
         with suppress(ApiError):
             workers = list_workers(self._api, live.id, _LISTING_SECONDS)
-            return {worker.id for worker in workers if worker.may_serve and worker.is_old(version)}
+            return {worker.id for worker in workers if worker.may_serve and worker.is_old(version_of(live))}
         return set()
 
     def note_worker(self, id: str) -> None:
@@ -125,32 +127,32 @@ class Packing:
         """Every slot gets its share of the inputs that are left, unless a share is not worth a job."""
         return min(self.full_size, max(-(-unfinished // self.slots), self._size_for(_FIRST_SECONDS)))
 
-    def input_of(self, flight: Flight) -> Json:
-        inputs: list[Json] = [json.loads(item.body) for item in flight.items]
-        if not flight.is_pack:
+    def input_of(self, submission: Submission) -> Json:
+        inputs: list[Json] = [json.loads(item.body) for item in submission.items]
+        if not submission.is_pack:
             return inputs[0]
         seconds = min(1.5 * self._target_seconds if self.is_measured else _FIRST_SECONDS, self._timeout / 3)
         return {_PACK: {"inputs": inputs, "seconds": seconds, "timeout": self._timeout}}
 
-    def read(self, flight: Flight, job: Job) -> Verdict:
+    def read(self, submission: Submission, job: Job) -> Verdict:
         """Only an answer in the form of a pack's is taken for results. Any other could be an old worker's."""
         if not (answer := _answer_in(job)):
-            return self._without_answer(flight, job)
+            return self._without_answer(submission, job)
         entries, results, in_doubt, reason = answer[_RESULTS], [], [], ""
         if entries:
-            self._measure(len(flight.items), len(entries), answer.get("seconds"))
-        for item, entry in zip(flight.items, entries, strict=False):
+            self._measure(len(submission.items), len(entries), answer.get("seconds"))
+        for item, entry in zip(submission.items, entries, strict=False):
             again = entry.get("again")
             if not item.is_wanted:
                 continue
-            if again in _REASONS and (not item.is_suspect if again == "crash" else len(flight.items) > 1):
+            if again in _REASONS and (not item.is_suspect if again == "crash" else len(submission.items) > 1):
                 item.largest_pack, item.is_suspect = 1, again == "crash"
                 in_doubt.append(item)
                 reason = _REASONS[again]
             else:
                 error = readable(entry["error"]) if "error" in entry else None
                 results.append(Result(item.index, entry.get("output"), error))
-        return Verdict(results, [item for item in flight.items[len(entries) :] if item.is_wanted], in_doubt, reason)
+        return Verdict(results, [item for item in submission.items[len(entries) :] if item.is_wanted], in_doubt, reason)
 
     def _measure(self, sent: int, run: int, seconds: object) -> None:
         if isinstance(seconds, int | float) and seconds > 0:
@@ -158,23 +160,23 @@ class Packing:
         # A worker also cuts a pack short when its results grow large, and what it did not run was sent in vain.
         self._ceiling = min(2 * (run if run < sent else self._ceiling), self._max_size)
 
-    def _without_answer(self, flight: Flight, job: Job) -> Verdict:
-        failure, items = job.failure or "", flight.wanted
+    def _without_answer(self, submission: Submission, job: Job) -> Verdict:
+        failure, items = job.failure or "", submission.wanted
         is_lost = job.status == "TIMED_OUT" or bool(_LOST.search(failure))
-        if is_lost and len(flight.items) == 1:
+        if is_lost and len(submission.items) == 1:
             return Verdict([Result(items[0].index, error=failure)], [], [])
-        split(flight)
+        split(submission)
         if not is_lost:
             self._pause("A worker did not answer a pack of inputs")
-            if _PACK in failure or failure.startswith("The code failed to start") or (job.output and not failure):
+            if _PACK in failure or failure.startswith(START_FAILED) or (job.output and not failure):
                 return Verdict([], items, [])
         return Verdict([], [], items, "the pack ended without its results")
 
 
-def split(flight: Flight) -> None:
+def split(submission: Submission) -> None:
     """Send these inputs in smaller packs next time, and in the end as they are, so that a bad one stands alone."""
-    for item in flight.items:
-        item.largest_pack = -(-len(flight.items) // _SPLIT_INTO) if len(flight.items) > 1 else 0
+    for item in submission.items:
+        item.largest_pack = -(-len(submission.items) // _SPLIT_INTO) if len(submission.items) > 1 else 0
 
 
 def _function_of(endpoint: Deployed) -> tuple[int, int]:

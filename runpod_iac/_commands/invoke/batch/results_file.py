@@ -15,7 +15,7 @@ from filelock import FileLock, Timeout
 from runpod_iac._commands.invoke.batch.input_lines import InputLines
 from runpod_iac._commands.invoke.batch.journal import DOUBT, FREE, JOB, SENDING, Header, Journal
 from runpod_iac._commands.invoke.batch.line_file import LineFile, as_line
-from runpod_iac._commands.invoke.batch.model import Flight, Item, Keeper, Result, sent_again
+from runpod_iac._commands.invoke.batch.model import Item, Result, ResultStore, Submission, sent_again
 from runpod_iac._commands.invoke.batch.scratch import Scratch
 from runpod_iac._errors import RpctlError
 
@@ -27,7 +27,7 @@ _TABLES = """
 _UNSAVED = "number not in (select number from saved)"
 
 
-class ResultsFile(Keeper):
+class ResultsFile(ResultStore):
     """Use it in `with`. Nothing is written before `begin`, which first checks that the files are this batch's."""
 
     outlives_the_run = True
@@ -150,7 +150,7 @@ class ResultsFile(Keeper):
                 self.done, self.failed = self.done + 1, self.failed + ("error" in line)
         return is_in_order
 
-    def missing(self) -> Iterator[Item | Flight]:
+    def missing(self) -> Iterator[Item | Submission]:
         """The jobs to collect come first, since their results expire. Then come the inputs to send."""
         jobs = f"select distinct offset from sent where kind = '{JOB}' and {_UNSAVED} order by offset"
         is_due = f"select 1 from sent where number = ? and offset = ? and {_UNSAVED}"
@@ -162,7 +162,7 @@ class ResultsFile(Keeper):
                 else Item(index, b"", is_wanted=False)
                 for index in job["inputs"]
             ]
-            yield Flight(items, job["is_pack"], job[JOB], is_inherited=True)
+            yield Submission(items, job["is_pack"], job[JOB], is_inherited=True)
         unsent = f"not exists (select 1 from sent where sent.number = inputs.number and kind = '{JOB}')"
         for row in self._scratch.rows(f"select * from inputs where {_UNSAVED} and {unsent} order by number"):
             yield Item(*row)
@@ -175,13 +175,13 @@ class ResultsFile(Keeper):
     def sending(self, items: Sequence[Item]) -> None:
         self._journal.note(SENDING, [item.index for item in items])
 
-    def accepted(self, flight: Flight) -> None:
-        self._journal.note_job(flight.id, flight.is_pack, [item.index for item in flight.items])
+    def accepted(self, submission: Submission) -> None:
+        self._journal.note_job(submission.id, submission.is_pack, [item.index for item in submission.items])
 
     def withdrawn(self, items: Sequence[Item]) -> None:
         self._journal.note(FREE, [item.index for item in items])
 
-    def doubted(self, items: Sequence[Item]) -> None:
+    def mark_in_doubt(self, items: Sequence[Item]) -> None:
         self._journal.note(DOUBT, [item.index for item in items])
 
     def make_private(self) -> None:

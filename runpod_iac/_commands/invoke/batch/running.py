@@ -12,11 +12,11 @@ from typing import Self
 
 from runpod_iac._api.client import Api
 from runpod_iac._commands.invoke.batch.dispatcher import Dispatcher
-from runpod_iac._commands.invoke.batch.model import Flight, Item, Keeper, Result
+from runpod_iac._commands.invoke.batch.model import Item, Result, ResultStore, Submission
 from runpod_iac._commands.invoke.batch.scratch import Scratch
 from runpod_iac._workloads.lookup import Deployed
 
-Source = Iterator[Item | Flight | Result | None]
+Source = Iterator[Item | Submission | Result | None]
 """Gives an input, a job of an earlier run, the error of an input that cannot be sent, or None for nothing just now."""
 
 _TICK = 0.05
@@ -30,11 +30,11 @@ class Batch:
     """
 
     def __init__(
-        self, api: Api, endpoint: Deployed, source: Source, keeper: Keeper, say: Callable[[str], None]
+        self, api: Api, endpoint: Deployed, source: Source, result_store: ResultStore, say: Callable[[str], None]
     ) -> None:
-        self._dispatcher = Dispatcher(api, endpoint, keeper, say)
+        self._dispatcher = Dispatcher(api, endpoint, result_store, say)
         self._window, self.outcomes = self._dispatcher.window, self._dispatcher.outcomes
-        self._source, self._keeper = source, keeper
+        self._source, self._result_store = source, result_store
         self._source_error: Exception | None = None
         self._caller = threading.current_thread()
         # It is no daemon, so a program that exits in the middle of a batch still cancels its jobs.
@@ -91,10 +91,10 @@ class Batch:
                 given, window.has_all_inputs = None, True
             if isinstance(given, Item):
                 window.add(given)
-            elif isinstance(given, Flight):
+            elif isinstance(given, Submission):
                 window.inherited.append(given)
             elif given:
-                self._keeper.save([given])
+                self._result_store.save([given])
             if was_idle or window.has_all_inputs or not window.has_room:
                 self._dispatcher.wake.set()
             if given is None or time.monotonic() > until:
@@ -111,7 +111,7 @@ class Batch:
             raise error
 
 
-class Shelf(Keeper):
+class Shelf(ResultStore):
     """Holds results on disk until it is their turn."""
 
     def __init__(self) -> None:

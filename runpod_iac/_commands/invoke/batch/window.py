@@ -7,7 +7,7 @@ import time
 from collections import deque
 from collections.abc import Sequence
 
-from runpod_iac._commands.invoke.batch.model import Flight, Item
+from runpod_iac._commands.invoke.batch.model import Item, Submission
 from runpod_iac._commands.invoke.batch.packing import Packing
 
 _MIN_WAITING, _MAX_WAITING_BYTES = 256, 16_000_000
@@ -26,12 +26,12 @@ class Window:
         self._waiting: deque[Item] = deque()
         self._waiting_bytes = self._flying_bytes = self._flying_items = 0
         self._waiting_since = 0.0
-        self._queued: set[Flight] = set()
+        self._queued: set[Submission] = set()
         self._starts: deque[float] = deque()
-        self._suspect: Flight | None = None
-        self.flights: dict[Flight, None] = {}
+        self._suspect: Submission | None = None
+        self.submissions: dict[Submission, None] = {}
         """In the order in which they were sent."""
-        self.inherited: deque[Flight] = deque()
+        self.inherited: deque[Submission] = deque()
         """Jobs of an earlier run that are not followed yet."""
         self.has_all_inputs = False
 
@@ -68,24 +68,24 @@ class Window:
             self._waiting.extendleft(reversed(items))
             self._waiting_bytes += sum(len(item.body) for item in items)
 
-    def next_inherited(self) -> Flight | None:
+    def next_inherited(self) -> Submission | None:
         return self._launch(self.inherited.popleft()) if self.inherited and self._has_room_in_flight else None
 
-    def next_flight(self, now: float) -> Flight | None:
+    def next_submission(self, now: float) -> Submission | None:
         """Put the next job together, if one should be sent now."""
-        if not self._waiting or self.is_filling or self._suspect or (self._waiting[0].is_suspect and self.flights):
+        if not self._waiting or self.is_filling or self._suspect or (self._waiting[0].is_suspect and self.submissions):
             return None
         is_pack = self._waiting[0].largest_pack > 0 and self._packing.is_on()
         size = self._size_of_next_pack() if is_pack else int(self._may_send_single(now))
         if not size:
             return None
-        flight = self._launch(Flight(self._take(size), is_pack))
-        self._suspect = flight if flight.items[0].is_suspect else None
-        return flight
+        submission = self._launch(Submission(self._take(size), is_pack))
+        self._suspect = submission if submission.items[0].is_suspect else None
+        return submission
 
     def _size_of_next_pack(self) -> int:
         packing = self._packing
-        if len(self.flights) >= packing.slots * (2 if packing.is_measured else 1):
+        if len(self.submissions) >= packing.slots * (2 if packing.is_measured else 1):
             return 0
         size = min(packing.size(len(self._waiting) + self._flying_items), self._waiting[0].largest_pack)
         # While a job is queued no worker is idle, so a few inputs can as well wait for others.
@@ -98,11 +98,11 @@ class Window:
             self._starts.popleft()
         least = 0 if self._packing.is_possible else _MIN_QUEUED
         has_room = self._has_room_in_flight and len(self._queued) < max(least, len(self._starts))
-        return has_room or len(self.flights) < 2 * self._packing.slots
+        return has_room or len(self.submissions) < 2 * self._packing.slots
 
     @property
     def _has_room_in_flight(self) -> bool:
-        return len(self.flights) < _MAX_FLIGHTS and self._flying_bytes < _MAX_FLYING_BYTES
+        return len(self.submissions) < _MAX_FLIGHTS and self._flying_bytes < _MAX_FLYING_BYTES
 
     def _take(self, most: int) -> list[Item]:
         with self._lock:
@@ -116,23 +116,23 @@ class Window:
             self._waiting_bytes -= size
         return items
 
-    def _launch(self, flight: Flight) -> Flight:
-        self.flights[flight] = None
-        self._queued.add(flight)
-        self._flying_bytes += flight.size
-        self._flying_items += len(flight.items)
-        return flight
+    def _launch(self, submission: Submission) -> Submission:
+        self.submissions[submission] = None
+        self._queued.add(submission)
+        self._flying_bytes += submission.size
+        self._flying_items += len(submission.items)
+        return submission
 
-    def note_started(self, flight: Flight, now: float) -> None:
-        if flight.started_at is None:
-            flight.started_at = now
-            self._queued.discard(flight)
-            if not (flight.is_pack or flight.is_inherited):
+    def note_started(self, submission: Submission, now: float) -> None:
+        if submission.started_at is None:
+            submission.started_at = now
+            self._queued.discard(submission)
+            if not (submission.is_pack or submission.is_inherited):
                 self._starts.append(now)
 
-    def remove(self, flight: Flight) -> None:
-        del self.flights[flight]
-        self._queued.discard(flight)
-        self._flying_bytes -= flight.size
-        self._flying_items -= len(flight.items)
-        self._suspect = None if self._suspect is flight else self._suspect
+    def remove(self, submission: Submission) -> None:
+        del self.submissions[submission]
+        self._queued.discard(submission)
+        self._flying_bytes -= submission.size
+        self._flying_items -= len(submission.items)
+        self._suspect = None if self._suspect is submission else self._suspect

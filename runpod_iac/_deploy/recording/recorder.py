@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import re
+import time
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
-from datetime import UTC, datetime
 from typing import Any
 
 from runpod_iac._address import Address
+from runpod_iac._api.times import timestamp
 from runpod_iac._deploy import existing
-from runpod_iac._deploy.history.provenance import Provenance, provenance
 from runpod_iac._deploy.history.revisions import CONTENTS, Contents, Item, Revisions, latest, name_of, with_import
+from runpod_iac._deploy.recording.provenance import Provenance, provenance
 from runpod_iac._deploy.session import Session
 from runpod_iac._deploy.stack_copy import fingerprints
 from runpod_iac._deploy.variables.records import record_variables
@@ -255,7 +256,15 @@ def add_attempt(session: Session, stack: Stack, state: State, status: str, summa
 def _attempt(origin: Provenance, stack: Stack, state: State, status: str, summary: str) -> Attempt:
     after = state.history[-1].number if state.history else 0
     return Attempt(
-        after, _now(), origin.who, status, summary, origin.commit, dict(stack.vars), origin.dirty, author=origin.author
+        after,
+        timestamp(time.time()),
+        origin.who,
+        status,
+        summary,
+        origin.commit,
+        dict(stack.vars),
+        origin.dirty,
+        author=origin.author,
     )
 
 
@@ -268,7 +277,7 @@ def prune(ledger: Ledger, earlier: list[Revision]) -> None:
 def _next_revision(origin: Provenance, stack: Stack, state: State, summary: str, config: str) -> Revision:
     return Revision(
         number=state.history[-1].number + 1 if state.history else 1,
-        time=_now(),
+        time=timestamp(time.time()),
         who=origin.who,
         author=origin.author,
         summary=summary,
@@ -279,7 +288,3 @@ def _next_revision(origin: Provenance, stack: Stack, state: State, summary: str,
         vars=dict(stack.vars),
         given_vars=sorted(stack.snapshot.outside),
     )
-
-
-def _now() -> str:
-    return datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")

@@ -11,12 +11,13 @@ from pathlib import Path
 import tomli
 
 from runpod_iac._errors import RpctlError
-from runpod_iac._git import ask_git
+from runpod_iac._git import ask_git, git_output
 from runpod_iac._stack.loader import read
 from runpod_iac._stack.model import DEFAULT_STAGE
 from runpod_iac._stack.read.overlay import Table, matching_stage
 from runpod_iac._state.document import State
 from runpod_iac._state.origin import checkout_of, path_in_checkout, repository_around
+from runpod_iac._text import decode
 
 _REFERENCE = re.compile(r"\$\{.*\}")
 
@@ -57,9 +58,9 @@ def is_outside_sparse_checkout(top: Path, path: str) -> bool:
 
 def is_named_outside_sparse_checkout(top: Path, path: str, name: str) -> bool:
     """Like `may_be_named`, for a file that a sparse checkout leaves off the disk."""
-    text = ask_git(top, "cat-file", "blob", f":0:{path}") if is_outside_sparse_checkout(top, path) else None
-    with suppress(tomli.TOMLDecodeError):
-        return _may_give(_names_in(tomli.loads((text or "").removeprefix("\ufeff"))), name)
+    data = git_output(top, "cat-file", "blob", f":0:{path}") if is_outside_sparse_checkout(top, path) else None
+    with suppress(ValueError):
+        return _may_give(_names_in(tomli.loads(decode(data or b""))), name)
     return False
 
 

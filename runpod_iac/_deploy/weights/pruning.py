@@ -14,9 +14,9 @@ from runpod_iac._kinds import KINDS
 from runpod_iac._kinds.shared.code_fields import CODE_VOLUME
 from runpod_iac._plan.context import Context
 from runpod_iac._plan.cost import cost_now
-from runpod_iac._plan.held_weights import oldest_revision, places_of, unneeded
 from runpod_iac._plan.model import Plan, TaskPlan
 from runpod_iac._plan.operations import WEIGHTS_POD
+from runpod_iac._plan.weights.held import oldest_revision, places_of, unneeded
 from runpod_iac._state.document import HeldWeights, State
 from runpod_iac._state.ledger import Ledger
 from runpod_iac._structs import evolve

@@ -8,7 +8,6 @@ from contextlib import suppress
 
 from runpod_iac import _advice as advice
 from runpod_iac._address import Address
-from runpod_iac._code.bundle import in_units
 from runpod_iac._kinds.field_types.scalars import Finding
 from runpod_iac._kinds.field_types.weights import Weights, size_together
 from runpod_iac._kinds.shared.code_fields import WEIGHTS
@@ -17,10 +16,11 @@ from runpod_iac._kinds.shared.machine import DEFAULT_DISK
 from runpod_iac._kinds.shared.runs_code import RunsCode
 from runpod_iac._kinds.shared.weights_rules import TOKEN_KEYS, overwritten
 from runpod_iac._plan.context import Context
-from runpod_iac._plan.held_weights import place_on
 from runpod_iac._plan.model import Planned
 from runpod_iac._plan.notes import Remarks
+from runpod_iac._plan.weights.held import place_on
 from runpod_iac._stack.model import samples
+from runpod_iac._wording import in_units
 
 _GB = 10**9
 _DEFAULT_WORKER_DISK = 10

@@ -12,7 +12,7 @@ from runpod_iac._git import ask_git
 from runpod_iac._stack.model import Stack
 from runpod_iac._state.document import Lineage
 from runpod_iac._state.hashes import plain_hash
-from runpod_iac._state.person import current_person
+from runpod_iac._state.person import current_person, first_set
 
 _COMMITS = ("GITHUB_SHA", "CI_COMMIT_SHA")
 # The local state may be committed, and then every apply would leave an edit behind.
@@ -26,9 +26,8 @@ class Provenance(NamedTuple):
     """What the history says about the origin of a run."""
 
     who: str
-    """Scripts compare it with a login, so its sources stay those of the first release."""
+    """This and `author` are those of a `Person`."""
     author: str | None
-    """A better name for the person than the login, which is often `root` or shared."""
     commit: str | None
     dirty: bool | None
     """Whether the checkout had uncommitted edits. None if git could not tell."""
@@ -40,11 +39,7 @@ def provenance(stack: Stack, environ: Mapping[str, str]) -> Provenance:
     commit = ask_git(folder, "rev-parse", "HEAD")
     dirty = _is_dirty(stack) if commit else None
     lineage = _lineage(folder) if commit else None
-    return Provenance(*current_person(folder, environ), commit or _first(environ, _COMMITS), dirty, lineage)
-
-
-def _first(environ: Mapping[str, str], names: tuple[str, ...]) -> str | None:
-    return next(filter(None, map(environ.get, names)), None)
+    return Provenance(*current_person(folder, environ), commit or first_set(environ, _COMMITS), dirty, lineage)
 
 
 def _is_dirty(stack: Stack) -> bool | None:

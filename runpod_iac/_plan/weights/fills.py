@@ -17,14 +17,15 @@ from runpod_iac._kinds.shared.runs_code import RunsCode
 from runpod_iac._kinds.shared.weights_pod import HUB_PATHS
 from runpod_iac._plan.budgets import Budgets
 from runpod_iac._plan.context import Context
-from runpod_iac._plan.held_weights import abandoned, about_to_go, overdue, place_on
 from runpod_iac._plan.model import Planned
-from runpod_iac._plan.notes import Remarks, listed
+from runpod_iac._plan.notes import Remarks
 from runpod_iac._plan.operations import WEIGHTS_POD, Fill
-from runpod_iac._plan.weights import check_weights
+from runpod_iac._plan.weights.held import abandoned, about_to_go, overdue, place_on
+from runpod_iac._plan.weights.refusals import check_weights
 from runpod_iac._stack.model import UNKNOWN, Deferred, samples
 from runpod_iac._stack.resources.graph import refs_in
 from runpod_iac._structs import evolve
+from runpod_iac._wording import listed
 
 _USUAL_FLAVORS = ("cpu3c", "cpu5c", "cpu3g", "cpu5g", "cpu3m", "cpu5m")
 """For a key that may not read the catalog."""
@@ -70,7 +71,8 @@ class FillPlanner:
         for user, volume, weights in self._wanted:
             if place_on(self._planned[volume], weights) not in whole:
                 hub = hub_settings(user)
-                pods[volume, frozenset([volume, *self._sources(user, hub)]), repr(hub)].append((user, weights))
+                settings = tuple((path, each.raw if isinstance(each, Deferred) else each) for path, each in hub.items())
+                pods[volume, frozenset([volume, *self._sources(user, hub)]), settings].append((user, weights))
         fills, catalog = [], self._context.account.catalog
         for number, ((volume, needs, _), members) in enumerate(pods.items()):
             budget = budgets.before([user.address for user, _ in members])

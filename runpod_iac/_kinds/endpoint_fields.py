@@ -24,7 +24,8 @@ CANARY = Field(
 WATCH = Field(
     "watch",
     WatchRule(),
-    "Queue: how long real jobs judge each release. Or `{ time, max_failed }`, where 0.05 of them may fail by default.",
+    "For a queue, how long to watch real jobs after a release. It is rolled back if over 5% of them fail. "
+    "`{ time, max_failed }` sets another share.",
     local=True,
 )
 

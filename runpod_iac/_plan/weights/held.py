@@ -57,7 +57,7 @@ def with_task(held: Iterable[HeldWeights], task: Address, places: Collection[Pla
     ]
 
 
-def with_due(held: Iterable[HeldWeights], state: State, options: Options) -> list[HeldWeights]:
+def marked_for_removal(held: Iterable[HeldWeights], state: State, options: Options) -> list[HeldWeights]:
     """Mark what is to be removed after the commit of `state`."""
     held = list(held)
     going = _left_by_destroy(held, state) if _destroys_all(options) else unneeded(held, oldest_revision(state))

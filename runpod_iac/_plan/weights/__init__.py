@@ -1,0 +1,1 @@
+"""Planning which weights go on volumes, and which are removed."""
