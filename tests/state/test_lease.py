@@ -9,7 +9,8 @@ from runpod_iac._clock import SkippingClock
 from runpod_iac._errors import LockedError, LockLostError, StateError
 from runpod_iac._state.stores.s3.store import S3Store
 from tests.state.waiting import eventually, raises
-from tests.support.s3 import environ_for, free_port
+from tests.support.ports import free_port
+from tests.support.s3 import environ_for
 
 SHORT = {"RPCTL_LEASE_SECONDS": "3"}
 LOCK = "chat/prod.lock"

@@ -6,7 +6,8 @@ import pytest
 from runpod_iac._errors import LockLostError, StateError
 from runpod_iac._state.stores.s3.settings import read_settings, split_url
 from runpod_iac._state.stores.s3.store import S3Store
-from tests.support.s3 import ACCESS_KEY, SECRET_KEY, environ_for, free_port
+from tests.support.ports import free_port
+from tests.support.s3 import ACCESS_KEY, SECRET_KEY, environ_for
 
 KEYS = {"AWS_ACCESS_KEY_ID": ACCESS_KEY, "AWS_SECRET_ACCESS_KEY": SECRET_KEY}
 only_moto = pytest.mark.parametrize("s3", ["moto"], indirect=True)

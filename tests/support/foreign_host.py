@@ -6,7 +6,6 @@ import os
 import queue
 import re
 import signal
-import socket
 import subprocess
 import sys
 import tempfile
@@ -50,11 +49,6 @@ def make_image(folder):
     else:
         subprocess.run([folder / "bin/python3", "-m", "ensurepip"], check=True, capture_output=True)
     return folder / "bin/python3"
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
 
 
 def until(condition):

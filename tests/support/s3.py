@@ -1,18 +1,19 @@
 """S3 servers on loopback: moto always, and a real MinIO when RPCTL_TEST_MINIO is the path of its binary."""
 
 import os
-import socket
 import subprocess
 import sys
-import threading
 import time
 import uuid
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import cache
 from http.client import HTTPConnection
+from pathlib import Path
 
 import pytest
+
+from tests.support.ports import free_port
 
 # Read now, because every test starts by clearing RPCTL_* and AWS_*.
 MINIO = os.environ.get("RPCTL_TEST_MINIO")
@@ -96,12 +97,6 @@ def new_bucket(server):
     return bucket
 
 
-def free_port():
-    with socket.socket() as listener:
-        listener.bind(("127.0.0.1", 0))
-        return listener.getsockname()[1]
-
-
 @cache
 def _client(port):
     import boto3
@@ -117,7 +112,7 @@ def _serving(name, folder):
     port = free_port()
     environ = {"PATH": os.environ.get("PATH", ""), "HOME": str(folder)}
     if name == "moto":
-        command, ready_path = [sys.executable, "-P", __file__, str(port)], "/"
+        command, ready_path = [sys.executable, "-P", Path(__file__).with_name("moto_server.py"), str(port)], "/"
         environ |= environ_for(port)
     else:
         command = [MINIO, "server", "--quiet", "--address", f"127.0.0.1:{port}", str(folder / "data")]
@@ -152,27 +147,3 @@ def _answers(port, path):
         return False
     finally:
         connection.close()
-
-
-def _serve_moto(port):
-    import logging
-
-    from moto.server import create_backend_app
-    from werkzeug.serving import make_server
-
-    app = create_backend_app("s3")
-    one_at_a_time = threading.Lock()
-
-    def serialised(environ, start_response):
-        # moto checks a condition and then writes, with no lock between, so two racing PUTs could both win.
-        with one_at_a_time:
-            return list(app(environ, start_response))
-
-    logging.getLogger("werkzeug").setLevel(logging.ERROR)
-    server = make_server("127.0.0.1", port, serialised, threaded=True)
-    threading.Thread(target=server.serve_forever, daemon=True).start()
-    sys.stdin.read()  # Ends with the test run, however that ends.
-
-
-if __name__ == "__main__":
-    _serve_moto(int(sys.argv[1]))

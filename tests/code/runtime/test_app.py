@@ -5,7 +5,8 @@ import socket
 import httpx
 import pytest
 
-from tests.support.foreign_host import bundle_of, carried, free_port, real_pins, until
+from tests.support.foreign_host import bundle_of, carried, real_pins, until
+from tests.support.ports import free_port
 
 
 def is_listening(port):

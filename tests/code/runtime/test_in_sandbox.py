@@ -6,7 +6,8 @@ import os
 import httpx
 import pytest
 
-from tests.support.foreign_host import free_port, processes_with, until
+from tests.support.foreign_host import processes_with, until
+from tests.support.ports import free_port
 from tests.support.wheels import LOCAL_PYTHON
 
 CODE = f'code = "src"\npython = "{LOCAL_PYTHON}"\ngpu = "L4"\n'
