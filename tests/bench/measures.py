@@ -36,7 +36,8 @@ def megabytes(count: float) -> str:
 
 
 def _both(trials: Trials, size: int, step: str) -> tuple[Sample, Sample]:
-    return trials.life(Rpctl.name, size)[step], trials.life(OpenTofu.name, size)[step]
+    ours, theirs = trials.lives(size, Rpctl.name, OpenTofu.name)
+    return ours[step], theirs[step]
 
 
 def _race(trials: Trials, title: str, size: int, step: str, factor: int) -> Row:
@@ -77,7 +78,7 @@ def requests(trials: Trials) -> Iterator[Row]:
         ("to create", "create", 1, _OTHER_REQUESTS_OF_AN_APPLY),
         ("to update", "update", 2, _OTHER_REQUESTS_OF_AN_APPLY),
     ):
-        sent, most = trials.life(Rpctl.name, size)[step].requests, each * size + _pages(size) + others
+        sent, most = trials.lives(size, Rpctl.name)[0][step].requests, each * size + _pages(size) + others
         target = f"{f'{each} per resource, ' if each else ''}one per kind and page, plus at most {others}"
         yield Row(f"Requests {title}, N = {size:,}", target, f"{sent:,.0f} of {most:,} allowed", sent <= most)
 

@@ -55,12 +55,16 @@ class Trials:
             print(f"{what}: run {repeat + 1} of {self.options.repeats}", file=sys.stderr)
             yield repeat
 
-    def life(self, name: str, size: int) -> dict[str, Sample]:
-        """`create`, `plan` with no changes and, for rpctl, an `update` of every resource."""
-        if (size, name) not in self.medians:
-            runs = [self._life(name, size) for _ in self.repeats(f"{name}, N = {size}")]
-            self.medians[size, name] = _median_by_step(runs)
-        return self.medians[size, name]
+    def lives(self, size: int, *names: str) -> list[dict[str, Sample]]:
+        """For each tool, `create`, `plan` with no changes and, for rpctl, an `update` of every resource.
+
+        The tools take turns, so that a slow minute affects them alike.
+        """
+        if any((size, name) not in self.medians for name in names):
+            turns = [[self._life(name, size) for name in names] for _ in self.repeats(f"N = {size}")]
+            for name, runs in zip(names, zip(*turns, strict=True), strict=True):
+                self.medians[size, name] = _median_by_step(list(runs))
+        return [self.medians[size, name] for name in names]
 
     def lives_in_turns(self, small: list[int], large: int) -> list[dict[str, Sample]]:
         """The small sizes run twice before and twice after the large one, so that a slow minute affects all alike."""
