@@ -13,6 +13,7 @@ MODULE = "module"
 """The word that takes the place of a kind in the address of a module call, such as `module.chat`."""
 
 _ADDRESS = re.compile(rf"((?:module\.{KEY}(?:\[{KEY}\])?\.)*)(\w+)\.({KEY})(?:\[({KEY})\])?")
+_INDEX = re.compile(r"0|[1-9][0-9]{0,8}")
 
 
 class Address(str):
@@ -32,7 +33,7 @@ class Address(str):
 
     def __new__(cls, text: str) -> Address:
         """Raises ValueError if the text is not an address. Use `parse` for what a user typed."""
-        if (address := cls.parse(text)) is None:
+        if (address := _parse(text)) is None:
             raise ValueError(f"{text!r} is not an address")
         return address
 
@@ -89,7 +90,7 @@ class Address(str):
 
 def prefix_of(module: Iterable[str]) -> str:
     """Return the prefix of all addresses in a module."""
-    return "".join(f"{MODULE}.{step}." for step in module)
+    return "".join(f"{MODULE}.{step}." for step in module) if module else ""
 
 
 def _brackets(instance: int | str | None) -> str:
@@ -103,7 +104,7 @@ def _parse(text: str) -> Address | None:
     modules, kind, key, instance = match.groups()
     address = str.__new__(Address, text)
     address.module, address.kind, address.key = tuple(modules.split(".")[1::2]), kind, key
-    address.instance = int(instance) if instance and re.fullmatch(r"0|[1-9][0-9]{0,8}", instance) else instance
+    address.instance = int(instance) if instance and _INDEX.fullmatch(instance) else instance
     return address
 
 

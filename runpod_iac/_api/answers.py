@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import math
 import re
+from itertools import chain
 from typing import Any
 
 import httpx
@@ -16,6 +17,7 @@ Json = dict[str, Any]
 
 DEEPEST = 100
 TOO_DEEP = "(nested too deeply)"
+_CONTAINERS = frozenset({dict, list})
 _CONTAINER_WEIGHT = 32
 _FEW_CONTAINERS = 50_000
 _MAX_QUANTITY = 2.0**64
@@ -84,12 +86,8 @@ def json_object(content: bytes, *, is_data: bool = False) -> Json | None:
 def _is_too_deep(value: Any) -> bool:
     level: list[Any] = [[value]]
     for _ in range(DEEPEST + 1):
-        level = [
-            child
-            for parent in level
-            for child in (parent.values() if isinstance(parent, dict) else parent)
-            if type(child) is dict or type(child) is list
-        ]
+        children = chain.from_iterable(parent.values() if isinstance(parent, dict) else parent for parent in level)
+        level = [child for child in children if type(child) in _CONTAINERS]
     return bool(level)
 
 

@@ -186,7 +186,7 @@ class Session:
 
     def _learn(self, stack: Stack) -> None:
         """Tell the masker about a stack. Every use of a stack calls this, since saved ones do not pass `load`."""
-        fields = {path for resource in stack.resources.values() for path in resource.values}
+        fields = set[str]().union(*(resource.values for resource in stack.resources.values()))
         names = [stack.name, stack.stage, *stack.resources, *stack.tasks, *fields]
         self._masker.learn([*stack.redact.secrets, *credentials.in_url(stack.state or "")], names)
 

@@ -29,7 +29,7 @@ def differences(
     causes: dict[str, Cause] = {}
     for path in kind.paths(desired, record.fields, live if resource.prune_env else {}):
         wanted, now = desired.get(path), live.get(path)
-        if type(wanted) is type(now) and wanted == now and path in plain_paths:
+        if path in plain_paths and (wanted is now or (type(wanted) is type(now) and wanted == now)):
             continue
         if path not in desired and path not in live and path not in record.fields:
             continue

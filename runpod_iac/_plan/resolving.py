@@ -14,7 +14,7 @@ from runpod_iac._kinds.schema.kind import Kind, Live, ResourceContext, not_under
 from runpod_iac._plan.context import Context
 from runpod_iac._plan.model import Planned
 from runpod_iac._plan.notes import Remarks
-from runpod_iac._stack.model import UNKNOWN, Deferred, Ref, Resource, bind
+from runpod_iac._stack.model import UNKNOWN, Deferred, Ref, Resource, bind, deferred_in
 from runpod_iac._stack.resources.graph import refs_in
 from runpod_iac._stack.resources.templates import complete
 from runpod_iac._structs import evolve
@@ -51,7 +51,7 @@ class Resolver:
 
     def resolve(self, resource: Resource) -> Resolution:
         resource = self._with_existing_template(resource)
-        if unreported := [path for path, value in resource.values.items() if self._is_unreported(value)]:
+        if unreported := [path for path, value in deferred_in(resource.values).items() if self._is_unreported(value)]:
             resource = evolve(resource, ignore=(*resource.ignore, *unreported))
         linked = {
             path: {str(address): self.planned[address].result for address in addresses}
@@ -66,11 +66,11 @@ class Resolver:
         return Resolution(resource, values, around)
 
     def _desired(self, resource: Resource, around: ResourceContext) -> DesiredValues:
-        kind, known, unknown = resource.kind, Values(), Values()
-        for path, value in resource.values.items():
-            if isinstance(value, Deferred):
-                value = self._bound(resource, path, value)
-            (unknown if value is UNKNOWN else known)[path] = value
+        kind, known, unknown = resource.kind, dict(resource.values), Values()
+        for path, value in deferred_in(resource.values).items():
+            known[path] = self._bound(resource, path, value)
+            if known[path] is UNKNOWN:
+                unknown[path] = known.pop(path)
         known = kind.interpret(kind.with_defaults(known))
         return DesiredValues((kind.resolve(known, around) if isinstance(kind, UsesCatalog) else known) | unknown)
 
@@ -93,10 +93,8 @@ class Resolver:
         self._remarks.problems += problems
         return merged
 
-    def _is_unreported(self, value: object) -> bool:
+    def _is_unreported(self, value: Deferred) -> bool:
         """Whether the value needs an attribute that its object does not show now, like a stopped pod's data centre."""
-        if not isinstance(value, Deferred):
-            return False
         sources = [self.planned[ref.address] for ref in refs_in(value.raw) if self.lookup(ref) is None]
         return bool(sources) and all(source.live and not source.write for source in sources)
 

@@ -132,6 +132,8 @@ class ResourcePlanner:
 
     def _reinstated(self, planned: Planned) -> Planned:
         """Go back to a suitable object that an earlier run left, instead of creating a new one."""
+        if not self._leftovers:
+            return planned
         move = self._moves.get(planned.address)
         addresses = [
             planned.address,

@@ -108,10 +108,15 @@ def bind(values: Values, lookup: Lookup) -> Values:
     return {path: value for path, value in bound.items() if value is not None}
 
 
-def samples(values: Values) -> Values:
+def deferred_in(values: Values) -> dict[str, Deferred]:
+    """The values that refer to other resources. Most resources have none, so that is tested first."""
     if Deferred not in map(type, values.values()):
-        return dict(values)
-    return {path: value.sample if isinstance(value, Deferred) else value for path, value in values.items()}
+        return {}
+    return {path: value for path, value in values.items() if isinstance(value, Deferred)}
+
+
+def samples(values: Values) -> Values:
+    return values | {path: value.sample for path, value in deferred_in(values).items()}
 
 
 def covers(patterns: tuple[str, ...], path: str) -> bool:

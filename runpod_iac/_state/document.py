@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import json
 from collections.abc import Iterator
+from functools import lru_cache
 from typing import Any, Final, Literal
 
 from msgspec import Struct
@@ -31,6 +32,7 @@ class Hashes:
         self.live: Final = live
 
     @classmethod
+    @lru_cache(maxsize=4096)
     def parse(cls, text: str) -> Hashes:
         applied, slash, live = text.partition("/")
         return cls(applied, live if slash else applied)

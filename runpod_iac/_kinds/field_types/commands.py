@@ -144,6 +144,8 @@ def is_task_script(values: Values) -> bool:
 def interpret(values: Values) -> Values:
     """After an entrypoint that ends in a shell's `-c`, a string is that shell's script, and so one word."""
     command, entrypoint = values.get("command"), values.get("entrypoint")
+    if "command" not in values and "entrypoint" not in values:
+        return dict(values)
     # A string that holds only a comment has no words, and counts as absent.
     interpreted = {
         path: value for path, value in values.items() if path not in ("command", "entrypoint") or words_of(value)

@@ -59,6 +59,8 @@ def as_number(raw: Any) -> float | None:
 
 def typed(value: Any, expected: type[_T]) -> _T | None:
     """Return a value from Runpod's answer, or None if it is empty. Raises TypeError if it has another type."""
+    if value is None:
+        return None
     if isinstance(value, expected) and isinstance(value, bool) == (expected is bool):
         return None if value in ("", [], {}) else value
     if not value:

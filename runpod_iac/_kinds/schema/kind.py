@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from enum import StrEnum
 from functools import cached_property, lru_cache
+from itertools import chain, filterfalse
 from typing import Any, ClassVar
 
 from msgspec import Struct
@@ -53,8 +54,6 @@ class ResourceContext(Struct, frozen=True):
 
 
 def dig(raw: Any, dotted: str) -> Any:
-    if "." not in dotted:
-        return raw.get(dotted) if isinstance(raw, dict) else None
     for key in dotted.split("."):
         raw = raw.get(key) if isinstance(raw, dict) else None
     return raw
@@ -106,8 +105,9 @@ class Kind:
 
     def field(self, path: str) -> Field:
         """The field of a path. A key of a table such as `env` has the field of that table."""
-        spec = self.by_path.get(path) or self.by_path[path.partition(".")[0]]
-        if spec.path != path and not spec.keys:
+        if spec := self.by_path.get(path):
+            return spec
+        if not (spec := self.by_path[path.partition(".")[0]]).keys:
             raise KeyError(path)
         return spec
 
@@ -122,7 +122,7 @@ class Kind:
 
     def paths(self, *maps: Mapping[str, Any]) -> Sequence[str]:
         """Every field that is sent, in the order declared, followed by the user's own keys in the given maps."""
-        others = set[str]().union(*maps).difference(self.by_path)
+        others = set(filterfalse(self.by_path.__contains__, chain(*maps)))
         return self._sent_paths + sorted(filter(self.is_key, others))
 
     # What a stack means
@@ -132,16 +132,17 @@ class Kind:
 
     def with_defaults(self, values: Values) -> Values:
         filled = {path: value for path, value in values.items() if value is not None}
-        for path, default, varies in self._defaults:
-            if path not in filled and (value := self.default(path, filled) if varies else default) is not None:
+        for path in filterfalse(filled.__contains__, self._defaults):
+            value = self.default(path, filled) if path in self.varying_defaults else self._defaults[path]
+            if value is not None:
                 filled[path] = value
         return filled
 
     @cached_property
-    def _defaults(self) -> list[tuple[str, Any, bool]]:
+    def _defaults(self) -> Values:
         """The fields that have a default. This is cached, because a plan fills in defaults three times per resource."""
-        specs = ((spec, spec.path in self.varying_defaults) for spec in self.sent_fields)
-        return [(spec.path, spec.default, varies) for spec, varies in specs if varies or spec.default is not None]
+        defaults = {spec.path: spec.default for spec in self.sent_fields}
+        return {path: value for path, value in defaults.items() if value is not None or path in self.varying_defaults}
 
     def validate(self, values: Values) -> Iterable[Finding]:
         """Check the rules that span fields. Every command that loads resources runs this, offline.
@@ -179,9 +180,8 @@ class Kind:
     def read(self, raw: Json) -> Values:
         values = Values()
         for path, wire, value_type in self._read_fields:
-            value = dig(raw, wire)
-            is_scalar = type(value) in _SCALARS
-            values[path] = _from_scalar(value_type, value) if is_scalar else value_type.from_wire(value)
+            value = dig(raw, wire) if "." in wire else raw.get(wire)
+            values[path] = _from_scalar(value_type, value) if type(value) in _SCALARS else value_type.from_wire(value)
         return values
 
     @cached_property

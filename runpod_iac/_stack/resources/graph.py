@@ -14,7 +14,7 @@ from runpod_iac._kinds.field_types.scalars import BadValueError
 from runpod_iac._kinds.schema.capabilities import Provider, Transient, UniqueNames, attributes_of, wanted_by
 from runpod_iac._kinds.schema.fields import NAME
 from runpod_iac._stack import limits
-from runpod_iac._stack.model import Deferred, Ref, Resource, parts_in, samples
+from runpod_iac._stack.model import Ref, Resource, deferred_in, parts_in, samples
 from runpod_iac._stack.report import Report, as_written
 from runpod_iac._stack.resources.declared import Declared
 from runpod_iac._stack.resources.links import not_a_value
@@ -231,9 +231,8 @@ def _set_tasks_apart(ordered: dict[Address, Resource]) -> None:
 
 
 def _references(resource: Resource) -> Iterator[tuple[str, Ref]]:
-    for path, value in (resource.values | resource.options).items():
-        if isinstance(value, Deferred):
-            yield from ((path, ref) for ref in refs_in(value.raw))
+    for path, value in deferred_in(resource.values | resource.options).items():
+        yield from ((path, ref) for ref in refs_in(value.raw))
 
 
 def refs_in(raw: Any) -> Iterator[Ref]:
