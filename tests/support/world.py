@@ -17,6 +17,8 @@ import pytest
 import typer
 
 from runpod_iac._address import Address
+from runpod_iac._api import client
+from runpod_iac._api.answers import json_object
 from runpod_iac._cli import app
 from runpod_iac._cli.app import build, run
 from runpod_iac._clock import SkippingClock
@@ -77,6 +79,14 @@ def _built_once(only=None):
     return typer.main.get_command(build(only))
 
 
+_decoded_once = functools.lru_cache(maxsize=64)(json_object)
+
+
+def _json_object(content, **options):
+    """Nearly every command reads the same large list of GPUs, which takes a tenth of a small command's time."""
+    return (_decoded_once if content.startswith(b'{"gpus"') else json_object)(content, **options)
+
+
 class World(httpx.BaseTransport):
     """Every request and response is checked against the OpenAPI document, when that is at hand."""
 
@@ -98,6 +108,7 @@ class World(httpx.BaseTransport):
         self.patch.setattr(session, "network", lambda: (self, self.clock))
         self.patch.setattr(hashes, "SCRYPT_COST", 4)
         self.patch.setattr(app, "build", _built_once)
+        self.patch.setattr(client, "json_object", _json_object)
         # Only a power cut would show the difference, and the tests of that put their own `fsync` here.
         self.patch.setattr(os, "fsync", lambda descriptor: None)
         self.env(RUNPOD_API_KEY=API_KEY, RUNPOD_API_BASE_URL=ORIGIN, RPCTL_POD_URL=ORIGIN + "/proxy/{id}-{port}")
