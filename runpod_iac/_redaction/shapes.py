@@ -9,11 +9,11 @@ from typing import Any
 from runpod_iac._redaction.matching import MASK, Span, masked
 from runpod_iac._redaction.unmistakable import find_credential, masked_credentials
 
-_CREDENTIAL_NAME = re.compile(
-    r"(?<!max_)(?<!num_)token(?!s|i[sz]er)|(api|access|auth)_?tokens|secret|passw|passphrase|credential|private|webhook"
+# The long patterns are compiled on first use, because that takes milliseconds and most commands never need them.
+_CREDENTIAL_NAME = (
+    r"(?i)(?<!max_)(?<!num_)token(?!s|i[sz]er)|(api|access|auth)_?tokens|secret|passw|passphrase|credential|private|webhook"
     r"|api_?key|access_?key|mnemonic|conn(ection)?_?str|(key|(?<!by)pass)(?![a-z])"
-    r"|(?<![a-z])(keys|pwd|pw|auth|authorization|dsn|pat|salt|cookie|jwt|bearer|creds?|sig|signature)(?![a-z])",
-    re.IGNORECASE,
+    r"|(?<![a-z])(keys|pwd|pw|auth|authorization|dsn|pat|salt|cookie|jwt|bearer|creds?|sig|signature)(?![a-z])"
 )
 _LITERAL = r"""["']?[^\s$"'-]"""
 """The start of a value that is neither a shell variable nor the next flag."""
@@ -36,14 +36,13 @@ _CREDENTIAL_SHAPES = (
     r"\A(?=.*[a-z])(?=.*[A-Z])(?=.*\d)[A-Za-z0-9+][A-Za-z0-9+/]{39,}={0,2}\Z",
 )
 _CREDENTIAL_SHAPE = "|".join(_CREDENTIAL_SHAPES)
-"""This is compiled on first use, because compiling takes milliseconds."""
 _HEX = re.compile(r"(?<![\w:/@-])([0-9a-f]{32,}|[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12})(?![\w/])", re.IGNORECASE)
 _NAMES_A_DIGEST = re.compile(r"(?<![a-z])(revision|commit|sha\d*|digest|checksum)\Z", re.IGNORECASE)
 
 _LABEL = r"(?i:(?<!eos.)(?<!bos.)(?<!pad.)(?<!max.)token|passw(?:or)?d|secret|(?:api|access|secret)[_-]?key)"
 _LABELLED_OPTION = re.compile(rf"--[\w-]{{0,40}}?{_LABEL}")
 _VALUE = r"""(?:"[^"$][^"]{0,200}+"|'[^']{1,200}+'|[^\s$"'(-][^\s"';&]*+)"""
-_CREDENTIAL_IN_CODE = re.compile(
+_CREDENTIAL_IN_CODE = (
     rf"({_LABELLED_OPTION.pattern} ++|{_LABEL}=|\bBearer ){_VALUE}"
     r"|(://[^/\s:@]*+:)[^\s/@$]++(?=@)"
 )
@@ -101,7 +100,7 @@ def _password_options(command: str) -> list[Span]:
 
 def _masked_text(text: str) -> str:
     text = masked(text, _password_options(text))
-    return _CREDENTIAL_IN_CODE.sub(lambda match: (match[1] or match[2] or "") + MASK, masked_credentials(text))
+    return re.sub(_CREDENTIAL_IN_CODE, lambda match: (match[1] or match[2] or "") + MASK, masked_credentials(text))
 
 
 def _masked_words(words: list[str]) -> Iterator[str]:
@@ -121,6 +120,6 @@ def looks_like_credential(name: str, value: str, *, may_be_digest: bool = False)
     Long hexadecimal text counts as a credential, unless the name or `may_be_digest` says that it could be a commit.
     """
     spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name)
-    if _CREDENTIAL_NAME.search(spaced) or re.search(_CREDENTIAL_SHAPE, value) or find_credential(value):
+    if re.search(_CREDENTIAL_NAME, spaced) or re.search(_CREDENTIAL_SHAPE, value) or find_credential(value):
         return True
     return not may_be_digest and bool(_HEX.search(value)) and not _NAMES_A_DIGEST.search(spaced)
