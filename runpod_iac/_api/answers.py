@@ -88,7 +88,9 @@ def _is_too_deep(value: Any) -> bool:
     for _ in range(DEEPEST + 1):
         children = chain.from_iterable(parent.values() if isinstance(parent, dict) else parent for parent in level)
         level = [child for child in children if type(child) in _CONTAINERS]
-    return bool(level)
+        if not level:
+            return False
+    return True
 
 
 def _without_deep_values(text: str) -> str:

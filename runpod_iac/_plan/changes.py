@@ -31,6 +31,7 @@ from runpod_iac._plan.operations import (
     Upload,
     Verify,
 )
+from runpod_iac._wording import in_units
 
 _ResourceOperation = (
     Create | Update | Upload | Verify | Roll | Canary | RunTask | Fill | Move | Adopt | Reinstate | Remember
@@ -128,8 +129,6 @@ def _reasons(operation: _ResourceOperation) -> Iterable[str]:
         case Upload():
             return [f"its code is first uploaded to {operation.volume}"]
         case Fill(weights=weights, cost=cost):
-            from runpod_iac._wording import in_units
-
             size = f" ({in_units(weights.size)})" if weights.size else ""
             price = f" at up to ${cost.hourly_max:.2f} an hour" if cost.priced else ""
             return [f"a CPU pod{price} first puts its weights{size} on {operation.volume}"]

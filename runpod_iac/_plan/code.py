@@ -21,6 +21,7 @@ from runpod_iac._plan.model import Planned
 from runpod_iac._plan.notes import Remarks
 from runpod_iac._plan.operations import Create, FileChanges, Operation, Update, Upload
 from runpod_iac._structs import evolve
+from runpod_iac._wording import in_units
 
 if TYPE_CHECKING:
     from runpod_iac._code.bundle import Bundle
@@ -32,7 +33,6 @@ def volume_file(volume: Live, key: str) -> VolumeFile:
 
 def too_large(bundle: Bundle, path: str, room: int | None = None) -> Finding:
     from runpod_iac._code.carrier import MAX_SIZE_IN_ENV, encoded_size
-    from runpod_iac._wording import in_units
 
     size, most = in_units(encoded_size(bundle.archive)), in_units(room or MAX_SIZE_IN_ENV)
     return Finding(

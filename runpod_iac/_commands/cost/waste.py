@@ -28,7 +28,7 @@ _NUMBERED = re.compile(r"(pr|mr|preview|review)[-_]?\d+", re.IGNORECASE)
 _SHORT_LIVED = re.compile(r"(pr|mr|preview|review|dev|feat|feature|branch|tmp|temp)[-_].*", re.IGNORECASE)
 _MAX_PARALLEL_READS = 8
 _MIN_IDLE_DAYS = 7
-"""Requests are requests over at least this many days, so that a quiet weekend does not make workers look idle."""
+"""Requests are counted over at least this many days, so that a quiet weekend does not make workers look idle."""
 _LEFT_BEHIND_DAYS = 4
 """This is longer than a weekend. A stage that was applied more recently is listed, but is not called left behind."""
 

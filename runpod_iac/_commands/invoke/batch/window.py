@@ -11,7 +11,7 @@ from runpod_iac._commands.invoke.batch.model import Item, Submission
 from runpod_iac._commands.invoke.batch.packing import Packing
 
 _MIN_WAITING, _MAX_WAITING_BYTES = 256, 16_000_000
-_MAX_FLIGHTS, _MAX_FLYING_BYTES = 2000, 32_000_000
+_MAX_SUBMISSIONS, _MAX_FLYING_BYTES = 2000, 32_000_000
 # A queued job costs polls and a cancel. So the queue holds no more than the workers have lately taken in this time.
 _QUEUE_SECONDS, _MIN_QUEUED = 5, 32
 _SECONDS_TO_FILL_A_PACK = 0.1
@@ -102,7 +102,7 @@ class Window:
 
     @property
     def _has_room_in_flight(self) -> bool:
-        return len(self.submissions) < _MAX_FLIGHTS and self._flying_bytes < _MAX_FLYING_BYTES
+        return len(self.submissions) < _MAX_SUBMISSIONS and self._flying_bytes < _MAX_FLYING_BYTES
 
     def _take(self, most: int) -> list[Item]:
         with self._lock:
