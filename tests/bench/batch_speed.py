@@ -1,6 +1,6 @@
 """How fast a batch is, on one real worker and against simulated ones. From the root of the repository:
 
-    pip download --dest WHEELS runpod uv
+    pip download --dest WHEELS -r tests/worker-requirements.txt
     python -m venv SDK && SDK/bin/pip install runpod
     RPCTL_TEST_WHEELS=WHEELS RPCTL_TEST_SDK_PYTHON=SDK/bin/python python -m tests.bench.batch_speed
 

@@ -1,6 +1,6 @@
 """How quickly code starts, beside the same handler in a ready-made environment. From the root of the repository:
 
-    pip download --dest WHEELS runpod uv
+    pip download --dest WHEELS -r tests/worker-requirements.txt
     RPCTL_TEST_WHEELS=WHEELS python -m tests.bench.code_speed
 
 It prints Markdown, and exits 2 if a target is missed. Packages come from that folder, so no download is timed.
@@ -150,7 +150,7 @@ def main():
     parser.add_argument("--repeats", type=int, default=3, help="runs behind each median (default: 3)")
     options = parser.parse_args()
     if not os.environ.get("RPCTL_TEST_WHEELS") or options.repeats < 1:
-        parser.error("set RPCTL_TEST_WHEELS to a folder filled by `pip download runpod uv`, and repeat at least once")
+        parser.error("set RPCTL_TEST_WHEELS to a folder of the workers' wheels, and repeat at least once")
     loopback_only.install()
     root, folder, is_missed = Path(__file__).parents[2], Path(tempfile.mkdtemp()), False
     compileall.compile_dir(root / "runpod_iac", quiet=1)

@@ -15,7 +15,7 @@ _SDK_WHEELS = os.environ.get("RPCTL_TEST_WHEELS")
 def sdk_wheels():
     """The real runpod, fastapi and uvicorn with all that they need, for the local Python."""
     if not _SDK_WHEELS:
-        pytest.skip("set RPCTL_TEST_WHEELS to a folder filled by `pip download runpod fastapi uvicorn`")
+        pytest.skip("set RPCTL_TEST_WHEELS to a folder filled by `pip download -r tests/worker-requirements.txt`")
     return Path(_SDK_WHEELS)
 
 

@@ -34,7 +34,8 @@ from typing import Any
 HASH = "[0-9a-f]{64}"
 SANDBOX_TOKEN = "RPCTL_HUB_TOKEN"
 """In the sandbox HF_TOKEN holds a stand-in, and this holds the real one."""
-_CLIENT = "huggingface_hub>=0.30,<2.9"
+_CLIENT = "huggingface_hub>=0.30,<2.10"
+"""No lock file pins this, so it stops at the newest release that rpctl is tested with."""
 _NOT_FOR_FETCHING = (
     "HF_HUB_OFFLINE",
     "TRANSFORMERS_OFFLINE",

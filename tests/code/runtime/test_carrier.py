@@ -24,7 +24,7 @@ def shipped(program):
 
 # A change to the bootstrap's code needs a new version once it has been released. Add its hash, and keep the others.
 # While a version is being built and has not been released, None may stand in for its hash.
-HASHES = {1: "39e0a367ad71ca8d", 2: "c85aac60df36e284"}
+HASHES = {1: "39e0a367ad71ca8d", 2: "db8becc8f93e22a0"}
 ENTRY_FIELDS = tuple(bootstrap_program.MODULES_BY_ENTRY)
 PATHS = sorted(Path(bootstrap.__file__).parent.glob("*.py"))
 USUAL = {name for each in ENTRY_FIELDS for name in shipped(bootstrap_program.program(each))}
