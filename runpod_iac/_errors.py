@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import difflib
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -68,6 +67,8 @@ class Abandoned(BaseException):
 
 
 def did_you_mean(word: str, choices: Iterable[str], otherwise: str = "") -> str:
+    from difflib import get_close_matches
+
     by_folded = {choice.casefold(): choice for choice in choices}
-    close = difflib.get_close_matches(word.casefold()[:200], by_folded, n=1)
+    close = get_close_matches(word.casefold()[:200], by_folded, n=1)
     return f"Did you mean `{by_folded[close[0]]}`?" if close else otherwise

@@ -82,11 +82,13 @@ class Catalog(Struct):
     data_centers: dict[str, DataCenter] = {}
     pools: dict[str, list[Gpu]] = {}
     _by_name: dict[str, Gpu] = {}
+    _pool_ids: dict[str, str] = {}
 
     def __post_init__(self) -> None:
         for gpu in self.gpus:
             if gpu.pool:
                 self.pools.setdefault(gpu.pool, []).append(gpu)
+                self._pool_ids.setdefault(gpu.pool.casefold(), gpu.pool)
         self._by_name = {_fold(gpu.name): gpu for gpu in self.gpus} | {_fold(gpu.id): gpu for gpu in self.gpus}
 
     def gpu(self, name: str) -> Gpu | None:
@@ -94,7 +96,7 @@ class Catalog(Struct):
         return self._by_name.get(_fold(name))
 
     def pool(self, name: str) -> str | None:
-        return next((pool for pool in self.pools if pool.casefold() == name.casefold()), None)
+        return self._pool_ids.get(name.casefold())
 
     def short_name(self, id: str) -> str:
         gpu = self.gpu(id)

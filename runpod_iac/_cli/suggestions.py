@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import difflib
 from collections.abc import Collection, Sequence
 
 from runpod_iac._errors import RpctlError
@@ -78,6 +77,8 @@ def usage_remedy(command: str | None) -> str:
 
 
 def _closest(typed: str, commands: Collection[str]) -> str | None:
+    import difflib
+
     known = _COMMAND_BY_SYNONYM | {command: command for command in commands}
     if typed in known:
         return known[typed]

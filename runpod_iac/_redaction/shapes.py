@@ -36,14 +36,14 @@ _CREDENTIAL_SHAPES = (
     r"\A(?=.*[a-z])(?=.*[A-Z])(?=.*\d)[A-Za-z0-9+][A-Za-z0-9+/]{39,}={0,2}\Z",
 )
 _CREDENTIAL_SHAPE = "|".join(_CREDENTIAL_SHAPES)
-_HEX = re.compile(r"(?<![\w:/@-])([0-9a-f]{32,}|[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12})(?![\w/])", re.IGNORECASE)
-_NAMES_A_DIGEST = re.compile(r"(?<![a-z])(revision|commit|sha\d*|digest|checksum)\Z", re.IGNORECASE)
+_HEX = r"(?i)(?<![\w:/@-])([0-9a-f]{32,}|[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12})(?![\w/])"
+_NAMES_A_DIGEST = r"(?i)(?<![a-z])(revision|commit|sha\d*|digest|checksum)\Z"
 
 _LABEL = r"(?i:(?<!eos.)(?<!bos.)(?<!pad.)(?<!max.)token|passw(?:or)?d|secret|(?:api|access|secret)[_-]?key)"
-_LABELLED_OPTION = re.compile(rf"--[\w-]{{0,40}}?{_LABEL}")
+_LABELLED_OPTION = rf"--[\w-]{{0,40}}?{_LABEL}"
 _VALUE = r"""(?:"[^"$][^"]{0,200}+"|'[^']{1,200}+'|[^\s$"'(-][^\s"';&]*+)"""
 _CREDENTIAL_IN_CODE = (
-    rf"({_LABELLED_OPTION.pattern} ++|{_LABEL}=|\bBearer ){_VALUE}"
+    rf"({_LABELLED_OPTION} ++|{_LABEL}=|\bBearer ){_VALUE}"
     r"|(://[^/\s:@]*+:)[^\s/@$]++(?=@)"
 )
 _PASSWORD_OPTIONS = {
@@ -111,7 +111,7 @@ def _masked_words(words: list[str]) -> Iterator[str]:
         # A word that is a whole command, as after `sh -c`, is masked as text.
         if start is not None and not _password_options(word):
             word = word[:start] + MASK
-        yield MASK if _LABELLED_OPTION.fullmatch(earlier) and not word.startswith("-") else _masked_text(word)
+        yield MASK if re.fullmatch(_LABELLED_OPTION, earlier) and not word.startswith("-") else _masked_text(word)
 
 
 def looks_like_credential(name: str, value: str, *, may_be_digest: bool = False) -> bool:
@@ -122,4 +122,4 @@ def looks_like_credential(name: str, value: str, *, may_be_digest: bool = False)
     spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name)
     if re.search(_CREDENTIAL_NAME, spaced) or re.search(_CREDENTIAL_SHAPE, value) or find_credential(value):
         return True
-    return not may_be_digest and bool(_HEX.search(value)) and not _NAMES_A_DIGEST.search(spaced)
+    return not may_be_digest and bool(re.search(_HEX, value)) and not re.search(_NAMES_A_DIGEST, spaced)

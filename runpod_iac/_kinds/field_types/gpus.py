@@ -18,6 +18,7 @@ ANY = "any"
 _MINUS = "-\u2013\u2212"
 _POOL_ID = re.compile(r"[a-z]+_\d+(_[a-z]+)*", re.IGNORECASE)
 _TYPE_ID = re.compile(r"(NVIDIA|AMD|Tesla) .+")
+_TEXTS = ListOf(Text())
 
 
 class Gpus(Struct, frozen=True):
@@ -120,19 +121,19 @@ class GpuPools(GpuNames):
             else:
                 unknown.append(name)
         # Runpod refuses an exclusion that is in none of the pools, and a pool with no type left is of no use.
-        for pool, cards in catalog.pools.items():
-            if pool in pools:
-                pools[pool].update(gpu.id for gpu in cards if gpu.id in forbidden)
-                if len(pools[pool]) == len({gpu.id for gpu in cards}):
-                    del pools[pool]
+        for pool in pools.keys() & catalog.pools:
+            types = {gpu.id for gpu in catalog.pools[pool]}
+            pools[pool] |= types.intersection(forbidden)
+            if pools[pool] == types:
+                del pools[pool]
         excluded = sorted(id for ids in pools.values() for id in ids) if catalog.gpus else forbidden
         return evolve(value, ids=tuple(pools), excluded=tuple(excluded), unknown=tuple(unknown), forbidden=forbidden)
 
     def from_wire(self, value: Any) -> Gpus | None:
-        gpu, texts = typed(value, dict) or {}, ListOf(Text())
-        if not (pools := texts.from_wire(gpu.get("pools"))):
+        gpu = typed(value, dict) or {}
+        if not (pools := _TEXTS.from_wire(gpu.get("pools"))):
             return None
-        excluded = sorted({id.strip() for id in texts.from_wire(gpu.get("excludedTypes")) or []})
+        excluded = sorted({id.strip() for id in _TEXTS.from_wire(gpu.get("excludedTypes")) or []})
         return Gpus(ids=tuple(pools), excluded=tuple(excluded))
 
     def reordered(self, desired: Gpus, live: Gpus) -> bool:

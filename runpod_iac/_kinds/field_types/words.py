@@ -9,17 +9,13 @@ from functools import lru_cache
 from typing import NamedTuple
 
 _QUOTED = r"""'(?P<single>[^']*+)'|"(?P<double>(?:[^"\\]++|\\.)*+)"|(?P<unclosed>['"].*)"""
-_PIECE = re.compile(
-    rf"""(?P<space>[ \t\r\n]++)|(?P<joint>\\\r?\n)|\\(?P<escaped>.)|{_QUOTED}|(?P<bare>[^ \t\r\n'"\\]++|\\)""",
-    re.DOTALL,
-)
-_SIMPLE_PIECE = re.compile(
-    rf"""(?P<space>[ \t\r\n]++)|\\(?P<escaped>.)|{_QUOTED}|(?P<bare>[^ \t\r\n'"\\]++)|(?P<stray>\\)""", re.DOTALL
-)
+# The long patterns are compiled on first use, because that takes milliseconds and many stacks have no command.
+_PIECE = rf"""(?P<space>[ \t\r\n]++)|(?P<joint>\\\r?\n)|\\(?P<escaped>.)|{_QUOTED}|(?P<bare>[^ \t\r\n'"\\]++|\\)"""
+_SIMPLE_PIECE = rf"""(?P<space>[ \t\r\n]++)|\\(?P<escaped>.)|{_QUOTED}|(?P<bare>[^ \t\r\n'"\\]++)|(?P<stray>\\)"""
 _COMMENT = r"(?<![^\s;&|()])#[^\n]*+"
 _WITHIN_WORD = r"(?:\\[^\n]|(?<![\s;&|()])\\\n)(?:\\\n)*+#?"
 """An escape or a joined line in the middle of a word, after which `#` starts no comment."""
-_SCRIPT_PIECE = re.compile(rf"{_COMMENT}|{_WITHIN_WORD}|{_QUOTED}", re.DOTALL)
+_SCRIPT_PIECE = rf"{_COMMENT}|{_WITHIN_WORD}|{_QUOTED}"
 _NESTS_QUOTES = re.compile(r"<<|`|\$[(']|\$\{(?!\w++\})")
 _SHELLS = frozenset({"sh", "bash", "dash", "ash", "zsh", "ksh", "mksh"})
 _TAKES_SCRIPT = re.compile(r"-(?=[A-Za-z]*c)[A-Za-z]++")
@@ -42,8 +38,8 @@ def pieces(text: str) -> tuple[Piece, ...]:
 
 
 def _scan(text: str) -> Iterator[Piece]:
-    position, is_in_word = 0, False
-    while match := _PIECE.match(text, position):
+    pattern, position, is_in_word = re.compile(_PIECE, re.DOTALL), 0, False
+    while match := pattern.match(text, position):
         kind = str(match.lastgroup)
         if text[position] == "#" and not is_in_word:
             end = text.find("\n", position)
@@ -90,7 +86,7 @@ def split_simply(text: str) -> list[str]:
     Runpod is assumed to split a stored string in this way. States hold hashes of the result, so it must not change.
     """
     words: list[list[str]] = [[]]
-    for match in _SIMPLE_PIECE.finditer(text):
+    for match in re.finditer(_SIMPLE_PIECE, text, re.DOTALL):
         kind = str(match.lastgroup)
         if kind in ("unclosed", "stray"):
             return [text]
@@ -103,7 +99,7 @@ def split_simply(text: str) -> list[str]:
 
 def script_has_unclosed_quote(script: str) -> bool:
     """True only when it is certain, because here-documents and substitutions have quoting rules of their own."""
-    for match in _SCRIPT_PIECE.finditer(script):
+    for match in re.finditer(_SCRIPT_PIECE, script, re.DOTALL):
         if match.lastgroup == "unclosed":
             return not _NESTS_QUOTES.search(script, 0, match.start() + 1)
     return False
