@@ -315,8 +315,8 @@ class Api:
         grace = (WRITE_GRACE if paced and is_write else 0) if limits.grace is None else limits.grace
         seconds = limits.seconds or self.request_timeout
         deadline = Deadline(seconds, connect=self.request_timeout, idle=limits.idle, stop=self.stop, grace=grace)
-        # A transport in this process cannot be interrupted, so it is told how long it may block.
-        request.extensions["timeout"] = {"read": min(seconds, limits.idle)}
+        # A transport in this process cannot be interrupted, so it is told how long it may block and how to see a stop.
+        request.extensions |= {"timeout": {"read": min(seconds, limits.idle)}, "check_deadline": deadline.check}
         headers: Mapping[str, str] = {}
         sent_at = self.clock.now()
         try:

@@ -48,6 +48,8 @@ class LogStream(httpx.SyncByteStream):
         while (left := deadline - time.monotonic()) > 0:
             if self._closed.wait(min(left, _POLL_SECONDS)) or extensions.get(HAS_HUNG_UP, bool)():
                 raise httpx.ReadError("the connection was closed", request=self._request)
+            # rpctl's client raises from this once it has dropped the log. In this process it has no socket to close.
+            extensions.get("check_deadline", bool)()
             if content := self._new_lines():
                 return content
         raise httpx.ReadTimeout("timed out", request=self._request)

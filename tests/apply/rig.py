@@ -2,14 +2,13 @@
 
 import copy
 import json
-import os
 import re
 import shutil
 from collections import Counter
 
 from runpod_iac._apply.run import Run
-from runpod_iac._deploy.recording import provenance
 from runpod_iac._kinds import KINDS
+from runpod_iac._state import person
 from tests.apply.faults import Killed
 from tests.support.world import COLLECTIONS, Result, World
 
@@ -40,9 +39,8 @@ class Rig(World):
             self.running = run
 
         self.patch.setattr(Run, "__init__", remembered)
-        # Neither bears on what is tested here, and together they take most of a run's time.
-        self.patch.setattr(os, "fsync", lambda descriptor: None)
-        self.patch.setattr(provenance, "ask_git", lambda *arguments: None)
+        # Who runs a command does not bear on what is tested here, and asking git takes a tenth of a run's time.
+        self.patch.setattr(person, "ask_git", lambda *arguments: None)
         return super().__enter__()
 
     # Faults

@@ -3,9 +3,13 @@ import threading
 import httpx
 import pytest
 
+from runpod_iac._api.client import Api
+from runpod_iac._api.log_connection import Arrivals, Connection
 from runpod_iac._apply.tasks.wrapper import wrapped
+from runpod_iac._clock import Clock
 from runpod_iac._kinds.field_types.commands import args_for
 from runpod_iac._kinds.shared.container import env_of
+from runpod_iac._redaction import Redactor
 from tests.commands.helpers import until
 from tests.sandbox.test_server import served
 
@@ -39,6 +43,16 @@ def test_the_server_lets_go_of_a_client_that_has_hung_up(api):
         with client.stream("GET", path):
             (handler,) = set(threading.enumerate()) - before
         until(lambda: not handler.is_alive())
+
+
+def test_a_log_that_rpctl_drops_is_not_polled_on_in_this_process(api):
+    path = f"/v2/pods/{api.create('pods')['id']}/logs"
+    client = Api("https://api.invalid", "key", clock=Clock(), redact=Redactor(), transport=api.sandbox)
+    connection = Connection(client, path, {}, Arrivals(), silence=3600)
+    until(lambda: connection.count)
+    connection.drop()
+    until(lambda: connection.has_ended)
+    assert connection.error is None
 
 
 def test_tail_counts_each_source_apart(api):

@@ -12,6 +12,7 @@ from runpod_iac._git import ask_git
 from runpod_iac._stack.model import Stack
 from runpod_iac._state.document import Lineage
 from runpod_iac._state.hashes import plain_hash
+from runpod_iac._state.origin import repository_around
 from runpod_iac._state.person import current_person, first_set
 
 _COMMITS = ("GITHUB_SHA", "CI_COMMIT_SHA")
@@ -36,7 +37,7 @@ class Provenance(NamedTuple):
 
 def provenance(stack: Stack, environ: Mapping[str, str]) -> Provenance:
     folder = stack.path.parent
-    commit = ask_git(folder, "rev-parse", "HEAD")
+    commit = ask_git(folder, "rev-parse", "HEAD") if repository_around(stack.path) else None
     dirty = _is_dirty(stack) if commit else None
     lineage = _lineage(folder) if commit else None
     return Provenance(*current_person(folder, environ), commit or first_set(environ, _COMMITS), dirty, lineage)
