@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable
 
 from runpod_iac._address import Address
+from runpod_iac._kinds.field_types.scalars import Finding
 from runpod_iac._kinds.field_types.values import DisplayNames
 from runpod_iac._kinds.schema.kind import Live, not_understood
 from runpod_iac._plan import preflight, records
@@ -153,9 +154,11 @@ class ResourcePlanner:
         return planned
 
     def _check(self, planned: Planned, resolution: Resolution) -> None:
-        findings = list(preflight.catalog_findings(planned, resolution.around))
-        findings += preflight.writing_findings(planned, skip_checks=self._context.skip_checks)
-        findings += uses_of_own_key(planned, self._context.account.api_key)
+        findings: list[Finding] = []
+        if planned.write or planned.verifies:
+            findings += preflight.catalog_findings(planned, resolution.around)
+            findings += preflight.writing_findings(planned, skip_checks=self._context.skip_checks)
+            findings += uses_of_own_key(planned, self._context.account.api_key)
         if planned.live and not planned.creates:
             findings += exposed_credentials(planned)
             findings += preflight.update_refusals(planned, planned.live)

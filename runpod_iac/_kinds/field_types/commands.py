@@ -175,9 +175,10 @@ def task_words(values: Values) -> list[str]:
 def read_args(raw: Json) -> Values:
     """Read `command`, `entrypoint` and `script` from an object that Runpod reported."""
     args = typed(raw.get("args"), str) or ""
-    if args.strip() and _exec_form(args) is None:
+    form = _exec_form(args)
+    if args.strip() and form is None:
         return {"command": StoredText(args), "entrypoint": None, "script": None}
-    form = _exec_form(args) or raw
+    form = form or raw
     command, entrypoint = form.get("cmd") or [], form.get("entrypoint") or []
     if not (_is_words(command) and _is_words(entrypoint)):
         raise TypeError("`cmd` and `entrypoint` must be lists of text")

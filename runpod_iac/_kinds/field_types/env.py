@@ -16,13 +16,12 @@ from runpod_iac._redaction import find_credential, looks_like_credential
 
 PLACEHOLDER = re.compile(r"\{\{\s*+RUNPOD_SECRET_([^\s{}]++)\s*+\}\}")
 
-_NEAR_PLACEHOLDER = re.compile(
-    r"\{\s*+runpod[_ .-]?secre?ts?(?![a-z])|runpod_secrets?[\w.-]{0,200}+\s?\}", re.IGNORECASE
-)
-_OTHER_PLACEHOLDER = re.compile(r"\{\{\s*+secrets?[._]|\A\$?RUNPOD_SECRET_", re.IGNORECASE)
-_SHELL_VARIABLE = re.compile(r"\$[A-Z_][A-Z0-9_]*+(?:\Z|[/:])|\$\{[A-Z_][A-Z0-9_]*+(?:\}[/:]|:?[-?])|\$\([a-z]++[ )]")
-_INVISIBLE = re.compile("[\u200b\u2060\ufeff\x1b]|\\A[\u201c\u2018].*[\u201d\u2019]\\Z")
-_EXAMPLE_VALUE = re.compile(r"<(?:your|insert|paste|api|token|secret)[\w -]*+>|your[_-][\w-]*here", re.IGNORECASE)
+# These are compiled on first use, because a command that writes nothing seldom needs them.
+_NEAR_PLACEHOLDER = r"(?i)\{\s*+runpod[_ .-]?secre?ts?(?![a-z])|runpod_secrets?[\w.-]{0,200}+\s?\}"
+_OTHER_PLACEHOLDER = r"(?i)\{\{\s*+secrets?[._]|\A\$?RUNPOD_SECRET_"
+_SHELL_VARIABLE = r"\$[A-Z_][A-Z0-9_]*+(?:\Z|[/:])|\$\{[A-Z_][A-Z0-9_]*+(?:\}[/:]|:?[-?])|\$\([a-z]++[ )]"
+_INVISIBLE = "[\u200b\u2060\ufeff\x1b]|\\A[\u201c\u2018].*[\u201d\u2019]\\Z"
+_EXAMPLE_VALUE = r"(?i)<(?:your|insert|paste|api|token|secret)[\w -]*+>|your[_-][\w-]*here"
 _USE_REF = 'Write "${secret.KEY.ref}", or exactly "{{ RUNPOD_SECRET_name }}".'
 
 _MIN_KEY_LENGTH = 12
@@ -95,9 +94,9 @@ def pasting_mistakes(path: str, secret: str) -> Iterator[Finding]:
         mistake = "starts or ends with a space or a line end"
     elif len(inner) > 2 and inner[0] == inner[-1] and inner[0] in "'\"" and inner[0] not in inner[1:-1]:
         mistake = "has quotes around it"
-    elif _INVISIBLE.search(inner):
+    elif re.search(_INVISIBLE, inner):
         mistake = "has an invisible character or curly quotes"
-    elif _EXAMPLE_VALUE.fullmatch(inner):
+    elif re.fullmatch(_EXAMPLE_VALUE, inner):
         mistake = "looks like the placeholder of an example"
     else:
         return
@@ -109,13 +108,13 @@ def mistakes(path: str, value: str) -> Iterator[Finding]:
     key, rest = path.partition(".")[2], PLACEHOLDER.sub("", value)
     if "\0" in value:
         yield Finding(path, f"`{path}` holds a NUL character, which no environment variable can", "Encode the value.")
-    if _NEAR_PLACEHOLDER.search(rest):
+    if re.search(_NEAR_PLACEHOLDER, rest):
         yield Finding(path, f"`{path}` misspells the placeholder of a secret, so Runpod would not fill it in", _USE_REF)
-    elif _OTHER_PLACEHOLDER.search(rest):
+    elif re.search(_OTHER_PLACEHOLDER, rest):
         yield Finding(path, f"`{path}` names a secret in a form that Runpod ignores", _USE_REF, is_warning=True)
     elif rest == "$" != value:
         yield Finding(path, f"`{path}` has a `$` before its placeholder, which stays", _USE_REF, is_warning=True)
-    elif value != f"${{{key}}}" and (_SHELL_VARIABLE.match(value) or _extends_itself(key, value)):
+    elif value != f"${{{key}}}" and (re.match(_SHELL_VARIABLE, value) or _extends_itself(key, value)):
         yield Finding(
             path,
             f"`{path}` holds a shell variable, and Runpod expands nothing in `env`",

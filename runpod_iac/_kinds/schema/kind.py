@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from enum import StrEnum
 from functools import cached_property, lru_cache
-from itertools import chain, filterfalse
+from itertools import filterfalse
 from typing import Any, ClassVar
 
 from msgspec import Struct
@@ -122,7 +122,7 @@ class Kind:
 
     def paths(self, *maps: Mapping[str, Any]) -> Sequence[str]:
         """Every field that is sent, in the order declared, followed by the user's own keys in the given maps."""
-        others = set(filterfalse(self.by_path.__contains__, chain(*maps)))
+        others = set[str]().union(*maps).difference(self.by_path)
         return self._sent_paths + sorted(filter(self.is_key, others))
 
     # What a stack means
