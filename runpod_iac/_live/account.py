@@ -82,7 +82,7 @@ def start_reading(reads: Reads, kinds: Collection[Kind], markets: Collection[str
     for kind in kinds:
         reads.start(kind.list)
     reads.start(Api.get, _ACCOUNT)
-    _Extras(reads, kinds, markets)
+    _Extras(reads, kinds, markets)  # Making it starts its reads.
 
 
 def read_account(
@@ -95,7 +95,10 @@ def read_account(
     with_organization: bool = False,
     started: Reads | None = None,
 ) -> Account:
-    """Read the kinds in `ids`. An id that a listing lacks is asked for by itself before it counts as gone."""
+    """Read the kinds in `ids`. An id that a listing lacks is asked for by itself before it counts as gone.
+
+    `started` holds requests that `start_reading` has sent already.
+    """
     account = Account(pod_url=api.pod_url, api_key=api.key)
     with started or Reads(api) as reads:
         identity = reads.start(Api.get, _ACCOUNT)
