@@ -152,6 +152,11 @@ def with_local_paths(text: str, folders: Mapping[str, Path]) -> str:
     return re.sub(rf"(?<![\w./+~-])({paths})(?![\w.+-])", lambda found: str(by_path[found[1]]), text)
 
 
+def end_of_file_errors(lines: Iterable[str]) -> int:
+    """The number of the last line that reports an error about a file, or 0 if none does."""
+    return max((number for number, line in enumerate(lines, 1) if _FILE_ERROR.search(line)), default=0)
+
+
 def mount_advice(lines: Iterable[str], mount_paths: Iterable[str]) -> list[str]:
     """Explain the error of code that spells out where a volume is mounted, which is right on Runpod."""
     errors = "\n".join(filter(_FILE_ERROR.search, lines))

@@ -111,10 +111,7 @@ class Runner:
         if exit_code is not None:
             del self._containers[key]
         if process:
-            processes.add_output(call, process["id"], "container", lines)
-            if lines and (owner := processes.owner(call, process)):
-                advice = environment.mount_advice(lines, environment.mounts_of(process["id"], owner["doc"]))
-                processes.add_output(call, process["id"], "system", advice)
+            _log_with_advice(call, process, lines)
         if not process or process["run"] != key[1] or process["ended"]:
             container.stop()
         elif exit_code is not None:
@@ -184,6 +181,16 @@ class Runner:
             self._server = server.serve(self._gateway, 0)
             threading.Thread(target=self._server.serve_forever, args=(0.02,), daemon=True).start()
         return self._server.url
+
+
+def _log_with_advice(call: Call, process: Row, lines: list[str]) -> None:
+    """The advice follows the error at once, because a task's log is not read past the line that reports its end."""
+    end = environment.end_of_file_errors(lines)
+    processes.add_output(call, process["id"], "container", lines[:end])
+    if end and (owner := processes.owner(call, process)):
+        advice = environment.mount_advice(lines, environment.mounts_of(process["id"], owner["doc"]))
+        processes.add_output(call, process["id"], "system", advice)
+    processes.add_output(call, process["id"], "container", lines[end:])
 
 
 def _is_wanted(call: Call, process: Row) -> bool:

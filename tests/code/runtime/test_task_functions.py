@@ -11,6 +11,7 @@ import pytest
 
 import runpod_iac
 from runpod_iac import RpctlError
+from runpod_iac._sandbox.running import runner
 from tests.commands.helpers import LOGS, until
 from tests.support.foreign_host import processes_with
 from tests.support.volumes import use_gateway
@@ -111,7 +112,10 @@ def test_code_that_spells_out_a_mount_path_is_told_how_to_reach_the_sandboxs_vol
     stack(local, "main:save", volume=True)
     path = local.folder / "stack.toml"
     local.write(path.read_text().replace('"/data" }', '"/no-mount" }\nenv.OUT = "/no-mount/model"'), path.name)
-    result = local.run("run", "task.train", "--input", '{"spelt_out": true}')
+    with pytest.MonkeyPatch.context() as patch:
+        # The sandbox then sees the error and the task's end together, as it does on a busy machine.
+        patch.setattr(runner, "_POLL_SECONDS", 1)
+        result = local.run("run", "task.train", "--input", '{"spelt_out": true}')
     assert "cannot mount a volume at /no-mount. Give your code that path in `env`" in result.err
     assert "cannot mount" not in local.ok("run", "task.train").err
     assert "model" in local.ok("ls", "volume.data").out
