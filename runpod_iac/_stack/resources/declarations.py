@@ -185,7 +185,7 @@ class Declarations:
             may_differ |= _ENABLED.path in of_instance
         if not may_differ and not self._is_enabled(blank, own):
             return None
-        chain = self._chain(blank, [key]) if _EXTENDS.path in own else [key]
+        chain = self._chain(blank, [key])
         is_alone = len(chain) == 1 and key not in self._overlay.get(kind.name, ())
         table, error = own if is_alone else self._merged(kind, chain), None
         try:
