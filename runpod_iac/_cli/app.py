@@ -66,6 +66,8 @@ _GROUPS = {
     "state": ("Look at the state, or move it.", "rpctl state list"),
     "sandbox": ("The simulated Runpod.", "rpctl sandbox serve --port 8787"),
 }
+# Typer exits with the same code when it sees the interruption itself.
+_INTERRUPTED = 130
 
 
 def _print_version(asked: bool) -> None:
@@ -149,9 +151,14 @@ def _run(arguments: list[str], masker: Masker) -> int:
         terminal.error(error.format_message(), usage_remedy(only))
     except RpctlError as error:
         terminal.report(error)
-    except (typer.Abort, KeyboardInterrupt):
+    except typer.Abort:
         terminal.error("Interrupted.")
+    except KeyboardInterrupt:
+        return _INTERRUPTED
     except Exception as error:
+        # Python 3.11 wraps an interruption that comes while a class is being made, which any import may do.
+        if isinstance(error.__cause__, KeyboardInterrupt):
+            return _INTERRUPTED
         # The exception's text could hold a secret that is not known yet, so only its type and location are shown.
         frame = traceback.extract_tb(error.__traceback__)[-1]
         where = f"{frame.filename.rpartition('/')[2]}:{frame.lineno}"

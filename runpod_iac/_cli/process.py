@@ -8,7 +8,7 @@ import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
-from runpod_iac._cli import app
+from runpod_iac._cli import app, lost_signals
 from runpod_iac._deploy import signals
 from runpod_iac._terminal import streams, terminal
 
@@ -20,6 +20,7 @@ def run_as_process(arguments: Sequence[str]) -> NoReturn:
     streams.take_over(terminal.masked)
     # After the command has finished, a signal only stops the wait for its output to be read.
     signals.only_record()
+    lost_signals.redeliver()
     try:
         code = app.run(arguments)
     except SystemExit as ending:

@@ -20,6 +20,10 @@ def was_received() -> bool:
     return bool(_received)
 
 
+def latest() -> int | None:
+    return _received[-1] if _received else None
+
+
 def _record(number: int, frame: object = None) -> None:
     _received.append(number)
 
