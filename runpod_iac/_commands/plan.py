@@ -45,19 +45,25 @@ def plan(
 
     Example: rpctl plan --stage prod --var tag=v2
     """
-    from runpod_iac._deploy import planning
-    from runpod_iac._deploy.deploy import StackGoal
+    from runpod_iac._deploy.read_ahead import read_ahead
     from runpod_iac._deploy.session import Session
-    from runpod_iac._terminal.plan.text import plan_lines
+    from runpod_iac._live.reads import Reads
     from runpod_iac._terminal.progress import Progress
 
     if json and markdown:
         raise RpctlError("--json and --markdown cannot be combined.", "Choose one.")
     with Session(settings, Progress()) as session:
         stack = session.load()
-        ledger = session.ledger(stack)
-        goal = StackGoal(stack, plan_options(target, exclude, allow_delete, adopt, older=allow_older))
-        proposal = goal.propose(session, session.api(stack), ledger)
+        api = session.api(stack)
+        with Reads(api) as reads:
+            # While Runpod answers, the state is parsed and the planner is imported.
+            ledger = session.ledger(stack, once_fetched=lambda: read_ahead(reads, stack))
+            from runpod_iac._deploy import planning
+            from runpod_iac._deploy.deploy import StackGoal
+            from runpod_iac._terminal.plan.text import plan_lines
+
+            goal = StackGoal(stack, plan_options(target, exclude, allow_delete, adopt, older=allow_older), reads)
+            proposal = goal.propose(session, api, ledger)
         made = proposal.plan
         if json:
             from runpod_iac._plan.as_json import plan_json

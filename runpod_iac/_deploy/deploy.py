@@ -17,6 +17,7 @@ from runpod_iac._deploy.session import Session
 from runpod_iac._deploy.signals import stopping_on_signals
 from runpod_iac._errors import Abandoned, StackError
 from runpod_iac._events import Outcome
+from runpod_iac._live.reads import Reads
 from runpod_iac._plan.context import Context, Options
 from runpod_iac._plan.model import Plan
 from runpod_iac._plan.planner import with_caught_up
@@ -34,10 +35,13 @@ class StackGoal(Struct, frozen=True):
 
     stack: Stack
     options: Options = field(default_factory=Options)
+    started: Reads | None = None
+    """Reads that were sent ahead. They serve one proposal only."""
 
     def propose(self, session: Session, api: Api, ledger: Ledger, *, skip_checks: bool = False) -> Proposal:
         stack = self.stack if self.options.destroy else session.renewed(self.stack, ledger)
-        context = evolve(planning.context_for(session, api, stack, ledger, self.options), skip_checks=skip_checks)
+        context = planning.context_for(session, api, stack, ledger, self.options, self.started)
+        context = evolve(context, skip_checks=skip_checks)
         if not self.options.destroy:
             context = with_known_checks(session, ledger, attach.from_disk(session, api, ledger.store, context))
             if has_weights(stack):

@@ -13,19 +13,21 @@ from runpod_iac._deploy import existing
 from runpod_iac._deploy.guards import account as identity
 from runpod_iac._deploy.guards import stack_file
 from runpod_iac._deploy.owners import LazyOthers, OwnerFinder, owner_finder
+from runpod_iac._deploy.read_ahead import markets_of
 from runpod_iac._deploy.session import Session
 from runpod_iac._errors import Problem, StackError
 from runpod_iac._kinds import kind_of
 from runpod_iac._kinds.field_types.names import as_sent
-from runpod_iac._kinds.schema.capabilities import TemplateKind, UsesCatalog
+from runpod_iac._kinds.schema.capabilities import TemplateKind
 from runpod_iac._kinds.schema.kind import Kind
 from runpod_iac._live.account import Account, read_account
+from runpod_iac._live.reads import Reads
 from runpod_iac._plan.context import Context, Options
 from runpod_iac._plan.history import History
 from runpod_iac._plan.model import Plan
 from runpod_iac._plan.operations import Cause
 from runpod_iac._plan.secrets.tokens import providers_named_by
-from runpod_iac._stack.model import Resource, Stack, samples
+from runpod_iac._stack.model import Resource, Stack
 from runpod_iac._state.document import Entry, Record, State
 from runpod_iac._state.hashes import Hasher
 from runpod_iac._state.ledger import Ledger
@@ -40,6 +42,7 @@ def read_context(
     resources: Iterable[Resource],
     kinds: Iterable[Kind] = (),
     stages: OwnerFinder | None = None,
+    started: Reads | None = None,
 ) -> Context:
     """Read from Runpod every kind that the state or these resources use, and the further `kinds`."""
     stored, resources, backup = ledger.state, list(resources), ledger.newer_backup()
@@ -56,7 +59,12 @@ def read_context(
     of_strays = [kind_of(entry.address) for entry in [*stored.strays, *(backup.mentioned() if backup else [])]]
     if_allowed = [*providers_named_by(resources), *of_strays]
     account = read_account(
-        api, ids, if_allowed=if_allowed, markets=_markets(resources), with_organization=stored.organization != ""
+        api,
+        ids,
+        if_allowed=if_allowed,
+        markets=markets_of(resources),
+        with_organization=stored.organization != "",
+        started=started,
     )
 
     identity.refuse_other_account(api, ledger, account)
@@ -72,11 +80,13 @@ def read_context(
     return Context(stack, state, account, hasher, others)
 
 
-def context_for(session: Session, api: Api, stack: Stack, ledger: Ledger, options: Options) -> Context:
+def context_for(
+    session: Session, api: Api, stack: Stack, ledger: Ledger, options: Options, started: Reads | None = None
+) -> Context:
     """The context in which to plan a stack as it was loaded."""
     declared = () if options.destroy and not options.adopt and ledger.state.entries() else stack.applied.values()
     existing.learn_from_history(session, ledger, stack)
-    context = read_context(api, stack, ledger, declared, stages=owner_finder(session, stack, ledger))
+    context = read_context(api, stack, ledger, declared, stages=owner_finder(session, stack, ledger), started=started)
     return with_history(session, ledger, evolve(context, options=options))
 
 
@@ -89,11 +99,6 @@ def with_history(session: Session, ledger: Ledger, context: Context) -> Context:
         return RevisionHistory(Revisions(session, ledger), ledger.state.history, context.hasher)
 
     return evolve(context, history=cache(history))
-
-
-def _markets(resources: list[Resource]) -> set[str]:
-    using = ((each.kind, each.values) for each in resources if isinstance(each.kind, UsesCatalog))
-    return {market for kind, values in using for market in kind.markets(samples(values))}
 
 
 def _secret_texts(stack: Stack) -> list[str]:

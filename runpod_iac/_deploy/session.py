@@ -265,12 +265,12 @@ class Session:
                 raise StateError(message, remedy) from None
         return open_to_read(remote.place, self.path, remote.stack, remote.stage, self.environ, sandbox=sandbox)
 
-    def ledger(self, stack: Stack) -> Ledger:
-        """Read the state without locking it."""
-        return self._open(stack, self.store(stack))
+    def ledger(self, stack: Stack, once_fetched: Callable[[], None] = lambda: None) -> Ledger:
+        """Read the state without locking it. See `Ledger` for `once_fetched`."""
+        return self._open(stack, self.store(stack), once_fetched)
 
-    def _open(self, stack: Stack, store: Store) -> Ledger:
-        ledger = Ledger(store, stack.name, stack.stage)
+    def _open(self, stack: Stack, store: Store, once_fetched: Callable[[], None] = lambda: None) -> Ledger:
+        ledger = Ledger(store, stack.name, stack.stage, once_fetched)
         self._masker.learn(names=[name for at, record in ledger.state.resources.items() for name in (at, record.id)])
         if not ledger.digest and not isinstance(store, LocalStore) and (local := self.store(stack, LOCAL)).read():
             migrate = advice.quoted("state migrate")

@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from concurrent.futures import Future
 from functools import partial
-from threading import Event
 from typing import Any, TypeVar
 
 from msgspec import Struct, field
@@ -18,13 +17,14 @@ from runpod_iac._api.errors import ApiError
 from runpod_iac._errors import RpctlError
 from runpod_iac._kinds.schema.capabilities import UsesCatalog, UsesQuota, product_of
 from runpod_iac._kinds.schema.kind import Kind, Live, dig
+from runpod_iac._live.reads import MAX_PARALLEL_READS, Reads
 from runpod_iac._structs import HiddenFields
 from runpod_iac._threads import ThreadPool
 
 T = TypeVar("T")
 
 _NOT_OFFERED = (403, 404, 405)
-_MAX_PARALLEL_READS = 16
+_ACCOUNT = "/v2/account"
 
 
 class Account(HiddenFields, Struct):
@@ -77,6 +77,14 @@ class Account(HiddenFields, Struct):
         self._by_name.pop(kind.name, None)
 
 
+def start_reading(reads: Reads, kinds: Collection[Kind], markets: Collection[str]) -> None:
+    """Send the requests that `read_account` will make for these kinds, and do not wait for the answers."""
+    for kind in kinds:
+        reads.start(kind.list)
+    reads.start(Api.get, _ACCOUNT)
+    _Extras(reads, kinds, markets)  # Making it starts its reads.
+
+
 def read_account(
     api: Api,
     ids: Mapping[Kind, Collection[str]],
@@ -85,37 +93,33 @@ def read_account(
     markets: Collection[str] = (),
     with_catalog: bool = True,
     with_organization: bool = False,
+    started: Reads | None = None,
 ) -> Account:
-    """Read the kinds in `ids`. An id that a listing lacks is asked for by itself before it counts as gone."""
+    """Read the kinds in `ids`. An id that a listing lacks is asked for by itself before it counts as gone.
+
+    `started` holds requests that `start_reading` has sent already.
+    """
     account = Account(pod_url=api.pod_url, api_key=api.key)
-    stop = Event()
-    api = api.stopped_by(stop)
-    with ThreadPool(_MAX_PARALLEL_READS) as pool:
-        try:
-            identity = pool.submit(api.get, "/v2/account")
-            organization = pool.submit(read_organization, api) if with_organization else None
-            listings = {kind: pool.submit(kind.list, api) for kind in dict.fromkeys([*ids, *if_allowed])}
-            extras = _Extras(api, pool.submit, ids if with_catalog else (), markets)
-            _collect(account, listings, ids)
-            unlisted = [(kind, id) for kind in ids for id in ids[kind] if kind.has_get and not account.find(kind, id)]
-            for (kind, _), live in zip(
-                unlisted, pool.map(lambda item: item[0].get(api, item[1]), unlisted), strict=True
-            ):
-                account.add(kind, [live] if live else [])
-            account.unlisted = {id for _, id in unlisted}
-            account.id = _id_in(_if_offered(account, identity, "the account's id", "the state is not tied to it", {}))
-            account.organization = organization.result() if organization else None
-            extras.collect(account)
-        finally:
-            stop.set()
-            pool.shutdown(cancel_futures=True)
+    with started or Reads(api) as reads:
+        identity = reads.start(Api.get, _ACCOUNT)
+        organization = reads.start(read_organization) if with_organization else None
+        listings = {kind: reads.start(kind.list) for kind in [*ids, *if_allowed]}
+        extras = _Extras(reads, ids if with_catalog else (), markets)
+        _collect(account, listings, ids)
+        unlisted = [(kind, id) for kind in ids for id in ids[kind] if kind.has_get and not account.find(kind, id)]
+        for kind, found in [(kind, reads.start(kind.get, id)) for kind, id in unlisted]:
+            account.add(kind, [live] if (live := found.result()) else [])
+        account.unlisted = {id for _, id in unlisted}
+        account.id = _id_in(_if_offered(account, identity, "the account's id", "the state is not tied to it", {}))
+        account.organization = organization.result() if organization else None
+        extras.collect(account)
     return account
 
 
 def read_more(api: Api, account: Account, kinds: Collection[Kind], consequence: str) -> Account:
     """Read those of `kinds` that `account` lacks. A kind that the key may not list adds a note to `account`."""
     more = Account()
-    with ThreadPool(_MAX_PARALLEL_READS) as pool:
+    with ThreadPool(MAX_PARALLEL_READS) as pool:
         listings = {kind: pool.submit(kind.list, api) for kind in kinds if kind.name not in account.objects}
         for kind, listing in listings.items():
             more.add(kind, _if_offered(account, listing, f"the account's {kind.name} resources", consequence, []))
@@ -169,22 +173,21 @@ def _if_offered(account: Account, future: Future[T], what: str, consequence: str
 class _Extras:
     """The catalog and the limits, which a key may be denied without stopping the plan."""
 
-    def __init__(
-        self, api: Api, submit: Callable[..., Future[Any]], kinds: Collection[Kind], markets: Collection[str]
-    ) -> None:
-        products = {product_of(kind) for kind in kinds if product_of(kind)}
-        self._catalog = (
-            {"data_centers": submit(read_data_centers, api)} if any(isinstance(k, UsesCatalog) for k in kinds) else {}
-        )
-        if products:
-            self._catalog |= {"gpus": submit(read_gpus, api, products, markets), "cpus": submit(read_cpus, api)}
-        self._limits = submit(api.get, "/v2/account/limits") if any(isinstance(k, UsesQuota) for k in kinds) else None
+    def __init__(self, reads: Reads, kinds: Collection[Kind], markets: Collection[str]) -> None:
+        self._catalog: dict[str, Future[Any]] = {}
+        if any(isinstance(kind, UsesCatalog) for kind in kinds):
+            self._catalog["data_centers"] = reads.start(read_data_centers)
+        if products := frozenset(product_of(kind) for kind in kinds if product_of(kind)):
+            self._catalog["gpus"] = reads.start(read_gpus, products, frozenset(markets))
+            self._catalog["cpus"] = reads.start(read_cpus)
+        uses_quota = any(isinstance(kind, UsesQuota) for kind in kinds)
+        self._limits = reads.start(Api.get, "/v2/account/limits") if uses_quota else None
 
     def collect(self, account: Account) -> None:
         read = partial(_if_offered, account, what="the catalog", consequence="hardware and cost were not checked")
         parts: dict[str, Any] = {part: read(future, otherwise=None) for part, future in self._catalog.items()}
         account.catalog = Catalog(**{part: found for part, found in parts.items() if found})
         consequence = "the worker quota was not checked"
-        if self._limits and (limits := _if_offered(account, self._limits, "the account's limits", consequence, None)):
+        if self._limits and (limits := _if_offered(account, self._limits, "the account's limits", consequence, {})):
             quota = dig(limits, "serverlessWorkers.limit")
             account.worker_quota = math.inf if quota is None else quota if isinstance(quota, int | float) else None

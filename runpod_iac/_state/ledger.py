@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import re
 import time
+from collections.abc import Callable
 from contextlib import suppress
 
 from runpod_iac._errors import StateError
@@ -19,9 +20,11 @@ _SERIAL = re.compile(rb'\n "serial": (\d{1,18})')
 class Ledger:
     """Holds the state as it was last read or saved. Each save raises the serial by one."""
 
-    def __init__(self, store: Store, stack: str, stage: str) -> None:
+    def __init__(self, store: Store, stack: str, stage: str, once_fetched: Callable[[], None] = lambda: None) -> None:
+        """`once_fetched` is called before the state is parsed, which takes a while for a large one."""
         self.store = store
         data = store.read()
+        once_fetched()
         self.state = State.blank(stack, stage) if data is None else parse_state(data, store)
         self.digest = _digest(data)
         """Tells whether the stored state has changed since a plan. Empty if there is none."""

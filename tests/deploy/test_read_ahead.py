@@ -1,4 +1,4 @@
-"""`rpctl plan` reads Runpod only for a valid stack, and only once it has read the state."""
+"""`rpctl plan` sends its requests early, but only for a valid stack and only once it has fetched the state."""
 
 from collections import Counter
 
