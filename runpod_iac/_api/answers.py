@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
+import gc
 import json
 import math
 import re
-from itertools import chain
 from typing import Any
 
 import httpx
@@ -17,7 +17,6 @@ Json = dict[str, Any]
 
 DEEPEST = 100
 TOO_DEEP = "(nested too deeply)"
-_CONTAINERS = frozenset({dict, list})
 _CONTAINER_WEIGHT = 32
 _FEW_CONTAINERS = 50_000
 _MAX_QUANTITY = 2.0**64
@@ -84,13 +83,12 @@ def json_object(content: bytes, *, is_data: bool = False) -> Json | None:
 
 
 def _is_too_deep(value: Any) -> bool:
-    level: list[Any] = [[value]]
-    for _ in range(DEEPEST + 1):
-        children = chain.from_iterable(parent.values() if isinstance(parent, dict) else parent for parent in level)
-        level = [child for child in children if type(child) in _CONTAINERS]
-        if not level:
+    level = [value]
+    for _ in range(DEEPEST):
+        # This collects the items of a level's lists and objects, many times as fast as a loop.
+        if not (level := gc.get_referents(*level)):
             return False
-    return True
+    return any(isinstance(item, dict | list) for item in level)
 
 
 def _without_deep_values(text: str) -> str:

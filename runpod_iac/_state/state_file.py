@@ -38,7 +38,7 @@ def parse_state(data: bytes, store: Store) -> State:
         raise
     for entry in [*state.mentioned(), *state.strays]:
         kind = KINDS.get(entry.address.kind)
-        if not kind or not entry.record.fields.keys() <= {*kind.paths(entry.record.fields)}:
+        if not kind or not kind.sends_all(entry.record.fields):
             raise StateError(f"{what} holds {entry.address} in a form that this rpctl does not know.", "Upgrade rpctl.")
     return state
 

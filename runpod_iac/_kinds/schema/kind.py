@@ -125,6 +125,10 @@ class Kind:
         others = set[str]().union(*maps).difference(self.by_path)
         return self._sent_paths + sorted(filter(self.is_key, others))
 
+    def sends_all(self, paths: Iterable[str]) -> bool:
+        """Whether each path is a field that is sent, or a key of a table such as `env`."""
+        return all(map(self.is_key, filterfalse(self._sent_paths.__contains__, paths)))
+
     # What a stack means
 
     def default(self, path: str, values: Values) -> Any:

@@ -28,6 +28,7 @@ _RUNS = {
     Runs.NEXT_RELEASE: " (first runs at the next release)",
     Runs.NEVER: "",
 }
+_to_json = json.JSONEncoder(ensure_ascii=False).encode
 
 
 class Part(Enum):
@@ -179,4 +180,4 @@ def value_text(value: Any) -> str:
         return "{ " + ", ".join(f"{key} = {value_text(item)}" for key, item in value.items()) + " }"
     if isinstance(value, list) and any(isinstance(item, dict) for item in value):
         return "[" + ", ".join(map(value_text, value)) + "]"
-    return json.dumps(value, ensure_ascii=False)
+    return _to_json(value)
