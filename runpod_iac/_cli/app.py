@@ -156,8 +156,8 @@ def _run(arguments: list[str], masker: Masker) -> int:
     except KeyboardInterrupt:
         return _INTERRUPTED
     except Exception as error:
-        # Python 3.11 wraps an interruption that comes while a class is being made, which any import may do.
-        if isinstance(error.__cause__, KeyboardInterrupt):
+        # Python turns an interruption into this error if it lands in a class statement or between the steps of a wait.
+        if isinstance(error, RuntimeError) and isinstance(error.__context__, KeyboardInterrupt):
             return _INTERRUPTED
         # The exception's text could hold a secret that is not known yet, so only its type and location are shown.
         frame = traceback.extract_tb(error.__traceback__)[-1]

@@ -21,6 +21,7 @@ def was_received() -> bool:
 
 
 def latest() -> int | None:
+    """The number of the last stopping signal, if one has come."""
     return _received[-1] if _received else None
 
 

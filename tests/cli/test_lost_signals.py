@@ -6,7 +6,7 @@ import sys
 import pytest
 
 PROGRAM = """
-import signal, threading, time, weakref
+import signal, threading, weakref
 from runpod_iac._cli import app, main
 
 class Thing:
@@ -19,6 +19,11 @@ def in_a_finalizer():
 def in_a_class_statement():
     class Owner:
         thing = Thing()
+
+def before_a_lock_is_taken_back():
+    with (lock := threading.Lock()):
+        lock.release()
+        signal.raise_signal(signal.SIGTERM)
 
 def in_another_thread():
     threading.Timer(0.2, lambda: signal.pthread_kill(threading.get_ident(), signal.SIGTERM)).start()
@@ -37,7 +42,9 @@ def run(program):
     return ended.returncode, ended.stderr
 
 
-@pytest.mark.parametrize("place", ["in_a_finalizer", "in_a_class_statement", "in_another_thread"])
+@pytest.mark.parametrize(
+    "place", ["in_a_finalizer", "in_a_class_statement", "before_a_lock_is_taken_back", "in_another_thread"]
+)
 def test_a_signal_ends_a_wait(place):
     assert run(PROGRAM.format(place=place)) == (130, "")
 
