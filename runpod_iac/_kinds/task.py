@@ -30,7 +30,6 @@ class Task(Pod, Transient):
     name = "task"
     doc = "A one-off job in a pod that is removed afterwards. `rpctl run` runs it, and `apply` if it is a dependency."
     attributes = ()
-    wrapper_size = (3, 7_500)
     fields = (
         *(
             evolve(spec, doc=_COMMAND_DOC) if spec.path == "command" else spec
@@ -46,6 +45,11 @@ class Task(Pod, Transient):
         if not any(values.get(path) for path in ("command", "script", "code", "function")):
             remedy = 'Add one, such as command = "python train.py".'
             yield Finding("", "it needs `command` or `script`", remedy, involves=("command", "script"))
+
+    def wrapper_size(self, values: Values) -> tuple[int, int]:
+        # Every task gets the script and its token. Some also get a folder that lasts, and the input of their function.
+        has_folder = bool(values.get("volumes") or values.get("persistent_disk.path"))
+        return 2 + has_folder + is_function(values), 7_500
 
     def code_spec(self, address: str, values: Values, folders: Mapping[str, Path]) -> CodeSpec:
         return evolve(super().code_spec(address, values, folders), is_task=True)

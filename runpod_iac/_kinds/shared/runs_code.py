@@ -67,8 +67,10 @@ class RunsCode(Workload):
     code_field: ClassVar[Field] = CODE
     path_fields: ClassVar[tuple[Field, ...]] = (CODE, REQUIREMENTS)
     """The fields that hold paths. Each path is relative to the file that declares it."""
-    wrapper_size: ClassVar[tuple[int, int]] = (0, 0)
-    """How many variables and bytes rpctl adds to the env when it creates an object."""
+
+    def wrapper_size(self, values: Values) -> tuple[int, int]:
+        """How many variables and bytes rpctl adds to the env when it creates an object."""
+        return 0, 0
 
     def mounts(self, values: Values) -> Mapping[str, str]:
         """Where each network volume is mounted, by its id."""
@@ -210,7 +212,7 @@ class RunsCode(Workload):
             yield Finding("cuda", message, remedy, involves=(CODE.path, "image") if self.is_serverless else ())
 
     def _over_pod_limits(self, values: Values, env: Mapping[str, str]) -> Iterable[Finding]:
-        carried, (more_variables, more_bytes) = _carried_env(values), self.wrapper_size
+        carried, (more_variables, more_bytes) = _carried_env(values), self.wrapper_size(values)
         path = CODE.path if CODE.path in values else WEIGHTS.path
         own = (WEIGHTS.path, *(ENV + name for name in env))
         if (added := len(carried) + more_variables) + len(env) > _MAX_POD_VARIABLES:

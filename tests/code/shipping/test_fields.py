@@ -73,6 +73,23 @@ def test_a_pod_that_runpod_would_refuse_is_refused_first(world, env, expected):
     assert expected in world.refused()
 
 
+@pytest.mark.parametrize("entry", ['command = "python main.py"', 'function = "main:predict"'])
+@pytest.mark.parametrize("volumes", ["", 'volumes = { data = "/data" }'])
+def test_a_task_is_refused_only_once_it_would_be_sent_more_than_50_variables(world, entry, volumes):
+    def task(variables):
+        env = "".join(f'env.K{n} = "v"\n' for n in range(variables))
+        return f'{VOLUME}[task.job]\ncpu = "cpu5c-4"\ncode = "src"\n{entry}\n{volumes}\n{env}'
+
+    world.deploy(task(0))
+    world.ok("run", "task.job")
+    [sent] = [each for each in world.requests if (each.method, each.path) == ("POST", "/v2/pods")]
+    room = 50 - len(sent.body["env"])
+    world.write(task(room))
+    world.ok("run", "task.job")
+    world.write(task(room + 1))
+    assert "a pod takes 50" in world.refused("run", "task.job")
+
+
 @pytest.mark.sampled(1)
 @pytest.mark.parametrize(
     ("lines", "words"),

@@ -10,13 +10,10 @@ import pytest
 from runpod_iac._api.client import Api
 from runpod_iac._api.errors import ApiError
 from runpod_iac._api.volume_files import VolumeFile, VolumeFiles
-from runpod_iac._apply.tasks.wrapper import wrapped
 from runpod_iac._clock import SkippingClock
 from runpod_iac._code.bundle import Bundle
 from runpod_iac._code.carrier import START
 from runpod_iac._deploy.recording import recorder
-from runpod_iac._kinds import KINDS
-from runpod_iac._kinds.shared.container import env_of
 from runpod_iac._redaction import Redactor
 from tests.code.shipping.helpers import ENDPOINT, LARGE_ENDPOINT, ON_A_VOLUME, VOLUME, error, kept, running, write_code
 from tests.support.s3 import ACCESS_KEY, SECRET_KEY
@@ -80,12 +77,6 @@ def test_a_plan_or_an_apply_with_no_change_packs_nothing(world, gateway):
     world.deploy(LARGE_ENDPOINT)
     world.patch.setattr(Bundle, "archive", property(lambda bundle: pytest.fail("it was packed")))
     assert "No changes" in world.apply().text
-
-
-def test_the_room_that_is_kept_for_a_tasks_wrapper_is_enough():
-    added = env_of(wrapped({"script": "true", "volumes": {"id": "/data"}}, "0" * 16, "https://api.runpod.io", 3600))
-    variables, size = KINDS["task"].wrapper_size
-    assert len(added) <= variables and len(json.dumps(added)) <= size
 
 
 def test_the_gateway_is_that_of_the_volumes_data_centre_and_never_gets_the_api_key(world, gateway):

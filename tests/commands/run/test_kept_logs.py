@@ -89,8 +89,9 @@ def test_an_image_with_no_awk_or_dd_keeps_no_log_but_gives_its_exit_code_and_res
 
 
 def test_the_plan_leaves_enough_room_for_the_script():
-    env = env_of(wrapped({"command": "true", "volumes": {"id": "/data"}}, "0" * 16, ORIGIN, 86400))
-    variables, size = Task.wrapper_size
+    values = {"command": "true", "volumes": {"id": "/data"}}
+    env = env_of(wrapped(values, "0" * 16, ORIGIN, 86400))
+    variables, size = Task().wrapper_size(values)
     assert len(env) == variables and size - 1000 < len(json.dumps(env)) < size
 
 
