@@ -68,6 +68,8 @@ class Address(str):
     @property
     def calls(self) -> list[Address]:
         """The addresses of the module calls that contain the resource, outermost first."""
+        if not self.module:
+            return []
         return [Address(f"{prefix_of(self.module[:at])}{MODULE}.{step}") for at, step in enumerate(self.module)]
 
     def inside(self, module: tuple[str, ...]) -> Address:
@@ -75,6 +77,9 @@ class Address(str):
         return Address(prefix_of(module) + self) if module else self
 
     def with_instance(self, instance: int | str | None) -> Address:
+        if instance == 0:
+            # The loader asks this of every resource, and the result needs no parsing.
+            return _new(f"{self.table}[0]", self.module, self.kind, self.key, 0)
         return Address.of(self.kind, self.key, instance, self.module)
 
     def matches(self, patterns: Iterable[str]) -> bool:
@@ -102,9 +107,14 @@ def _parse(text: str) -> Address | None:
     if not (match := _ADDRESS.fullmatch(text)):
         return None
     modules, kind, key, instance = match.groups()
+    is_index = instance and _INDEX.fullmatch(instance)
+    steps = tuple(modules.split(".")[1::2]) if modules else ()
+    return _new(text, steps, kind, key, int(instance) if is_index else instance)
+
+
+def _new(text: str, module: tuple[str, ...], kind: str, key: str, instance: int | str | None) -> Address:
     address = str.__new__(Address, text)
-    address.module, address.kind, address.key = tuple(modules.split(".")[1::2]), kind, key
-    address.instance = int(instance) if instance and _INDEX.fullmatch(instance) else instance
+    address.module, address.kind, address.key, address.instance = module, kind, key, instance
     return address
 
 

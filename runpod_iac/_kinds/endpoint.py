@@ -383,5 +383,7 @@ def _entry_mistakes(values: Values) -> Iterable[Finding]:
 
 
 def _volume_ids(mounts: Any) -> list[str]:
+    if not mounts:
+        return []
     ids = (each if isinstance(each, str) else each.get("volumeId") or each["id"] for each in typed(mounts, list) or [])
     return [id for each in ids if (id := typed(each, str))]

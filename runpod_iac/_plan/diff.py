@@ -27,9 +27,9 @@ def differences(
 ) -> dict[str, Cause]:
     kind, plain_paths = resource.kind, resource.kind.plain_paths
     causes: dict[str, Cause] = {}
-    for path in kind.paths(desired, record.fields, live if resource.prune_env else {}):
-        wanted, now = desired.get(path), live.get(path)
-        if path in plain_paths and (wanted is now or (type(wanted) is type(now) and wanted == now)):
+    paths = kind.paths(desired, record.fields, live if resource.prune_env else {})
+    for path, wanted, now in zip(paths, map(desired.get, paths), map(live.get, paths), strict=True):
+        if (wanted is now or (type(wanted) is type(now) and wanted == now)) and path in plain_paths:
             continue
         if path not in desired and path not in live and path not in record.fields:
             continue

@@ -124,7 +124,7 @@ def record_changes(planned: Planned, record: Record, caught_up: Collection[str] 
         reasons.append("it becomes protected" if planned.protect else "it is not protected")
     if set(record.dependencies) != resource.needs and not caught_up:
         reasons.append(f"it now depends on {', '.join(sorted(resource.needs)) or 'nothing'}")
-    for path in sorted((record.fields.keys() ^ planned.values.keys()) - set(caught_up)):
+    for path in sorted({*record.fields}.symmetric_difference(planned.values).difference(caught_up)):
         spec = kind.field(path)
         if spec.only_while_declared and spec.readable and not covers(resource.ignore, path):
             reasons.append(f"{path} is {'now' if path in planned.values else 'no longer'} managed")

@@ -66,7 +66,8 @@ class Resolver:
         return Resolution(resource, values, around)
 
     def _desired(self, resource: Resource, around: ResourceContext) -> DesiredValues:
-        kind, known, unknown = resource.kind, dict(resource.values), Values()
+        kind, known = resource.kind, dict(resource.values)
+        unknown: Values = {}
         for path, value in deferred_in(resource.values).items():
             known[path] = self._bound(resource, path, value)
             if known[path] is UNKNOWN:

@@ -85,12 +85,12 @@ class ResourcePlanner:
         found = self._with_object(planned)
         if found is None:
             return evolve(planned, is_managed=False, record=None, live=None)
-        is_adopted = any(isinstance(each, Adopt) for each in self.operations[earlier:])
+        is_adopted = Adopt in map(type, self.operations[earlier:])
         planned = self.writes.with_write(
             found, vanished=vanished and not found.live, is_adopted=is_adopted, is_moved=address in self._moves
         )
         verify = verification(planned, planned.write) if planned.verifies else None
-        self.operations += [operation for operation in (planned.write, verify) if operation]
+        self.operations += filter(None, (planned.write, verify))
         self._check(planned, resolution)
         is_untouched = len(self.operations) == earlier
         # Finding the caught-up fields hashes every field, so it is done only if the record would change at all.
@@ -161,7 +161,7 @@ class ResourcePlanner:
             findings += uses_of_own_key(planned, self._context.account.api_key)
         if planned.live and not planned.creates:
             findings += exposed_credentials(planned)
-            findings += preflight.update_refusals(planned, planned.live)
+            findings += preflight.update_refusals(planned, planned.live) if planned.write else ()
             for note in filter(None, preflight.notes_on(planned, planned.live)):
                 self._remarks.notes.add(note, planned.address)
         for finding in findings:

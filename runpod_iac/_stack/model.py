@@ -109,14 +109,12 @@ def bind(values: Values, lookup: Lookup) -> Values:
 
 
 def deferred_in(values: Values) -> dict[str, Deferred]:
-    """The values that refer to other resources. Most resources have none, so that is tested first."""
-    if Deferred not in map(type, values.values()):
-        return {}
-    return {path: value for path, value in values.items() if isinstance(value, Deferred)}
+    """The values that refer to other resources."""
+    return {path: value for path, value in values.items() if type(value) is Deferred}
 
 
 def samples(values: Values) -> Values:
-    return values | {path: value.sample for path, value in deferred_in(values).items()}
+    return values | {path: value.sample for path, value in values.items() if type(value) is Deferred}
 
 
 def covers(patterns: tuple[str, ...], path: str) -> bool:

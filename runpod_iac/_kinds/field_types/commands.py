@@ -180,7 +180,7 @@ def read_args(raw: Json) -> Values:
         return {"command": StoredText(args), "entrypoint": None, "script": None}
     form = form or raw
     command, entrypoint = form.get("cmd") or [], form.get("entrypoint") or []
-    if not (_is_words(command) and _is_words(entrypoint)):
+    if (command or entrypoint) and not (_is_words(command) and _is_words(entrypoint)):
         raise TypeError("`cmd` and `entrypoint` must be lists of text")
     if tuple(entrypoint) == SCRIPT_RUNNER and len(command) == 1 and command[0].strip():
         return {"command": None, "entrypoint": None, "script": command[0]}

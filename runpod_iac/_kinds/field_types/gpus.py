@@ -53,7 +53,8 @@ def mistakes(gpus: Gpus | None) -> Iterator[Finding]:
 
 def _look_up_unwanted(value: Gpus, catalog: Catalog) -> tuple[tuple[str, ...], list[str]]:
     """The ids of the types that a minus rules out, and the names that are not known."""
-    ids, unknown = set[str](), []
+    ids: set[str] = set()
+    unknown = []
     for name in value.unwanted:
         if pool := catalog.pool(name):
             ids.update(gpu.id for gpu in catalog.pools[pool])

@@ -14,6 +14,7 @@ from runpod_iac._redaction import looks_like_credential
 MAX_NUMBER = 10**15
 _MAX_QUOTE_LENGTH = 80
 _T = TypeVar("_T")
+_EMPTY: tuple[object, ...] = ("", [], {})
 
 
 class BadValueError(RpctlError):
@@ -62,7 +63,7 @@ def typed(value: Any, expected: type[_T]) -> _T | None:
     if value is None:
         return None
     if isinstance(value, expected) and isinstance(value, bool) == (expected is bool):
-        return None if value in ("", [], {}) else value
+        return None if value in _EMPTY else value
     if not value:
         return None
     raise TypeError(f"expected {expected.__name__}, not {type(value).__name__}")

@@ -364,7 +364,7 @@ def watch_of(kind: Kind, options: Values) -> Any:
 
 def is_gated(kind: Kind, options: Values) -> bool:
     """Whether each release must pass a check or a watch."""
-    return bool(checks_of(kind, options) or watch_of(kind, options))
+    return bool(options and (checks_of(kind, options) or watch_of(kind, options)))
 
 
 class RunsImage(Kind):

@@ -122,8 +122,8 @@ class Kind:
 
     def paths(self, *maps: Mapping[str, Any]) -> Sequence[str]:
         """Every field that is sent, in the order declared, followed by the user's own keys in the given maps."""
-        others = set[str]().union(*maps).difference(self.by_path)
-        return self._sent_paths + sorted(filter(self.is_key, others))
+        given: set[str] = set().union(*maps)
+        return self._sent_paths + sorted(filter(self.is_key, given.difference(self.by_path)))
 
     def sends_all(self, paths: Iterable[str]) -> bool:
         """Whether each path is a field that is sent, or a key of a table such as `env`."""
@@ -182,7 +182,7 @@ class Kind:
     # Reading
 
     def read(self, raw: Json) -> Values:
-        values = Values()
+        values: Values = {}
         for path, wire, value_type in self._read_fields:
             value = dig(raw, wire) if "." in wire else raw.get(wire)
             values[path] = _from_scalar(value_type, value) if type(value) in _SCALARS else value_type.from_wire(value)

@@ -236,7 +236,7 @@ class RunsCode(Workload):
             take_from_env(values)
         paths = [path for path in values if path.startswith(_CARRIER_PATHS) and is_carrier_key(path[len(ENV) :])]
         entrypoint = values["entrypoint"] or []
-        if not paths and not any(KEY_PREFIX in word for word in entrypoint):
+        if not paths and KEY_PREFIX not in " ".join(entrypoint):
             return values
         from runpod_iac._code.carrier import START, user_command
 

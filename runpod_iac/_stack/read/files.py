@@ -40,7 +40,7 @@ def read_text(path: Path, max_bytes: int) -> str:
     if len(data) > max_bytes:
         raise _refuse(path, f"it is over the limit of {max_bytes:,} bytes", "Make it smaller.")
     try:
-        return re.sub(r"\r++\n?", _line_ends, decode(data))
+        return re.sub(r"\r\r*+\n?", _line_ends, decode(data))
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise _refuse(path, "this is not UTF-8 or UTF-16 text", "Save the file as UTF-8.", line) from None

@@ -232,7 +232,8 @@ def _set_tasks_apart(ordered: dict[Address, Resource]) -> None:
 
 def _references(resource: Resource) -> Iterator[tuple[str, Ref]]:
     for path, value in deferred_in(resource.values | resource.options).items():
-        yield from ((path, ref) for ref in refs_in(value.raw))
+        for ref in refs_in(value.raw):
+            yield path, ref
 
 
 def refs_in(raw: Any) -> Iterator[Ref]:

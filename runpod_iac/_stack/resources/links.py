@@ -52,10 +52,12 @@ def as_links(spec: Field, expanded: Any, module: tuple[str, ...]) -> Any:
     def link(value: Any) -> Any:
         if address := value if isinstance(value, Address) else passed_link(value):
             return address
-        if module and holds_secrets(value):
+        if not module:
+            return value
+        if holds_secrets(value):
             raise BadValueError("in a module, a link cannot come from a secret", "Pass ${KIND.KEY} in `vars`.")
         with suppress(BadValueError):
-            return _target(spec, value).inside(module) if module else value
+            return _target(spec, value).inside(module)
         return value
 
     return _map_links(parse_if_collection(expanded) if module else expanded, link)

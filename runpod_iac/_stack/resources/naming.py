@@ -36,7 +36,7 @@ class Namer:
                 words += [str(call.instance) for call in address.calls if call.instance is not None]
             is_for_instance |= scope.holds_index
         else:
-            modules = (str(word) for call in address.calls for word in (call.key, call.instance) if word is not None)
+            modules = [str(word) for call in address.calls for word in (call.key, call.instance) if word is not None]
             words, is_for_instance = [globals.stack_name, *stage, *modules, address.key], False
         if address.instance is not None and not is_for_instance:
             words.append(str(address.instance))

@@ -89,12 +89,8 @@ def _merge(resource: Resource, template: Resource) -> None:
     lacking = {spec.path for spec in _required_fields(template.kind) if not template.values.get(spec.path)}
     unresolved = template.unresolved_paths | (set() if template.existing else lacking)
     declared = resource.values | resource.options
-    paths = {
-        path
-        for path in {*template.values, *template.expanded, *unresolved}
-        if path not in resource.values and path not in resource.unresolved_paths
-        if not covers(resource.unset, path) and kind.inherits(path, declared)
-    }
+    offered = {*template.values, *template.expanded, *unresolved}.difference(resource.values, resource.unresolved_paths)
+    paths = {path for path in offered if not covers(resource.unset, path) and kind.inherits(path, declared)}
 
     def under(own: dict[str, _T], theirs: Mapping[str, _T]) -> dict[str, _T]:
         return {path: value for path, value in theirs.items() if path in paths} | own if theirs else dict(own)
