@@ -1,7 +1,8 @@
 """rpctl beside OpenTofu, on the served sandbox. From the root of the repository, on Linux:
 
     micromamba create -p PREFIX -c conda-forge opentofu terraform-provider-restapi
-    python -m tests.bench --conda PREFIX
+    python -m venv VENV && VENV/bin/pip install .
+    VENV/bin/python -m tests.bench --conda PREFIX
 
 It prints Markdown, and exits 2 if a target is missed.
 """

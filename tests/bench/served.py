@@ -2,14 +2,14 @@
 
 import os
 import subprocess
-import sys
+import sysconfig
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 import httpx
 
-RPCTL = [sys.executable, "-m", "runpod_iac"]
+RPCTL = [os.path.join(sysconfig.get_path("scripts"), "rpctl")]
 PAGE_SIZE = 1000
 _LISTINGS = {"templates": "templates", "serverless": "endpoints"}
 

@@ -16,7 +16,7 @@ from runpod_iac._structs import evolve
 
 ANY = "any"
 _MINUS = "-\u2013\u2212"
-_POOL_ID = re.compile(r"[a-z]+_\d+(_[a-z]+)*", re.IGNORECASE)
+_POOL_ID = re.compile(r"[a-z]+_\d+(_[a-z]+)*", re.ASCII | re.IGNORECASE)
 _TYPE_ID = re.compile(r"(NVIDIA|AMD|Tesla) .+")
 _TEXTS = ListOf(Text())
 
