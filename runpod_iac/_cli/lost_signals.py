@@ -15,6 +15,7 @@ import time
 from types import FrameType
 
 from runpod_iac._deploy import signals
+from runpod_iac._errors import Abandoned
 
 _DELAY_SECONDS = 0.1
 
@@ -29,8 +30,9 @@ def redeliver() -> None:
     dropped: list[int] = []
 
     def remember_if_dropped(unraisable: sys.UnraisableHookArgs) -> None:
-        if isinstance(unraisable.exc_value, KeyboardInterrupt) and (number := signals.latest()):
-            dropped.append(number)
+        if isinstance(unraisable.exc_value, KeyboardInterrupt | Abandoned) and signals.was_received():
+            # Until it is repeated it has not come, or a command could act on it twice.
+            dropped.append(number := signals.take_back())
             os.write(writer, bytes([number]))
         else:
             report(unraisable)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import signal
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
 from runpod_iac._errors import Abandoned
@@ -20,9 +20,14 @@ def was_received() -> bool:
     return bool(_received)
 
 
-def latest() -> int | None:
-    """The number of the last stopping signal, if one has come."""
-    return _received[-1] if _received else None
+def received() -> Sequence[int]:
+    """The numbers of the stopping signals that have come, oldest first."""
+    return _received
+
+
+def take_back() -> int:
+    """Forget the last signal and return its number. This is for one that had no effect, and will be handled again."""
+    return _received.pop()
 
 
 def _record(number: int, frame: object = None) -> None:
@@ -74,7 +79,8 @@ def stopping_on_signals(
 
     With `on_hang_up`, SIGHUP calls that and stops nothing. It runs in a signal handler, so it must take no lock.
     """
-    interrupts = 0
+    # Each Ctrl-C is known by its place among the signals, so that one that is handled again counts once.
+    interrupts: set[int] = set()
     threads: list[threading.Thread] = []
 
     def ask_to_stop(is_ctrl_c: bool) -> None:
@@ -82,14 +88,14 @@ def stopping_on_signals(
         say("Stopping safely." + (" Press Ctrl-C again to stop at once." if is_ctrl_c else ""))
 
     def handle(number: int, frame: object) -> None:
-        nonlocal interrupts
         _record(number)
         if on_hang_up and signal.Signals(number).name == "SIGHUP":
             on_hang_up()
             return
-        interrupts += number == signal.SIGINT
-        if number == signal.SIGINT and interrupts == 2:
-            raise Abandoned
+        if number == signal.SIGINT:
+            interrupts.add(len(_received))
+            if len(interrupts) == 2:
+                raise Abandoned
         # The event's lock may be held by the thread that this handler interrupts.
         thread = threading.Thread(target=ask_to_stop, args=[number == signal.SIGINT], daemon=True)
         thread.start()

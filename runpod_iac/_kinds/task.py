@@ -48,6 +48,7 @@ class Task(Pod, Transient):
 
     def wrapper_size(self, values: Values) -> tuple[int, int]:
         # Every task gets the script and its token. Some also get a folder that lasts, and the input of their function.
+        # The variable that lists texts to mask is not counted, since only the run knows whether it needs one.
         has_folder = bool(values.get("volumes") or values.get("persistent_disk.path"))
         return 2 + has_folder + is_function(values), 7_500
 
