@@ -16,7 +16,7 @@ import typer
 from runpod_iac import _advice as advice
 from runpod_iac._cli.help import CommandsByJob, OwnOptionsFirst
 from runpod_iac._cli.suggestions import refuse_unknown_command, usage_remedy
-from runpod_iac._deploy.signals import interrupting
+from runpod_iac._deploy.signals import INTERRUPTED, interrupting
 from runpod_iac._errors import RpctlError
 from runpod_iac._redaction import looks_like_credential
 from runpod_iac._redaction.masker import Masker, masking
@@ -66,8 +66,6 @@ _GROUPS = {
     "state": ("Look at the state, or move it.", "rpctl state list"),
     "sandbox": ("The simulated Runpod.", "rpctl sandbox serve --port 8787"),
 }
-# Typer exits with the same code when it sees the interruption itself.
-_INTERRUPTED = 130
 
 
 def _print_version(asked: bool) -> None:
@@ -154,11 +152,11 @@ def _run(arguments: list[str], masker: Masker) -> int:
     except typer.Abort:
         terminal.error("Interrupted.")
     except KeyboardInterrupt:
-        return _INTERRUPTED
+        return INTERRUPTED
     except Exception as error:
         # Python turns an interruption into this error if it lands in a class statement or between the steps of a wait.
         if isinstance(error, RuntimeError) and isinstance(error.__context__, KeyboardInterrupt):
-            return _INTERRUPTED
+            return INTERRUPTED
         # The exception's text could hold a secret that is not known yet, so only its type and location are shown.
         frame = traceback.extract_tb(error.__traceback__)[-1]
         where = f"{frame.filename.rpartition('/')[2]}:{frame.lineno}"

@@ -10,6 +10,8 @@ from contextlib import contextmanager
 from runpod_iac._errors import Abandoned
 
 STOP_SIGNALS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)]
+INTERRUPTED = 130
+"""The exit code after a stopping signal. Typer uses the same one."""
 
 
 _received: list[int] = []

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 import typer
 
+from runpod_iac._deploy.signals import INTERRUPTED
 from runpod_iac._terminal import terminal
 
 if TYPE_CHECKING:
@@ -15,9 +16,6 @@ if TYPE_CHECKING:
     from runpod_iac._deploy.session import Session, Settings
     from runpod_iac._stack.model import Stack
     from runpod_iac._state.document import State
-
-
-INTERRUPTED = 130
 
 
 @contextmanager

@@ -18,10 +18,10 @@ from runpod_iac._commands.run.pod import load_task
 from runpod_iac._commands.run.request import returns_value
 from runpod_iac._commands.run.task import TaskResult, run_task
 from runpod_iac._deploy.session import Session
+from runpod_iac._deploy.signals import INTERRUPTED
 from runpod_iac._errors import RpctlError
 from runpod_iac._redaction import masker
 from runpod_iac._stack.model import Stack
-from runpod_iac._terminal.opening import INTERRUPTED
 
 _LINES_IN_AN_ERROR = 60
 

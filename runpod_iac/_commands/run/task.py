@@ -21,7 +21,7 @@ from runpod_iac._apply.tasks.wrapper import LINGER, TIMED_OUT, Request, wrapped
 from runpod_iac._commands.run.pod import TaskPod
 from runpod_iac._commands.run.request import refuse_if_too_large
 from runpod_iac._deploy.session import Session
-from runpod_iac._deploy.signals import stopping_on_signals
+from runpod_iac._deploy.signals import INTERRUPTED, stopping_on_signals
 from runpod_iac._errors import Abandoned, RpctlError, StoppedError
 from runpod_iac._events import Failure, Leftover
 from runpod_iac._kinds.schema.capabilities import estimated_cost
@@ -31,7 +31,6 @@ from runpod_iac._kinds.task import is_function
 from runpod_iac._redaction import masker
 from runpod_iac._stack.model import Stack
 from runpod_iac._structs import evolve
-from runpod_iac._terminal.opening import INTERRUPTED
 from runpod_iac._wording import listed, show_duration
 from runpod_iac._workloads.costs import cost_of, leftover_for
 from runpod_iac._workloads.task_runs import Run, Runs

@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from typer import Argument, Option
 
-from runpod_iac._terminal.opening import INTERRUPTED, exiting_on_interrupt, open_stack
+from runpod_iac._deploy.signals import INTERRUPTED
+from runpod_iac._terminal.opening import exiting_on_interrupt, open_stack
 from runpod_iac._terminal.options import Json
 
 if TYPE_CHECKING:
